@@ -2,6 +2,7 @@
 
 use crate::download::Files;
 use crate::llama::Llama;
+use crate::reader::Reader;
 use crate::weights::{Config, Weights};
 use crate::{Chat, Completion, Error, file_error};
 use llguidance::api::TopLevelGrammar;
@@ -10,9 +11,6 @@ use serde_json::{Value, json};
 use tokenizers::Tokenizer;
 use tokio::sync::mpsc::UnboundedSender;
 use toktrie_hf_tokenizers::ByteTokenizer;
-
-/// The prompt is read in pieces, which bounds both attention's memory and the time to notice a cancel.
-const PIECE: usize = 128;
 
 pub(crate) struct Engine {
     model: Llama,
@@ -96,7 +94,8 @@ impl Engine {
         }
         let room = chat.max_tokens.min(context - prompt.len());
         let mut matcher = chat.schema.as_ref().map(|schema| self.matcher(schema)).transpose()?;
-        let cached_tokens = self.model.rewind_to(&prompt);
+        let cached_tokens = self.model.rewind_to(&prompt)?;
+        let mut reader = Reader::new(&mut self.model);
         let (mut unread, mut written) = (prompt[cached_tokens..].to_vec(), Vec::new());
         let (mut random, mut sent) = (fastrand::Rng::new(), 0);
         let vocabulary = self.grammars.tok_env().clone();
@@ -117,13 +116,9 @@ impl Engine {
             if written.len() >= room {
                 break true;
             }
-            let mut logits = Vec::new();
-            for piece in unread.chunks(PIECE) {
-                if listener.is_closed() {
-                    return Ok(Completion::default());
-                }
-                logits = self.model.read(piece)?;
-            }
+            let Some(logits) = reader.read(&unread, || listener.is_closed())? else {
+                return Ok(Completion::default());
+            };
             let token = pick(&logits, matcher.as_mut(), chat.temperature, &mut random)?;
             if token == self.turn_end {
                 break false;

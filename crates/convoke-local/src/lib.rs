@@ -5,6 +5,8 @@ mod download;
 mod generate;
 mod llama;
 mod matrix;
+mod reader;
+mod shelf;
 mod weights;
 
 use generate::Engine;

@@ -2,6 +2,7 @@
 //! to a shared prefix.
 
 use crate::matrix::Matrix;
+use crate::shelf::{Shelf, shared};
 use crate::weights::{Config, Weights};
 use candle_core::quantized::QMatMul;
 use candle_core::{DType, Device, Result, Tensor};
@@ -21,6 +22,7 @@ pub(crate) struct Llama {
     sin: Tensor,
     /// The tokens whose keys and values are cached.
     seen: Vec<u32>,
+    shelf: Shelf,
 }
 
 struct Layer {
@@ -74,22 +76,35 @@ impl Llama {
             cos: angles.cos()?,
             sin: angles.sin()?,
             seen: Vec::new(),
+            shelf: Shelf::default(),
             config,
             embedding,
             layers,
         })
     }
 
-    /// Forgets everything after the part of `prompt` that is already cached, and gives that part's length.
+    /// Leaves in the cache as much of `prompt` as has been read before, and gives that part's length.
     /// The last token is always left to read, because its logits are needed.
-    pub(crate) fn rewind_to(&mut self, prompt: &[u32]) -> usize {
-        let shared = self.seen.iter().zip(prompt).take_while(|(seen, next)| seen == next).count();
-        self.seen.truncate(shared.min(prompt.len().saturating_sub(1)));
-        self.seen.len()
+    pub(crate) fn rewind_to(&mut self, prompt: &[u32]) -> Result<usize> {
+        let prompt = &prompt[..prompt.len().saturating_sub(1)];
+        let caches: Vec<_> = self.layers.iter().flat_map(|layer| [&layer.keys, &layer.values]).collect();
+        let known =
+            self.shelf.swap(&self.seen, &caches, prompt)?.unwrap_or_else(|| shared(&self.seen, prompt));
+        self.seen = prompt[..known].to_vec();
+        Ok(known)
     }
 
-    /// Reads more tokens, and gives the logits of the one after them.
-    pub(crate) fn read(&mut self, tokens: &[u32]) -> Result<Vec<f32>> {
+    pub(crate) fn seen(&self) -> &[u32] {
+        &self.seen
+    }
+
+    /// Takes back the last tokens that were read.
+    pub(crate) fn forget(&mut self, count: usize) {
+        self.seen.truncate(self.seen.len() - count);
+    }
+
+    /// Reads more tokens, and gives the logits that follow each of the last `wanted`.
+    pub(crate) fn read(&mut self, tokens: &[u32], wanted: usize) -> Result<Vec<Vec<f32>>> {
         let (start, count, epsilon) = (self.seen.len(), tokens.len(), self.config.rms_norm_eps);
         let (cos, sin) = (self.cos.narrow(0, start, count)?, self.sin.narrow(0, start, count)?);
         let hidden = (0..count).flat_map(|row| (0..start + count).map(move |column| column > start + row));
@@ -105,10 +120,7 @@ impl Llama {
                 .forward(&(layer.gate.forward(&normed)?.silu()? * layer.up.forward(&normed)?)?)?)?;
         }
         self.seen.extend(tokens);
-        self.head
-            .forward(&rms_norm(&x.narrow(0, count - 1, 1)?, &self.norm, epsilon)?)?
-            .flatten_all()?
-            .to_vec1()
+        self.head.forward(&rms_norm(&x.narrow(0, count - wanted, wanted)?, &self.norm, epsilon)?)?.to_vec2()
     }
 }
 

@@ -120,15 +120,13 @@ fn multiply<const ROWS: usize>(tiles: &[Tile], rows: [&[Input]; ROWS]) -> [[f32;
         let mut products = [[integers(tile.offsets[0]), integers(tile.offsets[1])]; ROWS];
         // Unrolled, this loop is reordered until its values no longer fit the registers.
         for (group, weights) in tile.weights.iter().enumerate().take(black_box(BLOCK / 4)) {
-            // For one token the weights come straight from memory, and the processor does not read ahead across pages.
-            if ROWS == 1 {
-                _mm_prefetch::<_MM_HINT_T0>(
-                    std::ptr::from_ref(tile)
-                        .wrapping_add(AHEAD)
-                        .cast::<i8>()
-                        .wrapping_add(group * size_of::<Tile>() / 8),
-                );
-            }
+            // The weights come straight from memory, and the processor does not read ahead across pages.
+            _mm_prefetch::<_MM_HINT_T0>(
+                std::ptr::from_ref(tile)
+                    .wrapping_add(AHEAD)
+                    .cast::<i8>()
+                    .wrapping_add(group * size_of::<Tile>() / 8),
+            );
             for row in 0..ROWS {
                 let input = _mm256_set1_epi32(rows[row][block].groups[group]);
                 for half in 0..2 {
