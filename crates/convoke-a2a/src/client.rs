@@ -6,6 +6,7 @@ use crate::{ANSWERS_KEY, Configuration, HOPS_KEY, Message, Method, Send, Status,
 use convoke_core::digest;
 use convoke_core::remote::Handle;
 use convoke_core::settings::Peer;
+use futures::future::BoxFuture;
 use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderName, HeaderValue};
 use reqwest::{Certificate, Client, Identity, redirect};
 use serde_json::{Map, json};
@@ -135,18 +136,24 @@ impl Agent {
         builder.build().map_err(|error| format!("cannot be called: {error}"))
     }
 
-    async fn endpoint(&self, address: &Address, afresh: bool) -> Result<Arc<Endpoint>, String> {
-        let (asked, mut last) = (Instant::now(), address.last.lock().await);
-        let is_recent = |(time, found): &&Sighting| {
-            *time > asked || !afresh && time.elapsed() < if found.is_ok() { TRUSTED } else { SHUNNED }
-        };
-        if let Some((_, found)) = last.as_ref().filter(is_recent) {
-            return found.clone();
-        }
-        let client = self.client.get_or_init(|| self.connect()).clone()?;
-        let found = Endpoint::discover(&client, &address.url, &self.settings.allow).await.map(Arc::new);
-        *last = Some((Instant::now(), found.clone()));
-        found
+    fn endpoint<'a>(
+        &'a self,
+        address: &'a Address,
+        afresh: bool,
+    ) -> BoxFuture<'a, Result<Arc<Endpoint>, String>> {
+        Box::pin(async move {
+            let (asked, mut last) = (Instant::now(), address.last.lock().await);
+            let is_recent = |(time, found): &&Sighting| {
+                *time > asked || !afresh && time.elapsed() < if found.is_ok() { TRUSTED } else { SHUNNED }
+            };
+            if let Some((_, found)) = last.as_ref().filter(is_recent) {
+                return found.clone();
+            }
+            let client = self.client.get_or_init(|| self.connect()).clone()?;
+            let found = Endpoint::discover(&client, &address.url, &self.settings.allow).await.map(Arc::new);
+            *last = Some((Instant::now(), found.clone()));
+            found
+        })
     }
 
     /// What `read` makes of the first healthy address's card.
@@ -167,27 +174,30 @@ impl Agent {
     }
 
     /// Reads each address's card afresh, and asks for a task that does not exist, which shows whether our token is taken.
-    pub async fn probe(&self) -> Vec<(String, Result<String, String>)> {
-        let probe = async |address: &Address| {
-            let endpoint = self.endpoint(address, true).await?;
-            match endpoint.call::<Task>(Method::Get, json!({"id": "convoke-probe"}), None, PATIENCE).await {
-                Err(Trouble::Refused(why))
-                    if why.starts_with("answered 401") || why.starts_with("answered 403") =>
+    pub fn probe(&self) -> BoxFuture<'_, Vec<(String, Result<String, String>)>> {
+        Box::pin(async move {
+            let probe = async |address: &Address| {
+                let endpoint = self.endpoint(address, true).await?;
+                match endpoint.call::<Task>(Method::Get, json!({"id": "convoke-probe"}), None, PATIENCE).await
                 {
-                    Err(why)
+                    Err(Trouble::Refused(why))
+                        if why.starts_with("answered 401") || why.starts_with("answered 403") =>
+                    {
+                        Err(why)
+                    }
+                    Err(Trouble::Unreachable(why)) => {
+                        *address.last.lock().await = Some((Instant::now(), Err(why.clone())));
+                        Err(why)
+                    }
+                    _ => Ok(endpoint.card.dialect.to_string()),
                 }
-                Err(Trouble::Unreachable(why)) => {
-                    *address.last.lock().await = Some((Instant::now(), Err(why.clone())));
-                    Err(why)
-                }
-                _ => Ok(endpoint.card.dialect.to_string()),
+            };
+            let mut probes = Vec::new();
+            for address in &self.addresses {
+                probes.push(probe(address));
             }
-        };
-        let mut probes = Vec::new();
-        for address in &self.addresses {
-            probes.push(probe(address));
-        }
-        self.addresses.iter().map(Address::name).zip(futures::future::join_all(probes).await).collect()
+            self.addresses.iter().map(Address::name).zip(futures::future::join_all(probes).await).collect()
+        })
     }
 
     /// If the file no longer has the task's address, the agent is taken to have moved.
@@ -196,24 +206,26 @@ impl Agent {
     }
 
     /// New work goes to the first address that takes it. A message that `follows` goes where its task is.
-    pub async fn send(
-        &self,
+    pub fn send<'a>(
+        &'a self,
         message: Message,
-        follows: Option<&Handle>,
-        origin: &Origin,
-    ) -> Result<Reply, Trouble> {
-        let Some(handle) = follows.filter(|handle| handle.task.is_some()) else {
-            return self.deliver(message, follows, origin).await;
-        };
-        let began = Instant::now();
-        loop {
-            match self.answer(message.clone(), handle, origin).await {
-                Err(Trouble::Unreachable(_)) if began.elapsed() < PATIENCE => {
-                    tokio::time::sleep(SLOWEST_POLL).await
+        follows: Option<&'a Handle>,
+        origin: &'a Origin,
+    ) -> BoxFuture<'a, Result<Reply, Trouble>> {
+        Box::pin(async move {
+            let Some(handle) = follows.filter(|handle| handle.task.is_some()) else {
+                return self.deliver(message, follows, origin).await;
+            };
+            let began = Instant::now();
+            loop {
+                match self.answer(message.clone(), handle, origin).await {
+                    Err(Trouble::Unreachable(_)) if began.elapsed() < PATIENCE => {
+                        tokio::time::sleep(SLOWEST_POLL).await
+                    }
+                    answered => return answered,
                 }
-                answered => return answered,
             }
-        }
+        })
     }
 
     /// It is sent only if the task still asks what was answered. Otherwise, or if it will not do, the task is given as
@@ -310,11 +322,17 @@ impl Agent {
         Err(Trouble::Unreachable(self.all_failed(faults)))
     }
 
-    async fn about(&self, method: Method, handle: &Handle) -> Result<(Arc<Endpoint>, Task), Trouble> {
-        let address = self.home(handle).ok_or_else(|| Trouble::Refused(self.all_failed(Vec::new())))?;
-        let endpoint = self.endpoint(address, false).await.map_err(Trouble::Unreachable)?;
-        let task = endpoint.call(method, json!({"id": handle.task}), None, PATIENCE).await?;
-        Ok((endpoint, task))
+    fn about<'a>(
+        &'a self,
+        method: Method,
+        handle: &'a Handle,
+    ) -> BoxFuture<'a, Result<(Arc<Endpoint>, Task), Trouble>> {
+        Box::pin(async move {
+            let address = self.home(handle).ok_or_else(|| Trouble::Refused(self.all_failed(Vec::new())))?;
+            let endpoint = self.endpoint(address, false).await.map_err(Trouble::Unreachable)?;
+            let task = endpoint.call(method, json!({"id": handle.task}), None, PATIENCE).await?;
+            Ok((endpoint, task))
+        })
     }
 
     /// How the task stands now, a question that has been seen before included.
@@ -324,35 +342,37 @@ impl Agent {
 
     /// Until the task asks something new or ends. It outlasts the agent's restarts, so the caller sets the time limit.
     /// A stream serves only to wake us: the task is then read whole, and nothing depends on having seen every event.
-    pub async fn follow(
-        &self,
-        handle: &Handle,
-        on_setback: &(dyn Fn(&str) + Sync),
-    ) -> Result<Reply, Trouble> {
-        let (mut pause, mut is_cut_off) = (FIRST_POLL, false);
-        loop {
-            match self.about(Method::Get, handle).await {
-                Ok((endpoint, task)) => {
-                    let reply = Reply::new(handle, task);
-                    if reply.task.status.state.is_settled() {
-                        return Ok(reply);
+    pub fn follow<'a>(
+        &'a self,
+        handle: &'a Handle,
+        on_setback: &'a (dyn Fn(&str) + Sync),
+    ) -> BoxFuture<'a, Result<Reply, Trouble>> {
+        Box::pin(async move {
+            let (mut pause, mut is_cut_off) = (FIRST_POLL, false);
+            loop {
+                match self.about(Method::Get, handle).await {
+                    Ok((endpoint, task)) => {
+                        let reply = Reply::new(handle, task);
+                        if reply.task.status.state.is_settled() {
+                            return Ok(reply);
+                        }
+                        is_cut_off = false;
+                        if endpoint.card.streams() {
+                            drop(tokio::time::timeout(PATIENCE, endpoint.watch(&reply.task.id)).await);
+                        }
                     }
-                    is_cut_off = false;
-                    if endpoint.card.streams() {
-                        drop(tokio::time::timeout(PATIENCE, endpoint.watch(&reply.task.id)).await);
+                    Err(Trouble::Unreachable(why) | Trouble::Lost(why))
+                        if !std::mem::replace(&mut is_cut_off, true) =>
+                    {
+                        on_setback(&why)
                     }
+                    Err(Trouble::Unreachable(_) | Trouble::Lost(_)) => {}
+                    Err(other) => return Err(other),
                 }
-                Err(Trouble::Unreachable(why) | Trouble::Lost(why))
-                    if !std::mem::replace(&mut is_cut_off, true) =>
-                {
-                    on_setback(&why)
-                }
-                Err(Trouble::Unreachable(_) | Trouble::Lost(_)) => {}
-                Err(other) => return Err(other),
+                tokio::time::sleep(pause).await;
+                pause = SLOWEST_POLL.min(pause * 3 / 2);
             }
-            tokio::time::sleep(pause).await;
-            pause = SLOWEST_POLL.min(pause * 3 / 2);
-        }
+        })
     }
 
     pub async fn cancel(&self, handle: &Handle) -> Result<(), Trouble> {
@@ -360,8 +380,12 @@ impl Agent {
     }
 
     /// A file at the agent's own origin, fetched with its token. `None` for any other.
-    pub async fn download(&self, handle: &Handle, url: &Url) -> Option<Result<Vec<u8>, Trouble>> {
-        self.endpoint(self.home(handle)?, false).await.ok()?.download(url).await
+    pub fn download<'a>(
+        &'a self,
+        handle: &'a Handle,
+        url: &'a Url,
+    ) -> BoxFuture<'a, Option<Result<Vec<u8>, Trouble>>> {
+        Box::pin(async move { self.endpoint(self.home(handle)?, false).await.ok()?.download(url).await })
     }
 }
 

@@ -175,10 +175,7 @@ fn parse(body: &[u8]) -> Result<Value, Trouble> {
 }
 
 fn broken(error: reqwest::Error) -> Trouble {
-    let cause = std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source())
-        .last()
-        .map(ToString::to_string)
-        .unwrap_or_default();
+    let cause = convoke_core::text::root_cause(&error);
     if error.is_connect() {
         Trouble::Unreachable(format!("cannot be reached: {cause}"))
     } else {

@@ -9,8 +9,8 @@ use minijinja::{
 };
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use std::collections::{BTreeMap, BTreeSet};
-use std::sync::LazyLock;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::{LazyLock, Mutex};
 
 /// Bounds the work of one rendering. A table of 10,000 rows needs well under a tenth of it.
 const FUEL: u64 = 20_000_000;
@@ -141,9 +141,13 @@ fn render(source: &str, scope: &Scope) -> Result<String, String> {
     if source.contains('{') { render_file("text", source, scope) } else { Ok(source.to_owned()) }
 }
 
-/// Renders one of Convoke's own prompt files.
+/// Renders one of Convoke's own prompt files, which is compiled at its first use.
 pub fn render_prompt(source: &'static str, scope: &Scope) -> String {
-    let text = ENVIRONMENT.render_str(source, scope.root()).expect("the prompt files are covered by tests");
+    static COMPILED: LazyLock<Mutex<HashMap<&str, minijinja::Template>>> = LazyLock::new(Mutex::default);
+    const TESTED: &str = "the prompt files are covered by tests";
+    let compile = || ENVIRONMENT.template_from_str(source).expect(TESTED);
+    let template = COMPILED.lock().expect(TESTED).entry(source).or_insert_with(compile).clone();
+    let text = template.render(scope.root()).expect(TESTED);
     text.trim_end().to_owned()
 }
 

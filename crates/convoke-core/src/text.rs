@@ -129,6 +129,11 @@ pub fn is_inner_path(name: &str) -> bool {
         && name.split('/').all(|part| !matches!(part.trim(), "" | "." | ".."))
 }
 
+/// The innermost cause, which is the one that says what went wrong. The outer ones may hold a URL.
+pub fn root_cause(error: &dyn std::error::Error) -> String {
+    error.source().map_or_else(|| error.to_string(), root_cause)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -24,6 +24,7 @@ use convoke_core::settings::{Scope, Server, Transport};
 use convoke_core::skills::Bounds;
 use convoke_core::tool::{Tool, ToolName};
 use convoke_core::{RunId, Secrets, TaskId};
+use futures::future::BoxFuture;
 use indexmap::IndexMap;
 use serde_json::Value;
 use std::collections::HashMap;
@@ -205,21 +206,29 @@ impl Servers {
     }
 
     /// Connects if need be.
-    pub async fn about(&self, name: &str, caller: &str) -> Result<About, String> {
-        let connection = self.connection(name, &Party { caller: caller.into(), ..Party::default() }).await?;
-        Ok(About { via: connection.via.clone(), tools: self.known_tools(name).unwrap_or_default() })
+    pub fn about<'a>(&'a self, name: &'a str, caller: &'a str) -> BoxFuture<'a, Result<About, String>> {
+        Box::pin(async move {
+            let connection =
+                self.connection(name, &Party { caller: caller.into(), ..Party::default() }).await?;
+            Ok(About { via: connection.via.clone(), tools: self.known_tools(name).unwrap_or_default() })
+        })
     }
 
     /// Shows that the server still answers. A connection that does not is replaced.
-    pub async fn probe(&self, name: &str, caller: &str) -> Result<About, String> {
-        let connection = self.connection(name, &Party { caller: caller.into(), ..Party::default() }).await?;
-        // One that is only slow may be at work on a write, so it is left alone.
-        match tokio::time::timeout(connection.timeout.into(), connection.peer.list_tools(None)).await {
-            Err(_) => return Err(format!("the server `{name}` gave no reply within {}", connection.timeout)),
-            Ok(Ok(_) | Err(rmcp::ServiceError::McpError(_))) => {}
-            Ok(Err(_)) => connection.retire(),
-        }
-        self.about(name, caller).await
+    pub fn probe<'a>(&'a self, name: &'a str, caller: &'a str) -> BoxFuture<'a, Result<About, String>> {
+        Box::pin(async move {
+            let connection =
+                self.connection(name, &Party { caller: caller.into(), ..Party::default() }).await?;
+            // One that is only slow may be at work on a write, so it is left alone.
+            match tokio::time::timeout(connection.timeout.into(), connection.peer.list_tools(None)).await {
+                Err(_) => {
+                    return Err(format!("the server `{name}` gave no reply within {}", connection.timeout));
+                }
+                Ok(Ok(_) | Err(rmcp::ServiceError::McpError(_))) => {}
+                Ok(Err(_)) => connection.retire(),
+            }
+            self.about(name, caller).await
+        })
     }
 
     /// As last listed.
@@ -228,32 +237,34 @@ impl Servers {
     }
 
     /// Dropping the future tells the server to cancel.
-    pub async fn call(&self, call: Call<'_>) -> Outcome {
-        let (name, mut may_repeat) = (&call.tool.server, true);
-        let outcome = loop {
-            let connection = match self.connection(name, call.party).await {
-                Ok(connection) => connection,
-                Err(why) => break call::unsent(&call, why),
-            };
-            match call::perform(&connection, &call, &self.held).await {
-                // Nothing was done, so even a write may go again on a new connection.
-                Attempt::Unsent { may_mend: true, .. } if std::mem::take(&mut may_repeat) => {
-                    connection.retire()
-                }
-                Attempt::Unsent { why, .. } => {
-                    break call::unsent(&call, format!("the server `{name}` {why}"));
-                }
-                Attempt::Done(outcome) => {
-                    // Word that the tools have changed comes just before the reply, and is heard on another task.
-                    tokio::task::yield_now().await;
-                    if connection.handler().tools_changed() && connection.is_alive() {
-                        drop(self.connection(name, call.party).await);
+    pub fn call<'a>(&'a self, call: Call<'a>) -> BoxFuture<'a, Outcome> {
+        Box::pin(async move {
+            let (name, mut may_repeat) = (&call.tool.server, true);
+            let outcome = loop {
+                let connection = match self.connection(name, call.party).await {
+                    Ok(connection) => connection,
+                    Err(why) => break call::unsent(&call, why),
+                };
+                match call::perform(&connection, &call, &self.held).await {
+                    // Nothing was done, so even a write may go again on a new connection.
+                    Attempt::Unsent { may_mend: true, .. } if std::mem::take(&mut may_repeat) => {
+                        connection.retire()
                     }
-                    break outcome;
+                    Attempt::Unsent { why, .. } => {
+                        break call::unsent(&call, format!("the server `{name}` {why}"));
+                    }
+                    Attempt::Done(outcome) => {
+                        // Word that the tools have changed comes just before the reply, and is heard on another task.
+                        tokio::task::yield_now().await;
+                        if connection.handler().tools_changed() && connection.is_alive() {
+                            drop(self.connection(name, call.party).await);
+                        }
+                        break outcome;
+                    }
                 }
-            }
-        };
-        results::masked(outcome, &self.context.get().secrets)
+            };
+            results::masked(outcome, &self.context.get().secrets)
+        })
     }
 
     /// Ends what is kept for a task that has ended: its own connections, and calls that a server still holds.
@@ -269,30 +280,34 @@ impl Servers {
     }
 
     /// Starts a person's login to a server that uses OAuth.
-    pub async fn login(&self, name: &str, caller: &str) -> Result<Login, String> {
-        let Transport::Remote(remote) = &self.slot(name)?.settings.transport else {
-            return Err(format!("the server `{name}` has no `url`, so there is nothing to log in to"));
-        };
-        // A refusal leaves the server's challenge with the tokens, and the login starts from that.
-        drop(self.about(name, caller).await);
-        Login::begin(remote, caller, &self.context)
-            .await
-            .map_err(|why| self.context.mask(format!("cannot log in to `{name}`: {why}")))
+    pub fn login<'a>(&'a self, name: &'a str, caller: &'a str) -> BoxFuture<'a, Result<Login, String>> {
+        Box::pin(async move {
+            let Transport::Remote(remote) = &self.slot(name)?.settings.transport else {
+                return Err(format!("the server `{name}` has no `url`, so there is nothing to log in to"));
+            };
+            // A refusal leaves the server's challenge with the tokens, and the login starts from that.
+            drop(self.about(name, caller).await);
+            Login::begin(remote, caller, &self.context)
+                .await
+                .map_err(|why| self.context.mask(format!("cannot log in to `{name}`: {why}")))
+        })
     }
 
     /// Ends every connection, giving each server a moment to leave by itself.
-    pub async fn close(&self) {
-        self.held.finish_cancelling().await;
-        let seats: Vec<_> = self
-            .slots
-            .values()
-            .flat_map(|slot| std::mem::take(&mut *lock(&slot.connections)).into_values())
-            .collect();
-        let close = async |seat: Arc<Seat>| {
-            if let Some(connection) = seat.lock().await.take() {
-                connection.close().await;
-            }
-        };
-        futures::future::join_all(seats.into_iter().map(close)).await;
+    pub fn close(&self) -> BoxFuture<'_, ()> {
+        Box::pin(async move {
+            self.held.finish_cancelling().await;
+            let seats: Vec<_> = self
+                .slots
+                .values()
+                .flat_map(|slot| std::mem::take(&mut *lock(&slot.connections)).into_values())
+                .collect();
+            let close = async |seat: Arc<Seat>| {
+                if let Some(connection) = seat.lock().await.take() {
+                    connection.close().await;
+                }
+            };
+            futures::future::join_all(seats.into_iter().map(close)).await;
+        })
     }
 }

@@ -1,5 +1,6 @@
 //! Which URLs may be fetched: a listed domain, at an address that is public or is itself listed.
 
+use futures::future::BoxFuture;
 use ipnet::IpNet;
 use reqwest::header::LOCATION;
 use reqwest::{Client, Response, redirect};
@@ -58,12 +59,14 @@ impl Screen {
     }
 
     /// The connection goes to the addresses that were screened. A proxy, or a second lookup, could choose others.
-    pub async fn client(&self, url: &Url) -> Result<Client, String> {
-        let client = Client::builder()
-            .no_proxy()
-            .redirect(redirect::Policy::none())
-            .resolve_to_addrs(url.host_str().unwrap_or_default(), &self.addresses(url).await?);
-        client.user_agent(concat!("convoke/", env!("CARGO_PKG_VERSION"))).build().map_err(failed)
+    pub fn client<'a>(&'a self, url: &'a Url) -> BoxFuture<'a, Result<Client, String>> {
+        Box::pin(async move {
+            let client = Client::builder()
+                .no_proxy()
+                .redirect(redirect::Policy::none())
+                .resolve_to_addrs(url.host_str().unwrap_or_default(), &self.addresses(url).await?);
+            client.user_agent(concat!("convoke/", env!("CARGO_PKG_VERSION"))).build().map_err(failed)
+        })
     }
 
     /// Screens each redirect too, and holds it to `check`. The body is cut just past `max_bytes`.
@@ -99,14 +102,16 @@ impl Screen {
     }
 
     /// A whole file of at most 16 MiB.
-    pub async fn download(&self, url: Url) -> Result<Vec<u8>, String> {
-        let fetched = tokio::time::timeout(
-            std::time::Duration::from_secs(60),
-            self.get(url, crate::MESSAGE_BYTES, |_| Ok(())),
-        )
-        .await;
-        let (_, body) = fetched.map_err(|_| "it did not come within a minute")??;
-        if body.len() > crate::MESSAGE_BYTES { Err("it is larger than 16 MiB".into()) } else { Ok(body) }
+    pub fn download(&self, url: Url) -> BoxFuture<'_, Result<Vec<u8>, String>> {
+        Box::pin(async move {
+            let fetched = tokio::time::timeout(
+                std::time::Duration::from_secs(60),
+                self.get(url, crate::MESSAGE_BYTES, |_| Ok(())),
+            )
+            .await;
+            let (_, body) = fetched.map_err(|_| "it did not come within a minute")??;
+            if body.len() > crate::MESSAGE_BYTES { Err("it is larger than 16 MiB".into()) } else { Ok(body) }
+        })
     }
 
     /// A name that is not listed is not even looked up, since a lookup can carry data out.
@@ -145,8 +150,7 @@ impl Screen {
 }
 
 fn failed(error: reqwest::Error) -> String {
-    let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
-    format!("the page could not be fetched: {}", causes.last().map(ToString::to_string).unwrap_or_default())
+    format!("the page could not be fetched: {}", convoke_core::text::root_cause(&error))
 }
 
 fn is_public(address: IpAddr) -> bool {

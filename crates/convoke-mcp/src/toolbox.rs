@@ -41,13 +41,15 @@ pub(crate) async fn start(
 }
 
 /// Serves until stdin ends. An error follows "the server `x`".
-pub async fn serve_on_stdio(
-    builtin: &Builtin,
+pub fn serve_on_stdio<'a>(
+    builtin: &'a Builtin,
     timeout: Duration,
-    surroundings: &Surroundings,
-) -> Result<(), String> {
-    serve(builtin, timeout, surroundings, false, (tokio::io::stdin(), tokio::io::stdout())).await?.await;
-    Ok(())
+    surroundings: &'a Surroundings,
+) -> BoxFuture<'a, Result<(), String>> {
+    Box::pin(async move {
+        serve(builtin, timeout, surroundings, false, (tokio::io::stdin(), tokio::io::stdout())).await?.await;
+        Ok(())
+    })
 }
 
 type Pipe = (Box<dyn AsyncRead + Send + Unpin>, Box<dyn AsyncWrite + Send + Unpin>);

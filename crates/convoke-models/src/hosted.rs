@@ -93,7 +93,7 @@ fn request(prompt: &Prompt, model: &Model) -> ChatRequest {
             Message::Results(results) => {
                 let results = results.iter().map(|result| ToolResponse {
                     call_id: id(&result.id),
-                    fn_name: Some(sendable(&result.name)),
+                    fn_name: Some(sendable(&result.name).into()),
                     content: result.shown().into(),
                 });
                 (ChatRole::Tool, results.map(ContentPart::ToolResponse).collect())
@@ -137,7 +137,7 @@ fn assistant(reply: &Reply, model: &Model, id: impl Fn(&str) -> String) -> Vec<C
         let fn_arguments = value::parse(&call.arguments).ok().filter(Value::is_object).unwrap_or(json!({}));
         ContentPart::ToolCall(ToolCall {
             call_id: id(&call.id),
-            fn_name: sendable(&call.name),
+            fn_name: sendable(&call.name).into(),
             fn_arguments,
             thought_signatures: None,
         })

@@ -15,8 +15,10 @@ use convoke_core::prompt::{Message, Offer, Prompt, Reply};
 use convoke_core::settings::{Model, Wire};
 use convoke_core::{Failure, FailureKind, Millis, Usage};
 use fault::Fault;
+use futures::future::BoxFuture;
 use indexmap::IndexMap;
 use serde_json::Value;
+use std::borrow::Cow;
 use std::collections::HashSet;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -138,15 +140,17 @@ impl Models {
     }
 
     /// Does an embedded model's download and loading now, so that no task's time is spent on them.
-    pub async fn prepare(&self, name: &str, listener: Listener<'_>) -> Result<(), String> {
-        match self.0.get(name).filter(|endpoint| endpoint.settings.wire == Wire::Local) {
-            Some(endpoint) => endpoint
-                .embedded
-                .prepare(listener)
-                .await
-                .map_err(|fault| fault.into_failure(name, &endpoint.settings).message),
-            None => Ok(()),
-        }
+    pub fn prepare<'a>(&'a self, name: &'a str, listener: Listener<'a>) -> BoxFuture<'a, Result<(), String>> {
+        Box::pin(async move {
+            match self.0.get(name).filter(|endpoint| endpoint.settings.wire == Wire::Local) {
+                Some(endpoint) => endpoint
+                    .embedded
+                    .prepare(listener)
+                    .await
+                    .map_err(|fault| fault.into_failure(name, &endpoint.settings).message),
+                None => Ok(()),
+            }
+        })
     }
 
     /// The smallest known context among the model and its fallbacks, in tokens.
@@ -157,44 +161,46 @@ impl Models {
     }
 
     /// Asks this model alone for a word, with a tool on offer. An embedded model is not loaded.
-    pub async fn probe(&self, name: &str) -> Result<String, String> {
-        self.check(name)?;
-        let Some((_, endpoint)) = self.chain(name).next() else { return Ok(String::new()) };
-        if endpoint.settings.wire == Wire::Local {
-            return endpoint
-                .embedded
-                .status()
-                .map_err(|fault| fault.into_failure(name, &endpoint.settings).message);
-        }
-        let tool = Offer {
-            name: "wait".into(),
-            description: "Does nothing.".into(),
-            parameters: serde_json::json!({"type": "object"}).into(),
-        };
-        let prompt = Prompt {
-            system: "Reply with one word.".into(),
-            messages: vec![Message::User("Ready?".into())],
-            tools: vec![tool],
-            ..Prompt::default()
-        };
-        let (began, settings) = (
-            std::time::Instant::now(),
-            Model {
-                retries: 0,
-                timeout: endpoint.settings.timeout.min(Millis(60_000)),
-                ..endpoint.settings.clone()
-            },
-        );
-        let once = Endpoint {
-            settings,
-            in_flight: None,
-            client: OnceLock::new(),
-            embedded: endpoint.embedded.clone(),
-        };
-        once.ask_with_retries(name, &prompt, &|_| ())
-            .await
-            .map_err(|fault| fault.into_failure(name, &once.settings).message)?;
-        Ok(format!("{} answered in {}", once.settings.model, Millis::from(began.elapsed())))
+    pub fn probe<'a>(&'a self, name: &'a str) -> BoxFuture<'a, Result<String, String>> {
+        Box::pin(async move {
+            self.check(name)?;
+            let Some((_, endpoint)) = self.chain(name).next() else { return Ok(String::new()) };
+            if endpoint.settings.wire == Wire::Local {
+                return endpoint
+                    .embedded
+                    .status()
+                    .map_err(|fault| fault.into_failure(name, &endpoint.settings).message);
+            }
+            let tool = Offer {
+                name: "wait".into(),
+                description: "Does nothing.".into(),
+                parameters: serde_json::json!({"type": "object"}).into(),
+            };
+            let prompt = Prompt {
+                system: "Reply with one word.".into(),
+                messages: vec![Message::User("Ready?".into())],
+                tools: vec![tool],
+                ..Prompt::default()
+            };
+            let (began, settings) = (
+                std::time::Instant::now(),
+                Model {
+                    retries: 0,
+                    timeout: endpoint.settings.timeout.min(Millis(60_000)),
+                    ..endpoint.settings.clone()
+                },
+            );
+            let once = Endpoint {
+                settings,
+                in_flight: None,
+                client: OnceLock::new(),
+                embedded: endpoint.embedded.clone(),
+            };
+            once.ask_with_retries(name, &prompt, &|_| ())
+                .await
+                .map_err(|fault| fault.into_failure(name, &once.settings).message)?;
+            Ok(format!("{} answered in {}", once.settings.model, Millis::from(began.elapsed())))
+        })
     }
 
     /// `None` if there would be a wait.
@@ -211,38 +217,40 @@ impl Models {
     }
 
     /// `permit` is for the model `name`. It is exchanged for a fallback's if one takes over.
-    pub async fn ask(
-        &self,
-        name: &str,
-        permit: &mut Permit,
-        prompt: &Prompt,
-        listener: Listener<'_>,
-    ) -> Result<Answer, Failure> {
-        let mut failure: Option<Failure> = None;
-        for (name, endpoint) in self.chain(name) {
-            if let Some(failure) = &failure {
-                listener(Progress::Setback(format!("{failure}. Falling back to `{name}`")));
-                permit.0.take();
-                *permit = self.permit(name).await;
-            }
-            match endpoint.ask_with_retries(name, prompt, listener).await {
-                Ok(answer) => return Ok(answer),
-                // Old turns can be summarised, which is better than changing the model.
-                Err(fault @ Fault::TooLong(_))
-                    if prompt.messages.iter().any(|message| matches!(message, Message::Assistant(_))) =>
-                {
-                    return Err(fault.into_failure(name, &endpoint.settings));
+    pub fn ask<'a>(
+        &'a self,
+        name: &'a str,
+        permit: &'a mut Permit,
+        prompt: &'a Prompt,
+        listener: Listener<'a>,
+    ) -> BoxFuture<'a, Result<Answer, Failure>> {
+        Box::pin(async move {
+            let mut failure: Option<Failure> = None;
+            for (name, endpoint) in self.chain(name) {
+                if let Some(failure) = &failure {
+                    listener(Progress::Setback(format!("{failure}. Falling back to `{name}`")));
+                    permit.0.take();
+                    *permit = self.permit(name).await;
                 }
-                Err(fault) => {
-                    let latest = fault.into_failure(name, &endpoint.settings);
-                    failure = Some(match failure {
-                        Some(earlier) => latest.kind.because(format!("{earlier}. Then {latest}")),
-                        None => latest,
-                    });
+                match endpoint.ask_with_retries(name, prompt, listener).await {
+                    Ok(answer) => return Ok(answer),
+                    // Old turns can be summarised, which is better than changing the model.
+                    Err(fault @ Fault::TooLong(_))
+                        if prompt.messages.iter().any(|message| matches!(message, Message::Assistant(_))) =>
+                    {
+                        return Err(fault.into_failure(name, &endpoint.settings));
+                    }
+                    Err(fault) => {
+                        let latest = fault.into_failure(name, &endpoint.settings);
+                        failure = Some(match failure {
+                            Some(earlier) => latest.kind.because(format!("{earlier}. Then {latest}")),
+                            None => latest,
+                        });
+                    }
                 }
             }
-        }
-        Err(failure.unwrap_or_else(|| FailureKind::Setup.because(format!("there is no model `{name}`"))))
+            Err(failure.unwrap_or_else(|| FailureKind::Setup.because(format!("there is no model `{name}`"))))
+        })
     }
 }
 
@@ -330,12 +338,15 @@ fn name_calls(reply: &mut Reply, prompt: &Prompt) {
         Message::Assistant(reply) => Some(reply.calls.iter().map(|call| call.id.as_str())),
         _ => None,
     });
-    let mut taken: HashSet<_> = earlier.flatten().collect();
+    let mut taken = HashSet::new();
     for (position, call) in reply.calls.iter_mut().enumerate() {
-        if call.id.is_empty() || taken.contains(call.id.as_str()) {
+        if call.id.is_empty()
+            || taken.contains(call.id.as_str())
+            || earlier.clone().flatten().any(|id| id == call.id)
+        {
             call.id = format!("call_{}_{position}", prompt.messages.len());
         }
-        taken.insert(&call.id);
+        taken.insert(call.id.as_str());
     }
 }
 
@@ -361,8 +372,11 @@ fn own_opaque<'a>(reply: &'a Reply, model: &Model) -> Option<&'a Value> {
 }
 
 /// A past call's name as providers will take it back, whatever the model made up.
-fn sendable(name: &str) -> String {
-    let name =
-        convoke_core::text::prefix(name, 64).replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_");
-    if name.is_empty() { "_".into() } else { name }
+fn sendable(name: &str) -> Cow<'_, str> {
+    let is_refused = |c: char| !c.is_ascii_alphanumeric() && c != '-' && c != '_';
+    match convoke_core::text::prefix(name, 64) {
+        "" => "_".into(),
+        name if name.contains(is_refused) => name.replace(is_refused, "_").into(),
+        name => name.into(),
+    }
 }

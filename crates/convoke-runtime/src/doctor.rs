@@ -6,6 +6,7 @@ use convoke_core::settings::Wire;
 use convoke_core::tool::Catalog;
 use convoke_models::Models;
 use convoke_spec::{Cluster, Report};
+use futures::future::BoxFuture;
 use futures::future::join_all;
 use std::path::Path;
 
@@ -19,63 +20,76 @@ pub struct Finding {
 }
 
 /// Starts every server, for the problems in the file that only their tools can show.
-pub async fn inspect(cluster: &Cluster, store: &Path, caller: &str) -> Report {
-    let servers = preflight::servers(cluster, store);
-    let usable = cluster.servers.keys().map(String::as_str).filter(|name| servers.check(name).is_ok());
-    let (catalog, failed) = preflight::catalog(&servers, caller, usable).await;
-    servers.close().await;
-    cluster.report_with(&catalog, &failed)
+pub fn inspect<'a>(cluster: &'a Cluster, store: &'a Path, caller: &'a str) -> BoxFuture<'a, Report> {
+    Box::pin(async move {
+        let servers = preflight::servers(cluster, store);
+        let usable = cluster.servers.keys().map(String::as_str).filter(|name| servers.check(name).is_ok());
+        let (catalog, failed) = preflight::catalog(&servers, caller, usable).await;
+        servers.close().await;
+        cluster.report_with(&catalog, &failed)
+    })
 }
 
 /// Each model costs one short request. The report is that of [`inspect`], less the servers that failed.
-pub async fn examine(cluster: &Cluster, store: &Path, caller: &str) -> (Vec<Finding>, Report) {
-    let (models, servers) = (Models::new(&cluster.models), preflight::servers(cluster, store));
-    let used = cluster.definitions.reach(cluster.definitions.names()).models;
-    // A file with no agents still has a `default`, which nobody asked for.
-    let declared = cluster
-        .models
-        .iter()
-        .filter(|(name, model)| model.wire != Wire::Local || used.contains(name.as_str()));
-    let model = async |(name, _): (&String, _)| Finding {
-        kind: "model",
-        name: name.clone(),
-        result: models.probe(name).await,
-    };
-    let server = async |name: &String| {
-        let result = servers.about(name, caller).await.and_then(|about| match about.tools.len() {
+pub fn examine<'a>(
+    cluster: &'a Cluster,
+    store: &'a Path,
+    caller: &'a str,
+) -> BoxFuture<'a, (Vec<Finding>, Report)> {
+    Box::pin(async move {
+        let (models, servers) = (Models::new(&cluster.models), preflight::servers(cluster, store));
+        let used = cluster.definitions.reach(cluster.definitions.names()).models;
+        // A file with no agents still has a `default`, which nobody asked for.
+        let declared = cluster
+            .models
+            .iter()
+            .filter(|(name, model)| model.wire != Wire::Local || used.contains(name.as_str()));
+        let model = async |(name, _): (&String, _)| Finding {
+            kind: "model",
+            name: name.clone(),
+            result: models.probe(name).await,
+        };
+        let server = async |name: &String| {
+            let result = servers.about(name, caller).await.and_then(|about| match about.tools.len() {
             0 => Err(format!("the server `{name}` started, and has no tools. Check its arguments and its `env`: many hide their tools until they are set up")),
             1 => Ok(format!("1 tool; {}", about.via)),
             count => Ok(format!("{count} tools; {}", about.via)),
         });
-        Finding { kind: "server", name: name.clone(), result }
-    };
-    let (mut findings, tried) =
-        tokio::join!(join_all(declared.map(model)), join_all(cluster.servers.keys().map(server)));
-    let catalog = tried
-        .iter()
-        .filter(|it| it.result.is_ok())
-        .filter_map(|it| Some((it.name.clone(), servers.known_tools(&it.name)?)));
-    let report = cluster.report_with(&Catalog { servers: catalog.collect(), ..Catalog::default() }, &[]);
-    servers.close().await;
-    findings.extend(tried);
-    let agents: Vec<_> = cluster.peers.iter().map(|(name, peer)| (name, Agent::new(peer.clone()))).collect();
-    findings.extend(join_all(agents.iter().map(|(name, agent)| try_agent(name, agent))).await.concat());
-    findings.extend(cluster.definitions.skills.iter().map(|(name, skill)| Finding {
-        kind: "skill",
-        name: name.clone(),
-        result: Ok(format!("{} characters, {} other files", skill.body.chars().count(), skill.files.len())),
-    }));
-    findings.extend(cluster.skill_problems.iter().filter(|problem| problem.is_fatal).map(|problem| {
-        Finding {
+            Finding { kind: "server", name: name.clone(), result }
+        };
+        let (mut findings, tried) =
+            tokio::join!(join_all(declared.map(model)), join_all(cluster.servers.keys().map(server)));
+        let catalog = tried
+            .iter()
+            .filter(|it| it.result.is_ok())
+            .filter_map(|it| Some((it.name.clone(), servers.known_tools(&it.name)?)));
+        let report = cluster.report_with(&Catalog { servers: catalog.collect(), ..Catalog::default() }, &[]);
+        servers.close().await;
+        findings.extend(tried);
+        let agents: Vec<_> =
+            cluster.peers.iter().map(|(name, peer)| (name, Agent::new(peer.clone()))).collect();
+        findings.extend(join_all(agents.iter().map(|(name, agent)| try_agent(name, agent))).await.concat());
+        findings.extend(cluster.definitions.skills.iter().map(|(name, skill)| Finding {
             kind: "skill",
-            name: problem.path.display().to_string(),
-            result: Err(problem.message.clone()),
+            name: name.clone(),
+            result: Ok(format!(
+                "{} characters, {} other files",
+                skill.body.chars().count(),
+                skill.files.len()
+            )),
+        }));
+        findings.extend(cluster.skill_problems.iter().filter(|problem| problem.is_fatal).map(|problem| {
+            Finding {
+                kind: "skill",
+                name: problem.path.display().to_string(),
+                result: Err(problem.message.clone()),
+            }
+        }));
+        for finding in &mut findings {
+            finding.result = finding.result.clone().map_err(|why| cluster.secrets.mask(why));
         }
-    }));
-    for finding in &mut findings {
-        finding.result = finding.result.clone().map_err(|why| cluster.secrets.mask(why));
-    }
-    (findings, report)
+        (findings, report)
+    })
 }
 
 /// A finding for each of its addresses.
@@ -96,22 +110,24 @@ async fn try_agent(name: &str, agent: &Agent) -> Vec<Finding> {
 
 impl Runtime {
     /// Tries the servers and remote agents that runs share. New work goes to the addresses that answer.
-    pub async fn probe(&self) -> Vec<Finding> {
-        let (shared, mut servers, mut agents) = (&self.0, Vec::new(), Vec::new());
-        for name in shared.cluster.servers.keys() {
-            servers.push(async move {
-                let about = shared.servers.probe(name, convoke_spec::LOCAL).await;
-                Finding { kind: "server", name: name.clone(), result: about.map(|about| about.via) }
-            });
-        }
-        for name in shared.cluster.peers.keys() {
-            agents.push(try_agent(name, &shared.peers[name]));
-        }
-        let (servers, agents) = tokio::join!(join_all(servers), join_all(agents));
-        servers
-            .into_iter()
-            .chain(agents.concat())
-            .map(|it| Finding { result: it.result.map_err(|why| self.mask(why)), ..it })
-            .collect()
+    pub fn probe(&self) -> BoxFuture<'_, Vec<Finding>> {
+        Box::pin(async move {
+            let (shared, mut servers, mut agents) = (&self.0, Vec::new(), Vec::new());
+            for name in shared.cluster.servers.keys() {
+                servers.push(async move {
+                    let about = shared.servers.probe(name, convoke_spec::LOCAL).await;
+                    Finding { kind: "server", name: name.clone(), result: about.map(|about| about.via) }
+                });
+            }
+            for name in shared.cluster.peers.keys() {
+                agents.push(try_agent(name, &shared.peers[name]));
+            }
+            let (servers, agents) = tokio::join!(join_all(servers), join_all(agents));
+            servers
+                .into_iter()
+                .chain(agents.concat())
+                .map(|it| Finding { result: it.result.map_err(|why| self.mask(why)), ..it })
+                .collect()
+        })
     }
 }

@@ -8,7 +8,7 @@ mod advance;
 mod launch;
 
 use crate::flights::Flights;
-use crate::{Error, Notice, POLL, Rest, Runtime};
+use crate::{Error, Notice, Rest, Runtime};
 use convoke_core::definition::Definitions;
 use convoke_core::tool::Catalog;
 use convoke_core::{Effect, Event, Ledger, Request, State, Task, TaskId, Time};
@@ -113,8 +113,6 @@ impl<'a> Driver<'a> {
 
     async fn work(&mut self) -> Result<Rest, Error> {
         let shared = &self.runtime.0;
-        let mut poll = tokio::time::interval_at(tokio::time::Instant::now() + POLL, POLL);
-        poll.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
         loop {
             self.advance_all().await?;
             self.commit().await?;
@@ -146,7 +144,7 @@ impl<'a> Driver<'a> {
                     self.land(landed)?;
                     self.land_ready()?;
                 }
-                _ = poll.tick() => self.read_mail().await?,
+                () = self.lease.rung() => self.read_mail().await?,
                 () = tokio::time::sleep(wait) => {}
             }
         }

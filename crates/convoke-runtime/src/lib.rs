@@ -25,12 +25,13 @@ use convoke_mcp::Servers;
 use convoke_models::Models;
 use convoke_spec::Cluster;
 use convoke_store::{Kept, Record, Store};
+use futures::future::BoxFuture;
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 use tokio_util::sync::CancellationToken;
 
-/// How often a process looks for what others have appended to its runs.
+/// How often a process looks at a run that it waits on.
 const POLL: Duration = Duration::from_millis(100);
 
 #[derive(Debug, thiserror::Error)]
@@ -137,8 +138,10 @@ impl Runtime {
         self.0.stop.cancel();
     }
 
-    pub async fn close(&self) {
-        tokio::join!(self.0.servers.close(), self.export_spans());
+    pub fn close(&self) -> BoxFuture<'_, ()> {
+        Box::pin(async move {
+            tokio::join!(self.0.servers.close(), self.export_spans());
+        })
     }
 
     /// The tools that its servers have listed so far.

@@ -13,6 +13,7 @@ use convoke_core::{Assignment, Event, RunId, TaskId};
 use convoke_models::Models;
 use convoke_spec::Cluster;
 use convoke_store::{Record, Store};
+use futures::future::BoxFuture;
 use rehearsal::Rehearsal;
 use serde::Serialize;
 use std::sync::Arc;
@@ -37,63 +38,68 @@ pub struct Difference {
     pub today: String,
 }
 
-pub async fn replay(
-    cluster: &Cluster,
-    store: &Store,
-    run: &RunId,
+pub fn replay<'a>(
+    cluster: &'a Cluster,
+    store: &'a Store,
+    run: &'a RunId,
     with_prompts: bool,
-) -> Result<Replay, Error> {
-    let ((kept, catalog), journal) = (store.beginnings(run).await?, store.events(run, 0).await?);
-    let [
-        Record { event: Event::RunStarted { request }, .. },
-        Record { event: Event::TaskCreated { assignment }, .. },
-        ..,
-    ] = &journal[..]
-    else {
-        return Err(convoke_store::Error::Damaged(format!("run {run} has no beginning")).into());
-    };
-    let work = cluster.definitions.work(&request.to);
-    let work = work.ok_or_else(|| {
-        Error::Usage(format!("run {run} was for `{}`, which the file no longer has", request.to))
-    })?;
-    let root = |work| Assignment { work, ..Assignment::clone(assignment) };
-    let models = Models::new(&cluster.models);
-    let context = |model: &str| models.context(model);
-    let mut today = Rehearsal::new(
-        run,
-        request,
-        root(work),
-        cluster.definitions.clone(),
-        as_today(&catalog, cluster),
-        &context,
-    );
-    let then = kept.work(&request.to).filter(|_| with_prompts);
-    let mut then =
-        then.map(|work| Rehearsal::new(run, request, root(work), Arc::new(kept), catalog, &context));
-    let mut replies = 0;
-    for (position, Record { seq, task, agent, event, .. }) in journal.iter().enumerate() {
-        let recorded = then.as_mut().map(|then| then.follow(&journal, position));
-        // A limit that was raised while the run was under way is not among its definitions.
-        then.take_if(|_| matches!(recorded, Some(Err(_))));
-        let (kind, task, recorded, today) = match (today.follow(&journal, position), recorded) {
-            (Err((task, recorded, today)), _) => ("step", task, recorded, today),
-            (Ok(Some(new)), Some(Ok(Some(old)))) if shown(&old) != shown(&new) => {
-                ("prompt", task.clone(), shown(&old), shown(&new))
-            }
-            _ => {
-                replies += usize::from(today.took_reply(event));
-                continue;
-            }
+) -> BoxFuture<'a, Result<Replay, Error>> {
+    Box::pin(async move {
+        let ((kept, catalog), journal) = (store.beginnings(run).await?, store.events(run, 0).await?);
+        let [
+            Record { event: Event::RunStarted { request }, .. },
+            Record { event: Event::TaskCreated { assignment }, .. },
+            ..,
+        ] = &journal[..]
+        else {
+            return Err(convoke_store::Error::Damaged(format!("run {run} has no beginning")).into());
         };
-        let agent =
-            journal.iter().find(|record| record.task == task).map_or(agent, |record| &record.agent).clone();
-        return Ok(Replay {
-            run: run.clone(),
-            replies,
-            difference: Some(Difference { seq: *seq, task, agent, kind, recorded, today }),
-        });
-    }
-    Ok(Replay { run: run.clone(), replies, difference: None })
+        let work = cluster.definitions.work(&request.to);
+        let work = work.ok_or_else(|| {
+            Error::Usage(format!("run {run} was for `{}`, which the file no longer has", request.to))
+        })?;
+        let root = |work| Assignment { work, ..Assignment::clone(assignment) };
+        let models = Models::new(&cluster.models);
+        let context = |model: &str| models.context(model);
+        let mut today = Rehearsal::new(
+            run,
+            request,
+            root(work),
+            cluster.definitions.clone(),
+            as_today(&catalog, cluster),
+            &context,
+        );
+        let then = kept.work(&request.to).filter(|_| with_prompts);
+        let mut then =
+            then.map(|work| Rehearsal::new(run, request, root(work), Arc::new(kept), catalog, &context));
+        let mut replies = 0;
+        for (position, Record { seq, task, agent, event, .. }) in journal.iter().enumerate() {
+            let recorded = then.as_mut().map(|then| then.follow(&journal, position));
+            // A limit that was raised while the run was under way is not among its definitions.
+            then.take_if(|_| matches!(recorded, Some(Err(_))));
+            let (kind, task, recorded, today) = match (today.follow(&journal, position), recorded) {
+                (Err((task, recorded, today)), _) => ("step", task, recorded, today),
+                (Ok(Some(new)), Some(Ok(Some(old)))) if shown(&old) != shown(&new) => {
+                    ("prompt", task.clone(), shown(&old), shown(&new))
+                }
+                _ => {
+                    replies += usize::from(today.took_reply(event));
+                    continue;
+                }
+            };
+            let agent = journal
+                .iter()
+                .find(|record| record.task == task)
+                .map_or(agent, |record| &record.agent)
+                .clone();
+            return Ok(Replay {
+                run: run.clone(),
+                replies,
+                difference: Some(Difference { seq: *seq, task, agent, kind, recorded, today }),
+            });
+        }
+        Ok(Replay { run: run.clone(), replies, difference: None })
+    })
 }
 
 /// Gives `each` the prompt that every model reply in the journal answered, and then the prompts that are still out,
@@ -125,16 +131,23 @@ pub(crate) fn prompts(
 
 impl Runtime {
     /// The prompt that the event `seq` of `task` answered or, if there is no such event, the one that the task has out.
-    pub async fn prompt(&self, run: &RunId, task: &TaskId, seq: i64) -> Result<Option<Prompt>, Error> {
-        let ((kept, catalog), journal) =
-            (self.0.store.beginnings(run).await?, self.0.store.events(run, 0).await?);
-        let mut found = None;
-        prompts(&self.0.models, (kept.into(), catalog), &journal, |of, record, prompt| {
-            if found.is_none() && of == task && record.is_none_or(|record| record.seq >= seq) {
-                found = Some(prompt.clone());
-            }
-        });
-        Ok(found)
+    pub fn prompt<'a>(
+        &'a self,
+        run: &'a RunId,
+        task: &'a TaskId,
+        seq: i64,
+    ) -> BoxFuture<'a, Result<Option<Prompt>, Error>> {
+        Box::pin(async move {
+            let ((kept, catalog), journal) =
+                (self.0.store.beginnings(run).await?, self.0.store.events(run, 0).await?);
+            let mut found = None;
+            prompts(&self.0.models, (kept.into(), catalog), &journal, |of, record, prompt| {
+                if found.is_none() && of == task && record.is_none_or(|record| record.seq >= seq) {
+                    found = Some(prompt.clone());
+                }
+            });
+            Ok(found)
+        })
     }
 }
 

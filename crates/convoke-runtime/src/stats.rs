@@ -10,6 +10,7 @@ use convoke_core::{CallId, Event, Refusal, RunId, State, TaskId, Time, Usage, Wo
 use convoke_models::Models;
 use convoke_spec::Cluster;
 use convoke_store::{Record, Result, Store};
+use futures::future::BoxFuture;
 use serde::Serialize;
 use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
@@ -94,49 +95,59 @@ impl std::ops::AddAssign for Tally {
     }
 }
 
-pub async fn gather(cluster: &Cluster, store: &Store, since: Time, only: Option<RunId>) -> Result<Stats> {
-    let (mut stats, mut used, models) = (Stats::default(), BTreeSet::new(), Models::new(&cluster.models));
-    let mut beginnings: HashMap<String, (Arc<Definitions>, Catalog)> = HashMap::new();
-    let runs = match only {
-        Some(run) => vec![(run, String::new())],
-        None => store.runs_since(since).await?,
-    };
-    for (run, key) in runs {
-        let (kept, catalog) = match beginnings.entry(key) {
-            Entry::Occupied(known) => known.into_mut(),
-            Entry::Vacant(new) => {
-                new.insert(store.beginnings(&run).await.map(|(kept, catalog)| (kept.into(), catalog))?)
-            }
+pub fn gather<'a>(
+    cluster: &'a Cluster,
+    store: &'a Store,
+    since: Time,
+    only: Option<RunId>,
+) -> BoxFuture<'a, Result<Stats>> {
+    Box::pin(async move {
+        let (mut stats, mut used, models) = (Stats::default(), BTreeSet::new(), Models::new(&cluster.models));
+        let mut beginnings: HashMap<String, (Arc<Definitions>, Catalog)> = HashMap::new();
+        let runs = match only {
+            Some(run) => vec![(run, String::new())],
+            None => store.runs_since(since).await?,
         };
-        let journal = store.events(&run, 0).await?;
-        let asking: BTreeSet<_> = journal
-            .iter()
-            .filter(|record| matches!(record.event, Event::ModelReplied { .. }))
-            .map(|record| &record.agent)
-            .collect();
-        // The newest run says which tools an agent has.
-        for (name, agent) in asking.iter().filter_map(|name| kept.agents.get_key_value(*name)) {
-            let tools = || {
-                catalog
-                    .matching(&agent.tools)
-                    .into_iter()
-                    .filter(|tool| tool.rule_under(&agent.rules) != Rule::Deny)
-                    .map(|tool| tool.name.to_string())
-                    .collect()
+        for (run, key) in runs {
+            let (kept, catalog) = match beginnings.entry(key) {
+                Entry::Occupied(known) => known.into_mut(),
+                Entry::Vacant(new) => {
+                    new.insert(store.beginnings(&run).await.map(|(kept, catalog)| (kept.into(), catalog))?)
+                }
             };
-            stats.unused_tools.entry(name.clone()).or_insert_with(tools);
+            let journal = store.events(&run, 0).await?;
+            let asking: BTreeSet<_> = journal
+                .iter()
+                .filter(|record| matches!(record.event, Event::ModelReplied { .. }))
+                .map(|record| &record.agent)
+                .collect();
+            // The newest run says which tools an agent has.
+            for (name, agent) in asking.iter().filter_map(|name| kept.agents.get_key_value(*name)) {
+                let tools = || {
+                    catalog
+                        .matching(&agent.tools)
+                        .into_iter()
+                        .filter(|tool| tool.rule_under(&agent.rules) != Rule::Deny)
+                        .map(|tool| tool.name.to_string())
+                        .collect()
+                };
+                stats.unused_tools.entry(name.clone()).or_insert_with(tools);
+            }
+            if asking
+                .iter()
+                .any(|agent| stats.prompts.entry((*agent).clone()).or_default().measured < PROMPTS)
+            {
+                stats.measure(&models, kept, catalog, &journal);
+            }
+            stats.count(&journal, kept, &mut used);
         }
-        if asking.iter().any(|agent| stats.prompts.entry((*agent).clone()).or_default().measured < PROMPTS) {
-            stats.measure(&models, kept, catalog, &journal);
-        }
-        stats.count(&journal, kept, &mut used);
-    }
-    stats.unused_tools.retain(|agent, tools| {
-        tools.retain(|tool| !used.contains(&(agent.clone(), tool.clone())));
-        !tools.is_empty()
-    });
-    stats.wrong_calls.sort_by_key(|wrong| std::cmp::Reverse(wrong.count));
-    Ok(stats)
+        stats.unused_tools.retain(|agent, tools| {
+            tools.retain(|tool| !used.contains(&(agent.clone(), tool.clone())));
+            !tools.is_empty()
+        });
+        stats.wrong_calls.sort_by_key(|wrong| std::cmp::Reverse(wrong.count));
+        Ok(stats)
+    })
 }
 
 impl Stats {

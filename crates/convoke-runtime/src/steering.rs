@@ -7,6 +7,7 @@ use convoke_core::text::{clip, decode, listed, nearest};
 use convoke_core::tool::Catalog;
 use convoke_core::{Assignment, Attachment, Event, File, ItemId, Request, Rerun, RunId, State, Work, value};
 use convoke_store::{Claim, Claimed, Submission, now};
+use futures::future::BoxFuture;
 use serde_json::Value;
 use std::collections::BTreeMap;
 
@@ -99,78 +100,87 @@ impl Runtime {
     }
 
     /// Puts a run on disk, or finds the one that has the order's key.
-    pub async fn start(&self, mut order: Order) -> Result<Ticket, Error> {
-        let (store, definitions) = (&self.0.store, &self.0.cluster.definitions);
-        let work = self.target(order.to.as_deref())?;
-        let to = work.label();
-        if [&order.key, &order.thread]
-            .into_iter()
-            .flatten()
-            .any(|label| !(1..=LABEL_CHARS).contains(&label.chars().count()))
-        {
-            return Err(Error::Usage(format!("a key or a thread's name has 1 to {LABEL_CHARS} characters")));
-        }
-        if let Some(limit) = definitions.limits.or_defaults().hops.filter(|limit| order.hops > *limit) {
-            return Err(Error::Usage(format!(
-                "this request has made {} hops, and the hop limit is {limit}. If agents are not calling each other in a circle, raise `limits.hops`",
-                order.hops
-            )));
-        }
-        [order.key, order.thread] =
-            [order.key, order.thread].map(|label| label.map(|label| self.mask(label)));
-        let input = value::bounded(order.input).map(|input| self.0.cluster.secrets.mask_value(input));
-        let input = input.and_then(|input| {
-            definitions.input_of(&to).map_or(Ok(()), |schema| schema.check(&input)).map(|()| input)
-        });
-        let input = input.map_err(|fault| Error::Usage(format!("the input does not fit `{to}`: {fault}")))?;
-        let earlier = match &order.thread {
-            Some(thread) => store.exchanges(&order.caller, thread, EXCHANGES).await?,
-            None => Vec::new(),
-        };
-        let mut root =
-            Assignment { afresh: order.afresh, hops: order.hops, ..Assignment::root(work, &input) };
-        root.text = root.text.or(order.text.map(|text| self.mask(text)));
-        let (mut request, mut blobs) =
-            (Request::new(to.clone(), input, order.caller, order.thread, earlier), Vec::new());
-        request.model.clone_from(&self.0.cluster.model);
-        (request.hops, request.traceparent) =
-            (order.hops, order.traceparent.filter(|text| is_traceparent(text)));
-        request.message = order.message.map(|id| self.mask(clip(&id, LABEL_CHARS).into()));
-        for Upload { name, media_type, bytes } in order.attachments {
-            let text = decode(&bytes).ok().filter(|text| {
-                !text.contains('\0') && !media_type.starts_with("image/") && media_type != "application/pdf"
-            });
-            let bytes = self.0.cluster.secrets.mask_bytes(bytes);
-            let value = File::new(name, media_type, &bytes);
-            blobs.push((value.file.clone(), bytes));
-            request.attachments.push(Attachment { value, text: text.map(|text| self.mask(text)) });
-        }
-        if let Some(run) = store.with_key(&request, order.key.as_deref()).await? {
-            return Ok(run.into());
-        }
-        let catalog = self.preflight(definitions, &request, true).await?;
-        Ok(
-            match store
-                .submit(Submission {
-                    request,
-                    root,
-                    key: order.key,
-                    queued: order.queued,
-                    signal: order.signal,
-                    kept: self.0.kept.clone(),
-                    catalog: self.kept_catalog(&to, &catalog),
-                    blobs,
-                })
-                .await?
+    pub fn start(&self, mut order: Order) -> BoxFuture<'_, Result<Ticket, Error>> {
+        Box::pin(async move {
+            let (store, definitions) = (&self.0.store, &self.0.cluster.definitions);
+            let work = self.target(order.to.as_deref())?;
+            let to = work.label();
+            if [&order.key, &order.thread]
+                .into_iter()
+                .flatten()
+                .any(|label| !(1..=LABEL_CHARS).contains(&label.chars().count()))
             {
-                Ok(claimed) if order.queued => {
-                    self.announce(&claimed);
-                    claimed.lease.run().clone().into()
-                }
-                Ok(claimed) => Ticket { run: claimed.lease.run().clone(), held: Some((claimed, catalog)) },
-                Err(earlier) => earlier.into(),
-            },
-        )
+                return Err(Error::Usage(format!(
+                    "a key or a thread's name has 1 to {LABEL_CHARS} characters"
+                )));
+            }
+            if let Some(limit) = definitions.limits.or_defaults().hops.filter(|limit| order.hops > *limit) {
+                return Err(Error::Usage(format!(
+                    "this request has made {} hops, and the hop limit is {limit}. If agents are not calling each other in a circle, raise `limits.hops`",
+                    order.hops
+                )));
+            }
+            [order.key, order.thread] =
+                [order.key, order.thread].map(|label| label.map(|label| self.mask(label)));
+            let input = value::bounded(order.input).map(|input| self.0.cluster.secrets.mask_value(input));
+            let input = input.and_then(|input| {
+                definitions.input_of(&to).map_or(Ok(()), |schema| schema.check(&input)).map(|()| input)
+            });
+            let input =
+                input.map_err(|fault| Error::Usage(format!("the input does not fit `{to}`: {fault}")))?;
+            let earlier = match &order.thread {
+                Some(thread) => store.exchanges(&order.caller, thread, EXCHANGES).await?,
+                None => Vec::new(),
+            };
+            let mut root =
+                Assignment { afresh: order.afresh, hops: order.hops, ..Assignment::root(work, &input) };
+            root.text = root.text.or(order.text.map(|text| self.mask(text)));
+            let (mut request, mut blobs) =
+                (Request::new(to.clone(), input, order.caller, order.thread, earlier), Vec::new());
+            request.model.clone_from(&self.0.cluster.model);
+            (request.hops, request.traceparent) =
+                (order.hops, order.traceparent.filter(|text| is_traceparent(text)));
+            request.message = order.message.map(|id| self.mask(clip(&id, LABEL_CHARS).into()));
+            for Upload { name, media_type, bytes } in order.attachments {
+                let text = decode(&bytes).ok().filter(|text| {
+                    !text.contains('\0')
+                        && !media_type.starts_with("image/")
+                        && media_type != "application/pdf"
+                });
+                let bytes = self.0.cluster.secrets.mask_bytes(bytes);
+                let value = File::new(name, media_type, &bytes);
+                blobs.push((value.file.clone(), bytes));
+                request.attachments.push(Attachment { value, text: text.map(|text| self.mask(text)) });
+            }
+            if let Some(run) = store.with_key(&request, order.key.as_deref()).await? {
+                return Ok(run.into());
+            }
+            let catalog = self.preflight(definitions, &request, true).await?;
+            Ok(
+                match store
+                    .submit(Submission {
+                        request,
+                        root,
+                        key: order.key,
+                        queued: order.queued,
+                        signal: order.signal,
+                        kept: self.0.kept.clone(),
+                        catalog: self.kept_catalog(&to, &catalog),
+                        blobs,
+                    })
+                    .await?
+                {
+                    Ok(claimed) if order.queued => {
+                        self.announce(&claimed);
+                        claimed.lease.run().clone().into()
+                    }
+                    Ok(claimed) => {
+                        Ticket { run: claimed.lease.run().clone(), held: Some((claimed, catalog)) }
+                    }
+                    Err(earlier) => earlier.into(),
+                },
+            )
+        })
     }
 
     fn announce(&self, Claimed { journal, .. }: &Claimed) {
@@ -180,27 +190,29 @@ impl Runtime {
     }
 
     /// Works on the run until it ends or must wait.
-    pub async fn carry_on(&self, ticket: Ticket) -> Result<Rest, Error> {
-        let (store, run) = (&self.0.store, &ticket.run);
-        if let Some((claimed, catalog)) = ticket.held {
-            self.announce(&claimed);
-            return Driver::drive(self, claimed, Some(catalog)).await;
-        }
-        let open = store.inbox(Some(run)).await?;
-        for item in &open {
-            self.grant(&item.id, &item.ask).await?;
-            self.withdraw_if_settled(item).await?;
-        }
-        // Nothing can move, so no server or model need be started.
-        let until = open.iter().filter_map(|item| item.expires).min();
-        if store.pulse(run).await?.0 == State::InputRequired && until.is_none_or(|until| until > now()) {
-            return Ok(Rest::Waiting { for_person: true, until });
-        }
-        match store.claim(run).await? {
-            Claim::Claimed(claimed) => Driver::drive(self, claimed, None).await,
-            Claim::Busy => Ok(Rest::Busy),
-            Claim::Ended => Ok(Rest::Ended),
-        }
+    pub fn carry_on(&self, ticket: Ticket) -> BoxFuture<'_, Result<Rest, Error>> {
+        Box::pin(async move {
+            let (store, run) = (&self.0.store, &ticket.run);
+            if let Some((claimed, catalog)) = ticket.held {
+                self.announce(&claimed);
+                return Driver::drive(self, claimed, Some(catalog)).await;
+            }
+            let open = store.inbox(Some(run)).await?;
+            for item in &open {
+                self.grant(&item.id, &item.ask).await?;
+                self.withdraw_if_settled(item).await?;
+            }
+            // Nothing can move, so no server or model need be started.
+            let until = open.iter().filter_map(|item| item.expires).min();
+            if store.pulse(run).await?.0 == State::InputRequired && until.is_none_or(|until| until > now()) {
+                return Ok(Rest::Waiting { for_person: true, until });
+            }
+            match store.claim(run).await? {
+                Claim::Claimed(claimed) => Driver::drive(self, claimed, None).await,
+                Claim::Busy => Ok(Rest::Busy),
+                Claim::Ended => Ok(Rest::Ended),
+            }
+        })
     }
 
     /// Works on the run whenever it can move, until it ends or comes to a rest that `stay` says no to.

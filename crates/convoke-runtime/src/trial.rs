@@ -10,6 +10,7 @@ use convoke_core::value::{self, to_text};
 use convoke_core::{Event, Millis, RunId, State, Usage};
 use convoke_spec::cases::{Case, Expectation};
 use convoke_store::{Run, now};
+use futures::future::BoxFuture;
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 use std::collections::{BTreeSet, HashSet};
@@ -41,44 +42,52 @@ struct Observed {
 
 impl Runtime {
     /// A run that comes to wait is judged as it stands, and then canceled.
-    pub async fn try_case(&self, case: &Case, to: Option<&str>, caller: &str) -> Result<Attempt, Error> {
-        let to = self.target(case.to.as_deref().or(to))?.label();
-        if let Some(Err(fault)) =
-            self.0.cluster.definitions.input_of(&to).map(|schema| schema.check(&case.input))
-        {
-            let failures =
-                (case.state != State::Failed).then(|| format!("the input does not fit its schema: {fault}"));
-            return Ok(Attempt {
-                run: None,
-                failures: failures.into_iter().collect(),
-                usage: Usage::default(),
-                ms: Millis(0),
-            });
-        }
-        let order = Order {
-            to: Some(to),
-            input: case.input.clone(),
-            caller: caller.into(),
-            afresh: true,
-            ..Order::default()
-        };
-        let ticket = self.start(order).await?;
-        let (run, began) = (ticket.run.clone(), Instant::now());
-        let rest = self
+    pub fn try_case<'a>(
+        &'a self,
+        case: &'a Case,
+        to: Option<&'a str>,
+        caller: &'a str,
+    ) -> BoxFuture<'a, Result<Attempt, Error>> {
+        Box::pin(async move {
+            let to = self.target(case.to.as_deref().or(to))?.label();
+            if let Some(Err(fault)) =
+                self.0.cluster.definitions.input_of(&to).map(|schema| schema.check(&case.input))
+            {
+                let failures = (case.state != State::Failed)
+                    .then(|| format!("the input does not fit its schema: {fault}"));
+                return Ok(Attempt {
+                    run: None,
+                    failures: failures.into_iter().collect(),
+                    usage: Usage::default(),
+                    ms: Millis(0),
+                });
+            }
+            let order = Order {
+                to: Some(to),
+                input: case.input.clone(),
+                caller: caller.into(),
+                afresh: true,
+                ..Order::default()
+            };
+            let ticket = self.start(order).await?;
+            let (run, began) = (ticket.run.clone(), Instant::now());
+            let rest = self
             .see_through(ticket, |rest| matches!(rest, Rest::Waiting { for_person: false, until: Some(time) } if time <= now() + LONGEST_WAIT))
             .await?;
-        let (ms, observed) = (began.elapsed().into(), self.observe(&run).await?);
-        if !observed.run.state.is_final() {
-            self.0.store.cancel(&run, "the test").await?;
-            self.carry_on(run.clone().into()).await?;
-        }
-        if rest == Rest::Stopped {
-            return Err(Error::Stopped);
-        }
-        let (catalog, mut failures) = (self.0.store.beginnings(&run).await?.1, observed.failures(case));
-        failures
-            .extend(case.expectations.iter().filter_map(|expectation| self.vacuous(expectation, &catalog)));
-        Ok(Attempt { run: Some(run), failures, usage: observed.run.usage, ms })
+            let (ms, observed) = (began.elapsed().into(), self.observe(&run).await?);
+            if !observed.run.state.is_final() {
+                self.0.store.cancel(&run, "the test").await?;
+                self.carry_on(run.clone().into()).await?;
+            }
+            if rest == Rest::Stopped {
+                return Err(Error::Stopped);
+            }
+            let (catalog, mut failures) = (self.0.store.beginnings(&run).await?.1, observed.failures(case));
+            failures.extend(
+                case.expectations.iter().filter_map(|expectation| self.vacuous(expectation, &catalog)),
+            );
+            Ok(Attempt { run: Some(run), failures, usage: observed.run.usage, ms })
+        })
     }
 
     /// Why an expectation could never fail: it forbids something that does not exist.

@@ -89,7 +89,7 @@ impl Service {
     async fn wait(&self, run: &RunId, patience: Duration, is_done: fn(State) -> bool) -> Result<Run> {
         let mut watch = self.watch(run);
         let waited = async {
-            while !is_done(self.store.pulse(run).await?.0) && watch.moved().await {}
+            while !is_done(self.store.pulse(run).await?.0) && watch.changed().await {}
             Ok::<_, Problem>(())
         };
         if !patience.is_zero() {

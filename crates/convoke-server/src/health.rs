@@ -46,12 +46,6 @@ pub(crate) async fn probe(service: Service) {
     loop {
         let current = generations.borrow_and_update().clone();
         let (findings, pause) = (current.runtime.probe().await, current.settings().probe);
-        let open = if current.cluster().peers.is_empty() {
-            Vec::new()
-        } else {
-            service.store.inbox(None).await.unwrap_or_default()
-        };
-
         let before = std::mem::replace(&mut lock(&service.health).findings, findings.clone());
         for Finding { kind, name, result } in findings.iter().filter(|finding| !before.contains(finding)) {
             match result {
@@ -59,8 +53,10 @@ pub(crate) async fn probe(service: Service) {
                 Err(error) => tracing::warn!(kind, name, error, "not reachable"),
             }
         }
-        for item in &open {
-            drop(current.runtime.withdraw_if_settled(item).await);
+        for name in current.cluster().peers.keys() {
+            for item in service.store.asked_by(name).await.unwrap_or_default() {
+                drop(current.runtime.withdraw_if_settled(&item).await);
+            }
         }
         drop(current);
         drop(tokio::time::timeout(pause.into(), generations.changed()).await);

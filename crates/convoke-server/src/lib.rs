@@ -57,28 +57,38 @@ pub struct Server {
 
 impl Server {
     /// `listen` takes the place of the file's `server.listen`.
-    pub async fn bind(launch: Launch, listen: Option<String>) -> Result<Server, Error> {
-        let listen = listen.unwrap_or_else(|| launch.cluster.service.listen.clone());
-        let listen = if listen.parse::<u16>().is_ok() { format!("127.0.0.1:{listen}") } else { listen };
-        let wrong = |why| {
-            Error::Usage(format!(
-                "cannot listen on `{listen}`: {why}. Write an address and a port, such as 127.0.0.1:8700"
-            ))
-        };
-        let addresses: Vec<_> = tokio::net::lookup_host(&listen).await.map_err(wrong)?.collect();
-        if launch.no_auth && addresses.iter().any(|address| !address.ip().is_loopback()) {
-            return Err(Error::Usage(format!(
-                "`--no-auth` is allowed on loopback only, and {listen} can be reached from other machines"
-            )));
-        }
-        let service = Service::new(launch)?;
-        let reloading = Box::pin(reload::follow(service.clone()));
-        let taken = |why| {
-            Error::Setup(format!("cannot listen on {listen}: {why}. Choose another address with `--listen`"))
-        };
-        let socket = listener::bind(&addresses).map_err(taken)?;
-        let first_token = if service.no_auth { None } else { auth::first_token(&service.store).await? };
-        Ok(Server { address: socket.local_addr().map_err(taken)?, service, socket, reloading, first_token })
+    pub fn bind(launch: Launch, listen: Option<String>) -> BoxFuture<'static, Result<Server, Error>> {
+        Box::pin(async move {
+            let listen = listen.unwrap_or_else(|| launch.cluster.service.listen.clone());
+            let listen = if listen.parse::<u16>().is_ok() { format!("127.0.0.1:{listen}") } else { listen };
+            let wrong = |why| {
+                Error::Usage(format!(
+                    "cannot listen on `{listen}`: {why}. Write an address and a port, such as 127.0.0.1:8700"
+                ))
+            };
+            let addresses: Vec<_> = tokio::net::lookup_host(&listen).await.map_err(wrong)?.collect();
+            if launch.no_auth && addresses.iter().any(|address| !address.ip().is_loopback()) {
+                return Err(Error::Usage(format!(
+                    "`--no-auth` is allowed on loopback only, and {listen} can be reached from other machines"
+                )));
+            }
+            let service = Service::new(launch)?;
+            let reloading = Box::pin(reload::follow(service.clone()));
+            let taken = |why| {
+                Error::Setup(format!(
+                    "cannot listen on {listen}: {why}. Choose another address with `--listen`"
+                ))
+            };
+            let socket = listener::bind(&addresses).map_err(taken)?;
+            let first_token = if service.no_auth { None } else { auth::first_token(&service.store).await? };
+            Ok(Server {
+                address: socket.local_addr().map_err(taken)?,
+                service,
+                socket,
+                reloading,
+                first_token,
+            })
+        })
     }
 
     pub fn url(&self) -> String {

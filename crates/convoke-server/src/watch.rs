@@ -13,7 +13,10 @@ const POLL: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
 pub(crate) enum Pulse {
+    /// Events have been recorded here, by a worker that is still at it.
     Moved,
+    /// It may have come to rest, or been moved from outside.
+    Changed,
     /// A piece of a model's reply. It is never stored, and a slow reader misses some.
     Text(TaskId, Arc<str>),
 }
@@ -39,12 +42,12 @@ impl Watchers {
     }
 
     pub(crate) fn moved(&self, run: &RunId) {
-        self.send(run, || Pulse::Moved);
+        self.send(run, || Pulse::Changed);
     }
 
     pub(crate) fn hear(&self, notice: &Notice) {
         match notice {
-            Notice::Recorded(_, [record, ..]) => self.moved(&record.run),
+            Notice::Recorded(_, [record, ..]) => self.send(&record.run, || Pulse::Moved),
             Notice::Progress(Some((run, task)), Progress::Text(text)) => {
                 self.send(run, || Pulse::Text((*task).clone(), text.as_str().into()))
             }
@@ -69,9 +72,19 @@ impl Watch {
     pub(crate) async fn next(&mut self) -> Option<Pulse> {
         tokio::select! {
             biased;
-            pulse = self.pulses.recv() => Some(pulse.unwrap_or(Pulse::Moved)),
+            pulse = self.pulses.recv() => Some(pulse.unwrap_or(Pulse::Changed)),
             () = self.service.closed.cancelled() => None,
-            () = tokio::time::sleep(POLL) => Some(Pulse::Moved),
+            () = tokio::time::sleep(POLL) => Some(if self.service.store.holds(&self.run) { Pulse::Moved } else { Pulse::Changed }),
+        }
+    }
+
+    /// Like [`Watch::moved`], for one who cares only how the run stands when it comes to rest.
+    pub(crate) async fn changed(&mut self) -> bool {
+        loop {
+            match self.next().await {
+                Some(Pulse::Text(..) | Pulse::Moved) => {}
+                pulse => return pulse.is_some(),
+            }
         }
     }
 

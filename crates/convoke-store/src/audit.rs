@@ -1,16 +1,16 @@
 //! The audit trail: each call to an MCP tool, sent or refused, paired with how it ended.
 
+use crate::db::{Db, text};
 use crate::{Record, Result, Store, clock};
 use convoke_core::tool::{Rule, ToolName};
 use convoke_core::{CallId, Event, Refusal, RunId, TaskId, Time, inbox::Ruling};
-use futures::TryStreamExt;
 use serde::Serialize;
 use serde_json::Value;
 use std::collections::HashMap;
 use std::sync::Arc;
 use wildmatch::WildMatch;
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct AuditFilter {
     pub run: Option<RunId>,
     pub agent: Option<String>,
@@ -57,44 +57,42 @@ pub enum CallOutcome {
 impl Store {
     /// Oldest first.
     pub async fn audit(&self, filter: &AuditFilter) -> Result<Vec<AuditedCall>> {
-        // Each event's JSON starts with its type, so the others need not be parsed.
-        let query = sqlx::query(
-            r#"SELECT events.*, runs.caller FROM runs JOIN events ON events.run = runs.id
-               WHERE runs.id BETWEEN coalesce($1, '') AND coalesce($1, '~')
-               AND ($4 IS NULL OR caller = $4) AND runs.created_at <= $3 AND (runs.ended_at IS NULL OR runs.ended_at >= $2)
+        let filter = filter.clone();
+        self.read(move |db| audit(db, &filter)).await
+    }
+}
+
+fn audit(db: &Db, filter: &AuditFilter) -> Result<Vec<AuditedCall>> {
+    // Each event's JSON starts with its type, so the others need not be parsed.
+    let sql = r#"SELECT events.*, runs.caller FROM runs JOIN events ON events.run = runs.id
+               WHERE runs.id BETWEEN coalesce(?1, '') AND coalesce(?1, '~')
+               AND (?4 IS NULL OR caller = ?4) AND runs.created_at <= ?3 AND (runs.ended_at IS NULL OR runs.ended_at >= ?2)
                AND (body LIKE '{"type":"call%' OR body LIKE '{"type":"task_created"%'
                     OR body LIKE '{"type":"asked"%' OR body LIKE '{"type":"decided"%')
-               ORDER BY runs.id, seq"#,
-        );
-        let (since, until) = (filter.since.unwrap_or(Time(i64::MIN)), filter.until.unwrap_or(Time(i64::MAX)));
-        let query = query
-            .bind(filter.run.as_ref().map(RunId::as_str))
-            .bind(since.0)
-            .bind(until.0)
-            .bind(&filter.caller);
-        let mut rows = query.fetch(&self.0.readers);
-        let (mut calls, mut trail) = (Vec::new(), Trail::default());
-        let wanted = |call: &AuditedCall| {
-            (since..=until).contains(&call.time)
-                && filter.agent.as_ref().is_none_or(|agent| *agent == call.agent)
-                && filter.tool.as_ref().is_none_or(|tool| {
-                    [tool.clone(), format!("{tool}.*"), format!("*.{tool}")]
-                        .iter()
-                        .any(|pattern| WildMatch::new(pattern).matches(&call.tool))
-                })
-        };
-        while let Some(row) = rows.try_next().await? {
-            let record = Record::read(&row)?;
-            if trail.run.as_ref() != Some(&record.run) {
-                calls.extend(trail.calls.into_iter().filter(wanted));
-                trail = Trail { run: Some(record.run.clone()), ..Trail::default() };
-            }
-            trail.follow(record, sqlx::Row::try_get(&row, "caller")?);
+               ORDER BY runs.id, seq"#;
+    let (since, until) = (filter.since.unwrap_or(Time(i64::MIN)), filter.until.unwrap_or(Time(i64::MAX)));
+    let (mut calls, mut trail) = (Vec::new(), Trail::default());
+    let wanted = |call: &AuditedCall| {
+        (since..=until).contains(&call.time)
+            && filter.agent.as_ref().is_none_or(|agent| *agent == call.agent)
+            && filter.tool.as_ref().is_none_or(|tool| {
+                [tool.clone(), format!("{tool}.*"), format!("*.{tool}")]
+                    .iter()
+                    .any(|pattern| WildMatch::new(pattern).matches(&call.tool))
+            })
+    };
+    db.all(sql, (filter.run.as_ref().map(RunId::as_str), since.0, until.0, &filter.caller), |row| {
+        let record = Record::read(row)?;
+        if trail.run.as_ref() != Some(&record.run) {
+            calls.extend(trail.calls.drain(..).filter(wanted));
+            trail = Trail { run: Some(record.run.clone()), ..Trail::default() };
         }
-        calls.extend(trail.calls.into_iter().filter(wanted));
-        calls.sort_by_key(|call| call.time);
-        Ok(calls)
-    }
+        trail.follow(record, text(row, "caller")?);
+        Ok(())
+    })?;
+    calls.extend(trail.calls.into_iter().filter(wanted));
+    calls.sort_by_key(|call| call.time);
+    Ok(calls)
 }
 
 /// One run's calls.

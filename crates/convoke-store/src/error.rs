@@ -1,6 +1,7 @@
 //! What can go wrong with a store, worded for the person who must act.
 
 use convoke_core::RunId;
+use rusqlite::ErrorCode as Code;
 use std::io;
 
 pub type Result<T> = std::result::Result<T, Error>;
@@ -36,22 +37,22 @@ pub enum Error {
     Refused(String),
 }
 
-impl From<sqlx::Error> for Error {
-    fn from(error: sqlx::Error) -> Self {
-        let Some(database) = error.as_database_error() else {
-            return match error {
-                sqlx::Error::ColumnDecode { .. }
-                | sqlx::Error::ColumnNotFound(_)
-                | sqlx::Error::RowNotFound => Error::Damaged(error.to_string()),
-                _ => Error::Unusable(error.to_string()),
-            };
+impl From<rusqlite::Error> for Error {
+    fn from(error: rusqlite::Error) -> Self {
+        let (code, message) = match error {
+            rusqlite::Error::SqliteFailure(code, message) => {
+                (code, message.unwrap_or_else(|| code.to_string()))
+            }
+            rusqlite::Error::SqlInputError { error, msg, .. } => (error, msg),
+            // The rest are about columns that do not hold what they should.
+            other => return Error::Damaged(other.to_string()),
         };
-        let message = database.message().to_owned();
-        // SQLite's primary result code is the low byte of the extended one.
-        match database.code().and_then(|code| code.parse::<u32>().ok()).map(|code| code & 0xff) {
-            Some(5 | 6) => Error::Busy,
-            Some(10 | 13) => Error::Full(message),
-            Some(1 | 11 | 19 | 26) => Error::Damaged(message),
+        match code.code {
+            Code::DatabaseBusy | Code::DatabaseLocked => Error::Busy,
+            Code::SystemIoFailure | Code::DiskFull => Error::Full(message),
+            Code::Unknown | Code::DatabaseCorrupt | Code::ConstraintViolation | Code::NotADatabase => {
+                Error::Damaged(message)
+            }
             _ => Error::Unusable(message),
         }
     }
@@ -70,4 +71,8 @@ impl From<io::Error> for Error {
 
 pub(crate) fn no_run(id: &str) -> Error {
     Error::Refused(format!("there is no run `{id}`. `convoke runs` lists them"))
+}
+
+pub(crate) fn closed() -> Error {
+    Error::Unusable("it has been closed".into())
 }

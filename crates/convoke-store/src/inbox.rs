@@ -1,11 +1,12 @@
 //! What waits for a person. A decision is a compare-and-set, so of two at once exactly one counts.
 
 use crate::append::Appender;
+use crate::db::{Db, text};
 use crate::{Error, Result, Store, clock, decode};
 use convoke_core::inbox::{Ask, Kind, Ruling};
 use convoke_core::{CallId, Event, ItemId, RunId, TaskId, Time};
+use rusqlite::Row;
 use serde::{Deserialize, Serialize};
-use sqlx::{Row, SqliteConnection, sqlite::SqliteRow};
 use std::sync::Arc;
 
 /// Who an expiry is recorded as.
@@ -39,26 +40,35 @@ macro_rules! select_items {
 impl Store {
     /// The open items, oldest run first.
     pub async fn inbox(&self, run: Option<&RunId>) -> Result<Vec<Item>> {
-        let query = match run {
-            Some(run) => {
-                sqlx::query(select_items!("WHERE status = 'open' AND inbox.run = $1 ORDER BY inbox.seq"))
-                    .bind(run.as_str())
-            }
-            None => sqlx::query(select_items!("WHERE status = 'open' ORDER BY inbox.run, inbox.seq")),
-        };
-        query.fetch_all(&self.0.readers).await?.iter().map(item).collect()
+        let run = run.cloned();
+        self.read(move |db| match run {
+            Some(run) => of_run(db, &run),
+            None => db.all(select_items!("WHERE status = 'open' ORDER BY inbox.run, inbox.seq"), (), item),
+        })
+        .await
     }
 
     pub async fn inbox_of(&self, caller: &str) -> Result<Vec<Item>> {
-        let query = sqlx::query(select_items!(
-            "JOIN runs ON runs.id = inbox.run WHERE status = 'open' AND caller = $1 ORDER BY inbox.run, inbox.seq"
-        ));
-        query.bind(caller).fetch_all(&self.0.readers).await?.iter().map(item).collect()
+        let sql = select_items!(
+            "JOIN runs ON runs.id = inbox.run WHERE status = 'open' AND caller = ?1 ORDER BY inbox.run, inbox.seq"
+        );
+        let caller = caller.to_owned();
+        self.read(move |db| db.all(sql, [caller], item)).await
+    }
+
+    /// The open items that this agent's tasks have asked.
+    pub async fn asked_by(&self, agent: &str) -> Result<Vec<Item>> {
+        let agent = agent.to_owned();
+        self.read(move |db| {
+            db.all(select_items!("WHERE status = 'open' AND events.agent = ?1"), [agent], item)
+        })
+        .await
     }
 
     /// The item, if it is still open.
     pub async fn item(&self, id: &ItemId) -> Result<Item> {
-        open_item(&mut *self.0.readers.acquire().await?, id).await
+        let id = id.clone();
+        self.read(move |db| open_item(db, &id)).await
     }
 
     pub async fn decide(&self, id: &ItemId, ruling: Ruling, by: &str) -> Result<Item> {
@@ -74,107 +84,111 @@ impl Store {
     ) -> Result<Item> {
         let (id, by) = (id.clone(), by.to_owned());
         self.write(move |db| {
-            Box::pin(async move {
-                let item = open_item(db, &id).await?;
-                let mut journal = Appender::open(db, &item.run).await?;
-                if item.expires.is_some_and(|time| time <= journal.time) {
-                    let run = &item.run;
-                    return Err(Error::Refused(format!(
-                        "{id} has expired. `convoke resume {run}` carries on without it"
-                    )));
-                }
-                item.ask
-                    .admits(&ruling)
-                    .map_err(|why| Error::Refused(format!("{id} is still open, because {why}")))?;
-                settle(&mut journal, &id, ruling, by, message).await?;
-                journal.finish(0).await?;
-                Ok(item)
-            })
+            let item = open_item(db, &id)?;
+            let mut journal = Appender::open(db, &item.run)?;
+            if item.expires.is_some_and(|time| time <= journal.time) {
+                let run = &item.run;
+                return Err(Error::Refused(format!(
+                    "{id} has expired. `convoke resume {run}` carries on without it"
+                )));
+            }
+            item.ask
+                .admits(&ruling)
+                .map_err(|why| Error::Refused(format!("{id} is still open, because {why}")))?;
+            settle(&mut journal, &id, ruling, by, message)?;
+            journal.finish(0).map(|_| item)
         })
         .await
     }
 }
 
-async fn open_item(db: &mut SqliteConnection, id: &ItemId) -> Result<Item> {
-    let row = sqlx::query(select_items!("WHERE inbox.id = $1")).bind(id.as_str()).fetch_optional(db).await?;
-    let row =
-        row.ok_or_else(|| Error::Refused(format!("there is no item `{id}`. `convoke inbox` lists them")))?;
-    match (row.try_get("status")?, row.try_get("decided_by")?) {
-        ("open", _) => item(&row),
-        (_, Some(CLOCK)) => Err(Error::Refused(format!("{id} has expired"))),
-        (_, Some(by)) => Err(Error::Refused(format!("{id} has already been decided by {by}"))),
-        (_, None) => {
-            Err(Error::Refused(format!("{id} needs no decision any more, because its task has moved on")))
-        }
-    }
+pub(crate) fn of_run(db: &Db, run: &RunId) -> Result<Vec<Item>> {
+    db.all(select_items!("WHERE status = 'open' AND inbox.run = ?1 ORDER BY inbox.seq"), [run.as_str()], item)
 }
 
-fn item(row: &SqliteRow) -> Result<Item> {
-    let Event::Asked { item: id, ask, .. } = decode(row.try_get("body")?)? else {
+fn open_item(db: &Db, id: &ItemId) -> Result<Item> {
+    let read =
+        |row: &Row| match (text(row, "status")?, row.get::<_, Option<String>>("decided_by")?.as_deref()) {
+            ("open", _) => item(row).map(Some),
+            (_, Some(CLOCK)) => Err(Error::Refused(format!("{id} has expired"))),
+            (_, Some(by)) => Err(Error::Refused(format!("{id} has already been decided by {by}"))),
+            (_, None) => {
+                Err(Error::Refused(format!("{id} needs no decision any more, because its task has moved on")))
+            }
+        };
+    db.find(select_items!("WHERE inbox.id = ?1"), [id.as_str()], read)?
+        .ok_or_else(|| Error::Refused(format!("there is no item `{id}`. `convoke inbox` lists them")))
+}
+
+fn item(row: &Row) -> Result<Item> {
+    let Event::Asked { item: id, ask, .. } = decode(text(row, "body")?)? else {
         return Err(Error::Damaged("an inbox item has no question".into()));
     };
     Ok(Item {
         id,
         kind: ask.kind(),
-        run: RunId::new(row.try_get::<&str, _>("run")?),
-        task: TaskId::new(row.try_get::<&str, _>("task")?),
-        agent: row.try_get("agent")?,
-        since: Time(row.try_get("time")?),
-        expires: row.try_get::<Option<i64>, _>("expires_at")?.map(Time),
+        run: RunId::new(text(row, "run")?),
+        task: TaskId::new(text(row, "task")?),
+        agent: row.get("agent")?,
+        since: Time(row.get("time")?),
+        expires: row.get::<_, Option<i64>>("expires_at")?.map(Time),
         ask,
     })
 }
 
-async fn settle(
-    journal: &mut Appender<'_>,
+fn settle(
+    journal: &mut Appender,
     id: &ItemId,
     ruling: Ruling,
     by: String,
     message: Option<String>,
 ) -> Result<()> {
-    let sql = "UPDATE inbox SET status = 'decided', decided_by = $2 WHERE id = $1 AND status = 'open' RETURNING task";
-    let tasks: Vec<String> =
-        sqlx::query_scalar(sql).bind(id.as_str()).bind(&by).fetch_all(&mut *journal.db).await?;
-    match tasks.first() {
+    let sql = "UPDATE inbox SET status = 'decided', decided_by = ?2 WHERE id = ?1 AND status = 'open' RETURNING task";
+    match journal.db.values::<String>(sql, (id.as_str(), &by))?.pop() {
         Some(task) => {
-            journal
-                .post(TaskId::new(task.as_str()), Event::Decided { item: id.clone(), ruling, by, message })
-                .await
+            journal.post(TaskId::new(task), Event::Decided { item: id.clone(), ruling, by, message })
         }
         None => Ok(()),
     }
 }
 
 /// Does nothing if a person got there first.
-pub(crate) async fn expire(journal: &mut Appender<'_>, id: &ItemId) -> Result<()> {
-    settle(journal, id, Ruling::Expired, CLOCK.into(), None).await
+pub(crate) fn expire(journal: &mut Appender, id: &ItemId) -> Result<()> {
+    settle(journal, id, Ruling::Expired, CLOCK.into(), None)
 }
 
-pub(crate) async fn asked(
-    journal: &mut Appender<'_>,
+pub(crate) fn asked(
+    journal: &Appender,
     task: &TaskId,
     id: &ItemId,
     ask: &Ask,
     expires: Option<Time>,
 ) -> Result<()> {
     let call = match ask {
-        Ask::Call { call, .. } | Ask::Form { call, .. } => Some(call.to_string()),
+        Ask::Call { call, .. } | Ask::Form { call, .. } => Some(call.as_str()),
         _ => None,
     };
-    let row = journal.about(task, "INSERT INTO inbox VALUES ($3, $1, $2, $4, $5, $6, $7, 'open', NULL)");
-    let row = row.bind(id.to_string()).bind(journal.seq).bind(call).bind(ask.kind().as_str());
-    journal.execute(row.bind(expires.map(|time| time.0))).await
+    let row = (
+        id.as_str(),
+        journal.run.as_str(),
+        task.as_str(),
+        journal.seq,
+        call,
+        ask.kind().as_str(),
+        expires.map(|time| time.0),
+    );
+    journal.db.execute("INSERT INTO inbox VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, 'open', NULL)", row)
 }
 
-pub(crate) async fn withdraw_call(journal: &mut Appender<'_>, task: &TaskId, call: &CallId) -> Result<()> {
-    let sql = "UPDATE inbox SET status = 'withdrawn' WHERE run = $1 AND task = $2 AND call = $3 AND status = 'open'";
-    journal.execute(journal.about(task, sql).bind(call.to_string())).await
+pub(crate) fn withdraw_call(journal: &Appender, task: &TaskId, call: &CallId) -> Result<()> {
+    let sql = "UPDATE inbox SET status = 'withdrawn' WHERE run = ?1 AND task = ?2 AND call = ?3 AND status = 'open'";
+    journal.db.execute(sql, (journal.run.as_str(), task.as_str(), call.as_str()))
 }
 
 /// An uncertain call that is kept can be settled at any time, since no task is left waiting on it.
-pub(crate) async fn withdraw(journal: &mut Appender<'_>, task: &TaskId, keep_uncertain: bool) -> Result<()> {
+pub(crate) fn withdraw(journal: &Appender, task: &TaskId, keep_uncertain: bool) -> Result<()> {
     let sql =
-        "UPDATE inbox SET status = iif($3 AND kind = 'uncertain', 'open', 'withdrawn'), expires_at = NULL
-               WHERE run = $1 AND task = $2 AND status = 'open'";
-    journal.execute(journal.about(task, sql).bind(keep_uncertain)).await
+        "UPDATE inbox SET status = iif(?3 AND kind = 'uncertain', 'open', 'withdrawn'), expires_at = NULL
+               WHERE run = ?1 AND task = ?2 AND status = 'open'";
+    journal.db.execute(sql, (journal.run.as_str(), task.as_str(), keep_uncertain))
 }

@@ -1,13 +1,12 @@
 //! Reading events, blobs and cached results back.
 
-use crate::append::Statement;
-use crate::{Error, Result, Store, clock, decode};
+use crate::db::{Db, text};
+use crate::{Result, Store, clock, decode};
 use convoke_core::{Assignment, Event, RunId, TaskId, Time};
-use futures::TryStreamExt;
+use rusqlite::{Params, Row};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use sqlx::{Row, SqliteExecutor, sqlite::SqliteRow};
-use std::{collections::HashMap, future::ready, sync::Arc};
+use std::{collections::HashMap, sync::Arc};
 
 /// An event in its place in a run's journal.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -23,14 +22,15 @@ pub struct Record {
 }
 
 impl Record {
-    pub(crate) fn read(row: &SqliteRow) -> Result<Record> {
+    /// From a row that starts with the columns of `events`.
+    pub(crate) fn read(row: &Row) -> Result<Record> {
         Ok(Record {
-            seq: row.try_get("seq")?,
-            time: Time(row.try_get("time")?),
-            run: RunId::new(row.try_get::<&str, _>("run")?),
-            task: TaskId::new(row.try_get::<&str, _>("task")?),
-            agent: row.try_get("agent")?,
-            event: decode(row.try_get("body")?)?,
+            run: RunId::new(text(row, 0)?),
+            seq: row.get(1)?,
+            time: Time(row.get(2)?),
+            task: TaskId::new(text(row, 3)?),
+            agent: row.get(4)?,
+            event: decode(text(row, 6)?)?,
         })
     }
 }
@@ -38,82 +38,80 @@ impl Record {
 impl Store {
     /// The run's events after `seq`.
     pub async fn events(&self, run: &RunId, seq: i64) -> Result<Vec<Record>> {
-        let query = sqlx::query("SELECT * FROM events WHERE run = $1 AND seq > $2 ORDER BY seq");
-        self.whole(run, query.bind(run.to_string()).bind(seq)).await
+        self.some_events(run, seq, u32::MAX).await
     }
 
     /// At most `limit` of them.
     pub async fn some_events(&self, run: &RunId, seq: i64, limit: u32) -> Result<Vec<Record>> {
-        let query = sqlx::query("SELECT * FROM events WHERE run = $1 AND seq > $2 ORDER BY seq LIMIT $3");
-        self.whole(run, query.bind(run.to_string()).bind(seq).bind(limit)).await
+        let sql = "SELECT * FROM events WHERE run = ?1 AND seq > ?2 ORDER BY seq LIMIT ?3";
+        self.whole(sql, (run.to_string(), seq, limit)).await
     }
 
     /// The events in a range that change how the run stands to its caller. Each event's JSON starts with its
     /// type, so the others need not be parsed.
     pub async fn milestones(&self, run: &RunId, after: i64, until: i64) -> Result<Vec<Record>> {
-        let sql = r#"SELECT * FROM events WHERE run = $1 AND seq > $2 AND seq <= $3 AND (outside OR body LIKE '{"type":"asked"%'
-            OR task = 'main' AND (body LIKE '{"type":"run%' OR body LIKE '{"type":"state%' OR body LIKE '{"type":"task_ended"%')) ORDER BY seq"#;
-        self.whole(run, sqlx::query(sql).bind(run.to_string()).bind(after).bind(until)).await
+        let sql = r#"SELECT * FROM events WHERE run = ?1 AND seq > ?2 AND seq <= ?3 AND (outside OR body LIKE '{"type":"asked"%'
+            OR task = 'main' AND (body LIKE '{"type":"run%' OR body LIKE '{"type":"state%' OR body LIKE '{"type":"task_ended"%'))
+            ORDER BY seq"#;
+        self.whole(sql, (run.to_string(), after, until)).await
     }
 
     pub async fn task_events(&self, run: &RunId, task: &TaskId) -> Result<Vec<Record>> {
-        let query = sqlx::query(
-            "SELECT * FROM events INDEXED BY events_by_task WHERE run = $1 AND task = $2 ORDER BY seq",
-        );
-        self.whole(run, query.bind(run.to_string()).bind(task.to_string())).await
+        let sql = "SELECT * FROM events INDEXED BY events_by_task WHERE run = ?1 AND task = ?2 ORDER BY seq";
+        self.whole(sql, (run.to_string(), task.to_string())).await
     }
 
     /// The records, with the `needs` that are stored apart put back.
-    async fn whole(&self, run: &RunId, query: Statement) -> Result<Vec<Record>> {
-        let read = |row: SqliteRow| {
-            ready(
-                Record::read(&row)
-                    .and_then(|record| Ok((record, row.try_get::<Option<String>, _>("needs")?))),
-            )
-        };
-        let rows: Vec<_> =
-            query.fetch(&self.0.readers).map_err(Error::from).and_then(read).try_collect().await?;
-        let (mut records, mut shared) = (Vec::with_capacity(rows.len()), HashMap::new());
-        for (mut record, hash) in rows {
-            if let Some((assignment, hash)) = assignment(&mut record.event).zip(hash) {
-                if !shared.contains_key(&hash) {
-                    let bytes = self.blob(run, &hash).await?.unwrap_or_default();
-                    shared.insert(hash.clone(), Arc::new(decode(&String::from_utf8_lossy(&bytes))?));
+    async fn whole(&self, sql: &'static str, params: impl Params + Send + 'static) -> Result<Vec<Record>> {
+        self.read(move |db| {
+            let mut shared = HashMap::new();
+            db.all(sql, params, |row| {
+                let mut record = Record::read(row)?;
+                if let Some((assignment, hash)) =
+                    assignment(&mut record.event).zip(row.get::<_, Option<String>>(7)?)
+                {
+                    if !shared.contains_key(&hash) {
+                        let bytes = blob(db, &record.run, &hash)?.unwrap_or_default();
+                        shared.insert(hash.clone(), Arc::new(decode(&String::from_utf8_lossy(&bytes))?));
+                    }
+                    Arc::make_mut(assignment).needs = Arc::clone(&shared[&hash]);
                 }
-                Arc::make_mut(assignment).needs = Arc::clone(&shared[&hash]);
-            }
-            records.push(record);
-        }
-        Ok(records)
+                Ok(record)
+            })
+        })
+        .await
     }
 
     pub async fn blob(&self, run: &RunId, hash: &str) -> Result<Option<Vec<u8>>> {
-        let query = sqlx::query_scalar("SELECT bytes FROM blobs WHERE run = $1 AND hash = $2");
-        Ok(query.bind(run.as_str()).bind(hash).fetch_optional(&self.0.readers).await?)
+        let (run, hash) = (run.clone(), hash.to_owned());
+        self.read(move |db| blob(db, &run, &hash)).await
     }
 
     /// The events after `seq` that did not come from the run's owner.
     pub async fn mail(&self, run: &RunId, seq: i64) -> Result<Vec<Record>> {
-        mail(&self.0.readers, run, seq).await
+        let run = run.clone();
+        self.read(move |db| mail(db, &run, seq)).await
     }
 
     pub async fn artifact(&self, run: &RunId, name: &str) -> Result<Option<Vec<u8>>> {
-        let sql = "SELECT bytes FROM artifacts JOIN blobs USING (run, hash) WHERE run = $1 AND name = $2";
-        Ok(sqlx::query_scalar(sql).bind(run.as_str()).bind(name).fetch_optional(&self.0.readers).await?)
+        let sql = "SELECT bytes FROM artifacts JOIN blobs USING (run, hash) WHERE run = ?1 AND name = ?2";
+        self.value(sql, (run.to_string(), name.to_owned())).await
     }
 
     pub async fn cached(&self, key: &str) -> Result<Option<Value>> {
-        let query = sqlx::query_scalar("SELECT value FROM cache WHERE key = $1 AND until > $2");
-        let value: Option<String> =
-            query.bind(key).bind(clock::now().0).fetch_optional(&self.0.readers).await?;
-        value.as_deref().map(decode).transpose()
+        let sql = "SELECT value FROM cache WHERE key = ?1 AND until > ?2";
+        self.value::<String>(sql, (key.to_owned(), clock::now().0)).await?.as_deref().map(decode).transpose()
     }
 }
 
-pub(crate) async fn mail(db: impl SqliteExecutor<'_>, run: &RunId, seq: i64) -> Result<Vec<Record>> {
-    let sql = "SELECT * FROM events WHERE run = $1 AND seq > $2 AND seq <= (SELECT mail_seq FROM runs WHERE id = $1)
+fn blob(db: &Db, run: &RunId, hash: &str) -> Result<Option<Vec<u8>>> {
+    db.value("SELECT bytes FROM blobs WHERE run = ?1 AND hash = ?2", (run.as_str(), hash))
+}
+
+pub(crate) fn mail(db: &Db, run: &RunId, seq: i64) -> Result<Vec<Record>> {
+    let sql = "SELECT * FROM events WHERE run = ?1 AND seq > ?2 AND seq <= (SELECT mail_seq FROM runs WHERE id = ?1)
                AND outside ORDER BY seq";
-    sqlx::query(sql).bind(run.as_str()).bind(seq).fetch_all(db).await?.iter().map(Record::read).collect()
+    db.all(sql, (run.as_str(), seq), Record::read)
 }
 
 pub(crate) fn assignment(event: &mut Event) -> Option<&mut Arc<Assignment>> {

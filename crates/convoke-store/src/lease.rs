@@ -1,6 +1,7 @@
 //! Working on a run: one owner at a time, whose commits carry a fencing number.
 
 use crate::append::Appender;
+use crate::doorbell::Doorbell;
 use crate::error::no_run;
 use crate::owner::{Owner, is_alive};
 use crate::{Error, Record, Result, Store, inbox, journal};
@@ -15,6 +16,8 @@ pub struct Lease {
     pub(crate) fence: i64,
     /// The owner has read all mail up to here.
     pub seen: i64,
+    /// `None` for a run that is left to a worker.
+    pub(crate) bell: Option<Doorbell>,
 }
 
 pub enum Claim {
@@ -48,11 +51,19 @@ impl Lease {
     pub fn run(&self) -> &RunId {
         &self.run
     }
+
+    /// Ends when the run may have mail that the owner has not read.
+    pub async fn rung(&self) {
+        match &self.bell {
+            Some(bell) => bell.rung.notified().await,
+            None => std::future::pending().await,
+        }
+    }
 }
 
 impl Store {
     pub(crate) fn owner(&self) -> Result<String> {
-        let mut owner = self.0.owner.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
+        let mut owner = crate::lock(&self.0.owner);
         Ok(match &*owner {
             Some(owner) => owner.id.clone(),
             None => owner.insert(Owner::register(&self.0.folder, self.0.lease)?).id.clone(),
@@ -61,32 +72,19 @@ impl Store {
 
     /// Takes the run, unless it has ended or its owner is alive.
     pub async fn claim(&self, run: &RunId) -> Result<Claim> {
-        let (me, folder, id) = (self.owner()?, self.0.folder.clone(), run.clone());
+        let (me, folder, bells, id) =
+            (self.owner()?, self.0.folder.clone(), self.0.bells.clone(), run.clone());
         let taken = self.write(move |db| {
-            Box::pin(async move {
-                let query = sqlx::query_as(
-                    "SELECT owner, ended_at, fence, definitions, last_seq FROM runs WHERE id = $1",
-                );
-                let row = query.bind(id.as_str()).fetch_optional(&mut *db).await?;
-                let (owner, ended, fence, definitions, last): (
-                    Option<String>,
-                    Option<i64>,
-                    i64,
-                    String,
-                    i64,
-                ) = row.ok_or_else(|| no_run(id.as_str()))?;
-                if ended.is_some() {
-                    return Ok(Err(Claim::Ended));
-                }
-                if owner.map_or(Ok(false), |owner| is_alive(&folder, &owner))? {
-                    return Ok(Err(Claim::Busy));
-                }
-                let query = sqlx::query("UPDATE runs SET owner = $2, fence = fence + 1, due_at = min(coalesce(due_at, created_at), created_at) WHERE id = $1");
-                query.bind(id.as_str()).bind(me).execute(db).await?;
-                Ok(Ok((fence + 1, definitions, last)))
-            })
-        });
-        let (fence, definitions, last) = match taken.await? {
+let sql = "SELECT owner, ended_at IS NOT NULL, fence, definitions, last_seq FROM runs WHERE id = ?1";
+let (owner, has_ended, fence, definitions, last): (Option<String>, bool, i64, String, i64) = db.row(sql, [id.as_str()])?.ok_or_else(|| no_run(id.as_str()))?;
+if has_ended { return Ok(Err(Claim::Ended)); }
+if owner.map_or(Ok(false), |owner| is_alive(&folder, &owner))? { return Ok(Err(Claim::Busy)); }
+let sql = "UPDATE runs SET owner = ?2, fence = fence + 1, due_at = min(coalesce(due_at, created_at), created_at)
+                       WHERE id = ?1";
+db.execute(sql, (id.as_str(), me))?;
+Ok(Ok((fence + 1, definitions, last, Some(bells.hang(&id)))))
+});
+        let (fence, definitions, last, bell) = match taken.await? {
             Ok(taken) => taken,
             Err(claim) => return Ok(claim),
         };
@@ -95,7 +93,11 @@ impl Store {
         if seen < last || seen != journal.len() as i64 {
             return Err(Error::Damaged(format!("events of run {run} are missing")));
         }
-        Ok(Claim::Claimed(Claimed { lease: Lease { run: run.clone(), fence, seen }, definitions, journal }))
+        Ok(Claim::Claimed(Claimed {
+            lease: Lease { run: run.clone(), fence, seen, bell },
+            definitions,
+            journal,
+        }))
     }
 
     /// Puts `commit` on disk. Returns its events as recorded, then any mail that the owner has not seen.
@@ -103,24 +105,18 @@ impl Store {
     pub async fn commit(&self, lease: &mut Lease, commit: Commit) -> Result<(Vec<Record>, Vec<Record>)> {
         let (run, fence, seen) = (lease.run.clone(), lease.fence, lease.seen);
         let written = self.write(move |db| {
-            Box::pin(async move {
-                let mut journal = Appender::open(db, &run).await?;
-                if journal.fence != fence {
-                    return Err(Error::LeaseLost(run));
-                }
-                for (hash, bytes) in commit.blobs {
-                    journal.add_blob(hash, bytes).await?;
-                }
-                let mut records = Vec::with_capacity(commit.events.len());
-                for (task, event) in commit.events {
-                    records.push(journal.push(task, event).await?);
-                }
-                for item in &commit.expired {
-                    inbox::expire(&mut journal, item).await?;
-                }
-                let has_mail = journal.finish(seen).await?;
-                Ok((records, if has_mail { journal::mail(db, &run, seen).await? } else { Vec::new() }))
-            })
+            let mut journal = Appender::open(db, &run)?;
+            if journal.fence != fence {
+                return Err(Error::LeaseLost(run));
+            }
+            commit.blobs.iter().try_for_each(|(hash, bytes)| journal.add_blob(hash, bytes))?;
+            let records: Vec<_> = commit
+                .events
+                .into_iter()
+                .map(|(task, event)| journal.push(task, event))
+                .collect::<Result<_>>()?;
+            commit.expired.iter().try_for_each(|item| inbox::expire(&mut journal, item))?;
+            Ok((records, if journal.finish(seen)? { journal::mail(db, &run, seen)? } else { Vec::new() }))
         });
         let (records, mail) = written.await?;
         lease.seen =
@@ -132,42 +128,33 @@ impl Store {
     pub async fn release(&self, lease: &Lease, needs_person: bool, until: Option<Time>) -> Result<bool> {
         let (run, fence, seen) = (lease.run.clone(), lease.fence, lease.seen);
         self.write(move |db| {
-            Box::pin(async move {
-                let mut journal = Appender::open(db, &run).await?;
-                if journal.fence != fence {
-                    return Err(Error::LeaseLost(run));
-                }
-                if journal.mail_seq > seen {
-                    return Ok(false);
-                }
-                let sql = "SELECT id FROM inbox WHERE run = $1 AND status = 'open' AND (SELECT state FROM runs WHERE id = $1) != 'input_required' ORDER BY seq";
-                let open: Vec<String> = sqlx::query_scalar(sql).bind(run.as_str()).fetch_all(&mut *journal.db).await?;
-                let is_news = needs_person && !open.is_empty();
-                if is_news {
-                    journal.push(TaskId::root(), Event::RunWaiting { items: open.into_iter().map(ItemId::new).collect() }).await?;
-                }
-                let sql = "UPDATE runs SET owner = NULL, last_seq = $3, seen_seq = $3, due_at = $4, status_at = coalesce($5, status_at),
-                    state = iif($2, 'input_required', (SELECT state FROM tasks WHERE run = $1 AND id = 'main')) WHERE id = $1";
-                let rested = sqlx::query(sql).bind(run.to_string()).bind(needs_person).bind(journal.seq).bind(until.map(|time| time.0));
-                journal.execute(rested.bind(is_news.then_some(journal.time.0))).await?;
-Ok(true)
-            })
-        })
-        .await
+let mut journal = Appender::open(db, &run)?;
+if journal.fence != fence { return Err(Error::LeaseLost(run)); }
+if journal.mail_seq > seen { return Ok(false); }
+let sql = "SELECT id FROM inbox WHERE run = ?1 AND status = 'open'
+                       AND (SELECT state FROM runs WHERE id = ?1) != 'input_required' ORDER BY seq";
+let open: Vec<String> = db.values(sql, [run.as_str()])?;
+let is_news = needs_person && !open.is_empty();
+if is_news {
+journal.push(TaskId::root(), Event::RunWaiting { items: open.into_iter().map(ItemId::new).collect() })?;
+}
+let sql = "UPDATE runs SET owner = NULL, last_seq = ?3, seen_seq = ?3, due_at = ?4, status_at = coalesce(?5, status_at),
+                       state = iif(?2, 'input_required', (SELECT state FROM tasks WHERE run = ?1 AND id = 'main')) WHERE id = ?1";
+db.changes(sql, (run.as_str(), needs_person, journal.seq, until.map(|time| time.0), is_news.then_some(journal.time.0)))
+}).await
     }
 
     /// Gives up a run as it stands, for whoever resumes it.
     pub async fn abandon(&self, lease: &Lease) -> Result<()> {
-        let query = sqlx::query("UPDATE runs SET owner = NULL WHERE id = $1 AND fence = $2");
-        let query = query.bind(lease.run.to_string()).bind(lease.fence);
-        self.execute(query).await.map(drop)
+        let sql = "UPDATE runs SET owner = NULL WHERE id = ?1 AND fence = ?2";
+        self.change(sql, (lease.run.to_string(), lease.fence)).await.map(drop)
     }
 
     /// The runs that a worker could move now and that no live process has, longest due first, with their callers.
     pub async fn due(&self) -> Result<Vec<(RunId, String)>> {
-        let query = sqlx::query_as("SELECT id, caller, owner FROM runs WHERE due_at <= $1 ORDER BY due_at");
-        let rows: Vec<(String, String, Option<String>)> =
-            query.bind(crate::now().0).fetch_all(&self.0.readers).await?;
+        let sql = "SELECT id, caller, owner FROM runs WHERE due_at <= ?1 AND (owner IS NULL OR owner IS NOT ?2) ORDER BY due_at";
+        let me = crate::lock(&self.0.owner).as_ref().map(|owner| owner.id.clone());
+        let rows: Vec<(String, String, Option<String>)> = self.rows(sql, (crate::now().0, me)).await?;
         let mut alive = HashMap::new();
         let mut is_free = |owner: String| {
             !*alive.entry(owner).or_insert_with_key(|owner| is_alive(&self.0.folder, owner).unwrap_or(true))
@@ -180,10 +167,15 @@ Ok(true)
             .collect())
     }
 
+    /// Whether this process is working on the run. It reads nothing.
+    pub fn holds(&self, run: &RunId) -> bool {
+        self.0.bells.has(run)
+    }
+
     /// Whether a live process is working on the run.
     pub async fn is_owned(&self, run: &RunId) -> Result<bool> {
-        let query = sqlx::query_scalar("SELECT owner FROM runs WHERE id = $1").bind(run.as_str());
-        let owner: Option<Option<String>> = query.fetch_optional(&self.0.readers).await?;
+        let owner: Option<Option<String>> =
+            self.value("SELECT owner FROM runs WHERE id = ?1", [run.to_string()]).await?;
         Ok(owner.flatten().map_or(Ok(false), |owner| is_alive(&self.0.folder, &owner))?)
     }
 }

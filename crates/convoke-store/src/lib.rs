@@ -4,9 +4,12 @@
 mod append;
 mod audit;
 mod clock;
+mod db;
+mod doorbell;
 mod error;
 mod format;
 mod inbox;
+mod index;
 mod journal;
 mod lease;
 mod listing;
@@ -14,6 +17,7 @@ mod locks;
 mod memory;
 mod owner;
 mod prune;
+mod readers;
 mod signals;
 mod submit;
 mod tokens;
@@ -37,20 +41,19 @@ pub use totals::Period;
 pub use triggers::Cursor;
 pub use webhooks::Webhook;
 
-use futures::future::BoxFuture;
+use db::Db;
+use doorbell::Doorbells;
 use owner::Owner;
-use sqlx::sqlite::{SqliteConnectOptions, SqlitePoolOptions, SqliteSynchronous};
-use sqlx::{ConnectOptions, SqliteConnection, SqlitePool};
+use readers::Readers;
+use rusqlite::{Params, types::FromSql};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 use writer::Writer;
 
 /// The usual `lease` for [`Store::open`].
 pub const LEASE: Duration = Duration::from_secs(30);
 const JOURNAL: &str = "journal.sqlite";
-/// How long a write waits for another process's write.
-const BUSY: Duration = Duration::from_secs(60);
 
 /// A handle to a store. Clones share one writer.
 #[derive(Clone)]
@@ -58,7 +61,8 @@ pub struct Store(Arc<Inner>);
 
 struct Inner {
     folder: PathBuf,
-    readers: SqlitePool,
+    readers: Arc<Readers>,
+    bells: Doorbells,
     writer: Writer,
     lease: Duration,
     /// Made when this handle first takes a run.
@@ -83,20 +87,16 @@ impl Store {
     /// freezes for longer than `lease`, others may take its runs.
     pub async fn open(folder: &Path, lease: Duration) -> Result<Store> {
         Store::make_folder(folder)?;
-        let options = SqliteConnectOptions::new()
-            .filename(folder.join(JOURNAL))
-            .synchronous(SqliteSynchronous::Full)
-            // On macOS a plain fsync leaves the data in the drive's cache.
-            .pragma("fullfsync", "ON")
-            .busy_timeout(BUSY)
-            .disable_statement_logging();
-        let mut connection = options.clone().create_if_missing(true).connect().await?;
-        format::bring_up_to_date(&mut connection, folder).await?;
-        let readers = SqlitePoolOptions::new().max_connections(4).test_before_acquire(false);
+        let (home, bells) = (folder.to_owned(), Doorbells::default());
+        let opening = tokio::task::spawn_blocking(move || {
+            let db = Db::for_writing(&home.join(JOURNAL))?;
+            format::bring_up_to_date(&db, &home).map(|()| db)
+        });
         Ok(Store(Arc::new(Inner {
             folder: folder.to_owned(),
-            readers: readers.connect_lazy_with(options.pragma("query_only", "ON")),
-            writer: Writer::start(connection),
+            readers: Readers::new(std::path::absolute(folder.join(JOURNAL))?),
+            writer: Writer::start(opening.await.map_err(std::io::Error::other)??, bells.clone())?,
+            bells,
             lease,
             owner: Mutex::default(),
         })))
@@ -106,16 +106,39 @@ impl Store {
         &self.0.folder
     }
 
+    async fn read<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Db) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        self.0.readers.read(Box::new(work)).await
+    }
+
+    async fn rows<T: db::Columns + Send + 'static>(
+        &self,
+        sql: &'static str,
+        params: impl Params + Send + 'static,
+    ) -> Result<Vec<T>> {
+        self.read(move |db| db.rows(sql, params)).await
+    }
+
+    async fn value<T: FromSql + Send + 'static>(
+        &self,
+        sql: &'static str,
+        params: impl Params + Send + 'static,
+    ) -> Result<Option<T>> {
+        self.read(move |db| db.value(sql, params)).await
+    }
+
     async fn write<T: Send + 'static>(
         &self,
-        work: impl for<'c> FnOnce(&'c mut SqliteConnection) -> BoxFuture<'c, Result<T>> + Send + 'static,
+        work: impl FnOnce(&Db) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         self.0.writer.write(work).await
     }
 
-    /// Says how many rows it changed.
-    async fn execute(&self, statement: append::Statement) -> Result<u64> {
-        self.write(move |db| Box::pin(async move { Ok(statement.execute(db).await?.rows_affected()) })).await
+    /// One statement. Says whether it changed a row.
+    async fn change(&self, sql: &'static str, params: impl Params + Send + 'static) -> Result<bool> {
+        self.write(move |db| db.changes(sql, params)).await
     }
 
     /// Finishes pending writes and leaves the journal as one file, unless another process has it open.
@@ -130,6 +153,10 @@ fn make_private_folder(folder: &Path) -> std::io::Result<()> {
     #[cfg(unix)]
     std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
     builder.recursive(true).create(folder)
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 fn decode<T: serde::de::DeserializeOwned>(json: &str) -> Result<T> {

@@ -3,39 +3,31 @@
 use crate::{Result, append::Appender};
 use convoke_core::{Event, RunId, TaskId};
 
-pub(crate) async fn request(journal: &mut Appender<'_>, task: &TaskId, name: &str) -> Result<()> {
-    let sql = "INSERT INTO locks (run, task, name) VALUES ($1, $2, $3)";
-    journal.execute(journal.about(task, sql).bind(name.to_owned())).await?;
-    grant(journal, name).await
+pub(crate) fn request(journal: &mut Appender, task: &TaskId, name: &str) -> Result<()> {
+    let sql = "INSERT INTO locks (run, task, name) VALUES (?1, ?2, ?3)";
+    journal.db.execute(sql, (journal.run.as_str(), task.as_str(), name))?;
+    grant(journal, name)
 }
 
-pub(crate) async fn release(journal: &mut Appender<'_>, task: &TaskId) -> Result<()> {
+pub(crate) fn release(journal: &mut Appender, task: &TaskId) -> Result<()> {
+    let (db, run) = (journal.db, journal.run.clone());
     let names: Vec<String> =
-        sqlx::query_scalar("DELETE FROM locks WHERE run = $1 AND task = $2 RETURNING name")
-            .bind(journal.run.as_str())
-            .bind(task.as_str())
-            .fetch_all(&mut *journal.db)
-            .await?;
+        db.values("SELECT name FROM locks WHERE run = ?1 AND task = ?2", (run.as_str(), task.as_str()))?;
+    if names.is_empty() {
+        return Ok(());
+    }
+    db.execute("DELETE FROM locks WHERE run = ?1 AND task = ?2", (run.as_str(), task.as_str()))?;
     // A grant that is not yet delivered would reach the task's next life, if this commit reopens it.
-    let run = journal.run.clone();
     journal
         .outbox
         .retain(|(to, id, event)| !(*to == run && id == task && matches!(event, Event::LockGranted { .. })));
-    for name in names {
-        grant(journal, &name).await?;
-    }
-    Ok(())
+    names.iter().try_for_each(|name| grant(journal, name))
 }
 
-async fn grant(journal: &mut Appender<'_>, name: &str) -> Result<()> {
-    let next: Vec<(String, String)> = sqlx::query_as(
-        "UPDATE locks SET granted = 1 WHERE place = (SELECT min(place) FROM locks WHERE name = $1) AND NOT granted
-         RETURNING run, task",
-    )
-    .bind(name)
-    .fetch_all(&mut *journal.db)
-    .await?;
-    for (run, task) in next {
+fn grant(journal: &mut Appender, name: &str) -> Result<()> {
+    let sql = "UPDATE locks SET granted = 1 WHERE place = (SELECT min(place) FROM locks WHERE name = ?1) AND NOT granted
+               RETURNING run, task";
+    for (run, task) in journal.db.rows::<(String, String)>(sql, [name])? {
         journal.outbox.push((
             RunId::new(run),
             TaskId::new(task),

@@ -1,11 +1,11 @@
 //! Starting a run, and steering one from outside: cancel and retry.
 
 use crate::append::Appender;
+use crate::db::{Db, present};
 use crate::{Claimed, Error, Lease, Result, Store, decode, encode, now};
 use convoke_core::definition::Definitions;
 use convoke_core::tool::Catalog;
 use convoke_core::{Assignment, Event, Exchange, Request, Rerun, RunId, TaskId, digest, value};
-use sqlx::SqliteExecutor;
 use std::sync::Arc;
 
 /// Definitions or tools as runs keep them. Runs with the same ones share a row.
@@ -45,63 +45,51 @@ impl Store {
     pub async fn submit(&self, submission: Submission) -> Result<std::result::Result<Claimed, RunId>> {
         let owner = (!submission.queued).then(|| self.owner()).transpose()?;
         let Submission { request, root, key, kept, catalog, blobs, signal, .. } = submission;
+        let bells = self.0.bells.clone();
         self.write(move |db| {
-            Box::pin(async move {
-                if let Some(run) = with_key(&mut *db, &request, key.as_deref()).await? {
-                    return Ok(Err(run));
-                }
-                for kept in [&kept, &catalog] {
- let known = sqlx::query("SELECT 1 FROM definitions WHERE hash = $1").bind(&kept.hash);
- if known.fetch_optional(&mut *db).await?.is_none() {
- let row = sqlx::query("INSERT INTO definitions VALUES ($1, $2)");
- row.bind(&kept.hash).bind(&*kept.body).execute(&mut *db).await?; } }
-let run = new_id();
-                sqlx::query(
-                    "INSERT INTO runs (id, caller, target, key, fingerprint, thread, definitions, created_at, owner, catalog, hops, status_at, due_at, state, signal_id)
-                     VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $8, $8, 'pending', (SELECT coalesce($12, max(id), 0) FROM signals))",
-                )
-                .bind(run.as_str())
-                .bind(&request.caller)
-                .bind(&request.to)
-                .bind(&key)
-                .bind(key.as_ref().map(|_| fingerprint(&request)))
-                .bind(&request.thread)
-                .bind(&kept.hash)
-                .bind(now().0)
-                .bind(owner).bind(&catalog.hash).bind(request.hops as i64).bind(signal)
-                .execute(&mut *db)
-                .await?;
-                let mut appender = Appender::open(db, &run).await?;
-for (hash, bytes) in blobs {
-appender.add_blob(hash, bytes).await?;
+if let Some(run) = with_key(db, &request, key.as_deref())? { return Ok(Err(run)); }
+for Kept { hash, body } in [&kept, &catalog] {
+if db.value::<bool>("SELECT 1 FROM definitions WHERE hash = ?1", [hash])?.is_none() {
+db.execute("INSERT INTO definitions VALUES (?1, ?2)", (hash, &**body))?;
 }
+}
+let run = new_id();
+let sql = "INSERT INTO runs (id, caller, target, key, fingerprint, thread, definitions, created_at, owner, catalog,
+                           hops, status_at, due_at, state, signal_id)
+                       VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?8, ?8, 'pending',
+                           coalesce(?12, (SELECT max(id) FROM signals), 0))";
+let (Request { caller, to, thread, hops, .. }, asked) = (&request, key.as_ref().map(|_| fingerprint(&request)));
+db.execute(sql, (run.as_str(), caller, to, &key, asked, thread, &kept.hash, now().0, &owner, &catalog.hash, *hops as i64, signal))?;
+let mut appender = Appender::open(db, &run)?;
+blobs.iter().try_for_each(|(hash, bytes)| appender.add_blob(hash, bytes))?;
 let journal = vec![
-                    appender.push(TaskId::root(), Event::RunStarted { request: Arc::new(request) }).await?,
-                    appender.push(TaskId::root(), Event::TaskCreated { assignment: Arc::new(root) }).await?,
-                ];
-                let lease = Lease { run, fence: appender.fence, seen: appender.seq };
-                appender.finish(0).await?;
-                Ok(Ok(Claimed { lease, definitions: kept.hash, journal }))
-            })
-        })
-        .await
+appender.push(TaskId::root(), Event::RunStarted { request: Arc::new(request) })?,
+appender.push(TaskId::root(), Event::TaskCreated { assignment: Arc::new(root) })?,
+];
+let lease = Lease { bell: owner.map(|_| bells.hang(&run)), run, fence: appender.fence, seen: appender.seq };
+appender.finish(0)?;
+Ok(Ok(Claimed { lease, definitions: kept.hash, journal }))
+}).await
     }
 
     /// The caller's earlier run with this key. Refused if that run was asked something else.
     pub async fn with_key(&self, request: &Request, key: Option<&str>) -> Result<Option<RunId>> {
-        with_key(&self.0.readers, request, key).await
+        let Some(key) = key else { return Ok(None) };
+        let (request, key) = (request.clone(), key.to_owned());
+        self.read(move |db| with_key(db, &request, Some(&key))).await
     }
 
     /// The definitions and the tools that the run began with.
     pub async fn beginnings(&self, run: &RunId) -> Result<(Definitions, Catalog)> {
-        let query = sqlx::query_as("SELECT definitions, catalog FROM runs WHERE id = $1").bind(run.as_str());
-        let (definitions, catalog): (String, String) = query.fetch_one(&self.0.readers).await?;
+        let hashes =
+            self.rows("SELECT definitions, catalog FROM runs WHERE id = ?1", [run.to_string()]).await?.pop();
+        let (definitions, catalog): (String, String) = present(hashes)?;
         Ok((self.kept(&definitions).await?, self.kept(&catalog).await?))
     }
 
     pub async fn kept<T: serde::de::DeserializeOwned>(&self, hash: &str) -> Result<T> {
-        let query = sqlx::query_scalar("SELECT body FROM definitions WHERE hash = $1").bind(hash);
-        let body: String = query.fetch_one(&self.0.readers).await?;
+        let body: String =
+            present(self.value("SELECT body FROM definitions WHERE hash = ?1", [hash.to_owned()]).await?)?;
         if digest(body.as_bytes()) != hash {
             return Err(Error::Damaged("a run's definitions do not match their hash".into()));
         }
@@ -110,19 +98,13 @@ let journal = vec![
 
     /// The thread's latest `count` completed runs, oldest first. A run with no thread begins the one named by its id.
     pub async fn exchanges(&self, caller: &str, thread: &str, count: u32) -> Result<Vec<Exchange>> {
-        let rows: Vec<(String, String)> = sqlx::query_as(
-            "SELECT first.body, last.body FROM runs
+        let sql = "SELECT first.body, last.body FROM runs
              JOIN tasks ON tasks.run = runs.id AND tasks.id = 'main'
              JOIN events first ON first.run = runs.id AND first.seq = 1
              JOIN events last ON last.run = runs.id AND last.seq = tasks.ended_seq
-             WHERE runs.id IN (SELECT id FROM runs WHERE caller = $1 AND thread = $2
- UNION SELECT id FROM runs WHERE id = $2 AND caller = $1 AND thread IS NULL) AND runs.state = 'completed' ORDER BY runs.id DESC LIMIT $3",
-        )
-        .bind(caller)
-        .bind(thread)
-        .bind(count)
-        .fetch_all(&self.0.readers)
-        .await?;
+             WHERE runs.id IN (SELECT id FROM runs WHERE caller = ?1 AND thread = ?2
+ UNION SELECT id FROM runs WHERE id = ?2 AND caller = ?1 AND thread IS NULL) AND runs.state = 'completed' ORDER BY runs.id DESC LIMIT ?3";
+        let rows = self.rows(sql, (caller.to_owned(), thread.to_owned(), count)).await?;
         let exchange = |(first, last): &(String, String)| match (decode(first)?, decode(last)?) {
             (Event::RunStarted { request }, Event::TaskEnded { ending, .. }) => {
                 Ok(Exchange { request: request.input.clone(), answer: (*ending.output).clone() })
@@ -153,27 +135,21 @@ let journal = vec![
     async fn steer(&self, run: &RunId, event: Event, if_ended: bool, refusal: String) -> Result<()> {
         let run = run.clone();
         self.write(move |db| {
-            Box::pin(async move {
-                let mut journal = Appender::open(db, &run).await?;
-                if journal.has_ended != if_ended {
-                    return Err(Error::Refused(refusal));
-                }
-                journal.post(TaskId::root(), event).await?;
-                journal.finish(0).await.map(drop)
-            })
+            let mut journal = Appender::open(db, &run)?;
+            if journal.has_ended != if_ended {
+                return Err(Error::Refused(refusal));
+            }
+            journal.post(TaskId::root(), event)?;
+            journal.finish(0).map(drop)
         })
         .await
     }
 }
 
-async fn with_key(
-    db: impl SqliteExecutor<'_>,
-    request: &Request,
-    key: Option<&str>,
-) -> Result<Option<RunId>> {
+fn with_key(db: &Db, request: &Request, key: Option<&str>) -> Result<Option<RunId>> {
     let Some(key) = key else { return Ok(None) };
-    let query = sqlx::query_as("SELECT id, fingerprint FROM runs WHERE caller = $1 AND key = $2");
-    let earlier: Option<(String, String)> = query.bind(&request.caller).bind(key).fetch_optional(db).await?;
+    let sql = "SELECT id, fingerprint FROM runs WHERE caller = ?1 AND key = ?2";
+    let earlier: Option<(String, String)> = db.row(sql, (&request.caller, key))?;
     match earlier {
         Some((run, asked)) if asked != fingerprint(request) => Err(Error::Refused(format!(
             "the key `{key}` belongs to run {run}, which had other input. Use a new key"

@@ -31,27 +31,21 @@ pub struct Token {
 
 impl Store {
     pub async fn add_token(&self, token: &Token, secret: &str) -> Result<()> {
-        let sql = "INSERT INTO tokens VALUES ($1, $2, $3, NULL)
-            ON CONFLICT (name) DO UPDATE SET hash = $2, body = $3, revoked_at = NULL WHERE revoked_at IS NOT NULL";
-        match self
-            .execute(
-                sqlx::query(sql).bind(token.name.clone()).bind(digest(secret.as_bytes())).bind(encode(token)),
-            )
-            .await?
-        {
-            0 => Err(Error::Refused(format!(
+        let sql = "INSERT INTO tokens VALUES (?1, ?2, ?3, NULL)
+            ON CONFLICT (name) DO UPDATE SET hash = ?2, body = ?3, revoked_at = NULL WHERE revoked_at IS NOT NULL";
+        match self.change(sql, (token.name.clone(), digest(secret.as_bytes()), encode(token))).await? {
+            false => Err(Error::Refused(format!(
                 "there is already a token `{}`. Revoke it, or choose another name",
                 token.name
             ))),
-            _ => Ok(()),
+            true => Ok(()),
         }
     }
 
     /// `None` if it is unknown, revoked or expired.
     pub async fn token(&self, secret: &str) -> Result<Option<Token>> {
-        let query = sqlx::query_scalar("SELECT body FROM tokens WHERE hash = $1 AND revoked_at IS NULL")
-            .bind(digest(secret.as_bytes()));
-        let body: Option<String> = query.fetch_optional(&self.0.readers).await?;
+        let sql = "SELECT body FROM tokens WHERE hash = ?1 AND revoked_at IS NULL";
+        let body: Option<String> = self.value(sql, [digest(secret.as_bytes())]).await?;
         Ok(body
             .as_deref()
             .map(decode::<Token>)
@@ -62,17 +56,17 @@ impl Store {
     /// Each with whether it has been revoked.
     pub async fn tokens(&self) -> Result<Vec<(Token, bool)>> {
         let rows: Vec<(String, bool)> =
-            sqlx::query_as("SELECT body, revoked_at IS NOT NULL FROM tokens ORDER BY name")
-                .fetch_all(&self.0.readers)
-                .await?;
+            self.rows("SELECT body, revoked_at IS NOT NULL FROM tokens ORDER BY name", ()).await?;
         rows.into_iter().map(|(body, revoked)| Ok((decode(&body)?, revoked))).collect()
     }
 
     pub async fn revoke_token(&self, name: &str) -> Result<()> {
-        let query = sqlx::query("UPDATE tokens SET revoked_at = coalesce(revoked_at, $2) WHERE name = $1");
-        match self.execute(query.bind(name.to_owned()).bind(now().0)).await? {
-            0 => Err(Error::Refused(format!("there is no token `{name}`. `convoke token list` lists them"))),
-            _ => Ok(()),
+        let sql = "UPDATE tokens SET revoked_at = coalesce(revoked_at, ?2) WHERE name = ?1";
+        match self.change(sql, (name.to_owned(), now().0)).await? {
+            false => {
+                Err(Error::Refused(format!("there is no token `{name}`. `convoke token list` lists them")))
+            }
+            true => Ok(()),
         }
     }
 }

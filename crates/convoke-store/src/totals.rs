@@ -17,14 +17,14 @@ impl Store {
     /// The tasks of unfinished runs, by state.
     pub async fn open_tasks(&self) -> Result<Vec<(String, i64)>> {
         let sql = "SELECT state, count(*) FROM tasks WHERE run IN (SELECT id FROM runs WHERE ended_at IS NULL) GROUP BY state";
-        Ok(sqlx::query_as(sql).fetch_all(&self.0.readers).await?)
+        self.rows(sql, ()).await
     }
 
     /// For each kind of open item: how many there are, and when the oldest was asked.
     pub async fn open_items(&self, caller: Option<&str>) -> Result<Vec<(String, i64, i64)>> {
         let sql = "SELECT kind, count(*), min(events.time) FROM inbox JOIN events USING (run, seq)
-            WHERE status = 'open' AND ($1 IS NULL OR (SELECT caller FROM runs WHERE id = inbox.run) = $1) GROUP BY kind";
-        Ok(sqlx::query_as(sql).bind(caller).fetch_all(&self.0.readers).await?)
+            WHERE status = 'open' AND (?1 IS NULL OR (SELECT caller FROM runs WHERE id = inbox.run) = ?1) GROUP BY kind";
+        self.rows(sql, [caller.map(str::to_owned)]).await
     }
 
     /// By period, counted in `length` from `since`, and by target.
@@ -34,10 +34,10 @@ impl Store {
         since: Time,
         length: i64,
     ) -> Result<Vec<(usize, String, Period)>> {
-        let sql = "SELECT (created_at - $2) / $3, target, count(*), sum(state = 'failed'), sum(input_tokens + output_tokens), sum(cost)
-            FROM runs WHERE created_at >= $2 AND ($1 IS NULL OR caller = $1) GROUP BY 1, 2";
+        let sql = "SELECT (created_at - ?2) / ?3, target, count(*), sum(state = 'failed'), sum(input_tokens + output_tokens), sum(cost)
+            FROM runs WHERE created_at >= ?2 AND (?1 IS NULL OR caller = ?1) GROUP BY 1, 2";
         let rows: Vec<(i64, _, _, _, _, _)> =
-            sqlx::query_as(sql).bind(caller).bind(since.0).bind(length).fetch_all(&self.0.readers).await?;
+            self.rows(sql, (caller.map(str::to_owned), since.0, length)).await?;
         Ok(rows
             .into_iter()
             .map(|(period, to, runs, failed, tokens, cost)| {
@@ -48,9 +48,8 @@ impl Store {
 
     /// Newest first, each with the hashes of its definitions and its tools.
     pub async fn runs_since(&self, since: Time) -> Result<Vec<(RunId, String)>> {
-        let sql = "SELECT id, definitions || catalog FROM runs WHERE created_at >= $1 ORDER BY id DESC";
-        let rows: Vec<(String, String)> =
-            sqlx::query_as(sql).bind(since.0).fetch_all(&self.0.readers).await?;
+        let sql = "SELECT id, definitions || catalog FROM runs WHERE created_at >= ?1 ORDER BY id DESC";
+        let rows: Vec<(String, String)> = self.rows(sql, [since.0]).await?;
         Ok(rows.into_iter().map(|(run, beginnings)| (RunId::new(run), beginnings)).collect())
     }
 }

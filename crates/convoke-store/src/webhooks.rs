@@ -14,42 +14,31 @@ pub struct Webhook {
 impl Store {
     /// It is told of what comes after the event `seen`.
     pub async fn set_webhook(&self, run: &RunId, id: &str, sealed: Vec<u8>, seen: Option<i64>) -> Result<()> {
-        let query = sqlx::query("INSERT OR REPLACE INTO webhooks VALUES ($1, $2, $3, $4)");
-        self.execute(query.bind(run.to_string()).bind(id.to_owned()).bind(sealed).bind(seen)).await.map(drop)
+        let sql = "INSERT OR REPLACE INTO webhooks VALUES (?1, ?2, ?3, ?4)";
+        self.change(sql, (run.to_string(), id.to_owned(), sealed, seen)).await.map(drop)
     }
 
     pub async fn webhooks(&self, run: &RunId) -> Result<Vec<Webhook>> {
-        Ok(read(
-            sqlx::query_as("SELECT webhooks.*, caller FROM webhooks JOIN runs ON runs.id = run WHERE run = $1 ORDER BY webhooks.id")
-                .bind(run.as_str())
-                .fetch_all(&self.0.readers)
-                .await?,
-        ))
+        let sql = "SELECT webhooks.*, caller FROM webhooks JOIN runs ON runs.id = run WHERE run = ?1 ORDER BY webhooks.id";
+        self.rows(sql, [run.to_string()]).await.map(read)
     }
 
     /// Those whose runs have gone on since they were last served.
     pub async fn webhooks_behind(&self) -> Result<Vec<Webhook>> {
         let sql = "SELECT webhooks.*, caller FROM webhooks JOIN runs ON runs.id = run WHERE seen IS NOT NULL AND seen < last_seq";
-        Ok(read(sqlx::query_as(sql).fetch_all(&self.0.readers).await?))
+        self.rows(sql, ()).await.map(read)
     }
 
     /// False if it has been deleted.
     pub async fn advance_webhook(&self, hook: &Webhook, seen: Option<i64>) -> Result<bool> {
-        let query = sqlx::query("UPDATE webhooks SET seen = $4 WHERE run = $1 AND id = $2 AND sealed = $3");
-        Ok(self
-            .execute(query.bind(hook.run.clone()).bind(hook.id.clone()).bind(hook.sealed.clone()).bind(seen))
-            .await?
-            > 0)
+        let sql = "UPDATE webhooks SET seen = ?4 WHERE run = ?1 AND id = ?2 AND sealed = ?3";
+        self.change(sql, (hook.run.clone(), hook.id.clone(), hook.sealed.clone(), seen)).await
     }
 
     pub async fn delete_webhook(&self, run: &RunId, id: &str) -> Result<()> {
-        self.execute(
-            sqlx::query("DELETE FROM webhooks WHERE run = $1 AND id = $2")
-                .bind(run.to_string())
-                .bind(id.to_owned()),
-        )
-        .await
-        .map(drop)
+        self.change("DELETE FROM webhooks WHERE run = ?1 AND id = ?2", (run.to_string(), id.to_owned()))
+            .await
+            .map(drop)
     }
 }
 

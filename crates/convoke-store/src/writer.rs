@@ -1,53 +1,58 @@
-//! The process's one writer. Whatever queues up during a commit goes into the next one, so many runs share
-//! each sync of the disk.
+//! The process's one writer, on a thread of its own. Whatever queues up during a commit goes into the next one,
+//! so many runs share each sync of the disk.
 
+use crate::db::Db;
+use crate::doorbell::Doorbells;
+use crate::error::closed;
 use crate::{Error, Result};
-use futures::future::BoxFuture;
-use sqlx::{Connection, SqliteConnection};
-use tokio::sync::{mpsc, oneshot};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::time::{Duration, Instant};
+use tokio::sync::oneshot;
 
 const BATCH: usize = 512;
+/// How often it looks for other processes' mail, while this one has a run.
+const POLL: Duration = Duration::from_millis(100);
 
 /// Tells a job's caller its result, once the batch is on disk.
 type Acknowledge = Box<dyn FnOnce() + Send>;
-type Work = Box<dyn for<'c> FnOnce(&'c mut SqliteConnection) -> BoxFuture<'c, Result<Acknowledge>> + Send>;
+type Work = Box<dyn FnOnce(&Db) -> Result<Acknowledge> + Send>;
 
 enum Message {
-    Job { work: Work, failed: oneshot::Sender<Error> },
+    Job {
+        work: Work,
+        failed: oneshot::Sender<Error>,
+    },
+    /// It is dropped once the connection is.
     Close(oneshot::Sender<()>),
 }
 
-pub(crate) struct Writer(mpsc::UnboundedSender<Message>);
+pub(crate) struct Writer(Sender<Message>);
 
 impl Writer {
-    pub(crate) fn start(connection: SqliteConnection) -> Writer {
-        let (sender, receiver) = mpsc::unbounded_channel();
-        tokio::spawn(serve(connection, receiver));
-        Writer(sender)
+    pub(crate) fn start(db: Db, bells: Doorbells) -> Result<Writer> {
+        let (sender, queue) = mpsc::channel();
+        std::thread::Builder::new().name("writer".into()).spawn(move || serve(db, &bells, &queue))?;
+        Ok(Writer(sender))
     }
 
     /// Runs `work` in a transaction, and returns once that is on disk. `work` may end in [`Error::Refused`]
     /// or [`Error::LeaseLost`] only before it has changed anything, because the rest of its batch goes ahead.
     pub(crate) async fn write<T: Send + 'static>(
         &self,
-        work: impl for<'c> FnOnce(&'c mut SqliteConnection) -> BoxFuture<'c, Result<T>> + Send + 'static,
+        work: impl FnOnce(&Db) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let (done, result) = oneshot::channel();
         let (failed, failure) = oneshot::channel();
-        let work: Work = Box::new(|connection| {
-            Box::pin(async move {
-                match work(connection).await {
-                    result @ (Ok(_) | Err(Error::Refused(_) | Error::LeaseLost(_))) => {
-                        Ok(Box::new(move || drop(done.send(result))) as Acknowledge)
-                    }
-                    Err(error) => Err(error),
-                }
-            })
+        let work: Work = Box::new(|db| match work(db) {
+            result @ (Ok(_) | Err(Error::Refused(_) | Error::LeaseLost(_))) => {
+                Ok(Box::new(move || drop(done.send(result))))
+            }
+            Err(error) => Err(error),
         });
         drop(self.0.send(Message::Job { work, failed }));
         match result.await {
             Ok(result) => result,
-            Err(_) => Err(failure.await.unwrap_or_else(|_| Error::Unusable("it has been closed".into()))),
+            Err(_) => Err(failure.await.unwrap_or_else(|_| closed())),
         }
     }
 
@@ -58,40 +63,50 @@ impl Writer {
     }
 }
 
-async fn serve(mut connection: SqliteConnection, mut queue: mpsc::UnboundedReceiver<Message>) {
-    let (mut messages, mut closers) = (Vec::new(), Vec::new());
-    while closers.is_empty() && queue.recv_many(&mut messages, BATCH).await > 0 {
-        let (mut batch, mut callers) = (Vec::new(), Vec::new());
-        for message in messages.drain(..) {
-            match message {
-                Message::Job { work, failed } => {
-                    batch.push(work);
-                    callers.push(failed);
+fn serve(db: Db, bells: &Doorbells, queue: &Receiver<Message>) {
+    let (mut closers, mut looked, mut version) = (Vec::new(), Instant::now(), None);
+    while closers.is_empty() {
+        // Bells are hung only by jobs, so with none there is nothing to wake for.
+        let first = match queue.recv_timeout(if bells.is_empty() {
+            Duration::MAX
+        } else {
+            POLL.saturating_sub(looked.elapsed())
+        }) {
+            Err(RecvTimeoutError::Disconnected) => break,
+            first => first.ok(),
+        };
+        let mut jobs =
+            first.into_iter().chain(queue.try_iter()).take(BATCH).filter_map(|message| match message {
+                Message::Job { work, failed } => Some((work, failed)),
+                Message::Close(done) => {
+                    closers.push(done);
+                    None
                 }
-                Message::Close(done) => closers.push(done),
-            }
+            });
+        if let Some(job) = jobs.next() {
+            commit(&db, bells, job, jobs);
         }
-        if batch.is_empty() {
-            continue;
-        }
-        match commit(&mut connection, batch).await {
-            Ok(acknowledgements) => acknowledgements.into_iter().for_each(|acknowledge| acknowledge()),
-            Err(error) => {
-                // After some errors SQLite has already rolled back, and then this one fails harmlessly.
-                drop(sqlx::query("ROLLBACK").execute(&mut connection).await);
-                callers.into_iter().for_each(|caller| drop(caller.send(error.clone())));
-            }
+        if looked.elapsed() >= POLL {
+            // If this fails, so will each driver's next commit, and that says why.
+            drop(bells.look_outside(&db, &mut version));
+            looked = Instant::now();
         }
     }
-    drop(connection.close().await);
+    drop(db);
 }
 
-async fn commit(connection: &mut SqliteConnection, batch: Vec<Work>) -> Result<Vec<Acknowledge>> {
-    sqlx::query("BEGIN IMMEDIATE").execute(&mut *connection).await?;
-    let mut acknowledgements = Vec::with_capacity(batch.len());
-    for work in batch {
-        acknowledgements.push(work(connection).await?);
+type Job = (Work, oneshot::Sender<Error>);
+
+/// Jobs that arrive while the first are being worked join the batch.
+fn commit(db: &Db, bells: &Doorbells, (first, caller): Job, rest: impl Iterator<Item = Job>) {
+    let mut callers = vec![caller];
+    let batch = std::iter::once(first).chain(rest.map(|(work, caller)| {
+        callers.push(caller);
+        work
+    }));
+    match db.transaction(|| batch.map(|work| work(db)).collect::<Result<Vec<_>>>()) {
+        Ok(acknowledgements) => acknowledgements.into_iter().for_each(|acknowledge| acknowledge()),
+        Err(error) => callers.into_iter().for_each(|caller| drop(caller.send(error.clone()))),
     }
-    sqlx::query("COMMIT").execute(connection).await?;
-    Ok(acknowledgements)
+    bells.ring(db.mailed.take());
 }

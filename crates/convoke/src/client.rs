@@ -21,10 +21,9 @@ pub(crate) struct Client {
 }
 
 fn broken(error: reqwest::Error) -> Trouble {
-    let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
     Trouble::failed(format!(
         "the server gave no reply that can be used: {}",
-        causes.last().map(ToString::to_string).unwrap_or_default()
+        convoke_core::text::root_cause(&error)
     ))
 }
 

@@ -39,7 +39,7 @@ impl Reader {
     async fn next(&mut self) -> Option<Vec<std::result::Result<Event, axum::Error>>> {
         while !self.is_behind {
             match self.watch.next().await? {
-                Pulse::Moved => self.is_behind = true,
+                Pulse::Moved | Pulse::Changed => self.is_behind = true,
                 Pulse::Text(task, text) if self.options.text => {
                     return Some(vec![
                         Event::default().event("text").json_data(json!({"task": task, "text": text})),

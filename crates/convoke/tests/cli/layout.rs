@@ -20,8 +20,9 @@ const INWARD: [(&str, &str); 12] = [
 ];
 
 /// Each outside library and the crates that adapt it for the rest.
-const ADAPTED: [(&str, &str); 6] = [
-    ("sqlx", "convoke-store convoke-mcp"),
+const ADAPTED: [(&str, &str); 7] = [
+    ("rusqlite", "convoke-store"),
+    ("sqlx", "convoke-mcp"),
     ("genai", "convoke-models"),
     ("rmcp", "convoke-mcp convoke-server"),
     ("candle-core", "convoke-local"),

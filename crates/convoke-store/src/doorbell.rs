@@ -1,0 +1,62 @@
+//! Tells this process's drivers when their runs have mail, so that none of them has to poll.
+
+use crate::db::Db;
+use crate::{Result, lock};
+use convoke_core::RunId;
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+use tokio::sync::Notify;
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Doorbells(Arc<Mutex<HashMap<RunId, Arc<Notify>>>>);
+
+/// It hangs for as long as its run's lease is held.
+#[derive(Debug)]
+pub(crate) struct Doorbell {
+    all: Doorbells,
+    run: RunId,
+    pub(crate) rung: Arc<Notify>,
+}
+
+impl Doorbells {
+    pub(crate) fn hang(&self, run: &RunId) -> Doorbell {
+        let rung = Arc::new(Notify::new());
+        lock(&self.0).insert(run.clone(), rung.clone());
+        Doorbell { all: self.clone(), run: run.clone(), rung }
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        lock(&self.0).is_empty()
+    }
+
+    pub(crate) fn has(&self, run: &RunId) -> bool {
+        lock(&self.0).contains_key(run)
+    }
+
+    pub(crate) fn ring(&self, runs: impl IntoIterator<Item = RunId>) {
+        let bells = lock(&self.0);
+        runs.into_iter().filter_map(|run| bells.get(&run)).for_each(|bell| bell.notify_one());
+    }
+
+    /// Rings for what other processes may have posted. SQLite's `data_version` moves only with their commits.
+    pub(crate) fn look_outside(&self, writer: &Db, version: &mut Option<i64>) -> Result<()> {
+        let latest = writer.value("PRAGMA data_version", ())?;
+        if latest != *version {
+            let sql =
+                "SELECT id FROM runs WHERE due_at IS NOT NULL AND owner IS NOT NULL AND mail_seq > seen_seq";
+            self.ring(writer.values::<String>(sql, ())?.into_iter().map(RunId::new));
+            *version = latest;
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Doorbell {
+    fn drop(&mut self) {
+        let mut bells = lock(&self.all.0);
+        // The run may have been claimed again since its release.
+        if bells.get(&self.run).is_some_and(|bell| Arc::ptr_eq(bell, &self.rung)) {
+            bells.remove(&self.run);
+        }
+    }
+}

@@ -1,0 +1,149 @@
+//! Keeping the other tables in step with each event that is appended.
+
+use crate::append::Appender;
+use crate::{Result, encode, inbox, locks, memory, signals};
+use convoke_core::text::is_inner_path;
+use convoke_core::{Artifact, CacheEntry, Ending, Event, Failure, File, State, TaskId, Usage};
+
+impl Appender<'_> {
+    pub(crate) fn index(&mut self, task: &TaskId, event: &Event) -> Result<()> {
+        match event {
+            Event::TaskCreated { assignment } => {
+                self.list(task, assignment.step.as_deref(), &assignment.work.label(), State::Pending, None)
+            }
+            Event::StepEnded { step, state, error, listed_as: Some((id, label)), .. } => {
+                self.list(id, Some(step), label, *state, error.as_ref())
+            }
+            Event::StateChanged { state, waiting_for } => self.changed(task, *state, waiting_for.as_deref()),
+            Event::ModelReplied { usage, .. }
+            | Event::Summarised { usage, .. }
+            | Event::Wasted { usage, .. } => self.spent(task, usage),
+            Event::Remembered { memory, text } => memory::remember(self, task, memory, text),
+            Event::Asked { item, ask, expires } => inbox::asked(self, task, item, ask, *expires),
+            Event::CallRefused { call, .. } => inbox::withdraw_call(self, task, call),
+            Event::LockRequested { lock } => locks::request(self, task, lock),
+            Event::Listening { listener, until } => signals::listen(self, task, listener, *until),
+            Event::Emitted { event, payload } => signals::emitted(self, event, payload),
+            Event::AttemptFailed { .. } => self.stopped_waiting(task, true),
+            Event::AttemptStarted { fallback } => {
+                self.restarted(task, fallback.as_ref().map(|work| work.label()))
+            }
+            Event::Reopened { .. } => {
+                self.restarted(task, None)?;
+                self.changed(task, State::Pending, None)
+            }
+            Event::TaskEnded { ending, artifacts, cache } => {
+                self.ended(task, ending, artifacts, cache.as_ref())
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// A step that was listed as skipped may get a real task in a later attempt, which replaces the row.
+    fn list(
+        &self,
+        task: &TaskId,
+        step: Option<&str>,
+        agent: &str,
+        state: State,
+        error: Option<&Failure>,
+    ) -> Result<()> {
+        let sql = "INSERT OR REPLACE INTO tasks (run, id, seq, step, agent, state, error, since, created_at)
+                   VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?8)";
+        self.db.execute(
+            sql,
+            (
+                self.run.as_str(),
+                task.as_str(),
+                self.seq,
+                step,
+                agent,
+                state.as_str(),
+                error.map(encode),
+                self.time.0,
+            ),
+        )
+    }
+
+    fn changed(&self, task: &TaskId, state: State, waiting_for: Option<&str>) -> Result<()> {
+        let sql = "UPDATE tasks SET state = ?3, waiting_for = ?4, since = ?5 WHERE run = ?1 AND id = ?2";
+        self.db.execute(sql, (self.run.as_str(), task.as_str(), state.as_str(), waiting_for, self.time.0))?;
+        if !task.is_root() {
+            return Ok(());
+        }
+        // Other tasks may still be at work. Whether only a person can move the run is known at its release.
+        let state = if state == State::InputRequired { State::Running } else { state };
+        let sql = "UPDATE runs SET state = ?2, ended_at = ?3, owner = iif(?3 IS NULL, owner, NULL),
+                   due_at = iif(?3 IS NULL, due_at, NULL), status_at = coalesce(?3, status_at) WHERE id = ?1";
+        self.db.execute(sql, (self.run.as_str(), state.as_str(), state.is_final().then_some(self.time.0)))
+    }
+
+    fn spent(&self, task: &TaskId, usage: &Usage) -> Result<()> {
+        macro_rules! add_to {
+    ($table:literal, $row:literal) => {
+        concat!(
+            "UPDATE ",
+            $table,
+            " SET input_tokens = input_tokens + ?3, output_tokens = output_tokens + ?4,
+                      cached_tokens = cached_tokens + ?5, cost = coalesce(cost + ?6, cost, ?6) WHERE ",
+            $row
+        )
+    };
+}
+        // No real call comes near this, and sums of it cannot overflow.
+        let [input, output, cached] = [usage.input_tokens, usage.output_tokens, usage.cached_tokens]
+            .map(|tokens| tokens.min(u32::MAX.into()) as i64);
+        [add_to!("tasks", "run = ?1 AND id = ?2"), add_to!("runs", "id = ?1")].into_iter().try_for_each(
+            |sql| self.db.execute(sql, (self.run.as_str(), task.as_str(), input, output, cached, usage.cost)),
+        )
+    }
+
+    fn restarted(&self, task: &TaskId, agent: Option<String>) -> Result<()> {
+        let sql = "UPDATE tasks SET attempt = attempt + 1, agent = coalesce(?3, agent), ended_seq = NULL, error = NULL
+                   WHERE run = ?1 AND id = ?2";
+        self.db.execute(sql, (self.run.as_str(), task.as_str(), agent))
+    }
+
+    fn stopped_waiting(&self, task: &TaskId, keep_uncertain: bool) -> Result<()> {
+        inbox::withdraw(self, task, keep_uncertain)?;
+        self.db
+            .execute("DELETE FROM listeners WHERE run = ?1 AND task = ?2", (self.run.as_str(), task.as_str()))
+    }
+
+    fn ended(
+        &mut self,
+        task: &TaskId,
+        ending: &Ending,
+        artifacts: &[Artifact],
+        cache: Option<&CacheEntry>,
+    ) -> Result<()> {
+        self.changed(task, ending.state, None)?;
+        self.stopped_waiting(task, ending.uncertain)?;
+        locks::release(self, task)?;
+        let (db, run) = (self.db, self.run.as_str());
+        let sql = "UPDATE tasks SET ended_seq = ?3, error = ?4 WHERE run = ?1 AND id = ?2";
+        db.execute(sql, (run, task.as_str(), self.seq, ending.error.as_ref().map(encode)))?;
+        for Artifact { name, file, size } in artifacts {
+            db.execute(
+                "INSERT OR REPLACE INTO artifacts VALUES (?1, ?2, ?3, ?4)",
+                (run, name, file, *size as i64),
+            )?;
+        }
+        // The files in a run's answer are artifacts too, under the names that are still free.
+        for File { file, name, .. } in File::within(&ending.output)
+            .into_iter()
+            .filter(|file| task.is_root() && is_inner_path(&file.name))
+        {
+            let sql = "INSERT OR IGNORE INTO artifacts SELECT run,
+                       iif(EXISTS (SELECT 1 FROM artifacts WHERE run = ?1 AND name = ?2 AND hash != ?3), substr(?3, 1, 8) || '-' || ?2, ?2),
+                       hash, length(bytes) FROM blobs WHERE run = ?1 AND hash = ?3";
+            db.execute(sql, (run, name, file))?;
+        }
+        cache.map_or(Ok(()), |CacheEntry { key, until }| {
+            db.execute(
+                "INSERT OR REPLACE INTO cache VALUES (?1, ?2, ?3)",
+                (key, encode(&ending.output), until.0),
+            )
+        })
+    }
+}
