@@ -30,15 +30,6 @@ pub fn parse(text: &str) -> Result<Value, String> {
     exact(serde_json::from_str(text).map_err(|error| error.to_string())?).map_err(|error| error.to_string())
 }
 
-/// Whether the text is a JSON object. It is built only if it has a `\u`, since skimming passes half a surrogate pair.
-pub fn is_object(text: &str) -> bool {
-    text.trim_start().starts_with('{')
-        && match text.contains("\\u") {
-            true => serde_json::from_str::<Value>(text).is_ok(),
-            false => serde_json::from_str::<serde::de::IgnoredAny>(text).is_ok(),
-        }
-}
-
 /// The same for JSON that a person typed, perhaps with a Chinese input method.
 pub fn typed(text: &str) -> Result<Value, String> {
     let hint = if text.contains(['“', '”', '：', '，']) {

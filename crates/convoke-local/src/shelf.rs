@@ -18,6 +18,7 @@ struct Conversation {
     tokens: Vec<u32>,
     /// Heads × tokens × head size, in 16 bits.
     caches: Vec<Tensor>,
+    bytes: usize,
 }
 
 pub(crate) fn shared(one: &[u32], other: &[u32]) -> usize {
@@ -32,30 +33,27 @@ impl Shelf {
         let best = (0..self.kept.len()).map(|at| (shared(&self.kept[at].tokens, prompt), at)).max();
         let best = best.filter(|(length, _)| *length > here);
         let best = best.and_then(|(length, at)| Some((length, self.kept.remove(at)?)));
-        if seen.len() - here >= WORTH_KEEPING {
-            let narrow = |cache: &&Tensor| cache.narrow(1, 0, seen.len())?.to_dtype(DType::F16);
-            self.kept.retain(|kept| !seen.starts_with(&kept.tokens));
-            self.kept.push_back(Conversation {
-                tokens: seen.to_vec(),
-                caches: caches.iter().map(narrow).collect::<Result<_>>()?,
-            });
-        }
+        let bytes = 2
+            * seen.len()
+            * caches.iter().map(|cache| Ok(cache.elem_count() / cache.dim(1)?)).sum::<Result<usize>>()?;
+        let narrow = |cache: &&Tensor| cache.narrow(1, 0, seen.len())?.to_dtype(DType::F16);
+        let copies = (seen.len() - here >= WORTH_KEEPING && bytes <= ROOM)
+            .then(|| caches.iter().map(narrow).collect())
+            .transpose()?;
         let length = best.as_ref().map(|(length, _)| *length);
         if let Some((length, conversation)) = best {
             // Caches never shrink, so what they once held still fits.
             for (cache, kept) in caches.iter().zip(&conversation.caches) {
                 cache.slice_set(&kept.narrow(1, 0, length)?.to_dtype(DType::F32)?, 1, 0)?;
             }
-            self.kept.push_back(conversation);
+            // One that is carried on from its end is in the caches now, and needs no room here.
+            self.kept.extend(Some(conversation).filter(|kept| kept.tokens.len() - length >= WORTH_KEEPING));
         }
-        while self
-            .kept
-            .iter()
-            .flat_map(|kept| &kept.caches)
-            .map(|cache| 2 * cache.elem_count())
-            .sum::<usize>()
-            > ROOM
-        {
+        if let Some(caches) = copies {
+            self.kept.retain(|kept| !seen.starts_with(&kept.tokens));
+            self.kept.push_back(Conversation { tokens: seen.to_vec(), caches, bytes });
+        }
+        while self.kept.iter().map(|kept| kept.bytes).sum::<usize>() > ROOM {
             self.kept.pop_front();
         }
         Ok(length)

@@ -325,7 +325,8 @@ impl Endpoint {
             Wire::Local => self.embedded.send(&self.settings, call).await,
             Wire::Chat => chat::send(client()?, &self.settings, call).await,
             Wire::Responses | Wire::Anthropic | Wire::Gemini => {
-                hosted::send(client()?, &self.settings, call).await
+                // Its future is large, and every call in flight would have room for it.
+                Box::pin(hosted::send(client()?, &self.settings, call)).await
             }
         }
     }

@@ -74,7 +74,7 @@ impl Watch {
             biased;
             pulse = self.pulses.recv() => Some(pulse.unwrap_or(Pulse::Changed)),
             () = self.service.closed.cancelled() => None,
-            () = tokio::time::sleep(POLL) => Some(if self.service.store.holds(&self.run) { Pulse::Moved } else { Pulse::Changed }),
+            () = tokio::time::sleep(POLL) => Some(Pulse::Changed),
         }
     }
 

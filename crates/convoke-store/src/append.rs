@@ -72,7 +72,8 @@ impl<'c> Appender<'c> {
         let (body, needs) = self.body(&task, &event)?;
         let (run, id) = (self.run.as_str(), task.as_str());
         // The first event comes before the root task's row.
-        let sql = "SELECT coalesce((SELECT agent FROM tasks WHERE run = ?1 AND id = ?2), (SELECT target FROM runs WHERE id = ?1))";
+        let sql = "SELECT coalesce((SELECT agent FROM tasks WHERE run = ?1 AND id = ?2),
+            (SELECT target FROM runs WHERE id = ?1))";
         let agent: String = present(self.db.value(sql, (run, id))?)?;
         let sql = "INSERT INTO events VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8)";
         self.db.execute(sql, (run, self.seq, self.time.0, id, &agent, outside, body, needs))?;

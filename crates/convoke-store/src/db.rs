@@ -2,6 +2,7 @@
 
 use crate::{Error, Result};
 use convoke_core::RunId;
+use rusqlite::config::DbConfig;
 use rusqlite::types::FromSql;
 use rusqlite::{Connection, OpenFlags, Params, Row};
 use std::cell::RefCell;
@@ -40,6 +41,8 @@ impl Db {
         let flags = flags | OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
         let connection = Connection::open_with_flags(std::path::absolute(path)?, flags)?;
         connection.busy_timeout(BUSY)?;
+        // Otherwise many statements are compiled again for each new set of parameters.
+        connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true)?;
         connection.set_prepared_statement_cache_capacity(STATEMENTS);
         connection.execute_batch(pragmas)?;
         Ok(Db { connection, mailed: RefCell::default() })

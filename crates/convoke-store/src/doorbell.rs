@@ -1,9 +1,9 @@
 //! Tells this process's drivers when their runs have mail, so that none of them has to poll.
 
 use crate::db::Db;
-use crate::{Result, lock};
+use crate::{Result, lock, now};
 use convoke_core::RunId;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex};
 use tokio::sync::Notify;
 
@@ -29,10 +29,6 @@ impl Doorbells {
         lock(&self.0).is_empty()
     }
 
-    pub(crate) fn has(&self, run: &RunId) -> bool {
-        lock(&self.0).contains_key(run)
-    }
-
     pub(crate) fn ring(&self, runs: impl IntoIterator<Item = RunId>) {
         let bells = lock(&self.0);
         runs.into_iter().filter_map(|run| bells.get(&run)).for_each(|bell| bell.notify_one());
@@ -42,9 +38,13 @@ impl Doorbells {
     pub(crate) fn look_outside(&self, writer: &Db, version: &mut Option<i64>) -> Result<()> {
         let latest = writer.value("PRAGMA data_version", ())?;
         if latest != *version {
-            let sql =
-                "SELECT id FROM runs WHERE due_at IS NOT NULL AND owner IS NOT NULL AND mail_seq > seen_seq";
-            self.ring(writer.values::<String>(sql, ())?.into_iter().map(RunId::new));
+            // A run that is not among these has mail, or has been taken away.
+            let sql = "SELECT id FROM runs WHERE due_at <= ?1 AND owner IS NOT NULL AND mail_seq <= seen_seq";
+            let quiet: HashSet<String> = writer.values(sql, [now().0])?.into_iter().collect();
+            lock(&self.0)
+                .iter()
+                .filter(|(run, _)| !quiet.contains(run.as_str()))
+                .for_each(|(_, bell)| bell.notify_one());
             *version = latest;
         }
         Ok(())

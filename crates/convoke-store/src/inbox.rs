@@ -50,7 +50,8 @@ impl Store {
 
     pub async fn inbox_of(&self, caller: &str) -> Result<Vec<Item>> {
         let sql = select_items!(
-            "JOIN runs ON runs.id = inbox.run WHERE status = 'open' AND caller = ?1 ORDER BY inbox.run, inbox.seq"
+            "JOIN runs ON runs.id = inbox.run WHERE status = 'open' AND caller = ?1
+                ORDER BY inbox.run, inbox.seq"
         );
         let caller = caller.to_owned();
         self.read(move |db| db.all(sql, [caller], item)).await
@@ -143,7 +144,8 @@ fn settle(
     by: String,
     message: Option<String>,
 ) -> Result<()> {
-    let sql = "UPDATE inbox SET status = 'decided', decided_by = ?2 WHERE id = ?1 AND status = 'open' RETURNING task";
+    let sql = "UPDATE inbox SET status = 'decided', decided_by = ?2 WHERE id = ?1 AND status = 'open'
+        RETURNING task";
     match journal.db.values::<String>(sql, (id.as_str(), &by))?.pop() {
         Some(task) => {
             journal.post(TaskId::new(task), Event::Decided { item: id.clone(), ruling, by, message })
@@ -181,7 +183,8 @@ pub(crate) fn asked(
 }
 
 pub(crate) fn withdraw_call(journal: &Appender, task: &TaskId, call: &CallId) -> Result<()> {
-    let sql = "UPDATE inbox SET status = 'withdrawn' WHERE run = ?1 AND task = ?2 AND call = ?3 AND status = 'open'";
+    let sql = "UPDATE inbox SET status = 'withdrawn' WHERE run = ?1 AND task = ?2 AND call = ?3
+        AND status = 'open'";
     journal.db.execute(sql, (journal.run.as_str(), task.as_str(), call.as_str()))
 }
 

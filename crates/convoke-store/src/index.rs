@@ -80,16 +80,16 @@ impl Appender<'_> {
 
     fn spent(&self, task: &TaskId, usage: &Usage) -> Result<()> {
         macro_rules! add_to {
-    ($table:literal, $row:literal) => {
-        concat!(
-            "UPDATE ",
-            $table,
-            " SET input_tokens = input_tokens + ?3, output_tokens = output_tokens + ?4,
-                      cached_tokens = cached_tokens + ?5, cost = coalesce(cost + ?6, cost, ?6) WHERE ",
-            $row
-        )
-    };
-}
+            ($table:literal, $row:literal) => {
+                concat!(
+                    "UPDATE ",
+                    $table,
+                    " SET input_tokens = input_tokens + ?3, output_tokens = output_tokens + ?4,
+                    cached_tokens = cached_tokens + ?5, cost = coalesce(cost + ?6, cost, ?6) WHERE ",
+                    $row
+                )
+            };
+        }
         // No real call comes near this, and sums of it cannot overflow.
         let [input, output, cached] = [usage.input_tokens, usage.output_tokens, usage.cached_tokens]
             .map(|tokens| tokens.min(u32::MAX.into()) as i64);
@@ -99,8 +99,8 @@ impl Appender<'_> {
     }
 
     fn restarted(&self, task: &TaskId, agent: Option<String>) -> Result<()> {
-        let sql = "UPDATE tasks SET attempt = attempt + 1, agent = coalesce(?3, agent), ended_seq = NULL, error = NULL
-                   WHERE run = ?1 AND id = ?2";
+        let sql = "UPDATE tasks SET attempt = attempt + 1, agent = coalesce(?3, agent), ended_seq = NULL,
+            error = NULL WHERE run = ?1 AND id = ?2";
         self.db.execute(sql, (self.run.as_str(), task.as_str(), agent))
     }
 
@@ -134,9 +134,10 @@ impl Appender<'_> {
             .into_iter()
             .filter(|file| task.is_root() && is_inner_path(&file.name))
         {
-            let sql = "INSERT OR IGNORE INTO artifacts SELECT run,
-                       iif(EXISTS (SELECT 1 FROM artifacts WHERE run = ?1 AND name = ?2 AND hash != ?3), substr(?3, 1, 8) || '-' || ?2, ?2),
-                       hash, length(bytes) FROM blobs WHERE run = ?1 AND hash = ?3";
+            let sql = "INSERT OR IGNORE INTO artifacts SELECT run, iif(EXISTS (SELECT 1 FROM artifacts
+                WHERE run = ?1 AND name = ?2
+                AND hash != ?3), substr(?3, 1, 8) || '-' || ?2, ?2), hash, length(bytes) FROM blobs
+                WHERE run = ?1 AND hash = ?3";
             db.execute(sql, (run, name, file))?;
         }
         cache.map_or(Ok(()), |CacheEntry { key, until }| {

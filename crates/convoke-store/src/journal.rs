@@ -109,8 +109,8 @@ fn blob(db: &Db, run: &RunId, hash: &str) -> Result<Option<Vec<u8>>> {
 }
 
 pub(crate) fn mail(db: &Db, run: &RunId, seq: i64) -> Result<Vec<Record>> {
-    let sql = "SELECT * FROM events WHERE run = ?1 AND seq > ?2 AND seq <= (SELECT mail_seq FROM runs WHERE id = ?1)
-               AND outside ORDER BY seq";
+    let sql = "SELECT * FROM events WHERE run = ?1 AND seq > ?2 AND seq <= (SELECT mail_seq FROM runs
+        WHERE id = ?1) AND outside ORDER BY seq";
     db.all(sql, (run.as_str(), seq), Record::read)
 }
 

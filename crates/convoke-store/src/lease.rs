@@ -75,15 +75,21 @@ impl Store {
         let (me, folder, bells, id) =
             (self.owner()?, self.0.folder.clone(), self.0.bells.clone(), run.clone());
         let taken = self.write(move |db| {
-let sql = "SELECT owner, ended_at IS NOT NULL, fence, definitions, last_seq FROM runs WHERE id = ?1";
-let (owner, has_ended, fence, definitions, last): (Option<String>, bool, i64, String, i64) = db.row(sql, [id.as_str()])?.ok_or_else(|| no_run(id.as_str()))?;
-if has_ended { return Ok(Err(Claim::Ended)); }
-if owner.map_or(Ok(false), |owner| is_alive(&folder, &owner))? { return Ok(Err(Claim::Busy)); }
-let sql = "UPDATE runs SET owner = ?2, fence = fence + 1, due_at = min(coalesce(due_at, created_at), created_at)
-                       WHERE id = ?1";
-db.execute(sql, (id.as_str(), me))?;
-Ok(Ok((fence + 1, definitions, last, Some(bells.hang(&id)))))
-});
+            let sql = "SELECT owner, ended_at IS NOT NULL, fence, definitions, last_seq FROM runs
+                WHERE id = ?1";
+            let (owner, has_ended, fence, definitions, last): (Option<String>, bool, i64, String, i64) =
+                db.row(sql, [id.as_str()])?.ok_or_else(|| no_run(id.as_str()))?;
+            if has_ended {
+                return Ok(Err(Claim::Ended));
+            }
+            if owner.map_or(Ok(false), |owner| is_alive(&folder, &owner))? {
+                return Ok(Err(Claim::Busy));
+            }
+            let sql = "UPDATE runs SET owner = ?2, fence = fence + 1,
+                due_at = min(coalesce(due_at, created_at), created_at) WHERE id = ?1";
+            db.execute(sql, (id.as_str(), me))?;
+            Ok(Ok((fence + 1, definitions, last, Some(bells.hang(&id)))))
+        });
         let (fence, definitions, last, bell) = match taken.await? {
             Ok(taken) => taken,
             Err(claim) => return Ok(claim),
@@ -128,20 +134,31 @@ Ok(Ok((fence + 1, definitions, last, Some(bells.hang(&id)))))
     pub async fn release(&self, lease: &Lease, needs_person: bool, until: Option<Time>) -> Result<bool> {
         let (run, fence, seen) = (lease.run.clone(), lease.fence, lease.seen);
         self.write(move |db| {
-let mut journal = Appender::open(db, &run)?;
-if journal.fence != fence { return Err(Error::LeaseLost(run)); }
-if journal.mail_seq > seen { return Ok(false); }
-let sql = "SELECT id FROM inbox WHERE run = ?1 AND status = 'open'
-                       AND (SELECT state FROM runs WHERE id = ?1) != 'input_required' ORDER BY seq";
-let open: Vec<String> = db.values(sql, [run.as_str()])?;
-let is_news = needs_person && !open.is_empty();
-if is_news {
-journal.push(TaskId::root(), Event::RunWaiting { items: open.into_iter().map(ItemId::new).collect() })?;
-}
-let sql = "UPDATE runs SET owner = NULL, last_seq = ?3, seen_seq = ?3, due_at = ?4, status_at = coalesce(?5, status_at),
-                       state = iif(?2, 'input_required', (SELECT state FROM tasks WHERE run = ?1 AND id = 'main')) WHERE id = ?1";
-db.changes(sql, (run.as_str(), needs_person, journal.seq, until.map(|time| time.0), is_news.then_some(journal.time.0)))
-}).await
+            let mut journal = Appender::open(db, &run)?;
+            if journal.fence != fence {
+                return Err(Error::LeaseLost(run));
+            }
+            if journal.mail_seq > seen {
+                return Ok(false);
+            }
+            let sql = "SELECT id FROM inbox WHERE run = ?1 AND status = 'open'
+                AND (SELECT state FROM runs WHERE id = ?1) != 'input_required' ORDER BY seq";
+            let open: Vec<String> = db.values(sql, [run.as_str()])?;
+            let is_news = needs_person && !open.is_empty();
+            if is_news {
+                journal.push(
+                    TaskId::root(),
+                    Event::RunWaiting { items: open.into_iter().map(ItemId::new).collect() },
+                )?;
+            }
+            let sql = "UPDATE runs SET owner = NULL, last_seq = ?3, seen_seq = ?3, due_at = ?4,
+                status_at = coalesce(?5, status_at),
+                state = iif(?2, 'input_required', (SELECT state FROM tasks WHERE run = ?1 AND id = 'main'))
+                WHERE id = ?1";
+            let (due, changed) = (until.map(|time| time.0), is_news.then_some(journal.time.0));
+            db.changes(sql, (run.as_str(), needs_person, journal.seq, due, changed))
+        })
+        .await
     }
 
     /// Gives up a run as it stands, for whoever resumes it.
@@ -152,7 +169,8 @@ db.changes(sql, (run.as_str(), needs_person, journal.seq, until.map(|time| time.
 
     /// The runs that a worker could move now and that no live process has, longest due first, with their callers.
     pub async fn due(&self) -> Result<Vec<(RunId, String)>> {
-        let sql = "SELECT id, caller, owner FROM runs WHERE due_at <= ?1 AND (owner IS NULL OR owner IS NOT ?2) ORDER BY due_at";
+        let sql = "SELECT id, caller, owner FROM runs WHERE due_at <= ?1
+            AND (owner IS NULL OR owner IS NOT ?2) ORDER BY due_at";
         let me = crate::lock(&self.0.owner).as_ref().map(|owner| owner.id.clone());
         let rows: Vec<(String, String, Option<String>)> = self.rows(sql, (crate::now().0, me)).await?;
         let mut alive = HashMap::new();
@@ -165,11 +183,6 @@ db.changes(sql, (run.as_str(), needs_person, journal.seq, until.map(|time| time.
                 owner.is_none_or(&mut is_free).then(|| (RunId::new(run), caller))
             })
             .collect())
-    }
-
-    /// Whether this process is working on the run. It reads nothing.
-    pub fn holds(&self, run: &RunId) -> bool {
-        self.0.bells.has(run)
     }
 
     /// Whether a live process is working on the run.

@@ -211,9 +211,9 @@ impl Store {
 
 fn run(db: &Db, id: &RunId) -> Result<Run> {
     let sql = "SELECT state, key, created_at, ended_at, input_tokens, output_tokens, cached_tokens, cost,
-            (SELECT body FROM events WHERE run = ?1 AND seq = 1) AS first,
-            (SELECT body FROM events WHERE run = ?1 AND seq = (SELECT ended_seq FROM tasks WHERE run = ?1 AND id = 'main')) AS last
-        FROM runs WHERE id = ?1";
+        (SELECT body FROM events WHERE run = ?1 AND seq = 1) AS first, (SELECT body FROM events
+        WHERE run = ?1 AND seq = (SELECT ended_seq FROM tasks WHERE run = ?1
+        AND id = 'main')) AS last FROM runs WHERE id = ?1";
     let read = |row: &Row| {
         let Some(Event::RunStarted { request }) = event(row, "first")? else {
             return Err(Error::Damaged(format!("the first event of run {id} is missing")));

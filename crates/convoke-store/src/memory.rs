@@ -49,15 +49,17 @@ impl Store {
             search::terms(query).iter().take(TERMS).map(|term| format!("\"{term}\"")).collect();
         let (caller, memory) = (caller.to_owned(), memory.map(str::to_owned));
         self.read(move |db| {
-if terms.is_empty() {
-let sql = "SELECT * FROM memories WHERE caller = ?1 AND memory = coalesce(?2, memory) ORDER BY id DESC LIMIT ?3";
-return db.all(sql, (caller, memory, limit), read);
-}
-let sql = "SELECT memories.* FROM memory_terms JOIN memories ON memories.id = memory_terms.rowid
-                       WHERE memory_terms MATCH ?4 AND caller = ?1 AND memory = coalesce(?2, memory)
-                       ORDER BY rank, id DESC LIMIT ?3";
-db.all(sql, (caller, memory, limit, terms.join(" OR ")), read)
-}).await
+            if terms.is_empty() {
+                let sql = "SELECT * FROM memories WHERE caller = ?1 AND memory = coalesce(?2, memory)
+                ORDER BY id DESC LIMIT ?3";
+                return db.all(sql, (caller, memory, limit), read);
+            }
+            let sql = "SELECT memories.* FROM memory_terms
+                JOIN memories ON memories.id = memory_terms.rowid WHERE memory_terms MATCH ?4
+                AND caller = ?1 AND memory = coalesce(?2, memory) ORDER BY rank, id DESC LIMIT ?3";
+            db.all(sql, (caller, memory, limit, terms.join(" OR ")), read)
+        })
+        .await
     }
 
     pub async fn forget(&self, caller: &str, id: i64) -> Result<()> {

@@ -24,20 +24,24 @@ impl Store {
             removed.extend(batch);
         }
         self.write(|db| {
-db.script("DELETE FROM definitions WHERE hash NOT IN (SELECT definitions FROM runs UNION SELECT catalog FROM runs);
-                 DELETE FROM signals WHERE id <= coalesce((SELECT min(signal_id) FROM runs), id)
-                     AND id <= coalesce((SELECT min(cursor) FROM triggers WHERE cause LIKE 'event %'), id)")?;
-db.execute("DELETE FROM cache WHERE until <= ?1", [now().0])?;
-// It frees a page at each step.
-db.all("PRAGMA incremental_vacuum", (), |_| Ok(()))
-}).await?;
+            db.script(
+                "DELETE FROM definitions
+                WHERE hash NOT IN (SELECT definitions FROM runs UNION SELECT catalog FROM runs);
+                DELETE FROM signals WHERE id <= coalesce((SELECT min(signal_id) FROM runs), id)
+                AND id <= coalesce((SELECT min(cursor) FROM triggers WHERE cause LIKE 'event %'), id)",
+            )?;
+            db.execute("DELETE FROM cache WHERE until <= ?1", [now().0])?;
+            // It frees a page at each step.
+            db.all("PRAGMA incremental_vacuum", (), |_| Ok(()))
+        })
+        .await?;
         Ok(removed)
     }
 }
 
 fn prunable(db: &Db, ended_before: Time, limit: u32) -> Result<Vec<RunId>> {
-    let sql = "SELECT id FROM runs WHERE ended_at < ?1
-               AND NOT EXISTS (SELECT 1 FROM inbox WHERE run = runs.id AND status = 'open') ORDER BY id LIMIT ?2";
+    let sql = "SELECT id FROM runs WHERE ended_at < ?1 AND NOT EXISTS (SELECT 1 FROM inbox
+        WHERE run = runs.id AND status = 'open') ORDER BY id LIMIT ?2";
     db.all(sql, (ended_before.0, limit), |row| text(row, 0).map(RunId::new))
 }
 

@@ -49,7 +49,8 @@ impl Store {
 
     /// A page of every caller's events of this name, and the id up to which it has looked.
     pub async fn signals(&self, name: &str, after: i64) -> Result<(Vec<Signal>, i64)> {
-        let sql = "SELECT id, caller, iif(name = ?1, payload, NULL), hops FROM signals WHERE id > ?2 ORDER BY id LIMIT 100";
+        let sql = "SELECT id, caller, iif(name = ?1, payload, NULL), hops FROM signals WHERE id > ?2
+            ORDER BY id LIMIT 100";
         let rows: Vec<(i64, String, Option<String>, i64)> = self.rows(sql, (name.to_owned(), after)).await?;
         let last = rows.last().map_or(after, |row| row.0);
         let read = |(id, caller, payload, hops): (_, _, Option<String>, i64)| {
@@ -108,8 +109,8 @@ fn send(
         "INSERT INTO signals (caller, name, payload, key, hops) VALUES (?1, ?2, ?3, ?4, ?5) RETURNING id";
     let id = present(db.values(sql, (caller, name, encode(payload), key, hops))?.pop())?;
     // A wait whose time is up hears nothing, even if no process has been there to fail it.
-    let sql = "SELECT run, task, listener FROM listeners WHERE caller = ?1 AND name = ?2 AND (until IS NULL OR until > ?3)
-               ORDER BY run";
+    let sql = "SELECT run, task, listener FROM listeners WHERE caller = ?1 AND name = ?2
+        AND (until IS NULL OR until > ?3) ORDER BY run";
     let mut outbox = Vec::new();
     for (run, task, listener) in db.rows::<(String, String, String)>(sql, (caller, name, now().0))? {
         if decode::<Listener>(&listener)?.matches(payload) {

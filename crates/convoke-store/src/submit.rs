@@ -47,29 +47,41 @@ impl Store {
         let Submission { request, root, key, kept, catalog, blobs, signal, .. } = submission;
         let bells = self.0.bells.clone();
         self.write(move |db| {
-if let Some(run) = with_key(db, &request, key.as_deref())? { return Ok(Err(run)); }
-for Kept { hash, body } in [&kept, &catalog] {
-if db.value::<bool>("SELECT 1 FROM definitions WHERE hash = ?1", [hash])?.is_none() {
-db.execute("INSERT INTO definitions VALUES (?1, ?2)", (hash, &**body))?;
-}
-}
-let run = new_id();
-let sql = "INSERT INTO runs (id, caller, target, key, fingerprint, thread, definitions, created_at, owner, catalog,
-                           hops, status_at, due_at, state, signal_id)
-                       VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?8, ?8, 'pending',
-                           coalesce(?12, (SELECT max(id) FROM signals), 0))";
-let (Request { caller, to, thread, hops, .. }, asked) = (&request, key.as_ref().map(|_| fingerprint(&request)));
-db.execute(sql, (run.as_str(), caller, to, &key, asked, thread, &kept.hash, now().0, &owner, &catalog.hash, *hops as i64, signal))?;
-let mut appender = Appender::open(db, &run)?;
-blobs.iter().try_for_each(|(hash, bytes)| appender.add_blob(hash, bytes))?;
-let journal = vec![
-appender.push(TaskId::root(), Event::RunStarted { request: Arc::new(request) })?,
-appender.push(TaskId::root(), Event::TaskCreated { assignment: Arc::new(root) })?,
-];
-let lease = Lease { bell: owner.map(|_| bells.hang(&run)), run, fence: appender.fence, seen: appender.seq };
-appender.finish(0)?;
-Ok(Ok(Claimed { lease, definitions: kept.hash, journal }))
-}).await
+            if let Some(run) = with_key(db, &request, key.as_deref())? {
+                return Ok(Err(run));
+            }
+            for Kept { hash, body } in [&kept, &catalog] {
+                if db.value::<bool>("SELECT 1 FROM definitions WHERE hash = ?1", [hash])?.is_none() {
+                    db.execute("INSERT INTO definitions VALUES (?1, ?2)", (hash, &**body))?;
+                }
+            }
+            let run = new_id();
+            let sql = "INSERT INTO runs (id, caller, target, key, fingerprint, thread, definitions,
+                created_at, owner, catalog, hops, status_at, due_at, state, signal_id)
+                VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?8, ?8, 'pending',
+                coalesce(?12, (SELECT max(id) FROM signals), 0))";
+            let Request { caller, to, thread, hops, .. } = &request;
+            let (id, asked, time, hops) =
+                (run.as_str(), key.as_ref().map(|_| fingerprint(&request)), now().0, *hops as i64);
+            let row =
+                (id, caller, to, key, asked, thread, &kept.hash, time, &owner, catalog.hash, hops, signal);
+            db.execute(sql, row)?;
+            let mut appender = Appender::open(db, &run)?;
+            blobs.iter().try_for_each(|(hash, bytes)| appender.add_blob(hash, bytes))?;
+            let journal = vec![
+                appender.push(TaskId::root(), Event::RunStarted { request: Arc::new(request) })?,
+                appender.push(TaskId::root(), Event::TaskCreated { assignment: Arc::new(root) })?,
+            ];
+            let lease = Lease {
+                bell: owner.map(|_| bells.hang(&run)),
+                run,
+                fence: appender.fence,
+                seen: appender.seq,
+            };
+            appender.finish(0)?;
+            Ok(Ok(Claimed { lease, definitions: kept.hash, journal }))
+        })
+        .await
     }
 
     /// The caller's earlier run with this key. Refused if that run was asked something else.
@@ -98,12 +110,12 @@ Ok(Ok(Claimed { lease, definitions: kept.hash, journal }))
 
     /// The thread's latest `count` completed runs, oldest first. A run with no thread begins the one named by its id.
     pub async fn exchanges(&self, caller: &str, thread: &str, count: u32) -> Result<Vec<Exchange>> {
-        let sql = "SELECT first.body, last.body FROM runs
-             JOIN tasks ON tasks.run = runs.id AND tasks.id = 'main'
-             JOIN events first ON first.run = runs.id AND first.seq = 1
-             JOIN events last ON last.run = runs.id AND last.seq = tasks.ended_seq
-             WHERE runs.id IN (SELECT id FROM runs WHERE caller = ?1 AND thread = ?2
- UNION SELECT id FROM runs WHERE id = ?2 AND caller = ?1 AND thread IS NULL) AND runs.state = 'completed' ORDER BY runs.id DESC LIMIT ?3";
+        let sql = "SELECT first.body, last.body FROM runs JOIN tasks ON tasks.run = runs.id
+            AND tasks.id = 'main' JOIN events first ON first.run = runs.id AND first.seq = 1
+            JOIN events last ON last.run = runs.id AND last.seq = tasks.ended_seq WHERE runs.id IN
+            (SELECT id FROM runs WHERE caller = ?1 AND thread = ?2 UNION SELECT id FROM runs
+            WHERE id = ?2 AND caller = ?1 AND thread IS NULL) AND runs.state = 'completed'
+            ORDER BY runs.id DESC LIMIT ?3";
         let rows = self.rows(sql, (caller.to_owned(), thread.to_owned(), count)).await?;
         let exchange = |(first, last): &(String, String)| match (decode(first)?, decode(last)?) {
             (Event::RunStarted { request }, Event::TaskEnded { ending, .. }) => {

@@ -16,14 +16,16 @@ pub struct Period {
 impl Store {
     /// The tasks of unfinished runs, by state.
     pub async fn open_tasks(&self) -> Result<Vec<(String, i64)>> {
-        let sql = "SELECT state, count(*) FROM tasks WHERE run IN (SELECT id FROM runs WHERE ended_at IS NULL) GROUP BY state";
+        let sql = "SELECT state, count(*) FROM tasks WHERE run IN (SELECT id FROM runs
+            WHERE ended_at IS NULL) GROUP BY state";
         self.rows(sql, ()).await
     }
 
     /// For each kind of open item: how many there are, and when the oldest was asked.
     pub async fn open_items(&self, caller: Option<&str>) -> Result<Vec<(String, i64, i64)>> {
         let sql = "SELECT kind, count(*), min(events.time) FROM inbox JOIN events USING (run, seq)
-            WHERE status = 'open' AND (?1 IS NULL OR (SELECT caller FROM runs WHERE id = inbox.run) = ?1) GROUP BY kind";
+            WHERE status = 'open' AND (?1 IS NULL OR (SELECT caller FROM runs
+            WHERE id = inbox.run) = ?1) GROUP BY kind";
         self.rows(sql, [caller.map(str::to_owned)]).await
     }
 
@@ -34,8 +36,9 @@ impl Store {
         since: Time,
         length: i64,
     ) -> Result<Vec<(usize, String, Period)>> {
-        let sql = "SELECT (created_at - ?2) / ?3, target, count(*), sum(state = 'failed'), sum(input_tokens + output_tokens), sum(cost)
-            FROM runs WHERE created_at >= ?2 AND (?1 IS NULL OR caller = ?1) GROUP BY 1, 2";
+        let sql = "SELECT (created_at - ?2) / ?3, target, count(*), sum(state = 'failed'), sum(input_tokens
+            + output_tokens), sum(cost) FROM runs WHERE created_at >= ?2
+            AND (?1 IS NULL OR caller = ?1) GROUP BY 1, 2";
         let rows: Vec<(i64, _, _, _, _, _)> =
             self.rows(sql, (caller.map(str::to_owned), since.0, length)).await?;
         Ok(rows

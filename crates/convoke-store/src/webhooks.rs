@@ -19,13 +19,15 @@ impl Store {
     }
 
     pub async fn webhooks(&self, run: &RunId) -> Result<Vec<Webhook>> {
-        let sql = "SELECT webhooks.*, caller FROM webhooks JOIN runs ON runs.id = run WHERE run = ?1 ORDER BY webhooks.id";
+        let sql = "SELECT webhooks.*, caller FROM webhooks JOIN runs ON runs.id = run WHERE run = ?1
+            ORDER BY webhooks.id";
         self.rows(sql, [run.to_string()]).await.map(read)
     }
 
     /// Those whose runs have gone on since they were last served.
     pub async fn webhooks_behind(&self) -> Result<Vec<Webhook>> {
-        let sql = "SELECT webhooks.*, caller FROM webhooks JOIN runs ON runs.id = run WHERE seen IS NOT NULL AND seen < last_seq";
+        let sql = "SELECT webhooks.*, caller FROM webhooks JOIN runs ON runs.id = run
+            WHERE seen IS NOT NULL AND seen < last_seq";
         self.rows(sql, ()).await.map(read)
     }
 

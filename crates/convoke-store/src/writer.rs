@@ -100,13 +100,17 @@ type Job = (Work, oneshot::Sender<Error>);
 /// Jobs that arrive while the first are being worked join the batch.
 fn commit(db: &Db, bells: &Doorbells, (first, caller): Job, rest: impl Iterator<Item = Job>) {
     let mut callers = vec![caller];
-    let batch = std::iter::once(first).chain(rest.map(|(work, caller)| {
+    let mut batch = std::iter::once(first).chain(rest.map(|(work, caller)| {
         callers.push(caller);
         work
     }));
-    match db.transaction(|| batch.map(|work| work(db)).collect::<Result<Vec<_>>>()) {
+    match db.transaction(|| batch.by_ref().map(|work| work(db)).collect::<Result<Vec<_>>>()) {
         Ok(acknowledgements) => acknowledgements.into_iter().for_each(|acknowledge| acknowledge()),
-        Err(error) => callers.into_iter().for_each(|caller| drop(caller.send(error.clone()))),
+        Err(error) => {
+            // Those that have queued meanwhile fail too, or each would wait out a locked store in its turn.
+            batch.for_each(drop);
+            callers.into_iter().for_each(|caller| drop(caller.send(error.clone())));
+        }
     }
     bells.ring(db.mailed.take());
 }

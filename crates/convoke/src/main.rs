@@ -19,16 +19,12 @@ use convoke_core::inbox::Ruling;
 use convoke_store::RunFilter;
 use exit::{Exit, Outcome};
 use place::Place;
+use tokio::runtime::{Builder, Runtime};
 
 fn main() -> std::process::ExitCode {
     let Arguments { command, common } = Arguments::parse();
     let place = Place::new(common);
-    // Threads cost time at the start, and one run has no use for them.
-    let mut executor = match command {
-        Command::Serve(_) => tokio::runtime::Builder::new_multi_thread(),
-        _ => tokio::runtime::Builder::new_current_thread(),
-    };
-    let outcome = executor.enable_all().build().map_err(exit::Trouble::failed).and_then(|runtime| {
+    let outcome = executor(&command).map_err(exit::Trouble::failed).and_then(|runtime| {
         let outcome = runtime.block_on(async {
             let outcome = perform(command, &place).await;
             place.close().await;
@@ -39,6 +35,14 @@ fn main() -> std::process::ExitCode {
     });
     let exit = outcome.unwrap_or_else(|trouble| trouble.report(place.json));
     (exit as u8).into()
+}
+
+fn executor(command: &Command) -> std::io::Result<Runtime> {
+    // Threads cost time at the start, and one run has no use for them.
+    let Command::Serve(_) = command else { return Builder::new_current_thread().enable_all().build() };
+    // The store's writer keeps a core busy, and a thread that must share one only adds wake-ups.
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    Builder::new_multi_thread().worker_threads(1.max(cores - 1)).enable_all().build()
 }
 
 async fn perform(command: Command, place: &Place) -> Outcome<Exit> {

@@ -7,8 +7,8 @@ properties:
     type: object
     required: [action_with_valid_data, expected]
     properties:
-      action_with_valid_data: &action {type: string, pattern: '^(The tester |[^\x00-~])[^\\\x00-\x1f]{4,180}$'}
-      expected: &expected {type: string, pattern: '^(The system |[^\x00-~])[^\\\x00-\x1f]{4,180}$'}
+      action_with_valid_data: &action {type: string, pattern: '^(The tester |[^\x00-~]).{4,180}$'}
+      expected: &expected {type: string, pattern: '^(The system |[^\x00-~]).{4,180}$'}
   error:
     type: object
     required: [action_with_invalid_data, expected]

@@ -128,7 +128,11 @@ fn assistant<'a>(reply: &'a Reply, model: &Model) -> Turn<'a> {
         function: Function {
             name: sendable(&call.name),
             // Servers parse past arguments for their chat template, and refuse the request if they cannot.
-            arguments: if value::is_object(&call.arguments) { &call.arguments } else { "{}" },
+            arguments: if value::parse(&call.arguments).is_ok_and(|args| args.is_object()) {
+                &call.arguments
+            } else {
+                "{}"
+            },
         },
         extra_content: opaque["calls"].get(position).filter(|extra| !extra.is_null()),
     });
