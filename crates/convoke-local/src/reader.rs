@@ -94,7 +94,7 @@ mod tests {
             hidden_size: 32,
             num_hidden_layers: 1,
             num_attention_heads: 2,
-            num_key_value_heads: 1,
+            num_key_value_heads: 2,
             max_position_embeddings: 60,
             rms_norm_eps: 1e-5,
             rope_theta: 1e4,
