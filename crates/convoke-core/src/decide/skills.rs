@@ -52,6 +52,12 @@ impl Decider<'_> {
         {
             return Ok(text.as_str().into());
         }
+        // A small model may ask for one again at every turn, and would fill its window with copies.
+        if agent.preload.iter().chain(&self.task.chosen_skills).any(|loaded| loaded == name) {
+            return Err(format!(
+                "`{name}` is already loaded, and its instructions are above. Follow them now"
+            ));
+        }
         if let Some(schema) = &skill.input {
             schema.check(&input.cloned().unwrap_or_else(|| self.task.assignment.input())).map_err(
                 |fault| format!("the skill `{name}` needs an `input` that fits {}: {fault}", schema.json()),

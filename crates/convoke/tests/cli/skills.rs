@@ -45,6 +45,20 @@ fn dependencies_load_first_and_once() {
 }
 
 #[test]
+fn a_skill_that_is_loaded_or_preloaded_is_not_sent_again() {
+    let project = Project::new(&ALL.replace("['*']", "late, preload: early"), |seen| {
+        ["late", "late", "early"].get(seen.turn).map_or_else(|| Reply::text("done"), |name| load(name))
+    });
+    skill(&project, "early", "", "EARLY");
+    skill(&project, "late", "", "LATE");
+    project.run(0);
+    let results = results(&project);
+    assert_eq!(results[0], "LATE");
+    contains(&results[1], &["`late` is already loaded"]);
+    contains(&results[2], &["`early` is already loaded"]);
+}
+
+#[test]
 fn a_cycle_or_a_missing_skill_is_named() {
     let project = Project::new(&ALL.replace("'*'", "own, ping, lost"), |_| Reply::text("done"));
     skill(&project, "own", "dependencies: own", "");
