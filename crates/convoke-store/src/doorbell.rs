@@ -60,3 +60,30 @@ impl Drop for Doorbell {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn another_process_rings_for_mail_and_for_a_run_that_it_has_taken() {
+        let folder = tempfile::tempdir().unwrap();
+        let [ours, theirs] = [(); 2].map(|()| Db::for_writing(&folder.path().join("journal")).unwrap());
+        ours.script(
+            "CREATE TABLE runs (id, due_at DEFAULT 0, owner DEFAULT 'us', mail_seq DEFAULT 0, seen_seq DEFAULT 0);
+            INSERT INTO runs (id) VALUES ('quiet'), ('mailed'), ('ended')",
+        )
+        .unwrap();
+        let (all, mut version) = (Doorbells::default(), None);
+        let bells = ["quiet", "mailed", "ended"].map(|run| all.hang(&RunId::new(run)));
+        let mut rung = || {
+            all.look_outside(&ours, &mut version).unwrap();
+            bells.each_ref().map(|bell| std::pin::pin!(bell.rung.notified()).enable())
+        };
+        assert_eq!(rung(), [false; 3]);
+        theirs.script("UPDATE runs SET mail_seq = 1 WHERE id = 'mailed'").unwrap();
+        theirs.script("UPDATE runs SET owner = NULL, due_at = NULL WHERE id = 'ended'").unwrap();
+        assert_eq!(rung(), [false, true, true]);
+        assert_eq!(rung(), [false; 3]);
+    }
+}
