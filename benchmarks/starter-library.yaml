@@ -8,4 +8,4 @@ models:
 skills: [{builtin: starter}]
 agents:
   idle: {instructions: "A cluster needs an agent, and `skill test` brings its own."}
-limits: {turns: 3}
+limits: {turns: 6}

@@ -1,5 +1,7 @@
 //! The tools that one task is offered: its MCP tools, and each built-in tool that it has a use for.
 
+mod library;
+
 use crate::definition::{Agent, Duty};
 use crate::prompt::{Expect, Offer, ToolCall};
 use crate::schema::{Schema, compose, nest};
@@ -210,7 +212,7 @@ impl<'a> Toolbox<'a> {
         tools.into_iter().map(offer).chain(builtins.map(|builtin| self.offer(builtin))).collect()
     }
 
-    pub(crate) fn expect(&self) -> Expect {
+    pub(crate) fn expect(&self, task: &Task) -> Expect {
         let finish = self.agent.must_use.last().filter(|duty| **duty == Duty::Finish);
         let only = self.next_duty.or(finish).and_then(|duty| match duty {
             Duty::Plan => Some(self.offer(Builtin::Plan)),
@@ -236,6 +238,17 @@ impl<'a> Toolbox<'a> {
         });
         match (only, &self.output) {
             (Some(offer), _) => Expect::Only(offer),
+            _ if self.has(Builtin::LoadSkill) && !self.has(Builtin::FindSkills) => {
+                let useful = |offer: Offer| match Builtin::named(&offer.name) {
+                    Some(Builtin::LoadSkill) => {
+                        let choice =
+                            |parameters: Value| Offer { parameters: parameters.into(), ..offer.clone() };
+                        self.unread(task).into_iter().map(choice).collect()
+                    }
+                    _ => vec![offer],
+                };
+                Expect::Among(self.offers().into_iter().flat_map(useful).collect())
+            }
             (None, Some(_)) => Expect::Calls,
             (None, None) => Expect::CallsOrText,
         }
@@ -305,34 +318,6 @@ impl<'a> Toolbox<'a> {
                 .ok_or_else(|| format!("\"{WRAPPER}\" is a required property")),
             _ => Ok(args),
         }
-    }
-
-    /// Where the skills are too many to list, the schema does not list them either.
-    fn skill_schema(&self) -> Value {
-        let (text, offset) = (json!({"type": "string"}), json!({"type": "integer", "minimum": 0}));
-        if self.has(Builtin::FindSkills) {
-            return object(
-                json!({"name": text, "file": text, "offset": offset, "input": {"type": "object"}}),
-                &["name"],
-            );
-        }
-        let own = self.agent.skills.iter().chain(&self.agent.preload).map(String::as_str);
-        let skills = self.world.kept.with_dependencies(own);
-        let mut fields = json!({"name": {"type": "string", "enum": skills.keys().collect::<Vec<_>>()}});
-        if skills.values().any(|skill| !skill.files.is_empty()) {
-            fields["file"] = text;
-        }
-        if skills
-            .values()
-            .flat_map(|skill| skill.files.values())
-            .any(|text| text.len() > self.window.skill_page())
-        {
-            fields["offset"] = offset;
-        }
-        if skills.values().any(|skill| skill.input.is_some()) {
-            fields["input"] = json!({"type": "object"});
-        }
-        object(fields, &["name"])
     }
 
     fn plan_schema(&self) -> Value {

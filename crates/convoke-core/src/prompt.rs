@@ -58,6 +58,8 @@ pub enum Expect {
     Calls,
     /// The agent's `must_use` asks for this tool next.
     Only(Offer),
+    /// The tools, as far as a call to each could still tell the model something. One may come in several forms.
+    Among(Vec<Offer>),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -187,7 +189,7 @@ pub(crate) fn build(task: &Task, agent: &Agent, toolbox: &Toolbox, world: &World
         messages,
         blobs: HashMap::new(),
         tools: toolbox.offers(),
-        expect: toolbox.expect(),
+        expect: toolbox.expect(task),
     }
 }
 

@@ -76,13 +76,14 @@ fn schema(tools: &[Offer], expect: &Expect) -> Value {
             (!calls.is_empty())
                 .then(|| json!({"type": "array", "items": {"anyOf": calls}, "minItems": 1, "maxItems": most}))
         };
+        let ends = |tool: &&Offer| tool.name == FINISH || tool.name == REPLY;
+        let useful = if let Expect::Among(useful) = expect { useful } else { tools };
         let choices = match expect {
             Expect::Only(tool) => [list(vec![tool], 1), None],
-            Expect::Calls | Expect::CallsOrText => {
-                let (endings, others) =
-                    tools.iter().partition(|tool| tool.name == FINISH || tool.name == REPLY);
-                [list(others, MOST_CALLS), list(endings, 1)]
-            }
+            _ => [
+                list(useful.iter().filter(|tool| !ends(tool)).collect(), MOST_CALLS),
+                list(tools.iter().filter(ends).collect(), 1),
+            ],
         };
         let choices: Vec<_> = choices.into_iter().flatten().collect();
         json!({"type": "object", "properties": {"calls": {"anyOf": choices}}, "required": ["calls"], "additionalProperties": false})

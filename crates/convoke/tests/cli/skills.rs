@@ -59,6 +59,37 @@ fn a_skill_that_is_loaded_or_preloaded_is_not_sent_again() {
 }
 
 #[test]
+fn a_model_that_is_held_to_a_schema_can_load_only_what_it_lacks() {
+    let loads = [json!({"name": "late"}), json!({"name": "early", "file": "notes.md"})];
+    let project = Project::new(&ALL.replace("['*']", "late, preload: early"), move |seen| {
+        let call = loads.get(seen.turn).map(|args| json!({"tool": "load_skill", "args": args}));
+        Reply::text(
+            json!({"calls": [call.unwrap_or(json!({"tool": "reply", "args": {"text": "done"}}))]})
+                .to_string(),
+        )
+    });
+    project.edit("base_url:", "tool_mode: json, base_url:");
+    skill(&project, "early", "", "EARLY");
+    skill(&project, "late", "", "LATE");
+    project.write("skills/early/notes.md", "NOTES");
+    project.run(0);
+    let choices = |seen: &Seen| {
+        let calls = &seen.body["response_format"]["json_schema"]["schema"]["properties"]["calls"];
+        let calls = list(&calls["anyOf"][0]["items"]["anyOf"]);
+        let loads = calls
+            .iter()
+            .map(|call| &call["properties"])
+            .filter(|call| call["tool"]["enum"][0] == "load_skill");
+        let args = loads.map(|call| &call["args"]["properties"]);
+        args.map(|args| json!([args["name"]["enum"], args["file"]["enum"]])).collect::<Value>()
+    };
+    assert_eq!(
+        project.model.seen().iter().map(choices).collect::<Value>(),
+        json!([[[["late"], null], [["early"], ["notes.md"]]], [[["early"], ["notes.md"]]], []])
+    );
+}
+
+#[test]
 fn a_cycle_or_a_missing_skill_is_named() {
     let project = Project::new(&ALL.replace("'*'", "own, ping, lost"), |_| Reply::text("done"));
     skill(&project, "own", "dependencies: own", "");
