@@ -25,13 +25,12 @@ agents:
     description: For a request with no order id in it, asks for one.
     instructions: You can only check and ship orders. In one sentence, ask the customer for the id of their order.
 
-  # The same procedure as the workflow below, left to a model: convoke run --to clerk
+  # The same procedure as the workflow below, left to a model. `by_skill` ships what it passes.
   clerk:
     description: Follows the fulfillment-check skill for the order in a request, and returns the decision.
     instructions: You are an order clerk. Decide whether the order in the request can be shipped.
     tools: [orders, inventory]
     skills: [fulfillment-check]
-    delegates: [warehouse]
     must_use: [fulfillment-check, orders.get_order]
     output: schemas/decision.yaml
     checks:
@@ -84,3 +83,19 @@ workflows:
         else "fulfillment_ok" if states.ship == "completed"
         else "could_not_fulfill" }}
       shipment: "{{ steps.ship }}"
+
+  # The clerk's decision has passed its checks before anything is shipped.
+  by_skill:
+    description: Has the clerk decide on the order in a request, and ships it if it can be.
+    steps:
+      decide: {agent: clerk, task: "{{ input }}"}
+      order:
+        needs: [decide]
+        when: steps.decide.decision == "fulfillment_ok"
+        tool: orders.get_order
+        args: {order_id: "{{ steps.decide.order_id }}"}
+      ship:
+        needs: [order]
+        agent: warehouse
+        args: {order_id: "{{ steps.decide.order_id }}", items: "{{ steps.order.items }}"}
+    result: "{{ steps.decide }}"

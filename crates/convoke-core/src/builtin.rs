@@ -3,6 +3,7 @@
 mod library;
 
 use crate::definition::{Agent, Duty};
+use crate::grounding::{Sources, with_quotes};
 use crate::prompt::{Expect, Offer, ToolCall};
 use crate::schema::{Schema, compose, nest};
 use crate::skills::{self, Loaded};
@@ -214,9 +215,15 @@ impl<'a> Toolbox<'a> {
 
     pub(crate) fn expect(&self, task: &Task) -> Expect {
         let finish = self.agent.must_use.last().filter(|duty| **duty == Duty::Finish);
+        let quoting = self.has(Builtin::Finish).then(|| self.offer(Builtin::Finish)).and_then(|finish| {
+            let parameters = with_quotes(&finish.parameters, || Sources::of(task, self.world.request))?;
+            Some(Offer { parameters: parameters.into(), ..finish })
+        });
         let only = self.next_duty.or(finish).and_then(|duty| match duty {
             Duty::Plan => Some(self.offer(Builtin::Plan)),
-            Duty::Finish => self.has(Builtin::Finish).then(|| self.offer(Builtin::Finish)),
+            Duty::Finish => {
+                quoting.clone().or_else(|| self.has(Builtin::Finish).then(|| self.offer(Builtin::Finish)))
+            }
             Duty::Skill(name) => {
                 let mut fields = json!({"name": {"type": "string", "enum": [name]}});
                 if self.world.kept.skills.get(name).is_some_and(|skill| skill.input.is_some()) {
@@ -236,11 +243,13 @@ impl<'a> Toolbox<'a> {
                 Offer { parameters: parameters.into(), ..offer(tool) }
             }),
         });
+        let lists_skills = self.has(Builtin::LoadSkill) && !self.has(Builtin::FindSkills);
         match (only, &self.output) {
             (Some(offer), _) => Expect::Only(offer),
-            _ if self.has(Builtin::LoadSkill) && !self.has(Builtin::FindSkills) => {
+            _ if lists_skills || quoting.is_some() => {
                 let useful = |offer: Offer| match Builtin::named(&offer.name) {
-                    Some(Builtin::LoadSkill) => {
+                    Some(Builtin::Finish) => vec![quoting.clone().unwrap_or(offer)],
+                    Some(Builtin::LoadSkill) if lists_skills => {
                         let choice =
                             |parameters: Value| Offer { parameters: parameters.into(), ..offer.clone() };
                         self.unread(task).into_iter().map(choice).collect()

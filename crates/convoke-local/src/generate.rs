@@ -12,6 +12,9 @@ use tokenizers::Tokenizer;
 use tokio::sync::mpsc::UnboundedSender;
 use toktrie_hf_tokenizers::ByteTokenizer;
 
+/// In tokens.
+const LONGEST_LOOP: usize = 64;
+
 pub(crate) struct Engine {
     model: Llama,
     tokenizer: Tokenizer,
@@ -116,9 +119,12 @@ impl Engine {
             if written.len() >= room {
                 break true;
             }
-            let Some(logits) = reader.read(&unread, || listener.is_closed())? else {
+            let Some(mut logits) = reader.read(&unread, || listener.is_closed())? else {
                 return Ok(Completion::default());
             };
+            if let Some(token) = next_in_loop(&written) {
+                logits[token as usize] = f32::MIN;
+            }
             let token = pick(&logits, matcher.as_mut(), chat.temperature, &mut random)?;
             if token == self.turn_end {
                 break false;
@@ -134,6 +140,15 @@ impl Engine {
             ran_out,
         })
     }
+}
+
+/// A small model that falls into repeating a few tokens never stops by itself. This is the token that would go on
+/// with it, once the same ones have come at least 4 times over at least 32 tokens.
+fn next_in_loop(written: &[u32]) -> Option<u32> {
+    (1..=LONGEST_LOOP).find_map(|period| {
+        let tail = &written[written.len().checked_sub(32.max(4 * period))?..];
+        (tail[period..] == tail[..tail.len() - period]).then(|| tail[tail.len() - period])
+    })
 }
 
 /// Samples among the tokens that the grammar allows, by adding Gumbel noise and taking the largest.
@@ -162,4 +177,18 @@ fn pick(
         .ok_or_else(|| grammar(&"no token fits"))?;
     matcher.map(|matcher| matcher.consume_token(token)).transpose().map_err(|error| grammar(&error))?;
     Ok(token)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::next_in_loop;
+
+    #[test]
+    fn only_a_long_repetition_is_a_loop() {
+        assert_eq!(next_in_loop(&[7; 31]), None);
+        assert_eq!(next_in_loop(&[&[1, 2][..], &[7; 32]].concat()), Some(7));
+        let phrase: Vec<u32> = (0..20).collect();
+        assert_eq!(next_in_loop(&phrase.repeat(3)), None);
+        assert_eq!(next_in_loop(&[phrase.repeat(4), vec![0, 1]].concat()), Some(2));
+    }
 }

@@ -82,7 +82,7 @@ fn schema(tools: &[Offer], expect: &Expect) -> Value {
             Expect::Only(tool) => [list(vec![tool], 1), None],
             _ => [
                 list(useful.iter().filter(|tool| !ends(tool)).collect(), MOST_CALLS),
-                list(tools.iter().filter(ends).collect(), 1),
+                list(useful.iter().chain(tools).find(ends).into_iter().collect(), 1),
             ],
         };
         let choices: Vec<_> = choices.into_iter().flatten().collect();

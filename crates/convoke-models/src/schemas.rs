@@ -120,6 +120,7 @@ pub(crate) fn portable(original: &Value) -> Value {
         let is_array = |kind: &Value| {
             kind == "array" || kind.as_array().is_some_and(|kinds| kinds.contains(&"array".into()))
         };
+        fields.shift_remove("x-quote");
         if fields.get("type").is_some_and(is_array) {
             fields.entry("items").or_insert(json!({}));
         }

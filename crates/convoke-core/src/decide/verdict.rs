@@ -4,7 +4,7 @@ use super::lifecycle::refused;
 use super::{Decider, Progress, Stop};
 use crate::builtin::output_schema;
 use crate::definition::{Check, Review, Terms, Test};
-use crate::grounding::ungrounded;
+use crate::grounding::Sources;
 use crate::inbox::{Ask, Ruling};
 use crate::task::Outcome;
 use crate::template::{Scope, render_file};
@@ -128,7 +128,10 @@ impl<'a> Decider<'a> {
                 Err(fault) => Some(("A check failed.".into(), format!("({fault})"))),
             },
             Test::Grounded(expression) => {
-                match expression.value(scope).map(|claimed| self.ungrounded(&claimed)) {
+                match expression
+                    .value(scope)
+                    .map(|claimed| Sources::of(self.task, self.world.request).lacks(&claimed))
+                {
                     Ok(invented) if invented.is_empty() => None,
                     Ok(invented) => {
                         let invented = listed(invented.iter().take(10).map(|value| clip(value, 80)));
@@ -157,29 +160,6 @@ impl<'a> Decider<'a> {
                 check.message.as_ref().and_then(|message| message.text(scope).ok()).unwrap_or(default);
             format!("{} {detail}", message.trim()).trim_end().to_owned()
         }))
-    }
-
-    fn ungrounded(&self, claimed: &Value) -> Vec<String> {
-        let (task, request) = (&*self.task, self.world.request);
-        // A workflow's templates carry data into a step's text and arguments. A planner's are its own words.
-        let given = &task.assignment;
-        let written = given.workflow.as_ref().map(|_| serde_json::json!([given.text, given.args]));
-        let results = task
-            .tool_results()
-            .filter(|(id, ..)| !id.as_str().starts_with("check."))
-            .map(|(.., value)| &**value);
-        let answers = task.items.values().filter_map(|item| match &item.ruling {
-            Some((Ruling::Answered { answer }, _)) => Some(answer),
-            _ => None,
-        });
-        let attached: Value =
-            request.attachments.iter().filter_map(|attachment| attachment.text.as_deref()).collect();
-        let sources = ([&request.input, &attached].into_iter().chain(&written).chain(given.needs.values()))
-            .chain(request.earlier.iter().flat_map(|exchange| [&exchange.request, &exchange.answer]))
-            .chain(task.graph.nodes.iter().filter_map(|node| node.output().map(|output| &**output)))
-            .chain(results)
-            .chain(answers);
-        ungrounded(claimed, sources)
     }
 
     fn review(

@@ -24,11 +24,6 @@ fn script(seen: &Seen) -> Reply {
         ("A1001", 3) => finish("fulfillment_ok", json!(["SKU-Q9"])),
         ("A1001", _) => finish("could_not_fulfill", json!(["SKU-Y2"])),
         (_, 2) => Reply::call("inventory__check_stock", item("SKU-Z3", 4)),
-        (_, 3) => {
-            let args = json!({"order_id": id, "items": [item("SKU-Z3", 4)]});
-            let step = json!({"id": "ship", "agent": "warehouse", "task": "Pick it.", "args": args});
-            Reply::call("plan", json!({"steps": [step]}))
-        }
         _ => finish("fulfillment_ok", json!([])),
     }
 }
@@ -101,14 +96,14 @@ fn a_good_order_reaches_the_warehouse_only_after_approval() {
 #[test]
 fn the_clerk_follows_the_skill_and_is_held_to_the_facts() {
     let (project, _warehouse) = shop();
-    let output = team(&project, 0, &["run", "--to", "clerk", "Ship A1001"])["output"].clone();
+    let output = team(&project, 0, &["run", "--to", "by_skill", "Ship A1001"])["output"].clone();
     assert_eq!(output["decision"], "could_not_fulfill");
     assert_eq!(output["missing"], json!(["SKU-Y2"]));
     let last = project.model.seen().pop().expect("a request");
     contains(&last.results[0], &["check the stock of all its items"]);
     contains(&last.last, &["was not accepted", "SKU-Q9"]);
 
-    let output = team(&project, 0, &["run", "--to", "clerk", "--yes", "Ship A1003"])["output"].clone();
+    let output = team(&project, 0, &["run", "--to", "by_skill", "--yes", "Ship A1003"])["output"].clone();
     assert_eq!(output["decision"], "fulfillment_ok");
     contains(&project.read("team/warehouse/tickets/A1003.txt"), &["4 x SKU-Z3"]);
 }
