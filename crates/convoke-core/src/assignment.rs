@@ -171,6 +171,11 @@ pub enum Work {
 }
 
 impl Work {
+    /// The agent or the workflow.
+    pub fn name(&self) -> Option<&str> {
+        if let Work::Agent(name) | Work::Workflow(name) = self { Some(name) } else { None }
+    }
+
     /// What listings show as the task's agent.
     pub fn label(&self) -> String {
         match self {

@@ -233,43 +233,50 @@ impl Definitions {
     }
 
     pub fn reach<'a>(&'a self, start: impl IntoIterator<Item = &'a str>) -> Reach<'a> {
+        self.reach_for(start, |_| true)
+    }
+
+    /// With only the models, remote agents and tools that are called by the agents and workflows that `takes` names.
+    pub fn reach_for<'a>(
+        &'a self,
+        start: impl IntoIterator<Item = &'a str>,
+        takes: impl Fn(&str) -> bool,
+    ) -> Reach<'a> {
         let mut reach = Reach::default();
         let mut queue: Vec<&str> = start.into_iter().collect();
         while let Some(name) = queue.pop() {
-            let mut terms = Vec::new();
+            let (is_taken, mut terms) = (takes(name), Vec::new());
             if let Some(agent) = self.agents.get(name).filter(|_| reach.agents.insert(name)) {
                 match &agent.remote {
-                    None => reach
+                    None if is_taken => reach
                         .models
                         .extend([agent.model.as_str()].into_iter().chain(agent.summary_model.as_deref())),
+                    None => {}
                     Some(remote) => {
-                        reach.remotes.insert(name);
-                        if let Some(Work::Agent(other) | Work::Workflow(other)) = &remote.fallback {
-                            queue.push(other);
-                        }
+                        reach.remotes.extend(is_taken.then_some(name));
+                        queue.extend(remote.fallback.iter().filter_map(Work::name));
                     }
                 }
-                reach.tools.extend(agent.tools.iter().map(|tool| (name, tool)));
+                reach.tools.extend(agent.tools.iter().filter(|_| is_taken).map(|tool| (name, tool)));
                 queue.extend(agent.delegates.iter().map(String::as_str));
-                terms.push(&agent.terms);
+                terms.push((&agent.terms, is_taken));
             }
             if let Some(workflow) = self.workflows.get(name).filter(|_| reach.workflows.insert(name)) {
-                terms.push(&workflow.terms);
+                terms.push((&workflow.terms, is_taken));
                 for step in workflow.steps.values() {
-                    for work in std::iter::once(&step.work).chain(&step.fallback) {
-                        match work {
-                            Work::Agent(other) | Work::Workflow(other) => queue.push(other),
-                            Work::Tool(tool) => reach.tools.push((name, tool)),
-                            Work::Emit(_) | Work::WaitFor { .. } => {}
-                        }
-                    }
-                    reach.tools.extend(step.undo.iter().map(|undo| (name, &undo.tool)));
-                    terms.push(&step.terms);
+                    let works = || std::iter::once(&step.work).chain(&step.fallback);
+                    queue.extend(works().filter_map(Work::name));
+                    let own = works()
+                        .filter_map(|work| if let Work::Tool(tool) = work { Some(tool) } else { None });
+                    let tools = own.chain(step.undo.iter().map(|undo| &undo.tool));
+                    reach.tools.extend(tools.filter(|_| is_taken).map(|tool| (name, tool)));
+                    // A step's checks are made by its task.
+                    terms.push((&step.terms, works().any(|work| work.name().map_or(is_taken, &takes))));
                 }
             }
-            for terms in terms {
+            for (terms, is_taken) in terms {
                 queue.extend(terms.review.iter().filter_map(|review| review.by.as_deref()));
-                for check in &terms.checks {
+                for check in terms.checks.iter().filter(|_| is_taken) {
                     if let Test::Tool(check) = &check.test {
                         reach.tools.push((name, &check.tool));
                     }

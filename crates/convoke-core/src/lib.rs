@@ -34,7 +34,7 @@ pub mod value;
 mod window;
 
 pub use assignment::{Assignment, Exchange, Request, Role, Work};
-pub use decide::{Decision, Effect, World, decide};
+pub use decide::{Decision, Effect, World, decide, worker_for};
 pub use event::{Artifact, CacheEntry, Ending, Event, Listener, Refusal, Rerun, Usage};
 pub use failure::{Failure, FailureKind};
 pub use file::{Attachment, File};

@@ -13,7 +13,7 @@ mod screen;
 mod throttle;
 mod toolbox;
 
-pub use oauth::Login;
+pub use oauth::{Login, Vault};
 pub use screen::Screen;
 pub use toolbox::serve_on_stdio;
 
@@ -83,6 +83,8 @@ pub struct Surroundings {
     pub secrets: Secrets,
     /// The folder for OAuth tokens.
     pub tokens: PathBuf,
+    /// It keeps them in place of that folder.
+    pub vault: Option<Arc<dyn Vault>>,
     /// What no built-in server may touch, such as the store.
     pub private: Vec<PathBuf>,
     /// What they may read but never write, such as the cluster file.

@@ -2,8 +2,10 @@
 
 mod login;
 mod tokens;
+mod vault;
 
 pub use login::Login;
+pub use vault::Vault;
 
 use crate::Context;
 use crate::failure::Failure;

@@ -1,6 +1,6 @@
 //! Trying everything that a cluster file names, to say what works and how to mend the rest.
 
-use crate::{Runtime, preflight};
+use crate::{Runtime, Site, preflight};
 use convoke_a2a::Agent;
 use convoke_core::settings::Wire;
 use convoke_core::tool::Catalog;
@@ -8,7 +8,6 @@ use convoke_models::Models;
 use convoke_spec::{Cluster, Report};
 use futures::future::BoxFuture;
 use futures::future::join_all;
-use std::path::Path;
 
 #[derive(Clone, PartialEq)]
 pub struct Finding {
@@ -20,9 +19,9 @@ pub struct Finding {
 }
 
 /// Starts every server, for the problems in the file that only their tools can show.
-pub fn inspect<'a>(cluster: &'a Cluster, store: &'a Path, caller: &'a str) -> BoxFuture<'a, Report> {
+pub fn inspect<'a>(cluster: &'a Cluster, site: &'a Site, caller: &'a str) -> BoxFuture<'a, Report> {
     Box::pin(async move {
-        let servers = preflight::servers(cluster, store);
+        let servers = crate::servers(cluster, site);
         let usable = cluster.servers.keys().map(String::as_str).filter(|name| servers.check(name).is_ok());
         let (catalog, failed) = preflight::catalog(&servers, caller, usable).await;
         servers.close().await;
@@ -33,11 +32,11 @@ pub fn inspect<'a>(cluster: &'a Cluster, store: &'a Path, caller: &'a str) -> Bo
 /// Each model costs one short request. The report is that of [`inspect`], less the servers that failed.
 pub fn examine<'a>(
     cluster: &'a Cluster,
-    store: &'a Path,
+    site: &'a Site,
     caller: &'a str,
 ) -> BoxFuture<'a, (Vec<Finding>, Report)> {
     Box::pin(async move {
-        let (models, servers) = (Models::new(&cluster.models), preflight::servers(cluster, store));
+        let (models, servers) = (Models::new(&cluster.models), crate::servers(cluster, site));
         let used = cluster.definitions.reach(cluster.definitions.names()).models;
         // A file with no agents still has a `default`, which nobody asked for.
         let declared = cluster
@@ -113,7 +112,8 @@ impl Runtime {
     pub fn probe(&self) -> BoxFuture<'_, Vec<Finding>> {
         Box::pin(async move {
             let (shared, mut servers, mut agents) = (&self.0, Vec::new(), Vec::new());
-            for name in shared.cluster.servers.keys() {
+            let own = self.own_servers().await;
+            for name in shared.cluster.servers.keys().filter(|name| own.contains(name.as_str())) {
                 servers.push(async move {
                     let about = shared.servers.probe(name, convoke_spec::LOCAL).await;
                     Finding { kind: "server", name: name.clone(), result: about.map(|about| about.via) }

@@ -1,4 +1,4 @@
-//! The one-machine scheduler: works one run until it ends or nothing in it can move.
+//! Works one run until it ends or nothing in it can move.
 //!
 //! Each round advances every task that has news, puts all their events on disk in one commit, and only then
 //! starts their calls. The driver holds nothing that the journal does not, so a crash loses only what was in
@@ -8,6 +8,7 @@ mod advance;
 mod launch;
 
 use crate::flights::Flights;
+use crate::station::Share;
 use crate::{Error, Notice, Rest, Runtime};
 use convoke_core::definition::Definitions;
 use convoke_core::tool::Catalog;
@@ -24,6 +25,9 @@ pub(crate) struct Driver<'a> {
     kept: Arc<Definitions>,
     kept_hash: String,
     catalog: Catalog,
+    share: Share,
+    /// The tasks whose next call is another worker's to make, each with the agent or workflow that it is for.
+    elsewhere: HashMap<TaskId, String>,
     ledger: Ledger,
     /// The unfinished tasks, and those whose end is not yet on disk.
     tasks: HashMap<TaskId, Task>,
@@ -47,21 +51,27 @@ impl<'a> Driver<'a> {
         claimed: Claimed,
         catalog: Option<Catalog>,
     ) -> Result<Rest, Error> {
+        let stored = claimed.catalog.clone();
         let mut driver = Driver::load(runtime, claimed).await?;
         let outcome = async {
+            driver.share = runtime.share().await?;
             driver.catalog = match catalog {
                 Some(catalog) => catalog,
                 None if driver.tasks.get(&TaskId::root()).is_some_and(Task::is_canceled) => {
                     Catalog::default()
                 }
-                None => runtime.preflight(&driver.kept, &driver.request, false).await?,
+                None => {
+                    runtime
+                        .take_stock((&driver.lease, &stored), &driver.kept, &driver.request, &driver.share)
+                        .await?
+                }
             };
             driver.work().await
         };
         match outcome.await {
             Ok(rest) => Ok(rest),
             Err(error) => {
-                // If the store cannot take this either, the run is free once this process has gone.
+                // If the store cannot take this either, the heartbeat frees the run, or this process's end does.
                 drop(runtime.0.store.abandon(&driver.lease).await);
                 if let Error::Stopped = error { Ok(Rest::Stopped) } else { Err(error) }
             }
@@ -70,16 +80,17 @@ impl<'a> Driver<'a> {
 
     async fn load(
         runtime: &'a Runtime,
-        Claimed { lease, definitions, journal }: Claimed,
+        Claimed { lease, definitions, journal, .. }: Claimed,
     ) -> Result<Driver<'a>, Error> {
         let fresh = &runtime.0.cluster.definitions;
         let kept = match definitions == runtime.0.kept.hash() {
             true => fresh.clone(),
-            false => Arc::new(runtime.0.store.kept(&definitions).await?),
+            false => Arc::new(runtime.0.patient.kept(&definitions).await?),
         };
         let Some(Event::RunStarted { request }) = journal.first().map(|record| &record.event) else {
             return Err(convoke_store::Error::Damaged(format!("run {} has no beginning", lease.run())).into());
         };
+        runtime.check_sessions(lease.run(), &journal);
         let mut by_task: HashMap<&TaskId, Vec<&Event>> = HashMap::new();
         journal.iter().for_each(|record| by_task.entry(&record.task).or_default().push(&record.event));
         let tasks = by_task
@@ -90,6 +101,8 @@ impl<'a> Driver<'a> {
             lease,
             request: request.clone(),
             catalog: Catalog::default(),
+            share: Share::default(),
+            elsewhere: HashMap::new(),
             ledger: Ledger::from_journal(
                 fresh.clone(),
                 journal.iter().map(|record| (&record.task, record.time, &record.event)),
@@ -129,8 +142,9 @@ impl<'a> Driver<'a> {
             let until =
                 self.timers.iter().find(|(_, task)| self.tasks.contains_key(task)).map(|(time, _)| *time);
             if self.flights.is_empty() {
-                let for_person = self.needs_person();
-                if shared.store.release(&self.lease, for_person, until).await? {
+                let for_person = self.elsewhere.is_empty() && self.needs_person();
+                let wants = BTreeSet::from_iter(self.elsewhere.values().cloned()).into_iter().collect();
+                if shared.patient.release(&self.lease, for_person, until, wants).await? {
                     return Ok(Rest::Waiting { for_person, until });
                 }
                 self.read_mail().await?;
@@ -155,13 +169,14 @@ impl<'a> Driver<'a> {
             return Ok(());
         }
         let (records, mail) =
-            self.runtime.0.store.commit(&mut self.lease, std::mem::take(&mut self.uncommitted)).await?;
+            self.runtime.0.patient.commit(&mut self.lease, std::mem::take(&mut self.uncommitted)).await?;
         self.runtime.tell(Notice::Recorded(&self.request, &records));
+        self.runtime.count_calls(&records);
         for Record { task, event, seq, .. } in records {
             match event {
                 Event::TaskEnded { .. } if self.tasks.get(&task).is_some_and(Task::has_ended) => {
                     self.tasks.remove(&task);
-                    self.runtime.0.servers.release(self.lease.run(), &task);
+                    self.runtime.release(self.lease.run(), &task);
                 }
                 Event::Reopened { .. } => drop(self.reopened.insert(task, seq)),
                 Event::Asked { item, ask, .. } => self.runtime.grant(&item, &ask).await?,
@@ -173,7 +188,7 @@ impl<'a> Driver<'a> {
     }
 
     async fn read_mail(&mut self) -> Result<(), Error> {
-        let mail = self.runtime.0.store.mail(self.lease.run(), self.lease.seen).await?;
+        let mail = self.runtime.0.patient.mail(self.lease.run(), self.lease.seen).await?;
         self.lease.seen = mail.last().map_or(self.lease.seen, |record| record.seq);
         self.receive(mail);
         Ok(())

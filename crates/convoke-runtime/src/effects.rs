@@ -126,7 +126,7 @@ impl Runtime {
         for message in &prompt.messages {
             for image in if let Message::Images(images) = message { images.as_slice() } else { &[] } {
                 let bytes =
-                    self.0.store.blob(run, &image.file).await?.filter(|bytes| bytes.len() <= IMAGE_BYTES);
+                    self.0.patient.blob(run, &image.file).await?.filter(|bytes| bytes.len() <= IMAGE_BYTES);
                 prompt.blobs.extend(bytes.map(|bytes| (image.file.clone(), bytes)));
             }
         }
@@ -196,14 +196,14 @@ impl Runtime {
     }
 
     pub(crate) async fn recall(self, call: CallId, caller: String, memory: String, query: String) -> Landing {
-        self.0.store.recall(&caller, Some(&memory), &query, RECALLED).await.map_or_else(Landing::Broken, |facts| {
+        self.0.patient.recall(&caller, Some(&memory), &query, RECALLED).await.map_or_else(Landing::Broken, |facts| {
             let facts = facts.iter().map(|fact| json!({"text": fact.text, "by": fact.agent, "on": convoke_store::rfc3339(fact.time).get(..10)}));
             Landing::Events(vec![Event::CallEnded { call, value: Arc::new(facts.collect()), verbatim: None, error: None, ms: Millis(0) }])
         })
     }
 
     pub(crate) async fn read_cache(self, key: String, must_miss: bool) -> Landing {
-        self.0.store.cached(&key).await.map(|value| value.filter(|_| !must_miss)).map_or_else(
+        self.0.patient.cached(&key).await.map(|value| value.filter(|_| !must_miss)).map_or_else(
             Landing::Broken,
             |value| {
                 Landing::Events(vec![Event::CacheRead {

@@ -8,6 +8,9 @@ pub mod outline;
 mod preflight;
 mod remote;
 pub mod replay;
+mod sessions;
+mod site;
+mod station;
 pub mod stats;
 mod steering;
 mod traces;
@@ -15,8 +18,10 @@ pub mod trial;
 
 pub use convoke_models::Progress;
 pub use effects::IMAGE_BYTES;
-pub use preflight::{catalog, servers};
+pub use preflight::catalog;
 pub use remote::{Blobs, read_reply};
+pub use site::{Site, servers};
+pub use station::{Handover, Station};
 pub use steering::{Order, Ticket, Upload};
 
 use convoke_core::tool::Catalog;
@@ -86,6 +91,7 @@ pub struct Options {
     pub observer: Option<Observer>,
     /// Canceling it does what [`Runtime::stop`] does. Several runtimes may share one.
     pub stop: CancellationToken,
+    pub station: Station,
 }
 
 /// A cluster at work on a store. Clones share models and servers.
@@ -97,6 +103,9 @@ struct Shared {
     kept: Kept,
     catalogs: Mutex<HashMap<String, (Catalog, Kept)>>,
     store: Store,
+    /// The same store, for a driver and its calls.
+    patient: Store,
+    sessions: sessions::Sessions,
     models: Models,
     servers: Servers,
     peers: HashMap<String, convoke_a2a::Agent>,
@@ -107,11 +116,14 @@ struct Shared {
 
 impl Runtime {
     pub fn new(cluster: Cluster, store: Store, options: Options) -> Runtime {
+        let options = Options { station: options.station.under(&cluster.definitions), ..options };
         Runtime(Arc::new(Shared {
             kept: Kept::new(&cluster.definitions),
             catalogs: Mutex::default(),
             models: Models::new(&cluster.models),
-            servers: servers(&cluster, store.folder()),
+            servers: servers(&cluster, &Site::of(&store)),
+            patient: store.patient(),
+            sessions: Default::default(),
             peers: cluster
                 .peers
                 .iter()

@@ -1,32 +1,20 @@
 //! Before a run spends anything, everything that it can reach is made ready.
 
+use crate::station::Share;
 use crate::{Error, Notice, Runtime};
 use convoke_core::Request;
 use convoke_core::definition::Definitions;
 use convoke_core::schema::Schema;
 use convoke_core::text::{clip, listed};
 use convoke_core::tool::{Card, Catalog};
-use convoke_mcp::{Servers, Surroundings};
-use convoke_spec::Cluster;
+use convoke_mcp::Servers;
 use convoke_store::Kept;
 use std::collections::BTreeSet;
-use std::path::Path;
+
 use std::sync::{Arc, PoisonError};
 
 /// How much of a remote agent's card a planner is shown.
 const CARD_CHARS: usize = 1_000;
-
-/// The cluster's servers, kept away from its store and its secrets.
-pub fn servers(cluster: &Cluster, store: &Path) -> Servers {
-    let private = vec![store.into(), cluster.path.with_file_name(".env")];
-    let surroundings = Surroundings {
-        secrets: cluster.secrets.clone(),
-        tokens: store.join("tokens"),
-        private,
-        protected: vec![cluster.path.clone()],
-    };
-    Servers::new(&cluster.servers, surroundings)
-}
 
 /// The tools of the servers that start, and why the others do not.
 pub async fn catalog<'a>(
@@ -86,8 +74,11 @@ impl Runtime {
         kept: &Definitions,
         request: &Request,
         is_new: bool,
+        share: &Share,
     ) -> Result<Catalog, Error> {
-        let (shared, reach) = (&self.0, kept.reach([request.to.as_str()]));
+        let (shared, reach) = (&self.0, kept.reach_for([request.to.as_str()], |name| share.takes(name)));
+        // A planner is shown the cards of agents that other workers call.
+        let remotes = kept.reach([request.to.as_str()]).remotes;
         let servers: BTreeSet<_> = reach.tools.iter().map(|(_, tool)| tool.server.as_str()).collect();
         reach.models.iter().try_for_each(|name| shared.models.check(name)).map_err(Error::Unset)?;
         servers.iter().try_for_each(|name| shared.servers.check(name)).map_err(Error::Unset)?;
@@ -99,7 +90,7 @@ impl Runtime {
         let ready = async {
             let ((mut catalog, failed), cards) = tokio::join!(
                 catalog(&shared.servers, &request.caller, servers.iter().copied()),
-                futures::future::join_all(reach.remotes.iter().map(|name| self.card(name)))
+                futures::future::join_all(remotes.iter().map(|name| self.card(name)))
             );
             catalog.agents = cards.into_iter().flatten().collect();
             if !failed.is_empty() {

@@ -123,7 +123,7 @@ impl Runtime {
             .map(Part::from)
             .collect();
         for File { file, name, media_type } in letter.files {
-            let bytes = self.0.store.blob(&call.run, &file).await?;
+            let bytes = self.0.patient.blob(&call.run, &file).await?;
             parts.extend(bytes.map(|bytes| Part {
                 content: Content::Raw(bytes),
                 filename: Some(name),

@@ -1,7 +1,8 @@
 //! Starting a run, taking one up, waiting on one, and retrying.
 
 use crate::driver::Driver;
-use crate::{Error, Notice, POLL, Rest, Runtime};
+use crate::station::Share;
+use crate::{Error, Notice, POLL, Rest, Runtime, Station};
 use convoke_core::inbox::{Ask, Ruling};
 use convoke_core::text::{clip, decode, listed, nearest};
 use convoke_core::tool::Catalog;
@@ -155,7 +156,11 @@ impl Runtime {
             if let Some(run) = store.with_key(&request, order.key.as_deref()).await? {
                 return Ok(run.into());
             }
-            let catalog = self.preflight(definitions, &request, true).await?;
+            // Its servers and models may be on other machines.
+            let catalog = match self.0.options.station {
+                Station::Alone => self.preflight(definitions, &request, true, &Share::default()).await?,
+                Station::Front | Station::Worker(_) => Catalog::default(),
+            };
             Ok(
                 match store
                     .submit(Submission {
@@ -247,7 +252,7 @@ impl Runtime {
     /// Approves a routine item, if this process was told to. Someone else may have been quicker.
     pub(crate) async fn grant(&self, item: &ItemId, ask: &Ask) -> Result<(), Error> {
         let Some(by) = self.0.options.approve_as.as_ref().filter(|_| ask.is_routine()) else { return Ok(()) };
-        match self.0.store.decide(item, Ruling::Approved { args: None }, by).await {
+        match self.0.patient.decide(item, Ruling::Approved { args: None }, by).await {
             Ok(_) | Err(convoke_store::Error::Refused(_)) => Ok(()),
             Err(error) => Err(error.into()),
         }

@@ -4,13 +4,13 @@ use convoke_core::inbox::{Ask, Ruling};
 use convoke_core::{Event, State};
 use convoke_runtime::{Notice, Options, Order, Rest, Runtime, Ticket};
 use convoke_spec::Cluster;
+use convoke_store::Address;
 use convoke_store::Store;
 use convoke_testkit::{Project, Reply, Seen};
 use serde_json::{Value, json};
 use std::error::Error;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
-use std::time::Duration;
 
 const AGENTS: &str = "
 agents:
@@ -80,7 +80,7 @@ async fn process(project: Arc<Project>, to: &'static str, commits: Arc<AtomicI64
             std::panic::resume_unwind(Box::new("crash"));
         }
     };
-    let store = Store::open(&project.path("store"), Duration::from_secs(60)).await?;
+    let store = Store::open(Address { folder: project.path("store"), ..Address::default() }).await?;
     let cluster = Cluster::load(project.folder(), &Default::default())?;
     let runtime = Runtime::new(
         cluster,
@@ -146,7 +146,7 @@ fn crashed_after(to: &'static str, seed: u64, commits: i64) -> Fallible<(Outcome
     }
     if crashed { life()? } else { first }??;
     executor()?.block_on(async {
-        let store = Store::open(&project.path("store"), Duration::from_secs(60)).await?;
+        let store = Store::open(Address { folder: project.path("store"), ..Address::default() }).await?;
         let run = store.run(&store.find("last").await?).await?;
         let mut tasks: Vec<_> = store
             .tasks(&run.run)

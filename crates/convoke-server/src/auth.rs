@@ -6,14 +6,14 @@ pub(crate) use jwt::Verifier;
 
 use crate::Error;
 use crate::problem::{Problem, Result};
-use crate::seal::{private_file, random};
+
 use crate::service::Service;
 use axum::extract::FromRequestParts;
 use axum::http::header::AUTHORIZATION;
 use axum::http::request::Parts;
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use convoke_core::value::word;
-use convoke_store::{Scope, Store, Token, now};
+use convoke_store::{Scope, Store, Token, now, private_file, random};
 use governor::clock::Clock;
 use std::collections::BTreeSet;
 use std::path::PathBuf;
@@ -157,10 +157,11 @@ pub(crate) async fn first_token(store: &Store) -> std::result::Result<Option<Pat
         return Ok(None);
     }
     let (secret, path) = (new_secret(), store.folder().join("token"));
-    // The file comes first, since a token that is stored but written nowhere would lock its owner out.
-    let written = private_file(store.folder(), format!("{secret}\n").as_bytes())
-        .and_then(|file| Ok(file.persist(&path)?));
-    written.map_err(|error| Error::Setup(format!("cannot write {}: {error}", path.display())))?;
+    let unwritten = |error| Error::Setup(format!("cannot write {}: {error}", path.display()));
+    // The file comes first, so that no token is stored that cannot be written. It is named last, since another
+    // server may be starting too.
+    Store::make_folder(store.folder())?;
+    let file = private_file(store.folder(), format!("{secret}\n").as_bytes()).map_err(unwritten)?;
     let token = Token {
         name: "admin".into(),
         caller: convoke_spec::LOCAL.into(),
@@ -169,6 +170,10 @@ pub(crate) async fn first_token(store: &Store) -> std::result::Result<Option<Pat
         created: now(),
         expires: None,
     };
-    store.add_token(&token, &secret).await?;
+    match store.add_token(&token, &secret).await {
+        Err(convoke_store::Error::Refused(_)) => return Ok(None),
+        added => added?,
+    }
+    file.persist(&path).map_err(|failed| unwritten(failed.error))?;
     Ok(Some(path))
 }

@@ -8,6 +8,9 @@ use axum::{Json, Router};
 use convoke_runtime::doctor::Finding;
 use serde_json::{Value, json};
 
+/// A load balancer waits little longer.
+const PATIENCE: std::time::Duration = std::time::Duration::from_secs(2);
+
 #[derive(Default)]
 pub(crate) struct Health {
     /// From the latest probe.
@@ -23,16 +26,21 @@ pub(crate) fn routes() -> Router<Service> {
 /// A server or agent that is down does not make us unready: every replica would leave together, and take the
 /// runs that do not need it along. This route takes no token, so it gives no reasons.
 async fn ready(State(service): State<Service>) -> (StatusCode, Json<Value>) {
-    let has_store = service.store.head("").await.is_ok();
+    let has_store = matches!(tokio::time::timeout(PATIENCE, service.store.head("")).await, Ok(Ok(_)));
+    let has_scheduler = service.crew.as_ref().map(|_| *service.has_scheduler.borrow());
     let health = lock(&service.health);
-    let own = [("store", "journal", has_store), ("file", "cluster", health.refused.is_none())];
+    let own = [
+        ("store", if service.store.is_postgres() { "postgres" } else { "journal" }, has_store),
+        ("file", "cluster", health.refused.is_none()),
+    ];
     let checks: Vec<_> = own
         .into_iter()
+        .chain(has_scheduler.map(|ok| ("scheduler", "temporal", ok)))
         .chain(health.findings.iter().map(|it| (it.kind, it.name.as_str(), it.result.is_ok())))
         .collect();
     let (code, status) = match () {
         _ if service.draining.is_cancelled() => (StatusCode::SERVICE_UNAVAILABLE, "draining"),
-        _ if !has_store => (StatusCode::SERVICE_UNAVAILABLE, "unready"),
+        _ if !has_store || has_scheduler == Some(false) => (StatusCode::SERVICE_UNAVAILABLE, "unready"),
         _ if checks.iter().all(|(.., ok)| *ok) => (StatusCode::OK, "ready"),
         _ => (StatusCode::OK, "degraded"),
     };
@@ -45,6 +53,9 @@ pub(crate) async fn probe(service: Service) {
     let mut generations = service.generations();
     loop {
         let current = generations.borrow_and_update().clone();
+        // A new file may change the workflows that it takes. If the store is down, the sweep says so.
+        drop(current.runtime.enlist().await);
+        current.runtime.release_ended().await;
         let (findings, pause) = (current.runtime.probe().await, current.settings().probe);
         let before = std::mem::replace(&mut lock(&service.health).findings, findings.clone());
         for Finding { kind, name, result } in findings.iter().filter(|finding| !before.contains(finding)) {

@@ -8,6 +8,7 @@ mod auth;
 mod console;
 mod desk;
 mod guard;
+mod handover;
 mod health;
 mod listener;
 mod mcp;
@@ -16,16 +17,19 @@ mod pool;
 mod problem;
 mod reload;
 mod rest;
-mod seal;
+
 mod service;
 mod triggers;
 mod watch;
+mod worker;
 
 pub use auth::issue_token;
 pub use service::Launch;
+pub use worker::Worker;
 
 use axum::Router;
 use axum::middleware::from_fn_with_state;
+use convoke_runtime::Handover;
 use futures::future::BoxFuture;
 use problem::Problem;
 use service::Service;
@@ -60,13 +64,7 @@ impl Server {
     pub fn bind(launch: Launch, listen: Option<String>) -> BoxFuture<'static, Result<Server, Error>> {
         Box::pin(async move {
             let listen = listen.unwrap_or_else(|| launch.cluster.service.listen.clone());
-            let listen = if listen.parse::<u16>().is_ok() { format!("127.0.0.1:{listen}") } else { listen };
-            let wrong = |why| {
-                Error::Usage(format!(
-                    "cannot listen on `{listen}`: {why}. Write an address and a port, such as 127.0.0.1:8700"
-                ))
-            };
-            let addresses: Vec<_> = tokio::net::lookup_host(&listen).await.map_err(wrong)?.collect();
+            let addresses = listener::resolve(&listen).await?;
             if launch.no_auth && addresses.iter().any(|address| !address.ip().is_loopback()) {
                 return Err(Error::Usage(format!(
                     "`--no-auth` is allowed on loopback only, and {listen} can be reached from other machines"
@@ -74,25 +72,19 @@ impl Server {
             }
             let service = Service::new(launch)?;
             let reloading = Box::pin(reload::follow(service.clone()));
-            let taken = |why| {
-                Error::Setup(format!(
-                    "cannot listen on {listen}: {why}. Choose another address with `--listen`"
-                ))
-            };
-            let socket = listener::bind(&addresses).map_err(taken)?;
+            let (socket, address) = listener::bind(&addresses)?;
+            service.current().runtime.enlist().await.map_err(|error| Error::Setup(error.to_string()))?;
             let first_token = if service.no_auth { None } else { auth::first_token(&service.store).await? };
-            Ok(Server {
-                address: socket.local_addr().map_err(taken)?,
-                service,
-                socket,
-                reloading,
-                first_token,
-            })
+            Ok(Server { address, service, socket, reloading, first_token })
         })
     }
 
     pub fn url(&self) -> String {
         format!("{}://{}", self.service.current().scheme(), self.address)
+    }
+
+    pub fn hand_over(&self) -> Option<Handover> {
+        self.service.hand_over()
     }
 
     /// Until [`Launch::drain`] is canceled and the runs at work have come to rest.
@@ -119,6 +111,7 @@ impl Server {
             .with_state(service.clone());
         service.in_background(pool::sweep(service.clone(), |_| true));
         service.in_background(triggers::fire(service.clone()));
+        service.in_background(watch::follow(service.clone()));
         service.in_background(self.reloading);
         service.in_background(health::probe(service.clone()));
         service.in_background(a2a::push::deliver(service.clone()));

@@ -1,5 +1,6 @@
 //! Accepting connections, with TLS and with time limits on slow clients.
 
+use crate::Error;
 use crate::service::Service;
 use axum::Router;
 use convoke_spec::service::Tls;
@@ -27,9 +28,27 @@ const BACKLOG: u32 = 4096;
 /// How long replies that are on their way get at the very end.
 const FAREWELL: Duration = Duration::from_secs(2);
 
-pub(crate) fn bind(addresses: &[SocketAddr]) -> io::Result<TcpListener> {
-    let address =
-        addresses.iter().min_by_key(|address| address.is_ipv6()).ok_or(io::ErrorKind::AddrNotAvailable)?;
+/// A port alone means loopback.
+pub(crate) async fn resolve(listen: &str) -> Result<Vec<SocketAddr>, Error> {
+    let listen = if listen.parse::<u16>().is_ok() { format!("127.0.0.1:{listen}") } else { listen.into() };
+    let wrong = |why| {
+        Error::Usage(format!(
+            "cannot listen on `{listen}`: {why}. Write an address and a port, such as 127.0.0.1:8700"
+        ))
+    };
+    Ok(tokio::net::lookup_host(&listen).await.map_err(wrong)?.collect())
+}
+
+pub(crate) fn bind(addresses: &[SocketAddr]) -> Result<(TcpListener, SocketAddr), Error> {
+    let address = addresses.iter().min_by_key(|address| address.is_ipv6());
+    let address = address.ok_or_else(|| Error::Usage("the name to listen on has no address".into()))?;
+    let socket = listen(address).and_then(|socket| socket.local_addr().map(|address| (socket, address)));
+    socket.map_err(|why| {
+        Error::Setup(format!("cannot listen on {address}: {why}. Choose another address with `--listen`"))
+    })
+}
+
+fn listen(address: &SocketAddr) -> io::Result<TcpListener> {
     let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
     socket.set_reuseaddr(cfg!(unix))?;
     socket.bind(*address)?;

@@ -73,6 +73,10 @@ impl From<convoke_store::Error> for Problem {
         if let convoke_store::Error::Refused(why) = error {
             return Problem::new(409, "refused", why);
         }
+        // Where the server is, is no caller's business, and the sweep has logged that it is lost.
+        if let convoke_store::Error::Unreachable(_) = error {
+            return Problem::unavailable("the store, on PostgreSQL, cannot be reached");
+        }
         tracing::error!(error = error.to_string(), "the store failed");
         Problem::unavailable(error)
     }

@@ -4,14 +4,14 @@ use crate::auth::Verifier;
 use crate::health::Health;
 use crate::metrics::Metrics;
 use crate::pool::Pool;
-use crate::seal::Seal;
+
 use crate::watch::Watchers;
 use crate::{Error, listener};
 use convoke_mcp::Screen;
-use convoke_runtime::{Observer, Options, Runtime};
+use convoke_runtime::{Observer, Options, Runtime, Station};
 use convoke_spec::Cluster;
 use convoke_spec::service::Service as Settings;
-use convoke_store::Store;
+use convoke_store::{Crew, Seal, Store};
 use governor::{DefaultKeyedRateLimiter, Quota, RateLimiter};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
@@ -27,6 +27,10 @@ pub struct Launch {
     pub drain: CancellationToken,
     /// It is told of every run's events.
     pub observer: Observer,
+    /// In place of the file's `server.workers`. With none, it is only a front end.
+    pub workers: Option<usize>,
+    /// With one, it takes only the runs that a scheduler outside hands it.
+    pub crew: Option<Crew>,
 }
 
 #[derive(Clone)]
@@ -41,6 +45,10 @@ pub(crate) struct Shared {
     pub(crate) metrics: Arc<Metrics>,
     pub(crate) health: Mutex<Health>,
     pub(crate) no_auth: bool,
+    pub(crate) crew: Option<Crew>,
+    /// Whether the scheduler outside answers.
+    pub(crate) has_scheduler: watch::Sender<bool>,
+    workers: Option<usize>,
     /// No new work is taken or begun.
     pub(crate) draining: CancellationToken,
     /// The runs have come to rest, so streams and waits end.
@@ -55,6 +63,7 @@ struct Wiring {
     observer: Arc<Observer>,
     /// Runs come to rest as soon as their writes are answered.
     stop: CancellationToken,
+    station: Station,
 }
 
 /// One reading of the cluster file. A run at work holds its own until it comes to rest.
@@ -81,7 +90,9 @@ impl std::ops::Deref for Service {
 }
 
 impl Service {
-    pub(crate) fn new(Launch { cluster, store, no_auth, drain, observer }: Launch) -> Result<Service, Error> {
+    pub(crate) fn new(
+        Launch { cluster, store, no_auth, drain, observer, workers, crew }: Launch,
+    ) -> Result<Service, Error> {
         let watchers = Watchers::default();
         let metrics = Arc::new(Metrics::default());
         let (listeners, counters) = (watchers.clone(), metrics.clone());
@@ -90,11 +101,19 @@ impl Service {
             listeners.hear(&notice);
             observer(notice);
         });
-        let wiring =
-            Wiring { store: store.clone(), observer: Arc::new(observer), stop: CancellationToken::new() };
+        let station = match workers {
+            Some(0) => Station::Front,
+            _ => crew.clone().map_or(Station::Alone, Station::Worker),
+        };
+        let wiring = Wiring {
+            store: store.clone(),
+            station,
+            observer: Arc::new(observer),
+            stop: CancellationToken::new(),
+        };
         Ok(Service(Arc::new(Shared {
             current: watch::Sender::new(Generation::new(cluster, &wiring).map_err(Error::Usage)?),
-            seal: Seal::open(store.folder()).map_err(Error::Setup)?,
+            seal: store.seal().map_err(|error| Error::Setup(error.to_string()))?,
             pool: Pool::default(),
             signals: Default::default(),
             health: Mutex::default(),
@@ -105,11 +124,24 @@ impl Service {
             metrics,
             no_auth,
             wiring,
+            workers,
+            crew,
+            has_scheduler: watch::Sender::new(false),
         })))
     }
 
     pub(crate) fn current(&self) -> Arc<Generation> {
         self.current.borrow().clone()
+    }
+
+    /// How many runs it works on at once.
+    pub(crate) fn workers(&self) -> usize {
+        self.workers.unwrap_or_else(|| self.current.borrow().settings().workers)
+    }
+
+    /// Whether it orders and starts its runs itself. Otherwise they wait in the store, for whichever machine.
+    pub(crate) fn is_alone(&self) -> bool {
+        self.wiring.station == Station::Alone
     }
 
     pub(crate) fn generations(&self) -> watch::Receiver<Arc<Generation>> {
@@ -152,6 +184,7 @@ impl Generation {
             observer: Some(Box::new(move |notice| observer(notice))),
             stop: wiring.stop.clone(),
             approve_as: None,
+            station: wiring.station.clone(),
         };
         Ok(Arc::new(Generation {
             limiter: RateLimiter::keyed(quota.allow_burst(count)),

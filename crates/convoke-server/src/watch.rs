@@ -10,6 +10,8 @@ use tokio::sync::broadcast;
 
 /// Another process may move the run, and tells us nothing.
 const POLL: Duration = Duration::from_secs(1);
+/// On PostgreSQL that is the rule, so one query asks after all the watched runs more often.
+const FOLLOW: Duration = Duration::from_millis(50);
 
 #[derive(Clone)]
 pub(crate) enum Pulse {
@@ -64,6 +66,23 @@ impl Service {
             .or_insert_with(|| broadcast::Sender::new(64))
             .subscribe();
         Watch { service: self.clone(), run: run.clone(), pulses }
+    }
+}
+
+/// Wakes those who wait on runs that other machines move.
+pub(crate) async fn follow(service: Service) {
+    let mut known = HashMap::new();
+    while service.store.is_postgres() {
+        let (began, runs) =
+            (std::time::Instant::now(), Vec::from_iter(lock(&service.watchers.0).keys().cloned()));
+        let marks =
+            if runs.is_empty() { Vec::new() } else { service.store.marks(&runs).await.unwrap_or_default() };
+        marks
+            .iter()
+            .filter(|(run, mark)| known.get(run) != Some(mark))
+            .for_each(|(run, _)| service.watchers.moved(run));
+        known = HashMap::from_iter(marks);
+        tokio::time::sleep(FOLLOW.max(10 * began.elapsed()).min(POLL)).await;
     }
 }
 

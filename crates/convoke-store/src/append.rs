@@ -28,7 +28,7 @@ impl<'c> Appender<'c> {
     pub(crate) fn open(db: &'c Db, run: &RunId) -> Result<Self> {
         let sql = "SELECT last_seq, mail_seq, fence, ended_at IS NOT NULL FROM runs WHERE id = ?1";
         let (seq, mail_seq, fence, has_ended) =
-            db.row(sql, [run.as_str()])?.ok_or_else(|| no_run(run.as_str()))?;
+            db.row(&db.holding(sql), [run.as_str()])?.ok_or_else(|| no_run(run.as_str()))?;
         Ok(Appender {
             db,
             run: run.clone(),
@@ -81,7 +81,8 @@ impl<'c> Appender<'c> {
     }
 
     pub(crate) fn add_blob(&self, hash: &str, bytes: &[u8]) -> Result<()> {
-        self.db.execute("INSERT OR IGNORE INTO blobs VALUES (?1, ?2, ?3)", (self.run.as_str(), hash, bytes))
+        let sql = "INSERT INTO blobs VALUES (?1, ?2, ?3) ON CONFLICT DO NOTHING";
+        self.db.execute(sql, (self.run.as_str(), hash, bytes))
     }
 
     /// Every item of a `for_each` is given the list that it came from. Stored with each, that would grow with

@@ -58,7 +58,7 @@ impl Store {
     /// Oldest first.
     pub async fn audit(&self, filter: &AuditFilter) -> Result<Vec<AuditedCall>> {
         let filter = filter.clone();
-        self.read(move |db| audit(db, &filter)).await
+        self.read(move |db| db.at_leisure(|| audit(db, &filter))).await
     }
 }
 

@@ -1,64 +1,84 @@
-//! One connection. Its calls block, so it is used on the writer's thread or a reader's, never on the executor.
+//! One connection, to either database. Its calls block, so it is never used on the executor.
+//!
+//! Statements are written once, with `?N` for parameters. The few that differ go through [`Db::pick`].
+
+mod postgres;
+mod sqlite;
+mod values;
+
+pub(crate) use postgres::Server;
+pub(crate) use values::{Cell, Columns, Params, Row, text};
 
 use crate::{Error, Result};
 use convoke_core::RunId;
-use rusqlite::config::DbConfig;
 use rusqlite::types::FromSql;
-use rusqlite::{Connection, OpenFlags, Params, Row};
+use std::borrow::Cow;
 use std::cell::RefCell;
-use std::path::Path;
-use std::time::Duration;
-
-/// How long a write waits for another process's write.
-const BUSY: Duration = Duration::from_secs(60);
-/// More than there are, so that each is compiled once.
-const STATEMENTS: usize = 128;
 
 pub(crate) struct Db {
-    connection: Connection,
+    link: Link,
     /// The runs that have been sent mail in the transaction under way.
     pub(crate) mailed: RefCell<Vec<RunId>>,
+    /// A commit was sent and failed, so it may have gone through.
+    pub(crate) is_in_doubt: std::cell::Cell<bool>,
 }
 
-/// A tuple of columns.
-pub(crate) trait Columns: for<'a> TryFrom<&'a Row<'a>, Error = rusqlite::Error> {}
-
-impl<T: for<'a> TryFrom<&'a Row<'a>, Error = rusqlite::Error>> Columns for T {}
+enum Link {
+    Sqlite(rusqlite::Connection),
+    Postgres(postgres::Session),
+}
 
 impl Db {
-    pub(crate) fn for_writing(path: &Path) -> Result<Db> {
-        // On macOS a plain fsync leaves the data in the drive's cache.
-        let pragmas = "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA foreign_keys = ON";
-        Db::open(path, OpenFlags::SQLITE_OPEN_CREATE, pragmas)
+    fn new(link: Link) -> Db {
+        Db { link, mailed: RefCell::default(), is_in_doubt: false.into() }
     }
 
-    pub(crate) fn for_reading(path: &Path) -> Result<Db> {
-        Db::open(path, OpenFlags::empty(), "PRAGMA query_only = ON")
+    pub(crate) fn is_postgres(&self) -> bool {
+        matches!(self.link, Link::Postgres(_))
     }
 
-    fn open(path: &Path, flags: OpenFlags, pragmas: &str) -> Result<Db> {
-        // A relative path could be taken for a `file:` URI.
-        let flags = flags | OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
-        let connection = Connection::open_with_flags(std::path::absolute(path)?, flags)?;
-        connection.busy_timeout(BUSY)?;
-        // Otherwise many statements are compiled again for each new set of parameters.
-        connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true)?;
-        connection.set_prepared_statement_cache_capacity(STATEMENTS);
-        connection.execute_batch(pragmas)?;
-        Ok(Db { connection, mailed: RefCell::default() })
+    pub(crate) fn pick<T>(&self, sqlite: T, postgres: T) -> T {
+        if self.is_postgres() { postgres } else { sqlite }
+    }
+
+    /// Makes a `SELECT` keep its rows from other writers until the commit. SQLite has only one writer.
+    pub(crate) fn holding<'s>(&self, sql: &'s str) -> Cow<'s, str> {
+        if self.is_postgres() { format!("{sql} FOR NO KEY UPDATE").into() } else { sql.into() }
+    }
+
+    /// The first thing in a transaction that reaches beyond one run. Such transactions take turns, and each of the
+    /// others holds only its own run's row, so none can deadlock.
+    pub(crate) fn take_turn(&self) -> Result<()> {
+        if self.is_postgres() { self.execute("SELECT pg_advisory_xact_lock(?1)", [TURN]) } else { Ok(()) }
+    }
+
+    /// For work that grows with the store. A slow answer is otherwise taken for a lost server.
+    pub(crate) fn at_leisure<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        match &self.link {
+            Link::Sqlite(_) => work(),
+            Link::Postgres(session) => session.at_leisure(work),
+        }
     }
 
     /// Several statements, without parameters.
     pub(crate) fn script(&self, sql: &str) -> Result<()> {
-        Ok(self.connection.execute_batch(sql)?)
+        match &self.link {
+            Link::Sqlite(connection) => Ok(connection.execute_batch(sql)?),
+            Link::Postgres(session) => session.script(sql),
+        }
     }
 
     /// Commits what `work` does, or none of it.
     pub(crate) fn transaction<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
-        self.execute("BEGIN IMMEDIATE", ())?;
-        let result = work().and_then(|value| self.execute("COMMIT", ()).map(|()| value));
+        self.execute(self.pick("BEGIN IMMEDIATE", "BEGIN ISOLATION LEVEL READ COMMITTED"), ())?;
+        let result = work().and_then(|value| {
+            self.execute("COMMIT", ()).inspect_err(|_| self.is_in_doubt.set(true)).map(|()| value)
+        });
         // After some errors SQLite has already rolled back, and then this one fails harmlessly.
-        result.inspect_err(|_| drop(self.execute("ROLLBACK", ())))
+        if result.as_ref().is_err_and(|error| !matches!(error, Error::Unreachable(_))) {
+            drop(self.execute("ROLLBACK", ()));
+        }
+        result
     }
 
     pub(crate) fn execute(&self, sql: &str, params: impl Params) -> Result<()> {
@@ -67,7 +87,10 @@ impl Db {
 
     /// Says whether it changed a row.
     pub(crate) fn changes(&self, sql: &str, params: impl Params) -> Result<bool> {
-        Ok(self.connection.prepare_cached(sql)?.execute(params)? > 0)
+        params.with(|cells| match &self.link {
+            Link::Sqlite(connection) => sqlite::changes(connection, sql, cells),
+            Link::Postgres(session) => session.changes(sql, cells),
+        })
     }
 
     /// Goes through the rows until `visit` gives something.
@@ -77,14 +100,16 @@ impl Db {
         params: impl Params,
         mut visit: impl FnMut(&Row) -> Result<Option<T>>,
     ) -> Result<Option<T>> {
-        let mut statement = self.connection.prepare_cached(sql)?;
-        let mut rows = statement.query(params)?;
-        while let Some(row) = rows.next()? {
-            if let Some(found) = visit(row)? {
-                return Ok(Some(found));
-            }
-        }
-        Ok(None)
+        let mut found = None;
+        let mut is_last = |row: &Row| {
+            found = visit(row)?;
+            Ok(found.is_some())
+        };
+        params.with(|cells| match &self.link {
+            Link::Sqlite(connection) => sqlite::visit(connection, sql, cells, &mut is_last),
+            Link::Postgres(session) => session.visit(sql, cells, &mut is_last),
+        })?;
+        Ok(found)
     }
 
     pub(crate) fn all<T>(
@@ -99,26 +124,24 @@ impl Db {
     }
 
     pub(crate) fn rows<T: Columns>(&self, sql: &str, params: impl Params) -> Result<Vec<T>> {
-        self.all(sql, params, |row| Ok(T::try_from(row)?))
+        self.all(sql, params, T::read)
     }
 
     pub(crate) fn row<T: Columns>(&self, sql: &str, params: impl Params) -> Result<Option<T>> {
-        self.find(sql, params, |row| Ok(Some(T::try_from(row)?)))
+        self.find(sql, params, |row| T::read(row).map(Some))
     }
 
     pub(crate) fn values<T: FromSql>(&self, sql: &str, params: impl Params) -> Result<Vec<T>> {
-        self.all(sql, params, |row| Ok(row.get(0)?))
+        self.all(sql, params, |row| row.get(0))
     }
 
     pub(crate) fn value<T: FromSql>(&self, sql: &str, params: impl Params) -> Result<Option<T>> {
-        self.find(sql, params, |row| Ok(Some(row.get(0)?)))
+        self.find(sql, params, |row| row.get(0).map(Some))
     }
 }
 
-/// A column's text, without a copy.
-pub(crate) fn text<'a>(row: &'a Row, column: impl rusqlite::RowIndex) -> Result<&'a str> {
-    row.get_ref(column)?.as_str().map_err(|error| Error::Damaged(error.to_string()))
-}
+/// The advisory lock of [`Db::take_turn`].
+pub(crate) const TURN: i64 = i64::from_be_bytes(*b"\0convoke");
 
 /// A row that other rows say is there.
 pub(crate) fn present<T>(row: Option<T>) -> Result<T> {

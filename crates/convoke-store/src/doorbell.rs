@@ -34,17 +34,22 @@ impl Doorbells {
         runs.into_iter().filter_map(|run| bells.get(&run)).for_each(|bell| bell.notify_one());
     }
 
+    pub(crate) fn has(&self, run: &RunId) -> bool {
+        lock(&self.0).contains_key(run)
+    }
+
+    /// A run that is not among these has mail, or has been taken away.
+    pub(crate) fn ring_all_but(&self, quiet: Vec<String>) {
+        let (quiet, bells) = (HashSet::<_>::from_iter(quiet), lock(&self.0));
+        bells.iter().filter(|(run, _)| !quiet.contains(run.as_str())).for_each(|(_, bell)| bell.notify_one());
+    }
+
     /// Rings for what other processes may have posted. SQLite's `data_version` moves only with their commits.
     pub(crate) fn look_outside(&self, writer: &Db, version: &mut Option<i64>) -> Result<()> {
         let latest = writer.value("PRAGMA data_version", ())?;
         if latest != *version {
-            // A run that is not among these has mail, or has been taken away.
             let sql = "SELECT id FROM runs WHERE due_at <= ?1 AND owner IS NOT NULL AND mail_seq <= seen_seq";
-            let quiet: HashSet<String> = writer.values(sql, [now().0])?.into_iter().collect();
-            lock(&self.0)
-                .iter()
-                .filter(|(run, _)| !quiet.contains(run.as_str()))
-                .for_each(|(_, bell)| bell.notify_one());
+            self.ring_all_but(writer.values(sql, [now().0])?);
             *version = latest;
         }
         Ok(())

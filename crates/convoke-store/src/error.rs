@@ -15,7 +15,7 @@ pub enum Error {
     Full(String),
     #[error(
         "the store is damaged: {0}. Convoke has not tried to repair it. \
-         Restore its folder from a backup, or start a new one with `--store`"
+         Restore it from a backup, or start a new one with `--store`"
     )]
     Damaged(String),
     #[error(
@@ -26,6 +26,13 @@ pub enum Error {
     Newer { found: i64, known: i64, written_by: String },
     #[error("the store cannot be used: {0}. Check its folder's permissions, or name another with `--store`")]
     Unusable(String),
+    /// It may pass by itself.
+    #[error("PostgreSQL cannot be reached: {0}. Check that it is up, and the URL in `--store`")]
+    Unreachable(String),
+    #[error(
+        "PostgreSQL cannot be used: {0}. Check the store's URL, and that its database exists and its user may create tables"
+    )]
+    Declined(String),
     #[error("another process has kept the store locked for a minute. Find it and let it go on, or end it")]
     Busy,
     #[error(

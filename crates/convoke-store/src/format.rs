@@ -7,28 +7,49 @@ use std::path::Path;
 /// Format N is what the first N of these make. A released migration never changes.
 const MIGRATIONS: &[&str] = &[include_str!("../migrations/0001_journal.sql")];
 
+const POSTGRES: &[&str] = &[include_str!("../migrations/postgres/0001_journal.sql")];
+
 pub(crate) fn bring_up_to_date(db: &Db, folder: &Path) -> Result<()> {
-    migrate(db, folder, MIGRATIONS)
+    db.at_leisure(|| migrate(db, folder, db.pick(MIGRATIONS, POSTGRES)))
 }
 
 fn migrate(db: &Db, folder: &Path, migrations: &[&str]) -> Result<()> {
     if version(db, migrations)? == migrations.len() {
         return Ok(());
     }
-    // SQLite does not wait for others when it changes journal mode, so processes take turns here.
-    let turn = std::fs::File::create(folder.join("migration.lock"))?;
-    turn.lock()?;
-    db.script("PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL")?;
+    let _turn =
+        if db.is_postgres() { check_encoding(db).map(|()| None)? } else { Some(set_up_file(db, folder)?) };
     db.transaction(|| {
+        db.take_turn()?;
         migrations[version(db, migrations)?..].iter().try_for_each(|migration| db.script(migration))?;
         db.execute("DELETE FROM format", ())?;
         db.execute("INSERT INTO format VALUES (?1, ?2)", (migrations.len() as i64, env!("CARGO_PKG_VERSION")))
     })
 }
 
+/// SQLite does not wait for others when it changes journal mode, so processes take turns by this lock.
+fn set_up_file(db: &Db, folder: &Path) -> Result<std::fs::File> {
+    let turn = std::fs::File::create(folder.join("migration.lock"))?;
+    turn.lock()?;
+    db.script("PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL").map(|()| turn)
+}
+
+fn check_encoding(db: &Db) -> Result<()> {
+    match present(db.value::<String>("SELECT current_setting('server_encoding')", ())?)?.as_str() {
+        "UTF8" => Ok(()),
+        other => Err(Error::Refused(format!(
+            "the database's encoding is {other}, which cannot hold all text. Create one with `ENCODING 'UTF8'`"
+        ))),
+    }
+}
+
 /// 0 for an empty database.
 fn version(db: &Db, migrations: &[&str]) -> Result<usize> {
-    if db.value("SELECT count(*) FROM sqlite_schema", ())? == Some(0) {
+    let tables = db.pick(
+        "SELECT count(*) FROM sqlite_schema",
+        "SELECT count(*) FROM pg_tables WHERE schemaname = 'convoke'",
+    );
+    if db.value(tables, ())? == Some(0) {
         return Ok(0);
     }
     let (found, written_by): (i64, String) = present(db.row("SELECT version, written_by FROM format", ())?)?;

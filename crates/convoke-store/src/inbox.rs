@@ -1,11 +1,11 @@
 //! What waits for a person. A decision is a compare-and-set, so of two at once exactly one counts.
 
 use crate::append::Appender;
-use crate::db::{Db, text};
+use crate::db::{Db, Row, text};
 use crate::{Error, Result, Store, clock, decode};
 use convoke_core::inbox::{Ask, Kind, Ruling};
 use convoke_core::{CallId, Event, ItemId, RunId, TaskId, Time};
-use rusqlite::Row;
+
 use serde::{Deserialize, Serialize};
 use std::sync::Arc;
 
@@ -41,8 +41,8 @@ impl Store {
     /// The open items, oldest run first.
     pub async fn inbox(&self, run: Option<&RunId>) -> Result<Vec<Item>> {
         let run = run.cloned();
-        self.read(move |db| match run {
-            Some(run) => of_run(db, &run),
+        self.read(move |db| match &run {
+            Some(run) => of_run(db, run),
             None => db.all(select_items!("WHERE status = 'open' ORDER BY inbox.run, inbox.seq"), (), item),
         })
         .await
@@ -54,14 +54,14 @@ impl Store {
                 ORDER BY inbox.run, inbox.seq"
         );
         let caller = caller.to_owned();
-        self.read(move |db| db.all(sql, [caller], item)).await
+        self.read(move |db| db.all(sql, [&caller], item)).await
     }
 
     /// The open items that this agent's tasks have asked.
     pub async fn asked_by(&self, agent: &str) -> Result<Vec<Item>> {
         let agent = agent.to_owned();
         self.read(move |db| {
-            db.all(select_items!("WHERE status = 'open' AND events.agent = ?1"), [agent], item)
+            db.all(select_items!("WHERE status = 'open' AND events.agent = ?1"), [&agent], item)
         })
         .await
     }
@@ -85,8 +85,9 @@ impl Store {
     ) -> Result<Item> {
         let (id, by) = (id.clone(), by.to_owned());
         self.write(move |db| {
+            let mut journal = Appender::open(db, &open_item(db, &id)?.run)?;
+            // Only now that its run is held is it sure to stay open.
             let item = open_item(db, &id)?;
-            let mut journal = Appender::open(db, &item.run)?;
             if item.expires.is_some_and(|time| time <= journal.time) {
                 let run = &item.run;
                 return Err(Error::Refused(format!(
@@ -96,7 +97,7 @@ impl Store {
             item.ask
                 .admits(&ruling)
                 .map_err(|why| Error::Refused(format!("{id} is still open, because {why}")))?;
-            settle(&mut journal, &id, ruling, by, message)?;
+            settle(&mut journal, &id, ruling.clone(), by.clone(), message.clone())?;
             journal.finish(0).map(|_| item)
         })
         .await

@@ -48,8 +48,10 @@ impl Appender<'_> {
         state: State,
         error: Option<&Failure>,
     ) -> Result<()> {
-        let sql = "INSERT OR REPLACE INTO tasks (run, id, seq, step, agent, state, error, since, created_at)
-                   VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?8)";
+        let sql = "INSERT INTO tasks (run, id, seq, step, agent, state, error, since, created_at)
+                   VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?8) ON CONFLICT (run, id) DO UPDATE SET seq = ?3, step = ?4,
+            agent = ?5, state = ?6, error = ?7, since = ?8, created_at = ?8, waiting_for = NULL, attempt = 1,
+            ended_seq = NULL, input_tokens = 0, output_tokens = 0, cached_tokens = 0, cost = NULL";
         self.db.execute(
             sql,
             (
@@ -124,25 +126,24 @@ impl Appender<'_> {
         let sql = "UPDATE tasks SET ended_seq = ?3, error = ?4 WHERE run = ?1 AND id = ?2";
         db.execute(sql, (run, task.as_str(), self.seq, ending.error.as_ref().map(encode)))?;
         for Artifact { name, file, size } in artifacts {
-            db.execute(
-                "INSERT OR REPLACE INTO artifacts VALUES (?1, ?2, ?3, ?4)",
-                (run, name, file, *size as i64),
-            )?;
+            let sql = "INSERT INTO artifacts VALUES (?1, ?2, ?3, ?4)
+                ON CONFLICT (run, name) DO UPDATE SET hash = ?3, size = ?4";
+            db.execute(sql, (run, name, file, *size as i64))?;
         }
         // The files in a run's answer are artifacts too, under the names that are still free.
         for File { file, name, .. } in File::within(&ending.output)
             .into_iter()
             .filter(|file| task.is_root() && is_inner_path(&file.name))
         {
-            let sql = "INSERT OR IGNORE INTO artifacts SELECT run, iif(EXISTS (SELECT 1 FROM artifacts
+            let sql = "INSERT INTO artifacts SELECT run, iif(EXISTS (SELECT 1 FROM artifacts
                 WHERE run = ?1 AND name = ?2
                 AND hash != ?3), substr(?3, 1, 8) || '-' || ?2, ?2), hash, length(bytes) FROM blobs
-                WHERE run = ?1 AND hash = ?3";
+                WHERE run = ?1 AND hash = ?3 ON CONFLICT DO NOTHING";
             db.execute(sql, (run, name, file))?;
         }
         cache.map_or(Ok(()), |CacheEntry { key, until }| {
-            db.execute(
-                "INSERT OR REPLACE INTO cache VALUES (?1, ?2, ?3)",
+            let sql = "INSERT INTO cache VALUES (?1, ?2, ?3) ON CONFLICT (key) DO UPDATE SET value = ?2, until = ?3";
+db.execute(sql,
                 (key, encode(&ending.output), until.0),
             )
         })

@@ -1,9 +1,9 @@
 //! Reading events, blobs and cached results back.
 
-use crate::db::{Db, text};
+use crate::db::{Db, Params, Row, text};
 use crate::{Result, Store, clock, decode};
 use convoke_core::{Assignment, Event, RunId, TaskId, Time};
-use rusqlite::{Params, Row};
+
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use std::{collections::HashMap, sync::Arc};
@@ -57,29 +57,17 @@ impl Store {
     }
 
     pub async fn task_events(&self, run: &RunId, task: &TaskId) -> Result<Vec<Record>> {
-        let sql = "SELECT * FROM events INDEXED BY events_by_task WHERE run = ?1 AND task = ?2 ORDER BY seq";
+        let sql = match self.is_postgres() {
+            true => "SELECT * FROM events WHERE run = ?1 AND task = ?2 ORDER BY seq",
+            false => {
+                "SELECT * FROM events INDEXED BY events_by_task WHERE run = ?1 AND task = ?2 ORDER BY seq"
+            }
+        };
         self.whole(sql, (run.to_string(), task.to_string())).await
     }
 
-    /// The records, with the `needs` that are stored apart put back.
     async fn whole(&self, sql: &'static str, params: impl Params + Send + 'static) -> Result<Vec<Record>> {
-        self.read(move |db| {
-            let mut shared = HashMap::new();
-            db.all(sql, params, |row| {
-                let mut record = Record::read(row)?;
-                if let Some((assignment, hash)) =
-                    assignment(&mut record.event).zip(row.get::<_, Option<String>>(7)?)
-                {
-                    if !shared.contains_key(&hash) {
-                        let bytes = blob(db, &record.run, &hash)?.unwrap_or_default();
-                        shared.insert(hash.clone(), Arc::new(decode(&String::from_utf8_lossy(&bytes))?));
-                    }
-                    Arc::make_mut(assignment).needs = Arc::clone(&shared[&hash]);
-                }
-                Ok(record)
-            })
-        })
-        .await
+        self.read(move |db| whole(db, sql, &params)).await
     }
 
     pub async fn blob(&self, run: &RunId, hash: &str) -> Result<Option<Vec<u8>>> {
@@ -102,6 +90,23 @@ impl Store {
         let sql = "SELECT value FROM cache WHERE key = ?1 AND until > ?2";
         self.value::<String>(sql, (key.to_owned(), clock::now().0)).await?.as_deref().map(decode).transpose()
     }
+}
+
+/// The records, with the `needs` that are stored apart put back.
+pub(crate) fn whole(db: &Db, sql: &str, params: impl Params) -> Result<Vec<Record>> {
+    let mut shared = HashMap::new();
+    db.all(sql, params, |row| {
+        let mut record = Record::read(row)?;
+        if let Some((assignment, hash)) = assignment(&mut record.event).zip(row.get::<_, Option<String>>(7)?)
+        {
+            if !shared.contains_key(&hash) {
+                let bytes = blob(db, &record.run, &hash)?.unwrap_or_default();
+                shared.insert(hash.clone(), Arc::new(decode(&String::from_utf8_lossy(&bytes))?));
+            }
+            Arc::make_mut(assignment).needs = Arc::clone(&shared[&hash]);
+        }
+        Ok(record)
+    })
 }
 
 fn blob(db: &Db, run: &RunId, hash: &str) -> Result<Option<Vec<u8>>> {

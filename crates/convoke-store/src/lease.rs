@@ -1,10 +1,11 @@
 //! Working on a run: one owner at a time, whose commits carry a fencing number.
 
 use crate::append::Appender;
+use crate::db::{Db, TURN};
 use crate::doorbell::Doorbell;
 use crate::error::no_run;
-use crate::owner::{Owner, is_alive};
-use crate::{Error, Record, Result, Store, inbox, journal};
+use crate::owner::is_alive;
+use crate::{Error, Kept, Record, Result, Store, encode, inbox, journal};
 use convoke_core::{Event, ItemId, RunId, TaskId, Time};
 
 use std::collections::HashMap;
@@ -31,6 +32,8 @@ pub struct Claimed {
     pub lease: Lease,
     /// The hash of the definitions that the run began with.
     pub definitions: String,
+    /// The hash of its tools.
+    pub catalog: String,
     pub journal: Vec<Record>,
 }
 
@@ -44,6 +47,28 @@ pub struct Commit {
 impl Commit {
     pub fn is_empty(&self) -> bool {
         self.events.is_empty() && self.expired.is_empty()
+    }
+
+    /// Locks, signals, the cache and memories are shared with other runs. Only a run's owner gives it a lock or a
+    /// listener, so one that has none cannot come to have one meanwhile.
+    fn take_turn(&self, db: &Db, run: &RunId) -> Result<()> {
+        use Event::*;
+        let is_shared = |(_, event): &(_, Event)| {
+            matches!(
+                event,
+                LockRequested { .. }
+                    | Listening { .. }
+                    | Emitted { .. }
+                    | Remembered { .. }
+                    | TaskEnded { cache: Some(_), .. }
+            )
+        };
+        let sql = "SELECT pg_advisory_xact_lock(?1) WHERE ?2
+            OR EXISTS (SELECT FROM locks WHERE run = ?3) OR EXISTS (SELECT FROM listeners WHERE run = ?3)";
+        match db.is_postgres() {
+            true => db.execute(sql, (TURN, self.events.iter().any(is_shared), run.as_str())),
+            false => Ok(()),
+        }
     }
 }
 
@@ -62,35 +87,28 @@ impl Lease {
 }
 
 impl Store {
-    pub(crate) fn owner(&self) -> Result<String> {
-        let mut owner = crate::lock(&self.0.owner);
-        Ok(match &*owner {
-            Some(owner) => owner.id.clone(),
-            None => owner.insert(Owner::register(&self.0.folder, self.0.lease)?).id.clone(),
-        })
-    }
-
     /// Takes the run, unless it has ended or its owner is alive.
     pub async fn claim(&self, run: &RunId) -> Result<Claim> {
         let (me, folder, bells, id) =
-            (self.owner()?, self.0.folder.clone(), self.0.bells.clone(), run.clone());
+            (self.owner().await?, self.folder().to_owned(), self.0.bells.clone(), run.clone());
         let taken = self.write(move |db| {
-            let sql = "SELECT owner, ended_at IS NOT NULL, fence, definitions, last_seq FROM runs
-                WHERE id = ?1";
-            let (owner, has_ended, fence, definitions, last): (Option<String>, bool, i64, String, i64) =
-                db.row(sql, [id.as_str()])?.ok_or_else(|| no_run(id.as_str()))?;
+            let sql = "SELECT owner, ended_at IS NOT NULL, fence, definitions, catalog, last_seq FROM runs WHERE id = ?1";
+            let (owner, has_ended, fence, definitions, catalog, last): (Option<String>, bool, i64, _, _, i64) =
+                db.row(&db.holding(sql), [id.as_str()])?.ok_or_else(|| no_run(id.as_str()))?;
             if has_ended {
                 return Ok(Err(Claim::Ended));
             }
-            if owner.map_or(Ok(false), |owner| is_alive(&folder, &owner))? {
+            if owner.map_or(Ok(false), |owner| is_alive(db, &folder, &owner))? {
                 return Ok(Err(Claim::Busy));
             }
-            let sql = "UPDATE runs SET owner = ?2, fence = fence + 1,
-                due_at = min(coalesce(due_at, created_at), created_at) WHERE id = ?1";
-            db.execute(sql, (id.as_str(), me))?;
-            Ok(Ok((fence + 1, definitions, last, Some(bells.hang(&id)))))
+            let sql = db.pick(
+                "UPDATE runs SET owner = ?2, fence = fence + 1, due_at = created_at WHERE id = ?1",
+                "UPDATE runs SET owner = ?2, fence = fence + 1, due_at = created_at, wants = NULL WHERE id = ?1",
+            );
+            db.execute(sql, (id.as_str(), &me))?;
+            Ok(Ok((fence + 1, definitions, catalog, last, Some(bells.hang(&id)))))
         });
-        let (fence, definitions, last, bell) = match taken.await? {
+        let (fence, definitions, catalog, last, bell) = match taken.await? {
             Ok(taken) => taken,
             Err(claim) => return Ok(claim),
         };
@@ -102,6 +120,7 @@ impl Store {
         Ok(Claim::Claimed(Claimed {
             lease: Lease { run: run.clone(), fence, seen, bell },
             definitions,
+            catalog,
             journal,
         }))
     }
@@ -110,16 +129,26 @@ impl Store {
     /// A commit that ends the root task also gives the run up.
     pub async fn commit(&self, lease: &mut Lease, commit: Commit) -> Result<(Vec<Record>, Vec<Record>)> {
         let (run, fence, seen) = (lease.run.clone(), lease.fence, lease.seen);
+        let mut is_repeat = false;
         let written = self.write(move |db| {
+            commit.take_turn(db, &run)?;
             let mut journal = Appender::open(db, &run)?;
             if journal.fence != fence {
-                return Err(Error::LeaseLost(run));
+                return Err(Error::LeaseLost(run.clone()));
+            }
+            // Under this fence, an event that is not mail can only be from a try whose answer was lost.
+            if std::mem::replace(&mut is_repeat, true) {
+                let sql = "SELECT * FROM events WHERE run = ?1 AND seq > ?2 AND NOT outside ORDER BY seq";
+                let records = journal::whole(db, sql, (run.as_str(), seen))?;
+                if !records.is_empty() {
+                    return Ok((records, journal::mail(db, &run, seen)?));
+                }
             }
             commit.blobs.iter().try_for_each(|(hash, bytes)| journal.add_blob(hash, bytes))?;
             let records: Vec<_> = commit
                 .events
-                .into_iter()
-                .map(|(task, event)| journal.push(task, event))
+                .iter()
+                .map(|(task, event)| journal.push(task.clone(), event.clone()))
                 .collect::<Result<_>>()?;
             commit.expired.iter().try_for_each(|item| inbox::expire(&mut journal, item))?;
             Ok((records, if journal.finish(seen)? { journal::mail(db, &run, seen)? } else { Vec::new() }))
@@ -131,12 +160,19 @@ impl Store {
     }
 
     /// Gives up a run that can go no further for now. Refuses, returning false, if it has unread mail.
-    pub async fn release(&self, lease: &Lease, needs_person: bool, until: Option<Time>) -> Result<bool> {
+    /// `wants` names the agents and workflows that have work for another worker.
+    pub async fn release(
+        &self,
+        lease: &Lease,
+        needs_person: bool,
+        until: Option<Time>,
+        wants: Vec<String>,
+    ) -> Result<bool> {
         let (run, fence, seen) = (lease.run.clone(), lease.fence, lease.seen);
         self.write(move |db| {
             let mut journal = Appender::open(db, &run)?;
             if journal.fence != fence {
-                return Err(Error::LeaseLost(run));
+                return Err(Error::LeaseLost(run.clone()));
             }
             if journal.mail_seq > seen {
                 return Ok(false);
@@ -150,6 +186,9 @@ impl Store {
                     TaskId::root(),
                     Event::RunWaiting { items: open.into_iter().map(ItemId::new).collect() },
                 )?;
+            }
+            if !wants.is_empty() {
+                db.execute("UPDATE runs SET wants = ?2 WHERE id = ?1", (run.as_str(), encode(&wants)))?;
             }
             let sql = "UPDATE runs SET owner = NULL, last_seq = ?3, seen_seq = ?3, due_at = ?4,
                 status_at = coalesce(?5, status_at),
@@ -167,28 +206,49 @@ impl Store {
         self.change(sql, (lease.run.to_string(), lease.fence)).await.map(drop)
     }
 
+    /// Replaces the tools that the run keeps, which each worker lists only its own part of.
+    pub async fn keep_catalog(&self, lease: &Lease, catalog: Kept) -> Result<()> {
+        let (run, fence) = (lease.run.to_string(), lease.fence);
+        self.write(move |db| {
+            catalog.store(db)?;
+            db.execute(
+                "UPDATE runs SET catalog = ?3 WHERE id = ?1 AND fence = ?2",
+                (&run, fence, catalog.hash()),
+            )
+        })
+        .await
+    }
+
     /// The runs that a worker could move now and that no live process has, longest due first, with their callers.
     pub async fn due(&self) -> Result<Vec<(RunId, String)>> {
-        let sql = "SELECT id, caller, owner FROM runs WHERE due_at <= ?1
-            AND (owner IS NULL OR owner IS NOT ?2) ORDER BY due_at";
-        let me = crate::lock(&self.0.owner).as_ref().map(|owner| owner.id.clone());
-        let rows: Vec<(String, String, Option<String>)> = self.rows(sql, (crate::now().0, me)).await?;
-        let mut alive = HashMap::new();
-        let mut is_free = |owner: String| {
-            !*alive.entry(owner).or_insert_with_key(|owner| is_alive(&self.0.folder, owner).unwrap_or(true))
-        };
-        Ok(rows
-            .into_iter()
-            .filter_map(|(run, caller, owner)| {
+        let (me, folder) = (self.0.owner.get().map(|owner| owner.id.clone()), self.folder().to_owned());
+        self.read(move |db| {
+            let sql = db.pick(
+                "SELECT id, caller, owner FROM runs WHERE due_at <= ?1
+                    AND (owner IS NULL OR owner IS NOT ?2) ORDER BY due_at",
+                "SELECT id, caller, owner FROM runs WHERE (due_at <= ?1 OR wants IS NOT NULL)
+                    AND (owner IS NULL OR owner IS DISTINCT FROM ?2) ORDER BY due_at NULLS FIRST",
+            );
+            let rows: Vec<(String, String, Option<String>)> = db.rows(sql, (crate::now().0, &me))?;
+            let mut alive = HashMap::new();
+            let mut is_free = |owner: String| {
+                !*alive.entry(owner).or_insert_with_key(|owner| is_alive(db, &folder, owner).unwrap_or(true))
+            };
+            let free = rows.into_iter().filter_map(|(run, caller, owner)| {
                 owner.is_none_or(&mut is_free).then(|| (RunId::new(run), caller))
-            })
-            .collect())
+            });
+            Ok(free.collect())
+        })
+        .await
     }
 
     /// Whether a live process is working on the run.
     pub async fn is_owned(&self, run: &RunId) -> Result<bool> {
-        let owner: Option<Option<String>> =
-            self.value("SELECT owner FROM runs WHERE id = ?1", [run.to_string()]).await?;
-        Ok(owner.flatten().map_or(Ok(false), |owner| is_alive(&self.0.folder, &owner))?)
+        let (run, folder) = (run.to_string(), self.folder().to_owned());
+        self.read(move |db| {
+            let owner: Option<Option<String>> = db.value("SELECT owner FROM runs WHERE id = ?1", [&run])?;
+            owner.flatten().map_or(Ok(false), |owner| is_alive(db, &folder, &owner))
+        })
+        .await
     }
 }

@@ -1,9 +1,10 @@
-//! The journal and its indexes, in SQLite. Several processes may share one store.
+//! The journal and its indexes, in SQLite or PostgreSQL. Several processes may share one store.
 //! Internal to Convoke: nothing here is a stable API.
 
 mod append;
 mod audit;
 mod clock;
+mod connections;
 mod db;
 mod doorbell;
 mod error;
@@ -14,14 +15,19 @@ mod journal;
 mod lease;
 mod listing;
 mod locks;
+mod logins;
 mod memory;
+mod outbox;
 mod owner;
+mod presence;
 mod prune;
-mod readers;
+mod roster;
+mod seal;
 mod signals;
 mod submit;
 mod tokens;
 mod totals;
+mod transfer;
 mod triggers;
 mod webhooks;
 mod writer;
@@ -33,40 +39,91 @@ pub use inbox::Item;
 pub use journal::Record;
 pub use lease::{Claim, Claimed, Commit, Lease};
 pub use listing::{Head, Run, RunFilter, StoredArtifact, TaskRow};
+pub use logins::Logins;
 pub use memory::Memory;
+pub use roster::{Crew, Roster};
+pub use seal::{Seal, private_file, random};
 pub use signals::Signal;
 pub use submit::{Kept, Submission, birth};
 pub use tokens::{Scope, Token};
 pub use totals::Period;
+pub use transfer::transfer;
 pub use triggers::Cursor;
 pub use webhooks::Webhook;
 
-use db::Db;
+use connections::Connections;
+use db::{Db, Params, Server};
 use doorbell::Doorbells;
 use owner::Owner;
-use readers::Readers;
-use rusqlite::{Params, types::FromSql};
+use rusqlite::types::FromSql;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
+use tokio::sync::OnceCell;
 use writer::Writer;
 
-/// The usual `lease` for [`Store::open`].
-pub const LEASE: Duration = Duration::from_secs(30);
 const JOURNAL: &str = "journal.sqlite";
+const SQLITE_READERS: u32 = 4;
+const POSTGRES_CONNECTIONS: u32 = 8;
+const SQLITE_LEASE: Duration = Duration::from_secs(30);
+const POSTGRES_LEASE: Duration = Duration::from_secs(10);
+/// How long a [`Store::patient`] handle waits for PostgreSQL to come back.
+const PATIENCE: Duration = Duration::from_secs(120);
 
-/// A handle to a store. Clones share one writer.
+/// Where a store is.
+#[derive(Clone, Default)]
+pub struct Address {
+    /// It holds the journal or, beside PostgreSQL, only the key and the first token.
+    pub folder: PathBuf,
+    pub url: Option<String>,
+    /// With a URL, what [`Seal`] derives its key from, in place of the folder's.
+    pub key: Option<String>,
+    /// If this process freezes for longer, others may take its runs.
+    pub lease: Option<Duration>,
+}
+
+impl Address {
+    /// `store` is a folder or a PostgreSQL URL. By default, and beside a URL, the folder is `.convoke` by the file.
+    pub fn new(store: Option<&Path>, cluster_file: &Path) -> Address {
+        let url = store.and_then(Path::to_str).map(str::trim).filter(|store| store.contains("://"));
+        Address {
+            folder: store
+                .filter(|_| url.is_none())
+                .map_or_else(|| cluster_file.with_file_name(".convoke"), Into::into),
+            url: url.map(Into::into),
+            key: std::env::var("CONVOKE_STORE_KEY").ok().filter(|key| !key.is_empty()),
+            lease: None,
+        }
+    }
+
+    /// The folder, or the URL without its password.
+    pub fn shown(&self) -> Result<String> {
+        Ok(self.server()?.map_or_else(|| self.folder.display().to_string(), |server| server.to_string()))
+    }
+
+    fn server(&self) -> Result<Option<Server>> {
+        self.url.as_deref().map(Server::at).transpose()
+    }
+}
+
+/// A handle to a store. Clones share its connections.
 #[derive(Clone)]
-pub struct Store(Arc<Inner>);
+pub struct Store(Arc<Inner>, Patience);
+
+type Patience = Duration;
 
 struct Inner {
-    folder: PathBuf,
-    readers: Arc<Readers>,
+    address: Address,
+    engine: Engine,
+    connections: Arc<Connections>,
     bells: Doorbells,
-    writer: Writer,
-    lease: Duration,
     /// Made when this handle first takes a run.
-    owner: Mutex<Option<Owner>>,
+    owner: OnceCell<Owner>,
+}
+
+enum Engine {
+    Sqlite(Writer),
+    Postgres(Box<Server>),
 }
 
 impl Store {
@@ -83,34 +140,53 @@ impl Store {
         Ok(())
     }
 
-    /// Opens the store in `folder`, making it or bringing its format up to date if need be. If this process
-    /// freezes for longer than `lease`, others may take its runs.
-    pub async fn open(folder: &Path, lease: Duration) -> Result<Store> {
-        Store::make_folder(folder)?;
-        let (home, bells) = (folder.to_owned(), Doorbells::default());
-        let opening = tokio::task::spawn_blocking(move || {
-            let db = Db::for_writing(&home.join(JOURNAL))?;
-            format::bring_up_to_date(&db, &home).map(|()| db)
-        });
-        Ok(Store(Arc::new(Inner {
-            folder: folder.to_owned(),
-            readers: Readers::new(std::path::absolute(folder.join(JOURNAL))?),
-            writer: Writer::start(opening.await.map_err(std::io::Error::other)??, bells.clone())?,
-            bells,
-            lease,
-            owner: Mutex::default(),
-        })))
+    /// Opens the store, making it or bringing its format up to date if need be.
+    pub async fn open(address: Address) -> Result<Store> {
+        blocking(move || {
+            let (bells, folder) = (Doorbells::default(), &address.folder);
+            let (engine, connections) = match address.server()? {
+                Some(server) => {
+                    let ours = server.clone();
+                    let connections = Connections::new(POSTGRES_CONNECTIONS, move || ours.connect());
+                    connections
+                        .attempt(&mut |db| format::bring_up_to_date(db, folder), std::time::Instant::now())?;
+                    (Engine::Postgres(server.into()), connections)
+                }
+                None => {
+                    Store::make_folder(folder)?;
+                    transfer::check_not_moved(folder)?;
+                    let path = std::path::absolute(folder.join(JOURNAL))?;
+                    let db = Db::for_writing(&path)?;
+                    format::bring_up_to_date(&db, folder)?;
+                    let writer = Writer::start(db, bells.clone())?;
+                    (Engine::Sqlite(writer), Connections::new(SQLITE_READERS, move || Db::for_reading(&path)))
+                }
+            };
+            let inner = Inner { address, engine, connections, bells, owner: OnceCell::new() };
+            Ok(Store(Arc::new(inner), Duration::ZERO))
+        })
+        .await
+    }
+
+    /// A handle that waits out a restart of the server, for one who holds results that must not be lost. A write
+    /// through it may be tried twice.
+    pub fn patient(&self) -> Store {
+        Store(self.0.clone(), PATIENCE)
     }
 
     pub fn folder(&self) -> &Path {
-        &self.0.folder
+        &self.0.address.folder
+    }
+
+    pub fn is_postgres(&self) -> bool {
+        matches!(self.0.engine, Engine::Postgres(_))
     }
 
     async fn read<T: Send + 'static>(
         &self,
-        work: impl FnOnce(&Db) -> Result<T> + Send + 'static,
+        work: impl FnMut(&Db) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        self.0.readers.read(Box::new(work)).await
+        self.0.connections.run(Box::new(work), self.1).await
     }
 
     async fn rows<T: db::Columns + Send + 'static>(
@@ -118,7 +194,7 @@ impl Store {
         sql: &'static str,
         params: impl Params + Send + 'static,
     ) -> Result<Vec<T>> {
-        self.read(move |db| db.rows(sql, params)).await
+        self.read(move |db| db.rows(sql, &params)).await
     }
 
     async fn value<T: FromSql + Send + 'static>(
@@ -126,26 +202,42 @@ impl Store {
         sql: &'static str,
         params: impl Params + Send + 'static,
     ) -> Result<Option<T>> {
-        self.read(move |db| db.value(sql, params)).await
+        self.read(move |db| db.value(sql, &params)).await
     }
 
+    /// Runs `work` in a transaction, and returns once that is on disk. PostgreSQL batches commits by itself.
     async fn write<T: Send + 'static>(
         &self,
-        work: impl FnOnce(&Db) -> Result<T> + Send + 'static,
+        mut work: impl FnMut(&Db) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        self.0.writer.write(work).await
+        if let Engine::Sqlite(writer) = &self.0.engine {
+            return writer.write(work).await;
+        }
+        let bells = self.0.bells.clone();
+        self.read(move |db| {
+            let result = db.transaction(|| work(db));
+            bells.ring(db.mailed.take());
+            result
+        })
+        .await
     }
 
     /// One statement. Says whether it changed a row.
     async fn change(&self, sql: &'static str, params: impl Params + Send + 'static) -> Result<bool> {
-        self.write(move |db| db.changes(sql, params)).await
+        self.write(move |db| db.changes(sql, &params)).await
     }
 
-    /// Finishes pending writes and leaves the journal as one file, unless another process has it open.
+    /// Finishes pending writes. SQLite's journal is left as one file, unless another process has it open.
     pub async fn close(&self) {
-        self.0.readers.close().await;
-        self.0.writer.close().await;
+        self.0.connections.close().await;
+        if let Engine::Sqlite(writer) = &self.0.engine {
+            writer.close().await;
+        }
     }
+}
+
+async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+    tokio::task::spawn_blocking(work).await.map_err(std::io::Error::other)?
 }
 
 fn make_private_folder(folder: &Path) -> std::io::Result<()> {

@@ -1,10 +1,10 @@
 //! Runs and tasks as listings show them. The serialized names are what users' programs read.
 
-use crate::db::{Db, text};
+use crate::db::{Db, Params, Row, text};
 use crate::error::no_run;
 use crate::{Error, Item, Result, Store, clock, decode, encode, inbox};
 use convoke_core::{Ending, Event, Failure, RunId, State, TaskId, Time, Usage};
-use rusqlite::{Params, Row};
+
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use std::sync::Arc;
@@ -130,12 +130,19 @@ impl Store {
         Ok((state(&name)?, has_news))
     }
 
+    /// For each of these runs, a mark that changes whenever it moves. PostgreSQL only.
+    pub async fn marks(&self, runs: &[RunId]) -> Result<Vec<(RunId, String)>> {
+        let sql = "SELECT id, concat(last_seq, state) FROM runs WHERE id = ANY (texts(?1))";
+        let rows: Vec<(String, String)> = self.rows(sql, [encode(&runs)]).await?;
+        Ok(rows.into_iter().map(|(run, mark)| (RunId::new(run), mark)).collect())
+    }
+
     /// Newest first.
     pub async fn runs(&self, filter: &RunFilter) -> Result<Vec<Run>> {
         let sql = matching!("id", "AND id < coalesce(?5, '~') ORDER BY id DESC LIMIT ?6");
         let (states, caller, to, thread) = filter.params();
         let params = (states, caller, to, thread, filter.before.clone(), filter.limit);
-        self.read(move |db| db.all(sql, params, |row| run(db, &RunId::new(text(row, 0)?)))).await
+        self.read(move |db| db.all(sql, &params, |row| run(db, &RunId::new(text(row, 0)?)))).await
     }
 
     /// Runs by their latest change of status, newest first: a page that starts below `below`, and how many match
@@ -159,7 +166,7 @@ impl Store {
             );
             let read = |row: &Row| Ok((Time(row.get(0)?), RunId::new(text(row, 1)?)));
             Ok((
-                db.all(sql, (states, caller, to, thread, since.0, time.0, id, limit), read)?,
+                db.all(sql, (&states, &caller, &to, &thread, since.0, time.0, &id, limit), read)?,
                 total.unwrap_or(0),
             ))
         })
@@ -175,7 +182,7 @@ impl Store {
     }
 
     pub async fn head_with_key(&self, caller: &str, key: &str) -> Result<Option<Head>> {
-        self.one_head(head_where!("caller = ?1 AND key = ?2"), [caller.to_owned(), key.to_owned()]).await
+        self.one_head(head_where!("caller = ?1 AND key = ?2"), (caller.to_owned(), key.to_owned())).await
     }
 
     async fn one_head(
@@ -205,7 +212,11 @@ impl Store {
             FROM tasks LEFT JOIN events ON events.run = tasks.run AND events.seq = tasks.ended_seq
             WHERE tasks.run = ?1 ORDER BY tasks.seq";
         let run = run.to_string();
-        self.read(move |db| db.all(sql, [run], task)).await
+        self.read(move |db| {
+            let mut tasks = db.all(sql, [&run], task)?;
+            crate::roster::explain_waits(db, &run, &mut tasks).map(|()| tasks)
+        })
+        .await
     }
 }
 

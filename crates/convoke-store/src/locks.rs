@@ -25,7 +25,7 @@ pub(crate) fn release(journal: &mut Appender, task: &TaskId) -> Result<()> {
 }
 
 fn grant(journal: &mut Appender, name: &str) -> Result<()> {
-    let sql = "UPDATE locks SET granted = 1 WHERE place = (SELECT min(place) FROM locks WHERE name = ?1)
+    let sql = "UPDATE locks SET granted = true WHERE place = (SELECT min(place) FROM locks WHERE name = ?1)
         AND NOT granted RETURNING run, task";
     for (run, task) in journal.db.rows::<(String, String)>(sql, [name])? {
         journal.outbox.push((

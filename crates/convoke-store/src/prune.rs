@@ -17,22 +17,28 @@ impl Store {
     pub async fn prune(&self, ended_before: Time) -> Result<Vec<RunId>> {
         let mut removed = Vec::new();
         loop {
-            let batch = self.write(move |db| remove_batch(db, ended_before)).await?;
+            let batch = self.write(move |db| db.at_leisure(|| remove_batch(db, ended_before))).await?;
             if batch.is_empty() {
                 break;
             }
             removed.extend(batch);
         }
         self.write(|db| {
-            db.script(
-                "DELETE FROM definitions
+            db.at_leisure(|| {
+                db.take_turn()?;
+                db.script(
+                    "DELETE FROM definitions
                 WHERE hash NOT IN (SELECT definitions FROM runs UNION SELECT catalog FROM runs);
                 DELETE FROM signals WHERE id <= coalesce((SELECT min(signal_id) FROM runs), id)
                 AND id <= coalesce((SELECT min(cursor) FROM triggers WHERE cause LIKE 'event %'), id)",
-            )?;
-            db.execute("DELETE FROM cache WHERE until <= ?1", [now().0])?;
-            // It frees a page at each step.
-            db.all("PRAGMA incremental_vacuum", (), |_| Ok(()))
+                )?;
+                db.execute("DELETE FROM cache WHERE until <= ?1", [now().0])?;
+                // It frees a page at each step. PostgreSQL vacuums by itself.
+                if !db.is_postgres() {
+                    db.all("PRAGMA incremental_vacuum", (), |_| Ok(()))?;
+                }
+                Ok(())
+            })
         })
         .await?;
         Ok(removed)
@@ -42,10 +48,11 @@ impl Store {
 fn prunable(db: &Db, ended_before: Time, limit: u32) -> Result<Vec<RunId>> {
     let sql = "SELECT id FROM runs WHERE ended_at < ?1 AND NOT EXISTS (SELECT 1 FROM inbox
         WHERE run = runs.id AND status = 'open') ORDER BY id LIMIT ?2";
-    db.all(sql, (ended_before.0, limit), |row| text(row, 0).map(RunId::new))
+    db.all(&db.holding(sql), (ended_before.0, limit), |row| text(row, 0).map(RunId::new))
 }
 
 fn remove_batch(db: &Db, ended_before: Time) -> Result<Vec<RunId>> {
+    db.take_turn()?;
     let runs = prunable(db, ended_before, BATCH)?;
     for run in &runs {
         for table in ["events", "tasks", "inbox", "blobs", "artifacts", "webhooks"] {

@@ -27,6 +27,7 @@ impl Store {
     ) -> Result<(i64, Vec<RunId>)> {
         let (caller, name) = (caller.to_owned(), name.to_owned());
         self.write(move |db| {
+            db.take_turn()?;
             let sql = "SELECT id, name, payload FROM signals WHERE caller = ?1 AND key = ?2";
             match db.row::<(i64, String, String)>(sql, (&caller, &key))? {
                 Some((id, was, held))
@@ -39,7 +40,7 @@ impl Store {
                 }
                 None => {}
             }
-            let (id, outbox) = send(db, &caller, &name, &payload, key, 0)?;
+            let (id, outbox) = send(db, &caller, &name, &payload, key.clone(), 0)?;
             let mut runs: Vec<_> = outbox.iter().map(|(run, ..)| run.clone()).collect();
             runs.dedup();
             deliver(db, outbox).map(|()| (id, runs))
@@ -90,7 +91,9 @@ pub(crate) fn listen(
         encode(listener),
         until.map(|time| time.0),
     );
-    journal.db.execute("INSERT OR REPLACE INTO listeners VALUES (?1, ?2, ?3, ?4, ?5, ?6)", row)
+    let sql = "INSERT INTO listeners VALUES (?1, ?2, ?3, ?4, ?5, ?6)
+        ON CONFLICT (run, task) DO UPDATE SET name = ?4, listener = ?5, until = ?6";
+    journal.db.execute(sql, row)
 }
 
 fn origin(journal: &Appender) -> Result<(String, i64, i64)> {

@@ -24,6 +24,16 @@ impl Kept {
     pub fn hash(&self) -> &str {
         &self.hash
     }
+
+    pub(crate) fn store(&self, db: &Db) -> Result<()> {
+        match db.value::<i64>("SELECT 1 FROM definitions WHERE hash = ?1", [&self.hash])? {
+            Some(_) => Ok(()),
+            None => db.execute(
+                "INSERT INTO definitions VALUES (?1, ?2) ON CONFLICT DO NOTHING",
+                (&self.hash, &*self.body),
+            ),
+        }
+    }
 }
 
 pub struct Submission {
@@ -43,43 +53,43 @@ pub struct Submission {
 impl Store {
     /// Records a new run, owned by this process. If its key is known, gives the earlier run instead.
     pub async fn submit(&self, submission: Submission) -> Result<std::result::Result<Claimed, RunId>> {
-        let owner = (!submission.queued).then(|| self.owner()).transpose()?;
+        let owner = if submission.queued { None } else { Some(self.owner().await?) };
         let Submission { request, root, key, kept, catalog, blobs, signal, .. } = submission;
-        let bells = self.0.bells.clone();
+        let (bells, request, root) = (self.0.bells.clone(), Arc::new(request), Arc::new(root));
         self.write(move |db| {
             if let Some(run) = with_key(db, &request, key.as_deref())? {
                 return Ok(Err(run));
             }
-            for Kept { hash, body } in [&kept, &catalog] {
-                if db.value::<bool>("SELECT 1 FROM definitions WHERE hash = ?1", [hash])?.is_none() {
-                    db.execute("INSERT INTO definitions VALUES (?1, ?2)", (hash, &**body))?;
-                }
-            }
+            [&kept, &catalog].into_iter().try_for_each(|it| it.store(db))?;
             let run = new_id();
             let sql = "INSERT INTO runs (id, caller, target, key, fingerprint, thread, definitions,
                 created_at, owner, catalog, hops, status_at, due_at, state, signal_id)
                 VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?8, ?8, 'pending',
-                coalesce(?12, (SELECT max(id) FROM signals), 0))";
-            let Request { caller, to, thread, hops, .. } = &request;
+                coalesce(?12, (SELECT max(id) FROM signals), 0))
+                ON CONFLICT (caller, key) WHERE key IS NOT NULL DO NOTHING";
+            let Request { caller, to, thread, hops, .. } = &*request;
             let (id, asked, time, hops) =
                 (run.as_str(), key.as_ref().map(|_| fingerprint(&request)), now().0, *hops as i64);
             let row =
-                (id, caller, to, key, asked, thread, &kept.hash, time, &owner, catalog.hash, hops, signal);
-            db.execute(sql, row)?;
+                (id, caller, to, &key, asked, thread, &kept.hash, time, &owner, &catalog.hash, hops, signal);
+            // Another process may have used the key just now.
+            if !db.changes(sql, row)? {
+                return present(with_key(db, &request, key.as_deref())?).map(Err);
+            }
             let mut appender = Appender::open(db, &run)?;
             blobs.iter().try_for_each(|(hash, bytes)| appender.add_blob(hash, bytes))?;
             let journal = vec![
-                appender.push(TaskId::root(), Event::RunStarted { request: Arc::new(request) })?,
-                appender.push(TaskId::root(), Event::TaskCreated { assignment: Arc::new(root) })?,
+                appender.push(TaskId::root(), Event::RunStarted { request: request.clone() })?,
+                appender.push(TaskId::root(), Event::TaskCreated { assignment: root.clone() })?,
             ];
             let lease = Lease {
-                bell: owner.map(|_| bells.hang(&run)),
+                bell: owner.as_ref().map(|_| bells.hang(&run)),
                 run,
                 fence: appender.fence,
                 seen: appender.seq,
             };
             appender.finish(0)?;
-            Ok(Ok(Claimed { lease, definitions: kept.hash, journal }))
+            Ok(Ok(Claimed { lease, definitions: kept.hash.clone(), catalog: catalog.hash.clone(), journal }))
         })
         .await
     }
@@ -149,9 +159,9 @@ impl Store {
         self.write(move |db| {
             let mut journal = Appender::open(db, &run)?;
             if journal.has_ended != if_ended {
-                return Err(Error::Refused(refusal));
+                return Err(Error::Refused(refusal.clone()));
             }
-            journal.post(TaskId::root(), event)?;
+            journal.post(TaskId::root(), event.clone())?;
             journal.finish(0).map(drop)
         })
         .await

@@ -33,7 +33,7 @@ impl Store {
     pub async fn add_token(&self, token: &Token, secret: &str) -> Result<()> {
         let sql = "INSERT INTO tokens
             VALUES (?1, ?2, ?3, NULL) ON CONFLICT (name) DO UPDATE SET hash = ?2, body = ?3,
-            revoked_at = NULL WHERE revoked_at IS NOT NULL";
+            revoked_at = NULL WHERE tokens.revoked_at IS NOT NULL";
         match self.change(sql, (token.name.clone(), digest(secret.as_bytes()), encode(token))).await? {
             false => Err(Error::Refused(format!(
                 "there is already a token `{}`. Revoke it, or choose another name",

@@ -36,8 +36,8 @@ impl Store {
         since: Time,
         length: i64,
     ) -> Result<Vec<(usize, String, Period)>> {
-        let sql = "SELECT (created_at - ?2) / ?3, target, count(*), sum(state = 'failed'), sum(input_tokens
-            + output_tokens), sum(cost) FROM runs WHERE created_at >= ?2
+        let sql = "SELECT (created_at - ?2) / ?3, target, count(*), count(*) FILTER (WHERE state = 'failed'),
+            CAST(sum(input_tokens + output_tokens) AS BIGINT), sum(cost) FROM runs WHERE created_at >= ?2
             AND (?1 IS NULL OR caller = ?1) GROUP BY 1, 2";
         let rows: Vec<(i64, _, _, _, _, _)> =
             self.rows(sql, (caller.map(str::to_owned), since.0, length)).await?;

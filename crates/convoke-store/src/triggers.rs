@@ -16,12 +16,13 @@ impl Store {
     /// Makes these the triggers, each a name and a cause: `event NAME` or `cron …`. A new one starts from now.
     pub async fn set_triggers(&self, triggers: Vec<(String, String)>) -> Result<HashMap<String, Cursor>> {
         self.write(move |db| {
+            db.take_turn()?;
             let mut known: Vec<(String, String, i64, Option<String>)> =
                 db.rows("DELETE FROM triggers RETURNING *", ())?;
             known.retain(|(name, cause, ..)| triggers.contains(&(name.clone(), cause.clone())));
             let signal = db.value("SELECT id FROM signals ORDER BY id DESC LIMIT 1", ())?.unwrap_or(0);
             let mut cursors = HashMap::new();
-            for (name, cause) in triggers {
+            for (name, cause) in triggers.clone() {
                 let fresh = (if cause.starts_with("event ") { signal } else { now().0 }, None);
                 let (at, run) =
                     known.iter().find(|row| row.0 == name).map_or(fresh, |row| (row.2, row.3.clone()));

@@ -1,6 +1,6 @@
 //! Where a run's A2A updates are pushed to, and how far each address has been served.
 
-use crate::{Result, Store};
+use crate::{Result, Seal, Store};
 use convoke_core::RunId;
 
 pub struct Webhook {
@@ -14,7 +14,8 @@ pub struct Webhook {
 impl Store {
     /// It is told of what comes after the event `seen`.
     pub async fn set_webhook(&self, run: &RunId, id: &str, sealed: Vec<u8>, seen: Option<i64>) -> Result<()> {
-        let sql = "INSERT OR REPLACE INTO webhooks VALUES (?1, ?2, ?3, ?4)";
+        let sql = "INSERT INTO webhooks VALUES (?1, ?2, ?3, ?4)
+            ON CONFLICT (run, id) DO UPDATE SET sealed = ?3, seen = ?4";
         self.change(sql, (run.to_string(), id.to_owned(), sealed, seen)).await.map(drop)
     }
 
@@ -29,6 +30,28 @@ impl Store {
         let sql = "SELECT webhooks.*, caller FROM webhooks JOIN runs ON runs.id = run
             WHERE seen IS NOT NULL AND seen < last_seq";
         self.rows(sql, ()).await.map(read)
+    }
+
+    /// Whether this process is the one that serves the webhooks that `seal` opens. It stays so while it lives.
+    pub async fn serves_webhooks(&self, seal: &Seal) -> Result<bool> {
+        if !self.is_postgres() {
+            return Ok(true);
+        }
+        let duty = (seal.name.clone(), self.owner().await?);
+        self.read(move |db| {
+            let sql = "SELECT owner FROM couriers WHERE seal = ?1 AND owner IN (SELECT id FROM alive)";
+            let take = "INSERT INTO couriers VALUES (?1, ?2) ON CONFLICT (seal) DO UPDATE SET owner = ?2
+                WHERE couriers.owner NOT IN (SELECT id FROM alive)";
+            db.value::<String>(sql, [&duty.0])?
+                .map_or_else(|| db.changes(take, &duty), |owner| Ok(owner == duty.1))
+        })
+        .await
+    }
+
+    /// Whether a live front end has another key, and so cannot read what this one seals.
+    pub async fn has_other_seals(&self, seal: &Seal) -> Result<bool> {
+        let sql = "SELECT 1 FROM couriers WHERE seal != ?1 AND owner IN (SELECT id FROM alive)";
+        Ok(self.is_postgres() && self.value::<i64>(sql, [seal.name.clone()]).await?.is_some())
     }
 
     /// False if it has been deleted.

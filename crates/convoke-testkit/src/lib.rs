@@ -12,6 +12,7 @@ macro_rules! refuse_if {
     };
 }
 
+mod postgres;
 mod project;
 mod reply;
 mod schema;
@@ -21,6 +22,7 @@ mod thinking;
 mod wait;
 mod wire;
 
+pub use postgres::{new_database, psql};
 pub use project::{Project, python};
 pub use reply::Reply;
 pub use seen::Seen;

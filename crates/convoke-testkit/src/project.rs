@@ -19,6 +19,8 @@ mcp_servers:
 pub struct Project {
     folder: TempDir,
     pub model: Mock,
+    /// Its store's URL, if that is not the folder `.convoke`. With `TEST_STORE=postgres`, every project has one.
+    pub store: Option<String>,
 }
 
 /// The interpreter itself, since a version manager's shim is slow and needs its environment.
@@ -37,7 +39,8 @@ impl Project {
 
     /// The file can use `${MOCK}` and `${PYTHON}`.
     pub fn with(cluster: &str, model: Mock) -> Project {
-        let project = Project { folder: TempDir::new().expect("a temporary folder"), model };
+        let store = (std::env::var("TEST_STORE").as_deref() == Ok("postgres")).then(crate::new_database);
+        let project = Project { folder: TempDir::new().expect("a temporary folder"), model, store };
         project.write(".env", format!("MOCK={}\nPYTHON='{}'\n", project.model.url(), python()));
         project.write("shop.py", include_str!("shop.py"));
         project.set_cluster(cluster);
@@ -89,6 +92,18 @@ impl Project {
 
     pub fn lines(&self, name: &str) -> Vec<String> {
         self.read(name).lines().map(Into::into).collect()
+    }
+
+    /// All that is in its database, as text.
+    pub fn stored(&self) -> String {
+        let bytes = match &self.store {
+            Some(url) => Command::new("pg_dump").arg(url).output().expect("pg_dump is installed").stdout,
+            None => ["", "-wal"]
+                .map(|end| fs::read(self.path(&format!(".convoke/journal.sqlite{end}"))).unwrap_or_default())
+                .concat(),
+        };
+        assert!(!bytes.is_empty(), "there is no store");
+        String::from_utf8_lossy(&bytes).into()
     }
 
     /// What the shop's writes have appended, in order.

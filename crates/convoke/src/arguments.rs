@@ -1,9 +1,11 @@
 //! The command line. Users' scripts depend on every name here.
 
+mod machines;
 mod service;
 mod skills;
 mod tools;
 
+pub(crate) use machines::{Store, Temporal, Worker};
 pub(crate) use service::{A2a, Letter, Peer, Scope, Serve, Token};
 pub(crate) use skills::{Skill, Testing};
 pub(crate) use tools::{Call, Mcp, Memory, Toolbox};
@@ -52,8 +54,8 @@ pub(crate) struct Common {
     /// The cluster file, or its folder [default: ./cluster.yaml]
     #[arg(short, long, global = true, value_name = "FILE_OR_DIR")]
     pub(crate) file: Option<PathBuf>,
-    /// The store's folder [default: .convoke beside the cluster file]
-    #[arg(long, global = true, env = "CONVOKE_STORE", hide_env_values = true, value_name = "DIR")]
+    /// The store: a folder or a postgres:// URL [default: .convoke beside the cluster file]
+    #[arg(long, global = true, env = "CONVOKE_STORE", hide_env_values = true, value_name = "DIR_OR_URL")]
     pub(crate) store: Option<String>,
     /// Print JSON on stdout
     #[arg(long, global = true)]
@@ -202,6 +204,14 @@ pub(crate) enum Command {
     Audit(Audit),
     /// Offer the cluster over HTTP, A2A and MCP, with a console, and fire its triggers
     Serve(Serve),
+    /// Work on the runs that front ends have stored
+    #[command(
+        after_help = "Examples:\n  export CONVOKE_STORE=postgres://convoke@db.internal/convoke\n  convoke worker --temporal temporal.internal:7233\n  convoke worker --temporal temporal.internal:7233 --agents tester --workers 4"
+    )]
+    Worker(Worker),
+    /// Look after the store
+    #[command(subcommand)]
+    Store(Store),
     /// Make, list and revoke the tokens that `serve` takes
     #[command(subcommand)]
     Token(Token),

@@ -14,4 +14,5 @@ pub(crate) mod run;
 pub(crate) mod serve;
 pub(crate) mod skill;
 pub(crate) mod stats;
+pub(crate) mod store;
 pub(crate) mod token;

@@ -101,9 +101,12 @@ impl Cluster {
         Ok(self)
     }
 
-    /// Opens the store in this folder, making it if need be. The command's default is `.convoke` beside the file.
+    /// Opens the store in this folder or at this `postgres://` URL, making it if need be. The command's default is
+    /// `.convoke` beside the file.
     pub async fn open(self, store: impl AsRef<Path>) -> Result<Team, Error> {
-        let store = Store::open(store.as_ref(), convoke_store::LEASE).await.map_err(error)?;
+        let store = Store::open(convoke_store::Address::new(Some(store.as_ref()), &self.0.path))
+            .await
+            .map_err(error)?;
         Ok(Team(Runtime::new(self.0, store, Default::default())))
     }
 }

@@ -39,7 +39,9 @@ fn main() -> std::process::ExitCode {
 
 fn executor(command: &Command) -> std::io::Result<Runtime> {
     // Threads cost time at the start, and one run has no use for them.
-    let Command::Serve(_) = command else { return Builder::new_current_thread().enable_all().build() };
+    let (Command::Serve(_) | Command::Worker(_)) = command else {
+        return Builder::new_current_thread().enable_all().build();
+    };
     // The store's writer keeps a core busy, and a thread that must share one only adds wake-ups.
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
     Builder::new_multi_thread().worker_threads(1.max(cores - 1)).enable_all().build()
@@ -51,6 +53,8 @@ async fn perform(command: Command, place: &Place) -> Outcome<Exit> {
     }
     match command {
         Command::Serve(options) => serve::serve(place, options).await,
+        Command::Worker(options) => serve::worker(place, options).await,
+        Command::Store(command) => commands::store::store(place, command).await,
         Command::Token(command) => token::token(place, command).await,
         Command::A2a(command) => a2a::a2a(place, command).await,
         Command::Completions { shell } => {

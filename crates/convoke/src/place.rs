@@ -2,8 +2,9 @@
 
 use crate::arguments::Common;
 use crate::exit::{Outcome, Trouble};
+use convoke_runtime::Site;
 use convoke_spec::{Cluster, Options};
-use convoke_store::Store;
+use convoke_store::{Address, Store};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 use tokio::sync::OnceCell;
@@ -18,25 +19,28 @@ pub(crate) struct Place {
     pub(crate) server: Option<String>,
     /// The flags that lead back here, for commands that we suggest.
     flags: String,
-    store_folder: PathBuf,
+    pub(crate) address: Address,
     store: OnceCell<Store>,
 }
 
 impl Place {
     pub(crate) fn new(Common { file, store, json, by, server }: Common) -> Place {
         let store = store.filter(|store| !store.is_empty()).map(PathBuf::from);
-        let flags = [
-            flag("-f", file.as_deref()),
-            flag("--store", store.as_deref()),
-            flag("--server", server.as_ref()),
-        ]
-        .concat();
+        let file_flag = flag("-f", file.as_deref());
         let is_named = file.is_some();
         let file = convoke_spec::locate(file.as_deref().unwrap_or(Path::new(".")));
         let file = file.strip_prefix(".").unwrap_or(&file).to_owned();
+        let address = Address::new(store.as_deref(), &file);
+        let store_flag = match &address.url {
+            Some(url) if std::env::var("CONVOKE_STORE").is_ok_and(|set| set.trim() == url) => String::new(),
+            // It is shown without its password and its options.
+            Some(_) => flag("--store", address.shown().ok()),
+            None => flag("--store", store.as_deref()),
+        };
+        let flags = [file_flag, store_flag, flag("--server", server.as_ref())].concat();
         let login = || ["USER", "LOGNAME", "USERNAME"].into_iter().find_map(|name| std::env::var(name).ok());
         Place {
-            store_folder: store.unwrap_or_else(|| file.with_file_name(".convoke")),
+            address,
             person: by.or_else(login).filter(|name| !name.trim().is_empty()).unwrap_or_else(|| CALLER.into()),
             store: OnceCell::new(),
             file,
@@ -67,9 +71,9 @@ impl Place {
 
     /// A store's folder is made only beside a cluster file, or for one.
     pub(crate) fn store_folder(&self) -> Outcome<&Path> {
-        let folder = &self.store_folder;
-        if folder.to_string_lossy().contains("://") {
-            return Err(Trouble::usage("the store must be a folder, and this is a URL"));
+        let folder = &self.address.folder;
+        if self.address.url.is_some() {
+            return self.address.shown().map(|_| folder.as_path()).map_err(Trouble::usage);
         }
         if !Store::exists(folder) && !self.file.exists() {
             let (folder, file) = (folder.display(), self.file.display());
@@ -83,20 +87,30 @@ impl Place {
     }
 
     pub(crate) fn existing_store(&self) -> Option<PathBuf> {
-        self.store_folder.exists().then(|| self.store_folder.clone())
+        Some(self.address.folder.clone()).filter(|folder| folder.exists())
+    }
+
+    /// For starting servers. It opens only a store that holds their logins.
+    pub(crate) async fn site(&self) -> Outcome<Site> {
+        Ok(if self.address.url.is_some() {
+            Site::of(self.store().await?)
+        } else {
+            Site::at(self.store_folder()?)
+        })
     }
 
     pub(crate) async fn store(&self) -> Outcome<&Store> {
         let open = async || {
-            let folder = self.store_folder()?;
-            let lease = match std::env::var("CONVOKE_LEASE") {
-                Ok(text) => convoke_spec::parse_duration(&text)
-                    .map_err(|why| Trouble::usage(format!("CONVOKE_LEASE: {why}")))?
-                    .into(),
-                Err(_) => convoke_store::LEASE,
-            };
-            Ok(Store::open(folder, lease.clamp(Duration::from_millis(100), Duration::from_secs(86_400)))
-                .await?)
+            self.store_folder()?;
+            let lease = std::env::var("CONVOKE_LEASE")
+                .ok()
+                .map(|text| convoke_spec::parse_duration(&text))
+                .transpose();
+            let lease = lease.map_err(|why| Trouble::usage(format!("CONVOKE_LEASE: {why}")))?;
+            let lease = lease.map(|lease| {
+                Duration::from(lease).clamp(Duration::from_millis(100), Duration::from_secs(86_400))
+            });
+            Ok(Store::open(Address { lease, ..self.address.clone() }).await?)
         };
         self.store.get_or_try_init(open).await
     }
@@ -116,6 +130,6 @@ impl Place {
 /// ` NAME VALUE`, quoted for a shell, or nothing.
 pub(crate) fn flag(name: &str, value: Option<impl AsRef<Path>>) -> String {
     let Some(value) = value.map(|value| value.as_ref().display().to_string()) else { return String::new() };
-    let is_plain = value.chars().all(|c| c.is_alphanumeric() || "/._-:".contains(c));
+    let is_plain = value.chars().all(|c| c.is_alphanumeric() || "/._-:@".contains(c));
     if is_plain { format!(" {name} {value}") } else { format!(" {name} '{}'", value.replace('\'', r"'\''")) }
 }

@@ -122,6 +122,8 @@ impl Decider<'_> {
                 self.mistake(id, Refusal::Denied, fault.into())
             }
             None => {
+                // Only its own worker has seen the servers' latest lists.
+                self.take_worker()?;
                 let names = listed(toolbox.offers().iter().map(|offer| &offer.name));
                 let fault = format!("there is no tool `{}`. Your tools: {names}", clip(&call.name, 80));
                 self.mistake(id, Refusal::UnknownTool, fault)

@@ -47,6 +47,8 @@ impl Decider<'_> {
         };
         // The rules are read at each pass, so a tool denied while its approval waited does not run.
         let Some(tool) = self.world.catalog.get(name) else {
+            // Only its own worker has seen the server's list.
+            self.take_worker()?;
             let message = format!("the server `{}` has no tool `{}`", name.server, name.name);
             return Ok(self.refuse(id, Some(name.clone()), args, Refusal::UnknownTool, message, None));
         };

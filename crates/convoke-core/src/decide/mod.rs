@@ -47,6 +47,8 @@ pub struct World<'a> {
     pub author: Option<&'a Task>,
     /// Whether the task holds one of the run's `parallel` slots, without which it starts no call.
     pub has_slot: bool,
+    /// Whether this process makes the calls of the agent or workflow of this name.
+    pub takes: &'a (dyn Fn(&str) -> bool + Sync),
     pub now: Time,
 }
 
@@ -62,6 +64,8 @@ pub struct Decision {
     /// Inbox items whose time is up.
     pub expired: Vec<ItemId>,
     pub wants_slot: bool,
+    /// It has a call to make, and only a worker that takes this agent or workflow may make it.
+    pub wants_worker: Option<String>,
     /// Decide again then, even if nothing has happened.
     pub wake_at: Option<Time>,
 }
@@ -120,6 +124,11 @@ pub fn decide(task: &mut Task, ledger: &mut Ledger, world: &World) -> Decision {
     decider.decision
 }
 
+/// What a task waits for, when its calls are not this process's to make.
+pub fn worker_for(name: &str) -> String {
+    format!("a worker for `{name}`")
+}
+
 enum Stop {
     Wait,
     Fail(Failure),
@@ -171,7 +180,19 @@ impl<'a> Decider<'a> {
         self.decision.wake_at = Some(self.decision.wake_at.map_or(time, |other| other.min(time)));
     }
 
+    /// Any process may decide for any task, up to the point where it would call something.
+    fn take_worker(&mut self) -> Progress<()> {
+        let assignment = &self.task.assignment;
+        let name = assignment.work.name().or(assignment.workflow.as_deref()).unwrap_or_default();
+        if (self.world.takes)(name) {
+            return Ok(());
+        }
+        self.decision.wants_worker = Some(name.into());
+        self.wait(State::Pending, worker_for(name))
+    }
+
     fn take_slot(&mut self) -> Progress<()> {
+        self.take_worker()?;
         if self.world.has_slot {
             return Ok(());
         }

@@ -1,13 +1,12 @@
-//! One party's tokens for one server, in a file that only its owner can read. They stay out of the journal,
-//! which people copy and share.
+//! One party's tokens for one server.
 
+use super::vault::{Folder, Vault};
 use crate::Context;
 use convoke_core::settings::Remote;
 use rmcp::transport::auth::{AuthError, CredentialRefreshGuard, CredentialStore, StoredCredentials};
 use serde::{Deserialize, Serialize};
-use std::fs::{self, File};
-use std::io::{self, Write};
-use std::path::PathBuf;
+use std::io;
+use std::sync::Arc;
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -22,7 +21,7 @@ pub(super) struct Kept {
 
 #[derive(Clone)]
 pub(super) struct Tokens {
-    folder: PathBuf,
+    vault: Arc<dyn Vault>,
     name: String,
     context: Context,
 }
@@ -35,34 +34,38 @@ impl Tokens {
             remote.oauth.client_id,
             remote.oauth.client_credentials
         ]);
+        let surroundings = context.get();
         Tokens {
-            folder: context.get().tokens.clone(),
+            vault: surroundings
+                .vault
+                .clone()
+                .unwrap_or_else(|| Arc::new(Folder(surroundings.tokens.clone()))),
             name: convoke_core::value::fingerprint(party)[..32].into(),
             context: context.clone(),
         }
     }
 
-    /// A file that cannot be read is no login, and the next one replaces it.
     pub(super) fn read(&self) -> Kept {
-        let kept = fs::read(self.folder.join(&self.name))
-            .ok()
+        self.try_read().unwrap_or_default()
+    }
+
+    /// What cannot be parsed is no login, and the next one replaces it.
+    fn try_read(&self) -> io::Result<Kept> {
+        let kept = self
+            .vault
+            .read(&self.name)?
             .and_then(|bytes| serde_json::from_slice(&bytes).ok())
             .unwrap_or_default();
         self.add_secrets(&kept);
-        kept
+        Ok(kept)
     }
 
     pub(super) fn change(&self, change: impl FnOnce(&mut Kept)) -> io::Result<()> {
-        let _turn = self.lock("write")?;
-        let mut kept = self.read();
+        let _turn = self.vault.turn(&format!("{}.write", self.name))?;
+        let mut kept = self.try_read()?;
         change(&mut kept);
         self.add_secrets(&kept);
-        // A temporary file is made with mode 600, and keeps it.
-        let mut file = tempfile::NamedTempFile::new_in(&self.folder)?;
-        file.write_all(&serde_json::to_vec(&kept)?)?;
-        file.as_file().sync_all()?;
-        file.persist(self.folder.join(&self.name))?;
-        Ok(())
+        self.vault.write(&self.name, &serde_json::to_vec(&kept)?)
     }
 
     fn add_secrets(&self, kept: &Kept) {
@@ -70,15 +73,6 @@ impl Tokens {
             serde_json::json!(kept.credentials.as_ref().map(|credentials| &credentials.token_response));
         let tokens = ["access_token", "refresh_token"].into_iter().filter_map(|key| response[key].as_str());
         tokens.chain(kept.client_secret.as_deref()).for_each(|secret| self.context.get().secrets.add(secret));
-    }
-
-    fn lock(&self, purpose: &str) -> io::Result<File> {
-        let mut folder = fs::DirBuilder::new();
-        #[cfg(unix)]
-        std::os::unix::fs::DirBuilderExt::mode(&mut folder, 0o700);
-        folder.recursive(true).create(&self.folder)?;
-        let file = File::create(self.folder.join(format!("{}.{purpose}.lock", self.name)))?;
-        file.lock().map(|()| file)
     }
 }
 
@@ -89,7 +83,8 @@ fn unsaved(error: impl ToString) -> AuthError {
 #[async_trait::async_trait]
 impl CredentialStore for Tokens {
     async fn load(&self) -> Result<Option<StoredCredentials>, AuthError> {
-        Ok(self.read().credentials)
+        let tokens = self.clone();
+        Ok(tokio::task::spawn_blocking(move || tokens.read()).await.map_err(unsaved)?.credentials)
     }
 
     async fn save(&self, credentials: StoredCredentials) -> Result<(), AuthError> {
@@ -103,7 +98,10 @@ impl CredentialStore for Tokens {
     /// Many servers take each refresh token only once, so processes refresh in turn.
     async fn acquire_refresh_guard(&self) -> Result<Option<CredentialRefreshGuard>, AuthError> {
         let tokens = self.clone();
-        let turn = tokio::task::spawn_blocking(move || tokens.lock("refresh")).await.map_err(unsaved)?;
+        let turn =
+            tokio::task::spawn_blocking(move || tokens.vault.turn(&format!("{}.refresh", tokens.name)))
+                .await
+                .map_err(unsaved)?;
         Ok(Some(CredentialRefreshGuard::new(turn.map_err(unsaved)?)))
     }
 }

@@ -52,6 +52,7 @@ impl Driver<'_> {
             context: &|model| self.runtime.0.models.context(model),
             author: task.author().and_then(|author| self.tasks.get(&author)),
             has_slot,
+            takes: &|name| self.share.takes(name),
             now: now(),
         };
         let decision = decide(&mut task, &mut self.ledger, &world);
@@ -61,6 +62,8 @@ impl Driver<'_> {
             self.queue.push_back(id.clone());
         }
         self.tasks.insert(id.clone(), task);
+        self.elsewhere.remove(&id);
+        self.elsewhere.extend(decision.wants_worker.map(|name| (id.clone(), name)));
         if decision.abort {
             self.abort(&id);
             self.unlaunched.retain(|(task, effect)| *task != id || effect.is_write());
@@ -82,7 +85,7 @@ impl Driver<'_> {
         let task = match event {
             Event::TaskCreated { .. } => Task::fold(to.clone(), [event], &self.kept),
             Event::Reopened { .. } if !self.tasks.contains_key(to) => {
-                let records = self.runtime.0.store.task_events(self.lease.run(), to).await?;
+                let records = self.runtime.0.patient.task_events(self.lease.run(), to).await?;
                 Task::fold(to.clone(), records.iter().map(|record| &record.event), &self.kept)
             }
             _ => None,

@@ -124,7 +124,11 @@ impl Driver<'_> {
             Landing::Replied(events, _permit) => {
                 events.into_iter().for_each(|event| self.record(&task, event))
             }
-            Landing::Called { event, server, blobs } => {
+            Landing::Called { mut event, server, blobs } => {
+                if let Some(warning) = self.runtime.report_loss(self.lease.run(), &task, &server, &mut event)
+                {
+                    self.record(&task, warning);
+                }
                 // The call may have changed the server's tools.
                 self.catalog
                     .servers

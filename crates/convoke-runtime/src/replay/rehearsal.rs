@@ -288,6 +288,7 @@ impl<'a> Rehearsal<'a> {
     fn advance(&mut self, id: TaskId) {
         let Some(mut player) = self.players.remove(&id) else { return };
         let world = World {
+            takes: &|_| true,
             run: self.run,
             request: self.request,
             kept: &self.definitions,

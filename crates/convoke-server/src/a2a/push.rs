@@ -3,11 +3,11 @@
 use super::view::View;
 use super::{Call, Result};
 use crate::guard::Base;
-use crate::seal::random;
+
 use crate::service::Service;
 use convoke_a2a::{Hook, Kind, Version};
 use convoke_core::{RunId, digest};
-use convoke_store::Webhook;
+use convoke_store::{Webhook, random};
 use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderName, HeaderValue};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -103,13 +103,25 @@ impl Call {
 
 pub(crate) async fn deliver(service: Service) {
     let mut busy: HashMap<String, HashMap<(String, String), JoinHandle<_>>> = HashMap::new();
+    let (store, seal) = (&service.store, &service.seal);
+    if store.has_other_seals(seal).await.unwrap_or(false) {
+        tracing::warn!(
+            "another front end has another key, so console sessions and webhooks do not carry over. Give all the same CONVOKE_STORE_KEY"
+        );
+    }
     loop {
+        if !store.serves_webhooks(seal).await.unwrap_or(false) {
+            tokio::time::sleep(4 * POLL).await;
+            continue;
+        }
         // Before the read, or a delivery that ends during it would start again from its old cursor.
         busy.retain(|_, own| {
             own.retain(|_, delivery| !delivery.is_finished());
             !own.is_empty()
         });
-        for stored in service.store.webhooks_behind().await.unwrap_or_default() {
+        // On PostgreSQL, a front end with another key may serve the rest.
+        let is_ours = |stored: &Webhook| !store.is_postgres() || open(&service, stored).is_some();
+        for stored in store.webhooks_behind().await.unwrap_or_default().into_iter().filter(is_ours) {
             let own = busy.entry(stored.caller.clone()).or_default();
             if own.len() < AT_ONCE {
                 own.entry((stored.run.clone(), stored.id.clone()))

@@ -30,6 +30,8 @@ pub(super) struct Queue {
 #[derive(Default)]
 struct Lane {
     runs: VecDeque<RunId>,
+    /// How many of its waiting runs are only in the store, for other machines to take.
+    stored: usize,
     load: Load,
     last_turn: u64,
 }
@@ -70,6 +72,27 @@ impl Queue {
         if lane.load == Load::default() {
             self.lanes.remove(caller);
         }
+    }
+
+    pub(super) fn occupy(&mut self, caller: &str) {
+        self.take(caller, Place::Worker);
+    }
+
+    pub(super) fn add_stored(&mut self, caller: &str, count: usize) {
+        let lane = self.lanes.entry(caller.into()).or_default();
+        lane.stored += count;
+        lane.load.waiting += count;
+        self.load.waiting += count;
+    }
+
+    /// Takes the store's word for how many runs wait there.
+    pub(super) fn recount(&mut self, backlog: Vec<(String, i64)>) {
+        self.lanes.retain(|_, lane| {
+            self.load.waiting -= lane.stored;
+            lane.load.waiting -= std::mem::take(&mut lane.stored);
+            lane.load != Load::default()
+        });
+        backlog.into_iter().for_each(|(caller, count)| self.add_stored(&caller, count as usize));
     }
 
     /// A run that is on disk is never turned away.

@@ -16,6 +16,11 @@ pub(crate) struct Serve {
     /// Use this for the `default` model
     #[arg(long)]
     pub(crate) model: Option<String>,
+    /// How many runs it works on at once. With 0 it is only a front end [default: the file's `server.workers`]
+    #[arg(long, value_name = "N")]
+    pub(crate) workers: Option<usize>,
+    #[command(flatten)]
+    pub(crate) temporal: super::Temporal,
 }
 
 #[derive(Clone, Copy, ValueEnum)]

@@ -12,7 +12,7 @@ pub(crate) async fn check(place: &Place, offline: bool, model: Option<String>) -
     let report = if offline {
         cluster.report_with(&Default::default(), &[])
     } else {
-        doctor::inspect(&cluster, place.store_folder()?, CALLER).await
+        doctor::inspect(&cluster, &place.site().await?, CALLER).await
     };
     if report.count(Severity::Error) > 0 {
         return Err(Trouble::File(report));
@@ -39,7 +39,9 @@ pub(crate) async fn check(place: &Place, offline: bool, model: Option<String>) -
 }
 
 pub(crate) async fn doctor(place: &Place, model: Option<String>) -> Outcome<Exit> {
-    let (mut findings, report) = doctor::examine(&place.cluster(model)?, place.store_folder()?, CALLER).await;
+    let (cluster, folder) = (place.cluster(model)?, place.store_folder()?);
+    let site = place.site().await.unwrap_or_else(|_| convoke_runtime::Site::at(folder));
+    let (mut findings, report) = doctor::examine(&cluster, &site, CALLER).await;
     let store = match place.store().await {
         Ok(store) => store
             .unfinished()
@@ -49,11 +51,7 @@ pub(crate) async fn doctor(place: &Place, model: Option<String>) -> Outcome<Exit
         Err(Trouble::Message(.., why)) => Err(why),
         Err(other) => return Err(other),
     };
-    findings.push(doctor::Finding {
-        kind: "store",
-        name: place.store_folder()?.display().to_string(),
-        result: store,
-    });
+    findings.push(doctor::Finding { kind: "store", name: place.address.shown()?, result: store });
     let ok = findings.iter().all(|finding| finding.result.is_ok()) && report.count(Severity::Error) == 0;
     let said = |finding: &doctor::Finding| finding.result.clone().unwrap_or_else(|why| why);
     if place.json {

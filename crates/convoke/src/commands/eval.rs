@@ -60,7 +60,10 @@ impl<'a> Bench<'a> {
     pub(crate) async fn open(place: &'a Place, testing: &'a Testing) -> Outcome<Bench<'a>> {
         let scratch = (!place.file.exists()).then(TempDir::new).transpose().map_err(Trouble::failed)?;
         let store = match &scratch {
-            Some(folder) => Store::open(folder.path(), Duration::from_secs(30)).await?,
+            Some(folder) => {
+                Store::open(convoke_store::Address { folder: folder.path().into(), ..Default::default() })
+                    .await?
+            }
             None => place.store().await?.clone(),
         };
         let (stop, stopped) = watch::channel(false);

@@ -23,7 +23,7 @@ const QUESTIONS: usize = 50;
 
 pub(crate) async fn mcp(place: &Place, command: Mcp) -> Outcome<Exit> {
     let cluster = place.cluster(None)?;
-    let servers = convoke_runtime::servers(&cluster, place.store_folder()?);
+    let servers = convoke_runtime::servers(&cluster, &place.site().await?);
     let outcome = match command {
         Mcp::Tools { server } => tools(place, &cluster, &servers, server).await,
         Mcp::Serve => super::serve::on_stdio(place, cluster).await,

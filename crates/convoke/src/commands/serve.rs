@@ -1,11 +1,14 @@
-//! `serve` and `mcp serve`.
+//! `serve`, `worker` and `mcp serve`.
 
-use crate::arguments::Serve;
+mod scheduler;
+
+use crate::arguments::{self, Serve};
 use crate::exit::{Exit, Outcome, Trouble};
 use crate::place::Place;
 use crate::{logs, output, signals};
-use convoke_server::{Error, Launch, Server};
+use convoke_server::{Error, Launch, Server, Worker};
 use convoke_spec::Cluster;
+use scheduler::Scheduler;
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
 
@@ -20,13 +23,21 @@ async fn launch(place: &Place, cluster: Cluster, no_auth: bool) -> Outcome<Launc
         no_auth,
         drain,
         observer: logs::start(place.json),
+        workers: None,
+        crew: None,
     })
 }
 
-pub(crate) async fn serve(place: &Place, Serve { listen, no_auth, model }: Serve) -> Outcome<Exit> {
+pub(crate) async fn serve(
+    place: &Place,
+    Serve { listen, no_auth, model, workers, temporal }: Serve,
+) -> Outcome<Exit> {
     #[cfg(unix)]
     allow_many_files();
-    let server = Server::bind(launch(place, place.cluster(model)?, no_auth).await?, listen).await?;
+    let (cluster, scheduler) = (place.cluster(model)?, Scheduler::new(place, &temporal)?);
+    let crew = scheduler.crew(place, &cluster, &[]).await?;
+    let server =
+        Server::bind(Launch { workers, crew, ..launch(place, cluster, no_auth).await? }, listen).await?;
     if place.json {
         output::json(&json!({"url": server.url(), "token_file": server.first_token}))?;
     } else {
@@ -42,7 +53,29 @@ pub(crate) async fn serve(place: &Place, Serve { listen, no_auth, model }: Serve
             None => format!("Requests need a token. To make one: {}", place.suggest("token create NAME")),
         });
     }
-    server.serve().await;
+    tokio::join!(scheduler.schedule(server.hand_over()), server.serve());
+    Ok(Exit::Done)
+}
+
+pub(crate) async fn worker(place: &Place, options: arguments::Worker) -> Outcome<Exit> {
+    #[cfg(unix)]
+    allow_many_files();
+    let (cluster, scheduler) = (place.cluster(options.model)?, Scheduler::new(place, &options.temporal)?);
+    let (crew, workers) =
+        (scheduler.crew(place, &cluster, &options.agents).await?, options.workers.map(usize::from));
+    let named = crew.as_ref().map(|crew| crew.named.clone()).filter(|named| !named.is_empty());
+    let queue = crew.as_ref().and_then(|crew| crew.queue.clone());
+    let worker =
+        Worker::enlist(Launch { workers, crew, ..launch(place, cluster, false).await? }, options.listen)
+            .await?;
+    if place.json {
+        output::json(&json!({"agents": named, "task_queue": queue, "url": worker.url()}))?;
+    } else {
+        let what = named.map_or("all that no other worker names".into(), convoke_core::text::listed);
+        output::line(&format!("Working for {what}"))?;
+        worker.url().into_iter().for_each(|url| output::note(&format!("Its health is at {url}/readyz")));
+    }
+    tokio::join!(scheduler.schedule(worker.hand_over()), worker.work());
     Ok(Exit::Done)
 }
 

@@ -151,7 +151,7 @@ async fn check(
 ) -> Outcome<Exit> {
     let mut tools = None;
     if !offline && place.file.exists() && skills.iter().any(Found::limits_tools) {
-        let servers = convoke_runtime::servers(cluster, place.store_folder()?);
+        let servers = convoke_runtime::servers(cluster, &place.site().await?);
         let (catalog, failed) =
             convoke_runtime::catalog(&servers, CALLER, cluster.servers.keys().map(String::as_str)).await;
         servers.close().await;

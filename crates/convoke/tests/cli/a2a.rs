@@ -44,10 +44,7 @@ fn a_question_and_its_webhook_survive_a_restart() {
         (3, &json!("TASK_STATE_COMPLETED"))
     );
     wait_until("the end is pushed", || heard.lock().unwrap().last() == events.last());
-    assert!(
-        !String::from_utf8_lossy(&std::fs::read(project.path(".convoke/journal.sqlite-wal")).unwrap())
-            .contains("hook-secret")
-    );
+    assert!(!project.stored().contains("hook-secret"));
 
     let mut next = message("again");
     next["contextId"] = task["contextId"].clone();

@@ -111,11 +111,8 @@ fn a_token_is_held_to_its_agents_its_life_and_is_not_stored() {
     server.call(&brief, "GET /v1/runs", Value::Null).is(401);
     project.json(0, &["token", "revoke", "narrow"]);
     server.call(&narrow, "GET /v1/runs", Value::Null).is(401);
-    for file in [".convoke/journal.sqlite", ".convoke/journal.sqlite-wal"] {
-        let stored =
-            String::from_utf8_lossy(&std::fs::read(project.path(file)).unwrap()).into_owned() + &server.log();
-        assert!(!stored.contains(&narrow) && !stored.contains(&server.token));
-    }
+    let stored = project.stored() + &server.log();
+    assert!(!stored.contains(&narrow) && !stored.contains(&server.token));
 }
 
 #[test]

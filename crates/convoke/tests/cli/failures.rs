@@ -110,8 +110,8 @@ fn a_secret_that_a_tool_returns_reaches_no_prompt_store_or_output() {
     command.env("OTHER_CREDENTIAL", "not for servers");
     let done = Running::start(command).wait().exits(0).says(&[r#""TOKEN":"[secret]""#]);
     assert!(!done.stdout.contains("OTHER_CREDENTIAL"));
-    let stored = std::fs::read(project.path(".convoke/journal.sqlite")).unwrap();
-    let everything = format!("{done:?}{:?}{}", project.model.seen(), String::from_utf8_lossy(&stored));
+
+    let everything = format!("{done:?}{:?}{}", project.model.seen(), project.stored());
     assert!(everything.contains("My key is [secret]") && !everything.contains(SECRET));
 }
 

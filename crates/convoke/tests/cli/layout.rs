@@ -4,7 +4,7 @@ use serde_json::Value;
 use std::process::Command;
 
 /// Each crate, and the others that it may use.
-const INWARD: [(&str, &str); 12] = [
+const INWARD: [(&str, &str); 13] = [
     ("convoke-core", ""),
     ("convoke-local", ""),
     ("convoke-testkit", ""),
@@ -15,14 +15,16 @@ const INWARD: [(&str, &str); 12] = [
     ("convoke-models", "core local"),
     ("convoke-spec", "core skills"),
     ("convoke-runtime", "core spec store models mcp a2a"),
+    ("convoke-temporal", "core store runtime"),
     ("convoke-server", "core spec store mcp a2a runtime"),
-    ("convoke", "core skills spec store models mcp a2a runtime server"),
+    ("convoke", "core skills spec store models mcp a2a runtime server temporal"),
 ];
 
 /// Each outside library and the crates that adapt it for the rest.
-const ADAPTED: [(&str, &str); 7] = [
+const ADAPTED: [(&str, &str); 8] = [
     ("rusqlite", "convoke-store"),
-    ("sqlx", "convoke-mcp"),
+    ("sqlx", "convoke-mcp convoke-store"),
+    ("temporalio-sdk", "convoke-temporal"),
     ("genai", "convoke-models"),
     ("rmcp", "convoke-mcp convoke-server"),
     ("candle-core", "convoke-local"),

@@ -18,10 +18,13 @@ mod kills;
 mod lab;
 mod layout;
 mod library;
+#[cfg(feature = "temporal")]
+mod machines;
 mod oauth;
 mod observing;
 mod peers;
 mod plans;
+mod postgres;
 mod processes;
 mod records;
 mod recovery;

@@ -39,10 +39,7 @@ fn a_401_mid_run_is_met_by_one_refresh_and_then_by_a_clear_message() {
     );
     login(&project, &[]);
     project.json(0, &["retry", "last"]);
-    assert!(
-        !String::from_utf8_lossy(&std::fs::read(project.path(".convoke/journal.sqlite")).unwrap())
-            .contains("access-token")
-    );
+    assert!(!project.stored().contains("access-token"));
 }
 
 #[test]

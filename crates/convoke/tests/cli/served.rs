@@ -65,14 +65,22 @@ impl Served {
         Served::with(project, args, &[])
     }
 
-    /// On any port, unless `args` name one.
+    /// On any port, unless `args` name one. With `TEST_SCHEDULER=temporal`, Temporal schedules its runs.
     pub(crate) fn with(project: &Project, args: &[&str], variables: &[(&str, &str)]) -> Served {
+        Served::of("serve", project, args, variables)
+    }
+
+    pub(crate) fn of(verb: &str, project: &Project, args: &[&str], variables: &[(&str, &str)]) -> Served {
         static COUNT: AtomicUsize = AtomicUsize::new(0);
-        let name = format!("serve-{}", COUNT.fetch_add(1, Ordering::Relaxed));
+        let name = format!("{verb}-{}", COUNT.fetch_add(1, Ordering::Relaxed));
         let (mut command, log) =
-            (project.command(&[&["serve", "--json"], args].concat()), project.path(&format!("{name}.log")));
+            (project.command(&[&[verb, "--json"], args].concat()), project.path(&format!("{name}.log")));
         if !args.contains(&"--listen") {
             command.args(["--listen", "127.0.0.1:0"]);
+        }
+        if std::env::var("TEST_SCHEDULER").as_deref() == Ok("temporal") {
+            command
+                .env("CONVOKE_TEMPORAL", std::env::var("PEER_TEMPORAL").expect("scripts/with-peers sets it"));
         }
         let file = |path| File::create(path).expect("a writable folder");
         let child = command
@@ -99,6 +107,11 @@ impl Served {
 
     pub(crate) fn address(&self) -> &str {
         self.url.rsplit('/').next().unwrap_or_default()
+    }
+
+    #[cfg(feature = "temporal")]
+    pub(crate) fn id(&self) -> u32 {
+        self.child.id()
     }
 
     pub(crate) fn log(&self) -> String {

@@ -2,7 +2,7 @@
 
 use crate::lab::*;
 use crate::team::*;
-use convoke_testkit::{Reply, python, wait_until};
+use convoke_testkit::{Project, Reply, python, wait_until};
 use futures::{SinkExt, StreamExt};
 use serde_json::json;
 use std::collections::HashSet;
@@ -317,4 +317,23 @@ fn a_server_that_floods_us_with_requests_loses_its_connection() {
     );
     let output = &project.run(0)["output"];
     assert!(output["a"].is_null() && output["b"].is_number(), "{output}");
+}
+
+#[test]
+fn a_scoped_connection_that_ended_with_its_process_is_reported_to_the_model_once() {
+    let cluster = "agents: {a: {instructions: Work., tools: [shop]}}";
+    let project = Project::new(cluster, |seen| match seen.turn {
+        0 | 2 => Reply::call("shop__echo", json!({"value": "page"})),
+        1 => Reply::call("shop__refund", json!({"amount": 1})),
+        _ => Reply::text("done"),
+    });
+    project.edit("rules:", "scope: task, rules:");
+    project.run(3);
+    project.json(0, &["resume", "last", "--yes"]);
+    let results = project.model.seen().pop().unwrap().results;
+    contains(&results[1], &["The connection to `shop` was lost", "{\"done\":1}"]);
+    assert_eq!([&results[0], &results[2]], ["page"; 2]);
+
+    project.json(0, &["run", "--yes", "Go."]);
+    assert_eq!(project.model.seen().pop().unwrap().results[1], "{\"done\":1}");
 }

@@ -351,3 +351,25 @@ fn a_command_waits_through_the_servers_restart() {
     let _server = Served::start(&project, &["--no-auth", "--listen", &address]);
     assert_eq!(running.wait().exits(0).stdout, "x\n");
 }
+
+#[test]
+fn a_front_end_starts_no_server_and_leaves_its_runs_to_a_worker() {
+    let project = desk("server: {queue_size: 1}");
+    let front = Served::start(&project, &["--workers", "0"]);
+    let run = front.submit(json!({"input": "refund"}));
+    front.call(&front.token, "POST /v1/runs", json!({"input": "more"})).is(429);
+    assert_eq!(
+        (project.read("pids"), &front.get(&format!("/v1/runs/{run}"))["state"]),
+        (String::new(), &json!("pending"))
+    );
+
+    let worker = Served::of("worker", &project, &[], &[]);
+    let item = text(&front.rests(&run, "input_required")["inbox"][0]["id"]);
+    front.call(&front.token, &format!("POST /v1/inbox/{item}/approve"), json!({})).is(200);
+    front.rests(&run, "completed");
+    assert_eq!(project.paid(), ["refund 100"]);
+    project.convoke(&["replay", &run]).exits(0);
+    worker.call(&front.token, "GET /v1/runs", Value::Null).is(404);
+    worker.signal(Signal::TERM);
+    assert_eq!(worker.wait(), Some(0));
+}

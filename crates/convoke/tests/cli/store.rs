@@ -4,9 +4,10 @@ use crate::team::*;
 use convoke_testkit::{Project, Reply};
 use serde_json::json;
 use std::fs;
+use std::path::PathBuf;
 use std::process::Command;
 
-const JOURNAL: &str = ".convoke/journal.sqlite";
+pub(crate) const JOURNAL: &str = ".convoke/journal.sqlite";
 
 fn sql(project: &Project, statement: &str) {
     let script = "import sqlite3, sys; sqlite3.connect(sys.argv[1]).executescript(sys.argv[2])";
@@ -27,36 +28,47 @@ fn waiting() -> Project {
 }
 
 /// Each folder in `stores` was written by the release that brought in its format, and is never written again.
+/// This gives a project for each that has `file`, and that file's path.
+pub(crate) fn released(file: &str) -> Vec<(Project, PathBuf)> {
+    let folders =
+        fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/stores")).expect("it is in the repository");
+    let paths = folders.flatten().map(|entry| entry.path().join(file)).filter(|path| path.exists());
+    let with_project = |path: PathBuf| {
+        let cluster = fs::read_to_string(path.with_file_name("cluster.yaml")).expect("each has one");
+        let project = Project::new(&cluster, |seen| Reply::text(seen.results.join(" ")));
+        project.write("receipt.j2", "Runs keep the template that they began with, so this one is not used.");
+        (project, path)
+    };
+    let all: Vec<_> = paths.map(with_project).collect();
+    assert!(!all.is_empty());
+    all
+}
+
 #[test]
 fn every_released_format_opens_and_its_runs_finish() {
-    let folders: Vec<_> = fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/stores"))
-        .unwrap()
-        .map(|entry| entry.unwrap().path())
-        .collect();
-    assert!(!folders.is_empty());
-    for folder in folders {
-        let project = Project::new(&fs::read_to_string(folder.join("cluster.yaml")).unwrap(), |seen| {
-            Reply::text(seen.results.join(" "))
-        });
-        project.write(JOURNAL, fs::read(folder.join("journal.sqlite")).unwrap());
-        project.write("receipt.j2", "Runs keep the template that they began with, so this one is not used.");
-        let runs = list(&project.json(0, &["runs"]));
-        let [uncertain, waiting, finished] = [0, 1, 2].map(|newest| text(&runs[newest]["run"]));
-        assert_eq!(
-            runs.iter().map(|run| text(&run["state"])).collect::<Vec<_>>(),
-            ["input_required", "input_required", "completed"]
-        );
-        project.json(0, &["show", &finished, "--out", "out"]);
-        assert_eq!(project.read("out/receipt.md"), "收据：finished\n");
-        assert_eq!(list(&project.json(0, &["audit"])).len(), 4);
-
-        project.json(0, &["approve", &text(&runs[1]["inbox"][0]["id"])]);
-        project.json(0, &["answer", &text(&runs[0]["inbox"][0]["id"]), "it happened"]);
-        project.json(0, &["resume", "--out", "out"]);
-        assert_eq!(project.read(&format!("out/{waiting}/receipt.md")), "收据：{\"done\":2}\n");
-        assert_eq!(project.json(0, &["show", &uncertain])["output"], "it happened");
-        assert_eq!((project.paid(), project.model.seen().len()), (vec!["refund 2".into()], 2));
+    for (project, journal) in released("journal.sqlite") {
+        project.write(JOURNAL, fs::read(journal).unwrap());
+        finish_released_runs(&project);
     }
+}
+
+pub(crate) fn finish_released_runs(project: &Project) {
+    let runs = list(&project.json(0, &["runs"]));
+    let [uncertain, waiting, finished] = [0, 1, 2].map(|newest| text(&runs[newest]["run"]));
+    assert_eq!(
+        runs.iter().map(|run| text(&run["state"])).collect::<Vec<_>>(),
+        ["input_required", "input_required", "completed"]
+    );
+    project.json(0, &["show", &finished, "--out", "out"]);
+    assert_eq!(project.read("out/receipt.md"), "收据：finished\n");
+    assert_eq!(list(&project.json(0, &["audit"])).len(), 4);
+
+    project.json(0, &["approve", &text(&runs[1]["inbox"][0]["id"])]);
+    project.json(0, &["answer", &text(&runs[0]["inbox"][0]["id"]), "it happened"]);
+    project.json(0, &["resume", "--out", "out"]);
+    assert_eq!(project.read(&format!("out/{waiting}/receipt.md")), "收据：{\"done\":2}\n");
+    assert_eq!(project.json(0, &["show", &uncertain])["output"], "it happened");
+    assert_eq!((project.paid(), project.model.seen().len()), (vec!["refund 2".into()], 2));
 }
 
 #[test]

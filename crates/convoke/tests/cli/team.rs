@@ -87,6 +87,7 @@ impl Team for Project {
             .env_clear()
             .env("USER", "tester")
             .env("CONVOKE_CACHE", self.path("cache"));
+        command.envs(self.store.iter().map(|url| ("CONVOKE_STORE", url)));
         command.env("PATH", std::env::var_os("PATH").unwrap_or_default()).stdin(Stdio::null());
         command
     }

@@ -210,7 +210,7 @@ fn items_share_one_stored_copy_of_what_they_need() {
         workflows: {w: {steps: {long: {tool: shop.text, args: {text: 字, times: 7000}}, each: {needs: long, for_each: range(60) | list, agent: a}}}}";
     let project = Project::new(cluster, |seen| Reply::text(seen.task.matches('字').count().to_string()));
     project.run(3);
-    assert!(std::fs::metadata(project.path(".convoke/journal.sqlite")).unwrap().len() < 60 * 21_000 / 2);
+    assert!(project.stored().len() < 60 * 21_000 / 2);
     assert_eq!(project.json(0, &["resume", "last", "--yes"])["output"], json!(vec!["7000"; 60]));
 }
 

@@ -1,0 +1,57 @@
+//! The runs that Temporal has yet to be told of. Whatever makes a run due puts it here in the same commit, since
+//! this is only a view of `runs`: those that are due, that nobody has, and that have not been sent as they now are.
+
+use crate::{Result, Roster, Store, decode, encode, now};
+use convoke_core::{RunId, digest};
+
+/// A run that is sent and not claimed is sent again after this long, and then after twice as long each time. That
+/// covers a crash before the signal, and a Temporal that has lost it.
+const FIRST_PAUSE: i64 = 10_000;
+const LONGEST_PAUSE: i64 = 300_000;
+
+impl Store {
+    /// Takes at most `limit` runs from the outbox, each with its task queue. Those that no worker takes have none,
+    /// and come again when the workers change.
+    pub async fn take_unsent(&self, limit: u32) -> Result<Vec<(RunId, Option<String>)>> {
+        self.read(move |db| {
+            let roster = Roster::read(db)?;
+            let sql = "WITH unsent AS (
+                    SELECT id, mark FROM runs, concat_ws(' ', ?1, fence, iif(due_at <= ?2, due_at, NULL)) mark
+                    WHERE (due_at <= ?2 OR wants IS NOT NULL)
+                    AND (owner IS NULL OR owner NOT IN (SELECT id FROM alive))
+                    AND (sent IS DISTINCT FROM mark OR sent_at + pause <= ?2)
+                    ORDER BY id LIMIT ?3 FOR NO KEY UPDATE OF runs SKIP LOCKED)
+                UPDATE runs SET sent = mark, sent_at = ?2, pause = iif(sent = mark, least(2 * pause, ?5), ?4)
+                FROM unsent WHERE runs.id = unsent.id
+                RETURNING runs.id, coalesce(wants, json_build_array(target)::text), coalesce(due_at <= ?2, false)";
+            let workers = digest(encode(&roster).as_bytes());
+            let mut rows: Vec<(String, String, bool)> =
+                db.rows(sql, (&workers[..16], now().0, limit, FIRST_PAUSE, LONGEST_PAUSE))?;
+            rows.sort();
+            let route = |(run, wants, has_news): (String, String, bool)| {
+                let run = RunId::new(run);
+                let queue = roster.route(&run, &decode::<Vec<_>>(&wants)?, has_news);
+                Ok((run, queue))
+            };
+            rows.into_iter().map(route).collect()
+        })
+        .await
+    }
+
+    /// Puts back a run whose signal failed.
+    pub async fn put_back(&self, run: &RunId) -> Result<()> {
+        self.change("UPDATE runs SET sent = NULL WHERE id = ?1", [run.to_string()]).await.map(drop)
+    }
+
+    /// How many runs of each caller wait for a worker.
+    pub async fn backlog(&self) -> Result<Vec<(String, i64)>> {
+        let sql = match self.is_postgres() {
+            true => {
+                "SELECT caller, count(*) FROM runs WHERE (due_at <= ?1 OR wants IS NOT NULL) AND owner IS NULL
+                GROUP BY caller"
+            }
+            false => "SELECT caller, count(*) FROM runs WHERE due_at <= ?1 AND owner IS NULL GROUP BY caller",
+        };
+        self.rows(sql, [now().0]).await
+    }
+}

@@ -1,0 +1,71 @@
+//! An owner's thread on PostgreSQL. It keeps the owner among the `alive`, rings for mail from other processes, and
+//! frees the runs that this process owns and no longer works on, as after a commit whose answer was lost.
+
+use crate::Result;
+use crate::db::{Db, Server};
+use crate::doorbell::Doorbells;
+use convoke_core::RunId;
+use std::sync::mpsc::{Receiver, RecvTimeoutError};
+use std::time::{Duration, Instant};
+
+const POLL: Duration = Duration::from_millis(100);
+
+struct Presence {
+    id: String,
+    lease: Duration,
+    bells: Doorbells,
+    beaten: Instant,
+}
+
+/// The owner is alive when this returns, and until `ended` has no sender.
+pub(crate) fn keep(
+    server: &Server,
+    id: &str,
+    lease: Duration,
+    bells: Doorbells,
+    ended: Receiver<()>,
+) -> Result<()> {
+    let (server, mut presence) =
+        (server.clone(), Presence { id: id.into(), lease, bells, beaten: Instant::now() });
+    let db = server.connect()?;
+    db.execute("DELETE FROM owners WHERE beat + lease < now() - interval '7 days'", ())?;
+    presence.beat(&db)?;
+    let mut db = Some(db);
+    std::thread::Builder::new().name("heartbeat".into()).spawn(move || {
+        while ended.recv_timeout(POLL.min(lease / 4)) == Err(RecvTimeoutError::Timeout) {
+            db = db.filter(|db| presence.tend(db).is_ok());
+            db = db.or_else(|| server.connect().ok().filter(|db| presence.beat(db).is_ok()));
+        }
+    })?;
+    Ok(())
+}
+
+impl Presence {
+    fn tend(&mut self, db: &Db) -> Result<()> {
+        if self.beaten.elapsed() >= self.lease / 4 {
+            self.beat(db)?;
+        }
+        if !self.bells.is_empty() {
+            let sql = "SELECT id FROM runs WHERE owner = ?1 AND mail_seq <= seen_seq";
+            self.bells.ring_all_but(db.values(sql, [&self.id])?);
+        }
+        Ok(())
+    }
+
+    fn beat(&mut self, db: &Db) -> Result<()> {
+        let sql = "INSERT INTO owners (id, session, beat, lease)
+            VALUES (?1, pg_backend_pid(), now(), ?2 * interval '1 millisecond')
+            ON CONFLICT (id) DO UPDATE SET session = excluded.session, beat = excluded.beat";
+        db.execute(sql, (&self.id, self.lease.as_millis() as i64))?;
+        self.beaten = Instant::now();
+        // A bell is hung before its claim commits, so a run without one has lost its driver.
+        for (run, fence) in
+            db.rows::<(String, i64)>("SELECT id, fence FROM runs WHERE owner = ?1", [&self.id])?
+        {
+            if !self.bells.has(&RunId::new(run.as_str())) {
+                db.execute("UPDATE runs SET owner = NULL WHERE id = ?1 AND fence = ?2", (run, fence))?;
+            }
+        }
+        Ok(())
+    }
+}

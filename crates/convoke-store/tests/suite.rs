@@ -1,0 +1,182 @@
+//! What a store promises, held to both databases. Each handle stands for a process.
+#![allow(clippy::unwrap_used)]
+
+use convoke_core::inbox::{Ask, Ruling};
+use convoke_core::{Assignment, Ending, Event, ItemId, Listener, Request, RunId, State, TaskId, Time, Work};
+use convoke_store::{Address, Claim, Claimed, Commit, Error, Kept, Lease, Record, Store, Submission};
+use futures::future::join_all;
+use serde_json::json;
+
+const HANDLES: usize = 4;
+
+macro_rules! on_both {
+    ($($test:ident),*) => {
+        mod sqlite {$(
+            #[tokio::test]
+            async fn $test() {
+                let folder = tempfile::tempdir().unwrap();
+                super::$test(&super::open(folder.path(), None).await).await
+            }
+        )*}
+        mod postgres {$(
+            #[tokio::test]
+            #[ignore = "needs scripts/with-peers"]
+            async fn $test() {
+                let folder = tempfile::tempdir().unwrap();
+                super::$test(&super::open(folder.path(), Some(convoke_testkit::new_database())).await).await
+            }
+        )*}
+    };
+}
+
+on_both!(
+    one_key_gives_one_run,
+    one_claim_counts_and_an_old_fence_is_refused,
+    one_decision_counts,
+    a_lock_has_one_holder_and_reaches_everyone,
+    no_signal_slips_past_a_listener,
+    any_text_is_kept_and_found
+);
+
+async fn open(folder: &std::path::Path, url: Option<String>) -> Vec<Store> {
+    let address = Address { folder: folder.into(), url, ..Address::default() };
+    join_all((0..HANDLES).map(|_| Store::open(address.clone())))
+        .await
+        .into_iter()
+        .map(Result::unwrap)
+        .collect()
+}
+
+async fn submit(store: &Store, key: Option<&str>, queued: bool) -> Result<Claimed, RunId> {
+    let submission = Submission {
+        request: Request::new("a".into(), json!("go"), "me".into(), None, Vec::new()),
+        root: Assignment::new(Work::Agent("a".into())),
+        key: key.map(Into::into),
+        queued,
+        signal: None,
+        kept: Kept::new(&"definitions"),
+        catalog: Kept::new(&"tools"),
+        blobs: Vec::new(),
+    };
+    store.submit(submission).await.unwrap()
+}
+
+async fn start(store: &Store) -> Lease {
+    submit(store, None, false).await.unwrap().lease
+}
+
+/// Gives the mail.
+async fn append(store: &Store, lease: &mut Lease, event: Event) -> Result<Vec<Record>, Error> {
+    Ok(store.commit(lease, Commit { events: vec![(TaskId::root(), event)], ..Commit::default() }).await?.1)
+}
+
+/// Commits the event, and waits for the mail that answers it.
+async fn exchange(store: &Store, lease: &mut Lease, event: Event) -> Event {
+    let mut mail = append(store, lease, event).await.unwrap();
+    while mail.is_empty() {
+        tokio::time::timeout(std::time::Duration::from_secs(60), lease.rung()).await.expect("mail comes");
+        mail = store.mail(lease.run(), lease.seen).await.unwrap();
+    }
+    mail.remove(0).event
+}
+
+fn ended() -> Event {
+    let ending = Ending {
+        state: State::Completed,
+        output: Default::default(),
+        error: None,
+        wrote: false,
+        uncertain: false,
+        written: None,
+    };
+    Event::TaskEnded { ending: ending.into(), artifacts: Vec::new(), cache: None }
+}
+
+async fn one_key_gives_one_run(stores: &[Store]) {
+    for key in ["1", "2", "3", "4", "5"] {
+        let all = join_all(stores.iter().map(|store| submit(store, Some(key), true))).await;
+        let new: Vec<_> = all.iter().flatten().map(|claimed| claimed.lease.run()).collect();
+        assert_eq!(new.len(), 1);
+        assert!(all.iter().all(|result| result.as_ref().err().is_none_or(|run| run == new[0])));
+    }
+}
+
+async fn one_claim_counts_and_an_old_fence_is_refused(stores: &[Store]) {
+    let mut old = start(&stores[0]).await;
+    let run = old.run().clone();
+    assert!(matches!(stores[1].claim(&run).await, Ok(Claim::Busy)));
+    stores[0].abandon(&old).await.unwrap();
+    assert_eq!(stores[1].due().await.unwrap(), [(run.clone(), "me".into())]);
+    let claims = join_all(stores.iter().map(|store| store.claim(&run))).await;
+    assert_eq!(claims.iter().filter(|claim| matches!(claim, Ok(Claim::Claimed(_)))).count(), 1);
+    assert!(matches!(append(&stores[0], &mut old, ended()).await, Err(Error::LeaseLost(_))));
+    assert_eq!(stores[2].events(&run, 0).await.unwrap().len(), 2);
+}
+
+async fn one_decision_counts(stores: &[Store]) {
+    let mut lease = start(&stores[0]).await;
+    for number in 0..5 {
+        let (item, ask) = (ItemId::new(number.to_string()), Ask::Question { question: "?".into() }.into());
+        append(&stores[0], &mut lease, Event::Asked { item: item.clone(), ask, expires: None })
+            .await
+            .unwrap();
+        let all =
+            join_all(stores.iter().map(|store| store.decide(&item, Ruling::Rejected { reason: None }, "me")))
+                .await;
+        assert_eq!(all.iter().filter(|result| matches!(result, Err(Error::Refused(_)))).count(), HANDLES - 1);
+    }
+    assert_eq!(stores[0].mail(lease.run(), 0).await.unwrap().len(), 5);
+    assert!(!stores[0].release(&lease, false, None, Vec::new()).await.unwrap(), "it has unread mail");
+}
+
+async fn a_lock_has_one_holder_and_reaches_everyone(stores: &[Store]) {
+    let holders = std::cell::Cell::new(0);
+    let contend = async |store: &Store| {
+        let (mut lease, lock) = (start(store).await, "门".repeat(3_000));
+        assert_eq!(
+            exchange(store, &mut lease, Event::LockRequested { lock: lock.clone() }).await,
+            Event::LockGranted { lock }
+        );
+        assert_eq!(holders.replace(1), 0);
+        append(store, &mut lease, Event::UndoBegan).await.unwrap();
+        holders.set(0);
+        append(store, &mut lease, ended()).await.unwrap();
+    };
+    join_all(stores.iter().cycle().take(12).map(contend)).await;
+    assert_eq!(stores[0].prune(Time(i64::MAX)).await.unwrap().len(), 12);
+}
+
+async fn no_signal_slips_past_a_listener(stores: &[Store]) {
+    let race = async |number: usize| {
+        let (store, name) = (&stores[number % HANDLES], number.to_string());
+        let (mut lease, listener) =
+            (start(store).await, Listener { event: name.clone(), fields: Default::default() });
+        let (heard, sent) = tokio::join!(
+            exchange(store, &mut lease, Event::Listening { listener, until: None }),
+            stores[(number + 1) % HANDLES].emit("me", &name, json!(number), None)
+        );
+        assert_eq!((heard, sent.is_ok()), (Event::Heard { payload: json!(number) }, true));
+        append(store, &mut lease, ended()).await.unwrap();
+    };
+    join_all((0..24).map(race)).await;
+}
+
+async fn any_text_is_kept_and_found(stores: &[Store]) {
+    let (store, key) = (&stores[0], "a\0'?1\u{ffff}0");
+    let mut lease = submit(store, Some(key), false).await.unwrap().lease;
+    assert_eq!(store.run(lease.run()).await.unwrap().key.as_deref(), Some(key));
+    let long: String = (0..2_000).filter_map(|number| char::from_u32(0x4e00 + number * 7)).collect();
+    for text in ["周报在周五\0提交", "The reports are shipping", "Reports or nothing", &long, &long] {
+        append(store, &mut lease, Event::Remembered { memory: "m".into(), text: text.into() }).await.unwrap();
+    }
+    let found = async |caller, query| {
+        store.recall(caller, None, query, 9).await.unwrap().into_iter().map(|it| it.text).collect::<Vec<_>>()
+    };
+    assert_eq!(found("me", "").await.len(), 4);
+    assert_eq!(found("me", "周报").await, ["周报在周五\0提交"]);
+    assert_eq!(
+        found("me", "shipped -report's \"").await,
+        ["The reports are shipping", "Reports or nothing"]
+    );
+    assert!(found("you", "report").await.is_empty());
+}

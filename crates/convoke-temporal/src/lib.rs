@@ -1,0 +1,118 @@
+//! The many-machine scheduler. Internal to Convoke: nothing here is a stable API.
+//!
+//! Temporal says where and when a run is advanced, and is sent only its id. The store says whether: a workflow
+//! that is repeated, late or lost does no harm, since the lease refuses the first two and the outbox replaces the last.
+
+mod courier;
+mod worker;
+mod workflow;
+
+use convoke_runtime::Handover;
+use futures::future::BoxFuture;
+use std::collections::HashMap;
+use std::time::Duration;
+use temporalio_client::tonic::IntoRequest;
+use temporalio_client::{Client, ClientOptions, ConnectionOptions, RetryOptions};
+use temporalio_common::envconfig::load_client_config_profile;
+use temporalio_common::protos::temporal::api::workflowservice::v1::DescribeNamespaceRequest;
+
+/// A call that takes longer has failed.
+const PATIENCE: Duration = Duration::from_secs(3);
+const PROBE: Duration = Duration::from_secs(1);
+
+/// How to reach a Temporal service.
+pub struct Temporal {
+    connection: ConnectionOptions,
+    namespace: String,
+}
+
+impl Temporal {
+    /// Reads the `TEMPORAL_*` variables and the profile file as Temporal's own tools do. `given` overrides variables.
+    pub fn new(given: impl Iterator<Item = (String, String)>) -> Result<Temporal, String> {
+        let own = std::env::vars_os()
+            .filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
+        let variables: HashMap<_, _> = own.chain(given).collect();
+        let wrong = |error| format!("the settings for Temporal are wrong: {error}");
+        let profile = load_client_config_profile(Default::default(), Some(&variables)).map_err(wrong)?;
+        let namespace = profile.namespace.clone().unwrap_or_else(|| "default".into());
+        let mut connection = ConnectionOptions::try_from(profile).map_err(wrong)?;
+        connection.identity = format!("convoke-{}", std::process::id());
+        Ok(Temporal { connection, namespace })
+    }
+
+    /// Ends soon after the drain does. Temporal need not be up, at the start or later.
+    pub fn schedule(self, handover: Handover) -> BoxFuture<'static, ()> {
+        Box::pin(async move {
+            let mut health = Health { temporal: &self, handover: &handover, fault: None };
+            let Some(client) = handover.draining.run_until_cancelled(health.connect()).await else { return };
+            let working = worker::start(client.clone(), &handover);
+            let serving =
+                async { tokio::join!(courier::deliver(&client, &handover), health.follow(&client)) };
+            handover.closed.run_until_cancelled(serving).await;
+            // Whatever it has not reported by then, Temporal learns from the missing heartbeats.
+            drop(tokio::time::timeout(PATIENCE, working).await);
+        })
+    }
+}
+
+async fn promptly<T, E: std::error::Error>(call: impl Future<Output = Result<T, E>>) -> Result<T, String> {
+    let answer =
+        tokio::time::timeout(PATIENCE, call).await.map_err(|_| format!("no answer within {PATIENCE:?}"))?;
+    answer.map_err(|error| error.to_string())
+}
+
+struct Health<'a> {
+    temporal: &'a Temporal,
+    handover: &'a Handover,
+    /// What was last logged.
+    fault: Option<Option<String>>,
+}
+
+impl Health<'_> {
+    async fn connect(&mut self) -> Client {
+        let Temporal { connection, namespace } = self.temporal;
+        loop {
+            let mut options = connection.clone();
+            // Its own retries would hide the cause behind our time limit.
+            options.retry_options = RetryOptions::no_retries();
+            match promptly(Client::connect(options, ClientOptions::new(namespace.clone()).build())).await {
+                Ok(mut client) => {
+                    *client.connection_mut().retry_options_mut() = RetryOptions::default();
+                    return client;
+                }
+                Err(why) => self.note(Some(why)),
+            }
+            tokio::time::sleep(PROBE).await;
+        }
+    }
+
+    async fn follow(&mut self, client: &Client) {
+        loop {
+            let request =
+                DescribeNamespaceRequest { namespace: self.temporal.namespace.clone(), ..Default::default() };
+            let answer =
+                promptly(client.connection().workflow_service().describe_namespace(request.into_request()))
+                    .await;
+            self.note(answer.err());
+            tokio::time::sleep(PROBE).await;
+        }
+    }
+
+    fn note(&mut self, fault: Option<String>) {
+        self.handover.is_reachable.send_replace(fault.is_none());
+        if self.fault.as_ref() != Some(&fault) {
+            let (address, namespace) =
+                (self.temporal.connection.target.authority(), &self.temporal.namespace);
+            match &fault {
+                None => tracing::info!(address, namespace, "Temporal is reachable"),
+                Some(error) => tracing::error!(
+                    address,
+                    namespace,
+                    error,
+                    "Temporal is not reachable, and runs wait for it"
+                ),
+            }
+            self.fault = Some(fault);
+        }
+    }
+}

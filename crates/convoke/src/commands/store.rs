@@ -1,0 +1,28 @@
+//! `store move`.
+
+use crate::arguments::Store;
+use crate::exit::{Exit, Outcome};
+use crate::output::{self, counted};
+use crate::place::Place;
+use convoke_store::Address;
+use serde_json::{Map, json};
+
+pub(crate) async fn store(place: &Place, Store::Move { url }: Store) -> Outcome<Exit> {
+    let from = place.address.clone();
+    let to = Address { url: Some(url.trim().into()), ..from.clone() };
+    let shown = to.shown()?;
+    let counts = convoke_store::transfer(from, to).await?;
+    let count =
+        |name| counts.iter().find(|(table, _)| *table == name).map_or(0, |(_, count)| *count as usize);
+    if place.json {
+        let rows: Map<_, _> = counts.iter().map(|(table, count)| (table.to_string(), json!(count))).collect();
+        output::json(&json!({"store": shown, "rows": rows}))?;
+    } else {
+        let (runs, events) = (counted(count("runs"), "run"), counted(count("events"), "event"));
+        output::line(&format!("Moved {runs} with {events} to {shown}"))?;
+        output::note(
+            "From now on, name it with `--store` or CONVOKE_STORE. The old store is kept, and no longer opens.",
+        );
+    }
+    Ok(Exit::Done)
+}
