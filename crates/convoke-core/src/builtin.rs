@@ -1,6 +1,7 @@
 //! The tools that one task is offered: its MCP tools, and each built-in tool that it has a use for.
 
 mod library;
+mod plans;
 
 use crate::definition::{Agent, Duty};
 use crate::grounding::{Sources, with_quotes};
@@ -220,7 +221,7 @@ impl<'a> Toolbox<'a> {
             Some(Offer { parameters: parameters.into(), ..finish })
         });
         let only = self.next_duty.or(finish).and_then(|duty| match duty {
-            Duty::Plan => Some(self.offer(Builtin::Plan)),
+            Duty::Plan => Some(self.narrow_plan(self.offer(Builtin::Plan))),
             Duty::Finish => {
                 quoting.clone().or_else(|| self.has(Builtin::Finish).then(|| self.offer(Builtin::Finish)))
             }
@@ -246,8 +247,9 @@ impl<'a> Toolbox<'a> {
         let lists_skills = self.has(Builtin::LoadSkill) && !self.has(Builtin::FindSkills);
         match (only, &self.output) {
             (Some(offer), _) => Expect::Only(offer),
-            _ if lists_skills || quoting.is_some() => {
+            _ if lists_skills || quoting.is_some() || self.may_plan => {
                 let useful = |offer: Offer| match Builtin::named(&offer.name) {
+                    Some(Builtin::Plan) => vec![self.narrow_plan(offer)],
                     Some(Builtin::Finish) => vec![quoting.clone().unwrap_or(offer)],
                     Some(Builtin::LoadSkill) if lists_skills => {
                         let choice =
@@ -327,51 +329,6 @@ impl<'a> Toolbox<'a> {
                 .ok_or_else(|| format!("\"{WRAPPER}\" is a required property")),
             _ => Ok(args),
         }
-    }
-
-    fn plan_schema(&self) -> Value {
-        let text = json!({"type": "string"});
-        let step = json!({
-            "id": text,
-            "agent": {"type": "string", "enum": self.agent.delegates},
-            "task": text,
-            "args": {"type": "object"},
-            "needs": {"type": "array", "items": text},
-        });
-        let fields = json!({
-            "steps": {"type": "array", "items": object(step, &["id", "agent", "task"])},
-            "result": {"anyOf": [text, {"type": "object", "additionalProperties": text}]},
-        });
-        object(fields, &["steps"])
-    }
-
-    /// One step, whose `args` are spelled out for each delegate that declares an `input`.
-    fn route_schema(&self) -> Value {
-        compose(|defs| {
-            let mut choices: Vec<Value> = Vec::new();
-            for name in &self.agent.delegates {
-                let agent = json!({"type": "string", "enum": [name]});
-                choices.push(
-                    match self.world.kept.input_of(name).or(self
-                        .world
-                        .catalog
-                        .agents
-                        .get(name)
-                        .and_then(|card| card.input.as_ref()))
-                    {
-                        Some(input) => object(
-                            json!({"agent": agent, "args": nest(input.json(), defs)}),
-                            &["agent", "args"],
-                        ),
-                        None => {
-                            object(json!({"agent": agent, "task": {"type": "string"}}), &["agent", "task"])
-                        }
-                    },
-                );
-            }
-            let steps = json!({"type": "array", "minItems": 1, "maxItems": 1, "items": {"anyOf": choices}});
-            object(json!({"steps": steps}), &["steps"])
-        })
     }
 }
 

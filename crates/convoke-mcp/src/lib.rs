@@ -281,6 +281,21 @@ impl Servers {
         }
     }
 
+    /// Whether anything of the run's would be lost if another process carried it on.
+    pub fn holds(&self, run: &RunId) -> bool {
+        let is_its = |party: &Party| party.run.as_ref() == Some(run);
+        self.held.has_request(is_its)
+            || self.slots.values().any(|slot| lock(&slot.connections).keys().any(is_its))
+    }
+
+    /// Ends one scoped connection, so that the next call opens another.
+    pub fn disconnect(&self, name: &str, run: &RunId, task: Option<&TaskId>) {
+        if let Some(slot) = self.slots.get(name) {
+            lock(&slot.connections)
+                .retain(|party, _| (party.run.as_ref(), party.task.as_ref()) != (Some(run), task));
+        }
+    }
+
     /// Starts a person's login to a server that uses OAuth.
     pub fn login<'a>(&'a self, name: &'a str, caller: &'a str) -> BoxFuture<'a, Result<Login, String>> {
         Box::pin(async move {

@@ -13,7 +13,7 @@ use crate::{Error, Notice, Rest, Runtime};
 use convoke_core::definition::Definitions;
 use convoke_core::tool::Catalog;
 use convoke_core::{Effect, Event, Ledger, Request, State, Task, TaskId, Time};
-use convoke_store::{Claimed, Commit, Lease, Record, now};
+use convoke_store::{Claimed, Commit, Lease, Pause, Record, now};
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
@@ -54,7 +54,7 @@ impl<'a> Driver<'a> {
         let stored = claimed.catalog.clone();
         let mut driver = Driver::load(runtime, claimed).await?;
         let outcome = async {
-            driver.share = runtime.share().await?;
+            driver.share = runtime.share(&runtime.0.patient).await?;
             driver.catalog = match catalog {
                 Some(catalog) => catalog,
                 None if driver.tasks.get(&TaskId::root()).is_some_and(Task::is_canceled) => {
@@ -144,7 +144,13 @@ impl<'a> Driver<'a> {
             if self.flights.is_empty() {
                 let for_person = self.elsewhere.is_empty() && self.needs_person();
                 let wants = BTreeSet::from_iter(self.elsewhere.values().cloned()).into_iter().collect();
-                if shared.patient.release(&self.lease, for_person, until, wants).await? {
+                let pause = Pause {
+                    needs_person: for_person,
+                    until,
+                    wants,
+                    is_home: shared.servers.holds(self.lease.run()),
+                };
+                if shared.patient.release(&self.lease, pause).await? {
                     return Ok(Rest::Waiting { for_person, until });
                 }
                 self.read_mail().await?;

@@ -17,8 +17,8 @@ pub(crate) struct Sessions(Mutex<HashMap<RunId, HashMap<Key, Session>>>);
 #[derive(Default)]
 struct Session {
     calls: usize,
-    /// The tasks that used a connection that is gone, and have not been told.
-    unaware: HashSet<TaskId>,
+    /// Once the connection has been lost, the tasks that have been told.
+    told: Option<HashSet<TaskId>>,
 }
 
 impl Runtime {
@@ -41,17 +41,14 @@ impl Runtime {
 
     /// When a run is taken up.
     pub(crate) fn check_sessions(&self, run: &RunId, journal: &[Record]) {
-        let mut recorded: HashMap<Key, Session> = HashMap::new();
-        for (key, record) in self.scoped_calls(journal) {
-            let session = recorded.entry(key).or_default();
-            session.calls += 1;
-            session.unaware.insert(record.task.clone());
-        }
-        for (key, recorded) in recorded {
+        let mut recorded: HashMap<Key, usize> = HashMap::new();
+        self.scoped_calls(journal).for_each(|(key, _)| *recorded.entry(key).or_default() += 1);
+        for (key, calls) in recorded {
             let mut sessions = self.sessions();
-            let ours = sessions.entry(run.clone()).or_default().entry(key).or_default();
-            if ours.calls != recorded.calls {
-                *ours = recorded;
+            let ours = sessions.entry(run.clone()).or_default().entry(key.clone()).or_default();
+            if ours.calls != calls {
+                *ours = Session { calls, told: Some(HashSet::new()) };
+                self.0.servers.disconnect(&key.0, run, key.1.as_ref());
             }
         }
     }
@@ -74,7 +71,7 @@ impl Runtime {
     ) -> Option<Event> {
         let Event::CallEnded { value, verbatim, error, .. } = event else { return None };
         let key = self.key(server, task)?;
-        self.sessions().get_mut(run)?.get_mut(&key)?.unaware.take(task)?;
+        self.sessions().get_mut(run)?.get_mut(&key)?.told.as_mut()?.insert(task.clone()).then_some(())?;
         let message = format!(
             "The connection to `{server}` was lost with the process that held it, and this call went over a new one. \
              What earlier calls left there, such as open pages or a login, is gone"

@@ -16,7 +16,7 @@ pub(crate) static NO_TOOLS: LazyLock<Kept> = LazyLock::new(|| Kept::new(&Catalog
 
 #[derive(Clone, Default, PartialEq)]
 pub enum Station {
-    /// It does all the work of each run that it takes.
+    /// It starts its runs itself.
     #[default]
     Alone,
     /// It stores runs for others, and needs no model or server.
@@ -28,8 +28,9 @@ pub enum Station {
 /// What a scheduler outside the process is given.
 pub struct Handover {
     pub store: Store,
-    /// Where it takes work from, and how many runs at once. `None` on a front end.
-    pub work: Option<(String, usize)>,
+    /// Where it takes work from, and how many runs at once from each. A front end has none.
+    pub queues: Vec<String>,
+    pub slots: usize,
     /// Works on a run until it ends or must wait.
     pub advance: Arc<dyn Fn(RunId) -> BoxFuture<'static, Result<Rest, Error>> + Send + Sync>,
     /// This process may have made a run due.
@@ -88,23 +89,30 @@ impl Runtime {
         Ok(())
     }
 
-    pub(crate) async fn share(&self) -> Result<Share, Error> {
-        Ok(Share(match &self.0.options.station {
-            Station::Worker(crew) => Some((crew.clone(), self.0.patient.roster().await?)),
-            Station::Alone | Station::Front => None,
-        }))
+    /// Even a command on somebody's laptop keeps off the agents that a worker has named.
+    pub(crate) async fn share(&self, store: &Store) -> Result<Share, Error> {
+        let crew = match &self.0.options.station {
+            Station::Worker(crew) => crew.clone(),
+            Station::Alone if store.is_postgres() => Crew::default(),
+            Station::Alone | Station::Front => return Ok(Share(None)),
+        };
+        let roster = store.roster().await?;
+        Ok(Share((roster.is_divided() || !crew.named.is_empty()).then_some((crew, roster))))
+    }
+
+    /// Whether the run would lose a connection if another process carried it on.
+    pub fn is_home_of(&self, run: &RunId) -> bool {
+        self.0.servers.holds(run)
     }
 
     /// The servers that this process may come to call.
     pub(crate) async fn own_servers(&self) -> BTreeSet<&str> {
         let cluster = &self.0.cluster;
-        match &self.0.options.station {
-            Station::Alone => cluster.servers.keys().map(String::as_str).collect(),
-            Station::Front => BTreeSet::new(),
-            Station::Worker(_) => {
-                let share = self.share().await;
-                servers_of(&cluster.definitions, |name| share.as_ref().is_ok_and(|share| share.takes(name)))
-            }
+        match self.share(&self.0.store).await {
+            Ok(_) if self.0.options.station == Station::Front => BTreeSet::new(),
+            Ok(Share(None)) => cluster.servers.keys().map(String::as_str).collect(),
+            Ok(share) => servers_of(&cluster.definitions, |name| share.takes(name)),
+            Err(_) => BTreeSet::new(),
         }
     }
 

@@ -1,7 +1,7 @@
 //! Starting a run, taking one up, waiting on one, and retrying.
 
 use crate::driver::Driver;
-use crate::station::Share;
+
 use crate::{Error, Notice, POLL, Rest, Runtime, Station};
 use convoke_core::inbox::{Ask, Ruling};
 use convoke_core::text::{clip, decode, listed, nearest};
@@ -158,7 +158,9 @@ impl Runtime {
             }
             // Its servers and models may be on other machines.
             let catalog = match self.0.options.station {
-                Station::Alone => self.preflight(definitions, &request, true, &Share::default()).await?,
+                Station::Alone => {
+                    self.preflight(definitions, &request, true, &self.share(store).await?).await?
+                }
                 Station::Front | Station::Worker(_) => Catalog::default(),
             };
             Ok(

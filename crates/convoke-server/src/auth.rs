@@ -160,8 +160,12 @@ pub(crate) async fn first_token(store: &Store) -> std::result::Result<Option<Pat
     let unwritten = |error| Error::Setup(format!("cannot write {}: {error}", path.display()));
     // The file comes first, so that no token is stored that cannot be written. It is named last, since another
     // server may be starting too.
-    Store::make_folder(store.folder())?;
-    let file = private_file(store.folder(), format!("{secret}\n").as_bytes()).map_err(unwritten)?;
+    drop(Store::make_folder(store.folder()));
+    let file = match private_file(store.folder(), format!("{secret}\n").as_bytes()) {
+        // A front end needs no disk, and `token create` works from anywhere.
+        Err(_) if store.is_postgres() => return Ok(None),
+        file => file.map_err(unwritten)?,
+    };
     let token = Token {
         name: "admin".into(),
         caller: convoke_spec::LOCAL.into(),

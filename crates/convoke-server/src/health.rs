@@ -23,11 +23,18 @@ pub(crate) fn routes() -> Router<Service> {
     Router::new().route("/healthz", get(async || Json(json!({"status": "ok"})))).route("/readyz", get(ready))
 }
 
-/// A server or agent that is down does not make us unready: every replica would leave together, and take the
+/// An MCP server or an agent that is down does not make us unready: every replica would leave together, and take the
 /// runs that do not need it along. This route takes no token, so it gives no reasons.
 async fn ready(State(service): State<Service>) -> (StatusCode, Json<Value>) {
     let has_store = matches!(tokio::time::timeout(PATIENCE, service.store.head("")).await, Ok(Ok(_)));
-    let has_scheduler = service.crew.as_ref().map(|_| *service.has_scheduler.borrow());
+    let mut scheduler = service.has_scheduler.subscribe();
+    // Just after the start, its first answer may be on the way.
+    let has_scheduler = match service.crew {
+        Some(_) => {
+            Some(tokio::time::timeout(PATIENCE / 4, scheduler.wait_for(|answers| *answers)).await.is_ok())
+        }
+        None => None,
+    };
     let health = lock(&service.health);
     let own = [
         ("store", if service.store.is_postgres() { "postgres" } else { "journal" }, has_store),

@@ -73,7 +73,7 @@ impl Server {
             let service = Service::new(launch)?;
             let reloading = Box::pin(reload::follow(service.clone()));
             let (socket, address) = listener::bind(&addresses)?;
-            service.current().runtime.enlist().await.map_err(|error| Error::Setup(error.to_string()))?;
+            service.enlist().await?;
             let first_token = if service.no_auth { None } else { auth::first_token(&service.store).await? };
             Ok(Server { address, service, socket, reloading, first_token })
         })

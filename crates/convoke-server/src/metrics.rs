@@ -96,8 +96,11 @@ impl Metrics {
 
 pub(crate) async fn scrape(State(service): State<Service>, who: Caller) -> Result<impl IntoResponse> {
     who.needs(Scope::Read)?;
-    let (tasks, items, load) =
+    let (tasks, items, mut load) =
         (service.store.open_tasks().await?, service.store.open_items(None).await?, service.pool.load());
+    if !service.is_alone() {
+        load.waiting = service.store.backlog().await?.iter().map(|(_, count)| *count as usize).sum();
+    }
     let (mut registry, metrics) = (Registry::with_prefix("convoke"), &service.metrics);
     for (name, help, value) in [
         ("queue_depth", "Runs that wait for a worker", load.waiting),

@@ -46,6 +46,7 @@ pub(crate) struct Shared {
     pub(crate) health: Mutex<Health>,
     pub(crate) no_auth: bool,
     pub(crate) crew: Option<Crew>,
+    pub(crate) queues: std::sync::OnceLock<Vec<String>>,
     /// Whether the scheduler outside answers.
     pub(crate) has_scheduler: watch::Sender<bool>,
     workers: Option<usize>,
@@ -127,6 +128,7 @@ impl Service {
             workers,
             crew,
             has_scheduler: watch::Sender::new(false),
+            queues: Default::default(),
         })))
     }
 

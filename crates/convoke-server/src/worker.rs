@@ -25,7 +25,7 @@ impl Worker {
             };
             let service = Service::new(launch)?;
             let reloading = Box::pin(reload::follow(service.clone()));
-            service.current().runtime.enlist().await.map_err(|error| Error::Setup(error.to_string()))?;
+            service.enlist().await?;
             Ok(Worker { service, socket, reloading })
         })
     }

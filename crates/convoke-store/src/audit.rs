@@ -58,20 +58,19 @@ impl Store {
     /// Oldest first.
     pub async fn audit(&self, filter: &AuditFilter) -> Result<Vec<AuditedCall>> {
         let filter = filter.clone();
-        self.read(move |db| db.at_leisure(|| audit(db, &filter))).await
+        self.read(move |db| audit(db, &filter)).await
     }
 }
 
 fn audit(db: &Db, filter: &AuditFilter) -> Result<Vec<AuditedCall>> {
+    let runs = "SELECT id FROM runs WHERE id BETWEEN coalesce(?1, '') AND coalesce(?1, '~')
+        AND (?4 IS NULL OR caller = ?4) AND created_at <= ?3 AND (ended_at IS NULL OR ended_at >= ?2) ORDER BY id";
     // Each event's JSON starts with its type, so the others need not be parsed.
-    let sql = r#"SELECT events.*, runs.caller FROM runs JOIN events ON events.run = runs.id
-               WHERE runs.id BETWEEN coalesce(?1, '') AND coalesce(?1, '~')
-               AND (?4 IS NULL OR caller = ?4) AND runs.created_at <= ?3 AND (runs.ended_at IS NULL OR runs.ended_at >= ?2)
-               AND (body LIKE '{"type":"call%' OR body LIKE '{"type":"task_created"%'
-                    OR body LIKE '{"type":"asked"%' OR body LIKE '{"type":"decided"%')
-               ORDER BY runs.id, seq"#;
+    let events = r#"SELECT events.*, runs.caller FROM runs JOIN events ON events.run = runs.id WHERE runs.id = ?1
+        AND (body LIKE '{"type":"call%' OR body LIKE '{"type":"task_created"%'
+            OR body LIKE '{"type":"asked"%' OR body LIKE '{"type":"decided"%') ORDER BY seq"#;
     let (since, until) = (filter.since.unwrap_or(Time(i64::MIN)), filter.until.unwrap_or(Time(i64::MAX)));
-    let (mut calls, mut trail) = (Vec::new(), Trail::default());
+    let mut calls = Vec::new();
     let wanted = |call: &AuditedCall| {
         (since..=until).contains(&call.time)
             && filter.agent.as_ref().is_none_or(|agent| *agent == call.agent)
@@ -81,16 +80,16 @@ fn audit(db: &Db, filter: &AuditFilter) -> Result<Vec<AuditedCall>> {
                     .any(|pattern| WildMatch::new(pattern).matches(&call.tool))
             })
     };
-    db.all(sql, (filter.run.as_ref().map(RunId::as_str), since.0, until.0, &filter.caller), |row| {
-        let record = Record::read(row)?;
-        if trail.run.as_ref() != Some(&record.run) {
-            calls.extend(trail.calls.drain(..).filter(wanted));
-            trail = Trail { run: Some(record.run.clone()), ..Trail::default() };
-        }
-        trail.follow(record, text(row, "caller")?);
-        Ok(())
-    })?;
-    calls.extend(trail.calls.into_iter().filter(wanted));
+    for run in
+        db.values::<String>(runs, (filter.run.as_ref().map(RunId::as_str), since.0, until.0, &filter.caller))?
+    {
+        let mut trail = Trail::default();
+        db.all(events, [run], |row| {
+            trail.follow(Record::read(row)?, text(row, "caller")?);
+            Ok(())
+        })?;
+        calls.extend(trail.calls.into_iter().filter(wanted));
+    }
     calls.sort_by_key(|call| call.time);
     Ok(calls)
 }
@@ -98,7 +97,6 @@ fn audit(db: &Db, filter: &AuditFilter) -> Result<Vec<AuditedCall>> {
 /// One run's calls.
 #[derive(Default)]
 struct Trail {
-    run: Option<RunId>,
     calls: Vec<AuditedCall>,
     /// The place in `calls` of each call's latest sending.
     latest: HashMap<(TaskId, CallId), usize>,

@@ -5,7 +5,7 @@ use crate::db::{Db, TURN};
 use crate::doorbell::Doorbell;
 use crate::error::no_run;
 use crate::owner::is_alive;
-use crate::{Error, Kept, Record, Result, Store, encode, inbox, journal};
+use crate::{Error, Kept, Record, Result, Roster, Store, encode, inbox, journal};
 use convoke_core::{Event, ItemId, RunId, TaskId, Time};
 
 use std::collections::HashMap;
@@ -42,6 +42,18 @@ pub struct Commit {
     pub events: Vec<(TaskId, Event)>,
     pub blobs: Vec<(String, Vec<u8>)>,
     pub expired: Vec<ItemId>,
+}
+
+/// Why a run can go no further in this process.
+#[derive(Debug, Default)]
+pub struct Pause {
+    pub needs_person: bool,
+    /// When it can move again, if nothing happens before.
+    pub until: Option<Time>,
+    /// The agents and workflows that have work for another worker.
+    pub wants: Vec<String>,
+    /// This process holds connections of the run's own, so it is best carried on here.
+    pub is_home: bool,
 }
 
 impl Commit {
@@ -160,19 +172,20 @@ impl Store {
     }
 
     /// Gives up a run that can go no further for now. Refuses, returning false, if it has unread mail.
-    /// `wants` names the agents and workflows that have work for another worker.
-    pub async fn release(
-        &self,
-        lease: &Lease,
-        needs_person: bool,
-        until: Option<Time>,
-        wants: Vec<String>,
-    ) -> Result<bool> {
+
+    pub async fn release(&self, lease: &Lease, pause: Pause) -> Result<bool> {
         let (run, fence, seen) = (lease.run.clone(), lease.fence, lease.seen);
+        let (Pause { needs_person, until, wants, is_home }, mut is_repeat) = (pause, false);
         self.write(move |db| {
             let mut journal = Appender::open(db, &run)?;
             if journal.fence != fence {
                 return Err(Error::LeaseLost(run.clone()));
+            }
+            // An earlier try may have gone through, with its answer lost.
+            if std::mem::replace(&mut is_repeat, true)
+                && db.value("SELECT owner IS NULL FROM runs WHERE id = ?1", [run.as_str()])? == Some(true)
+            {
+                return Ok(true);
             }
             if journal.mail_seq > seen {
                 return Ok(false);
@@ -187,8 +200,10 @@ impl Store {
                     Event::RunWaiting { items: open.into_iter().map(ItemId::new).collect() },
                 )?;
             }
-            if !wants.is_empty() {
-                db.execute("UPDATE runs SET wants = ?2 WHERE id = ?1", (run.as_str(), encode(&wants)))?;
+            if db.is_postgres() && (is_home || !wants.is_empty()) {
+                let sql = "UPDATE runs SET wants = nullif(?2, '[]'), homes = iif(?3, array_remove(homes, owner) || owner, homes)
+                    WHERE id = ?1";
+                db.execute(sql, (run.as_str(), encode(&wants), is_home))?;
             }
             let sql = "UPDATE runs SET owner = NULL, last_seq = ?3, seen_seq = ?3, due_at = ?4,
                 status_at = coalesce(?5, status_at),
@@ -223,12 +238,17 @@ impl Store {
     pub async fn due(&self) -> Result<Vec<(RunId, String)>> {
         let (me, folder) = (self.0.owner.get().map(|owner| owner.id.clone()), self.folder().to_owned());
         self.read(move |db| {
-            let sql = db.pick(
-                "SELECT id, caller, owner FROM runs WHERE due_at <= ?1
-                    AND (owner IS NULL OR owner IS NOT ?2) ORDER BY due_at",
-                "SELECT id, caller, owner FROM runs WHERE (due_at <= ?1 OR wants IS NOT NULL)
-                    AND (owner IS NULL OR owner IS DISTINCT FROM ?2) ORDER BY due_at NULLS FIRST",
-            );
+            // What a run wants of other workers is anybody's once none names an agent any more.
+            let sql = match db.is_postgres() && !Roster::read(db)?.is_divided() {
+                true => {
+                    "SELECT id, caller, owner FROM runs WHERE (due_at <= ?1 OR wants IS NOT NULL)
+                    AND (owner IS NULL OR owner IS DISTINCT FROM ?2) ORDER BY due_at"
+                }
+                false => {
+                    "SELECT id, caller, owner FROM runs WHERE due_at <= ?1
+                    AND (owner IS NULL OR owner IS DISTINCT FROM ?2) ORDER BY due_at"
+                }
+            };
             let rows: Vec<(String, String, Option<String>)> = db.rows(sql, (crate::now().0, &me))?;
             let mut alive = HashMap::new();
             let mut is_free = |owner: String| {

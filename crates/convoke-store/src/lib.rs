@@ -37,7 +37,7 @@ pub use clock::{now, rfc3339};
 pub use error::{Error, Result};
 pub use inbox::Item;
 pub use journal::Record;
-pub use lease::{Claim, Claimed, Commit, Lease};
+pub use lease::{Claim, Claimed, Commit, Lease, Pause};
 pub use listing::{Head, Run, RunFilter, StoredArtifact, TaskRow};
 pub use logins::Logins;
 pub use memory::Memory;

@@ -5,6 +5,7 @@ use crate::Result;
 use crate::db::{Db, Server};
 use crate::doorbell::Doorbells;
 use convoke_core::RunId;
+use std::collections::HashMap;
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
@@ -15,6 +16,8 @@ struct Presence {
     lease: Duration,
     bells: Doorbells,
     beaten: Instant,
+    /// The latest mail of each of its runs, when it last looked.
+    mail: HashMap<String, i64>,
 }
 
 /// The owner is alive when this returns, and until `ended` has no sender.
@@ -25,8 +28,10 @@ pub(crate) fn keep(
     bells: Doorbells,
     ended: Receiver<()>,
 ) -> Result<()> {
-    let (server, mut presence) =
-        (server.clone(), Presence { id: id.into(), lease, bells, beaten: Instant::now() });
+    let (server, mut presence) = (
+        server.clone(),
+        Presence { id: id.into(), lease, bells, beaten: Instant::now(), mail: HashMap::new() },
+    );
     let db = server.connect()?;
     db.execute("DELETE FROM owners WHERE beat + lease < now() - interval '7 days'", ())?;
     presence.beat(&db)?;
@@ -46,8 +51,11 @@ impl Presence {
             self.beat(db)?;
         }
         if !self.bells.is_empty() {
-            let sql = "SELECT id FROM runs WHERE owner = ?1 AND mail_seq <= seen_seq";
-            self.bells.ring_all_but(db.values(sql, [&self.id])?);
+            let mail: Vec<(String, i64)> =
+                db.rows("SELECT id, mail_seq FROM runs WHERE owner = ?1", [&self.id])?;
+            let quiet = mail.iter().filter(|(run, latest)| latest == self.mail.get(run).unwrap_or(&0));
+            self.bells.ring_all_but(quiet.map(|(run, _)| run.clone()).collect());
+            self.mail = mail.into_iter().collect();
         }
         Ok(())
     }

@@ -18,17 +18,24 @@ pub struct Crew {
     pub queue: Option<String>,
 }
 
+impl Crew {
+    /// The queue that only this one of its workers takes from.
+    pub(crate) fn own_queue(&self, owner: &str) -> Option<String> {
+        Some(format!("{}.{owner}", self.queue.as_ref()?))
+    }
+}
+
 #[derive(Debug, Default, Serialize)]
 pub struct Roster {
     live: BTreeSet<Crew>,
-    /// Named by a worker that is running, or was a moment ago and may be restarting.
+    /// Named by a worker that is running, or was lately and may be restarting.
     reserved: BTreeSet<String>,
 }
 
 impl Roster {
     pub(crate) fn read(db: &Db) -> Result<Roster> {
         let sql = "SELECT DISTINCT crew, id IN (SELECT id FROM alive) FROM owners
-            WHERE crew IS NOT NULL AND (beat > now() - interval '2 minutes' OR id IN (SELECT id FROM alive))";
+            WHERE crew IS NOT NULL AND (beat > now() - interval '10 minutes' OR id IN (SELECT id FROM alive))";
         let mut roster = Roster::default();
         for (crew, is_alive) in db.rows::<(String, bool)>(sql, ())? {
             let crew: Crew = decode(&crew)?;
@@ -43,11 +50,20 @@ impl Roster {
             || (crew.named.is_empty() || crew.able.contains(name)) && !self.reserved.contains(name)
     }
 
+    pub(crate) fn lets_any(&self, crew: &Crew, names: &[String]) -> bool {
+        names.iter().any(|name| self.lets(crew, name))
+    }
+
+    /// Whether any worker has named an agent.
+    pub fn is_divided(&self) -> bool {
+        !self.reserved.is_empty()
+    }
+
     /// The queue of a crew that takes one of `wants`. A run with news goes to any other, which can at least wind it
     /// down or say what it waits for. Runs are spread evenly over the queues that will do.
     pub(crate) fn route(&self, run: &RunId, wants: &[String], has_news: bool) -> Option<String> {
-        let fits = |crew: &Crew| wants.iter().any(|name| self.lets(crew, name));
-        let queues = self.live.iter().filter_map(|crew| Some((fits(crew), crew.queue.as_ref()?)));
+        let queues =
+            self.live.iter().filter_map(|crew| Some((self.lets_any(crew, wants), crew.queue.as_ref()?)));
         let usable = queues.filter(|(fits, _)| *fits || has_news);
         let best = usable.max_by_key(|(fits, queue)| (*fits, digest(format!("{run}{queue}").as_bytes())));
         best.map(|(_, queue)| queue.clone())
@@ -62,6 +78,11 @@ impl Store {
                 .await?;
         }
         Ok(())
+    }
+
+    /// The task queues of this process as one of `crew`: the crew's, and its own.
+    pub async fn queues(&self, crew: &Crew) -> Result<Vec<String>> {
+        Ok(crew.queue.clone().into_iter().chain(crew.own_queue(&self.owner().await?)).collect())
     }
 
     pub async fn roster(&self) -> Result<Roster> {

@@ -10,6 +10,7 @@ pub struct Cursor {
     pub at: i64,
     /// The latest run that it started.
     pub run: Option<RunId>,
+    cause: String,
 }
 
 impl Store {
@@ -26,8 +27,11 @@ impl Store {
                 let fresh = (if cause.starts_with("event ") { signal } else { now().0 }, None);
                 let (at, run) =
                     known.iter().find(|row| row.0 == name).map_or(fresh, |row| (row.2, row.3.clone()));
-                db.execute("INSERT INTO triggers VALUES (?1, ?2, ?3, ?4)", (&name, cause, at, &run))?;
-                cursors.insert(name, Cursor { at, run: run.map(RunId::new) });
+                db.execute(
+                    "INSERT INTO triggers VALUES (?1, ?2, ?3, ?4) ON CONFLICT DO NOTHING",
+                    (&name, &cause, at, &run),
+                )?;
+                cursors.insert(name, Cursor { at, cause, run: run.map(RunId::new) });
             }
             Ok(cursors)
         })
@@ -35,9 +39,10 @@ impl Store {
     }
 
     pub async fn advance_trigger(&self, name: &str, cursor: &Cursor) -> Result<()> {
-        let sql = "UPDATE triggers SET cursor = ?2, run = ?3 WHERE name = ?1 AND cursor < ?2";
-        self.change(sql, (name.to_owned(), cursor.at, cursor.run.as_ref().map(RunId::to_string)))
-            .await
-            .map(drop)
+        // A front end with another version of the file may have removed it.
+        let sql = "INSERT INTO triggers VALUES (?1, ?2, ?3, ?4) ON CONFLICT (name)
+            DO UPDATE SET cursor = ?3, run = ?4 WHERE triggers.cause = ?2 AND triggers.cursor < ?3";
+        let run = cursor.run.as_ref().map(RunId::to_string);
+        self.change(sql, (name.to_owned(), cursor.cause.clone(), cursor.at, run)).await.map(drop)
     }
 }

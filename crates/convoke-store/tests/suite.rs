@@ -126,7 +126,7 @@ async fn one_decision_counts(stores: &[Store]) {
         assert_eq!(all.iter().filter(|result| matches!(result, Err(Error::Refused(_)))).count(), HANDLES - 1);
     }
     assert_eq!(stores[0].mail(lease.run(), 0).await.unwrap().len(), 5);
-    assert!(!stores[0].release(&lease, false, None, Vec::new()).await.unwrap(), "it has unread mail");
+    assert!(!stores[0].release(&lease, Default::default()).await.unwrap(), "it has unread mail");
 }
 
 async fn a_lock_has_one_holder_and_reaches_everyone(stores: &[Store]) {
@@ -174,9 +174,6 @@ async fn any_text_is_kept_and_found(stores: &[Store]) {
     };
     assert_eq!(found("me", "").await.len(), 4);
     assert_eq!(found("me", "周报").await, ["周报在周五\0提交"]);
-    assert_eq!(
-        found("me", "shipped -report's \"").await,
-        ["The reports are shipping", "Reports or nothing"]
-    );
+    assert_eq!(found("me", "shipped -report's \"").await, ["The reports are shipping", "Reports or nothing"]);
     assert!(found("you", "report").await.is_empty());
 }

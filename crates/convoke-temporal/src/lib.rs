@@ -45,7 +45,8 @@ impl Temporal {
         Box::pin(async move {
             let mut health = Health { temporal: &self, handover: &handover, fault: None };
             let Some(client) = handover.draining.run_until_cancelled(health.connect()).await else { return };
-            let working = worker::start(client.clone(), &handover);
+            let start = |queue: &String| worker::start(client.clone(), queue.clone(), &handover);
+            let working = futures::future::join_all(handover.queues.iter().map(start));
             let serving =
                 async { tokio::join!(courier::deliver(&client, &handover), health.follow(&client)) };
             handover.closed.run_until_cancelled(serving).await;

@@ -13,9 +13,8 @@ use tokio_util::sync::CancellationToken;
 const PAUSE: Duration = Duration::from_secs(2);
 
 /// It takes no more once the drain begins. The result is dropped when the runs that it has are reported.
-pub(crate) fn start(client: Client, handover: &Handover) -> oneshot::Receiver<()> {
-    let (working, done) = oneshot::channel();
-    let Some((queue, slots)) = handover.work.clone() else { return done };
+pub(crate) fn start(client: Client, queue: String, handover: &Handover) -> oneshot::Receiver<()> {
+    let ((working, done), slots) = (oneshot::channel(), handover.slots);
     let (advance, draining) = (handover.advance.clone(), handover.draining.clone());
     // Workflows cannot move between threads, and here a busy executor does not delay a heartbeat.
     let thread = std::thread::Builder::new().name("temporal".into()).spawn(move || {

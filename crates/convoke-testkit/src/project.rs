@@ -94,6 +94,11 @@ impl Project {
         self.read(name).lines().map(Into::into).collect()
     }
 
+    /// What `--store` takes.
+    pub fn address(&self) -> String {
+        self.store.clone().unwrap_or_else(|| self.path(".convoke").display().to_string())
+    }
+
     /// All that is in its database, as text.
     pub fn stored(&self) -> String {
         let bytes = match &self.store {

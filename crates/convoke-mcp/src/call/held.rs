@@ -60,6 +60,10 @@ impl Held {
         lock(&self.tasks).remove(&(party.clone(), id.into()));
     }
 
+    pub(crate) fn has_request(&self, is_of: impl Fn(&Party) -> bool) -> bool {
+        lock(&self.requests).values().any(|waiting| is_of(&waiting.party))
+    }
+
     pub(crate) fn release(&self, is_over: impl Fn(&Party) -> bool) {
         lock(&self.requests).retain(|_, waiting| !is_over(&waiting.party));
         let mut cancelling = lock(&self.cancelling);

@@ -84,7 +84,11 @@ fn unsaved(error: impl ToString) -> AuthError {
 impl CredentialStore for Tokens {
     async fn load(&self) -> Result<Option<StoredCredentials>, AuthError> {
         let tokens = self.clone();
-        Ok(tokio::task::spawn_blocking(move || tokens.read()).await.map_err(unsaved)?.credentials)
+        let kept =
+            tokio::task::spawn_blocking(move || tokens.try_read()).await.map_err(io::Error::other).flatten();
+        Ok(kept
+            .map_err(|error| AuthError::InternalError(format!("the token cannot be read: {error}")))?
+            .credentials)
     }
 
     async fn save(&self, credentials: StoredCredentials) -> Result<(), AuthError> {

@@ -50,6 +50,8 @@ CREATE TABLE runs (
     fence         BIGINT NOT NULL DEFAULT 0,
     -- The agents and workflows whose work its last owner left to other workers.
     wants         TEXT,
+    -- The workers that hold connections of its own, the latest last. It goes back to them while they live.
+    homes         TEXT[],
     -- How it stood when Temporal was last told of it, when that was, and how long until it is told again.
     sent          TEXT,
     sent_at       BIGINT,

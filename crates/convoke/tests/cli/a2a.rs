@@ -98,9 +98,10 @@ fn an_mcp_host_calls_an_agent_and_answers_its_question_on_either_transport() {
     let over_http =
         format!("{{url: '{}/mcp', headers: {{Authorization: Bearer {}}}}}", server.url, server.token);
     let on_stdio = format!(
-        "{{command: '{}', args: [mcp, serve, -f, '{}']}}",
+        "{{command: '{}', args: [mcp, serve, -f, '{}', --store, '{}']}}",
         env!("CARGO_BIN_EXE_convoke"),
-        project.folder().display()
+        project.folder().display(),
+        project.address()
     );
     for entry in [over_http, on_stdio] {
         let host =

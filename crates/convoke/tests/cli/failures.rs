@@ -137,6 +137,9 @@ fn bad_usage_exits_with_two() {
         project.convoke(&["run", "-f", "nowhere", "Go."]).exits(2),
         &["cannot read nowhere", "convoke init"],
     );
-    one_error(project.convoke(&["runs", "-f", "nowhere/cluster.yaml"]).exits(2), &["there is no store"]);
+    one_error(
+        project.convoke(&["runs", "-f", "nowhere/cluster.yaml", "--store", ""]).exits(2),
+        &["there is no store"],
+    );
     assert!(!project.path("nowhere").exists());
 }

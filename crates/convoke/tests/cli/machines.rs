@@ -245,6 +245,8 @@ fn each_task_runs_on_a_worker_that_takes_its_agent() {
     let any = stack.worker(&project, "any", &[]);
     shows("a worker for `analyst`, and none that takes it is running");
     drop(any);
+    project.convoke(&["resume", &run, "--no-wait"]).exits(3);
+    assert_eq!(project.paid(), [""; 0], "nor does a command take it");
     let _data = stack.worker(&project, "data again", &["--agents", "analyst"]);
     assert_eq!(front.rests(&run, "completed")["output"], json!(["data", "browser", "browser"]));
     contains(&asked(&project, "db").pop().unwrap().results[1], &["The connection to `db` was lost"]);
@@ -260,6 +262,28 @@ fn each_task_runs_on_a_worker_that_takes_its_agent() {
             let value: Value = serde_json::from_slice(&bytes.unwrap()).unwrap();
             assert!(value == run.as_str() || value.is_null(), "Temporal was sent {value}");
         }
+    }
+}
+
+#[test]
+#[ignore = "needs scripts/with-peers"]
+fn a_run_goes_back_to_the_worker_that_holds_its_connection() {
+    let steps =
+        "a: {tool: shop.env}, wait: {needs: a, wait_for: {event: never, timeout: 1s}, on_failure: continue},
+        ask: {after: wait, tool: shop.refund, args: {amount: 1}}, b: {needs: ask, tool: shop.env}";
+    let mut project = unscripted(&format!(
+        "not_secret: [MACHINE]\nworkflows: {{w: {{steps: {{{steps}}}, result: '{{{{ [steps.a.MACHINE, steps.b.MACHINE] }}}}'}}}}"
+    ));
+    project.edit("rules:", "scope: run, env: {MACHINE: '${MACHINE}'}, rules:");
+    let stack = Stack::under(&mut project);
+    let (front, _workers) =
+        (stack.front(&project), ["a", "b", "c"].map(|name| stack.worker(&project, name, &[])));
+    for run in (0..6).map(|_| front.submit(json!({}))).collect::<Vec<_>>() {
+        let item = text(&front.rests(&run, "input_required")["inbox"][0]["id"]);
+        front.call(&front.token, &format!("POST /v1/inbox/{item}/approve"), json!({})).is(200);
+        let machines = front.rests(&run, "completed")["output"].clone();
+        assert!(machines[0].is_string() && machines[0] == machines[1], "{machines}");
+        assert!(!project.convoke(&["events", &run]).stdout.contains("was lost"));
     }
 }
 

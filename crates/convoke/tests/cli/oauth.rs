@@ -50,6 +50,14 @@ fn a_token_with_no_refresh_token_is_reused_and_only_its_owner_can_read_it() {
     project.run(0);
     project.run(0);
     assert_eq!(project.read("log").matches("grant ").count(), 1);
+    if project.store.is_some() {
+        assert!(!project.stored().contains("access-token") && !project.path(".convoke/tokens").exists());
+        let mut stranger = project.command(&["run"]);
+        stranger.env("CONVOKE_STORE_KEY", "another key, of 32 characters or more");
+        Running::start(stranger).wait().exits(1).says(&["needs a login"]);
+        project.run(0);
+        return;
+    }
     let files =
         std::fs::read_dir(project.path(".convoke/tokens")).unwrap().map(|entry| entry.unwrap().path());
     let holding: Vec<_> =

@@ -156,3 +156,36 @@ fn what_a_planner_and_its_specialist_are_sent() {
     project.run(0);
     insta::assert_json_snapshot!(project.model.seen().into_iter().map(|seen| seen.body).collect::<Vec<_>>());
 }
+
+#[test]
+fn a_model_that_is_held_to_a_schema_must_state_needs_and_result_and_gives_args_only_where_they_are_declared()
+{
+    let cluster = "
+        entry: lead
+        agents:
+          lead: {instructions: Lead., delegates: [free, typed], must_use: [plan]}
+          free: {instructions: Free.}
+          typed: {instructions: Typed., input: {type: object}}";
+    let project = Project::new(cluster, |seen| {
+        let step = json!({"id": "a", "agent": "free", "task": "Go.", "needs": []});
+        let call = match role(seen) {
+            ("Lead", 0) => json!({"tool": "plan", "args": {"steps": [step], "result": null}}),
+            (name, _) => json!({"tool": "reply", "args": {"text": name}}),
+        };
+        Reply::text(json!({"calls": [call]}).to_string())
+    });
+    project.edit("base_url:", "tool_mode: json, base_url:");
+    assert_eq!((project.run(0)["output"].clone(), project.states().len()), (json!("Lead"), 2));
+    let calls =
+        &project.model.seen()[0].body["response_format"]["json_schema"]["schema"]["properties"]["calls"];
+    let plan = &calls["anyOf"][0]["items"]["anyOf"][0]["properties"]["args"];
+    assert_eq!(plan["required"], json!(["steps", "result"]));
+    let steps = list(&plan["properties"]["steps"]["items"]["anyOf"]);
+    let shape = |step: &serde_json::Value| {
+        json!([step["properties"]["agent"]["enum"], step["properties"]["args"], step["required"][3]])
+    };
+    assert_eq!(
+        json!(steps.iter().map(shape).collect::<Vec<_>>()),
+        json!([[["free"], null, "needs"], [["typed"], {"type": "object"}, "needs"]])
+    );
+}

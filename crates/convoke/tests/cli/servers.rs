@@ -272,7 +272,7 @@ fn doctor_gives_each_failure_its_cause_and_fix() {
             .filter(|check| check["ok"] == true)
             .map(|check| text(&check["name"]))
             .collect::<Vec<_>>(),
-        ["shop", ".convoke"]
+        ["shop", project.store.as_deref().unwrap_or(".convoke")]
     );
 }
 
@@ -336,4 +336,22 @@ fn a_scoped_connection_that_ended_with_its_process_is_reported_to_the_model_once
 
     project.json(0, &["run", "--yes", "Go."]);
     assert_eq!(project.model.seen().pop().unwrap().results[1], "{\"done\":1}");
+}
+
+#[test]
+fn the_loss_of_a_runs_connection_is_told_to_a_later_task_too() {
+    let cluster = "
+        entry: w
+        agents: {a: {instructions: Work., tools: [shop.echo]}}
+        workflows: {w: {steps: {login: {tool: shop.echo}, buy: {needs: login, agent: a, task: Buy., approve: true}}}}";
+    let project = Project::new(cluster, |seen| match seen.turn {
+        0 => Reply::call("shop__echo", json!({"value": "page"})),
+        _ => Reply::text(&*seen.last),
+    });
+    project.edit("rules:", "scope: run, rules:");
+    project.run(3);
+    contains(
+        &text(&project.json(0, &["resume", "last", "--yes"])["output"]),
+        &["`shop` was lost", "]\npage"],
+    );
 }
