@@ -245,6 +245,7 @@ fn each_task_runs_on_a_worker_that_takes_its_agent() {
     let any = stack.worker(&project, "any", &[]);
     shows("a worker for `analyst`, and none that takes it is running");
     drop(any);
+    project.write(".env", project.read(".env") + "\nMACHINE=command");
     project.convoke(&["resume", &run, "--no-wait"]).exits(3);
     assert_eq!(project.paid(), [""; 0], "nor does a command take it");
     let _data = stack.worker(&project, "data again", &["--agents", "analyst"]);
