@@ -4,6 +4,7 @@
 
 mod postgres;
 mod sqlite;
+pub(crate) mod url;
 mod values;
 
 pub(crate) use postgres::Server;

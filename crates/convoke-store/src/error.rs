@@ -29,9 +29,7 @@ pub enum Error {
     /// It may pass by itself.
     #[error("PostgreSQL cannot be reached: {0}. Check that it is up, and the URL in `--store`")]
     Unreachable(String),
-    #[error(
-        "PostgreSQL cannot be used: {0}. Check the store's URL, and that its database exists and its user may create tables"
-    )]
+    #[error("PostgreSQL cannot be used: {0}")]
     Declined(String),
     #[error("another process has kept the store locked for a minute. Find it and let it go on, or end it")]
     Busy,

@@ -54,6 +54,11 @@ impl Roster {
         names.iter().any(|name| self.lets(crew, name))
     }
 
+    /// Whether a worker is running, or is expected back.
+    pub fn is_staffed(&self) -> bool {
+        !self.live.is_empty() || self.is_divided()
+    }
+
     /// Whether any worker has named an agent.
     pub fn is_divided(&self) -> bool {
         !self.reserved.is_empty()

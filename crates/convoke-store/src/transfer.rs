@@ -43,7 +43,10 @@ pub async fn transfer(from: Address, to: Address) -> Result<Vec<(&'static str, i
     blocking(move || {
         let folder = &from.folder;
         if from.url.is_some() || !Store::exists(folder) {
-            return Err(Error::Refused(format!("there is no SQLite store in {}", from.shown()?)));
+            let shown = from.shown()?;
+            return Err(Error::Refused(format!(
+                "there is no SQLite store in {shown}. Name the one to move with `--store`, as in `--store .convoke`"
+            )));
         }
         check_not_moved(folder)?;
         let server = to
@@ -80,9 +83,7 @@ fn count(db: &Db, table: &str) -> Result<i64> {
 
 fn copy(old: &Db, new: &Db, table: &str) -> Result<i64> {
     if count(new, table)? > 0 {
-        return Err(Error::Refused(format!(
-            "the database already holds a store with {table}. Name an empty one"
-        )));
+        return Err(Error::Refused("the database already holds a store. Name an empty one".into()));
     }
     let mut names: Vec<String> = old.values("SELECT name FROM pragma_table_info(?1)", [table])?;
     names.extend((table == "memory_terms").then(|| "rowid".into()));

@@ -10,8 +10,9 @@ mod workflow;
 use convoke_runtime::Handover;
 use futures::future::BoxFuture;
 use std::collections::HashMap;
+use std::error::Error;
 use std::time::Duration;
-use temporalio_client::tonic::IntoRequest;
+use temporalio_client::tonic::{IntoRequest, Status};
 use temporalio_client::{Client, ClientOptions, ConnectionOptions, RetryOptions};
 use temporalio_common::envconfig::load_client_config_profile;
 use temporalio_common::protos::temporal::api::workflowservice::v1::DescribeNamespaceRequest;
@@ -21,6 +22,7 @@ const PATIENCE: Duration = Duration::from_secs(3);
 const PROBE: Duration = Duration::from_secs(1);
 
 /// How to reach a Temporal service.
+#[derive(Clone)]
 pub struct Temporal {
     connection: ConnectionOptions,
     namespace: String,
@@ -40,12 +42,34 @@ impl Temporal {
         Ok(Temporal { connection, namespace })
     }
 
+    /// Tries the service and the namespace once, and says which namespace it found.
+    pub async fn probe(&self) -> Result<String, String> {
+        self.find_namespace(&self.connect().await?).await.map(|()| format!("namespace {}", self.namespace))
+    }
+
+    async fn connect(&self) -> Result<Client, String> {
+        let mut options = self.connection.clone();
+        // Its own retries would hide the cause behind our time limit.
+        options.retry_options = RetryOptions::no_retries();
+        let mut client =
+            promptly(Client::connect(options, ClientOptions::new(self.namespace.clone()).build())).await?;
+        *client.connection_mut().retry_options_mut() = RetryOptions::default();
+        Ok(client)
+    }
+
+    async fn find_namespace(&self, client: &Client) -> Result<(), String> {
+        let request = DescribeNamespaceRequest { namespace: self.namespace.clone(), ..Default::default() };
+        promptly(client.connection().workflow_service().describe_namespace(request.into_request()))
+            .await
+            .map(drop)
+    }
+
     /// Ends soon after the drain does. Temporal need not be up, at the start or later.
     pub fn schedule(self, handover: Handover) -> BoxFuture<'static, ()> {
         Box::pin(async move {
             let mut health = Health { temporal: &self, handover: &handover, fault: None };
             let Some(client) = handover.draining.run_until_cancelled(health.connect()).await else { return };
-            let start = |queue: &String| worker::start(client.clone(), queue.clone(), &handover);
+            let start = |queue: &String| worker::start(self.clone(), queue.clone(), &handover);
             let working = futures::future::join_all(handover.queues.iter().map(start));
             let serving =
                 async { tokio::join!(courier::deliver(&client, &handover), health.follow(&client)) };
@@ -56,10 +80,19 @@ impl Temporal {
     }
 }
 
-async fn promptly<T, E: std::error::Error>(call: impl Future<Output = Result<T, E>>) -> Result<T, String> {
+async fn promptly<T, E: Error + 'static>(call: impl Future<Output = Result<T, E>>) -> Result<T, String> {
     let answer =
         tokio::time::timeout(PATIENCE, call).await.map_err(|_| format!("no answer within {PATIENCE:?}"))?;
-    answer.map_err(|error| error.to_string())
+    answer.map_err(|error| cause(&error))
+}
+
+/// The outer errors print their insides in Rust's debug form.
+fn cause(error: &(dyn Error + 'static)) -> String {
+    match (error.source(), error.downcast_ref::<Status>()) {
+        (Some(inner), _) => cause(inner),
+        (None, Some(status)) if !status.message().is_empty() => status.message().into(),
+        (None, _) => error.to_string(),
+    }
 }
 
 struct Health<'a> {
@@ -71,16 +104,9 @@ struct Health<'a> {
 
 impl Health<'_> {
     async fn connect(&mut self) -> Client {
-        let Temporal { connection, namespace } = self.temporal;
         loop {
-            let mut options = connection.clone();
-            // Its own retries would hide the cause behind our time limit.
-            options.retry_options = RetryOptions::no_retries();
-            match promptly(Client::connect(options, ClientOptions::new(namespace.clone()).build())).await {
-                Ok(mut client) => {
-                    *client.connection_mut().retry_options_mut() = RetryOptions::default();
-                    return client;
-                }
+            match self.temporal.connect().await {
+                Ok(client) => return client,
                 Err(why) => self.note(Some(why)),
             }
             tokio::time::sleep(PROBE).await;
@@ -89,12 +115,7 @@ impl Health<'_> {
 
     async fn follow(&mut self, client: &Client) {
         loop {
-            let request =
-                DescribeNamespaceRequest { namespace: self.temporal.namespace.clone(), ..Default::default() };
-            let answer =
-                promptly(client.connection().workflow_service().describe_namespace(request.into_request()))
-                    .await;
-            self.note(answer.err());
+            self.note(self.temporal.find_namespace(client).await.err());
             tokio::time::sleep(PROBE).await;
         }
     }
@@ -110,7 +131,7 @@ impl Health<'_> {
                     address,
                     namespace,
                     error,
-                    "Temporal is not reachable, and runs wait for it"
+                    "Temporal cannot be used, and runs wait for it"
                 ),
             }
             self.fault = Some(fault);

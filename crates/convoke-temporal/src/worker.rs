@@ -1,10 +1,10 @@
 //! Taking workflow tasks and activities from one task queue.
 
 use crate::workflow::{Activities, ConvokeRun, HEARTBEAT};
+use crate::{Temporal, cause};
 use convoke_runtime::Handover;
 use std::error::Error;
 use std::time::Duration;
-use temporalio_client::Client;
 use temporalio_sdk::runtime::worker_tuner::{FixedSizeSlotSupplier, TunerHolder};
 use temporalio_sdk::{Runtime, Worker, WorkerOptions};
 use tokio::sync::oneshot;
@@ -13,20 +13,22 @@ use tokio_util::sync::CancellationToken;
 const PAUSE: Duration = Duration::from_secs(2);
 
 /// It takes no more once the drain begins. The result is dropped when the runs that it has are reported.
-pub(crate) fn start(client: Client, queue: String, handover: &Handover) -> oneshot::Receiver<()> {
+pub(crate) fn start(temporal: Temporal, queue: String, handover: &Handover) -> oneshot::Receiver<()> {
     let ((working, done), slots) = (oneshot::channel(), handover.slots);
     let (advance, draining) = (handover.advance.clone(), handover.draining.clone());
     // Workflows cannot move between threads, and here a busy executor does not delay a heartbeat.
     let thread = std::thread::Builder::new().name("temporal".into()).spawn(move || {
         let _working = working;
+        let mut logged = String::new();
         while !draining.is_cancelled() {
             if let Err(error) =
-                work(client.clone(), &queue, slots, Activities { advance: advance.clone() }, &draining)
+                work(&temporal, &queue, slots, Activities { advance: advance.clone() }, &draining)
             {
-                tracing::error!(
-                    error = error.to_string(),
-                    "Temporal's worker has failed, and is started again"
-                );
+                let error = cause(&*error);
+                if error != logged {
+                    tracing::error!(error, "Temporal's worker has failed, and is started again");
+                }
+                logged = error;
                 std::thread::sleep(PAUSE);
             }
         }
@@ -39,7 +41,7 @@ pub(crate) fn start(client: Client, queue: String, handover: &Handover) -> onesh
 }
 
 fn work(
-    client: Client,
+    temporal: &Temporal,
     queue: &str,
     slots: usize,
     activities: Activities,
@@ -60,6 +62,8 @@ fn work(
         .register_workflow::<ConvokeRun>()?;
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
         let runtime = Runtime::from_current_tokio(Default::default())?;
+        // A worker that has failed stays registered with its client, which then takes no other for the queue.
+        let client = temporal.connect().await?;
         let mut worker = Worker::new(&runtime, client, options.build())?;
         let shut_down = worker.shutdown_handle();
         let drain = async {

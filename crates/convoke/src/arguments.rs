@@ -92,6 +92,8 @@ pub(crate) enum Command {
         /// Use this for the `default` model
         #[arg(long)]
         model: Option<String>,
+        #[command(flatten)]
+        temporal: Temporal,
     },
     /// Print the cluster file's JSON Schema, for editors
     Schema,

@@ -11,6 +11,7 @@ pub(crate) mod memory;
 pub(crate) mod records;
 pub(crate) mod remote;
 pub(crate) mod run;
+mod scheduler;
 pub(crate) mod serve;
 pub(crate) mod skill;
 pub(crate) mod stats;

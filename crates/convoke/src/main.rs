@@ -64,7 +64,7 @@ async fn perform(command: Command, place: &Place) -> Outcome<Exit> {
         }
         Command::Init { example, dir } => init::init(place, &example, &dir),
         Command::Check { offline, model } => cluster::check(place, offline, model).await,
-        Command::Doctor { model } => cluster::doctor(place, model).await,
+        Command::Doctor { model, temporal } => cluster::doctor(place, model, temporal).await,
         Command::Mcp(command) => mcp::mcp(place, command).await,
         Command::Toolbox(server) => mcp::toolbox(place, server).await,
         Command::Memory(command) => memory::memory(place, command).await,

@@ -37,15 +37,9 @@ pub(super) struct Session {
 struct Executor(Option<Runtime>);
 
 impl Server {
-    /// The error does not quote the URL, which may hold a password.
     pub(crate) fn at(url: &str) -> Result<Server> {
-        if !["postgres://", "postgresql://"].iter().any(|scheme| url.to_lowercase().starts_with(scheme)) {
-            return Err(Error::Declined("the URL does not start with `postgres://`".into()));
-        }
-        let options: PgConnectOptions = url
-            .trim()
-            .parse()
-            .map_err(|error| Error::Declined(format!("the URL cannot be read: {error}")))?;
+        let options =
+            super::url::read(url).map_err(|why| Error::Refused(format!("the store's URL {why}")))?;
         let name = options.get_application_name().unwrap_or("convoke").to_owned();
         Ok(Server(options.application_name(&name).statement_cache_capacity(256).disable_statement_logging()))
     }
@@ -177,6 +171,13 @@ impl From<sqlx::Error> for Error {
             // A lost connection, a deadlock, or a server that is starting or stopping.
             _ if ["08", "40", "57"].iter().any(|class| code.starts_with(class)) => {
                 Error::Unreachable(message)
+            }
+            "28P01" => Error::Declined(format!(
+                "{message}. Give the password in the URL, in PGPASSWORD, or in a ~/.pgpass that only you can read"
+            )),
+            "3D000" => Error::Declined(format!("{message}. Create it, or name another")),
+            "42501" => {
+                Error::Declined(format!("{message}. The user must be able to create the schema `convoke`"))
             }
             _ => Error::Declined(message),
         }

@@ -1,5 +1,7 @@
 //! `check`, `doctor` and `schema`.
 
+use super::scheduler::Scheduler;
+use crate::arguments;
 use crate::exit::{Exit, Outcome, Trouble};
 use crate::output::{self, counted};
 use crate::place::{CALLER, Place};
@@ -38,7 +40,11 @@ pub(crate) async fn check(place: &Place, offline: bool, model: Option<String>) -
     Ok(Exit::Done)
 }
 
-pub(crate) async fn doctor(place: &Place, model: Option<String>) -> Outcome<Exit> {
+pub(crate) async fn doctor(
+    place: &Place,
+    model: Option<String>,
+    temporal: arguments::Temporal,
+) -> Outcome<Exit> {
     let (cluster, folder) = (place.cluster(model)?, place.store_folder()?);
     let site = place.site().await.unwrap_or_else(|_| convoke_runtime::Site::at(folder));
     let (mut findings, report) = doctor::examine(&cluster, &site, CALLER).await;
@@ -52,6 +58,17 @@ pub(crate) async fn doctor(place: &Place, model: Option<String>) -> Outcome<Exit
         Err(other) => return Err(other),
     };
     findings.push(doctor::Finding { kind: "store", name: place.address.shown()?, result: store });
+    if let (Ok(store), Some(_), Some(_)) = (place.store().await, &place.address.url, &place.address.key) {
+        let result = store.seal().map(|_| "it is long enough".into()).map_err(|error| error.to_string());
+        findings.push(doctor::Finding { kind: "key", name: "CONVOKE_STORE_KEY".into(), result });
+    }
+    if let Some(result) = Scheduler::new(place, &temporal)?.probe().await {
+        findings.push(doctor::Finding {
+            kind: "temporal",
+            name: temporal.address.unwrap_or_default(),
+            result,
+        });
+    }
     let ok = findings.iter().all(|finding| finding.result.is_ok()) && report.count(Severity::Error) == 0;
     let said = |finding: &doctor::Finding| finding.result.clone().unwrap_or_else(|why| why);
     if place.json {

@@ -47,11 +47,21 @@ pub(crate) async fn show(place: &Place, run: &str, out: Option<PathBuf>) -> Outc
     if let Some(folder) = out {
         write_artifacts(store, &run, &folder).await?;
     }
-    print_run(place, &run, &tasks, store.is_owned(&run.run).await?).map(|()| Exit::Done)
+    let advice = if store.is_owned(&run.run).await? {
+        None
+    } else if store.is_postgres() && store.roster().await?.is_staffed() {
+        Some("It is left to the workers. If none takes it, their logs and `/readyz` say why".into())
+    } else {
+        Some(format!(
+            "No process is working on it. To carry on: {}",
+            place.suggest(&format!("resume {}", run.run))
+        ))
+    };
+    print_run(place, &run, &tasks, advice).map(|()| Exit::Done)
 }
 
-/// `is_tended` says that some process will move it on.
-pub(super) fn print_run(place: &Place, run: &Run, tasks: &[TaskRow], is_tended: bool) -> Outcome<()> {
+/// `advice` is shown if the run could move on.
+pub(super) fn print_run(place: &Place, run: &Run, tasks: &[TaskRow], advice: Option<String>) -> Outcome<()> {
     #[derive(Serialize)]
     struct Shown<'a> {
         #[serde(flatten)]
@@ -80,12 +90,7 @@ pub(super) fn print_run(place: &Place, run: &Run, tasks: &[TaskRow], is_tended: 
         run.artifacts.iter().map(|artifact| format!("Artifact: {} ({} bytes)", artifact.name, artifact.size)),
     );
     parts.extend((!run.inbox.is_empty()).then(|| items::with_commands(&run.inbox, place)));
-    if !run.state.is_final() && !matches!(run.state, State::InputRequired) && !is_tended {
-        parts.push(format!(
-            "No process is working on it. To carry on: {}",
-            place.suggest(&format!("resume {}", run.run))
-        ));
-    }
+    parts.extend(advice.filter(|_| !run.state.is_final() && run.state != State::InputRequired));
     output::line(&parts.join("\n\n"))
 }
 

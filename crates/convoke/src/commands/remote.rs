@@ -76,7 +76,7 @@ pub(crate) async fn perform(command: Command, place: &Place, client: &Client) ->
             let (run, tasks): (Run, Vec<TaskRow>) =
                 (client.get(&["runs", &id], &[]).await?, client.get(&["runs", &id, "tasks"], &[]).await?);
             remote.write_artifacts(&run, out.as_deref()).await?;
-            records::print_run(place, &run, &tasks, true)?;
+            records::print_run(place, &run, &tasks, None)?;
         }
         Command::Events { run, follow, mut after } => {
             let run = remote.find(&run).await?;

@@ -1,14 +1,13 @@
 //! `serve`, `worker` and `mcp serve`.
 
-mod scheduler;
-
+use super::scheduler::Scheduler;
 use crate::arguments::{self, Serve};
 use crate::exit::{Exit, Outcome, Trouble};
 use crate::place::Place;
 use crate::{logs, output, signals};
 use convoke_server::{Error, Launch, Server, Worker};
 use convoke_spec::Cluster;
-use scheduler::Scheduler;
+
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
 

@@ -16,7 +16,7 @@ use std::time::{Duration, Instant};
 fn payer(more: &str) -> Project {
     let cluster = format!("agents: {{payer: {{instructions: Pay., tools: [shop.pay]}}}}\n{more}");
     Project::new(&cluster, |seen| {
-        let amount: u64 = seen.task.trim().parse().expect("a number");
+        let amount: u64 = seen.task.trim().parse().unwrap_or_default();
         match seen.turn {
             0 => Reply::call("shop__pay", json!({"amount": amount, "seconds": 0.1})),
             _ => Reply::text("paid"),
@@ -202,6 +202,25 @@ fn an_outage_is_named_and_work_resumes_after_it_even_if_temporal_has_forgotten()
     wait_for_readiness(&front, 200, &[]);
     [forgotten, untold].iter().for_each(|run| drop(front.rests(run, "completed")));
     assert_eq!(project.paid().len(), 3);
+}
+
+#[test]
+#[ignore = "needs scripts/with-peers"]
+fn a_worker_that_starts_before_its_namespace_exists_takes_runs_once_it_does() {
+    let mut project = payer("");
+    let stack = Stack::under(&mut project);
+    let (address, later) = (stack.address(), ["--namespace", "later"]);
+    let doctor = || project.convoke(&["doctor", "--temporal", &address, "--namespace", "later"]);
+    contains(&doctor().exits(1).stdout, &["Namespace later is not found"]);
+    let front = Served::start(&project, &["--workers", "0", "--temporal", &address, "--namespace", "later"]);
+    let worker = stack.worker(&project, "a", &later);
+    let run = front.submit(json!({"input": "1"}));
+    wait_until("the worker fails", || worker.log().contains("Temporal's worker has failed"));
+    contains(&project.convoke(&["show", &run]).stdout, &["It is left to the workers"]);
+
+    stack.ask(&["operator", "namespace", "create", "-n", "later"]);
+    front.rests(&run, "completed");
+    contains(&doctor().exits(0).stdout, &["namespace later"]);
 }
 
 #[test]

@@ -17,7 +17,13 @@ fn a_url_that_does_not_work_is_explained_without_its_password() {
     let mut project = unscripted(REFUND);
     for (url, code, why) in [
         (format!("postgres://me:hunter2@127.0.0.1:{}/db", free_port()), 1, "PostgreSQL cannot be reached"),
-        ("postgres://me:hunter2@127.0.0.1:port/db".into(), 2, "the URL cannot be read"),
+        ("postgres://me:hunter2@127.0.0.1:port/db".into(), 2, "URL cannot be read"),
+        ("postgres://me:a#hunter2@127.0.0.1/db".into(), 2, "percent-encode"),
+        ("postgres://127.0.0.1:1/hunter2@127.0.0.1/db".into(), 2, "percent-encode"),
+        ("postgres://127.0.0.1:1?hunter2@127.0.0.1/db".into(), 2, "percent-encode"),
+        ("postgres://me:hunter2@127.0.0.1:1/db?sslmod=require".into(), 2, "has `sslmod`"),
+        ("postgres:/me:hunter2@127.0.0.1/db".into(), 2, "does not start with `postgres://`"),
+        ("host=127.0.0.1 password=hunter2".into(), 2, "does not start with `postgres://`"),
         ("mysql://me:hunter2@127.0.0.1/db".into(), 2, "does not start with `postgres://`"),
     ] {
         project.store = Some(url);

@@ -63,7 +63,7 @@ impl Stack {
         serde_json::from_slice(&output.stdout).ok().filter(|_| output.status.success())
     }
 
-    fn address(&self) -> String {
+    pub(super) fn address(&self) -> String {
         format!("127.0.0.1:{}", self.ports[1])
     }
 

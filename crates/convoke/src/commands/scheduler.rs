@@ -34,6 +34,15 @@ impl Scheduler {
         }
     }
 
+    /// What `doctor` says of Temporal, if it is named.
+    pub(super) async fn probe(&self) -> Option<Result<String, String>> {
+        match self {
+            Scheduler::Own => None,
+            #[cfg(feature = "temporal")]
+            Scheduler::Temporal(temporal) => Some(temporal.probe().await),
+        }
+    }
+
     pub(super) async fn crew(
         &self,
         place: &Place,
