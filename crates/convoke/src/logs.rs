@@ -10,7 +10,7 @@ use tracing_subscriber::prelude::*;
 /// Libraries' own lines are left out, since they may quote a request with its secrets.
 pub(crate) fn start(as_json: bool) -> Observer {
     let (lines, ours) = (
-        tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false),
+        tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_ansi(false).with_target(false),
         Targets::new().with_target("convoke", Level::INFO),
     );
     let lines = if as_json { lines.json().flatten_event(true).boxed() } else { lines.boxed() };

@@ -246,6 +246,7 @@ fn a_changed_file_is_taken_up_and_a_bad_one_is_refused() {
     project.edit("instructions", "instrucions");
     wait_until("the bad file is noticed", || server.get("/readyz")["status"] == "degraded");
     contains(&server.log(), &["Did you mean `instructions`"]);
+    assert!(!server.log().contains('\x1b'), "a log has no colours");
     assert_eq!(answer(), "Newer.");
 }
 
