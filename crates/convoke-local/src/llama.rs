@@ -9,9 +9,6 @@ use candle_core::{DType, Device, Result, Tensor};
 use candle_nn::ops::{rms_norm, softmax_last_dim};
 use candle_nn::rotary_emb::rope;
 
-/// The key-value cache grows by this many positions at a time.
-const GROWTH: usize = 512;
-
 pub(crate) struct Llama {
     pub(crate) config: Config,
     embedding: QMatMul,
@@ -45,7 +42,7 @@ impl Llama {
         let matrix = |weights: &mut Weights, name: &str| Matrix::new(weights.take(name)?);
         let vector = |weights: &mut Weights, name: &str| weights.take(name)?.dequantize(&Device::Cpu);
         let size = config.hidden_size / config.num_attention_heads;
-        let empty = || Tensor::zeros((config.num_key_value_heads, GROWTH, size), DType::F32, &Device::Cpu);
+        let empty = || Tensor::zeros((config.num_key_value_heads, 1, size), DType::F32, &Device::Cpu);
         let mut layers = Vec::new();
         for layer in 0..config.num_hidden_layers {
             let name = |part: &str| format!("model.layers.{layer}.{part}");
@@ -142,7 +139,11 @@ impl Layer {
         let keys = rope(&by_head(&self.key)?, cos, sin)?;
         for (cache, new) in [(&mut self.keys, keys), (&mut self.values, by_head(&self.value)?)] {
             if cache.dim(1)? < end {
-                *cache = cache.pad_with_zeros(1, 0, end.next_multiple_of(GROWTH) - cache.dim(1)?)?;
+                // It doubles, since the allocator would keep the many sizes that small steps leave behind.
+                let larger =
+                    Tensor::zeros((shared, end.next_power_of_two(), size), DType::F32, &Device::Cpu)?;
+                larger.slice_set(cache, 1, 0)?;
+                *cache = larger;
             }
             cache.slice_set(&new.squeeze(0)?, 1, start)?;
         }

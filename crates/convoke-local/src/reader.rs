@@ -120,6 +120,16 @@ mod tests {
     }
 
     #[test]
+    fn a_cache_that_grew_gives_the_logits_of_one_that_did_not() {
+        let (tokens, mut growing) = ((0..40).map(|n| n * 7 % 32).collect::<Vec<u32>>(), model());
+        let piecewise = tokens.chunks(3).map(|piece| growing.read(piece, 1).unwrap()).last().unwrap();
+        let whole = model().read(&tokens, 1).unwrap();
+        assert!(
+            piecewise[0].iter().zip(&whole[0]).all(|(piecewise, whole)| (piecewise - whole).abs() < 1e-3)
+        );
+    }
+
+    #[test]
     fn the_guess_follows_the_longest_earlier_match() {
         assert_eq!(continuation(&[1, 2, 3, 4, 5, 9, 2, 3, 7, 8, 1, 2, 3], 2), [4, 5]);
         assert_eq!(continuation(&[2, 3, 4, 2, 3, 7, 2, 3], 1), [7]);
