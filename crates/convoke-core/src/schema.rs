@@ -2,11 +2,14 @@
 
 use crate::text::clip;
 use jsonschema::Validator;
+use jsonschema::error::ValidationErrorKind::{AnyOf, OneOfNotValid};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use std::sync::{Arc, OnceLock};
 
 const FAULTS_SHOWN: usize = 8;
+/// In characters. Choices may nest, and each has its own fault.
+const CHOICES_SHOWN: usize = 600;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(transparent)]
@@ -79,7 +82,17 @@ impl Schema {
 
 fn describe(error: &jsonschema::ValidationError<'_>) -> String {
     let value = error.instance().to_string();
-    let what = error.masked_with(clip(&value, 60)).to_string();
+    let value = clip(&value, 60);
+    let what = match error.kind() {
+        AnyOf { context } | OneOfNotValid { context } => {
+            let mut choices: Vec<_> = context.iter().collect();
+            choices.sort_by_key(|faults| faults.len());
+            let faults = choices.iter().filter_map(|faults| faults.first()).take(FAULTS_SHOWN).map(describe);
+            let faults = faults.collect::<Vec<_>>().join("; or ");
+            format!("{value} fits none of the choices ({})", clip(&faults, CHOICES_SHOWN))
+        }
+        _ => error.masked_with(value).to_string(),
+    };
     match error.instance_path().as_str() {
         "" => what,
         path => format!("at {path}: {what}"),
@@ -130,6 +143,18 @@ pub fn compose(build: impl FnOnce(&mut Map<String, Value>) -> Value) -> Value {
 mod tests {
     use super::*;
     use serde_json::json;
+
+    #[test]
+    fn a_value_that_fits_no_choice_is_told_why_for_each() {
+        for keyword in ["anyOf", "oneOf"] {
+            let choices =
+                json!([{"type": "object", "required": ["a", "b"]}, {"properties": {"n": {"minimum": 2}}}]);
+            assert_eq!(
+                Schema::new(json!({keyword: choices})).check(&json!({"n": 1})).unwrap_err(),
+                r#"{"n":1} fits none of the choices (at /n: 1 is less than the minimum of 2; or "a" is a required property)"#
+            );
+        }
+    }
 
     #[test]
     fn a_nested_schema_keeps_its_references() {

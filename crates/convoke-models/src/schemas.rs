@@ -22,10 +22,19 @@ fn each(schema: &mut Value, change: &impl Fn(&mut Map<String, Value>)) {
     }
 }
 
+/// What `schema` refers to in `root`, or else itself.
+fn resolved<'a>(schema: &'a Value, root: &'a Value) -> &'a Value {
+    schema["$ref"].as_str().and_then(|path| root.pointer(path.strip_prefix('#')?)).unwrap_or(schema)
+}
+
 /// Folds each `allOf` of plain schemas into one, so that a branch that narrows a field neither replaces nor shuts
 /// out the others' fields.
-fn joined(schema: &Value) -> Value {
-    let mut schema = schema.clone();
+fn joined(original: &Value) -> Value {
+    let mut schema = original.clone();
+    // References are followed only at the top, since one further in may lead back to itself.
+    for branch in schema.get_mut("allOf").and_then(Value::as_array_mut).into_iter().flatten() {
+        *branch = resolved(branch, original).clone();
+    }
     each(&mut schema, &|fields| {
         let is_plain =
             |all: &&Vec<Value>| all.iter().all(|branch| branch.is_object() && branch.get("$ref").is_none());
@@ -78,13 +87,7 @@ fn narrow(fields: &mut Map<String, Value>, by: &Value) {
 /// An object with `properties` and no combinator at the top, and `items` on every array.
 pub(crate) fn portable(original: &Value) -> Value {
     let original = &joined(original);
-    let resolve = |schema: &Value| {
-        schema["$ref"]
-            .as_str()
-            .and_then(|path| original.pointer(path.strip_prefix('#')?))
-            .unwrap_or(schema)
-            .clone()
-    };
+    let resolve = |schema: &Value| resolved(schema, original).clone();
     let mut top = original.as_object().cloned().unwrap_or_default();
     let mut parts = Vec::new();
     parts.extend(top.shift_remove("$ref").map(|_| ("allOf", resolve(original))));
@@ -175,6 +178,7 @@ fn unescaped(pattern: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use convoke_core::schema::Schema;
 
     #[test]
     fn a_grammars_pattern_admits_nothing_that_json_escapes() {
@@ -199,5 +203,17 @@ mod tests {
             portable(&both)["properties"]["tags"],
             json!({"type": "array", "maxItems": 4, "items": {}})
         );
+    }
+
+    #[test]
+    fn a_narrowed_schema_may_have_references() {
+        let part = json!({"properties": {"tags": {"type": "array", "items": {"$ref": "#/$defs/tag"}}}, "$defs": {"tag": {"type": "string"}}});
+        let narrow = json!({"properties": {"tags": {"maxItems": 1}}});
+        let both = Schema::all_of(vec![Schema::new(part), Schema::new(narrow)]).unwrap();
+        for sent in [portable(both.json()), closed(both.json())].map(Schema::new) {
+            assert_eq!(sent.fault(), None);
+            let fits = |tags: Value| sent.check(&json!({"tags": tags})).is_ok();
+            assert_eq!([json!(["a"]), json!([1]), json!(["a", "b"])].map(fits), [true, false, false]);
+        }
     }
 }
