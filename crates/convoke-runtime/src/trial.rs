@@ -1,24 +1,25 @@
 //! Running one test case, and holding the run to what the case expects.
 
+mod likeness;
+
 use crate::{Error, Order, Rest, Runtime};
-use convoke_core::search::{index_terms, terms};
 use convoke_core::skills::names_tool;
 use convoke_core::template::Scope;
-use convoke_core::text::{clip, listed};
+use convoke_core::text::listed;
 use convoke_core::tool::{Catalog, ToolName};
 use convoke_core::value::{self, to_text};
 use convoke_core::{Event, Millis, RunId, State, Usage};
 use convoke_spec::cases::{Case, Expectation};
 use convoke_store::{Run, now};
 use futures::future::BoxFuture;
+use likeness::likeness;
 use serde::Serialize;
 use serde_json::{Map, Value, json};
-use std::collections::{BTreeSet, HashSet};
+use std::collections::BTreeSet;
 use std::time::Instant;
 
 /// A wait for an event is sat out only if it times out within this.
 const LONGEST_WAIT: Millis = Millis(60_000);
-const NEGATIONS: [&str; 10] = ["not", "no", "never", "cannot", "none", "n't", "不", "未", "没", "无"];
 
 #[derive(Debug, Serialize)]
 pub struct Attempt {
@@ -227,89 +228,4 @@ impl Observed {
 /// The answer as text and then each string in it, since JSON spells quotes and line breaks its own way.
 fn texts(output: &Value) -> impl Iterator<Item = std::borrow::Cow<'_, str>> {
     std::iter::once(to_text(output)).chain(value::leaves(output).filter(|_| !output.is_string()).map(to_text))
-}
-
-fn numbers(text: &str) -> impl Iterator<Item = &str> {
-    text.split(|c: char| !c.is_ascii_digit() && c != '.')
-        .map(|number| number.trim_matches('.'))
-        .filter(|number| !number.is_empty())
-}
-
-fn is_negated(text: &str) -> bool {
-    let text = text.to_lowercase();
-    NEGATIONS.iter().any(|word| {
-        if word.bytes().all(|c| c.is_ascii_alphabetic()) {
-            text.split(|c: char| !c.is_alphanumeric()).any(|other| other == *word)
-        } else {
-            text.contains(word)
-        }
-    })
-}
-
-/// No model repeats an example word for word, so a text need only have the example's numbers and most of its words.
-fn likeness(example: &Value, answer: &Value, place: &str) -> Result<(), String> {
-    let unlike = |example: &Value| format!("{place} has nothing like {}", clip(&example.to_string(), 120));
-    match (example, answer) {
-        (Value::Object(fields), Value::Object(_)) => fields.iter().try_for_each(|(name, field)| {
-            likeness(
-                field,
-                answer.get(name).ok_or_else(|| format!("{place} has no `{name}`"))?,
-                &format!("`{name}`"),
-            )
-        }),
-        (Value::Array(items), Value::Array(others)) if !items.is_empty() => {
-            let lacking =
-                items.iter().find(|item| others.iter().all(|other| likeness(item, other, place).is_err()));
-            lacking.map_or(Ok(()), |item| Err(unlike(item)))
-        }
-        (Value::String(text), _) if !terms(text).is_empty() => {
-            let (wanted, there) = (
-                HashSet::<_>::from_iter(terms(text)),
-                HashSet::<_>::from_iter(index_terms(&to_text(answer))),
-            );
-            let shared = wanted.intersection(&there).count();
-            let answer = to_text(answer);
-            // A short answer is about nothing else, so a "not" in it is about this.
-            let is_contrary = is_negated(text) != is_negated(&answer)
-                && (is_negated(text) || answer.len() <= 2 * text.len());
-            if let Some(number) = numbers(text).find(|number| numbers(&answer).all(|other| other != *number))
-            {
-                Err(format!("{}: it lacks {number}", unlike(example)))
-            } else if is_contrary {
-                Err(format!("{}: only one of them is negated", unlike(example)))
-            } else if 2 * shared > wanted.len() {
-                Ok(())
-            } else {
-                Err(format!("{}: {shared} of its {} words occur", unlike(example), wanted.len()))
-            }
-        }
-        (Value::Number(a), Value::Number(b)) if a.as_f64() == b.as_f64() => Ok(()),
-        _ if example == answer => Ok(()),
-        _ => Err(unlike(example)),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn an_answer_is_like_an_example_in_its_facts_and_most_of_its_words() {
-        let example = json!({"rows": [{"id": "R-1", "n": 2, "note": "库存不足"}], "late": []});
-        let like = |answer| likeness(&example, &answer, "the answer").is_ok();
-        assert!(like(
-            json!({"rows": [0, {"id": "r-1", "n": 2.0, "note": "该商品库存不足。", "x": 1}], "late": []})
-        ));
-        assert!(!like(json!({"rows": [{"id": "R-2", "n": 2, "note": "库存不足"}], "late": []})));
-        assert!(!like(json!({"rows": [{"id": "R-1", "n": 3, "note": "库存不足"}], "late": []})));
-        assert!(!like(json!({"rows": [{"id": "R-1", "n": 2, "note": "已经发货"}], "late": []})));
-        assert!(!like(json!({"rows": [{"id": "R-1", "n": 2, "note": "库存不足"}], "late": [1]})));
-        assert!(!like(json!({"late": []})));
-        let says =
-            |example: &str, answer: &str| likeness(&example.into(), &answer.into(), "the answer").is_ok();
-        assert!(says("The refund is 12.5 yuan.", "So the refund is 12.5 yuan"));
-        assert!(!says("The refund is 12.5 yuan.", "The refund is 125 yuan."));
-        assert!(!says("The order was shipped.", "The order wasn't shipped."));
-        assert!(!says("这个订单还没有发货", "这个订单有发货"));
-    }
 }

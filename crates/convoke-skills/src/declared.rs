@@ -24,7 +24,7 @@ pub(crate) fn field<'a>(fields: &'a Fields, name: &str) -> Option<&'a Value> {
 }
 
 /// A list, or text with commas or spaces between its entries. `Bash(git add:*)` is one entry.
-fn entries(value: &Value) -> Vec<String> {
+pub(crate) fn entries(value: &Value) -> Vec<String> {
     let mut entries = Vec::new();
     for text in value::leaves(value).filter(|leaf| !leaf.is_null()).map(to_text) {
         let mut depth = 0_usize;

@@ -1,7 +1,7 @@
 //! Skills from git. Each commit is checked out once into a cache, which then serves without a network.
 
 use convoke_core::digest;
-use convoke_core::text::clip;
+use convoke_core::text::{clip, is_inner_path};
 use std::ffi::OsStr;
 use std::fs;
 use std::io::{Read, Seek};
@@ -22,6 +22,8 @@ pub struct Source {
     pub reference: String,
     /// What a relative `url` starts from.
     base: PathBuf,
+    /// The folder in the repository that is searched for skills.
+    inner: PathBuf,
 }
 
 /// The URL may hold a token.
@@ -55,18 +57,38 @@ impl Source {
         {
             return Err(format!("`{}` is not a tag, a branch or a commit", clip(reference, 80)));
         }
-        Ok(Source { url: url.into(), reference: reference.into(), base: base.into() })
+        Ok(Source { url: url.into(), reference: reference.into(), base: base.into(), inner: PathBuf::new() })
     }
 
-    /// The same repository at another tag, branch or commit.
+    /// Narrows it to one folder of the repository.
+    pub fn within(self, path: Option<&str>) -> Result<Source, String> {
+        match path.unwrap_or_default().trim().trim_start_matches("./").trim_end_matches('/') {
+            "" | "." => Ok(self),
+            path if is_inner_path(path) => Ok(Source { inner: path.into(), ..self }),
+            _ => Err("`path` must be a folder inside the repository".into()),
+        }
+    }
+
+    /// The same folder at another tag, branch or commit.
     pub fn at(&self, reference: &str) -> Result<Source, String> {
-        Source::new(&self.url, Some(reference), &self.base)
+        Ok(Source { inner: self.inner.clone(), ..Source::new(&self.url, Some(reference), &self.base)? })
     }
 
-    /// The repository that holds `folder`, and the folder's path within it.
-    pub fn holding(folder: &Path) -> Result<(Source, PathBuf), String> {
+    /// The repository that holds a skill's `folder`, narrowed to that skill and those beside it.
+    pub fn holding(folder: &Path) -> Result<Source, String> {
         let root = git(folder, &["rev-parse", "--show-toplevel"])?;
-        Ok((Source::new(&root, None, folder)?, git(folder, &["rev-parse", "--show-prefix"])?.into()))
+        let mut inner = PathBuf::from(git(folder, &["rev-parse", "--show-prefix"])?);
+        inner.pop();
+        Ok(Source { inner, ..Source::new(&root, None, folder)? })
+    }
+
+    /// Its folder in a checkout. A link that leads out of the checkout is no folder.
+    pub fn folder_in(&self, checkout: &Path) -> Result<PathBuf, String> {
+        let folder = checkout.join(&self.inner);
+        match (folder.canonicalize(), checkout.canonicalize()) {
+            (Ok(real), Ok(root)) if real.is_dir() && real.starts_with(&root) => Ok(folder),
+            _ => Err(format!("{self:?} has no folder {}", self.inner.display())),
+        }
     }
 
     /// Without a login or a query, either of which may be a token.

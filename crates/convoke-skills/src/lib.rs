@@ -69,6 +69,29 @@ impl Found {
         declared::tools(&self.fields).is_some()
     }
 
+    /// A list of software is ignored whole, which is worth a warning where it names a skill too.
+    pub fn ignored_dependency(&self, skills: &Catalogue) -> Option<Problem> {
+        let written = declared::field(&self.fields, "dependencies")
+            .filter(|_| declared::lists_packages(&self.fields))?;
+        let name = declared::entries(written)
+            .into_iter()
+            .find(|name| *name != self.name && skills.get(name).is_some())?;
+        let message = format!(
+            "the skill `{name}` does not load with it, because its `dependencies` lists software too. Move that to `compatibility`"
+        );
+        Some(Problem { path: self.home.path().join(&self.file), message, is_fatal: false })
+    }
+
+    /// If `path` is its `SKILL.md`, that file's text under another name.
+    pub fn renamed(&self, path: &str, name: &str) -> Option<String> {
+        let (head, body) = self.text.split_at(self.body);
+        let lines = head.split_inclusive('\n').map(|line| match line.split_once(':') {
+            Some((key, _)) if key.trim_end().eq_ignore_ascii_case("name") => format!("name: \"{name}\"\n"),
+            _ => line.into(),
+        });
+        (path == self.file).then(|| lines.collect::<String>() + body)
+    }
+
     pub fn version(&self) -> Option<String> {
         declared::field(&self.fields, "version").map(|value| convoke_core::value::to_text(value).into_owned())
     }

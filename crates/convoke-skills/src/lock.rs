@@ -7,6 +7,7 @@ use std::path::Path;
 
 pub const FILE: &str = "skills.lock";
 const VERSION: u32 = 1;
+const USUAL_CLUSTER: &str = "cluster.yaml";
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Lock {
@@ -20,6 +21,19 @@ pub struct Pin {
     #[serde(rename = "ref")]
     pub reference: String,
     pub commit: String,
+    /// The cluster file whose source it is, unless that is `cluster.yaml`. The files of a folder share one lock.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    file: Option<String>,
+}
+
+impl Pin {
+    pub fn is_of(&self, cluster: &str) -> bool {
+        self.file.as_deref().unwrap_or(USUAL_CLUSTER) == cluster
+    }
+
+    fn holds(&self, source: &Source) -> bool {
+        self.git == source.public_url() && self.reference == source.reference
+    }
 }
 
 impl Lock {
@@ -40,18 +54,27 @@ impl Lock {
         }
     }
 
-    pub fn commit(&self, source: &Source) -> Option<&str> {
-        let url = source.public_url();
-        self.sources
-            .iter()
-            .find(|pin| pin.git == url && pin.reference == source.reference)
-            .map(|pin| pin.commit.as_str())
+    /// A cluster file that is new or renamed starts from another's pin.
+    pub fn commit(&self, cluster: &str, source: &Source) -> Option<&str> {
+        let pins = self.sources.iter().filter(|pin| pin.holds(source));
+        pins.min_by_key(|pin| !pin.is_of(cluster)).map(|pin| pin.commit.as_str())
     }
 
-    pub fn pin(&mut self, source: &Source, commit: String) {
+    pub fn without(&self, cluster: &str) -> Lock {
+        Lock { sources: self.sources.iter().filter(|pin| !pin.is_of(cluster)).cloned().collect(), ..*self }
+    }
+
+    pub fn pin(&mut self, cluster: &str, source: &Source, commit: String) {
         self.version = VERSION;
-        if self.commit(source).is_none() {
-            self.sources.push(Pin { git: source.public_url(), reference: source.reference.clone(), commit });
+        if !self.sources.iter().any(|pin| pin.is_of(cluster) && pin.holds(source)) {
+            let file = (cluster != USUAL_CLUSTER).then(|| cluster.into());
+            self.sources.push(Pin {
+                git: source.public_url(),
+                reference: source.reference.clone(),
+                commit,
+                file,
+            });
+            self.sources.sort_by(|a, b| a.file.cmp(&b.file));
         }
     }
 

@@ -22,28 +22,43 @@ pub fn library() -> Vec<Found> {
     LIBRARY.dirs().map(read).collect()
 }
 
+struct Candidate {
+    folder: PathBuf,
+    file: String,
+    /// It lies inside another skill, so it may be only that skill's template or sample.
+    is_nested: bool,
+}
+
 /// Every skill in or below `folder`, by path.
 pub fn find(folder: &Path, links: Links) -> (Vec<Found>, Vec<Problem>) {
     let (files, mut problems) = skill_files(folder, links);
-    let read = |(folder, file): (PathBuf, String)| {
-        let path = folder.join(&file);
-        Found::read(Home::Folder(folder), file).map_err(|why| Problem {
-            path,
-            is_fatal: true,
-            message: format!("it was not loaded, because {why}"),
-        })
-    };
+    let read = |at: &Candidate| Found::read(Home::Folder(at.folder.clone()), at.file.clone());
+    let found: Vec<_> = files.par_iter().map(read).collect();
+    let outer: HashSet<_> = files
+        .iter()
+        .zip(&found)
+        .filter(|(at, _)| !at.is_nested)
+        .filter_map(|(_, skill)| Some(skill.as_ref().ok()?.name.clone()))
+        .collect();
     let mut skills = Vec::with_capacity(files.len());
-    for read in files.into_par_iter().map(read).collect::<Vec<_>>() {
-        match read {
-            Ok(skill) => skills.push(skill),
-            Err(problem) => problems.push(problem),
-        }
+    for (Candidate { folder, file, is_nested }, skill) in files.into_iter().zip(found) {
+        let why = match skill {
+            Ok(skill) if is_nested && outer.contains(&skill.name) => {
+                format!("it lies inside a skill, and another is named `{}`", skill.name)
+            }
+            Ok(skill) => {
+                skills.push(skill);
+                continue;
+            }
+            Err(why) => why,
+        };
+        let message = format!("it was not loaded, because {why}");
+        problems.push(Problem { path: folder.join(file), message, is_fatal: !is_nested });
     }
     (skills, problems)
 }
 
-fn skill_files(root: &Path, links: Links) -> (Vec<(PathBuf, String)>, Vec<Problem>) {
+fn skill_files(root: &Path, links: Links) -> (Vec<Candidate>, Vec<Problem>) {
     let (mut files, mut problems) = (Vec::new(), Vec::new());
     let mut note = |path: PathBuf, message: String| problems.push(Problem { path, message, is_fatal: false });
     let mut followed: HashSet<_> = root.canonicalize().into_iter().collect();
@@ -60,6 +75,7 @@ fn skill_files(root: &Path, links: Links) -> (Vec<(PathBuf, String)>, Vec<Proble
             }
         };
         entries.sort_by(|a, b| a.0.cmp(&b.0));
+        let is_nested = in_skill;
         for (name, _) in
             entries.iter().filter(|(name, kind)| name.eq_ignore_ascii_case(FILE) && !kind.is_dir())
         {
@@ -67,7 +83,7 @@ fn skill_files(root: &Path, links: Links) -> (Vec<(PathBuf, String)>, Vec<Proble
                 note(folder.join(name), format!("other hosts look only for {FILE}. Rename it"));
             }
             in_skill = true;
-            files.push((folder.clone(), name.to_string_lossy().into_owned()));
+            files.push(Candidate { folder: folder.clone(), file: name.to_string_lossy().into(), is_nested });
         }
         for (name, kind) in
             entries.into_iter().rev().filter(|(name, kind)| is_searched(name) && !kind.is_file())

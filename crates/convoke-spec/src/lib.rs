@@ -127,7 +127,15 @@ impl Cluster {
         let mut environment = Environment::read(&folder, options, &mut findings);
         environment.expand(&mut tree, &mut findings);
         let file: file::File = shape::read(&tree, schema(), &mut findings);
-        let cluster = Cluster { path, ..check::cluster(&file, &folder, options, environment, findings) };
+        let cluster = check::cluster(
+            &file,
+            &path.file_name().unwrap_or_default().to_string_lossy(),
+            &folder,
+            options,
+            environment,
+            findings,
+        );
+        let cluster = Cluster { path, ..cluster };
         if cluster.findings.has_errors() { Err(cluster.report()) } else { Ok(cluster) }
     }
 

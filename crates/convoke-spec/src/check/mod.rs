@@ -31,6 +31,7 @@ use std::sync::Arc;
 
 struct Checker<'a> {
     file: &'a File,
+    file_name: &'a str,
     folder: &'a Path,
     options: &'a Options,
     environment: Environment,
@@ -49,6 +50,7 @@ fn section(name: &str) -> At {
 
 pub(crate) fn cluster(
     file: &File,
+    file_name: &str,
     folder: &Path,
     options: &Options,
     environment: Environment,
@@ -62,6 +64,7 @@ pub(crate) fn cluster(
     let (models, peers, skills, skill_problems) = Default::default();
     let mut checker = Checker {
         file,
+        file_name,
         folder,
         options,
         environment,

@@ -5,7 +5,6 @@ use super::{Checker, section};
 use crate::Focus;
 use crate::diagnostic::At;
 use crate::file::{Short, SkillSource};
-use convoke_core::text::is_inner_path;
 use convoke_skills::git::{Cache, Source};
 use convoke_skills::lock::{self, Lock};
 use convoke_skills::{Found, Links, Problem};
@@ -58,6 +57,11 @@ impl Checker<'_> {
         }
         for skill in self.has_library.then(convoke_skills::library).into_iter().flatten() {
             self.skills.add(skill);
+        }
+        for problem in
+            self.skills.iter().filter_map(|skill| skill.ignored_dependency(&self.skills)).collect::<Vec<_>>()
+        {
+            self.skill_problem(problem, &whole);
         }
         if let Some(Err(error)) =
             pins.filter(|pins| pins.is_whole && pins.after != pins.before).map(|pins| pins.after.write(&path))
@@ -119,7 +123,8 @@ impl Checker<'_> {
                 Err(())
             }
         });
-        Pins { is_whole: before.is_ok(), before: before.unwrap_or_default(), after: Lock::default() }
+        let (is_whole, before) = (before.is_ok(), before.unwrap_or_default());
+        Pins { is_whole, after: before.without(self.file_name), before }
     }
 
     fn repository(
@@ -130,21 +135,14 @@ impl Checker<'_> {
         at: &At,
     ) -> Result<(), String> {
         self.environment.missing(at).map_or(Ok(()), Err)?;
-        let source = Source::new(url, written.reference.as_deref(), self.folder)?;
-        let inner = written
-            .path
-            .as_deref()
-            .map(|path| path.trim().trim_start_matches("./").trim_end_matches('/'))
-            .filter(|path| !matches!(*path, "" | "."));
-        if inner.is_some_and(|path| !is_inner_path(path)) {
-            return Err("`path` must be a folder inside the repository".into());
-        }
+        let source =
+            Source::new(url, written.reference.as_deref(), self.folder)?.within(written.path.as_deref())?;
         let (cache, is_update) = (
             Cache::open(self.environment.get("CONVOKE_CACHE"))?,
             matches!(self.options.focus, Focus::Update),
         );
         let unreachable = |why| format!("cannot fetch {source:?}: {why}");
-        let commit = match pins.before.commit(&source).filter(|_| !is_update) {
+        let commit = match pins.before.commit(self.file_name, &source).filter(|_| !is_update) {
             Some(commit) => commit.to_owned(),
             None => cache.resolve(&source).or_else(|why| {
                 let commit =
@@ -153,15 +151,8 @@ impl Checker<'_> {
                 Ok::<_, String>(commit)
             })?,
         };
-        let root = cache.checkout(&source, &commit).map_err(unreachable)?;
-        let folder = root.join(inner.unwrap_or_default());
-        // The folder may be a link that leads out of the repository.
-        if !folder.canonicalize().is_ok_and(|folder| {
-            folder.is_dir() && root.canonicalize().is_ok_and(|root| folder.starts_with(root))
-        }) {
-            return Err(format!("{source:?} has no folder {}", inner.unwrap_or_default()));
-        }
-        pins.after.pin(&source, commit);
+        let folder = source.folder_in(&cache.checkout(&source, &commit).map_err(unreachable)?)?;
+        pins.after.pin(self.file_name, &source, commit);
         let (mut skills, problems) = convoke_skills::find(&folder, Links::Left);
         skills.iter_mut().for_each(|skill| skill.origin = Some(source.clone()));
         self.take_skills((skills, problems), at);

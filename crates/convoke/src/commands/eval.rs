@@ -11,8 +11,8 @@ use crate::signals;
 use convoke_runtime::Runtime;
 use convoke_runtime::replay::Difference;
 use convoke_skills::Home;
-use convoke_spec::Options;
 use convoke_spec::cases::{self, Case, Suite};
+use convoke_spec::{Cluster, Options};
 use convoke_store::Store;
 use futures::{StreamExt, TryStreamExt, stream};
 use report::{Report, Row};
@@ -88,6 +88,11 @@ impl<'a> Bench<'a> {
         to: impl Fn(&Case) -> Option<&'static str>,
     ) -> Outcome<()> {
         let (testing, cluster) = (self.testing, self.place.cluster_with(options)?);
+        if let Some(model) = options.model.as_ref().filter(|_| passes_over_default(&cluster)) {
+            return Err(Trouble::usage(format!(
+                "`--model {model}` would test nothing: it replaces `default`, and every agent has a `model` of its own. Remove that key from the agents to test"
+            )));
+        }
         // The embedded model answers one request at a time, so more would only queue and blur the times.
         let parallel = cluster
             .models
@@ -145,6 +150,12 @@ impl<'a> Bench<'a> {
         if self.place.json { output::json(&self.report.json(ok)) } else { self.report.print() }?;
         Ok(if ok { Exit::Done } else { Exit::Failed })
     }
+}
+
+fn passes_over_default(cluster: &Cluster) -> bool {
+    let behind = |name: &str| cluster.models.get(name).map(|model| &model.model);
+    let agents = &cluster.definitions.agents;
+    !agents.is_empty() && agents.values().all(|agent| behind(&agent.model) != behind("default"))
 }
 
 pub(crate) async fn replay(place: &Place, run: &str, with_prompts: bool) -> Outcome<Exit> {

@@ -186,7 +186,11 @@ async fn check(
 }
 
 fn update(place: &Place) -> Outcome<Exit> {
-    let read = || Lock::read(&place.file.with_file_name(lock::FILE)).unwrap_or_default().sources;
+    let name = place.file.file_name().unwrap_or_default().to_string_lossy();
+    let read = || {
+        let lock = Lock::read(&place.file.with_file_name(lock::FILE)).unwrap_or_default();
+        lock.sources.into_iter().filter(|pin| pin.is_of(&name)).collect::<Vec<_>>()
+    };
     let before = read();
     let cluster = place.cluster_with(&Options { focus: Focus::Update, ..Options::default() })?;
     warn_of_left_out(&cluster);

@@ -118,12 +118,31 @@ fn a_new_skill_is_clean_and_testable_without_a_cluster_file() {
 
 #[test]
 fn every_case_of_the_starter_library_can_be_read_and_can_fail() {
-    let project = Project::new("skills: [{builtin: starter}]", |_| Reply::text("I would rather not."));
-    let report = project.json(1, &["skill", "test"]);
-    let passed: Vec<_> = list(&report["cases"])
-        .into_iter()
-        .filter(|case| case["passed"] != 0)
-        .map(|case| text(&case["case"]))
-        .collect();
-    assert_eq!((&report["runs"], passed), (&json!(36), vec![]));
+    for echoes in [false, true] {
+        let project = Project::new("skills: [{builtin: starter}]", move |seen| {
+            Reply::text(if echoes { &seen.task } else { "I would rather not." })
+        });
+        let report = project.json(1, &["skill", "test"]);
+        let passed: Vec<_> = list(&report["cases"])
+            .into_iter()
+            .filter(|case| case["passed"] != 0)
+            .map(|case| text(&case["case"]))
+            .collect();
+        assert_eq!((&report["runs"], passed), (&json!(36), vec![]));
+    }
+}
+
+#[test]
+fn a_new_skill_has_its_own_name_and_says_if_the_cluster_will_not_find_it() {
+    let project = unscripted("agents: {a: {instructions: Work.}}");
+    project.write(".agents/skills/old/SKILL.md", "---\r\nName : 'old'\r\ndescription: d\r\n---\r\nname: old");
+    for arguments in [&["skill", "new", "007"][..], &["skill", "new", "true", "--from", "old"]] {
+        assert!(!project.convoke(arguments).exits(0).stderr.contains("warning"));
+        assert_eq!(project.json(0, &["skill", "list", arguments[2]])[0]["name"], arguments[2]);
+    }
+    assert!(project.read(".agents/skills/true/SKILL.md").ends_with("name: old"));
+    project
+        .convoke(&["skill", "new", "lost", "--dir", "elsewhere"])
+        .exits(0)
+        .says(&["Add elsewhere to `skills`"]);
 }

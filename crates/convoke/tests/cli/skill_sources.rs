@@ -146,3 +146,66 @@ fn a_test_compares_the_working_copy_with_a_tag() {
         .exits(1)
         .says(&["differs  rules: says it  0/1 and 1/1 [v1]"]);
 }
+
+#[test]
+fn cluster_files_in_one_folder_keep_their_own_pins() {
+    let project = from_git();
+    release(&project, "v1");
+    assert_eq!(project.run(0)["output"], "v1");
+    release(&project, "v2");
+    project.write("other.yaml", "skills: [{git: ./skills, ref: v1}]");
+    project.convoke(&["skill", "list", "-f", "other.yaml"]).exits(0);
+    project.write("other.yaml", "skills: [{git: ./skills, ref: main}]");
+    assert_eq!(list(&project.json(0, &["skill", "update", "-f", "other.yaml"])).len(), 1);
+    let lock = project.read("skills.lock");
+    assert_eq!(project.run(0)["output"], "v1");
+    assert_eq!(project.read("skills.lock"), lock);
+}
+
+#[test]
+fn a_comparison_keeps_to_the_sources_folder_and_goes_on_past_new_and_unusable_skills() {
+    let project = from_git();
+    project.edit("ref: main", "ref: main, path: stable");
+    let write = |path: &str, more: &str, body: &str| {
+        project
+            .write(&format!("skills/{path}/SKILL.md"), format!("---\ndescription: d\n{more}\n---\n{body}"));
+        project.write(
+            &format!("skills/{path}/tests/test_cases.yaml"),
+            "cases: [{input: Go., expect: {contains: good}}]",
+        );
+    };
+    write("stable/same", "", "good");
+    write("wip/same", "", "bad");
+    write("stable/mended", "dependencies: gone", "good");
+    release(&project, "v1");
+    write("stable/mended", "", "good");
+    write("stable/added", "", "good");
+    release(&project, "v2");
+    let said = project.convoke(&["skill", "test", "--against", "v1"]).exits(0).says(&[
+        "v1 has no version that loads of `added`",
+        "`mended` is not compared",
+        "3/3",
+        "1/1",
+    ]);
+    assert!(!said.stdout.contains("differs"), "{}", said.stdout);
+    project.convoke(&["skill", "test", "added", "--against", "v1"]).exits(2);
+}
+
+#[test]
+fn a_skills_samples_neither_block_it_nor_take_the_place_of_another() {
+    let project = unscripted("skills: [skills]\nagents: {a: {instructions: Work.}}");
+    skill(&project, "maker", "", "");
+    skill(&project, "refunds", "", "");
+    project.write("skills/maker/templates/SKILL.md", "A template.");
+    project.write("skills/maker/samples/refunds/SKILL.md", "---\ndescription: A sample.\n---\n");
+    assert!(text(&project.json(0, &["skill", "list", "refunds"])[0]["path"]).ends_with("skills/refunds"));
+    project.convoke(&["skill", "check"]).exits(0).says(&["it lies inside a skill", "it has no frontmatter"]);
+}
+
+#[test]
+fn a_skill_that_is_listed_among_software_is_not_dropped_silently() {
+    let project = unscripted("skills: [skills]\nagents: {a: {instructions: Work.}}");
+    skill(&project, "base", "", "");
+    skill(&project, "top", "dependencies: base pandas>=2", "");
+    project.convoke(&["check", "--offline"]).exits(0).says(&["the skill `base` does not load with it"]);
+}

@@ -30,6 +30,13 @@ pub(super) fn new(place: &Place, name: &str, dir: Option<PathBuf>, from: Option<
     let folder = dir.or_else(usual).unwrap_or_else(|| place.file.with_file_name(".agents/skills")).join(name);
     let files: Vec<_> = files.iter().map(|(path, text)| (folder.join(path), text.as_bytes())).collect();
     let paths = write_new(&files, "Choose another name")?;
+    let cluster = place.cluster_with(&Options { focus: Focus::Skills, ..Options::default() });
+    if place.file.exists() && cluster.is_ok_and(|cluster| cluster.skills.get(name).is_none()) {
+        let (parent, file) = (folder.parent().unwrap_or(&folder).display(), place.file.display());
+        output::note(&format!(
+            "warning: agents will not find it yet. Add {parent} to `skills` at the top of {file}"
+        ));
+    }
     if place.json {
         output::json(&serde_json::json!({"name": name, "path": folder.to_string_lossy(), "files": paths}))?;
     } else {
@@ -63,11 +70,7 @@ fn copy(place: &Place, from: &str, name: &str) -> Outcome<Vec<(String, String)>>
             .read(&path)
             .map_err(|why| output::note(&format!("warning: {path} is not copied, because {why}")))
             .ok()?;
-        let text = if path == "SKILL.md" {
-            text.replacen(&format!("name: {from}"), &format!("name: {name}"), 1)
-        } else {
-            text
-        };
+        let text = skill.renamed(&path, name).unwrap_or(text);
         Some((path, text))
     };
     Ok(skill.home.list().into_iter().filter_map(read).collect())
