@@ -221,7 +221,7 @@ impl<'a> Toolbox<'a> {
             Some(Offer { parameters: parameters.into(), ..finish })
         });
         let only = self.next_duty.or(finish).and_then(|duty| match duty {
-            Duty::Plan => Some(self.narrow_plan(self.offer(Builtin::Plan))),
+            Duty::Plan => Some(self.narrow_plan(task, self.offer(Builtin::Plan))),
             Duty::Finish => {
                 quoting.clone().or_else(|| self.has(Builtin::Finish).then(|| self.offer(Builtin::Finish)))
             }
@@ -249,7 +249,7 @@ impl<'a> Toolbox<'a> {
             (Some(offer), _) => Expect::Only(offer),
             _ if lists_skills || quoting.is_some() || self.may_plan => {
                 let useful = |offer: Offer| match Builtin::named(&offer.name) {
-                    Some(Builtin::Plan) => vec![self.narrow_plan(offer)],
+                    Some(Builtin::Plan) => vec![self.narrow_plan(task, offer)],
                     Some(Builtin::Finish) => vec![quoting.clone().unwrap_or(offer)],
                     Some(Builtin::LoadSkill) if lists_skills => {
                         let choice =

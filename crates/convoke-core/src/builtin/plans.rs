@@ -1,9 +1,26 @@
 //! What `plan` takes.
 
 use super::{Toolbox, object};
+use crate::Task;
 use crate::prompt::Offer;
 use crate::schema::{Schema, compose, nest};
 use serde_json::{Value, json};
+
+/// The most steps of a plan whose ids are chosen for it.
+const NUMBERED_STEPS: usize = 12;
+
+/// `step` under each of the ids, and needing only those before it. No step is then unknown, or part of a cycle.
+fn numbered<'a>(step: &'a Value, ids: &'a [String]) -> impl Iterator<Item = Value> + 'a {
+    ids.iter().enumerate().map(|(position, id)| {
+        let mut step = step.clone();
+        step["properties"]["id"]["enum"] = json!([id]);
+        step["properties"]["needs"]["maxItems"] = json!(position);
+        if position > 0 {
+            step["properties"]["needs"]["items"]["enum"] = json!(ids[..position]);
+        }
+        step
+    })
+}
 
 impl Toolbox<'_> {
     fn input_of(&self, name: &str) -> Option<&Schema> {
@@ -17,7 +34,7 @@ impl Toolbox<'_> {
 
     /// For a model that is held to the schema. Where it may, a small one skips `needs` and `result`, and makes up
     /// `args` in place of the outputs that it would have had.
-    pub(super) fn narrow_plan(&self, offer: Offer) -> Offer {
+    pub(super) fn narrow_plan(&self, task: &Task, offer: Offer) -> Offer {
         if self.agent.route {
             return offer;
         }
@@ -33,7 +50,14 @@ impl Toolbox<'_> {
             }
             (!names.is_empty()).then_some(step)
         };
-        let steps: Vec<_> = [false, true].into_iter().filter_map(step).collect();
+        let mut steps: Vec<_> = [false, true].into_iter().filter_map(step).collect();
+        // Told what is wrong with its plan, a small model sends the same one again.
+        if task.transcript.strikes.is_some() && task.plans.is_empty() {
+            let ids: Vec<_> = (1..=NUMBERED_STEPS).map(|number| number.to_string()).collect();
+            steps = steps.iter().flat_map(|step| numbered(step, &ids)).collect();
+            plan["properties"]["steps"]["maxItems"] = json!(NUMBERED_STEPS);
+            plan["properties"]["result"] = json!({"type": "string", "enum": ids});
+        }
         plan["properties"]["steps"]["items"] = json!({"anyOf": steps});
         plan["properties"]["result"] = json!({"anyOf": [plan["properties"]["result"], {"type": "null"}]});
         plan["required"] = json!(["steps", "result"]);

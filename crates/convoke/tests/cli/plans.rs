@@ -189,3 +189,30 @@ fn a_model_that_is_held_to_a_schema_must_state_needs_and_result_and_gives_args_o
         json!([[["free"], null, "needs"], [["typed"], {"type": "object"}, "needs"]])
     );
 }
+
+#[test]
+fn a_held_model_whose_plan_was_refused_can_need_only_earlier_steps() {
+    let cluster = "
+        entry: lead
+        agents:
+          lead: {instructions: Lead., delegates: [free], must_use: [plan]}
+          free: {instructions: Free.}";
+    let plan = |needs: [&[&str]; 2]| {
+        let step = |at: usize| json!({"id": (at + 1).to_string(), "agent": "free", "task": "Go.", "needs": needs[at]});
+        json!({"calls": [{"tool": "plan", "args": {"steps": [step(0), step(1)], "result": "2"}}]})
+    };
+    let (unknown, cycle, sound) = (plan([&[], &["order_id"]]), plan([&["2"], &["1"]]), plan([&[], &["1"]]));
+    let replies = [unknown.to_string(), sound.to_string()];
+    let project = Project::new(cluster, move |seen| match role(seen) {
+        ("Lead", turn) => Reply::text(&replies[turn]),
+        _ => Reply::text("Done."),
+    });
+    project.edit("base_url:", "tool_mode: json, base_url:");
+    assert_eq!(project.run(0)["output"], "Done.");
+    let admits = |turn: usize| {
+        let schema = project.model.seen()[turn].body["response_format"]["json_schema"]["schema"].clone();
+        [&unknown, &cycle, &sound]
+            .map(|plan| convoke_core::schema::Schema::new(schema.clone()).check(plan).is_ok())
+    };
+    assert_eq!([admits(0), admits(1)], [[true; 3], [false, false, true]]);
+}
