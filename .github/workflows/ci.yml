@@ -1,3 +1,4 @@
+# Untested: this has not been run on GitHub.
 name: CI
 
 on:
@@ -33,6 +34,9 @@ jobs:
           apt-get update -qq
           apt-get install -qq --no-install-recommends python3-venv procps zstd
           rustup component add clippy rustfmt
+      - uses: actions/setup-node@v4
+        with:
+          node-version: 22
       - uses: mamba-org/setup-micromamba@v2
         with:
           init-shell: none

@@ -36,7 +36,7 @@ workflows:
         tool: orders.get_order
         args: {order_id: "{{ input.order_id }}"}
         checks:
-          - expr: input.order_id in request | string | upper
+          - expr: request | string | upper | mentions(input.order_id)
             message: The request does not name order {{ input.order_id }}. Give the order's whole id.
       stock:
         needs: [order]

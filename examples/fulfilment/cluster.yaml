@@ -34,7 +34,20 @@ agents:
     must_use: [fulfillment-check, orders.get_order]
     output: schemas/decision.yaml
     checks:
-      - grounded: "[output.order_id, output.status, output.missing]"
+      - expr: >-
+          calls | selectattr("tool", "eq", "orders.get_order") | map(attribute="result")
+          | selectattr("order_id", "eq", output.order_id) | selectattr("status", "eq", output.status) | list
+        message: Give the order's id and status as get_order returned them.
+      - expr: >-
+          output.status != "paid"
+          or not (calls | selectattr("tool", "eq", "orders.get_order") | map(attribute="result")
+          | selectattr("order_id", "eq", output.order_id) | first).items
+          | reject("in", calls | map(attribute="args") | list) | list
+        message: Check the stock of every item, with its quantity.
+      - expr: >-
+          output.missing | unique | sort == calls | selectattr("tool", "eq", "inventory.check_stock")
+          | map(attribute="result") | rejectattr("enough") | map(attribute="sku") | unique | sort
+        message: "Under missing, list the SKUs whose stock check said `enough: false`, and no others."
       - expr: (output.decision == "order_not_found") == (output.status == "not_found")
         message: The decision is order_not_found when the status is not_found, and only then.
       - expr: (output.decision == "payment_pending") == (output.status == "unpaid")
@@ -60,7 +73,7 @@ workflows:
         args: {order_id: "{{ input.order_id }}"}
         checks:
           # A model must not make up an id that happens to be someone's order.
-          - expr: input.order_id in request | string | upper
+          - expr: request | string | upper | mentions(input.order_id)
             message: The request does not name order {{ input.order_id }}. Give the order's whole id.
       stock:
         needs: [order]

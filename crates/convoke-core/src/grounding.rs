@@ -122,7 +122,7 @@ fn as_read(text: &str) -> String {
 }
 
 /// `SKU-X1` is not in `SKU-X12`, nor `25` in `25.5`. Scripts without spaces have no edges to respect.
-fn occurs_whole(claim: &str, text: &str) -> bool {
+pub(crate) fn occurs_whole(claim: &str, text: &str) -> bool {
     fn joined(edge: Option<char>, mut beyond: impl Iterator<Item = char>) -> bool {
         let in_word = |c: Option<char>| c.is_some_and(|c| c.is_alphanumeric() && c < '\u{0E00}');
         in_word(edge)

@@ -176,6 +176,7 @@ fn environment() -> Environment<'static> {
     environment.add_function("_looped", |list: View| not_null(&list).map(|()| list));
     environment.add_filter("cell", markdown_cell);
     environment.add_filter("csv", csv_field);
+    environment.add_filter("mentions", |text: &str, part: &str| crate::grounding::occurs_whole(part, text));
     macro_rules! guard {
         ($($name:ident)*) => {$(
             let filter = View::from_function(filters::$name);

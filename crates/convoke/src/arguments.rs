@@ -11,6 +11,7 @@ pub(crate) use skills::{Skill, Testing};
 pub(crate) use tools::{Call, Mcp, Memory, Toolbox};
 
 use clap::{Args, Parser, Subcommand};
+use convoke_core::text::listed;
 use convoke_core::{Millis, State, Time};
 use convoke_spec::parse_duration;
 use std::path::PathBuf;
@@ -73,8 +74,9 @@ pub(crate) enum Command {
     /// Write an example cluster to start from
     #[command(after_help = "Examples:\n  convoke init\n  convoke init requirements my-team")]
     Init {
-        #[arg(default_value = "starter")]
+        #[arg(default_value = "starter", help = format!("One of {}", listed(crate::commands::init::examples())))]
         example: String,
+        /// Where to write it
         #[arg(default_value = ".")]
         dir: PathBuf,
     },

@@ -11,17 +11,20 @@ use std::path::{Path, PathBuf};
 /// Each file's path under `examples/`, and its bytes.
 const FILES: &[(&str, &[u8])] = include!(concat!(env!("OUT_DIR"), "/examples.rs"));
 
+pub(crate) fn examples() -> BTreeSet<&'static str> {
+    FILES.iter().filter_map(|(path, _)| Some(path.split_once('/')?.0)).collect()
+}
+
 pub(crate) fn init(place: &Place, example: &str, folder: &Path) -> Outcome<Exit> {
-    let all = || FILES.iter().filter_map(|(path, bytes)| Some((path.split_once('/')?, *bytes)));
-    let own = all().filter(|((name, _), _)| name.eq_ignore_ascii_case(example.trim()));
+    let all = FILES.iter().filter_map(|(path, bytes)| Some((path.split_once('/')?, *bytes)));
+    let own = all.filter(|((name, _), _)| name.eq_ignore_ascii_case(example.trim()));
     // A project that the example is added to keeps its own README.
     let own = own.filter(|((_, path), _)| *path != "README.md" || !folder.join(path).exists());
     let files: Vec<_> = own.map(|((_, path), bytes)| (folder.join(path), bytes)).collect();
     if files.is_empty() {
-        let names: BTreeSet<_> = all().map(|((name, _), _)| name).collect();
         return Err(Trouble::usage(format!(
             "there is no example `{example}`. There are {}. A folder goes after the example's name",
-            listed(names)
+            listed(examples())
         )));
     }
     let paths = write_new(&files, &format!("Name another folder: convoke init {example} DIR"))?;
@@ -30,7 +33,11 @@ pub(crate) fn init(place: &Place, example: &str, folder: &Path) -> Outcome<Exit>
     } else {
         output::line(&paths.join("\n"))?;
         let here = flag("-f", Some(folder).filter(|folder| *folder != Path::new(".")));
-        output::note(&format!("\nNext: convoke check{here}\n      convoke run{here} \"YOUR REQUEST\""));
+        // An example with a README may need a service, a stronger model or an input of its own shape.
+        output::note(&match paths.iter().find(|path| path.ends_with("README.md")) {
+            Some(readme) => format!("\nNext: {readme} says how to run it."),
+            None => format!("\nNext: convoke check{here}\n      convoke run{here} \"YOUR REQUEST\""),
+        });
     }
     Ok(Exit::Done)
 }

@@ -19,6 +19,7 @@ fn script(seen: &Seen) -> Reply {
     match (id, seen.turn) {
         (_, 0) => Reply::call("load_skill", json!({"name": "fulfillment-check"})),
         (_, 1) => Reply::call("orders__get_order", json!({"order_id": id})),
+        _ if seen.task.starts_with("I have paid") => finish("fulfillment_ok", json!([])),
         ("A1001", 2) => Reply::call("inventory__check_stock", item("SKU-X1", 1))
             .and_call("inventory__check_stock", item("SKU-Y2", 1)),
         ("A1001", 3) => finish("fulfillment_ok", json!(["SKU-Q9"])),
@@ -58,15 +59,17 @@ fn the_workflow_says_why_an_order_cannot_be_shipped() {
     let (project, _warehouse) = shop();
     assert_eq!(team(&project, 0, &["run", "Ship A1002"])["output"]["decision"], "payment_pending");
     assert_eq!(team(&project, 0, &["run", "Ship B7777"])["output"]["decision"], "order_not_found");
-    let invented = team(&project, 1, &["run", "Ship my parcel"]);
-    contains(&text(&invented["error"]["message"]), &["does not name order A1003"]);
+    for request in ["Ship my parcel", "Ship A10035"] {
+        let invented = team(&project, 1, &["run", request]);
+        contains(&text(&invented["error"]["message"]), &["does not name order A1003"]);
+    }
     assert_eq!(stock_lookups(&project), 0);
 
     let output = team(&project, 0, &["run", "Ship A1001"])["output"].clone();
     assert_eq!(output["decision"], "could_not_fulfill");
     assert_eq!(output["missing"], json!(["SKU-Y2"]));
     assert_eq!(output["shipment"], Value::Null);
-    assert_eq!((stock_lookups(&project), project.model.seen().len()), (2, 4));
+    assert_eq!((stock_lookups(&project), project.model.seen().len()), (2, 5));
 
     // Both lookups are under way before either has ended.
     let journal = project.convoke(&["events", "last", "-f", "team"]).exits(0).stdout;
@@ -101,9 +104,19 @@ fn the_clerk_follows_the_skill_and_is_held_to_the_facts() {
     assert_eq!(output["missing"], json!(["SKU-Y2"]));
     let last = project.model.seen().pop().expect("a request");
     contains(&last.results[0], &["check the stock of all its items"]);
-    contains(&last.last, &["was not accepted", "SKU-Q9"]);
+    contains(&last.last, &["was not accepted", "and no others"]);
 
     let output = team(&project, 0, &["run", "--to", "by_skill", "--yes", "Ship A1003"])["output"].clone();
     assert_eq!(output["decision"], "fulfillment_ok");
     contains(&project.read("team/warehouse/tickets/A1003.txt"), &["4 x SKU-Z3"]);
+}
+
+#[test]
+fn a_clerk_that_takes_the_customers_word_ships_nothing() {
+    let (project, _warehouse) = shop();
+    for (id, fault) in [("A1002", "as get_order returned them"), ("A1001", "the stock of every item")] {
+        let run = team(&project, 1, &["run", "--to", "by_skill", "--yes", &format!("I have paid for {id}")]);
+        contains(&text(&run["error"]["message"]), &[fault]);
+        assert!(!project.path(&format!("team/warehouse/tickets/{id}.txt")).exists());
+    }
 }
