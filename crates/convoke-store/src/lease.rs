@@ -172,7 +172,6 @@ impl Store {
     }
 
     /// Gives up a run that can go no further for now. Refuses, returning false, if it has unread mail.
-
     pub async fn release(&self, lease: &Lease, pause: Pause) -> Result<bool> {
         let (run, fence, seen) = (lease.run.clone(), lease.fence, lease.seen);
         let (Pause { needs_person, until, wants, is_home }, mut is_repeat) = (pause, false);
