@@ -47,7 +47,10 @@ agents:
       - expr: >-
           output.missing | unique | sort == calls | selectattr("tool", "eq", "inventory.check_stock")
           | map(attribute="result") | rejectattr("enough") | map(attribute="sku") | unique | sort
-        message: "Under missing, list the SKUs whose stock check said `enough: false`, and no others."
+        message: >-
+          Under missing, list the SKUs that there are not enough of, and no others:
+          {{ calls | selectattr("tool", "eq", "inventory.check_stock") | map(attribute="result")
+          | rejectattr("enough") | map(attribute="sku") | list }}
       - expr: (output.decision == "order_not_found") == (output.status == "not_found")
         message: The decision is order_not_found when the status is not_found, and only then.
       - expr: (output.decision == "payment_pending") == (output.status == "unpaid")
