@@ -16,7 +16,7 @@ const INHERITED: [&str; 5] =
     ["GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY", "GIT_COMMON_DIR"];
 
 /// A repository at a tag, branch or commit. Neither part can pass for an option, a refspec or a command.
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Source {
     url: String,
     pub reference: String,
@@ -79,7 +79,7 @@ impl Source {
         let root = git(folder, &["rev-parse", "--show-toplevel"])?;
         let mut inner = PathBuf::from(git(folder, &["rev-parse", "--show-prefix"])?);
         inner.pop();
-        Ok(Source { inner, ..Source::new(&root, None, folder)? })
+        Ok(Source { inner, ..Source::new(&root, None, Path::new(&root))? })
     }
 
     /// Its folder in a checkout. A link that leads out of the checkout is no folder.

@@ -2,6 +2,7 @@
 
 mod new;
 mod test;
+mod versions;
 
 use crate::arguments::Skill;
 use crate::exit::{Exit, Outcome, Trouble};

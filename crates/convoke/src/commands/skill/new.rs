@@ -30,8 +30,8 @@ pub(super) fn new(place: &Place, name: &str, dir: Option<PathBuf>, from: Option<
     let folder = dir.or_else(usual).unwrap_or_else(|| place.file.with_file_name(".agents/skills")).join(name);
     let files: Vec<_> = files.iter().map(|(path, text)| (folder.join(path), text.as_bytes())).collect();
     let paths = write_new(&files, "Choose another name")?;
-    let cluster = place.cluster_with(&Options { focus: Focus::Skills, ..Options::default() });
-    if place.file.exists() && cluster.is_ok_and(|cluster| cluster.skills.get(name).is_none()) {
+    let cluster = || place.cluster_with(&Options { focus: Focus::Skills, ..Options::default() });
+    if place.file.exists() && cluster().is_ok_and(|cluster| cluster.skills.get(name).is_none()) {
         let (parent, file) = (folder.parent().unwrap_or(&folder).display(), place.file.display());
         output::note(&format!(
             "warning: agents will not find it yet. Add {parent} to `skills` at the top of {file}"
