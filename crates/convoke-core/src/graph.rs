@@ -124,6 +124,16 @@ impl Graph {
         self.node(id)?.output()
     }
 
+    /// The ids whose latest step has completed, oldest first.
+    pub(crate) fn completed(&self) -> impl Iterator<Item = &str> {
+        let is_latest = |(index, node): &(usize, &Node)| self.index(&node.id) == Some(*index);
+        self.nodes
+            .iter()
+            .enumerate()
+            .filter(is_latest)
+            .filter_map(|(_, node)| node.output().map(|_| node.id.as_str()))
+    }
+
     /// The nodes that must end before this one starts.
     pub(crate) fn before(&self, index: usize) -> impl Iterator<Item = usize> {
         self.nodes[index].needs.iter().chain(&self.nodes[index].after).copied()

@@ -9,9 +9,9 @@ use serde_json::{Value, json};
 /// The most steps of a plan whose ids are chosen for it.
 const NUMBERED_STEPS: usize = 12;
 
-/// `step` under each of the ids, and needing only those before it. No step is then unknown, or part of a cycle.
-fn numbered<'a>(step: &'a Value, ids: &'a [String]) -> impl Iterator<Item = Value> + 'a {
-    ids.iter().enumerate().map(|(position, id)| {
+/// `step` under each id from `first_new` on, needing only ids before its own. No need is then unknown, or in a cycle.
+fn numbered<'a>(step: &'a Value, ids: &'a [String], first_new: usize) -> impl Iterator<Item = Value> + 'a {
+    ids.iter().enumerate().skip(first_new).map(|(position, id)| {
         let mut step = step.clone();
         step["properties"]["id"]["enum"] = json!([id]);
         step["properties"]["needs"]["maxItems"] = json!(position);
@@ -52,9 +52,13 @@ impl Toolbox<'_> {
         };
         let mut steps: Vec<_> = [false, true].into_iter().filter_map(step).collect();
         // Told what is wrong with its plan, a small model sends the same one again.
-        if task.transcript.strikes.is_some() && task.plans.is_empty() {
-            let ids: Vec<_> = (1..=NUMBERED_STEPS).map(|number| number.to_string()).collect();
-            steps = steps.iter().flat_map(|step| numbered(step, &ids)).collect();
+        if task.transcript.has_refused_plan {
+            let mut ids: Vec<_> = task.graph.completed().map(str::to_owned).collect();
+            let first_new = ids.len();
+            let free =
+                (1..).map(|number: usize| number.to_string()).filter(|id| task.graph.index(id).is_none());
+            ids.extend(free.take(NUMBERED_STEPS));
+            steps = steps.iter().flat_map(|step| numbered(step, &ids, first_new)).collect();
             plan["properties"]["steps"]["maxItems"] = json!(NUMBERED_STEPS);
             plan["properties"]["result"] = json!({"type": "string", "enum": ids});
         }

@@ -197,22 +197,30 @@ fn a_held_model_whose_plan_was_refused_can_need_only_earlier_steps() {
         agents:
           lead: {instructions: Lead., delegates: [free], must_use: [plan]}
           free: {instructions: Free.}";
-    let plan = |needs: [&[&str]; 2]| {
-        let step = |at: usize| json!({"id": (at + 1).to_string(), "agent": "free", "task": "Go.", "needs": needs[at]});
-        json!({"calls": [{"tool": "plan", "args": {"steps": [step(0), step(1)], "result": "2"}}]})
+    let plan = |steps: [(&str, &[&str]); 2], result: Option<&str>| {
+        let steps =
+            steps.map(|(id, needs)| json!({"id": id, "agent": "free", "task": "Go.", "needs": needs}));
+        json!({"calls": [{"tool": "plan", "args": {"steps": steps, "result": result}}]})
     };
-    let (unknown, cycle, sound) = (plan([&[], &["order_id"]]), plan([&["2"], &["1"]]), plan([&[], &["1"]]));
-    let replies = [unknown.to_string(), sound.to_string()];
+    let unknown = plan([("1", &[]), ("2", &["order_id"])], None);
+    let cycle = plan([("1", &["2"]), ("2", &["1"])], None);
+    let first = plan([("1", &[]), ("2", &["1"])], None);
+    let second = plan([("3", &["2"]), ("4", &["1", "3"])], Some("4"));
+    let second_unknown = plan([("3", &["2"]), ("4", &["order_id"])], Some("4"));
+    let replies = [&unknown, &first, &second].map(ToString::to_string);
     let project = Project::new(cluster, move |seen| match role(seen) {
         ("Lead", turn) => Reply::text(&replies[turn]),
         _ => Reply::text("Done."),
     });
     project.edit("base_url:", "tool_mode: json, base_url:");
     assert_eq!(project.run(0)["output"], "Done.");
-    let admits = |turn: usize| {
-        let schema = project.model.seen()[turn].body["response_format"]["json_schema"]["schema"].clone();
-        [&unknown, &cycle, &sound]
-            .map(|plan| convoke_core::schema::Schema::new(schema.clone()).check(plan).is_ok())
-    };
-    assert_eq!([admits(0), admits(1)], [[true; 3], [false, false, true]]);
+    let admitted = project.model.seen().into_iter().filter(|seen| role(seen).0 == "Lead").map(|seen| {
+        let schema =
+            convoke_core::schema::Schema::new(seen.body["response_format"]["json_schema"]["schema"].clone());
+        [&unknown, &cycle, &first, &second, &second_unknown].map(|plan| schema.check(plan).is_ok())
+    });
+    assert_eq!(
+        Vec::from_iter(admitted),
+        [[true; 5], [false, false, true, true, false], [false, false, false, true, false]]
+    );
 }

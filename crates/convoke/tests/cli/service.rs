@@ -222,8 +222,10 @@ fn large_deep_and_slow_requests_meet_their_limits() {
 fn sigterm_lets_work_finish_and_leaves_the_queue_for_the_next_start() {
     let (project, gate) = held("workers: 1");
     let server = Served::start(&project, &[]);
-    let [first, second] = ["1", "2"].map(|input| server.submit(json!({"input": input})));
+    let first = server.submit(json!({"input": "1"}));
+    // Of two runs that are sent together, Temporal may start either.
     wait_until("the first is at work", || project.model.seen().len() == 1);
+    let second = server.submit(json!({"input": "2"}));
     server.signal(Signal::TERM);
     wait_until("it drains", || server.call("", "GET /readyz", Value::Null).status == 503);
     server.call(&server.token, "POST /v1/runs", json!({"input": "3"})).is(503);
