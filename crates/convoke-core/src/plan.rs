@@ -3,10 +3,15 @@
 use crate::definition::{Agent, Definitions};
 use crate::graph::{Graph, find_cycle};
 use crate::text::{clip, is_name, listed};
-use crate::{State, value};
+use crate::{State, Task, value};
 use indexmap::{IndexMap, IndexSet};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+
+/// As a chain's `result`, its last step.
+pub(crate) const LAST: &str = "last";
+/// A chain's needs grow with the square of its length.
+pub(crate) const LONGEST_CHAIN: usize = 12;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -109,7 +114,7 @@ impl Plan {
         args: Value,
         planner: &Agent,
         definitions: &Definitions,
-        earlier: &Graph,
+        task: &Task,
     ) -> Result<Plan, String> {
         let mut plan: Plan = serde_json::from_value(args).map_err(|error| error.to_string())?;
         if planner.route {
@@ -118,9 +123,29 @@ impl Plan {
                 step.id = step.agent.clone();
             }
             plan.result = Some(PlanResult::Step(step.id.clone()));
+        } else if task.transcript.has_refused_plan && plan.is_chain() {
+            plan.wire(&task.graph);
         }
-        let faults = plan.faults(planner, definitions, earlier);
+        let faults = plan.faults(planner, definitions, &task.graph);
         if faults.is_empty() { Ok(plan) } else { Err(faults.join("; ")) }
+    }
+
+    fn is_chain(&self) -> bool {
+        self.steps.len() <= LONGEST_CHAIN
+            && self.steps.iter().all(|step| step.id.is_empty() && step.needs.is_none())
+    }
+
+    /// Gives a chain's steps numbers that no step has had. Each needs all before it, in earlier plans too.
+    fn wire(&mut self, earlier: &Graph) {
+        let mut before: Vec<_> = earlier.completed().map(str::to_owned).collect();
+        let free = (1..).map(|number: usize| number.to_string()).filter(|id| earlier.index(id).is_none());
+        for (step, id) in self.steps.iter_mut().zip(free) {
+            (step.id, step.needs) = (id.clone(), Some(before.clone()));
+            before.push(id);
+        }
+        if self.result == Some(PlanResult::Step(LAST.into())) {
+            self.result = before.pop().map(PlanResult::Step);
+        }
     }
 
     fn faults(&self, planner: &Agent, definitions: &Definitions, earlier: &Graph) -> Vec<String> {

@@ -2,25 +2,10 @@
 
 use super::{Toolbox, object};
 use crate::Task;
+use crate::plan::{LAST, LONGEST_CHAIN};
 use crate::prompt::Offer;
 use crate::schema::{Schema, compose, nest};
 use serde_json::{Value, json};
-
-/// The most steps of a plan whose ids are chosen for it.
-const NUMBERED_STEPS: usize = 12;
-
-/// `step` under each id from `first_new` on, needing only ids before its own. No need is then unknown, or in a cycle.
-fn numbered<'a>(step: &'a Value, ids: &'a [String], first_new: usize) -> impl Iterator<Item = Value> + 'a {
-    ids.iter().enumerate().skip(first_new).map(|(position, id)| {
-        let mut step = step.clone();
-        step["properties"]["id"]["enum"] = json!([id]);
-        step["properties"]["needs"]["maxItems"] = json!(position);
-        if position > 0 {
-            step["properties"]["needs"]["items"]["enum"] = json!(ids[..position]);
-        }
-        step
-    })
-}
 
 impl Toolbox<'_> {
     fn input_of(&self, name: &str) -> Option<&Schema> {
@@ -38,29 +23,25 @@ impl Toolbox<'_> {
         if self.agent.route {
             return offer;
         }
+        // Told what is wrong with its graph, a small model sends the same one again. A chain cannot be miswired.
+        let is_chain = task.transcript.has_refused_plan;
         let mut plan = self.plan_schema();
         let step = |takes_args: bool| {
             let names =
                 self.agent.delegates.iter().filter(|name| self.input_of(name).is_some() == takes_args);
             let (names, mut step) = (Vec::from_iter(names), plan["properties"]["steps"]["items"].clone());
+            let required: &[&str] =
+                if is_chain { &["agent", "task"] } else { &["id", "agent", "task", "needs"] };
             step["properties"]["agent"]["enum"] = json!(names);
-            step["required"] = json!(["id", "agent", "task", "needs"]);
-            if !takes_args {
-                step["properties"].as_object_mut()?.shift_remove("args");
-            }
+            step["required"] = json!(required);
+            let is_kept = |key: &str| required.contains(&key) || (takes_args && key == "args");
+            step["properties"].as_object_mut()?.retain(|key, _| is_kept(key));
             (!names.is_empty()).then_some(step)
         };
-        let mut steps: Vec<_> = [false, true].into_iter().filter_map(step).collect();
-        // Told what is wrong with its plan, a small model sends the same one again.
-        if task.transcript.has_refused_plan {
-            let mut ids: Vec<_> = task.graph.completed().map(str::to_owned).collect();
-            let first_new = ids.len();
-            let free =
-                (1..).map(|number: usize| number.to_string()).filter(|id| task.graph.index(id).is_none());
-            ids.extend(free.take(NUMBERED_STEPS));
-            steps = steps.iter().flat_map(|step| numbered(step, &ids, first_new)).collect();
-            plan["properties"]["steps"]["maxItems"] = json!(NUMBERED_STEPS);
-            plan["properties"]["result"] = json!({"type": "string", "enum": ids});
+        let steps: Vec<_> = [false, true].into_iter().filter_map(step).collect();
+        if is_chain {
+            plan["properties"]["steps"]["maxItems"] = json!(LONGEST_CHAIN);
+            plan["properties"]["result"] = json!({"type": "string", "enum": [LAST]});
         }
         plan["properties"]["steps"]["items"] = json!({"anyOf": steps});
         plan["properties"]["result"] = json!({"anyOf": [plan["properties"]["result"], {"type": "null"}]});

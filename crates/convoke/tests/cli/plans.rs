@@ -191,36 +191,38 @@ fn a_model_that_is_held_to_a_schema_must_state_needs_and_result_and_gives_args_o
 }
 
 #[test]
-fn a_held_model_whose_plan_was_refused_can_need_only_earlier_steps() {
+fn a_held_model_whose_plan_was_refused_plans_chains_that_the_runtime_wires() {
     let cluster = "
         entry: lead
         agents:
           lead: {instructions: Lead., delegates: [free], must_use: [plan]}
           free: {instructions: Free.}";
-    let plan = |steps: [(&str, &[&str]); 2], result: Option<&str>| {
-        let steps =
-            steps.map(|(id, needs)| json!({"id": id, "agent": "free", "task": "Go.", "needs": needs}));
-        json!({"calls": [{"tool": "plan", "args": {"steps": steps, "result": result}}]})
-    };
-    let unknown = plan([("1", &[]), ("2", &["order_id"])], None);
-    let cycle = plan([("1", &["2"]), ("2", &["1"])], None);
-    let first = plan([("1", &[]), ("2", &["1"])], None);
-    let second = plan([("3", &["2"]), ("4", &["1", "3"])], Some("4"));
-    let second_unknown = plan([("3", &["2"]), ("4", &["order_id"])], Some("4"));
-    let replies = [&unknown, &first, &second].map(ToString::to_string);
+    let plan = |steps: &[Value], result: Option<&str>| json!({"calls": [{"tool": "plan", "args": {"steps": steps, "result": result}}]});
+    let step = |task: &str| json!({"agent": "free", "task": task});
+    let graph = plan(&[json!({"id": "a", "agent": "free", "task": "A", "needs": ["order_id"]})], None);
+    let (first, second) = (plan(&[step("A"), step("B")], None), plan(&[step("C"), step("D")], Some("last")));
+    let (unknown_result, too_long) = (plan(&[step("A")], Some("4")), plan(&vec![step("A"); 13], None));
+    let replies = [&graph, &first, &second].map(ToString::to_string);
     let project = Project::new(cluster, move |seen| match role(seen) {
         ("Lead", turn) => Reply::text(&replies[turn]),
-        _ => Reply::text("Done."),
+        _ => Reply::text(format!("did-{}", &seen.task[..1])),
     });
     project.edit("base_url:", "tool_mode: json, base_url:");
-    assert_eq!(project.run(0)["output"], "Done.");
-    let admitted = project.model.seen().into_iter().filter(|seen| role(seen).0 == "Lead").map(|seen| {
+    assert_eq!(project.run(0)["output"], "did-D");
+
+    let (lead, steps): (Vec<_>, Vec<_>) =
+        project.model.seen().into_iter().partition(|seen| role(seen).0 == "Lead");
+    let given = steps.iter().map(|seen| {
+        String::from_iter(
+            "ABCD".chars().filter(|step| seen.body.to_string().contains(&format!("did-{step}"))),
+        )
+    });
+    assert_eq!(Vec::from_iter(given), ["", "A", "AB", "ABC"]);
+    let admitted = lead.iter().map(|seen| {
         let schema =
             convoke_core::schema::Schema::new(seen.body["response_format"]["json_schema"]["schema"].clone());
-        [&unknown, &cycle, &first, &second, &second_unknown].map(|plan| schema.check(plan).is_ok())
+        [&graph, &first, &second, &unknown_result, &too_long].map(|plan| schema.check(plan).is_ok())
     });
-    assert_eq!(
-        Vec::from_iter(admitted),
-        [[true; 5], [false, false, true, true, false], [false, false, false, true, false]]
-    );
+    let chains = [false, true, true, false, false];
+    assert_eq!(Vec::from_iter(admitted), [[true, false, false, false, false], chains, chains]);
 }
