@@ -35,7 +35,13 @@ impl Toolbox<'_> {
             step["properties"]["agent"]["enum"] = json!(names);
             step["required"] = json!(required);
             let is_kept = |key: &str| required.contains(&key) || (takes_args && key == "args");
-            step["properties"].as_object_mut()?.retain(|key, _| is_kept(key));
+            let fields = step["properties"].as_object_mut()?;
+            fields.retain(|key, _| is_kept(key));
+            if is_chain {
+                // The model expects `needs` to follow. Where no comma may, it never closes the task's text.
+                let agent = fields.shift_remove("agent")?;
+                fields.shift_insert(1, "agent".into(), agent);
+            }
             (!names.is_empty()).then_some(step)
         };
         let steps: Vec<_> = [false, true].into_iter().filter_map(step).collect();
