@@ -1,6 +1,6 @@
 # Arm 2 of 3: a lead that plans the work for three specialists.
 #
-#   convoke eval -f benchmarks/weak-model/planned.yaml --min-pass-rate 0
+#   convoke eval -f benchmarks/weak-model/planned.yaml --min-pass-rate 0 --parallel 1
 version: 1
 name: planned
 entry: lead
@@ -64,4 +64,5 @@ agents:
     must_use: [finish]
     output: ../../examples/fulfilment/schemas/decision.yaml
 
-limits: {turns: 8, tasks: 12}
+# Each agent needs two turns at most. Past a third, this model only repeats itself.
+limits: {turns: 3, tasks: 12}
