@@ -124,14 +124,12 @@ impl Graph {
         self.node(id)?.output()
     }
 
-    /// The ids whose latest step has completed, oldest first.
-    pub(crate) fn completed(&self) -> impl Iterator<Item = &str> {
-        let is_latest = |(index, node): &(usize, &Node)| self.index(&node.id) == Some(*index);
-        self.nodes
-            .iter()
-            .enumerate()
-            .filter(is_latest)
-            .filter_map(|(_, node)| node.output().map(|_| node.id.as_str()))
+    /// The ids whose latest step has completed or still may, oldest first.
+    pub(crate) fn usable(&self) -> impl Iterator<Item = &str> {
+        let is_usable = |(index, node): &(usize, &Node)| {
+            self.index(&node.id) == Some(*index) && (node.ended().is_none() || node.output().is_some())
+        };
+        self.nodes.iter().enumerate().filter(is_usable).map(|(_, node)| node.id.as_str())
     }
 
     /// The nodes that must end before this one starts.

@@ -3,11 +3,13 @@
 use crate::definition::{Agent, Definitions};
 use crate::graph::{Graph, find_cycle};
 use crate::text::{clip, is_name, listed};
-use crate::{State, Task, value};
+use crate::{State, value};
 use indexmap::{IndexMap, IndexSet};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+/// Marks a chain: a plan whose steps run in order, and have no ids or needs until it is read.
+pub(crate) const IN_ORDER: &str = "in_order";
 /// As a chain's `result`, its last step.
 pub(crate) const LAST: &str = "last";
 /// A chain's needs grow with the square of its length.
@@ -111,11 +113,15 @@ impl PlanStep {
 impl Plan {
     /// Reads a plan, or lists everything that is wrong with it.
     pub(crate) fn read(
-        args: Value,
+        mut args: Value,
         planner: &Agent,
         definitions: &Definitions,
-        task: &Task,
+        earlier: &Graph,
     ) -> Result<Plan, String> {
+        let is_chain = args[IN_ORDER] == true;
+        if let Some(fields) = args.as_object_mut().filter(|_| is_chain) {
+            fields.shift_remove(IN_ORDER);
+        }
         let mut plan: Plan = serde_json::from_value(args).map_err(|error| error.to_string())?;
         if planner.route {
             let [step] = plan.steps.as_mut_slice() else { return Err("give exactly one step".into()) };
@@ -123,21 +129,19 @@ impl Plan {
                 step.id = step.agent.clone();
             }
             plan.result = Some(PlanResult::Step(step.id.clone()));
-        } else if task.transcript.has_refused_plan && plan.is_chain() {
-            plan.wire(&task.graph);
+        } else if is_chain {
+            plan.wire(earlier)?;
         }
-        let faults = plan.faults(planner, definitions, &task.graph);
+        let faults = plan.faults(planner, definitions, earlier);
         if faults.is_empty() { Ok(plan) } else { Err(faults.join("; ")) }
     }
 
-    fn is_chain(&self) -> bool {
-        self.steps.len() <= LONGEST_CHAIN
-            && self.steps.iter().all(|step| step.id.is_empty() && step.needs.is_none())
-    }
-
     /// Gives a chain's steps numbers that no step has had. Each needs all before it, in earlier plans too.
-    fn wire(&mut self, earlier: &Graph) {
-        let mut before: Vec<_> = earlier.completed().map(str::to_owned).collect();
+    fn wire(&mut self, earlier: &Graph) -> Result<(), String> {
+        if !(1..=LONGEST_CHAIN).contains(&self.steps.len()) {
+            return Err(format!("give 1 to {LONGEST_CHAIN} steps"));
+        }
+        let mut before: Vec<_> = earlier.usable().map(str::to_owned).collect();
         let free = (1..).map(|number: usize| number.to_string()).filter(|id| earlier.index(id).is_none());
         for (step, id) in self.steps.iter_mut().zip(free) {
             (step.id, step.needs) = (id.clone(), Some(before.clone()));
@@ -146,6 +150,7 @@ impl Plan {
         if self.result == Some(PlanResult::Step(LAST.into())) {
             self.result = before.pop().map(PlanResult::Step);
         }
+        Ok(())
     }
 
     fn faults(&self, planner: &Agent, definitions: &Definitions, earlier: &Graph) -> Vec<String> {

@@ -1,7 +1,6 @@
 //! An agent's conversation with its model. A reply's calls get their results together, in order, so that
 //! no call is ever sent to a model without its result.
 
-use crate::builtin::Builtin;
 use crate::prompt::{Reply, ToolCall, ToolResult};
 use crate::{Assignment, CallId, Failure, File, Subject};
 use std::collections::HashMap;
@@ -20,6 +19,7 @@ pub(crate) struct Transcript {
     pub(crate) strikes: Option<(Fault, u32)>,
     /// Some result was shown as a preview.
     pub(crate) has_previews: bool,
+    /// Some plan had a fault, and none of it ran.
     pub(crate) has_refused_plan: bool,
     /// The notes that stand for the entries before this position.
     pub(crate) summary: Option<(usize, String)>,
@@ -129,7 +129,6 @@ impl Transcript {
     ) {
         let Some((position, call)) = self.open_call(id) else { return };
         let result = ToolResult { id: call.id.clone(), name: call.name.clone(), text, files, is_error };
-        self.has_refused_plan |= fault.is_some() && result.name == Builtin::Plan.name();
         let Some(turn) = &mut self.open else { return };
         turn.results[position] = Some((result, fault));
         if turn.results.iter().all(Option::is_some) {

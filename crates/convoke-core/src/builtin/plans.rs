@@ -2,7 +2,7 @@
 
 use super::{Toolbox, object};
 use crate::Task;
-use crate::plan::{LAST, LONGEST_CHAIN};
+use crate::plan::{IN_ORDER, LAST, LONGEST_CHAIN};
 use crate::prompt::Offer;
 use crate::schema::{Schema, compose, nest};
 use serde_json::{Value, json};
@@ -23,36 +23,41 @@ impl Toolbox<'_> {
         if self.agent.route {
             return offer;
         }
-        // Told what is wrong with its graph, a small model sends the same one again. A chain cannot be miswired.
-        let is_chain = task.transcript.has_refused_plan;
+        // Told what is wrong with its graph, a small model sends the same one again. But `args` need ids to draw on.
+        if task.transcript.has_refused_plan
+            && self.agent.delegates.iter().all(|name| self.input_of(name).is_none())
+        {
+            return Offer { parameters: self.chain_schema().into(), ..offer };
+        }
         let mut plan = self.plan_schema();
         let step = |takes_args: bool| {
             let names =
                 self.agent.delegates.iter().filter(|name| self.input_of(name).is_some() == takes_args);
             let (names, mut step) = (Vec::from_iter(names), plan["properties"]["steps"]["items"].clone());
-            let required: &[&str] =
-                if is_chain { &["agent", "task"] } else { &["id", "agent", "task", "needs"] };
             step["properties"]["agent"]["enum"] = json!(names);
-            step["required"] = json!(required);
-            let is_kept = |key: &str| required.contains(&key) || (takes_args && key == "args");
-            let fields = step["properties"].as_object_mut()?;
-            fields.retain(|key, _| is_kept(key));
-            if is_chain {
-                // The model expects `needs` to follow. Where no comma may, it never closes the task's text.
-                let agent = fields.shift_remove("agent")?;
-                fields.shift_insert(1, "agent".into(), agent);
+            step["required"] = json!(["id", "agent", "task", "needs"]);
+            if !takes_args {
+                step["properties"].as_object_mut()?.shift_remove("args");
             }
             (!names.is_empty()).then_some(step)
         };
         let steps: Vec<_> = [false, true].into_iter().filter_map(step).collect();
-        if is_chain {
-            plan["properties"]["steps"]["maxItems"] = json!(LONGEST_CHAIN);
-            plan["properties"]["result"] = json!({"type": "string", "enum": [LAST]});
-        }
         plan["properties"]["steps"]["items"] = json!({"anyOf": steps});
         plan["properties"]["result"] = json!({"anyOf": [plan["properties"]["result"], {"type": "null"}]});
         plan["required"] = json!(["steps", "result"]);
         Offer { parameters: plan.into(), ..offer }
+    }
+
+    fn chain_schema(&self) -> Value {
+        // The model expects a field to follow `task`. Where none may, it never closes the text.
+        let step =
+            json!({"task": {"type": "string"}, "agent": {"type": "string", "enum": self.agent.delegates}});
+        let fields = json!({
+            "steps": {"type": "array", "minItems": 1, "maxItems": LONGEST_CHAIN, "items": object(step, &["task", "agent"])},
+            "result": {"anyOf": [{"type": "string", "enum": [LAST]}, {"type": "null"}]},
+            IN_ORDER: {"type": "boolean", "enum": [true]},
+        });
+        object(fields, &["steps", "result", IN_ORDER])
     }
 
     pub(super) fn plan_schema(&self) -> Value {

@@ -80,6 +80,9 @@ impl Task {
                 Outcome::Refused(Refusal::SentBack, message) => (message.clone(), None),
                 Outcome::Refused(_, message) => (message.clone(), Some(None)),
             };
+            self.transcript.has_refused_plan |= asked.name == crate::builtin::Builtin::Plan.name()
+                && matches!(outcome, Outcome::Refused(Refusal::BadArguments, _))
+                && !self.plans.contains_key(id);
             // A built-in tool bounds its own result.
             if let Some(sent) = &call.sent {
                 if let Some(preview) = text::preview(&shown, id.as_str()) {

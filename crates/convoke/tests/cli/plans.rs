@@ -190,39 +190,67 @@ fn a_model_that_is_held_to_a_schema_must_state_needs_and_result_and_gives_args_o
     );
 }
 
-#[test]
-fn a_held_model_whose_plan_was_refused_plans_chains_that_the_runtime_wires() {
-    let cluster = "
-        entry: lead
-        agents:
-          lead: {instructions: Lead., delegates: [free], must_use: [plan]}
-          free: {instructions: Free.}";
-    let plan = |steps: &[Value], result: Option<&str>| json!({"calls": [{"tool": "plan", "args": {"steps": steps, "result": result}}]});
-    let step = |task: &str| json!({"agent": "free", "task": task});
-    let graph = plan(&[json!({"id": "a", "agent": "free", "task": "A", "needs": ["order_id"]})], None);
-    let (first, second) = (plan(&[step("A"), step("B")], None), plan(&[step("C"), step("D")], Some("last")));
-    let (unknown_result, too_long) = (plan(&[step("A")], Some("4")), plan(&vec![step("A"); 13], None));
-    let replies = [&graph, &first, &second].map(ToString::to_string);
-    let project = Project::new(cluster, move |seen| match role(seen) {
-        ("Lead", turn) => Reply::text(&replies[turn]),
+fn chain(tasks: &[&str], result: Option<&str>) -> Value {
+    let steps: Vec<_> = tasks.iter().map(|task| json!({"agent": "free", "task": task})).collect();
+    json!({"tool": "plan", "args": {"steps": steps, "result": result, "in_order": true}})
+}
+
+fn graph(needs: &[&str]) -> Value {
+    let step = json!({"id": "a", "agent": "free", "task": "Z", "needs": needs});
+    json!({"tool": "plan", "args": {"steps": [step], "result": "a"}})
+}
+
+/// A lead in JSON mode that makes these calls, turn by turn.
+fn held_lead(keys: &str, turns: Vec<Vec<Value>>) -> Project {
+    let cluster = format!(
+        "entry: lead\nagents:\n  lead: {{instructions: Lead., {keys}}}\n  free: {{instructions: Free.}}\n  typed: {{instructions: Typed., input: {{type: object}}}}"
+    );
+    let project = Project::new(&cluster, move |seen| match role(seen) {
+        ("Lead", turn) => Reply::text(json!({"calls": turns[turn]}).to_string()),
         _ => Reply::text(format!("did-{}", &seen.task[..1])),
     });
     project.edit("base_url:", "tool_mode: json, base_url:");
-    assert_eq!(project.run(0)["output"], "did-D");
+    project
+}
 
-    let (lead, steps): (Vec<_>, Vec<_>) =
-        project.model.seen().into_iter().partition(|seen| role(seen).0 == "Lead");
-    let given = steps.iter().map(|seen| {
-        String::from_iter(
-            "ABCD".chars().filter(|step| seen.body.to_string().contains(&format!("did-{step}"))),
-        )
+/// Whether each of the lead's turns could have been this call.
+fn admitted(project: &Project, call: &Value) -> Vec<bool> {
+    let schemas = asked(project, "Lead")
+        .into_iter()
+        .map(|seen| seen.body["response_format"]["json_schema"]["schema"].clone());
+    schemas
+        .map(|schema| convoke_core::schema::Schema::new(schema).check(&json!({"calls": [call]})).is_ok())
+        .collect()
+}
+
+#[test]
+fn a_held_model_whose_plan_was_refused_plans_chains_that_the_runtime_wires() {
+    let last = chain(&["D", "E"], Some("last"));
+    let turns = vec![
+        vec![graph(&["order_id"])],
+        vec![chain(&["A", "B"], None), chain(&["C"], None)],
+        vec![last.clone()],
+    ];
+    let project = held_lead("delegates: [free]", turns);
+    assert_eq!(project.run(0)["output"], "did-E");
+    let given = asked(&project, "Free").into_iter().map(|seen| {
+        String::from_iter("ABCDE".chars().filter(|step| seen.task.contains(&format!("did-{step}"))))
     });
-    assert_eq!(Vec::from_iter(given), ["", "A", "AB", "ABC"]);
-    let admitted = lead.iter().map(|seen| {
-        let schema =
-            convoke_core::schema::Schema::new(seen.body["response_format"]["json_schema"]["schema"].clone());
-        [&graph, &first, &second, &unknown_result, &too_long].map(|plan| schema.check(plan).is_ok())
-    });
-    let chains = [false, true, true, false, false];
-    assert_eq!(Vec::from_iter(admitted), [[true, false, false, false, false], chains, chains]);
+    assert_eq!(Vec::from_iter(given), ["", "A", "AB", "ABC", "ABCD"]);
+    assert_eq!(admitted(&project, &graph(&[])), [true, false, false]);
+    assert_eq!(admitted(&project, &last), [false, true, true]);
+    for wrong in [chain(&["A"], Some("4")), chain(&[], Some("last")), chain(&["A"; 13], None)] {
+        assert_eq!(admitted(&project, &wrong), [false; 3]);
+    }
+    assert_eq!(project.json(0, &["replay", "last"])["difference"], json!(null));
+}
+
+#[test]
+fn a_held_model_keeps_its_graphs_after_a_failed_check_or_where_a_delegate_takes_args() {
+    let checked = "delegates: [free], checks: [{expr: output == 'never', message: Again.}]";
+    for (keys, needs) in [(checked, &[][..]), ("delegates: [free, typed]", &["order_id"])] {
+        let project = held_lead(keys, vec![vec![graph(needs)]; 3]);
+        assert_eq!(project.run(1)["error"]["kind"], "mistake");
+        assert_eq!(admitted(&project, &graph(&[])), [true; 3]);
+    }
 }
