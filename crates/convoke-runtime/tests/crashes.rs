@@ -140,9 +140,7 @@ fn crashed_after(to: &'static str, seed: u64, commits: i64) -> Fallible<(Outcome
     let crashed = first.is_err();
     if crashed {
         // A person looks into an uncertain call only once the old server is done with it.
-        convoke_testkit::wait_until("the old server has ended", || {
-            project.lines("pids").len() == project.lines("ended").len()
-        });
+        project.wait_for_shops_to_end();
     }
     if crashed { life()? } else { first }??;
     executor()?.block_on(async {

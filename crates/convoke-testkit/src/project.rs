@@ -125,4 +125,16 @@ impl Project {
     pub fn wait_for_calls(&self, tool: &str, count: usize) {
         wait_until(&format!("the shop has had {count} calls to {tool}"), || self.calls(tool) >= count);
     }
+
+    /// One that is too slow to end by itself is killed, and so writes nothing to `ended`.
+    #[track_caller]
+    pub fn wait_for_shops_to_end(&self) {
+        let is_gone = |pid: &String| {
+            std::fs::read_to_string(format!("/proc/{pid}/stat")).map_or(true, |stat| stat.contains(") Z "))
+        };
+        wait_until("every shop has ended", || {
+            let ended = self.lines("ended");
+            self.lines("pids").iter().all(|pid| ended.contains(pid) || is_gone(pid))
+        });
+    }
 }

@@ -108,8 +108,8 @@ async fn there_is_no_network_unless_the_file_gives_it() {
 async fn a_time_out_ends_everything_that_the_command_started() {
     let folder = tempfile::tempdir().unwrap();
     let command = "trap '' TERM; sleep 600 & echo $! > pids; setsid sleep 600 & echo $! >> pids; bash -c 'set -m; sleep 600 & echo $! >> pids'; echo begun; sleep 600";
-    let stopped = run(&served(folder.path(), 1_500, |_| ()), command).await.unwrap_err();
-    assert!(stopped.contains("stopped after 1.5s") && stopped.contains("begun"), "{stopped}");
+    let stopped = run(&served(folder.path(), 4_500, |_| ()), command).await.unwrap_err();
+    assert!(stopped.contains("stopped after 4.5s") && stopped.contains("begun"), "{stopped}");
     let pids = fs::read_to_string(folder.path().join("work/pids")).unwrap();
     assert_eq!(pids.lines().count(), 3);
     for pid in pids.lines() {

@@ -25,8 +25,9 @@ const WRITES: [&str; 8] = [
 
 /// `own` are ways to write that only this database has.
 async fn suite(url: &str, placeholder: &str, endless: &str, own: &[&str]) -> Result<(), String> {
-    let servers =
-        builtin_with(Builtin::Sql { url: url.into(), max_rows: None }, Millis(1_500), Default::default());
+    let [servers, hasty] = [60_000, 1_500].map(|ms| {
+        builtin_with(Builtin::Sql { url: url.into(), max_rows: None }, Millis(ms), Default::default())
+    });
     let query = async |sql: &str| call(&servers, "query", json!({"sql": sql})).await;
     assert_eq!(
         query("SELECT * FROM orders WHERE id = 1;").await?["rows"],
@@ -46,7 +47,7 @@ async fn suite(url: &str, placeholder: &str, endless: &str, own: &[&str]) -> Res
         assert!(query(statement).await.is_err(), "{statement}");
         assert_eq!(query("SELECT count(*) AS n FROM orders").await?["rows"][0]["n"], 150, "{statement}");
     }
-    let stopped = query(endless).await.err().unwrap_or_default();
+    let stopped = call(&hasty, "query", json!({"sql": endless})).await.err().unwrap_or_default();
     assert!(stopped.contains("time"), "{stopped}");
     assert!(!stopped.contains("did not answer"), "the database itself must stop it: {stopped}");
 

@@ -23,8 +23,11 @@ await page.getByLabel("Token").fill(token);
 await page.keyboard.press("Enter");
 await page.getByLabel("note").fill(markup);
 await page.getByLabel("count").fill("9007199254740993");
+// Until the page's script has run, a click is the browser's own.
+await page.waitForLoadState();
 await button("Start").click();
 await page.locator(".node.completed", { hasText: "look" }).waitFor();
+await page.waitForLoadState();
 await page.evaluate(() => (globalThis.isSamePage = true));
 await page.locator(".node.running", { hasText: "pay" }).click();
 await page.getByRole("link", { name: "Prompt" }).click();

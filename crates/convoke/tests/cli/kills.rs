@@ -1,7 +1,7 @@
 //! Real `kill -9` at random moments. `scripts/kill-test` runs this with many more kills.
 
 use crate::team::*;
-use convoke_testkit::{Project, Reply, Seen, wait_until};
+use convoke_testkit::{Project, Reply, Seen};
 use serde_json::json;
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
@@ -68,9 +68,7 @@ fn no_run_is_lost_no_write_duplicated_and_no_recorded_call_repeated() {
                 running.signal(rustix::process::Signal::KILL);
             }
             let done = running.wait();
-            wait_until("the old server has ended", || {
-                project.lines("pids").len() == project.lines("ended").len()
-            });
+            project.wait_for_shops_to_end();
             for seen in &project.model.seen()[before..] {
                 let task =
                     if role(seen).0 == "Lead" { "main".into() } else { format!("main/{}", &seen.task[..1]) };

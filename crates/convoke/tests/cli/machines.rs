@@ -254,7 +254,7 @@ fn each_task_runs_on_a_worker_that_takes_its_agent() {
     let shows = |what: &str| wait_until(what, || project.convoke(&["show", &run]).stdout.contains(what));
     shows("a worker for `tester`, and none that takes it is running");
     wait_until("the analyst asks", || project.inbox().len() == 1);
-    assert_eq!(project.lines("pids").len(), 1);
+    assert_eq!(project.calls("env"), 1);
 
     let _browser = stack.worker(&project, "browser", &["--agents", "test*"]);
     let item = text(&front.rests(&run, "input_required")["inbox"][0]["id"]);
@@ -265,7 +265,7 @@ fn each_task_runs_on_a_worker_that_takes_its_agent() {
     shows("a worker for `analyst`, and none that takes it is running");
     drop(any);
     project.write(".env", project.read(".env") + "\nMACHINE=command");
-    project.convoke(&["resume", &run, "--no-wait"]).exits(3);
+    project.once_free(&["resume", &run, "--no-wait"]).exits(3);
     assert_eq!(project.paid(), [""; 0], "nor does a command take it");
     let _data = stack.worker(&project, "data again", &["--agents", "analyst"]);
     assert_eq!(front.rests(&run, "completed")["output"], json!(["data", "browser", "browser"]));

@@ -3,7 +3,7 @@
 use crate::team::*;
 use convoke_testkit::{Project, wait_until};
 use serde_json::{Value, json};
-use std::net::{TcpListener, TcpStream};
+use std::net::TcpStream;
 use std::process::Command;
 
 fn with_server(entry: &str) -> Project {
@@ -18,12 +18,12 @@ fn call(project: &Project, tool: &str, args: Value) -> Value {
 }
 
 /// Starts a server on a free port, which it is told by `PORT`.
-fn listening(mut command: Command) -> std::io::Result<(u16, Running)> {
-    let port = TcpListener::bind("127.0.0.1:0")?.local_addr()?.port();
+fn listening(mut command: Command) -> (u16, Running) {
+    let port = crate::served::free_port();
     command.env("PORT", port.to_string());
     let server = Running::start(command);
     wait_until("the server listens", || TcpStream::connect(("127.0.0.1", port)).is_ok());
-    Ok((port, server))
+    (port, server)
 }
 
 fn everything_works(project: &Project, via: &str) {
@@ -70,7 +70,7 @@ fn server_everything_on_every_transport() {
         hook.write("loopback.cjs", "const { Server } = require('net'), { listen } = Server.prototype;\nServer.prototype.listen = function (port, ...rest) { return listen.call(this, port, '127.0.0.1', ...rest); };");
         let mut command = Command::new("mcp-server-everything");
         command.arg(mode).env("NODE_OPTIONS", format!("--require {}", hook.path("loopback.cjs").display()));
-        let (port, _server) = listening(command).unwrap();
+        let (port, _server) = listening(command);
         everything_works(&with_server(&format!("{{url: 'http://127.0.0.1:{port}/{path}'}}")), via);
         let wrong = with_server(&format!(
             "{{url: 'http://127.0.0.1:{port}/{path}', type: {}}}",
@@ -128,7 +128,7 @@ fn a_fastmcp_server_on_stdio_and_http() {
     );
     let mut command = Command::new("python3");
     command.arg(project.path("fast.py")).env("FASTMCP_CHECK_FOR_UPDATES", "off");
-    let (port, _server) = listening(command).unwrap();
+    let (port, _server) = listening(command);
     for project in [&project, &with_server(&format!("{{url: 'http://127.0.0.1:{port}/mcp'}}"))] {
         project.convoke(&["doctor"]).exits(0).says(&["2026-07-28"]);
         assert_eq!(call(project, "stock", json!({"sku": "X1"})), json!({"sku": "X1", "left": 25}));

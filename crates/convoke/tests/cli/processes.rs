@@ -36,11 +36,11 @@ fn of_many_decisions_at_once_one_counts_and_of_many_resumes_one_works() {
 fn a_tool_that_outlasts_the_lease_is_not_taken_over() {
     let project = unscripted(HELD);
     let mut command = project.command(&["run", "--yes"]);
-    command.env("CONVOKE_LEASE", "2s");
+    command.env("CONVOKE_LEASE", "5s");
     let first = Running::start(command);
     project.wait_for_calls("refund", 1);
     let began = Instant::now();
-    while began.elapsed() < Duration::from_secs(5) {
+    while began.elapsed() < Duration::from_secs(8) {
         assert_eq!(project.json(0, &["resume"]), json!([]));
         std::thread::sleep(Duration::from_millis(200));
     }

@@ -8,7 +8,7 @@ use std::fs::File;
 use std::path::PathBuf;
 use std::process::Child;
 use std::sync::LazyLock;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicU16, AtomicUsize, Ordering};
 
 pub(crate) static EXECUTOR: LazyLock<tokio::runtime::Runtime> =
     LazyLock::new(|| tokio::runtime::Runtime::new().expect("threads can be made"));
@@ -37,11 +37,11 @@ pub(crate) struct Answer {
     pub(crate) text: String,
 }
 
+/// Below the ports that the kernel hands out, and never the same twice, so it stays free while its server is down.
 pub(crate) fn free_port() -> u16 {
-    std::net::TcpListener::bind("127.0.0.1:0")
-        .and_then(|socket| socket.local_addr())
-        .expect("a free port")
-        .port()
+    static NEXT: LazyLock<AtomicU16> = LazyLock::new(|| AtomicU16::new(fastrand::u16(10_000..30_000)));
+    let mut ports = std::iter::repeat_with(|| NEXT.fetch_add(1, Ordering::Relaxed)).take(1_000);
+    ports.find(|port| std::net::TcpListener::bind(("127.0.0.1", *port)).is_ok()).expect("a free port")
 }
 
 pub(crate) fn send(request: reqwest::RequestBuilder) -> reqwest::Result<Answer> {
@@ -76,7 +76,7 @@ impl Served {
         let (mut command, log) =
             (project.command(&[&[verb, "--json"], args].concat()), project.path(&format!("{name}.log")));
         if !args.contains(&"--listen") {
-            command.args(["--listen", "127.0.0.1:0"]);
+            command.args(["--listen", &format!("127.0.0.1:{}", free_port())]);
         }
         if std::env::var("TEST_SCHEDULER").as_deref() == Ok("temporal") {
             command

@@ -39,7 +39,17 @@ pub(crate) trait Team {
 
     #[track_caller]
     fn resume(&self, code: i32) -> Value {
-        self.json(code, &["resume", "last"])
+        self.once_free(&["resume", "last", "--json"]).exits(code).json()
+    }
+
+    /// PostgreSQL notices a killed owner only once its connection has closed.
+    fn once_free(&self, args: &[&str]) -> Done {
+        let mut done = None;
+        wait_until("no other process has the run", || {
+            let Done { stdout, stderr, .. } = done.insert(self.convoke(args));
+            ![stdout, stderr].iter().any(|said| said.contains("another process is working"))
+        });
+        done.expect("it has run")
     }
 
     fn inbox(&self) -> Vec<Value> {
