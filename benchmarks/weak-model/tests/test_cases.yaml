@@ -1,6 +1,6 @@
-# Twenty requests for the three arms. A model wrote them once the arms were finished, and none was run while the
-# arms were made. Do not tune an arm against them. The answers follow from examples/fulfilment/data, and one is
-# right if it has the order's id, the decision and exactly the missing SKUs.
+# Twenty model-written requests for the three arms. The arms are developed on the example's own request: do not tune
+# one against these. The answers follow from examples/fulfilment/data, and one is right if it has the order's id, the
+# decision and exactly the missing SKUs.
 cases:
   - name: a bare id
     input: "A1005"
