@@ -3,7 +3,7 @@
 use crate::definition::{Agent, Definitions};
 use crate::graph::{Graph, find_cycle};
 use crate::text::{clip, is_name, listed};
-use crate::{State, value};
+use crate::{State, Task, value};
 use indexmap::{IndexMap, IndexSet};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -12,7 +12,7 @@ use serde_json::Value;
 pub(crate) const IN_ORDER: &str = "in_order";
 /// As a chain's `result`, its last step.
 pub(crate) const LAST: &str = "last";
-/// A chain's needs grow with the square of its length.
+/// Also the most steps that one of them needs, so that its brief stays small however many plans came before.
 pub(crate) const LONGEST_CHAIN: usize = 12;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -116,7 +116,7 @@ impl Plan {
         mut args: Value,
         planner: &Agent,
         definitions: &Definitions,
-        earlier: &Graph,
+        task: &Task,
     ) -> Result<Plan, String> {
         let is_chain = args[IN_ORDER] == true;
         if let Some(fields) = args.as_object_mut().filter(|_| is_chain) {
@@ -130,20 +130,25 @@ impl Plan {
             }
             plan.result = Some(PlanResult::Step(step.id.clone()));
         } else if is_chain {
-            plan.wire(earlier)?;
+            plan.wire(task)?;
         }
-        let faults = plan.faults(planner, definitions, earlier);
+        let faults = plan.faults(planner, definitions, &task.graph);
         if faults.is_empty() { Ok(plan) } else { Err(faults.join("; ")) }
     }
 
-    /// Gives a chain's steps numbers that no step has had. Each needs all before it, in earlier plans too.
-    fn wire(&mut self, earlier: &Graph) -> Result<(), String> {
+    /// Gives a chain's steps numbers that are no output's handle yet. Each needs those before it, in earlier plans too.
+    fn wire(&mut self, task: &Task) -> Result<(), String> {
         if !(1..=LONGEST_CHAIN).contains(&self.steps.len()) {
             return Err(format!("give 1 to {LONGEST_CHAIN} steps"));
         }
-        let mut before: Vec<_> = earlier.usable().map(str::to_owned).collect();
-        let free = (1..).map(|number: usize| number.to_string()).filter(|id| earlier.index(id).is_none());
+        if self.steps.iter().any(|step| !step.id.is_empty() || step.needs.is_some()) {
+            return Err(format!("with `{IN_ORDER}`, steps have no `id` or `needs`"));
+        }
+        let mut before: Vec<_> = task.graph.usable().map(str::to_owned).collect();
+        let is_free = |id: &String| task.graph.index(id).is_none() && !task.assignment.needs.contains_key(id);
+        let free = (1..).map(|number: usize| number.to_string()).filter(is_free);
         for (step, id) in self.steps.iter_mut().zip(free) {
+            before.drain(..before.len().saturating_sub(LONGEST_CHAIN));
             (step.id, step.needs) = (id.clone(), Some(before.clone()));
             before.push(id);
         }

@@ -20,7 +20,7 @@ impl Decider<'_> {
         toolbox: &Toolbox,
     ) -> Progress<Option<Arc<Value>>> {
         if !self.task.plans.contains_key(id) {
-            let plan = Plan::read(args, agent, self.world.kept, &self.task.graph).and_then(|plan| {
+            let plan = Plan::read(args, agent, self.world.kept, self.task).and_then(|plan| {
                 let room = self.ledger.check_room(&self.task.id, plan.steps.len());
                 room.map(|()| plan)
                     .map_err(|_| "it has more steps than the limit on tasks leaves room for".to_owned())

@@ -81,8 +81,7 @@ impl Task {
                 Outcome::Refused(_, message) => (message.clone(), Some(None)),
             };
             self.transcript.has_refused_plan |= asked.name == crate::builtin::Builtin::Plan.name()
-                && matches!(outcome, Outcome::Refused(Refusal::BadArguments, _))
-                && !self.plans.contains_key(id);
+                && matches!(outcome, Outcome::Refused(Refusal::BadArguments, _));
             // A built-in tool bounds its own result.
             if let Some(sent) = &call.sent {
                 if let Some(preview) = text::preview(&shown, id.as_str()) {

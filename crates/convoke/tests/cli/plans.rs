@@ -245,6 +245,65 @@ fn a_held_model_whose_plan_was_refused_plans_chains_that_the_runtime_wires() {
     assert_eq!(project.json(0, &["replay", "last"])["difference"], json!(null));
 }
 
+/// The accepted plans' steps, as `id: needs`.
+fn wiring(project: &Project) -> Vec<String> {
+    let events = project.events();
+    let steps = events.iter().filter(|event| event["type"] == "plan_accepted");
+    let steps = steps.flat_map(|event| list(&event["plan"]["steps"]));
+    steps
+        .map(|step| {
+            format!(
+                "{}: {}",
+                text(&step["id"]),
+                Vec::from_iter(list(&step["needs"]).iter().map(text)).join(" ")
+            )
+        })
+        .collect()
+}
+
+#[test]
+fn a_chain_is_bounded_and_so_is_what_its_steps_need() {
+    let mut named = chain(&["A"], None);
+    named["args"]["steps"][0]["id"] = "mine".into();
+    let turns = [chain(&["A"; 13], None), named, chain(&["A"; 12], None), chain(&["B", "C"], Some("last"))];
+    let project = held_lead("delegates: [free]", turns.map(|call| vec![call]).into());
+    assert_eq!(project.run(0)["output"], "did-C");
+    project.convoke(&["events", "last"]).says(&["give 1 to 12 steps", "steps have no `id` or `needs`"]);
+    assert_eq!(wiring(&project)[13..], ["14: 2 3 4 5 6 7 8 9 10 11 12 13"]);
+}
+
+#[test]
+fn a_chain_stops_at_a_failure_and_the_next_one_goes_round_it() {
+    let turns = vec![vec![chain(&["A", "X", "B"], Some("last"))], vec![chain(&["C"], Some("last"))]];
+    let project = held_lead("delegates: [free]", turns);
+    project.edit("Free.}", "Free., checks: [{expr: output != 'did-X', message: No.}]}");
+    assert_eq!(project.run(0)["output"], "did-C");
+    assert_eq!(
+        project.states()[1..],
+        ["main/1 completed", "main/2 failed", "main/3 skipped", "main/4 completed"]
+    );
+    assert_eq!(wiring(&project)[3], "4: 1");
+}
+
+#[test]
+fn a_chain_inside_a_chain_leaves_the_handles_of_what_its_planner_needs() {
+    let mut outer = chain(&["A", "B"], Some("last"));
+    outer["args"]["steps"][1]["agent"] = "middle".into();
+    let cluster = "
+        entry: lead
+        agents:
+          lead: {instructions: Lead., delegates: [free, middle]}
+          middle: {instructions: Middle., delegates: [free]}
+          free: {instructions: Free.}";
+    let project = Project::new(cluster, move |seen| match role(seen).0 {
+        "Lead" => Reply::call("plan", outer["args"].clone()),
+        "Middle" => Reply::call("plan", chain(&["C"], Some("last"))["args"].clone()),
+        _ => Reply::text("done"),
+    });
+    project.run(0);
+    assert_eq!(wiring(&project), ["1: ", "2: 1", "2: "]);
+}
+
 #[test]
 fn a_held_model_keeps_its_graphs_after_a_failed_check_or_where_a_delegate_takes_args() {
     let checked = "delegates: [free], checks: [{expr: output == 'never', message: Again.}]";
