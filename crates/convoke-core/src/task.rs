@@ -45,7 +45,7 @@ pub struct Task {
     /// Children in the order in which they completed.
     pub(crate) completed: Vec<TaskId>,
     pub(crate) reviews: Vec<Verdict>,
-    /// Each with the length of the transcript when it was loaded.
+    /// Each with the length of the transcript when it was first loaded.
     pub(crate) loaded_skills: IndexMap<String, usize>,
     /// Those of them that the model asked for.
     pub(crate) chosen_skills: IndexSet<String>,
@@ -282,7 +282,7 @@ impl Task {
                 call.lost = Some(reason.clone());
             }
             Event::SkillLoaded { skill, dependency } => {
-                self.loaded_skills.insert(skill.clone(), self.transcript.entries.len());
+                self.loaded_skills.entry(skill.clone()).or_insert(self.transcript.entries.len());
                 self.chosen_skills.extend((!dependency).then(|| skill.clone()));
             }
             Event::RemoteMoved { handle, phase, sent, .. } => {

@@ -47,16 +47,9 @@ impl Decider<'_> {
             })
         });
         let text = text.transpose()?.map(|text| text::page(text, offset, toolbox.window.skill_page()));
-        if let Some(text) =
-            text.as_ref().filter(|_| toolbox.skills.has(name) || self.task.loaded_skills.contains_key(name))
-        {
+        let is_repeat = toolbox.skills.has(name) || self.task.loaded_skills.contains_key(name);
+        if let Some(text) = text.as_ref().filter(|_| is_repeat) {
             return Ok(text.as_str().into());
-        }
-        // A small model may ask for one again at every turn, and would fill its window with copies.
-        if agent.preload.iter().chain(&self.task.chosen_skills).any(|loaded| loaded == name) {
-            return Err(format!(
-                "`{name}` is already loaded, and its instructions are above. Follow them now"
-            ));
         }
         if let Some(schema) = &skill.input {
             schema.check(&input.cloned().unwrap_or_else(|| self.task.assignment.input())).map_err(
@@ -77,6 +70,12 @@ impl Decider<'_> {
                 self.record(Event::Warned { message });
             }
             self.record(Event::SkillLoaded { skill: (*other).into(), dependency: *other != name });
+        }
+        // A small model may ask for one again at every turn, and would fill its window with copies.
+        if is_repeat {
+            let text =
+                format!("`{name}` is already loaded, and its instructions are above. Follow them now.");
+            return Ok(text.into());
         }
         let bodies = prompt::skills(&fresh, fresh.len() > 1, toolbox);
         Ok(match file.zip(text) {

@@ -47,15 +47,18 @@ fn dependencies_load_first_and_once() {
 #[test]
 fn a_skill_that_is_loaded_or_preloaded_is_not_sent_again() {
     let project = Project::new(&ALL.replace("['*']", "late, preload: early"), |seen| {
-        ["late", "late", "early"].get(seen.turn).map_or_else(|| Reply::text("done"), |name| load(name))
+        let names = ["late", "late", "early", "early", "early", "base"];
+        names.get(seen.turn).map_or_else(|| Reply::text("done"), |name| load(name))
     });
-    skill(&project, "early", "", "EARLY");
+    skill(&project, "base", "", "BASE");
+    skill(&project, "early", "dependencies: base", "EARLY");
     skill(&project, "late", "", "LATE");
     project.run(0);
     let results = results(&project);
     assert_eq!(results[0], "LATE");
     contains(&results[1], &["`late` is already loaded"]);
-    contains(&results[2], &["`early` is already loaded"]);
+    contains(&results[4], &["`early` is already loaded"]);
+    contains(&results[5], &["`base` is already loaded"]);
 }
 
 #[test]
