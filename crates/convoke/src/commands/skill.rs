@@ -188,18 +188,19 @@ async fn check(
 
 fn update(place: &Place) -> Outcome<Exit> {
     let name = place.file.file_name().unwrap_or_default().to_string_lossy();
-    let read = || {
+    let read = || -> (Vec<_>, Vec<_>) {
         let lock = Lock::read(&place.file.with_file_name(lock::FILE)).unwrap_or_default();
-        lock.sources.into_iter().filter(|pin| pin.is_of(&name)).collect::<Vec<_>>()
+        lock.sources.into_iter().partition(|pin| pin.is_of(&name))
     };
-    let before = read();
+    let (before, others) = read();
     let cluster = place.cluster_with(&Options { focus: Focus::Update, ..Options::default() })?;
     warn_of_left_out(&cluster);
-    let (after, mut rows) = (read(), Vec::new());
+    let (after, mut rows) = (read().0, Vec::new());
     for pin in &after {
-        let same = || before.iter().filter(|old| old.git == pin.git);
-        let previous =
-            same().find(|old| old.reference == pin.reference).or(same().next()).map(|old| &old.commit);
+        // A file with no pin of its own has been using another's.
+        let same =
+            before.iter().chain(&others).find(|old| old.git == pin.git && old.reference == pin.reference);
+        let previous = same.or(before.iter().find(|old| old.git == pin.git)).map(|old| &old.commit);
         rows.push(json!({"git": pin.git, "ref": pin.reference, "commit": pin.commit, "previous": previous}));
         let change = match previous {
             Some(previous) if *previous == pin.commit => format!("still at {}", &pin.commit[..12]),

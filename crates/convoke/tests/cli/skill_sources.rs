@@ -163,6 +163,20 @@ fn cluster_files_in_one_folder_keep_their_own_pins() {
 }
 
 #[test]
+fn a_cluster_file_without_a_pin_of_its_own_starts_from_anothers() {
+    let project = from_git();
+    let first = release(&project, "v1");
+    project.run(0);
+    release(&project, "v2");
+    std::fs::rename(project.path("cluster.yaml"), project.path("team.yaml")).unwrap();
+    let lock = project.read("skills.lock");
+    assert_eq!(project.json(0, &["run", "-f", "team.yaml", "Go."])["output"], "v1");
+    project.write("skills.lock", lock);
+    assert_eq!(project.json(0, &["skill", "update", "-f", "team.yaml"])[0]["previous"], first);
+    assert_eq!(project.json(0, &["run", "-f", "team.yaml", "Go."])["output"], "v2");
+}
+
+#[test]
 fn a_comparison_keeps_to_the_sources_folder_and_goes_on_past_new_and_unusable_skills() {
     let project = from_git();
     project.edit("ref: main", "ref: main, path: stable");
