@@ -210,7 +210,7 @@ impl<'a> Rehearsal<'a> {
         match self
             .players
             .get_mut(task)
-            .and_then(|player| player.steps.pop_front_if(|step| *step == recorded))
+            .and_then(|player| player.steps.pop_front_if(|today| step::is_same(&recorded, today)))
         {
             Some(_) => Ok(()),
             None => Err(self.mismatch(task, recorded)),

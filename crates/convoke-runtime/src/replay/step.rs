@@ -3,6 +3,15 @@
 use convoke_core::value::{readable, to_text};
 use convoke_core::{Event, TaskId};
 
+/// Early releases did not say why a value fits none of a schema's choices, so the rest cannot be compared.
+pub(super) fn is_same(recorded: &str, today: &str) -> bool {
+    recorded == today
+        || recorded
+            .split_once(" is not valid under any of the schemas listed in the ")
+            .and_then(|(start, _)| today.strip_prefix(start))
+            .is_some_and(|rest| rest.starts_with(" fits none of the choices"))
+}
+
 /// `None` for an event that is only bookkeeping, or that came from outside.
 pub(super) fn of(task: &TaskId, event: &Event) -> Option<String> {
     Some(match event {

@@ -89,9 +89,9 @@ impl<'a> Bench<'a> {
     ) -> Outcome<()> {
         let (testing, cluster) = (self.testing, self.place.cluster_with(options)?);
         if let Some(model) = options.model.as_ref().filter(|_| passes_over_default(&cluster)) {
-            return Err(Trouble::usage(format!(
-                "`--model {model}` would test nothing: it replaces `default`, and every agent has a `model` of its own. Remove that key from the agents to test"
-            )));
+            output::note(&format!(
+                "warning: no agent runs on `--model {model}`: it replaces `default`, and every agent has a `model` of its own. Remove that key from the agents to test"
+            ));
         }
         // The embedded model answers one request at a time, so more would only queue and blur the times.
         let parallel = cluster

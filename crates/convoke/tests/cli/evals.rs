@@ -43,7 +43,7 @@ fn eval_reports_the_rate_tokens_and_cost_of_each_model_and_uses_no_cache() {
     project.convoke(&["eval"]).exits(0).says(&["2/2 (100%)", "440"]);
     project.convoke(&["eval", "gone.yaml"]).exits(2).says(&["gone.yaml", "no such file"]);
     project.edit("{instructions: Look", "{model: cheap, instructions: Look");
-    project.convoke(&["eval", "--model", "default"]).exits(2).says(&["`--model default` would test nothing"]);
+    project.convoke(&["eval", "--model", "default"]).exits(1).says(&["no agent runs on `--model default`"]);
 }
 
 #[test]

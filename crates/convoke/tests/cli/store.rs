@@ -72,6 +72,20 @@ pub(crate) fn finish_released_runs(project: &Project) {
 }
 
 #[test]
+fn a_refusal_in_the_words_of_an_earlier_release_replays() {
+    let cluster = "agents: {a: {instructions: Work., output: {properties: {n: {anyOf: [{const: 1}]}}}}}";
+    let project = Project::new(cluster, |seen| Reply::call("finish", json!({"n": seen.turn})));
+    project.run(0);
+    let reword = "UPDATE events SET body = replace(body, 'fits none of the choices (at /n: 1 was expected)', \
+        'is not valid under any of the schemas listed in the ''anyOf'' keyword')";
+    sql(&project, reword);
+    project.convoke(&["events", "last"]).says(&["0 is not valid under any"]);
+    assert_eq!(project.json(0, &["replay", "last"])["replies"], 2);
+    sql(&project, "UPDATE events SET body = replace(body, '0 is not valid', '7 is not valid')");
+    assert_eq!(project.json(1, &["replay", "last"])["difference"]["kind"], "step");
+}
+
+#[test]
 fn a_newer_format_is_refused_by_name_and_left_alone() {
     let project = waiting();
     sql(&project, "UPDATE format SET version = 99, written_by = '7.1.0'");
