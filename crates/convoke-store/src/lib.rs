@@ -85,7 +85,8 @@ pub struct Address {
 impl Address {
     /// `store` is a folder or a PostgreSQL URL. By default, and beside a URL, the folder is `.convoke` by the file.
     pub fn new(store: Option<&Path>, cluster_file: &Path) -> Address {
-        let url = store.and_then(Path::to_str).map(str::trim).filter(|store| db::url::is_meant(store));
+        let url = store.filter(|store| !Store::exists(store)).and_then(Path::to_str).map(str::trim);
+        let url = url.filter(|store| db::url::is_meant(store));
         Address {
             folder: store
                 .filter(|_| url.is_none())

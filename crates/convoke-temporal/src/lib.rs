@@ -14,7 +14,7 @@ use std::error::Error;
 use std::time::Duration;
 use temporalio_client::tonic::{IntoRequest, Status};
 use temporalio_client::{Client, ClientOptions, ConnectionOptions, RetryOptions};
-use temporalio_common::envconfig::load_client_config_profile;
+use temporalio_common::envconfig::{ConfigError, load_client_config_profile};
 use temporalio_common::protos::temporal::api::workflowservice::v1::DescribeNamespaceRequest;
 
 /// A call that takes longer has failed.
@@ -34,7 +34,11 @@ impl Temporal {
         let own = std::env::vars_os()
             .filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
         let variables: HashMap<_, _> = own.chain(given).collect();
-        let wrong = |error| format!("the settings for Temporal are wrong: {error}");
+        // The later lines quote the profile file, which may hold an API key.
+        let wrong = |error: ConfigError| {
+            let error = error.to_string();
+            format!("the settings for Temporal are wrong: {}", error.lines().next().unwrap_or_default())
+        };
         let profile = load_client_config_profile(Default::default(), Some(&variables)).map_err(wrong)?;
         let namespace = profile.namespace.clone().unwrap_or_else(|| "default".into());
         let mut connection = ConnectionOptions::try_from(profile).map_err(wrong)?;

@@ -13,7 +13,7 @@ pub(crate) const CALLER: &str = convoke_spec::LOCAL;
 
 pub(crate) struct Place {
     pub(crate) file: PathBuf,
-    is_named: bool,
+    pub(crate) is_named: bool,
     pub(crate) json: bool,
     pub(crate) person: String,
     pub(crate) server: Option<String>,

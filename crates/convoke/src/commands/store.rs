@@ -1,7 +1,7 @@
 //! `store move`.
 
 use crate::arguments::Store;
-use crate::exit::{Exit, Outcome};
+use crate::exit::{Exit, Outcome, Trouble};
 use crate::output::{self, counted};
 use crate::place::Place;
 use convoke_store::Address;
@@ -9,7 +9,15 @@ use serde_json::{Map, json};
 
 pub(crate) async fn store(place: &Place, Store::Move { url }: Store) -> Outcome<Exit> {
     let from = place.address.clone();
-    let to = Address { url: Some(url.trim().into()), ..from.clone() };
+    // Later commands look for the key beside the cluster file, wherever the old store was.
+    if place.is_named && !place.file.exists() {
+        let file = place.file.display();
+        return Err(Trouble::usage(format!(
+            "there is no {file}. Name the cluster file that will use the store"
+        )));
+    }
+    let beside = place.file.exists().then(|| Address::new(None, &place.file));
+    let to = Address { url: Some(url.trim().into()), ..beside.unwrap_or_else(|| from.clone()) };
     let shown = to.shown()?;
     let counts = convoke_store::transfer(from, to).await?;
     let count =

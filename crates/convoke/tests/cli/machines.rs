@@ -206,6 +206,18 @@ fn an_outage_is_named_and_work_resumes_after_it_even_if_temporal_has_forgotten()
 
 #[test]
 #[ignore = "needs scripts/with-peers"]
+fn a_broken_profile_file_is_located_without_its_api_key() {
+    let mut project = payer("");
+    project.store = Some(convoke_testkit::new_database());
+    project.write("temporal.toml", "[profile.default]\napi_key = hunter2\n");
+    let mut worker = project.command(&["worker", "--temporal", "127.0.0.1:1"]);
+    worker.env("TEMPORAL_CONFIG_FILE", project.path("temporal.toml"));
+    let done = Running::start(worker).wait().exits(2).says(&["settings for Temporal are wrong", "line 2"]);
+    assert!(!format!("{done:?}").contains("hunter2"));
+}
+
+#[test]
+#[ignore = "needs scripts/with-peers"]
 fn a_worker_that_starts_before_its_namespace_exists_takes_runs_once_it_does() {
     let mut project = payer("");
     let stack = Stack::under(&mut project);

@@ -24,6 +24,9 @@ fn a_url_that_does_not_work_is_explained_without_its_password() {
         ("postgres://me:hunter2@127.0.0.1:1/db?sslmod=require".into(), 2, "has `sslmod`"),
         ("postgres:/me:hunter2@127.0.0.1/db".into(), 2, "does not start with `postgres://`"),
         ("host=127.0.0.1 password=hunter2".into(), 2, "does not start with `postgres://`"),
+        ("connect_timeout=5 password = hunter2".into(), 2, "does not start with `postgres://`"),
+        ("postgres://127.0.0.1:1/db?password=a&hunter2".into(), 2, "a parameter after `password`"),
+        ("postgres://127.0.0.1:1?hunter2=x@127.0.0.1/db".into(), 2, "percent-encode"),
         ("mysql://me:hunter2@127.0.0.1/db".into(), 2, "does not start with `postgres://`"),
     ] {
         project.store = Some(url);
@@ -32,6 +35,32 @@ fn a_url_that_does_not_work_is_explained_without_its_password() {
     }
     project.store = None;
     project.convoke(&["worker", "--temporal", "127.0.0.1:1"]).exits(2).says(&["a postgres:// URL"]);
+}
+
+#[test]
+fn a_store_in_a_folder_that_is_named_like_a_connection_string_opens() {
+    let project = unscripted(REFUND);
+    project.run(3);
+    std::fs::rename(project.path(".convoke"), project.path("user=app")).unwrap();
+    assert_eq!(list(&project.json(0, &["runs", "--store", "user=app"])).len(), 1);
+}
+
+#[test]
+#[ignore = "needs scripts/with-peers"]
+fn a_store_from_another_folder_is_sealed_with_the_key_beside_the_cluster_file() {
+    let project = unscripted(REFUND);
+    project.json(3, &["run", "--store", "old"]);
+    project.write("old/tokens/login", "kept");
+    let url = new_database();
+    project
+        .convoke(&["store", "move", &url, "--store", "old", "-f", "typo.yaml"])
+        .exits(2)
+        .says(&["typo.yaml"]);
+    project.json(0, &["store", "move", &url, "--store", "old"]);
+    let address = convoke_store::Address::new(Some(url.as_ref()), &project.path("cluster.yaml"));
+    let store =
+        tokio::runtime::Runtime::new().unwrap().block_on(convoke_store::Store::open(address)).unwrap();
+    assert_eq!(store.logins().unwrap().read("login").unwrap(), Some(b"kept".into()));
 }
 
 #[test]
