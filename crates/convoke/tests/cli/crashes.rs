@@ -29,7 +29,8 @@ fn a_write_without_a_reply_is_uncertain_until_a_person_says() {
         (&["reject"], "counted it as failed", 1),
     ] {
         let project = killed_inside("shop__pay");
-        assert_eq!(project.json(3, &["resume", "--yes"])[0]["inbox"][0]["args"]["amount"], 1);
+        let runs = project.once_free(&["resume", "--yes", "--json"]).exits(3).json();
+        assert_eq!(runs[0]["inbox"][0]["args"]["amount"], 1);
         project.json(3, &["resume", "last", "--yes"]);
         assert_eq!(project.paid(), ["1"]);
         project.json(0, &[&[verdict[0], &project.item("uncertain")], &verdict[1..]].concat());

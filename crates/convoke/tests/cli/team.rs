@@ -18,6 +18,8 @@ pub(crate) struct Running(Option<Child>);
 pub(crate) trait Team {
     fn command(&self, args: &[&str]) -> Command;
 
+    fn is_on_postgres(&self) -> bool;
+
     fn spawn(&self, args: &[&str]) -> Running {
         Running::start(self.command(args))
     }
@@ -46,8 +48,9 @@ pub(crate) trait Team {
     fn once_free(&self, args: &[&str]) -> Done {
         let mut done = None;
         wait_until("no other process has the run", || {
-            let Done { stdout, stderr, .. } = done.insert(self.convoke(args));
-            ![stdout, stderr].iter().any(|said| said.contains("another process is working"))
+            let Done { stdout, stderr, .. } = &*done.insert(self.convoke(args));
+            let is_taken = [stdout, stderr].iter().any(|said| said.contains("another process is working"));
+            !(self.is_on_postgres() && (is_taken || stdout.trim() == "[]"))
         });
         done.expect("it has run")
     }
@@ -89,6 +92,10 @@ pub(crate) trait Team {
 }
 
 impl Team for Project {
+    fn is_on_postgres(&self) -> bool {
+        self.store.is_some()
+    }
+
     fn command(&self, args: &[&str]) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_convoke"));
         command
