@@ -22,6 +22,20 @@ pub enum State {
 }
 
 impl State {
+    pub const ALL: [State; 11] = [
+        State::Pending,
+        State::Planning,
+        State::Running,
+        State::WaitingSubagent,
+        State::WaitingEvent,
+        State::Reviewing,
+        State::InputRequired,
+        State::Completed,
+        State::Failed,
+        State::Canceled,
+        State::Skipped,
+    ];
+
     pub fn is_final(self) -> bool {
         matches!(self, State::Completed | State::Failed | State::Canceled | State::Skipped)
     }

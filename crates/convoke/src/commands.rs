@@ -2,6 +2,7 @@
 
 pub(crate) mod a2a;
 pub(crate) mod cluster;
+pub(crate) mod completions;
 pub(crate) mod eval;
 pub(crate) mod graph;
 pub(crate) mod inbox;

@@ -13,8 +13,7 @@ mod place;
 mod signals;
 
 use arguments::{Arguments, Command};
-use clap::builder::PossibleValuesParser;
-use clap::{CommandFactory, Parser};
+use clap::Parser;
 use commands::{a2a, cluster, eval, inbox, init, mcp, memory, records, remote, run, serve, skill, token};
 use convoke_core::inbox::Ruling;
 use convoke_store::RunFilter;
@@ -58,18 +57,7 @@ async fn perform(command: Command, place: &Place) -> Outcome<Exit> {
         Command::Store(command) => commands::store::store(place, command).await,
         Command::Token(command) => token::token(place, command).await,
         Command::A2a(command) => a2a::a2a(place, command).await,
-        Command::Completions { shell } => {
-            let mut script = Vec::new();
-            // Only here, since `init` itself takes a name in any letter case and has its own advice for a wrong one.
-            let examples = PossibleValuesParser::new(init::examples());
-            let mut command = Arguments::command().mut_subcommand("init", |init| {
-                init.mut_args(|arg| {
-                    if arg.get_id() == "example" { arg.value_parser(examples.clone()) } else { arg }
-                })
-            });
-            clap_complete::generate(shell, &mut command, "convoke", &mut script);
-            output::line(&String::from_utf8_lossy(&script)).map(|()| Exit::Done)
-        }
+        Command::Completions { shell } => commands::completions::completions(shell),
         Command::Init { example, dir } => init::init(place, &example, &dir),
         Command::Check { offline, model } => cluster::check(place, offline, model).await,
         Command::Doctor { model, temporal } => cluster::doctor(place, model, temporal).await,

@@ -6,6 +6,7 @@ mod agents;
 mod approvals;
 mod budgets;
 mod cluster_file;
+mod completions;
 mod console;
 mod context;
 mod crashes;
