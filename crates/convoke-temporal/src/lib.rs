@@ -12,9 +12,10 @@ use futures::future::BoxFuture;
 use std::collections::HashMap;
 use std::error::Error;
 use std::time::Duration;
-use temporalio_client::tonic::{IntoRequest, Status};
+use temporalio_client::errors::ClientConnectError;
+use temporalio_client::tonic::{Code, IntoRequest, Status, transport};
 use temporalio_client::{Client, ClientOptions, ConnectionOptions, RetryOptions};
-use temporalio_common::envconfig::{ConfigError, load_client_config_profile};
+use temporalio_common::envconfig::{ConfigError, DataSource, load_client_config_profile};
 use temporalio_common::protos::temporal::api::workflowservice::v1::DescribeNamespaceRequest;
 
 /// A call that takes longer has failed.
@@ -40,6 +41,15 @@ impl Temporal {
             format!("the settings for Temporal are wrong: {}", error.lines().next().unwrap_or_default())
         };
         let profile = load_client_config_profile(Default::default(), Some(&variables)).map_err(wrong)?;
+        // The library's own error does not say which file it could not read.
+        let sources =
+            profile.tls.iter().flat_map(|tls| [&tls.server_ca_cert, &tls.client_cert, &tls.client_key]);
+        for source in sources.flatten() {
+            if let DataSource::Path(path) = source {
+                std::fs::read(path)
+                    .map_err(|why| format!("cannot read {path}, for TLS to Temporal: {why}"))?;
+            }
+        }
         let namespace = profile.namespace.clone().unwrap_or_else(|| "default".into());
         let mut connection = ConnectionOptions::try_from(profile).map_err(wrong)?;
         connection.identity = format!("convoke-{}", std::process::id());
@@ -90,12 +100,27 @@ async fn promptly<T, E: Error + 'static>(call: impl Future<Output = Result<T, E>
     answer.map_err(|error| cause(&error))
 }
 
-/// The outer errors print their insides in Rust's debug form.
+/// The innermost error, with the next step. The outer ones print their insides in Rust's debug form.
 fn cause(error: &(dyn Error + 'static)) -> String {
-    match (error.source(), error.downcast_ref::<Status>()) {
-        (Some(inner), _) => cause(inner),
-        (None, Some(status)) if !status.message().is_empty() => status.message().into(),
-        (None, _) => error.to_string(),
+    let first = match error.downcast_ref() {
+        // It does not give its status as its source.
+        Some(ClientConnectError::SystemInfoCallError(status)) => status,
+        _ => error,
+    };
+    let chain = || std::iter::successors(Some(first), |error| (*error).source());
+    let innermost = chain().last().unwrap_or(first);
+    match innermost.downcast_ref::<Status>() {
+        Some(status) if status.code() == Code::Unauthenticated => {
+            format!("it refused the credentials ({}). Check the API key", status.message())
+        }
+        Some(status) if !status.message().is_empty() => status.message().into(),
+        _ if chain().any(|error| error.is::<transport::Error>()) => {
+            format!(
+                "{}. Check the address and the `--tls` flags",
+                innermost.to_string().trim_end_matches('.')
+            )
+        }
+        _ => innermost.to_string(),
     }
 }
 

@@ -1,5 +1,6 @@
 //! Front ends and workers on real PostgreSQL and Temporal servers, while parts of that fail.
 
+mod gateway;
 mod stack;
 
 use crate::served::*;
@@ -214,6 +215,49 @@ fn a_broken_profile_file_is_located_without_its_api_key() {
     worker.env("TEMPORAL_CONFIG_FILE", project.path("temporal.toml"));
     let done = Running::start(worker).wait().exits(2).says(&["settings for Temporal are wrong", "line 2"]);
     assert!(!format!("{done:?}").contains("hunter2"));
+}
+
+#[test]
+#[ignore = "needs scripts/with-peers"]
+fn temporal_is_reached_with_tls_and_an_api_key_and_each_wrong_setting_is_named() {
+    let mut project = payer("");
+    let stack = Stack::under(&mut project);
+    let address = gateway::before(stack.address(), &project);
+    let (key, ca) = (format!("--api-key {}", gateway::API_KEY), "--tls-ca-path ca.pem");
+    let (name, own) =
+        (format!("--tls-server-name {}", gateway::NAME), "--tls-cert-path cert.pem --tls-key-path key.pem");
+    for (flags, cause) in [
+        (format!("{ca} {name} {own}"), "(Request unauthorized.). Check the API key"),
+        (format!("--api-key wrong {ca} {name} {own}"), "Check the API key"),
+        (format!("{key} {name} {own}"), "UnknownIssuer"),
+        (format!("{key} {ca} {own}"), "not valid for name"),
+        (format!("{key} {ca} {name}"), "the `--tls` flags"),
+        (format!("{key} {name} {own} --tls-ca-path lost.pem"), "cannot read lost.pem"),
+        (format!("{key} {name} {ca} --tls-cert-path cert.pem"), "must be provided together"),
+        ("--namespace default".into(), "the `--tls` flags"),
+    ] {
+        let line = format!("doctor --temporal {address} {flags}");
+        let done = project.convoke(&Vec::from_iter(line.split(' ')));
+        let said = done.stdout + &done.stderr;
+        assert!(done.code != Some(0) && said.contains(cause), "{flags}\n{said}");
+        assert!(!said.contains("Status {") && !said.contains(gateway::API_KEY), "{said}");
+    }
+
+    // The front end has flags, and the worker has variables.
+    let line = format!("--workers 0 --temporal {address} {key} {ca} {name} {own}");
+    let front = Served::start(&project, &Vec::from_iter(line.split(' ')));
+    let variables = [
+        ("CONVOKE_TEMPORAL", address.as_str()),
+        ("TEMPORAL_API_KEY", gateway::API_KEY),
+        ("TEMPORAL_TLS_SERVER_CA_CERT_PATH", "ca.pem"),
+        ("TEMPORAL_TLS_SERVER_NAME", gateway::NAME),
+        ("TEMPORAL_TLS_CLIENT_CERT_PATH", "cert.pem"),
+        ("TEMPORAL_TLS_CLIENT_KEY_PATH", "key.pem"),
+    ];
+    let worker = Served::of("worker", &project, &[], &variables);
+    front.rests(&front.submit(json!({"input": "1"})), "completed");
+    assert_eq!(project.paid(), ["1"]);
+    assert!(![front.log(), worker.log(), project.stored()].concat().contains(gateway::API_KEY));
 }
 
 #[test]
