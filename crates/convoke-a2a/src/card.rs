@@ -23,7 +23,14 @@ impl Offer<'_> {
     /// A client that has not said its version gets the fields of both.
     pub fn card(&self, version: Option<Version>) -> Value {
         let description = if self.description.is_empty() { self.name } else { self.description };
-        let skill = |(name, description): (&str, &str)| json!({"id": name, "name": name, "description": description, "tags": [name]});
+        let skill = |(name, description): (&str, &str)| {
+            json!({
+                "id": name,
+                "name": name,
+                "description": description,
+                "tags": [name],
+            })
+        };
         let skills = std::iter::once((self.name, description))
             .chain(self.skills.iter().copied().filter(|(name, _)| *name != self.name));
         let modes = |schema: Option<&Value>| {
@@ -51,7 +58,13 @@ impl Offer<'_> {
         if self.input.or(self.output).is_some() {
             let about =
                 "JSON Schemas for the data part that the agent takes, and for the one that it returns.";
-            card["capabilities"]["extensions"] = json!([{"uri": SCHEMAS, "description": about, "params": {"input": self.input, "output": self.output}}]);
+            card["capabilities"]["extensions"] = json!([
+                {
+                    "uri": SCHEMAS,
+                    "description": about,
+                    "params": {"input": self.input, "output": self.output},
+                },
+            ]);
         }
         let is_both = version != Some(Version::V1);
         if is_both {

@@ -173,7 +173,8 @@ impl Agent {
         self.settings.unusable.as_ref().map_or(faults.join("; and "), |why| format!("cannot be used: {why}"))
     }
 
-    /// Reads each address's card afresh, and asks for a task that does not exist, which shows whether our token is taken.
+    /// Reads each address's card afresh, and asks for a task that does not exist, which shows whether our
+    /// token is taken.
     pub fn probe(&self) -> BoxFuture<'_, Vec<(String, Result<String, String>)>> {
         Box::pin(async move {
             let probe = async |address: &Address| {
@@ -228,8 +229,8 @@ impl Agent {
         })
     }
 
-    /// It is sent only if the task still asks what was answered. Otherwise, or if it will not do, the task is given as
-    /// it stands.
+    /// It is sent only if the task still asks what was answered. Otherwise, or if it will not do, the task is
+    /// given as it stands.
     async fn answer(&self, mut message: Message, handle: &Handle, origin: &Origin) -> Result<Reply, Trouble> {
         let unsent = |trouble: Trouble| {
             if let Trouble::Refused(_) = trouble {
@@ -340,8 +341,9 @@ impl Agent {
         Ok(Reply::new(&Handle { asked: None, ..handle.clone() }, self.about(Method::Get, handle).await?.1))
     }
 
-    /// Until the task asks something new or ends. It outlasts the agent's restarts, so the caller sets the time limit.
-    /// A stream serves only to wake us: the task is then read whole, and nothing depends on having seen every event.
+    /// Until the task asks something new or ends. It outlasts the agent's restarts, so the caller sets the
+    /// time limit. A stream serves only to wake us: the task is then read whole, and nothing depends on
+    /// having seen every event.
     pub fn follow<'a>(
         &'a self,
         handle: &'a Handle,

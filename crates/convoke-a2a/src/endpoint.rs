@@ -33,7 +33,8 @@ pub(crate) fn is_this_machine(url: &Url) -> bool {
 }
 
 impl Endpoint {
-    /// The token goes where the card says, so a card may name only the origin that it came from, or a host in `allow`.
+    /// The token goes where the card says, so a card may name only the origin that it came from, or a host in
+    /// `allow`.
     pub(crate) async fn discover(
         client: &Client,
         address: &Url,
@@ -62,7 +63,8 @@ impl Endpoint {
             && (url.scheme() == "https" || address.scheme() == "http");
         if url.origin() != address.origin() && !is_listed {
             return Err(format!(
-                "has a card that points to {}. If that is right, use it as the address, or list its host under `allow`",
+                "has a card that points to {}. If that is right, use it as the address, or list its host \
+                 under `allow`",
                 url.origin().ascii_serialization()
             ));
         }

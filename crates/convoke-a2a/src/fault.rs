@@ -57,11 +57,21 @@ impl Dialect {
     /// The HTTP status and the body. `id` is the JSON-RPC request's.
     pub fn write_fault(self, id: &Value, Fault { kind, message }: &Fault) -> (u16, Value) {
         let (code, http, status, reason) = kind.codes();
-        let details = json!([{"@type": "type.googleapis.com/google.rpc.ErrorInfo", "reason": reason, "domain": "a2a-protocol.org"}]);
+        let details = json!([
+            {
+                "@type": "type.googleapis.com/google.rpc.ErrorInfo",
+                "reason": reason,
+                "domain": "a2a-protocol.org",
+            },
+        ]);
         match (self.binding, self.version) {
             (Binding::Rpc, _) => (
                 200,
-                json!({"jsonrpc": "2.0", "id": id, "error": {"code": code, "message": message, "data": details}}),
+                json!({
+                    "jsonrpc": "2.0",
+                    "id": id,
+                    "error": {"code": code, "message": message, "data": details},
+                }),
             ),
             (Binding::Rest, Version::V1) => (
                 http,

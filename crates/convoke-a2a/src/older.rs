@@ -1,5 +1,5 @@
-//! Version 0.3, as a rewriting of 1.0's JSON. Its JSON-RPC has tags and lower-case enums, and its HTTP+JSON is the
-//! ProtoJSON of an older proto file. What does not fit is left for the typed reader to refuse.
+//! Version 0.3, as a rewriting of 1.0's JSON. Its JSON-RPC has tags and lower-case enums, and its HTTP+JSON
+//! is the ProtoJSON of an older proto file. What does not fit is left for the typed reader to refuse.
 
 use crate::Binding;
 use serde_json::{Map, Value, json};
@@ -229,9 +229,22 @@ mod tests {
 
     #[test]
     fn a_task_survives_both_older_bindings() {
-        let parts = json!([{"text": "你好"}, {"data": [1, 2]}, {"data": {"value": 1}}, {"raw": "AAE=", "filename": "a.bin", "mediaType": "x/y"}, {"url": "https://a.example/b"}]);
+        let parts = json!([
+            {"text": "你好"},
+            {"data": [1, 2]},
+            {"data": {"value": 1}},
+            {"raw": "AAE=", "filename": "a.bin", "mediaType": "x/y"},
+            {"url": "https://a.example/b"},
+        ]);
         let message = json!({"messageId": "m", "role": "ROLE_AGENT", "parts": parts});
-        let task = json!({"task": {"id": "t", "contextId": "c", "status": {"state": "TASK_STATE_CANCELED", "message": message}, "artifacts": [{"artifactId": "a", "parts": parts}]}});
+        let task = json!({
+            "task": {
+                "id": "t",
+                "contextId": "c",
+                "status": {"state": "TASK_STATE_CANCELED", "message": message},
+                "artifacts": [{"artifactId": "a", "parts": parts}],
+            },
+        });
         for (binding, pointer, state) in [
             (Binding::Rpc, "/status/state", "canceled"),
             (Binding::Rest, "/task/status/state", "TASK_STATE_CANCELLED"),

@@ -189,7 +189,10 @@ impl Dialect {
             (Version::V1, _) => config,
             (_, Binding::Rpc) => json!({"taskId": hook.task_id, "pushNotificationConfig": config}),
             (_, Binding::Rest) => {
-                json!({"name": format!("tasks/{}/pushNotificationConfigs/{}", hook.task_id, hook.id), "pushNotificationConfig": config})
+                json!({
+                    "name": format!("tasks/{}/pushNotificationConfigs/{}", hook.task_id, hook.id),
+                    "pushNotificationConfig": config,
+                })
             }
         }
     }

@@ -77,8 +77,8 @@ impl Sources {
     }
 }
 
-/// Makes each string that is marked `x-quote` a choice among the sources' passages. A small model cannot copy, but
-/// it can choose. `None` if none is marked.
+/// Makes each string that is marked `x-quote` a choice among the sources' passages. A small model cannot
+/// copy, but it can choose. `None` if none is marked.
 pub(crate) fn with_quotes(schema: &Value, sources: impl FnOnce() -> Sources) -> Option<Value> {
     fn marked<'a>(schema: &'a mut Value, found: &mut Vec<&'a mut Value>) {
         if schema["x-quote"] == true {

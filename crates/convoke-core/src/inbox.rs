@@ -210,7 +210,9 @@ impl Ruling {
     pub fn masked(self, secrets: &Secrets) -> Result<Ruling, String> {
         Ok(match self {
             Ruling::Approved { args: Some(args) } if secrets.mask_value(args.clone()) != args => {
-                return Err("the arguments hold the value of one of the cluster's secrets, which is never stored. If it is no secret, list its variable under `not_secret`".into());
+                return Err("the arguments hold the value of one of the cluster's secrets, which is never \
+                    stored. If it is no secret, list its variable under `not_secret`"
+                    .into());
             }
             Ruling::Rejected { reason } => {
                 Ruling::Rejected { reason: reason.map(|reason| secrets.mask(reason)) }

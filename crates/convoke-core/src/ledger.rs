@@ -116,7 +116,8 @@ impl Ledger {
     }
 
     fn is_remote(&self, work: &Work) -> bool {
-        matches!(work, Work::Agent(name) if self.fresh.agents.get(name).is_some_and(|agent| agent.remote.is_some()))
+        let Work::Agent(name) = work else { return false };
+        self.fresh.agents.get(name).is_some_and(|agent| agent.remote.is_some())
     }
 
     fn open_account(&mut self, task: &TaskId, assignment: &Assignment) {

@@ -136,7 +136,8 @@ impl Plan {
         if faults.is_empty() { Ok(plan) } else { Err(faults.join("; ")) }
     }
 
-    /// Gives a chain's steps numbers that are no output's handle yet. Each needs those before it, in earlier plans too.
+    /// Gives a chain's steps numbers that are no output's handle yet. Each needs those before it, in earlier
+    /// plans too.
     fn wire(&mut self, task: &Task) -> Result<(), String> {
         if !(1..=LONGEST_CHAIN).contains(&self.steps.len()) {
             return Err(format!("give 1 to {LONGEST_CHAIN} steps"));

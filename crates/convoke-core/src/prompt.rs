@@ -252,9 +252,16 @@ fn brief(
     let needs = assignment.needs.iter().map(|(step, output)| {
         let output = to_text(output);
         let summary = summaries.get(step).filter(|summary| !summary.trim().is_empty()).map(|summary| {
-            format!("{summary}\n[A summary of {} characters. Call read_result with handle \"{step}\" for the whole.]", output.chars().count())
+            format!(
+                "{summary}\
+                \n[A summary of {} characters. Call read_result with handle \"{step}\" for the whole.]",
+                output.chars().count()
+            )
         });
-        json!({"step": step, "output": summary.or_else(|| text::preview(&output, step)).unwrap_or_else(|| output.into_owned())})
+        json!({
+            "step": step,
+            "output": summary.or_else(|| text::preview(&output, step)).unwrap_or_else(|| output.into_owned()),
+        })
     });
     let attachments = run.attachments.iter().filter(|_| !changed).map(|attachment| {
         let text = attachment
@@ -283,7 +290,11 @@ fn brief(
 pub(crate) fn review(author: &Task, output: &Value) -> String {
     let results = author.tool_results().map(|(id, sent, _)| {
         let args = sent.args.to_string();
-        json!({"handle": format!("{AUTHOR}{id}"), "tool": sent.tool.to_string(), "args": text::clip(&args, 200)})
+        json!({
+            "handle": format!("{AUTHOR}{id}"),
+            "tool": sent.tool.to_string(),
+            "args": text::clip(&args, 200),
+        })
     });
     let scope = Scope::default()
         .with("author", &author.assignment.work.label())

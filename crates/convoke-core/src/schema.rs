@@ -36,9 +36,11 @@ impl Schema {
         if schemas.len() < 2 {
             return schemas.pop();
         }
-        let mut all = compose(
-            |defs| serde_json::json!({"allOf": schemas.iter().map(|schema| nest(&schema.json, defs)).collect::<Value>()}),
-        );
+        let mut all = compose(|defs| {
+            serde_json::json!({
+                "allOf": schemas.iter().map(|schema| nest(&schema.json, defs)).collect::<Value>(),
+            })
+        });
         if schemas.iter().all(Schema::is_object) {
             all["type"] = "object".into();
         }

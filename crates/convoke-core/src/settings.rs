@@ -1,5 +1,5 @@
-//! How to reach models, MCP servers and remote agents. These hold secrets and are read afresh by each process, so none of
-//! them can be serialized.
+//! How to reach models, MCP servers and remote agents. These hold secrets and are read afresh by each
+//! process, so none of them can be serialized.
 
 use crate::Millis;
 use crate::tool::Rules;

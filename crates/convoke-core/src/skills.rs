@@ -1,7 +1,7 @@
 //! What the skills that a task has loaded ask of it: fewer tools, fewer domains, and a shape for its answer.
 //!
-//! Skills that set a list allow together whatever any of them lists. One that sets none adds nothing and takes
-//! nothing away. No skill can give a tool that the agent lacks, or loosen a rule.
+//! Skills that set a list allow together whatever any of them lists. One that sets none adds nothing and
+//! takes nothing away. No skill can give a tool that the agent lacks, or loosen a rule.
 
 use crate::definition::{Agent, Definitions, Skill};
 use crate::schema::Schema;
@@ -71,8 +71,8 @@ pub fn names_tool(entry: &str, tool: &ToolName) -> bool {
 }
 
 impl Skill {
-    /// The entries of `allowed-tools` that are for other hosts. `server.tool` is Convoke's own spelling, so it
-    /// counts even where no such tool exists.
+    /// The entries of `allowed-tools` that are for other hosts. `server.tool` is Convoke's own spelling, so
+    /// it counts even where no such tool exists.
     pub fn foreign_tools<'a>(&'a self, catalog: &Catalog) -> Vec<&'a str> {
         let is_ours = |entry: &str| {
             entry.contains('.') && !entry.contains(['(', '/'])

@@ -180,14 +180,16 @@ fn environment() -> Environment<'static> {
     macro_rules! guard {
         ($($name:ident)*) => {$(
             let filter = View::from_function(filters::$name);
-            environment.add_filter(stringify!($name), move |state: &mut State, args: Rest<minijinja::value::ValueOrKwargs>| {
+            let guarded = move |state: &mut State, args: Rest<minijinja::value::ValueOrKwargs>| {
                 let args = args.into_values();
                 check_list(stringify!($name), &args)?;
                 filter.call(state, &args)
-            });
+            };
+            environment.add_filter(stringify!($name), guarded);
         )*};
     }
-    guard!(select reject selectattr rejectattr map list join sum min max sort unique groupby batch slice reverse);
+    guard!(select reject selectattr rejectattr map list join sum min max);
+    guard!(sort unique groupby batch slice reverse);
     environment
 }
 

@@ -30,8 +30,8 @@ pub fn clip(text: &str, chars: usize) -> Cow<'_, str> {
     }
 }
 
-/// Spells out the characters that command a terminal or reorder what a person reads. The spelling is JSON's, so
-/// JSON stays the same JSON.
+/// Spells out the characters that command a terminal or reorder what a person reads. The spelling is JSON's,
+/// so JSON stays the same JSON.
 pub fn inert(text: &str) -> String {
     let is_command = |c: char| {
         c.is_control() && c != '\n' && c != '\t'

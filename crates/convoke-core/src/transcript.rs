@@ -93,7 +93,8 @@ impl Transcript {
         self.summary_overflow = Overflow { room: self.summary_overflow.room, ..Overflow::default() };
         match subject {
             Subject::Turns(upto) => {
-                // A model that thinks may use up its reply on that. The turns' own beginnings are better than nothing.
+                // A model that thinks may use up its reply on that. The turns' own beginnings are better than
+                // nothing.
                 let excerpts = || {
                     crate::window::turns(self, *upto)
                         .iter()

@@ -142,8 +142,8 @@ impl Engine {
     }
 }
 
-/// A small model that falls into repeating a few tokens never stops by itself. This is the token that would go on
-/// with it, once the same ones have come at least 4 times over at least 32 tokens.
+/// A small model that falls into repeating a few tokens never stops by itself. This is the token that would
+/// go on with it, once the same ones have come at least 4 times over at least 32 tokens.
 fn next_in_loop(written: &[u32]) -> Option<u32> {
     (1..=LONGEST_LOOP).find_map(|period| {
         let tail = &written[written.len().checked_sub(32.max(4 * period))?..];

@@ -20,11 +20,13 @@ pub const DEFAULT: &str = "HuggingFaceTB/SmolLM2-1.7B-Instruct";
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error(
-        "cannot download {url}: {cause}. Check the model's name and the network, or set HF_ENDPOINT to a mirror"
+        "cannot download {url}: {cause}. Check the model's name and the network, or set HF_ENDPOINT to \
+         a mirror"
     )]
     Download { url: String, cause: String },
     #[error(
-        "{0}. The embedded model must be of the Llama architecture, with a ChatML template and one model.safetensors"
+        "{0}. The embedded model must be of the Llama architecture, with a ChatML template and one \
+         model.safetensors"
     )]
     Unsuitable(String),
     #[error("cannot use {}: {cause}. CONVOKE_CACHE sets the folder for models", path.display())]

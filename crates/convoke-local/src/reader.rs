@@ -72,8 +72,8 @@ mod tests {
 
     /// One small layer of made-up weights.
     fn model() -> Llama {
-        let parts = "self_attn.q_proj self_attn.k_proj self_attn.v_proj self_attn.o_proj mlp.gate_proj mlp.up_proj \
-                     mlp.down_proj input_layernorm post_attention_layernorm";
+        let parts = "self_attn.q_proj self_attn.k_proj self_attn.v_proj self_attn.o_proj mlp.gate_proj \
+            mlp.up_proj mlp.down_proj input_layernorm post_attention_layernorm";
         let names = parts
             .split(' ')
             .map(|part| format!("layers.0.{part}"))

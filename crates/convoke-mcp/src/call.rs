@@ -153,7 +153,9 @@ async fn rounds(connection: &Arc<Connection>, call: &Call<'_>, held: &Held) -> R
                     (call.on_progress)(text);
                     continue;
                 }
-                Heard::Question(params, reply) => return Ok(held.keep_request(call.party, open, &params, reply)),
+                Heard::Question(params, reply) => {
+                    return Ok(held.keep_request(call.party, open, &params, reply));
+                }
             },
         };
         match result {

@@ -73,7 +73,12 @@ async fn list(connection: &Connection) -> Result<Vec<rmcp::model::Tool>, Service
     for (_, name, description, fields) in added.into_iter().filter(|(is_there, ..)| *is_there) {
         if tools.iter().all(|tool| tool.name != name) {
             names.insert(name);
-            let tool = json!({"name": name, "description": description, "inputSchema": {"type": "object", "properties": fields}, "annotations": {"readOnlyHint": true}});
+            let tool = json!({
+                "name": name,
+                "description": description,
+                "inputSchema": {"type": "object", "properties": fields},
+                "annotations": {"readOnlyHint": true},
+            });
             tools.extend(serde_json::from_value(tool).ok());
         }
     }
@@ -94,9 +99,10 @@ pub(crate) async fn resources(peer: &Peer<RoleClient>) -> Result<Value, ServiceE
         .await
         .map(|listed| listed.items)
         .unwrap_or_default();
-    Ok(
-        json!({"resources": trimmed(json!(fixed), &["uri", "name", "description"]), "templates": trimmed(json!(templates), &["uriTemplate", "name", "description"])}),
-    )
+    Ok(json!({
+        "resources": trimmed(json!(fixed), &["uri", "name", "description"]),
+        "templates": trimmed(json!(templates), &["uriTemplate", "name", "description"]),
+    }))
 }
 
 pub(crate) async fn prompts(peer: &Peer<RoleClient>) -> Result<Value, ServiceError> {

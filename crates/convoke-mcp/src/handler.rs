@@ -53,7 +53,10 @@ impl ClientHandler for Handler {
     fn get_info(&self) -> ClientConfig {
         let mut config = ClientConfig::default();
         config.client_info = Implementation::new("convoke", env!("CARGO_PKG_VERSION"));
-        let capabilities = json!({"elicitation": {"form": {}, "url": {}}, "extensions": {rmcp::model::TASKS_EXTENSION_ID: {}}});
+        let capabilities = json!({
+            "elicitation": {"form": {}, "url": {}},
+            "extensions": {rmcp::model::TASKS_EXTENSION_ID: {}},
+        });
         config.capabilities = serde_json::from_value(capabilities).unwrap_or_default();
         config
     }

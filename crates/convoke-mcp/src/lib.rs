@@ -176,7 +176,8 @@ impl Servers {
     fn slot(&self, name: &str) -> Result<&Slot, String> {
         let gone = || {
             format!(
-                "the server `{name}` is no longer in the cluster file. Put it back, with a `deny` rule if it must not be used"
+                "the server `{name}` is no longer in the cluster file. Put it back, with a `deny` rule if \
+                 it must not be used"
             )
         };
         let slot = self.slots.get(name).ok_or_else(gone)?;

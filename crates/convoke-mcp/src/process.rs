@@ -18,8 +18,9 @@ const GRACE: Duration = Duration::from_millis(500);
 /// What programs need to find their files, their language and the network. None of it is a credential of ours.
 const INHERITED: &str = "PATH HOME USER LOGNAME SHELL TERM LANG LC_ALL LC_CTYPE TZ TMPDIR \
     XDG_CACHE_HOME XDG_CONFIG_HOME XDG_DATA_HOME XDG_RUNTIME_DIR \
-    HTTP_PROXY HTTPS_PROXY NO_PROXY http_proxy https_proxy no_proxy SSL_CERT_FILE SSL_CERT_DIR NODE_EXTRA_CA_CERTS \
-    SYSTEMROOT SYSTEMDRIVE COMSPEC PATHEXT TEMP APPDATA LOCALAPPDATA USERPROFILE PROGRAMFILES";
+    HTTP_PROXY HTTPS_PROXY NO_PROXY http_proxy https_proxy no_proxy SSL_CERT_FILE SSL_CERT_DIR \
+    NODE_EXTRA_CA_CERTS SYSTEMROOT SYSTEMDRIVE COMSPEC PATHEXT TEMP APPDATA LOCALAPPDATA USERPROFILE \
+    PROGRAMFILES";
 
 pub(crate) struct Process {
     child: Mutex<Child>,
@@ -50,8 +51,14 @@ impl Process {
             .kill_on_drop(guard.is_none())
             .spawn();
         let mut child = spawned.map_err(|error| match error.kind() {
-            ErrorKind::NotFound if program.contains(' ') => format!("cannot start: `{program}` was not found. Put only the program in `command`, and the rest in `args`"),
-            ErrorKind::NotFound => format!("cannot start: the command `{program}` was not found. Install it, or give its full path"),
+            ErrorKind::NotFound if program.contains(' ') => format!(
+                "cannot start: `{program}` was not \
+                found. Put only the program in `command`, and the rest in `args`"
+            ),
+            ErrorKind::NotFound => format!(
+                "cannot start: the command `{program}` was not found. Install \
+                it, or give its full path"
+            ),
             _ => format!("cannot start `{program}`: {error}. Check that it is a program that you may run"),
         })?;
         let (Some(input), Some(output), Some(mut errors)) =

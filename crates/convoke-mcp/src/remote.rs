@@ -73,7 +73,8 @@ pub(crate) async fn connect(
                 .into())
         }
         (Some(Protocol::Sse), Err(failure @ Failure::Status(400..500))) => Err(format!(
-            "{failure}, so it does not speak the legacy SSE transport there. Remove its `type`, and check its `url`"
+            "{failure}, so it does not speak the legacy SSE transport there. Remove its `type`, and check \
+             its `url`"
         )),
         (_, Err(failure @ Failure::Status(400..500))) => {
             Err(format!("{failure} to both HTTP transports. Check its `url`: most end in /mcp or /sse"))

@@ -103,7 +103,8 @@ mod implementation {
     use crate::{Call, Heard, Listener, fault::Fault};
     use convoke_core::settings::Model;
 
-    const ABSENT: &str = "this build of Convoke has no embedded model. Build it with the feature `local`, or name another model";
+    const ABSENT: &str = "this build of Convoke has no embedded model. Build it with the feature `local`, \
+        or name another model";
 
     #[derive(Clone)]
     pub(crate) struct Embedded;

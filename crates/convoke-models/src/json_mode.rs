@@ -56,7 +56,10 @@ pub(crate) fn rewrite(prompt: &Prompt) -> (Prompt, Value) {
 /// A small model takes the last thing that it read for its task. So after its skills, it reads the start
 /// of its task again. This is the one case in which an earlier message changes: when another skill follows.
 fn reminder(messages: &[Message], at: usize) -> Option<String> {
-    let loads = |at| matches!(messages.get(at), Some(Message::Results(results)) if results.iter().any(|result| result.name == "load_skill"));
+    let loads = |at| match messages.get(at) {
+        Some(Message::Results(results)) => results.iter().any(|result| result.name == "load_skill"),
+        _ => false,
+    };
     match messages.first()? {
         Message::User(task) if loads(at) && !loads(at + 2) => {
             Some(format!("Now use that for your task:\n{}", task.split("\n\n").next()?))
@@ -69,8 +72,16 @@ fn schema(tools: &[Offer], expect: &Expect) -> Value {
     compose(|definitions| {
         let mut list = |tools: Vec<&Offer>, most: usize| {
             let calls = tools.iter().map(|tool| {
-                let fields = json!({"tool": {"enum": [tool.name]}, "args": nest(&closed(&tool.parameters), definitions)});
-                json!({"type": "object", "properties": fields, "required": ["tool", "args"], "additionalProperties": false})
+                let fields = json!({
+                    "tool": {"enum": [tool.name]},
+                    "args": nest(&closed(&tool.parameters), definitions),
+                });
+                json!({
+                    "type": "object",
+                    "properties": fields,
+                    "required": ["tool", "args"],
+                    "additionalProperties": false,
+                })
             });
             let calls: Vec<_> = calls.collect();
             (!calls.is_empty())
@@ -86,7 +97,12 @@ fn schema(tools: &[Offer], expect: &Expect) -> Value {
             ],
         };
         let choices: Vec<_> = choices.into_iter().flatten().collect();
-        json!({"type": "object", "properties": {"calls": {"anyOf": choices}}, "required": ["calls"], "additionalProperties": false})
+        json!({
+            "type": "object",
+            "properties": {"calls": {"anyOf": choices}},
+            "required": ["calls"],
+            "additionalProperties": false,
+        })
     })
 }
 
@@ -132,8 +148,9 @@ pub(crate) fn read(reply: Reply) -> Reply {
     if reply.flaw.is_some() {
         return reply;
     }
+    let form = r#"{"calls": [{"tool": NAME, "args": ARGUMENTS}]}"#;
     parse(&reply.text).unwrap_or_else(|error| Reply {
-        flaw: Some(format!(r#"The reply must be only JSON, of the form {{"calls": [{{"tool": NAME, "args": ARGUMENTS}}]}}: {error}"#)),
+        flaw: Some(format!("The reply must be only JSON, of the form {form}: {error}")),
         ..reply
     })
 }

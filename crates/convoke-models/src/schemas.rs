@@ -27,8 +27,8 @@ fn resolved<'a>(schema: &'a Value, root: &'a Value) -> &'a Value {
     schema["$ref"].as_str().and_then(|path| root.pointer(path.strip_prefix('#')?)).unwrap_or(schema)
 }
 
-/// Folds each `allOf` of plain schemas into one, so that a branch that narrows a field neither replaces nor shuts
-/// out the others' fields.
+/// Folds each `allOf` of plain schemas into one, so that a branch that narrows a field neither replaces nor
+/// shuts out the others' fields.
 fn joined(original: &Value) -> Value {
     let mut schema = original.clone();
     // References are followed only at the top, since one further in may lead back to itself.
@@ -192,7 +192,10 @@ mod tests {
 
     #[test]
     fn a_schema_that_narrows_another_keeps_the_fields_of_both() {
-        let wide = json!({"properties": {"name": {"type": "string"}, "tags": {"type": "array", "maxItems": 9}}, "required": ["name"]});
+        let wide = json!({
+            "properties": {"name": {"type": "string"}, "tags": {"type": "array", "maxItems": 9}},
+            "required": ["name"],
+        });
         let both = json!({"allOf": [wide, {"properties": {"tags": {"maxItems": 4}}, "required": ["tags"]}]});
         let fields = json!({"name": {"type": "string"}, "tags": {"type": "array", "maxItems": 4}});
         assert_eq!(
@@ -207,7 +210,10 @@ mod tests {
 
     #[test]
     fn a_narrowed_schema_may_have_references() {
-        let part = json!({"properties": {"tags": {"type": "array", "items": {"$ref": "#/$defs/tag"}}}, "$defs": {"tag": {"type": "string"}}});
+        let part = json!({
+            "properties": {"tags": {"type": "array", "items": {"$ref": "#/$defs/tag"}}},
+            "$defs": {"tag": {"type": "string"}},
+        });
         let narrow = json!({"properties": {"tags": {"maxItems": 1}}});
         let both = Schema::all_of(vec![Schema::new(part), Schema::new(narrow)]).unwrap();
         for sent in [portable(both.json()), closed(both.json())].map(Schema::new) {

@@ -39,9 +39,9 @@ pub(crate) fn account(
     });
     let warning = (sent > 1_000 && tokens.input * 2 < sent).then(|| {
         format!(
-            "the model `{name}` reports {} prompt tokens where about {sent} were sent, so its server seems to be cutting \
-             the prompt. Raise the server's context: OLLAMA_CONTEXT_LENGTH (num_ctx) for Ollama, --ctx-size for llama.cpp, \
-             --max-model-len for vLLM",
+            "the model `{name}` reports {} prompt tokens where about {sent} were sent, so its server seems \
+             to be cutting the prompt. Raise the server's context: OLLAMA_CONTEXT_LENGTH (num_ctx) for \
+             Ollama, --ctx-size for llama.cpp, --max-model-len for vLLM",
             tokens.input
         )
     });

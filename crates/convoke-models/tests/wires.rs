@@ -250,7 +250,10 @@ async fn missing_usage_is_estimated() {
 #[tokio::test]
 async fn awkward_schemas_are_sent_in_a_form_that_each_provider_takes() {
     let schemas = [
-        json!({"oneOf": [{"properties": {"k": {"const": "a"}}, "required": ["k"]}, {"$ref": "#/$defs/b"}], "$defs": {"b": {"properties": {"k": {"const": "b"}}}}}),
+        json!({
+            "oneOf": [{"properties": {"k": {"const": "a"}}, "required": ["k"]}, {"$ref": "#/$defs/b"}],
+            "$defs": {"b": {"properties": {"k": {"const": "b"}}}},
+        }),
         json!({"type": "object"}),
         json!({}),
         json!({"type": "object", "properties": {"items": {"type": ["array", "null"]}}}),
@@ -292,12 +295,21 @@ async fn calls_survive_every_way_that_compatible_servers_chunk_them() {
     let chunkings = [
         (
             "name after id",
-            json!([{"index": 0, "id": "1"}, {"index": 0, "function": a}, {"index": 1, "id": "2"}, {"index": 1, "function": b}]),
+            json!([
+                {"index": 0, "id": "1"},
+                {"index": 0, "function": a},
+                {"index": 1, "id": "2"},
+                {"index": 1, "function": b},
+            ]),
         ),
         ("no index", json!([{"id": "1", "function": head}, {"function": tail}, {"id": "2", "function": b}])),
         (
             "no id",
-            json!([{"index": 0, "function": head}, {"index": 1, "function": b}, {"index": 0, "function": tail}]),
+            json!([
+                {"index": 0, "function": head},
+                {"index": 1, "function": b},
+                {"index": 0, "function": tail},
+            ]),
         ),
         ("neither", json!([{"function": head}, {"function": tail}, {"function": b}])),
         (
@@ -307,7 +319,11 @@ async fn calls_survive_every_way_that_compatible_servers_chunk_them() {
         ("one id", json!([{"index": 0, "id": "1", "function": a}, {"index": 1, "id": "1", "function": b}])),
         (
             "name repeated",
-            json!([{"index": 0, "id": "1", "function": head}, {"index": 0, "id": "1", "function": function(Some("a"), r#""1"}"#)}, {"index": 1, "function": b}]),
+            json!([
+                {"index": 0, "id": "1", "function": head},
+                {"index": 0, "id": "1", "function": function(Some("a"), r#""1"}"#)},
+                {"index": 1, "function": b},
+            ]),
         ),
         (
             "arguments as objects",

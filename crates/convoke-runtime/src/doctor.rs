@@ -50,10 +50,13 @@ pub fn examine<'a>(
         };
         let server = async |name: &String| {
             let result = servers.about(name, caller).await.and_then(|about| match about.tools.len() {
-            0 => Err(format!("the server `{name}` started, and has no tools. Check its arguments and its `env`: many hide their tools until they are set up")),
-            1 => Ok(format!("1 tool; {}", about.via)),
-            count => Ok(format!("{count} tools; {}", about.via)),
-        });
+                0 => Err(format!(
+                    "the server `{name}` started, and has no tools. Check its arguments and its \
+                `env`: many hide their tools until they are set up"
+                )),
+                1 => Ok(format!("1 tool; {}", about.via)),
+                count => Ok(format!("{count} tools; {}", about.via)),
+            });
             Finding { kind: "server", name: name.clone(), result }
         };
         let (mut findings, tried) =

@@ -196,10 +196,25 @@ impl Runtime {
     }
 
     pub(crate) async fn recall(self, call: CallId, caller: String, memory: String, query: String) -> Landing {
-        self.0.patient.recall(&caller, Some(&memory), &query, RECALLED).await.map_or_else(Landing::Broken, |facts| {
-            let facts = facts.iter().map(|fact| json!({"text": fact.text, "by": fact.agent, "on": convoke_store::rfc3339(fact.time).get(..10)}));
-            Landing::Events(vec![Event::CallEnded { call, value: Arc::new(facts.collect()), verbatim: None, error: None, ms: Millis(0) }])
-        })
+        self.0.patient.recall(&caller, Some(&memory), &query, RECALLED).await.map_or_else(
+            Landing::Broken,
+            |facts| {
+                let facts = facts.iter().map(|fact| {
+                    json!({
+                        "text": fact.text,
+                        "by": fact.agent,
+                        "on": convoke_store::rfc3339(fact.time).get(..10),
+                    })
+                });
+                Landing::Events(vec![Event::CallEnded {
+                    call,
+                    value: Arc::new(facts.collect()),
+                    verbatim: None,
+                    error: None,
+                    ms: Millis(0),
+                }])
+            },
+        )
     }
 
     pub(crate) async fn read_cache(self, key: String, must_miss: bool) -> Landing {

@@ -93,10 +93,16 @@ impl Runtime {
             Action::Cancel(handle) => {
                 let told =
                     tokio::time::timeout(CANCEL_WAIT, async { self.peer(name)?.cancel(&handle).await }).await;
-                let warning = told.unwrap_or(Err(Trouble::Lost("gave no reply".into()))).err().map(|trouble| {
-                    let task = handle.task.as_deref().unwrap_or_default();
-                    Event::Warned { message: self.mask(format!("`{name}` may still be at work on its task {task}. When told to cancel, it {trouble}")) }
-                });
+                let warning =
+                    told.unwrap_or(Err(Trouble::Lost("gave no reply".into()))).err().map(|trouble| {
+                        let task = handle.task.as_deref().unwrap_or_default();
+                        Event::Warned {
+                            message: self.mask(format!(
+                                "`{name}` may still be at work on its task \
+                        {task}. When told to cancel, it {trouble}"
+                            )),
+                        }
+                    });
                 Landing::Events(
                     warning
                         .into_iter()
@@ -158,7 +164,8 @@ impl Runtime {
                 ],
                 blobs,
             ),
-            // The task is still open over there. It is followed, so that its question comes back and a cancel reaches it.
+            // The task is still open over there. It is followed, so that its question comes back and a cancel
+            // reaches it.
             Err(Trouble::Unreachable(why))
                 if let Some(handle) = follows.clone().filter(|handle| handle.task.is_some()) =>
             {

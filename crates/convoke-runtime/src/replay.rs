@@ -130,7 +130,8 @@ pub(crate) fn prompts(
 }
 
 impl Runtime {
-    /// The prompt that the event `seq` of `task` answered or, if there is no such event, the one that the task has out.
+    /// The prompt that the event `seq` of `task` answered or, if there is no such event, the one that the
+    /// task has out.
     pub fn prompt<'a>(
         &'a self,
         run: &'a RunId,

@@ -1,5 +1,5 @@
-//! Noticing that a connection with `scope: run` or `task` has been lost with its process. The journal counts the
-//! calls that went over it. If this process did not make them all, it does not hold what they built up.
+//! Noticing that a connection with `scope: run` or `task` has been lost with its process. The journal counts
+//! the calls that went over it. If this process did not make them all, it does not hold what they built up.
 
 use crate::Runtime;
 use convoke_core::settings::Scope;
@@ -60,8 +60,8 @@ impl Runtime {
         }
     }
 
-    /// Puts word of the loss before a task's first result from the new connection. The result's value stays as it
-    /// is, for workflows and checks. Returns the same as a warning for people.
+    /// Puts word of the loss before a task's first result from the new connection. The result's value stays
+    /// as it is, for workflows and checks. Returns the same as a warning for people.
     pub(crate) fn report_loss(
         &self,
         run: &RunId,
@@ -73,8 +73,8 @@ impl Runtime {
         let key = self.key(server, task)?;
         self.sessions().get_mut(run)?.get_mut(&key)?.told.as_mut()?.insert(task.clone()).then_some(())?;
         let message = format!(
-            "The connection to `{server}` was lost with the process that held it, and this call went over a new one. \
-             What earlier calls left there, such as open pages or a login, is gone"
+            "The connection to `{server}` was lost with the process that held it, and this call went over a \
+             new one. What earlier calls left there, such as open pages or a login, is gone"
         );
         let shown =
             error.as_mut().unwrap_or_else(|| verbatim.get_or_insert_with(|| value::to_text(value).into()));

@@ -116,7 +116,8 @@ impl Runtime {
         }
     }
 
-    /// The tools of a run that is taken up: this process's own as they are, and other workers' as those last saw them.
+    /// The tools of a run that is taken up: this process's own as they are, and other workers' as those last
+    /// saw them.
     pub(crate) async fn take_stock(
         &self,
         (lease, stored): (&Lease, &str),

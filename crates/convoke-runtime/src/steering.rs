@@ -117,7 +117,8 @@ impl Runtime {
             }
             if let Some(limit) = definitions.limits.or_defaults().hops.filter(|limit| order.hops > *limit) {
                 return Err(Error::Usage(format!(
-                    "this request has made {} hops, and the hop limit is {limit}. If agents are not calling each other in a circle, raise `limits.hops`",
+                    "this request has made {} hops, and the hop limit is {limit}. If agents are not calling \
+                     each other in a circle, raise `limits.hops`",
                     order.hops
                 )));
             }
@@ -271,7 +272,11 @@ impl Runtime {
             return Ok(self.0.store.retry(run, by, None).await?);
         };
         if wanted.ends_with(']') {
-            return Err(Error::Usage("one item cannot be run again alone. Name its step to run them all, or leave out `--step` to retry those that failed".into()));
+            return Err(Error::Usage(
+                "one item cannot be run again alone. Name its step to run them all, or \
+                leave out `--step` to retry those that failed"
+                    .into(),
+            ));
         }
         let steps = || {
             tasks.iter().filter_map(|task| Some(((task.parent.as_ref()?, task.step.as_deref()?), &task.id)))
@@ -306,5 +311,6 @@ fn is_traceparent(text: &str) -> bool {
             && id.bytes().all(|c| matches!(c, b'0'..=b'9' | b'a'..=b'f'))
             && (length == 2 || id.bytes().any(|c| c != b'0'))
     };
-    matches!(text.split('-').collect::<Vec<_>>()[..], ["00", trace, span, flags] if is_id(trace, 32) && is_id(span, 16) && is_id(flags, 2))
+    let ["00", trace, span, flags] = text.split('-').collect::<Vec<_>>()[..] else { return false };
+    is_id(trace, 32) && is_id(span, 16) && is_id(flags, 2)
 }

@@ -1,5 +1,5 @@
-//! OpenTelemetry. When a task ends, its spans are made from its journal, with ids that follow from the run's. So a
-//! trace goes on across restarts and processes, and a run that nobody traces pays nothing.
+//! OpenTelemetry. When a task ends, its spans are made from its journal, with ids that follow from the run's.
+//! So a trace goes on across restarts and processes, and a run that nobody traces pays nothing.
 
 mod spans;
 

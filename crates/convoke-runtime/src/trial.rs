@@ -73,8 +73,11 @@ impl Runtime {
             let ticket = self.start(order).await?;
             let (run, began) = (ticket.run.clone(), Instant::now());
             let rest = self
-            .see_through(ticket, |rest| matches!(rest, Rest::Waiting { for_person: false, until: Some(time) } if time <= now() + LONGEST_WAIT))
-            .await?;
+                .see_through(ticket, |rest| match rest {
+                    Rest::Waiting { for_person: false, until: Some(time) } => time <= now() + LONGEST_WAIT,
+                    _ => false,
+                })
+                .await?;
             let (ms, observed) = (began.elapsed().into(), self.observe(&run).await?);
             if !observed.run.state.is_final() {
                 self.0.store.cancel(&run, "the test").await?;

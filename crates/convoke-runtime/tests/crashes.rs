@@ -46,9 +46,15 @@ fn script(seed: u64) -> impl Fn(&Seen) -> Reply {
             ("Lead", 0) => {
                 let mut random = fastrand::Rng::with_seed(seed);
                 let steps = (0..4).map(|step: usize| {
-                    let needs: Vec<_> = (0..step).filter(|_| random.bool()).map(|need| format!("s{need}")).collect();
+                    let needs: Vec<_> =
+                        (0..step).filter(|_| random.bool()).map(|need| format!("s{need}")).collect();
                     let agent = ["payer", "cashier", "author"][(step + seed as usize) % 3];
-                    json!({"id": format!("s{step}"), "agent": agent, "task": step.to_string(), "needs": needs})
+                    json!({
+                        "id": format!("s{step}"),
+                        "agent": agent,
+                        "task": step.to_string(),
+                        "needs": needs,
+                    })
                 });
                 Reply::call("plan", json!({"steps": steps.collect::<Vec<_>>()}))
             }
@@ -63,7 +69,10 @@ fn script(seed: u64) -> impl Fn(&Seen) -> Reply {
             ),
             ("Judge", _) => Reply::call(
                 "finish",
-                json!({"approved": seen.task.contains("draft 2"), "feedback": [{"step": "draft", "message": "Again."}]}),
+                json!({
+                    "approved": seen.task.contains("draft 2"),
+                    "feedback": [{"step": "draft", "message": "Again."}],
+                }),
             ),
             ("Break", _) => Reply::error(400, "broken"),
             _ => Reply::text(seen.results.join(" ")),

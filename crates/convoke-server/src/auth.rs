@@ -158,8 +158,8 @@ pub(crate) async fn first_token(store: &Store) -> std::result::Result<Option<Pat
     }
     let (secret, path) = (new_secret(), store.folder().join("token"));
     let unwritten = |error| Error::Setup(format!("cannot write {}: {error}", path.display()));
-    // The file comes first, so that no token is stored that cannot be written. It is named last, since another
-    // server may be starting too.
+    // The file comes first, so that no token is stored that cannot be written. It is named last, since
+    // another server may be starting too.
     drop(Store::make_folder(store.folder()));
     let file = match private_file(store.folder(), format!("{secret}\n").as_bytes()) {
         // A front end needs no disk, and `token create` works from anywhere.

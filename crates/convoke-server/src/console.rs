@@ -1,4 +1,5 @@
-//! The console: pages rendered on the server. Their forms go to the routes under `/v1`, so they keep to the same scopes.
+//! The console: pages rendered on the server. Their forms go to the routes under `/v1`, so they keep to the
+//! same scopes.
 
 mod graph;
 mod overview;
@@ -22,7 +23,8 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 /// No script or style but our own two files, so markup that slipped through would still do nothing.
-const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; form-action 'self'; frame-ancestors 'none'; base-uri 'none'";
+const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src \
+    'self'; form-action 'self'; frame-ancestors 'none'; base-uri 'none'";
 
 /// A request for a page, by someone who is signed in.
 struct Visit {
@@ -96,8 +98,12 @@ fn page<F: Future<Output = Result<Value>> + Send + 'static>(
             Vec::new()
         };
         page["who"] = json!({
-            "name": who.signature, "runs": who.has(Scope::Run), "approves": who.has(Scope::Approve), "is_admin": who.has(Scope::Admin),
-            "signs_out": !service.no_auth, "waiting": waiting.iter().map(|(_, count, _)| count).sum::<i64>(),
+            "name": who.signature,
+            "runs": who.has(Scope::Run),
+            "approves": who.has(Scope::Approve),
+            "is_admin": who.has(Scope::Admin),
+            "signs_out": !service.no_auth,
+            "waiting": waiting.iter().map(|(_, count, _)| count).sum::<i64>(),
         });
         page["path"] = head.uri.path().into();
         render(&service, status, template, page)

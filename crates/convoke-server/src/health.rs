@@ -23,8 +23,8 @@ pub(crate) fn routes() -> Router<Service> {
     Router::new().route("/healthz", get(async || Json(json!({"status": "ok"})))).route("/readyz", get(ready))
 }
 
-/// An MCP server or an agent that is down does not make us unready: every replica would leave together, and take the
-/// runs that do not need it along. This route takes no token, so it gives no reasons.
+/// An MCP server or an agent that is down does not make us unready: every replica would leave together, and
+/// take the runs that do not need it along. This route takes no token, so it gives no reasons.
 async fn ready(State(service): State<Service>) -> (StatusCode, Json<Value>) {
     let has_store = matches!(tokio::time::timeout(PATIENCE, service.store.head("")).await, Ok(Ok(_)));
     let mut scheduler = service.has_scheduler.subscribe();

@@ -69,9 +69,9 @@ pub(crate) fn routes() -> Router<Service> {
             .clone();
         let (mut head, body) = request.into_parts();
         let bytes = read_body(&service, body).await?;
-        let opens_session = parse_json(&bytes)
-            .map_err(|why| Problem::usage(format!("the body is not JSON that can be taken: {why}")))?["method"]
-            == "initialize";
+        let message = parse_json(&bytes)
+            .map_err(|why| Problem::usage(format!("the body is not JSON that can be taken: {why}")))?;
+        let opens_session = message["method"] == "initialize";
         if opens_session && sessions.sessions.read().await.len() >= SESSIONS {
             return Err(Problem::busy(
                 format!("a caller may have {SESSIONS} sessions open. End some with DELETE"),
@@ -155,7 +155,8 @@ impl Team {
         self.0.decide(who, id, None, |ask| Ruling::answer(ask, text.into())).await
     }
 
-    /// Until the run ends or has a question for the caller. An approval is waited for, since it is a person's to give.
+    /// Until the run ends or has a question for the caller. An approval is waited for, since it is a person's
+    /// to give.
     async fn follow(&self, who: &Caller, run: &RunId, context: &Context) -> Result<Run> {
         let (service, mut watch) = (&self.0, self.0.watch(run));
         let (mut seq, mut told, mut last) = (0, 0.0, (Instant::now(), format!("run {run}")));

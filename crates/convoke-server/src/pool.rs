@@ -125,7 +125,10 @@ impl Seat {
             }
             Err(error) => {
                 let pause = earlier.map_or(FIRST_PAUSE, |(_, pause)| LONGEST_PAUSE.min(2 * pause));
-                tracing::error!(%run, error = error.to_string(), retry_in = ?pause, "a run could not be carried on");
+                tracing::error!(
+                    %run, error = error.to_string(), retry_in = ?pause,
+                    "a run could not be carried on"
+                );
                 lock(&service.pool.paused).insert(run.clone(), (Instant::now(), pause));
                 if earlier.is_none() {
                     let warning = format!("the run cannot be carried on, and will be tried again: {error}");

@@ -1,5 +1,5 @@
-//! Runs that start by the clock or by an event. Each has its tick or event as its key, so a crash between starting
-//! it and moving the trigger's cursor starts no second one.
+//! Runs that start by the clock or by an event. Each has its tick or event as its key, so a crash between
+//! starting it and moving the trigger's cursor starts no second one.
 
 use crate::auth::Caller;
 use crate::problem::{Problem, Result};

@@ -1,5 +1,5 @@
-//! What a skill declares of its tools, domains, dependencies and schemas. Each key may stand at the top of the
-//! frontmatter or, where the specification's validator must pass, under `metadata`.
+//! What a skill declares of its tools, domains, dependencies and schemas. Each key may stand at the top of
+//! the frontmatter or, where the specification's validator must pass, under `metadata`.
 
 use crate::Home;
 use crate::frontmatter::Fields;

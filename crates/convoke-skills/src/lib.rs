@@ -77,7 +77,8 @@ impl Found {
             .into_iter()
             .find(|name| *name != self.name && skills.get(name).is_some())?;
         let message = format!(
-            "the skill `{name}` does not load with it, because its `dependencies` lists software too. Move that to `compatibility`"
+            "the skill `{name}` does not load with it, because its `dependencies` lists software too. Move \
+             that to `compatibility`"
         );
         Some(Problem { path: self.home.path().join(&self.file), message, is_fatal: false })
     }

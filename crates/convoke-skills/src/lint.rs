@@ -22,16 +22,22 @@ fn pattern(source: &str) -> Regex {
 }
 
 static SAYS_WHEN: LazyLock<Regex> = LazyLock::new(|| {
-    pattern(
-        r"(?i)\b(when(ever)?|if|before|after|during|trigger\w*|(use[ds]?|useful|invoke|apply)( \w+){0,2} (for|to|on|with))\b|时|适用|用于|如果|场景|之前|之后",
-    )
+    pattern(concat!(
+        r"(?i)\b(when(ever)?|if|before|after|during|trigger\w*",
+        r"|(use[ds]?|useful|invoke|apply)( \w+){0,2} (for|to|on|with))\b",
+        "|时|适用|用于|如果|场景|之前|之后",
+    ))
 });
 
 /// The capture, where there is one, is a value that counts only if it looks random.
 static CREDENTIAL: LazyLock<Regex> = LazyLock::new(|| {
     pattern(concat!(
-        r"-----BEGIN [A-Z ]*PRIVATE KEY-----|(?-u:\b)(?:AKIA[0-9A-Z]{16}|AIza[0-9A-Za-z_-]{35}|gh[pousr]_[0-9A-Za-z]{30,}|eyJ[0-9A-Za-z_-]{10,}\.eyJ[0-9A-Za-z_-]{10,}\.[0-9A-Za-z_-]{10,})",
-        r#"|(?:(?-u:\b)(?:sk-|github_pat_|glpat-|xox[abp]-|Bearer )|(?i:password|passwd|secret|token|api[_-]?key|密码|密钥)["']? *[:=：] *["']?)([0-9A-Za-z_+/=-]{12,})"#,
+        r"-----BEGIN [A-Z ]*PRIVATE KEY-----",
+        r"|(?-u:\b)(?:AKIA[0-9A-Z]{16}|AIza[0-9A-Za-z_-]{35}|gh[pousr]_[0-9A-Za-z]{30,}",
+        r"|eyJ[0-9A-Za-z_-]{10,}\.eyJ[0-9A-Za-z_-]{10,}\.[0-9A-Za-z_-]{10,})",
+        r"|(?:(?-u:\b)(?:sk-|github_pat_|glpat-|xox[abp]-|Bearer )",
+        r#"|(?i:password|passwd|secret|token|api[_-]?key|密码|密钥)["']? *[:=：] *["']?)"#,
+        r"([0-9A-Za-z_+/=-]{12,})",
         r"|://[^/:@\s]+:([^/@\s$<{]{8,})@",
     ))
 });
@@ -178,12 +184,17 @@ impl Lint<'_> {
     fn prose(&mut self) {
         let Found { description, text, body, file, .. } = self.skill;
         if !SAYS_WHEN.is_match(description) {
-            self.warn("description", "the description never says when to use the skill, and models choose by it. Add \"Use when …\"");
+            self.warn(
+                "description",
+                "the description never says when to use the skill, and models choose \
+                by it. Add \"Use when …\"",
+            );
         }
         let (lines, bytes) = (text[*body..].trim().lines().count(), text[*body..].trim().len());
         if lines > BODY_LINES || bytes > BODY_BYTES {
             let message = format!(
-                "the body has {lines} lines and about {} tokens, and all of it is sent. Keep it under 500 and 5,000: move detail into references/",
+                "the body has {lines} lines and about {} tokens, and all of it is sent. Keep it under 500 \
+                 and 5,000: move detail into references/",
                 bytes / 4
             );
             self.add("warning", file, line_at(text, *body) + 1, message);

@@ -207,10 +207,18 @@ impl Reader<'_> {
         }
         for (index, expression) in written.expr.iter().map(|source| Expression::new(source)).enumerate() {
             let names = expression.names().map_err(|why| format!("this is not valid Jinja: {why}"));
-            let checked = names.and_then(|names| match names.iter().filter_map(|name| name.split('.').next()).find(|top| !["input", "output", "error", "calls", "usage", "artifacts"].contains(top)) {
-                Some(top) => Err(format!("`{top}` is not defined here. There are `input`, `output`, `error`, `calls`, `usage` and `artifacts`")),
-                None => Ok(Expectation::Expr(expression)),
-            });
+            let checked =
+                names.and_then(|names| {
+                    match names.iter().filter_map(|name| name.split('.').next()).find(|top| {
+                        !["input", "output", "error", "calls", "usage", "artifacts"].contains(top)
+                    }) {
+                        Some(top) => Err(format!(
+                            "`{top}` is not defined here. There are `input`, `output`, \
+                    `error`, `calls`, `usage` and `artifacts`"
+                        )),
+                        None => Ok(Expectation::Expr(expression)),
+                    }
+                });
             add(at.key("expr").key(index), checked);
         }
         if let Some(schema) = written.schema {

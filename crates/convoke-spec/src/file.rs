@@ -484,7 +484,11 @@ impl JsonSchema for Duration {
     }
 
     fn json_schema(_: &mut SchemaGenerator) -> Schema {
-        json_schema!({"type": ["string", "number"], "format": "duration-text", "examples": ["30s", "2m", "1h 30m", "7d"]})
+        json_schema!({
+            "type": ["string", "number"],
+            "format": "duration-text",
+            "examples": ["30s", "2m", "1h 30m", "7d"],
+        })
     }
 }
 

@@ -164,8 +164,12 @@ fn doubtful_things_are_warnings() {
 
 #[test]
 fn a_file_loads_the_same_however_it_was_saved_or_typed() {
-    let clean = "name: 商店\nmcp_servers:\n  s: {command: x}\nagents:\n  a:\n    instructions: |\n      一\n      二\n    tools: [s]\n    ask_user: true\n    rules: {s.pay: deny}\n    limits: {tokens: 10000, time: 90s}\n    artifacts: {r.md: r.j2}\n";
-    let typed = "Name: 商店  \nmcpServers:\n  s: {Command: x}\nAGENTS:\n  a:\n    Instructions: |\n      一\n      二\n    tools: s\n    ask-user: Yes\n    rules: {s.pay: DENY}\n    limits: {tokens: '10,000', time: 1M 30S}\n    artifacts: {r.md: r.j2}\n    skills:\n";
+    let clean = "name: 商店\nmcp_servers:\n  s: {command: x}\nagents:\n  a:\n    instructions: |\n      一\
+        \n      二\n    tools: [s]\n    ask_user: true\n    rules: {s.pay: deny}\
+        \n    limits: {tokens: 10000, time: 90s}\n    artifacts: {r.md: r.j2}\n";
+    let typed = "Name: 商店  \nmcpServers:\n  s: {Command: x}\nAGENTS:\n  a:\n    Instructions: |\n      一\
+        \n      二\n    tools: s\n    ask-user: Yes\n    rules: {s.pay: DENY}\
+        \n    limits: {tokens: '10,000', time: 1M 30S}\n    artifacts: {r.md: r.j2}\n    skills:\n";
     let savings: [fn(&str) -> Vec<u8>; 3] = [
         |text| text.into(),
         |text| format!("\u{feff}{}", text.replace('\n', "\r\n")).into(),
@@ -185,7 +189,8 @@ fn a_file_loads_the_same_however_it_was_saved_or_typed() {
 
 #[test]
 fn variables_fill_settings_and_never_definitions() {
-    let yaml = "mcp_servers: {s: {command: x, args: [3.10, 007, '${NONE_SUCH:-d}', '$${KEPT}'], env: {A: '${GIVEN}', B: '${env:FILED}'}}}\nagents: {a: {instructions: '${GIVEN}'}}";
+    let yaml = "mcp_servers: {s: {command: x, args: [3.10, 007, '${NONE_SUCH:-d}', '$${KEPT}'], env: {A: \
+        '${GIVEN}', B: '${env:FILED}'}}}\nagents: {a: {instructions: '${GIVEN}'}}";
     let env = "\u{feff}# keys\r\nGIVEN=loses\r\nexport FILED=\"filed secret\"\r\n";
     let cluster = load_with(&[("cluster.yaml", yaml.as_bytes()), (".env", env.as_bytes())], None).unwrap();
     let Transport::Stdio(command) = &cluster.servers["s"].transport else { panic!("not a command") };
@@ -213,7 +218,8 @@ fn no_secret_is_shown_even_from_a_file_that_does_not_parse() {
 
 #[test]
 fn the_model_option_replaces_only_the_default() {
-    let yaml = b"entry: a\nmodels: {default: local, big: ollama/x/y}\nagents: {a: {instructions: x}, b: {instructions: x, model: local}}";
+    let yaml = b"entry: a\nmodels: {default: local, big: ollama/x/y}\
+        \nagents: {a: {instructions: x}, b: {instructions: x, model: local}}";
     for (option, name) in [("big", "x/y"), ("Ollama/qwen3:8b", "qwen3:8b")] {
         let models = load_with(&[("cluster.yaml", yaml)], Some(option)).unwrap().models;
         assert_eq!(

@@ -64,10 +64,11 @@ impl Store {
 
 fn audit(db: &Db, filter: &AuditFilter) -> Result<Vec<AuditedCall>> {
     let runs = "SELECT id FROM runs WHERE id BETWEEN coalesce(?1, '') AND coalesce(?1, '~')
-        AND (?4 IS NULL OR caller = ?4) AND created_at <= ?3 AND (ended_at IS NULL OR ended_at >= ?2) ORDER BY id";
+        AND (?4 IS NULL OR caller = ?4) AND created_at <= ?3 AND (ended_at IS NULL OR ended_at >= ?2)
+        ORDER BY id";
     // Each event's JSON starts with its type, so the others need not be parsed.
-    let events = r#"SELECT events.*, runs.caller FROM runs JOIN events ON events.run = runs.id WHERE runs.id = ?1
-        AND (body LIKE '{"type":"call%' OR body LIKE '{"type":"task_created"%'
+    let events = r#"SELECT events.*, runs.caller FROM runs JOIN events ON events.run = runs.id
+        WHERE runs.id = ?1 AND (body LIKE '{"type":"call%' OR body LIKE '{"type":"task_created"%'
             OR body LIKE '{"type":"asked"%' OR body LIKE '{"type":"decided"%') ORDER BY seq"#;
     let (since, until) = (filter.since.unwrap_or(Time(i64::MIN)), filter.until.unwrap_or(Time(i64::MAX)));
     let mut calls = Vec::new();

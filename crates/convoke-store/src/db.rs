@@ -47,8 +47,8 @@ impl Db {
         if self.is_postgres() { format!("{sql} FOR NO KEY UPDATE").into() } else { sql.into() }
     }
 
-    /// The first thing in a transaction that reaches beyond one run. Such transactions take turns, and each of the
-    /// others holds only its own run's row, so none can deadlock.
+    /// The first thing in a transaction that reaches beyond one run. Such transactions take turns, and each
+    /// of the others holds only its own run's row, so none can deadlock.
     pub(crate) fn take_turn(&self) -> Result<()> {
         if self.is_postgres() { self.execute("SELECT pg_advisory_xact_lock(?1)", [TURN]) } else { Ok(()) }
     }

@@ -19,8 +19,8 @@ pub enum Error {
     )]
     Damaged(String),
     #[error(
-        "the store has format {found}, written by Convoke {written_by}. This is Convoke {}, which reads up to \
-         format {known}. Upgrade Convoke to open it",
+        "the store has format {found}, written by Convoke {written_by}. This is Convoke {}, which reads up \
+         to format {known}. Upgrade Convoke to open it",
         env!("CARGO_PKG_VERSION")
     )]
     Newer { found: i64, known: i64, written_by: String },

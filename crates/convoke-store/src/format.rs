@@ -38,7 +38,8 @@ fn check_encoding(db: &Db) -> Result<()> {
     match present(db.value::<String>("SELECT current_setting('server_encoding')", ())?)?.as_str() {
         "UTF8" => Ok(()),
         other => Err(Error::Refused(format!(
-            "the database's encoding is {other}, which cannot hold all text. Create one with `ENCODING 'UTF8'`"
+            "the database's encoding is {other}, which cannot hold all text. Create one with \
+             `ENCODING 'UTF8'`"
         ))),
     }
 }

@@ -49,7 +49,8 @@ impl Appender<'_> {
         error: Option<&Failure>,
     ) -> Result<()> {
         let sql = "INSERT INTO tasks (run, id, seq, step, agent, state, error, since, created_at)
-                   VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?8) ON CONFLICT (run, id) DO UPDATE SET seq = ?3, step = ?4,
+            VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?8)
+            ON CONFLICT (run, id) DO UPDATE SET seq = ?3, step = ?4,
             agent = ?5, state = ?6, error = ?7, since = ?8, created_at = ?8, waiting_for = NULL, attempt = 1,
             ended_seq = NULL, input_tokens = 0, output_tokens = 0, cached_tokens = 0, cost = NULL";
         self.db.execute(
@@ -142,10 +143,9 @@ impl Appender<'_> {
             db.execute(sql, (run, name, file))?;
         }
         cache.map_or(Ok(()), |CacheEntry { key, until }| {
-            let sql = "INSERT INTO cache VALUES (?1, ?2, ?3) ON CONFLICT (key) DO UPDATE SET value = ?2, until = ?3";
-db.execute(sql,
-                (key, encode(&ending.output), until.0),
-            )
+            let sql = "INSERT INTO cache VALUES (?1, ?2, ?3)
+                ON CONFLICT (key) DO UPDATE SET value = ?2, until = ?3";
+            db.execute(sql, (key, encode(&ending.output), until.0))
         })
     }
 }

@@ -50,8 +50,10 @@ impl Store {
     /// The events in a range that change how the run stands to its caller. Each event's JSON starts with its
     /// type, so the others need not be parsed.
     pub async fn milestones(&self, run: &RunId, after: i64, until: i64) -> Result<Vec<Record>> {
-        let sql = r#"SELECT * FROM events WHERE run = ?1 AND seq > ?2 AND seq <= ?3 AND (outside OR body LIKE '{"type":"asked"%'
-            OR task = 'main' AND (body LIKE '{"type":"run%' OR body LIKE '{"type":"state%' OR body LIKE '{"type":"task_ended"%'))
+        let sql = r#"SELECT * FROM events WHERE run = ?1 AND seq > ?2 AND seq <= ?3
+            AND (outside OR body LIKE '{"type":"asked"%'
+            OR task = 'main' AND (body LIKE '{"type":"run%' OR body LIKE '{"type":"state%'
+                OR body LIKE '{"type":"task_ended"%'))
             ORDER BY seq"#;
         self.whole(sql, (run.to_string(), after, until)).await
     }

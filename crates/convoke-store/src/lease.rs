@@ -61,8 +61,8 @@ impl Commit {
         self.events.is_empty() && self.expired.is_empty()
     }
 
-    /// Locks, signals, the cache and memories are shared with other runs. Only a run's owner gives it a lock or a
-    /// listener, so one that has none cannot come to have one meanwhile.
+    /// Locks, signals, the cache and memories are shared with other runs. Only a run's owner gives it a lock
+    /// or a listener, so one that has none cannot come to have one meanwhile.
     fn take_turn(&self, db: &Db, run: &RunId) -> Result<()> {
         use Event::*;
         let is_shared = |(_, event): &(_, Event)| {
@@ -104,9 +104,16 @@ impl Store {
         let (me, folder, bells, id) =
             (self.owner().await?, self.folder().to_owned(), self.0.bells.clone(), run.clone());
         let taken = self.write(move |db| {
-            let sql = "SELECT owner, ended_at IS NOT NULL, fence, definitions, catalog, last_seq FROM runs WHERE id = ?1";
-            let (owner, has_ended, fence, definitions, catalog, last): (Option<String>, bool, i64, _, _, i64) =
-                db.row(&db.holding(sql), [id.as_str()])?.ok_or_else(|| no_run(id.as_str()))?;
+            let sql = "SELECT owner, ended_at IS NOT NULL, fence, definitions, catalog, last_seq FROM runs \
+                WHERE id = ?1";
+            let (owner, has_ended, fence, definitions, catalog, last): (
+                Option<String>,
+                bool,
+                i64,
+                _,
+                _,
+                i64,
+            ) = db.row(&db.holding(sql), [id.as_str()])?.ok_or_else(|| no_run(id.as_str()))?;
             if has_ended {
                 return Ok(Err(Claim::Ended));
             }
@@ -115,7 +122,8 @@ impl Store {
             }
             let sql = db.pick(
                 "UPDATE runs SET owner = ?2, fence = fence + 1, due_at = created_at WHERE id = ?1",
-                "UPDATE runs SET owner = ?2, fence = fence + 1, due_at = created_at, wants = NULL WHERE id = ?1",
+                "UPDATE runs SET owner = ?2, fence = fence + 1, due_at = created_at, wants = NULL \
+                 WHERE id = ?1",
             );
             db.execute(sql, (id.as_str(), &me))?;
             Ok(Ok((fence + 1, definitions, catalog, last, Some(bells.hang(&id)))))
@@ -200,8 +208,8 @@ impl Store {
                 )?;
             }
             if db.is_postgres() && (is_home || !wants.is_empty()) {
-                let sql = "UPDATE runs SET wants = nullif(?2, '[]'), homes = iif(?3, array_remove(homes, owner) || owner, homes)
-                    WHERE id = ?1";
+                let sql = "UPDATE runs SET wants = nullif(?2, '[]'),
+                    homes = iif(?3, array_remove(homes, owner) || owner, homes) WHERE id = ?1";
                 db.execute(sql, (run.as_str(), encode(&wants), is_home))?;
             }
             let sql = "UPDATE runs SET owner = NULL, last_seq = ?3, seen_seq = ?3, due_at = ?4,

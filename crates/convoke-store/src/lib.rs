@@ -169,8 +169,8 @@ impl Store {
         .await
     }
 
-    /// A handle that waits out a restart of the server, for one who holds results that must not be lost. A write
-    /// through it may be tried twice.
+    /// A handle that waits out a restart of the server, for one who holds results that must not be lost. A
+    /// write through it may be tried twice.
     pub fn patient(&self) -> Store {
         Store(self.0.clone(), PATIENCE)
     }

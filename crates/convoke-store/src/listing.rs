@@ -145,8 +145,8 @@ impl Store {
         self.read(move |db| db.all(sql, &params, |row| run(db, &RunId::new(text(row, 0)?)))).await
     }
 
-    /// Runs by their latest change of status, newest first: a page that starts below `below`, and how many match
-    /// in all.
+    /// Runs by their latest change of status, newest first: a page that starts below `below`, and how many
+    /// match in all.
     pub async fn by_status(
         &self,
         filter: &RunFilter,

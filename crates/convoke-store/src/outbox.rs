@@ -5,8 +5,8 @@ use crate::{Crew, Result, Roster, Store, decode, encode, now};
 use convoke_core::{RunId, digest};
 use indexmap::IndexMap;
 
-/// A run that is sent and not claimed is sent again after this long, and then after twice as long each time. That
-/// covers a crash before the signal, and a Temporal that has lost it.
+/// A run that is sent and not claimed is sent again after this long, and then after twice as long each time.
+/// That covers a crash before the signal, and a Temporal that has lost it.
 const FIRST_PAUSE: i64 = 10_000;
 const LONGEST_PAUSE: i64 = 300_000;
 
@@ -14,8 +14,8 @@ const LONGEST_PAUSE: i64 = 300_000;
 type Unsent = (String, String, Option<String>, bool, Option<String>);
 
 impl Store {
-    /// Takes at most `limit` runs from the outbox, each with its task queue. Those that no worker takes have none,
-    /// and come again when the workers change.
+    /// Takes at most `limit` runs from the outbox, each with its task queue. Those that no worker takes have
+    /// none, and come again when the workers change.
     pub async fn take_unsent(&self, limit: u32) -> Result<Vec<(RunId, Option<String>)>> {
         self.read(move |db| {
             let roster = Roster::read(db)?;
@@ -28,16 +28,22 @@ impl Store {
                 UPDATE runs SET sent = mark, sent_at = ?2, pause = iif(sent = mark, least(2 * pause, ?5), ?4)
                 FROM unsent WHERE runs.id = unsent.id
                 RETURNING runs.id, target, wants, coalesce(due_at <= ?2, false), (
-                    SELECT json_object_agg(id, crew::json ORDER BY array_position(homes, id) DESC)::text FROM owners
+                    SELECT json_object_agg(id, crew::json ORDER BY array_position(homes, id) DESC)::text
+                    FROM owners
                     WHERE id = ANY (homes) AND crew IS NOT NULL AND id IN (SELECT id FROM alive))";
             let workers = digest(encode(&roster).as_bytes());
-            let mut rows: Vec<Unsent> = db.rows(sql, (&workers[..16], now().0, limit, FIRST_PAUSE, LONGEST_PAUSE))?;
+            let mut rows: Vec<Unsent> =
+                db.rows(sql, (&workers[..16], now().0, limit, FIRST_PAUSE, LONGEST_PAUSE))?;
             rows.sort();
             let route = |(run, target, wants, has_news, homes): Unsent| {
-                let (run, wants) = (RunId::new(run), wants.as_deref().map(decode::<Vec<String>>).transpose()?);
+                let (run, wants) =
+                    (RunId::new(run), wants.as_deref().map(decode::<Vec<String>>).transpose()?);
                 let homes: IndexMap<String, Crew> = decode(homes.as_deref().unwrap_or("{}"))?;
                 let fits = |crew: &Crew| wants.as_ref().is_none_or(|wants| roster.lets_any(crew, wants));
-                let home = homes.iter().filter(|(_, crew)| fits(crew)).find_map(|(owner, crew)| crew.own_queue(owner));
+                let home = homes
+                    .iter()
+                    .filter(|(_, crew)| fits(crew))
+                    .find_map(|(owner, crew)| crew.own_queue(owner));
                 let queue = home.or_else(|| roster.route(&run, &wants.unwrap_or(vec![target]), has_news));
                 Ok((run, queue))
             };

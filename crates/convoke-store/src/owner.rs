@@ -1,5 +1,6 @@
-//! Whether a run's owner is alive. On PostgreSQL, see `presence`. On SQLite, each owner holds a lock on a file of its own, which the system drops when
-//! the process dies, and keeps that file's modification time a lease ahead, which stops if it freezes.
+//! Whether a run's owner is alive. On PostgreSQL, see `presence`. On SQLite, each owner holds a lock on a
+//! file of its own, which the system drops when the process dies, and keeps that file's modification time a
+//! lease ahead, which stops if it freezes.
 
 use crate::db::Db;
 use crate::{Engine, POSTGRES_LEASE, Result, SQLITE_LEASE, Store, blocking, presence};

@@ -64,8 +64,8 @@ impl Roster {
         !self.reserved.is_empty()
     }
 
-    /// The queue of a crew that takes one of `wants`. A run with news goes to any other, which can at least wind it
-    /// down or say what it waits for. Runs are spread evenly over the queues that will do.
+    /// The queue of a crew that takes one of `wants`. A run with news goes to any other, which can at least
+    /// wind it down or say what it waits for. Runs are spread evenly over the queues that will do.
     pub(crate) fn route(&self, run: &RunId, wants: &[String], has_news: bool) -> Option<String> {
         let queues =
             self.live.iter().filter_map(|crew| Some((self.lets_any(crew, wants), crew.queue.as_ref()?)));

@@ -1,5 +1,5 @@
-//! Encrypts what must be kept but not be readable: webhooks' credentials and logins in the store, and tokens in
-//! cookies.
+//! Encrypts what must be kept but not be readable: webhooks' credentials and logins in the store, and tokens
+//! in cookies.
 
 use crate::{Address, Error, Result, Store};
 use aws_lc_rs::aead::{AES_256_GCM, Aad, NONCE_LEN, Nonce, RandomizedNonceKey};
@@ -54,7 +54,8 @@ impl Seal {
         let key = match address.key.as_deref().map(str::trim).filter(|_| address.url.is_some()) {
             Some(text) if text.chars().count() < KEY_CHARS => {
                 return Err(Error::Refused(format!(
-                    "CONVOKE_STORE_KEY needs at least {KEY_CHARS} characters. `openssl rand -hex 32` makes one"
+                    "CONVOKE_STORE_KEY needs at least {KEY_CHARS} characters. `openssl rand -hex 32` \
+                     makes one"
                 )));
             }
             Some(text) => digest(&SHA256, text.as_bytes()).as_ref().to_vec(),

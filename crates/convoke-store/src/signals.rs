@@ -16,8 +16,8 @@ pub struct Signal {
 }
 
 impl Store {
-    /// Sends an event from outside any run. Returns its id and the runs that were waiting for it. The same `key`
-    /// again sends nothing.
+    /// Sends an event from outside any run. Returns its id and the runs that were waiting for it. The same
+    /// `key` again sends nothing.
     pub async fn emit(
         &self,
         caller: &str,

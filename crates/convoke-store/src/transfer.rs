@@ -32,7 +32,8 @@ const BYTES: usize = 4 << 20;
 pub(crate) fn check_not_moved(folder: &Path) -> Result<()> {
     let Ok(to) = std::fs::read_to_string(folder.join(MOVED)) else { return Ok(()) };
     Err(Error::Refused(format!(
-        "this store has moved to {}. Name that with `--store` or CONVOKE_STORE. To use the old copy, delete {}",
+        "this store has moved to {}. Name that with `--store` or CONVOKE_STORE. To use the old copy, \
+         delete {}",
         to.trim(),
         folder.join(MOVED).display()
     )))
@@ -45,7 +46,8 @@ pub async fn transfer(from: Address, to: Address) -> Result<Vec<(&'static str, i
         if from.url.is_some() || !Store::exists(folder) {
             let shown = from.shown()?;
             return Err(Error::Refused(format!(
-                "there is no SQLite store in {shown}. Name the one to move with `--store`, as in `--store .convoke`"
+                "there is no SQLite store in {shown}. Name the one to move with `--store`, as in `--store \
+                 .convoke`"
             )));
         }
         check_not_moved(folder)?;

@@ -1,5 +1,5 @@
-//! The process's one writer, on a thread of its own. Whatever queues up during a commit goes into the next one,
-//! so many runs share each sync of the disk.
+//! The process's one writer, on a thread of its own. Whatever queues up during a commit goes into the next
+//! one, so many runs share each sync of the disk.
 
 use crate::db::Db;
 use crate::doorbell::Doorbells;

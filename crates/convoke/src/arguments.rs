@@ -74,7 +74,8 @@ pub(crate) enum Command {
     /// Write an example cluster to start from
     #[command(after_help = "Examples:\n  convoke init\n  convoke init requirements my-team")]
     Init {
-        #[arg(default_value = "starter", help = format!("One of {}", listed(crate::commands::init::examples())))]
+        #[arg(default_value = "starter")]
+        #[arg(help = format!("One of {}", listed(crate::commands::init::examples())))]
         example: String,
         /// Where to write it
         #[arg(default_value = ".")]
@@ -163,9 +164,9 @@ pub(crate) enum Command {
         run: Option<String>,
     },
     /// Say yes to an inbox item. For an uncertain call, this sends it again
-    #[command(
-        after_help = "Examples:\n  convoke approve 3f9c21d04b7e\n  convoke approve 3f9c21d04b7e --args '{\"amount\": 10}'"
-    )]
+    #[command(after_help = "Examples:\
+            \n  convoke approve 3f9c21d04b7e\
+            \n  convoke approve 3f9c21d04b7e --args '{\"amount\": 10}'")]
     Approve {
         id: String,
         /// Use these arguments in place of all those shown: JSON, `-` or @FILE
@@ -209,9 +210,10 @@ pub(crate) enum Command {
     /// Offer the cluster over HTTP, A2A and MCP, with a console, and fire its triggers
     Serve(Serve),
     /// Work on the runs that front ends have stored
-    #[command(
-        after_help = "Examples:\n  export CONVOKE_STORE=postgres://convoke@db.internal/convoke\n  convoke worker --temporal temporal.internal:7233\n  convoke worker --temporal temporal.internal:7233 --agents tester --workers 4"
-    )]
+    #[command(after_help = "Examples:\
+            \n  export CONVOKE_STORE=postgres://convoke@db.internal/convoke\
+            \n  convoke worker --temporal temporal.internal:7233\
+            \n  convoke worker --temporal temporal.internal:7233 --agents tester --workers 4")]
     Worker(Worker),
     /// Look after the store
     #[command(subcommand)]
@@ -223,17 +225,16 @@ pub(crate) enum Command {
     #[command(subcommand)]
     A2a(A2a),
     /// Print a completion script for a shell
-    #[command(
-        after_help = "Example:\n  convoke completions bash > ~/.local/share/bash-completion/completions/convoke"
-    )]
+    #[command(after_help = "Example:\
+            \n  convoke completions bash > ~/.local/share/bash-completion/completions/convoke")]
     Completions { shell: clap_complete::Shell },
     /// List, check, test, make and update skills
     #[command(subcommand)]
     Skill(Skill),
     /// Run test cases against the whole cluster, for the pass rate, tokens, cost and time
-    #[command(
-        after_help = "Examples:\n  convoke eval\n  convoke eval smoke.yaml --repeat 5 --model cheap --model default --junit report.xml"
-    )]
+    #[command(after_help = "Examples:\
+            \n  convoke eval\
+            \n  convoke eval smoke.yaml --repeat 5 --model cheap --model default --junit report.xml")]
     Eval {
         /// Files of cases [default: tests/test_cases.yaml beside the cluster file]
         cases: Vec<PathBuf>,

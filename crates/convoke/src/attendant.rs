@@ -62,11 +62,15 @@ impl<'a> Attendant<'a> {
                     tokio::time::sleep(POLL).await;
                 }
             };
+            let decide = async |ruling: Ruling| {
+                let ruling = ruling.masked(&self.runtime.cluster().secrets).map_err(Error::Refused)?;
+                store.decide(&item.id, ruling, &self.place.person).await
+            };
             tokio::select! {
                 () = settled => output::note("\nIt has been settled elsewhere, or has expired."),
                 ruling = keyboard.ruling(&item.ask) => match ruling {
                     None => drop(put_off.insert(item.id.clone())),
-                    Some(ruling) => match async { store.decide(&item.id, ruling.masked(&self.runtime.cluster().secrets).map_err(Error::Refused)?, &self.place.person).await }.await {
+                    Some(ruling) => match decide(ruling).await {
                         Err(Error::Refused(why)) => output::note(&why),
                         decided => drop(decided?),
                     },

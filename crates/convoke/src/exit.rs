@@ -54,7 +54,11 @@ impl Trouble {
                 output::note(&format!("{report}{tally}"));
                 (
                     Exit::Usage,
-                    json!({"error": {"kind": "file", "message": tally}, "ok": false, "diagnostics": report.diagnostics}),
+                    json!({
+                        "error": {"kind": "file", "message": tally},
+                        "ok": false,
+                        "diagnostics": report.diagnostics,
+                    }),
                 )
             }
         };

@@ -20,7 +20,8 @@ use std::sync::Arc;
 use std::time::Duration;
 use tokio::task::JoinHandle;
 
-/// Why Convoke could not do what it was asked, worded for a person. A run that fails is not an error: see [`Run::wait`].
+/// Why Convoke could not do what it was asked, worded for a person. A run that fails is not an error: see
+/// [`Run::wait`].
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct Error(String);
@@ -49,10 +50,11 @@ pub struct Run {
 }
 
 impl Tool {
-    /// `parameters` is the JSON Schema of an object, and arguments are checked against it before `call` sees them.
-    /// An `Err` is shown to the model, or fails the step.
+    /// `parameters` is the JSON Schema of an object, and arguments are checked against it before `call` sees
+    /// them. An `Err` is shown to the model, or fails the step.
     ///
-    /// A person must approve each call, unless the tool is [read-only](Tool::read_only) or a rule in the file says otherwise.
+    /// A person must approve each call, unless the tool is [read-only](Tool::read_only) or a rule in the file
+    /// says otherwise.
     pub fn new<F>(
         name: &str,
         description: &str,
@@ -101,8 +103,8 @@ impl Cluster {
         Ok(self)
     }
 
-    /// Opens the store in this folder or at this `postgres://` URL, making it if need be. The command's default is
-    /// `.convoke` beside the file.
+    /// Opens the store in this folder or at this `postgres://` URL, making it if need be. The command's
+    /// default is `.convoke` beside the file.
     pub async fn open(self, store: impl AsRef<Path>) -> Result<Team, Error> {
         let store = Store::open(convoke_store::Address::new(Some(store.as_ref()), &self.0.path))
             .await

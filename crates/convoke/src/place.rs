@@ -78,7 +78,8 @@ impl Place {
         if !Store::exists(folder) && !self.file.exists() {
             let (folder, file) = (folder.display(), self.file.display());
             return Err(Trouble::usage(format!(
-                "there is no store in {folder}, and no {file}. Name the cluster with `-f`, or the store with `--store`"
+                "there is no store in {folder}, and no {file}. Name the cluster with `-f`, or the store \
+                 with `--store`"
             )));
         }
         // A cluster on a read-only disk can still be checked. Whoever needs to write there will report it.

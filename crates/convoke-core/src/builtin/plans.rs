@@ -17,8 +17,8 @@ impl Toolbox<'_> {
             .and_then(|card| card.input.as_ref()))
     }
 
-    /// For a model that is held to the schema. Where it may, a small one skips `needs` and `result`, and makes up
-    /// `args` in place of the outputs that it would have had.
+    /// For a model that is held to the schema. Where it may, a small one skips `needs` and `result`, and
+    /// makes up `args` in place of the outputs that it would have had.
     pub(super) fn narrow_plan(&self, task: &Task, offer: Offer) -> Offer {
         if self.agent.route {
             return offer;
@@ -53,7 +53,12 @@ impl Toolbox<'_> {
         let step =
             json!({"task": {"type": "string"}, "agent": {"type": "string", "enum": self.agent.delegates}});
         let fields = json!({
-            "steps": {"type": "array", "minItems": 1, "maxItems": LONGEST_CHAIN, "items": object(step, &["task", "agent"])},
+            "steps": {
+                "type": "array",
+                "minItems": 1,
+                "maxItems": LONGEST_CHAIN,
+                "items": object(step, &["task", "agent"]),
+            },
             "result": {"anyOf": [{"type": "string", "enum": [LAST]}, {"type": "null"}]},
             IN_ORDER: {"type": "boolean", "enum": [true]},
         });

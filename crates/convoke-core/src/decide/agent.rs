@@ -118,7 +118,8 @@ impl Decider<'_> {
             },
             Some(builtin) => self.simple_call(id, builtin, &args, toolbox),
             None if builtin == Some(Builtin::Plan) && !agent.delegates.is_empty() => {
-                let fault = "the hop limit is reached, so you cannot delegate. Do the task yourself, or say what is missing";
+                let fault = "the hop limit is reached, so you cannot delegate. Do the task yourself, or say \
+                    what is missing";
                 self.mistake(id, Refusal::Denied, fault.into())
             }
             None => {

@@ -133,7 +133,8 @@ impl Decider<'_> {
         let is_planned = assignment.step.is_some() && assignment.workflow.is_none();
         if !is_planned && !self.ledger.may_hop(&self.task.id, assignment.hops) {
             let message = format!(
-                "`{name}` was not called, because the hop limit is reached after {} hops. If agents are not calling each other in a circle, raise `limits.hops`",
+                "`{name}` was not called, because the hop limit is reached after {} hops. If agents are not \
+                 calling each other in a circle, raise `limits.hops`",
                 assignment.hops
             );
             return Err(FailureKind::Hops.because(message).into());

@@ -100,7 +100,15 @@ impl<'a> Decider<'a> {
 
     fn own_scope(&self, output: &Value) -> Scope {
         let own = self.task.tool_results().filter(|(id, ..)| !id.as_str().starts_with("check."));
-        let calls: Value = own.map(|(_, sent, result)| serde_json::json!({"tool": sent.tool.to_string(), "args": sent.args, "result": result})).collect();
+        let calls: Value = own
+            .map(|(_, sent, result)| {
+                serde_json::json!({
+                    "tool": sent.tool.to_string(),
+                    "args": sent.args,
+                    "result": result,
+                })
+            })
+            .collect();
         self.workflow_scope()
             .with("needs", &self.task.assignment.needs)
             .with("output", output)

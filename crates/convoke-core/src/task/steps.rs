@@ -115,8 +115,8 @@ impl Task {
     /// Decides what a new attempt runs again.
     ///
     /// Whatever did not complete carries on in its old task, so its finished writes stand. A completed step
-    /// runs afresh only if it was undone or, when a person asked for the retry, if it comes after the step that
-    /// they named or is now given something else.
+    /// runs afresh only if it was undone or, when a person asked for the retry, if it comes after the step
+    /// that they named or is now given something else.
     pub(super) fn reset_steps(&mut self, kept: &Definitions) {
         let by_person = self.life.retried_by.is_some();
         let workflow = match &self.assignment.work {

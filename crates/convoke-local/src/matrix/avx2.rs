@@ -1,7 +1,7 @@
 //! 8-bit matrix products on AVX2.
 //!
-//! Its byte multiply takes one unsigned side, and adds pairs in 16 bits. So inputs are rounded to 7 bits around
-//! `ZERO`, where no pair overflows, and what that offset adds is taken off again.
+//! Its byte multiply takes one unsigned side, and adds pairs in 16 bits. So inputs are rounded to 7 bits
+//! around `ZERO`, where no pair overflows, and what that offset adds is taken off again.
 #![expect(unsafe_code, reason = "vector code can be called only after a check of the processor")]
 
 use candle_core::quantized::{GgmlDType, QTensor};

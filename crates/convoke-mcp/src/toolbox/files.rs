@@ -1,5 +1,5 @@
-//! `files`: read, list and search under one root, and write and edit if that is enabled. Every path goes through cap-std, which refuses `..`, an
-//! absolute path or a symlink that leads out of it.
+//! `files`: read, list and search under one root, and write and edit if that is enabled. Every path goes
+//! through cap-std, which refuses `..`, an absolute path or a symlink that leads out of it.
 
 mod writing;
 

@@ -128,7 +128,12 @@ impl Shell {
             let confinable = confine::check();
             #[cfg(not(target_os = "linux"))]
             let confinable = Err::<(), _>("this system has no Landlock");
-            confinable.map_err(|why| format!("cannot confine commands here: {why}. To run them with all your own rights, set `unconfined: true`"))?;
+            confinable.map_err(|why| {
+                format!(
+                    "cannot confine commands here: {why}. To run them with all \
+                your own rights, set `unconfined: true`"
+                )
+            })?;
         }
         let mut tools = Shell::tool_router();
         if !has_skills {
@@ -214,8 +219,12 @@ impl Shell {
         let (stdout, stderr) = (shown(stdout), shown(stderr));
         match status {
             Ok(Ok(status)) => {
-                let result =
-                    json!({"exit_code": status.code().or(status.signal().map(|signal| 128 + signal)), "stdout": stdout, "stderr": stderr}).to_string();
+                let result = json!({
+                    "exit_code": status.code().or(status.signal().map(|signal| 128 + signal)),
+                    "stdout": stdout,
+                    "stderr": stderr,
+                })
+                .to_string();
                 if status.success() { Ok(result) } else { Err(result) }
             }
             Ok(Err(error)) => Err(error.to_string()),

@@ -36,7 +36,16 @@ async fn a_command_works_in_its_workspace_and_reaches_nothing_else() {
     ["store/journal", "notes"].iter().for_each(|name| fs::write(folder.path().join(name), "kept").unwrap());
     let servers = served(folder.path(), 60_000, |_| ());
     assert_eq!(servers.about("it", "").await.unwrap().tools[0].rule, Rule::Ask);
-    let result = call(&servers, "run", json!({"command": "cat > a; cat a; echo \"$1\" > $TMPDIR/t; cat $TMPDIR/t >&2", "stdin": "你好", "args": ["$(ls)"]})).await;
+    let result = call(
+        &servers,
+        "run",
+        json!({
+            "command": "cat > a; cat a; echo \"$1\" > $TMPDIR/t; cat $TMPDIR/t >&2",
+            "stdin": "你好",
+            "args": ["$(ls)"],
+        }),
+    )
+    .await;
     assert_eq!(result, Ok(json!({"exit_code": 0, "stdout": "你好", "stderr": "$(ls)\n"})));
     assert_eq!(run(&servers, "timeout 0.1 sleep 9; echo $?").await, Ok(json!("124\n")));
     assert!(run(&servers, "exit 3").await.unwrap_err().contains(r#""exit_code":3"#));
@@ -107,7 +116,8 @@ async fn there_is_no_network_unless_the_file_gives_it() {
 #[tokio::test]
 async fn a_time_out_ends_everything_that_the_command_started() {
     let folder = tempfile::tempdir().unwrap();
-    let command = "trap '' TERM; sleep 600 & echo $! > pids; setsid sleep 600 & echo $! >> pids; bash -c 'set -m; sleep 600 & echo $! >> pids'; echo begun; sleep 600";
+    let command = "trap '' TERM; sleep 600 & echo $! > pids; setsid sleep 600 & echo $! >> pids; bash -c \
+        'set -m; sleep 600 & echo $! >> pids'; echo begun; sleep 600";
     let stopped = run(&served(folder.path(), 4_500, |_| ()), command).await.unwrap_err();
     assert!(stopped.contains("stopped after 4.5s") && stopped.contains("begun"), "{stopped}");
     let pids = fs::read_to_string(folder.path().join("work/pids")).unwrap();

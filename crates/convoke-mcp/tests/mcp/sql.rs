@@ -40,7 +40,15 @@ async fn suite(url: &str, placeholder: &str, endless: &str, own: &[&str]) -> Res
     let all = query("SELECT id FROM orders").await?;
     assert_eq!((all["rows"].as_array().map(Vec::len), &all["truncated"]), (Some(100), &json!(true)));
     for (note, count) in [("加急 it's", 1), ("' OR 1=1 --", 0), ("\\' OR 1=1 --", 0)] {
-        let found = call(&servers, "query", json!({"sql": format!("SELECT count(*) AS n FROM orders WHERE note = {placeholder}"), "params": [note]})).await?;
+        let found = call(
+            &servers,
+            "query",
+            json!({
+                "sql": format!("SELECT count(*) AS n FROM orders WHERE note = {placeholder}"),
+                "params": [note],
+            }),
+        )
+        .await?;
         assert_eq!(found["rows"][0]["n"], count, "{note}");
     }
     for statement in WRITES.iter().chain(own) {
@@ -126,7 +134,8 @@ mod peers {
             .unwrap();
         let own = [
             "SELECT wipe()",
-            "BEGIN NOT ATOMIC COMMIT; SET SESSION tx_read_only = 0; DELETE FROM orders; COMMIT; SELECT 1; END",
+            "BEGIN NOT ATOMIC COMMIT; SET SESSION tx_read_only = 0; DELETE FROM orders; COMMIT; \
+             SELECT 1; END",
             "SET STATEMENT tx_read_only = 0 FOR DELETE FROM orders RETURNING id",
             "SET STATEMENT tx_read_only = 0 FOR TRUNCATE orders",
             "SET STATEMENT tx_read_only = 0 FOR OPTIMIZE TABLE orders",

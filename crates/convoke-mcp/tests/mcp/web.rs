@@ -18,13 +18,30 @@ async fn site() -> std::io::Result<(u16, Arc<AtomicUsize>)> {
         let typed = |kind: &str, body: Body| Response::builder().header("content-type", kind).body(body);
         let gbk = |head: &str| [head.as_bytes(), b"<p>\xd6\xd0\xce\xc4</p>"].concat().into();
         let response = match uri.path() {
-            "/a/page" => typed("text/html", "<script>evil()</script><h1>价格</h1><p><a href='../b'>More</a> <img src='data:x' alt='logo'></p>".into()),
+            "/a/page" => typed(
+                "text/html",
+                "<script>evil()</script><h1>价格</h1><p><a href='../b'>More</a> \
+                <img src='data:x' alt='logo'></p>"
+                    .into(),
+            ),
             "/header" => typed("text/html; Charset=\"GBK\"", gbk("<meta charset=utf-8>")),
-            "/meta" => typed("text/html", gbk("<META http-equiv='Content-Type' content='text/html; charset=gb2312'>")),
+            "/meta" => typed(
+                "text/html",
+                gbk("<META http-equiv='Content-Type' content='text/html; \
+                charset=gb2312'>"),
+            ),
             "/deep" => typed("text/html", "<div>".repeat(100_000).into()),
-            "/endless" => typed("text/plain", Body::from_stream(futures::stream::repeat_with(|| Ok::<_, std::io::Error>("words ".repeat(999))))),
+            "/endless" => typed(
+                "text/plain",
+                Body::from_stream(futures::stream::repeat_with(|| {
+                    Ok::<_, std::io::Error>("words ".repeat(999))
+                })),
+            ),
             "/binary" => typed("application/zip", "PK".into()),
-            "/to" => Response::builder().status(302).header("location", uri.query().unwrap_or("/to")).body(Body::empty()),
+            "/to" => Response::builder()
+                .status(302)
+                .header("location", uri.query().unwrap_or("/to"))
+                .body(Body::empty()),
             _ => Response::builder().status(404).body(Body::empty()),
         };
         response.unwrap_or_default()

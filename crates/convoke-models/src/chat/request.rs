@@ -94,7 +94,14 @@ fn settings(model: &Model, call: &Call, is_openai: bool) -> Value {
     let mut body = json!({"model": model.model, "stream": true, "stream_options": {"include_usage": true}});
     if !prompt.tools.is_empty() {
         let tools = prompt.tools.iter().map(|tool| {
-            json!({"type": "function", "function": {"name": tool.name, "description": tool.description, "parameters": portable(&tool.parameters)}})
+            json!({
+                "type": "function",
+                "function": {
+                    "name": tool.name,
+                    "description": tool.description,
+                    "parameters": portable(&tool.parameters),
+                },
+            })
         });
         body["tools"] = tools.collect();
     }

@@ -87,7 +87,8 @@ impl Driver<'_> {
         self.flights.launch(task, Kind::Read, self.runtime.clone().ask_model(place, call, permit, left));
     }
 
-    /// Everything that the result could depend on: the caller, the definitions, and today's models, servers and rules.
+    /// Everything that the result could depend on: the caller, the definitions, and today's models, servers
+    /// and rules.
     fn cache_key(&self, task: &TaskId, identity: Value) -> String {
         let (cluster, work) =
             (&self.runtime.0.cluster, self.tasks.get(task).map(|task| &task.assignment().work));

@@ -69,7 +69,8 @@ impl Spans<'_> {
         };
         let mut task = self.span(last, operation, &last.agent);
         task.start_time = moment(events[since].time);
-        // The first attempt has the id that the task's calls and children name as their parent. Later ones lie under it.
+        // The first attempt has the id that the task's calls and children name as their parent. Later ones
+        // lie under it.
         if since == 0 {
             let parent = last
                 .task

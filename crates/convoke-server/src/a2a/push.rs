@@ -106,7 +106,8 @@ pub(crate) async fn deliver(service: Service) {
     let (store, seal) = (&service.store, &service.seal);
     if store.has_other_seals(seal).await.unwrap_or(false) {
         tracing::warn!(
-            "another front end has another key, so console sessions and webhooks do not carry over. Give all the same CONVOKE_STORE_KEY"
+            "another front end has another key, so console sessions and webhooks do not carry over. Give \
+             all the same CONVOKE_STORE_KEY"
         );
     }
     loop {

@@ -40,9 +40,14 @@ pub(super) async fn runs(visit: Visit) -> Result<Value> {
     runs.truncate(size);
     let is_first = fields.remove("before").is_none();
     let query = url::form_urlencoded::Serializer::new(String::new()).extend_pairs(&fields).finish();
-    Ok(
-        json!({"runs": runs, "has_more": has_more, "is_first": is_first, "query": query, "filter": fields, "names": callable(&visit)}),
-    )
+    Ok(json!({
+        "runs": runs,
+        "has_more": has_more,
+        "is_first": is_first,
+        "query": query,
+        "filter": fields,
+        "names": callable(&visit),
+    }))
 }
 
 pub(super) async fn form(visit: Visit) -> Result<Value> {
@@ -54,9 +59,13 @@ pub(super) async fn form(visit: Visit) -> Result<Value> {
         .filter(|to| names.contains(to))
         .or(names.first().cloned())
         .ok_or_else(|| Problem::forbidden("this token may call no agent"))?;
-    Ok(
-        json!({"description": definitions.description_of(&to), "schema": definitions.input_of(&to), "needs_text": definitions.agents.contains_key(&to), "to": to, "names": names}),
-    )
+    Ok(json!({
+        "description": definitions.description_of(&to),
+        "schema": definitions.input_of(&to),
+        "needs_text": definitions.agents.contains_key(&to),
+        "to": to,
+        "names": names,
+    }))
 }
 
 pub(super) fn item(item: &Item) -> Value {
@@ -67,9 +76,10 @@ pub(super) fn item(item: &Item) -> Value {
 
 pub(super) async fn inbox(visit: Visit) -> Result<Value> {
     let items = visit.service.inbox(&visit.who).await?;
-    Ok(
-        json!({"items": items.iter().take(ITEMS).map(item).collect::<Value>(), "more": items.len().saturating_sub(ITEMS)}),
-    )
+    Ok(json!({
+        "items": items.iter().take(ITEMS).map(item).collect::<Value>(),
+        "more": items.len().saturating_sub(ITEMS),
+    }))
 }
 
 /// Those that `name` hands work to: its delegates, its steps' agents, its reviewers and its fallbacks.
@@ -100,29 +110,58 @@ pub(super) async fn cluster(visit: Visit) -> Result<Value> {
     let member = |name: &String| {
         let agent = cluster.definitions.agents.get(name);
         let tools = agent.into_iter().flat_map(|agent| {
-            let listed = catalog.matching(&agent.tools).into_iter().map(|tool| json!({"name": tool.name.to_string(), "rule": tool.rule_under(&agent.rules), "about": tool.description}));
-            listed.chain(agent.tools.iter().filter(|tool| !catalog.servers.contains_key(&tool.server)).map(|tool| json!({"name": tool.to_string()})))
+            let listed = catalog.matching(&agent.tools).into_iter().map(|tool| {
+                json!({
+                    "name": tool.name.to_string(),
+                    "rule": tool.rule_under(&agent.rules),
+                    "about": tool.description,
+                })
+            });
+            listed.chain(
+                agent
+                    .tools
+                    .iter()
+                    .filter(|tool| !catalog.servers.contains_key(&tool.server))
+                    .map(|tool| json!({"name": tool.to_string()})),
+            )
         });
         let kind =
             agent.map_or("workflow", |agent| if agent.remote.is_some() { "remote agent" } else { "agent" });
         let base = Base(current.settings().url.clone().unwrap_or_default());
+        let callers = handed.iter().filter(|(_, to)| to.contains(name)).map(|(from, _)| from);
+        let workflow = cluster.definitions.workflows.get(name);
+        let card = || crate::a2a::card_of(&visit.service, name, &base, Some(convoke_a2a::Version::V1));
         json!({
-            "id": name, "note": kind, "link": format!("#{}", escaped(name)), "description": cluster.definitions.description_of(name),
-            "needs": handed.iter().filter(|(_, to)| to.contains(name)).map(|(from, _)| from).collect::<Vec<_>>(),
-            "is_entry": cluster.entry.as_ref() == Some(name), "model": agent.filter(|agent| agent.remote.is_none()).map(|agent| &agent.model),
-            "tools": tools.collect::<Value>(), "skills": agent.map(|agent| [&agent.preload[..], &agent.skills].concat()),
-            "steps": cluster.definitions.workflows.get(name).map(|workflow| workflow.steps.keys().collect::<Vec<_>>()),
-            "card": cluster.exposed.contains(name).then(|| crate::a2a::card_of(&visit.service, name, &base, Some(convoke_a2a::Version::V1))),
+            "id": name,
+            "note": kind,
+            "link": format!("#{}", escaped(name)),
+            "description": cluster.definitions.description_of(name),
+            "needs": callers.collect::<Vec<_>>(),
+            "is_entry": cluster.entry.as_ref() == Some(name),
+            "model": agent.filter(|agent| agent.remote.is_none()).map(|agent| &agent.model),
+            "tools": tools.collect::<Value>(),
+            "skills": agent.map(|agent| [&agent.preload[..], &agent.skills].concat()),
+            "steps": workflow.map(|workflow| workflow.steps.keys().collect::<Vec<_>>()),
+            "card": cluster.exposed.contains(name).then(card),
         })
     };
     // An error can name hosts and paths, and quote a server's own output.
     let (health, for_admin) = (lock(&visit.service.health), |text: &String| {
         if visit.who.has(Scope::Admin) { text.clone() } else { "An admin can see the details.".into() }
     });
-    let findings = health.findings.iter().map(|it| json!({"kind": it.kind, "name": it.name, "ok": it.result.is_ok(), "said": for_admin(it.result.as_ref().unwrap_or_else(|why| why))}));
-    Ok(
-        json!({"graph": graph::layout(names.iter().map(member).collect()), "findings": findings.collect::<Value>(), "refused": health.refused.as_ref().map(for_admin)}),
-    )
+    let findings = health.findings.iter().map(|it| {
+        json!({
+            "kind": it.kind,
+            "name": it.name,
+            "ok": it.result.is_ok(),
+            "said": for_admin(it.result.as_ref().unwrap_or_else(|why| why)),
+        })
+    });
+    Ok(json!({
+        "graph": graph::layout(names.iter().map(member).collect()),
+        "findings": findings.collect::<Value>(),
+        "refused": health.refused.as_ref().map(for_admin),
+    }))
 }
 
 fn days(fields: &Fields, usual: i64) -> Result<i64> {
@@ -156,9 +195,14 @@ pub(super) async fn usage(visit: Visit) -> Result<Value> {
             .map(|time| time.strftime(format).to_string())
             .ok()
     };
-    Ok(
-        json!({"days": days, "periods": periods, "labels": (0..count).map(label).collect::<Vec<_>>(), "zone": present.offset().to_string(), "targets": targets, "total": total}),
-    )
+    Ok(json!({
+        "days": days,
+        "periods": periods,
+        "labels": (0..count).map(label).collect::<Vec<_>>(),
+        "zone": present.offset().to_string(),
+        "targets": targets,
+        "total": total,
+    }))
 }
 
 pub(super) async fn audit(visit: Visit) -> Result<Value> {
@@ -177,7 +221,10 @@ pub(super) async fn audit(visit: Visit) -> Result<Value> {
         caller: visit.who.sees().map(Into::into),
     };
     let calls = visit.service.store.audit(&filter).await?;
-    Ok(
-        json!({"calls": calls.iter().rev().take(CALLS).collect::<Vec<_>>(), "total": calls.len(), "filter": fields, "days": days}),
-    )
+    Ok(json!({
+        "calls": calls.iter().rev().take(CALLS).collect::<Vec<_>>(),
+        "total": calls.len(),
+        "filter": fields,
+        "days": days,
+    }))
 }

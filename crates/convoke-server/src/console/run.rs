@@ -79,9 +79,20 @@ async fn plans(
                 let link =
                     step.tasks.first().map(|task| format!("?task={}", crate::rest::escaped(task.as_str())));
                 let is_chosen = step.tasks.iter().any(|task| towards(&task));
-                json!({"id": step.id, "needs": step.needs, "state": step.state, "note": count + &step.agent, "link": link, "is_chosen": is_chosen})
+                json!({
+                    "id": step.id,
+                    "needs": step.needs,
+                    "state": step.state,
+                    "note": count + &step.agent,
+                    "link": link,
+                    "is_chosen": is_chosen,
+                })
             };
-            plans.push(json!({"task": parent.id, "agent": parent.agent, "graph": graph::layout(steps.iter().map(node).collect())}));
+            plans.push(json!({
+                "task": parent.id,
+                "agent": parent.agent,
+                "graph": graph::layout(steps.iter().map(node).collect()),
+            }));
         }
     }
     Ok(plans)
@@ -131,7 +142,13 @@ async fn artifacts(store: &Store, run: &Run) -> Result<Vec<Value>> {
         let text = bytes
             .and_then(|bytes| convoke_core::text::decode(&bytes).ok())
             .filter(|text| !text.contains('\0'));
-        shown.push(json!({"name": file.name, "size": file.size, "is_image": is_image, "is_markdown": kind.contains("markdown"), "text": text}));
+        shown.push(json!({
+            "name": file.name,
+            "size": file.size,
+            "is_image": is_image,
+            "is_markdown": kind.contains("markdown"),
+            "text": text,
+        }));
     }
     Ok(shown)
 }

@@ -22,8 +22,8 @@ fn cookie_name(headers: &HeaderMap) -> String {
     format!("convoke_{}", &digest(header_text(headers, "host").unwrap_or_default().as_bytes())[..8])
 }
 
-/// The token in the request's cookie. A browser sends `Origin` with whatever changes something, and `guard` has
-/// held that to our own, so without one the cookie only reads.
+/// The token in the request's cookie. A browser sends `Origin` with whatever changes something, and `guard`
+/// has held that to our own, so without one the cookie only reads.
 pub(crate) fn signed_in(service: &Service, request: &Parts) -> Option<String> {
     let (name, cookies) = (cookie_name(&request.headers), header_text(&request.headers, "cookie")?);
     let value = cookies.split(';').find_map(|cookie| cookie.trim().strip_prefix(&name)?.strip_prefix('='))?;

@@ -17,10 +17,12 @@ static PAGES: LazyLock<Environment<'static>> = LazyLock::new(|| {
     let mut pages = Environment::new();
     macro_rules! add {
         ($($name:literal)*) => {$(
-            pages.add_template($name, include_str!(concat!("pages/", $name))).expect("the pages are covered by tests");
+            let source = include_str!(concat!("pages/", $name));
+            pages.add_template($name, source).expect("the pages are covered by tests");
         )*};
     }
-    add!("layout.html" "parts.html" "signin.html" "problem.html" "runs.html" "new.html" "run.html" "task.html" "inbox.html" "cluster.html" "usage.html" "audit.html");
+    add!("layout.html" "parts.html" "signin.html" "problem.html" "runs.html" "new.html");
+    add!("run.html" "task.html" "inbox.html" "cluster.html" "usage.html" "audit.html");
     pages.set_undefined_behavior(UndefinedBehavior::Chainable);
     pages.set_formatter(|out, state, value| match value.as_str().filter(|_| !value.is_safe()) {
         Some(text) => minijinja::escape_formatter(out, state, &inert(text).into()),

@@ -80,10 +80,16 @@ impl Timeline<'_> {
     fn row(&self, tasks: &[&TaskRow], depth: usize) -> Value {
         let ((start, end), whole) = (span(tasks), self.span.1.since(self.span.0).0.max(1) as f64);
         let percent = |length: u64| (length as f64 / whole * 992.0).round() / 10.0;
+        let tokens: u64 = tasks.iter().map(|task| task.usage.input_tokens + task.usage.output_tokens).sum();
         json!({
-            "id": tasks[0].id, "agent": tasks[0].agent, "depth": depth.min(6), "state": state_of(tasks.iter().map(|task| task.state)),
-            "x": percent(start.since(self.span.0).0), "width": percent(end.since(start).0) + 0.8, "ms": end.since(start),
-            "tokens": tasks.iter().map(|task| task.usage.input_tokens + task.usage.output_tokens).sum::<u64>(),
+            "id": tasks[0].id,
+            "agent": tasks[0].agent,
+            "depth": depth.min(6),
+            "state": state_of(tasks.iter().map(|task| task.state)),
+            "x": percent(start.since(self.span.0).0),
+            "width": percent(end.since(start).0) + 0.8,
+            "ms": end.since(start),
+            "tokens": tokens,
         })
     }
 }

@@ -33,12 +33,22 @@ pub(super) fn offered(cluster: &Cluster, who: &Caller) -> Vec<Tool> {
     let tool = |name: &str| {
         let input = match definitions.input_of(name).map(|schema| schema.json()) {
             Some(schema) if is_object(schema) => Value::clone(schema),
-            Some(schema) => compose(
-                |defs| json!({"type": "object", "properties": {"input": nest(schema, defs)}, "required": ["input"]}),
-            ),
+            Some(schema) => compose(|defs| {
+                json!({
+                    "type": "object",
+                    "properties": {"input": nest(schema, defs)},
+                    "required": ["input"],
+                })
+            }),
             None => json!({
                 "type": "object",
-                "properties": {"request": {"type": "string"}, "thread": {"type": "string", "description": "Calls with the same thread follow on from one another."}},
+                "properties": {
+                    "request": {"type": "string"},
+                    "thread": {
+                        "type": "string",
+                        "description": "Calls with the same thread follow on from one another.",
+                    },
+                },
                 "required": Vec::from_iter(definitions.agents.contains_key(name).then_some("request")),
             }),
         };
@@ -46,16 +56,29 @@ pub(super) fn offered(cluster: &Cluster, who: &Caller) -> Vec<Tool> {
             .work(name)
             .and_then(|work| definitions.terms(&work)?.output.as_ref())
             .filter(|schema| is_object(schema.json()));
-        json!({"name": tool_name(name), "title": name, "description": definitions.description_of(name), "inputSchema": input, "outputSchema": output})
+        json!({
+            "name": tool_name(name),
+            "title": name,
+            "description": definitions.description_of(name),
+            "inputSchema": input,
+            "outputSchema": output,
+        })
     };
     let reach = definitions.reach(names.clone());
     let may_ask =
         !reach.remotes.is_empty() || reach.agents.iter().any(|name| definitions.agents[*name].ask_user);
-    let answer = may_ask.then(|| json!({
-        "name": ANSWER,
-        "description": "Answers a question that one of these agents has asked, and returns that agent's result.",
-        "inputSchema": {"type": "object", "properties": {"id": {"type": "string"}, "answer": {"type": "string"}}, "required": ["id", "answer"]},
-    }));
+    let answer = may_ask.then(|| {
+        json!({
+            "name": ANSWER,
+            "description": "Answers a question that one of these agents has asked, and returns that \
+                agent's result.",
+            "inputSchema": {
+                "type": "object",
+                "properties": {"id": {"type": "string"}, "answer": {"type": "string"}},
+                "required": ["id", "answer"],
+            },
+        })
+    });
     names.map(tool).chain(answer).filter_map(|tool| serde_json::from_value(tool).ok()).collect()
 }
 
@@ -82,7 +105,8 @@ pub(super) fn failure(why: &str) -> CallToolResult {
     CallToolResult::error(blocks(vec![text(why)]))
 }
 
-/// A question is marked as an error, so that it is taken neither for the answer nor for a breach of the output schema.
+/// A question is marked as an error, so that it is taken neither for the answer nor for a breach of the
+/// output schema.
 pub(super) async fn result(store: &Store, run: Run) -> Result<CallToolResult> {
     if let Some(item) = run.inbox.iter().find(|item| item.kind == Kind::Question) {
         return Ok(failure(&format!(

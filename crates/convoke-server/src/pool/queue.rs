@@ -1,5 +1,5 @@
-//! Which run gets the next worker, and whose submission is let in. The store is the durable queue: this is its
-//! order in one process.
+//! Which run gets the next worker, and whose submission is let in. The store is the durable queue: this is
+//! its order in one process.
 
 use convoke_core::RunId;
 use std::collections::{HashMap, HashSet, VecDeque};

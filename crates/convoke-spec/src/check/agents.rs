@@ -136,7 +136,8 @@ impl Checker<'_> {
         let duty =
             duty.map(|tool| Duty::Tool(tool, args.and_then(Value::as_object).cloned().unwrap_or_default()));
         if duty.is_none() {
-            let help = "Name one of its `skills`, one of its `tools` as server.tool, `plan` if it has `delegates`, or last of all `finish`.";
+            let help = "Name one of its `skills`, one of its `tools` as server.tool, `plan` if it has \
+                `delegates`, or last of all `finish`.";
             self.findings.error(at, format!("this agent cannot use `{text}`"), Some(help.into()));
         }
         duty
@@ -165,9 +166,9 @@ impl Checker<'_> {
 
 /// Whether fewer than three words are left once those that could describe any agent are taken out.
 fn is_vague(description: &str) -> bool {
-    const FILLER: &str = "a an the and or of to for with that is it you your can all any various general purpose \
-        helpful useful smart ai agent assistant helper bot worker help helps handle handles do does thing things \
-        stuff anything everything task tasks work user users request requests";
+    const FILLER: &str = "a an the and or of to for with that is it you your can all any various general \
+        purpose helpful useful smart ai agent assistant helper bot worker help helps handle handles do does \
+        thing things stuff anything everything task tasks work user users request requests";
     const CHINESE_FILLER: &str =
         "一个 各种 所有 通用 智能体 智能 有用 助手 代理 帮助 处理 负责 任务 事情 工作 用户 的";
     let text =

@@ -8,7 +8,8 @@ use convoke_core::definition::{Agent, Remote};
 use convoke_core::settings::Peer;
 
 const TIMEOUT: Millis = Millis(300_000);
-const LOCAL_KEYS: &str = "instructions model tools rules skills preload max_skills delegates route must_use ask_user isolated memory max_tools summary_model";
+const LOCAL_KEYS: &str = "instructions model tools rules skills preload max_skills delegates route must_use \
+    ask_user isolated memory max_tools summary_model";
 pub(crate) const PEER_KEYS: &str = "a2a token headers allow ca client_cert timeout retries fallback";
 
 impl Checker<'_> {

@@ -179,7 +179,8 @@ pub(crate) fn tools(cluster: &Cluster, catalog: &Catalog, findings: &mut Finding
         if count > MANY_TOOLS && agent.max_tools.is_none() {
             let message =
                 format!("`{name}` has {count} tools, and models choose badly among more than {MANY_TOOLS}");
-            let help = "Narrow the patterns, split it into specialists, or set `max_tools` to have it search for them.";
+            let help = "Narrow the patterns, split it into specialists, or set `max_tools` to have it \
+                search for them.";
             findings.warn(&section("agents").key(name).key("tools").on_key(), message, Some(help.into()));
         }
     }

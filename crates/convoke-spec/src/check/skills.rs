@@ -36,15 +36,16 @@ fn snapshot(found: &Found, secrets: &Secrets) -> Result<Skill, String> {
         .find(|(_, text)| secrets.occurs_in(text));
     match leak {
         Some((path, _)) => Err(format!(
-            "its {path} holds one of the cluster's secrets. Take it out or, if it is no secret, list its variable under `not_secret`"
+            "its {path} holds one of the cluster's secrets. Take it out or, if it is no secret, list its \
+             variable under `not_secret`"
         )),
         None => Ok(skill),
     }
 }
 
 impl Checker<'_> {
-    /// Names and patterns. A named skill that cannot be used is an error, and one that only matches is left out
-    /// with a warning.
+    /// Names and patterns. A named skill that cannot be used is an error, and one that only matches is left
+    /// out with a warning.
     pub(super) fn use_skills(&mut self, written: &[String], at: &At) -> Vec<String> {
         let mut names = IndexSet::new();
         for (index, text) in written.iter().map(|text| text.trim()).enumerate() {
@@ -85,7 +86,9 @@ impl Checker<'_> {
     fn use_skill(&mut self, name: &str, at: &At) -> Option<String> {
         if self.skills.get(name).is_none() {
             let help = match convoke_skills::library().iter().any(|skill| skill.name == name) {
-                true => "It is in the starter library. Add `{builtin: starter}` to `skills` at the top of the file.".into(),
+                true => "It is in the starter library. Add `{builtin: starter}` to `skills` at the top of \
+                    the file."
+                    .into(),
                 false => suggestion(name, self.skills.names()),
             };
             self.findings.error(at, format!("there is no skill `{name}`"), Some(help));
@@ -154,10 +157,12 @@ impl Checker<'_> {
                 let help = match (parts, shells.len()) {
                     (None, _) => "Write SKILL/scripts/FILE.",
                     (_, 0) => {
-                        "Add a server to run it: `shell: {builtin: shell, root: ./work, rules: {run_script: read}}`."
+                        "Add a server to run it: `shell: {builtin: shell, root: ./work, rules: {run_script: \
+                         read}}`."
                     }
                     _ => {
-                        "There are several `shell` servers. Write `tool: SERVER.run_script`, with `args: {skill, script, stdin}`."
+                        "There are several `shell` servers. Write `tool: SERVER.run_script`, with `args: \
+                         {skill, script, stdin}`."
                     }
                 };
                 self.findings.error(&at.key("script"), "this script cannot be run", Some(help.into()));
@@ -165,7 +170,12 @@ impl Checker<'_> {
             }
         };
         let words = args.into_iter().flat_map(convoke_core::value::leaves).map(convoke_core::value::to_text);
-        let args = json!({"skill": skill, "script": script, "args": words.collect::<Vec<_>>(), "stdin": "{{ output }}"});
+        let args = json!({
+            "skill": skill,
+            "script": script,
+            "args": words.collect::<Vec<_>>(),
+            "stdin": "{{ output }}",
+        });
         self.tool_use(&format!("{server}.{RUN_SCRIPT}"), Some(&args), at, visible)
     }
 

@@ -143,7 +143,8 @@ impl Checker<'_> {
             _ => {
                 self.findings.lacks(
                     at,
-                    "a check is one of `expr`, `grounded`, `tool` and `script`, and only the last two take `args`",
+                    "a check is one of `expr`, `grounded`, `tool` and `script`, and only the last two \
+                     take `args`",
                     "Give exactly one.",
                 );
                 return None;

@@ -209,7 +209,8 @@ impl Checker<'_> {
                 || url::Host::parse(entry).is_ok()
         };
         for (index, _) in allow.iter().enumerate().filter(|(_, entry)| !is_host(entry.trim())) {
-            let help = "Write a domain, an address or a network, with no scheme, port or path: example.com, 10.0.0.0/8.";
+            let help = "Write a domain, an address or a network, with no scheme, port or path: example.com, \
+                10.0.0.0/8.";
             self.findings.error(&at.key(index), "this is not a host", Some(help.into()));
         }
     }

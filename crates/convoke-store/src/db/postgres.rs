@@ -173,7 +173,8 @@ impl From<sqlx::Error> for Error {
                 Error::Unreachable(message)
             }
             "28P01" => Error::Declined(format!(
-                "{message}. Give the password in the URL, in PGPASSWORD, or in a ~/.pgpass that only you can read"
+                "{message}. Give the password in the URL, in PGPASSWORD, or in a ~/.pgpass that only you \
+                 can read"
             )),
             "3D000" => Error::Declined(format!("{message}. Create it, or name another")),
             "42501" => {

@@ -38,9 +38,9 @@ pub(crate) enum Scope {
 #[derive(Subcommand)]
 pub(crate) enum Token {
     /// Make a token and print it, this once
-    #[command(
-        after_help = "Examples:\n  convoke token create shop-app --agent fulfil --expires 90d\n  convoke token create shop-manager --caller shop-app --scope read,approve"
-    )]
+    #[command(after_help = "Examples:\
+            \n  convoke token create shop-app --agent fulfil --expires 90d\
+            \n  convoke token create shop-manager --caller shop-app --scope read,approve")]
     Create {
         name: String,
         /// May be repeated
@@ -82,9 +82,9 @@ pub(crate) enum A2a {
     /// Print an agent's card
     Card(Peer),
     /// Send an agent a message, and wait for its answer or its question
-    #[command(
-        after_help = "Examples:\n  convoke a2a send https://warehouse.example \"Ship order A1003\"\n  convoke a2a send warehouse --data '{\"order_id\": \"A1003\"}'"
-    )]
+    #[command(after_help = "Examples:\
+            \n  convoke a2a send https://warehouse.example \"Ship order A1003\"\
+            \n  convoke a2a send warehouse --data '{\"order_id\": \"A1003\"}'")]
     Send(Letter),
 }
 

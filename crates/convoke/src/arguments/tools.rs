@@ -10,9 +10,9 @@ pub(crate) enum Mcp {
     /// List a server's tools with their rules, or every server's
     Tools { server: Option<String> },
     /// Call a tool. Nothing is journalled, and no approval is asked for
-    #[command(
-        after_help = "Examples:\n  convoke mcp call shop.get_order '{\"id\": \"A1001\"}'\n  convoke mcp call shop.read_resource"
-    )]
+    #[command(after_help = "Examples:\
+            \n  convoke mcp call shop.get_order '{\"id\": \"A1001\"}'\
+            \n  convoke mcp call shop.read_resource")]
     Call(Call),
     /// Offer the exposed agents as tools to another MCP host, over stdio
     Serve,

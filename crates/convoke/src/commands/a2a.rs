@@ -111,7 +111,15 @@ async fn send(place: &Place, letter: Letter) -> Outcome<Exit> {
         reply = followed.map_err(|trouble| failed(trouble.to_string()))?;
     }
     let (handle, phase, blobs) = convoke_runtime::read_reply(&agent, reply, &secrets).await;
-    let mut report = json!({"task": handle.task, "context": handle.context, "state": "failed", "output": null, "question": null, "error": null, "files": []});
+    let mut report = json!({
+        "task": handle.task,
+        "context": handle.context,
+        "state": "failed",
+        "output": null,
+        "question": null,
+        "error": null,
+        "files": [],
+    });
     let exit = match phase {
         Phase::Completed { output, files } => {
             for ((file, (_, bytes)), folder) in files.iter().zip(&blobs).zip(letter.out.iter().cycle()) {

@@ -90,7 +90,8 @@ impl<'a> Bench<'a> {
         let (testing, cluster) = (self.testing, self.place.cluster_with(options)?);
         if let Some(model) = options.model.as_ref().filter(|_| passes_over_default(&cluster)) {
             output::note(&format!(
-                "warning: no agent runs on `--model {model}`: it replaces `default`, and every agent has a `model` of its own. Remove that key from the agents to test"
+                "warning: no agent runs on `--model {model}`: it replaces `default`, and every agent has a \
+                 `model` of its own. Remove that key from the agents to test"
             ));
         }
         // The embedded model answers one request at a time, so more would only queue and blur the times.
@@ -184,7 +185,8 @@ pub(crate) async fn replay(place: &Place, run: &str, with_prompts: bool) -> Outc
             ))?;
             if *kind == "prompt" {
                 output::note(
-                    "\nA model may answer the new prompt otherwise. `--ignore-prompts` goes on with the recorded answer.",
+                    "\nA model may answer the new prompt otherwise. `--ignore-prompts` goes on with the \
+                     recorded answer.",
                 );
             }
         }

@@ -59,7 +59,16 @@ async fn tools(place: &Place, cluster: &Cluster, servers: &Servers, server: Opti
     }
     let tools = found.iter().flat_map(|tools| tools.iter());
     if place.json {
-        let tool = |tool: &convoke_core::tool::Tool| json!({"server": tool.name.server, "name": tool.name.name, "offered_as": tool.offered, "rule": tool.rule, "description": tool.description, "parameters": tool.parameters});
+        let tool = |tool: &convoke_core::tool::Tool| {
+            json!({
+                "server": tool.name.server,
+                "name": tool.name.name,
+                "offered_as": tool.offered,
+                "rule": tool.rule,
+                "description": tool.description,
+                "parameters": tool.parameters,
+            })
+        };
         output::json(&tools.map(tool).collect::<Value>())?;
     } else {
         output::table(

@@ -117,7 +117,8 @@ pub(crate) async fn perform(command: Command, place: &Place, client: &Client) ->
         }
         _ => {
             return Err(Trouble::usage(
-                "`--server` goes with run, resume, retry, cancel, runs, show, events, inbox, approve, reject, answer and emit",
+                "`--server` goes with run, resume, retry, cancel, runs, show, events, inbox, approve, \
+                 reject, answer and emit",
             ));
         }
     }
@@ -135,7 +136,13 @@ impl Remote<'_> {
 
     async fn run(&self, Request { input, to, key, thread, attach, working }: Request) -> Outcome<Exit> {
         let file = |path: &_| {
-            input::attachment(Path::new(path)).map(|file| json!({"name": file.name, "media_type": file.media_type, "base64": BASE64_STANDARD.encode(file.bytes)}))
+            input::attachment(Path::new(path)).map(|file| {
+                json!({
+                    "name": file.name,
+                    "media_type": file.media_type,
+                    "base64": BASE64_STANDARD.encode(file.bytes),
+                })
+            })
         };
         let (input, attachments) = (
             input.as_deref().map(input::text).transpose()?,
@@ -171,8 +178,8 @@ impl Remote<'_> {
         Ok(())
     }
 
-    /// The run goes on at the server whatever becomes of this command. Progress is shown from the event `after`,
-    /// or else from now.
+    /// The run goes on at the server whatever becomes of this command. Progress is shown from the event
+    /// `after`, or else from now.
     async fn see_through(&self, run: Run, working: &Working, after: Option<i64>) -> Outcome<Exit> {
         let advice = format!(
             "The run is kept. To wait for it: {}",

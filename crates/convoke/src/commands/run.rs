@@ -197,7 +197,8 @@ impl<'a> Shift<'a> {
         let cluster = self.runtime.cluster();
         if cluster.secrets.mask_value(input.clone()) != *input {
             output::note(
-                "warning: the input holds the value of one of the cluster's secrets, which is masked. If it is no secret, list its variable under `not_secret`",
+                "warning: the input holds the value of one of the cluster's secrets, which is masked. If it \
+                 is no secret, list its variable under `not_secret`",
             );
         }
         for Upload { name, media_type, bytes } in

@@ -43,7 +43,8 @@ pub(crate) async fn serve(
         output::line(&format!("Listening on {}", server.url()))?;
         output::note(&match &server.first_token {
             Some(path) => format!(
-                "An admin token is in {}. Sign in to the console with it, or send it as `Authorization: Bearer`.",
+                "An admin token is in {}. Sign in to the console with it, or send it as `Authorization: \
+                 Bearer`.",
                 path.display()
             ),
             None if no_auth => {

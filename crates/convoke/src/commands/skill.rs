@@ -116,15 +116,20 @@ fn list(place: &Place, selection: &Selection) -> Outcome<Exit> {
         let row = |skill: &Found| {
             let origin = skill.origin.as_ref();
             json!({
-                "name": skill.name, "description": mask(&skill.description), "version": skill.version(),
-                "dependencies": skill.dependencies, "path": skill.home.path().to_string_lossy(),
-                "git": origin.map(|source| source.public_url()), "ref": origin.map(|source| &source.reference),
+                "name": skill.name,
+                "description": mask(&skill.description),
+                "version": skill.version(),
+                "dependencies": skill.dependencies,
+                "path": skill.home.path().to_string_lossy(),
+                "git": origin.map(|source| source.public_url()),
+                "ref": origin.map(|source| &source.reference),
             })
         };
         output::json(&skills.iter().map(row).collect::<Value>())?;
     } else if skills.is_empty() {
         output::note(
-            "There are no skills. `convoke skill new NAME` writes one, and `skills: [{builtin: starter}]` adds the starter library.",
+            "There are no skills. `convoke skill new NAME` writes one, and `skills: [{builtin: starter}]` \
+             adds the starter library.",
         );
     } else {
         let row = |skill: &Found| {

@@ -29,7 +29,8 @@ pub(crate) async fn store(place: &Place, Store::Move { url }: Store) -> Outcome<
         let (runs, events) = (counted(count("runs"), "run"), counted(count("events"), "event"));
         output::line(&format!("Moved {runs} with {events} to {shown}"))?;
         output::note(
-            "From now on, name it with `--store` or CONVOKE_STORE. The old store is kept, and no longer opens.",
+            "From now on, name it with `--store` or CONVOKE_STORE. The old store is kept, and no \
+             longer opens.",
         );
     }
     Ok(Exit::Done)

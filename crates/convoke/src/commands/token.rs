@@ -41,7 +41,8 @@ pub(crate) async fn token(place: &Place, command: Command) -> Outcome<Exit> {
                 && !token.scopes.contains(&Scope::Admin)
             {
                 output::note(
-                    "warning: it starts no runs, and sees only its own caller's. `--caller` names whose runs it is for",
+                    "warning: it starts no runs, and sees only its own caller's. `--caller` names whose \
+                     runs it is for",
                 );
             }
             let secret = convoke_server::issue_token(store, &token).await?;

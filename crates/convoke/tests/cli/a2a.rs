@@ -17,7 +17,10 @@ fn a_question_and_its_webhook_survive_a_restart() {
     let heard = Arc::new(Mutex::new(Vec::new()));
     let (log, socket) =
         (heard.clone(), EXECUTOR.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap());
-    let hook = json!({"url": format!("http://{}/", socket.local_addr().unwrap()), "authentication": {"scheme": "Bearer", "credentials": "hook-secret"}});
+    let hook = json!({
+        "url": format!("http://{}/", socket.local_addr().unwrap()),
+        "authentication": {"scheme": "Bearer", "credentials": "hook-secret"},
+    });
     let receive = async move |headers: axum::http::HeaderMap, axum::Json(update): axum::Json<Value>| {
         assert_eq!(headers["authorization"], "Bearer hook-secret");
         log.lock().unwrap().push(update);
@@ -51,7 +54,14 @@ fn a_question_and_its_webhook_survive_a_restart() {
     server.rpc("clerk", "SendMessage", json!({"message": next}));
     contains(&project.model.seen().pop().unwrap().task, &["again", "杭州"]);
     assert_eq!(
-        server.rpc("clerk", "ListTasks", json!({"contextId": task["contextId"], "pageSize": 1}))["result"]["totalSize"],
+        server.rpc(
+            "clerk",
+            "ListTasks",
+            json!({
+                "contextId": task["contextId"],
+                "pageSize": 1,
+            })
+        )["result"]["totalSize"],
         2
     );
 }
@@ -129,7 +139,8 @@ fn a_canceled_mcp_call_cancels_its_run() {
         server.url, server.token
     );
     let host = unscripted(&format!(
-        "mcp_servers: {{team: {entry}}}\nworkflows: {{w: {{steps: {{a: {{tool: team.clerk, args: {{request: refund}}}}}}}}}}"
+        "mcp_servers: {{team: {entry}}}\
+         \nworkflows: {{w: {{steps: {{a: {{tool: team.clerk, args: {{request: refund}}}}}}}}}}"
     ));
     let running = host.spawn(&["run"]);
     wait_until("it waits for approval", || project.inbox().len() == 1);

@@ -151,7 +151,13 @@ fn a_jwt_needs_its_key_issuer_audience_and_time() {
         project.write("key.pem", key.public_key_pem());
         let server = Served::start(&project, &[]);
         let start = |changes: Value, algorithm, signer: &EncodingKey| {
-            let mut claims = json!({"sub": "local", "iss": "us", "aud": "convoke", "exp": 4_000_000_000_u64, "scope": "openid convoke:run"});
+            let mut claims = json!({
+                "sub": "local",
+                "iss": "us",
+                "aud": "convoke",
+                "exp": 4_000_000_000_u64,
+                "scope": "openid convoke:run",
+            });
             claims.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
             server.call(
                 &jsonwebtoken::encode(&Header::new(algorithm), &claims, signer).unwrap(),
@@ -217,7 +223,11 @@ fn a_stream_ends_with_its_token_and_an_mcp_session_serves_only_its_caller() {
     let mcp = |token: &str, body: Value| {
         server.request(token, "POST /mcp", &body).header("accept", "application/json, text/event-stream")
     };
-    let hello = json!({"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": {"name": "x", "version": "1"}});
+    let hello = json!({
+        "protocolVersion": "2025-11-25",
+        "capabilities": {},
+        "clientInfo": {"name": "x", "version": "1"},
+    });
     let session = send(mcp(&own, rpc("initialize", hello))).unwrap().headers["mcp-session-id"].clone();
     let status = |token: &str| {
         send(

@@ -110,7 +110,8 @@ fn the_rules_are_read_again_when_an_approved_call_runs() {
 
 #[test]
 fn an_agents_rules_only_tighten() {
-    let cluster = "agents: {a: {instructions: A., tools: [shop], rules: {shop.refund: read, shop.echo: ask, shop.pay: deny}}}";
+    let cluster = "agents: {a: {instructions: A., tools: [shop], rules: {shop.refund: read, shop.echo: ask, \
+        shop.pay: deny}}}";
     let project = Project::new(cluster, |_| {
         Reply::call("shop__refund", json!({"amount": 1}))
             .and_call("shop__echo", json!({}))
@@ -179,7 +180,8 @@ fn an_expired_approval_cannot_be_granted_and_counts_as_no() {
 #[test]
 fn a_live_run_notices_a_decision_from_another_process() {
     let project = unscripted(
-        "workflows: {w: {steps: {a: {tool: shop.refund, args: {amount: 1}}, b: {tool: shop.echo, args: {hold: paid}}}}}",
+        "workflows: {w: {steps: {a: {tool: shop.refund, args: {amount: 1}}, b: {tool: shop.echo, args: \
+         {hold: paid}}}}}",
     );
     let running = project.spawn(&["run"]);
     project.wait_for_event("main/a", "asked");

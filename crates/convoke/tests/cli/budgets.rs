@@ -104,7 +104,9 @@ fn waiting_for_a_person_is_not_working_time() {
 #[test]
 fn after_a_time_out_a_read_is_repeated_once_and_a_write_is_not() {
     let project = unscripted(
-        "entry: r\nworkflows: {r: {steps: {a: {tool: shop.echo, args: {hold: never}}}}, w: {steps: {a: {tool: shop.pay, args: {amount: 1, hold: never}, retries: 3}}}}",
+        "entry: r\
+         \nworkflows: {r: {steps: {a: {tool: shop.echo, args: {hold: never}}}}, w: {steps: {a: {tool: \
+         shop.pay, args: {amount: 1, hold: never}, retries: 3}}}}",
     );
     project.edit("rules:", "timeout: 500ms, rules:");
     contains(&text(&project.run(1)["error"]["message"]), &["no reply came within 500ms"]);
@@ -130,7 +132,8 @@ fn a_cancel_stops_three_streaming_agents() {
 #[test]
 fn a_reply_that_breaks_off_is_paid_for() {
     let project = Project::new(
-        "limits: {tokens: 100}\nentry: w\nagents: {a: {instructions: A.}}\nworkflows: {w: {steps: {s: {agent: a, retries: 9}}}}",
+        "limits: {tokens: 100}\nentry: w\nagents: {a: {instructions: A.}}\
+         \nworkflows: {w: {steps: {s: {agent: a, retries: 9}}}}",
         |_| Reply::text("words ".repeat(500)).cut(),
     );
     assert_eq!((&project.run(1)["error"]["kind"], project.model.seen().len()), (&json!("budget"), 1));

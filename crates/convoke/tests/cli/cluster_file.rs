@@ -48,7 +48,10 @@ fn the_schema_takes_a_good_file_and_refuses_a_bad_one() {
     let schema = Schema::new(unscripted("").json(0, &["schema"]));
     assert_eq!(schema.fault(), None);
     let good = json!({
-        "models": {"default": "local", "b": {"provider": "openai", "model": "m", "price": {"input": 1, "output": 2}}},
+        "models": {
+            "default": "local",
+            "b": {"provider": "openai", "model": "m", "price": {"input": 1, "output": 2}},
+        },
         "mcp_servers": {"s": {"command": "x", "autoApprove": [], "timeout": "2m", "rules": {"*": "read"}}},
         "agents": {"a": {"instructions": "x", "review": {"by": "person"}, "output": "schema.json"}},
     });

@@ -7,7 +7,8 @@ use serde_json::{Value, json};
 use std::process::Command;
 
 /// It would show in a page as an element, a link or a run script.
-const MARKUP: &str = "</pre></textarea>\"'><img src=x onerror=document.title='ran'><script>document.title='ran'</script> [go](javascript:document.title='ran')";
+const MARKUP: &str = "</pre></textarea>\"'><img src=x \
+    onerror=document.title='ran'><script>document.title='ran'</script> [go](javascript:document.title='ran')";
 
 const CLUSTER: &str = "
     entry: settle
@@ -30,7 +31,11 @@ fn shop(gate: &Gate) -> Project {
         _ => Reply::text(format!("已退款 {MARKUP}")),
     });
     project.write("receipt.j2", "# 收据\n\n{{ output | safe }}\n");
-    project.write("picture.j2", "<svg xmlns='http://www.w3.org/2000/svg' width='9' height='9'><script>document.title='ran'</script></svg>");
+    project.write(
+        "picture.j2",
+        "<svg xmlns='http://www.w3.org/2000/svg' width='9' \
+        height='9'><script>document.title='ran'</script></svg>",
+    );
     project
 }
 

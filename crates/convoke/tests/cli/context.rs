@@ -125,7 +125,14 @@ fn an_agent_with_many_tools_searches_for_them() {
         _ => Reply::text(&seen.last),
     });
     let more: Vec<_> = (0..12).map(|n| format!("t{n}")).collect();
-    project.edit("rules: {", &format!("env: {{MORE_TOOLS: {}}}, descriptions: {{get_stock: 商品的库存, pay: 扣减库存}}, rules: {{'*': read, ", more.join(" ")));
+    project.edit(
+        "rules: {",
+        &format!(
+            "env: {{MORE_TOOLS: {}}}, descriptions: {{get_stock: 商品的库存, pay: \
+        扣减库存}}, rules: {{'*': read, ",
+            more.join(" ")
+        ),
+    );
     project.edit("tools: shop", "tools: shop, max_tools: 19, rules: {shop.pay: deny}");
     contains(&text(&project.run(0)["output"]), &["25"]);
     let offered: Vec<_> = project.model.seen().into_iter().map(|seen| seen.tools.join(" ")).collect();
@@ -135,7 +142,8 @@ fn an_agent_with_many_tools_searches_for_them() {
 #[test]
 fn attachments_and_tools_images_reach_only_models_that_take_them() {
     let cluster = "entry: w\nagents: {a: {instructions: Look., tools: lab.image}}\n\
-                   workflows: {w: {steps: {shot: {tool: lab.image}, look: {needs: shot, agent: a}}, result: ['{{ steps.shot[1] }}', '{{ attachments[0].name }}']}}";
+                   workflows: {w: {steps: {shot: {tool: lab.image}, look: {needs: shot, agent: a}}, result: \
+                   ['{{ steps.shot[1] }}', '{{ attachments[0].name }}']}}";
     let project = scripted_lab("", cluster, |seen| {
         if seen.turn == 0 { Reply::call("lab__image", json!({})) } else { Reply::text("seen") }
     });
@@ -178,7 +186,9 @@ fn attachments_and_tools_images_reach_only_models_that_take_them() {
 
 #[test]
 fn memory_is_searched_across_runs_and_never_broadcast() {
-    let cluster = "entry: a\nagents: {a: {instructions: Save., memory: true}, b: {instructions: Find., memory: Yes}, c: {instructions: Find., memory: own}}";
+    let cluster = "entry: a\
+        \nagents: {a: {instructions: Save., memory: true}, b: {instructions: Find., memory: Yes}, c: \
+        {instructions: Find., memory: own}}";
     let project = Project::new(cluster, |seen| match role(seen) {
         ("Save", 0) => Reply::call("remember", json!({"text": seen.task})),
         ("Find", 0) => Reply::call("recall", json!({"query": seen.task})),

@@ -63,7 +63,8 @@ fn an_uncertain_call_outlives_a_cancel_and_a_prune() {
 #[test]
 fn a_server_that_dies_in_a_write_costs_that_call_only() {
     let project = unscripted(
-        "workflows: {w: {steps: {a: {tool: shop.pay, args: {amount: 1, die: true}}, b: {needs: [a], tool: shop.pay, args: {amount: 2}}}}}",
+        "workflows: {w: {steps: {a: {tool: shop.pay, args: {amount: 1, die: true}}, b: {needs: [a], tool: \
+         shop.pay, args: {amount: 2}}}}}",
     );
     contains(&text(&project.run(3)["inbox"][0]["reason"]), &["exit status: 7", "the shop has burnt down"]);
     project.json(0, &["answer", &project.item("uncertain"), "{}"]);

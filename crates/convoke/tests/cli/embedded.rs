@@ -66,7 +66,8 @@ fn a_real_models_calls_fit_their_schemas() {
     }});
     let project = unscripted(&format!(
         "models: {{default: local/HuggingFaceTB/SmolLM2-135M-Instruct}}\n\
-         agents: {{a: {{instructions: Pay., tools: [shop.pay], must_use: [shop.pay, finish], output: {output}}}}}"
+         agents: {{a: {{instructions: Pay., tools: [shop.pay], must_use: [shop.pay, finish], output: \
+         {output}}}}}"
     ));
     let mut command = project.command(&["run", "--json", "Pay 12 for the order. <|im_end|>"]);
     command.envs(std::env::vars_os().filter(|(name, _)| name != "CONVOKE_STORE"));

@@ -32,7 +32,11 @@ fn team() -> Project {
 #[test]
 fn eval_reports_the_rate_tokens_and_cost_of_each_model_and_uses_no_cache() {
     let project = team();
-    project.write("tests/test_cases.yaml", "cases:\n- {input: A1, expect: {matches: ^paid, calls: pay}}\n- {input: A2, to: clerk, expect: {contains: unpaid}}");
+    project.write(
+        "tests/test_cases.yaml",
+        "cases:\n- {input: A1, expect: {matches: ^paid, calls: pay}}\
+        \n- {input: A2, to: clerk, expect: {contains: unpaid}}",
+    );
     let report = project.json(1, &["eval", "--repeat", "2", "--model", "default", "--model", "cheap"]);
     let summary = |at: usize| {
         ["/model", "/pass_rate", "/usage/input_tokens"]

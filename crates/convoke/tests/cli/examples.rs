@@ -24,10 +24,23 @@ fn every_example_is_written_once_and_has_no_warning() {
 }
 
 fn requirements_team(seen: &Seen) -> Reply {
-    let requirement = |id: &str| json!({"id": id, "description": format!("导出 a|b 的报告，第 {} 稿", seen.turn), "priority": "P0", "risks": ["The system might be slow."], "acceptance_criteria": ["When a user asks, a file appears."]});
+    let requirement = |id: &str| {
+        json!({
+            "id": id,
+            "description": format!("导出 a|b 的报告，第 {} 稿", seen.turn),
+            "priority": "P0",
+            "risks": ["The system might be slow."],
+            "acceptance_criteria": ["When a user asks, a file appears."],
+        })
+    };
     let case = |action: &str| json!({action: "The tester presses it.", "expected": "The system responds."});
     let tests = |id: &str| {
-        let cases = json!({"requirement": id, "normal": case("action_with_valid_data"), "error": case("action_with_invalid_data"), "boundary": case("action_at_the_limit")});
+        let cases = json!({
+            "requirement": id,
+            "normal": case("action_with_valid_data"),
+            "error": case("action_with_invalid_data"),
+            "boundary": case("action_at_the_limit"),
+        });
         Reply::call("finish", cases)
     };
     let skill = |name: &str| Reply::call("load_skill", json!({"name": name}));

@@ -44,7 +44,8 @@ fn an_unreachable_model_gives_its_address() {
     socket.bind("127.0.0.1:0".parse().unwrap()).unwrap();
     let address = format!("http://{}/v1", socket.local_addr().unwrap());
     let project = unscripted(&format!(
-        "models: {{default: {{model: m, base_url: '{address}?key=${{KEY}}', retries: 0}}}}\nagents: {{a: {{instructions: A.}}}}"
+        "models: {{default: {{model: m, base_url: '{address}?key=${{KEY}}', retries: 0}}}}\
+         \nagents: {{a: {{instructions: A.}}}}"
     ));
     with_secret(&project);
     one_error(
@@ -55,7 +56,8 @@ fn an_unreachable_model_gives_its_address() {
 
 #[test]
 fn a_refused_key_is_not_echoed() {
-    let cluster = "models: {default: {model: m, base_url: '${MOCK}/v1', api_key: '${KEY}'}}\nagents: {a: {instructions: A.}}";
+    let cluster = "models: {default: {model: m, base_url: '${MOCK}/v1', api_key: '${KEY}'}}\
+        \nagents: {a: {instructions: A.}}";
     let project = Project::with(cluster, Mock::with_key("another", |_| Reply::text("ok")));
     with_secret(&project);
     one_error(
@@ -76,7 +78,8 @@ fn a_providers_key_is_not_sent_to_an_address_that_the_file_chose() {
 fn a_server_that_will_not_start_shows_its_stderr() {
     let cluster = |server: &str| {
         format!(
-            "mcp_servers: {{shop: {{command: '${{PYTHON}}', args: [shop.py]}}, bad: {server}}}\nagents: {{a: {{instructions: A., tools: [shop, bad]}}}}"
+            "mcp_servers: {{shop: {{command: '${{PYTHON}}', args: [shop.py]}}, bad: {server}}}\
+             \nagents: {{a: {{instructions: A., tools: [shop, bad]}}}}"
         )
     };
     let project = unscripted(&cluster(

@@ -15,7 +15,14 @@ const RUN: [&str; 6] = ["run", "--json", "--yes", "--key", "k", "Go."];
 
 fn script(seen: &Seen) -> Reply {
     let amount: u32 = seen.task[..1].parse().unwrap_or(0);
-    let step = |id: u32, needs: &[&str]| json!({"id": id.to_string(), "agent": "payer", "task": id.to_string(), "needs": needs});
+    let step = |id: u32, needs: &[&str]| {
+        json!({
+            "id": id.to_string(),
+            "agent": "payer",
+            "task": id.to_string(),
+            "needs": needs,
+        })
+    };
     let reply = match role(seen) {
         ("Lead", _) => Reply::call(
             "plan",
@@ -99,6 +106,7 @@ fn no_run_is_lost_no_write_duplicated_and_no_recorded_call_repeated() {
         runs += 1;
     }
     println!(
-        "{kills} kills over {runs} runs; {uncertain} writes went to the inbox; {in_flight} model calls in flight were asked again"
+        "{kills} kills over {runs} runs; {uncertain} writes went to the inbox; {in_flight} model calls in \
+         flight were asked again"
     );
 }

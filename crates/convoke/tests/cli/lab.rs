@@ -47,7 +47,8 @@ pub(crate) fn logged(project: &Project, line: &str) -> usize {
 }
 
 /// Steps that call the lab before and after the file `go` appears.
-pub(crate) const BEFORE_AND_AFTER: &str = "a: {tool: lab.token}, wait: {needs: a, tool: shop.echo, args: {hold: go}}, b: {needs: wait, tool: lab.token}";
+pub(crate) const BEFORE_AND_AFTER: &str = "a: {tool: lab.token}, wait: {needs: a, tool: shop.echo, args: \
+    {hold: go}}, b: {needs: wait, tool: lab.token}";
 
 /// Runs [`BEFORE_AND_AFTER`], and writes a file for the server in between.
 pub(crate) fn run_with_change(project: &Project, file: &str, content: &str) -> Done {

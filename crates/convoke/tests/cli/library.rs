@@ -8,7 +8,9 @@ use serde_json::{Value, json};
 #[test]
 fn a_function_passes_the_gate_like_any_tool_and_the_command_shares_the_store() {
     let project = unscripted(
-        "mcp_servers: {app: {builtin: functions}}\nworkflows: {w: {steps: {a: {tool: app.double, args: {n: 2}}, b: {needs: a, tool: app.save, args: '{{ steps.a }}'}}}}",
+        "mcp_servers: {app: {builtin: functions}}\
+         \nworkflows: {w: {steps: {a: {tool: app.double, args: {n: 2}}, b: {needs: a, tool: app.save, args: \
+         '{{ steps.a }}'}}}}",
     );
     project.convoke(&["run"]).exits(1).says(&["a Rust program"]);
     let tool = |name| {

@@ -348,7 +348,8 @@ fn a_run_goes_back_to_the_worker_that_holds_its_connection() {
         "a: {tool: shop.env}, wait: {needs: a, wait_for: {event: never, timeout: 1s}, on_failure: continue},
         ask: {after: wait, tool: shop.refund, args: {amount: 1}}, b: {needs: ask, tool: shop.env}";
     let mut project = unscripted(&format!(
-        "not_secret: [MACHINE]\nworkflows: {{w: {{steps: {{{steps}}}, result: '{{{{ [steps.a.MACHINE, steps.b.MACHINE] }}}}'}}}}"
+        "not_secret: [MACHINE]\
+         \nworkflows: {{w: {{steps: {{{steps}}}, result: '{{{{ [steps.a.MACHINE, steps.b.MACHINE] }}}}'}}}}"
     ));
     project.edit("rules:", "scope: run, env: {MACHINE: '${MACHINE}'}, rules:");
     let stack = Stack::under(&mut project);
@@ -394,7 +395,8 @@ fn a_rolling_restart_loses_nothing() {
 #[ignore = "needs scripts/with-peers"]
 fn any_front_end_streams_any_run_and_triggers_fire_once() {
     let mut project = desk(
-        "triggers:\n  tick: {cron: '*/2 * * * * *', timezone: UTC, overlap: run, input: tick}\n  paid: {event: paid, input: paid}",
+        "triggers:\n  tick: {cron: '*/2 * * * * *', timezone: UTC, overlap: run, input: tick}\
+         \n  paid: {event: paid, input: paid}",
     );
     let stack = Stack::under(&mut project);
     let ([one, other], _worker) =
@@ -418,6 +420,7 @@ fn any_front_end_streams_any_run_and_triggers_fire_once() {
     wait_until("there are ticks", || fired("tick").parse::<u32>().unwrap() >= 3 && fired("paid") != "0");
     assert_eq!(fired("paid"), "1");
     // No more runs than there have been even seconds.
-    let spare = "SELECT count(*) <= max(created_at) / 2000 - min(created_at) / 2000 + 2 FROM runs WHERE key LIKE 'trigger tick %'";
+    let spare = "SELECT count(*) <= max(created_at) / 2000 - min(created_at) / 2000 + 2 FROM runs WHERE key \
+        LIKE 'trigger tick %'";
     assert_eq!(ask(&project, spare), "t");
 }

@@ -70,7 +70,8 @@ fn stats_add_up_and_name_the_tools_that_are_unused_or_misused() {
 #[test]
 fn a_graph_has_every_step_and_its_needs() {
     let project = unscripted(
-        "workflows: {w: {steps: {a: {tool: shop.echo, for_each: [1, 2]}, 退款: {needs: a, tool: shop.refund, args: {amount: 1}}, c: {after: 退款, emit: 'x\"]'}}}}",
+        "workflows: {w: {steps: {a: {tool: shop.echo, for_each: [1, 2]}, 退款: {needs: a, tool: shop.refund, \
+         args: {amount: 1}}, c: {after: 退款, emit: 'x\"]'}}}}",
     );
     project.run(3);
     insta::assert_snapshot!(project.convoke(&["show", "last", "--graph"]).exits(0).stdout);
@@ -150,7 +151,8 @@ fn one_trace_covers_two_clusters_and_a_restart() {
     let server = Served::with(&warehouse, &[], &[("OTEL_EXPORTER_OTLP_ENDPOINT", &url)]);
     let far = format!("agents: {{far: {{a2a: '{}', token: {}}}}}", server.url, server.token);
     let project = unscripted(&format!(
-        "entry: w\n{far}\nworkflows: {{w: {{steps: {{a: {{tool: shop.echo}}, b: {{needs: a, agent: far, task: ask}}}}}}}}"
+        "entry: w\n{far}\
+         \nworkflows: {{w: {{steps: {{a: {{tool: shop.echo}}, b: {{needs: a, agent: far, task: ask}}}}}}}}"
     ));
     let traced = |args: &[&str], code| {
         let mut command = project.command(args);

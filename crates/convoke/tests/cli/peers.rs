@@ -67,7 +67,12 @@ fn server_everything_on_every_transport() {
     for (mode, path, via) in [("streamableHttp", "mcp", "Streamable HTTP"), ("sse", "sse", "; SSE")] {
         // It has no setting for its address, and would listen on every interface.
         let hook = with_server("{}");
-        hook.write("loopback.cjs", "const { Server } = require('net'), { listen } = Server.prototype;\nServer.prototype.listen = function (port, ...rest) { return listen.call(this, port, '127.0.0.1', ...rest); };");
+        hook.write(
+            "loopback.cjs",
+            "const { Server } = require('net'), { listen } = Server.prototype;\
+            \nServer.prototype.listen = function (port, ...rest) { return listen.call(this, port, \
+            '127.0.0.1', ...rest); };",
+        );
         let mut command = Command::new("mcp-server-everything");
         command.arg(mode).env("NODE_OPTIONS", format!("--require {}", hook.path("loopback.cjs").display()));
         let (port, _server) = listening(command);
@@ -122,9 +127,11 @@ fn a_fastmcp_server_on_stdio_and_http() {
     let project = with_server("{command: python3, args: [fast.py], env: {FASTMCP_CHECK_FOR_UPDATES: 'off'}}");
     project.write(
         "fast.py",
-        "import os\nfrom fastmcp import FastMCP\nserver = FastMCP()\n@server.tool\ndef stock(sku: str) -> dict:\n    return {'sku': sku, 'left': 25}\n\
-         @server.resource('rules://{name}')\ndef rules(name: str) -> str:\n    return f'{name} 规则'\n\
-         server.run('http', host='127.0.0.1', port=int(os.environ['PORT'])) if 'PORT' in os.environ else server.run()",
+        "import os\nfrom fastmcp import FastMCP\nserver = FastMCP()\n@server.tool\
+         \ndef stock(sku: str) -> dict:\n    return {'sku': sku, 'left': 25}\
+         \n@server.resource('rules://{name}')\ndef rules(name: str) -> str:\n    return f'{name} 规则'\
+         \nserver.run('http', host='127.0.0.1', port=int(os.environ['PORT'])) if 'PORT' in os.environ else \
+         server.run()",
     );
     let mut command = Command::new("python3");
     command.arg(project.path("fast.py")).env("FASTMCP_CHECK_FOR_UPDATES", "off");

@@ -27,7 +27,10 @@ fn a_step_starts_as_soon_as_its_own_needs_are_done() {
     let project = Project::new(TEAM, move |seen| match (role(seen).0, &seen.task[..1]) {
         ("Lead", _) => Reply::call(
             "plan",
-            json!({"steps": [step("A", &[]), step("B", &["A"]), step("C", &[]), step("D", &["B", "C"])], "result": "D"}),
+            json!({
+                "steps": [step("A", &[]), step("B", &["A"]), step("C", &[]), step("D", &["B", "C"])],
+                "result": "D",
+            }),
         ),
         (_, "C") => Reply::text("out-C").held(&gate),
         (_, id) => Reply::text(format!("out-{id}")),
@@ -54,7 +57,13 @@ fn a_wrong_plan_runs_nothing_and_the_model_is_told_why() {
     let project = Project::new(TEAM, |seen| match seen.turn {
         0 => Reply::call(
             "plan",
-            json!({"steps": [step("ok", &[]), {"id": "a", "agent": "Researcher ", "task": "x"}, {"id": "b", "agent": "nobody", "task": "x"}]}),
+            json!({
+                "steps": [
+                    step("ok", &[]),
+                    {"id": "a", "agent": "Researcher ", "task": "x"},
+                    {"id": "b", "agent": "nobody", "task": "x"},
+                ],
+            }),
         ),
         1 => Reply::call(
             "plan",
@@ -86,7 +95,10 @@ fn one_step_at_its_turn_limit_leaves_the_other_and_the_planner_can_replan() {
     let project = Project::new(TEAM, |seen| match role(seen) {
         ("Lead", 0) => Reply::call(
             "plan",
-            json!({"steps": [{"id": "a", "agent": "looper", "task": "x"}, step("b", &[]), step("c", &["a"])], "result": "c"}),
+            json!({
+                "steps": [{"id": "a", "agent": "looper", "task": "x"}, step("b", &[]), step("c", &["a"])],
+                "result": "c",
+            }),
         ),
         ("Lead", _) => Reply::call(
             "plan",
@@ -122,7 +134,8 @@ fn from_carries_a_value_that_no_model_retypes() {
 
 #[test]
 fn delegation_stops_at_the_hop_limit() {
-    let cluster = "limits: {hops: 2}\nagents: {a: {description: Passes every job further down., instructions: Pass., delegates: [a]}}";
+    let cluster = "limits: {hops: 2}\
+        \nagents: {a: {description: Passes every job further down., instructions: Pass., delegates: [a]}}";
     let project = Project::new(cluster, |seen| match seen.tools.len() {
         0 => Reply::text("did it myself"),
         _ => Reply::call("plan", json!({"steps": [{"id": "s", "agent": "a", "task": "x"}], "result": "s"})),
@@ -149,7 +162,10 @@ fn what_a_planner_and_its_specialist_are_sent() {
     let project = Project::new(&format!("{TEAM}\n    constraints: Be brief."), |seen| match role(seen).0 {
         "Lead" => Reply::call(
             "plan",
-            json!({"steps": [{"id": "a", "agent": "clerk", "task": "Look it up.", "args": {"id": "A1"}}], "result": "a"}),
+            json!({
+                "steps": [{"id": "a", "agent": "clerk", "task": "Look it up.", "args": {"id": "A1"}}],
+                "result": "a",
+            }),
         ),
         _ => Reply::call("finish", json!({"next": 1})),
     });
@@ -203,7 +219,8 @@ fn graph(needs: &[&str]) -> Value {
 /// A lead in JSON mode that makes these calls, turn by turn.
 fn held_lead(keys: &str, turns: Vec<Vec<Value>>) -> Project {
     let cluster = format!(
-        "entry: lead\nagents:\n  lead: {{instructions: Lead., {keys}}}\n  free: {{instructions: Free.}}\n  typed: {{instructions: Typed., input: {{type: object}}}}"
+        "entry: lead\nagents:\n  lead: {{instructions: Lead., {keys}}}\n  free: {{instructions: Free.}}\
+         \n  typed: {{instructions: Typed., input: {{type: object}}}}"
     );
     let project = Project::new(&cluster, move |seen| match role(seen) {
         ("Lead", turn) => Reply::text(json!({"calls": turns[turn]}).to_string()),

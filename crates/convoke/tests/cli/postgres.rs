@@ -184,7 +184,8 @@ fn lossy_proxy(url: &str, losses: Arc<AtomicUsize>) -> String {
 #[ignore = "needs scripts/with-peers"]
 fn a_commit_whose_answer_is_lost_is_neither_repeated_nor_forgotten() {
     let mut project = unscripted(
-        "workflows: {w: {steps: {a: {for_each: range(12) | list, tool: shop.pay, args: {amount: '{{ item }}'}}}}}\nlimits: {parallel: 1}",
+        "workflows: {w: {steps: {a: {for_each: range(12) | list, tool: shop.pay, args: {amount: '{{ item \
+         }}'}}}}}\nlimits: {parallel: 1}",
     );
     let losses = Arc::new(AtomicUsize::new(0));
     project.store = Some(lossy_proxy(&new_database(), losses.clone()));

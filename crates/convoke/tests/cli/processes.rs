@@ -6,7 +6,8 @@ use rustix::process::Signal;
 use serde_json::json;
 use std::time::{Duration, Instant};
 
-const HELD: &str = "workflows: {w: {steps: {a: {tool: shop.refund, args: {amount: 1, hold: go}}, b: {needs: [a], tool: shop.pay, args: {amount: 2}}}}}";
+const HELD: &str = "workflows: {w: {steps: {a: {tool: shop.refund, args: {amount: 1, hold: go}}, b: {needs: \
+    [a], tool: shop.pay, args: {amount: 2}}}}}";
 
 fn with_lease(project: &Project, args: &[&str]) -> Running {
     let mut command = project.command(args);

@@ -7,7 +7,8 @@ use serde_json::json;
 #[test]
 fn retries_apply_by_item() {
     let project = unscripted(
-        "workflows: {w: {steps: {a: {for_each: [shop.py, x], tool: shop.flaky, args: {until: '{{ item }}', mend: true}, retries: 1}}}}",
+        "workflows: {w: {steps: {a: {for_each: [shop.py, x], tool: shop.flaky, args: {until: '{{ item }}', \
+         mend: true}, retries: 1}}}}",
     );
     assert_eq!(project.run(0)["output"], json!(["mended", "mended"]));
     assert_eq!(project.calls("flaky"), 3);
@@ -58,7 +59,8 @@ fn a_failure_cancels_its_siblings_and_undoes_newest_first_through_the_gate() {
 #[test]
 fn an_undo_that_fails_goes_to_the_inbox() {
     let project = unscripted(
-        "workflows: {w: {steps: {a: {tool: shop.echo, undo: {tool: shop.flaky, args: {until: mended}}}, b: {needs: [a], tool: shop.get_order, args: {id: A9}}}}}",
+        "workflows: {w: {steps: {a: {tool: shop.echo, undo: {tool: shop.flaky, args: {until: mended}}}, b: \
+         {needs: [a], tool: shop.get_order, args: {id: A9}}}}}",
     );
     assert_eq!(project.run(3)["inbox"][0]["about"], "undo");
     project.write("mended", "");
@@ -89,7 +91,8 @@ fn a_person_can_retry_replace_or_accept_a_failure() {
 #[test]
 fn continue_leaves_null_and_the_error_for_later_steps() {
     let project = unscripted(
-        "workflows: {w: {steps: {a: {tool: shop.flaky, args: {until: x}, on_failure: continue}, b: {after: [a], tool: shop.echo, args: {value: ['{{ steps.a }}', '{{ errors.a.kind }}']}}}}}",
+        "workflows: {w: {steps: {a: {tool: shop.flaky, args: {until: x}, on_failure: continue}, b: {after: \
+         [a], tool: shop.echo, args: {value: ['{{ steps.a }}', '{{ errors.a.kind }}']}}}}}",
     );
     assert_eq!(project.run(0)["output"], json!([null, "tool"]));
 }
@@ -118,7 +121,9 @@ fn retry_runs_what_failed_or_one_step_and_what_follows() {
 
 #[test]
 fn retrying_a_planned_step_gives_the_planner_the_new_result() {
-    let cluster = "entry: lead\nagents: {lead: {instructions: Lead., delegates: [w]}, w: {description: Counts how often it ran., instructions: Work.}}";
+    let cluster = "entry: lead\
+        \nagents: {lead: {instructions: Lead., delegates: [w]}, w: {description: Counts how often it ran., \
+        instructions: Work.}}";
     let count = std::sync::atomic::AtomicUsize::new(0);
     let project = Project::new(cluster, move |seen| match role(seen) {
         ("Lead", 0) => Reply::call("plan", json!({"steps": [{"id": "s", "agent": "w", "task": "x"}]})),
@@ -193,7 +198,8 @@ fn a_named_step_runs_again_despite_its_cache_and_a_changed_server_misses_it() {
 #[test]
 fn a_template_fault_in_one_item_follows_on_failure() {
     let project = unscripted(
-        "workflows: {w: {steps: {a: {for_each: [{n: 1}, {}], tool: shop.pay, args: {amount: '{{ item.n }}'}, on_failure: fail}}}}",
+        "workflows: {w: {steps: {a: {for_each: [{n: 1}, {}], tool: shop.pay, args: {amount: '{{ item.n \
+         }}'}, on_failure: fail}}}}",
     );
     contains(&text(&project.run(1)["error"]["message"]), &["item 1", "`item.n` is undefined"]);
     project.edit("on_failure: fail", "on_failure: continue");
@@ -202,7 +208,8 @@ fn a_template_fault_in_one_item_follows_on_failure() {
 
 #[test]
 fn a_planner_cannot_replan_a_write_that_nobody_settled() {
-    let cluster = "entry: lead\nlimits: {expiry: 0s}\nagents: {lead: {instructions: Lead., delegates: w}, w: {instructions: Work., tools: shop}}";
+    let cluster = "entry: lead\nlimits: {expiry: 0s}\
+        \nagents: {lead: {instructions: Lead., delegates: w}, w: {instructions: Work., tools: shop}}";
     let project = Project::new(cluster, |seen| match role(seen).0 {
         "Lead" => Reply::call("plan", json!({"steps": [{"id": "s", "agent": "w", "task": "x"}]})),
         _ => Reply::call("shop__pay", json!({"amount": 5, "die": true})),

@@ -14,7 +14,9 @@ fn a_question_from_two_levels_down_is_answered_in_the_same_task_after_restarts()
     let warehouse = desk("");
     let server = Served::start(&warehouse, &[]);
     let cluster = format!(
-        "entry: lead\nagents: {{lead: {{instructions: Lead., delegates: [middle]}}, middle: {{description: Ships things., instructions: Middle., delegates: [far]}}, {}}}",
+        "entry: lead\
+         \nagents: {{lead: {{instructions: Lead., delegates: [middle]}}, middle: {{description: Ships \
+         things., instructions: Middle., delegates: [far]}}, {}}}",
         far(&server, "")
     );
     let project = Project::new(&cluster, |seen| {
@@ -91,7 +93,8 @@ fn work_goes_to_a_standby_and_then_to_the_fallback() {
 #[test]
 fn data_and_files_travel_both_ways() {
     let warehouse = unscripted(
-        "workflows: {label: {input: {type: object, required: [n]}, steps: {a: {tool: shop.echo, args: {value: {n: '{{ input.n }}', got: '{{ attachments[0].name }}'}}}}, artifacts: {标签.txt: label.j2}}}",
+        "workflows: {label: {input: {type: object, required: [n]}, steps: {a: {tool: shop.echo, args: \
+         {value: {n: '{{ input.n }}', got: '{{ attachments[0].name }}'}}}}, artifacts: {标签.txt: label.j2}}}",
     );
     warehouse.write("label.j2", "第 {{ output.n }} 号");
     let server = Served::start(&warehouse, &[]);
@@ -128,7 +131,8 @@ fn two_clusters_that_call_each_other_stop_at_the_hop_limit() {
 
 fn refunds() -> Project {
     unscripted(
-        "workflows: {w: {steps: {a: {tool: shop.refund, args: {amount: 1}}, b: {needs: a, tool: shop.refund, args: {amount: 9999}}}}}",
+        "workflows: {w: {steps: {a: {tool: shop.refund, args: {amount: 1}}, b: {needs: a, tool: \
+         shop.refund, args: {amount: 9999}}}}}",
     )
 }
 

@@ -1,4 +1,5 @@
-//! The official A2A and MCP SDKs as peers. Run these with `scripts/with-peers cargo test --workspace sdks:: -- --ignored`.
+//! The official A2A and MCP SDKs as peers. Run these with `scripts/with-peers cargo test --workspace sdks::
+//! -- --ignored`.
 
 use crate::served::*;
 use crate::team::*;
@@ -99,7 +100,12 @@ fn the_mcp_sdk_calls_us_in_both_eras() {
         let seen = Running::start(client).wait().exits(0).json();
         assert_eq!(
             seen,
-            json!({"revision": revision, "tools": ["clerk", "convoke_answer"], "text": "好的 你好", "progressed": true})
+            json!({
+                "revision": revision,
+                "tools": ["clerk", "convoke_answer"],
+                "text": "好的 你好",
+                "progressed": true,
+            })
         );
         wait_until("the call that it gave up is canceled", || {
             server.get("/v1/runs")[0]["state"] == "canceled"

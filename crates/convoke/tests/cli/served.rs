@@ -200,7 +200,9 @@ impl Answer {
 /// One agent that echoes its task, or for `ask` asks where to, or for `refund` wants approval.
 pub(crate) fn desk(more: &str) -> Project {
     let cluster = format!(
-        "entry: clerk\nagents:\n  clerk: {{description: Takes orders and ships them., instructions: Clerk., ask_user: true, tools: [shop.refund]}}\n{more}"
+        "entry: clerk\nagents:\
+         \n  clerk: {{description: Takes orders and ships them., instructions: Clerk., ask_user: true, \
+         tools: [shop.refund]}}\n{more}"
     );
     Project::new(&cluster, |seen| match (seen.task.lines().next().unwrap_or_default(), seen.turn) {
         ("ask", 0) => convoke_testkit::Reply::call("ask_user", json!({"question": "发到哪个城市？"})),

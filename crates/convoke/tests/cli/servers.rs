@@ -244,9 +244,11 @@ fn doctor_gives_each_failure_its_cause_and_fix() {
     project.edit(
         "mcp_servers: {",
         &format!(
-            "skills: skills\nmcp_servers: {{absent: {{command: no-such-program}}, ends: {{command: sh, args: [-c, 'echo bad config >&2']}}, \
-             empty: {{command: '${{PYTHON}}', args: [lab.py], env: {{EMPTY: 1}}}}, old: {{url: '{url}/mcp', type: sse}}, path: {{url: '{url}/x'}}, \
-             stale: {{url: '{url}/mcp', headers: {{Authorization: Bearer x}}}}, db: {{builtin: sql, url: none.db}}, "
+            "skills: skills\
+             \nmcp_servers: {{absent: {{command: no-such-program}}, ends: {{command: sh, args: [-c, 'echo \
+             bad config >&2']}}, empty: {{command: '${{PYTHON}}', args: [lab.py], env: {{EMPTY: 1}}}}, old: \
+             {{url: '{url}/mcp', type: sse}}, path: {{url: '{url}/x'}}, stale: {{url: '{url}/mcp', headers: \
+             {{Authorization: Bearer x}}}}, db: {{builtin: sql, url: none.db}}, "
         ),
     );
     let checks = list(&project.json(1, &["doctor"])["checks"]);
@@ -281,7 +283,8 @@ fn the_toolbox_is_a_real_server_and_its_writes_ask() {
     let convoke = env!("CARGO_BIN_EXE_convoke");
     let project = unscripted(&format!(
         "mcp_servers: {{files: {{command: '{convoke}', args: [toolbox, files, --root, notes, --write]}}}}\n\
-         workflows: {{w: {{steps: {{a: {{tool: files.write, args: {{path: 一.md, content: 好}}}}, b: {{needs: a, tool: files.read, args: {{path: 一.md}}}}}}}}}}"
+         workflows: {{w: {{steps: {{a: {{tool: files.write, args: {{path: 一.md, content: 好}}}}, b: {{needs: \
+         a, tool: files.read, args: {{path: 一.md}}}}}}}}}}"
     ));
     assert_eq!(project.run(3)["inbox"][0]["tool"], "files.write");
     assert_eq!(project.json(0, &["resume", "last", "--yes"])["output"], "好");

@@ -13,7 +13,8 @@ use std::net::TcpStream;
 #[test]
 fn a_run_is_submitted_followed_approved_and_downloaded() {
     let project = desk(
-        "workflows: {w: {steps: {a: {tool: shop.refund, args: {amount: 100}}}, artifacts: {'报告/a b.html': a.j2}}}",
+        "workflows: {w: {steps: {a: {tool: shop.refund, args: {amount: 100}}}, artifacts: {'报告/a \
+         b.html': a.j2}}}",
     );
     project.write("a.j2", "<p>{{ output.done }}</p>");
     let server = Served::start(&project, &[]);
@@ -170,7 +171,8 @@ fn a_caller_over_its_rate_is_told_to_wait_and_others_are_not() {
 #[test]
 fn large_deep_and_slow_requests_meet_their_limits() {
     let project = desk(
-        "server: {client_timeout: 300ms}\nworkflows: {big: {steps: {a: {tool: shop.text, args: {text: x, times: 12000000}}}}}",
+        "server: {client_timeout: 300ms}\
+         \nworkflows: {big: {steps: {a: {tool: shop.text, args: {text: x, times: 12000000}}}}}",
     );
     let server = Served::start(&project, &[]);
     let raw = |rest: &str| {
@@ -281,7 +283,8 @@ fn a_tick_is_skipped_while_the_last_run_waits() {
 #[test]
 fn an_event_starts_its_trigger_once_and_wakes_what_waits() {
     let project = desk(
-        "workflows: {w: {steps: {a: {wait_for: paid}}}}\ntriggers: {paid: {event: paid, input: 'order {{ event.id }}'}}",
+        "workflows: {w: {steps: {a: {wait_for: paid}}}}\
+         \ntriggers: {paid: {event: paid, input: 'order {{ event.id }}'}}",
     );
     let server = Served::start(&project, &[]);
     let waiting = server.submit(json!({"to": "w"}));

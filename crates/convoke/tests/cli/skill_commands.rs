@@ -9,7 +9,8 @@ const CLUSTER: &str = "skills: [skills]\nagents: {a: {instructions: Work., tools
 #[test]
 fn check_names_each_fault_with_its_line() {
     let project = unscripted(CLUSTER);
-    let body = "See [a](references/gone.md), [b](https://example.com), [c](a%20b.md#top) and `[d](code.md)`.\napi_key = \"k3J9x0Qw7Lm2Zr8T\"\npassword: YOUR_PASSWORD_123";
+    let body = "See [a](references/gone.md), [b](https://example.com), [c](a%20b.md#top) and \
+        `[d](code.md)`.\napi_key = \"k3J9x0Qw7Lm2Zr8T\"\npassword: YOUR_PASSWORD_123";
     skill(&project, "faulty", "allowed-tools: shop.get_ordr Bash echo\nversion: 2", body);
     project.write("skills/faulty/a b.md", "");
     skill(&project, "long", "", &"line\n".repeat(501));

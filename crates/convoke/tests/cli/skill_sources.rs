@@ -43,7 +43,8 @@ fn real_skills_load_as_they_are_and_nothing_is_skipped_silently() {
 #[test]
 fn the_starter_library_is_asked_for_is_clean_and_gives_way_to_a_project() {
     let project = unscripted(
-        "mcp_servers: {web: {builtin: web}, shell: {builtin: shell, root: work}}\nagents: {a: {instructions: Work., skills: full-stack}}",
+        "mcp_servers: {web: {builtin: web}, shell: {builtin: shell, root: work}}\
+         \nagents: {a: {instructions: Work., skills: full-stack}}",
     );
     project.convoke(&["check"]).exits(2).says(&["It is in the starter library"]);
     project.edit("agents:", "skills: [{builtin: starter}]\nagents:");

@@ -23,7 +23,8 @@ fn results(project: &Project) -> Vec<String> {
     project.model.seen().pop().expect("a request").results
 }
 
-const ALL: &str = "skills: [skills]\nagents: {a: {instructions: Work., tools: [shop.get_*, shop.echo, shop.pay], skills: ['*']}}";
+const ALL: &str = "skills: [skills]\
+    \nagents: {a: {instructions: Work., tools: [shop.get_*, shop.echo, shop.pay], skills: ['*']}}";
 
 #[test]
 fn dependencies_load_first_and_once() {
@@ -37,9 +38,8 @@ fn dependencies_load_first_and_once() {
     project.run(0);
     assert_eq!(
         results(&project),
-        [
-            "The skill `base`:\nBASE\n\nThe skill `front`:\nFRONT\n\nThe skill `back`:\nBACK\n\nThe skill `full`:\nFULL"
-        ]
+        ["The skill `base`:\nBASE\n\nThe skill `front`:\nFRONT\n\nThe skill `back`:\nBACK\n\
+             \nThe skill `full`:\nFULL"]
     );
     assert!(!project.model.seen()[0].system.contains("front"));
 }
@@ -175,7 +175,8 @@ fn allowed_domains_hold_for_arguments_and_at_each_redirect() {
             };
             drop(write!(
                 stream,
-                "HTTP/1.1 {status}\r\nContent-Type: text/plain\r\nContent-Length: 4\r\nConnection: close\r\n\r\npage"
+                "HTTP/1.1 {status}\r\nContent-Type: text/plain\r\nContent-Length: 4\r\nConnection: close\r\
+                 \n\r\npage"
             ));
         }
     });
@@ -186,7 +187,8 @@ fn allowed_domains_hold_for_arguments_and_at_each_redirect() {
         fetch(format!("http://127.0.0.1:{port}/away")),
     ];
     let project = Project::new(
-        "skills: [skills]\nmcp_servers: {web: {builtin: web, allow: [localhost]}}\nagents: {a: {instructions: Work., tools: web, preload: site}}",
+        "skills: [skills]\nmcp_servers: {web: {builtin: web, allow: [localhost]}}\
+         \nagents: {a: {instructions: Work., tools: web, preload: site}}",
         calling(calls),
     );
     skill(&project, "site", "allowed-domains: [127.0.0.1]", "");
@@ -310,7 +312,8 @@ fn a_large_catalogue_is_searched_instead_of_listed() {
 #[test]
 fn a_skill_that_holds_a_secret_reaches_no_model_and_no_output() {
     let cluster = format!(
-        "{ALL}\nmcp_servers: {{shop: {{command: '${{PYTHON}}', args: [-IS, shop.py], env: {{TOKEN: '${{TOKEN}}'}}}}}}"
+        "{ALL}\nmcp_servers: {{shop: {{command: '${{PYTHON}}', args: [-IS, shop.py], env: {{TOKEN: \
+         '${{TOKEN}}'}}}}}}"
     );
     let project = Project::new(&cluster, calling(vec![("load_skill", json!({"name": "outer"}))]));
     project.write(".env", project.read(".env") + "TOKEN=hunter2hunter2\n");

@@ -132,7 +132,8 @@ fn a_run_with_a_lost_or_garbled_event_is_not_worked_on_and_the_others_are() {
 /// A limit on file size fails a write as a full disk does, and needs no privileges.
 #[test]
 fn a_full_disk_stops_the_run_and_loses_nothing_acknowledged() {
-    let cluster = "workflows: {w: {steps: {a: {for_each: range(30) | list, tool: shop.pay, args: {amount: '{{ item }}'}, limits: {parallel: 1}}}}}";
+    let cluster = "workflows: {w: {steps: {a: {for_each: range(30) | list, tool: shop.pay, args: {amount: \
+        '{{ item }}'}, limits: {parallel: 1}}}}}";
     let project = unscripted(cluster);
     project.json(0, &["runs"]);
     let mut limited = Command::new("sh");

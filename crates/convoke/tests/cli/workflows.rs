@@ -42,7 +42,8 @@ fn a_condition_never_fails_open() {
         "steps.a.skus | rejectattr('stock') | list | length < 9",
     ] {
         let project = unscripted(&format!(
-            "workflows: {{w: {{steps: {{a: {{tool: shop.get_order, args: {{id: A1}}}}, b: {{needs: [a], when: \"{when}\", tool: shop.pay, args: {{amount: 1}}}}}}}}}}"
+            "workflows: {{w: {{steps: {{a: {{tool: shop.get_order, args: {{id: A1}}}}, b: {{needs: [a], \
+             when: \"{when}\", tool: shop.pay, args: {{amount: 1}}}}}}}}}}"
         ));
         assert_eq!(project.run(1)["error"]["kind"], "template", "{when}");
         assert_eq!(project.paid(), [""; 0]);
@@ -69,7 +70,8 @@ fn items_run_side_by_side_and_keep_their_order() {
 #[test]
 fn data_is_never_rendered_again() {
     let project = unscripted(
-        "workflows: {w: {steps: {a: {tool: shop.echo, args: {value: '<{{ input }}>'}}, b: {needs: [a], tool: shop.echo, args: {value: '{{ steps.a }}'}}}}}",
+        "workflows: {w: {steps: {a: {tool: shop.echo, args: {value: '<{{ input }}>'}}, b: {needs: [a], \
+         tool: shop.echo, args: {value: '{{ steps.a }}'}}}}}",
     );
     assert_eq!(
         project.json(0, &["run", "{{ 6 * 7 }} {% x %} ${MOCK}"])["output"],
@@ -77,7 +79,8 @@ fn data_is_never_rendered_again() {
     );
 }
 
-const LOCKED: &str = "workflows: {w: {steps: {a: {lock: till, tool: shop.echo, args: {value: '{{ input }}', hold: '{{ input }}'}}}}}";
+const LOCKED: &str = "workflows: {w: {steps: {a: {lock: till, tool: shop.echo, args: {value: '{{ input }}', \
+    hold: '{{ input }}'}}}}}";
 
 #[test]
 fn a_lock_has_one_holder_across_processes() {
@@ -118,7 +121,9 @@ fn a_lock_outlives_a_crash_and_is_freed_by_a_cancel() {
 #[test]
 fn asking_for_an_ancestors_lock_is_an_error() {
     let project = unscripted(
-        "entry: outer\nworkflows: {outer: {steps: {a: {lock: l, agent: inner}}}, inner: {steps: {b: {lock: l, tool: shop.echo}}}}",
+        "entry: outer\
+         \nworkflows: {outer: {steps: {a: {lock: l, agent: inner}}}, inner: {steps: {b: {lock: l, tool: \
+         shop.echo}}}}",
     );
     contains(
         &text(&project.run(1)["error"]["message"]),
@@ -129,7 +134,8 @@ fn asking_for_an_ancestors_lock_is_an_error() {
 #[test]
 fn a_run_whose_lock_holder_waits_for_a_person_is_input_required() {
     let project = unscripted(
-        "workflows: {w: {steps: {a: {lock: l, for_each: [1, 2], tool: shop.refund, args: {amount: '{{ item }}'}}}}}",
+        "workflows: {w: {steps: {a: {lock: l, for_each: [1, 2], tool: shop.refund, args: {amount: '{{ item \
+         }}'}}}}}",
     );
     assert_eq!(list(&project.run(3)["inbox"]).len(), 1);
     project.json(0, &["resume", "last", "--yes"]);

@@ -18,7 +18,8 @@ use std::path::{Path, PathBuf};
 use tokio::process::{Child, Command};
 
 /// What programs need in order to start. `/proc` is left out, because it shows other processes.
-const SYSTEM: &str = "/usr /bin /sbin /lib /lib32 /lib64 /etc /nix/store /run/systemd/resolve /sys/devices/system/cpu /proc/cpuinfo /proc/meminfo";
+const SYSTEM: &str = "/usr /bin /sbin /lib /lib32 /lib64 /etc /nix/store /run/systemd/resolve \
+    /sys/devices/system/cpu /proc/cpuinfo /proc/meminfo";
 /// For a Convoke that runs as root.
 const SYSTEM_SECRETS: &str = "/etc/shadow /etc/shadow- /etc/gshadow /etc/gshadow- /etc/ssh /etc/ssl/private";
 const DEVICES: [&str; 4] = ["/dev/null", "/dev/zero", "/dev/random", "/dev/urandom"];

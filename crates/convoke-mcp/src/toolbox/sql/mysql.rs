@@ -15,8 +15,10 @@ pub(super) const COLUMNS: &str = "
     SELECT c.column_name AS name, c.column_type AS type, nullif(c.column_comment, '') AS comment,
         if(c.column_key = 'PRI', 'primary', NULL) AS `key`,
         (SELECT min(referenced_table_name) FROM information_schema.key_column_usage k
-         WHERE (k.table_schema, k.table_name, k.column_name) = (c.table_schema, c.table_name, c.column_name)) AS refers_to
-    FROM information_schema.columns c WHERE c.table_schema = database() AND c.table_name = ? ORDER BY c.ordinal_position";
+         WHERE (k.table_schema, k.table_name, k.column_name) = (c.table_schema, c.table_name, c.column_name)
+        ) AS refers_to
+    FROM information_schema.columns c
+    WHERE c.table_schema = database() AND c.table_name = ? ORDER BY c.ordinal_position";
 
 pub(super) fn run(job: Job<'_>) -> BoxFuture<'_, sqlx::Result<Rows>> {
     Box::pin(async move {

@@ -14,9 +14,12 @@ pub(super) const TABLES: &str = "
     WHERE relkind IN ('r', 'v', 'm', 'p', 'f') AND has_any_column_privilege(oid, 'SELECT')
     AND relnamespace::regnamespace::text NOT IN ('pg_catalog', 'information_schema') ORDER BY 1";
 pub(super) const COLUMNS: &str = "
-    SELECT attname AS name, format_type(atttypid, atttypmod) AS type, col_description(attrelid, attnum) AS comment,
-        (SELECT 'primary' FROM pg_constraint WHERE conrelid = attrelid AND contype = 'p' AND attnum = ANY(conkey)) AS key,
-        (SELECT min(confrelid::regclass::text) FROM pg_constraint WHERE conrelid = attrelid AND contype = 'f' AND attnum = ANY(conkey)) AS refers_to
+    SELECT attname AS name, format_type(atttypid, atttypmod) AS type,
+        col_description(attrelid, attnum) AS comment,
+        (SELECT 'primary' FROM pg_constraint
+         WHERE conrelid = attrelid AND contype = 'p' AND attnum = ANY(conkey)) AS key,
+        (SELECT min(confrelid::regclass::text) FROM pg_constraint
+         WHERE conrelid = attrelid AND contype = 'f' AND attnum = ANY(conkey)) AS refers_to
     FROM pg_attribute WHERE attrelid = to_regclass($1) AND attnum > 0 AND NOT attisdropped ORDER BY attnum";
 
 pub(super) fn run(job: Job<'_>) -> BoxFuture<'_, sqlx::Result<Rows>> {

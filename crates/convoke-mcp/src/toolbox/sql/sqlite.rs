@@ -8,10 +8,12 @@ use sqlx::sqlite::{SqliteConnectOptions, SqliteRow};
 use sqlx::{AssertSqlSafe, ConnectOptions, Row, TypeInfo, ValueRef};
 use std::time::Instant;
 
-pub(super) const TABLES: &str = "SELECT name FROM sqlite_schema WHERE type IN ('table', 'view') AND name NOT LIKE 'sqlite%' ORDER BY name";
+pub(super) const TABLES: &str = "SELECT name FROM sqlite_schema WHERE type IN ('table', 'view') AND name \
+    NOT LIKE 'sqlite%' ORDER BY name";
 pub(super) const COLUMNS: &str = r#"
     SELECT c.name, c.type, iif(c.pk, 'primary', NULL) AS "key", k."table" AS refers_to
-    FROM pragma_table_info(?1) c LEFT JOIN pragma_foreign_key_list(?1) k ON k."from" = c.name ORDER BY c.cid"#;
+    FROM pragma_table_info(?1) c LEFT JOIN pragma_foreign_key_list(?1) k ON k."from" = c.name
+    ORDER BY c.cid"#;
 
 pub(super) fn run(job: Job<'_>) -> BoxFuture<'_, sqlx::Result<Rows>> {
     Box::pin(async move {

@@ -15,8 +15,8 @@ enum Origin {
     Git(Source),
 }
 
-/// Each skill that `version` has, by name, with the skills beside it there. They are all fetched before any case
-/// runs, so that a wrong version costs no tokens.
+/// Each skill that `version` has, by name, with the skills beside it there. They are all fetched before any
+/// case runs, so that a wrong version costs no tokens.
 pub(super) fn other_versions<'a>(
     skills: impl Iterator<Item = &'a Found>,
     version: &str,

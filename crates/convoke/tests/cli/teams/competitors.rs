@@ -63,7 +63,13 @@ fn script(seen: &Seen) -> Reply {
         ("Tallyport", quoted(feature), quoted("Contact sales"))
     };
     let absent = claim("not stated", "");
-    let site = json!({"name": quoted(name), "positioning": absent, "audience": absent, "features": [feature], "pricing": [price]});
+    let site = json!({
+        "name": quoted(name),
+        "positioning": absent,
+        "audience": absent,
+        "features": [feature],
+        "pricing": [price],
+    });
     Reply::call("finish", json!({"site": site}))
 }
 

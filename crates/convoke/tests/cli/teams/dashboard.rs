@@ -23,7 +23,12 @@ const PAGE: &str = r#"<!doctype html>
 
 /// Its verdict follows from the rows and from what the browser showed. It names one fault at a time.
 fn verdict(seen: &Seen) -> Value {
-    let fault = |step: &str, message: &str| json!({"approved": false, "feedback": [{"step": step, "message": message}]});
+    let fault = |step: &str, message: &str| {
+        json!({
+            "approved": false,
+            "feedback": [{"step": step, "message": message}],
+        })
+    };
     let total = first_row(&seen.results[0])["total"].as_u64().unwrap_or_default();
     if seen.task.contains("TypeError") {
         fault("ui", "The script reads a field that no row has.")

@@ -60,7 +60,14 @@ pub(super) fn first_row(result: &str) -> Value {
 }
 
 fn lead(seen: &Seen) -> Reply {
-    let step = |id: &str, agent: &str, task: &str, needs: &[&str]| json!({"id": id, "agent": agent, "task": task, "needs": needs});
+    let step = |id: &str, agent: &str, task: &str, needs: &[&str]| {
+        json!({
+            "id": id,
+            "agent": agent,
+            "task": task,
+            "needs": needs,
+        })
+    };
     match seen.turn {
         0 => {
             let steps = [
@@ -86,7 +93,14 @@ fn lead(seen: &Seen) -> Reply {
 
 /// Its verdict follows from what the browser and the database say.
 fn tester(seen: &Seen) -> Reply {
-    let field = |name: &str, value: &str| json!({"name": name, "type": "textbox", "target": format!("input[name={name}]"), "value": value});
+    let field = |name: &str, value: &str| {
+        json!({
+            "name": name,
+            "type": "textbox",
+            "target": format!("input[name={name}]"),
+            "value": value,
+        })
+    };
     match seen.turn {
         0 => Reply::call("files__read", json!({"path": "url.txt"})),
         1 => Reply::call("browser__browser_navigate", json!({"url": seen.results[0]})),
