@@ -3,6 +3,7 @@
 use crate::download::Files;
 use crate::llama::Llama;
 use crate::reader::Reader;
+use crate::sampler::Sampler;
 use crate::weights::{Config, Weights};
 use crate::{Chat, Completion, Error, file_error};
 use llguidance::api::TopLevelGrammar;
@@ -11,9 +12,6 @@ use serde_json::{Value, json};
 use tokenizers::Tokenizer;
 use tokio::sync::mpsc::UnboundedSender;
 use toktrie_hf_tokenizers::ByteTokenizer;
-
-/// In tokens.
-const LONGEST_LOOP: usize = 64;
 
 pub(crate) struct Engine {
     model: Llama,
@@ -100,8 +98,8 @@ impl Engine {
         let cached_tokens = self.model.rewind_to(&prompt)?;
         let mut reader = Reader::new(&mut self.model);
         let (mut unread, mut written) = (prompt[cached_tokens..].to_vec(), Vec::new());
-        let (mut random, mut sent) = (fastrand::Rng::new(), 0);
         let vocabulary = self.grammars.tok_env().clone();
+        let (mut sampler, mut sent) = (Sampler::new(vocabulary.tok_trie(), chat.temperature), 0);
         let ran_out = loop {
             if let Some(matcher) = &mut matcher {
                 // Where the grammar leaves no choice, the model only has to read.
@@ -119,13 +117,10 @@ impl Engine {
             if written.len() >= room {
                 break true;
             }
-            let Some(mut logits) = reader.read(&unread, || listener.is_closed())? else {
+            let Some(logits) = reader.read(&unread, || listener.is_closed())? else {
                 return Ok(Completion::default());
             };
-            if let Some(token) = next_in_loop(&written) {
-                logits[token as usize] = f32::MIN;
-            }
-            let token = pick(&logits, matcher.as_mut(), chat.temperature, &mut random)?;
+            let token = sampler.pick(logits, &written, matcher.as_mut())?;
             if token == self.turn_end {
                 break false;
             }
@@ -139,56 +134,5 @@ impl Engine {
             output_tokens: written.len(),
             ran_out,
         })
-    }
-}
-
-/// A small model that falls into repeating a few tokens never stops by itself. This is the token that would
-/// go on with it, once the same ones have come at least 4 times over at least 32 tokens.
-fn next_in_loop(written: &[u32]) -> Option<u32> {
-    (1..=LONGEST_LOOP).find_map(|period| {
-        let tail = &written[written.len().checked_sub(32.max(4 * period))?..];
-        (tail[period..] == tail[..tail.len() - period]).then(|| tail[tail.len() - period])
-    })
-}
-
-/// Samples among the tokens that the grammar allows, by adding Gumbel noise and taking the largest.
-fn pick(
-    logits: &[f32],
-    matcher: Option<&mut Matcher>,
-    temperature: f32,
-    random: &mut fastrand::Rng,
-) -> Result<u32, Error> {
-    let grammar = |error: &dyn ToString| Error::Grammar(error.to_string());
-    let mut matcher = matcher;
-    let allowed = matcher
-        .as_mut()
-        .map(|matcher| matcher.compute_mask())
-        .transpose()
-        .map_err(|error| grammar(&error))?;
-    let noisy = |logit: f32, random: &mut fastrand::Rng| match temperature > 0.0 {
-        true => logit - temperature * (-random.f32().max(f32::MIN_POSITIVE).ln()).ln(),
-        false => logit,
-    };
-    let (token, _) = (0..)
-        .zip(logits)
-        .filter(|(token, _)| allowed.as_ref().is_none_or(|allowed| allowed.is_allowed(*token)))
-        .map(|(token, logit)| (token, noisy(*logit, random)))
-        .max_by(|a, b| a.1.total_cmp(&b.1))
-        .ok_or_else(|| grammar(&"no token fits"))?;
-    matcher.map(|matcher| matcher.consume_token(token)).transpose().map_err(|error| grammar(&error))?;
-    Ok(token)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::next_in_loop;
-
-    #[test]
-    fn only_a_long_repetition_is_a_loop() {
-        assert_eq!(next_in_loop(&[7; 31]), None);
-        assert_eq!(next_in_loop(&[&[1, 2][..], &[7; 32]].concat()), Some(7));
-        let phrase: Vec<u32> = (0..20).collect();
-        assert_eq!(next_in_loop(&phrase.repeat(3)), None);
-        assert_eq!(next_in_loop(&[phrase.repeat(4), vec![0, 1]].concat()), Some(2));
     }
 }

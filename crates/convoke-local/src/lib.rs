@@ -6,6 +6,7 @@ mod generate;
 mod llama;
 mod matrix;
 mod reader;
+mod sampler;
 mod shelf;
 mod weights;
 
