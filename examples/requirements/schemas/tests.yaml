@@ -7,8 +7,12 @@ properties:
     type: object
     required: [action_with_valid_data, expected]
     properties:
-      action_with_valid_data: &action {type: string, pattern: '^(The tester |[^\x00-~]).{4,180}$'}
-      expected: &expected {type: string, pattern: '^(The system |[^\x00-~]).{4,180}$'}
+      action_with_valid_data: &action
+        type: string
+        pattern: '^(The tester |[^\x00-~])([^.]|\.[^ .}]|\. [^A-Z]){4,180}\.?$'
+      expected: &expected
+        type: string
+        pattern: '^(The system |[^\x00-~])([^.]|\.[^ .}]|\. [^A-Z]){4,180}\.?$'
   error:
     type: object
     required: [action_with_invalid_data, expected]
