@@ -53,13 +53,15 @@ impl<'a> Sampler<'a> {
         let is_meant = |token| !text(token).starts_with(b" \"");
         let wanted = best(logits, is_meant)?;
         let can_be_respelled = text(wanted).iter().any(|byte| byte.is_ascii_control() || *byte == b'\\');
-        if fits(wanted) || can_be_respelled {
-            return best(logits, |token| fits(token) && is_meant(token));
+        if !fits(wanted) && !can_be_respelled {
+            // It cannot go on as it wants, so the string ends: where the model would have closed it, or here.
+            let rest = before_quote(text(wanted)).unwrap_or_default();
+            let ending = best(logits, |token| fits(token) && before_quote(text(token)) == Some(rest));
+            if ending.is_some() {
+                return ending;
+            }
         }
-        // It cannot go on as it wants, so the string ends: where the model would have closed it, or here.
-        let rest = before_quote(text(wanted)).unwrap_or_default();
-        best(logits, |token| fits(token) && before_quote(text(token)) == Some(rest))
-            .or_else(|| best(logits, |token| fits(token) && is_meant(token)))
+        best(logits, |token| fits(token) && is_meant(token))
     }
 }
 

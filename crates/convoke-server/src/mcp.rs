@@ -69,9 +69,9 @@ pub(crate) fn routes() -> Router<Service> {
             .clone();
         let (mut head, body) = request.into_parts();
         let bytes = read_body(&service, body).await?;
-        let message = parse_json(&bytes)
+        let opens_session = parse_json(&bytes)
+            .map(|message| message["method"] == "initialize")
             .map_err(|why| Problem::usage(format!("the body is not JSON that can be taken: {why}")))?;
-        let opens_session = message["method"] == "initialize";
         if opens_session && sessions.sessions.read().await.len() >= SESSIONS {
             return Err(Problem::busy(
                 format!("a caller may have {SESSIONS} sessions open. End some with DELETE"),

@@ -1,5 +1,5 @@
-//! The official A2A and MCP SDKs as peers. Run these with `scripts/with-peers cargo test --workspace sdks::
-//! -- --ignored`.
+//! The official A2A and MCP SDKs as peers. Run these with
+//! `scripts/with-peers cargo test --workspace sdks:: -- --ignored`.
 
 use crate::served::*;
 use crate::team::*;
