@@ -20,7 +20,7 @@ agents:
       the result.
     delegates: [order_clerk, stock_keeper, decider]
     must_use: [plan]
-    output: ../../examples/fulfilment/schemas/decision.yaml
+    output: ../../examples/fulfilment/schemas/decision-embedded.yaml
 
   order_clerk:
     description: Given a request that names an order, returns that order's status and items.
@@ -62,7 +62,7 @@ agents:
       is `payment_pending`. If it is `paid` and any SKU is missing, the decision is `could_not_fulfill`.
       Otherwise it is `fulfillment_ok`.
     must_use: [finish]
-    output: ../../examples/fulfilment/schemas/decision.yaml
+    output: ../../examples/fulfilment/schemas/decision-embedded.yaml
 
 # Each agent needs two turns at most. Past a third, this model only repeats itself.
 limits: {turns: 3, tasks: 12}

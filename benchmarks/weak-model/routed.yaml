@@ -30,7 +30,7 @@ workflows:
   fulfil:
     description: For a request with an order id in it, checks that order's payment and stock, and ships it.
     input: ../../examples/fulfilment/schemas/order.yaml
-    output: ../../examples/fulfilment/schemas/decision.yaml
+    output: ../../examples/fulfilment/schemas/decision-embedded.yaml
     steps:
       order:
         tool: orders.get_order

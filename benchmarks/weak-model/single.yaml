@@ -31,6 +31,6 @@ agents:
       4. Otherwise the decision is `fulfillment_ok`.
     tools: [orders, inventory, reports, design, db, files, shell, web]
     max_tools: 20
-    output: ../../examples/fulfilment/schemas/decision.yaml
+    output: ../../examples/fulfilment/schemas/decision-embedded.yaml
 
 limits: {turns: 8}

@@ -16,12 +16,10 @@ skills: [{builtin: starter}]
 agents:
   analyst:
     description: Given a competitor's page, returns its name, positioning, audience, features and pricing.
-    instructions: You analyse one competitor's website. Give at most five features and four plans.
+    instructions: You analyse one competitor's website.
     isolated: true
     tools: [web.fetch]
     preload: [website-analysis]
-    must_use: [finish]
-    output: schemas/analysis.yaml
     checks:
       - grounded: >-
           ([output.site.name, output.site.positioning, output.site.audience] + output.site.features + output.site.pricing)
@@ -37,15 +35,13 @@ agents:
       You review the analysis of a web page. Approve it if the page supports its claims.
       Reject it only if it claims something that the page does not say, and name that claim.
     isolated: true
-    must_use: [finish]
 
   archiver:
     description: Given the findings on several competitors, writes the comparison's and the slides' takeaways.
     instructions: >-
-      You write up a comparison of competitors. Give up to three takeaways on how they differ, each one
-      sentence that names a competitor. Use only the findings that you are given.
+      You write up a comparison of competitors. Give the few takeaways that matter most on how they differ, and
+      name the competitors in each. Use only the findings that you are given.
     isolated: true
-    must_use: [finish]
     output: schemas/summary.yaml
 
 workflows:
@@ -57,6 +53,7 @@ workflows:
       properties:
         sites: {type: array, minItems: 1, items: {type: string}, description: "URLs, or paths under base_url"}
         base_url: {type: string}
+        language: {type: string, description: "Of the reports. Default: English"}
     steps:
       watchlist: {tool: data.read, args: {path: watchlist.json}}
       sites:
@@ -65,6 +62,7 @@ workflows:
         agent: study
         args:
           url: "{{ item if '://' in item else input.base_url | default(steps.watchlist.base_url) | trim('/') ~ '/' ~ item }}"
+          language: "{{ input.language | default('English') }}"
       summary:
         after: [sites]
         when: steps.sites | selectattr("site") | list
@@ -76,7 +74,7 @@ workflows:
           - Features: {{ site.features | map(attribute="value") | join("; ") }}
           - Pricing: {{ site.pricing | map(attribute="value") | join("; ") }}
           {% endfor %}
-          Write the takeaways.
+          Write the takeaways, in {{ input.language | default('English') }}.
       save:
         needs: [sites, summary]
         tool: data.write
@@ -84,6 +82,7 @@ workflows:
     result:
       sites: "{{ steps.sites }}"
       takeaways: "{{ steps.summary.takeaways if steps.summary else [] }}"
+      labels: "{{ steps.summary.labels | default({}) if steps.summary else {} }}"
     checks:
       - expr: output.sites | selectattr("site") | list
         message: "No site could be analysed. {{ output.sites[0].url }}: {{ output.sites[0].problem }}"
@@ -94,13 +93,13 @@ workflows:
   # A site that fails is an answer here, so that the others still make a report.
   study:
     description: Given one URL, returns the checked analysis of that site, or why there is none.
-    input: {type: object, required: [url], properties: {url: {type: string}}}
+    input: {type: object, required: [url], properties: {url: {type: string}, language: {type: string}}}
     steps:
       page: {tool: web.fetch, args: {url: "{{ input.url }}"}, on_failure: continue}
       analysis:
         needs: [page]
         agent: analyst
-        task: Analyse the page of {{ input.url }}, whose text follows.
+        task: Analyse the page of {{ input.url }}, whose text follows, in {{ input.language | default('English') }}.
         on_failure: continue
     result:
       url: "{{ input.url }}"
@@ -112,3 +111,6 @@ workflows:
 
 triggers:
   weekly: {cron: "0 9 * * MON", timezone: UTC, input: {}}
+
+# Extra help for the small embedded model. No other model sees it, so delete it once you use one.
+embedded: embedded.yaml

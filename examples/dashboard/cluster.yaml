@@ -26,10 +26,9 @@ agents:
   analyst:
     description: Given a question about the shop, returns the SQL query that answers it.
     instructions: >-
-      You are a data analyst. Read the tables' columns and the SQL dialect with read_resource, and look at the
-      rows. Write one query, and say in a sentence what it counts and what it leaves out.
+      You are a data analyst. Read the tables' columns with read_resource, and look at the rows.
+      Write one query, and say in a sentence what it counts and what it leaves out.
     tools: [db]
-    must_use: [db.read_resource]
     output:
       type: object
       required: [sql, meaning]

@@ -19,7 +19,6 @@ agents:
       If it names no order, give it to helpdesk.
     delegates: [fulfil, helpdesk]
     route: true
-    must_use: [plan]
 
   helpdesk:
     description: For a request with no order id in it, asks for one.
@@ -31,7 +30,6 @@ agents:
     instructions: You are an order clerk. Decide whether the order in the request can be shipped.
     tools: [orders, inventory]
     skills: [fulfillment-check]
-    must_use: [fulfillment-check, orders.get_order]
     output: schemas/decision.yaml
     checks:
       - expr: >-
@@ -115,3 +113,6 @@ workflows:
         agent: warehouse
         args: {order_id: "{{ steps.decide.order_id }}", items: "{{ steps.order.items }}"}
     result: "{{ steps.decide }}"
+
+# Extra help for the small embedded model. No other model sees it, so delete it once you use one.
+embedded: embedded.yaml

@@ -13,7 +13,6 @@ mcp_servers:
 skills: [./skills]
 
 agents:
-  # The supervisor.
   supervisor:
     description: Judges what kind of request it has, and hands it to the right specialist.
     instructions: >-
@@ -21,79 +20,71 @@ agents:
       someone wants, give it to specify. If it only asks a question, give it to adviser.
     delegates: [specify, adviser]
     route: true
-    must_use: [plan]
 
-  # The specialists.
   adviser:
     description: Answers a general question about requirements or testing, in a few sentences.
     instructions: Answer the question briefly and concretely.
 
   scoper:
-    description: Splits a product idea into the separate features that it asks for.
-    instructions: List every separate feature that the request asks for, in its own words, from the first to the last.
-    output: schemas/features.yaml
+    description: Splits a product idea into the separate needs that it states, and frames the report.
+    instructions: >-
+      You are a product manager who opens a requirements report. List each need that the request states, and
+      add none of your own. Each will become one requirement. What the request leaves undecided goes under
+      the open questions.
+    output: schemas/scope.yaml
 
   analyst:
-    description: Turns one feature into a prioritised requirement with risks and acceptance criteria.
+    description: Turns one need into a prioritised requirement with acceptance criteria and risks.
     instructions: >-
-      You are a requirements analyst. Write one requirement for the feature that you are given.
-      The teams' weekly reports show what has gone wrong before, which helps you find risks.
-    tools: [reports.read]
-    skills: [requirement-analysis, risk-assessment]
-    must_use:
-      - {tool: reports.read, args: {path: platform.md}}
-      - risk-assessment
-      - requirement-analysis
-      - finish
+      You are a requirements analyst. Write the requirement for the one need that you are given. Other analysts
+      cover the rest of the request. The teams' weekly reports show what has gone wrong before, so look there
+      for risks.
+    tools: [reports]
+    preload: [requirement-analysis, risk-assessment]
     output: schemas/requirement.yaml
     review: {by: reviewer, rounds: 3}
 
   reviewer:
-    description: Checks that a requirement covers the feature that it was written for.
+    description: Checks that a requirement covers its need and can be tested.
     instructions: >-
-      You review requirements. Approve one if it is about the feature in its task.
-      Reject it only if it is about something else, and say so.
-    isolated: true
-    must_use: [finish]
+      You review requirements. Reject one that misses its need, takes on another need of the request,
+      contradicts the request, or has a criterion that nobody could test. Do not reject one for its style.
 
-  # The worker. Its job is narrow and comes once for each requirement, so a cheaper model will do.
+  # Its job is narrow and comes once for each requirement, so a cheaper model will do.
   test_designer:
-    description: Given one requirement, returns a normal, an error and a boundary test case for it.
+    description: Given one requirement, returns normal, error and boundary test cases for it.
     instructions: You are a test designer. Write test cases for the one requirement that you are given.
     model: cheap
-    isolated: true
-    skills: [test-design]
-    must_use: [test-design, finish]
+    preload: [test-design]
     output: schemas/tests.yaml
+    checks:
+      - expr: output.cases | map(attribute="type") | unique | length == 3
+        message: Give at least one normal, one error and one boundary case.
 
 workflows:
   specify:
     description: For a product or feature that someone wants, writes requirements, test cases and a report.
     steps:
-      scope:
-        agent: scoper
-        task: |-
-          Request: "{{ request }}"
-          List each thing that the request says the product must do, as a short phrase that starts with a verb and is copied from the request, in order.
+      scope: {agent: scoper, task: "{{ request }}"}
       analysis:
         after: [scope]
-        for_each: steps.scope.features | unique | list
+        for_each: steps.scope.needs | unique | list
         agent: analyst
-        task: "Write requirement R{{ index + 1 }} for this feature: {{ item }}"
-        checks:
-          - {expr: "output.id == 'R' ~ (index + 1)", message: "Its id must be R{{ index + 1 }}."}
+        task: "Write the requirement for this need: {{ item }}"
       design:
         after: [analysis]
         for_each: steps.analysis
         agent: test_designer
-        task: "{{ item.id }}: {{ item.description }}"
-        checks:
-          - {expr: output.requirement == item.id, message: "These cases must be for {{ item.id }}."}
+        task: |-
+          Write test cases for this requirement: {{ item.description }}
+          {% for criterion in item.acceptance_criteria %}
+          - {{ criterion }}
+          {% endfor %}
     result:
-      features: "{{ steps.scope.features | unique | list }}"
+      scope: "{{ steps.scope }}"
       requirements: "{{ steps.analysis }}"
       tests: "{{ steps.design }}"
-    checks:
-      - expr: output.requirements | map(attribute="id") | list == output.tests | map(attribute="requirement") | list
-        message: Every requirement must have cases, and every case a real requirement.
     artifacts: {report.md: templates/report.md.j2}
+
+# Extra help for the small embedded model. No other model sees it, so delete it once you use one.
+embedded: embedded.yaml

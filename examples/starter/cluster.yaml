@@ -4,7 +4,7 @@ entry: writer
 
 models:
   # `local` is the small embedded model, for trying things out. For real work, set CONVOKE_MODEL
-  # or write the model here, such as openai/gpt-4o, deepseek/deepseek-chat or ollama/qwen3.
+  # or write the model here as provider/model, with a provider such as openai, anthropic, deepseek or qwen.
   default: ${CONVOKE_MODEL:-local}
 
 constraints: Answer in the language of the request.

@@ -1,5 +1,6 @@
 //! What a run and each of its tasks are asked to do. These types are stored in events.
 
+use crate::usage::is_zero;
 use crate::{Attachment, Failure, Millis, RunId, TaskId, tool::ToolName};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -31,12 +32,22 @@ pub struct Request {
     /// The id of the A2A message that it came in.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub message: Option<String>,
+    /// Runs from store format 1 have none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub today: Option<Today>,
     #[serde(skip)]
     view: View,
 }
 
-fn is_zero(count: &u64) -> bool {
-    *count == 0
+/// The day on which a run began, in its cluster's time zone.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Today {
+    /// Such as 2026-12-29.
+    pub date: String,
+    /// In English.
+    pub weekday: String,
+    /// Such as "Asia/Shanghai, UTC+08:00".
+    pub zone: String,
 }
 
 /// A request's input as templates see it, converted at most once.

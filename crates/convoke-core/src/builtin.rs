@@ -66,15 +66,17 @@ impl Builtin {
     }
 }
 
-/// A call's arguments. Models write nothing at all for a tool that takes none.
+/// A call's arguments. Models write nothing or null for a tool that takes none, and some put them in a string.
 pub(crate) fn arguments(call: &ToolCall) -> Result<Value, String> {
-    match call.arguments.trim() {
-        "" => Ok(json!({})),
-        text => match value::parse(text) {
-            Ok(args) if args.is_object() => Ok(args),
-            Ok(_) => Err("the arguments must be a JSON object".into()),
-            Err(error) => Err(format!("the arguments are not valid JSON: {error}")),
-        },
+    let parsed = match call.arguments.trim() {
+        "" => Value::Null,
+        text => value::parse(text).map_err(|error| format!("the arguments are not valid JSON: {error}"))?,
+    };
+    let unquoted = parsed.as_str().and_then(|text| value::parse(text).ok());
+    match unquoted.unwrap_or(parsed) {
+        Value::Null => Ok(json!({})),
+        args @ Value::Object(_) => Ok(args),
+        _ => Err("the arguments must be a JSON object".into()),
     }
 }
 
@@ -214,6 +216,11 @@ impl<'a> Toolbox<'a> {
         tools.into_iter().map(offer).chain(builtins.map(|builtin| self.offer(builtin))).collect()
     }
 
+    /// Whether the model has just given a plain answer where only `finish` is left to do.
+    pub(crate) fn must_finish(&self, task: &Task) -> bool {
+        self.has(Builtin::Finish) && self.next_duty.is_none() && task.transcript.last_reply_was_plain()
+    }
+
     pub(crate) fn expect(&self, task: &Task) -> Expect {
         let finish = self.agent.must_use.last().filter(|duty| **duty == Duty::Finish);
         let quoting = self.has(Builtin::Finish).then(|| self.offer(Builtin::Finish)).and_then(|finish| {
@@ -322,13 +329,12 @@ impl<'a> Toolbox<'a> {
 
     /// The output that `finish` was called with.
     pub(crate) fn finished_with(&self, mut args: Value) -> Result<Value, String> {
-        match &self.output {
-            Some(schema) if !schema.is_object() => args
-                .get_mut(WRAPPER)
-                .map(Value::take)
-                .ok_or_else(|| format!("\"{WRAPPER}\" is a required property")),
-            _ => Ok(args),
+        let Some(schema) = &self.output else { return Ok(args) };
+        if schema.is_object() {
+            return Ok(schema.repair(args));
         }
+        let output = args.get_mut(WRAPPER).ok_or_else(|| format!("\"{WRAPPER}\" is a required property"))?;
+        Ok(schema.repair(output.take()))
     }
 }
 

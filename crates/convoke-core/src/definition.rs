@@ -46,6 +46,9 @@ pub struct Agent {
     pub summary_model: Option<String>,
     pub remote: Option<Remote>,
     pub terms: Terms,
+    /// Set where the file's `embedded` section has changed this agent: what it is on any other model.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub on_other_models: Option<Box<Agent>>,
 }
 
 /// An agent that is reached over A2A. Its address and its token are read afresh, and are not here.
@@ -197,6 +200,15 @@ impl Check {
 }
 
 impl Definitions {
+    /// For a run that began on the embedded model and is resumed with another.
+    pub fn drop_embedded_changes(&mut self, is_embedded: impl Fn(&str) -> bool) {
+        for agent in self.agents.values_mut().filter(|agent| !is_embedded(&agent.model)) {
+            if let Some(usual) = agent.on_other_models.take() {
+                *agent = *usual;
+            }
+        }
+    }
+
     /// The agent or workflow of this name.
     pub fn work(&self, name: &str) -> Option<Work> {
         if self.agents.contains_key(name) {

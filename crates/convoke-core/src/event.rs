@@ -8,7 +8,7 @@ use crate::plan::Plan;
 use crate::prompt::Reply;
 use crate::remote::{Handle, Phase};
 use crate::tool::{Rule, ToolName};
-use crate::{Assignment, CallId, Failure, ItemId, Millis, Request, State, TaskId, Time, Work};
+use crate::{Assignment, CallId, Failure, ItemId, Millis, Request, State, TaskId, Time, Usage, Work};
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -348,26 +348,6 @@ pub struct Ending {
     /// What a tool step's write returned, if the step was then canceled or failed a check.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub written: Option<Written>,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Usage {
-    /// The whole prompt, cached tokens included.
-    pub input_tokens: u64,
-    pub output_tokens: u64,
-    #[serde(default)]
-    pub cached_tokens: u64,
-    /// `None` if the model has no price.
-    pub cost: Option<f64>,
-}
-
-impl ops::AddAssign for Usage {
-    fn add_assign(&mut self, more: Usage) {
-        self.input_tokens = self.input_tokens.saturating_add(more.input_tokens);
-        self.output_tokens = self.output_tokens.saturating_add(more.output_tokens);
-        self.cached_tokens = self.cached_tokens.saturating_add(more.cached_tokens);
-        self.cost = self.cost.into_iter().chain(more.cost).reduce(|a, b| a + b);
-    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

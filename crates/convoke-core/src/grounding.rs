@@ -27,7 +27,9 @@ impl Sources {
         });
         let attached: Value =
             request.attachments.iter().filter_map(|attachment| attachment.text.as_deref()).collect();
+        let today = request.today.as_ref().map(|today| Value::from(today.date.as_str()));
         let sources = ([&request.input, &attached].into_iter().chain(&written).chain(given.needs.values()))
+            .chain(&today)
             .chain(request.earlier.iter().flat_map(|exchange| [&exchange.request, &exchange.answer]))
             .chain(task.graph.nodes.iter().filter_map(|node| node.output().map(|output| &**output)))
             .chain(results)

@@ -117,10 +117,18 @@ impl Ask {
         matches!(self, Ask::Call { .. } | Ask::Start { .. } | Ask::Review { .. })
     }
 
+    /// The arguments of the call that it is about.
+    pub(crate) fn arguments(&self) -> Option<&Value> {
+        match self {
+            Ask::Call { args, .. } | Ask::Uncertain { args, .. } => Some(args),
+            _ => None,
+        }
+    }
+
     /// Whether `ruling` makes sense here.
     pub fn admits(&self, ruling: &Ruling) -> Result<(), String> {
         let fits = |schema: Option<&Schema>, value: &Value, what: &str| match schema
-            .map(|schema| schema.check(value))
+            .map(|schema| schema.check_arguments(value))
         {
             Some(Err(fault)) => Err(format!("{what} do not fit the schema: {fault}")),
             _ => Ok(()),

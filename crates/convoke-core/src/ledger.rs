@@ -84,8 +84,7 @@ impl Ledger {
     pub fn note(&mut self, task: &TaskId, event: &Event) {
         if let Some(usage) = event.usage() {
             self.charge(task, |account| {
-                account.tokens =
-                    account.tokens.saturating_add(usage.input_tokens.saturating_add(usage.output_tokens));
+                account.tokens = account.tokens.saturating_add(usage.tokens());
                 account.cost += usage.cost.unwrap_or(0.0);
             });
         }

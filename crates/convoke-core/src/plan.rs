@@ -132,6 +132,11 @@ impl Plan {
         } else if is_chain {
             plan.wire(task)?;
         }
+        for step in plan.steps.iter_mut().filter(|step| step.sources().is_empty()) {
+            if let Some(schema) = definitions.input_of(&step.agent) {
+                step.args = step.args.take().map(|args| schema.repair(args));
+            }
+        }
         let faults = plan.faults(planner, definitions, &task.graph);
         if faults.is_empty() { Ok(plan) } else { Err(faults.join("; ")) }
     }

@@ -1,5 +1,5 @@
-//! What a model is sent and what it replies, in terms that no provider owns. The system message, the tools
-//! and earlier messages never change between a task's turns, so providers can cache the prefix.
+//! What a model is sent and what it replies, in terms that no provider owns. Between a task's turns the prompt
+//! grows only at its end, so that providers can cache it, until a tool is newly offered or turns are summarised.
 
 use crate::builtin::{Builtin, Toolbox};
 use crate::definition::{Agent, Skill};
@@ -27,6 +27,8 @@ pub struct Prompt {
     pub messages: Vec<Message>,
     pub tools: Vec<Offer>,
     pub expect: Expect,
+    /// The model must call this tool, where its provider can make it.
+    pub required_tool: Option<String>,
     /// The images' bytes by hash, which the runtime fills in.
     #[serde(skip)]
     pub blobs: HashMap<String, Vec<u8>>,
@@ -122,7 +124,7 @@ impl Prompt {
 }
 
 impl Message {
-    pub(crate) fn tokens(&self) -> u64 {
+    pub fn tokens(&self) -> u64 {
         4 + match self {
             Message::Images(images) => images.len() as u64 * IMAGE_TOKENS,
             Message::User(text) => text::tokens(text),
@@ -190,6 +192,7 @@ pub(crate) fn build(task: &Task, agent: &Agent, toolbox: &Toolbox, world: &World
         blobs: HashMap::new(),
         tools: toolbox.offers(),
         expect: toolbox.expect(task),
+        required_tool: toolbox.must_finish(task).then(|| Builtin::Finish.name().into()),
     }
 }
 
@@ -219,6 +222,7 @@ fn system(agent: &Agent, toolbox: &Toolbox, world: &World) -> String {
         .with("skills", &skills.collect::<Vec<_>>())
         .with("searched", &is_searched.then_some(agent.skills.len()))
         .with("preloaded", &(!preloaded.is_empty()).then(|| self::skills(&preloaded, true, toolbox)))
+        .with("today", &world.request.today)
         .with("duties", &toolbox.duties().map(|duty| duty.label()).collect::<Vec<_>>());
     render_prompt(include_str!("prompts/system.j2"), &scope)
 }

@@ -1,5 +1,7 @@
 //! JSON Schemas, compiled once, with faults worded for the model or person who must mend the value.
 
+mod repair;
+
 use crate::text::clip;
 use jsonschema::Validator;
 use jsonschema::error::ValidationErrorKind::{AnyOf, OneOfNotValid};
@@ -16,7 +18,13 @@ const CHOICES_SHOWN: usize = 600;
 pub struct Schema {
     json: Arc<Value>,
     #[serde(skip)]
-    compiled: Arc<OnceLock<Result<Validator, String>>>,
+    compiled: Arc<Compiled>,
+}
+
+#[derive(Debug, Default)]
+struct Compiled {
+    as_written: OnceLock<Result<Validator, String>>,
+    without_formats: OnceLock<Result<Validator, String>>,
 }
 
 impl PartialEq for Schema {
@@ -52,7 +60,15 @@ impl Schema {
     }
 
     fn validator(&self) -> &Result<Validator, String> {
-        self.compiled.get_or_init(|| jsonschema::validator_for(&self.json).map_err(|error| describe(&error)))
+        let compile = || jsonschema::validator_for(&self.json).map_err(|error| describe(&error));
+        self.compiled.as_written.get_or_init(compile)
+    }
+
+    fn validator_without_formats(&self) -> &Result<Validator, String> {
+        self.compiled.without_formats.get_or_init(|| {
+            let options = jsonschema::options().should_validate_formats(false);
+            options.build(&self.json).map_err(|error| describe(&error))
+        })
     }
 
     /// Why this is not a valid schema.
@@ -63,13 +79,19 @@ impl Schema {
     /// A schema that does not compile passes everything: the cluster file's are refused at load, and a
     /// server that publishes a broken one is left to judge its own arguments.
     pub fn check(&self, value: &Value) -> Result<(), String> {
-        match self.validator() {
-            Ok(validator) if !validator.is_valid(value) => {
-                let faults: Vec<_> =
-                    validator.iter_errors(value).take(FAULTS_SHOWN).map(|error| describe(&error)).collect();
-                Err(faults.join("; "))
-            }
-            _ => Ok(()),
+        check(self.validator(), value)
+    }
+
+    /// The same, but `format` is left to the tool's server. Servers differ in what they take for a URL or a date.
+    pub fn check_arguments(&self, arguments: &Value) -> Result<(), String> {
+        check(self.validator_without_formats(), arguments)
+    }
+
+    /// A model's value, with the slips fixed that have only one reading.
+    pub fn repair(&self, value: Value) -> Value {
+        match self.validator_without_formats() {
+            Ok(validator) => repair::repair(validator, value),
+            Err(_) => value,
         }
     }
 
@@ -79,6 +101,16 @@ impl Schema {
             Some(kind) => kind == "object",
             None => self.json.get("properties").is_some(),
         }
+    }
+}
+
+fn check(validator: &Result<Validator, String>, value: &Value) -> Result<(), String> {
+    match validator {
+        Ok(validator) if !validator.is_valid(value) => {
+            let faults = validator.iter_errors(value).take(FAULTS_SHOWN).map(|error| describe(&error));
+            Err(faults.collect::<Vec<_>>().join("; "))
+        }
+        _ => Ok(()),
     }
 }
 

@@ -2,6 +2,7 @@
 //! process, so none of them can be serialized.
 
 use crate::Millis;
+use crate::provider::{Quirks, Wire};
 use crate::tool::Rules;
 use indexmap::IndexMap;
 use serde_json::{Map, Value};
@@ -12,6 +13,7 @@ use std::sync::Arc;
 #[derive(Clone)]
 pub struct Model {
     pub wire: Wire,
+    pub quirks: Quirks,
     /// The provider's name for it. For the embedded model: empty, a repository or a folder.
     pub model: String,
     pub base_url: String,
@@ -35,15 +37,6 @@ pub struct Model {
     pub timeout: Millis,
     /// Why it cannot be used, such as an unset variable. This matters only to a run that can reach it.
     pub unusable: Option<String>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Wire {
-    Chat,
-    Responses,
-    Anthropic,
-    Gemini,
-    Local,
 }
 
 /// Per million tokens.

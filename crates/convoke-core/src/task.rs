@@ -129,6 +129,17 @@ pub(crate) struct Verdict {
 }
 
 impl Item {
+    /// Whether a person approved this call with other arguments than it had.
+    fn changed_arguments_of(&self, id: &CallId) -> bool {
+        match (self.ask.as_deref(), &self.ruling) {
+            (
+                Some(Ask::Call { call, args, .. } | Ask::Uncertain { call, args, .. }),
+                Some((Ruling::Approved { args: Some(edited) }, _)),
+            ) => call == id && edited != args,
+            _ => false,
+        }
+    }
+
     pub(crate) fn expired_before(&self, attempt: u32) -> bool {
         self.attempt < attempt && matches!(self.ruling, Some((Ruling::Expired, _)))
     }

@@ -82,6 +82,18 @@ impl Transcript {
         open.results.get(position)?.is_none().then(|| (position, &open.reply.calls[position]))
     }
 
+    /// Whether the latest reply was whole, had text and no calls, and was told that this is a mistake.
+    pub(crate) fn last_reply_was_plain(&self) -> bool {
+        let latest = self.entries.iter().rev().find_map(|entry| match entry {
+            Entry::Reply(reply) => Some(reply),
+            _ => None,
+        });
+        let is_plain = |reply: &Arc<Reply>| {
+            reply.calls.is_empty() && reply.flaw.is_none() && !reply.text.trim().is_empty()
+        };
+        self.strikes.is_some() && latest.is_some_and(is_plain)
+    }
+
     pub(crate) fn overflowed(&mut self, error: &Failure, tokens: u64, summarising: bool) {
         let overflow = if summarising { &mut self.summary_overflow } else { &mut self.overflow };
         let room = if summarising { tokens / 2 } else { tokens / 3 * 2 };

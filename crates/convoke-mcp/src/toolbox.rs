@@ -12,6 +12,7 @@ use crate::Surroundings;
 use convoke_core::settings::Builtin;
 use convoke_core::skills::Bounds;
 use futures::future::BoxFuture;
+use rmcp::handler::server::router::tool::ToolRouter;
 use rmcp::model::{Implementation, ServerCapabilities, ServerConfig};
 use rmcp::service::RequestContext;
 use rmcp::{RoleServer, ServiceExt};
@@ -93,6 +94,13 @@ async fn serve(
 fn config(name: &str, capabilities: ServerCapabilities) -> ServerConfig {
     ServerConfig::new(capabilities)
         .with_server_info(Implementation::new(format!("convoke-{name}"), env!("CARGO_PKG_VERSION")))
+}
+
+/// Gives a tool a description that depends on the server's settings.
+fn describe<S>(tools: &mut ToolRouter<S>, name: &str, description: String) {
+    if let Some(route) = tools.map.get_mut(name) {
+        route.attr.description = Some(description.into());
+    }
 }
 
 fn with_tools(name: &str) -> ServerConfig {

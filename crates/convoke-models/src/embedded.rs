@@ -4,10 +4,12 @@ pub(crate) use implementation::Embedded;
 
 #[cfg(feature = "local")]
 mod implementation {
-    use crate::fault::Fault;
+    use crate::error::ProviderError;
+    use crate::reply::{Completion, Ending};
     use crate::usage::Tokens;
-    use crate::{Call, Heard, Listener, Progress, RAN_OUT};
-    use convoke_core::prompt::{Message, Reply};
+    use crate::wire::WireRequest;
+    use crate::{Listener, Progress};
+    use convoke_core::prompt::Message;
     use convoke_core::settings::Model;
     use convoke_local::{Chat, Error, Local, Preparing, Source};
     use std::path::Path;
@@ -33,8 +35,8 @@ mod implementation {
             self.0.context()
         }
 
-        pub(crate) fn status(&self) -> Result<String, Fault> {
-            Ok(if self.0.is_cached().map_err(fault)? {
+        pub(crate) fn status(&self) -> Result<String, ProviderError> {
+            Ok(if self.0.is_cached().map_err(provider_error)? {
                 "embedded, and ready"
             } else {
                 "embedded; the first run prepares it"
@@ -42,17 +44,22 @@ mod implementation {
             .into())
         }
 
-        pub(crate) async fn prepare(&self, listener: Listener<'_>) -> Result<(), Fault> {
+        pub(crate) async fn prepare(&self, listener: Listener<'_>) -> Result<(), ProviderError> {
             let tell = |step| match step {
                 Preparing::Downloading { bytes, total } => listener(Progress::Downloading { bytes, total }),
                 Preparing::Quantising => listener(Progress::Quantising),
             };
-            self.0.prepare(&tell).await.map_err(fault)
+            self.0.prepare(&tell).await.map_err(provider_error)
         }
 
-        pub(crate) async fn send(&self, model: &Model, call: &Call<'_>) -> Result<Heard, Fault> {
-            self.prepare(call.listener).await?;
-            let turns = call.prompt.messages.iter().filter_map(|message| {
+        pub(crate) async fn send(
+            &self,
+            request: &WireRequest<'_>,
+            listener: Listener<'_>,
+        ) -> Result<Completion, ProviderError> {
+            self.prepare(listener).await?;
+            let model = request.model;
+            let turns = request.prompt.messages.iter().filter_map(|message| {
                 Some(match message {
                     Message::Images(_) => return None,
                     Message::User(text) => ("user", text.clone()),
@@ -63,44 +70,41 @@ mod implementation {
                 })
             });
             let chat = Chat {
-                turns: std::iter::once(("system", call.prompt.system.clone())).chain(turns).collect(),
-                schema: call.format.cloned(),
+                turns: std::iter::once(("system", request.prompt.system.clone())).chain(turns).collect(),
+                schema: request.reply_schema.cloned(),
                 max_tokens: model.max_tokens.unwrap_or(MAX_TOKENS) as usize,
                 temperature: model.temperature.unwrap_or(0.0) as f32,
             };
             let done = self
                 .0
-                .complete(chat, &|text| (call.listener)(Progress::Text(text.into())))
+                .complete(chat, &|text| listener(Progress::Text(text.into())))
                 .await
-                .map_err(fault)?;
+                .map_err(provider_error)?;
             let tokens = Tokens {
                 input: done.prompt_tokens as u64,
                 output: done.output_tokens as u64,
                 cache_read: done.cached_tokens as u64,
-                cache_write: 0,
+                ..Tokens::default()
             };
-            Ok(Heard {
-                reply: Reply {
-                    text: done.text,
-                    flaw: done.ran_out.then(|| RAN_OUT.into()),
-                    ..Reply::default()
-                },
-                tokens: Some(tokens),
-            })
+            let ending = if done.ran_out { Ending::OutOfTokens } else { Ending::Finished };
+            Ok(Completion { text: done.text, tokens: Some(tokens), ending, ..Completion::default() })
         }
     }
 
-    fn fault(error: Error) -> Fault {
+    fn provider_error(error: Error) -> ProviderError {
         match error {
-            Error::TooLong { .. } => Fault::TooLong(format!("has no room: {error}")),
-            other => Fault::Setup(other.to_string()),
+            Error::TooLong { .. } => ProviderError::TooLong(format!("has no room: {error}")),
+            other => ProviderError::Setup(other.to_string()),
         }
     }
 }
 
 #[cfg(not(feature = "local"))]
 mod implementation {
-    use crate::{Call, Heard, Listener, fault::Fault};
+    use crate::Listener;
+    use crate::error::ProviderError;
+    use crate::reply::Completion;
+    use crate::wire::WireRequest;
     use convoke_core::settings::Model;
 
     const ABSENT: &str = "this build of Convoke has no embedded model. Build it with the feature `local`, \
@@ -118,16 +122,20 @@ mod implementation {
             None
         }
 
-        pub(crate) fn status(&self) -> Result<String, Fault> {
-            Err(Fault::Setup(ABSENT.into()))
+        pub(crate) fn status(&self) -> Result<String, ProviderError> {
+            Err(ProviderError::Setup(ABSENT.into()))
         }
 
-        pub(crate) async fn prepare(&self, _: Listener<'_>) -> Result<(), Fault> {
-            Err(Fault::Setup(ABSENT.into()))
+        pub(crate) async fn prepare(&self, _: Listener<'_>) -> Result<(), ProviderError> {
+            Err(ProviderError::Setup(ABSENT.into()))
         }
 
-        pub(crate) async fn send(&self, _: &Model, _: &Call<'_>) -> Result<Heard, Fault> {
-            Err(Fault::Setup(ABSENT.into()))
+        pub(crate) async fn send(
+            &self,
+            _: &WireRequest<'_>,
+            _: Listener<'_>,
+        ) -> Result<Completion, ProviderError> {
+            Err(ProviderError::Setup(ABSENT.into()))
         }
     }
 }

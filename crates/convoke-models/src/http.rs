@@ -5,9 +5,6 @@ use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
 use reqwest::{Client, Url, redirect};
 use std::time::Duration;
 
-/// The most bytes of one reply's stream. The longest real replies, framed a token at a time, take half of it.
-pub(crate) const STREAM_BYTES: usize = 96 << 20;
-
 pub(crate) fn client(model: &Model) -> Result<Client, String> {
     let url = Url::parse(&model.base_url).map_err(|error| format!("its `base_url` is wrong: {error}"))?;
     let mut headers = HeaderMap::new();

@@ -1,6 +1,6 @@
 //! `tool_mode: json`: tools are described in the system message, and every reply is one JSON object of calls.
 
-use crate::schemas::closed;
+use crate::schema::closed;
 use convoke_core::prompt::{Expect, Message, Offer, Prompt, Reply, ToolCall};
 use convoke_core::schema::{compose, nest};
 use convoke_core::template::{Scope, render_prompt};
@@ -149,7 +149,10 @@ pub(crate) fn read(reply: Reply) -> Reply {
         return reply;
     }
     let form = r#"{"calls": [{"tool": NAME, "args": ARGUMENTS}]}"#;
-    parse(&reply.text).unwrap_or_else(|error| Reply {
+    // A model that is not held to the schema often puts its JSON in a code block.
+    let text = reply.text.trim();
+    let fenced = text.strip_prefix("```").and_then(|text| text.strip_suffix("```"));
+    parse(fenced.map_or(text, |text| text.trim_start_matches("json"))).unwrap_or_else(|error| Reply {
         flaw: Some(format!("The reply must be only JSON, of the form {form}: {error}")),
         ..reply
     })

@@ -1,57 +1,77 @@
 //! Tokens and cost of one call.
 
-use convoke_core::Usage;
-use convoke_core::prompt::{Prompt, Reply};
-use convoke_core::settings::Model;
+use crate::reply::Completion;
+use crate::wire::WireRequest;
+use convoke_core::prompt::Message;
+use convoke_core::{Usage, text};
+use serde_json::Value;
 
 /// As the provider reports them.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Tokens {
-    /// The whole prompt.
+    /// The whole prompt, with what was read from the cache and written to it.
     pub(crate) input: u64,
+    /// The whole reply, with its reasoning.
     pub(crate) output: u64,
     pub(crate) cache_read: u64,
     pub(crate) cache_write: u64,
+    pub(crate) reasoning: u64,
 }
 
-/// The usage, and a warning if the server seems to have dropped part of the prompt.
-pub(crate) fn account(
-    name: &str,
-    model: &Model,
-    prompt: &Prompt,
-    reply: &Reply,
-    reported: Option<Tokens>,
-) -> (Usage, Option<String>) {
-    let sent = prompt.tokens();
+impl std::ops::AddAssign for Tokens {
+    fn add_assign(&mut self, more: Tokens) {
+        self.input += more.input;
+        self.output += more.output;
+        self.cache_read += more.cache_read;
+        self.cache_write += more.cache_write;
+        self.reasoning += more.reasoning;
+    }
+}
+
+/// A reported number of tokens, small enough that sums of them cannot overflow.
+pub(crate) fn count(value: &Value) -> u64 {
+    value.as_u64().unwrap_or(0).min(u32::MAX.into())
+}
+
+pub(crate) fn of(request: &WireRequest, completion: &Completion) -> Usage {
     // Without an estimate, a server that reports nothing would never reach a budget.
-    let tokens = reported.filter(|tokens| tokens.input + tokens.output > 0);
-    let tokens =
-        tokens.unwrap_or_else(|| Tokens { input: sent, output: reply.tokens(), ..Tokens::default() });
-    let cost = model.price.map(|price| {
-        let fresh = tokens.input.saturating_sub(tokens.cache_read + tokens.cache_write);
+    let estimate = || {
+        let calls: u64 = completion.calls.iter().map(|call| text::tokens(&call.arguments) + 8).sum();
+        let output = text::tokens(&completion.text) + calls;
+        Tokens { input: request.prompt.tokens(), output, ..Tokens::default() }
+    };
+    let tokens = completion.tokens.filter(|tokens| tokens.input + tokens.output > 0).unwrap_or_else(estimate);
+    let cost = request.model.price.map(|price| {
+        let uncached = tokens.input.saturating_sub(tokens.cache_read + tokens.cache_write);
         let parts = [
-            (fresh, price.input),
+            (uncached, price.input),
             (tokens.cache_read, price.cached_input),
             (tokens.cache_write, price.cache_write),
             (tokens.output, price.output),
         ];
         parts.iter().map(|(count, price)| *count as f64 * price).sum::<f64>() / 1e6
     });
-    let warning = (sent > 1_000 && tokens.input * 2 < sent).then(|| {
+    Usage {
+        input_tokens: tokens.input,
+        output_tokens: tokens.output,
+        cached_tokens: tokens.cache_read,
+        cache_write_tokens: tokens.cache_write,
+        reasoning_tokens: tokens.reasoning,
+        cost,
+        cost_is_partial: false,
+    }
+}
+
+/// Says so, if the server reports less than half of a long prompt. The text follows "the model `x`".
+pub(crate) fn cut_prompt(request: &WireRequest, completion: &Completion) -> Option<String> {
+    let reported = completion.tokens?.input;
+    // What an image costs differs too much between providers to count here.
+    let images = request.prompt.messages.iter().filter(|message| matches!(message, Message::Images(_)));
+    let sent = request.prompt.tokens() - images.map(Message::tokens).sum::<u64>();
+    (sent > 1_000 && reported > 0 && reported * 2 < sent).then(|| {
         format!(
-            "the model `{name}` reports {} prompt tokens where about {sent} were sent, so its server seems \
-             to be cutting the prompt. Raise the server's context: OLLAMA_CONTEXT_LENGTH (num_ctx) for \
-             Ollama, --ctx-size for llama.cpp, --max-model-len for vLLM",
-            tokens.input
+            "reports {reported} prompt tokens where about {sent} were sent, so its server seems to be cutting \
+             the prompt"
         )
-    });
-    (
-        Usage {
-            input_tokens: tokens.input,
-            output_tokens: tokens.output,
-            cached_tokens: tokens.cache_read,
-            cost,
-        },
-        warning,
-    )
+    })
 }

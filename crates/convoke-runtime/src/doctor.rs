@@ -2,7 +2,7 @@
 
 use crate::{Runtime, Site, preflight};
 use convoke_a2a::Agent;
-use convoke_core::settings::Wire;
+use convoke_core::provider::Wire;
 use convoke_core::tool::Catalog;
 use convoke_models::Models;
 use convoke_spec::{Cluster, Report};
@@ -29,7 +29,7 @@ pub fn inspect<'a>(cluster: &'a Cluster, site: &'a Site, caller: &'a str) -> Box
     })
 }
 
-/// Each model costs one short request. The report is that of [`inspect`], less the servers that failed.
+/// Each model costs two or three short requests. The report is that of [`inspect`], less the servers that failed.
 pub fn examine<'a>(
     cluster: &'a Cluster,
     site: &'a Site,

@@ -83,9 +83,12 @@ impl<'a> Driver<'a> {
         Claimed { lease, definitions, journal, .. }: Claimed,
     ) -> Result<Driver<'a>, Error> {
         let fresh = &runtime.0.cluster.definitions;
-        let kept = match definitions == runtime.0.kept.hash() {
-            true => fresh.clone(),
-            false => Arc::new(runtime.0.patient.kept(&definitions).await?),
+        let kept = if definitions == runtime.0.kept.hash() {
+            fresh.clone()
+        } else {
+            let mut stored: Definitions = runtime.0.patient.kept(&definitions).await?;
+            stored.drop_embedded_changes(|model| runtime.0.cluster.is_embedded(model));
+            Arc::new(stored)
         };
         let Some(Event::RunStarted { request }) = journal.first().map(|record| &record.event) else {
             return Err(convoke_store::Error::Damaged(format!("run {} has no beginning", lease.run())).into());

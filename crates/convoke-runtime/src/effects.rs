@@ -59,6 +59,15 @@ pub(crate) fn with_slack(length: Millis) -> Duration {
     Duration::from(length).saturating_add(Duration::from_millis(5))
 }
 
+/// Notes that were cut off are better than none, as long as they say so.
+fn summary_text(reply: Reply) -> String {
+    if reply.flaw.is_some() && !reply.text.trim().is_empty() {
+        format!("[These notes were cut off, and lack their end.]\n{}", reply.text)
+    } else {
+        reply.text
+    }
+}
+
 impl Runtime {
     pub(crate) async fn await_permit(self, call: ModelCall) -> Landing {
         let permit = self.0.models.permit(&call.model).await;
@@ -91,13 +100,8 @@ impl Runtime {
             .await
             .unwrap_or(Err(late));
         let (mut events, ms) = (wasted.into_inner().unwrap_or_default(), began.elapsed().into());
-        events.extend(
-            answer
-                .as_ref()
-                .ok()
-                .and_then(|answer| answer.warning.clone())
-                .map(|message| Event::Warned { message }),
-        );
+        let warnings = answer.iter().flat_map(|answer| &answer.warnings);
+        events.extend(warnings.map(|message| Event::Warned { message: message.clone() }));
         events.push(
             match (answer.map_err(|failure| failure.kind.because(self.mask(failure.message))), summary) {
                 (Ok(answer), None) => Event::ModelReplied {
@@ -108,7 +112,7 @@ impl Runtime {
                 },
                 (Ok(answer), Some(of)) => Event::Summarised {
                     of,
-                    text: self.mask(answer.reply.text),
+                    text: self.mask(summary_text(answer.reply)),
                     model: answer.model,
                     usage: answer.usage,
                     ms,
@@ -139,7 +143,12 @@ impl Runtime {
             .into_iter()
             .map(|call| prompt::ToolCall { arguments: self.mask(call.arguments), ..call });
         let opaque = reply.opaque.map(|opaque| self.0.cluster.secrets.mask_value(opaque));
-        Reply { text: self.mask(reply.text), calls: calls.collect(), opaque, ..reply }
+        Reply {
+            text: self.mask(reply.text),
+            calls: calls.collect(),
+            opaque,
+            flaw: reply.flaw.map(|flaw| self.mask(flaw)),
+        }
     }
 
     pub(crate) async fn call_tool(

@@ -140,6 +140,7 @@ impl Runtime {
             let (mut request, mut blobs) =
                 (Request::new(to.clone(), input, order.caller, order.thread, earlier), Vec::new());
             request.model.clone_from(&self.0.cluster.model);
+            request.today = Some(self.0.cluster.today());
             (request.hops, request.traceparent) =
                 (order.hops, order.traceparent.filter(|text| is_traceparent(text)));
             request.message = order.message.map(|id| self.mask(clip(&id, LABEL_CHARS).into()));

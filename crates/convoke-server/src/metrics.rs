@@ -25,6 +25,7 @@ pub(crate) struct Metrics {
     tool_calls: By<Histogram>,
     tokens: By<Counter>,
     cost: By<Counter<f64, AtomicU64>>,
+    unpriced_tokens: By<Counter>,
     errors: By<Counter>,
 }
 
@@ -39,6 +40,7 @@ impl Default for Metrics {
             tool_calls: times(),
             tokens: By::default(),
             cost: By::default(),
+            unpriced_tokens: By::default(),
             errors: By::default(),
         }
     }
@@ -68,6 +70,8 @@ impl Metrics {
                 }
                 if let Some(cost) = usage.cost {
                     self.cost.get_or_create(&by("model", model)).inc_by(cost);
+                } else {
+                    self.unpriced_tokens.get_or_create(&by("model", model)).inc_by(usage.tokens());
                 }
                 event
                     .took()
@@ -135,6 +139,11 @@ pub(crate) async fn scrape(State(service): State<Service>, who: Caller) -> Resul
     registry.register("tool_call_seconds", "Tool calls that were answered", metrics.tool_calls.clone());
     registry.register("tokens", "Tokens used", metrics.tokens.clone());
     registry.register("cost", "In the currency of the models' prices", metrics.cost.clone());
+    registry.register(
+        "unpriced_tokens",
+        "Tokens that the cost leaves out, because their model has no price",
+        metrics.unpriced_tokens.clone(),
+    );
     registry.register(
         "errors",
         "Failed attempts, and calls that were lost or refused",

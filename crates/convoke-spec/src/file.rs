@@ -1,22 +1,23 @@
 //! The cluster file as it is written. These structs are also its JSON Schema, and their comments are what
 //! editors show. Users' files depend on every name here.
 
+mod quantities;
 mod service;
 
+pub use quantities::parse_duration;
+pub(crate) use quantities::{Duration, TokenCount, parse_token_count};
 pub(crate) use service::*;
 
-use convoke_core::Millis;
 use indexmap::IndexMap;
-use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
-use std::borrow::Cow;
 use std::num::{NonZeroU32, NonZeroU64};
 
 /// A struct whose keys are all optional, and which takes no others.
 macro_rules! keys {
     ($($(#[$doc:meta])* struct $name:ident { $($(#[$about:meta])* $field:ident: $type:ty,)* })*) => {$(
-        #[derive(Default, Deserialize, JsonSchema)]
+        #[derive(Clone, Default, Deserialize, JsonSchema)]
         $(#[$doc])*
         #[serde(deny_unknown_fields)]
         pub(crate) struct $name {
@@ -46,6 +47,8 @@ keys! {
         entry: Option<String>,
         /// Told to every local agent.
         constraints: Option<String>,
+        /// Such as Asia/Shanghai. Agents are told the date there. Default: the machine's.
+        timezone: Option<String>,
         /// An agent with no `model` uses the one named `default`.
         models: IndexMap<String, Short<Model>>,
         mcp_servers: IndexMap<String, Server>,
@@ -53,6 +56,8 @@ keys! {
         skills: Vec<Short<SkillSource>>,
         agents: IndexMap<String, Agent>,
         workflows: IndexMap<String, Workflow>,
+        /// By agent, keys that replace its own while it runs on the embedded model. Or a file with them.
+        embedded: Option<Short<IndexMap<String, EmbeddedAgent>>>,
         /// Variables whose values need no masking, though they are used in `env` or `headers`.
         #[expect(dead_code, reason = "read from the tree, before variables are filled in")]
         not_secret: Vec<String>,
@@ -77,8 +82,8 @@ keys! {
     }
 
     struct Model {
-        /// openai (Chat Completions, so any compatible server), openai-responses, anthropic, gemini, deepseek,
-        /// qwen, ollama, vllm, llama.cpp or local.
+        /// Such as openai, anthropic, gemini, deepseek, qwen, ollama or local. With `base_url`, the default is
+        /// openai, which then means any Chat Completions server.
         provider: Option<String>,
         /// The provider's name for the model.
         model: Option<String>,
@@ -86,14 +91,14 @@ keys! {
         /// Write it as ${NAME}.
         api_key: Option<String>,
         headers: IndexMap<String, String>,
-        /// More fields for each request's body.
+        /// More fields for each request's body, merged at every depth. Null leaves a field out.
         extra: Map<String, Value>,
-        /// Whether it takes images. Default: true at OpenAI, Anthropic and Gemini.
+        /// Whether it takes images. Default: true at OpenAI, Azure, Anthropic and Gemini.
         images: Option<bool>,
-        /// The context window, in tokens. Near its end, old turns are summarised.
-        context: Option<NonZeroU64>,
+        /// The context window, in tokens, such as 128k. Near its end, old turns are summarised.
+        context: Option<TokenCount>,
         /// The longest reply, in tokens.
-        max_tokens: Option<NonZeroU32>,
+        max_tokens: Option<TokenCount>,
         #[schemars(range(min = 0))]
         temperature: Option<f64>,
         price: Option<Price>,
@@ -172,6 +177,17 @@ keys! {
         approve: bool,
     }
 
+    /// What only the small embedded model needs. No other model is shown it or held to it.
+    struct EmbeddedAgent {
+        instructions: Option<String>,
+        tools: Option<Vec<String>>,
+        skills: Option<Vec<String>>,
+        preload: Option<Vec<String>>,
+        must_use: Option<Vec<Short<ToolUse>>>,
+        isolated: Option<bool>,
+        output: Option<Short<Map<String, Value>>>,
+    }
+
     struct Workflow {
         /// What it takes and what it gives. Planners choose by this.
         description: Option<String>,
@@ -247,7 +263,7 @@ keys! {
 
     struct Limits {
         /// Input and output together. Default 2,000,000 a run.
-        tokens: Option<NonZeroU64>,
+        tokens: Option<TokenCount>,
         /// In the currency of the models' prices.
         #[schemars(range(min = 0))]
         cost: Option<f64>,
@@ -331,7 +347,7 @@ choices! {
 }
 
 /// A `command`, a `url` or a `builtin`. Entries from other hosts' `mcpServers` can be pasted in.
-#[derive(Default, Deserialize, Serialize, JsonSchema)]
+#[derive(Clone, Default, Deserialize, Serialize, JsonSchema)]
 pub(crate) struct Server {
     pub(crate) command: Option<String>,
     pub(crate) args: Option<Vec<String>>,
@@ -391,7 +407,7 @@ pub(crate) fn is_foreign(key: &str) -> bool {
 }
 
 /// Per million tokens.
-#[derive(Deserialize, JsonSchema)]
+#[derive(Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Price {
     #[schemars(range(min = 0))]
@@ -406,7 +422,7 @@ pub(crate) struct Price {
     pub(crate) cache_write: Option<f64>,
 }
 
-#[derive(Deserialize, JsonSchema)]
+#[derive(Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Review {
     /// An agent, or `person`.
@@ -415,7 +431,7 @@ pub(crate) struct Review {
     pub(crate) rounds: Option<NonZeroU32>,
 }
 
-#[derive(Deserialize, JsonSchema)]
+#[derive(Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Redo {
     pub(crate) steps: Vec<String>,
@@ -423,14 +439,14 @@ pub(crate) struct Redo {
     pub(crate) rounds: Option<NonZeroU32>,
 }
 
-#[derive(Deserialize, JsonSchema)]
+#[derive(Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct ToolUse {
     pub(crate) tool: String,
     pub(crate) args: Option<Value>,
 }
 
-#[derive(Deserialize, JsonSchema)]
+#[derive(Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct WaitFor {
     pub(crate) event: String,
@@ -441,7 +457,7 @@ pub(crate) struct WaitFor {
 }
 
 // A map, or one word or path that stands for it.
-#[derive(Deserialize, JsonSchema)]
+#[derive(Clone, Deserialize, JsonSchema)]
 #[serde(untagged)]
 #[schemars(inline)]
 pub(crate) enum Short<T> {
@@ -449,14 +465,14 @@ pub(crate) enum Short<T> {
     Full(T),
 }
 
-#[derive(Deserialize, JsonSchema)]
+#[derive(Clone, Deserialize, JsonSchema)]
 #[serde(untagged)]
 pub(crate) enum Expiry {
     All(Duration),
     ByKind(ExpiryByKind),
 }
 
-#[derive(Deserialize, JsonSchema)]
+#[derive(Clone, Deserialize, JsonSchema)]
 #[serde(untagged)]
 #[schemars(inline)]
 pub(crate) enum Flagged {
@@ -464,42 +480,4 @@ pub(crate) enum Flagged {
     Name(String),
     #[expect(dead_code, reason = "for editors")]
     Flag(bool),
-}
-
-#[derive(Clone, Copy, Deserialize)]
-#[serde(try_from = "String")]
-pub(crate) struct Duration(pub(crate) Millis);
-
-impl TryFrom<String> for Duration {
-    type Error = String;
-
-    fn try_from(text: String) -> Result<Self, String> {
-        parse_duration(&text).map(Duration)
-    }
-}
-
-impl JsonSchema for Duration {
-    fn schema_name() -> Cow<'static, str> {
-        "Duration".into()
-    }
-
-    fn json_schema(_: &mut SchemaGenerator) -> Schema {
-        json_schema!({
-            "type": ["string", "number"],
-            "format": "duration-text",
-            "examples": ["30s", "2m", "1h 30m", "7d"],
-        })
-    }
-}
-
-/// `500ms`, `1h 30m`, `7 days`. A bare number is seconds.
-pub fn parse_duration(text: &str) -> Result<Millis, String> {
-    let text = text.trim().to_lowercase();
-    let spelled = if text.parse::<f64>().is_ok() { format!("{text}s") } else { text.clone() };
-    let days_are_24_hours = jiff::SpanRelativeTo::days_are_24_hours();
-    let length = spelled.parse::<jiff::Span>().and_then(|span| span.to_duration(days_are_24_hours)).ok();
-    let length = length.and_then(|length| std::time::Duration::try_from(length).ok());
-    length
-        .map(Millis::from)
-        .ok_or_else(|| format!("`{text}` is not a length of time, such as 30s, 2m, 1h or 7d"))
 }

@@ -15,14 +15,15 @@ mod yaml;
 pub use diagnostic::{Diagnostic, Report, Severity};
 pub use file::parse_duration;
 
-use convoke_core::Secrets;
 use convoke_core::definition::Definitions;
 use convoke_core::settings::{Model, Peer, Server};
 use convoke_core::tool::Catalog;
+use convoke_core::{Secrets, Today};
 use convoke_skills::{Catalogue, Found, Problem};
 use diagnostic::{At, Findings};
 use environment::Environment;
 use indexmap::IndexMap;
+use jiff::tz::TimeZone;
 use serde_json::Value;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock};
@@ -40,6 +41,8 @@ pub struct Cluster {
     /// What [`Options::model`] was.
     pub model: Option<String>,
     pub entry: Option<String>,
+    /// The machine's, if `None`.
+    pub timezone: Option<TimeZone>,
     pub definitions: Arc<Definitions>,
     pub models: IndexMap<String, Model>,
     pub servers: IndexMap<String, Server>,
@@ -137,6 +140,26 @@ impl Cluster {
         );
         let cluster = Cluster { path, ..cluster };
         if cluster.findings.has_errors() { Err(cluster.report()) } else { Ok(cluster) }
+    }
+
+    /// The day that it is now, for a run that begins.
+    pub fn today(&self) -> Today {
+        let zone = self.timezone.clone().unwrap_or_else(TimeZone::system);
+        let now = jiff::Timestamp::now().to_zoned_datetime(zone.clone());
+        let offset = now.strftime("UTC%:z").to_string();
+        Today {
+            date: now.strftime("%F").to_string(),
+            weekday: now.strftime("%A").to_string(),
+            zone: match zone.iana_name() {
+                Some(name) if !name.ends_with("UTC") => format!("{name}, {offset}"),
+                _ => offset,
+            },
+        }
+    }
+
+    /// Whether only the embedded model can answer for the model of this name.
+    pub fn is_embedded(&self, model: &str) -> bool {
+        check::is_embedded(&self.models, model)
     }
 
     /// Its warnings.

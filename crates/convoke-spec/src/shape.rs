@@ -176,6 +176,10 @@ impl<'a> Walker<'a> {
         let number = value
             .as_f64()
             .or_else(|| word.replace(['_', ','], "").parse().ok().filter(|_| is_grouped(&word)));
+        let number = match form["format"].as_str() {
+            Some("token-count") => number.or_else(|| crate::file::parse_token_count(&word)),
+            _ => number,
+        };
         let range = form["minimum"].as_f64().unwrap_or(f64::MIN)
             ..=form["maximum"].as_f64().unwrap_or(if form["format"] == "uint32" {
                 u32::MAX.into()
@@ -224,6 +228,7 @@ fn describe(form: &Value) -> String {
             "a length of time, such as 500ms, 30s, 2m, 1h or 7d".into()
         }
         "string" => "text".into(),
+        "integer" if form["format"] == "token-count" => "a number of tokens, such as 8192 or 128k".into(),
         "integer" => format!("a whole number{least}"),
         "number" => format!("a number{least}"),
         "boolean" => "true or false".into(),

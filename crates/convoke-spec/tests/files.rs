@@ -1,6 +1,8 @@
 //! Cluster files, and what is said about them.
 
-use convoke_core::settings::{Transport, Wire};
+use convoke_core::definition::Definitions;
+use convoke_core::provider::Wire;
+use convoke_core::settings::Transport;
 use convoke_spec::{Cluster, Options, Report};
 use std::fs;
 
@@ -224,7 +226,7 @@ fn the_model_option_replaces_only_the_default() {
         let models = load_with(&[("cluster.yaml", yaml)], Some(option)).unwrap().models;
         assert_eq!(
             (&*models["default"].model, models["default"].wire, models["local"].wire),
-            (name, Wire::Chat, Wire::Local)
+            (name, Wire::Ollama, Wire::Local)
         );
     }
     assert!(said(load_with(&[("cluster.yaml", yaml)], Some("bgi")))[0].contains("no model `bgi`"));
@@ -249,4 +251,59 @@ fn no_skill_is_passed_over_in_silence() {
     ] {
         assert!(said.contains(part), "{said}");
     }
+}
+
+#[test]
+fn openai_means_responses_only_at_its_own_address() {
+    let wire = |model: &str| {
+        let cluster = load(&format!("models: {{m: {model}}}\nagents: {{a: {{instructions: x}}}}"));
+        cluster.unwrap().models["m"].wire
+    };
+    assert_eq!(wire("{model: m, base_url: 'https://api.openai.com/v1'}"), Wire::Responses);
+    assert_eq!(wire("{model: m, base_url: 'https://eu.api.openai.com/v1'}"), Wire::Responses);
+    assert_eq!(wire("{model: m, base_url: 'https://llm.example.com/v1'}"), Wire::Chat);
+    assert_eq!(wire("{provider: openai-chat, model: m, base_url: 'https://api.openai.com/v1'}"), Wire::Chat);
+}
+
+#[test]
+fn a_count_of_tokens_may_have_a_unit() {
+    let context = |text: &str| {
+        load(&format!("models: {{m: {{model: local, context: {text}}}}}\nagents: {{a: {{instructions: x}}}}"))
+    };
+    for (text, tokens) in
+        [("128k", 128_000), ("32K", 32_000), ("1.5M", 1_500_000), ("20万", 200_000), ("8192", 8_192)]
+    {
+        assert_eq!(context(text).unwrap().models["m"].context, Some(tokens));
+    }
+    for text in ["0k", "k", "128kb", "infk"] {
+        assert!(said(context(text))[0].contains("a number of tokens, such as 8192 or 128k"), "{text}");
+    }
+}
+
+#[test]
+fn the_embedded_section_changes_only_agents_that_no_other_model_can_answer_for() {
+    let cluster = b"
+entry: small
+models: {default: local, mixed: {model: local, fallback: big}, big: ollama/big}
+agents:
+  small: {instructions: Usual.}
+  mixed: {instructions: Usual., model: mixed}
+embedded: embedded.yaml";
+    let load =
+        |changes: &[u8], model| load_with(&[("cluster.yaml", cluster), ("embedded.yaml", changes)], model);
+    let changes = b"small: {instructions: Short.}\nmixed: {instructions: Short.}";
+    let instructions = |definitions: &Definitions| {
+        definitions.agents.values().map(|it| it.instructions.clone()).collect::<Vec<_>>()
+    };
+    let mut begun = Definitions::clone(&load(changes, None).unwrap().definitions);
+    assert_eq!(instructions(&begun), ["Short.", "Usual."]);
+    let on_big = load(changes, Some("big")).unwrap();
+    assert_eq!(instructions(&on_big.definitions), ["Usual.", "Usual."]);
+    begun.drop_embedded_changes(|model| on_big.is_embedded(model));
+    assert_eq!(instructions(&begun), ["Usual.", "Usual."]);
+    assert!(
+        said(load(b"small:\n  isolate: true", None))[0]
+            .contains("line 2 of embedded.yaml: unknown key `isolate`")
+    );
+    assert!(said(load(b"smal: {}", Some("big")))[0].contains("no local agent `smal`"));
 }

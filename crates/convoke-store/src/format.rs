@@ -5,9 +5,13 @@ use crate::{Error, Result};
 use std::path::Path;
 
 /// Format N is what the first N of these make. A released migration never changes.
-const MIGRATIONS: &[&str] = &[include_str!("../migrations/0001_journal.sql")];
+const MIGRATIONS: &[&str] =
+    &[include_str!("../migrations/0001_journal.sql"), include_str!("../migrations/0002_usage.sql")];
 
-const POSTGRES: &[&str] = &[include_str!("../migrations/postgres/0001_journal.sql")];
+const POSTGRES: &[&str] = &[
+    include_str!("../migrations/postgres/0001_journal.sql"),
+    include_str!("../migrations/postgres/0002_usage.sql"),
+];
 
 pub(crate) fn bring_up_to_date(db: &Db, folder: &Path) -> Result<()> {
     db.at_leisure(|| migrate(db, folder, db.pick(MIGRATIONS, POSTGRES)))

@@ -52,7 +52,8 @@ impl Appender<'_> {
             VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?8)
             ON CONFLICT (run, id) DO UPDATE SET seq = ?3, step = ?4,
             agent = ?5, state = ?6, error = ?7, since = ?8, created_at = ?8, waiting_for = NULL, attempt = 1,
-            ended_seq = NULL, input_tokens = 0, output_tokens = 0, cached_tokens = 0, cost = NULL";
+            ended_seq = NULL, input_tokens = 0, output_tokens = 0, cached_tokens = 0, cost = NULL,
+            cache_write_tokens = 0, reasoning_tokens = 0, unpriced_calls = 0";
         self.db.execute(
             sql,
             (
@@ -88,17 +89,28 @@ impl Appender<'_> {
                     "UPDATE ",
                     $table,
                     " SET input_tokens = input_tokens + ?3, output_tokens = output_tokens + ?4,
-                    cached_tokens = cached_tokens + ?5, cost = coalesce(cost + ?6, cost, ?6) WHERE ",
+                    cached_tokens = cached_tokens + ?5, cache_write_tokens = cache_write_tokens + ?6,
+                    reasoning_tokens = reasoning_tokens + ?7, cost = coalesce(cost + ?8, cost, ?8),
+                    unpriced_calls = unpriced_calls + ?9 WHERE ",
                     $row
                 )
             };
         }
         // No real call comes near this, and sums of it cannot overflow.
-        let [input, output, cached] = [usage.input_tokens, usage.output_tokens, usage.cached_tokens]
-            .map(|tokens| tokens.min(u32::MAX.into()) as i64);
-        [add_to!("tasks", "run = ?1 AND id = ?2"), add_to!("runs", "id = ?1")].into_iter().try_for_each(
-            |sql| self.db.execute(sql, (self.run.as_str(), task.as_str(), input, output, cached, usage.cost)),
-        )
+        let count = |tokens: u64| tokens.min(u32::MAX.into()) as i64;
+        let row = (
+            self.run.as_str(),
+            task.as_str(),
+            count(usage.input_tokens),
+            count(usage.output_tokens),
+            count(usage.cached_tokens),
+            count(usage.cache_write_tokens),
+            count(usage.reasoning_tokens),
+            usage.cost,
+            i64::from(usage.cost.is_none()),
+        );
+        self.db.execute(add_to!("tasks", "run = ?1 AND id = ?2"), row)?;
+        self.db.execute(add_to!("runs", "id = ?1"), row)
     }
 
     fn restarted(&self, task: &TaskId, agent: Option<String>) -> Result<()> {

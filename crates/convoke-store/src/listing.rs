@@ -222,6 +222,7 @@ impl Store {
 
 fn run(db: &Db, id: &RunId) -> Result<Run> {
     let sql = "SELECT state, key, created_at, ended_at, input_tokens, output_tokens, cached_tokens, cost,
+        cache_write_tokens, reasoning_tokens, unpriced_calls,
         (SELECT body FROM events WHERE run = ?1 AND seq = 1) AS first, (SELECT body FROM events
         WHERE run = ?1 AND seq = (SELECT ended_seq FROM tasks WHERE run = ?1
         AND id = 'main')) AS last FROM runs WHERE id = ?1";
@@ -292,10 +293,14 @@ fn state(name: &str) -> Result<State> {
 
 fn usage(row: &Row) -> Result<Usage> {
     let count = |column| row.get(column).map(i64::unsigned_abs);
+    let cost: Option<f64> = row.get("cost")?;
     Ok(Usage {
         input_tokens: count("input_tokens")?,
         output_tokens: count("output_tokens")?,
         cached_tokens: count("cached_tokens")?,
-        cost: row.get("cost")?,
+        cache_write_tokens: count("cache_write_tokens")?,
+        reasoning_tokens: count("reasoning_tokens")?,
+        cost,
+        cost_is_partial: cost.is_some() && count("unpriced_calls")? > 0,
     })
 }

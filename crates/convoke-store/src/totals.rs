@@ -11,6 +11,8 @@ pub struct Period {
     pub failed: i64,
     pub tokens: i64,
     pub cost: Option<f64>,
+    /// Model calls that `cost` leaves out.
+    pub unpriced_calls: i64,
 }
 
 impl Store {
@@ -37,14 +39,15 @@ impl Store {
         length: i64,
     ) -> Result<Vec<(usize, String, Period)>> {
         let sql = "SELECT (created_at - ?2) / ?3, target, count(*), count(*) FILTER (WHERE state = 'failed'),
-            CAST(sum(input_tokens + output_tokens) AS BIGINT), sum(cost) FROM runs WHERE created_at >= ?2
+            CAST(sum(input_tokens + output_tokens) AS BIGINT), sum(cost),
+            CAST(sum(unpriced_calls) AS BIGINT) FROM runs WHERE created_at >= ?2
             AND (?1 IS NULL OR caller = ?1) GROUP BY 1, 2";
-        let rows: Vec<(i64, _, _, _, _, _)> =
+        let rows: Vec<(i64, _, _, _, _, _, _)> =
             self.rows(sql, (caller.map(str::to_owned), since.0, length)).await?;
         Ok(rows
             .into_iter()
-            .map(|(period, to, runs, failed, tokens, cost)| {
-                (period as usize, to, Period { runs, failed, tokens, cost })
+            .map(|(period, to, runs, failed, tokens, cost, unpriced_calls)| {
+                (period as usize, to, Period { runs, failed, tokens, cost, unpriced_calls })
             })
             .collect())
     }

@@ -1,6 +1,6 @@
 //! Internal to Convoke: a scripted model server and an MCP server for tests. Its API may change in any release.
 //!
-//! A [`Mock`] speaks four providers' streaming wires on loopback. It refuses what the provider refuses,
+//! A [`Mock`] speaks five providers' streaming wires on loopback. It refuses what the provider refuses,
 //! and answers the rest with the [`Reply`] that the test's script picks.
 
 /// Returns a reason for refusing the request if the condition holds.

@@ -26,6 +26,7 @@ pub struct Reply {
 pub(crate) enum Kind {
     Message,
     Error(u16),
+    ErrorBody(u16, Value),
     ContextTooLong,
     Frames(Vec<Value>),
 }
@@ -74,6 +75,11 @@ impl Reply {
     /// An HTTP error, in the provider's error body.
     pub fn error(status: u16, message: &str) -> Self {
         Self { kind: Kind::Error(status), ..Self::text(message) }
+    }
+
+    /// An HTTP error with exactly this body.
+    pub fn error_body(status: u16, body: Value) -> Self {
+        Self { kind: Kind::ErrorBody(status, body), ..Self::text("") }
     }
 
     /// A 400, except on Responses, which reports this inside the stream after a 200.

@@ -10,13 +10,17 @@ use crate::Wire;
 #[derive(Clone, Debug)]
 pub struct Seen {
     pub wire: Wire,
+    /// The path and the query.
+    pub target: String,
     pub body: Value,
     /// The size of the HTTP body.
     pub bytes: usize,
     pub at: Instant,
     pub model: String,
-    /// All system text, joined by newlines.
+    /// All system text, joined by newlines, less the line that gives the date.
     pub system: String,
+    /// What follows "Today is " in that line.
+    pub today: String,
     /// The first user message.
     pub task: String,
     /// The text of the last user message or tool result.
@@ -33,11 +37,13 @@ impl Seen {
     pub(crate) fn new(wire: Wire, model: String, bytes: usize, at: Instant) -> Self {
         Self {
             wire,
+            target: String::new(),
             body: Value::Null,
             bytes,
             at,
             model,
             system: String::new(),
+            today: String::new(),
             task: String::new(),
             last: String::new(),
             results: Vec::new(),
@@ -50,7 +56,10 @@ impl Seen {
         if !self.system.is_empty() {
             self.system.push('\n');
         }
-        self.system.push_str(text);
+        let Some((before, rest)) = text.split_once("\n\nToday is ") else { return self.system.push_str(text) };
+        let (today, after) = rest.split_at(rest.find('\n').unwrap_or(rest.len()));
+        self.system.extend([before, after]);
+        self.today = today.into();
     }
 
     pub(crate) fn add_user(&mut self, text: String) {

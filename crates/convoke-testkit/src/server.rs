@@ -129,6 +129,7 @@ impl Shared {
         let mut log = self.log();
         wire.read(&body, &log.thoughts, &mut seen).map_err(invalid)?;
         seen.body = body;
+        seen.target = head.uri.to_string();
         log.seen.push(seen.clone());
         Ok((seen, log.seen.len()))
     }
@@ -172,6 +173,10 @@ async fn handle(State(shared): State<Arc<Shared>>, request: Request) -> Response
         // The client went away while sending.
         return StatusCode::BAD_REQUEST.into_response();
     };
+    if head.method == Method::GET && head.uri.path() == "/v1/models" {
+        return Json(serde_json::json!({"data": [{"id": "scripted"}, {"id": "scripted-mini"}]}))
+            .into_response();
+    }
     let Some(wire) = Wire::at(head.uri.path()).filter(|_| head.method == Method::POST) else {
         let message = format!("Invalid URL ({} {})", head.method, head.uri.path());
         return shared.refuse(Wire::Chat, &Failure::new(404, message));

@@ -45,5 +45,6 @@ fn issuer(wire: Wire) -> &'static str {
         Wire::Responses => "Resp",
         Wire::Anthropic => "Anth",
         Wire::Gemini => "Gemi",
+        Wire::Ollama => "Olla",
     }
 }

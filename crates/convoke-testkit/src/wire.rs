@@ -1,8 +1,9 @@
-//! Picks the wire for a request, and holds what the four wires share.
+//! Picks the wire for a request, and holds what the wires share.
 
 mod anthropic;
 mod chat;
 mod gemini;
+mod ollama;
 mod responses;
 
 use axum::http::request::Parts;
@@ -19,6 +20,7 @@ pub enum Wire {
     Responses,
     Anthropic,
     Gemini,
+    Ollama,
 }
 
 /// The error is the reason for a 400.
@@ -30,11 +32,13 @@ pub(crate) struct Failure {
     pub(crate) message: String,
     code: Option<&'static str>,
     pub(crate) retry_after: Option<u64>,
+    /// In place of the wire's own.
+    body: Option<Value>,
 }
 
 impl Failure {
     pub(crate) fn new(status: u16, message: impl Into<String>) -> Self {
-        Self { status, message: message.into(), code: None, retry_after: None }
+        Self { status, message: message.into(), code: None, retry_after: None, body: None }
     }
 
     fn code(self, code: &'static str) -> Self {
@@ -48,13 +52,14 @@ impl Wire {
             "/v1/chat/completions" => Some(Self::Chat),
             "/v1/responses" => Some(Self::Responses),
             "/v1/messages" => Some(Self::Anthropic),
+            "/api/chat" => Some(Self::Ollama),
             _ => gemini::model(path).map(|_| Self::Gemini),
         }
     }
 
     pub(crate) fn authorize(self, head: &Parts, key: &str) -> Result<(), Failure> {
         match self {
-            Self::Chat | Self::Responses => chat::authorize(head, key),
+            Self::Chat | Self::Responses | Self::Ollama => chat::authorize(head, key),
             Self::Anthropic => anthropic::authorize(head, key),
             Self::Gemini => gemini::authorize(head, key),
         }
@@ -78,14 +83,19 @@ impl Wire {
             Self::Responses => responses::read(body, thoughts, seen),
             Self::Anthropic => anthropic::read(body, thoughts, seen),
             Self::Gemini => gemini::read(body, thoughts, seen),
+            Self::Ollama => ollama::read(body, thoughts, seen),
         }
     }
 
     pub(crate) fn error(self, failure: &Failure) -> Value {
+        if let Some(body) = &failure.body {
+            return body.clone();
+        }
         match self {
             Self::Chat | Self::Responses => chat::error(failure),
             Self::Anthropic => anthropic::error(failure),
             Self::Gemini => gemini::error(failure),
+            Self::Ollama => serde_json::json!({"error": failure.message}),
         }
     }
 
@@ -93,6 +103,7 @@ impl Wire {
         match (self, frame["type"].as_str()) {
             (Self::Responses | Self::Anthropic, Some(name)) => format!("event: {name}\ndata: {frame}\n\n"),
             (Self::Gemini, _) => format!("data: {frame}\r\n\r\n"),
+            (Self::Ollama, _) => format!("{frame}\n"),
             _ => format!("data: {frame}\n\n"),
         }
     }
@@ -116,11 +127,16 @@ impl Answer<'_> {
             (Kind::ContextTooLong, Wire::Responses) => responses::too_long(self),
             (Kind::ContextTooLong, Wire::Anthropic) => return Err(anthropic::too_long()),
             (Kind::ContextTooLong, Wire::Gemini) => return Err(gemini::too_long()),
+            (Kind::ContextTooLong, Wire::Ollama) => return Err(Failure::new(400, ollama::TOO_LONG)),
+            (Kind::ErrorBody(status, body), _) => {
+                return Err(Failure { body: Some(body.clone()), ..Failure::new(*status, "") });
+            }
             (Kind::Frames(frames), _) => frames.clone(),
             (Kind::Message, Wire::Chat) => chat::write(self),
             (Kind::Message, Wire::Responses) => responses::write(self),
             (Kind::Message, Wire::Anthropic) => anthropic::write(self),
             (Kind::Message, Wire::Gemini) => gemini::write(self),
+            (Kind::Message, Wire::Ollama) => ollama::write(self),
         };
         let mut events: Vec<String> = frames.iter().map(|frame| wire.encode(frame)).collect();
         if wire == Wire::Chat && matches!(reply.ending, Ending::Complete | Ending::OutOfTokens) {

@@ -190,7 +190,7 @@ pub(crate) fn local_time(time: Time) -> String {
 }
 
 pub(crate) fn spent(usage: &Usage) -> String {
-    let cost =
-        usage.cost.filter(|cost| *cost > 0.0).map(|cost| format!(", cost {cost:.4}")).unwrap_or_default();
-    format!("{} tokens{cost}", indicatif::HumanCount(usage.input_tokens.saturating_add(usage.output_tokens)))
+    let cost = usage.shown_cost().filter(|_| usage.cost > Some(0.0));
+    let cost = cost.map(|cost| format!(", cost {cost}")).unwrap_or_default();
+    format!("{} tokens{cost}", indicatif::HumanCount(usage.tokens()))
 }

@@ -6,7 +6,7 @@ cases:
       contains: [Ledgerleaf, Billfinch, Tallyport, freelancers, $9, $29]
       calls: [web.fetch, shell.run_script, data.write]
       expr:
-        - "'Sites analysed: 3 of 3' in artifacts['comparison.md']"
+        - "'Sites analysed: 3 / 3' in artifacts['comparison.md']"
         - "'payroll' not in output.sites[1].site.features | string | lower"
         - "'## Takeaways' in artifacts['slides.md']"
 
@@ -14,7 +14,7 @@ cases:
     input: {sites: [ledgerleaf/, closed-down/]}
     expect:
       expr:
-        - "'Sites analysed: 1 of 2' in artifacts['comparison.md']"
+        - "'Sites analysed: 1 / 2' in artifacts['comparison.md']"
         - "'closed-down/. Could not be read' in artifacts['comparison.md']"
 
   - name: with no site alive the run fails

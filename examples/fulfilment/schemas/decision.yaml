@@ -4,5 +4,5 @@ required: [order_id, status, missing, decision]
 properties:
   order_id: {type: string}
   status: {enum: [paid, unpaid, not_found]}
-  missing: {type: array, maxItems: 8, items: {type: string, pattern: "^SKU-[A-Z0-9]{1,8}$"}}
+  missing: {type: array, items: {type: string}, description: The SKUs that there are not enough of.}
   decision: {enum: [fulfillment_ok, could_not_fulfill, payment_pending, order_not_found]}

@@ -1,18 +1,11 @@
-# The patterns give each English sentence its opening, without which a small model copies its prompt, and allow
-# no second one, in which it rambles. A sentence in another script, such as Chinese, may open in any way.
 type: object
-required: [id, description, priority, risks, acceptance_criteria]
+required: [description, priority, acceptance_criteria, risks]
 properties:
-  id: {type: string, pattern: "^R[1-9][0-9]?$"}
-  description: {type: string, pattern: '^(The system shall |[^\x00-~])([^.]|\.[^ .}]|\. [^A-Z]){4,200}\.?$'}
+  description: {type: string}
   priority: {type: string, enum: [P0, P1, P2]}
-  risks:
+  acceptance_criteria: {type: array, minItems: 1, items: {type: string}}
+  assumptions:
     type: array
-    minItems: 1
-    maxItems: 2
-    items: {type: string, pattern: '^(The system might |[^\x00-~])([^.]|\.[^ .}]|\. [^A-Z]){4,200}\.?$'}
-  acceptance_criteria:
-    type: array
-    minItems: 1
-    maxItems: 2
-    items: {type: string, pattern: '^(When a user |[^\x00-~])([^.]|\.[^ .}]|\. [^A-Z]){4,200}\.?$'}
+    description: Each figure or rule that you chose, because the request does not give it.
+    items: {type: string}
+  risks: {type: array, items: {type: string}}

@@ -101,7 +101,12 @@ impl Decider<'_> {
         };
         // A call that is already out is seen through, even if the agent has since lost the tool.
         let sent = self.task.calls.get(id).and_then(|call| Some(call.sent.as_ref()?.tool.clone()));
-        if let Some(tool) = sent.as_ref().or(toolbox.tool(&call.name).map(|tool| &tool.name)) {
+        let offered = toolbox.tool(&call.name);
+        if let Some(tool) = sent.as_ref().or(offered.map(|tool| &tool.name)) {
+            let args = match offered {
+                Some(offered) => offered.parameters.repair(args),
+                None => args,
+            };
             return self.gate(id, tool, args, Some(toolbox)).map(|_| None);
         }
         let alone = reply.calls.len() == 1;

@@ -28,7 +28,9 @@ impl Decider<'_> {
         // Many models write null for a parameter that they mean to leave out.
         let given = args.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null());
         let args: Value = given.map(|(name, value)| (name.clone(), value.clone())).collect();
-        if let Err(fault) = Schema::new(toolbox.offer(builtin).parameters).check(&args) {
+        let schema = Schema::new(toolbox.offer(builtin).parameters);
+        let args = schema.repair(args);
+        if let Err(fault) = schema.check_arguments(&args) {
             return self.mistake(
                 id,
                 Refusal::BadArguments,

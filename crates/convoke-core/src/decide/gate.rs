@@ -61,7 +61,7 @@ impl Decider<'_> {
             let message = format!("{name} was not run, because {why}");
             return Ok(self.refuse(id, Some(name.clone()), args, Refusal::Denied, message, None));
         }
-        if let Err(fault) = tool.parameters.check(&args) {
+        if let Err(fault) = tool.parameters.check_arguments(&args) {
             let message = format!("the arguments for {name} are wrong: {fault}");
             return Ok(self.refuse(id, Some(name.clone()), args, Refusal::BadArguments, message, None));
         }
@@ -78,7 +78,10 @@ impl Decider<'_> {
         };
         match self.ask(&key, ask)? {
             (Ruling::Approved { args: edited }, by) => {
-                self.send_call(id, tool, rule, edited.unwrap_or(args), Some(by), own)
+                // The person saw the item's arguments. A server's new schema could repair the model's otherwise.
+                let shown =
+                    self.task.items[&self.item_id(&key)].ask.as_deref().and_then(Ask::arguments).cloned();
+                self.send_call(id, tool, rule, edited.or(shown).unwrap_or(args), Some(by), own)
             }
             (ruling, by) => {
                 let why = if ruling == Ruling::Expired { Refusal::Expired } else { Refusal::Rejected };

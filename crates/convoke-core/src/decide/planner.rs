@@ -1,10 +1,11 @@
 //! The `plan` tool: accept a model's plan, run it, and either answer with its `result` or report back.
 
 use super::{Decider, Progress, Stop};
-use crate::builtin::Toolbox;
+use crate::builtin::{Builtin, Toolbox};
 use crate::definition::Agent;
 use crate::graph::Node;
 use crate::plan::Plan;
+use crate::schema::Schema;
 use crate::{CallId, Event, FailureKind, Refusal, text, value};
 use serde_json::{Map, Value, json};
 use std::sync::Arc;
@@ -20,6 +21,7 @@ impl Decider<'_> {
         toolbox: &Toolbox,
     ) -> Progress<Option<Arc<Value>>> {
         if !self.task.plans.contains_key(id) {
+            let args = Schema::new(toolbox.offer(Builtin::Plan).parameters).repair(args);
             let plan = Plan::read(args, agent, self.world.kept, self.task).and_then(|plan| {
                 let room = self.ledger.check_room(&self.task.id, plan.steps.len());
                 room.map(|()| plan)

@@ -51,6 +51,7 @@ impl<'a> Decider<'a> {
         Scope::default()
             .with_view("input", self.task.input.clone())
             .with_view("request", self.world.request.view())
+            .with("today", &self.world.request.today.as_ref().map(|today| &today.date))
             .with(
                 "attachments",
                 &self

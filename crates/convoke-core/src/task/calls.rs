@@ -88,8 +88,7 @@ impl Task {
                     shown = preview;
                     self.transcript.has_previews = true;
                 }
-                if sent.approved_by.is_some()
-                    && crate::builtin::arguments(&asked).is_ok_and(|args| args != *sent.args)
+                if sent.approved_by.is_some() && self.items.values().any(|item| item.changed_arguments_of(id))
                 {
                     shown = format!("[A person changed the arguments to {}]\n{shown}", sent.args);
                 }

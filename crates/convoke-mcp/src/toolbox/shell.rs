@@ -68,7 +68,6 @@ impl Drop for Group {
 
 #[tool_router]
 impl Shell {
-    /// Runs a shell command in the workspace, and returns its exit code and output.
     #[tool]
     async fn run(
         &self,
@@ -81,7 +80,6 @@ impl Shell {
         self.perform(shell, stdin, scratch.path(), &super::bounds(&context)?, &context).await
     }
 
-    /// Runs a script of a skill that you have loaded, in the workspace.
     #[tool]
     async fn run_script(
         &self,
@@ -136,6 +134,15 @@ impl Shell {
             })?;
         }
         let mut tools = Shell::tool_router();
+        let network = if settings.network || settings.unconfined { "may use the" } else { "has no" };
+        let limits = format!(
+            "It {network} network, and is stopped after {}. Whatever it starts ends with it.",
+            Millis::from(timeout)
+        );
+        let run = "Runs a shell command in the workspace, and returns its exit code and output.";
+        super::describe(&mut tools, "run", format!("{run} {limits}"));
+        let run_script = "Runs a script of a skill that you have loaded, in the workspace.";
+        super::describe(&mut tools, RUN_SCRIPT, format!("{run_script} {limits}"));
         if !has_skills {
             tools.remove_route(RUN_SCRIPT);
         }

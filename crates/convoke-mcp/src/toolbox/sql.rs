@@ -7,6 +7,7 @@ mod sqlite;
 
 use convoke_core::text::clip;
 use futures::{Stream, StreamExt};
+use rmcp::handler::server::router::tool::ToolRouter;
 use rmcp::handler::server::wrapper::Parameters;
 use rmcp::model::{
     ListResourcesResult, PaginatedRequestParams, ReadResourceRequestParams, ReadResourceResponse,
@@ -31,6 +32,7 @@ pub(super) struct Sql {
     kind: Kind,
     max_rows: usize,
     timeout: Duration,
+    tools: ToolRouter<Sql>,
 }
 
 #[derive(Clone, Copy)]
@@ -44,7 +46,7 @@ enum Kind {
 struct Query {
     /// One statement
     sql: String,
-    /// Values for its placeholders: $1, $2 on PostgreSQL, and ? elsewhere
+    /// Values for its placeholders
     #[serde(default)]
     params: Vec<Value>,
 }
@@ -67,14 +69,13 @@ struct Rows {
 
 #[tool_router]
 impl Sql {
-    /// Runs a read-only SQL query. Each table's columns are among this server's resources.
     #[tool(annotations(read_only_hint = true))]
     async fn query(&self, Parameters(Query { sql, params }): Parameters<Query>) -> Result<String, String> {
         Ok(json!(self.run(&sql, &params, self.max_rows).await?).to_string())
     }
 }
 
-#[tool_handler]
+#[tool_handler(router = self.tools)]
 impl ServerHandler for Sql {
     fn get_info(&self) -> ServerConfig {
         super::config("sql", ServerCapabilities::builder().enable_tools().enable_resources().build())
@@ -131,7 +132,16 @@ impl Sql {
             Some("mysql" | "mariadb") => Kind::MySql,
             _ => Kind::Sqlite,
         };
-        Sql { url: url.into(), kind, max_rows: max_rows.unwrap_or(ROWS), timeout }
+        let max_rows = max_rows.unwrap_or(ROWS);
+        let mut server = Sql { url: url.into(), kind, max_rows, timeout, tools: Sql::tool_router() };
+        let description = format!(
+            "Runs one read-only {} query, with {} for placeholders, and returns at most {max_rows} rows. Each \
+             table's columns are among this server's resources.",
+            server.dialect().0,
+            if matches!(kind, Kind::Postgres) { "$1, $2" } else { "?" },
+        );
+        super::describe(&mut server.tools, "query", description);
+        server
     }
 
     /// Whether the database answers. An error follows "the server `x`".

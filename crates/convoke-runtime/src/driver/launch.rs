@@ -96,7 +96,7 @@ impl Driver<'_> {
         let reach = self.kept.reach([name.as_str()]);
         let models = reach.models.iter().filter_map(|name| cluster.models.get(*name));
         let models = models.map(|model| {
-            json!([format!("{:?}", model.wire), model.base_url, model.model, model.temperature, model.extra])
+            json!([model.wire.name(), model.base_url, model.model, model.temperature, model.extra])
         });
         let tools = reach.tools.iter().map(|(_, tool)| *tool).chain(if let Some(Work::Tool(tool)) = work {
             Some(tool)

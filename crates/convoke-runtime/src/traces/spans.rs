@@ -1,7 +1,7 @@
 //! A task's events as spans, named by OpenTelemetry's conventions for generative AI.
 
 use convoke_core::prompt::{Message, Prompt, Reply};
-use convoke_core::settings::Wire;
+use convoke_core::provider::Wire;
 use convoke_core::value::{to_text, word};
 use convoke_core::{Event, Request, RunId, TaskId, Time, Work, digest};
 use convoke_spec::Cluster;
@@ -204,6 +204,8 @@ impl Spans<'_> {
             ("gen_ai.usage.input_tokens", usage.input_tokens),
             ("gen_ai.usage.output_tokens", usage.output_tokens),
             ("gen_ai.usage.cache_read.input_tokens", usage.cached_tokens),
+            ("gen_ai.usage.cache_creation.input_tokens", usage.cache_write_tokens),
+            ("gen_ai.usage.reasoning.output_tokens", usage.reasoning_tokens),
         ] {
             set(&mut span, key, i64::try_from(count).unwrap_or(i64::MAX));
         }

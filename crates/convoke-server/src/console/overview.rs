@@ -187,6 +187,7 @@ pub(super) async fn usage(visit: Visit) -> Result<Value> {
                 failed: sum.failed + more.failed,
                 tokens: sum.tokens + more.tokens,
                 cost,
+                unpriced_calls: sum.unpriced_calls + more.unpriced_calls,
             };
         }
     }

@@ -38,8 +38,9 @@ static PAGES: LazyLock<Environment<'static>> = LazyLock::new(|| {
     pages.add_filter("segment", |text: &str| crate::rest::escaped(text));
     pages.add_filter("ms", |length: u64| Millis(length).to_string());
     pages.add_filter("count", grouped);
-    pages.add_filter("money", |cost: Option<f64>| {
-        cost.map_or("–".into(), |cost| format!("{cost:.*}", if cost < 1.0 { 4 } else { 2 }))
+    pages.add_filter("money", |cost: Option<f64>, is_partial: minijinja::Value| {
+        let mark = if is_partial.is_true() { " (partial)" } else { "" };
+        cost.map_or("–".into(), |cost| format!("{cost:.*}{mark}", if cost < 1.0 { 4 } else { 2 }))
     });
     pages.add_filter("until", |start: &str, end: Option<&str>| {
         end.map_or_else(convoke_store::now, time).since(time(start)).to_string()

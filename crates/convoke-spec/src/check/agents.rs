@@ -73,6 +73,7 @@ impl Checker<'_> {
                 self.model_named(written.model.as_deref().unwrap_or(DEFAULT), &at.key("model"))
             },
             remote: None,
+            on_other_models: None,
             tools: self.each(&written.tools, &at.key("tools"), Self::pattern),
             rules: Rules(rules),
             skills,

@@ -1,6 +1,7 @@
 //! From the file as written to checked definitions: names resolved, templates compiled, and nonsense refused.
 
 mod agents;
+mod embedded;
 mod models;
 mod peers;
 mod servers;
@@ -13,6 +14,7 @@ mod terms;
 mod transports;
 mod workflows;
 
+pub(crate) use embedded::is_embedded;
 pub(crate) use peers::PEER_KEYS;
 pub(crate) use servers::tools;
 
@@ -26,6 +28,7 @@ use convoke_core::settings::{Model, Peer};
 use convoke_core::text::is_name;
 use convoke_skills::{Catalogue, Problem};
 use indexmap::IndexMap;
+use jiff::tz::TimeZone;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -36,6 +39,7 @@ struct Checker<'a> {
     options: &'a Options,
     environment: Environment,
     findings: Findings,
+    timezone: Option<TimeZone>,
     models: IndexMap<String, Model>,
     peers: IndexMap<String, Peer>,
     skills: Catalogue,
@@ -69,6 +73,7 @@ pub(crate) fn cluster(
         options,
         environment,
         findings,
+        timezone: None,
         models,
         peers,
         skills,
@@ -84,6 +89,9 @@ pub(crate) fn cluster(
             Some(help.into()),
         );
     }
+    if let Some(name) = &file.timezone {
+        checker.timezone = checker.timezone(name, &section("timezone"));
+    }
     checker.read_models();
     checker.find_skills();
     let (servers, service) = (checker.read_servers(), checker.read_service());
@@ -92,6 +100,7 @@ pub(crate) fn cluster(
         Focus::Team => {
             checker.check_names();
             checker.read_agents();
+            checker.read_embedded();
             checker.read_workflows();
             checker.check_descriptions();
             entry = checker.entry();
@@ -108,6 +117,7 @@ pub(crate) fn cluster(
         model: options.model.clone(),
         exposed: checker.exposed(entry.as_deref()),
         entry,
+        timezone: checker.timezone,
         triggers,
         service: service.clone().unwrap_or_default(),
         service_fault: service.err(),
@@ -173,6 +183,15 @@ impl<'a> Checker<'a> {
             self.findings.unknown(at, "agent or workflow", name, self.names());
             None
         }
+    }
+
+    fn timezone(&mut self, name: &str, at: &At) -> Option<TimeZone> {
+        let zone = TimeZone::get(name.trim()).ok();
+        if zone.is_none() {
+            let known: Vec<_> = jiff::tz::db().available().map(|name| name.to_string()).collect();
+            self.findings.unknown(at, "time zone", name.trim(), known.iter().map(String::as_str));
+        }
+        zone
     }
 
     fn entry(&mut self) -> Option<String> {

@@ -5,41 +5,11 @@ use crate::diagnostic::At;
 use crate::environment::not_set;
 use crate::file::{self, Short, ToolMode};
 use crate::yaml::plain_key;
-use convoke_core::settings::{Model, Price, Wire};
+use convoke_core::provider::{PROVIDERS, Provider, Wire};
+use convoke_core::settings::{Model, Price};
 use convoke_core::{Limits, Millis, find_cycle};
-use std::num::{NonZeroU32, NonZeroU64};
 
 pub(super) const DEFAULT: &str = "default";
-
-struct Provider {
-    name: &'static str,
-    wire: Wire,
-    base_url: &'static str,
-    /// What its variables start with: `…_API_KEY` and `…_BASE_URL`.
-    variables: &'static str,
-}
-
-const fn provider(
-    name: &'static str,
-    wire: Wire,
-    base_url: &'static str,
-    variables: &'static str,
-) -> Provider {
-    Provider { name, wire, base_url, variables }
-}
-
-const PROVIDERS: [Provider; 10] = [
-    provider("openai", Wire::Chat, "https://api.openai.com/v1", "OPENAI"),
-    provider("openai-responses", Wire::Responses, "https://api.openai.com/v1", "OPENAI"),
-    provider("anthropic", Wire::Anthropic, "https://api.anthropic.com", "ANTHROPIC"),
-    provider("gemini", Wire::Gemini, "https://generativelanguage.googleapis.com", "GEMINI"),
-    provider("deepseek", Wire::Chat, "https://api.deepseek.com/v1", "DEEPSEEK"),
-    provider("qwen", Wire::Chat, "https://dashscope.aliyuncs.com/compatible-mode/v1", "DASHSCOPE"),
-    provider("ollama", Wire::Chat, "http://127.0.0.1:11434/v1", "OLLAMA"),
-    provider("vllm", Wire::Chat, "http://127.0.0.1:8000/v1", "VLLM"),
-    provider("llama.cpp", Wire::Chat, "http://127.0.0.1:8080/v1", "LLAMA_CPP"),
-    provider("local", Wire::Local, "", ""),
-];
 
 fn find_provider(name: &str) -> Option<&'static Provider> {
     PROVIDERS.iter().find(|provider| plain_key(provider.name) == plain_key(name))
@@ -196,8 +166,18 @@ impl Checker<'_> {
             .base_url
             .clone()
             .or_else(|| self.environment.get(&format!("{}_BASE_URL", provider.variables)));
-        let is_hosted = base_url.is_none() && provider.base_url.starts_with("https");
+        let needs_key = provider.is_hosted()
+            && (base_url.is_none() || provider.base_url.is_empty() && written.base_url.is_none());
         let base_url = base_url.unwrap_or_else(|| provider.base_url.into()).trim().to_owned();
+        if base_url.is_empty() && !is_local && unusable.is_none() {
+            let why = format!(
+                "{}_BASE_URL is not set. Set it to your resource's address, which ends in /openai/v1, or give \
+                 the model a `base_url`",
+                provider.variables
+            );
+            self.findings.warn(at, why.clone(), None);
+            unusable = Some(why);
+        }
         if !is_local
             && unusable.is_none()
             && !url::Url::parse(&base_url).is_ok_and(|url| matches!(url.scheme(), "http" | "https"))
@@ -216,20 +196,20 @@ impl Checker<'_> {
             .clone()
             .or_else(|| self.environment.get(&key_variable).filter(|_| own_address && !is_local));
         api_key.iter().for_each(|key| self.environment.secrets.add(key));
-        if api_key.is_none() && is_hosted && unusable.is_none() {
+        if api_key.is_none() && needs_key && unusable.is_none() {
             self.findings.warn(at, not_set(&key_variable), None);
             unusable = Some(not_set(&key_variable));
         }
+        let provider = provider.at(&base_url);
         let price = written.price.as_ref().map(|price| Price {
             input: price.input,
             output: price.output,
             cached_input: price.cached_input.unwrap_or(price.input),
-            cache_write: price
-                .cache_write
-                .unwrap_or(price.input * if provider.wire == Wire::Anthropic { 1.25 } else { 1.0 }),
+            cache_write: price.cache_write.unwrap_or(price.input * provider.cache_write_factor),
         });
         Model {
             wire: provider.wire,
+            quirks: provider.quirks,
             model,
             key_source: if written.api_key.is_some() || !own_address {
                 "its `api_key`".into()
@@ -240,14 +220,11 @@ impl Checker<'_> {
             api_key: api_key.map(|key| key.trim().to_owned()).filter(|key| !key.is_empty()),
             headers: written.headers.clone(),
             extra: written.extra.clone(),
-            context: written.context.map(NonZeroU64::get),
-            max_tokens: written.max_tokens.map(NonZeroU32::get),
+            context: written.context.map(|tokens| tokens.0),
+            max_tokens: written.max_tokens.map(|tokens| tokens.0.try_into().unwrap_or(u32::MAX)),
             temperature: written.temperature,
             price: price.or(is_local.then(Price::default)),
-            takes_images: !is_local
-                && written
-                    .images
-                    .unwrap_or(provider.wire != Wire::Chat || is_hosted && provider.name == "openai"),
+            takes_images: !is_local && written.images.unwrap_or(provider.takes_images),
             json_tools: is_local || written.tool_mode == Some(ToolMode::Json),
             fallback: written.fallback.as_ref().map(|name| name.trim().to_owned()),
             retries: written.retries.unwrap_or(3),

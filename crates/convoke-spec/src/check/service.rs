@@ -204,14 +204,13 @@ impl Checker<'_> {
                 Some(help.into()),
             )
         });
-        let name = written.timezone.as_deref().unwrap_or("UTC").trim();
-        let zone = TimeZone::get(name).map_err(|_| {
-            let known: Vec<_> = jiff::tz::db().available().map(|name| name.to_string()).collect();
-            self.findings.unknown(&at.key("timezone"), "time zone", name, known.iter().map(String::as_str));
-        });
+        let zone = match &written.timezone {
+            Some(name) => self.timezone(name, &at.key("timezone")),
+            None => Some(self.timezone.clone().unwrap_or(TimeZone::UTC)),
+        };
         Some(Schedule {
             cron: cron.ok()?,
-            zone: zone.ok()?,
+            zone: zone?,
             caller: written.caller.as_deref().unwrap_or(crate::LOCAL).trim().into(),
             runs_missed: written.missed != Some(Tick::Skip),
             may_overlap: written.overlap == Some(Tick::Run),

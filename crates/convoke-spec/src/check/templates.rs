@@ -26,14 +26,17 @@ impl<'a> Visible<'a> {
     pub(super) fn to_agent(plans: bool) -> Self {
         let by_step = BY_STEP.into_iter().filter(|_| plans);
         Visible {
-            names: ["input", "request", "attachments", "needs", "calls"].into_iter().chain(by_step).collect(),
+            names: ["input", "request", "attachments", "today", "needs", "calls"]
+                .into_iter()
+                .chain(by_step)
+                .collect(),
             steps: None,
         }
     }
 
     pub(super) fn in_workflow(ended: &'a BTreeSet<&'a str>, all: &'a BTreeSet<&'a str>) -> Self {
         Visible {
-            names: ["input", "request", "attachments"].into_iter().chain(BY_STEP).collect(),
+            names: ["input", "request", "attachments", "today"].into_iter().chain(BY_STEP).collect(),
             steps: Some((ended, all)),
         }
     }

@@ -37,7 +37,7 @@ pub(super) fn limits(written: &file::Limits) -> Limits {
         Some(file::Expiry::ByKind(each)) => [each.approval, each.question, each.uncertain].map(length),
     };
     Limits {
-        tokens: count(written.tokens),
+        tokens: written.tokens.map(|tokens| tokens.0),
         cost: written.cost,
         time: length(written.time),
         turns: count(written.turns),

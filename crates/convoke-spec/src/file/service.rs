@@ -56,7 +56,7 @@ keys! {
     struct Trigger {
         /// Five fields, or six with seconds first.
         cron: Option<String>,
-        /// Such as Asia/Shanghai. Default UTC.
+        /// Such as Asia/Shanghai. Default: the file's `timezone`, or else UTC.
         timezone: Option<String>,
         event: Option<String>,
         /// The agent or workflow. Default: the entry.

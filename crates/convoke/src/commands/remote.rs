@@ -233,7 +233,9 @@ impl Remote<'_> {
         display.finish();
         self.write_artifacts(&run, working.out.as_deref()).await?;
         let exit = run::print_standing(self.place, working, &run, false);
-        run::print_result(self.place, &run).map(|()| exit)
+        let read_artifact = async |name: &str| self.client.bytes(&["runs", &id, "artifacts", name]).await;
+        run::print_result(self.place, working, &run, read_artifact).await?;
+        Ok(exit)
     }
 
     async fn write_artifacts(&self, run: &Run, folder: Option<&Path>) -> Outcome<()> {

@@ -1,5 +1,10 @@
 //! `run`, `resume`, `retry` and `cancel`: the commands that work on runs.
 
+mod result;
+mod warnings;
+
+pub(super) use result::print_result;
+
 use super::records::write_artifacts;
 use crate::arguments::{Request, Working};
 use crate::attendant::Attendant;
@@ -7,12 +12,11 @@ use crate::display::{Display, items, spent};
 use crate::exit::{Exit, Outcome, Trouble};
 use crate::place::{CALLER, Place, flag};
 use crate::{input, output, signals};
-use convoke_core::{File, RunId, State};
-use convoke_runtime::{Options, Order, Rest, Runtime, Ticket, Upload};
+use convoke_core::{RunId, State};
+use convoke_runtime::{Options, Order, Rest, Runtime, Ticket};
 
 use convoke_store::Run;
 use futures::StreamExt;
-use serde_json::Value;
 use std::collections::btree_map::{BTreeMap, Entry};
 use std::io::IsTerminal;
 use std::time::{Duration, Instant};
@@ -38,7 +42,8 @@ pub(crate) async fn run(
     let shift = Shift::begin(place, working, false).await?;
     let input = shift.runtime.read_input(to.as_deref(), input)?;
     let attachments: Vec<_> = attach.iter().map(|path| input::attachment(path)).collect::<Outcome<_>>()?;
-    shift.warn_of_unseen(&input, &attachments);
+    warnings::warn_of_unseen(shift.runtime.cluster(), &input, &attachments);
+    warnings::warn_of_script(shift.runtime.cluster(), &shift.runtime.target(to.as_deref())?.label(), &input);
     let ticket = shift
         .runtime
         .start(Order { to, input, caller: CALLER.into(), key, thread, attachments, ..Order::default() })
@@ -192,30 +197,6 @@ impl<'a> Shift<'a> {
         Ok(Shift { place, working, runtime, display })
     }
 
-    /// Says which parts of a request the agents will not get as they were given.
-    fn warn_of_unseen(&self, input: &Value, attachments: &[Upload]) {
-        let cluster = self.runtime.cluster();
-        if cluster.secrets.mask_value(input.clone()) != *input {
-            output::note(
-                "warning: the input holds the value of one of the cluster's secrets, which is masked. If it \
-                 is no secret, list its variable under `not_secret`",
-            );
-        }
-        for Upload { name, media_type, bytes } in
-            attachments.iter().filter(|upload| !upload.media_type.starts_with("text/"))
-        {
-            let why = match File::new(String::new(), media_type.clone(), &[]).is_image() {
-                false => "it is neither UTF-8 text nor a PNG, JPEG or WebP image",
-                true if bytes.len() > convoke_runtime::IMAGE_BYTES => "it is larger than 3.75 MB",
-                true if cluster.models.values().all(|model| !model.takes_images) => {
-                    "no model has `images: true`"
-                }
-                true => continue,
-            };
-            output::note(&format!("warning: models are told only the name of {name}, because {why}"));
-        }
-    }
-
     /// `patient` waits for a run that another process has.
     async fn see_through(self, ticket: Ticket, patient: bool) -> Outcome<Exit> {
         let (run, store) = (ticket.run.clone(), self.runtime.store());
@@ -245,7 +226,9 @@ impl<'a> Shift<'a> {
             }
             rest => self.conclude(&run, rest, None).await?,
         };
-        print_result(self.place, &run).map(|()| exit)
+        let read_artifact = async |name: &str| Ok(store.artifact(&run.run, name).await?.unwrap_or_default());
+        print_result(self.place, &self.working, &run, read_artifact).await?;
+        Ok(exit)
     }
 
     async fn conclude(&self, id: &RunId, rest: Rest, subfolder: Option<&str>) -> Outcome<(Run, Exit)> {
@@ -256,14 +239,6 @@ impl<'a> Shift<'a> {
         }
         let exit = print_standing(self.place, working, &run, rest == Rest::Stopped && !run.state.is_final());
         Ok((run, exit))
-    }
-}
-
-pub(super) fn print_result(place: &Place, run: &Run) -> Outcome<()> {
-    match run.state {
-        _ if place.json => output::json(run),
-        State::Completed if !run.output.is_null() => output::result(&run.output),
-        _ => Ok(()),
     }
 }
 

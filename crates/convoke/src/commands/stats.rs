@@ -46,7 +46,7 @@ fn tallies([name, count]: [&str; 2], tallies: &BTreeMap<String, Tally>) -> Outco
             count,
             input,
             output,
-            tally.usage.cost.map_or("-".into(), |cost| format!("{cost:.4}")),
+            tally.usage.shown_cost().unwrap_or("-".into()),
             Millis(tally.ms).to_string(),
             failures,
             rejected,

@@ -91,7 +91,7 @@ fn every_page_keeps_markup_as_text_and_keeps_to_the_scopes() {
     }
     contains(
         &server.call(&server.token, &format!("GET {prompt}"), Value::Null).text,
-        &["<h4>System</h4><pre>Clerk.</pre>"],
+        &["<h4>System</h4><pre>Clerk.\n\nToday is "],
     );
 }
 

@@ -2,7 +2,7 @@
 
 use crate::team::*;
 use convoke_testkit::{Project, Reply, Seen};
-use serde_json::json;
+use serde_json::{Value, json};
 
 #[test]
 fn every_example_is_written_once_and_has_no_warning() {
@@ -24,48 +24,40 @@ fn every_example_is_written_once_and_has_no_warning() {
 }
 
 fn requirements_team(seen: &Seen) -> Reply {
-    let requirement = |id: &str| {
-        json!({
-            "id": id,
-            "description": format!("导出 a|b 的报告，第 {} 稿", seen.turn),
-            "priority": "P0",
-            "risks": ["The system might be slow."],
-            "acceptance_criteria": ["When a user asks, a file appears."],
-        })
-    };
-    let case = |action: &str| json!({action: "The tester presses it.", "expected": "The system responds."});
-    let tests = |id: &str| {
-        let cases = json!({
-            "requirement": id,
-            "normal": case("action_with_valid_data"),
-            "error": case("action_with_invalid_data"),
-            "boundary": case("action_at_the_limit"),
-        });
-        Reply::call("finish", cases)
-    };
-    let skill = |name: &str| Reply::call("load_skill", json!({"name": name}));
+    let case = |kind: &str| json!({"type": kind, "action": "点击导出", "expected": "得到文件"});
     match (seen.system.split(['.']).next().unwrap_or_default(), seen.turn) {
         ("You lead a requirements team", _) => {
             Reply::call("plan", json!({"steps": [{"agent": "specify", "task": "Specify it."}]}))
         }
+        ("You are a product manager who opens a requirements report", _) => {
+            let keys =
+                list(&seen.body["tools"][0]["function"]["parameters"]["properties"]["labels"]["required"]);
+            let words = "概述 需求 编号 诉求 优先级 验收标准 假设 风险 测试用例 类型 操作 预期结果 正常 异常 边界 待定问题";
+            let labels: Value = keys.iter().map(text).zip(words.split(' ')).collect();
+            let scope = json!({
+                "title": "周报工具",
+                "summary": "供经理使用。",
+                "needs": ["导出报告", "按项目分组", "导出报告"],
+                "open_questions": ["谁能导出？"],
+                "labels": labels,
+            });
+            Reply::call("finish", scope)
+        }
         ("You are a requirements analyst", 0) => Reply::call("reports__read", json!({"path": "platform.md"})),
-        ("You are a requirements analyst", 1) => {
-            skill("risk-assessment").and_call("load_skill", json!({"name": "requirement-analysis"}))
-        }
-        ("You are a requirements analyst", 2) => Reply::call("finish", requirement("R1")),
-        ("You are a requirements analyst", _) => {
-            Reply::call("finish", requirement(&seen.task["Write requirement ".len()..][..2]))
-        }
-        (scoper, _) if scoper.starts_with("List every") => {
-            Reply::call("finish", json!({"features": ["导出报告", "按项目分组", "导出报告"]}))
+        ("You are a requirements analyst", turn) => {
+            let requirement = json!({
+                "description": format!("导出 a|b 的报告。这是第 {turn} 稿。"),
+                "priority": "P0",
+                "acceptance_criteria": ["点击后得到文件。"],
+                "risks": ["可能很慢。"],
+            });
+            Reply::call("finish", requirement)
         }
         ("You review requirements", _) => {
-            Reply::call("finish", json!({"approved": seen.task.contains("第 3 稿"), "feedback": "Say more."}))
+            Reply::call("finish", json!({"approved": seen.task.contains("第 2 稿"), "feedback": "Say more."}))
         }
-        (_, 0) => skill("test-design"),
-        (_, 1) => tests("R1"),
-        (_, 2) => tests("R9"),
-        _ => tests("R2"),
+        (_, 0) => Reply::call("finish", json!({"cases": [case("normal")]})),
+        _ => Reply::call("finish", json!({"cases": (["normal", "error", "boundary"].map(case))})),
     }
 }
 
@@ -78,11 +70,13 @@ fn the_requirements_team_checks_reviews_and_renders_its_report() {
         format!("CONVOKE_MODEL=openai/scripted\nOPENAI_BASE_URL={}/v1\n", project.model.url()),
     );
     project.json(0, &["run", "-f", "team", "--out", "out", "我们要按项目分组，并导出报告"]);
-    insta::assert_snapshot!(project.read("out/report.md"));
+    insta::assert_snapshot!(without_dates(&project.read("out/report.md")));
     contains(
         &asked(&project, "You are a requirements analyst").pop().unwrap().results[0],
         &["an outside service was down"],
     );
-    let designer = asked(&project, "You are a test designer");
-    assert!(!designer[0].task.contains("original request") && designer.len() == 6, "{designer:?}");
+    for seen in project.model.seen() {
+        let request = seen.body.to_string();
+        assert!(!request.contains("The system shall") && !request.contains("you must use"), "{request}");
+    }
 }

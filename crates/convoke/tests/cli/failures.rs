@@ -124,7 +124,7 @@ fn a_server_that_cuts_the_prompt_is_warned_of() {
     project.convoke(&["run", &"many words ".repeat(4000)]).exits(0).says(&[
         "warning:",
         "cutting the prompt",
-        "OLLAMA_CONTEXT_LENGTH",
+        "--ctx-size",
     ]);
 }
 

@@ -21,11 +21,10 @@ const INWARD: [(&str, &str); 13] = [
 ];
 
 /// Each outside library and the crates that adapt it for the rest.
-const ADAPTED: [(&str, &str); 8] = [
+const ADAPTED: [(&str, &str); 7] = [
     ("rusqlite", "convoke-store"),
     ("sqlx", "convoke-mcp convoke-store"),
     ("temporalio-sdk", "convoke-temporal"),
-    ("genai", "convoke-models"),
     ("rmcp", "convoke-mcp convoke-server"),
     ("candle-core", "convoke-local"),
     ("minijinja", "convoke-core convoke-server"),

@@ -21,6 +21,7 @@ mod layout;
 mod library;
 #[cfg(feature = "temporal")]
 mod machines;
+mod models;
 mod oauth;
 mod observing;
 mod peers;

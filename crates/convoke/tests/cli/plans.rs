@@ -71,7 +71,7 @@ fn a_wrong_plan_runs_nothing_and_the_model_is_told_why() {
         ),
         2 => Reply::call(
             "plan",
-            json!({"steps": [{"id": "a", "agent": "clerk", "task": "x", "args": {"id": 1}}]}),
+            json!({"steps": [{"id": "a", "agent": "clerk", "task": "x", "args": {"id": [1]}}]}),
         ),
         _ => Reply::text(seen.results.join("\n")),
     });
@@ -170,7 +170,8 @@ fn what_a_planner_and_its_specialist_are_sent() {
         _ => Reply::call("finish", json!({"next": 1})),
     });
     project.run(0);
-    insta::assert_json_snapshot!(project.model.seen().into_iter().map(|seen| seen.body).collect::<Vec<_>>());
+    let bodies: Vec<_> = project.model.seen().into_iter().map(|seen| seen.body).collect();
+    insta::assert_snapshot!(without_dates(&format!("{:#}", json!(bodies))));
 }
 
 #[test]

@@ -175,6 +175,13 @@ pub(crate) fn text(value: &Value) -> String {
     value.as_str().expect("text").to_owned()
 }
 
+/// For snapshots.
+pub(crate) fn without_dates(text: &str) -> String {
+    let date =
+        regex::Regex::new(r"(\w+day, )?\d{4}-\d\d-\d\d( \([^)]*UTC[^)]*\))?").expect("a valid pattern");
+    date.replace_all(text, "[date]").into()
+}
+
 /// A project whose model must not be called.
 pub(crate) fn unscripted(cluster: &str) -> Project {
     Project::new(cluster, |_| Reply::error(400, "this test calls no model"))

@@ -48,10 +48,7 @@ impl Totals {
         for Attempt { failures, usage, ms, .. } in rows.into_iter().flat_map(|row| &row.attempts) {
             totals.passed += usize::from(failures.is_empty());
             totals.runs += 1;
-            totals.usage.input_tokens += usage.input_tokens;
-            totals.usage.output_tokens += usage.output_tokens;
-            totals.usage.cached_tokens += usage.cached_tokens;
-            totals.usage.cost = totals.usage.cost.into_iter().chain(usage.cost).reduce(|a, b| a + b);
+            totals.usage += *usage;
             totals.ms.0 += ms.0;
         }
         Totals { pass_rate: totals.passed as f64 / totals.runs.max(1) as f64, ..totals }
@@ -142,8 +139,8 @@ impl Report {
         let groups = self.by_variant();
         let totals = groups.iter().map(|(variant, rows)| {
             let Totals { passed, runs, pass_rate, usage, ms } = Totals::of(rows.iter().copied());
-            let cost = usage.cost.map_or("-".into(), |cost| format!("{cost:.4}"));
-            let tokens = indicatif::HumanCount(usage.input_tokens + usage.output_tokens).to_string();
+            let cost = usage.shown_cost().unwrap_or("-".into());
+            let tokens = indicatif::HumanCount(usage.tokens()).to_string();
             [
                 brief(&variant.label().unwrap_or("current".into()), 80),
                 format!("{passed}/{runs} ({:.0}%)", 100.0 * pass_rate),

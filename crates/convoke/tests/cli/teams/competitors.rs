@@ -104,7 +104,7 @@ fn three_sites_are_analysed_side_by_side_and_their_faults_sent_back() {
     contains(
         &comparison,
         &[
-            "Sites analysed: 3 of 3",
+            "Sites analysed: 3 / 3",
             "| Ledgerleaf | not stated | not stated | Export to PDF | $9 per month |",
             "| Billfinch | not stated | not stated | Client portal | $29 per month |",
             "| Tallyport | not stated | not stated | Single sign-on | Contact sales |",
@@ -126,7 +126,7 @@ fn a_dead_site_is_named_in_the_report_and_only_all_dead_fail_the_run() {
     let input = json!({"sites": [alive, dead]}).to_string();
     project.json(0, &["run", "-f", "team", "--out", "out", &input]);
     let left_out = format!("- {dead}. Could not be read");
-    contains(&project.read("out/comparison.md"), &["1 of 2", "| Ledgerleaf |", &left_out, "404"]);
+    contains(&project.read("out/comparison.md"), &["1 / 2", "| Ledgerleaf |", &left_out, "404"]);
     contains(&project.read("out/slides.md"), &[&format!("- Left out: {dead}")]);
 
     let input = json!({"sites": [dead]}).to_string();

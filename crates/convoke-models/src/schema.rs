@@ -1,22 +1,44 @@
 //! Tool schemas in forms that providers and grammars accept. Arguments are still checked against the original.
 
+mod aliases;
+mod drafts;
+mod grammar;
+
+pub(crate) use aliases::Aliases;
+pub(crate) use grammar::closed;
+
 use serde_json::{Map, Value, json};
 
 const COMBINATORS: [&str; 3] = ["anyOf", "oneOf", "allOf"];
 
-/// Applies `change` to the schema and to each schema inside it.
-fn each(schema: &mut Value, change: &impl Fn(&mut Map<String, Value>)) {
+/// Applies `change` to the schema and then to each schema inside it.
+fn each(schema: &mut Value, change: &mut impl FnMut(&mut Map<String, Value>)) {
     let Value::Object(fields) = schema else { return };
     change(fields);
     for (keyword, value) in fields {
         match (keyword.as_str(), value) {
-            ("properties" | "$defs" | "definitions", Value::Object(named)) => {
-                named.values_mut().for_each(|inner| each(inner, change))
-            }
-            ("anyOf" | "oneOf" | "allOf" | "prefixItems", Value::Array(all)) => {
+            (
+                "properties" | "patternProperties" | "dependentSchemas" | "dependencies" | "$defs"
+                | "definitions",
+                Value::Object(named),
+            ) => named.values_mut().for_each(|inner| each(inner, change)),
+            ("anyOf" | "oneOf" | "allOf" | "prefixItems" | "items", Value::Array(all)) => {
                 all.iter_mut().for_each(|inner| each(inner, change))
             }
-            ("items" | "additionalProperties", inner) => each(inner, change),
+            (
+                "items"
+                | "additionalItems"
+                | "unevaluatedItems"
+                | "contains"
+                | "additionalProperties"
+                | "unevaluatedProperties"
+                | "propertyNames"
+                | "not"
+                | "if"
+                | "then"
+                | "else",
+                inner,
+            ) => each(inner, change),
             _ => {}
         }
     }
@@ -35,7 +57,7 @@ fn joined(original: &Value) -> Value {
     for branch in schema.get_mut("allOf").and_then(Value::as_array_mut).into_iter().flatten() {
         *branch = resolved(branch, original).clone();
     }
-    each(&mut schema, &|fields| {
+    each(&mut schema, &mut |fields| {
         let is_plain =
             |all: &&Vec<Value>| all.iter().all(|branch| branch.is_object() && branch.get("$ref").is_none());
         if let Some(branches) = fields.get("allOf").and_then(Value::as_array).filter(is_plain).cloned() {
@@ -84,9 +106,9 @@ fn narrow(fields: &mut Map<String, Value>, by: &Value) {
     }
 }
 
-/// An object with `properties` and no combinator at the top, and `items` on every array.
+/// Draft 2020-12, with an object that has `properties` and no combinator at the top, and `items` on every array.
 pub(crate) fn portable(original: &Value) -> Value {
-    let original = &joined(original);
+    let original = &joined(&drafts::current(original));
     let resolve = |schema: &Value| resolved(schema, original).clone();
     let mut top = original.as_object().cloned().unwrap_or_default();
     let mut parts = Vec::new();
@@ -95,7 +117,7 @@ pub(crate) fn portable(original: &Value) -> Value {
         let branches = top.shift_remove(keyword).unwrap_or_default();
         parts.extend(branches.as_array().into_iter().flatten().map(|branch| (keyword, resolve(branch))));
     }
-    top.retain(|keyword, _| !matches!(keyword.as_str(), "$schema" | "$id" | "enum" | "not"));
+    top.retain(|keyword, _| !matches!(keyword.as_str(), "enum" | "const" | "not"));
     let mut properties = top.get("properties").and_then(Value::as_object).cloned().unwrap_or_default();
     let mut required = top.get("required").and_then(Value::as_array).cloned().unwrap_or_default();
     for (keyword, part) in &parts {
@@ -119,7 +141,7 @@ pub(crate) fn portable(original: &Value) -> Value {
         top.insert("required".into(), required.into());
     }
     let mut schema = top.into();
-    each(&mut schema, &|fields| {
+    each(&mut schema, &mut |fields| {
         let is_array = |kind: &Value| {
             kind == "array" || kind.as_array().is_some_and(|kinds| kinds.contains(&"array".into()))
         };
@@ -131,64 +153,10 @@ pub(crate) fn portable(original: &Value) -> Value {
     schema
 }
 
-/// Forbids keys that the schema does not name. Left free to, a small model invents them.
-pub(crate) fn closed(schema: &Value) -> Value {
-    let mut schema = joined(schema);
-    each(&mut schema, &|fields| {
-        let extended = COMBINATORS
-            .iter()
-            .chain(&["$ref", "patternProperties"])
-            .any(|keyword| fields.contains_key(*keyword));
-        let required =
-            fields.get("required").and_then(Value::as_array).into_iter().flatten().filter_map(Value::as_str);
-        let complete = fields
-            .get("properties")
-            .is_some_and(|named| required.into_iter().all(|name| named.get(name).is_some()));
-        if complete && !extended {
-            fields.entry("additionalProperties").or_insert(false.into());
-        }
-        if let Some(Value::String(pattern)) = fields.get_mut("pattern") {
-            *pattern = unescaped(pattern);
-        }
-    });
-    schema
-}
-
-/// Narrows a pattern's `.` and `[^…]` to the characters that JSON writes as they are. Grammar engines mishandle
-/// the others: llama.cpp lets a quote end the string in mid-pattern, and llguidance lets a barred backslash by.
-fn unescaped(pattern: &str) -> String {
-    const ESCAPED: &str = r#"[^\x00-\x1f\\""#;
-    let (mut narrowed, mut rest, mut in_class) = (String::new(), pattern, false);
-    while let Some(first) = rest.chars().next() {
-        let width = first.len_utf8()
-            + rest[first.len_utf8()..].chars().next().filter(|_| first == '\\').map_or(0, char::len_utf8);
-        let (length, written) = match rest.as_bytes() {
-            [b'.', ..] if !in_class => (1, format!("{ESCAPED}]")),
-            [b'[', b'^', b'-', ..] if !in_class => (3, format!(r"{ESCAPED}\x2d")),
-            [b'[', b'^', ..] if !in_class => (2, ESCAPED.into()),
-            _ => (width, rest[..width].into()),
-        };
-        in_class = first == '[' || in_class && first != ']';
-        narrowed += &written;
-        rest = &rest[length..];
-    }
-    narrowed
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
     use convoke_core::schema::Schema;
-
-    #[test]
-    fn a_grammars_pattern_admits_nothing_that_json_escapes() {
-        let narrowed = |pattern: &str| closed(&json!({"pattern": pattern}))["pattern"].clone();
-        assert_eq!(narrowed("^甲.+$"), r#"^甲[^\x00-\x1f\\"]+$"#);
-        assert_eq!(narrowed("[^,.][^-a]"), r#"[^\x00-\x1f\\",.][^\x00-\x1f\\"\x2da]"#);
-        for plain in [r"\d\.\d", r"[.\]^.]\[^", r"\"] {
-            assert_eq!(narrowed(plain), plain);
-        }
-    }
 
     #[test]
     fn a_schema_that_narrows_another_keeps_the_fields_of_both() {

@@ -1,105 +1,18 @@
-//! Each wire against a mock that refuses what its provider refuses.
+//! Text, calls, retries and fallbacks, on every wire.
 
-use convoke_core::prompt::{Expect, Message, Offer, Prompt, ToolResult};
+use crate::*;
+use convoke_core::FailureKind;
+use convoke_core::prompt::Expect;
 use convoke_core::schema::Schema;
-use convoke_core::settings::{Model, Price, Wire};
-use convoke_core::{Failure, FailureKind, Millis};
-use convoke_models::{Answer, Models, Progress};
-use convoke_testkit::{Gate, Mock, Reply, Seen};
-use serde_json::{Value, json};
+use convoke_models::Progress;
+use convoke_testkit::Gate;
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
-
-const WIRES: [Wire; 4] = [Wire::Chat, Wire::Responses, Wire::Anthropic, Wire::Gemini];
-const KEY: &str = "the-key";
-
-fn model(wire: Wire, mock: &Mock) -> Model {
-    Model {
-        wire,
-        model: "m".into(),
-        base_url: mock.url() + if matches!(wire, Wire::Chat | Wire::Responses) { "/v1" } else { "" },
-        api_key: Some(KEY.into()),
-        key_source: "THE_KEY".into(),
-        headers: Default::default(),
-        extra: Default::default(),
-        context: None,
-        max_tokens: None,
-        temperature: None,
-        price: Some(Price { input: 10.0, output: 100.0, cached_input: 1.0, cache_write: 10.0 }),
-        json_tools: false,
-        takes_images: true,
-        fallback: None,
-        retries: 1,
-        parallel: None,
-        timeout: Millis(30_000),
-        unusable: None,
-    }
-}
-
-/// Gives these replies in turn, and then the last for ever.
-fn mock(replies: Vec<Reply>) -> Mock {
-    let next = AtomicUsize::new(0);
-    Mock::with_key(KEY, move |_: &Seen| {
-        replies[next.fetch_add(1, Ordering::SeqCst).min(replies.len() - 1)].clone()
-    })
-}
-
-fn offer(name: &str, parameters: Value) -> Offer {
-    Offer { name: name.into(), description: "Does it.".into(), parameters: parameters.into() }
-}
-
-fn prompt() -> Prompt {
-    let tools = ["a", "b"]
-        .map(|name| offer(name, json!({"type": "object", "properties": {"x": {"type": "string"}}})));
-    Prompt {
-        system: "Be exact.".into(),
-        messages: vec![Message::User("查询订单".into())],
-        tools: tools.into(),
-        ..Prompt::default()
-    }
-}
-
-async fn ask_first(chain: Vec<Model>, prompt: &Prompt) -> Result<Answer, Failure> {
-    let count = chain.len();
-    let named = chain.into_iter().enumerate().map(|(at, model)| {
-        (at.to_string(), Model { fallback: (at + 1 < count).then(|| (at + 1).to_string()), ..model })
-    });
-    let models = Models::new(&named.collect());
-    models.ask("0", &mut models.permit("0").await, prompt, &|_| ()).await
-}
-
-async fn ask(model: Model, prompt: &Prompt) -> Answer {
-    ask_first(vec![model], prompt).await.expect("an answer")
-}
-
-/// The next turn, with the reply as it comes back from the journal.
-fn answered(mut prompt: Prompt, answer: &Answer) -> Prompt {
-    let stored = serde_json::to_string(&answer.reply)
-        .and_then(|text| serde_json::from_str(&text))
-        .expect("a reply can be stored");
-    let results = answer.reply.calls.iter().map(|call| ToolResult {
-        id: call.id.clone(),
-        name: call.name.clone(),
-        text: format!("结果 {}", call.name),
-        files: Vec::new(),
-        is_error: false,
-    });
-    let results: Vec<_> = results.collect();
-    prompt.messages.extend([
-        Message::Assistant(stored),
-        if results.is_empty() { Message::User("Again.".into()) } else { Message::Results(results.into()) },
-    ]);
-    prompt
-}
-
-fn calls(answer: &Answer) -> Vec<String> {
-    answer.reply.calls.iter().map(|call| format!("{} {}", call.name, call.arguments)).collect()
-}
 
 #[tokio::test]
 async fn text_is_streamed_and_its_cost_counts_the_cache() {
-    for wire in WIRES {
+    // Ollama does not say how much of a prompt it had cached.
+    for wire in WIRES.into_iter().filter(|wire| *wire != Wire::Ollama) {
         let mock = mock(vec![Reply::text("订单已经发货，明天到。🚚").usage(1_000, 10).cached(600)]);
         let (models, pieces) =
             (Models::new(&[("m".into(), model(wire, &mock))].into()), Mutex::new(Vec::new()));
@@ -394,6 +307,7 @@ async fn an_image_goes_out_in_each_wires_own_form() {
         r#""type":"input_image""#,
         r#""media_type":"image/png","data":"cG5n""#,
         r#""data":"cG5n""#,
+        r#""images":["cG5n"]"#,
     ]) {
         let mock = mock(vec![Reply::call("a", json!({}))]);
         let mut next = answered(prompt(), &ask(model(wire, &mock), &prompt()).await);

@@ -1,0 +1,87 @@
+//! Noticing a tool call that a model wrote as text, as happens when its server fails to parse one.
+//! It is never run, because the model may only be repeating what a tool's result said.
+
+use convoke_core::prompt::{Prompt, Reply};
+use serde_json::Value;
+
+/// How the model families open a call.
+const MARKERS: &[&str] = &[
+    "<tool_call>",
+    "<tool_calls>",
+    "<tool_use>",
+    "<function=",
+    "<function_call",
+    "<invoke name=",
+    "<minimax:tool_call>",
+    "<seed:tool_call>",
+    "[TOOL_CALLS]",
+    "<|tool_call",
+    "<|python_tag|>",
+    "<|FunctionCallBegin|>",
+    "<｜tool▁call",
+    "<｜DSML｜",
+    "to=functions.",
+    "```tool_code",
+    "```tool_call",
+];
+const FLAW: &str = "The tool call was written as text, so it was not run. Make it as a real tool call.";
+
+pub(crate) fn reject_call_in_text(reply: &mut Reply, prompt: &Prompt) {
+    let tools: Vec<_> = prompt.tools.iter().map(|tool| tool.name.as_str()).collect();
+    if reply.calls.is_empty() && reply.flaw.is_none() && !tools.is_empty() && is_call(&reply.text, &tools) {
+        reply.flaw = Some(FLAW.into());
+    }
+}
+
+fn is_call(text: &str, tools: &[&str]) -> bool {
+    let text = text.trim();
+    let is_marked = MARKERS.iter().any(|marker| match text.split_once(marker) {
+        Some(("", _)) => true,
+        Some((before, call)) => {
+            let is_in_code = before.matches('`').count() % 2 == 1;
+            !is_in_code && tools.iter().any(|tool| call.contains(tool))
+        }
+        None => false,
+    });
+    is_marked || is_json_call(text, tools)
+}
+
+/// Whether the text ends in JSON, fenced or not, that names one of the tools and gives arguments.
+fn is_json_call(text: &str, tools: &[&str]) -> bool {
+    let text = text.strip_suffix("```").unwrap_or(text);
+    let Some(start) = text.find(['{', '[']) else { return false };
+    let Ok(json) = serde_json::from_str::<Value>(&text[start..]) else { return false };
+    let list = json.get("tool_calls").or(json.get("calls")).unwrap_or(&json);
+    let call = list.get(0).unwrap_or(list);
+    let call = call.get("function").filter(|function| function.is_object()).unwrap_or(call);
+    let names_tool =
+        ["name", "tool"].iter().any(|key| call[key].as_str().is_some_and(|it| tools.contains(&it)));
+    names_tool && ["arguments", "parameters", "args", "input"].iter().any(|key| call.get(key).is_some())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_call_in_any_familys_form_is_noticed_and_talk_of_calls_is_not() {
+        for call in [
+            "<tool_call>\n{\"name\": \"made_up\", \"arguments\": {}}\n</tool_call>",
+            "I will pay now.\n<function=shop__pay>\n<parameter=amount>5</parameter>\n</function>",
+            "好的。<｜DSML｜invoke name=\"shop__pay\">",
+            "[TOOL_CALLS]shop__pay{\"amount\": 5}",
+            "{\"name\": \"shop__pay\", \"parameters\": {\"amount\": 5}}",
+            "Paying:\n```json\n[{\"function\": {\"name\": \"shop__pay\", \"arguments\": \"{}\"}}]\n```",
+        ] {
+            assert!(is_call(call, &["shop__pay"]), "{call}");
+        }
+        for answer in [
+            "I used shop__pay to send 5.",
+            "Qwen opens a call with `<tool_call>`, as it would for shop__pay.",
+            "Qwen opens a call with <tool_call>.",
+            "{\"name\": \"Li\", \"arguments\": [\"cost\"]}",
+        ] {
+            assert!(!is_call(answer, &["shop__pay"]), "{answer}");
+        }
+    }
+}

@@ -1,0 +1,138 @@
+//! Keeping a model's thinking out of its answer, where a server leaves it in the text between tags.
+
+use crate::{Listener, Progress};
+
+const TAGS: [(&str, &str); 4] = [
+    ("<think>", "</think>"),
+    ("<thinking>", "</thinking>"),
+    ("<thought>", "</thought>"),
+    ("<seed:think>", "</seed:think>"),
+];
+
+/// The answer in `text`. Thinking that was opened and never closed leaves none.
+pub(crate) fn without_thinking(text: &str, has_separate_thinking: bool) -> &str {
+    for (opening, closing) in TAGS {
+        if let Some(rest) = text.trim_start().strip_prefix(opening) {
+            return rest.split_once(closing).map_or("", |(_, answer)| answer.trim_start());
+        }
+    }
+    // A server's chat template may end the prompt with the opening tag, so that only the closing one comes.
+    let (opening, closing) = TAGS[0];
+    match text.split_once(closing) {
+        Some((before, answer)) if !has_separate_thinking && !before.contains(opening) && !quotes(before) => {
+            answer.trim_start()
+        }
+        _ => text,
+    }
+}
+
+/// Whether a tag that follows `before` is being written about: it stands in code, in quotes or in a sentence.
+pub(super) fn quotes(before: &str) -> bool {
+    let line = before.rsplit('\n').next().unwrap_or_default();
+    let is_in_code = before.matches("```").count() % 2 == 1 || line.matches('`').count() % 2 == 1;
+    let is_in_string = line.matches('"').count() % 2 == 1;
+    let last = line.trim_end().chars().last();
+    is_in_code
+        || is_in_string
+        || last.is_some_and(|c| c.is_alphabetic() && line.ends_with(' ') || "'“「(（".contains(c))
+}
+
+/// Passes a reply's text to a listener as it comes, less the thinking that it opens with.
+pub(crate) struct LiveText<'a> {
+    listener: Listener<'a>,
+    received: String,
+    state: State,
+}
+
+enum State {
+    /// The text so far may be the start of an opening tag.
+    Undecided,
+    Thinking {
+        closing: &'static str,
+    },
+    Answering,
+}
+
+impl<'a> LiveText<'a> {
+    pub(crate) fn new(listener: Listener<'a>) -> Self {
+        LiveText { listener, received: String::new(), state: State::Undecided }
+    }
+
+    pub(crate) fn received(&self) -> &str {
+        &self.received
+    }
+
+    pub(crate) fn push(&mut self, piece: &str) {
+        let mut shown_from = self.received.len();
+        self.received += piece;
+        if let State::Undecided = self.state {
+            let start = self.received.trim_start();
+            if let Some((_, closing)) = TAGS.into_iter().find(|(opening, _)| start.starts_with(opening)) {
+                self.state = State::Thinking { closing };
+            } else if TAGS.iter().any(|(opening, _)| opening.starts_with(start)) {
+                return;
+            } else {
+                self.state = State::Answering;
+            }
+            shown_from = 0;
+        }
+        if let State::Thinking { closing } = self.state {
+            let from = self.received.floor_char_boundary(shown_from.saturating_sub(closing.len()));
+            let Some(found) = self.received[from..].find(closing) else { return };
+            shown_from = from + found + closing.len();
+            self.state = State::Answering;
+        }
+        if shown_from < self.received.len() {
+            (self.listener)(Progress::Text(self.received[shown_from..].into()));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use std::sync::Mutex;
+
+    #[test]
+    fn thinking_is_cut_and_a_tag_that_is_written_about_stays() {
+        for (text, answer) in [
+            ("<think>Lyon?</think>\n\nParis", "Paris"),
+            ("\n<thought>嗯</thought>巴黎", "巴黎"),
+            ("Lyon? No.\n</think>\n\nParis", "Paris"),
+            ("里昂？不对。</think>巴黎", "巴黎"),
+            ("<think>It could be", ""),
+        ] {
+            assert_eq!(without_thinking(text, false), answer);
+        }
+        for text in [
+            "Qwen ends its thinking with `</think>`.",
+            "Split the text at </think> and keep the rest.",
+            "Use this:\n```\n</think>\n```",
+            r#"{"tag": "a.</think>"}"#,
+            "It writes <think>a.</think> first.",
+        ] {
+            assert_eq!(without_thinking(text, false), text);
+        }
+        assert_eq!(without_thinking("a\n</think>\nb", true), "a\n</think>\nb");
+    }
+
+    #[test]
+    fn live_text_leaves_out_thinking_wherever_the_chunks_end() {
+        for (text, shown) in [("<think>想一想</think>巴黎", "巴黎"), ("<table>巴黎", "<table>巴黎")]
+        {
+            for size in 1..=text.chars().count() {
+                let heard = Mutex::new(String::new());
+                let listener = |progress| {
+                    if let Progress::Text(piece) = progress {
+                        *heard.lock().unwrap() += &piece;
+                    }
+                };
+                let mut live = LiveText::new(&listener);
+                for chunk in text.chars().collect::<Vec<_>>().chunks(size) {
+                    live.push(&String::from_iter(chunk));
+                }
+                assert_eq!(*heard.lock().unwrap(), shown, "in chunks of {size}");
+            }
+        }
+    }
+}

@@ -1,0 +1,62 @@
+//! Merging a model's `extra` into a request.
+
+use convoke_core::provider::Wire;
+use serde_json::{Map, Value};
+
+/// Lists that `extra` adds to. It replaces any other.
+const ADDED_TO: [&str; 2] = ["tools", "include"];
+
+/// Where a wire keeps the Chat Completions fields that it has too. People write `extra` from that API's docs.
+const MOVED: &[(Wire, &str, &[&str])] = &[
+    (Wire::Responses, "reasoning_effort", &["reasoning", "effort"]),
+    (Wire::Responses, "verbosity", &["text", "verbosity"]),
+    (Wire::Responses, "max_tokens", &["max_output_tokens"]),
+    (Wire::Responses, "max_completion_tokens", &["max_output_tokens"]),
+    (Wire::Ollama, "reasoning_effort", &["think"]),
+    (Wire::Ollama, "max_tokens", &["options", "num_predict"]),
+    (Wire::Ollama, "temperature", &["options", "temperature"]),
+    (Wire::Ollama, "top_p", &["options", "top_p"]),
+    (Wire::Ollama, "seed", &["options", "seed"]),
+    (Wire::Ollama, "stop", &["options", "stop"]),
+    (Wire::Ollama, "frequency_penalty", &["options", "frequency_penalty"]),
+    (Wire::Ollama, "presence_penalty", &["options", "presence_penalty"]),
+];
+
+/// Null, on either side, leaves a field out.
+pub(super) fn merge(mut settings: Value, extra: &Map<String, Value>, wire: Wire) -> Value {
+    for (key, value) in extra {
+        let moved = MOVED.iter().find(|(to, from, _)| *to == wire && from == key);
+        let own_path = [key.as_str()];
+        let path = moved.map_or(&own_path[..], |(.., path)| path);
+        let value = match (path, value) {
+            (["think"], Value::String(effort)) if effort == "none" => false.into(),
+            (["options", "stop"], Value::String(_)) => vec![value.clone()].into(),
+            _ => value.clone(),
+        };
+        let nested = path.iter().rev().fold(value, |inner, key| Value::from_iter([(*key, inner)]));
+        merge_into(&mut settings, nested, "");
+    }
+    if let Some(fields) = settings.as_object_mut() {
+        fields.retain(|_, value| !value.is_null());
+    }
+    settings
+}
+
+fn merge_into(ours: &mut Value, theirs: Value, key: &str) {
+    match (ours, theirs) {
+        (Value::Object(ours), Value::Object(theirs)) => {
+            for (key, value) in theirs {
+                if value.is_null() {
+                    ours.shift_remove(&key);
+                } else {
+                    merge_into(ours.entry(&key).or_insert(Value::Null), value, &key);
+                }
+            }
+        }
+        (Value::Array(ours), Value::Array(mut theirs)) if ADDED_TO.contains(&key) => {
+            theirs.retain(|item| !ours.contains(item));
+            ours.extend(theirs);
+        }
+        (ours, theirs) => *ours = theirs,
+    }
+}

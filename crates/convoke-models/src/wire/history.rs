@@ -1,0 +1,175 @@
+//! The conversation as a wire is to send it, and which of the providers' saved parts go back with it.
+//!
+//! A reply's `opaque` is stored in the journal. It holds the wire's own data, beside these fields:
+//!
+//! - `issuer` and `host` say who gave it. Any other model would refuse it.
+//! - `prompt` is a hash of what the reply answered, if the data is valid only after exactly that.
+//! - `restarts` says that the reply was made without the saved parts of the replies before it.
+
+use super::WireRequest;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use convoke_core::prompt::{Message, Prompt, Reply, ToolResult};
+use convoke_core::provider::PastReasoning;
+use convoke_core::{File, value};
+use serde_json::{Map, Value};
+use sha2::{Digest, Sha256};
+
+/// The key under which the wires other than Chat Completions save a reply's parts.
+pub(super) const PARTS: &str = "parts";
+
+pub(super) enum Turn<'a> {
+    User(&'a str),
+    /// There is at least one.
+    Images(Vec<Image<'a>>),
+    Assistant {
+        reply: &'a Reply,
+        saved: Option<&'a Map<String, Value>>,
+    },
+    Results(&'a [ToolResult]),
+}
+
+pub(super) struct Image<'a> {
+    pub(super) name: &'a str,
+    pub(super) media_type: &'a str,
+    pub(super) base64: String,
+}
+
+impl Image<'_> {
+    pub(super) fn data_url(&self) -> String {
+        format!("data:{};base64,{}", self.media_type, self.base64)
+    }
+}
+
+pub(super) fn parts(saved: &Map<String, Value>) -> &[Value] {
+    saved.get(PARTS).map(super::items).unwrap_or_default()
+}
+
+/// Providers refuse an empty message, so a reply with neither text nor calls is left out.
+pub(super) fn turns<'a>(request: &WireRequest<'a>) -> Vec<Turn<'a>> {
+    let prompt = request.prompt;
+    let issuer = Issuer::of(request);
+    let first_valid = first_with_valid_parts(request, &issuer);
+    let turn = |(position, message): (usize, &'a Message)| match message {
+        Message::User(text) if text.trim().is_empty() => Some(Turn::User("(empty)")),
+        Message::User(text) => Some(Turn::User(text)),
+        Message::Results(results) => Some(Turn::Results(results)),
+        Message::Images(files) if request.model.takes_images => {
+            let images: Vec<_> = files.iter().filter_map(|file| image(file, prompt)).collect();
+            (!images.is_empty()).then_some(Turn::Images(images))
+        }
+        Message::Images(_) => None,
+        Message::Assistant(reply) if reply.text.trim().is_empty() && reply.calls.is_empty() => None,
+        Message::Assistant(reply) if position < first_valid => Some(Turn::Assistant { reply, saved: None }),
+        Message::Assistant(reply) => Some(Turn::Assistant { reply, saved: issuer.saved_in(reply) }),
+    };
+    prompt.messages.iter().enumerate().filter_map(turn).collect()
+}
+
+fn image<'a>(file: &'a File, prompt: &Prompt) -> Option<Image<'a>> {
+    let base64 = BASE64_STANDARD.encode(prompt.blobs.get(&file.file)?);
+    Some(Image { name: &file.name, media_type: &file.media_type, base64 })
+}
+
+pub(super) fn save(
+    request: &WireRequest,
+    mut saved: Map<String, Value>,
+    is_bound_to_prompt: bool,
+) -> Option<Value> {
+    if !request.format.sends_saved_parts {
+        saved.insert("restarts".into(), true.into());
+    }
+    if saved.is_empty() {
+        return None;
+    }
+    let issuer = Issuer::of(request);
+    saved.insert("issuer".into(), issuer.model.into());
+    saved.insert("host".into(), issuer.host.into());
+    if is_bound_to_prompt {
+        let mut hash = PromptHash::new(request.prompt);
+        request.prompt.messages.iter().for_each(|message| hash.add(message));
+        saved.insert("prompt".into(), hash.current().into());
+    }
+    // The journal could not read back a value that is nested more deeply.
+    value::bounded(saved.into()).ok()
+}
+
+/// The position from which replies' saved parts may be sent. Each part also depends on those before it, so
+/// parts are only ever left out from the front.
+fn first_with_valid_parts(request: &WireRequest, issuer: &Issuer) -> usize {
+    let messages = &request.prompt.messages;
+    if !request.format.sends_saved_parts {
+        return messages.len();
+    }
+    let saved_in = |message| match message {
+        &Message::Assistant(ref reply) => issuer.saved_in(reply),
+        _ => None,
+    };
+    let is_bound = request.format.quirks.past_reasoning != PastReasoning::Required
+        && messages.iter().filter_map(saved_in).any(|saved| saved.contains_key("prompt"));
+    let mut hash = is_bound.then(|| PromptHash::new(request.prompt));
+    let mut first = 0;
+    for (position, message) in messages.iter().enumerate() {
+        if let Some(saved) = saved_in(message) {
+            if saved.contains_key("restarts") {
+                first = position;
+            }
+            if let (Some(hash), Some(answered)) = (&hash, saved.get("prompt"))
+                && *answered != hash.current()
+            {
+                first = position + 1;
+            }
+        }
+        if let Some(hash) = &mut hash {
+            hash.add(message);
+        }
+    }
+    first
+}
+
+struct Issuer {
+    model: String,
+    host: String,
+}
+
+impl Issuer {
+    fn of(request: &WireRequest) -> Issuer {
+        let url = reqwest::Url::parse(&request.model.base_url).ok();
+        Issuer {
+            model: format!("{} {}", request.format.wire.name(), request.model.model),
+            host: url.as_ref().and_then(reqwest::Url::host_str).unwrap_or_default().to_owned(),
+        }
+    }
+
+    fn saved_in<'a>(&self, reply: &'a Reply) -> Option<&'a Map<String, Value>> {
+        let saved = reply.opaque.as_ref()?.as_object()?;
+        let is_ours =
+            *saved.get("issuer")? == self.model && saved.get("host").is_none_or(|host| *host == self.host);
+        is_ours.then_some(saved)
+    }
+}
+
+/// A hash of a prompt's system message, its tools, and the messages that have been added so far.
+struct PromptHash(Sha256);
+
+impl PromptHash {
+    fn new(prompt: &Prompt) -> PromptHash {
+        let mut hash = PromptHash(Sha256::new());
+        hash.add_json(&(&prompt.system, &prompt.tools));
+        hash
+    }
+
+    fn add(&mut self, message: &Message) {
+        match message {
+            Message::Assistant(reply) => self.add_json(&(&reply.text, &reply.calls)),
+            other => self.add_json(other),
+        }
+    }
+
+    fn add_json(&mut self, value: &impl serde::Serialize) {
+        self.0.update(serde_json::to_vec(value).expect("a prompt has only string keys"));
+    }
+
+    fn current(&self) -> String {
+        BASE64_STANDARD.encode(&self.0.clone().finalize()[..12])
+    }
+}

@@ -1,0 +1,199 @@
+//! OpenAI's Responses API. The provider is asked to store nothing, so each request carries the whole history.
+
+use super::history::{self, PARTS, Turn};
+use super::request::{call_arguments_text, call_name};
+use super::{ReplyReader, WireRequest, append, items, string};
+use crate::error::ProviderError;
+use crate::reply::{Completion, Ending, LiveText};
+use crate::usage::{Tokens, count};
+use convoke_core::prompt::{Reply, ToolCall};
+use serde_json::{Value, json};
+use std::collections::BTreeMap;
+
+/// The API refuses a lower limit.
+const MIN_OUTPUT_TOKENS: u32 = 16;
+
+pub(super) fn body(request: &WireRequest) -> Vec<u8> {
+    let mut input = vec![json!({"role": "system", "content": request.prompt.system})];
+    for turn in request.turns() {
+        match turn {
+            Turn::User(text) => input.push(json!({"role": "user", "content": text})),
+            Turn::Assistant { reply, saved } => {
+                input.extend(assistant(request, reply, saved.map_or(&[], history::parts)));
+            }
+            Turn::Images(images) => {
+                let parts = images.iter().flat_map(|image| {
+                    [
+                        json!({"type": "input_text", "text": image.name}),
+                        json!({"type": "input_image", "image_url": image.data_url(), "detail": "auto"}),
+                    ]
+                });
+                input.push(json!({"role": "user", "content": parts.collect::<Value>()}));
+            }
+            Turn::Results(results) => input.extend(results.iter().map(|result| {
+                let id = request.call_id(&result.id);
+                json!({"type": "function_call_output", "call_id": id, "output": result.shown()})
+            })),
+        }
+    }
+    let settings = json!({
+        "model": request.model.model,
+        "stream": true,
+        "store": false,
+        "include": request.format.quirks.encrypted_reasoning.then_some(["reasoning.encrypted_content"]),
+        "max_output_tokens": request.model.max_tokens.map(|limit| limit.max(MIN_OUTPUT_TOKENS)),
+        "temperature": request.temperature(),
+        "prompt_cache_key": request.cache_key(),
+        // By default the API makes a schema strict, and then the model must fill in every optional field.
+        "tools": request.tool_list(|tool| json!({
+            "type": "function",
+            "name": tool.name,
+            "description": tool.description,
+            "parameters": tool.parameters,
+            "strict": false,
+        })),
+        "tool_choice": request.required_tool().map(|name| json!({"type": "function", "name": name})),
+    });
+    request.encode(settings, "input", &input)
+}
+
+fn assistant(request: &WireRequest, reply: &Reply, saved: &[Value]) -> Vec<Value> {
+    let mut items = saved.to_vec();
+    if items.is_empty() {
+        items.extend((!reply.text.is_empty()).then(|| json!({"role": "assistant", "content": reply.text})));
+        items.extend(reply.calls.iter().map(|_| json!({"type": "function_call"})));
+    }
+    for (item, call) in items.iter_mut().filter(|item| item["type"] == "function_call").zip(&reply.calls) {
+        item["call_id"] = request.call_id(&call.id).into();
+        item["name"] = call_name(&call.name).into();
+        if item["arguments"].is_null() {
+            item["arguments"] = call_arguments_text(call).into();
+        }
+    }
+    items
+}
+
+#[derive(Default)]
+pub(super) struct Reader {
+    items: BTreeMap<u64, Value>,
+    /// For a server that sends text without the items that hold it.
+    streamed_text: String,
+    streamed_refusal: String,
+    /// As the last event gives it.
+    response: Option<Value>,
+}
+
+impl ReplyReader for Reader {
+    fn read(&mut self, mut event: Value, live_text: &mut LiveText) -> Result<(), ProviderError> {
+        let index = event["output_index"].as_u64().unwrap_or(0);
+        match string(&event["type"]) {
+            "response.output_item.added" | "response.output_item.done" if event["item"].is_object() => {
+                self.items.insert(index, event["item"].take());
+            }
+            "response.output_text.delta" => {
+                self.streamed_text += string(&event["delta"]);
+                live_text.push(string(&event["delta"]));
+            }
+            "response.refusal.delta" => self.streamed_refusal += string(&event["delta"]),
+            "response.function_call_arguments.delta" => {
+                if let Some(item) = self.items.get_mut(&index) {
+                    append(item, "arguments", string(&event["delta"]));
+                }
+            }
+            "response.completed" | "response.incomplete" | "response.failed" => {
+                self.response = Some(event["response"].take());
+            }
+            _ if event["object"] == "response" => self.response = Some(event),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn is_done(&self) -> bool {
+        self.response.is_some()
+    }
+
+    fn finish(self: Box<Self>) -> Completion {
+        let response = self.response.unwrap_or_default();
+        let mut output: Vec<_> = self.items.into_values().collect();
+        if items(&response["output"]).len() > output.len() {
+            output = items(&response["output"]).iter().filter(|item| item.is_object()).cloned().collect();
+        }
+        let refusal = content(output.iter(), "refusal", "refusal");
+        let refusal = if refusal.is_empty() { self.streamed_refusal } else { refusal };
+        let reason = response["incomplete_details"]["reason"].as_str().or(response["status"].as_str());
+        let ending = match reason {
+            _ if !refusal.is_empty() => Ending::Refused(refusal),
+            Some(reason) => Ending::of(reason),
+            None => Ending::Missing,
+        };
+        // A model's remarks while it works are marked apart from its answer.
+        let has_answer = output.iter().any(|item| item["phase"] == "final_answer");
+        let spoken = output.iter().filter(|item| !has_answer || item["phase"] != "commentary");
+        let text = content(spoken, "output_text", "text");
+        let calls = output.iter().filter(|item| item["type"] == "function_call").map(|item| ToolCall {
+            id: string(&item["call_id"]).into(),
+            name: string(&item["name"]).into(),
+            arguments: string(&item["arguments"]).into(),
+        });
+        let mut completion = Completion {
+            text: if text.is_empty() { self.streamed_text } else { text },
+            calls: calls.collect(),
+            has_separate_thinking: output.iter().any(|item| item["type"] == "reasoning"),
+            tokens: response["usage"].is_object().then(|| tokens(&response["usage"])),
+            ending,
+            ..Completion::default()
+        };
+        let is_plain = |item: &Value| {
+            matches!(string(&item["type"]), "message" | "function_call") && item["phase"].is_null()
+        };
+        if completion.ending == Ending::Finished && !output.iter().all(is_plain) {
+            completion.saved.insert(PARTS.into(), as_input(output).into());
+        }
+        completion
+    }
+}
+
+/// The text of the messages' parts of one type, with an empty line between messages.
+fn content<'a>(output: impl Iterator<Item = &'a Value>, kind: &str, key: &str) -> String {
+    let texts = output.filter(|item| item["type"] == "message").map(|message| {
+        let parts = items(&message["content"]).iter().filter(|part| part["type"] == kind);
+        parts.map(|part| string(&part[key])).collect::<String>()
+    });
+    texts.filter(|text| !text.is_empty()).collect::<Vec<_>>().join("\n\n")
+}
+
+/// The output as it may be sent back. A reasoning item that is only an id names something that was not stored,
+/// and without that item the API refuses the ids of those after it.
+fn as_input(mut output: Vec<Value>) -> Vec<Value> {
+    let count = output.len();
+    output.retain(|item| {
+        item["type"] != "reasoning"
+            || item["encrypted_content"].is_string()
+            || !items(&item["content"]).is_empty()
+    });
+    let keeps_ids = output.len() == count;
+    for item in &mut output {
+        let is_reasoning = item["type"] == "reasoning";
+        let loses_id = !keeps_ids && matches!(string(&item["type"]), "message" | "function_call");
+        let Some(fields) = item.as_object_mut() else { continue };
+        fields.retain(|key, value| match key.as_str() {
+            "id" => !loses_id,
+            "status" => !is_reasoning && !value.is_null(),
+            _ => !value.is_null(),
+        });
+    }
+    output
+}
+
+fn tokens(usage: &Value) -> Tokens {
+    let input = count(&usage["input_tokens"]);
+    Tokens {
+        input,
+        // xAI has left reasoning out of `output_tokens`, and counted it in the total.
+        output: count(&usage["output_tokens"]).max(count(&usage["total_tokens"]).saturating_sub(input)),
+        cache_read: count(&usage["input_tokens_details"]["cached_tokens"]),
+        cache_write: count(&usage["input_tokens_details"]["cache_write_tokens"]),
+        reasoning: count(&usage["output_tokens_details"]["reasoning_tokens"]),
+    }
+}

@@ -1,0 +1,50 @@
+//! What `run` says about a request before it starts.
+
+use crate::output;
+use convoke_core::File;
+use convoke_core::value::leaves;
+use convoke_runtime::Upload;
+use convoke_spec::Cluster;
+use serde_json::Value;
+
+/// Says which parts of a request the agents will not get as they were given.
+pub(super) fn warn_of_unseen(cluster: &Cluster, input: &Value, attachments: &[Upload]) {
+    if cluster.secrets.mask_value(input.clone()) != *input {
+        output::note(
+            "warning: the input holds the value of one of the cluster's secrets, which is masked. If it \
+                 is no secret, list its variable under `not_secret`",
+        );
+    }
+    for Upload { name, media_type, bytes } in
+        attachments.iter().filter(|upload| !upload.media_type.starts_with("text/"))
+    {
+        let why = match File::new(String::new(), media_type.clone(), &[]).is_image() {
+            false => "it is neither UTF-8 text nor a PNG, JPEG or WebP image",
+            true if bytes.len() > convoke_runtime::IMAGE_BYTES => "it is larger than 3.75 MB",
+            true if cluster.models.values().all(|model| !model.takes_images) => "no model has `images: true`",
+            true => continue,
+        };
+        output::note(&format!("warning: models are told only the name of {name}, because {why}"));
+    }
+}
+
+/// The default embedded model answers such a request in English, and gets it wrong.
+pub(super) fn warn_of_script(cluster: &Cluster, to: &str, input: &Value) {
+    let is_default_embedded =
+        |name: &&str| cluster.is_embedded(name) && cluster.models[*name].model.is_empty();
+    if is_mostly_not_latin(input) && cluster.definitions.reach([to]).models.iter().any(is_default_embedded) {
+        output::note(
+            "warning: the embedded model writes only the Latin script, so it will answer this request in \
+             English, and is likely to get it wrong. To use another model, run this first:\n  export \
+             CONVOKE_MODEL=deepseek/deepseek-flash DEEPSEEK_API_KEY=...",
+        );
+    }
+}
+
+/// One Chinese character says about as much as three Latin letters.
+fn is_mostly_not_latin(input: &Value) -> bool {
+    let letters = leaves(input).filter_map(Value::as_str).flat_map(str::chars).filter(|c| c.is_alphabetic());
+    let (latin, other): (Vec<char>, Vec<char>) =
+        letters.partition(|c| matches!(c, 'A'..='\u{24F}' | '\u{1E00}'..='\u{1EFF}'));
+    other.len() * 3 > latin.len()
+}
