@@ -127,8 +127,10 @@ impl Ask {
 
     /// Whether `ruling` makes sense here.
     pub fn admits(&self, ruling: &Ruling) -> Result<(), String> {
+        // A tool's server checks `format` itself. The other schemas are the cluster's own.
+        let check = if self.arguments().is_some() { Schema::check_arguments } else { Schema::check };
         let fits = |schema: Option<&Schema>, value: &Value, what: &str| match schema
-            .map(|schema| schema.check_arguments(value))
+            .map(|schema| check(schema, value))
         {
             Some(Err(fault)) => Err(format!("{what} do not fit the schema: {fault}")),
             _ => Ok(()),
@@ -142,6 +144,9 @@ impl Ask {
             }
             (Ask::Form { schema: Some(form), .. }, Ruling::Approved { args: None }) => {
                 crate::pause::fill(form, None).map(drop)
+            }
+            (_, Ruling::Approved { args: Some(Value::Null) }) => {
+                Err("the new arguments are null. Give them as a JSON object, or leave them out".into())
             }
             (_, Ruling::Approved { args: Some(args) }) => match self {
                 Ask::Call { schema, .. } => fits(Some(schema), args, "the new arguments"),

@@ -115,7 +115,7 @@ pub(crate) fn after_refusal<'a>(request: &WireRequest<'a>, error: &ProviderError
             Some(request.in_format(format))
         }
         // A proxy may pass on only Ollama's OpenAI-compatible routes.
-        ProviderError::NotFound(_) if format.wire == Wire::Ollama => {
+        ProviderError::NotFound(_) | ProviderError::Key(_) if format.wire == Wire::Ollama => {
             format.wire = Wire::Chat;
             Some(request.in_format(format))
         }
@@ -140,6 +140,9 @@ pub(crate) fn after_refusal<'a>(request: &WireRequest<'a>, error: &ProviderError
 fn lower_default_max_tokens(format: &mut Format, message: &str) {
     let current = format.quirks.default_max_tokens;
     let numbers = message.split(|c: char| !c.is_ascii_alphanumeric()).filter_map(|word| word.parse().ok());
-    let maximum = numbers.filter(|number| (1_024..current).contains(number)).max();
+    let mut numbers: Vec<u32> = numbers.filter(|number| (1_024..=current).contains(number)).collect();
+    numbers.sort_unstable();
+    // Of two numbers, the larger is what was sent.
+    let maximum = numbers.iter().rev().nth(1).or(numbers.last()).copied();
     format.quirks.default_max_tokens = maximum.unwrap_or(current);
 }

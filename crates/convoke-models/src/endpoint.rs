@@ -128,16 +128,18 @@ impl Endpoint {
         listener: Listener<'_>,
     ) -> Result<Answer, ProviderError> {
         let mut live_text = reply::LiveText::new(listener);
+        let mut reported = None;
         let sent = match request.format.wire {
             Wire::Local => self.embedded.send(request, listener).await,
-            _ => wire::send(self.client()?, request, &mut live_text).await,
+            _ => wire::send(self.client()?, request, &mut live_text, &mut reported).await,
         };
         let completion = match sent {
             Ok(completion) => completion,
             Err(ProviderError::BadCall(why)) => Completion::bad_call(&why),
             Err(error) => {
-                if !live_text.received().is_empty() {
-                    let partial = Completion { text: live_text.received().into(), ..Completion::default() };
+                if reported.is_some() || !live_text.received().is_empty() {
+                    let text = live_text.received().into();
+                    let partial = Completion { text, tokens: reported, ..Completion::default() };
                     let usage = usage::of(request, &partial);
                     listener(Progress::Wasted { model: self.name.clone(), usage });
                 }
@@ -147,11 +149,11 @@ impl Endpoint {
         let usage = usage::of(request, &completion);
         let cut_prompt = usage::cut_prompt(request, &completion);
         let reply = match &cut_prompt {
-            Some(what) if request.format.quirks.cuts_prompts => Err(ProviderError::TooLong(what.clone())),
+            Some(cut) if cut.is_certain => Err(ProviderError::TooLong(cut.what.clone())),
             _ => completion.into_reply(request),
         };
         let reply = reply.inspect_err(|_| listener(Progress::Wasted { model: self.name.clone(), usage }))?;
-        let warning = cut_prompt.map(|what| {
+        let warning = cut_prompt.map(|usage::CutPrompt { what, .. }| {
             format!(
                 "the model `{}` {what}. Raise the server's context: --ctx-size for llama.cpp, or \
                  --max-model-len for vLLM",

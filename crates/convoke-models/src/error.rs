@@ -4,6 +4,7 @@ mod classify;
 
 pub(crate) use classify::{error_in_event, from_response};
 
+use convoke_core::provider::Wire;
 use convoke_core::settings::Model;
 use convoke_core::{Failure, FailureKind, Millis};
 use std::time::Duration;
@@ -134,6 +135,14 @@ impl ProviderError {
             ),
             ProviderError::BadRequest(what) if !model.json_tools && refuses_tools(what) => {
                 (Setup, ". For a model without tool calling, set `tool_mode: json`".into())
+            }
+            ProviderError::BadRequest(what)
+                if model.wire == Wire::Responses && model.extra.keys().any(|key| what.contains(key)) =>
+            {
+                (
+                    Setup,
+                    ". Remove that from `extra`, or use Chat Completions with `provider: openai-chat`".into(),
+                )
             }
             ProviderError::Setup(_) | ProviderError::IsOllama => (Setup, String::new()),
             ProviderError::BadCall(_) | ProviderError::Refusal(_) | ProviderError::BadRequest(_) => {

@@ -15,6 +15,7 @@ use std::collections::HashSet;
 
 const OUT_OF_TOKENS: &str =
     "The reply was cut off at the limit on its length, so nothing in it was used. Give a shorter one.";
+const REMARK_ONLY: &str = "That was a remark, and neither a tool call nor the answer. Go on.";
 
 #[derive(Default)]
 pub(crate) struct Completion {
@@ -36,6 +37,8 @@ pub(crate) enum Ending {
     #[default]
     Missing,
     Finished,
+    /// The model said what it would do next, and did not do it.
+    RemarkOnly,
     OutOfTokens,
     ContextFull,
     /// The provider's own tools are still at work, and it wants the request again.
@@ -97,6 +100,7 @@ impl Completion {
         let shown = |why: &str| convoke_core::text::clip(why.trim(), 500).into_owned();
         let flaw = match &self.ending {
             Ending::Finished => None,
+            Ending::RemarkOnly => Some(REMARK_ONLY.to_owned()),
             Ending::OutOfTokens => Some(OUT_OF_TOKENS.to_owned()),
             Ending::BadCall(why) => {
                 Some(format!("The tool call was not valid, and was not run ({}). Make it again.", shown(why)))

@@ -8,6 +8,7 @@ pub(crate) use aliases::Aliases;
 pub(crate) use grammar::closed;
 
 use serde_json::{Map, Value, json};
+use std::collections::HashSet;
 
 const COMBINATORS: [&str; 3] = ["anyOf", "oneOf", "allOf"];
 
@@ -58,8 +59,10 @@ fn joined(original: &Value) -> Value {
         *branch = resolved(branch, original).clone();
     }
     each(&mut schema, &mut |fields| {
-        let is_plain =
-            |all: &&Vec<Value>| all.iter().all(|branch| branch.is_object() && branch.get("$ref").is_none());
+        let is_plain = |all: &&Vec<Value>| {
+            let with = |keyword| all.iter().filter(|branch| branch.get(keyword).is_some()).count();
+            all.iter().all(Value::is_object) && with("$ref") == 0 && with("anyOf") < 2 && with("oneOf") < 2
+        };
         if let Some(branches) = fields.get("allOf").and_then(Value::as_array).filter(is_plain).cloned() {
             fields.shift_remove("allOf");
             branches.iter().for_each(|branch| narrow(fields, branch));
@@ -106,24 +109,38 @@ fn narrow(fields: &mut Map<String, Value>, by: &Value) {
     }
 }
 
+/// The schemas that `root` reaches through references and combinators alone. Each comes with whether every value
+/// must fit it.
+fn parts_at_top(root: &Value) -> Vec<(bool, &Value)> {
+    let mut parts = vec![(true, root)];
+    let mut seen = HashSet::new();
+    let mut next = 0;
+    while let Some(&(is_binding, part)) = parts.get(next) {
+        next += 1;
+        if part["$ref"].as_str().is_some_and(|path| seen.insert(path)) {
+            parts.push((is_binding, resolved(part, root)));
+        }
+        for keyword in COMBINATORS {
+            let branches = part[keyword].as_array().into_iter().flatten();
+            parts.extend(branches.map(|branch| (is_binding && keyword == "allOf", branch)));
+        }
+    }
+    parts.split_off(1)
+}
+
 /// Draft 2020-12, with an object that has `properties` and no combinator at the top, and `items` on every array.
 pub(crate) fn portable(original: &Value) -> Value {
     let original = &joined(&drafts::current(original));
-    let resolve = |schema: &Value| resolved(schema, original).clone();
     let mut top = original.as_object().cloned().unwrap_or_default();
-    let mut parts = Vec::new();
-    parts.extend(top.shift_remove("$ref").map(|_| ("allOf", resolve(original))));
-    for keyword in COMBINATORS {
-        let branches = top.shift_remove(keyword).unwrap_or_default();
-        parts.extend(branches.as_array().into_iter().flatten().map(|branch| (keyword, resolve(branch))));
-    }
+    let parts = parts_at_top(original);
+    top.retain(|keyword, _| keyword != "$ref" && !COMBINATORS.contains(&keyword.as_str()));
     top.retain(|keyword, _| !matches!(keyword.as_str(), "enum" | "const" | "not"));
     let mut properties = top.get("properties").and_then(Value::as_object).cloned().unwrap_or_default();
     let mut required = top.get("required").and_then(Value::as_array).cloned().unwrap_or_default();
-    for (keyword, part) in &parts {
+    for (is_binding, part) in parts {
         for (name, schema) in part["properties"].as_object().into_iter().flatten() {
             let merged = match properties.get(name) {
-                Some(known) if known != schema && *keyword != "allOf" => json!({"anyOf": [known, schema]}),
+                Some(known) if known != schema && !is_binding => json!({"anyOf": [known, schema]}),
                 _ => schema.clone(),
             };
             properties.insert(name.clone(), merged);
@@ -132,7 +149,7 @@ pub(crate) fn portable(original: &Value) -> Value {
             .as_array()
             .into_iter()
             .flatten()
-            .filter(|name| *keyword == "allOf" && !required.contains(name));
+            .filter(|name| is_binding && !required.contains(name));
         required.extend(demanded.cloned().collect::<Vec<_>>());
     }
     top.insert("type".into(), "object".into());
@@ -174,6 +191,18 @@ mod tests {
             portable(&both)["properties"]["tags"],
             json!({"type": "array", "maxItems": 4, "items": {}})
         );
+    }
+
+    #[test]
+    fn every_branch_of_a_union_at_the_top_keeps_its_fields() {
+        let field = |name: &str| json!({"properties": {name: {"type": "string"}}, "required": [name]});
+        let union = json!({"anyOf": [field("a"), {"anyOf": [field("b"), {"$ref": "#/$defs/union"}]}]});
+        let groups = json!({"allOf": [{"oneOf": [field("a")]}, {"oneOf": [field("b")]}]});
+        for schema in [json!({"$ref": "#/$defs/union", "$defs": {"union": union}}), groups] {
+            let sent = portable(&schema);
+            assert_eq!(sent["properties"], json!({"a": {"type": "string"}, "b": {"type": "string"}}));
+            assert_eq!(sent.get("required"), None);
+        }
     }
 
     #[test]

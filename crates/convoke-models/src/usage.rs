@@ -3,6 +3,7 @@
 use crate::reply::Completion;
 use crate::wire::WireRequest;
 use convoke_core::prompt::Message;
+use convoke_core::provider::Wire;
 use convoke_core::{Usage, text};
 use serde_json::Value;
 
@@ -62,16 +63,32 @@ pub(crate) fn of(request: &WireRequest, completion: &Completion) -> Usage {
     }
 }
 
-/// Says so, if the server reports less than half of a long prompt. The text follows "the model `x`".
-pub(crate) fn cut_prompt(request: &WireRequest, completion: &Completion) -> Option<String> {
+pub(crate) struct CutPrompt {
+    /// Follows "the model `x`".
+    pub(crate) what: String,
+    /// Otherwise it may only be that the estimate of the prompt's tokens is too high.
+    pub(crate) is_certain: bool,
+}
+
+/// Looks for the signs of a server that has cut a long prompt: it reports less than half of it, or it reports
+/// less of it and exactly as much as a context holds.
+pub(crate) fn cut_prompt(request: &WireRequest, completion: &Completion) -> Option<CutPrompt> {
     let reported = completion.tokens?.input;
     // What an image costs differs too much between providers to count here.
     let images = request.prompt.messages.iter().filter(|message| matches!(message, Message::Images(_)));
     let sent = request.prompt.tokens() - images.map(Message::tokens).sum::<u64>();
-    (sent > 1_000 && reported > 0 && reported * 2 < sent).then(|| {
-        format!(
+    let lost_half = sent > 1_000 && reported > 0 && reported * 2 < sent;
+    let mut contexts =
+        [Some(reported.next_power_of_two().max(2_048)), request.model.context].into_iter().flatten();
+    let fills_context = sent * 4 > reported * 5 && contexts.any(|context| context.abs_diff(reported) <= 8);
+    // Ollama's own API is told not to cut, which only old versions ignore.
+    let is_unguarded = request.format.wire != Wire::Ollama;
+    let is_certain = request.format.quirks.cuts_prompts && (fills_context || lost_half && is_unguarded);
+    (is_certain || lost_half).then(|| CutPrompt {
+        what: format!(
             "reports {reported} prompt tokens where about {sent} were sent, so its server seems to be cutting \
              the prompt"
-        )
+        ),
+        is_certain,
     })
 }

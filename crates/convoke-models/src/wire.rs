@@ -40,18 +40,21 @@ trait ReplyReader: Send {
     fn finish(self: Box<Self>) -> Completion;
 }
 
+/// If the reply breaks off, `reported` gets the usage that the provider had given by then.
 pub(crate) async fn send(
     client: &Client,
     request: &WireRequest<'_>,
     live_text: &mut LiveText<'_>,
+    reported: &mut Option<Tokens>,
 ) -> Result<Completion, ProviderError> {
-    let mut completion = send_once(client, request, &[], live_text).await?;
+    let mut completion = send_once(client, request, &[], live_text, reported).await?;
     for _ in 0..MAX_CONTINUATIONS {
         if completion.ending != Ending::Paused || request.format.wire != Wire::Anthropic {
             break;
         }
         let mut tokens: Tokens = completion.tokens.unwrap_or_default();
-        completion = send_once(client, request, history::parts(&completion.saved), live_text).await?;
+        completion =
+            send_once(client, request, history::parts(&completion.saved), live_text, reported).await?;
         tokens += completion.tokens.unwrap_or_default();
         completion.tokens = Some(tokens);
     }
@@ -64,6 +67,7 @@ async fn send_once(
     request: &WireRequest<'_>,
     paused: &[Value],
     live_text: &mut LiveText<'_>,
+    reported: &mut Option<Tokens>,
 ) -> Result<Completion, ProviderError> {
     let model = request.model;
     let wire = request.format.wire;
@@ -76,8 +80,10 @@ async fn send_once(
     };
     let post = client.post(url).header(CONTENT_TYPE, "application/json").body(request.body(paused));
     let response = respond(post, model, wire).await?;
-    stream::read(response, &request.format.quirks, &mut *reader, live_text).await?;
-    Ok(reader.finish())
+    let read = stream::read(response, &request.format.quirks, &mut *reader, live_text).await;
+    let completion = reader.finish();
+    *reported = completion.tokens.filter(|tokens| tokens.input > 0);
+    read.map(|()| completion)
 }
 
 /// The names of the models that the provider offers to this key.

@@ -56,7 +56,9 @@ impl Seen {
         if !self.system.is_empty() {
             self.system.push('\n');
         }
-        let Some((before, rest)) = text.split_once("\n\nToday is ") else { return self.system.push_str(text) };
+        let Some((before, rest)) = text.split_once("\n\nToday is ") else {
+            return self.system.push_str(text);
+        };
         let (today, after) = rest.split_at(rest.find('\n').unwrap_or(rest.len()));
         self.system.extend([before, after]);
         self.today = today.into();

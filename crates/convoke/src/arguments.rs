@@ -30,7 +30,7 @@ Exit: 0 completed, 1 failed, canceled or refused, 2 bad usage or a bad file, 3 w
 const RUN_EXAMPLES: &str = "\
 Examples:
   convoke run \"Where is order A1001?\"
-  convoke run --model openai/gpt-4o --out out @idea.txt
+  convoke run --model PROVIDER/MODEL --out out @idea.txt
   convoke run --to fulfil --key order-A1001 --json '{\"order_id\": \"A1001\"}'
   convoke run --thread support-7 \"And when will it arrive?\"";
 

@@ -190,7 +190,7 @@ pub(crate) fn local_time(time: Time) -> String {
 }
 
 pub(crate) fn spent(usage: &Usage) -> String {
-    let cost = usage.shown_cost().filter(|_| usage.cost > Some(0.0));
+    let cost = usage.shown_cost().filter(|_| usage.cost > Some(0.0) || usage.cost_is_partial);
     let cost = cost.map(|cost| format!(", cost {cost}")).unwrap_or_default();
     format!("{} tokens{cost}", indicatif::HumanCount(usage.tokens()))
 }

@@ -97,6 +97,7 @@ impl Decider<'_> {
                     &self.world.request.input,
                     &self.world.request.earlier,
                     &self.world.request.attachments,
+                    &self.world.request.today,
                 ));
                 let identity = json!([
                     assignment.work,

@@ -33,6 +33,8 @@ pub(super) fn repair(validator: &Validator, mut value: Value) -> Value {
 fn edits_for(error: &ValidationError<'_>) -> Option<Vec<Edit>> {
     let given = error.instance();
     let replacement = match error.kind() {
+        // In a map with free keys, null may mean "clear this entry".
+        _ if given.is_null() && is_of_map_entry(error) => return None,
         _ if given.is_null() => None,
         ValidationErrorKind::AnyOf { context } | ValidationErrorKind::OneOfNotValid { context } => {
             let for_choice = |errors: &Vec<ValidationError>| {
@@ -59,6 +61,12 @@ fn edits_for(error: &ValidationError<'_>) -> Option<Vec<Edit>> {
     Some(vec![(error.instance_path().as_str().to_owned(), replacement)])
 }
 
+fn is_of_map_entry(error: &ValidationError<'_>) -> bool {
+    let keywords: Vec<_> = error.evaluation_path().as_str().split('/').collect();
+    let mut keywords = keywords.iter().rev();
+    keywords.find(|keyword| keyword.ends_with("roperties")).is_some_and(|keyword| *keyword != "properties")
+}
+
 /// The one reading, if all are the same.
 fn only(mut readings: impl Iterator<Item = Vec<Edit>>) -> Option<Vec<Edit>> {
     let first = readings.next()?;
@@ -72,7 +80,9 @@ fn other_reading(given: &Value) -> Option<Value> {
         Value::String(text) if matches!(text.trim(), "True" | "False") => {
             Some((text.trim() == "True").into())
         }
-        Value::String(text) => value::parse(text).ok().filter(|parsed| !parsed.is_string()),
+        Value::String(text) => {
+            value::parse(text.strip_suffix(".0").unwrap_or(text)).ok().filter(|parsed| !parsed.is_string())
+        }
         Value::Number(number) if !number.is_f64() => Some(number.to_string().into()),
         _ => None,
     }
@@ -119,6 +129,7 @@ mod tests {
                 "数量": {"type": "integer"},
                 "id": {"type": "string"},
                 "on": {"type": "boolean"},
+                "set": {"additionalProperties": {"type": "string"}},
                 "size": {"enum": [1, 2]},
                 "due": {"type": ["string", "null"]},
                 "limit": {"anyOf": [{"type": "integer"}, {"type": "null"}]},
@@ -136,7 +147,7 @@ mod tests {
     fn a_value_with_one_reading_is_fixed() {
         for (given, fixed) in [
             (json!({"数量": "5", "on": "True", "size": "2"}), json!({"数量": 5, "on": true, "size": 2})),
-            (json!({"id": 1001, "limit": "7"}), json!({"id": "1001", "limit": 7})),
+            (json!({"id": 1001, "limit": "7.0"}), json!({"id": "1001", "limit": 7})),
             (json!({"数量": null, "size": null, "due": null}), json!({"due": null})),
             (json!({"rows": "[{\"n\": \"2.5\"}, \"{}\"]"}), json!({"rows": [{"n": 2.5}, {}]})),
         ] {
@@ -154,6 +165,7 @@ mod tests {
             json!({"数量": "1,000"}),
             json!({"数量": "123456789012345678901234"}),
             json!({"on": "1"}),
+            json!({"set": {"email": null}}),
             json!({"rows": [null]}),
             json!({"either": {"a": "1", "b": "2"}}),
         ] {

@@ -24,6 +24,8 @@ const MARKERS: &[&str] = &[
     "```tool_code",
     "```tool_call",
 ];
+/// Each one is parsed, so this keeps the time in step with the text's length.
+const MAX_OBJECTS: usize = 8;
 const FLAW: &str = "The tool call was written as text, so it was not run. Make it as a real tool call.";
 
 pub(crate) fn reject_call_in_text(reply: &mut Reply, prompt: &Prompt) {
@@ -38,20 +40,28 @@ fn is_call(text: &str, tools: &[&str]) -> bool {
     let is_marked = MARKERS.iter().any(|marker| match text.split_once(marker) {
         Some(("", _)) => true,
         Some((before, call)) => {
-            let is_in_code = before.matches('`').count() % 2 == 1;
+            let line = before.rsplit('\n').next().unwrap_or_default();
+            let is_in_code = line.matches('`').count() % 2 == 1;
             !is_in_code && tools.iter().any(|tool| call.contains(tool))
         }
         None => false,
     });
-    is_marked || is_json_call(text, tools)
+    let is_python_call = tools.iter().any(|tool| text.starts_with(&format!("[{tool}(")));
+    is_marked || is_python_call || has_json_call(text, tools)
 }
 
-/// Whether the text ends in JSON, fenced or not, that names one of the tools and gives arguments.
-fn is_json_call(text: &str, tools: &[&str]) -> bool {
-    let text = text.strip_suffix("```").unwrap_or(text);
-    let Some(start) = text.find(['{', '[']) else { return false };
-    let Ok(json) = serde_json::from_str::<Value>(&text[start..]) else { return false };
-    let list = json.get("tool_calls").or(json.get("calls")).unwrap_or(&json);
+/// Whether one of the first JSON objects in the text, fenced or not, is a call. One in inline code is only named.
+fn has_json_call(text: &str, tools: &[&str]) -> bool {
+    let starts = text.match_indices('{').take(MAX_OBJECTS).map(|(at, _)| at);
+    starts.filter(|at| !text[..*at].ends_with('`') || text[..*at].ends_with("```")).any(|at| {
+        let mut values = serde_json::Deserializer::from_str(&text[at..]).into_iter::<Value>();
+        values.next().is_some_and(|json| json.is_ok_and(|json| is_json_call(&json, tools)))
+    })
+}
+
+/// Whether it names one of the tools and gives arguments.
+fn is_json_call(json: &Value, tools: &[&str]) -> bool {
+    let list = json.get("tool_calls").or(json.get("calls")).unwrap_or(json);
     let call = list.get(0).unwrap_or(list);
     let call = call.get("function").filter(|function| function.is_object()).unwrap_or(call);
     let names_tool =
@@ -69,6 +79,9 @@ mod tests {
             "<tool_call>\n{\"name\": \"made_up\", \"arguments\": {}}\n</tool_call>",
             "I will pay now.\n<function=shop__pay>\n<parameter=amount>5</parameter>\n</function>",
             "好的。<｜DSML｜invoke name=\"shop__pay\">",
+            "```xml\n<tool_call>{\"name\": \"shop__pay\"}</tool_call>\n```",
+            "Step [1]: {\"name\": \"shop__pay\", \"arguments\": {}}\nI will wait for the result.",
+            "[shop__pay(amount=5)]",
             "[TOOL_CALLS]shop__pay{\"amount\": 5}",
             "{\"name\": \"shop__pay\", \"parameters\": {\"amount\": 5}}",
             "Paying:\n```json\n[{\"function\": {\"name\": \"shop__pay\", \"arguments\": \"{}\"}}]\n```",

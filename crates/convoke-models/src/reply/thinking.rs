@@ -8,6 +8,8 @@ const TAGS: [(&str, &str); 4] = [
     ("<thought>", "</thought>"),
     ("<seed:think>", "</seed:think>"),
 ];
+/// A text that names the closing tag more often than this is about the tag.
+const MAX_MENTIONS: usize = 16;
 
 /// The answer in `text`. Thinking that was opened and never closed leaves none.
 pub(crate) fn without_thinking(text: &str, has_separate_thinking: bool) -> &str {
@@ -18,23 +20,27 @@ pub(crate) fn without_thinking(text: &str, has_separate_thinking: bool) -> &str 
     }
     // A server's chat template may end the prompt with the opening tag, so that only the closing one comes.
     let (opening, closing) = TAGS[0];
-    match text.split_once(closing) {
-        Some((before, answer)) if !has_separate_thinking && !before.contains(opening) && !quotes(before) => {
-            answer.trim_start()
-        }
+    let splits = text.match_indices(closing).take(MAX_MENTIONS);
+    let mut splits = splits.map(|(at, _)| (&text[..at], &text[at + closing.len()..]));
+    match splits.find(|(before, after)| !is_written_about(before, after)) {
+        Some((before, answer)) if !has_separate_thinking && !before.contains(opening) => answer.trim_start(),
         _ => text,
     }
 }
 
-/// Whether a tag that follows `before` is being written about: it stands in code, in quotes or in a sentence.
-pub(super) fn quotes(before: &str) -> bool {
-    let line = before.rsplit('\n').next().unwrap_or_default();
-    let is_in_code = before.matches("```").count() % 2 == 1 || line.matches('`').count() % 2 == 1;
-    let is_in_string = line.matches('"').count() % 2 == 1;
-    let last = line.trim_end().chars().last();
-    is_in_code
-        || is_in_string
-        || last.is_some_and(|c| c.is_alphabetic() && line.ends_with(' ') || "'“「(（".contains(c))
+/// Whether the tag between these texts stands in code, in quotes or in the middle of a sentence.
+fn is_written_about(before: &str, after: &str) -> bool {
+    let is_between = |mark: &str, before: &str, after: &str| {
+        before.matches(mark).count() % 2 == 1 && after.matches(mark).count() % 2 == 1
+    };
+    let left = before.rsplit('\n').next().unwrap_or_default();
+    let right = after.split('\n').next().unwrap_or_default();
+    let continues_sentence =
+        |last: char| last == ' ' || last.is_alphabetic() && !last.is_ascii() || "“「(（，、：".contains(last);
+    is_between("```", before, after)
+        || ["`", "\""].iter().any(|mark| is_between(mark, left, right))
+        || left.ends_with('\'') && right.starts_with('\'')
+        || !right.trim().is_empty() && left.chars().last().is_some_and(continues_sentence)
 }
 
 /// Passes a reply's text to a listener as it comes, less the thinking that it opens with.
@@ -101,6 +107,10 @@ mod tests {
             ("Lyon? No.\n</think>\n\nParis", "Paris"),
             ("里昂？不对。</think>巴黎", "巴黎"),
             ("<think>It could be", ""),
+            ("They want 'Paris'</think>Paris", "Paris"),
+            ("It is 5\" wide\n</think>\nParis", "Paris"),
+            ("Try:\n```sql\nSELECT 1\n</think>\nParis", "Paris"),
+            ("I end with `</think>`.\n</think>\nParis", "Paris"),
         ] {
             assert_eq!(without_thinking(text, false), answer);
         }
@@ -110,6 +120,8 @@ mod tests {
             "Use this:\n```\n</think>\n```",
             r#"{"tag": "a.</think>"}"#,
             "It writes <think>a.</think> first.",
+            "推理模型用</think>标签结束思考。",
+            "Strip the closing tag, </think>, before parsing.",
         ] {
             assert_eq!(without_thinking(text, false), text);
         }

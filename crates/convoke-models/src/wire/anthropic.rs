@@ -1,6 +1,6 @@
 //! Anthropic's Messages API.
 
-use super::history::{self, PARTS, Turn};
+use super::history::{self, PARTS, Saved, Turn};
 use super::request::{call_arguments, call_name};
 use super::{ReplyReader, WireRequest, append, items, string};
 use crate::error::ProviderError;
@@ -17,9 +17,7 @@ pub(super) fn body(request: &WireRequest, paused: &[Value]) -> Vec<u8> {
     for turn in request.turns() {
         let (role, blocks): (_, Vec<Value>) = match turn {
             Turn::User(content) => ("user", vec![text(content)]),
-            Turn::Assistant { reply, saved } => {
-                ("assistant", assistant(request, reply, saved.map_or(&[], history::parts)))
-            }
+            Turn::Assistant { reply, saved } => ("assistant", assistant(request, reply, saved)),
             Turn::Images(images) => {
                 let blocks = images.iter().flat_map(|image| {
                     let source =
@@ -80,9 +78,17 @@ fn max_tokens(request: &WireRequest) -> u64 {
     request.model.max_tokens.map_or(default.min(free + thinking_budget), u64::from)
 }
 
-fn assistant(request: &WireRequest, reply: &Reply, saved: &[Value]) -> Vec<Value> {
-    let mut blocks = saved.to_vec();
+fn assistant(request: &WireRequest, reply: &Reply, saved: Option<&Saved>) -> Vec<Value> {
+    let mut blocks = saved.map_or(&[][..], history::parts).to_vec();
     if blocks.is_empty() {
+        let thoughts = history::format_1_thoughts(saved);
+        let mut texts = thoughts.iter().filter_map(|thought| thought["reasoning"].as_str());
+        blocks.extend(thoughts.iter().filter_map(|thought| match thought.get("signature") {
+            Some(signature) => {
+                Some(json!({"type": "thinking", "thinking": texts.next().unwrap_or_default(), "signature": signature}))
+            }
+            None => thought.get("block").cloned(),
+        }));
         blocks.extend((!reply.text.trim().is_empty()).then(|| json!({"type": "text", "text": reply.text})));
         blocks.extend(
             reply.calls.iter().map(|call| json!({"type": "tool_use", "input": call_arguments(call)})),

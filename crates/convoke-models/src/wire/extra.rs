@@ -10,6 +10,7 @@ const ADDED_TO: [&str; 2] = ["tools", "include"];
 const MOVED: &[(Wire, &str, &[&str])] = &[
     (Wire::Responses, "reasoning_effort", &["reasoning", "effort"]),
     (Wire::Responses, "verbosity", &["text", "verbosity"]),
+    (Wire::Responses, "response_format", &["text", "format"]),
     (Wire::Responses, "max_tokens", &["max_output_tokens"]),
     (Wire::Responses, "max_completion_tokens", &["max_output_tokens"]),
     (Wire::Ollama, "reasoning_effort", &["think"]),
@@ -31,6 +32,11 @@ pub(super) fn merge(mut settings: Value, extra: &Map<String, Value>, wire: Wire)
         let value = match (path, value) {
             (["think"], Value::String(effort)) if effort == "none" => false.into(),
             (["options", "stop"], Value::String(_)) => vec![value.clone()].into(),
+            (["text", "format"], _) if value["json_schema"].is_object() => {
+                let mut format = value["json_schema"].clone();
+                format["type"] = "json_schema".into();
+                format
+            }
             _ => value.clone(),
         };
         let nested = path.iter().rev().fold(value, |inner, key| Value::from_iter([(*key, inner)]));

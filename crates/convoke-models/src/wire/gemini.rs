@@ -2,7 +2,7 @@
 
 mod partial_arguments;
 
-use super::history::{self, PARTS, Turn};
+use super::history::{self, PARTS, Saved, Turn};
 use super::request::{call_arguments, call_name};
 use super::{ReplyReader, WireRequest, append, items, string};
 use crate::error::ProviderError;
@@ -32,7 +32,7 @@ pub(super) fn body(request: &WireRequest) -> Vec<u8> {
         let (role, parts): (_, Vec<Value>) = match turn {
             Turn::User(text) => ("user", vec![json!({"text": text})]),
             Turn::Assistant { reply, saved } => {
-                let parts = assistant(reply, saved.map_or(&[], history::parts));
+                let parts = assistant(reply, saved);
                 call_ids =
                     parts.iter().filter_map(|part| Some(part.get("functionCall")?["id"].clone())).collect();
                 ("model", parts)
@@ -79,14 +79,15 @@ pub(super) fn body(request: &WireRequest) -> Vec<u8> {
     request.encode(settings, "contents", &contents)
 }
 
-fn assistant(reply: &Reply, saved: &[Value]) -> Vec<Value> {
-    let mut parts = saved.to_vec();
+fn assistant(reply: &Reply, saved: Option<&Saved>) -> Vec<Value> {
+    let mut parts = saved.map_or(&[][..], history::parts).to_vec();
     if parts.is_empty() {
+        let signature = history::format_1_thoughts(saved).iter().find_map(|it| it["signature"].as_str());
         parts.extend((!reply.text.is_empty()).then(|| json!({"text": reply.text})));
         for (position, call) in reply.calls.iter().enumerate() {
             let mut part = json!({"functionCall": {"args": call_arguments(call)}});
             if position == 0 {
-                part["thoughtSignature"] = PLACEHOLDER_SIGNATURE.into();
+                part["thoughtSignature"] = signature.unwrap_or(PLACEHOLDER_SIGNATURE).into();
             }
             parts.push(part);
         }

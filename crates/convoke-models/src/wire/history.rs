@@ -17,6 +17,8 @@ use sha2::{Digest, Sha256};
 /// The key under which the wires other than Chat Completions save a reply's parts.
 pub(super) const PARTS: &str = "parts";
 
+pub(super) type Saved = Map<String, Value>;
+
 pub(super) enum Turn<'a> {
     User(&'a str),
     /// There is at least one.
@@ -42,6 +44,11 @@ impl Image<'_> {
 
 pub(super) fn parts(saved: &Map<String, Value>) -> &[Value] {
     saved.get(PARTS).map(super::items).unwrap_or_default()
+}
+
+/// What a reply of store format 1 has in place of parts: entries with a `signature`, `reasoning` or `block`.
+pub(super) fn format_1_thoughts(saved: Option<&Saved>) -> &[Value] {
+    saved.and_then(|saved| saved.get("thoughts")).map(super::items).unwrap_or_default()
 }
 
 /// Providers refuse an empty message, so a reply with neither text nor calls is left out.

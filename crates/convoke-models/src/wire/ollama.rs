@@ -75,8 +75,12 @@ impl ReplyReader for Reader {
         if chunk["done"] == true {
             completion.ending = Ending::of(string(&chunk["done_reason"]));
             let input = count(&chunk["prompt_eval_count"]);
-            completion.tokens =
-                Some(Tokens { input, output: count(&chunk["eval_count"]), ..Tokens::default() });
+            completion.tokens = Some(Tokens {
+                input,
+                output: count(&chunk["eval_count"]),
+                cache_read: count(&chunk["prompt_eval_cached_count"]),
+                ..Tokens::default()
+            });
         }
         Ok(())
     }

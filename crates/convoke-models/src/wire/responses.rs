@@ -1,12 +1,13 @@
 //! OpenAI's Responses API. The provider is asked to store nothing, so each request carries the whole history.
 
-use super::history::{self, PARTS, Turn};
+use super::history::{self, PARTS, Saved, Turn};
 use super::request::{call_arguments_text, call_name};
 use super::{ReplyReader, WireRequest, append, items, string};
 use crate::error::ProviderError;
 use crate::reply::{Completion, Ending, LiveText};
 use crate::usage::{Tokens, count};
 use convoke_core::prompt::{Reply, ToolCall};
+use convoke_core::provider::JsonOutput;
 use serde_json::{Value, json};
 use std::collections::BTreeMap;
 
@@ -19,7 +20,7 @@ pub(super) fn body(request: &WireRequest) -> Vec<u8> {
         match turn {
             Turn::User(text) => input.push(json!({"role": "user", "content": text})),
             Turn::Assistant { reply, saved } => {
-                input.extend(assistant(request, reply, saved.map_or(&[], history::parts)));
+                input.extend(assistant(request, reply, saved));
             }
             Turn::Images(images) => {
                 let parts = images.iter().flat_map(|image| {
@@ -36,6 +37,13 @@ pub(super) fn body(request: &WireRequest) -> Vec<u8> {
             })),
         }
     }
+    let text_format = request.reply_schema.and_then(|schema| match request.format.quirks.json_output {
+        JsonOutput::Schema => {
+            Some(json!({"type": "json_schema", "name": "calls", "schema": schema, "strict": false}))
+        }
+        JsonOutput::Object => Some(json!({"type": "json_object"})),
+        JsonOutput::Unsupported => None,
+    });
     let settings = json!({
         "model": request.model.model,
         "stream": true,
@@ -53,13 +61,18 @@ pub(super) fn body(request: &WireRequest) -> Vec<u8> {
             "strict": false,
         })),
         "tool_choice": request.required_tool().map(|name| json!({"type": "function", "name": name})),
+        "text": text_format.map(|format| json!({"format": format})),
     });
     request.encode(settings, "input", &input)
 }
 
-fn assistant(request: &WireRequest, reply: &Reply, saved: &[Value]) -> Vec<Value> {
-    let mut items = saved.to_vec();
+fn assistant(request: &WireRequest, reply: &Reply, saved: Option<&Saved>) -> Vec<Value> {
+    let mut items = saved.map_or(&[][..], history::parts).to_vec();
     if items.is_empty() {
+        let signatures = history::format_1_thoughts(saved).iter().filter_map(|it| it.get("signature"));
+        items.extend(
+            signatures.map(|it| json!({"type": "reasoning", "encrypted_content": it, "summary": []})),
+        );
         items.extend((!reply.text.is_empty()).then(|| json!({"role": "assistant", "content": reply.text})));
         items.extend(reply.calls.iter().map(|_| json!({"type": "function_call"})));
     }
@@ -76,6 +89,8 @@ fn assistant(request: &WireRequest, reply: &Reply, saved: &[Value]) -> Vec<Value
 #[derive(Default)]
 pub(super) struct Reader {
     items: BTreeMap<u64, Value>,
+    /// How many of them came again when they were whole.
+    whole_items: usize,
     /// For a server that sends text without the items that hold it.
     streamed_text: String,
     streamed_refusal: String,
@@ -88,6 +103,7 @@ impl ReplyReader for Reader {
         let index = event["output_index"].as_u64().unwrap_or(0);
         match string(&event["type"]) {
             "response.output_item.added" | "response.output_item.done" if event["item"].is_object() => {
+                self.whole_items += usize::from(event["type"] == "response.output_item.done");
                 self.items.insert(index, event["item"].take());
             }
             "response.output_text.delta" => {
@@ -98,6 +114,11 @@ impl ReplyReader for Reader {
             "response.function_call_arguments.delta" => {
                 if let Some(item) = self.items.get_mut(&index) {
                     append(item, "arguments", string(&event["delta"]));
+                }
+            }
+            "response.function_call_arguments.done" if event["arguments"].is_string() => {
+                if let Some(item) = self.items.get_mut(&index) {
+                    item["arguments"] = event["arguments"].take();
                 }
             }
             "response.completed" | "response.incomplete" | "response.failed" => {
@@ -116,20 +137,24 @@ impl ReplyReader for Reader {
     fn finish(self: Box<Self>) -> Completion {
         let response = self.response.unwrap_or_default();
         let mut output: Vec<_> = self.items.into_values().collect();
-        if items(&response["output"]).len() > output.len() {
+        let listed = items(&response["output"]).len();
+        if listed >= output.len() && listed > self.whole_items {
             output = items(&response["output"]).iter().filter(|item| item.is_object()).cloned().collect();
         }
         let refusal = content(output.iter(), "refusal", "refusal");
         let refusal = if refusal.is_empty() { self.streamed_refusal } else { refusal };
         let reason = response["incomplete_details"]["reason"].as_str().or(response["status"].as_str());
-        let ending = match reason {
-            _ if !refusal.is_empty() => Ending::Refused(refusal),
-            Some(reason) => Ending::of(reason),
-            None => Ending::Missing,
-        };
         // A model's remarks while it works are marked apart from its answer.
         let has_answer = output.iter().any(|item| item["phase"] == "final_answer");
-        let spoken = output.iter().filter(|item| !has_answer || item["phase"] != "commentary");
+        let is_remark = |item: &Value| item["phase"] == "commentary";
+        let only_remarks = output.iter().any(is_remark)
+            && output.iter().all(|item| is_remark(item) || item["type"] == "reasoning");
+        let ending = match reason.map(Ending::of) {
+            _ if !refusal.is_empty() => Ending::Refused(refusal),
+            Some(Ending::Finished) if only_remarks => Ending::RemarkOnly,
+            ending => ending.unwrap_or_default(),
+        };
+        let spoken = output.iter().filter(|item| !has_answer || !is_remark(item));
         let text = content(spoken, "output_text", "text");
         let calls = output.iter().filter(|item| item["type"] == "function_call").map(|item| ToolCall {
             id: string(&item["call_id"]).into(),
@@ -147,7 +172,8 @@ impl ReplyReader for Reader {
         let is_plain = |item: &Value| {
             matches!(string(&item["type"]), "message" | "function_call") && item["phase"].is_null()
         };
-        if completion.ending == Ending::Finished && !output.iter().all(is_plain) {
+        if matches!(completion.ending, Ending::Finished | Ending::RemarkOnly) && !output.iter().all(is_plain)
+        {
             completion.saved.insert(PARTS.into(), as_input(output).into());
         }
         completion

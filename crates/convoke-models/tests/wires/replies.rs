@@ -47,12 +47,15 @@ async fn a_full_context_asks_for_a_shorter_prompt() {
 }
 
 #[tokio::test]
-async fn text_with_no_finish_reason_is_whole_only_if_the_usage_follows_it() {
+async fn text_with_no_finish_reason_is_whole_only_from_a_server_that_has_no_such_field() {
     let text = json!({"choices": [{"delta": {"content": HALF}}]});
     let usage = json!({"choices": [], "usage": {"prompt_tokens": 9, "completion_tokens": 4}});
-    let broken = mock(vec![Reply::frames(vec![text.clone()])]);
-    let failure = ask_first(vec![model(Wire::Chat, &broken)], &prompt()).await.unwrap_err();
-    assert!(failure.message.contains("no `finish_reason`"), "{failure}");
+    let with_field = json!({"choices": [{"delta": {"content": HALF}, "finish_reason": null}]});
+    for frames in [vec![text.clone()], vec![with_field, usage.clone()]] {
+        let broken = mock(vec![Reply::frames(frames)]);
+        let failure = ask_first(vec![model(Wire::Chat, &broken)], &prompt()).await.unwrap_err();
+        assert!(failure.message.contains("no `finish_reason`"), "{failure}");
+    }
     let whole = mock(vec![Reply::frames(vec![text, usage])]);
     assert_eq!(ask(model(Wire::Chat, &whole), &prompt()).await.reply.text, HALF);
 }
@@ -177,4 +180,23 @@ async fn usage_has_reasoning_and_the_cache_however_a_provider_counts_them() {
         );
         assert_eq!(usage.cost, Some(10.0 + 6.0 + 60.0 + 100.0), "{wire:?}");
     }
+}
+
+#[tokio::test]
+async fn a_remark_alone_is_no_answer() {
+    let text = json!([{"type": "output_text", "text": "I will look first."}]);
+    let remark = json!({"type": "message", "phase": "commentary", "content": text});
+    let mock = mock(vec![responses_stream(json!({"status": "completed", "output": [remark]}))]);
+    assert!(ask(model(Wire::Responses, &mock), &prompt()).await.reply.flaw.unwrap().contains("Go on"));
+}
+
+#[tokio::test]
+async fn a_call_that_never_comes_again_whole_is_taken_from_the_last_event() {
+    let call =
+        |arguments| json!({"type": "function_call", "call_id": "c", "name": "t", "arguments": arguments});
+    let mock = mock(vec![Reply::frames(vec![
+        json!({"type": "response.output_item.added", "output_index": 0, "item": call("")}),
+        json!({"type": "response.completed", "response": {"status": "completed", "output": [call("{\"n\":5}")]}}),
+    ])]);
+    assert_eq!(ask(model(Wire::Responses, &mock), &prompt()).await.reply.calls[0].arguments, "{\"n\":5}");
 }

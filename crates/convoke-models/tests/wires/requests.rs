@@ -181,3 +181,32 @@ async fn an_older_ollama_that_cuts_the_prompt_anyway_gives_no_answer() {
     let failure = ask_first(vec![model(Wire::Ollama, &mock)], &long).await.unwrap_err();
     assert!(failure.message.contains("cutting the prompt. Set a larger `context`"), "{failure}");
 }
+
+#[tokio::test]
+async fn a_refused_default_limit_is_lowered_to_the_models_own() {
+    let refusal = json!({"error": {"type": "invalid_request_error", "message": "max_tokens: 50000 > 32000"}});
+    let mock = mock(vec![Reply::error_body(400, refusal), Reply::text("done")]);
+    ask(Model { context: Some(200_000), ..model(Wire::Anthropic, &mock) }, &prompt()).await;
+    assert_eq!(mock.seen()[1].body["max_tokens"], 32_000);
+}
+
+#[tokio::test]
+async fn signed_thinking_that_store_format_1_kept_goes_back() {
+    for wire in [Wire::Anthropic, Wire::Responses, Wire::Gemini] {
+        let mock = mock(vec![Reply::text("done")]);
+        let model = model(wire, &mock);
+        let thoughts = json!([{"signature": "c2lnbmVk"}, {"reasoning": "Hm."}]);
+        let reply = convoke_core::prompt::Reply {
+            calls: vec![convoke_core::prompt::ToolCall {
+                id: "c".into(),
+                name: "t".into(),
+                arguments: "{}".into(),
+            }],
+            opaque: Some(json!({"issuer": format!("{wire:?} {}", model.model), "thoughts": thoughts})),
+            ..Default::default()
+        };
+        let messages = vec![Message::User("Go.".into()), Message::Assistant(reply.into())];
+        ask(model, &Prompt { messages, ..prompt() }).await;
+        assert!(mock.seen()[0].body.to_string().contains("c2lnbmVk"), "{wire:?}");
+    }
+}

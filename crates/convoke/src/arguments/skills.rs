@@ -7,7 +7,7 @@ use std::path::PathBuf;
 const TEST_EXAMPLES: &str = "\
 Examples:
   convoke skill test refunds --repeat 5
-  convoke skill test --model openai/gpt-4o --model deepseek/deepseek-chat
+  convoke skill test --model PROVIDER/MODEL --model PROVIDER/OTHER
   convoke skill test refunds --against v1.4.0 --junit report.xml";
 
 #[derive(Subcommand)]

@@ -113,7 +113,7 @@ async fn call(
     }
     found
         .parameters
-        .check(&args)
+        .check_arguments(&args)
         .or_else(|fault| if request.no_check { Ok(()) } else { Err(fault) })
         .map_err(|fault| Trouble::usage(format!("the arguments for {tool} are wrong: {fault}")))?;
     let (party, mut resume, mut asked) = (Party { caller: CALLER.into(), ..Party::default() }, None, 0);

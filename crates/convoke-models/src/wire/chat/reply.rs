@@ -27,6 +27,8 @@ pub(in crate::wire) struct Reader {
     tokens: Option<Tokens>,
     /// The latest chunk had the usage and no text, as only a stream's last one does.
     ends_with_usage: bool,
+    /// Some chunk had the field `finish_reason`, even if it was null.
+    knows_finish_reason: bool,
 }
 
 impl Reader {
@@ -106,6 +108,7 @@ impl ReplyReader for Reader {
         let usage = usages.into_iter().find(|usage| usage.is_object());
         self.tokens = usage.map(tokens).or(self.tokens);
         self.ends_with_usage = usage.is_some() && string(&choice["delta"]["content"]).is_empty();
+        self.knows_finish_reason |= choice.get("finish_reason").is_some();
         // A gateway may add a chunk that says "stop" after the one that gave the real reason.
         if let Some(reason) =
             choice["finish_reason"].as_str().filter(|reason| !matches!(*reason, "" | "null"))
@@ -136,11 +139,11 @@ impl ReplyReader for Reader {
         Ok(())
     }
 
-    /// A few servers never give a finish reason. A gateway also sends `[DONE]` after it has lost its provider,
-    /// so something else must show that the reply is whole.
+    /// A few servers, such as Snowflake's, do not have the field `finish_reason` at all. From any other, a reply
+    /// without one is not whole: a gateway also sends the usage and `[DONE]` after it has lost its provider.
     fn mark_done(&mut self) {
         if self.ending == Ending::Missing {
-            self.ending = if self.ends_with_usage || self.calls.are_whole() {
+            self.ending = if self.ends_with_usage && !self.knows_finish_reason {
                 Ending::Finished
             } else {
                 Ending::Unfinished("its server sent no `finish_reason`".into())

@@ -139,7 +139,11 @@ fn assistant<'a>(
     match quirks.past_reasoning {
         PastReasoning::AsReceived => {}
         // Another model may have made this turn. Kimi takes an empty string for a missing one.
-        PastReasoning::Required => _ = fields.entry("reasoning_content").or_insert(Cow::Owned(" ".into())),
+        PastReasoning::Required => {
+            if fields.get("reasoning_content").is_none_or(|text| **text == "") {
+                fields.insert("reasoning_content", Cow::Owned(" ".into()));
+            }
+        }
         PastReasoning::Refused => fields.retain(|key, _| !key.starts_with("reasoning")),
     }
     let content = (!fields.contains_key("content")).then_some(reply.text.as_str());

@@ -35,8 +35,8 @@ pub(super) fn warn_of_script(cluster: &Cluster, to: &str, input: &Value) {
     if is_mostly_not_latin(input) && cluster.definitions.reach([to]).models.iter().any(is_default_embedded) {
         output::note(
             "warning: the embedded model writes only the Latin script, so it will answer this request in \
-             English, and is likely to get it wrong. To use another model, run this first:\n  export \
-             CONVOKE_MODEL=deepseek/deepseek-flash DEEPSEEK_API_KEY=...",
+             English, and is likely to get it wrong. To use another model, set DEEPSEEK_API_KEY and \
+             add this to the command:\n  --model deepseek/deepseek-flash",
         );
     }
 }
