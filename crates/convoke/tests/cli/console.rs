@@ -22,6 +22,23 @@ const CLUSTER: &str = "
           pay: {needs: look, agent: clerk, task: '{{ input.note }}'}
         artifacts: {receipt.md: receipt.j2, page.html: receipt.j2, picture.svg: picture.j2}";
 
+/// Workflows that ask for approvals and call no model.
+const REFUNDS: &str = "
+    workflows:
+      hello: {steps: {say: {tool: shop.echo}}}
+      refund:
+        steps:
+          pay: {tool: shop.refund, args: {amount: '{{ input.amount }}', why: '{{ input.why }}'}}
+      twice:
+        steps:
+          small: {tool: shop.refund, args: {amount: 5}}
+          large: {needs: small, tool: shop.refund, args: {amount: 50000}}
+      broken: {steps: {get: {tool: shop.flaky, args: {until: never}, on_failure: ask}}}
+      later:
+        steps:
+          hold: {wait_for: go}
+          pay: {needs: hold, tool: shop.refund, args: {amount: 50000}}";
+
 fn shop(gate: &Gate) -> Project {
     let gate = gate.clone();
     let project = Project::new(CLUSTER, move |seen| match seen.turn {
@@ -47,6 +64,20 @@ fn sign_in(server: &Served, token: &str, next: &str) -> Answer {
             .body(format!("token={token}&next={next}")),
     )
     .expect("the server answers")
+}
+
+fn browser_script(name: &str, project: &Project, server: &Served) -> Command {
+    let mut command = Command::new("node");
+    command.arg(format!("{}/tests/cli/console/{name}", env!("CARGO_MANIFEST_DIR")));
+    command.args([&server.url, &server.token]).current_dir(project.folder());
+    command
+}
+
+#[track_caller]
+fn check_in_browser(script: &str) {
+    let project = unscripted(REFUNDS);
+    let server = Served::start(&project, &[]);
+    Running::start(browser_script(script, &project, &server)).wait().exits(0);
 }
 
 #[test]
@@ -140,11 +171,8 @@ fn in_a_browser_a_run_is_started_watched_approved_with_an_edit_and_downloaded() 
     let gate = Gate::new();
     let project = shop(&gate);
     let server = Served::start(&project, &[]);
-    let mut browser = Command::new("node");
-    browser
-        .arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/cli/console.mjs"))
-        .args([&server.url, &server.token, MARKUP])
-        .current_dir(project.folder());
+    let mut browser = browser_script("walkthrough.mjs", &project, &server);
+    browser.arg(MARKUP);
     let browser = Running::start(browser);
     wait_until("the browser has seen the run at work, or has given up", || project.path("watching").exists());
     gate.open();
@@ -157,4 +185,28 @@ fn in_a_browser_a_run_is_started_watched_approved_with_an_edit_and_downloaded() 
         server.get("/v1/runs")[0]["input"],
         json!({"note": MARKUP, "count": 9_007_199_254_740_993_u64})
     );
+}
+
+#[test]
+#[ignore = "needs scripts/with-peers"]
+fn in_a_browser_a_click_decides_only_the_item_that_it_was_aimed_at() {
+    check_in_browser("inbox.mjs");
+}
+
+#[test]
+#[ignore = "needs scripts/with-peers"]
+fn in_a_browser_a_run_that_changes_does_not_change_what_a_press_does() {
+    check_in_browser("run.mjs");
+}
+
+#[test]
+#[ignore = "needs scripts/with-peers"]
+fn in_a_browser_the_new_form_starts_one_run_of_the_agent_that_it_shows() {
+    check_in_browser("new-run.mjs");
+}
+
+#[test]
+#[ignore = "needs scripts/with-peers"]
+fn in_a_browser_signing_out_ends_the_session_on_the_server() {
+    check_in_browser("sign-out.mjs");
 }

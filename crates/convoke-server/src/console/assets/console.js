@@ -3,11 +3,107 @@
 
 const POLL_MS = 3000;
 const SETTLE_MS = 250;
+/** How long a person needs to notice that a button has appeared or moved. */
+const PAUSE_MS = 1000;
+const ACTION_BUTTONS = "form[data-post] button";
 
 /** @type {EventSource | undefined} */
 let events;
 let isFetching = false;
 let isStale = false;
+/** @type {WeakMap<Element, number>} */
+const pauseTimers = new WeakMap();
+/** @type {{ body: string, key: string } | undefined} */
+let lastStart;
+
+/**
+ * Makes a button ignore presses for a moment. Unlike `disabled`, this leaves it the keyboard's focus.
+ * @param {Element} button
+ */
+function pause(button) {
+  button.setAttribute("aria-disabled", "true");
+  clearTimeout(pauseTimers.get(button));
+  pauseTimers.set(button, setTimeout(() => button.removeAttribute("aria-disabled"), PAUSE_MS));
+}
+
+/**
+ * Scrolls down by `distance`, which may be negative. Where the page is too short for that, it adds blank space.
+ * @param {number} distance
+ */
+function scrollExactly(distance) {
+  const { style } = document.documentElement;
+  const top = scrollY + distance - (parseFloat(style.getPropertyValue("--gap-above")) || 0);
+  style.setProperty("--gap-above", `${Math.max(-top, 0)}px`);
+  style.minHeight = `${Math.max(top, 0) + innerHeight}px`;
+  scrollTo(scrollX, Math.max(top, 0));
+}
+
+/**
+ * Changes the page, and keeps the control or card under the pointer where it is. A finger, or a pointer that is
+ * still on its way, may be aimed anywhere, so every button that appears or moves is also paused.
+ * @param {() => void} change
+ */
+function changeInPlace(change) {
+  const buttons = () => [...document.querySelectorAll(ACTION_BUTTONS)];
+  const places = new Map(buttons().map((button) => [button, button.getBoundingClientRect()]));
+  // On a touch screen, `:hover` stays on whatever was last tapped.
+  const hovered = matchMedia("(hover: hover)").matches ? document.querySelectorAll("main :is(a, button, summary, .item):hover") : [];
+  const anchor = [...hovered].at(-1);
+  const anchorTop = anchor?.getBoundingClientRect().top ?? 0;
+  change();
+  const distance = anchor?.isConnected ? anchor.getBoundingClientRect().top - anchorTop : 0;
+  if (Math.abs(distance) >= 1) scrollExactly(distance);
+  const moved = buttons().filter((button) => {
+    const before = places.get(button);
+    const after = button.getBoundingClientRect();
+    return !before || Math.hypot(after.x - before.x, after.y - before.y) > 2;
+  });
+  moved.forEach(pause);
+}
+
+/**
+ * @param {HTMLFormElement} form
+ * @param {boolean} isDisabled
+ */
+function setDisabled(form, isDisabled) {
+  for (const control of form.querySelectorAll("button, input, select, textarea")) control.toggleAttribute("disabled", isDisabled);
+}
+
+/**
+ * Marks an inbox card as no longer open. It keeps its place and its size until the page is loaded again.
+ * @param {HTMLFormElement} card
+ * @param {string} outcome
+ */
+function closeCard(card, outcome) {
+  card.classList.add("closed");
+  setDisabled(card, true);
+  card.querySelector(".outcome")?.replaceChildren(outcome);
+}
+
+/**
+ * Closes a card that the server no longer lists, with the server's reason. The list has a limit, so the item may
+ * still be open.
+ * @param {HTMLFormElement} card
+ */
+async function closeIfSettled(card) {
+  const response = await fetch(`/v1/inbox/${card.id.slice("item-".length)}`).catch(() => undefined);
+  if (response?.status !== 404 && response?.status !== 409) return;
+  const reply = await response.json().catch(() => undefined);
+  if (reply && !card.matches(".closed")) closeCard(card, reply.error.message);
+}
+
+/**
+ * Adds new cards at the end, whatever the server's order, and removes none.
+ * @param {Element} list
+ * @param {Element} fresh
+ */
+function patchCards(list, fresh) {
+  const listed = new Set([...fresh.children].map((card) => card.id));
+  for (const card of list.querySelectorAll("form")) {
+    if (!listed.has(card.id) && !card.matches(".closed")) closeIfSettled(card);
+  }
+  list.append(...[...fresh.children].filter((card) => !document.getElementById(card.id)));
+}
 
 /**
  * Makes `old` look like `fresh`, and keeps what a person has typed, opened, focused or scrolled to.
@@ -19,15 +115,16 @@ function patch(old, fresh) {
     if (old.nodeValue !== fresh.nodeValue) old.nodeValue = fresh.nodeValue;
     return;
   }
-  if (old.matches("output, textarea, input:not([type=hidden]), select")) return;
+  if (old.id === "items") return patchCards(old, fresh);
+  if (old.matches("form[data-post], output, textarea, input, select")) return;
   for (const { name } of [...old.attributes]) {
     if (name !== "open" && !fresh.hasAttribute(name)) old.removeAttribute(name);
   }
   for (const { name, value } of fresh.attributes) {
     if (name !== "open" && old.getAttribute(name) !== value) old.setAttribute(name, value);
   }
-  // What was typed for one inbox item must never end up in another, so nodes with ids are matched by id alone.
-  const idOf = (/** @type {Node} */ node) => (node instanceof Element && node.getAttribute("id")) || "";
+  // One row or form must never turn into another, so those with an id or an address are matched by that alone.
+  const idOf = (/** @type {Node} */ node) => (node instanceof Element && (node.getAttribute("id") ?? node.getAttribute("data-post"))) || "";
   const known = new Map([...old.childNodes].map((child) => [idOf(child), child]));
   let next = old.firstChild;
   for (const child of [...fresh.childNodes]) {
@@ -67,10 +164,12 @@ async function refresh() {
     if (response?.ok && html) {
       const page = new DOMParser().parseFromString(html, "text/html");
       showLocalTimes(page);
-      for (const part of ["main", ".top"]) {
-        const [old, fresh] = [document.querySelector(part), page.querySelector(part)];
-        if (old && fresh) patch(old, fresh);
-      }
+      changeInPlace(() => {
+        for (const part of ["main", ".top"]) {
+          const [old, fresh] = [document.querySelector(part), page.querySelector(part)];
+          if (old && fresh) patch(old, fresh);
+        }
+      });
       follow();
     }
     document.getElementById("offline")?.toggleAttribute("hidden", Boolean(response?.ok));
@@ -121,31 +220,79 @@ function bodyOf(group, verb) {
   return `{${members.join(",")}}`;
 }
 
-document.addEventListener("submit", async (event) => {
+/**
+ * The same request gets the same key, so pressing Start again after a lost reply finds the first run.
+ * @param {string} body
+ * @returns {string}
+ */
+function idempotencyKey(body) {
+  // `crypto.randomUUID` is missing on plain HTTP.
+  if (lastStart?.body !== body) lastStart = { body, key: crypto.getRandomValues(new Uint32Array(4)).join("-") };
+  return lastStart.key;
+}
+
+/**
+ * Sends a form to the API. It is usable again afterwards, unless it has closed a card or is opening a run's page.
+ * @param {HTMLFormElement} form
+ * @param {HTMLElement | null} button
+ */
+async function send(form, button) {
+  const verb = button?.getAttribute("value") ?? "";
+  const opensRun = "opensRun" in form.dataset;
+  const showError = (/** @type {string} */ text) => changeInPlace(() => form.querySelector("output.error")?.replaceChildren(text));
+  try {
+    const body = bodyOf(form, verb);
+    setDisabled(form, true);
+    const headers = opensRun ? { "Idempotency-Key": idempotencyKey(body) } : undefined;
+    const response = await fetch(form.dataset.post + verb, { method: "POST", headers, body });
+    const reply = await response.json();
+    if (!response.ok) throw new Error(reply.error.message);
+    showError("");
+    if (opensRun) return location.assign(`/runs/${reply.run}`);
+    if (form.matches(".item")) closeCard(form, `You chose “${button?.textContent}”.`);
+    else if (button) pause(button);
+    refresh();
+  } catch (error) {
+    showError(error instanceof Error ? error.message : String(error));
+  }
+  setDisabled(form, form.matches(".closed"));
+}
+
+document.addEventListener("submit", (event) => {
   const form = event.target;
   if (!(form instanceof HTMLFormElement && form.dataset.post)) return;
   event.preventDefault();
-  if (form.inert || (form.dataset.confirm && !confirm(form.dataset.confirm))) return;
-  const verb = event.submitter?.getAttribute("value") ?? "";
-  const said = form.querySelector("output");
-  try {
-    const body = bodyOf(form, verb);
-    form.inert = true;
-    const response = await fetch(form.dataset.post + verb, { method: "POST", body });
-    const reply = await response.json();
-    if (!response.ok) throw new Error(reply.error.message);
-    said?.replaceChildren();
-    if ("opensRun" in form.dataset) location.assign(`/runs/${reply.run}`);
-    else refresh();
-  } catch (error) {
-    said?.replaceChildren(error instanceof Error ? error.message : String(error));
-  } finally {
-    form.inert = false;
-  }
+  if (!form.dataset.confirm || confirm(form.dataset.confirm)) send(form, event.submitter);
+});
+
+// The second click of a double click is never a decision, even if the first one loaded this page.
+document.addEventListener("click", (event) => {
+  const button = event.target instanceof Element && event.target.closest(ACTION_BUTTONS);
+  if (button && (event.detail > 1 || button.hasAttribute("aria-disabled"))) event.preventDefault();
+});
+
+// Holding Enter down counts as one press.
+document.addEventListener("keydown", (event) => {
+  const submits = event.target instanceof Element && event.target.matches("form[data-post] :is(button, input, select)");
+  if (submits && event.repeat && event.key === "Enter") event.preventDefault();
+});
+
+document.addEventListener("input", ({ target }) => {
+  if (target instanceof HTMLTextAreaElement) changeInPlace(() => target.closest(".grows")?.setAttribute("data-text", target.value));
 });
 
 document.addEventListener("change", ({ target }) => {
-  if (target instanceof HTMLSelectElement && "submit" in target.dataset) target.form?.requestSubmit();
+  if (!(target instanceof HTMLSelectElement && "submit" in target.dataset)) return;
+  target.form?.requestSubmit();
+  // The choice belongs to the next page. This one must show its own, both while that loads and after Back.
+  target.form?.reset();
+});
+
+// Back can restore the New form as it was left: disabled, and with the key of the run that it started.
+addEventListener("pageshow", ({ persisted }) => {
+  if (persisted) lastStart = undefined;
+  const form = document.querySelector("form[data-opens-run]");
+  if (form instanceof HTMLFormElement) setDisabled(form, false);
 });
 
 document.addEventListener("click", async (event) => {

@@ -1,15 +1,13 @@
-// The browser's side of the console test: `node console.mjs URL TOKEN MARKUP`.
+// Takes one run through the whole console: `node walkthrough.mjs URL TOKEN MARKUP`.
 
 import assert from "node:assert/strict";
-import { execFileSync } from "node:child_process";
 import { writeFileSync } from "node:fs";
-import { createRequire } from "node:module";
+import { launch, token, url } from "./browser.mjs";
 
-const { chromium } = createRequire(`${process.env.PEER_NODE_MODULES}/`)("playwright-core");
-const [url, token, markup] = process.argv.slice(2);
+const markup = process.argv[4];
 process.on("exit", () => writeFileSync("watching", ""));
 
-const browser = await chromium.launch({ executablePath: execFileSync("sh", ["-c", "command -v chromium"]).toString().trim() });
+const browser = await launch();
 const page = await browser.newPage();
 const faults = [];
 page.on("pageerror", (error) => faults.push(error.message));
