@@ -5,7 +5,6 @@ use crate::older::Node;
 use crate::{Binding, HOPS_HEADER, Kind, Method, Origin, Trouble, Update, Version};
 use convoke_core::text::clip;
 use convoke_core::value;
-use eventsource_stream::Eventsource;
 use futures::{StreamExt, TryStreamExt};
 use reqwest::{Client, RequestBuilder, Response, StatusCode};
 use serde::de::DeserializeOwned;
@@ -130,9 +129,10 @@ impl Endpoint {
             room = room.saturating_sub(chunk.len());
             std::future::ready(Ok(room > 0))
         });
-        let mut events = std::pin::pin!(bytes.eventsource());
+        let mut events = std::pin::pin!(sse_stream::SseStream::from_bytes_stream(bytes));
         while let Some(Ok(event)) = events.next().await {
-            match self.read(Node::Update, event.data.as_bytes())? {
+            let Some(data) = event.data else { continue };
+            match self.read(Node::Update, data.as_bytes())? {
                 Update::StatusUpdate { status, .. } | Update::Task(crate::Task { status, .. })
                     if status.state.is_settled() =>
                 {

@@ -1,10 +1,11 @@
 //! What a run and each of its tasks are asked to do. These types are stored in events.
 
+use crate::memo::Memo;
 use crate::usage::is_zero;
-use crate::{Attachment, Failure, Millis, RunId, TaskId, tool::ToolName};
+use crate::{Attachment, Failure, Hidden, Millis, Needs, RunId, TaskId, tool::ToolName};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 /// What a run was asked.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -32,11 +33,19 @@ pub struct Request {
     /// The id of the A2A message that it came in.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub message: Option<String>,
+    /// For a test case, the caller who runs the tests.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tested_by: Option<String>,
     /// Runs from store format 1 have none.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub today: Option<Today>,
     #[serde(skip)]
-    view: View,
+    pub(crate) for_templates: Memo<(), minijinja::Value>,
+    #[serde(skip)]
+    pub(crate) fingerprint: Memo<(), String>,
+    /// As agents see it, by what is left out.
+    #[serde(skip)]
+    pub(crate) shown: Memo<Vec<String>, Request>,
 }
 
 /// The day on which a run began, in its cluster's time zone.
@@ -50,16 +59,6 @@ pub struct Today {
     pub zone: String,
 }
 
-/// A request's input as templates see it, converted at most once.
-#[derive(Clone, Debug, Default)]
-struct View(OnceLock<minijinja::Value>);
-
-impl PartialEq for View {
-    fn eq(&self, _: &Self) -> bool {
-        true
-    }
-}
-
 impl Request {
     pub fn new(
         to: String,
@@ -69,6 +68,11 @@ impl Request {
         earlier: Vec<Exchange>,
     ) -> Self {
         Request { to, input, caller, thread, earlier, ..Request::default() }
+    }
+
+    /// The caller whose logins it uses. A test case has a caller of its own, and the logins of whoever runs it.
+    pub fn account(&self) -> &str {
+        self.tested_by.as_deref().unwrap_or(&self.caller)
     }
 
     /// The `traceparent` for a task's calls: the run's own trace, unless it came with one.
@@ -84,8 +88,14 @@ impl Request {
         self.traceparent(run, &TaskId::root())[3..35].into()
     }
 
+    /// A hash of all that a task can be told of it.
+    pub(crate) fn fingerprint(&self) -> Arc<String> {
+        let told = || serde_json::json!([self.input, self.earlier, self.attachments, self.today]);
+        self.fingerprint.get(&(), || crate::value::fingerprint(told()))
+    }
+
     pub(crate) fn view(&self) -> minijinja::Value {
-        self.view.0.get_or_init(|| crate::template::view(&self.input)).clone()
+        minijinja::Value::clone(&self.for_templates.get(&(), || crate::template::view(&self.input)))
     }
 }
 
@@ -108,8 +118,10 @@ pub struct Assignment {
     pub text: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub args: Option<Value>,
-    #[serde(default, skip_serializing_if = "Map::is_empty")]
-    pub needs: Arc<Map<String, Value>>,
+    #[serde(default, skip_serializing_if = "Needs::is_empty")]
+    pub needs: Arc<Needs>,
+    #[serde(default, skip_serializing_if = "Hidden::is_nothing")]
+    pub hidden: Hidden,
     /// The parts of the workflow's scope that the step's checks read.
     #[serde(default, skip_serializing_if = "Map::is_empty")]
     pub scope: Map<String, Value>,
@@ -139,6 +151,7 @@ impl Assignment {
             text: None,
             args: None,
             needs: Arc::default(),
+            hidden: Hidden::default(),
             afresh: false,
             fault: None,
             scope: Map::new(),
@@ -160,9 +173,16 @@ impl Assignment {
         }
     }
 
+    /// A hash of its text, its arguments and what it is shown of its needs.
     pub(crate) fn given(&self) -> String {
-        let given = serde_json::to_vec(&(&self.text, &self.args, &self.needs)).unwrap_or_default();
-        crate::digest(&given)[..16].into()
+        let needs = &self.needs.shown(&self.hidden.in_needs).hash;
+        crate::digest(&serde_json::to_vec(&(&self.text, &self.args, needs)).unwrap_or_default())[..20].into()
+    }
+
+    /// Whether `given` is its hash. Store format 1 has a shorter one, made from the needs themselves.
+    pub(crate) fn was_given(&self, given: &str) -> bool {
+        let whole = || serde_json::to_vec(&(&self.text, &self.args, &self.needs)).unwrap_or_default();
+        given == self.given() || given.len() == 16 && crate::digest(&whole()).starts_with(given)
     }
 
     /// What templates call `input`: the arguments or, without any, the text.

@@ -5,10 +5,11 @@ mod plans;
 
 use crate::definition::{Agent, Duty};
 use crate::grounding::{Sources, with_quotes};
-use crate::prompt::{Expect, Offer, ToolCall};
+use crate::prompt::{Expect, Offer, ToolCall, earlier_texts};
 use crate::schema::{Schema, compose, nest};
 use crate::skills::{self, Loaded};
-use crate::tool::{Rule, Rules, Tool};
+use crate::tool::{Rule, Rules, Tool, ToolName};
+use crate::view::View;
 use crate::window::Window;
 use crate::{Role, Task, Work, World, text, value};
 use serde_json::{Value, json};
@@ -103,6 +104,7 @@ pub(crate) struct Toolbox<'a> {
     tools: Vec<&'a Tool>,
     /// The latest tools that the task has found, if it has too many to be offered them all.
     found: Option<Vec<&'a Tool>>,
+    pub(crate) view: View,
     pub(crate) window: Window,
     may_plan: bool,
     has_handles: bool,
@@ -117,25 +119,34 @@ impl<'a> Toolbox<'a> {
         name: &str,
         agent: &'a Agent,
         may_hop: bool,
+        view: View,
         world: &'a World<'a>,
     ) -> Self {
         let long = |value: &Value| text::is_long(&value::to_text(value));
         let window = Window::of(task, &agent.model, world);
+        // Like rules, the taking away of a tool holds for runs that are under way.
+        let today = world.fresh.agents.get(name).unwrap_or(agent);
+        let mut tools = world.catalog.matching(&agent.tools);
+        if today.tools != agent.tools {
+            let still = world.catalog.matching(&today.tools);
+            tools.retain(|tool| still.iter().any(|other| other.name == tool.name));
+        }
         let mut toolbox = Toolbox {
             world,
             agent,
             skills: Loaded::of(task, agent, world.kept, world.catalog),
-            rules: &world.fresh.agents.get(name).unwrap_or(agent).rules,
-            tools: world.catalog.matching(&agent.tools),
+            rules: &today.rules,
+            tools,
             may_plan: may_hop && !agent.delegates.is_empty(),
             found: None,
             window,
             has_handles: task.transcript.has_previews
                 || window.hides_results(&task.transcript)
-                || world.request.attachments.iter().filter_map(|it| it.text.as_deref()).any(text::is_long)
+                || view.has_previews()
+                || earlier_texts(&task.assignment, &view.request).any(|(_, text)| text::is_long(&text))
                 || world.author.is_some_and(|author| author.tool_results().next().is_some())
-                || task.assignment.needs.values().any(long)
                 || task.graph.nodes.iter().filter_map(|node| node.output()).any(|output| long(output)),
+            view,
             output: output_schema(task, world),
             next_duty: None,
         };
@@ -193,6 +204,10 @@ impl<'a> Toolbox<'a> {
         self.tools.iter().copied().find(|tool| tool.offered == offered)
     }
 
+    pub(crate) fn has_tool(&self, name: &ToolName) -> bool {
+        self.tools.iter().any(|tool| tool.name == *name)
+    }
+
     pub(crate) fn has(&self, builtin: Builtin) -> bool {
         match builtin {
             Builtin::Plan => self.may_plan,
@@ -224,7 +239,7 @@ impl<'a> Toolbox<'a> {
     pub(crate) fn expect(&self, task: &Task) -> Expect {
         let finish = self.agent.must_use.last().filter(|duty| **duty == Duty::Finish);
         let quoting = self.has(Builtin::Finish).then(|| self.offer(Builtin::Finish)).and_then(|finish| {
-            let parameters = with_quotes(&finish.parameters, || Sources::of(task, self.world.request))?;
+            let parameters = with_quotes(&finish.parameters, || Sources::of(task, &self.view))?;
             Some(Offer { parameters: parameters.into(), ..finish })
         });
         let only = self.next_duty.or(finish).and_then(|duty| match duty {

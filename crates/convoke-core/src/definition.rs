@@ -1,10 +1,11 @@
 //! Checked definitions of agents, workflows and skills. A run stores the ones it began with, so these types
 //! are part of the store's format: add fields with defaults, and rename nothing.
 
+use crate::graph::Graph;
 use crate::schema::Schema;
 use crate::template::{Expression, Template};
 use crate::tool::{Rules, ToolName};
-use crate::{Assignment, Limits, Millis, Work};
+use crate::{Assignment, Limits, Millis, TaskId, Work};
 use indexmap::{IndexMap, IndexSet};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
@@ -196,6 +197,21 @@ impl Check {
             Test::Tool(tool) => tool.args.names(),
         };
         test.into_iter().chain(self.message.iter().flat_map(Template::names)).flatten().collect()
+    }
+}
+
+impl Workflow {
+    /// Whether the task `later` of this workflow can only have started once `earlier` had ended.
+    pub fn is_in_a_row(&self, earlier: &TaskId, later: &TaskId) -> bool {
+        let ((first, first_item), (second, second_item)) = (earlier.step(), later.step());
+        if first == second {
+            let one_at_a_time =
+                self.steps.get(first).is_some_and(|step| step.terms.limits.parallel == Some(1));
+            return first_item == second_item || one_at_a_time;
+        }
+        let graph = Graph::of_workflow(self);
+        let nodes = graph.index(first).zip(graph.index(second));
+        nodes.is_none_or(|(first, second)| graph.ancestors(second).contains(&first))
     }
 }
 

@@ -94,9 +94,11 @@ pub enum Event {
         call: CallId,
         #[serde(default, skip_serializing_if = "Value::is_null")]
         value: Arc<Value>,
-        /// The text that `value` was parsed from, where a model is shown that instead.
+        /// The result as it was sent, where `value` would not read the same. A model is shown this.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         verbatim: Option<String>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        version: Option<FileVersion>,
         #[serde(default, skip_serializing_if = "Option::is_none")]
         error: Option<String>,
         ms: Millis,
@@ -132,7 +134,7 @@ pub enum Event {
         sent: bool,
         ms: Millis,
     },
-    /// Only a person can move the run on, by deciding these.
+    /// The run has come to rest, and these wait for a person.
     RunWaiting {
         items: Vec<ItemId>,
     },
@@ -222,16 +224,25 @@ pub enum Event {
         by: String,
     },
     UndoBegan,
-    /// `undone` is false where a person chose to leave the step as it is.
+    /// `child` may also lie further below. `undone` is false where a person chose to leave the step as it is.
     UndoEnded {
         child: TaskId,
         undone: bool,
+    },
+    /// A workflow above this task has undone this task below it, which a retry must therefore run again.
+    UndoneBelow {
+        step_task: TaskId,
     },
     LockRequested {
         lock: String,
     },
     LockGranted {
         lock: String,
+    },
+    /// Waiting for it would be a deadlock.
+    LockRefused {
+        lock: String,
+        reason: String,
     },
     CacheRead {
         key: String,
@@ -319,6 +330,8 @@ impl Event {
                 | Event::Decided { .. }
                 | Event::ChildEnded { .. }
                 | Event::LockGranted { .. }
+                | Event::LockRefused { .. }
+                | Event::UndoneBelow { .. }
                 | Event::Heard { .. }
                 | Event::CancelRequested { .. }
                 | Event::Reopened { .. }
@@ -329,6 +342,13 @@ impl Event {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Written {
     pub value: Arc<Value>,
+}
+
+/// A file as a built-in `files` server has just read or written it. Both fields are hashes.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct FileVersion {
+    pub path: String,
+    pub content: String,
 }
 
 /// How a task ended, as its parent learns it.
@@ -348,6 +368,23 @@ pub struct Ending {
     /// What a tool step's write returned, if the step was then canceled or failed a check.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub written: Option<Written>,
+    /// What would undo the steps below it, oldest first, if a workflow above it fails.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub undos: Vec<Undo>,
+}
+
+/// A step's `undo`, ready to be called.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Undo {
+    /// The step's task.
+    pub task: TaskId,
+    pub workflow: String,
+    pub tool: ToolName,
+    /// Or why its template could not be filled in.
+    pub args: Result<Value, String>,
+    /// The step stopped after making only some of its writes.
+    #[serde(default, skip_serializing_if = "ops::Not::not")]
+    pub is_partial: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -383,7 +420,11 @@ pub struct CacheEntry {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Rerun {
     pub parent: TaskId,
-    pub step: String,
+    /// `None` is all its steps.
+    pub step: Option<String>,
+    /// Only this item of the step.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub item: Option<usize>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

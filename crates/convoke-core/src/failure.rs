@@ -41,6 +41,8 @@ pub enum FailureKind {
     Remote,
     /// Another cluster was not called, since the request has been handed on too often.
     Hops,
+    /// Its lock is held by a task that waits for one that this task's own ancestors hold.
+    Deadlock,
 }
 
 impl FailureKind {
@@ -48,7 +50,7 @@ impl FailureKind {
     pub(crate) fn may_retry(self) -> bool {
         use FailureKind::*;
         match self {
-            Refused | Uncertain | Hops => false,
+            Refused | Uncertain | Hops | Deadlock => false,
             Setup | Budget | Time | Turns | Model | Context | Mistake | Tool | Input | Template | Check
             | Rejected | Timeout | Remote => true,
         }

@@ -1,9 +1,10 @@
 //! The steps of one task, whether a model planned them or a person wrote them, and how far each has got.
 
 use crate::definition::Workflow;
+use crate::memo::Memo;
 use crate::plan::{Plan, PlanStep};
 use crate::template::view;
-use crate::{Failure, State, TaskId};
+use crate::{Failure, Hidden, Needs, State, TaskId};
 use indexmap::IndexMap;
 use serde_json::Value;
 use std::collections::{BTreeSet, HashMap};
@@ -17,6 +18,34 @@ pub(crate) struct Graph {
     by_id: HashMap<String, usize>,
     /// Nodes that have not ended.
     pub(crate) unsettled: BTreeSet<usize>,
+    pub(crate) agenda: Agenda,
+}
+
+/// The nodes that a decision need look at, so that one step's end does not cost a pass over all the others.
+/// It is no part of the task's state: after a restart it only holds more.
+#[derive(Debug, Default)]
+pub(crate) struct Agenda {
+    /// Something has happened to these, or to a node before them.
+    pub(crate) changed: BTreeSet<usize>,
+    /// These have a task to start once `parallel` leaves room.
+    pub(crate) queued: BTreeSet<usize>,
+}
+
+impl PartialEq for Agenda {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
+}
+
+impl Agenda {
+    /// Takes the first node from `start` on that has changed or, if there is room, that is queued.
+    pub(crate) fn take(&mut self, start: usize, has_room: bool) -> Option<usize> {
+        let queued = if has_room { self.queued.range(start..).next() } else { None };
+        let index = *self.changed.range(start..).next().into_iter().chain(queued).min()?;
+        self.changed.remove(&index);
+        self.queued.remove(&index);
+        Some(index)
+    }
 }
 
 #[derive(Debug, Default, PartialEq)]
@@ -44,6 +73,15 @@ pub(crate) struct Node {
     pub(crate) recheck: bool,
     /// How often this step, as a judge, has sent work back.
     pub(crate) redos: u32,
+    /// A person is retrying another of its items, so those that have failed stay so.
+    pub(crate) keeps_failures: bool,
+    pub(crate) shared: Memo<(), SharedByItems>,
+}
+
+/// What all the items of a workflow's step have in common.
+pub(crate) struct SharedByItems {
+    pub(crate) needs: Arc<Needs>,
+    pub(crate) hidden: Hidden,
 }
 
 #[derive(Debug, Default, PartialEq)]
@@ -109,6 +147,7 @@ impl Graph {
             }
         }
         self.unsettled.extend(added.clone());
+        self.agenda.changed.extend(added.clone());
         added
     }
 
@@ -133,7 +172,7 @@ impl Graph {
     }
 
     /// The nodes that must end before this one starts.
-    pub(crate) fn before(&self, index: usize) -> impl Iterator<Item = usize> {
+    pub(crate) fn before(&self, index: usize) -> impl DoubleEndedIterator<Item = usize> {
         self.nodes[index].needs.iter().chain(&self.nodes[index].after).copied()
     }
 
@@ -149,17 +188,19 @@ impl Graph {
     pub(crate) fn end(&mut self, index: usize, state: State, value: Arc<Value>, error: Option<Failure>) {
         self.nodes[index].phase = Phase::Ended(Ended { state, view: view(&value), value, error });
         self.unsettled.remove(&index);
+        self.agenda.changed.extend(&self.nodes[index].dependents);
     }
 
     /// Makes a step pending again. With `keep_tasks`, its finished tasks stand and the others carry on.
     pub(crate) fn reset(&mut self, index: usize, keep_tasks: bool) {
         let node = &mut self.nodes[index];
-        (node.phase, node.recheck) = (Phase::Pending, false);
+        (node.phase, node.recheck, node.keeps_failures) = (Phase::Pending, false, false);
         if !keep_tasks {
             node.slots.clear();
             node.feedback = None;
         }
         self.unsettled.insert(index);
+        self.agenda.changed.insert(index);
     }
 }
 

@@ -1,8 +1,9 @@
 //! Values that must be quoted from a source, not invented: the `grounded` check, and `x-quote` in a schema.
 
+use crate::Task;
 use crate::inbox::Ruling;
 use crate::value::{leaves, to_text};
-use crate::{Request, Task};
+use crate::view::View;
 use indexmap::IndexSet;
 use serde_json::{Value, json};
 
@@ -13,7 +14,7 @@ const PASSAGES: usize = 500;
 pub(crate) struct Sources(IndexSet<String>);
 
 impl Sources {
-    pub(crate) fn of(task: &Task, request: &Request) -> Sources {
+    pub(crate) fn of(task: &Task, View { request, needs }: &View) -> Sources {
         // A workflow's templates carry data into a step's text and arguments. A planner's are its own words.
         let given = &task.assignment;
         let written = given.workflow.as_ref().map(|_| json!([given.text, given.args]));
@@ -28,12 +29,15 @@ impl Sources {
         let attached: Value =
             request.attachments.iter().filter_map(|attachment| attachment.text.as_deref()).collect();
         let today = request.today.as_ref().map(|today| Value::from(today.date.as_str()));
-        let sources = ([&request.input, &attached].into_iter().chain(&written).chain(given.needs.values()))
-            .chain(&today)
-            .chain(request.earlier.iter().flat_map(|exchange| [&exchange.request, &exchange.answer]))
-            .chain(task.graph.nodes.iter().filter_map(|node| node.output().map(|output| &**output)))
-            .chain(results)
-            .chain(answers);
+        let sources = ([&request.input, &attached]
+            .into_iter()
+            .chain(&written)
+            .chain(needs.outputs.values().map(|output| &output.value)))
+        .chain(&today)
+        .chain(request.earlier.iter().flat_map(|exchange| [&exchange.request, &exchange.answer]))
+        .chain(task.graph.nodes.iter().filter_map(|node| node.output().map(|output| &**output)))
+        .chain(results)
+        .chain(answers);
         Sources::new(sources)
     }
 

@@ -69,6 +69,32 @@ impl TaskId {
         !self.0.contains('/')
     }
 
+    /// Whether this is an item of a `for_each`, or lies below one.
+    pub fn is_in_item(&self) -> bool {
+        self.0.contains('[')
+    }
+
+    /// The step that it is a task of, and its position if it is an item.
+    pub fn step(&self) -> (&str, Option<usize>) {
+        let name = self.0.rsplit('/').next().unwrap_or_default();
+        let position = name.split_once('[').and_then(|(_, rest)| rest.split_once(']')?.0.parse().ok());
+        (name.split(['[', '~']).next().unwrap_or_default(), position)
+    }
+
+    /// The nearest ancestor of both, and its two children that lead to them. `None` if one lies within the other.
+    pub fn fork(&self, other: &TaskId) -> Option<(TaskId, TaskId, TaskId)> {
+        let shared = self.lineage().find(|id| other.lineage().any(|theirs| theirs == *id))?;
+        let parent = TaskId::new(shared);
+        let (ours, theirs) = (parent.child_towards(self)?, parent.child_towards(other)?);
+        Some((parent, ours, theirs))
+    }
+
+    /// Its child that is `descendant` or lies above it.
+    pub(crate) fn child_towards(&self, descendant: &TaskId) -> Option<TaskId> {
+        let rest = descendant.0.strip_prefix(self.as_str())?.strip_prefix('/')?;
+        rest.split('/').next().map(|name| self.child(name))
+    }
+
     /// Whether this task is `other` or lies below it.
     pub(crate) fn is_within(&self, other: &TaskId) -> bool {
         self.lineage().any(|id| id == other.as_str())
@@ -77,6 +103,16 @@ impl TaskId {
     /// This task's id, then each ancestor's, nearest first.
     pub fn lineage(&self) -> impl Iterator<Item = &str> {
         std::iter::successors(Some(self.as_str()), |id| id.rsplit_once('/').map(|(parent, _)| parent))
+    }
+}
+
+impl CallId {
+    pub(crate) fn of_tool_step(number: u32) -> Self {
+        Self::new(format!("step.{number}"))
+    }
+
+    pub(crate) fn is_of_tool_step(&self) -> bool {
+        self.0.starts_with("step.")
     }
 }
 

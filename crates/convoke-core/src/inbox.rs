@@ -215,7 +215,7 @@ impl Ask {
 impl Ruling {
     /// An answer to a question is text. One that stands for a result is JSON, if it can be read as that.
     pub fn answer(ask: &Ask, text: String) -> Ruling {
-        let parsed = crate::value::parse(&text).ok().filter(|_| ask.kind() != Kind::Question);
+        let parsed = crate::value::read(&text).filter(|_| ask.kind() != Kind::Question);
         Ruling::Answered { answer: parsed.unwrap_or(text.into()) }
     }
 

@@ -1,9 +1,10 @@
-//! What a run has spent against its limits. A task's spending counts towards the run and towards each
+//! What a run has spent against its limits, and which files it has seen. A task's spending counts towards the run and towards each
 //! ancestor that has limits of its own. The ledger is rebuilt from the journal, so budgets survive restarts.
 
 use crate::definition::Definitions;
 use crate::inbox::Kind;
-use crate::{Assignment, Event, Failure, FailureKind, Limits, Millis, TaskId, Time, Work};
+use crate::{Assignment, CallId, Event, Failure, FailureKind, Limits, Millis, TaskId, Time, Work};
+use indexmap::IndexMap;
 use std::collections::HashMap;
 use std::sync::Arc;
 
@@ -13,6 +14,8 @@ pub struct Ledger {
     run: Account,
     /// Only tasks with limits of their own have an account.
     accounts: HashMap<TaskId, Account>,
+    /// The latest version of each file that a task has seen. A workflow's tool steps see for the workflow.
+    versions: HashMap<TaskId, IndexMap<String, String>>,
 }
 
 #[derive(Default)]
@@ -69,7 +72,7 @@ impl Ledger {
     ) -> Self {
         let run =
             Account { holder: "the run".into(), limits: fresh.limits.or_defaults(), ..Account::default() };
-        let mut ledger = Ledger { fresh, run, accounts: HashMap::new() };
+        let mut ledger = Ledger { fresh, run, accounts: HashMap::new(), versions: HashMap::new() };
         for (task, time, event) in journal {
             ledger.note(task, event);
             if let Some(ms) = event.took() {
@@ -93,6 +96,10 @@ impl Ledger {
                 self.charge(task, |account| account.tasks += 1);
                 self.open_account(task, assignment);
             }
+            Event::CallEnded { call, version: Some(version), .. } => {
+                let versions = self.versions.entry(reader(task, call)).or_default();
+                versions.insert(version.path.clone(), version.content.clone());
+            }
             Event::AttemptStarted { .. } | Event::Reopened { .. } => {
                 if task.is_root() {
                     self.run.clock.restart();
@@ -108,6 +115,10 @@ impl Ledger {
             }
             _ => {}
         }
+    }
+
+    pub(crate) fn versions(&self, task: &TaskId, call: &CallId) -> IndexMap<String, String> {
+        self.versions.get(&reader(task, call)).cloned().unwrap_or_default()
     }
 
     fn own_limits(&self, work: &Work) -> Limits {
@@ -237,6 +248,11 @@ impl Ledger {
     }
 }
 
+/// The task that is given a call's result.
+fn reader(task: &TaskId, call: &CallId) -> TaskId {
+    task.parent().filter(|_| call.is_of_tool_step()).unwrap_or_else(|| task.clone())
+}
+
 impl Account {
     fn out_of(&self, kind: FailureKind, limit: String, key: &str) -> Failure {
         kind.because(format!("{} reached its limit of {limit}. Raise `limits.{key}`", self.holder))
@@ -246,7 +262,6 @@ impl Account {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::CallId;
 
     #[test]
     fn time_counts_overlapping_calls_once_and_waits_not_at_all() {

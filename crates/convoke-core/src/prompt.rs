@@ -6,14 +6,13 @@ use crate::definition::{Agent, Skill};
 use crate::template::{Scope, render_prompt};
 use crate::transcript::Entry;
 use crate::value::to_text;
+use crate::view::{ShownNeeds, ShownOutput};
 use crate::{Assignment, Attachment, File, Request, Task, World, text};
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use std::{borrow::Cow, collections::HashMap, sync::Arc};
 
-/// An earlier request or answer in a thread is cut to this many characters.
-const EXCHANGE: usize = 4_000;
 /// What an image is reckoned at. Providers charge from a few hundred tokens to about this.
 const IMAGE_TOKENS: u64 = 1_500;
 /// Only the latest images are sent. Their values stay in the text.
@@ -143,15 +142,17 @@ impl Reply {
 
 pub(crate) fn build(task: &Task, agent: &Agent, toolbox: &Toolbox, world: &World) -> Prompt {
     let (transcript, window) = (&task.transcript, toolbox.window);
-    let unseen = Request::default();
-    let request = if agent.isolated && !task.id.is_root() { &unseen } else { world.request };
+    let request = &*toolbox.view.request;
     let upto = transcript.summary.as_ref().map_or(0, |(upto, _)| *upto);
+    let is_abridged = world.only_new_messages && window.is_unbounded() && upto == 0;
+    let latest_reply = || transcript.entries.iter().rposition(|entry| matches!(entry, Entry::Reply(_)));
+    let first = if is_abridged { latest_reply().unwrap_or(0) } else { 0 };
     let mut messages = Vec::new();
     let mut show = |message, mut files: Vec<File>| {
         files.retain(File::is_image);
         messages.extend([message].into_iter().chain((!files.is_empty()).then_some(Message::Images(files))));
     };
-    for (position, entry) in transcript.entries.iter().enumerate() {
+    for (position, entry) in transcript.entries.iter().enumerate().skip(first) {
         match entry {
             Entry::Brief(assignment) => {
                 let attached = request
@@ -159,11 +160,18 @@ pub(crate) fn build(task: &Task, agent: &Agent, toolbox: &Toolbox, world: &World
                     .iter()
                     .filter(|_| position == 0)
                     .map(|attachment| attachment.value.clone());
-                let given = assignment.args.iter().chain(assignment.needs.values()).flat_map(File::within);
+                let needs = assignment.needs.shown(&assignment.hidden.in_needs);
+                let given = assignment.args.iter().flat_map(File::within).chain(needs.files.iter().cloned());
                 let mut files: Vec<_> = attached.collect();
                 files.extend(given.filter(|file| !files.contains(file)).collect::<Vec<_>>());
                 show(
-                    Message::User(brief(assignment, position > 0, &transcript.summarised_needs, request)),
+                    Message::User(brief(
+                        assignment,
+                        &needs,
+                        position > 0,
+                        &transcript.summarised_needs,
+                        request,
+                    )),
                     files,
                 );
             }
@@ -179,21 +187,33 @@ pub(crate) fn build(task: &Task, agent: &Agent, toolbox: &Toolbox, world: &World
             show(Message::User(window.earlier(task, upto, summary, world)), Vec::new());
         }
     }
-    let mut room = IMAGES;
-    for message in messages.iter_mut().rev() {
-        if let Message::Images(images) = message {
-            images.truncate(room);
-            room -= images.len();
-        }
-    }
     Prompt {
         system: system(agent, toolbox, world),
-        messages,
+        messages: with_latest_images(messages),
         blobs: HashMap::new(),
         tools: toolbox.offers(),
         expect: toolbox.expect(task),
         required_tool: toolbox.must_finish(task).then(|| Builtin::Finish.name().into()),
     }
+}
+
+/// Names the images that there is no room for, so that the model does not answer as if it had seen them.
+fn with_latest_images(messages: Vec<Message>) -> Vec<Message> {
+    let (mut room, mut newest_first) = (IMAGES, Vec::with_capacity(messages.len()));
+    for mut message in messages.into_iter().rev() {
+        if let Message::Images(images) = &mut message {
+            let unseen = images.split_off(room.min(images.len()));
+            room -= images.len();
+            if !unseen.is_empty() {
+                let names = text::listed(unseen.iter().map(|image| &image.name));
+                newest_first
+                    .push(Message::User(format!("[Only {IMAGES} images are shown, and not {names}.]")));
+            }
+        }
+        newest_first.push(message);
+    }
+    newest_first.reverse();
+    newest_first
 }
 
 fn system(agent: &Agent, toolbox: &Toolbox, world: &World) -> String {
@@ -244,6 +264,7 @@ pub(crate) fn skills(skills: &IndexMap<&str, &Skill>, named: bool, toolbox: &Too
 
 fn brief(
     assignment: &Assignment,
+    needs: &ShownNeeds,
     changed: bool,
     summaries: &HashMap<String, String>,
     run: &Request,
@@ -253,8 +274,7 @@ fn brief(
     let repeats_request = request.is_null()
         || assignment.args.as_ref() == Some(request)
         || assignment.text.as_ref().is_some_and(|text| text.contains(&*request_text));
-    let needs = assignment.needs.iter().map(|(step, output)| {
-        let output = to_text(output);
+    let needs = needs.outputs.iter().map(|(step, ShownOutput { text: output, preview, .. })| {
         let summary = summaries.get(step).filter(|summary| !summary.trim().is_empty()).map(|summary| {
             format!(
                 "{summary}\
@@ -264,7 +284,7 @@ fn brief(
         });
         json!({
             "step": step,
-            "output": summary.or_else(|| text::preview(&output, step)).unwrap_or_else(|| output.into_owned()),
+            "output": summary.as_ref().or(preview.as_ref()).unwrap_or(output),
         })
     });
     let attachments = run.attachments.iter().filter(|_| !changed).map(|attachment| {
@@ -274,11 +294,10 @@ fn brief(
             .map(|text| text::preview(text, &attachment_handle(attachment)).unwrap_or_else(|| text.clone()));
         json!({"value": attachment.value, "text": text})
     });
-    // A planner reads the thread for its specialists, and writes what they need of it into their tasks.
-    let earlier = run.earlier.iter().filter(|_| assignment.hops == run.hops && !changed).map(|exchange| {
-        let shown = |value| text::clip(&to_text(value), EXCHANGE).into_owned();
-        json!({"request": shown(&exchange.request), "answer": shown(&exchange.answer)})
-    });
+    let earlier = earlier_texts(assignment, run).filter(|_| !changed);
+    let earlier: Vec<_> =
+        earlier.map(|(handle, text)| text::preview(&text, &handle).unwrap_or(text.into())).collect();
+    let earlier = earlier.chunks(2).map(|exchange| json!({"request": exchange[0], "answer": exchange[1]}));
     let scope = Scope::default()
         .with("changed", &changed)
         .with("text", &assignment.text.as_deref().map(str::trim))
@@ -288,6 +307,19 @@ fn brief(
         .with("needs", &needs.collect::<Vec<_>>())
         .with("earlier", &earlier.collect::<Vec<_>>());
     render_prompt(include_str!("prompts/brief.j2"), &scope)
+}
+
+/// The thread's earlier requests and answers in turn, each with its handle. A planner reads the thread for its
+/// specialists, and writes what they need of it into their tasks.
+pub(crate) fn earlier_texts<'a>(
+    assignment: &Assignment,
+    run: &'a Request,
+) -> impl Iterator<Item = (String, Cow<'a, str>)> + use<'a> {
+    let exchanges = if assignment.hops == run.hops { &run.earlier[..] } else { &[] };
+    (1..).zip(exchanges).flat_map(|(number, exchange)| {
+        [("request", &exchange.request), ("answer", &exchange.answer)]
+            .map(|(part, value)| (format!("{part}.{number}"), to_text(value)))
+    })
 }
 
 /// A reviewer's task: the author's task and output, and handles to its tool results.

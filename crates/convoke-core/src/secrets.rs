@@ -1,22 +1,27 @@
 //! The cluster's secrets, masked in everything that comes from outside before it is stored or shown.
 
 use aho_corasick::{AhoCorasick, MatchKind};
+use base64::prelude::{BASE64_STANDARD_NO_PAD, Engine};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
+use std::collections::BTreeSet;
 use std::fmt;
+use std::ops::Bound;
 
-const MASK: &str = "[secret]";
+pub(crate) const MASK: &str = "[secret]";
 /// Masking a shorter value, such as `1` or `true`, would garble every result that happens to hold it.
 const SHORTEST: usize = 6;
 /// This much of a token is masked even without the rest.
 const TELLING: usize = 12;
+const RESERVED_IN_URLS: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
 
 #[derive(Clone, Default)]
-pub struct Secrets(Vec<String>, Option<AhoCorasick>);
+pub struct Secrets(BTreeSet<String>, Option<AhoCorasick>);
 
 impl Secrets {
     pub fn add(&mut self, secret: &str) {
         let secret = secret.trim();
-        if secret.chars().count() < SHORTEST || self.0.iter().any(|known| known == secret) {
+        if secret.chars().count() < SHORTEST || self.0.contains(secret) {
             return;
         }
         // Errors often quote JSON, where quotes and backslashes are escaped.
@@ -25,13 +30,37 @@ impl Secrets {
         let is_token =
             secret.len() <= 256 && secret.chars().all(|c| c.is_ascii_alphanumeric() || "-_.=+".contains(c));
         let starts = (TELLING..secret.len()).filter(|_| is_token).map(|end| &secret[..end]);
-        for form in [secret, &quoted[1..quoted.len() - 1]].into_iter().chain(starts) {
-            if !self.0.iter().any(|known| known == form) {
-                self.0.push(form.to_owned());
-            }
-        }
+        let quoted = &quoted[1..quoted.len() - 1];
+        let in_url = utf8_percent_encode(secret, RESERVED_IN_URLS).to_string();
+        self.0.extend([secret, quoted].into_iter().chain(starts).map(Into::into));
+        self.0.extend([quoted.replace('/', "\\/"), in_url].into_iter().chain(in_base64(secret)));
         // One pass, longest first: a secret that contains another is masked whole, and no mask is masked again.
         self.1 = AhoCorasick::builder().match_kind(MatchKind::LeftmostLongest).build(&self.0).ok();
+    }
+
+    /// Whether some text in `value` has been masked.
+    pub(crate) fn has_mask(value: &Value) -> bool {
+        crate::value::leaves(value).filter_map(Value::as_str).any(|text| text.contains(MASK))
+    }
+
+    /// Masks text that comes in pieces. `pending` gets `piece`, and keeps whatever may yet turn out to be part of a
+    /// secret. The rest is returned.
+    pub fn mask_piece(&self, pending: &mut String, piece: &str) -> String {
+        *pending += piece;
+        let longest = self.1.as_ref().map_or(0, AhoCorasick::max_pattern_len);
+        let may_begin_secret = |at: &usize| {
+            let rest = &pending[*at..];
+            let mut longer = self.0.range::<str, _>((Bound::Excluded(rest), Bound::Unbounded));
+            longer.next().is_some_and(|form| form.starts_with(rest))
+        };
+        let mut ends =
+            (pending.len().saturating_sub(longest)..pending.len()).filter(|at| pending.is_char_boundary(*at));
+        let undecided = ends.find(may_begin_secret).unwrap_or(pending.len());
+        let mut found = self.1.iter().flat_map(|finder| finder.find_iter(pending.as_str()));
+        let end = found
+            .find(|secret| secret.range().contains(&undecided))
+            .map_or(undecided, |secret| secret.start());
+        self.mask(pending.drain(..end).collect())
     }
 
     pub fn occurs_in(&self, text: &str) -> bool {
@@ -78,6 +107,15 @@ impl Secrets {
     }
 }
 
+/// The characters that stand for `secret` alone in base64, for each of the three places where it can start in a group.
+fn in_base64(secret: &str) -> impl Iterator<Item = String> {
+    let form = move |offset: usize| {
+        let encoded = BASE64_STANDARD_NO_PAD.encode([&[0, 0][..offset], secret.as_bytes()].concat());
+        encoded[(offset * 4).div_ceil(3)..(offset + secret.len()) * 4 / 3].to_owned()
+    };
+    (0..3).map(form).filter(|form| form.len() >= TELLING)
+}
+
 impl fmt::Debug for Secrets {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("Secrets(..)")
@@ -94,6 +132,37 @@ mod tests {
         let mut secrets = Secrets::default();
         secrets.add("tok_0123456789abcdefghij");
         assert_eq!(secrets.mask("x tok_0123456789abc…".into()), "x [secret]…");
+    }
+
+    #[test]
+    fn masks_encoded_copies() {
+        let mut secrets = Secrets::default();
+        secrets.add("p@ss/word+42");
+        let in_base64 =
+            ["", "a", "a:"].map(|before| BASE64_STANDARD_NO_PAD.encode(format!("{before}p@ss/word+42!")));
+        for copy in ["p%40ss%2Fword%2B42".into(), "p@ss\\/word+42".into()].into_iter().chain(in_base64) {
+            assert!(secrets.mask(copy.clone()).contains(MASK), "{copy}");
+        }
+    }
+
+    #[test]
+    fn text_in_pieces_is_masked_as_it_is_whole() {
+        let mut secrets = Secrets::default();
+        ["tok_0123456789abcdefghij", "密码是密码是芝麻"].into_iter().for_each(|secret| secrets.add(secret));
+        let text: Vec<_> =
+            "tok_01 tok_0123456789abcdefghij密码是密码是密码是芝麻 tok_0123456789ab tok".chars().collect();
+        for size in 1..=text.len() {
+            let mut pending = String::new();
+            let shown: String = text
+                .chunks(size)
+                .map(|piece| secrets.mask_piece(&mut pending, &String::from_iter(piece)))
+                .collect();
+            assert_eq!(
+                (shown.as_str(), pending.as_str()),
+                ("tok_01 [secret]密码是[secret] [secret] ", "tok"),
+                "{size}"
+            );
+        }
     }
 
     #[test]

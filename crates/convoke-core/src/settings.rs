@@ -54,6 +54,9 @@ pub struct Server {
     pub scope: Scope,
     pub timeout: Millis,
     pub rules: Rules,
+    /// Patterns. A tool that is excluded, or not included, is denied whatever the rules say.
+    pub include_tools: Option<Vec<String>>,
+    pub exclude_tools: Vec<String>,
     pub repeats: u32,
     /// By tool, in place of the server's own.
     pub descriptions: IndexMap<String, String>,
@@ -72,6 +75,8 @@ impl Server {
             scope: Scope::Shared,
             timeout: Millis(120_000),
             rules,
+            include_tools: None,
+            exclude_tools: Vec::new(),
             repeats: 1,
             descriptions,
             identity,

@@ -23,6 +23,10 @@ pub struct Bounds {
     pub domains: Option<Domains>,
     /// The files of the skill whose script is to run, as the run keeps them.
     pub files: IndexMap<String, String>,
+    /// No model reads the result, so nobody would notice a mark that says it was cut.
+    pub is_step: bool,
+    /// The [`FileVersion`](crate::FileVersion)s that the task has seen, by path.
+    pub versions: IndexMap<String, String>,
 }
 
 /// The domains that a task is held to, each with its subdomains.

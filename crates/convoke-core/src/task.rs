@@ -67,12 +67,14 @@ pub(crate) struct Attempt {
     /// Whether children were asked to stop, and by which person.
     pub(crate) children_canceled: Option<Option<String>>,
     pub(crate) undoing: bool,
-    /// Children whose undo is over, whichever way it went.
+    /// Tasks below it whose undo is over, whichever way it went.
     pub(crate) undo_ended: BTreeSet<TaskId>,
     /// The wait for an event has begun, with this deadline.
     pub(crate) listening: Option<Option<Time>>,
     /// Reviews before this position belong to earlier attempts.
     pub(crate) first_review: usize,
+    /// Why it may not wait for its lock.
+    pub(crate) lock_refusal: Option<String>,
 }
 
 /// What starts afresh each time an ended task is reopened.
@@ -118,6 +120,8 @@ pub(crate) struct Child {
     pub(crate) attempt: u32,
     pub(crate) ending: Option<Arc<Ending>>,
     pub(crate) undone: bool,
+    /// The tasks below it that have been undone since it ended.
+    pub(crate) undone_below: BTreeSet<TaskId>,
 }
 
 #[derive(Debug, PartialEq)]
@@ -146,6 +150,10 @@ impl Item {
 }
 
 impl Child {
+    pub(crate) fn is_partly_undone(&self) -> bool {
+        !self.undone_below.is_empty()
+    }
+
     pub(crate) fn output(&self) -> Option<&Arc<Value>> {
         self.ending.as_ref().filter(|ending| ending.state == State::Completed).map(|ending| &ending.output)
     }
@@ -216,6 +224,11 @@ impl Task {
     /// Whether it has a call in flight.
     pub fn is_busy(&self) -> bool {
         !self.flying.is_empty()
+    }
+
+    /// It is to fail before it does anything, so it needs no server or model.
+    pub fn is_doomed(&self) -> bool {
+        self.assignment.fault.is_some()
     }
 
     pub fn is_canceled(&self) -> bool {
@@ -333,10 +346,17 @@ impl Task {
             Event::UndoBegan => self.attempt.undoing = true,
             Event::UndoEnded { child, undone } => {
                 self.attempt.undo_ended.insert(child.clone());
-                self.children.get_mut(child).into_iter().for_each(|child| child.undone = *undone);
+                if *undone {
+                    self.mark_undone(child);
+                }
             }
+            Event::UndoneBelow { step_task } => self.mark_undone(step_task),
             Event::LockRequested { .. } => self.life.lock_requested = true,
             Event::LockGranted { .. } => self.life.lock_granted = true,
+            Event::LockRefused { reason, .. } => {
+                self.life.lock_requested = false;
+                self.attempt.lock_refusal = Some(reason.clone());
+            }
             Event::CacheRead { key, hit, value } => {
                 self.flying.remove(&Flight::Cache);
                 self.life.cache = Some((key.clone(), hit.then(|| value.clone())));
@@ -378,7 +398,8 @@ impl Task {
     }
 
     fn reassign(&mut self, assignment: Arc<Assignment>) {
-        let shown = |a: &Assignment| (a.text.clone(), a.args.clone(), a.needs.clone());
+        let shown =
+            |a: &Assignment| (a.text.clone(), a.args.clone(), a.needs.shown(&a.hidden.in_needs).hash.clone());
         if shown(&assignment) != shown(&self.assignment) {
             self.transcript.brief(&assignment);
             self.input = view(&assignment.input());

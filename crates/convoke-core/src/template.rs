@@ -1,6 +1,8 @@
 //! Jinja templates and conditions, set up so that a condition never fails open: an undefined name, a missing
 //! attribute and a loop over null are all errors. Rendered text is never rendered again.
 
+mod ordering;
+
 use minijinja::machinery::{Token, tokenize};
 use minijinja::syntax::SyntaxConfig;
 use minijinja::value::{Rest, Serde, ValueKind};
@@ -80,7 +82,7 @@ impl Expression {
     }
 
     fn view(&self, scope: &Scope) -> Result<View, String> {
-        let value = ENVIRONMENT.compile_expression(&self.0).and_then(|code| code.eval(scope.root()));
+        let value = ordering::evaluate(&ENVIRONMENT, &self.0, scope.root());
         match value {
             Ok(value) if value.is_undefined() => Err(format!("`{}` is undefined", self.0)),
             Ok(value) => Ok(value),
@@ -174,6 +176,7 @@ fn environment() -> Environment<'static> {
         _ => minijinja::escape_formatter(out, state, &to_json(value).map_err(invalid)?.to_string().into()),
     });
     environment.add_function("_looped", |list: View| not_null(&list).map(|()| list));
+    ordering::add_functions(&mut environment);
     environment.add_filter("cell", markdown_cell);
     environment.add_filter("csv", csv_field);
     environment.add_filter("mentions", |text: &str, part: &str| crate::grounding::occurs_whole(part, text));
@@ -389,6 +392,16 @@ mod tests {
     }
 
     #[test]
+    fn a_decimal_that_came_as_text_is_compared_as_a_number() {
+        let scope = Scope::default().with("price", &"9.50");
+        for (source, holds) in
+            [("price > 1000", false), ("10 > price", true), ("price >= 9.5", true), ("price < 'a'", true)]
+        {
+            assert_eq!(Expression::new(source).holds(&scope), Ok(holds), "{source}");
+        }
+    }
+
+    #[test]
     fn data_is_never_rendered_again() {
         assert_eq!(fill("{{ said }}"), Ok(json!("{{ rows }}")));
         assert_eq!(fill("a {{ said }}"), Ok(json!("a {{ rows }}")));
@@ -404,6 +417,9 @@ mod tests {
             "{{ 1 not in nothing }}",
             "{{ nothing | rejectattr('ok') | list | length == 0 }}",
             "{{ nothing | list }}",
+            "{{ nothing < 1000 }}",
+            "{{ said > 1000 }}",
+            "{{ rows[0].missing > 'a' }}",
             "{{ rows | selectattr('late') | list | length == 0 }}",
             "{{ rows | map(attribute='late') | select | list }}",
             "{% for row in nothing %}{% endfor %}",

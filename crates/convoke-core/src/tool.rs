@@ -112,8 +112,13 @@ pub struct Tool {
 impl Tool {
     /// Takes on what the cluster file says of its server.
     pub fn under(self, server: &Server) -> Tool {
+        let is_in = |patterns: &Vec<String>| {
+            patterns.iter().any(|it| WildMatch::new(it.trim()).matches(&self.name.name))
+        };
+        let is_included = server.include_tools.as_ref().is_none_or(is_in) && !is_in(&server.exclude_tools);
+        let usual = if self.read_only { Rule::Read } else { Rule::Ask };
         Tool {
-            rule: server.rules.of(&self.name).unwrap_or(if self.read_only { Rule::Read } else { Rule::Ask }),
+            rule: if is_included { server.rules.of(&self.name).unwrap_or(usual) } else { Rule::Deny },
             description: server
                 .descriptions
                 .get(&self.name.name)

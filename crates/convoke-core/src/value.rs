@@ -6,6 +6,8 @@ use std::borrow::Cow;
 
 /// The deepest value taken from outside. It leaves the journal room to wrap a value and still read it back.
 pub const MAX_DEPTH: usize = 64;
+/// The most significant digits that a float is ever written with.
+const F64_DIGITS: usize = 17;
 
 /// Text as it is, and anything else as JSON.
 pub fn to_text(value: &Value) -> Cow<'_, str> {
@@ -27,7 +29,8 @@ pub fn parse(text: &str) -> Result<Value, String> {
     if !has_rounded_number(&value) {
         return Ok(value);
     }
-    exact(serde_json::from_str(text).map_err(|error| error.to_string())?).map_err(|error| error.to_string())
+    let is_whole = |number: &str| !number.contains(['.', 'e', 'E']);
+    serde_json::from_str(text).and_then(|raw| exact(raw, &is_whole)).map_err(|error| error.to_string())
 }
 
 /// The same for JSON that a person typed, perhaps with a Chinese input method.
@@ -40,22 +43,40 @@ pub fn typed(text: &str) -> Result<Value, String> {
     parse(text).map_err(|why| why + hint)
 }
 
+/// Text as the value that it spells, if writing that value gives the same text again. So `3.10` and `1e5` stay text.
+/// A list or a map is always read, since templates need its parts. In it, a number that would lose digits is text.
+pub fn read(text: &str) -> Option<Value> {
+    let value = parse(text).ok().filter(|value| !value.is_number() || value.to_string() == text.trim())?;
+    if !leaves(&value).any(Value::is_f64) {
+        return Some(value);
+    }
+    let loses_digits = |number: &str| {
+        let digits = number.split(['e', 'E']).next().unwrap_or_default().replace(['-', '.'], "");
+        digits.trim_matches('0').len() > F64_DIGITS || !number.contains(['.', 'e', 'E'])
+    };
+    exact(serde_json::from_str(text).ok()?, &loses_digits).ok()
+}
+
 pub fn has_rounded_number(value: &Value) -> bool {
     leaves(value)
         .any(|leaf| leaf.is_f64() && leaf.as_f64().is_some_and(|number| number.abs() >= i64::MAX as f64))
 }
 
-fn exact(raw: &RawValue) -> serde_json::Result<Value> {
+/// A number that is read as a float stays text where `keeps_text` says so.
+fn exact(raw: &RawValue, keeps_text: &dyn Fn(&str) -> bool) -> serde_json::Result<Value> {
     let text = raw.get();
     match text.as_bytes().first() {
-        Some(b'[') => serde_json::from_str::<Vec<&RawValue>>(text)?.into_iter().map(exact).collect(),
+        Some(b'[') => serde_json::from_str::<Vec<&RawValue>>(text)?
+            .into_iter()
+            .map(|item| exact(item, keeps_text))
+            .collect(),
         Some(b'{') => serde_json::from_str::<IndexMap<String, &RawValue>>(text)?
             .into_iter()
-            .map(|(key, field)| Ok((key, exact(field)?)))
+            .map(|(key, field)| Ok((key, exact(field, keeps_text)?)))
             .collect(),
         _ => {
             let value: Value = serde_json::from_str(text)?;
-            Ok(if value.is_f64() && !text.contains(['.', 'e', 'E']) { text.into() } else { value })
+            Ok(if value.is_f64() && keeps_text(text) { text.into() } else { value })
         }
     }
 }
@@ -101,4 +122,9 @@ pub fn fingerprint(mut value: Value) -> String {
 /// The name that a plain enum has in JSON.
 pub fn word(choice: &impl serde::Serialize) -> String {
     to_text(&serde_json::json!(choice)).into_owned()
+}
+
+/// Reads an optional field whose null is a value, and not the lack of one.
+pub fn even_if_null<'de, D: serde::Deserializer<'de>>(field: D) -> Result<Option<Value>, D::Error> {
+    serde::Deserialize::deserialize(field).map(Some)
 }

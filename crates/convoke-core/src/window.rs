@@ -13,6 +13,7 @@ use std::sync::Arc;
 
 /// What a summarising model is sent at most, if its own context is not known.
 const UNKNOWN_CONTEXT: u64 = 64_000;
+const UNBOUNDED: u64 = u64::MAX / 4;
 const LONGEST_SUMMARY: u64 = 1_500;
 
 /// What a summary stands for.
@@ -36,8 +37,12 @@ impl Window {
                 .into_iter()
                 .chain(task.transcript.overflow.room)
                 .min()
-                .unwrap_or(u64::MAX / 4),
+                .unwrap_or(UNBOUNDED),
         )
+    }
+
+    pub(crate) fn is_unbounded(self) -> bool {
+        self.0 == UNBOUNDED
     }
 
     /// The rest is left for the reply, and for the estimate being low.
@@ -74,11 +79,13 @@ impl Window {
     }
 
     pub(crate) fn hides_results(self, transcript: &Transcript) -> bool {
-        transcript.summary.is_some()
-            || transcript
-                .entries
-                .iter()
-                .any(|entry| matches!(entry, Entry::Results(_, results) if self.squeeze(results).is_some()))
+        // Whatever lies before a summary is hidden, so only the entries after it need to be measured.
+        let upto = transcript.summary.as_ref().map_or(0, |(upto, _)| *upto);
+        let (summarised, kept) = transcript.entries.split_at(upto);
+        let is_squeezed =
+            |entry: &Entry| matches!(entry, Entry::Results(_, results) if self.squeeze(results).is_some());
+        summarised.iter().any(|entry| matches!(entry, Entry::Results(..)))
+            || !self.is_unbounded() && kept.iter().any(is_squeezed)
     }
 
     pub(crate) fn fit(self, turn: u64, results: &Arc<[ToolResult]>) -> Arc<[ToolResult]> {
@@ -104,6 +111,9 @@ impl Window {
     /// The entry from which the transcript is to be kept, if older turns must be summarised now. It is always
     /// the start of a turn, so no call is parted from its result.
     pub(crate) fn cut(self, transcript: &Transcript, prompt: &Prompt) -> Option<usize> {
+        if self.is_unbounded() {
+            return None;
+        }
         let turn_starts: Vec<_> = (0..prompt.messages.len())
             .filter(|&at| matches!(prompt.messages[at], Message::Assistant(_)))
             .collect();

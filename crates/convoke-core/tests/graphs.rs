@@ -88,6 +88,7 @@ fn simulate(seed: u64) {
     let mut ledger = Ledger::from_journal(kept.clone(), []);
     let (run, request, catalog) = (RunId::new("r"), Request::default(), Default::default());
     let world = World {
+        only_new_messages: false,
         takes: &|_| true,
         run: &run,
         request: &request,

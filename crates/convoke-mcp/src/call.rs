@@ -9,16 +9,17 @@ pub(crate) use held::Held;
 use crate::catalog::{self, GET_PROMPT, READ_RESOURCE};
 use crate::connection::Connection;
 use crate::failure::Failure;
-use crate::handler::Heard;
+use crate::handler::{BACKLOG, Heard, InFlight};
 use crate::{Call, Outcome, lock, results};
 use convoke_core::pause::{self, Resume};
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use rmcp::ServiceError;
-use rmcp::model::{CancelledNotificationParam, ClientRequest, ErrorCode, RequestId, ServerResult};
+use rmcp::model::{CancelledNotificationParam, ClientRequest, ErrorCode, ServerResult};
 use rmcp::service::PeerRequestOptions;
 use serde_json::{Value, json};
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 use tokio::sync::mpsc;
 
@@ -34,15 +35,17 @@ pub(crate) enum Attempt {
 /// A request that is out. Dropping it tells the server to cancel.
 pub(crate) struct Open {
     connection: Arc<Connection>,
-    id: Option<RequestId>,
+    call: Arc<InFlight>,
+    is_answered: bool,
     reply: BoxFuture<'static, Result<ServerResult, ServiceError>>,
     heard: mpsc::Receiver<Heard>,
 }
 
 impl Drop for Open {
     fn drop(&mut self) {
-        if let (Some(id), Ok(executor)) = (self.id.take(), tokio::runtime::Handle::try_current()) {
-            let peer = self.connection.peer.clone();
+        if let (false, Ok(executor)) = (self.is_answered, tokio::runtime::Handle::try_current()) {
+            self.connection.handler().calls().note_canceled(&self.call);
+            let (peer, id) = (self.connection.peer.clone(), self.call.id.clone());
             executor.spawn(async move {
                 peer.notify_cancelled(CancelledNotificationParam::new(Some(id), None)).await
             });
@@ -65,7 +68,10 @@ pub(crate) async fn perform(connection: &Arc<Connection>, call: &Call<'_>, held:
         Some(resume @ Resume { held: pause::Held::Task, .. }) => {
             Ok(tasks::follow(connection, call, resume, held).await)
         }
-        _ => tokio::time::timeout(connection.timeout.into(), rounds(connection, call, held)).await,
+        _ => {
+            let _turn = connection.handler().calls().take_turn().await;
+            tokio::time::timeout(connection.timeout.into(), rounds(connection, call, held)).await
+        }
     };
     if performed.is_err() {
         connection.retire_if_stuck().await;
@@ -133,24 +139,32 @@ async fn rounds(connection: &Arc<Connection>, call: &Call<'_>, held: &Held) -> R
     }
     let mut open = match call.resume {
         Some(resume @ Resume { held: pause::Held::Connection, .. }) => match held.take_request(resume) {
-            Some(open) => open,
+            Some(open) => {
+                open.call.is_paused.store(false, Ordering::SeqCst);
+                open
+            }
             None => return Ok(Outcome::Gone),
         },
         Some(resume) => {
-            send(connection, method, &params, &resume.state, questions::responses(resume)).await?
+            send(connection, call, method, &params, &resume.state, questions::responses(resume)).await?
         }
-        None => send(connection, method, &params, &Value::Null, Value::Null).await?,
+        None => send(connection, call, method, &params, &Value::Null, Value::Null).await?,
     };
+    let mut lost_question = false;
     loop {
         let result = tokio::select! {
             biased;
             result = &mut open.reply => {
-                open.id = None;
+                open.is_answered = true;
                 result?
             }
             Some(heard) = open.heard.recv() => match heard {
                 Heard::Progress(text) => {
                     (call.on_progress)(text);
+                    continue;
+                }
+                Heard::UnmatchedQuestion => {
+                    lost_question = true;
                     continue;
                 }
                 Heard::Question(params, reply) => {
@@ -173,25 +187,44 @@ async fn rounds(connection: &Arc<Connection>, call: &Call<'_>, held: &Held) -> R
                     }
                     None => {
                         tokio::time::sleep(Duration::from_millis(100)).await;
-                        open = send(connection, method, &params, &wanted.request_state.into(), Value::Null)
-                            .await?;
+                        open = send(
+                            connection,
+                            call,
+                            method,
+                            &params,
+                            &wanted.request_state.into(),
+                            Value::Null,
+                        )
+                        .await?;
                     }
                 }
             }
-            // A file that happens to be JSON must reach a model as it is written, or no edit of it would match.
             done => {
-                return Ok(results::outcome(
-                    json!(done),
-                    name,
-                    name == "read" && connection.via.starts_with("built in"),
-                ));
+                let mut unread = std::iter::from_fn(|| open.heard.try_recv().ok());
+                lost_question |= unread.any(|heard| matches!(heard, Heard::UnmatchedQuestion));
+                let outcome = results::outcome(json!(done), name);
+                return Ok(if lost_question { without_question(outcome) } else { outcome });
             }
         }
     }
 }
 
+/// It is a fault, because the call may have gone ahead all the same.
+fn without_question(outcome: Outcome) -> Outcome {
+    let said = match outcome {
+        Outcome::Value { value, .. } => convoke_core::value::to_text(&value).into_owned(),
+        Outcome::Error(why) => why,
+        other => return other,
+    };
+    Outcome::Fault(format!(
+        "it asked a question without saying which of several runs' calls that was for, so the question was canceled. \
+         It is now sent one call at a time. Its reply: {said}"
+    ))
+}
+
 async fn send(
     connection: &Arc<Connection>,
+    call: &Call<'_>,
     method: &str,
     params: &Value,
     state: &Value,
@@ -206,11 +239,17 @@ async fn send(
     }
     let request: ClientRequest = serde_json::from_value(request)
         .map_err(|error| ServiceError::McpError(rmcp::ErrorData::invalid_params(error.to_string(), None)))?;
+    let calls = connection.handler().calls();
+    let _sending = calls.sending.read().await;
     let handle = connection.peer.send_cancellable_request(request, PeerRequestOptions::no_options()).await?;
-    let heard = connection.handler().follow(handle.progress_token.clone());
+    let (sender, heard) = mpsc::channel(BACKLOG);
+    let (id, token, run) = (handle.id.clone(), handle.progress_token.clone(), call.party.run.clone());
+    let call = Arc::new(InFlight { id, token, run, sender, is_paused: false.into() });
+    calls.add(call.clone());
     Ok(Open {
         connection: connection.clone(),
-        id: Some(handle.id.clone()),
+        call,
+        is_answered: false,
         reply: handle.await_response().boxed(),
         heard,
     })

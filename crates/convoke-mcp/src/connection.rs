@@ -2,6 +2,7 @@
 
 use crate::failure::Failure;
 use crate::handler::Handler;
+use crate::malformed::corrected_lines;
 use crate::oauth::Account;
 use crate::process::Process;
 use crate::throttle::Throttled;
@@ -75,12 +76,12 @@ impl Connection {
                 Transport::Stdio(command) => {
                     let (started, output, input) = Process::start(command)?;
                     let started = process.insert(started);
-                    match greet((output, input), false).await {
+                    match greet((corrected_lines(output), input), false).await {
                         // Some older servers end, or talk nonsense, at a first message that is not the handshake.
                         Err(_) => {
                             let (again, output, input) = Process::start(command)?;
                             *started = again;
-                            ("stdio", greet((output, input), true).await)
+                            ("stdio", greet((corrected_lines(output), input), true).await)
                         }
                         service => ("stdio", service),
                     }

@@ -5,6 +5,7 @@ mod catalog;
 mod connection;
 mod failure;
 mod handler;
+mod malformed;
 mod oauth;
 mod process;
 mod remote;
@@ -23,7 +24,7 @@ use convoke_core::pause::{Pause, Resume};
 use convoke_core::settings::{Scope, Server, Transport};
 use convoke_core::skills::Bounds;
 use convoke_core::tool::{Tool, ToolName};
-use convoke_core::{RunId, Secrets, TaskId};
+use convoke_core::{FileVersion, RunId, Secrets, TaskId};
 use futures::future::BoxFuture;
 use indexmap::IndexMap;
 use serde_json::Value;
@@ -41,8 +42,9 @@ const MESSAGE_BYTES: usize = 16 << 20;
 pub enum Outcome {
     Value {
         value: Value,
-        /// The text that `value` was parsed from, where a model should see that instead.
+        /// The result as it was sent, where `value` would not read the same. A model is shown this.
         verbatim: Option<String>,
+        version: Option<FileVersion>,
         /// The blobs that its file values name, by hash.
         blobs: Vec<(String, Vec<u8>)>,
     },

@@ -1,5 +1,6 @@
 //! Servers at a URL: Streamable HTTP, the legacy HTTP+SSE, and WebSocket.
 
+mod http;
 mod sse;
 mod websocket;
 
@@ -32,7 +33,7 @@ pub(crate) async fn connect(
         (config.max_sse_event_size, config.max_json_response_size) = (MESSAGE_BYTES, MESSAGE_BYTES);
         // A run's `parallel` limit bounds the calls. One that hangs must not hold up the rest.
         config.max_concurrent_requests = 4_096;
-        let client = client(&url, headers.clone())?;
+        let client = http::Correcting(client(&url, headers.clone())?);
         let signed = manager.map(|manager| AuthClient::new(client.clone(), manager));
         let greeted = greet_either_way(|handshake_only| {
             let (signed, client, config) = (signed.clone(), client.clone(), config.clone());

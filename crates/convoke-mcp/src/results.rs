@@ -1,23 +1,27 @@
 //! A result as a value: its structured content, else its lone text parsed as JSON, else its text. An image or
-//! other binary content is a file value, and text with files is a list of its parts.
+//! other binary content is a file value, and a result with files is a list of its parts. A model is shown all the
+//! parts, with the text as it was sent.
 
 use crate::Outcome;
+use crate::toolbox::VERSION;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use convoke_core::pause::{Pause, Question};
 use convoke_core::schema::Schema;
-use convoke_core::{File, Secrets, value};
+use convoke_core::{File, FileVersion, Secrets, value};
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 pub(crate) fn plain(value: Value) -> Outcome {
     value::bounded(value).map_or_else(Outcome::Error, |value| Outcome::Value {
         value,
         verbatim: None,
+        version: None,
         blobs: Vec::new(),
     })
 }
 
 /// `result` is that of a tool, a resource or a prompt.
-pub(crate) fn outcome(mut result: Value, tool: &str, keep_text: bool) -> Outcome {
+pub(crate) fn outcome(mut result: Value, tool: &str) -> Outcome {
     let listed = |key: &str| result[key].as_array().into_iter().flatten();
     let blocks = listed("content")
         .chain(listed("contents"))
@@ -49,34 +53,50 @@ pub(crate) fn outcome(mut result: Value, tool: &str, keep_text: bool) -> Outcome
             .into(),
         });
     }
-    let text = || parts.iter().map(value::to_text).collect::<Vec<_>>().join("\n");
-    if result["isError"] == true {
-        return Outcome::Error(
-            Some(text())
-                .filter(|text| !text.is_empty())
-                .unwrap_or_else(|| "the tool failed, and gave no reason".into()),
-        );
-    }
-    if !blobs.is_empty() {
-        return Outcome::Value {
-            value: if parts.len() == 1 { parts.remove(0) } else { parts.into() },
-            verbatim: None,
-            blobs,
-        };
-    }
-    // An id such as `1234e56` only looks like a number.
-    let parse = |text: &str| {
-        value::parse(text).ok().filter(|value| !(value.is_number() && text.contains(['e', 'E'])))
-    };
-    let parsed = parts.first().and_then(Value::as_str).filter(|_| parts.len() == 1).and_then(parse);
     let structured =
         result.get_mut("structuredContent").map(Value::take).filter(|content| !content.is_null());
+    let structured = structured.and_then(|content| value::bounded(content).ok());
+    let parsed = if let [Value::String(text)] = &parts[..] { value::read(text) } else { None };
+    parts.extend(structured.clone().filter(|content| !repeats(content, &parts)));
+    let text = parts.iter().map(value::to_text).collect::<Vec<_>>().join("\n");
+    if result["isError"] == true {
+        return Outcome::Error(if text.is_empty() {
+            "the tool failed, and gave no reason".into()
+        } else {
+            text
+        });
+    }
+    let version = FileVersion::deserialize(&result["_meta"][VERSION]).ok();
+    if !blobs.is_empty() {
+        let value = if parts.len() == 1 { parts.remove(0) } else { parts.into() };
+        return Outcome::Value { value, verbatim: None, version, blobs };
+    }
     // Its text has the digits that a long number has lost here.
-    let structured = structured
-        .and_then(|content| value::bounded(content).ok())
-        .filter(|content| parsed.is_none() || !value::has_rounded_number(content));
-    let verbatim = (keep_text && parsed.is_some()).then(text);
-    Outcome::Value { value: structured.or(parsed).unwrap_or_else(|| text().into()), verbatim, blobs }
+    let structured = structured.filter(|content| parsed.is_none() || !value::has_rounded_number(content));
+    let Some(value) = structured.or(parsed) else {
+        return Outcome::Value { value: text.into(), verbatim: None, version, blobs };
+    };
+    Outcome::Value { verbatim: (value::to_text(&value) != text).then_some(text), value, version, blobs }
+}
+
+/// Whether the structured content says only what the parts do. Servers are told to send it as text too, and the
+/// Python SDK wraps any result that is not an object in `result`.
+fn repeats(structured: &Value, parts: &[Value]) -> bool {
+    let is_same = |content: &Value, part: &Value| {
+        content == part
+            || part
+                .as_str()
+                .is_some_and(|text| serde_json::from_str::<Value>(text).is_ok_and(|it| it == *content))
+    };
+    let wrapped =
+        structured.as_object().filter(|fields| fields.len() == 1).and_then(|fields| fields.get("result"));
+    let is_each_part = |items: &Vec<Value>| {
+        !parts.is_empty()
+            && items.len() == parts.len()
+            && items.iter().zip(parts).all(|(item, part)| is_same(item, part))
+    };
+    parts.iter().any(|part| is_same(structured, part) || wrapped.is_some_and(|inner| is_same(inner, part)))
+        || wrapped.and_then(Value::as_array).is_some_and(is_each_part)
 }
 
 /// The last part of its URI, or else a name made from the tool's.
@@ -97,12 +117,13 @@ fn name(block: &Value, tool: &str, file: &File) -> String {
 
 pub(crate) fn masked(outcome: Outcome, secrets: &Secrets) -> Outcome {
     match outcome {
-        Outcome::Value { value, verbatim, blobs } => {
+        Outcome::Value { value, verbatim, version, blobs } => {
             // The mask keeps a file's length, so a format with offsets in it still opens.
             let blobs = blobs.into_iter().map(|(hash, bytes)| (hash, secrets.mask_bytes(bytes)));
             Outcome::Value {
                 value: secrets.mask_value(value),
                 verbatim: verbatim.map(|text| secrets.mask(text)),
+                version,
                 blobs: blobs.collect(),
             }
         }

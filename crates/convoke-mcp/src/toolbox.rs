@@ -21,8 +21,10 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 use tokio::io::{AsyncRead, AsyncWrite, DuplexStream};
 
-/// The key in a call's `_meta` for what the task's skills allow.
+/// The key in a call's `_meta` for its [`Bounds`].
 pub(crate) const BOUNDS: &str = "convoke/bounds";
+/// The key in a result's `_meta` for the version of the file that was read or written.
+pub(crate) const VERSION: &str = "convoke/version";
 
 fn bounds(context: &RequestContext<RoleServer>) -> Result<Bounds, String> {
     context.meta.get(BOUNDS).map_or(Ok(Bounds::default()), |bounds| {

@@ -116,6 +116,16 @@ impl Endpoint {
         // Saved parts are refused because of one conversation, so the next request tries them again.
         let kept = Format { sends_saved_parts: true, ..accepted };
         *self.format.lock().unwrap_or_else(PoisonError::into_inner) = kept;
+        if accepted.wire == Wire::Chat
+            && accepted.quirks.cuts_prompts
+            && (before.wire == Wire::Ollama || !before.quirks.cuts_prompts)
+        {
+            return Some(format!(
+                "the model `{}` is served by Ollama, and `/api/chat` cannot be reached. Its other API cuts a long \
+                 prompt without saying so, and Convoke cannot notice every cut. Let `/api/chat` through",
+                self.name
+            ));
+        }
         (before.quirks.temperature && !accepted.quirks.temperature).then(|| {
             format!("the model `{}` refused its `temperature`, so it uses the provider's default", self.name)
         })

@@ -114,12 +114,15 @@ impl ProviderError {
             ProviderError::Unreachable(_) => {
                 (Setup, ". Check that its server is running, and its `base_url`".into())
             }
-            ProviderError::Temporary { .. } | ProviderError::RateLimit { .. } => {
-                (Model, ". Try again later, or give it a `fallback`".into())
-            }
-            ProviderError::TooLong(_) if model.quirks.cuts_prompts => {
-                (Context, ". Set a larger `context` on the model, or split the task".into())
-            }
+            ProviderError::Temporary { .. } | ProviderError::RateLimit { .. } => (
+                Model,
+                if model.fallback.is_some() { "" } else { ". Try again later, or give it a `fallback`" }
+                    .into(),
+            ),
+            ProviderError::TooLong(_) if model.quirks.cuts_prompts => (
+                Context,
+                ". Set a larger `context` on the model, up to the most that it has, or split the task".into(),
+            ),
             ProviderError::TooLong(_) => {
                 (Context, ". Use a model with a larger context, or split the task".into())
             }

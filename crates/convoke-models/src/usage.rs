@@ -79,8 +79,8 @@ pub(crate) fn cut_prompt(request: &WireRequest, completion: &Completion) -> Opti
     let sent = request.prompt.tokens() - images.map(Message::tokens).sum::<u64>();
     let lost_half = sent > 1_000 && reported > 0 && reported * 2 < sent;
     let mut contexts =
-        [Some(reported.next_power_of_two().max(2_048)), request.model.context].into_iter().flatten();
-    let fills_context = sent * 4 > reported * 5 && contexts.any(|context| context.abs_diff(reported) <= 8);
+        [Some(reported.next_power_of_two().max(512)), request.model.context].into_iter().flatten();
+    let fills_context = sent * 10 > reported * 11 && contexts.any(|context| context.abs_diff(reported) <= 8);
     // Ollama's own API is told not to cut, which only old versions ignore.
     let is_unguarded = request.format.wire != Wire::Ollama;
     let is_certain = request.format.quirks.cuts_prompts && (fills_context || lost_half && is_unguarded);

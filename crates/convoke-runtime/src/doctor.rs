@@ -111,26 +111,26 @@ async fn try_agent(name: &str, agent: &Agent) -> Vec<Finding> {
 }
 
 impl Runtime {
-    /// Tries the servers and remote agents that runs share. New work goes to the addresses that answer.
-    pub fn probe(&self) -> BoxFuture<'_, Vec<Finding>> {
+    /// The servers and remote agents that runs share, as [`Runtime::probe`] takes them.
+    pub async fn probed(&self) -> Vec<(&'static str, String)> {
+        let (cluster, own) = (&self.0.cluster, self.own_servers().await);
+        let servers = cluster.servers.keys().filter(|name| own.contains(name.as_str()));
+        let servers = servers.map(|name| ("server", name.clone()));
+        servers.chain(cluster.peers.keys().map(|name| ("agent", name.clone()))).collect()
+    }
+
+    /// Tries one server, or each address of one remote agent. New work goes to the addresses that answer.
+    pub fn probe<'a>(&'a self, kind: &'static str, name: &'a str) -> BoxFuture<'a, Vec<Finding>> {
         Box::pin(async move {
-            let (shared, mut servers, mut agents) = (&self.0, Vec::new(), Vec::new());
-            let own = self.own_servers().await;
-            for name in shared.cluster.servers.keys().filter(|name| own.contains(name.as_str())) {
-                servers.push(async move {
-                    let about = shared.servers.probe(name, convoke_spec::LOCAL).await;
-                    Finding { kind: "server", name: name.clone(), result: about.map(|about| about.via) }
-                });
-            }
-            for name in shared.cluster.peers.keys() {
-                agents.push(try_agent(name, &shared.peers[name]));
-            }
-            let (servers, agents) = tokio::join!(join_all(servers), join_all(agents));
-            servers
-                .into_iter()
-                .chain(agents.concat())
-                .map(|it| Finding { result: it.result.map_err(|why| self.mask(why)), ..it })
-                .collect()
+            let findings = match self.0.peers.get(name).filter(|_| kind == "agent") {
+                Some(agent) => try_agent(name, agent).await,
+                None => {
+                    let about = self.0.servers.probe(name, convoke_spec::LOCAL).await;
+                    vec![Finding { kind, name: name.into(), result: about.map(|about| about.via) }]
+                }
+            };
+            let masked = |it: Finding| Finding { result: it.result.map_err(|why| self.mask(why)), ..it };
+            findings.into_iter().map(masked).collect()
         })
     }
 }

@@ -41,6 +41,8 @@ pub(crate) struct Driver<'a> {
     /// Where each task was last reopened. Mail from before then was meant for its earlier life.
     reopened: HashMap<TaskId, i64>,
     uncommitted: Commit,
+    /// Mail in `uncommitted` for tasks that have ended. One that is reopened before the commit must be given it.
+    undelivered: HashMap<TaskId, Vec<Event>>,
     unlaunched: Vec<(TaskId, Effect)>,
     flights: Flights,
 }
@@ -57,7 +59,11 @@ impl<'a> Driver<'a> {
             driver.share = runtime.share(&runtime.0.patient).await?;
             driver.catalog = match catalog {
                 Some(catalog) => catalog,
-                None if driver.tasks.get(&TaskId::root()).is_some_and(Task::is_canceled) => {
+                None if driver
+                    .tasks
+                    .get(&TaskId::root())
+                    .is_some_and(|root| root.is_canceled() || root.is_doomed()) =>
+                {
                     Catalog::default()
                 }
                 None => {
@@ -71,7 +77,8 @@ impl<'a> Driver<'a> {
         match outcome.await {
             Ok(rest) => Ok(rest),
             Err(error) => {
-                // If the store cannot take this either, the heartbeat frees the run, or this process's end does.
+                // If the store cannot take this either, dropping the lease frees the run for this process, and
+                // this process's end frees it for others.
                 drop(runtime.0.store.abandon(&driver.lease).await);
                 if let Error::Stopped = error { Ok(Rest::Stopped) } else { Err(error) }
             }
@@ -120,6 +127,7 @@ impl<'a> Driver<'a> {
             timers: BTreeSet::new(),
             reopened: HashMap::new(),
             uncommitted: Commit::default(),
+            undelivered: HashMap::new(),
             unlaunched: Vec::new(),
             flights: Flights::default(),
         };
@@ -181,6 +189,7 @@ impl<'a> Driver<'a> {
             self.runtime.0.patient.commit(&mut self.lease, std::mem::take(&mut self.uncommitted)).await?;
         self.runtime.tell(Notice::Recorded(&self.request, &records));
         self.runtime.count_calls(&records);
+        self.undelivered.clear();
         for Record { task, event, seq, .. } in records {
             match event {
                 Event::TaskEnded { .. } if self.tasks.get(&task).is_some_and(Task::has_ended) => {

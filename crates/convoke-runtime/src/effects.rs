@@ -4,19 +4,20 @@ use crate::{Notice, Progress, Runtime};
 use convoke_core::pause::Resume;
 use convoke_core::prompt::{self, Message, Prompt, Reply};
 use convoke_core::skills::Bounds;
+use convoke_core::text::listed;
 use convoke_core::tool::ToolName;
 use convoke_core::{CallId, Event, Failure, FailureKind, Millis, RunId, Subject, TaskId};
 use convoke_mcp::{Call, Outcome, Party};
 use convoke_models::Permit;
 use serde_json::{Value, json};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 use tokio::time::timeout;
 
 /// How many facts `recall` gives.
 const RECALLED: u32 = 8;
 /// Providers refuse a larger image, and with it the whole request.
-pub const IMAGE_BYTES: usize = 3_750_000;
+const IMAGE_BYTES: usize = 3_750_000;
 
 pub(crate) enum Landing {
     Called {
@@ -85,13 +86,23 @@ impl Runtime {
         if let Err(error) = self.load_images(&run, &mut prompt).await {
             return Landing::Broken(error);
         }
+        let unseen_images = self.unseen_images(&model, &prompt);
         let wasted = Mutex::new(Vec::new());
+        let held_back = Mutex::new(String::new());
+        let held_back = || held_back.lock().unwrap_or_else(PoisonError::into_inner);
+        let show = |text: String| {
+            if !text.is_empty() {
+                self.tell(Notice::Progress(Some((&run, &task)), Progress::Text(text)));
+            }
+        };
         let listener = |progress| match progress {
+            Progress::Text(piece) => show(self.0.cluster.secrets.mask_piece(&mut held_back(), &piece)),
             Progress::Wasted { model, usage } => wasted
                 .lock()
                 .into_iter()
                 .for_each(|mut events| events.push(Event::Wasted { model: model.clone(), usage })),
             Progress::Setback(what) => {
+                held_back().clear();
                 self.tell(Notice::Progress(Some((&run, &task)), Progress::Setback(self.mask(what))))
             }
             other => self.tell(Notice::Progress(Some((&run, &task)), other)),
@@ -99,8 +110,12 @@ impl Runtime {
         let answer = timeout(with_slack(left), self.0.models.ask(&model, &mut permit, &prompt, &listener))
             .await
             .unwrap_or(Err(late));
+        if answer.is_ok() {
+            show(self.mask(std::mem::take(&mut *held_back())));
+        }
         let (mut events, ms) = (wasted.into_inner().unwrap_or_default(), began.elapsed().into());
         let warnings = answer.iter().flat_map(|answer| &answer.warnings);
+        let warnings = warnings.chain(&unseen_images);
         events.extend(warnings.map(|message| Event::Warned { message: message.clone() }));
         events.push(
             match (answer.map_err(|failure| failure.kind.because(self.mask(failure.message))), summary) {
@@ -135,6 +150,21 @@ impl Runtime {
             }
         }
         Ok(())
+    }
+
+    /// A warning, if the model is not sent some of the images that have come since its last reply.
+    fn unseen_images(&self, model: &str, prompt: &Prompt) -> Option<String> {
+        let takes_images = self.0.cluster.models.get(model)?.takes_images;
+        let new =
+            prompt.messages.iter().rev().take_while(|message| !matches!(message, Message::Assistant(_)));
+        let images = new
+            .flat_map(|message| if let Message::Images(images) = message { images.as_slice() } else { &[] });
+        let unseen: Vec<_> =
+            images.filter(|image| !takes_images || !prompt.blobs.contains_key(&image.file)).collect();
+        let why = if takes_images { "an image may have 3.75 MB" } else { "it does not have `images: true`" };
+        let names = listed(unseen.iter().map(|image| &image.name));
+        (!unseen.is_empty())
+            .then(|| format!("the model `{model}` is told only the name of {names}, because {why}"))
     }
 
     fn mask_reply(&self, reply: Reply) -> Reply {
@@ -179,9 +209,9 @@ impl Runtime {
         };
         let (ms, mut blobs) = (began.elapsed().into(), Vec::new());
         let event = match outcome {
-            Outcome::Value { value, verbatim, blobs: files } => {
+            Outcome::Value { value, verbatim, version, blobs: files } => {
                 blobs = files;
-                Event::CallEnded { call, value: value.into(), verbatim, error: None, ms }
+                Event::CallEnded { call, value: value.into(), verbatim, version, error: None, ms }
             }
             Outcome::Fault(why) if is_write => Event::CallLost {
                 call,
@@ -189,9 +219,14 @@ impl Runtime {
                 ms,
                 ours: false,
             },
-            Outcome::Error(why) | Outcome::Fault(why) => {
-                Event::CallEnded { call, value: Arc::default(), verbatim: None, error: Some(why), ms }
-            }
+            Outcome::Error(why) | Outcome::Fault(why) => Event::CallEnded {
+                call,
+                value: Arc::default(),
+                verbatim: None,
+                version: None,
+                error: Some(why),
+                ms,
+            },
             Outcome::Lost(reason) => Event::CallLost { call, reason, ms, ours: false },
             Outcome::Gone => Event::CallLost {
                 call,
@@ -219,6 +254,7 @@ impl Runtime {
                     call,
                     value: Arc::new(facts.collect()),
                     verbatim: None,
+                    version: None,
                     error: None,
                     ms: Millis(0),
                 }])

@@ -8,6 +8,7 @@ pub mod outline;
 mod preflight;
 mod remote;
 pub mod replay;
+mod retry;
 mod sessions;
 mod site;
 mod station;
@@ -17,10 +18,9 @@ mod traces;
 pub mod trial;
 
 pub use convoke_models::Progress;
-pub use effects::IMAGE_BYTES;
 pub use preflight::catalog;
 pub use remote::{Blobs, read_reply};
-pub use site::{Site, servers};
+pub use site::{Site, open_store, servers};
 pub use station::{Handover, Station};
 pub use steering::{Order, Ticket, Upload};
 

@@ -89,7 +89,7 @@ impl Runtime {
         }
         let ready = async {
             let ((mut catalog, failed), cards) = tokio::join!(
-                catalog(&shared.servers, &request.caller, servers.iter().copied()),
+                catalog(&shared.servers, request.account(), servers.iter().copied()),
                 futures::future::join_all(remotes.iter().map(|name| self.card(name)))
             );
             catalog.agents = cards.into_iter().flatten().collect();

@@ -153,6 +153,7 @@ impl Runtime {
             call: id.clone(),
             value: Arc::new(value),
             verbatim: None,
+            version: None,
             error,
             ms,
         };

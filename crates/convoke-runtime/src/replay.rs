@@ -108,6 +108,7 @@ pub(crate) fn prompts(
     models: &Models,
     (kept, catalog): (Arc<Definitions>, Catalog),
     journal: &[Record],
+    only_new_messages: bool,
     mut each: impl FnMut(&TaskId, Option<&Record>, &Prompt),
 ) {
     let [
@@ -120,6 +121,7 @@ pub(crate) fn prompts(
     };
     let context = |model: &str| models.context(model);
     let mut rehearsal = Rehearsal::new(run, request, Assignment::clone(assignment), kept, catalog, &context);
+    rehearsal.only_new_messages = only_new_messages;
     for (position, record) in journal.iter().enumerate() {
         match rehearsal.follow(journal, position) {
             Ok(prompt) => prompt.iter().for_each(|prompt| each(&record.task, Some(record), prompt)),
@@ -142,7 +144,7 @@ impl Runtime {
             let ((kept, catalog), journal) =
                 (self.0.store.beginnings(run).await?, self.0.store.events(run, 0).await?);
             let mut found = None;
-            prompts(&self.0.models, (kept.into(), catalog), &journal, |of, record, prompt| {
+            prompts(&self.0.models, (kept.into(), catalog), &journal, false, |of, record, prompt| {
                 if found.is_none() && of == task && record.is_none_or(|record| record.seq >= seq) {
                     found = Some(prompt.clone());
                 }

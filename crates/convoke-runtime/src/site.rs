@@ -1,8 +1,8 @@
-//! What a cluster's servers must know of its store.
+//! A cluster's store, and what its servers must know of it.
 
 use convoke_mcp::{Servers, Surroundings, Vault};
 use convoke_spec::Cluster;
-use convoke_store::{Logins, Store};
+use convoke_store::{Address, Logins, Store};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -20,6 +20,16 @@ impl Site {
     /// For a store that is not open.
     pub fn at(folder: &Path) -> Site {
         Site { folder: folder.into(), logins: None }
+    }
+}
+
+/// Opens the store for the cluster in `file`. Without a file that can be read, it is opened for all clusters. Such a
+/// handle can read and decide, and there is nothing to run with it.
+pub async fn open_store(address: Address, file: &Path) -> convoke_store::Result<Store> {
+    let store = Store::open(address).await?;
+    match convoke_spec::declared_name(file) {
+        Ok(name) => store.for_cluster(file, name.as_deref()).await,
+        Err(_) => Ok(store),
     }
 }
 

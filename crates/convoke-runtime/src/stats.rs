@@ -2,7 +2,7 @@
 
 use crate::replay::prompts;
 use convoke_core::definition::Definitions;
-use convoke_core::prompt::Reply;
+use convoke_core::prompt::{Message, Reply};
 use convoke_core::text::{clip, tokens};
 use convoke_core::tool::{Catalog, Rule};
 use convoke_core::value::word;
@@ -152,7 +152,13 @@ pub fn gather<'a>(
 
 impl Stats {
     fn measure(&mut self, models: &Models, kept: &Arc<Definitions>, catalog: &Catalog, journal: &[Record]) {
-        prompts(models, (kept.clone(), catalog.clone()), journal, |_, record, prompt| {
+        let mut message_tokens: HashMap<TaskId, u64> = HashMap::new();
+        prompts(models, (kept.clone(), catalog.clone()), journal, true, |task, record, prompt| {
+            // A prompt that starts with a reply has only the messages that are new.
+            let so_far = message_tokens.entry(task.clone()).or_default();
+            let earlier =
+                if matches!(prompt.messages.first(), Some(Message::Assistant(_))) { *so_far } else { 0 };
+            *so_far = earlier + prompt.messages.iter().map(Message::tokens).sum::<u64>();
             let Some(Record { agent, event: Event::ModelReplied { .. }, .. }) = record else { return };
             let skills = kept
                 .agents
@@ -162,7 +168,7 @@ impl Stats {
                 .filter_map(|name| Some((name, &kept.skills.get(name)?.description)));
             let shares = self.prompts.entry(agent.clone()).or_default();
             shares.measured += 1;
-            shares.tokens += prompt.tokens();
+            shares.tokens += earlier + prompt.tokens();
             shares.tool_descriptions += prompt.tool_tokens();
             shares.skill_descriptions += skills
                 .filter(|(_, about)| prompt.system.contains(*about))

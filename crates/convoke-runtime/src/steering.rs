@@ -1,4 +1,4 @@
-//! Starting a run, taking one up, waiting on one, and retrying.
+//! Starting a run, taking one up, and waiting on one.
 
 use crate::driver::Driver;
 
@@ -6,11 +6,12 @@ use crate::{Error, Notice, POLL, Rest, Runtime, Station};
 use convoke_core::inbox::{Ask, Ruling};
 use convoke_core::text::{clip, decode, listed, nearest};
 use convoke_core::tool::Catalog;
-use convoke_core::{Assignment, Attachment, Event, File, ItemId, Request, Rerun, RunId, State, Work, value};
-use convoke_store::{Claim, Claimed, Submission, now};
+use convoke_core::{
+    Assignment, Attachment, Event, Failure, File, ItemId, Request, RunId, State, Work, value,
+};
+use convoke_store::{Access, Claim, Claimed, Submission, now};
 use futures::future::BoxFuture;
 use serde_json::Value;
-use std::collections::BTreeMap;
 
 /// How many of a thread's earlier exchanges a run sees.
 const EXCHANGES: u32 = 20;
@@ -38,6 +39,12 @@ pub struct Order {
     pub queued: bool,
     /// The event that triggered it. It hears those after that one.
     pub signal: Option<i64>,
+    /// Of its thread, it sees only the runs of these agents and workflows. `None` is all.
+    pub visible: Option<Vec<String>>,
+    /// As in [`Request`].
+    pub tested_by: Option<String>,
+    /// Why it cannot start. The run is stored all the same, and fails with this, so that a person sees it.
+    pub fault: Option<Failure>,
 }
 
 pub struct Upload {
@@ -115,7 +122,10 @@ impl Runtime {
                     "a key or a thread's name has 1 to {LABEL_CHARS} characters"
                 )));
             }
-            if let Some(limit) = definitions.limits.or_defaults().hops.filter(|limit| order.hops > *limit) {
+            let is_doomed = order.fault.is_some();
+            if let Some(limit) =
+                definitions.limits.or_defaults().hops.filter(|limit| order.hops > *limit && !is_doomed)
+            {
                 return Err(Error::Usage(format!(
                     "this request has made {} hops, and the hop limit is {limit}. If agents are not calling \
                      each other in a circle, raise `limits.hops`",
@@ -126,30 +136,37 @@ impl Runtime {
                 [order.key, order.thread].map(|label| label.map(|label| self.mask(label)));
             let input = value::bounded(order.input).map(|input| self.0.cluster.secrets.mask_value(input));
             let input = input.and_then(|input| {
-                definitions.input_of(&to).map_or(Ok(()), |schema| schema.check(&input)).map(|()| input)
+                definitions
+                    .input_of(&to)
+                    .filter(|_| !is_doomed)
+                    .map_or(Ok(()), |schema| schema.check(&input))
+                    .map(|()| input)
             });
             let input =
                 input.map_err(|fault| Error::Usage(format!("the input does not fit `{to}`: {fault}")))?;
+            let access = Access { caller: Some(order.caller.clone()), targets: order.visible };
             let earlier = match &order.thread {
-                Some(thread) => store.exchanges(&order.caller, thread, EXCHANGES).await?,
+                Some(thread) => store.exchanges(&access, thread, EXCHANGES).await?,
                 None => Vec::new(),
             };
-            let mut root =
-                Assignment { afresh: order.afresh, hops: order.hops, ..Assignment::root(work, &input) };
+            let mut root = Assignment {
+                fault: order.fault,
+                afresh: order.afresh,
+                hops: order.hops,
+                ..Assignment::root(work, &input)
+            };
             root.text = root.text.or(order.text.map(|text| self.mask(text)));
             let (mut request, mut blobs) =
                 (Request::new(to.clone(), input, order.caller, order.thread, earlier), Vec::new());
             request.model.clone_from(&self.0.cluster.model);
+            request.tested_by = order.tested_by;
             request.today = Some(self.0.cluster.today());
             (request.hops, request.traceparent) =
                 (order.hops, order.traceparent.filter(|text| is_traceparent(text)));
             request.message = order.message.map(|id| self.mask(clip(&id, LABEL_CHARS).into()));
             for Upload { name, media_type, bytes } in order.attachments {
-                let text = decode(&bytes).ok().filter(|text| {
-                    !text.contains('\0')
-                        && !media_type.starts_with("image/")
-                        && media_type != "application/pdf"
-                });
+                let is_binary = media_type.starts_with("image/") || media_type == "application/pdf";
+                let text = if is_binary { None } else { decode(&bytes).ok() };
                 let bytes = self.0.cluster.secrets.mask_bytes(bytes);
                 let value = File::new(name, media_type, &bytes);
                 blobs.push((value.file.clone(), bytes));
@@ -160,10 +177,10 @@ impl Runtime {
             }
             // Its servers and models may be on other machines.
             let catalog = match self.0.options.station {
-                Station::Alone => {
+                Station::Alone if !is_doomed => {
                     self.preflight(definitions, &request, true, &self.share(store).await?).await?
                 }
-                Station::Front | Station::Worker(_) => Catalog::default(),
+                _ => Catalog::default(),
             };
             Ok(
                 match store
@@ -206,6 +223,7 @@ impl Runtime {
                 self.announce(&claimed);
                 return Driver::drive(self, claimed, Some(catalog)).await;
             }
+            store.check_own(run).await?;
             let open = store.inbox(Some(run)).await?;
             for item in &open {
                 self.grant(&item.id, &item.ask).await?;
@@ -259,48 +277,6 @@ impl Runtime {
         match self.0.patient.decide(item, Ruling::Approved { args: None }, by).await {
             Ok(_) | Err(convoke_store::Error::Refused(_)) => Ok(()),
             Err(error) => Err(error.into()),
-        }
-    }
-
-    /// Reopens an ended run, to do again what failed or else `step`: a step's id, or a task's.
-    pub async fn retry(&self, run: &RunId, step: Option<&str>, by: &str) -> Result<(), Error> {
-        let tasks = self.0.store.tasks(run).await?;
-        let Some(wanted) = step.map(str::trim) else {
-            if tasks.iter().all(|task| matches!(task.state, State::Completed | State::Skipped)) {
-                let refusal = format!("nothing in run {run} failed. Name a step to run again with `--step`");
-                return Err(convoke_store::Error::Refused(refusal).into());
-            }
-            return Ok(self.0.store.retry(run, by, None).await?);
-        };
-        if wanted.ends_with(']') {
-            return Err(Error::Usage(
-                "one item cannot be run again alone. Name its step to run them all, or \
-                leave out `--step` to retry those that failed"
-                    .into(),
-            ));
-        }
-        let steps = || {
-            tasks.iter().filter_map(|task| Some(((task.parent.as_ref()?, task.step.as_deref()?), &task.id)))
-        };
-        let found: BTreeMap<_, _> =
-            steps().filter(|((_, step), id)| *step == wanted || id.as_str() == wanted).collect();
-        match found.keys().collect::<Vec<_>>()[..] {
-            [(parent, step)] => Ok(self
-                .0
-                .store
-                .retry(run, by, Some(Rerun { parent: (*parent).clone(), step: (*step).into() }))
-                .await?),
-            [] => {
-                let names: std::collections::BTreeSet<_> = steps().map(|((_, step), _)| step).collect();
-                Err(Error::Usage(format!(
-                    "run {run} has reached no step `{wanted}`. Its steps: {}",
-                    listed(names)
-                )))
-            }
-            _ => Err(Error::Usage(format!(
-                "several steps are named `{wanted}`. Give one of {}",
-                listed(found.values().map(|id| id.as_str()))
-            ))),
         }
     }
 }

@@ -143,13 +143,19 @@ impl Runtime {
         };
         if with_content {
             let ((kept, catalog), journal) = (store.beginnings(run).await?, store.events(run, 0).await?);
-            replay::prompts(&self.0.models, (Arc::new(kept), catalog), &journal, |task, record, prompt| {
-                prompts.extend(
-                    record
-                        .filter(|_| ended.iter().any(|(other, _)| other == task))
-                        .map(|record| (record.seq, prompt.clone())),
-                );
-            });
+            replay::prompts(
+                &self.0.models,
+                (Arc::new(kept), catalog),
+                &journal,
+                false,
+                |task, record, prompt| {
+                    prompts.extend(
+                        record
+                            .filter(|_| ended.iter().any(|(other, _)| other == task))
+                            .map(|record| (record.seq, prompt.clone())),
+                    );
+                },
+            );
         }
         let maker =
             Spans { cluster: &self.0.cluster, request: &request, prompts: with_content.then_some(prompts) };

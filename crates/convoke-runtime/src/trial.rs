@@ -18,6 +18,8 @@ use serde_json::{Map, Value, json};
 use std::collections::BTreeSet;
 use std::time::Instant;
 
+/// How the name of a test case's caller starts.
+pub const TEST_CALLER: &str = "test case ";
 /// A wait for an event is sat out only if it times out within this.
 const LONGEST_WAIT: Millis = Millis(60_000);
 
@@ -66,7 +68,9 @@ impl Runtime {
             let order = Order {
                 to: Some(to),
                 input: case.input.clone(),
-                caller: caller.into(),
+                // Events and memories are each caller's own, so a case touches no real run and no other case.
+                caller: format!("{TEST_CALLER}{:016x}", u64::from_le_bytes(convoke_store::random())),
+                tested_by: Some(caller.into()),
                 afresh: true,
                 ..Order::default()
             };

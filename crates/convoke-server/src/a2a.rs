@@ -367,7 +367,7 @@ impl Call {
             .transpose()?;
         let filter = RunFilter {
             states,
-            caller: self.who.sees().map(Into::into),
+            access: self.service.access(&self.who),
             to: Some(self.agent.clone()),
             thread: listing.context,
             before: None,

@@ -13,7 +13,7 @@ use axum::http::header::AUTHORIZATION;
 use axum::http::request::Parts;
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use convoke_core::value::word;
-use convoke_store::{Scope, Store, Token, now, private_file, random};
+use convoke_store::{Access, Head, Scope, Store, Token, now, private_file, random};
 use governor::clock::Clock;
 use std::collections::BTreeSet;
 use std::path::PathBuf;
@@ -27,6 +27,8 @@ const RECHECK: std::time::Duration = std::time::Duration::from_secs(2);
 pub(crate) struct Caller {
     /// Kept to check it again while a stream lasts.
     pub(crate) token: Option<String>,
+    /// The console's cookie, if the token came in one.
+    pub(crate) session: Option<String>,
     /// Whose runs these are. Several tokens may share it.
     pub(crate) name: String,
     /// What its decisions are recorded as.
@@ -41,6 +43,7 @@ impl Caller {
     pub(crate) fn trusted(name: &str) -> Caller {
         Caller {
             token: None,
+            session: None,
             name: name.into(),
             signature: name.into(),
             scopes: [Scope::Admin].into(),
@@ -74,17 +77,32 @@ impl Caller {
             .ok_or_else(|| Problem::forbidden(format!("this token may not call `{agent}`")))
     }
 
-    /// The one caller whose runs it sees. `None` is everyone.
-    pub(crate) fn sees(&self) -> Option<&str> {
-        (!self.has(Scope::Admin)).then_some(&self.name)
+    pub(crate) fn sees(&self, run: &Head) -> bool {
+        (self.has(Scope::Admin) || self.name == run.caller) && self.may_call(&run.to)
     }
 }
 
 impl Service {
-    /// Ends once the caller's token has been revoked or has expired.
+    /// The runs that [`Caller::sees`], for the store to select.
+    pub(crate) fn access(&self, who: &Caller) -> Access {
+        let targets = who.agents.as_ref().map(|patterns| {
+            let current = self.current();
+            let names = current.cluster().definitions.names().filter(|name| who.may_call(name));
+            // An agent that has left the file still has its runs.
+            names.map(Into::into).chain(patterns.iter().cloned()).collect()
+        });
+        Access { caller: (!who.has(Scope::Admin)).then(|| who.name.clone()), targets }
+    }
+
+    /// Ends once the caller's token has been revoked or has expired, or it has signed out.
     pub(crate) async fn lapse(self, who: Caller) {
         loop {
             tokio::time::sleep(RECHECK).await;
+            if let Some(session) = &who.session
+                && self.store.has_session(session).await.is_ok_and(|is_open| !is_open)
+            {
+                return;
+            }
             if let Some(token) = &who.token
                 && self.identify(token).await.is_err_and(|problem| problem.status == 401)
             {
@@ -104,6 +122,7 @@ impl Service {
             .ok_or_else(|| Problem::unauthorized("the token is unknown, revoked or expired"))?;
         Ok(Caller {
             token: Some(secret.into()),
+            session: None,
             name: token.caller,
             signature: token.name,
             scopes: token.scopes,
@@ -122,9 +141,15 @@ impl FromRequestParts<Service> for Caller {
         let bearer = header
             .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
             .map(|(_, token)| token.trim().to_owned());
-        let caller = match bearer.or_else(|| crate::console::signed_in(service, request)) {
+        let credentials = match bearer {
+            Some(secret) => Some((secret, None)),
+            None => crate::console::signed_in(service, request)
+                .await?
+                .map(|(secret, cookie)| (secret, Some(cookie))),
+        };
+        let caller = match credentials {
             _ if service.no_auth => Caller::trusted(convoke_spec::LOCAL),
-            Some(secret) => service.identify(&secret).await?,
+            Some((secret, session)) => Caller { session, ..service.identify(&secret).await? },
             None => {
                 return Err(Problem::unauthorized(
                     "send a token as `Authorization: Bearer TOKEN`. `convoke token create` makes one",
@@ -174,7 +199,8 @@ pub(crate) async fn first_token(store: &Store) -> std::result::Result<Option<Pat
         created: now(),
         expires: None,
     };
-    match store.add_token(&token, &secret).await {
+    // Whoever can read the file can open the store, and so has every cluster in it.
+    match store.for_all_clusters().add_token(&token, &secret).await {
         Err(convoke_store::Error::Refused(_)) => return Ok(None),
         added => added?,
     }

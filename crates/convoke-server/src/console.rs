@@ -93,7 +93,7 @@ fn page<F: Future<Output = Result<Value>> + Send + 'static>(
             Err(problem) => (problem.status(), "problem.html", json!({"problem": problem.message})),
         };
         let waiting = if who.has(Scope::Read) || who.has(Scope::Approve) {
-            service.store.open_items(who.sees()).await.unwrap_or_default()
+            service.store.open_items(&service.access(&who)).await.unwrap_or_default()
         } else {
             Vec::new()
         };

@@ -1,6 +1,6 @@
 //! What a caller can do with runs, whichever protocol it speaks. Scopes and ownership are checked here.
 //!
-//! Another caller's run or item reads as one that does not exist.
+//! A run or item that the token may not see reads as one that does not exist.
 
 use crate::auth::Caller;
 use crate::pool::Place;
@@ -18,7 +18,7 @@ use std::time::Duration;
 const LABEL_CHARS: usize = 256;
 
 fn visible(who: &Caller, head: Option<Head>, what: &str, id: &str) -> Result<Head> {
-    let head = head.filter(|head| who.sees().is_none_or(|caller| caller == head.caller));
+    let head = head.filter(|head| who.sees(head));
     head.ok_or_else(|| Problem::not_found(format!("there is no {what} `{}`", clip(id, 80))))
 }
 
@@ -33,6 +33,7 @@ impl Service {
                 current.runtime.read_input(order.to.as_deref(), order.input.as_str().map(Into::into))?;
         }
         order.caller.clone_from(&who.name);
+        order.visible = self.access(who).targets;
         // An event was admitted when it was sent.
         if order.signal.is_some() {
             let run = current.runtime.start(Order { queued: true, ..order }).await?.run;
@@ -69,21 +70,30 @@ impl Service {
 
     pub(crate) async fn steerable(&self, who: &Caller, id: &str) -> Result<Head> {
         who.needs(Scope::Run)?;
-        let head = self.own(who, id).await?;
-        who.calls(&head.to).map(|()| head)
+        self.own(who, id).await
     }
 
     pub(crate) async fn runs(&self, who: &Caller, filter: RunFilter) -> Result<Vec<Run>> {
         who.needs(Scope::Read)?;
-        Ok(self
-            .store
-            .runs(&RunFilter { caller: who.sees().map(Into::into).or(filter.caller), ..filter })
-            .await?)
+        Ok(self.store.runs(&RunFilter { access: self.access(who), ..filter }).await?)
     }
 
     /// The run once it has ended or waits for a person, or as it stands after `patience`.
     pub(crate) async fn settled(&self, run: &RunId, patience: Duration) -> Result<Run> {
         self.wait(run, patience, |state| state.is_final() || state == State::InputRequired).await
+    }
+
+    /// Waits until the run has ended, or has come to rest with something for a person to decide.
+    pub(crate) async fn ended_or_asking(&self, run: &RunId) -> Result<()> {
+        let mut watch = self.watch(run);
+        loop {
+            let (state, _) = self.store.pulse(run).await?;
+            let is_settled =
+                state.is_final() || state == State::InputRequired || self.store.is_asking(run).await?;
+            if is_settled || !watch.changed().await {
+                return Ok(());
+            }
+        }
     }
 
     async fn wait(&self, run: &RunId, patience: Duration, is_done: fn(State) -> bool) -> Result<Run> {
@@ -122,10 +132,7 @@ impl Service {
     /// Whoever may approve may see what there is to approve.
     pub(crate) async fn inbox(&self, who: &Caller) -> Result<Vec<Item>> {
         who.needs_one_of(&[Scope::Read, Scope::Approve])?;
-        Ok(match who.sees() {
-            Some(caller) => self.store.inbox_of(caller).await?,
-            None => self.store.inbox(None).await?,
-        })
+        Ok(self.store.inbox_of(&self.access(who)).await?)
     }
 
     /// It checks no scope.
@@ -145,7 +152,6 @@ impl Service {
     ) -> Result<RunId> {
         who.needs_one_of(&[Scope::Approve, Scope::Run])?;
         let (head, item) = self.item(who, id).await?;
-        who.calls(&head.to)?;
         if item.kind != Kind::Question {
             who.needs(Scope::Approve)?;
         }
@@ -183,8 +189,16 @@ impl Service {
         triggered.iter().try_for_each(|trigger| who.calls(&trigger.to))?;
         // An event that starts a run is refused when a submission would be.
         let seat = triggered.first().map(|_| self.admit(&who.name)).transpose()?;
-        let (id, runs) =
-            self.store.emit(&who.name, name, current.cluster().secrets.mask_value(payload), key).await?;
+        let (id, runs) = self
+            .store
+            .emit(
+                &who.name,
+                self.access(who).targets.as_deref(),
+                name,
+                current.cluster().secrets.mask_value(payload),
+                key,
+            )
+            .await?;
         runs.iter().for_each(|run| self.wake(run, &who.name));
         if seat.is_some() {
             self.signals.fire(id).await;

@@ -1,22 +1,37 @@
 //! Probing servers and remote agents, and the routes that a load balancer asks.
 
-use crate::service::{Service, lock};
+use crate::service::{Generation, Service, lock};
 use axum::extract::State;
 use axum::http::StatusCode;
 use axum::routing::get;
 use axum::{Json, Router};
 use convoke_runtime::doctor::Finding;
 use serde_json::{Value, json};
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+use std::time::Duration;
+use tokio::task::{AbortHandle, JoinSet};
 
 /// A load balancer waits little longer.
-const PATIENCE: std::time::Duration = std::time::Duration::from_secs(2);
+const PATIENCE: Duration = Duration::from_secs(2);
+/// What has not answered a probe by then is shown as down, until it does.
+const SILENCE: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
 pub(crate) struct Health {
-    /// From the latest probe.
-    pub(crate) findings: Vec<Finding>,
+    /// From each one's latest probe, by kind and name.
+    probed: BTreeMap<(&'static str, String), Vec<Finding>>,
     /// Why the cluster file on disk is not the one in use.
     pub(crate) refused: Option<String>,
+}
+
+impl Health {
+    /// Servers come first.
+    pub(crate) fn findings(&self) -> impl Iterator<Item = &Finding> {
+        let (servers, agents): (Vec<_>, Vec<_>) =
+            self.probed.values().flatten().partition(|it| it.kind == "server");
+        servers.into_iter().chain(agents)
+    }
 }
 
 pub(crate) fn routes() -> Router<Service> {
@@ -43,7 +58,7 @@ async fn ready(State(service): State<Service>) -> (StatusCode, Json<Value>) {
     let checks: Vec<_> = own
         .into_iter()
         .chain(has_scheduler.map(|ok| ("scheduler", "temporal", ok)))
-        .chain(health.findings.iter().map(|it| (it.kind, it.name.as_str(), it.result.is_ok())))
+        .chain(health.findings().map(|it| (it.kind, it.name.as_str(), it.result.is_ok())))
         .collect();
     let (code, status) = match () {
         _ if service.draining.is_cancelled() => (StatusCode::SERVICE_UNAVAILABLE, "draining"),
@@ -56,27 +71,56 @@ async fn ready(State(service): State<Service>) -> (StatusCode, Json<Value>) {
     (code, Json(json!({"status": status, "checks": checks})))
 }
 
+/// Each server and agent is probed by a task of its own, so that one that hangs delays no other.
 pub(crate) async fn probe(service: Service) {
     let mut generations = service.generations();
+    let (mut probes, mut latest) = (JoinSet::new(), HashMap::<_, AbortHandle>::new());
     loop {
         let current = generations.borrow_and_update().clone();
         // A new file may change the workflows that it takes. If the store is down, the sweep says so.
         drop(current.runtime.enlist().await);
         current.runtime.release_ended().await;
-        let (findings, pause) = (current.runtime.probe().await, current.settings().probe);
-        let before = std::mem::replace(&mut lock(&service.health).findings, findings.clone());
+        let probed = current.runtime.probed().await;
+        lock(&service.health).probed.retain(|key, _| probed.contains(key));
+        while probes.try_join_next().is_some() {}
+        for key in probed {
+            if latest.get(&key).is_none_or(AbortHandle::is_finished) {
+                latest.insert(key.clone(), probes.spawn(probe_one(service.clone(), current.clone(), key)));
+            }
+        }
+        let pause = current.settings().probe;
+        drop(current);
+        if tokio::time::timeout(pause.into(), generations.changed()).await.is_ok() {
+            probes.abort_all();
+            latest.clear();
+        }
+    }
+}
+
+async fn probe_one(service: Service, current: Arc<Generation>, (kind, name): (&'static str, String)) {
+    let record = |findings: Vec<Finding>| {
+        let before =
+            lock(&service.health).probed.insert((kind, name.clone()), findings.clone()).unwrap_or_default();
         for Finding { kind, name, result } in findings.iter().filter(|finding| !before.contains(finding)) {
             match result {
                 Ok(via) => tracing::info!(kind, name, via, "reachable"),
                 Err(error) => tracing::warn!(kind, name, error, "not reachable"),
             }
         }
-        for name in current.cluster().peers.keys() {
-            for item in service.store.asked_by(name).await.unwrap_or_default() {
-                drop(current.runtime.withdraw_if_settled(&item).await);
-            }
+    };
+    let mut probe = current.runtime.probe(kind, &name);
+    let findings = match tokio::time::timeout(SILENCE, &mut probe).await {
+        Ok(findings) => findings,
+        Err(_) => {
+            let why = format!("the {kind} `{name}` has not answered for {} seconds", SILENCE.as_secs());
+            record(vec![Finding { kind, name: name.clone(), result: Err(why) }]);
+            probe.await
         }
-        drop(current);
-        drop(tokio::time::timeout(pause.into(), generations.changed()).await);
+    };
+    record(findings);
+    if kind == "agent" {
+        for item in service.store.asked_by(&name).await.unwrap_or_default() {
+            drop(current.runtime.withdraw_if_settled(&item).await);
+        }
     }
 }

@@ -100,8 +100,11 @@ impl Metrics {
 
 pub(crate) async fn scrape(State(service): State<Service>, who: Caller) -> Result<impl IntoResponse> {
     who.needs(Scope::Read)?;
-    let (tasks, items, mut load) =
-        (service.store.open_tasks().await?, service.store.open_items(None).await?, service.pool.load());
+    let (tasks, items, mut load) = (
+        service.store.open_tasks().await?,
+        service.store.open_items(&Default::default()).await?,
+        service.pool.load(),
+    );
     if !service.is_alone() {
         load.waiting = service.store.backlog().await?.iter().map(|(_, count)| *count as usize).sum();
     }
@@ -122,7 +125,7 @@ pub(crate) async fn scrape(State(service): State<Service>, who: Caller) -> Resul
         open.get_or_create(&vec![("kind", kind.into())]).set(count);
         age.get_or_create(&vec![("kind", kind.into())]).set(seconds(now().since(since)) as i64);
     }
-    for finding in &crate::service::lock(&service.health).findings {
+    for finding in crate::service::lock(&service.health).findings() {
         up.get_or_create(&vec![("kind", finding.kind.into()), ("name", finding.name.clone())])
             .inc_by(finding.result.is_ok().into());
     }

@@ -144,7 +144,7 @@ impl Listing {
         let limit = limit.ok_or_else(|| {
             Problem::usage(format!("`limit` is from 1 to {LONGEST_PAGE}. Page with `before`"))
         })?;
-        Ok(RunFilter { states, caller: None, to, thread, before, limit })
+        Ok(RunFilter { states, access: Default::default(), to, thread, before, limit })
     }
 }
 
@@ -247,6 +247,7 @@ async fn item(State(service): State<Service>, who: Caller, Path(id): Path<String
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Approval {
+    #[serde(default, deserialize_with = "convoke_core::value::even_if_null")]
     args: Option<Value>,
 }
 

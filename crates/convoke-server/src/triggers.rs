@@ -5,10 +5,11 @@ use crate::auth::Caller;
 use crate::problem::{Problem, Result};
 use crate::service::Service;
 use convoke_core::template::Scope;
-use convoke_core::{Millis, RunId, Time};
+use convoke_core::{Failure, FailureKind, Millis, RunId, Time};
 use convoke_runtime::Order;
+use convoke_runtime::trial::TEST_CALLER;
 use convoke_spec::service::{Cause, Schedule, Trigger};
-use convoke_store::{Cursor, Signal, now};
+use convoke_store::{Cursor, Signal, now, rfc3339};
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 use tokio::sync::watch;
@@ -97,18 +98,66 @@ impl Firing<'_> {
             return Ok(());
         };
         let last = self.service.store.head(self.cursor.run.as_ref().map_or("", RunId::as_str)).await?;
-        if !schedule.runs_missed && tick < started.max(now() - LATE) {
-            tracing::info!(trigger = self.name, tick = written, "a missed tick is skipped");
-        } else if !schedule.may_overlap && last.is_some_and(|last| !last.state.is_final()) {
-            tracing::warn!(
-                trigger = self.name,
-                tick = written,
-                "a tick is skipped, because the last run is unfinished"
-            );
+        let unfinished = last.as_ref().filter(|last| !last.state.is_final());
+        // Ticks that came while no server was running. Only the latest is ever run.
+        let earlier = schedule.latest(tick - Millis(1_000)).filter(|(tick, _)| tick.0 > self.cursor.at);
+        let missed = |until: &str| {
+            let (name, since) = (self.name, rfc3339(Time(self.cursor.at)));
+            format!(
+                "the trigger `{name}` skipped its ticks after {since} and up to {until}, because no server was running"
+            )
+        };
+        let skipped = if !schedule.runs_missed && tick < started.max(now() - LATE) {
+            Some(missed(&written))
+        } else if !schedule.may_overlap && unfinished.is_some() {
+            Some(format!(
+                "the trigger `{}` skipped its tick of {written}, because this run was unfinished",
+                self.name
+            ))
         } else {
+            let skipped = earlier.map(|(_, until)| missed(&until));
             self.start(&schedule.caller, &written, Scope::default().with("time", &written), None).await?;
+            skipped
+        };
+        if let Some(message) = skipped {
+            self.record_skip(&schedule.caller, &written, message).await?;
         }
         self.advance(tick.0).await
+    }
+
+    /// On the trigger's latest run or, if it has none, as a failed run.
+    async fn record_skip(&mut self, caller: &str, occasion: &str, message: String) -> Result<()> {
+        tracing::warn!(trigger = self.name, tick = occasion, message);
+        match self.service.store.head(self.cursor.run.as_ref().map_or("", RunId::as_str)).await? {
+            Some(last) => Ok(self.service.store.warn(&last.run, message).await?),
+            None => {
+                self.record_failure(caller, self.order(occasion, None), FailureKind::Setup.because(message))
+                    .await
+            }
+        }
+    }
+
+    async fn record_failure(&mut self, caller: &str, order: Order, fault: Failure) -> Result<()> {
+        let order = Order { caller: caller.into(), fault: Some(fault), queued: true, ..order };
+        let run = match self.service.current().runtime.start(order).await {
+            // Another server has dealt with the same tick or event.
+            Err(convoke_runtime::Error::Store(convoke_store::Error::Refused(_))) => return Ok(()),
+            ticket => ticket?.run,
+        };
+        self.service.wake(&run, caller);
+        self.cursor.run = Some(run);
+        Ok(())
+    }
+
+    /// It has no input yet.
+    fn order(&self, occasion: &str, signal: Option<&Signal>) -> Order {
+        Order {
+            to: Some(self.trigger.to.clone()),
+            hops: signal.map_or(0, |signal| signal.hops),
+            signal: signal.map(|signal| signal.id),
+            key: Some(format!("trigger {} {occasion}", self.name)),
+            ..Order::default()
+        }
     }
 
     async fn on_events(&mut self, event: &str) -> Result<()> {
@@ -117,7 +166,7 @@ impl Firing<'_> {
             if last == self.cursor.at {
                 return Ok(());
             }
-            for signal in signals {
+            for signal in signals.into_iter().filter(|signal| !signal.caller.starts_with(TEST_CALLER)) {
                 self.start(
                     &signal.caller,
                     &signal.id.to_string(),
@@ -130,7 +179,7 @@ impl Firing<'_> {
         }
     }
 
-    /// What can never start is logged and passed over, so that it does not hold up what follows.
+    /// What can never start is stored as a failed run, so that a person sees it and it holds up nothing.
     async fn start(
         &mut self,
         caller: &str,
@@ -138,28 +187,30 @@ impl Firing<'_> {
         scope: Scope,
         signal: Option<&Signal>,
     ) -> Result<()> {
-        let Firing { service, name, trigger, .. } = *self;
-        let order = |input| Order {
-            to: Some(trigger.to.clone()),
-            input,
-            hops: signal.map_or(0, |signal| signal.hops),
-            signal: signal.map(|signal| signal.id),
-            key: Some(format!("trigger {name} {occasion}")),
-            ..Order::default()
-        };
-        let started = match trigger.input.value(&scope) {
-            Ok(input) => service.start(&Caller::trusted(caller), order(input)).await,
+        let started = match self.trigger.input.value(&scope) {
+            Ok(input) => {
+                self.service
+                    .start(&Caller::trusted(caller), Order { input, ..self.order(occasion, signal) })
+                    .await
+            }
             Err(why) => Err(Problem::usage(why)),
         };
         match started {
             Ok(run) => self.cursor.run = Some(run),
             Err(problem) if problem.retry_after.is_some() => return Err(problem),
-            Err(problem) => tracing::error!(
-                trigger = name,
-                occasion,
-                error = problem.message,
-                "a trigger's run cannot start"
-            ),
+            Err(problem) => {
+                tracing::error!(
+                    trigger = self.name,
+                    occasion,
+                    error = problem.message,
+                    "a trigger's run cannot start"
+                );
+                let message =
+                    format!("the trigger `{}` could not start its run: {}", self.name, problem.message);
+                let input = signal.map(|signal| signal.payload.clone()).unwrap_or_default();
+                let order = Order { input, ..self.order(occasion, signal) };
+                self.record_failure(caller, order, FailureKind::Input.because(message)).await?;
+            }
         }
         Ok(())
     }

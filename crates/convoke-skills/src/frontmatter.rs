@@ -4,6 +4,8 @@ use convoke_core::value::to_text;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
+const PROSE: [&str; 2] = ["description", "compatibility"];
+
 pub(crate) type Fields = Map<String, Value>;
 
 /// The fields, and the body after them.
@@ -18,7 +20,7 @@ pub(crate) fn split(text: &str) -> Result<(Fields, &str), String> {
     let body = body.strip_prefix("---").ok_or("its frontmatter has no closing `---`")?;
     // Text copied from a web page brings no-break spaces with it.
     let yaml = &yaml.replace('\u{a0}', " ");
-    let fields = parse(yaml).or_else(|error| parse(&quote_values(yaml)).map_err(|_| error))?;
+    let fields = parse(&quote_values(yaml)).or_else(|_| parse(yaml))?;
     Ok((fields.into_iter().map(|(key, value)| (key.to_lowercase(), value)).collect(), body))
 }
 
@@ -36,14 +38,37 @@ fn parse(text: &str) -> Result<Fields, String> {
     yaml(text).map_err(|error| format!("its frontmatter is not valid YAML: {error}"))
 }
 
-/// Other hosts take `description: a: b` as text, though YAML does not. This quotes each one-line value that
-/// is not valid by itself.
+/// Other hosts take `description: a: b` and `description: see #4` as text, though YAML does not. So a field of prose
+/// that is not in quotes is quoted, with the lines that it is wrapped onto. So is any value that is not valid by itself.
 fn quote_values(yaml: &str) -> String {
-    let quote = |line: &str| match line.split_once(": ") {
-        Some((key, value)) if !key.starts_with([' ', '-', '#']) && parse(line).is_err() => {
-            format!("{key}: {}\n", Value::from(value.trim()))
+    let mut entries: Vec<String> = Vec::new();
+    for line in yaml.lines() {
+        match entries.last_mut() {
+            Some(entry) if line.is_empty() || line.starts_with([' ', '\t', '-']) => {
+                entry.extend(["\n", line])
+            }
+            _ => entries.push(line.into()),
         }
-        _ => format!("{line}\n"),
+    }
+    let quote = |entry: &String| {
+        let Some((key, value)) = entry.split_once(':').filter(|(key, _)| !key.starts_with('#')) else {
+            return entry.clone();
+        };
+        let is_prose = PROSE.contains(&key.to_lowercase().as_str());
+        let is_plain = !value.trim_start().starts_with(['"', '\'', '|', '>']);
+        let is_nested = value.lines().next().is_some_and(|first| first.trim().is_empty());
+        if is_prose && is_plain || !is_nested && parse(entry).is_err() {
+            let lines: Vec<_> = value.lines().map(str::trim).filter(|line| !line.is_empty()).collect();
+            return format!("{key}: {}", Value::from(lines.join(" ")));
+        }
+        // `version: 1.10` is not the number 1.1.
+        let as_text = |line: &str| match line.split_once("version: ") {
+            Some((indent, number)) if indent.trim().is_empty() && number.trim().parse::<f64>().is_ok() => {
+                format!("{indent}version: \"{}\"", number.trim())
+            }
+            _ => line.into(),
+        };
+        entry.lines().map(as_text).collect::<Vec<_>>().join("\n")
     };
-    yaml.lines().map(quote).collect()
+    entries.iter().map(|entry| quote(entry) + "\n").collect()
 }

@@ -50,16 +50,18 @@ pub struct Suite {
     pub cases: Vec<Case>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Case {
     pub name: String,
     pub input: Value,
     pub to: Option<String>,
     pub state: State,
     pub expectations: Vec<Expectation>,
+    /// For a skill's example, the file that has its answer.
+    pub answer_file: Option<String>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub enum Expectation {
     /// Each `bool` says whether the thing must be there, or must not.
     Keyword(String, bool),
@@ -98,9 +100,18 @@ impl Suite {
                 to: None,
                 state: State::Completed,
                 expectations,
+                answer_file: Some(output.clone()),
             });
         }
         Ok(suite)
+    }
+
+    /// Its cases in order, in groups that may see the same files.
+    pub fn by_answer_file(&self) -> impl Iterator<Item = (Option<String>, Suite)> {
+        let groups = self.cases.chunk_by(|a, b| a.answer_file == b.answer_file);
+        groups.map(|cases| {
+            (cases[0].answer_file.clone(), Suite { tools: self.tools.clone(), cases: cases.to_vec() })
+        })
     }
 
     /// In a skill's own file, `picked: true` and `picked: false` are about that `skill`.
@@ -169,6 +180,7 @@ impl Reader<'_> {
             to: written.to,
             state: state.unwrap_or(State::Completed),
             expectations,
+            answer_file: None,
         }
     }
 

@@ -3,18 +3,18 @@
 use crate::Options;
 use crate::check::PEER_KEYS;
 use crate::diagnostic::{At, Findings};
+use crate::secrecy::{is_ordinary, is_placeholder, sounds_secret, url_secrets};
 use crate::yaml::{Kind, Node, plain_key};
 use convoke_core::Secrets;
 use serde_json::Value;
 use std::collections::HashMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 /// Only what each process reads afresh takes variables. Runs store the rest, so it must hold no secret.
 const SECTIONS: [&str; 5] = ["models", "mcpservers", "skills", "limits", "server"];
-const SECRET_WORDS: [&str; 8] =
-    ["key", "token", "secret", "password", "passwd", "credential", "authorization", "cookie"];
 
 pub(crate) struct Environment {
+    folder: PathBuf,
     given: HashMap<String, String>,
     dotenv: HashMap<String, String>,
     pub(crate) secrets: Secrets,
@@ -25,28 +25,15 @@ pub(crate) struct Environment {
 impl Environment {
     pub(crate) fn read(folder: &Path, options: &Options, findings: &mut Findings) -> Environment {
         let path = folder.join(".env");
-        // A `.env` folder is a Python environment. The parser's own error would quote the line, secret and all.
+        // A `.env` folder is a Python environment.
         let text = if path.is_file() { crate::read_text(&path) } else { Ok(String::new()) };
-        let dotenv = text.and_then(|text| {
-            let mut variables = HashMap::new();
-            let mut last = None;
-            for entry in dotenvy::from_read_iter(text.as_bytes()) {
-                let (name, value) = entry.map_err(|_| {
-                    let which = last
-                        .take()
-                        .map_or("its first entry".into(), |name| format!("the entry after {name}"));
-                    format!("{which} is not NAME=value. Put quotes round a value that has spaces")
-                })?;
-                last = Some(name.clone());
-                variables.insert(name, value);
-            }
-            Ok(variables)
-        });
+        let dotenv = text.and_then(|text| crate::dotenv::parse(&text));
         let dotenv = dotenv.unwrap_or_else(|why| {
             findings.error(&At::default(), format!("cannot read {}: {why}", path.display()), None);
             HashMap::new()
         });
         Environment {
+            folder: folder.into(),
             given: options.variables.clone().into_iter().collect(),
             dotenv,
             secrets: Secrets::default(),
@@ -117,26 +104,41 @@ impl Environment {
             let (name, default) =
                 inner.split_once(":-").map_or((inner, None), |(name, default)| (name, Some(default)));
             let name = name.trim().trim_start_matches("env:");
+            // VS Code asks its user for an `input:`. Here it is a variable, so `api-key` is API_KEY.
+            let input = name.strip_prefix("input:").map(|id| id.to_uppercase().replace(['-', '.'], "_"));
+            let name = input.as_deref().unwrap_or(name);
             if name.is_empty() || !name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') {
                 let help = "Write `${NAME}` or `${NAME:-default}`, or `$${` for the characters themselves.";
                 findings.error(at, "this is not a variable", Some(help.into()));
             } else if let Some(value) = self.get(name) {
                 let in_query_or_login =
                     filled.contains("://") && (filled.contains('?') || after.starts_with('@'));
-                if (in_query_or_login || is_secret_place(at) || sounds_secret(name))
-                    && !self.not_secret.iter().any(|public| public == name)
+                let is_secret = if after.starts_with('@') && in_query_or_login
+                    || is_named_secret(at)
+                    || sounds_secret(name)
                 {
+                    !is_placeholder(&value)
+                } else {
+                    (in_query_or_login || is_secret_place(at)) && !is_ordinary(&value)
+                };
+                if is_secret && !self.not_secret.iter().any(|public| public == name) {
                     self.secrets.add(&value);
                     // `Bearer abc` may come back as `abc`.
-                    value
-                        .split_once(' ')
-                        .into_iter()
-                        .filter(|_| is_secret_place(at))
-                        .for_each(|(_, token)| self.secrets.add(token));
+                    if let Some((scheme, token)) = value.split_once(' ')
+                        && ["bearer", "basic", "token", "apikey"].contains(&&*plain_key(scheme))
+                    {
+                        self.secrets.add(token);
+                    }
                 }
                 filled += &value;
             } else if let Some(default) = default {
                 filled += default;
+            } else if name == "workspaceFolder" {
+                filled += &self.folder.display().to_string();
+            } else if self.dotenv.contains_key(name)
+                && at.path().get(2).is_some_and(|key| plain_key(key) == "env")
+            {
+                // `NAME=` in `.env` leaves one of a server's optional settings empty.
             } else {
                 findings.warn(at, not_set(name), None);
                 self.unset.push((at.clone(), name.to_owned()));
@@ -162,7 +164,7 @@ impl Environment {
                 .iter()
                 .any(|start| value.starts_with(start))
             || !url_secrets(text).is_empty();
-        if is_secret && value.len() >= 8 && !text.contains("${") {
+        if is_secret && value.len() >= 8 && !is_placeholder(value) && !text.contains("${") {
             if !text.contains("://") {
                 self.secrets.add(value);
             }
@@ -177,27 +179,13 @@ pub(crate) fn not_set(name: &str) -> String {
     format!("{name} is not set. Set it in the environment, or in `.env` beside the cluster file")
 }
 
+/// A value here is a secret unless it is ordinary words.
 fn is_secret_place(at: &At) -> bool {
-    at.path().iter().skip(2).any(|key| matches!(&*plain_key(key), "env" | "headers") || sounds_secret(key))
+    at.path().iter().skip(2).any(|key| matches!(&*plain_key(key), "env" | "headers"))
 }
 
-/// `api_key` and `X-Auth-Token` do. `max_tokens` does not.
-fn sounds_secret(name: &str) -> bool {
-    let name = plain_key(name);
-    SECRET_WORDS.iter().any(|word| name.ends_with(word))
-}
-
-/// A URL's password, and the query values whose names sound secret.
-fn url_secrets(text: &str) -> Vec<String> {
-    let Ok(url) = url::Url::parse(text) else { return Vec::new() };
-    let pairs =
-        url.query().into_iter().flat_map(|query| query.split('&')).filter_map(|pair| pair.split_once('='));
-    pairs
-        .filter(|(name, _)| sounds_secret(name))
-        .map(|(_, value)| value)
-        .chain(url.password())
-        .map(Into::into)
-        .collect()
+fn is_named_secret(at: &At) -> bool {
+    at.path().iter().skip(2).any(|key| sounds_secret(key) && plain_key(key) != "oauth")
 }
 
 /// Stars out what follows a secret-sounding key, keeping every offset. It works on text that did not parse.

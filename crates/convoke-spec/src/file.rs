@@ -396,12 +396,16 @@ pub(crate) struct Server {
     pub(crate) repeats: Option<u32>,
     /// By tool name or pattern. The longest match wins.
     pub(crate) rules: Option<IndexMap<String, Rule>>,
+    /// Only these tools may be used. The rest are denied.
+    pub(crate) include_tools: Option<Vec<String>>,
+    /// These tools are denied.
+    pub(crate) exclude_tools: Option<Vec<String>>,
     pub(crate) disabled: Option<bool>,
 }
 
 /// Whether this is one of the keys that other hosts commonly add to a server.
 pub(crate) fn is_foreign(key: &str) -> bool {
-    let known = "transporttype name description icon version source gallery dev tools trust enabled \
+    let known = "transporttype name description icon version source gallery dev trust enabled \
                  isactive autoapprove alwaysallow startuptimeoutsec tooltimeoutsec watchpaths";
     known.split(' ').any(|known| known == crate::yaml::plain_key(key))
 }

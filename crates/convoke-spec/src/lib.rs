@@ -6,8 +6,11 @@
 pub mod cases;
 mod check;
 mod diagnostic;
+mod dotenv;
 mod environment;
 mod file;
+mod pasted;
+mod secrecy;
 pub mod service;
 mod shape;
 mod yaml;
@@ -89,6 +92,8 @@ pub struct Trial {
     pub tools: Option<Vec<String>>,
     /// Some case asks whether the model picks it.
     pub is_offered: bool,
+    /// The skill's file that holds the answer to the case, which the model must not read.
+    pub withheld: Option<String>,
 }
 
 impl Trial {
@@ -105,6 +110,13 @@ pub fn locate(path: &Path) -> PathBuf {
     }
     let (usual, short) = (path.join("cluster.yaml"), path.join("cluster.yml"));
     if !usual.exists() && short.exists() { short } else { usual }
+}
+
+/// The `name` that the file itself gives, if any. An error means that the file is not there or is not YAML.
+pub fn declared_name(path: &Path) -> Result<Option<String>, String> {
+    let tree = Findings::new(path, read_text(path)?).parse().ok_or("it is not YAML")?;
+    let name = tree.child("name").map(|(node, _)| node.to_json()).filter(|name| !name.is_null());
+    Ok(name.map(|name| convoke_core::value::to_text(&name).into_owned()))
 }
 
 /// The JSON Schema of the cluster file.
@@ -129,6 +141,7 @@ impl Cluster {
         let Some(mut tree) = findings.parse() else { return Err(findings.report(&Secrets::default())) };
         let mut environment = Environment::read(&folder, options, &mut findings);
         environment.expand(&mut tree, &mut findings);
+        pasted::tidy_servers(&mut tree, &mut findings);
         let file: file::File = shape::read(&tree, schema(), &mut findings);
         let cluster = check::cluster(
             &file,

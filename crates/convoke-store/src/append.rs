@@ -2,8 +2,7 @@
 
 use crate::db::{Db, present};
 use crate::{Record, Result, encode, error::no_run, now};
-use convoke_core::{Assignment, Event, RunId, TaskId, Time, digest};
-use serde_json::{Map, Value};
+use convoke_core::{Assignment, Event, RunId, TaskId, Time};
 use std::sync::Arc;
 
 /// Mail that is yet to be posted.
@@ -18,8 +17,6 @@ pub(crate) struct Appender<'c> {
     pub(crate) mail_seq: i64,
     pub(crate) fence: i64,
     pub(crate) has_ended: bool,
-    /// The `needs` last stored as a blob, and its hash.
-    shared: Option<(Arc<Map<String, Value>>, String)>,
     /// Mail that the appended events give rise to, for this run or others.
     pub(crate) outbox: Outbox,
 }
@@ -37,7 +34,6 @@ impl<'c> Appender<'c> {
             mail_seq,
             fence,
             has_ended,
-            shared: None,
             outbox: Vec::new(),
         })
     }
@@ -49,13 +45,19 @@ impl<'c> Appender<'c> {
 
     /// Appends an event that the run's owner has yet to hear of.
     pub(crate) fn post(&mut self, task: TaskId, event: Event) -> Result<()> {
-        self.insert(task, event, true)?;
-        self.mail_seq = self.seq;
+        self.post_quietly(task, event)?;
         self.db.mailed.borrow_mut().push(self.run.clone());
         let sql = "UPDATE runs SET due_at = iif(ended_at IS NULL, ?2, NULL),
                    status_at = iif(state = 'input_required', ?2, status_at),
                    state = iif(state = 'input_required', 'pending', state) WHERE id = ?1";
         self.db.execute(sql, (self.run.as_str(), self.time.0))
+    }
+
+    /// The same, for an event that does not make the run due.
+    pub(crate) fn post_quietly(&mut self, task: TaskId, event: Event) -> Result<()> {
+        self.insert(task, event, true)?;
+        self.mail_seq = self.seq;
+        Ok(())
     }
 
     /// Saves the run's counters and delivers the outbox. Says whether the run has mail after `seen`.
@@ -87,21 +89,19 @@ impl<'c> Appender<'c> {
 
     /// Every item of a `for_each` is given the list that it came from. Stored with each, that would grow with
     /// the square of the list.
-    fn body(&mut self, task: &TaskId, event: &Event) -> Result<(String, Option<String>)> {
-        let mut stored = task.as_str().ends_with(']').then(|| event.clone());
+    fn body(&self, task: &TaskId, event: &Event) -> Result<(String, Option<String>)> {
+        let mut stored = task.is_in_item().then(|| event.clone());
         let Some(assignment) =
             stored.as_mut().and_then(crate::journal::assignment).filter(|it| !it.needs.is_empty())
         else {
             return Ok((encode(event), None));
         };
         let needs = std::mem::take(&mut Arc::<Assignment>::make_mut(assignment).needs);
-        if self.shared.as_ref().is_none_or(|(last, _)| !Arc::ptr_eq(last, &needs)) {
-            let bytes = encode(&needs).into_bytes();
-            let hash = digest(&bytes);
-            self.add_blob(&hash, &bytes)?;
-            self.shared = Some((needs, hash));
+        let sql = "SELECT 1 FROM blobs WHERE run = ?1 AND hash = ?2";
+        if self.db.value::<i64>(sql, (self.run.as_str(), needs.hash()))?.is_none() {
+            self.add_blob(needs.hash(), encode(&needs).as_bytes())?;
         }
-        Ok((encode(&stored), self.shared.as_ref().map(|(_, hash)| hash.clone())))
+        Ok((encode(&stored), Some(needs.hash().to_owned())))
     }
 }
 

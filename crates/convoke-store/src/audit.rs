@@ -1,7 +1,8 @@
 //! The audit trail: each call to an MCP tool, sent or refused, paired with how it ended.
 
+use crate::clusters::accessible;
 use crate::db::{Db, text};
-use crate::{Record, Result, Store, clock};
+use crate::{Access, Record, Result, Store, clock};
 use convoke_core::tool::{Rule, ToolName};
 use convoke_core::{CallId, Event, Refusal, RunId, TaskId, Time, inbox::Ruling};
 use serde::Serialize;
@@ -14,7 +15,7 @@ use wildmatch::WildMatch;
 pub struct AuditFilter {
     pub run: Option<RunId>,
     pub agent: Option<String>,
-    pub caller: Option<String>,
+    pub access: Access,
     /// `server.tool`, a pattern for it, a server or a bare tool name.
     pub tool: Option<String>,
     pub since: Option<Time>,
@@ -57,15 +58,18 @@ pub enum CallOutcome {
 impl Store {
     /// Oldest first.
     pub async fn audit(&self, filter: &AuditFilter) -> Result<Vec<AuditedCall>> {
-        let filter = filter.clone();
-        self.read(move |db| audit(db, &filter)).await
+        let (store, filter) = (self.clone(), filter.clone());
+        self.read(move |db| audit(db, &store, &filter)).await
     }
 }
 
-fn audit(db: &Db, filter: &AuditFilter) -> Result<Vec<AuditedCall>> {
-    let runs = "SELECT id FROM runs WHERE id BETWEEN coalesce(?1, '') AND coalesce(?1, '~')
-        AND (?4 IS NULL OR caller = ?4) AND created_at <= ?3 AND (ended_at IS NULL OR ended_at >= ?2)
-        ORDER BY id";
+fn audit(db: &Db, store: &Store, filter: &AuditFilter) -> Result<Vec<AuditedCall>> {
+    let runs = concat!(
+        "SELECT id FROM runs WHERE id BETWEEN coalesce(?4, '') AND coalesce(?4, '~') AND ",
+        accessible!(),
+        " AND created_at <= ?6 AND (ended_at IS NULL OR ended_at >= ?5) ORDER BY id"
+    );
+    let (cluster, caller, targets) = filter.access.params(store);
     // Each event's JSON starts with its type, so the others need not be parsed.
     let events = r#"SELECT events.*, runs.caller FROM runs JOIN events ON events.run = runs.id
         WHERE runs.id = ?1 AND (body LIKE '{"type":"call%' OR body LIKE '{"type":"task_created"%'
@@ -81,9 +85,10 @@ fn audit(db: &Db, filter: &AuditFilter) -> Result<Vec<AuditedCall>> {
                     .any(|pattern| WildMatch::new(pattern).matches(&call.tool))
             })
     };
-    for run in
-        db.values::<String>(runs, (filter.run.as_ref().map(RunId::as_str), since.0, until.0, &filter.caller))?
-    {
+    for run in db.values::<String>(
+        runs,
+        (cluster, caller, targets, filter.run.as_ref().map(RunId::as_str), since.0, until.0),
+    )? {
         let mut trail = Trail::default();
         db.all(events, [run], |row| {
             trail.follow(Record::read(row)?, text(row, "caller")?);

@@ -1,20 +1,44 @@
 //! The store's format version, and the forward migrations that lead to it.
 
 use crate::db::{Db, present};
+use crate::owner::OWNERS;
 use crate::{Error, Result};
 use std::path::Path;
 
+/// SQLite's default, which Convoke keeps.
+const PAGE_BYTES: u64 = 4_096;
+
 /// Format N is what the first N of these make. A released migration never changes.
 const MIGRATIONS: &[&str] =
-    &[include_str!("../migrations/0001_journal.sql"), include_str!("../migrations/0002_usage.sql")];
+    &[include_str!("../migrations/0001_journal.sql"), include_str!("../migrations/0002_clusters.sql")];
 
 const POSTGRES: &[&str] = &[
     include_str!("../migrations/postgres/0001_journal.sql"),
-    include_str!("../migrations/postgres/0002_usage.sql"),
+    include_str!("../migrations/postgres/0002_clusters.sql"),
 ];
 
 pub(crate) fn bring_up_to_date(db: &Db, folder: &Path) -> Result<()> {
     db.at_leisure(|| migrate(db, folder, db.pick(MIGRATIONS, POSTGRES)))
+}
+
+/// SQLite takes a missing or empty file for a new database. `owners` is made only once the journal has its tables.
+pub(crate) fn check_not_cut(journal: &Path) -> Result<()> {
+    let was_in_use = journal.with_file_name(OWNERS).exists();
+    let size = |path: &Path| std::fs::metadata(path).map_or(0, |file| file.len());
+    // A write that a full disk cut short is repeated from the log.
+    let has_log = || size(&journal.with_extension("sqlite-wal")) > 0;
+    match size(journal) {
+        0 if was_in_use => Err(Error::Damaged(format!("{} is missing or empty", journal.display()))),
+        bytes if bytes % PAGE_BYTES != 0 && !has_log() => {
+            Err(Error::Damaged(format!("{} has been cut short", journal.display())))
+        }
+        _ => Ok(()),
+    }
+}
+
+pub(crate) fn mark_in_use(journal: &Path) {
+    // A store on a full or read-only disk can still be read. Whoever takes a run makes the folder, or reports why not.
+    _ = std::fs::create_dir(journal.with_file_name(OWNERS));
 }
 
 fn migrate(db: &Db, folder: &Path, migrations: &[&str]) -> Result<()> {

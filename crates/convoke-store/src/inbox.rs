@@ -1,10 +1,11 @@
 //! What waits for a person. A decision is a compare-and-set, so of two at once exactly one counts.
 
 use crate::append::Appender;
+use crate::clusters::{accessible, check_own, in_cluster};
 use crate::db::{Db, Row, text};
-use crate::{Error, Result, Store, clock, decode};
+use crate::{Access, Error, Result, Store, clock, decode};
 use convoke_core::inbox::{Ask, Kind, Ruling};
-use convoke_core::{CallId, Event, ItemId, RunId, TaskId, Time};
+use convoke_core::{CallId, Event, ItemId, RunId, State, TaskId, Time};
 
 use serde::{Deserialize, Serialize};
 use std::sync::Arc;
@@ -23,47 +24,44 @@ pub struct Item {
     pub since: Time,
     #[serde(with = "clock::optional")]
     pub expires: Option<Time>,
+    /// Its run has ended, so nothing is sent on its account unless the run is retried.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub run_has_ended: bool,
     #[serde(flatten)]
     pub ask: Arc<Ask>,
 }
 
 macro_rules! select_items {
-    ($rest:literal) => {
+    ($($rest:expr),*) => {
         concat!(
-            "SELECT inbox.*, events.agent, events.time, events.body FROM inbox
-             JOIN events ON events.run = inbox.run AND events.seq = inbox.seq ",
-            $rest
+            "SELECT inbox.*, events.agent, events.time, events.body, runs.ended_at IS NOT NULL AS run_has_ended
+             FROM inbox JOIN events ON events.run = inbox.run AND events.seq = inbox.seq
+             CROSS JOIN runs WHERE runs.id = inbox.run AND ",
+            $($rest),*
         )
     };
 }
 
 impl Store {
-    /// The open items, oldest run first.
+    /// The open items of one run, or of all this cluster's. The oldest run comes first.
     pub async fn inbox(&self, run: Option<&RunId>) -> Result<Vec<Item>> {
-        let run = run.cloned();
-        self.read(move |db| match &run {
-            Some(run) => of_run(db, run),
-            None => db.all(select_items!("WHERE status = 'open' ORDER BY inbox.run, inbox.seq"), (), item),
-        })
-        .await
+        match run.cloned() {
+            Some(run) => self.read(move |db| of_run(db, &run)).await,
+            None => self.inbox_of(&Access::default()).await,
+        }
     }
 
-    pub async fn inbox_of(&self, caller: &str) -> Result<Vec<Item>> {
-        let sql = select_items!(
-            "JOIN runs ON runs.id = inbox.run WHERE status = 'open' AND caller = ?1
-                ORDER BY inbox.run, inbox.seq"
-        );
-        let caller = caller.to_owned();
-        self.read(move |db| db.all(sql, [&caller], item)).await
+    pub async fn inbox_of(&self, access: &Access) -> Result<Vec<Item>> {
+        let sql = select_items!("status = 'open' AND ", accessible!(), " ORDER BY inbox.run, inbox.seq");
+        let params = access.params(self);
+        self.read(move |db| db.all(sql, &params, item)).await
     }
 
     /// The open items that this agent's tasks have asked.
     pub async fn asked_by(&self, agent: &str) -> Result<Vec<Item>> {
-        let agent = agent.to_owned();
-        self.read(move |db| {
-            db.all(select_items!("WHERE status = 'open' AND events.agent = ?1"), [&agent], item)
-        })
-        .await
+        let sql = select_items!("status = 'open' AND events.agent = ?2 AND ", in_cluster!());
+        let params = (self.cluster(), agent.to_owned());
+        self.read(move |db| db.all(sql, &params, item)).await
     }
 
     /// The item, if it is still open.
@@ -83,11 +81,20 @@ impl Store {
         by: &str,
         message: Option<String>,
     ) -> Result<Item> {
-        let (id, by) = (id.clone(), by.to_owned());
+        let (cluster, id, by) = (self.cluster(), id.clone(), by.to_owned());
         self.write(move |db| {
             let mut journal = Appender::open(db, &open_item(db, &id)?.run)?;
             // Only now that its run is held is it sure to stay open.
             let item = open_item(db, &id)?;
+            check_own(db, &cluster, &item.run)?;
+            let state: Option<String> = db.value("SELECT state FROM runs WHERE id = ?1", [item.run.as_str()])?;
+            if state.as_deref() == Some(State::Canceled.as_str()) && matches!(ruling, Ruling::Approved { .. }) {
+                return Err(Error::Refused(format!(
+                    "{id} is still open, because its run is canceled and sends nothing. To send it again, first \
+                     run `convoke retry {}`",
+                    item.run
+                )));
+            }
             if item.expires.is_some_and(|time| time <= journal.time) {
                 let run = &item.run;
                 return Err(Error::Refused(format!(
@@ -105,7 +112,7 @@ impl Store {
 }
 
 pub(crate) fn of_run(db: &Db, run: &RunId) -> Result<Vec<Item>> {
-    db.all(select_items!("WHERE status = 'open' AND inbox.run = ?1 ORDER BY inbox.seq"), [run.as_str()], item)
+    db.all(select_items!("status = 'open' AND inbox.run = ?1 ORDER BY inbox.seq"), [run.as_str()], item)
 }
 
 fn open_item(db: &Db, id: &ItemId) -> Result<Item> {
@@ -118,7 +125,7 @@ fn open_item(db: &Db, id: &ItemId) -> Result<Item> {
                 Err(Error::Refused(format!("{id} needs no decision any more, because its task has moved on")))
             }
         };
-    db.find(select_items!("WHERE inbox.id = ?1"), [id.as_str()], read)?
+    db.find(select_items!("inbox.id = ?1"), [id.as_str()], read)?
         .ok_or_else(|| Error::Refused(format!("there is no item `{id}`. `convoke inbox` lists them")))
 }
 
@@ -134,6 +141,7 @@ fn item(row: &Row) -> Result<Item> {
         agent: row.get("agent")?,
         since: Time(row.get("time")?),
         expires: row.get::<_, Option<i64>>("expires_at")?.map(Time),
+        run_has_ended: row.get("run_has_ended")?,
         ask,
     })
 }

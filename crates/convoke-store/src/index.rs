@@ -1,9 +1,8 @@
 //! Keeping the other tables in step with each event that is appended.
 
 use crate::append::Appender;
-use crate::{Result, encode, inbox, locks, memory, signals};
-use convoke_core::text::is_inner_path;
-use convoke_core::{Artifact, CacheEntry, Ending, Event, Failure, File, State, TaskId, Usage};
+use crate::{Result, artifacts, encode, inbox, locks, memory, signals};
+use convoke_core::{Artifact, CacheEntry, Ending, Event, Failure, State, TaskId, Usage};
 
 impl Appender<'_> {
     pub(crate) fn index(&mut self, task: &TaskId, event: &Event) -> Result<()> {
@@ -24,6 +23,9 @@ impl Appender<'_> {
             Event::LockRequested { lock } => locks::request(self, task, lock),
             Event::Listening { listener, until } => signals::listen(self, task, listener, *until),
             Event::Emitted { event, payload } => signals::emitted(self, event, payload),
+            Event::Warned { .. } => {
+                self.db.execute("UPDATE runs SET warnings = warnings + 1 WHERE id = ?1", [self.run.as_str()])
+            }
             Event::AttemptFailed { .. } => self.stopped_waiting(task, true),
             Event::AttemptStarted { fallback } => {
                 self.restarted(task, fallback.as_ref().map(|work| work.label()))
@@ -138,21 +140,9 @@ impl Appender<'_> {
         let (db, run) = (self.db, self.run.as_str());
         let sql = "UPDATE tasks SET ended_seq = ?3, error = ?4 WHERE run = ?1 AND id = ?2";
         db.execute(sql, (run, task.as_str(), self.seq, ending.error.as_ref().map(encode)))?;
-        for Artifact { name, file, size } in artifacts {
-            let sql = "INSERT INTO artifacts VALUES (?1, ?2, ?3, ?4)
-                ON CONFLICT (run, name) DO UPDATE SET hash = ?3, size = ?4";
-            db.execute(sql, (run, name, file, *size as i64))?;
-        }
-        // The files in a run's answer are artifacts too, under the names that are still free.
-        for File { file, name, .. } in File::within(&ending.output)
-            .into_iter()
-            .filter(|file| task.is_root() && is_inner_path(&file.name))
-        {
-            let sql = "INSERT INTO artifacts SELECT run, iif(EXISTS (SELECT 1 FROM artifacts
-                WHERE run = ?1 AND name = ?2
-                AND hash != ?3), substr(?3, 1, 8) || '-' || ?2, ?2), hash, length(bytes) FROM blobs
-                WHERE run = ?1 AND hash = ?3 ON CONFLICT DO NOTHING";
-            db.execute(sql, (run, name, file))?;
+        artifacts.iter().try_for_each(|artifact| artifacts::add(self, task, artifact))?;
+        if task.is_root() {
+            artifacts::add_files_in(self, &ending.output)?;
         }
         cache.map_or(Ok(()), |CacheEntry { key, until }| {
             let sql = "INSERT INTO cache VALUES (?1, ?2, ?3)

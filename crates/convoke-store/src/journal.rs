@@ -58,6 +58,17 @@ impl Store {
         self.whole(sql, (run.to_string(), after, until)).await
     }
 
+    /// The messages of the run's latest warnings, oldest first.
+    pub async fn warnings(&self, run: &RunId, limit: u32) -> Result<Vec<String>> {
+        let sql = r#"SELECT * FROM events WHERE run = ?1 AND body LIKE '{"type":"warned"%' ORDER BY seq DESC LIMIT ?2"#;
+        let records = self.whole(sql, (run.to_string(), limit)).await?;
+        let message = |record: Record| match record.event {
+            Event::Warned { message } => Some(message),
+            _ => None,
+        };
+        Ok(records.into_iter().rev().filter_map(message).collect())
+    }
+
     pub async fn task_events(&self, run: &RunId, task: &TaskId) -> Result<Vec<Record>> {
         let sql = match self.is_postgres() {
             true => "SELECT * FROM events WHERE run = ?1 AND task = ?2 ORDER BY seq",

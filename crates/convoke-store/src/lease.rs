@@ -1,14 +1,13 @@
 //! Working on a run: one owner at a time, whose commits carry a fencing number.
 
 use crate::append::Appender;
+use crate::clusters::{check_own, in_cluster};
 use crate::db::{Db, TURN};
 use crate::doorbell::Doorbell;
 use crate::error::no_run;
-use crate::owner::is_alive;
+use crate::owner::Liveness;
 use crate::{Error, Kept, Record, Result, Roster, Store, encode, inbox, journal};
 use convoke_core::{Event, ItemId, RunId, TaskId, Time};
-
-use std::collections::HashMap;
 
 /// The right to append to a run, until someone else claims it.
 #[derive(Debug)]
@@ -101,8 +100,7 @@ impl Lease {
 impl Store {
     /// Takes the run, unless it has ended or its owner is alive.
     pub async fn claim(&self, run: &RunId) -> Result<Claim> {
-        let (me, folder, bells, id) =
-            (self.owner().await?, self.folder().to_owned(), self.0.bells.clone(), run.clone());
+        let (me, store, id) = (self.owner().await?, self.clone(), run.clone());
         let taken = self.write(move |db| {
             let sql = "SELECT owner, ended_at IS NOT NULL, fence, definitions, catalog, last_seq FROM runs \
                 WHERE id = ?1";
@@ -114,10 +112,11 @@ impl Store {
                 _,
                 i64,
             ) = db.row(&db.holding(sql), [id.as_str()])?.ok_or_else(|| no_run(id.as_str()))?;
+            check_own(db, &store.cluster, &id)?;
             if has_ended {
                 return Ok(Err(Claim::Ended));
             }
-            if owner.map_or(Ok(false), |owner| is_alive(db, &folder, &owner))? {
+            if owner.map_or(Ok(false), |owner| Liveness::new(&store).is_working(db, &owner, &id))? {
                 return Ok(Err(Claim::Busy));
             }
             let sql = db.pick(
@@ -126,7 +125,10 @@ impl Store {
                  WHERE id = ?1",
             );
             db.execute(sql, (id.as_str(), &me))?;
-            Ok(Ok((fence + 1, definitions, catalog, last, Some(bells.hang(&id)))))
+            // A run of store format 1 belongs to the first cluster that works on it.
+            let sql = "UPDATE runs SET cluster = ?1 WHERE id = ?2 AND cluster = ''";
+            db.execute(sql, (&*store.cluster, id.as_str()))?;
+            Ok(Ok((fence + 1, definitions, catalog, last, Some(store.inner.bells.hang(&id)))))
         });
         let (fence, definitions, catalog, last, bell) = match taken.await? {
             Ok(taken) => taken,
@@ -200,7 +202,8 @@ impl Store {
             let sql = "SELECT id FROM inbox WHERE run = ?1 AND status = 'open'
                 AND (SELECT state FROM runs WHERE id = ?1) != 'input_required' ORDER BY seq";
             let open: Vec<String> = db.values(sql, [run.as_str()])?;
-            let is_news = needs_person && !open.is_empty();
+            // An event or a lock may move the run too, and its caller must still hear what it asks.
+            let is_news = !open.is_empty() && (needs_person || wants.is_empty() && !is_asking(db, &run)?);
             if is_news {
                 journal.push(
                     TaskId::root(),
@@ -241,28 +244,36 @@ impl Store {
         .await
     }
 
-    /// The runs that a worker could move now and that no live process has, longest due first, with their callers.
+    /// The runs that a worker could move now and that no process is working on, longest due first, with their
+    /// callers.
     pub async fn due(&self) -> Result<Vec<(RunId, String)>> {
-        let (me, folder) = (self.0.owner.get().map(|owner| owner.id.clone()), self.folder().to_owned());
+        macro_rules! due_if {
+            ($condition:literal) => {
+                concat!(
+                    "SELECT id, caller, owner FROM runs WHERE ",
+                    $condition,
+                    " AND ",
+                    in_cluster!(),
+                    " ORDER BY due_at"
+                )
+            };
+        }
+        let store = self.clone();
         self.read(move |db| {
             // What a run wants of other workers is anybody's once none names an agent any more.
-            let sql = match db.is_postgres() && !Roster::read(db)?.is_divided() {
-                true => {
-                    "SELECT id, caller, owner FROM runs WHERE (due_at <= ?1 OR wants IS NOT NULL)
-                    AND (owner IS NULL OR owner IS DISTINCT FROM ?2) ORDER BY due_at"
-                }
-                false => {
-                    "SELECT id, caller, owner FROM runs WHERE due_at <= ?1
-                    AND (owner IS NULL OR owner IS DISTINCT FROM ?2) ORDER BY due_at"
-                }
+            let sql = if db.is_postgres() && !Roster::read(db, &store.cluster)?.is_divided() {
+                due_if!("(due_at <= ?2 OR wants IS NOT NULL)")
+            } else {
+                due_if!("due_at <= ?2")
             };
-            let rows: Vec<(String, String, Option<String>)> = db.rows(sql, (crate::now().0, &me))?;
-            let mut alive = HashMap::new();
-            let mut is_free = |owner: String| {
-                !*alive.entry(owner).or_insert_with_key(|owner| is_alive(db, &folder, owner).unwrap_or(true))
-            };
+            let rows: Vec<(String, String, Option<String>)> =
+                db.rows(sql, (&*store.cluster, crate::now().0))?;
+            let mut liveness = Liveness::new(&store);
             let free = rows.into_iter().filter_map(|(run, caller, owner)| {
-                owner.is_none_or(&mut is_free).then(|| (RunId::new(run), caller))
+                let run = RunId::new(run);
+                let is_taken =
+                    owner.is_some_and(|owner| liveness.is_working(db, &owner, &run).unwrap_or(true));
+                (!is_taken).then_some((run, caller))
             });
             Ok(free.collect())
         })
@@ -271,11 +282,24 @@ impl Store {
 
     /// Whether a live process is working on the run.
     pub async fn is_owned(&self, run: &RunId) -> Result<bool> {
-        let (run, folder) = (run.to_string(), self.folder().to_owned());
+        let (run, store) = (run.clone(), self.clone());
         self.read(move |db| {
-            let owner: Option<Option<String>> = db.value("SELECT owner FROM runs WHERE id = ?1", [&run])?;
-            owner.flatten().map_or(Ok(false), |owner| is_alive(db, &folder, &owner))
+            let owner: Option<Option<String>> =
+                db.value("SELECT owner FROM runs WHERE id = ?1", [run.as_str()])?;
+            owner.flatten().map_or(Ok(false), |owner| Liveness::new(&store).is_working(db, &owner, &run))
         })
         .await
     }
+
+    /// Whether the last that happened in the run is that it came to rest with something in the inbox.
+    pub async fn is_asking(&self, run: &RunId) -> Result<bool> {
+        let run = run.clone();
+        self.read(move |db| is_asking(db, &run)).await
+    }
+}
+
+fn is_asking(db: &Db, run: &RunId) -> Result<bool> {
+    let sql =
+        r#"SELECT body LIKE '{"type":"run_waiting"%' FROM events WHERE run = ?1 ORDER BY seq DESC LIMIT 1"#;
+    Ok(db.value(sql, [run.as_str()])? == Some(true))
 }

@@ -2,8 +2,10 @@
 //! Internal to Convoke: nothing here is a stable API.
 
 mod append;
+mod artifacts;
 mod audit;
 mod clock;
+mod clusters;
 mod connections;
 mod db;
 mod doorbell;
@@ -23,6 +25,7 @@ mod presence;
 mod prune;
 mod roster;
 mod seal;
+mod sessions;
 mod signals;
 mod submit;
 mod tokens;
@@ -34,6 +37,7 @@ mod writer;
 
 pub use audit::{AuditFilter, AuditedCall, CallOutcome};
 pub use clock::{now, rfc3339};
+pub use clusters::Access;
 pub use error::{Error, Result};
 pub use inbox::Item;
 pub use journal::Record;
@@ -109,9 +113,13 @@ impl Address {
 
 /// A handle to a store. Clones share its connections.
 #[derive(Clone)]
-pub struct Store(Arc<Inner>, Patience);
-
-type Patience = Duration;
+pub struct Store {
+    inner: Arc<Inner>,
+    /// How long it waits for PostgreSQL to come back.
+    patience: Duration,
+    /// See [`Store::for_cluster`].
+    cluster: Arc<str>,
+}
 
 struct Inner {
     address: Address,
@@ -147,6 +155,7 @@ impl Store {
             let (bells, folder) = (Doorbells::default(), &address.folder);
             let (engine, connections) = match address.server()? {
                 Some(server) => {
+                    server.check_keeps_sessions()?;
                     let ours = server.clone();
                     let connections = Connections::new(POSTGRES_CONNECTIONS, move || ours.connect());
                     connections
@@ -157,14 +166,16 @@ impl Store {
                     Store::make_folder(folder)?;
                     transfer::check_not_moved(folder)?;
                     let path = std::path::absolute(folder.join(JOURNAL))?;
+                    format::check_not_cut(&path)?;
                     let db = Db::for_writing(&path)?;
                     format::bring_up_to_date(&db, folder)?;
+                    format::mark_in_use(&path);
                     let writer = Writer::start(db, bells.clone())?;
                     (Engine::Sqlite(writer), Connections::new(SQLITE_READERS, move || Db::for_reading(&path)))
                 }
             };
             let inner = Inner { address, engine, connections, bells, owner: OnceCell::new() };
-            Ok(Store(Arc::new(inner), Duration::ZERO))
+            Ok(Store { inner: Arc::new(inner), patience: Duration::ZERO, cluster: "".into() })
         })
         .await
     }
@@ -172,22 +183,22 @@ impl Store {
     /// A handle that waits out a restart of the server, for one who holds results that must not be lost. A
     /// write through it may be tried twice.
     pub fn patient(&self) -> Store {
-        Store(self.0.clone(), PATIENCE)
+        Store { patience: PATIENCE, ..self.clone() }
     }
 
     pub fn folder(&self) -> &Path {
-        &self.0.address.folder
+        &self.inner.address.folder
     }
 
     pub fn is_postgres(&self) -> bool {
-        matches!(self.0.engine, Engine::Postgres(_))
+        matches!(self.inner.engine, Engine::Postgres(_))
     }
 
     async fn read<T: Send + 'static>(
         &self,
         work: impl FnMut(&Db) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        self.0.connections.run(Box::new(work), self.1).await
+        self.inner.connections.run(Box::new(work), self.patience).await
     }
 
     async fn rows<T: db::Columns + Send + 'static>(
@@ -211,10 +222,10 @@ impl Store {
         &self,
         mut work: impl FnMut(&Db) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        if let Engine::Sqlite(writer) = &self.0.engine {
+        if let Engine::Sqlite(writer) = &self.inner.engine {
             return writer.write(work).await;
         }
-        let bells = self.0.bells.clone();
+        let bells = self.inner.bells.clone();
         self.read(move |db| {
             let result = db.transaction(|| work(db));
             bells.ring(db.mailed.take());
@@ -230,8 +241,8 @@ impl Store {
 
     /// Finishes pending writes. SQLite's journal is left as one file, unless another process has it open.
     pub async fn close(&self) {
-        self.0.connections.close().await;
-        if let Engine::Sqlite(writer) = &self.0.engine {
+        self.inner.connections.close().await;
+        if let Engine::Sqlite(writer) = &self.inner.engine {
             writer.close().await;
         }
     }

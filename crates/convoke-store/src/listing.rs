@@ -1,8 +1,9 @@
 //! Runs and tasks as listings show them. The serialized names are what users' programs read.
 
+use crate::clusters::{accessible, in_cluster};
 use crate::db::{Db, Params, Row, text};
 use crate::error::no_run;
-use crate::{Error, Item, Result, Store, clock, decode, encode, inbox};
+use crate::{Access, Error, Item, Result, Store, clock, decode, encode, inbox};
 use convoke_core::{Ending, Event, Failure, RunId, State, TaskId, Time, Usage};
 
 use serde::{Deserialize, Serialize};
@@ -18,6 +19,9 @@ pub struct Run {
     pub usage: Usage,
     pub artifacts: Vec<StoredArtifact>,
     pub inbox: Vec<Item>,
+    /// How many `warned` events it has.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub warnings: i64,
     pub to: String,
     pub input: Value,
     pub caller: String,
@@ -30,6 +34,10 @@ pub struct Run {
     /// What it was told to use for the `default` model.
     #[serde(skip)]
     pub model: Option<String>,
+}
+
+fn is_zero(count: &i64) -> bool {
+    *count == 0
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -57,11 +65,11 @@ pub struct TaskRow {
     pub usage: Usage,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct RunFilter {
     /// Any of these. Empty is all.
     pub states: Vec<State>,
-    pub caller: Option<String>,
+    pub access: Access,
     pub to: Option<String>,
     /// A run with no thread counts as one of its own, named by its id.
     pub thread: Option<String>,
@@ -85,31 +93,35 @@ macro_rules! matching {
         concat!(
             "SELECT ",
             $columns,
-            " FROM runs WHERE (?1 = '[]' OR instr(?1, '\"' || state || '\"')) AND (?2 IS NULL OR caller = ?2)
-            AND (?3 IS NULL OR target = ?3) AND (?4 IS NULL OR coalesce(thread, id) = ?4) ",
+            " FROM runs WHERE ",
+            accessible!(),
+            " AND (?4 = '[]' OR instr(?4, '\"' || state || '\"')) AND (?5 IS NULL OR target = ?5)
+            AND (?6 IS NULL OR coalesce(thread, id) = ?6) ",
             $rest
         )
     };
 }
 
-impl RunFilter {
-    fn params(&self) -> (String, Option<String>, Option<String>, Option<String>) {
-        (encode(&self.states), self.caller.clone(), self.to.clone(), self.thread.clone())
-    }
-}
-
 macro_rules! head_where {
     ($condition:literal) => {
-        concat!("SELECT id, caller, target, state, last_seq FROM runs WHERE ", $condition)
+        concat!(
+            "SELECT id, caller, target, state, last_seq FROM runs WHERE ",
+            in_cluster!(),
+            " AND ",
+            $condition
+        )
     };
 }
 
 impl Store {
-    /// The run that a person means: by its id in any letter case, or `last` for the newest.
+    /// The run that a person means: by its id in any letter case, or `last` for this cluster's newest.
     pub async fn find(&self, name: &str) -> Result<RunId> {
         let name = name.trim().to_lowercase();
         let id: Option<String> = match name.as_str() {
-            "last" => self.value("SELECT id FROM runs ORDER BY id DESC LIMIT 1", ()).await?,
+            "last" => {
+                let sql = concat!("SELECT id FROM runs WHERE ", in_cluster!(), " ORDER BY id DESC LIMIT 1");
+                self.value(sql, [self.cluster()]).await?
+            }
             _ => self.value("SELECT id FROM runs WHERE id = ?1", [name.clone()]).await?,
         };
         id.map(RunId::new).ok_or_else(|| no_run(&name))
@@ -139,9 +151,10 @@ impl Store {
 
     /// Newest first.
     pub async fn runs(&self, filter: &RunFilter) -> Result<Vec<Run>> {
-        let sql = matching!("id", "AND id < coalesce(?5, '~') ORDER BY id DESC LIMIT ?6");
-        let (states, caller, to, thread) = filter.params();
-        let params = (states, caller, to, thread, filter.before.clone(), filter.limit);
+        let sql = matching!("id", "AND id < coalesce(?7, '~') ORDER BY id DESC LIMIT ?8");
+        let (cluster, caller, targets) = filter.access.params(self);
+        let RunFilter { states, to, thread, before, limit, .. } = filter.clone();
+        let params = (cluster, caller, targets, encode(&states), to, thread, before, limit);
         self.read(move |db| db.all(sql, &params, |row| run(db, &RunId::new(text(row, 0)?)))).await
     }
 
@@ -153,20 +166,22 @@ impl Store {
         since: Time,
         below: Option<(Time, String)>,
     ) -> Result<(Vec<(Time, RunId)>, i64)> {
-        let ((states, caller, to, thread), limit) = (filter.params(), filter.limit);
+        let (cluster, caller, targets) = filter.access.params(self);
+        let RunFilter { states, to, thread, limit, .. } = filter.clone();
+        let states = encode(&states);
         let (time, id) = below.unwrap_or((Time(i64::MAX), String::new()));
         self.read(move |db| {
             let total = db.value(
-                matching!("count(*)", "AND status_at >= ?5"),
-                (&states, &caller, &to, &thread, since.0),
+                matching!("count(*)", "AND status_at >= ?7"),
+                (&cluster, &caller, &targets, &states, &to, &thread, since.0),
             )?;
             let sql = matching!(
                 "status_at, id",
-                "AND status_at >= ?5 AND (status_at, id) < (?6, ?7) ORDER BY status_at DESC, id DESC LIMIT ?8"
+                "AND status_at >= ?7 AND (status_at, id) < (?8, ?9) ORDER BY status_at DESC, id DESC LIMIT ?10"
             );
             let read = |row: &Row| Ok((Time(row.get(0)?), RunId::new(text(row, 1)?)));
             Ok((
-                db.all(sql, (&states, &caller, &to, &thread, since.0, time.0, &id, limit), read)?,
+                db.all(sql, (&cluster, &caller, &targets, &states, &to, &thread, since.0, time.0, &id, limit), read)?,
                 total.unwrap_or(0),
             ))
         })
@@ -174,15 +189,23 @@ impl Store {
     }
 
     pub async fn head(&self, id: &str) -> Result<Option<Head>> {
-        self.one_head(head_where!("id = ?1"), [id.to_owned()]).await
+        self.one_head(head_where!("id = ?2"), (self.cluster(), id.to_owned())).await
     }
 
     pub async fn head_of_item(&self, item: &str) -> Result<Option<Head>> {
-        self.one_head(head_where!("id = (SELECT run FROM inbox WHERE id = ?1)"), [item.to_owned()]).await
+        self.one_head(
+            head_where!("id = (SELECT run FROM inbox WHERE id = ?2)"),
+            (self.cluster(), item.to_owned()),
+        )
+        .await
     }
 
     pub async fn head_with_key(&self, caller: &str, key: &str) -> Result<Option<Head>> {
-        self.one_head(head_where!("caller = ?1 AND key = ?2"), (caller.to_owned(), key.to_owned())).await
+        self.one_head(
+            head_where!("caller = ?2 AND key = ?3"),
+            (self.cluster(), caller.to_owned(), key.to_owned()),
+        )
+        .await
     }
 
     async fn one_head(
@@ -198,8 +221,9 @@ impl Store {
 
     /// Oldest first.
     pub async fn unfinished(&self) -> Result<Vec<RunId>> {
-        let sql = "SELECT id FROM runs WHERE ended_at IS NULL ORDER BY id";
-        self.read(|db| db.all(sql, (), |row| text(row, 0).map(RunId::new))).await
+        let sql = concat!("SELECT id FROM runs WHERE ended_at IS NULL AND ", in_cluster!(), " ORDER BY id");
+        let cluster = self.cluster();
+        self.read(move |db| db.all(sql, [&cluster], |row| text(row, 0).map(RunId::new))).await
     }
 
     /// In the order in which they were made.
@@ -222,7 +246,7 @@ impl Store {
 
 fn run(db: &Db, id: &RunId) -> Result<Run> {
     let sql = "SELECT state, key, created_at, ended_at, input_tokens, output_tokens, cached_tokens, cost,
-        cache_write_tokens, reasoning_tokens, unpriced_calls,
+        cache_write_tokens, reasoning_tokens, unpriced_calls, warnings,
         (SELECT body FROM events WHERE run = ?1 AND seq = 1) AS first, (SELECT body FROM events
         WHERE run = ?1 AND seq = (SELECT ended_seq FROM tasks WHERE run = ?1
         AND id = 'main')) AS last FROM runs WHERE id = ?1";
@@ -241,6 +265,7 @@ fn run(db: &Db, id: &RunId) -> Result<Run> {
             usage: usage(row)?,
             artifacts: artifacts.into_iter().map(|(name, size)| StoredArtifact { name, size }).collect(),
             inbox: inbox::of_run(db, id)?,
+            warnings: row.get("warnings")?,
             to: request.to.clone(),
             input: request.input.clone(),
             caller: request.caller.clone(),

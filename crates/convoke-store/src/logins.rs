@@ -28,7 +28,7 @@ fn aside<T: Send>(work: impl FnOnce() -> T + Send) -> T {
 
 impl Logins {
     fn with<T: Send>(&self, mut work: impl FnMut(&Db) -> Result<T> + Send) -> Result<T> {
-        aside(|| self.0.0.connections.attempt(&mut work, Instant::now()))
+        aside(|| self.0.inner.connections.attempt(&mut work, Instant::now()))
     }
 
     pub fn read(&self, name: &str) -> Result<Option<Vec<u8>>> {
@@ -46,7 +46,9 @@ impl Logins {
 
     /// Waits for a lock of this name, which is held across all machines until the result is dropped.
     pub fn turn(&self, name: &str) -> Result<impl Send + Sync + use<>> {
-        let Engine::Postgres(server) = &self.0.0.engine else { unreachable!("only PostgreSQL has these") };
+        let Engine::Postgres(server) = &self.0.inner.engine else {
+            unreachable!("only PostgreSQL has these")
+        };
         aside(|| {
             let db = server.connect()?;
             db.execute("SELECT pg_advisory_lock(hashtextextended(?1, 0))", [name])?;

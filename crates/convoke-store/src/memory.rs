@@ -1,6 +1,7 @@
 //! Shared memory: facts that agents save, and find again by full-text search. Each caller has its own.
 
 use crate::append::Appender;
+use crate::clusters::in_cluster;
 use crate::db::Row;
 use crate::{Error, Result, Store, clock};
 use convoke_core::{TaskId, Time, search};
@@ -22,9 +23,11 @@ pub struct Memory {
 
 /// A fact that is already known is not saved twice.
 pub(crate) fn remember(journal: &Appender, task: &TaskId, memory: &str, text: &str) -> Result<()> {
-    let sql = "INSERT INTO memories (caller, memory, text, agent, run, time)
-               SELECT caller, ?3, ?4, agent, ?1, ?5 FROM runs JOIN tasks ON tasks.run = runs.id
-               WHERE runs.id = ?1 AND tasks.id = ?2 ON CONFLICT DO NOTHING RETURNING id";
+    let sql = "INSERT INTO memories (caller, memory, text, agent, run, time, cluster)
+               SELECT caller, ?3, ?4, agent, ?1, ?5, cluster FROM runs JOIN tasks ON tasks.run = runs.id
+               WHERE runs.id = ?1 AND tasks.id = ?2 AND NOT EXISTS (SELECT 1 FROM memories known
+               WHERE (known.caller, known.memory, known.text, known.cluster) = (runs.caller, ?3, ?4, ''))
+               ON CONFLICT DO NOTHING RETURNING id";
     let saved: Vec<i64> =
         journal.db.values(sql, (journal.run.as_str(), task.as_str(), memory, text, journal.time.0))?;
     saved.into_iter().try_for_each(|id| {
@@ -47,31 +50,43 @@ impl Store {
         // A term holds only letters and digits, so its quotes keep it from being read as an operator.
         let terms: Vec<_> =
             search::terms(query).iter().take(TERMS).map(|term| format!("\"{term}\"")).collect();
-        let (caller, memory) = (caller.to_owned(), memory.map(str::to_owned));
+        let (cluster, caller, memory) = (self.cluster(), caller.to_owned(), memory.map(str::to_owned));
+        macro_rules! of_memory {
+            ($select:literal, $rest:literal) => {
+                concat!(
+                    $select,
+                    " WHERE caller = ?2 AND memory = coalesce(?3, memory) AND ",
+                    in_cluster!(),
+                    $rest
+                )
+            };
+        }
         self.read(move |db| {
             if terms.is_empty() {
-                let sql = "SELECT * FROM memories WHERE caller = ?1 AND memory = coalesce(?2, memory)
-                ORDER BY id DESC LIMIT ?3";
-                return db.all(sql, (&caller, &memory, limit), read);
+                let sql = of_memory!("SELECT * FROM memories", " ORDER BY id DESC LIMIT ?4");
+                return db.all(sql, (&cluster, &caller, &memory, limit), read);
             }
             let sql = db.pick(
-                "SELECT memories.* FROM memory_terms JOIN memories ON memories.id = memory_terms.rowid
-                    WHERE memory_terms MATCH ?4 AND caller = ?1 AND memory = coalesce(?2, memory)
-                    ORDER BY rank, id DESC LIMIT ?3",
-                "SELECT memories.* FROM memory_terms JOIN memories ON memories.id = memory_terms.rowid,
-                    websearch_to_tsquery('stems', ?4) query
-                    WHERE stems @@ query AND caller = ?1 AND memory = coalesce(?2, memory)
-                    ORDER BY ts_rank(stems, query, 1) DESC, id DESC LIMIT ?3",
+                of_memory!(
+                    "SELECT memories.* FROM memory_terms JOIN memories ON memories.id = memory_terms.rowid",
+                    " AND memory_terms MATCH ?5 ORDER BY rank, id DESC LIMIT ?4"
+                ),
+                of_memory!(
+                    "SELECT memories.* FROM memory_terms JOIN memories ON memories.id = memory_terms.rowid,
+                    websearch_to_tsquery('stems', ?5) query",
+                    " AND stems @@ query ORDER BY ts_rank(stems, query, 1) DESC, id DESC LIMIT ?4"
+                ),
             );
-            db.all(sql, (&caller, &memory, limit, terms.join(" OR ")), read)
+            db.all(sql, (&cluster, &caller, &memory, limit, terms.join(" OR ")), read)
         })
         .await
     }
 
     pub async fn forget(&self, caller: &str, id: i64) -> Result<()> {
-        let caller = caller.to_owned();
+        let (cluster, caller) = (self.cluster(), caller.to_owned());
         self.write(move |db| {
-            if !db.changes("DELETE FROM memories WHERE id = ?1 AND caller = ?2", (id, &caller))? {
+            let sql = concat!("DELETE FROM memories WHERE id = ?2 AND caller = ?3 AND ", in_cluster!());
+            if !db.changes(sql, (&cluster, id, &caller))? {
                 return Err(Error::Refused(format!(
                     "there is no memory {id}. `convoke memory list` lists them"
                 )));

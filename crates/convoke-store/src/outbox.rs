@@ -17,11 +17,12 @@ impl Store {
     /// Takes at most `limit` runs from the outbox, each with its task queue. Those that no worker takes have
     /// none, and come again when the workers change.
     pub async fn take_unsent(&self, limit: u32) -> Result<Vec<(RunId, Option<String>)>> {
+        let cluster = self.cluster();
         self.read(move |db| {
-            let roster = Roster::read(db)?;
+            let roster = Roster::read(db, &cluster)?;
             let sql = "WITH unsent AS (
                     SELECT id, mark FROM runs, concat_ws(' ', ?1, fence, iif(due_at <= ?2, due_at, NULL)) mark
-                    WHERE (due_at <= ?2 OR wants IS NOT NULL)
+                    WHERE (due_at <= ?2 OR wants IS NOT NULL) AND cluster IN ('', ?6)
                     AND (owner IS NULL OR owner NOT IN (SELECT id FROM alive))
                     AND (sent IS DISTINCT FROM mark OR sent_at + pause <= ?2)
                     ORDER BY due_at LIMIT ?3 FOR NO KEY UPDATE OF runs SKIP LOCKED)
@@ -33,7 +34,7 @@ impl Store {
                     WHERE id = ANY (homes) AND crew IS NOT NULL AND id IN (SELECT id FROM alive))";
             let workers = digest(encode(&roster).as_bytes());
             let mut rows: Vec<Unsent> =
-                db.rows(sql, (&workers[..16], now().0, limit, FIRST_PAUSE, LONGEST_PAUSE))?;
+                db.rows(sql, (&workers[..16], now().0, limit, FIRST_PAUSE, LONGEST_PAUSE, &cluster))?;
             rows.sort();
             let route = |(run, target, wants, has_news, homes): Unsent| {
                 let (run, wants) =
@@ -62,10 +63,13 @@ impl Store {
         let sql = match self.is_postgres() {
             true => {
                 "SELECT caller, count(*) FROM runs WHERE (due_at <= ?1 OR wants IS NOT NULL) AND owner IS NULL
-                GROUP BY caller"
+                AND cluster IN ('', ?2) GROUP BY caller"
             }
-            false => "SELECT caller, count(*) FROM runs WHERE due_at <= ?1 AND owner IS NULL GROUP BY caller",
+            false => {
+                "SELECT caller, count(*) FROM runs WHERE due_at <= ?1 AND owner IS NULL
+                AND cluster IN ('', ?2) GROUP BY caller"
+            }
         };
-        self.rows(sql, [now().0]).await
+        self.rows(sql, (now().0, self.cluster())).await
     }
 }

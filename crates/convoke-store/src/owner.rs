@@ -3,12 +3,18 @@
 //! lease ahead, which stops if it freezes.
 
 use crate::db::Db;
+use crate::doorbell::Doorbells;
 use crate::{Engine, POSTGRES_LEASE, Result, SQLITE_LEASE, Store, blocking, presence};
+use convoke_core::RunId;
+use std::collections::HashMap;
 use std::fs::{self, File, TryLockError};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, SystemTime};
+
+/// The folder, in the store's, of the owners' files.
+pub(crate) const OWNERS: &str = "owners";
 
 pub(crate) struct Owner {
     pub(crate) id: String,
@@ -21,7 +27,7 @@ impl Store {
     /// This handle's name as an owner.
     pub(crate) async fn owner(&self) -> Result<String> {
         let register = || {
-            let inner = self.0.clone();
+            let inner = self.inner.clone();
             blocking(move || {
                 let (id, (alive, ended)) =
                     (format!("{}-{:08x}", std::process::id(), fastrand::u32(..)), mpsc::channel());
@@ -42,12 +48,12 @@ impl Store {
                 Ok(Owner { id, file, _alive: alive })
             })
         };
-        Ok(self.0.owner.get_or_try_init(register).await?.id.clone())
+        Ok(self.inner.owner.get_or_try_init(register).await?.id.clone())
     }
 }
 
 fn hold_file(store: &Path, id: &str, lease: Duration, ended: mpsc::Receiver<()>) -> io::Result<PathBuf> {
-    let folder = store.join("owners");
+    let folder = store.join(OWNERS);
     fs::create_dir_all(&folder)?;
     sweep(&folder);
     let path = folder.join(id);
@@ -69,15 +75,46 @@ impl Drop for Owner {
     }
 }
 
-pub(crate) fn is_alive(db: &Db, store: &Path, id: &str) -> Result<bool> {
-    match db.is_postgres() {
-        true => Ok(db.value::<i64>("SELECT 1 FROM alive WHERE id = ?1", [id])?.is_some()),
-        false => Ok(holds_file(store, id)?),
+/// Tells whether a run's owner is still working on it.
+pub(crate) struct Liveness {
+    folder: PathBuf,
+    me: Option<String>,
+    bells: Doorbells,
+    others: HashMap<String, bool>,
+}
+
+impl Liveness {
+    pub(crate) fn new(store: &Store) -> Liveness {
+        let me = store.inner.owner.get().map(|owner| owner.id.clone());
+        Liveness {
+            folder: store.folder().into(),
+            me,
+            bells: store.inner.bells.clone(),
+            others: HashMap::new(),
+        }
+    }
+
+    /// This process may be alive and yet have dropped the run, as when a full disk kept it from saying so. A bell
+    /// is hung before a claim commits, and for as long as its lease is held.
+    pub(crate) fn is_working(&mut self, db: &Db, owner: &str, run: &RunId) -> Result<bool> {
+        if self.me.as_deref() == Some(owner) {
+            return Ok(self.bells.has(run));
+        }
+        if let Some(is_alive) = self.others.get(owner) {
+            return Ok(*is_alive);
+        }
+        let is_alive = if db.is_postgres() {
+            db.value::<i64>("SELECT 1 FROM alive WHERE id = ?1", [owner])?.is_some()
+        } else {
+            holds_file(&self.folder, owner)?
+        };
+        self.others.insert(owner.into(), is_alive);
+        Ok(is_alive)
     }
 }
 
 fn holds_file(store: &Path, id: &str) -> io::Result<bool> {
-    let file = match File::open(store.join("owners").join(id)) {
+    let file = match File::open(store.join(OWNERS).join(id)) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(false),
         file => file?,
     };

@@ -1,5 +1,6 @@
 //! Removing old finished runs, and what only they used.
 
+use crate::clusters::in_cluster;
 use crate::db::{Db, text};
 use crate::{Result, Store, now};
 use convoke_core::{RunId, Time};
@@ -10,14 +11,17 @@ const BATCH: u32 = 200;
 impl Store {
     /// The runs that [`Store::prune`] would remove.
     pub async fn prunable(&self, ended_before: Time) -> Result<Vec<RunId>> {
-        self.read(move |db| prunable(db, ended_before, u32::MAX)).await
+        let cluster = self.cluster();
+        self.read(move |db| prunable(db, &cluster, ended_before, u32::MAX)).await
     }
 
     /// Removes the runs that ended before this moment, except those with a write that nobody has settled.
     pub async fn prune(&self, ended_before: Time) -> Result<Vec<RunId>> {
         let mut removed = Vec::new();
         loop {
-            let batch = self.write(move |db| db.at_leisure(|| remove_batch(db, ended_before))).await?;
+            let cluster = self.cluster();
+            let batch =
+                self.write(move |db| db.at_leisure(|| remove_batch(db, &cluster, ended_before))).await?;
             if batch.is_empty() {
                 break;
             }
@@ -45,17 +49,20 @@ impl Store {
     }
 }
 
-fn prunable(db: &Db, ended_before: Time, limit: u32) -> Result<Vec<RunId>> {
-    let sql = "SELECT id FROM runs WHERE ended_at < ?1 AND NOT EXISTS (SELECT 1 FROM inbox
-        WHERE run = runs.id AND status = 'open') ORDER BY id LIMIT ?2";
-    db.all(&db.holding(sql), (ended_before.0, limit), |row| text(row, 0).map(RunId::new))
+fn prunable(db: &Db, cluster: &str, ended_before: Time, limit: u32) -> Result<Vec<RunId>> {
+    let sql = concat!(
+        "SELECT id FROM runs WHERE ended_at < ?2 AND ",
+        in_cluster!(),
+        " AND NOT EXISTS (SELECT 1 FROM inbox WHERE run = runs.id AND status = 'open') ORDER BY id LIMIT ?3"
+    );
+    db.all(&db.holding(sql), (cluster, ended_before.0, limit), |row| text(row, 0).map(RunId::new))
 }
 
-fn remove_batch(db: &Db, ended_before: Time) -> Result<Vec<RunId>> {
+fn remove_batch(db: &Db, cluster: &str, ended_before: Time) -> Result<Vec<RunId>> {
     db.take_turn()?;
-    let runs = prunable(db, ended_before, BATCH)?;
+    let runs = prunable(db, cluster, ended_before, BATCH)?;
     for run in &runs {
-        for table in ["events", "tasks", "inbox", "blobs", "artifacts", "webhooks"] {
+        for table in ["events", "tasks", "inbox", "blobs", "artifacts", "webhooks", "heard"] {
             db.execute(&format!("DELETE FROM {table} WHERE run = ?1"), [run.as_str()])?;
         }
         db.execute("DELETE FROM runs WHERE id = ?1", [run.as_str()])?;

@@ -1,5 +1,6 @@
 //! Which workers there are on PostgreSQL, and which of them may work on what.
 
+use crate::clusters::in_cluster;
 use crate::db::{Db, present};
 use crate::{Result, Store, TaskRow, decode, encode, now};
 use convoke_core::{RunId, State, digest, worker_for};
@@ -33,11 +34,14 @@ pub struct Roster {
 }
 
 impl Roster {
-    pub(crate) fn read(db: &Db) -> Result<Roster> {
-        let sql = "SELECT DISTINCT crew, id IN (SELECT id FROM alive) FROM owners
-            WHERE crew IS NOT NULL AND (beat > now() - interval '10 minutes' OR id IN (SELECT id FROM alive))";
+    pub(crate) fn read(db: &Db, cluster: &str) -> Result<Roster> {
+        let sql = concat!(
+            "SELECT DISTINCT crew, id IN (SELECT id FROM alive) FROM owners WHERE crew IS NOT NULL
+            AND (beat > now() - interval '10 minutes' OR id IN (SELECT id FROM alive)) AND ",
+            in_cluster!()
+        );
         let mut roster = Roster::default();
-        for (crew, is_alive) in db.rows::<(String, bool)>(sql, ())? {
+        for (crew, is_alive) in db.rows::<(String, bool)>(sql, [cluster])? {
             let crew: Crew = decode(&crew)?;
             roster.reserved.extend(crew.named.iter().cloned());
             roster.live.extend(is_alive.then_some(crew));
@@ -79,8 +83,11 @@ impl Store {
     /// Makes this process known as a worker. On SQLite nobody asks.
     pub async fn enlist(&self, crew: &Crew) -> Result<()> {
         if self.is_postgres() {
-            self.change("UPDATE owners SET crew = ?2 WHERE id = ?1", (self.owner().await?, encode(crew)))
-                .await?;
+            self.change(
+                "UPDATE owners SET crew = ?2, cluster = ?3 WHERE id = ?1",
+                (self.owner().await?, encode(crew), self.cluster()),
+            )
+            .await?;
         }
         Ok(())
     }
@@ -91,12 +98,15 @@ impl Store {
     }
 
     pub async fn roster(&self) -> Result<Roster> {
-        self.read(Roster::read).await
+        let cluster = self.cluster();
+        self.read(move |db| Roster::read(db, &cluster)).await
     }
 
-    /// The task queue for workers with these `--agents`. Each store has its own, so several can share a namespace.
+    /// The task queue for workers with these `--agents`. Each cluster in each store has its own, so several can
+    /// share a namespace.
     pub async fn queue_for(&self, named: &BTreeSet<String>) -> Result<String> {
         let store: String = present(self.value("SELECT id FROM identity", ()).await?)?;
+        let store = format!("{store}-{}", &digest(self.cluster.as_bytes())[..8]);
         Ok(match named.first() {
             None => format!("convoke-{store}"),
             Some(first) => format!("convoke-{store}-{first}-{}", &digest(encode(named).as_bytes())[..8]),
@@ -106,11 +116,11 @@ impl Store {
 
 /// Adds to the tasks that wait for a worker that there is none.
 pub(crate) fn explain_waits(db: &Db, run: &str, tasks: &mut [TaskRow]) -> Result<()> {
-    let sql = "SELECT coalesce(wants, '[]') FROM runs WHERE id = ?1 AND (due_at <= ?2 OR wants IS NOT NULL)
+    let sql = "SELECT coalesce(wants, '[]'), cluster FROM runs WHERE id = ?1 AND (due_at <= ?2 OR wants IS NOT NULL)
         AND (owner IS NULL OR owner NOT IN (SELECT id FROM alive))";
-    let wants = if db.is_postgres() { db.value::<String>(sql, (run, now().0))? } else { None };
-    let Some(wants) = wants else { return Ok(()) };
-    let (roster, mut wants) = (Roster::read(db)?, decode::<Vec<String>>(&wants)?);
+    let wants = if db.is_postgres() { db.row::<(String, String)>(sql, (run, now().0))? } else { None };
+    let Some((wants, cluster)) = wants else { return Ok(()) };
+    let (roster, mut wants) = (Roster::read(db, &cluster)?, decode::<Vec<String>>(&wants)?);
     wants.retain(|name| !roster.live.iter().any(|crew| roster.lets(crew, name)));
     for task in tasks
         .iter_mut()

@@ -43,7 +43,7 @@ fn read_or_make(folder: &Path, path: &Path) -> io::Result<Vec<u8>> {
 
 impl Store {
     pub fn seal(&self) -> Result<Seal> {
-        Seal::of(&self.0.address)
+        Seal::of(&self.inner.address)
     }
 }
 

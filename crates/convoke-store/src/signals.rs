@@ -1,7 +1,9 @@
-//! The named events of `emit` and `wait_for`. They stay within one caller's runs.
+//! The named events of `emit` and `wait_for`. They stay within one caller's runs of one cluster.
 
 use crate::append::{Appender, Outbox, deliver};
+use crate::clusters::in_cluster;
 use crate::{Error, Result, Store, decode, encode, now};
+use convoke_core::definition::Definitions;
 use convoke_core::{Event, Listener, RunId, TaskId, Time};
 
 use crate::db::{Db, present, text};
@@ -15,21 +17,36 @@ pub struct Signal {
     pub hops: u64,
 }
 
+/// Who sends an event.
+struct Sender {
+    cluster: String,
+    caller: String,
+    /// The agents and workflows whose runs it may reach, as a JSON list. `None` is all.
+    targets: Option<String>,
+    hops: i64,
+}
+
 impl Store {
     /// Sends an event from outside any run. Returns its id and the runs that were waiting for it. The same
-    /// `key` again sends nothing.
+    /// `key` again sends nothing. With `targets`, only runs of those agents and workflows hear it.
     pub async fn emit(
         &self,
         caller: &str,
+        targets: Option<&[String]>,
         name: &str,
         payload: Value,
         key: Option<String>,
     ) -> Result<(i64, Vec<RunId>)> {
-        let (caller, name) = (caller.to_owned(), name.to_owned());
+        let targets = targets.map(|targets| encode(&targets));
+        let sender = Sender { cluster: self.cluster(), caller: caller.into(), targets, hops: 0 };
+        let name = name.to_owned();
         self.write(move |db| {
             db.take_turn()?;
-            let sql = "SELECT id, name, payload FROM signals WHERE caller = ?1 AND key = ?2";
-            match db.row::<(i64, String, String)>(sql, (&caller, &key))? {
+            let sql = concat!(
+                "SELECT id, name, payload FROM signals WHERE caller = ?2 AND key = ?3 AND ",
+                in_cluster!()
+            );
+            match db.row::<(i64, String, String)>(sql, (&sender.cluster, &sender.caller, &key))? {
                 Some((id, was, held))
                     if was == name && decode::<Value>(&held).is_ok_and(|held| held == payload) =>
                 {
@@ -40,7 +57,7 @@ impl Store {
                 }
                 None => {}
             }
-            let (id, outbox) = send(db, &caller, &name, &payload, key.clone(), 0)?;
+            let (id, outbox) = send(db, &sender, &name, &payload, key.clone())?;
             let mut runs: Vec<_> = outbox.iter().map(|(run, ..)| run.clone()).collect();
             runs.dedup();
             deliver(db, outbox).map(|()| (id, runs))
@@ -50,9 +67,13 @@ impl Store {
 
     /// A page of every caller's events of this name, and the id up to which it has looked.
     pub async fn signals(&self, name: &str, after: i64) -> Result<(Vec<Signal>, i64)> {
-        let sql = "SELECT id, caller, iif(name = ?1, payload, NULL), hops FROM signals WHERE id > ?2
-            ORDER BY id LIMIT 100";
-        let rows: Vec<(i64, String, Option<String>, i64)> = self.rows(sql, (name.to_owned(), after)).await?;
+        let sql = concat!(
+            "SELECT id, caller, iif(name = ?2 AND ",
+            in_cluster!(),
+            ", payload, NULL), hops FROM signals WHERE id > ?3 ORDER BY id LIMIT 100"
+        );
+        let rows: Vec<(i64, String, Option<String>, i64)> =
+            self.rows(sql, (self.cluster(), name.to_owned(), after)).await?;
         let last = rows.last().map_or(after, |row| row.0);
         let read = |(id, caller, payload, hops): (_, _, Option<String>, i64)| {
             Some(decode(&payload?).map(|payload| Signal { id, caller, payload, hops: hops as u64 }))
@@ -62,25 +83,40 @@ impl Store {
 }
 
 pub(crate) fn emitted(journal: &mut Appender, name: &str, payload: &Value) -> Result<()> {
-    let (caller, _, hops) = origin(journal)?;
-    journal.outbox.extend(send(journal.db, &caller, name, payload, None, hops + 1)?.1);
+    let sql = "SELECT cluster, caller, hops + 1 FROM runs WHERE id = ?1";
+    let (cluster, caller, hops) = present(journal.db.row(sql, [journal.run.as_str()])?)?;
+    let sender = Sender { cluster, caller, targets: None, hops };
+    journal.outbox.extend(send(journal.db, &sender, name, payload, None)?.1);
     Ok(())
 }
 
-/// Hears the earliest matching signal since the run began, or else waits for one.
+/// Hears the earliest matching signal since the run began that no wait before this one has heard, or else waits
+/// for one.
 pub(crate) fn listen(
     journal: &mut Appender,
     task: &TaskId,
     listener: &Listener,
     until: Option<Time>,
 ) -> Result<()> {
-    let (caller, since, _) = origin(journal)?;
-    let sql = "SELECT payload FROM signals WHERE caller = ?1 AND name = ?2 AND id > ?3 ORDER BY id";
-    let heard = journal.db.find(sql, (&caller, &listener.event, since), |row| {
-        Ok(Some(decode(text(row, 0)?)?).filter(|payload| listener.matches(payload)))
+    let (db, run) = (journal.db, journal.run.clone());
+    let sql = "SELECT cluster, caller, signal_id, target FROM runs WHERE id = ?1";
+    let (cluster, caller, since, target): (String, String, i64, String) =
+        present(db.row(sql, [run.as_str()])?)?;
+    let sql = concat!(
+        "SELECT id, payload FROM signals WHERE caller = ?2 AND name = ?3 AND id > ?4
+        AND (targets IS NULL OR instr(targets, '\"' || ?5 || '\"')) AND ",
+        in_cluster!(),
+        " ORDER BY id"
+    );
+    let mut definitions = None;
+    let heard = db.find(sql, (&cluster, &caller, &listener.event, since, &target), |row| {
+        let (signal, payload) = (row.get(0)?, decode(text(row, 1)?)?);
+        let is_for_it = listener.matches(&payload) && !is_used_up(db, &run, task, signal, &mut definitions)?;
+        Ok(is_for_it.then_some((signal, payload)))
     })?;
-    if let Some(payload) = heard {
-        journal.outbox.push((journal.run.clone(), task.clone(), Event::Heard { payload }));
+    if let Some((signal, payload)) = heard {
+        mark_heard(db, run.as_str(), signal, task.as_str())?;
+        journal.outbox.push((run, task.clone(), Event::Heard { payload }));
         return Ok(());
     }
     let row = (
@@ -96,28 +132,59 @@ pub(crate) fn listen(
     journal.db.execute(sql, row)
 }
 
-fn origin(journal: &Appender) -> Result<(String, i64, i64)> {
-    present(journal.db.row("SELECT caller, signal_id, hops FROM runs WHERE id = ?1", [journal.run.as_str()])?)
+/// Whether this task has heard the signal before, or one that it comes after. `definitions` are read at most once.
+fn is_used_up(
+    db: &Db,
+    run: &RunId,
+    task: &TaskId,
+    signal: i64,
+    definitions: &mut Option<Definitions>,
+) -> Result<bool> {
+    let sql = "SELECT task FROM heard JOIN tasks ON tasks.run = heard.run AND tasks.id = heard.task
+        WHERE heard.run = ?1 AND signal = ?2 AND (task = ?3 OR ended_seq IS NOT NULL)";
+    for earlier in db.values::<String>(sql, (run.as_str(), signal, task.as_str()))? {
+        let Some((parent, first, second)) = TaskId::new(earlier).fork(task) else { return Ok(true) };
+        let definitions = match definitions {
+            Some(definitions) => &*definitions,
+            None => {
+                let sql =
+                    "SELECT body FROM definitions WHERE hash = (SELECT definitions FROM runs WHERE id = ?1)";
+                definitions.insert(decode(&present(db.value::<String>(sql, [run.as_str()])?)?)?)
+            }
+        };
+        let sql = "SELECT agent FROM tasks WHERE run = ?1 AND id = ?2";
+        let name: String = present(db.value(sql, (run.as_str(), parent.as_str()))?)?;
+        let workflow = definitions.workflows.get(&name);
+        if workflow.is_none_or(|workflow| workflow.is_in_a_row(&first, &second)) {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }
 
-fn send(
-    db: &Db,
-    caller: &str,
-    name: &str,
-    payload: &Value,
-    key: Option<String>,
-    hops: i64,
-) -> Result<(i64, Outbox)> {
-    let sql =
-        "INSERT INTO signals (caller, name, payload, key, hops) VALUES (?1, ?2, ?3, ?4, ?5) RETURNING id";
-    let id = present(db.values(sql, (caller, name, encode(payload), key, hops))?.pop())?;
+fn mark_heard(db: &Db, run: &str, signal: i64, task: &str) -> Result<()> {
+    db.execute("INSERT INTO heard VALUES (?1, ?2, ?3) ON CONFLICT DO NOTHING", (run, signal, task))
+}
+
+fn send(db: &Db, sender: &Sender, name: &str, payload: &Value, key: Option<String>) -> Result<(i64, Outbox)> {
+    let Sender { cluster, caller, targets, hops } = sender;
+    let sql = "INSERT INTO signals (caller, name, payload, key, hops, cluster, targets)
+        VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7) RETURNING id";
+    let id = present(db.values(sql, (caller, name, encode(payload), key, hops, cluster, targets))?.pop())?;
     // A wait whose time is up hears nothing, even if no process has been there to fail it.
-    let sql = "SELECT run, task, listener FROM listeners WHERE caller = ?1 AND name = ?2
-        AND (until IS NULL OR until > ?3) ORDER BY run";
+    let sql = concat!(
+        "SELECT run, task, listener FROM listeners WHERE caller = ?2 AND name = ?4
+        AND (until IS NULL OR until > ?5) AND EXISTS (SELECT 1 FROM runs WHERE id = listeners.run AND ",
+        crate::clusters::accessible!(),
+        ") ORDER BY run"
+    );
     let mut outbox = Vec::new();
-    for (run, task, listener) in db.rows::<(String, String, String)>(sql, (caller, name, now().0))? {
+    for (run, task, listener) in
+        db.rows::<(String, String, String)>(sql, (cluster, caller, targets, name, now().0))?
+    {
         if decode::<Listener>(&listener)?.matches(payload) {
             db.execute("DELETE FROM listeners WHERE run = ?1 AND task = ?2", (&run, &task))?;
+            mark_heard(db, &run, id, &task)?;
             outbox.push((RunId::new(run), TaskId::new(task), Event::Heard { payload: payload.clone() }));
         }
     }

@@ -1,8 +1,9 @@
 //! Starting a run, and steering one from outside: cancel and retry.
 
 use crate::append::Appender;
+use crate::clusters::{accessible, check_own, in_cluster};
 use crate::db::{Db, present};
-use crate::{Claimed, Error, Lease, Result, Store, decode, encode, now};
+use crate::{Access, Claimed, Error, Lease, Result, Store, decode, encode, now};
 use convoke_core::definition::Definitions;
 use convoke_core::tool::Catalog;
 use convoke_core::{Assignment, Event, Exchange, Request, Rerun, RunId, TaskId, digest, value};
@@ -55,26 +56,40 @@ impl Store {
     pub async fn submit(&self, submission: Submission) -> Result<std::result::Result<Claimed, RunId>> {
         let owner = if submission.queued { None } else { Some(self.owner().await?) };
         let Submission { request, root, key, kept, catalog, blobs, signal, .. } = submission;
-        let (bells, request, root) = (self.0.bells.clone(), Arc::new(request), Arc::new(root));
+        let (bells, request, root) = (self.inner.bells.clone(), Arc::new(request), Arc::new(root));
+        let cluster = self.cluster();
         self.write(move |db| {
-            if let Some(run) = with_key(db, &request, key.as_deref())? {
+            if let Some(run) = with_key(db, &cluster, &request, key.as_deref())? {
                 return Ok(Err(run));
             }
             [&kept, &catalog].into_iter().try_for_each(|it| it.store(db))?;
             let run = new_id();
             let sql = "INSERT INTO runs (id, caller, target, key, fingerprint, thread, definitions,
-                created_at, owner, catalog, hops, status_at, due_at, state, signal_id)
+                created_at, owner, catalog, hops, status_at, due_at, state, signal_id, cluster)
                 VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?8, ?8, 'pending',
-                coalesce(?12, (SELECT max(id) FROM signals), 0))
-                ON CONFLICT (caller, key) WHERE key IS NOT NULL DO NOTHING";
+                coalesce(?12, (SELECT max(id) FROM signals), 0), ?13)
+                ON CONFLICT (caller, key, cluster) WHERE key IS NOT NULL DO NOTHING";
             let Request { caller, to, thread, hops, .. } = &*request;
             let (id, asked, time, hops) =
                 (run.as_str(), key.as_ref().map(|_| fingerprint(&request)), now().0, *hops as i64);
-            let row =
-                (id, caller, to, &key, asked, thread, &kept.hash, time, &owner, &catalog.hash, hops, signal);
+            let row = (
+                id,
+                caller,
+                to,
+                &key,
+                asked,
+                thread,
+                &kept.hash,
+                time,
+                &owner,
+                &catalog.hash,
+                hops,
+                signal,
+                &cluster,
+            );
             // Another process may have used the key just now.
             if !db.changes(sql, row)? {
-                return present(with_key(db, &request, key.as_deref())?).map(Err);
+                return present(with_key(db, &cluster, &request, key.as_deref())?).map(Err);
             }
             let mut appender = Appender::open(db, &run)?;
             blobs.iter().try_for_each(|(hash, bytes)| appender.add_blob(hash, bytes))?;
@@ -97,8 +112,8 @@ impl Store {
     /// The caller's earlier run with this key. Refused if that run was asked something else.
     pub async fn with_key(&self, request: &Request, key: Option<&str>) -> Result<Option<RunId>> {
         let Some(key) = key else { return Ok(None) };
-        let (request, key) = (request.clone(), key.to_owned());
-        self.read(move |db| with_key(db, &request, Some(&key))).await
+        let (cluster, request, key) = (self.cluster(), request.clone(), key.to_owned());
+        self.read(move |db| with_key(db, &cluster, &request, Some(&key))).await
     }
 
     /// The definitions and the tools that the run began with.
@@ -119,14 +134,18 @@ impl Store {
     }
 
     /// The thread's latest `count` completed runs, oldest first. A run with no thread begins the one named by its id.
-    pub async fn exchanges(&self, caller: &str, thread: &str, count: u32) -> Result<Vec<Exchange>> {
-        let sql = "SELECT first.body, last.body FROM runs JOIN tasks ON tasks.run = runs.id
+    pub async fn exchanges(&self, access: &Access, thread: &str, count: u32) -> Result<Vec<Exchange>> {
+        let sql = concat!(
+            "SELECT first.body, last.body FROM runs JOIN tasks ON tasks.run = runs.id
             AND tasks.id = 'main' JOIN events first ON first.run = runs.id AND first.seq = 1
             JOIN events last ON last.run = runs.id AND last.seq = tasks.ended_seq WHERE runs.id IN
-            (SELECT id FROM runs WHERE caller = ?1 AND thread = ?2 UNION SELECT id FROM runs
-            WHERE id = ?2 AND caller = ?1 AND thread IS NULL) AND runs.state = 'completed'
-            ORDER BY runs.id DESC LIMIT ?3";
-        let rows = self.rows(sql, (caller.to_owned(), thread.to_owned(), count)).await?;
+            (SELECT id FROM runs WHERE caller = ?2 AND thread = ?4 UNION SELECT id FROM runs
+            WHERE id = ?4 AND thread IS NULL) AND runs.state = 'completed' AND ",
+            accessible!(),
+            " ORDER BY runs.id DESC LIMIT ?5"
+        );
+        let (cluster, caller, targets) = access.params(self);
+        let rows = self.rows(sql, (cluster, caller, targets, thread.to_owned(), count)).await?;
         let exchange = |(first, last): &(String, String)| match (decode(first)?, decode(last)?) {
             (Event::RunStarted { request }, Event::TaskEnded { ending, .. }) => {
                 Ok(Exchange { request: request.input.clone(), answer: (*ending.output).clone() })
@@ -142,21 +161,36 @@ impl Store {
         self.steer(run, event, false, format!("run {run} has already ended")).await
     }
 
-    /// Notes in an unfinished run's journal why it is not moving.
+    /// Adds a warning to the run's journal. It gives a worker nothing to do, so it wakes none.
     pub async fn warn(&self, run: &RunId, message: String) -> Result<()> {
-        self.steer(run, Event::Warned { message }, false, format!("run {run} has ended")).await
+        let run = run.clone();
+        self.write(move |db| {
+            let mut journal = Appender::open(db, &run)?;
+            let sql = "UPDATE runs SET seen_seq = seen_seq + 1 WHERE id = ?1 AND owner IS NULL AND seen_seq = last_seq";
+            db.execute(sql, [run.as_str()])?;
+            journal.post_quietly(TaskId::root(), Event::Warned { message: message.clone() })?;
+            journal.finish(0).map(drop)
+        })
+        .await
     }
 
-    /// Reopens an ended run.
-    pub async fn retry(&self, run: &RunId, by: &str, rerun: Option<Rerun>) -> Result<()> {
-        let event = Event::Reopened { by: Some(by.to_owned()), rerun, assignment: None, feedback: None };
+    /// Reopens an ended run. `feedback` is for the model of its root task.
+    pub async fn retry(
+        &self,
+        run: &RunId,
+        by: &str,
+        rerun: Option<Rerun>,
+        feedback: Option<String>,
+    ) -> Result<()> {
+        let event = Event::Reopened { by: Some(by.to_owned()), rerun, assignment: None, feedback };
         self.steer(run, event, true, format!("run {run} has not ended. `convoke resume {run}` carries it on"))
             .await
     }
 
     async fn steer(&self, run: &RunId, event: Event, if_ended: bool, refusal: String) -> Result<()> {
-        let run = run.clone();
+        let (cluster, run) = (self.cluster(), run.clone());
         self.write(move |db| {
+            check_own(db, &cluster, &run)?;
             let mut journal = Appender::open(db, &run)?;
             if journal.has_ended != if_ended {
                 return Err(Error::Refused(refusal.clone()));
@@ -168,10 +202,10 @@ impl Store {
     }
 }
 
-fn with_key(db: &Db, request: &Request, key: Option<&str>) -> Result<Option<RunId>> {
+fn with_key(db: &Db, cluster: &str, request: &Request, key: Option<&str>) -> Result<Option<RunId>> {
     let Some(key) = key else { return Ok(None) };
-    let sql = "SELECT id, fingerprint FROM runs WHERE caller = ?1 AND key = ?2";
-    let earlier: Option<(String, String)> = db.row(sql, (&request.caller, key))?;
+    let sql = concat!("SELECT id, fingerprint FROM runs WHERE caller = ?2 AND key = ?3 AND ", in_cluster!());
+    let earlier: Option<(String, String)> = db.row(sql, (cluster, &request.caller, key))?;
     match earlier {
         Some((run, asked)) if asked != fingerprint(request) => Err(Error::Refused(format!(
             "the key `{key}` belongs to run {run}, which had other input. Use a new key"

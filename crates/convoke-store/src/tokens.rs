@@ -1,5 +1,6 @@
 //! The service's tokens. Only their hashes are kept.
 
+use crate::clusters::in_cluster;
 use crate::{Error, Result, Store, clock, decode, encode, now};
 use convoke_core::{Time, digest};
 use serde::{Deserialize, Serialize};
@@ -32,9 +33,12 @@ pub struct Token {
 impl Store {
     pub async fn add_token(&self, token: &Token, secret: &str) -> Result<()> {
         let sql = "INSERT INTO tokens
-            VALUES (?1, ?2, ?3, NULL) ON CONFLICT (name) DO UPDATE SET hash = ?2, body = ?3,
+            VALUES (?1, ?2, ?3, NULL, ?4) ON CONFLICT (name) DO UPDATE SET hash = ?2, body = ?3, cluster = ?4,
             revoked_at = NULL WHERE tokens.revoked_at IS NOT NULL";
-        match self.change(sql, (token.name.clone(), digest(secret.as_bytes()), encode(token))).await? {
+        match self
+            .change(sql, (token.name.clone(), digest(secret.as_bytes()), encode(token), self.cluster()))
+            .await?
+        {
             false => Err(Error::Refused(format!(
                 "there is already a token `{}`. Revoke it, or choose another name",
                 token.name
@@ -43,10 +47,11 @@ impl Store {
         }
     }
 
-    /// `None` if it is unknown, revoked or expired.
+    /// `None` if it is unknown, revoked, expired or another cluster's.
     pub async fn token(&self, secret: &str) -> Result<Option<Token>> {
-        let sql = "SELECT body FROM tokens WHERE hash = ?1 AND revoked_at IS NULL";
-        let body: Option<String> = self.value(sql, [digest(secret.as_bytes())]).await?;
+        let sql =
+            concat!("SELECT body FROM tokens WHERE hash = ?2 AND revoked_at IS NULL AND ", in_cluster!());
+        let body: Option<String> = self.value(sql, (self.cluster(), digest(secret.as_bytes()))).await?;
         Ok(body
             .as_deref()
             .map(decode::<Token>)

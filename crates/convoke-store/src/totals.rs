@@ -1,6 +1,7 @@
 //! Counts and sums over many runs, for metrics and the console.
 
-use crate::{Result, Store};
+use crate::clusters::{accessible, in_cluster};
+use crate::{Access, Result, Store};
 use convoke_core::{RunId, Time};
 use serde::Serialize;
 
@@ -18,32 +19,42 @@ pub struct Period {
 impl Store {
     /// The tasks of unfinished runs, by state.
     pub async fn open_tasks(&self) -> Result<Vec<(String, i64)>> {
-        let sql = "SELECT state, count(*) FROM tasks WHERE run IN (SELECT id FROM runs
-            WHERE ended_at IS NULL) GROUP BY state";
-        self.rows(sql, ()).await
+        let sql = concat!(
+            "SELECT state, count(*) FROM tasks WHERE run IN (SELECT id FROM runs WHERE ended_at IS NULL AND ",
+            in_cluster!(),
+            ") GROUP BY state"
+        );
+        self.rows(sql, [self.cluster()]).await
     }
 
     /// For each kind of open item: how many there are, and when the oldest was asked.
-    pub async fn open_items(&self, caller: Option<&str>) -> Result<Vec<(String, i64, i64)>> {
-        let sql = "SELECT kind, count(*), min(events.time) FROM inbox JOIN events USING (run, seq)
-            WHERE status = 'open' AND (?1 IS NULL OR (SELECT caller FROM runs
-            WHERE id = inbox.run) = ?1) GROUP BY kind";
-        self.rows(sql, [caller.map(str::to_owned)]).await
+    pub async fn open_items(&self, access: &Access) -> Result<Vec<(String, i64, i64)>> {
+        let sql = concat!(
+            "SELECT kind, count(*), min(events.time) FROM inbox JOIN events USING (run, seq)
+            WHERE status = 'open' AND EXISTS (SELECT 1 FROM runs WHERE id = inbox.run AND ",
+            accessible!(),
+            ") GROUP BY kind"
+        );
+        self.rows(sql, access.params(self)).await
     }
 
     /// By period, counted in `length` from `since`, and by target.
     pub async fn usage(
         &self,
-        caller: Option<&str>,
+        access: &Access,
         since: Time,
         length: i64,
     ) -> Result<Vec<(usize, String, Period)>> {
-        let sql = "SELECT (created_at - ?2) / ?3, target, count(*), count(*) FILTER (WHERE state = 'failed'),
+        let sql = concat!(
+            "SELECT (created_at - ?4) / ?5, target, count(*), count(*) FILTER (WHERE state = 'failed'),
             CAST(sum(input_tokens + output_tokens) AS BIGINT), sum(cost),
-            CAST(sum(unpriced_calls) AS BIGINT) FROM runs WHERE created_at >= ?2
-            AND (?1 IS NULL OR caller = ?1) GROUP BY 1, 2";
+            CAST(sum(unpriced_calls) AS BIGINT) FROM runs WHERE created_at >= ?4 AND ",
+            accessible!(),
+            " GROUP BY 1, 2"
+        );
+        let (cluster, caller, targets) = access.params(self);
         let rows: Vec<(i64, _, _, _, _, _, _)> =
-            self.rows(sql, (caller.map(str::to_owned), since.0, length)).await?;
+            self.rows(sql, (cluster, caller, targets, since.0, length)).await?;
         Ok(rows
             .into_iter()
             .map(|(period, to, runs, failed, tokens, cost, unpriced_calls)| {
@@ -54,8 +65,12 @@ impl Store {
 
     /// Newest first, each with the hashes of its definitions and its tools.
     pub async fn runs_since(&self, since: Time) -> Result<Vec<(RunId, String)>> {
-        let sql = "SELECT id, definitions || catalog FROM runs WHERE created_at >= ?1 ORDER BY id DESC";
-        let rows: Vec<(String, String)> = self.rows(sql, [since.0]).await?;
+        let sql = concat!(
+            "SELECT id, definitions || catalog FROM runs WHERE created_at >= ?2 AND ",
+            in_cluster!(),
+            " ORDER BY id DESC"
+        );
+        let rows: Vec<(String, String)> = self.rows(sql, (self.cluster(), since.0)).await?;
         Ok(rows.into_iter().map(|(run, beginnings)| (RunId::new(run), beginnings)).collect())
     }
 }

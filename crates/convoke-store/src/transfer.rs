@@ -7,7 +7,7 @@ use std::path::Path;
 
 /// While this file is in a store's folder, the store does not open, or its waiting runs could be run twice.
 const MOVED: &str = "moved";
-const TABLES: [&str; 16] = [
+const TABLES: [&str; 19] = [
     "definitions",
     "runs",
     "events",
@@ -24,6 +24,9 @@ const TABLES: [&str; 16] = [
     "triggers",
     "tokens",
     "webhooks",
+    "heard",
+    "sessions",
+    "clusters",
 ];
 /// The most that goes into one statement.
 const ROWS: usize = 500;
@@ -51,6 +54,7 @@ pub async fn transfer(from: Address, to: Address) -> Result<Vec<(&'static str, i
             )));
         }
         check_not_moved(folder)?;
+        format::check_not_cut(&folder.join(JOURNAL))?;
         let server = to
             .server()?
             .ok_or_else(|| Error::Refused("a store can move only to a postgres:// URL".into()))?;
@@ -84,6 +88,10 @@ fn count(db: &Db, table: &str) -> Result<i64> {
 }
 
 fn copy(old: &Db, new: &Db, table: &str) -> Result<i64> {
+    // A command that only looked at the new database has left its cluster's name there.
+    if table == "clusters" {
+        new.execute("DELETE FROM clusters", ())?;
+    }
     if count(new, table)? > 0 {
         return Err(Error::Refused("the database already holds a store. Name an empty one".into()));
     }

@@ -1,5 +1,6 @@
 //! Where a run's A2A updates are pushed to, and how far each address has been served.
 
+use crate::clusters::in_cluster;
 use crate::{Result, Seal, Store};
 use convoke_core::RunId;
 
@@ -27,9 +28,12 @@ impl Store {
 
     /// Those whose runs have gone on since they were last served.
     pub async fn webhooks_behind(&self) -> Result<Vec<Webhook>> {
-        let sql = "SELECT webhooks.*, caller FROM webhooks JOIN runs ON runs.id = run
-            WHERE seen IS NOT NULL AND seen < last_seq";
-        self.rows(sql, ()).await.map(read)
+        let sql = concat!(
+            "SELECT webhooks.*, caller FROM webhooks JOIN runs ON runs.id = run
+            WHERE seen IS NOT NULL AND seen < last_seq AND ",
+            in_cluster!()
+        );
+        self.rows(sql, [self.cluster()]).await.map(read)
     }
 
     /// Whether this process is the one that serves the webhooks that `seal` opens. It stays so while it lives.
@@ -37,12 +41,12 @@ impl Store {
         if !self.is_postgres() {
             return Ok(true);
         }
-        let duty = (seal.name.clone(), self.owner().await?);
+        let duty = (seal.name.clone(), self.owner().await?, self.cluster());
         self.read(move |db| {
-            let sql = "SELECT owner FROM couriers WHERE seal = ?1 AND owner IN (SELECT id FROM alive)";
-            let take = "INSERT INTO couriers VALUES (?1, ?2) ON CONFLICT (seal) DO UPDATE SET owner = ?2
+            let sql = "SELECT owner FROM couriers WHERE seal = ?1 AND cluster = ?2 AND owner IN (SELECT id FROM alive)";
+            let take = "INSERT INTO couriers VALUES (?1, ?2, ?3) ON CONFLICT (seal, cluster) DO UPDATE SET owner = ?2
                 WHERE couriers.owner NOT IN (SELECT id FROM alive)";
-            db.value::<String>(sql, [&duty.0])?
+            db.value::<String>(sql, (&duty.0, &duty.2))?
                 .map_or_else(|| db.changes(take, &duty), |owner| Ok(owner == duty.1))
         })
         .await
@@ -50,8 +54,9 @@ impl Store {
 
     /// Whether a live front end has another key, and so cannot read what this one seals.
     pub async fn has_other_seals(&self, seal: &Seal) -> Result<bool> {
-        let sql = "SELECT 1 FROM couriers WHERE seal != ?1 AND owner IN (SELECT id FROM alive)";
-        Ok(self.is_postgres() && self.value::<i64>(sql, [seal.name.clone()]).await?.is_some())
+        let sql =
+            "SELECT 1 FROM couriers WHERE seal != ?1 AND cluster = ?2 AND owner IN (SELECT id FROM alive)";
+        Ok(self.is_postgres() && self.value::<i64>(sql, (seal.name.clone(), self.cluster())).await?.is_some())
     }
 
     /// False if it has been deleted.

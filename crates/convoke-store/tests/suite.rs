@@ -88,6 +88,7 @@ fn ended() -> Event {
         wrote: false,
         uncertain: false,
         written: None,
+        undos: Vec::new(),
     };
     Event::TaskEnded { ending: ending.into(), artifacts: Vec::new(), cache: None }
 }
@@ -153,7 +154,7 @@ async fn no_signal_slips_past_a_listener(stores: &[Store]) {
             (start(store).await, Listener { event: name.clone(), fields: Default::default() });
         let (heard, sent) = tokio::join!(
             exchange(store, &mut lease, Event::Listening { listener, until: None }),
-            stores[(number + 1) % HANDLES].emit("me", &name, json!(number), None)
+            stores[(number + 1) % HANDLES].emit("me", None, &name, json!(number), None)
         );
         assert_eq!((heard, sent.is_ok()), (Event::Heard { payload: json!(number) }, true));
         append(store, &mut lease, ended()).await.unwrap();

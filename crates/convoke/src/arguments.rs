@@ -90,7 +90,7 @@ pub(crate) enum Command {
         #[arg(long)]
         model: Option<String>,
     },
-    /// Try every model, server and skill, and say how to mend what fails. Each model is sent one short request
+    /// Try every model, server and skill, and say how to mend what fails. Each model is sent a few short requests
     Doctor {
         /// Use this for the `default` model
         #[arg(long)]

@@ -1,7 +1,6 @@
 //! Requests to a running `convoke serve`.
 
 use crate::exit::{Exit, Outcome, Trouble};
-use eventsource_stream::Eventsource;
 use futures::{Stream, StreamExt};
 use reqwest::{Method, RequestBuilder, Response, Url};
 use serde::de::DeserializeOwned;
@@ -127,13 +126,10 @@ impl Client {
         follow: bool,
     ) -> Outcome<impl Stream<Item = (i64, String)> + Unpin> {
         let query = [("after", after.to_string()), ("follow", follow.to_string())];
-        let events = self
-            .send(self.request(Method::GET, &["runs", run, "events"], &query))
-            .await?
-            .bytes_stream()
-            .eventsource();
-        Ok(events.scan((), |(), event| {
-            std::future::ready(event.ok().and_then(|event| Some((event.id.parse().ok()?, event.data))))
-        }))
+        let response = self.send(self.request(Method::GET, &["runs", run, "events"], &query)).await?;
+        let events = Box::pin(sse_stream::SseStream::from_bytes_stream(response.bytes_stream()));
+        let events = events.scan((), |(), event| std::future::ready(event.ok()));
+        Ok(events
+            .filter_map(|event| std::future::ready(event.id.and_then(|id| id.parse().ok()).zip(event.data))))
     }
 }

@@ -43,11 +43,13 @@ pub(crate) fn attachment(path: &Path) -> Outcome<Upload> {
     if read.map_err(|error| refuse(error.to_string()))? as u64 > INPUT_BYTES {
         return Err(refuse("it is larger than 16 MiB".into()));
     }
-    let is_text = || text::decode(&bytes).is_ok_and(|text| !text.contains('\0'));
-    let media_type = infer::get(&bytes).map_or_else(
-        || if is_text() { "text/plain" } else { "application/octet-stream" },
-        |kind| kind.mime_type(),
-    );
+    // A few letters are all that marks some formats, and a text may start with them too.
+    let kind = infer::get(&bytes).map(|kind| kind.mime_type());
+    let media_type = match kind {
+        Some(kind) if kind == "application/pdf" || kind.starts_with("text/") => kind,
+        _ if text::decode(&bytes).is_ok() => "text/plain",
+        kind => kind.unwrap_or("application/octet-stream"),
+    };
     Ok(Upload {
         name: path.file_name().unwrap_or_default().to_string_lossy().into(),
         media_type: media_type.into(),

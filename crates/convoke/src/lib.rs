@@ -106,9 +106,12 @@ impl Cluster {
     /// Opens the store in this folder or at this `postgres://` URL, making it if need be. The command's
     /// default is `.convoke` beside the file.
     pub async fn open(self, store: impl AsRef<Path>) -> Result<Team, Error> {
-        let store = Store::open(convoke_store::Address::new(Some(store.as_ref()), &self.0.path))
-            .await
-            .map_err(error)?;
+        let store = convoke_runtime::open_store(
+            convoke_store::Address::new(Some(store.as_ref()), &self.0.path),
+            &self.0.path,
+        )
+        .await
+        .map_err(error)?;
         Ok(Team(Runtime::new(self.0, store, Default::default())))
     }
 }

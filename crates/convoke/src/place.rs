@@ -2,6 +2,7 @@
 
 use crate::arguments::Common;
 use crate::exit::{Outcome, Trouble};
+use crate::output;
 use convoke_runtime::Site;
 use convoke_spec::{Cluster, Options};
 use convoke_store::{Address, Store};
@@ -111,9 +112,22 @@ impl Place {
             let lease = lease.map(|lease| {
                 Duration::from(lease).clamp(Duration::from_millis(100), Duration::from_secs(86_400))
             });
-            Ok(Store::open(Address { lease, ..self.address.clone() }).await?)
+            Ok(convoke_runtime::open_store(Address { lease, ..self.address.clone() }, &self.file).await?)
         };
         self.store.get_or_try_init(open).await
+    }
+
+    /// Says which unfinished runs in the store this command leaves alone.
+    pub(crate) async fn note_other_clusters(&self) -> Outcome<()> {
+        for (cluster, runs) in self.store().await?.other_clusters().await? {
+            output::note(&format!(
+                "The cluster `{cluster}` has {} in this store. Name its file with `-f`, or if that file has become \
+                 this one, run: {}",
+                output::counted(runs as usize, "unfinished run"),
+                self.suggest(&format!("store adopt {}", quoted(&cluster)))
+            ));
+        }
+        Ok(())
     }
 
     /// A command that a person can paste.
@@ -131,6 +145,10 @@ impl Place {
 /// ` NAME VALUE`, quoted for a shell, or nothing.
 pub(crate) fn flag(name: &str, value: Option<impl AsRef<Path>>) -> String {
     let Some(value) = value.map(|value| value.as_ref().display().to_string()) else { return String::new() };
+    format!(" {name} {}", quoted(&value))
+}
+
+fn quoted(value: &str) -> String {
     let is_plain = value.chars().all(|c| c.is_alphanumeric() || "/._-:@".contains(c));
-    if is_plain { format!(" {name} {value}") } else { format!(" {name} '{}'", value.replace('\'', r"'\''")) }
+    if is_plain { value.into() } else { format!("'{}'", value.replace('\'', r"'\''")) }
 }

@@ -23,8 +23,9 @@ impl Decider<'_> {
                 return Err(Stop::Wait);
             }
             self.finish_rerun()?;
+            self.await_plans()?;
             let may_hop = self.ledger.may_hop(&self.task.id, self.task.assignment.hops);
-            let toolbox = Toolbox::new(self.task, name, agent, may_hop, self.world);
+            let toolbox = Toolbox::new(self.task, name, agent, may_hop, self.view(), self.world);
             let Some(reply) = self.task.transcript.open.as_ref().map(|turn| turn.reply.clone()) else {
                 return self.ask_model(name, agent, &toolbox);
             };

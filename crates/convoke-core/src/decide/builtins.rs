@@ -8,6 +8,7 @@ use crate::task::{Call, Flight};
 
 use crate::text::{self, clip, listed};
 use crate::value::to_text;
+use crate::view::View;
 use crate::{CallId, Event, Refusal, prompt, search};
 use serde_json::Value;
 
@@ -63,7 +64,7 @@ impl Decider<'_> {
                 return self.launch(Flight::Call(id.clone()), recall);
             }
             Builtin::ReadResult | Builtin::Plan | Builtin::Finish => {
-                self.read_result(required("handle"), offset, text("search"), toolbox.window.page())
+                self.read_result(required("handle"), offset, text("search"), toolbox)
             }
         };
         self.conclude(id, result);
@@ -107,14 +108,18 @@ impl Decider<'_> {
         handle: &str,
         offset: usize,
         search: Option<&str>,
-        page: usize,
+        toolbox: &Toolbox,
     ) -> Result<Value, String> {
+        let View { request, needs } = &toolbox.view;
         let step = || {
-            self.task.graph.output_of(handle).map(|output| &**output).or(self
-                .task
-                .assignment
-                .needs
-                .get(handle))
+            let own = self.task.graph.output_of(handle).map(|output| to_text(output).into_owned());
+            own.or_else(|| Some(needs.outputs.get(handle)?.text.clone()))
+        };
+        let attached =
+            || request.attachments.iter().find(|it| prompt::attachment_handle(it) == handle)?.text.clone();
+        let earlier = || {
+            let mut texts = prompt::earlier_texts(&self.task.assignment, request);
+            texts.find(|(own, _)| own == handle).map(|(_, text)| text.into_owned())
         };
         let stored = match handle.strip_prefix(prompt::AUTHOR) {
             Some(call) => self.world.author.and_then(|author| {
@@ -128,21 +133,17 @@ impl Decider<'_> {
                 .calls
                 .get(handle)
                 .and_then(Call::text)
-                .or_else(|| step().map(|output| to_text(output).into_owned()))
-                .or_else(|| {
-                    self.world
-                        .request
-                        .attachments
-                        .iter()
-                        .find(|it| prompt::attachment_handle(it) == handle)?
-                        .text
-                        .clone()
-                }),
+                .or_else(step)
+                .or_else(attached)
+                .or_else(earlier),
         };
         let stored =
             stored.ok_or_else(|| format!("there is no result with the handle \"{}\"", clip(handle, 80)))?;
         Ok(search
-            .map_or_else(|| text::page(&stored, offset, page), |needle| text::search(&stored, needle, offset))
+            .map_or_else(
+                || text::page(&stored, offset, toolbox.window.page()),
+                |needle| text::search(&stored, needle, offset),
+            )
             .into())
     }
 }

@@ -1,7 +1,7 @@
 //! Starting, reopening and canceling child tasks.
 
 use super::Decider;
-use crate::{Assignment, Event, TaskId, Work};
+use crate::{Assignment, Event, Hidden, TaskId, Work};
 use std::sync::Arc;
 
 impl Decider<'_> {
@@ -11,7 +11,23 @@ impl Decider<'_> {
         let locks_above = own.locks_above.iter().chain(&own.lock).cloned().collect();
         let afresh =
             own.afresh || self.task.life.rerun.as_ref().is_some_and(|rerun| rerun.parent == self.task.id);
-        Assignment { locks_above, afresh, hops: own.hops, ..Assignment::new(work) }
+        Assignment {
+            locks_above,
+            afresh,
+            hops: own.hops,
+            hidden: self.hidden_from_children(),
+            ..Assignment::new(work)
+        }
+    }
+
+    /// A delegate that saw the request could hand it back to an `isolated` planner.
+    pub(super) fn hidden_from_children(&self) -> Hidden {
+        let own = &self.task.assignment.hidden;
+        Hidden {
+            isolated: own.isolated || self.is_isolated(),
+            in_request: own.in_request.clone(),
+            in_needs: Vec::new(),
+        }
     }
 
     /// `name`, or `name~2` and so on for a step that is run afresh.

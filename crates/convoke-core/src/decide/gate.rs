@@ -6,10 +6,11 @@ use super::{Decider, Effect, Progress, Stop};
 use crate::builtin::Toolbox;
 use crate::inbox::{Ask, Ruling};
 use crate::pause::Held;
+use crate::secrets::MASK;
 use crate::skills::Bounds;
 use crate::task::{Flight, Outcome, Sent};
 use crate::tool::{Rule, Tool, ToolName};
-use crate::{CallId, Event, FailureKind, Millis, Refusal};
+use crate::{CallId, Event, FailureKind, Millis, Refusal, Secrets};
 use serde_json::Value;
 use std::sync::Arc;
 
@@ -35,7 +36,8 @@ impl Decider<'_> {
             .world
             .catalog
             .get(name)
-            .is_some_and(|tool| own.map_or(tool.rule, |own| tool.rule_under(own.rules)) == Rule::Deny);
+            .is_some_and(|tool| own.map_or(tool.rule, |own| tool.rule_under(own.rules)) == Rule::Deny)
+            || own.is_some_and(|own| !own.has_tool(name));
         let (args, approved_by) = match (sent, paused) {
             (Some(_), Some(pause)) if is_denied && pause.held == Held::Nowhere => (args, None),
             (Some(sent), Some(pause)) => return self.resume_call(id, sent, &pause),
@@ -56,6 +58,18 @@ impl Decider<'_> {
         if rule == Rule::Deny {
             let message = format!("{name} is denied by a rule, and was not run");
             return Ok(self.refuse(id, Some(name.clone()), args, Refusal::Denied, message, None));
+        }
+        if own.is_some_and(|own| !own.has_tool(name)) {
+            let message = format!("{name} has been taken from this agent, and was not run");
+            return Ok(self.refuse(id, Some(name.clone()), args, Refusal::Denied, message, None));
+        }
+        if rule > Rule::Read && Secrets::has_mask(&args) {
+            let message = format!(
+                "{name} was not run, because its arguments hold `{MASK}`. That stands for one of the cluster's \
+                 secrets, and would be written in its place. Leave that part as it is, as by editing around it. If \
+                 the value is no secret, a person can list its variable under `not_secret`"
+            );
+            return Ok(self.refuse(id, Some(name.clone()), args, Refusal::BadArguments, message, None));
         }
         if let Some(Err(why)) = own.map(|own| own.skills.check(tool, &args)) {
             let message = format!("{name} was not run, because {why}");
@@ -116,6 +130,12 @@ impl Decider<'_> {
             Box::new(Bounds {
                 domains: own.and_then(|own| own.skills.domains()),
                 files: skill.map(|skill| skill.files.clone()).unwrap_or_default(),
+                is_step: own.is_none(),
+                versions: if matches!(tool.name.name.as_str(), "write" | "edit") {
+                    self.ledger.versions(&self.task.id, id)
+                } else {
+                    Default::default()
+                },
             })
         });
         let (call, args, is_write) = (id.clone(), Arc::new(args), rule > Rule::Read);
@@ -202,7 +222,14 @@ impl Decider<'_> {
             Err(error) => (Arc::default(), Some(error)),
         };
         let outcome = error.clone().map_or_else(|| Outcome::Value(value.clone()), Outcome::Error);
-        self.record(Event::CallEnded { call: id.clone(), value, verbatim: None, error, ms: Millis(0) });
+        self.record(Event::CallEnded {
+            call: id.clone(),
+            value,
+            verbatim: None,
+            version: None,
+            error,
+            ms: Millis(0),
+        });
         outcome
     }
 

@@ -93,17 +93,14 @@ impl Decider<'_> {
             None => {
                 let assignment = &self.task.assignment;
                 let sees_request = !matches!(assignment.work, Work::Tool(_));
-                let request = sees_request.then_some((
-                    &self.world.request.input,
-                    &self.world.request.earlier,
-                    &self.world.request.attachments,
-                    &self.world.request.today,
-                ));
+                // A workflow's templates, and an agent's checks, can read all of the request.
+                let request = sees_request.then(|| self.world.request.fingerprint());
                 let identity = json!([
                     assignment.work,
                     assignment.workflow,
                     assignment.step,
                     assignment.given(),
+                    assignment.needs.hash(),
                     assignment.scope,
                     request
                 ]);
@@ -167,6 +164,9 @@ impl Decider<'_> {
                 "the lock `{lock}` is held by a step that this one is part of, so it could never start"
             );
             return Err(FailureKind::Setup.because(message).into());
+        }
+        if let Some(reason) = &self.task.attempt.lock_refusal {
+            return Err(FailureKind::Deadlock.because(reason).into());
         }
         if !self.task.life.lock_requested {
             self.record(Event::LockRequested { lock: lock.clone() });
@@ -321,8 +321,9 @@ impl Decider<'_> {
             .written()
             .filter(|_| state != State::Completed)
             .map(|value| Written { value: value.clone() });
-        let ending =
-            Arc::new(Ending { state, output, error, wrote, written, uncertain: self.task.is_uncertain() });
+        let undos = if self.task.id.is_root() { Vec::new() } else { self.undos() };
+        let uncertain = self.task.is_uncertain();
+        let ending = Arc::new(Ending { state, output, error, wrote, written, uncertain, undos });
         self.record(Event::TaskEnded { ending: ending.clone(), artifacts, cache });
         if let Some(parent) = self.task.id.parent() {
             self.send(parent, Event::ChildEnded { child: self.task.id.clone(), ending });

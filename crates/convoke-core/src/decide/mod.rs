@@ -28,6 +28,7 @@ use crate::remote::Action;
 use crate::skills::Bounds;
 use crate::task::Flight;
 use crate::tool::{Catalog, ToolName};
+use crate::view::View;
 use crate::{CallId, Event, Failure, ItemId, Ledger, Request, RunId, State, Task, TaskId, Time, Work};
 use serde_json::Value;
 use std::sync::Arc;
@@ -49,6 +50,9 @@ pub struct World<'a> {
     pub has_slot: bool,
     /// Whether this process makes the calls of the agent or workflow of this name.
     pub takes: &'a (dyn Fn(&str) -> bool + Sync),
+    /// Where nothing is ever summarised, a prompt then holds only the messages from the model's latest reply on.
+    /// That is for following a journal, in a time that grows only with its length.
+    pub only_new_messages: bool,
     pub now: Time,
 }
 
@@ -117,7 +121,8 @@ impl Effect {
 }
 
 pub fn decide(task: &mut Task, ledger: &mut Ledger, world: &World) -> Decision {
-    let mut decider = Decider { task, ledger, world, decision: Decision::default(), waits: Vec::new() };
+    let mut decider =
+        Decider { task, ledger, world, decision: Decision::default(), waits: Vec::new(), worker: None };
     if decider.lifecycle().is_err() {
         decider.report_state();
     }
@@ -158,6 +163,8 @@ struct Decider<'a> {
     decision: Decision,
     /// What the task waits for, besides its children and its calls.
     waits: Vec<(State, String)>,
+    /// The workflow whose worker makes the next call, if it is not this task's own.
+    worker: Option<String>,
 }
 
 impl<'a> Decider<'a> {
@@ -183,7 +190,12 @@ impl<'a> Decider<'a> {
     /// Any process may decide for any task, up to the point where it would call something.
     fn take_worker(&mut self) -> Progress<()> {
         let assignment = &self.task.assignment;
-        let name = assignment.work.name().or(assignment.workflow.as_deref()).unwrap_or_default();
+        let name = self
+            .worker
+            .as_deref()
+            .or(assignment.work.name())
+            .or(assignment.workflow.as_deref())
+            .unwrap_or_default();
         if (self.world.takes)(name) {
             return Ok(());
         }
@@ -209,6 +221,16 @@ impl<'a> Decider<'a> {
     /// The workflow step that this task was made for.
     fn own_step(&self) -> Option<&'a Step> {
         self.world.kept.step(&self.task.assignment)
+    }
+
+    /// An agent that a person addresses is given the request as its task.
+    fn is_isolated(&self) -> bool {
+        let Work::Agent(name) = &self.task.assignment.work else { return false };
+        !self.task.id.is_root() && self.world.kept.agents.get(name).is_some_and(|agent| agent.isolated)
+    }
+
+    fn view(&self) -> View {
+        View::of(&self.task.assignment, self.is_isolated(), self.world.request)
     }
 
     fn own_remote(&self) -> Option<&'a Remote> {

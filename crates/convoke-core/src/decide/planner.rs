@@ -8,6 +8,7 @@ use crate::plan::Plan;
 use crate::schema::Schema;
 use crate::{CallId, Event, FailureKind, Refusal, text, value};
 use serde_json::{Map, Value, json};
+use std::ops::Range;
 use std::sync::Arc;
 
 impl Decider<'_> {
@@ -40,11 +41,7 @@ impl Decider<'_> {
         }
         let (plan, nodes) = self.task.plans[id].clone();
         self.run_steps(None)?;
-        if nodes
-            .clone()
-            .chain(self.task.rerun_nodes.iter().copied())
-            .any(|index| self.task.graph.unsettled.contains(&index))
-        {
+        if self.is_running(nodes.clone()) {
             return Err(Stop::Wait);
         }
         if let Some(answer) =
@@ -62,6 +59,23 @@ impl Decider<'_> {
         let report = self.report(nodes)?;
         self.conclude(id, Ok(report));
         Ok(None)
+    }
+
+    fn is_running(&self, nodes: Range<usize>) -> bool {
+        let unsettled = &self.task.graph.unsettled;
+        unsettled.range(nodes).next().is_some()
+            || self.task.rerun_nodes.iter().any(|index| unsettled.contains(index))
+    }
+
+    /// Waits while all that the open turn has left are plans under way. A planner decides at the end of each of
+    /// its steps, so this does none of the work that grows with the plan.
+    pub(super) fn await_plans(&mut self) -> Progress<()> {
+        let open = self.task.transcript.open_calls().map(|(id, _)| Some(self.task.plans.get(&id)?.1.clone()));
+        let Some(plans) = open.collect::<Option<Vec<_>>>().filter(|plans| !plans.is_empty()) else {
+            return Ok(());
+        };
+        self.run_steps(None)?;
+        if plans.into_iter().all(|nodes| self.is_running(nodes)) { Err(Stop::Wait) } else { Ok(()) }
     }
 
     /// After `retry --step` on a step whose result the model has already had, runs it and tells the model.

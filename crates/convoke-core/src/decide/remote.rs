@@ -103,11 +103,9 @@ impl Decider<'_> {
     /// Its task, `args` and needs, whole, and never the run's request.
     fn first_letter(&self, note: Option<String>) -> Letter {
         let assignment = &self.task.assignment;
-        let needs: Vec<_> = assignment
-            .needs
-            .iter()
-            .map(|(step, output)| json!({"step": step, "output": to_text(output)}))
-            .collect();
+        let shown = self.view().needs;
+        let needs: Vec<_> =
+            shown.outputs.iter().map(|(step, output)| json!({"step": step, "output": output.text})).collect();
         let scope = Scope::default().with("text", &assignment.text).with("needs", &needs).with("note", &note);
         let attached = self
             .world
@@ -120,7 +118,8 @@ impl Decider<'_> {
             text: render_prompt(include_str!("../prompts/letter.j2"), &scope).trim_start().into(),
             args: assignment.args.clone(),
             files: attached
-                .chain(assignment.args.iter().chain(assignment.needs.values()).flat_map(File::within))
+                .chain(assignment.args.iter().flat_map(File::within))
+                .chain(shown.files.iter().cloned())
                 .collect(),
             hops: 0,
         }

@@ -6,6 +6,7 @@ use crate::graph::Phase;
 use crate::plan::{self, PlanStep};
 use crate::{Assignment, Event, Failure, FailureKind, State};
 use serde_json::Value;
+use std::collections::HashMap;
 use std::sync::Arc;
 
 impl<'a> Decider<'a> {
@@ -13,7 +14,9 @@ impl<'a> Decider<'a> {
     pub(super) fn run_steps(&mut self, workflow: Option<&'a Workflow>) -> Progress<()> {
         loop {
             let before = self.decision.events.len();
-            for index in self.task.graph.unsettled.clone() {
+            let mut start = 0;
+            while let Some(index) = self.next_step(start) {
+                start = index + 1;
                 let written =
                     workflow.and_then(|workflow| workflow.steps.get_index(index)).map(|(_, step)| step);
                 if let Err(failure) = self.step(index, written) {
@@ -31,6 +34,11 @@ impl<'a> Decider<'a> {
                 return Ok(());
             }
         }
+    }
+
+    fn next_step(&mut self, start: usize) -> Option<usize> {
+        let has_room = self.has_room_for_child();
+        self.task.graph.agenda.take(start, has_room)
     }
 
     fn step(&mut self, index: usize, written: Option<&Step>) -> Result<(), Failure> {
@@ -53,7 +61,11 @@ impl<'a> Decider<'a> {
         }
         self.start_tasks(index, written)?;
         let node = &self.task.graph.nodes[index];
-        if node.open > 0 || !node.todo.is_empty() {
+        if !node.todo.is_empty() {
+            self.task.graph.agenda.queued.insert(index);
+            return Ok(());
+        }
+        if node.open > 0 {
             return Ok(());
         }
         match (failure, written.and_then(|step| step.redo.as_ref())) {
@@ -69,7 +81,8 @@ impl<'a> Decider<'a> {
 
     fn begin_step(&mut self, index: usize, written: Option<&Step>) -> Result<(), Failure> {
         let graph = &self.task.graph;
-        if graph.before(index).any(|before| graph.unsettled.contains(&before)) {
+        // Steps tend to end in order, so the last is the likeliest to be unsettled.
+        if graph.before(index).rev().any(|before| graph.unsettled.contains(&before)) {
             return Ok(());
         }
         let node = &graph.nodes[index];
@@ -98,7 +111,7 @@ impl<'a> Decider<'a> {
     }
 
     fn start_tasks(&mut self, index: usize, written: Option<&Step>) -> Result<(), Failure> {
-        let mut shared = None;
+        let mut scope = None;
         while let Some(&position) = self.task.graph.nodes[index].todo.first().filter(|_| self.has_room(index))
         {
             let node = &self.task.graph.nodes[index];
@@ -107,7 +120,7 @@ impl<'a> Decider<'a> {
                     index,
                     position,
                     step,
-                    shared.get_or_insert_with(|| self.shared_by_items(index, step)),
+                    scope.get_or_insert_with(|| self.workflow_scope()),
                 )?,
                 (None, Some(step)) => self.planned_assignment(index, step)?,
                 (None, None) => return Err(FailureKind::Setup.because("the step has no definition")),
@@ -116,9 +129,9 @@ impl<'a> Decider<'a> {
             let finished = earlier
                 .as_ref()
                 .map(|id| (id, &self.task.children[id]))
-                .filter(|(_, child)| node.recheck && child.output().is_some());
+                .filter(|(_, child)| node.recheck && child.output().is_some() && !child.is_partly_undone());
             match finished {
-                Some((id, child)) if child.given == assignment.given() => {
+                Some((id, child)) if assignment.was_given(&child.given) => {
                     self.record(Event::ChildKept { child: id.clone() });
                     continue;
                 }
@@ -151,12 +164,14 @@ impl<'a> Decider<'a> {
             }
             _ => None,
         };
-        let under = |limit: Option<u64>, open: usize| limit.is_none_or(|limit| (open as u64) < limit);
-        under(step.and_then(|step| step.terms.limits.parallel), node.open)
-            && under(
-                fresh.terms(&own.work).and_then(|terms| terms.limits.parallel),
-                self.task.open_children.len(),
-            )
+        let limit = step.and_then(|step| step.terms.limits.parallel);
+        limit.is_none_or(|limit| (node.open as u64) < limit) && self.has_room_for_child()
+    }
+
+    fn has_room_for_child(&self) -> bool {
+        let limit =
+            self.world.fresh.terms(&self.task.assignment.work).and_then(|terms| terms.limits.parallel);
+        limit.is_none_or(|limit| (self.task.open_children.len() as u64) < limit)
     }
 
     fn planned_assignment(&self, index: usize, step: &PlanStep) -> Result<Assignment, Failure> {
@@ -164,10 +179,10 @@ impl<'a> Decider<'a> {
         let work =
             work.ok_or_else(|| FailureKind::Setup.because(format!("there is no agent `{}`", step.agent)))?;
         let graph = &self.task.graph;
-        let output = |id: &str| {
-            let mut needs = graph.nodes[index].needs.iter().map(|&need| &graph.nodes[need]);
-            needs.find(|need| need.id == id)?.output().map(|output| &**output)
-        };
+        let needs = graph.nodes[index].needs.iter().map(|&need| &graph.nodes[need]);
+        let outputs: HashMap<_, _> =
+            needs.filter_map(|need| Some((need.id.as_str(), &**need.output()?))).collect();
+        let output = |id: &str| outputs.get(id).copied();
         let args = step
             .args
             .as_ref()

@@ -110,7 +110,7 @@ impl<'a> Decider<'a> {
             })
             .collect();
         self.workflow_scope()
-            .with("needs", &self.task.assignment.needs)
+            .with_view("needs", self.task.assignment.needs.for_templates())
             .with("output", output)
             .with("calls", &calls)
     }
@@ -138,7 +138,7 @@ impl<'a> Decider<'a> {
             Test::Grounded(expression) => {
                 match expression
                     .value(scope)
-                    .map(|claimed| Sources::of(self.task, self.world.request).lacks(&claimed))
+                    .map(|claimed| Sources::of(self.task, &self.view()).lacks(&claimed))
                 {
                     Ok(invented) if invented.is_empty() => None,
                     Ok(invented) => {
@@ -223,6 +223,7 @@ impl<'a> Decider<'a> {
         let assignment = Assignment {
             text: Some(prompt::review(self.task, output)),
             needs: self.task.assignment.needs.clone(),
+            hidden: self.task.assignment.hidden.clone(),
             role: Role::Reviewer,
             ..self.assignment_for(Work::Agent(agent.to_owned()))
         };

@@ -2,13 +2,14 @@
 
 use super::{Decider, Progress, Stop};
 use crate::definition::{Check, OnFailure, Redo, Step, Workflow};
+use crate::graph::SharedByItems;
 use crate::template::{Scope, view};
 use crate::text::listed;
 use crate::value::to_text;
 use crate::{Assignment, Event, Failure, FailureKind, Role, State, Work};
 use indexmap::IndexMap;
 use minijinja::Value as View;
-use serde_json::{Map, Value};
+use serde_json::Value;
 use std::sync::Arc;
 
 impl<'a> Decider<'a> {
@@ -67,19 +68,21 @@ impl<'a> Decider<'a> {
             .with_view("errors", View::from_pairs(ended().map(|(id, ended)| (id, view(&ended.error)))))
     }
 
-    /// The scope and the needs of a step, which all its items have in common.
-    pub(super) fn shared_by_items(&self, index: usize, step: &Step) -> (Scope, Arc<Map<String, Value>>) {
-        let graph = &self.task.graph;
-        // Only a model reads the outputs of `needs`. Other steps get what their templates pick out.
-        let reads_needs =
-            std::iter::once(&step.work).chain(&step.fallback).any(|work| matches!(work, Work::Agent(_)));
-        let needs = graph.nodes[index].needs.iter().map(|&need| &graph.nodes[need]).filter(|_| reads_needs);
-        (
-            self.workflow_scope(),
-            Arc::new(
-                needs.filter_map(|need| Some((need.id.clone(), Value::clone(need.output()?)))).collect(),
-            ),
-        )
+    fn shared_by_items(&self, index: usize, step: &Step) -> Arc<SharedByItems> {
+        let (graph, node) = (&self.task.graph, &self.task.graph.nodes[index]);
+        node.shared.get(&(), || {
+            // Only a model reads the outputs of `needs`. Other steps get what their templates pick out.
+            let reads_needs =
+                std::iter::once(&step.work).chain(&step.fallback).any(|work| matches!(work, Work::Agent(_)));
+            let needs = node.needs.iter().map(|&need| &graph.nodes[need]).filter(|_| reads_needs);
+            let needs =
+                needs.filter_map(|need| Some((need.id.clone(), Value::clone(need.output()?)))).collect();
+            let mut hidden = self.hidden_from_children();
+            if let Some(items) = &node.items {
+                hidden.hide_list(items, &self.world.request.input, &needs);
+            }
+            SharedByItems { needs: Arc::new(needs), hidden }
+        })
     }
 
     pub(super) fn written_assignment(
@@ -87,17 +90,19 @@ impl<'a> Decider<'a> {
         index: usize,
         position: usize,
         step: &Step,
-        (scope, needs): &(Scope, Arc<Map<String, Value>>),
+        scope: &Scope,
     ) -> Result<Assignment, Failure> {
         let node = &self.task.graph.nodes[index];
         let scope = match &node.items {
             Some(items) => scope.clone().with("item", &items[position]).with("index", &position),
             None => scope.clone(),
         };
+        let shared = self.shared_by_items(index, step);
         let mut assignment = Assignment {
             step: Some(node.id.clone()),
             workflow: Some(self.task.assignment.work.label()),
-            needs: needs.clone(),
+            needs: shared.needs.clone(),
+            hidden: shared.hidden.clone(),
             scope: scope.excerpt(&step.terms.checks.iter().flat_map(Check::names).collect()),
             role: if step.redo.is_some() { Role::Judge } else { Role::Worker },
             ..self.assignment_for(step.work.clone())

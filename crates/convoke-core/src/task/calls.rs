@@ -102,7 +102,7 @@ impl Task {
 
     /// The id of a tool step's call.
     pub(crate) fn step_call(&self) -> CallId {
-        CallId::new(format!("step.{}", self.call_number + 1))
+        CallId::of_tool_step(self.call_number + 1)
     }
 
     /// What a tool step's write returned.

@@ -9,11 +9,22 @@ use serde_json::Value;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+/// The steps of this task that a person's retry names, or that hold the step that it names.
+#[derive(Default)]
+struct Named {
+    nodes: BTreeSet<usize>,
+    /// They are named themselves, and so get new tasks.
+    afresh: bool,
+    item: Option<usize>,
+}
+
 impl Task {
     pub(super) fn step_started(&mut self, index: usize, items: Option<&[Value]>) {
         let Some(node) = self.graph.nodes.get_mut(index) else { return };
         node.slots.resize(items.map_or(1, <[Value]>::len), None);
         node.todo.clear();
+        node.failed.clear();
+        node.shared = Default::default();
         for (position, slot) in node.slots.iter_mut().enumerate() {
             let item = items.map(|items| &items[position]);
             let kept = slot.as_ref().and_then(|id| Some((id, self.children.get(id)?)));
@@ -22,7 +33,14 @@ impl Task {
                     let holds_rerun =
                         self.life.rerun.as_ref().is_some_and(|rerun| rerun.parent.is_within(id))
                             && child.attempt < self.attempt.number;
-                    if child.output().is_some() && node.feedback.is_none() && !holds_rerun && !node.recheck {
+                    let stands = !holds_rerun && !child.is_partly_undone() && node.feedback.is_none();
+                    if stands && child.output().is_some() && !node.recheck {
+                        continue;
+                    }
+                    let has_failed =
+                        child.ending.as_ref().is_some_and(|ending| ending.state == State::Failed);
+                    if stands && has_failed && node.keeps_failures {
+                        node.failed.insert(position);
                         continue;
                     }
                 }
@@ -31,7 +49,6 @@ impl Task {
             node.todo.insert(position);
         }
         node.items = items.map(<[Value]>::to_vec);
-        node.failed.clear();
         node.phase = Phase::Running;
     }
 
@@ -70,6 +87,7 @@ impl Task {
                 attempt: self.attempt.number,
                 ending: None,
                 undone: false,
+                undone_below: BTreeSet::new(),
             },
         );
     }
@@ -86,6 +104,7 @@ impl Task {
         if ending.state == State::Completed || ending.wrote {
             self.completed.push(id.clone());
         }
+        self.graph.agenda.changed.extend(child.slot.map(|(index, _)| index));
         if let Some((node, position)) =
             child.slot.and_then(|(index, at)| Some((self.graph.nodes.get_mut(index)?, at)))
         {
@@ -93,6 +112,16 @@ impl Task {
             if ending.state != State::Completed {
                 node.failed.insert(position);
             }
+        }
+    }
+
+    /// `id` is a child, or lies below one.
+    pub(super) fn mark_undone(&mut self, id: &TaskId) {
+        let Some(child_id) = self.id.child_towards(id) else { return };
+        match self.children.get_mut(&child_id) {
+            Some(child) if child_id == *id => child.undone = true,
+            Some(child) => _ = child.undone_below.insert(id.clone()),
+            None => {}
         }
     }
 
@@ -145,14 +174,18 @@ impl Task {
             })
             .collect();
 
-        let (mut afresh, mut named) = (None, None);
-        if let Some(rerun) = self.life.rerun.as_ref().filter(|_| by_person) {
-            afresh = self.graph.index(&rerun.step).filter(|_| rerun.parent == self.id);
-            let holder = self.children.iter().find(|(id, _)| rerun.parent.is_within(id));
-            named = afresh.or(holder.and_then(|(_, child)| Some(child.slot?.0)));
-            again.extend(named);
-        }
-        let after_named = self.graph.descendants(named);
+        again.extend(
+            self.children
+                .values()
+                .filter(|child| child.is_partly_undone())
+                .filter_map(|child| Some(child.slot?.0)),
+        );
+
+        let Named { nodes: named, afresh, item } = self.named_by_retry(&current);
+        again.extend(&named);
+        // After one item, only the work that is now given something else is done again.
+        let after_named =
+            if item.is_some() { BTreeSet::new() } else { self.graph.descendants(named.iter().copied()) };
         let after = self.graph.descendants(again.iter().copied());
         for &index in again.union(&after) {
             let node = &mut self.graph.nodes[index];
@@ -166,14 +199,41 @@ impl Task {
             let overruled = node.ended().is_some_and(|ended| ended.state == State::Failed)
                 && node.failed.is_empty()
                 && node.todo.is_empty();
-            let keep_tasks =
-                afresh != Some(index) && !overruled && !(completed && after_named.contains(&index));
+            let is_named = named.contains(&index);
+            let drops_tasks = is_named && afresh && item.is_none();
+            let keep_tasks = !(drops_tasks || overruled || completed && after_named.contains(&index));
             self.graph.reset(index, keep_tasks);
-            self.graph.nodes[index].recheck = follows && by_person && named != Some(index);
+            let node = &mut self.graph.nodes[index];
+            node.recheck = follows && by_person && !is_named;
+            if let Some(position) = item.filter(|_| is_named) {
+                node.keeps_failures = completed;
+                if afresh && let Some(slot) = node.slots.get_mut(position) {
+                    *slot = None;
+                }
+            }
             if !current.contains(&index) {
                 self.rerun_nodes.insert(index);
             }
         }
+        self.graph.agenda.changed.clone_from(&self.graph.unsettled);
+    }
+
+    fn named_by_retry(&self, current: &BTreeSet<usize>) -> Named {
+        let Some(rerun) = self.life.rerun.as_ref().filter(|_| self.life.retried_by.is_some()) else {
+            return Named::default();
+        };
+        if rerun.parent == self.id {
+            let nodes = match &rerun.step {
+                Some(step) => self.graph.index(step).into_iter().collect(),
+                None => current.clone(),
+            };
+            return Named { nodes, afresh: true, item: rerun.item };
+        }
+        let holder = self.id.child_towards(&rerun.parent).and_then(|id| self.children.get(&id)?.slot);
+        let item = holder
+            .filter(|(index, _)| self.graph.nodes[*index].items.is_some())
+            .map(|(_, position)| position);
+        Named { nodes: holder.map(|(index, _)| index).into_iter().collect(), afresh: false, item }
     }
 
     /// The steps of the plans whose results the model has not had yet.

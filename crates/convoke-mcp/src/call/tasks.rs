@@ -62,7 +62,7 @@ pub(super) async fn follow(
         misses = 0;
         match task.payload {
             TaskPayload::Completed { result } => {
-                break results::outcome(result.into(), &call.tool.name, false);
+                break results::outcome(result.into(), &call.tool.name);
             }
             TaskPayload::Failed { error } => {
                 break Outcome::Fault(

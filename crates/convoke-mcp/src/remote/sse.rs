@@ -3,13 +3,14 @@
 use crate::MESSAGE_BYTES;
 use crate::connection::{Service, greet};
 use crate::failure::Failure;
-use eventsource_stream::{Event, Eventsource};
+use crate::malformed::corrected;
 use futures::stream::{BoxStream, StreamExt};
 use reqwest::header::{ACCEPT, WWW_AUTHENTICATE};
 use reqwest::{Client, RequestBuilder, Response, Url};
 use rmcp::RoleClient;
 use rmcp::service::{RxJsonRpcMessage, TxJsonRpcMessage};
 use rmcp::transport::Transport;
+use sse_stream::{Sse as Event, SseStream};
 use std::future::ready;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -32,14 +33,15 @@ pub(super) async fn connect(client: Client, url: Url) -> Result<Service, Failure
                 .is_ok_and(|chunk| counted.fetch_add(chunk.len(), Ordering::Relaxed) < MESSAGE_BYTES),
         )
     });
-    let events =
-        bytes.eventsource().take_while(|event| ready(event.is_ok())).filter_map(|event| ready(event.ok()));
+    let events = SseStream::from_bytes_stream(bytes)
+        .take_while(|event| ready(event.is_ok()))
+        .filter_map(|event| ready(event.ok()));
     let mut events = events.inspect(move |_| pending.store(0, Ordering::Relaxed)).boxed();
     let endpoint = events
         .next()
         .await
-        .filter(|event| event.event == "endpoint")
-        .and_then(|event| url.join(event.data.trim()).ok());
+        .filter(|event| event.event.as_deref() == Some("endpoint"))
+        .and_then(|event| url.join(event.data?.trim()).ok());
     match endpoint {
         Some(endpoint) if endpoint.origin() == url.origin() => {
             greet(Sse { client, endpoint, events }, true).await
@@ -73,7 +75,9 @@ impl Transport<RoleClient> for Sse {
 
     async fn receive(&mut self) -> Option<RxJsonRpcMessage<RoleClient>> {
         loop {
-            if let Ok(message) = serde_json::from_str(&self.events.next().await?.data) {
+            if let Ok(message) =
+                serde_json::from_str(&corrected(&self.events.next().await?.data.unwrap_or_default()))
+            {
                 return Some(message);
             }
         }

@@ -3,6 +3,7 @@
 use crate::MESSAGE_BYTES;
 use crate::connection::{Service, greet};
 use crate::failure::Failure;
+use crate::malformed::corrected;
 use futures::{SinkExt, StreamExt};
 use reqwest::Url;
 use reqwest::header::{HeaderMap, HeaderValue, SEC_WEBSOCKET_PROTOCOL, WWW_AUTHENTICATE};
@@ -41,7 +42,10 @@ pub(super) async fn connect(
         ready(Ok::<_, Error>(Message::text(serde_json::to_string(&message).unwrap_or_default())))
     });
     let read = |frame: Result<Message, Error>| {
-        serde_json::from_slice::<RxJsonRpcMessage<RoleClient>>(&frame.ok()?.into_data()).ok()
+        serde_json::from_str::<RxJsonRpcMessage<RoleClient>>(&corrected(&String::from_utf8_lossy(
+            &frame.ok()?.into_data(),
+        )))
+        .ok()
     };
     let stream =
         frames_in.take_while(|frame| ready(frame.is_ok())).filter_map(move |frame| ready(read(frame)));

@@ -1,16 +1,18 @@
 //! `files`: read, list and search under one root, and write and edit if that is enabled. Every path goes
 //! through cap-std, which refuses `..`, an absolute path or a symlink that leads out of it.
 
+mod search;
 mod writing;
 
-use super::real;
+use super::{VERSION, real};
 use crate::Surroundings;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use cap_std::{ambient_authority, fs::Dir};
 use convoke_core::text::{clip, decode, listed};
+use convoke_core::{FileVersion, digest};
 use rmcp::handler::server::router::tool::ToolRouter;
 use rmcp::handler::server::wrapper::Parameters;
-use rmcp::model::ContentBlock;
+use rmcp::model::{CallToolResult, ContentBlock};
 use rmcp::{ServerHandler, tool, tool_handler, tool_router};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -22,7 +24,6 @@ use wildmatch::WildMatch;
 
 const FILE_BYTES: u64 = 4 << 20;
 const MOST_LISTED: usize = 10_000;
-const MOST_MATCHES: usize = 200;
 
 #[derive(Clone)]
 pub(super) struct Files {
@@ -45,19 +46,19 @@ struct List {
     path: String,
 }
 
-#[derive(Deserialize, JsonSchema)]
-struct Search {
-    query: String,
-    /// A folder, or a pattern such as *.md
-    #[serde(default)]
-    path: String,
+/// What a folder or a pattern covers.
+#[derive(Default)]
+struct Listing {
+    files: Vec<String>,
+    /// The files and folders that were left out, each with the reason.
+    skipped: Vec<(String, String)>,
 }
 
 #[tool_router]
 impl Files {
     /// Returns the text of a file, or an image.
     #[tool(annotations(read_only_hint = true))]
-    async fn read(&self, Parameters(Read { path }): Parameters<Read>) -> Result<ContentBlock, String> {
+    async fn read(&self, Parameters(Read { path }): Parameters<Read>) -> Result<CallToolResult, String> {
         self.off_thread(move |files| files.content(inner(&path)).map_err(|error| files.explain(&path, error)))
             .await
     }
@@ -66,28 +67,8 @@ impl Files {
     #[tool(annotations(read_only_hint = true))]
     async fn list(&self, Parameters(List { path }): Parameters<List>) -> Result<String, String> {
         self.off_thread(move |files| {
-            Ok(json!(files.paths(inner(&path)).map_err(|error| files.explain(&path, error))?).to_string())
-        })
-        .await
-    }
-
-    /// Finds the lines that hold some text, in any letter case.
-    #[tool(annotations(read_only_hint = true))]
-    async fn search(&self, Parameters(Search { query, path }): Parameters<Search>) -> Result<String, String> {
-        self.off_thread(move |files| {
-            let (query, mut matches) = (query.to_lowercase(), Vec::new());
-            for path in files.paths(inner(&path)).map_err(|error| files.explain(&path, error))? {
-                let text = files.text(&path).unwrap_or_default();
-                for (number, line) in
-                    (1..).zip(text.lines()).filter(|(_, line)| line.to_lowercase().contains(&query))
-                {
-                    if matches.len() == MOST_MATCHES {
-                        return Ok(json!({"matches": matches, "more": true}).to_string());
-                    }
-                    matches.push(json!({"path": path, "line": number, "text": clip(line.trim(), 300)}));
-                }
-            }
-            Ok(json!({"matches": matches, "more": false}).to_string())
+            Ok(json!(files.paths(inner(&path)).map_err(|error| files.explain(&path, error))?.files)
+                .to_string())
         })
         .await
     }
@@ -108,6 +89,12 @@ fn inner(path: &str) -> &str {
     }
 }
 
+fn result(block: ContentBlock, version: Option<FileVersion>) -> CallToolResult {
+    let mut result = CallToolResult::success(vec![block]);
+    result.meta = version.and_then(|version| serde_json::from_value(json!({VERSION: version})).ok());
+    result
+}
+
 impl Files {
     pub(super) fn open(root: &Path, write: bool, surroundings: &Surroundings) -> Result<Files, String> {
         let made = if write { std::fs::create_dir_all(root) } else { Ok(()) };
@@ -115,12 +102,13 @@ impl Files {
             .and_then(|()| Dir::open_ambient_dir(root, ambient_authority()))
             .map_err(|error| format!("cannot open {}: {error}. Check its `root`", root.display()))?;
         let resolve = |paths: &[PathBuf]| paths.iter().map(|path| real(path)).collect();
+        let reading = Files::tool_router() + Files::search_tool();
         Ok(Files {
             dir: Arc::new(dir),
             root: real(root),
             private: resolve(&surroundings.private),
             protected: resolve(&surroundings.protected),
-            tools: if write { Files::tool_router() + Files::writing_tools() } else { Files::tool_router() },
+            tools: if write { reading + Files::writing_tools() } else { reading },
         })
     }
 
@@ -141,65 +129,85 @@ impl Files {
         tokio::task::spawn_blocking(move || work(&files)).await.map_err(|error| error.to_string())?
     }
 
-    fn content(&self, path: &str) -> io::Result<ContentBlock> {
-        let kind = match path.to_lowercase().rsplit('.').next() {
-            Some("png") => "image/png",
-            Some("jpg" | "jpeg") => "image/jpeg",
-            Some("webp") => "image/webp",
-            _ => return self.text(path).map(ContentBlock::text),
+    fn content(&self, path: &str) -> io::Result<CallToolResult> {
+        let bytes = self.bytes(path, FILE_BYTES)?;
+        let image = |kind| ContentBlock::image(BASE64_STANDARD.encode(&bytes), kind);
+        let block = match path.to_lowercase().rsplit('.').next() {
+            Some("png") => image("image/png"),
+            Some("jpg" | "jpeg") => image("image/jpeg"),
+            Some("webp") => image("image/webp"),
+            _ => ContentBlock::text(decode(&bytes).map_err(io::Error::other)?),
         };
-        Ok(ContentBlock::image(BASE64_STANDARD.encode(self.bytes(path)?), kind))
+        Ok(result(block, Some(self.version(path, &bytes))))
     }
 
-    fn text(&self, path: &str) -> io::Result<String> {
-        decode(&self.bytes(path)?).map_err(io::Error::other)
+    /// Two servers on one folder give a file the same version.
+    fn version(&self, path: &str, bytes: &[u8]) -> FileVersion {
+        let whole = real(&self.root.join(path));
+        FileVersion {
+            path: digest(whole.as_os_str().as_encoded_bytes())[..16].into(),
+            content: digest(bytes)[..16].into(),
+        }
     }
 
-    fn bytes(&self, path: &str) -> io::Result<Vec<u8>> {
+    fn bytes(&self, path: &str, limit: u64) -> io::Result<Vec<u8>> {
         let about = self.dir.metadata(path)?;
         match () {
             _ if self.is_private(path) => Err(ErrorKind::NotFound.into()),
             _ if !about.is_file() => Err(ErrorKind::IsADirectory.into()),
-            _ if about.len() > FILE_BYTES => Err(io::Error::other("it is larger than 4 MiB")),
+            _ if about.len() > limit => {
+                Err(io::Error::other(format!("it is larger than {} MiB", limit >> 20)))
+            }
             _ => self.dir.read(path),
         }
     }
 
     /// The files in or below a folder, or those that match a pattern. Links to folders are not followed.
-    fn paths(&self, path: &str) -> io::Result<Vec<String>> {
+    fn paths(&self, path: &str) -> io::Result<Listing> {
         let pattern = path.contains(['*', '?']).then(|| WildMatch::new(&path.replace("**/", "*")));
         if pattern.is_none() && self.dir.metadata(path)?.is_file() {
-            return Ok(vec![path.into()]);
+            return Ok(Listing { files: vec![path.into()], skipped: Vec::new() });
         }
-        let (mut found, mut folders) =
-            (Vec::new(), vec![if pattern.is_some() { "." } else { path }.to_owned()]);
+        let mut listing = Listing::default();
+        let mut folders = vec![if pattern.is_some() { "." } else { path }.to_owned()];
         while let Some(folder) = folders.pop() {
-            for entry in self.dir.read_dir(&folder).into_iter().flatten().flatten() {
+            let entries = self.dir.read_dir(&folder).and_then(Iterator::collect::<io::Result<Vec<_>>>);
+            let entries =
+                entries.inspect_err(|error| listing.skipped.push((folder.clone(), error.to_string())));
+            for entry in entries.unwrap_or_default() {
                 let name = entry.file_name().to_string_lossy().into_owned();
                 let path = if folder == "." { name.clone() } else { format!("{folder}/{name}") };
-                if name.starts_with('.') || self.is_private(&path) {
+                let is_wanted =
+                    self.dir.is_dir(&path) || pattern.as_ref().is_none_or(|pattern| pattern.matches(&path));
+                if !is_wanted || self.is_private(&path) {
+                    continue;
+                }
+                if name.starts_with('.') {
+                    listing.skipped.push((path, "it is hidden. Name it to search it".into()));
                 } else if entry.file_type()?.is_dir() {
                     folders.push(path);
-                } else if self.dir.is_file(&path)
-                    && pattern.as_ref().is_none_or(|pattern| pattern.matches(&path))
-                {
-                    found.push(path);
+                } else if self.dir.is_file(&path) {
+                    listing.files.push(path);
+                } else {
+                    listing
+                        .skipped
+                        .push((path, "it is a link that is not followed, or cannot be opened".into()));
                 }
             }
-            if found.len() > MOST_LISTED {
+            if listing.files.len() > MOST_LISTED {
                 return Err(io::Error::other(format!(
                     "it has more than {MOST_LISTED} files. Name a folder inside it, or a pattern"
                 )));
             }
         }
-        found.sort();
-        Ok(found)
+        listing.files.sort();
+        Ok(listing)
     }
 
     fn explain(&self, path: &str, error: io::Error) -> String {
         let some = || {
             self.paths(".")
-                .map(|paths| format!(". Some files that there are: {}", listed(paths.iter().take(20))))
+                .map(|paths| format!(". Some files that there are: {}", listed(paths.files.iter().take(20))))
                 .unwrap_or_default()
         };
         let path = clip(path, 200);

@@ -5,7 +5,7 @@ mod mysql;
 mod postgres;
 mod sqlite;
 
-use convoke_core::text::clip;
+use convoke_core::text::prefix;
 use futures::{Stream, StreamExt};
 use rmcp::handler::server::router::tool::ToolRouter;
 use rmcp::handler::server::wrapper::Parameters;
@@ -22,6 +22,8 @@ use sqlx::{Column, Row};
 use std::time::Duration;
 
 const ROWS: usize = 100;
+/// A workflow's step gets every row and every character, up to this many bytes, or it fails.
+const STEP_BYTES: usize = 10 << 20;
 const CELL_CHARS: usize = 100_000;
 const RESULT_BYTES: usize = 4 << 20;
 const NO_ROWS: &str = "only a statement that returns rows can be run";
@@ -30,7 +32,8 @@ const NO_ROWS: &str = "only a statement that returns rows can be run";
 pub(super) struct Sql {
     url: String,
     kind: Kind,
-    max_rows: usize,
+    /// As the file gives it.
+    max_rows: Option<usize>,
     timeout: Duration,
     tools: ToolRouter<Sql>,
 }
@@ -56,22 +59,60 @@ struct Job<'a> {
     url: &'a str,
     sql: &'a str,
     params: &'a [Value],
-    max_rows: usize,
+    limits: Limits,
     timeout: Duration,
 }
+
+#[derive(Clone, Copy)]
+struct Limits {
+    rows: usize,
+    bytes: usize,
+    cell_chars: usize,
+}
+
+impl Limits {
+    fn of_rows(rows: usize) -> Limits {
+        Limits { rows, bytes: RESULT_BYTES, cell_chars: CELL_CHARS }
+    }
+}
+
+/// What the database or its driver said.
+struct Error(String);
 
 #[derive(Default, Serialize)]
 struct Rows {
     rows: Vec<Map<String, Value>>,
     /// There were more.
     truncated: bool,
+    #[serde(skip)]
+    bytes: usize,
 }
 
 #[tool_router]
 impl Sql {
     #[tool(annotations(read_only_hint = true))]
-    async fn query(&self, Parameters(Query { sql, params }): Parameters<Query>) -> Result<String, String> {
-        Ok(json!(self.run(&sql, &params, self.max_rows).await?).to_string())
+    async fn query(
+        &self,
+        Parameters(Query { sql, params }): Parameters<Query>,
+        context: RequestContext<RoleServer>,
+    ) -> Result<String, String> {
+        if !super::bounds(&context)?.is_step {
+            let limits = Limits::of_rows(self.max_rows.unwrap_or(ROWS));
+            return Ok(json!(self.run(&sql, &params, limits).await?).to_string());
+        }
+        let limits =
+            Limits { rows: self.max_rows.unwrap_or(usize::MAX), bytes: STEP_BYTES, cell_chars: usize::MAX };
+        match self.run(&sql, &params, limits).await? {
+            all if !all.truncated => Ok(json!(all).to_string()),
+            some if some.rows.len() == limits.rows => Err(format!(
+                "the query has more than {} rows, and a step takes all or none. Raise `max_rows`, or add a LIMIT",
+                limits.rows
+            )),
+            _ => {
+                Err("the query's rows are larger than 10 MiB, and a step takes all or none. Select fewer"
+                    .into())
+            }
+        }
     }
 }
 
@@ -87,8 +128,11 @@ impl ServerHandler for Sql {
         _: RequestContext<RoleServer>,
     ) -> Result<ListResourcesResult, ErrorData> {
         let (dialect, tables, _) = self.dialect();
-        let tables =
-            self.run(tables, &[], 10_000).await.map_err(|why| ErrorData::internal_error(why, None))?.rows;
+        let tables = self
+            .run(tables, &[], Limits::of_rows(10_000))
+            .await
+            .map_err(|why| ErrorData::internal_error(why, None))?
+            .rows;
         let resource = |name: &str| {
             Resource::new(format!("table:///{name}"), name)
                 .with_description(format!("A {dialect} table's columns"))
@@ -106,7 +150,7 @@ impl ServerHandler for Sql {
         let (table, (dialect, _, columns)) =
             (request.uri.trim_start_matches("table:").trim_start_matches('/'), self.dialect());
         match self
-            .run(columns, &[table.into()], 10_000)
+            .run(columns, &[table.into()], Limits::of_rows(10_000))
             .await
             .map_err(|why| ErrorData::internal_error(why, None))?
             .rows
@@ -132,8 +176,8 @@ impl Sql {
             Some("mysql" | "mariadb") => Kind::MySql,
             _ => Kind::Sqlite,
         };
-        let max_rows = max_rows.unwrap_or(ROWS);
         let mut server = Sql { url: url.into(), kind, max_rows, timeout, tools: Sql::tool_router() };
+        let max_rows = max_rows.unwrap_or(ROWS);
         let description = format!(
             "Runs one read-only {} query, with {} for placeholders, and returns at most {max_rows} rows. Each \
              table's columns are among this server's resources.",
@@ -146,7 +190,7 @@ impl Sql {
 
     /// Whether the database answers. An error follows "the server `x`".
     pub(super) async fn check(&self) -> Result<(), String> {
-        self.run(self.dialect().1, &[], 1)
+        self.run(self.dialect().1, &[], Limits::of_rows(1))
             .await
             .map(drop)
             .map_err(|why| format!("cannot use its database: {why}. Check its `url`"))
@@ -161,11 +205,11 @@ impl Sql {
         }
     }
 
-    async fn run(&self, sql: &str, params: &[Value], max_rows: usize) -> Result<Rows, String> {
+    async fn run(&self, sql: &str, params: &[Value], limits: Limits) -> Result<Rows, String> {
         if sql.contains('\0') {
             return Err("the statement has a NUL character in it".into());
         }
-        let job = Job { url: &self.url, sql, params, max_rows, timeout: self.timeout };
+        let job = Job { url: &self.url, sql, params, limits, timeout: self.timeout };
         let rows = match self.kind {
             Kind::Sqlite => sqlite::run(job),
             Kind::Postgres => postgres::run(job),
@@ -173,60 +217,74 @@ impl Sql {
         };
         // The database stops the statement itself. This is for one that has stopped answering.
         match tokio::time::timeout(self.timeout + Duration::from_secs(2), rows).await {
-            Ok(Ok(rows)) => Ok(rows),
-            Ok(Err(sqlx::Error::Database(error))) => {
-                Err(error.message().replace("interrupted", "stopped at the statement time-out"))
-            }
-            Ok(Err(sqlx::Error::InvalidArgument(why))) => Err(why),
-            Ok(Err(error)) => Err(error.to_string()),
+            Ok(rows) => rows.map_err(|Error(why)| why),
             Err(_) => Err("the database did not answer within the server's `timeout`".into()),
         }
     }
 }
 
-fn refuse<T>(why: &str) -> sqlx::Result<T> {
-    Err(sqlx::Error::InvalidArgument(why.into()))
+impl From<sqlx::Error> for Error {
+    fn from(error: sqlx::Error) -> Error {
+        Error(match error {
+            sqlx::Error::Database(error) => {
+                error.message().replace("interrupted", "stopped at the statement time-out")
+            }
+            other => other.to_string(),
+        })
+    }
 }
 
-/// Reads no further than the limits. Columns of one name are told apart as `name`, `name_2` and so on.
-async fn collect<R: Row>(
-    mut stream: impl Stream<Item = sqlx::Result<R>> + Unpin,
-    max_rows: usize,
-    cell: impl Fn(&R, usize) -> sqlx::Result<Value>,
-) -> sqlx::Result<Rows> {
-    let (mut result, mut bytes) = (Rows::default(), 0);
-    while let Some(row) = stream.next().await.transpose()? {
-        if result.rows.len() == max_rows || bytes > RESULT_BYTES {
-            result.truncated = true;
-            break;
+fn refuse<T>(why: &str) -> Result<T, Error> {
+    Err(Error(why.into()))
+}
+
+impl Rows {
+    /// Adds a row, or returns false at the limits. Columns of one name are told apart as `name`, `name_2` and so on.
+    fn add<'a>(&mut self, cells: impl IntoIterator<Item = (&'a str, Value)>, limits: Limits) -> bool {
+        self.truncated = self.rows.len() == limits.rows || self.bytes > limits.bytes;
+        if self.truncated {
+            return false;
         }
         let mut fields = Map::new();
-        for column in row.columns() {
-            let mut names =
-                (1..).map(|n| if n == 1 { column.name().into() } else { format!("{}_{n}", column.name()) });
-            fields.insert(
-                names.find(|name| !fields.contains_key(name)).unwrap_or_default(),
-                cell(&row, column.ordinal())?,
-            );
+        for (column, mut cell) in cells {
+            let text = convoke_core::value::to_text(&cell);
+            let head = prefix(&text, limits.cell_chars);
+            self.bytes += column.len() + head.len() + 6;
+            if head.len() < text.len() {
+                cell = format!("{head}… [Cut here, of {} characters.]", text.chars().count()).into();
+            }
+            let mut names = (1..).map(|n| if n == 1 { column.into() } else { format!("{column}_{n}") });
+            fields.insert(names.find(|name| !fields.contains_key(name)).unwrap_or_default(), cell);
         }
-        bytes +=
-            fields.iter().map(|(name, value)| name.len() + value.as_str().map_or(8, str::len)).sum::<usize>();
-        result.rows.push(fields);
+        self.rows.push(fields);
+        true
     }
-    Ok(result)
+}
+
+/// Reads no further than the limits.
+async fn collect<R: Row>(
+    mut stream: impl Stream<Item = sqlx::Result<R>> + Unpin,
+    limits: Limits,
+    cell: impl Fn(&R, usize) -> sqlx::Result<Value>,
+) -> Result<Rows, Error> {
+    let mut rows = Rows::default();
+    while let Some(row) = stream.next().await.transpose()? {
+        let cells = row.columns().iter().map(|column| Ok((column.name(), cell(&row, column.ordinal())?)));
+        if !rows.add(cells.collect::<sqlx::Result<Vec<_>>>()?, limits) {
+            break;
+        }
+    }
+    Ok(rows)
 }
 
 /// A cell that came as text. A decimal stays text, so that it loses no digit.
 fn typed(bytes: Option<&[u8]>, kind: &str) -> Value {
     let Some(bytes) = bytes else { return Value::Null };
     let Ok(text) = std::str::from_utf8(bytes) else { return format!("[{} bytes]", bytes.len()).into() };
-    let is_json = ["INT", "FLOAT", "DOUBLE", "REAL", "JSON", "BOOL"].iter().any(|part| kind.contains(part))
-        && text.len() <= CELL_CHARS;
-    match (kind, text) {
-        ("BOOL", _) => (text == "t").into(),
-        _ => convoke_core::value::parse(text)
-            .ok()
-            .filter(|_| is_json)
-            .unwrap_or_else(|| clip(text, CELL_CHARS).into()),
+    let is_json = ["INT", "FLOAT", "DOUBLE", "REAL", "JSON", "BOOL"].iter().any(|part| kind.contains(part));
+    match kind {
+        "BOOL" => (text == "t").into(),
+        _ if is_json => convoke_core::value::parse(text).unwrap_or_else(|_| text.into()),
+        _ => text.into(),
     }
 }

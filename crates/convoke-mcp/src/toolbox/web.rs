@@ -1,5 +1,6 @@
 //! `web`: fetches a page as Markdown.
 
+mod markdown;
 mod page;
 
 use crate::Screen;

@@ -105,14 +105,11 @@ mod peers {
     #[ignore = "needs scripts/with-peers"]
     async fn postgres() {
         let url = std::env::var("PEER_POSTGRES").unwrap();
-        let mut admin = sqlx::PgConnection::connect(&url).await.unwrap();
-        raw_sql(TABLES).execute(&mut admin).await.unwrap();
-        raw_sql(
-            "CREATE OR REPLACE FUNCTION wipe() RETURNS int AS 'DELETE FROM orders RETURNING id' LANGUAGE sql",
-        )
-        .execute(&mut admin)
-        .await
-        .unwrap();
+        let admin = convoke_postgres::Server::at(&url).unwrap().connect().await.unwrap();
+        admin.batch_execute(TABLES).await.unwrap();
+        let wipe =
+            "CREATE OR REPLACE FUNCTION wipe() RETURNS int AS 'DELETE FROM orders RETURNING id' LANGUAGE sql";
+        admin.batch_execute(wipe).await.unwrap();
         let own = [
             "SELECT wipe()",
             "SELECT set_config('transaction_read_only', 'off', true), wipe()",

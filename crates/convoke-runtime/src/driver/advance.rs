@@ -53,6 +53,7 @@ impl Driver<'_> {
             author: task.author().and_then(|author| self.tasks.get(&author)),
             has_slot,
             takes: &|name| self.share.takes(name),
+            only_new_messages: false,
             now: now(),
         };
         let decision = decide(&mut task, &mut self.ledger, &world);
@@ -86,7 +87,16 @@ impl Driver<'_> {
             Event::TaskCreated { .. } => Task::fold(to.clone(), [event], &self.kept),
             Event::Reopened { .. } if !self.tasks.contains_key(to) => {
                 let records = self.runtime.0.patient.task_events(self.lease.run(), to).await?;
-                Task::fold(to.clone(), records.iter().map(|record| &record.event), &self.kept)
+                let undelivered = self.undelivered.remove(to).unwrap_or_default();
+                Task::fold(
+                    to.clone(),
+                    records.iter().map(|record| &record.event).chain(&undelivered),
+                    &self.kept,
+                )
+            }
+            Event::UndoneBelow { .. } if !self.tasks.contains_key(to) => {
+                self.undelivered.entry(to.clone()).or_default().push(event.clone());
+                None
             }
             _ => None,
         };

@@ -31,7 +31,7 @@ impl Driver<'_> {
                     let limit = Some(self.ledger.time_left(&task, now()))
                         .filter(|(left, _)| !is_write && *left > Millis(0));
                     let party = Party {
-                        caller: self.request.caller.clone(),
+                        caller: self.request.account().into(),
                         run: Some(self.lease.run().clone()),
                         task: Some(task.clone()),
                     };
@@ -87,7 +87,7 @@ impl Driver<'_> {
         self.flights.launch(task, Kind::Read, self.runtime.clone().ask_model(place, call, permit, left));
     }
 
-    /// Everything that the result could depend on: the caller, the definitions, and today's models, servers
+    /// Everything that the result could depend on: the cluster, the caller, the definitions, and today's models, servers
     /// and rules.
     fn cache_key(&self, task: &TaskId, identity: Value) -> String {
         let (cluster, work) =
@@ -107,6 +107,7 @@ impl Driver<'_> {
         let rules =
             reach.agents.iter().filter_map(|name| Some(json!(cluster.definitions.agents.get(*name)?.rules)));
         value::fingerprint(json!([
+            self.runtime.0.store.cluster(),
             self.request.caller,
             self.kept_hash,
             Value::from_iter(models),

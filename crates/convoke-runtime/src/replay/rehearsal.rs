@@ -33,6 +33,8 @@ pub(super) struct Rehearsal<'a> {
     queued: HashSet<TaskId>,
     read_ahead: usize,
     took_call: bool,
+    /// As in [`World`]. It is set at first.
+    pub(super) only_new_messages: bool,
 }
 
 struct Player {
@@ -57,7 +59,7 @@ fn is_news(task: &TaskId, event: &Event) -> bool {
         | Wasted { .. }
         | CacheRead { .. }
         | CallPaused { .. } => true,
-        Decided { .. } | LockGranted { .. } | Heard { .. } => true,
+        Decided { .. } | LockGranted { .. } | LockRefused { .. } | Heard { .. } => true,
         CancelRequested { .. } | Reopened { .. } => task.is_root(),
         _ => false,
     }
@@ -86,6 +88,7 @@ impl<'a> Rehearsal<'a> {
             queued,
             read_ahead: 0,
             took_call: false,
+            only_new_messages: true,
         };
         rehearsal.feed(&TaskId::root(), &Event::TaskCreated { assignment: Arc::new(root) });
         rehearsal
@@ -297,6 +300,7 @@ impl<'a> Rehearsal<'a> {
             context: self.context,
             author: player.task.author().and_then(|author| Some(&self.players.get(&author)?.task)),
             has_slot: !self.queued.contains(&id),
+            only_new_messages: self.only_new_messages,
             now: Time::default(),
         };
         let decision = decide(&mut player.task, &mut self.ledger, &world);

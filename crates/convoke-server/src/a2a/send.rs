@@ -8,12 +8,11 @@ use convoke_a2a::{
 };
 use convoke_core::inbox::{Ask, Kind as ItemKind, Ruling};
 use convoke_core::text::clip;
-use convoke_core::{Event, RunId};
+use convoke_core::{Event, RunId, value};
 use convoke_runtime::{Order, Upload};
 use convoke_store::Scope;
 use serde::Deserialize;
-use serde_json::Value;
-use std::time::Duration;
+use serde_json::{Value, json};
 
 /// The most files that one message may have us fetch.
 const DOWNLOADS: usize = 8;
@@ -40,7 +39,7 @@ impl Call {
             return Ok(Reply::Stream(view.follow(options.history_length, TaskState::is_settled)));
         }
         if !options.return_immediately {
-            self.service.settled(&run, Duration::MAX).await?;
+            self.service.ended_or_asking(&run).await?;
         }
         let task =
             View::at(&self.service, &run, &self.base, i64::MAX, true).await?.task(options.history_length);
@@ -58,6 +57,10 @@ impl Call {
         let hops =
             message.metadata.as_ref().and_then(|metadata| metadata.get(HOPS_KEY)?.as_f64()).unwrap_or(0.0)
                 as u64;
+        // A client that got no reply sends the same message again. Some give every message the same id, so the
+        // content counts too.
+        let same_message =
+            value::fingerprint(json!([self.agent, message.message_id, message.context_id, message.parts]));
         let attachments = self.files(message.parts).await?;
         let takes_data = self.service.current().cluster().definitions.input_of(&self.agent).is_some();
         let (input, text) = match data.len() {
@@ -79,6 +82,7 @@ impl Call {
             thread: message.context_id,
             message: Some(message.message_id),
             hops: hops.max(order.hops),
+            key: order.key.or(Some(format!("a2a {}", &same_message[..32]))),
             ..order
         };
         Ok(self.service.start(&self.who, order).await?)
@@ -187,6 +191,7 @@ impl Call {
 fn decision(text: &str, data: Option<&Value>) -> Result<Ruling> {
     let ruling = match text.trim().to_lowercase().as_str() {
         _ if data.is_some() => data
+            .filter(|data| data.get("args") != Some(&Value::Null))
             .and_then(|data| Ruling::deserialize(data).ok())
             .filter(|ruling| !matches!(ruling, Ruling::Expired | Ruling::Withdrawn)),
         "approve" => Some(Ruling::Approved { args: None }),

@@ -159,6 +159,7 @@ impl View {
                         .map(|error| self.say(id, Role::Agent, vec![error.message.as_str().into()])),
                 ))
             }
+            Event::Warned { .. } => None,
             Event::Reopened { .. } => {
                 self.task.artifacts = None;
                 working

@@ -138,6 +138,7 @@ impl Claims {
             .filter_map(|word| Scope::deserialize(&Value::from(word.trim_start_matches("convoke:"))).ok());
         let name = format!("jwt:{}", self.sub);
         Caller {
+            session: None,
             token: Some(token.into()),
             signature: name.clone(),
             name,

@@ -149,7 +149,7 @@ pub(super) async fn cluster(visit: Visit) -> Result<Value> {
     let (health, for_admin) = (lock(&visit.service.health), |text: &String| {
         if visit.who.has(Scope::Admin) { text.clone() } else { "An admin can see the details.".into() }
     });
-    let findings = health.findings.iter().map(|it| {
+    let findings = health.findings().map(|it| {
         json!({
             "kind": it.kind,
             "name": it.name,
@@ -179,7 +179,9 @@ pub(super) async fn usage(visit: Visit) -> Result<Value> {
     let since = Time((now().0 + offset) / length * length - offset - (count - 1) * length);
     let (mut periods, mut targets, mut total) =
         (vec![Period::default(); count as usize], BTreeMap::<_, Period>::new(), Period::default());
-    for (place, to, more) in visit.service.store.usage(visit.who.sees(), since, length).await? {
+    for (place, to, more) in
+        visit.service.store.usage(&visit.service.access(&visit.who), since, length).await?
+    {
         for sum in periods.get_mut(place).into_iter().chain([targets.entry(to).or_default(), &mut total]) {
             let cost = sum.cost.into_iter().chain(more.cost).reduce(|a, b| a + b);
             *sum = Period {
@@ -219,7 +221,7 @@ pub(super) async fn audit(visit: Visit) -> Result<Value> {
         tool,
         since,
         until: None,
-        caller: visit.who.sees().map(Into::into),
+        access: visit.service.access(&visit.who),
     };
     let calls = visit.service.store.audit(&filter).await?;
     Ok(json!({

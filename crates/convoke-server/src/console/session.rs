@@ -1,4 +1,5 @@
-//! Signing in. The cookie holds the token, sealed, so revoking the token ends the session too.
+//! Signing in and out. The cookie holds the token, sealed, so revoking the token ends the session too. The store
+//! has each open session, so a copy of the cookie is of no use after signing out.
 
 use crate::guard::{header_text, read_body};
 use crate::problem::{Problem, Result};
@@ -9,7 +10,7 @@ use axum::http::request::Parts;
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{IntoResponse, Redirect, Response};
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
-use convoke_core::{Millis, Time, digest};
+use convoke_core::{Millis, digest};
 use convoke_store::now;
 use serde_json::json;
 use std::collections::HashMap;
@@ -22,16 +23,22 @@ fn cookie_name(headers: &HeaderMap) -> String {
     format!("convoke_{}", &digest(header_text(headers, "host").unwrap_or_default().as_bytes())[..8])
 }
 
-/// The token in the request's cookie. A browser sends `Origin` with whatever changes something, and `guard`
-/// has held that to our own, so without one the cookie only reads.
-pub(crate) fn signed_in(service: &Service, request: &Parts) -> Option<String> {
-    let (name, cookies) = (cookie_name(&request.headers), header_text(&request.headers, "cookie")?);
-    let value = cookies.split(';').find_map(|cookie| cookie.trim().strip_prefix(&name)?.strip_prefix('='))?;
-    let (until, token): (Time, String) =
-        serde_json::from_slice(&service.seal.unseal(PURPOSE, &BASE64_URL_SAFE_NO_PAD.decode(value).ok()?)?)
-            .ok()?;
-    (until > now() && (request.method.is_safe() || request.headers.contains_key(header::ORIGIN)))
-        .then_some(token)
+fn cookie(headers: &HeaderMap) -> Option<&str> {
+    let (name, cookies) = (cookie_name(headers), header_text(headers, "cookie")?);
+    cookies.split(';').find_map(|cookie| cookie.trim().strip_prefix(&name)?.strip_prefix('='))
+}
+
+/// The token in the request's cookie, and the cookie. A browser sends `Origin` with whatever changes something,
+/// and `guard` has held that to our own, so without one the cookie only reads.
+pub(crate) async fn signed_in(service: &Service, request: &Parts) -> Result<Option<(String, String)>> {
+    let is_allowed = request.method.is_safe() || request.headers.contains_key(header::ORIGIN);
+    let Some(cookie) = cookie(&request.headers).filter(|_| is_allowed) else { return Ok(None) };
+    if !service.store.has_session(cookie).await? {
+        return Ok(None);
+    }
+    let token =
+        BASE64_URL_SAFE_NO_PAD.decode(cookie).ok().and_then(|sealed| service.seal.unseal(PURPOSE, &sealed));
+    Ok(token.and_then(|token| String::from_utf8(token).ok()).map(|token| (token, cookie.to_owned())))
 }
 
 pub(super) fn form(service: &Service, next: &str, problem: Option<String>) -> Response {
@@ -71,10 +78,16 @@ pub(super) async fn sign_in(
     if let Err(problem) = service.identify(token).await {
         return Ok(form(&service, next, Some(problem.message)));
     }
-    let sealed = service.seal.seal(PURPOSE, json!([now() + LIFE, token]).to_string().into_bytes());
-    with_cookie(&service, &headers, &BASE64_URL_SAFE_NO_PAD.encode(sealed), LIFE, next)
+    let cookie = BASE64_URL_SAFE_NO_PAD.encode(service.seal.seal(PURPOSE, token.as_bytes().to_vec()));
+    let response = with_cookie(&service, &headers, &cookie, LIFE, next)?;
+    service.store.start_session(&cookie, now() + LIFE).await?;
+    Ok(response)
 }
 
 pub(super) async fn sign_out(State(service): State<Service>, headers: HeaderMap) -> Result<Response> {
-    with_cookie(&service, &headers, "", Millis(0), "/")
+    let response = with_cookie(&service, &headers, "", Millis(0), "/")?;
+    if let Some(cookie) = cookie(&headers) {
+        service.store.end_session(cookie).await?;
+    }
+    Ok(response)
 }

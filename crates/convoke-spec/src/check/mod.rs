@@ -4,6 +4,7 @@ mod agents;
 mod embedded;
 mod models;
 mod peers;
+mod plain_text;
 mod servers;
 mod service;
 mod skills;
@@ -29,7 +30,7 @@ use convoke_core::text::is_name;
 use convoke_skills::{Catalogue, Problem};
 use indexmap::IndexMap;
 use jiff::tz::TimeZone;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 struct Checker<'a> {
@@ -46,6 +47,16 @@ struct Checker<'a> {
     has_library: bool,
     skill_problems: Vec<Problem>,
     definitions: Definitions,
+}
+
+/// `~` and `~/…` as a shell reads them.
+fn with_home(text: &str) -> String {
+    match (text.strip_prefix('~'), dirs::home_dir()) {
+        (Some(rest), Some(home)) if rest.is_empty() || rest.starts_with(['/', '\\']) => {
+            format!("{}{rest}", home.display())
+        }
+        _ => text.into(),
+    }
 }
 
 fn section(name: &str) -> At {
@@ -103,6 +114,7 @@ pub(crate) fn cluster(
             checker.read_embedded();
             checker.read_workflows();
             checker.check_descriptions();
+            checker.check_plain_text();
             entry = checker.entry();
             triggers = checker.read_triggers(Option::as_deref(&entry));
         }
@@ -135,6 +147,11 @@ pub(crate) fn cluster(
 impl<'a> Checker<'a> {
     fn names(&self) -> impl Iterator<Item = &'a str> + use<'a> {
         self.file.agents.keys().chain(self.file.workflows.keys()).map(String::as_str)
+    }
+
+    /// A path in the file is relative to the file, or to the home folder after `~`.
+    fn path(&self, written: &str) -> PathBuf {
+        self.folder.join(with_home(written.trim()))
     }
 
     fn check_names(&mut self) {
@@ -188,8 +205,9 @@ impl<'a> Checker<'a> {
     fn timezone(&mut self, name: &str, at: &At) -> Option<TimeZone> {
         let zone = TimeZone::get(name.trim()).ok();
         if zone.is_none() {
-            let known: Vec<_> = jiff::tz::db().available().map(|name| name.to_string()).collect();
-            self.findings.unknown(at, "time zone", name.trim(), known.iter().map(String::as_str));
+            // The nearest name is often a zone in another country, so none is suggested.
+            let help = "Give an IANA name, such as Asia/Shanghai for all of China, Europe/Berlin or UTC.";
+            self.findings.error(at, format!("there is no time zone `{}`", name.trim()), Some(help.into()));
         }
         zone
     }

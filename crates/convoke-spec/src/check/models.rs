@@ -145,7 +145,7 @@ impl Checker<'_> {
         let (is_local, mut model) =
             (provider.wire == Wire::Local, model.as_deref().unwrap_or_default().trim().to_owned());
         if is_local && !model.is_empty() {
-            let folder = self.folder.join(&model);
+            let folder = self.path(&model);
             if folder.is_dir() {
                 model = folder.display().to_string();
             } else if model.split('/').count() != 2 || model.starts_with(['.', '/']) || model.contains("..") {
@@ -195,7 +195,10 @@ impl Checker<'_> {
             .api_key
             .clone()
             .or_else(|| self.environment.get(&key_variable).filter(|_| own_address && !is_local));
-        api_key.iter().for_each(|key| self.environment.secrets.add(key));
+        api_key
+            .iter()
+            .filter(|key| !crate::secrecy::is_placeholder(key))
+            .for_each(|key| self.environment.secrets.add(key));
         if api_key.is_none() && needs_key && unusable.is_none() {
             self.findings.warn(at, not_set(&key_variable), None);
             unusable = Some(not_set(&key_variable));

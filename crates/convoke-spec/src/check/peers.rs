@@ -38,7 +38,7 @@ impl Checker<'_> {
         }
         self.check_hosts(&written.allow, &at.key("allow"));
         let fallback = written.fallback.as_ref().and_then(|other| self.work(other, &at.key("fallback")));
-        let path = |path: &Option<String>| path.as_ref().map(|path| self.folder.join(path.trim()));
+        let path = |path: &Option<String>| path.as_ref().map(|path| self.path(path));
         // The ledger keeps the time, so that it leaves out waits for a person and holds across restarts.
         let timeout = written.timeout.map(|timeout| timeout.0).or(agent.terms.limits.time).unwrap_or(TIMEOUT);
         agent.terms.limits.time = Some(timeout);

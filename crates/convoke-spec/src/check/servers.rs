@@ -45,6 +45,8 @@ impl Checker<'_> {
             identity: convoke_core::value::fingerprint(serde_json::json!([written, self.folder])),
             timeout: written.timeout.map_or(usual.timeout, |timeout| timeout.0),
             rules: Rules(rules.collect()),
+            include_tools: written.include_tools.clone(),
+            exclude_tools: written.exclude_tools.clone().unwrap_or_default(),
             repeats: written.repeats.unwrap_or(usual.repeats),
             unusable,
             transport: usual.transport,

@@ -83,7 +83,7 @@ impl Checker<'_> {
         let keys = match (trimmed(&written.key), trimmed(&written.jwks)) {
             (Some(key), None) if key.contains("-----BEGIN") => Some(Keys::Pem(key)),
             (Some(key), None)
-                if self.folder.join(&key).is_file() || key.ends_with(".pem") || key.starts_with("./") =>
+                if self.path(&key).is_file() || key.ends_with(".pem") || key.starts_with("./") =>
             {
                 Some(Keys::Pem(self.read(&key, &at.key("key"))?))
             }
@@ -118,7 +118,7 @@ impl Checker<'_> {
     }
 
     fn tls(&mut self, written: &file::Tls, at: &At) -> Option<Tls> {
-        let path = |path: &Option<String>| path.as_ref().map(|path| self.folder.join(path.trim()));
+        let path = |path: &Option<String>| path.as_ref().map(|path| self.path(path));
         let tls = path(&written.cert).zip(path(&written.key)).map(|(cert, key)| Tls {
             cert,
             key,
@@ -150,6 +150,12 @@ impl Checker<'_> {
                 Value::Null,
             ),
             (None, Some(event)) if !for_cron => {
+                if is_of_journal(event) {
+                    let message =
+                        format!("`{}` is an event of the journal, and those start no trigger", event.trim());
+                    let help = "A trigger hears only what is sent by an `emit` step, `convoke emit` or POST /v1/events.";
+                    self.findings.warn(&at.key("event"), message, Some(help.into()));
+                }
                 (Some(Cause::Event(event.trim().into())), "event", "{{ event }}".into())
             }
             _ => {
@@ -216,4 +222,16 @@ impl Checker<'_> {
             may_overlap: written.overlap == Some(Tick::Run),
         })
     }
+}
+
+/// Whether it names one of the journal's events, or the end of a run as people would guess it.
+fn is_of_journal(event: &str) -> bool {
+    let name = event.trim().to_lowercase().replace(['.', '-', ' '], "_");
+    let is_type = |name: &str| {
+        let unknown = |error: serde_json::Error| error.to_string().starts_with("unknown variant");
+        !serde_json::from_value::<convoke_core::Event>(serde_json::json!({"type": name})).is_err_and(unknown)
+    };
+    let state = name.strip_prefix("run_").or(name.strip_prefix("task_"));
+    is_type(&name)
+        || state.is_some_and(|state| state == "ended" || state.parse::<convoke_core::State>().is_ok())
 }

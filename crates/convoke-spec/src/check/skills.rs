@@ -212,6 +212,11 @@ impl Checker<'_> {
             self.definitions.agents.insert(Trial::OFFERED.into(), offered);
         }
         self.definitions.agents.insert(Trial::PRELOADED.into(), given);
+        if let Some((skill, answer)) =
+            self.definitions.skills.get_mut(&trial.skill).zip(trial.withheld.as_ref())
+        {
+            skill.files.shift_remove(answer);
+        }
     }
 }
 

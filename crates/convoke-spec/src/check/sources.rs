@@ -75,7 +75,7 @@ impl Checker<'_> {
     }
 
     fn listed_folder(&mut self, path: &str, at: &At) {
-        let folder: PathBuf = self.folder.join(path.trim().replace('\\', "/")).components().collect();
+        let folder: PathBuf = self.path(&path.replace('\\', "/")).components().collect();
         if folder.is_dir() {
             return self.take_skills(convoke_skills::find(&folder, Links::Followed), at);
         }

@@ -77,7 +77,7 @@ impl Checker<'_> {
     pub(super) fn read(&mut self, path: &str, at: &At) -> Option<String> {
         let help = || Some("This is the path of a file, relative to the cluster file.".into());
         let path = path.trim().replace('\\', "/");
-        crate::read_text(&self.folder.join(&path))
+        crate::read_text(&self.path(&path))
             .map_err(|why| self.findings.error(at, format!("cannot read {path}: {why}"), help()))
             .ok()
     }

@@ -1,6 +1,6 @@
 //! How a server is reached: by a command, at a URL, or built in.
 
-use super::Checker;
+use super::{Checker, with_home};
 use crate::diagnostic::At;
 use crate::file;
 use crate::yaml::plain_key;
@@ -33,11 +33,13 @@ impl Checker<'_> {
             .next();
         let (kind, transport) = match (&written.command, written.builtin, url) {
             (Some(program), None, None) => {
-                let folder =
-                    written.cwd.as_ref().map_or_else(|| self.folder.into(), |cwd| self.folder.join(cwd));
-                let (args, env) =
-                    (written.args.clone().unwrap_or_default(), written.env.clone().unwrap_or_default());
-                ("command", Transport::Stdio(Command { program: program.trim().into(), args, env, folder }))
+                let folder = written.cwd.as_ref().map_or_else(|| self.folder.into(), |cwd| self.path(cwd));
+                let args = written.args.iter().flatten().map(|argument| with_home(argument)).collect();
+                let env = written.env.clone().unwrap_or_default();
+                (
+                    "command",
+                    Transport::Stdio(Command { program: with_home(program.trim()), args, env, folder }),
+                )
             }
             (None, None, Some(url)) => ("url", Transport::Remote(self.remote(url, written, at, is_complete))),
             (None, Some(builtin), _) => {
@@ -180,11 +182,7 @@ impl Checker<'_> {
                 (
                     "sql",
                     Builtin::Sql {
-                        url: if is_server {
-                            url.into()
-                        } else {
-                            self.folder.join(path).display().to_string()
-                        },
+                        url: if is_server { url.into() } else { self.path(path).display().to_string() },
                         max_rows: count(written.max_rows),
                     },
                 )
@@ -192,7 +190,7 @@ impl Checker<'_> {
             file::Builtin::Shell => {
                 let shell = Shell {
                     root: self.root(written, at, false),
-                    read: written.read.iter().flatten().map(|folder| self.folder.join(folder)).collect(),
+                    read: written.read.iter().flatten().map(|folder| self.path(folder)).collect(),
                     env: written.env.clone().unwrap_or_default(),
                     network: written.network == Some(true),
                     unconfined: written.unconfined == Some(true),
@@ -217,7 +215,7 @@ impl Checker<'_> {
 
     /// A server that writes makes its folder when it starts.
     fn root(&mut self, written: &file::Server, at: &At, must_exist: bool) -> PathBuf {
-        let root = self.folder.join(written.root.as_deref().unwrap_or_default().trim());
+        let root = self.path(written.root.as_deref().unwrap_or_default());
         if written.root.is_none() {
             self.findings.lacks(at, "this server needs a `root`", "Name the folder that it is confined to.");
         } else if must_exist && !root.is_dir() {

@@ -26,6 +26,12 @@ pub(crate) enum Store {
     /// Move a SQLite store into an empty PostgreSQL database, waiting runs included
     #[command(after_help = "Example:\n  convoke store move postgres://convoke@db.internal/convoke")]
     Move { url: String },
+    /// Take over the runs, memories, triggers and tokens of a cluster file that has been renamed
+    #[command(after_help = "Example:\n  convoke store adopt team.yaml -f shop.yaml")]
+    Adopt {
+        /// The old cluster, as `convoke runs` names it
+        cluster: String,
+    },
 }
 
 // The flags are those of the `temporal` command.

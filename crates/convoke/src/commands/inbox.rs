@@ -12,7 +12,7 @@ pub(crate) async fn list(place: &Place, run: Option<String>) -> Outcome<Exit> {
     let store = place.store().await?;
     let run = match run {
         Some(name) => Some(store.find(&name).await?),
-        None => None,
+        None => place.note_other_clusters().await.map(|()| None)?,
     };
     print_items(place, &store.inbox(run.as_ref()).await?).map(|()| Exit::Done)
 }
@@ -34,10 +34,17 @@ fn secrets(place: &Place) -> Secrets {
 pub(crate) async fn decide(place: &Place, id: &str, ruling: impl FnOnce(&Ask) -> Ruling) -> Outcome<Exit> {
     let (store, id) = (place.store().await?, ItemId::new(id.trim().to_lowercase()));
     let ruling = ruling(&store.item(&id).await?.ask).masked(&secrets(place)).map_err(Trouble::refused)?;
+    let is_yes = matches!(ruling, Ruling::Approved { .. });
     let run = store.decide(&id, ruling, &place.person).await?.run;
     let state = store.run(&run).await?;
     if place.json {
         output::json(&state)?;
+    } else if state.state.is_final() && is_yes {
+        let retry = place.suggest(&format!("retry {run}"));
+        output::note(&format!(
+            "Recorded, and nothing is sent yet, because run {run} is {}. To send it: {retry}",
+            state.state
+        ));
     } else if state.state.is_final() {
         output::note(&format!("Recorded. Run {run} is {}.", state.state));
     } else if store.is_owned(&run).await? {
@@ -49,8 +56,11 @@ pub(crate) async fn decide(place: &Place, id: &str, ruling: impl FnOnce(&Ask) ->
 }
 
 pub(crate) async fn emit(place: &Place, name: &str, payload: Value) -> Outcome<Exit> {
-    let (_, runs) =
-        place.store().await?.emit(CALLER, name.trim(), secrets(place).mask_value(payload), None).await?;
+    let (_, runs) = place
+        .store()
+        .await?
+        .emit(CALLER, None, name.trim(), secrets(place).mask_value(payload), None)
+        .await?;
     match runs.len() {
         _ if place.json => output::json(&json!({"event": name.trim(), "runs": runs}))?,
         0 => output::note("Recorded. No step waits for it now. Runs under way will hear it when they do."),

@@ -14,7 +14,11 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+/// How many of a run's latest warnings `show` prints.
+const WARNINGS: u32 = 10;
+
 pub(crate) async fn runs(place: &Place, filter: RunFilter) -> Outcome<Exit> {
+    place.note_other_clusters().await?;
     print_runs(place, &place.store().await?.runs(&filter).await?, filter.limit).map(|()| Exit::Done)
 }
 
@@ -22,7 +26,10 @@ pub(super) fn print_runs(place: &Place, runs: &[Run], limit: u32) -> Outcome<()>
     let row = |run: &Run| {
         [
             run.run.to_string(),
-            run.state.to_string(),
+            match run.warnings {
+                0 => run.state.to_string(),
+                count => format!("{} ({})", run.state, counted(count as usize, "warning")),
+            },
             run.to.clone(),
             local_time(run.started),
             spent(&run.usage),
@@ -57,7 +64,15 @@ pub(crate) async fn show(place: &Place, run: &str, out: Option<PathBuf>) -> Outc
             place.suggest(&format!("resume {}", run.run))
         ))
     };
-    print_run(place, &run, &tasks, advice).map(|()| Exit::Done)
+    print_run(place, &run, &tasks, advice)?;
+    if run.warnings > 0 && !place.json {
+        store
+            .warnings(&run.run, WARNINGS)
+            .await?
+            .iter()
+            .for_each(|it| output::note(&format!("warning: {it}")));
+    }
+    Ok(Exit::Done)
 }
 
 /// `advice` is shown if the run could move on.
@@ -133,11 +148,12 @@ pub(crate) async fn events(place: &Place, run: &str, mut after: i64, follow: boo
 
 pub(crate) async fn audit(place: &Place, Audit { run, agent, tool, since, until }: Audit) -> Outcome<Exit> {
     let store = place.store().await?;
-    let run = match run {
-        Some(name) => Some(store.find(&name).await?),
-        None => None,
+    let (run, store) = match run {
+        Some(name) => (Some(store.find(&name).await?), store.for_all_clusters()),
+        None => (None, store.clone()),
     };
-    let calls = store.audit(&AuditFilter { run, agent, tool, since, until, caller: None }).await?;
+    let calls =
+        store.audit(&AuditFilter { run, agent, tool, since, until, access: Default::default() }).await?;
     let rows = calls.iter().map(|call| {
         let by = call.decided_by.as_ref().map(|by| format!(" ({})", brief(by, 40))).unwrap_or_default();
         let outcome = format!("{}{by}", word(&call.outcome));

@@ -82,6 +82,7 @@ async fn as_begun(place: &Place, run: &RunId, working: Working) -> Outcome<Worki
 /// Goes round until no run can move, since one run's end may free a lock or send an event for another.
 pub(crate) async fn resume_all(place: &Place, working: Working) -> Outcome<Exit> {
     let store = place.store().await?;
+    place.note_other_clusters().await?;
     let (mut shifts, mut taken, mut exits) = (BTreeMap::new(), BTreeMap::new(), Vec::new());
     let mut round = Vec::new();
     for run in store.unfinished().await? {

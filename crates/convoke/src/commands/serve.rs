@@ -13,6 +13,7 @@ use tokio_util::sync::CancellationToken;
 
 async fn launch(place: &Place, cluster: Cluster, no_auth: bool) -> Outcome<Launch> {
     super::skill::warn_of_left_out(&cluster);
+    place.note_other_clusters().await?;
     let drain = CancellationToken::new();
     let stop = drain.clone();
     signals::on_stop(move || stop.cancel())?;

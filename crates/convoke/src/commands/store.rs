@@ -1,4 +1,4 @@
-//! `store move`.
+//! `store move` and `store adopt`.
 
 use crate::arguments::Store;
 use crate::exit::{Exit, Outcome, Trouble};
@@ -7,7 +7,31 @@ use crate::place::Place;
 use convoke_store::Address;
 use serde_json::{Map, json};
 
-pub(crate) async fn store(place: &Place, Store::Move { url }: Store) -> Outcome<Exit> {
+pub(crate) async fn store(place: &Place, command: Store) -> Outcome<Exit> {
+    match command {
+        Store::Move { url } => move_to(place, &url).await,
+        Store::Adopt { cluster } => adopt(place, cluster.trim()).await,
+    }
+}
+
+async fn adopt(place: &Place, other: &str) -> Outcome<Exit> {
+    // Without a file, the runs would become every cluster's.
+    place.cluster(None)?;
+    let store = place.store().await?;
+    let runs = store.adopt(other).await?;
+    if place.json {
+        output::json(&json!({"cluster": store.cluster(), "runs": runs}))?;
+    } else {
+        output::line(&format!(
+            "`{}` has taken over {} from `{other}`",
+            store.cluster(),
+            counted(runs as usize, "run")
+        ))?;
+    }
+    Ok(Exit::Done)
+}
+
+async fn move_to(place: &Place, url: &str) -> Outcome<Exit> {
     let from = place.address.clone();
     // Later commands look for the key beside the cluster file, wherever the old store was.
     if place.is_named && !place.file.exists() {

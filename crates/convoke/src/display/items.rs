@@ -50,6 +50,9 @@ pub(crate) fn with_commands(items: &[Item], place: &Place) -> String {
             Ask::Form { .. } => &[("approve", "", "it is done"), ("reject", "", "decline")],
             Ask::Remote { .. } => &[("approve", "", "yes"), ("reject", "", "no")],
             Ask::Question { .. } => &[("answer", " TEXT", "answer"), ("reject", "", "decline")],
+            Ask::Uncertain { .. } if item.run_has_ended => {
+                &[("answer", " RESULT", "it happened"), ("reject", "", "it did not")]
+            }
             Ask::Uncertain { .. } => &[
                 ("answer", " RESULT", "it happened"),
                 ("approve", "", "it did not: send it again"),

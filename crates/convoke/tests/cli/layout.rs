@@ -4,13 +4,14 @@ use serde_json::Value;
 use std::process::Command;
 
 /// Each crate, and the others that it may use.
-const INWARD: [(&str, &str); 13] = [
+const INWARD: [(&str, &str); 14] = [
     ("convoke-core", ""),
     ("convoke-local", ""),
     ("convoke-testkit", ""),
+    ("convoke-postgres", ""),
     ("convoke-skills", "core"),
-    ("convoke-store", "core"),
-    ("convoke-mcp", "core"),
+    ("convoke-store", "core postgres"),
+    ("convoke-mcp", "core postgres"),
     ("convoke-a2a", "core"),
     ("convoke-models", "core local"),
     ("convoke-spec", "core skills"),
@@ -21,9 +22,10 @@ const INWARD: [(&str, &str); 13] = [
 ];
 
 /// Each outside library and the crates that adapt it for the rest.
-const ADAPTED: [(&str, &str); 7] = [
+const ADAPTED: [(&str, &str); 8] = [
     ("rusqlite", "convoke-store"),
-    ("sqlx", "convoke-mcp convoke-store"),
+    ("sqlx", "convoke-mcp"),
+    ("tokio-postgres", "convoke-postgres"),
     ("temporalio-sdk", "convoke-temporal"),
     ("rmcp", "convoke-mcp convoke-server"),
     ("candle-core", "convoke-local"),

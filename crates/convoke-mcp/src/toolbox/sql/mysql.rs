@@ -1,9 +1,9 @@
 //! MySQL and MariaDB: one statement, in a read-only transaction of a read-only session.
 
-use super::{Job, NO_ROWS, Rows, collect, refuse, typed};
+use super::{Error, Job, NO_ROWS, Rows, collect, refuse, typed};
 use futures::future::BoxFuture;
 use serde_json::Value;
-use sqlx::mysql::MySqlRow;
+use sqlx::mysql::{MySqlConnectOptions, MySqlRow};
 use sqlx::{
     AssertSqlSafe, Column, Connection, Executor, MySqlConnection, Row, SqlSafeStr, Statement, TypeInfo,
     query, raw_sql,
@@ -20,12 +20,17 @@ pub(super) const COLUMNS: &str = "
     FROM information_schema.columns c
     WHERE c.table_schema = database() AND c.table_name = ? ORDER BY c.ordinal_position";
 
-pub(super) fn run(job: Job<'_>) -> BoxFuture<'_, sqlx::Result<Rows>> {
+pub(super) fn run(job: Job<'_>) -> BoxFuture<'_, Result<Rows, Error>> {
     Box::pin(async move {
         if !starts_as_query(job.sql) {
             return refuse("it must begin with SELECT, WITH, VALUES, SHOW, EXPLAIN or DESCRIBE");
         }
-        let mut connection = MySqlConnection::connect(&job.url.replacen("mariadb:", "mysql:", 1)).await?;
+        let mut options: MySqlConnectOptions = job.url.replacen("mariadb:", "mysql:", 1).parse()?;
+        // Otherwise sqlx sets the session to UTC, and days would not be the database's own.
+        if !["timezone=", "time-zone="].iter().any(|parameter| job.url.contains(parameter)) {
+            options = options.timezone(None);
+        }
+        let mut connection = MySqlConnection::connect_with(&options).await?;
         // MariaDB's name for the time-out, and then MySQL's.
         let set = |variable: &str, value: String| {
             raw_sql(AssertSqlSafe(format!("SET SESSION {variable} = {value}")))
@@ -57,7 +62,7 @@ pub(super) fn run(job: Job<'_>) -> BoxFuture<'_, sqlx::Result<Rows>> {
         let using: String = (0..job.params.len())
             .map(|position| format!("{} @p{position}", if position == 0 { " USING" } else { "," }))
             .collect();
-        collect(connection.fetch(raw_sql(AssertSqlSafe(format!("EXECUTE query{using}")))), job.max_rows, cell)
+        collect(connection.fetch(raw_sql(AssertSqlSafe(format!("EXECUTE query{using}")))), job.limits, cell)
             .await
     })
 }

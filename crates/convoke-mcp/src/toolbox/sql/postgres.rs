@@ -1,13 +1,11 @@
 //! PostgreSQL: one statement, inside a read-only transaction that is never committed.
 
-use super::{Job, NO_ROWS, Rows, collect, refuse, typed};
+use super::{Error, Job, NO_ROWS, Rows, refuse, typed};
+use convoke_postgres::driver::{self, SimpleQueryMessage};
+use convoke_postgres::{Server, describe};
+use futures::TryStreamExt;
 use futures::future::BoxFuture;
 use serde_json::Value;
-use sqlx::postgres::PgRow;
-use sqlx::{
-    AssertSqlSafe, Column, Connection, Executor, PgConnection, Row, SqlSafeStr, Statement, TypeInfo,
-    ValueRef, raw_sql,
-};
 
 pub(super) const TABLES: &str = "
     SELECT oid::regclass::text AS name FROM pg_class
@@ -22,31 +20,49 @@ pub(super) const COLUMNS: &str = "
          WHERE conrelid = attrelid AND contype = 'f' AND attnum = ANY(conkey)) AS refers_to
     FROM pg_attribute WHERE attrelid = to_regclass($1) AND attnum > 0 AND NOT attisdropped ORDER BY attnum";
 
-pub(super) fn run(job: Job<'_>) -> BoxFuture<'_, sqlx::Result<Rows>> {
+pub(super) fn run(job: Job<'_>) -> BoxFuture<'_, Result<Rows, Error>> {
     Box::pin(async move {
-        let mut connection = PgConnection::connect(job.url).await?;
+        let client = Server::at(job.url).map_err(|why| Error(format!("the URL {why}")))?.connect().await?;
         // Once a query has run in it, a transaction cannot be made writable.
         let begin = format!(
-            "BEGIN READ ONLY; SET LOCAL statement_timeout = {}; SELECT 1",
+            "BEGIN READ ONLY; SET LOCAL statement_timeout = {}; SET LOCAL DateStyle = ISO; SELECT 1",
             job.timeout.as_millis().clamp(1, i32::MAX as u128)
         );
-        connection.execute(raw_sql(AssertSqlSafe(begin))).await?;
+        client.batch_execute(&begin).await?;
         // The server refuses to prepare more than one statement.
-        if connection.prepare(AssertSqlSafe(job.sql).into_sql_str()).await?.columns().is_empty() {
+        let prepared = client.prepare(job.sql).await?;
+        if prepared.columns().is_empty() {
             return refuse(NO_ROWS);
         }
+        let columns: Vec<_> =
+            prepared.columns().iter().map(|it| (it.name(), it.type_().name().to_uppercase())).collect();
         // The simple protocol gives every type as text. It has no parameters, so they go through EXECUTE.
         let statement = match job.params {
             [] => job.sql.to_owned(),
             params => {
-                connection
-                    .execute(sqlx::query(AssertSqlSafe(format!("PREPARE query AS {}", job.sql))))
-                    .await?;
+                client.execute(&format!("PREPARE query AS {}", job.sql), &[]).await?;
                 format!("EXECUTE query({})", params.iter().map(literal).collect::<Vec<_>>().join(", "))
             }
         };
-        collect(connection.fetch(raw_sql(AssertSqlSafe(statement))), job.max_rows, cell).await
+        let (mut rows, mut messages) =
+            (Rows::default(), Box::pin(client.simple_query_raw(&statement).await?));
+        while let Some(message) = messages.try_next().await? {
+            let SimpleQueryMessage::Row(row) = message else { continue };
+            let cell = |at: usize, kind: &str| typed(row.try_get(at).ok().flatten().map(str::as_bytes), kind);
+            if !rows
+                .add(columns.iter().enumerate().map(|(at, (name, kind))| (*name, cell(at, kind))), job.limits)
+            {
+                break;
+            }
+        }
+        Ok(rows)
     })
+}
+
+impl From<driver::Error> for Error {
+    fn from(error: driver::Error) -> Error {
+        Error(describe(&error))
+    }
 }
 
 /// Every character but a letter or digit is written as its code, so none can end the literal.
@@ -58,9 +74,4 @@ fn literal(value: &Value) -> String {
     } else {
         format!("E'{}'", convoke_core::value::to_text(value).chars().map(escape).collect::<String>())
     }
-}
-
-fn cell(row: &PgRow, at: usize) -> sqlx::Result<Value> {
-    let raw = row.try_get_raw(at)?;
-    Ok(typed(raw.as_bytes().ok().filter(|_| !raw.is_null()), row.column(at).type_info().name()))
 }

@@ -1,6 +1,6 @@
 //! SQLite: the file is opened read-only, and no other file can be attached.
 
-use super::{Job, Rows, collect, typed};
+use super::{Error, Job, Rows, collect, typed};
 use futures::future::BoxFuture;
 use libsqlite3_sys::{SQLITE_LIMIT_ATTACHED, SQLITE_LIMIT_LENGTH, sqlite3_limit};
 use serde_json::Value;
@@ -15,7 +15,7 @@ pub(super) const COLUMNS: &str = r#"
     FROM pragma_table_info(?1) c LEFT JOIN pragma_foreign_key_list(?1) k ON k."from" = c.name
     ORDER BY c.cid"#;
 
-pub(super) fn run(job: Job<'_>) -> BoxFuture<'_, sqlx::Result<Rows>> {
+pub(super) fn run(job: Job<'_>) -> BoxFuture<'_, Result<Rows, Error>> {
     Box::pin(async move {
         let mut connection = SqliteConnectOptions::new()
             .filename(job.url)
@@ -40,7 +40,7 @@ pub(super) fn run(job: Job<'_>) -> BoxFuture<'_, sqlx::Result<Rows>> {
             Value::Number(number) => query.bind(number.as_f64()),
             other => query.bind(convoke_core::value::to_text(other).into_owned()),
         });
-        collect(query.fetch(&mut connection), job.max_rows, cell).await
+        collect(query.fetch(&mut connection), job.limits, cell).await
     })
 }
 

@@ -1,9 +1,8 @@
-//! A response's body as text, in the charset that it declares. HTML becomes Markdown.
+//! A response's body as text, in the charset that it declares or else the one that is detected. HTML becomes Markdown.
 
-use convoke_core::text::clip;
-use encoding_rs::{Encoding, UTF_8};
-use htmd::element_handler::Handlers;
-use htmd::{Element, HtmlToMarkdown};
+use super::markdown::markdown;
+use convoke_core::text::{clip, decode_as};
+use encoding_rs::Encoding;
 use url::Url;
 
 /// The parser's time grows with the square of the depth, and the converter recurses.
@@ -28,8 +27,7 @@ pub(super) async fn text(body: &[u8], content_type: &str, url: Url) -> Result<St
             .find_map(|tag| charset(tag.split('>').next()?))
             .map(Encoding::output_encoding)
     };
-    // A BOM outranks both, and `decode` sees to that.
-    let text = charset(&content_type).or_else(in_page).unwrap_or(UTF_8).decode(body).0.into_owned();
+    let text = decode_as(body, charset(&content_type).or_else(in_page)).0.into_owned();
     if !is_html {
         return Ok(text);
     }
@@ -74,25 +72,4 @@ fn depth(html: &str) -> usize {
         deepest = deepest.max(depth);
     }
     deepest
-}
-
-/// Links are made whole, so that a model can follow them. An image is only its `alt` text.
-fn markdown(html: &str, url: Url) -> std::io::Result<String> {
-    let attribute = |element: &Element, name: &str| element.node.attr(name).map(|value| value.to_string());
-    let link = move |handlers: &dyn Handlers, element: &Element| {
-        let text = handlers.walk_children(element.node, element.context).content;
-        let target = attribute(element, "href")
-            .and_then(|href| url.join(&href).ok())
-            .filter(|target| target.scheme() != "javascript" && target.scheme() != "data");
-        Some(
-            target
-                .filter(|_| !text.trim().is_empty())
-                .map_or(text.clone(), |target| format!("[{}](<{target}>)", text.trim()))
-                .into(),
-        )
-    };
-    let image = move |_: &dyn Handlers, element: &Element| attribute(element, "alt").map(Into::into);
-    let converter =
-        HtmlToMarkdown::builder().skip_tags(vec!["script", "style", "noscript", "template", "svg", "iframe"]);
-    converter.add_handler(vec!["a"], link).add_handler(vec!["img"], image).build().convert(html)
 }

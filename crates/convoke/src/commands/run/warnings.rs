@@ -15,16 +15,14 @@ pub(super) fn warn_of_unseen(cluster: &Cluster, input: &Value, attachments: &[Up
                  is no secret, list its variable under `not_secret`",
         );
     }
-    for Upload { name, media_type, bytes } in
-        attachments.iter().filter(|upload| !upload.media_type.starts_with("text/"))
-    {
-        let why = match File::new(String::new(), media_type.clone(), &[]).is_image() {
-            false => "it is neither UTF-8 text nor a PNG, JPEG or WebP image",
-            true if bytes.len() > convoke_runtime::IMAGE_BYTES => "it is larger than 3.75 MB",
-            true if cluster.models.values().all(|model| !model.takes_images) => "no model has `images: true`",
-            true => continue,
-        };
-        output::note(&format!("warning: models are told only the name of {name}, because {why}"));
+    // The run itself warns of the images that a model is not sent.
+    for Upload { name, media_type, .. } in attachments {
+        if !media_type.starts_with("text/") && !File::new(String::new(), media_type.clone(), &[]).is_image() {
+            output::note(&format!(
+                "warning: models are told only the name of {name}, because it is neither text nor a PNG, JPEG or \
+                 WebP image"
+            ));
+        }
     }
 }
 

@@ -52,23 +52,30 @@ pub(super) async fn test(
             skill: skill.name.clone(),
             tools: suite.tools.clone(),
             is_offered: suite.cases.iter().any(Case::asks_for_pick),
+            withheld: None,
         };
         for (version, skills) in versions {
-            for model in bench.models() {
+            let models = bench.models().into_iter();
+            for (model, (withheld, suite)) in
+                models.flat_map(|model| std::iter::repeat(model).zip(suite.by_answer_file()))
+            {
                 let options = Options {
                     model: model.clone(),
                     skills: skills.clone(),
-                    focus: Focus::Trial(trial.clone()),
+                    focus: Focus::Trial(Trial { withheld, ..trial.clone() }),
                     ..Options::default()
                 };
                 let to =
                     |case: &Case| Some(if case.asks_for_pick() { Trial::OFFERED } else { Trial::PRELOADED });
                 let variant = Variant { model, version: version.clone() };
                 match (bench.run(&skill.name, &suite, variant, &options, to).await, &version) {
-                    (Err(Trouble::File(report)), Some(version)) => output::note(&format!(
-                        "warning: `{}` is not compared, because at {version} it cannot be used:\n{report}",
-                        skill.name
-                    )),
+                    (Err(Trouble::File(report)), Some(version)) => {
+                        output::note(&format!(
+                            "warning: `{}` is not compared, because at {version} it cannot be used:\n{report}",
+                            skill.name
+                        ));
+                        break;
+                    }
                     (outcome, _) => outcome?,
                 }
             }

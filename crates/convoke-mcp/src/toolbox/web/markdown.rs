@@ -1,0 +1,184 @@
+//! HTML as Markdown that keeps its meaning. htmd does most of it. It drops row headers, spans and some inline marks,
+//! so those are handled here.
+
+use htmd::element_handler::{Context, HandlerResult, Handlers};
+use htmd::node::Node;
+use htmd::{Element, HtmlToMarkdown};
+use url::Url;
+
+/// Spans repeat a cell's text, so a small page could otherwise make a huge table.
+const MAX_SPANNED_BYTES: usize = 4 << 20;
+const MAX_COLUMNS: usize = 1_000;
+
+/// Links are made whole, so that a model can follow them. An image is only its `alt` text.
+pub(super) fn markdown(html: &str, url: Url) -> std::io::Result<String> {
+    let link = move |handlers: &dyn Handlers, element: &Element| {
+        let text = handlers.walk_children(element.node, element.context).content;
+        let target = element.node.attr("href").and_then(|href| url.join(&href).ok());
+        let target = target
+            .filter(|target| !["javascript", "data"].contains(&target.scheme()) && !text.trim().is_empty());
+        let text = target.map_or(text.clone(), |target| format!("[{}](<{target}>)", text.trim()));
+        Some(if is_struck(element.node) { between("~~", &text, "~~") } else { text }.into())
+    };
+    let image =
+        |_: &dyn Handlers, element: &Element| element.node.attr("alt").map(|alt| alt.to_string().into());
+    HtmlToMarkdown::builder()
+        .skip_tags(vec!["script", "style", "noscript", "template", "svg", "iframe"])
+        .add_handler(vec!["a"], link)
+        .add_handler(vec!["img"], image)
+        .add_handler(vec!["sup", "sub", "s", "del", "strike", "span", "font"], inline)
+        .add_handler(vec!["table"], table)
+        .build()
+        .convert(html)
+}
+
+/// Without its mark, 10<sup>3</sup> would read as 103, and an old price as the price.
+fn inline(handlers: &dyn Handlers, element: &Element) -> Option<HandlerResult> {
+    let (open, close) = match element.tag {
+        "sup" => ("<sup>", "</sup>"),
+        "sub" => ("<sub>", "</sub>"),
+        "span" | "font" if !is_struck(element.node) => return handlers.fallback(element),
+        _ => ("~~", "~~"),
+    };
+    Some(between(open, &handlers.walk_children(element.node, element.context).content, close).into())
+}
+
+fn is_struck(node: &Node) -> bool {
+    ["style", "class"].iter().any(|name| node.attr(name).is_some_and(|value| value.contains("line-through")))
+}
+
+/// The spaces around the text stay outside the marks.
+fn between(open: &str, text: &str, close: &str) -> String {
+    match text.trim() {
+        "" => text.into(),
+        inner => text.replacen(inner, &format!("{open}{inner}{close}"), 1),
+    }
+}
+
+struct Cell {
+    text: String,
+    is_header: bool,
+    rows: usize,
+    columns: usize,
+}
+
+/// A cell that spans several places is repeated in each, so that every value stands under its own heading.
+fn table(handlers: &dyn Handlers, element: &Element) -> Option<HandlerResult> {
+    let (mut caption, mut rows) = (String::new(), Vec::new());
+    let row = |row: &Node| -> Vec<Cell> {
+        row.children().iter().filter_map(|node| cell(handlers, &node)).collect()
+    };
+    for part in element.node.children().iter() {
+        match part.tag_name() {
+            Some("caption") => caption = handlers.walk_children(&part, Context::BLOCK).content,
+            Some("thead" | "tbody" | "tfoot") => {
+                let mut group: Vec<_> =
+                    part.children().iter().map(|node| row(&node)).filter(|it| !it.is_empty()).collect();
+                // A span ends with its group of rows.
+                let count = group.len();
+                for (position, cell) in
+                    group.iter_mut().enumerate().flat_map(|(at, row)| row.iter_mut().map(move |it| (at, it)))
+                {
+                    cell.rows = cell.rows.min(count - position);
+                    cell.is_header |= part.tag_name() == Some("thead");
+                }
+                rows.extend(group);
+            }
+            _ => {}
+        }
+    }
+    // A table of tables, or of one column, only lays the page out.
+    let is_layout = rows.iter().all(|row| row.len() < 2 && row.iter().all(|cell| !cell.is_header))
+        || rows.iter().flatten().any(|cell| cell.text.contains("\n| ---"));
+    let body = if is_layout {
+        rows.iter().flatten().map(|cell| cell.text.as_str()).collect::<Vec<_>>().join("\n\n")
+    } else {
+        let has_header =
+            rows.first().is_some_and(|row| row.iter().all(|cell| cell.is_header || cell.text.is_empty()));
+        lines(grid(&rows), has_header)
+    };
+    Some(format!("\n\n{}\n\n", [caption.trim(), &body].join("\n\n").trim()).into())
+}
+
+fn cell(handlers: &dyn Handlers, node: &Node) -> Option<Cell> {
+    let tag = node.tag_name().filter(|tag| ["td", "th"].contains(tag))?;
+    let span = |name| node.attr(name).and_then(|count| count.trim().parse::<usize>().ok()).unwrap_or(1);
+    let text = handlers.walk_children(node, Context::BLOCK).content.trim().to_owned();
+    Some(Cell {
+        text: if is_struck(node) { between("~~", &text, "~~") } else { text },
+        is_header: tag == "th",
+        // 0 is the rest of the rows.
+        rows: span("rowspan").wrapping_sub(1).saturating_add(1),
+        columns: span("colspan").clamp(1, MAX_COLUMNS),
+    })
+}
+
+fn grid(rows: &[Vec<Cell>]) -> Vec<Vec<Option<String>>> {
+    let (mut grid, mut room) = (vec![Vec::new(); rows.len()], MAX_SPANNED_BYTES);
+    for (top, row) in rows.iter().enumerate() {
+        let mut left = 0;
+        for cell in row {
+            let lines: Vec<_> = cell.text.lines().map(str::trim).filter(|line| !line.is_empty()).collect();
+            let text = lines.join("<br>").replace("\\|", "|").replace('|', "\\|");
+            while grid[top].get(left).is_some_and(Option::is_some) {
+                left += 1;
+            }
+            let spanned = (cell.rows * cell.columns - 1).saturating_mul(text.len() + left + 1);
+            let (height, width) = if spanned <= room { (cell.rows, cell.columns) } else { (1, 1) };
+            room = room.checked_sub(spanned).unwrap_or(room);
+            for places in &mut grid[top..top + height] {
+                places.resize(places.len().max(left + width), None);
+                places[left..left + width].fill(Some(text.clone()));
+            }
+        }
+    }
+    grid
+}
+
+/// Markdown needs a header, so a table without one gets an empty one.
+fn lines(mut grid: Vec<Vec<Option<String>>>, has_header: bool) -> String {
+    let width = grid.iter().map(Vec::len).max().unwrap_or(0);
+    if !has_header {
+        grid.insert(0, Vec::new());
+    }
+    grid[0].resize(width, None);
+    grid.insert(1, vec![Some("---".into()); width]);
+    let line = |row: Vec<Option<String>>| {
+        format!("| {} |", row.into_iter().map(Option::unwrap_or_default).collect::<Vec<_>>().join(" | "))
+    };
+    grid.into_iter().map(line).collect::<Vec<_>>().join("\n")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn check(html: &str, expected: &str) {
+        assert_eq!(markdown(html, "https://example.com".parse().unwrap()).unwrap().trim(), expected);
+    }
+
+    #[test]
+    fn every_cell_stands_under_its_own_heading() {
+        check(
+            "<table><caption>Rent</caption><tr><th>City<th colspan=2>Van<tr><th rowspan=2>Oslo<td>a|b<td>80<br>net<tr><td><td>95</table>",
+            "Rent\n\n| City | Van | Van |\n| --- | --- | --- |\n| Oslo | a\\|b | 80<br>net |\n| Oslo |  | 95 |",
+        );
+        check("<table><tr><th>Weight<td>2 kg</table>", "|  |  |\n| --- | --- |\n| Weight | 2 kg |");
+    }
+
+    #[test]
+    fn a_table_that_only_lays_out_the_page_leaves_the_one_inside_it() {
+        check(
+            "<table><tr><td>Menu<td><table><tr><th>A<th>B<tr><td>1<td>2</table></table>",
+            "Menu\n\n| A | B |\n| --- | --- |\n| 1 | 2 |",
+        );
+    }
+
+    #[test]
+    fn marks_that_change_a_number_are_kept() {
+        check(
+            "<p>10<sup>3</sup> H<sub>2</sub>O <del>99</del> <span style='text-decoration: line-through'>89 </span>79",
+            "10<sup>3</sup> H<sub>2</sub>O ~~99~~ ~~89~~ 79",
+        );
+    }
+}

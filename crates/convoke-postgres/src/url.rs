@@ -1,0 +1,120 @@
+//! Reading a URL, and the environment variables that stand in for its parts.
+
+use crate::{UrlError, password_file};
+use percent_encoding::percent_decode_str;
+use std::collections::HashMap;
+use std::path::Path;
+use tokio_postgres::Config;
+use url::Url;
+
+/// Those of libpq's that are followed, each with its variable. Any other is refused, since it may ask for a
+/// safer connection.
+pub const PARAMETERS: [(&str, &str); 12] = [
+    ("application_name", "PGAPPNAME"),
+    ("dbname", "PGDATABASE"),
+    ("host", "PGHOST"),
+    ("hostaddr", "PGHOSTADDR"),
+    ("options", "PGOPTIONS"),
+    ("password", "PGPASSWORD"),
+    ("port", "PGPORT"),
+    ("sslcert", "PGSSLCERT"),
+    ("sslkey", "PGSSLKEY"),
+    ("sslmode", "PGSSLMODE"),
+    ("sslrootcert", "PGSSLROOTCERT"),
+    ("user", "PGUSER"),
+];
+const SHAPE: &str = "Write `postgres://USER:PASSWORD@HOST:PORT/DATABASE`, with one host, \
+    and percent-encode any of `#/?@%` in the password";
+const SOCKET_FOLDERS: [&str; 3] = ["/var/run/postgresql", "/private/tmp", "/tmp"];
+
+pub fn is_parameter(name: &str) -> bool {
+    PARAMETERS.iter().any(|(known, _)| *known == name)
+}
+
+/// By the names in [`PARAMETERS`]. No value is empty.
+pub(crate) struct Settings(HashMap<String, String>);
+
+impl Settings {
+    pub(crate) fn read(text: &str, variable: impl Fn(&str) -> Option<String>) -> Result<Settings, UrlError> {
+        if !["postgres://", "postgresql://"].iter().any(|scheme| text.to_lowercase().starts_with(scheme)) {
+            return Err(UrlError(format!("does not start with `postgres://`. {SHAPE}")));
+        }
+        let url = Url::parse(text).map_err(|error| UrlError(format!("cannot be read: {error}. {SHAPE}")))?;
+        check_parameters(&url)?;
+        let port = url.port().map(|port| port.to_string()).unwrap_or_default();
+        let parts = [
+            ("user", url.username()),
+            ("password", url.password().unwrap_or_default()),
+            ("host", url.host_str().unwrap_or_default().trim_matches(['[', ']'])),
+            ("port", &port),
+            ("dbname", url.path().trim_start_matches('/')),
+        ];
+        let parts =
+            parts.map(|(name, part)| (name.into(), percent_decode_str(part).decode_utf8_lossy().into()));
+        let from_environment =
+            PARAMETERS.map(|(name, var)| (name.to_owned(), variable(var).unwrap_or_default()));
+        let all = from_environment.into_iter().chain(parts).chain(url.query_pairs().into_owned());
+        Ok(Settings(all.filter(|(_, value)| !value.is_empty()).collect()))
+    }
+
+    pub(crate) fn get(&self, name: &str) -> Option<&str> {
+        self.0.get(name).map(String::as_str)
+    }
+
+    /// All but TLS, and the address as it may be shown.
+    pub(crate) fn config(&self) -> Result<(Config, String), UrlError> {
+        let wrong = |name: &str| UrlError(format!("has a `{name}` that cannot be read"));
+        let port: u16 = self.get("port").unwrap_or("5432").parse().map_err(|_| wrong("port"))?;
+        let has_socket = |folder: &&str| Path::new(folder).join(format!(".s.PGSQL.{port}")).exists();
+        let host = self.get("host").or(self.get("hostaddr"));
+        let host = host.or_else(|| SOCKET_FOLDERS.into_iter().find(has_socket)).unwrap_or("localhost");
+        let user = self.get("user").map_or_else(|| whoami::username().unwrap_or_default(), Into::into);
+        let database = self.get("dbname").unwrap_or(&user);
+        let mut config = Config::new();
+        config.host(host).port(port).user(&user).dbname(database);
+        config.application_name(self.get("application_name").unwrap_or("convoke"));
+        if let Some(address) = self.get("hostaddr") {
+            config.hostaddr(address.parse().map_err(|_| wrong("hostaddr"))?);
+        }
+        if let Some(options) = self.get("options") {
+            config.options(options);
+        }
+        let saved = || password_file::look_up([host, &port.to_string(), database, &user]);
+        if let Some(password) = self.get("password").map(Into::into).or_else(saved) {
+            config.password(password);
+        }
+        Ok((config, format!("postgres://{user}@{host}:{port}/{database}")))
+    }
+}
+
+fn check_parameters(url: &Url) -> Result<(), UrlError> {
+    let names: Vec<_> = url.query_pairs().map(|(name, _)| name).collect();
+    let unknown = names.iter().position(|name| !is_parameter(name));
+    // The end of the password has been taken for a later part.
+    let is_split = unknown.is_some() && url.query().is_some_and(|query| query.contains('@'));
+    if url.fragment().is_some() || url.path().contains('@') || is_split {
+        return Err(UrlError(format!("cannot be read. {SHAPE}")));
+    }
+    let Some(at) = unknown else { return Ok(()) };
+    let what = if names[..at].iter().any(|name| name == "password") {
+        "a parameter after `password`".into()
+    } else {
+        format!("`{}`", names[at])
+    };
+    let known = PARAMETERS.map(|(name, _)| format!("`{name}`")).join(", ");
+    Err(UrlError(format!("has {what}, which Convoke cannot follow. It takes {known}")))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_query_outranks_the_rest_of_the_url_which_outranks_the_environment() {
+        let variable =
+            |name: &str| ["PGHOST", "PGUSER", "PGSSLMODE"].contains(&name).then(|| name.to_owned());
+        let settings = Settings::read("postgres://a%40b:p%2Fw@[::1]/%E5%BA%93?user=c", variable).unwrap();
+        let read = ["host", "user", "password", "dbname", "sslmode"].map(|name| settings.get(name).unwrap());
+        assert_eq!(read, ["::1", "c", "p/w", "库", "PGSSLMODE"]);
+    }
+}

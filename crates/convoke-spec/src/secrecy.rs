@@ -1,0 +1,77 @@
+//! Which names and values are taken for secrets.
+
+use crate::yaml::plain_key;
+use percent_encoding::percent_decode_str;
+
+const SECRET_WORDS: &str =
+    "key token secret password passwd pass pwd passphrase credential credentials auth authorization cookie";
+/// What people write where a key or a password is asked for and none is needed. Masking one of these would change
+/// every text that has the word.
+const PLACEHOLDERS: &str = "ollama lmstudio vllm llamacpp localai litellm openai none null empty dummy placeholder unused \
+    notneeded notrequired nokey anything changeme default example sample testing development production required optional \
+    enabled disabled password secret postgres postgresql mariadb mongodb rabbitmq minioadmin";
+
+/// `api_key` and `X-Auth-Token` do. `max_tokens` does not.
+pub(crate) fn sounds_secret(name: &str) -> bool {
+    let name = plain_key(name);
+    SECRET_WORDS.split(' ').any(|word| name.ends_with(word))
+}
+
+pub(crate) fn is_placeholder(value: &str) -> bool {
+    let value = plain_key(value);
+    PLACEHOLDERS.split_whitespace().any(|word| word == value)
+}
+
+/// Whether it is made of words and small numbers, as `production`, `us-east-1` and `/srv/data` are.
+pub(crate) fn is_ordinary(value: &str) -> bool {
+    let is_word = |piece: &str| {
+        let letters = piece.trim_end_matches(|c: char| c.is_ascii_digit());
+        let digits = piece.len() - letters.len();
+        let humps = letters
+            .as_bytes()
+            .windows(2)
+            .filter(|pair| pair[0].is_ascii_lowercase() && pair[1].is_ascii_uppercase());
+        match letters.chars().count() {
+            0 => digits <= 5,
+            count => {
+                count <= 20 && digits <= 1 && humps.count() <= 1 && letters.chars().all(char::is_alphabetic)
+            }
+        }
+    };
+    value.split(|c: char| !c.is_alphanumeric()).all(is_word)
+}
+
+/// A URL's password, and the query values whose names sound secret, each as it is written and as it is meant.
+pub(crate) fn url_secrets(text: &str) -> Vec<String> {
+    let Ok(url) = url::Url::parse(text) else { return Vec::new() };
+    let pairs =
+        url.query().into_iter().flat_map(|query| query.split('&')).filter_map(|pair| pair.split_once('='));
+    // The user's name and the database's are shown everywhere, so a password that is one of them is no secret.
+    let password =
+        url.password().filter(|it| *it != url.username() && *it != url.path().trim_start_matches('/'));
+    let written = pairs.filter(|(name, _)| sounds_secret(name)).map(|(_, value)| value).chain(password);
+    let both = |value: &str| [value.to_owned(), percent_decode_str(value).decode_utf8_lossy().into()];
+    written.filter(|value| !is_placeholder(value)).flat_map(both).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn words_are_ordinary_and_keys_are_not() {
+        for value in [
+            "production",
+            "us-east-1",
+            "Asia/Shanghai",
+            "http://localhost:8080/v1",
+            "Northwind Trading",
+            "华东区",
+        ] {
+            assert!(is_ordinary(value), "{value}");
+        }
+        for value in ["blue$sky42", "ghp_16C7e42F292c", "qZxTkPwLmNb", "83920174", "550e8400-e29b-41d4"] {
+            assert!(!is_ordinary(value), "{value}");
+        }
+    }
+}
