@@ -122,6 +122,9 @@ pub struct Assignment {
     pub needs: Arc<Needs>,
     #[serde(default, skip_serializing_if = "Hidden::is_nothing")]
     pub hidden: Hidden,
+    /// Its item of a `for_each`, where the list is hidden.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub item: Option<Value>,
     /// The parts of the workflow's scope that the step's checks read.
     #[serde(default, skip_serializing_if = "Map::is_empty")]
     pub scope: Map<String, Value>,
@@ -152,6 +155,7 @@ impl Assignment {
             args: None,
             needs: Arc::default(),
             hidden: Hidden::default(),
+            item: None,
             afresh: false,
             fault: None,
             scope: Map::new(),
@@ -173,16 +177,20 @@ impl Assignment {
         }
     }
 
-    /// A hash of its text, its arguments and what it is shown of its needs.
-    pub(crate) fn given(&self) -> String {
-        let needs = &self.needs.shown(&self.hidden.in_needs).hash;
-        crate::digest(&serde_json::to_vec(&(&self.text, &self.args, needs)).unwrap_or_default())[..20].into()
+    /// A hash of its text, its arguments and what it is shown of its needs. Of the needs that have a result for
+    /// each item, `by_item`, only the one at its own `position` counts.
+    pub(crate) fn given(&self, by_item: &[String], position: usize) -> String {
+        let own: Vec<_> = by_item.iter().map(|step| self.needs.get(step)?.get(position)).collect();
+        let others = by_item.iter().map(|step| crate::view::pointer("", step));
+        let needs = &self.needs.shown(&self.hidden.in_needs.iter().cloned().chain(others).collect()).hash;
+        crate::digest(&serde_json::to_vec(&(&self.text, &self.args, needs, own)).unwrap_or_default())[..20]
+            .into()
     }
 
-    /// Whether `given` is its hash. Store format 1 has a shorter one, made from the needs themselves.
-    pub(crate) fn was_given(&self, given: &str) -> bool {
+    /// Whether `given` is its hash in store format 1, which is shorter and covers all of its needs.
+    pub(crate) fn was_given_in_format_1(&self, given: &str) -> bool {
         let whole = || serde_json::to_vec(&(&self.text, &self.args, &self.needs)).unwrap_or_default();
-        given == self.given() || given.len() == 16 && crate::digest(&whole()).starts_with(given)
+        given.len() == 16 && crate::digest(&whole()).starts_with(given)
     }
 
     /// What templates call `input`: the arguments or, without any, the text.

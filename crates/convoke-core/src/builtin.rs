@@ -239,7 +239,7 @@ impl<'a> Toolbox<'a> {
     pub(crate) fn expect(&self, task: &Task) -> Expect {
         let finish = self.agent.must_use.last().filter(|duty| **duty == Duty::Finish);
         let quoting = self.has(Builtin::Finish).then(|| self.offer(Builtin::Finish)).and_then(|finish| {
-            let parameters = with_quotes(&finish.parameters, || Sources::of(task, &self.view))?;
+            let parameters = with_quotes(&finish.parameters, || Sources::of(task, self.view.readable()))?;
             Some(Offer { parameters: parameters.into(), ..finish })
         });
         let only = self.next_duty.or(finish).and_then(|duty| match duty {

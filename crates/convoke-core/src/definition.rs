@@ -5,7 +5,7 @@ use crate::graph::Graph;
 use crate::schema::Schema;
 use crate::template::{Expression, Template};
 use crate::tool::{Rules, ToolName};
-use crate::{Assignment, Limits, Millis, TaskId, Work};
+use crate::{Assignment, Limits, Millis, Work};
 use indexmap::{IndexMap, IndexSet};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
@@ -201,17 +201,11 @@ impl Check {
 }
 
 impl Workflow {
-    /// Whether the task `later` of this workflow can only have started once `earlier` had ended.
-    pub fn is_in_a_row(&self, earlier: &TaskId, later: &TaskId) -> bool {
-        let ((first, first_item), (second, second_item)) = (earlier.step(), later.step());
-        if first == second {
-            let one_at_a_time =
-                self.steps.get(first).is_some_and(|step| step.terms.limits.parallel == Some(1));
-            return first_item == second_item || one_at_a_time;
-        }
+    /// Whether the step `later` starts only once `earlier` has ended.
+    pub fn comes_after(&self, later: &str, earlier: &str) -> bool {
         let graph = Graph::of_workflow(self);
-        let nodes = graph.index(first).zip(graph.index(second));
-        nodes.is_none_or(|(first, second)| graph.ancestors(second).contains(&first))
+        let nodes = graph.index(later).zip(graph.index(earlier));
+        nodes.is_none_or(|(later, earlier)| graph.ancestors(later).contains(&earlier))
     }
 }
 

@@ -82,6 +82,10 @@ pub(crate) struct Node {
 pub(crate) struct SharedByItems {
     pub(crate) needs: Arc<Needs>,
     pub(crate) hidden: Hidden,
+    /// Each is shown its item, since the list that has it is hidden.
+    pub(crate) shows_item: bool,
+    /// The needs that have one result for each of the same items.
+    pub(crate) by_item: Vec<String>,
 }
 
 #[derive(Debug, Default, PartialEq)]

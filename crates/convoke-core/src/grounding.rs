@@ -14,10 +14,10 @@ const PASSAGES: usize = 500;
 pub(crate) struct Sources(IndexSet<String>);
 
 impl Sources {
-    pub(crate) fn of(task: &Task, View { request, needs }: &View) -> Sources {
+    pub(crate) fn of(task: &Task, View { request, needs, .. }: &View) -> Sources {
         // A workflow's templates carry data into a step's text and arguments. A planner's are its own words.
         let given = &task.assignment;
-        let written = given.workflow.as_ref().map(|_| json!([given.text, given.args]));
+        let written = given.workflow.as_ref().map(|_| json!([given.text, given.args, given.item]));
         let results = task
             .tool_results()
             .filter(|(id, ..)| !id.as_str().starts_with("check."))

@@ -151,7 +151,7 @@ impl Plan {
             return Err(format!("with `{IN_ORDER}`, steps have no `id` or `needs`"));
         }
         let mut before: Vec<_> = task.graph.usable().map(str::to_owned).collect();
-        let is_free = |id: &String| task.graph.index(id).is_none() && !task.assignment.needs.has(id);
+        let is_free = |id: &String| task.graph.index(id).is_none() && task.assignment.needs.get(id).is_none();
         let free = (1..).map(|number: usize| number.to_string()).filter(is_free);
         for (step, id) in self.steps.iter_mut().zip(free) {
             before.drain(..before.len().saturating_sub(LONGEST_CHAIN));

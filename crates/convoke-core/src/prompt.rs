@@ -6,7 +6,7 @@ use crate::definition::{Agent, Skill};
 use crate::template::{Scope, render_prompt};
 use crate::transcript::Entry;
 use crate::value::to_text;
-use crate::view::{ShownNeeds, ShownOutput};
+use crate::view::{REQUEST, ShownNeeds, ShownOutput, View};
 use crate::{Assignment, Attachment, File, Request, Task, World, text};
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
@@ -170,7 +170,7 @@ pub(crate) fn build(task: &Task, agent: &Agent, toolbox: &Toolbox, world: &World
                         &needs,
                         position > 0,
                         &transcript.summarised_needs,
-                        request,
+                        &toolbox.view,
                     )),
                     files,
                 );
@@ -267,8 +267,9 @@ fn brief(
     needs: &ShownNeeds,
     changed: bool,
     summaries: &HashMap<String, String>,
-    run: &Request,
+    view: &View,
 ) -> String {
+    let run = &*view.request;
     let request = &run.input;
     let request_text = to_text(request);
     let repeats_request = request.is_null()
@@ -298,10 +299,19 @@ fn brief(
     let earlier: Vec<_> =
         earlier.map(|(handle, text)| text::preview(&text, &handle).unwrap_or(text.into())).collect();
     let earlier = earlier.chunks(2).map(|exchange| json!({"request": exchange[0], "answer": exchange[1]}));
+    let item = assignment.item.as_ref().filter(|item| assignment.args.as_ref() != Some(item)).map(to_text);
+    let item = item.filter(|item| !assignment.text.as_ref().is_some_and(|text| text.contains(&**item)));
+    let handles = view.can_read_whole().then(|| {
+        let steps = assignment.hidden.in_needs.iter().filter_map(|pointer| pointer.split('/').nth(1));
+        let has_request = !request.is_null() && !assignment.hidden.in_request.is_empty();
+        text::listed(has_request.then_some(REQUEST).into_iter().chain(steps))
+    });
     let scope = Scope::default()
         .with("changed", &changed)
         .with("text", &assignment.text.as_deref().map(str::trim))
         .with("args", &assignment.args)
+        .with("item", &item)
+        .with("handles", &handles)
         .with("request", &(!repeats_request).then_some(request_text))
         .with("attachments", &attachments.collect::<Vec<_>>())
         .with("needs", &needs.collect::<Vec<_>>())
@@ -323,7 +333,7 @@ pub(crate) fn earlier_texts<'a>(
 }
 
 /// A reviewer's task: the author's task and output, and handles to its tool results.
-pub(crate) fn review(author: &Task, output: &Value) -> String {
+pub(crate) fn review(author: &Task, output: &Value, with_task: bool) -> String {
     let results = author.tool_results().map(|(id, sent, _)| {
         let args = sent.args.to_string();
         json!({
@@ -334,8 +344,8 @@ pub(crate) fn review(author: &Task, output: &Value) -> String {
     });
     let scope = Scope::default()
         .with("author", &author.assignment.work.label())
-        .with("text", &author.assignment.text.as_deref().map(str::trim))
-        .with("args", &author.assignment.args)
+        .with("text", &author.assignment.text.as_deref().filter(|_| with_task).map(str::trim))
+        .with("args", &author.assignment.args.as_ref().filter(|_| with_task))
         .with("output", output)
         .with("results", &results.collect::<Vec<_>>());
     render_prompt(include_str!("prompts/review.j2"), &scope)

@@ -40,7 +40,9 @@ impl Secrets {
 
     /// Whether some text in `value` has been masked.
     pub(crate) fn has_mask(value: &Value) -> bool {
-        crate::value::leaves(value).filter_map(Value::as_str).any(|text| text.contains(MASK))
+        crate::value::leaves(value)
+            .filter_map(Value::as_str)
+            .any(|text| text.contains(MASK) || text.contains(&MASK.to_uppercase()))
     }
 
     /// Masks text that comes in pieces. `pending` gets `piece`, and keeps whatever may yet turn out to be part of a

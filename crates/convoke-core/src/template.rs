@@ -94,6 +94,19 @@ impl Expression {
         to_json(&self.view(scope)?).map_err(|error| format!("in `{}`: {error}", self.0))
     }
 
+    /// The values of the names that it reads.
+    pub(crate) fn values_read(&self, scope: &Scope) -> Vec<Value> {
+        let value = |name: &String| {
+            // The end of a dotted name may be a method.
+            let step = |value: View, part| {
+                value.get_attr(part).ok().filter(|it| !it.is_undefined()).unwrap_or(value)
+            };
+            let (top, rest) = name.split_once('.').unwrap_or((name, ""));
+            to_json(&rest.split('.').fold(scope.0.get(top)?.clone(), step)).ok()
+        };
+        self.names().unwrap_or_default().iter().filter_map(value).collect()
+    }
+
     pub fn holds(&self, scope: &Scope) -> Result<bool, String> {
         Ok(self.view(scope)?.is_true())
     }

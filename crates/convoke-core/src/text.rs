@@ -1,7 +1,8 @@
 //! Text as models and people are shown it. Lengths count characters, so nothing is cut inside one.
 
-use chardetng::{EncodingDetector, Iso2022JpDetection, Utf8Detection};
-use encoding_rs::Encoding;
+mod encoding;
+
+pub use encoding::{decode, decode_as};
 use std::borrow::Cow;
 
 /// A result longer than this is shown to a model as a preview and a handle.
@@ -10,29 +11,6 @@ const PREVIEW: usize = 2_000;
 pub(crate) const PAGE: usize = 6_000;
 const MATCHES: usize = 12;
 const AROUND_MATCH: usize = 160;
-
-/// Bytes as text, the encoding that they were in, and whether some did not fit it. A BOM outranks `declared`, and
-/// without either the encoding is detected.
-pub fn decode_as<'a>(
-    bytes: &'a [u8],
-    declared: Option<&'static Encoding>,
-) -> (Cow<'a, str>, &'static Encoding, bool) {
-    let detected = || {
-        let mut detector = EncodingDetector::new(Iso2022JpDetection::Deny);
-        detector.feed(bytes, false);
-        detector.guess(None, Utf8Detection::Allow)
-    };
-    declared.unwrap_or_else(detected).decode(bytes)
-}
-
-/// A text file as people save it, in any usual encoding, with every line ending in LF.
-pub fn decode(bytes: &[u8]) -> Result<String, &'static str> {
-    let (text, _, has_errors) = decode_as(bytes, None);
-    if has_errors || text.contains('\0') {
-        return Err("it is not text in any usual encoding. Save it as UTF-8");
-    }
-    Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
-}
 
 /// The first `chars` characters.
 pub fn prefix(text: &str, chars: usize) -> &str {

@@ -50,11 +50,25 @@ pub fn read(text: &str) -> Option<Value> {
     if !leaves(&value).any(Value::is_f64) {
         return Some(value);
     }
-    let loses_digits = |number: &str| {
-        let digits = number.split(['e', 'E']).next().unwrap_or_default().replace(['-', '.'], "");
-        digits.trim_matches('0').len() > F64_DIGITS || !number.contains(['.', 'e', 'E'])
-    };
     exact(serde_json::from_str(text).ok()?, &loses_digits).ok()
+}
+
+/// Whether the nearest float, written with as many digits, is another number.
+fn loses_digits(number: &str) -> bool {
+    let digits = |number: &str| {
+        number
+            .split(['e', 'E'])
+            .next()
+            .unwrap_or_default()
+            .replace(['-', '.'], "")
+            .trim_matches('0')
+            .to_owned()
+    };
+    let (written, float) = (digits(number), number.parse::<f64>().unwrap_or_default());
+    let decimals = written.len().saturating_sub(1);
+    !number.contains(['.', 'e', 'E'])
+        || written.len() > F64_DIGITS
+        || digits(&format!("{float:.decimals$e}")) != written
 }
 
 pub fn has_rounded_number(value: &Value) -> bool {
@@ -127,4 +141,15 @@ pub fn word(choice: &impl serde::Serialize) -> String {
 /// Reads an optional field whose null is a value, and not the lack of one.
 pub fn even_if_null<'de, D: serde::Deserializer<'de>>(field: D) -> Result<Option<Value>, D::Error> {
     serde::Deserialize::deserialize(field).map(Some)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_number_that_a_float_would_change_is_read_as_text() {
+        let read = read("[99999999999999.99, 0.10000000000000001, 19.90, 0.0, 1e-7]").unwrap();
+        assert_eq!(read, serde_json::json!(["99999999999999.99", 0.1, 19.9, 0.0, 1e-7]));
+    }
 }

@@ -13,8 +13,10 @@ use serde_json::{Map, Value};
 use std::sync::{Arc, OnceLock};
 
 const LEFT_OUT: &str = "[Left out: the list that this task's item comes from.]";
-/// A shorter text stays, even if the items are its lines.
-const SHORT_TEXT_BYTES: usize = 2_000;
+/// The handle of the whole request.
+pub(crate) const REQUEST: &str = "request";
+/// What a step's items are only worked out from stays in view, unless it is longer than this.
+const SHORT_BYTES: usize = 1_000;
 
 /// The outputs of the steps that a task needs, by step.
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -54,35 +56,54 @@ pub struct Hidden {
     pub in_request: Vec<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub in_needs: Vec<String>,
+    /// The item does not stand for all of its part of that, so the task may read it by handle.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_readable: bool,
 }
 
 pub(crate) struct View {
     pub(crate) request: Arc<Request>,
     pub(crate) needs: Arc<ShownNeeds>,
+    /// With nothing left out, if the task may read that.
+    whole: Option<Box<View>>,
 }
 
 impl View {
     pub(crate) fn of(assignment: &Assignment, is_isolated: bool, whole: &Request) -> View {
         let hidden = &assignment.hidden;
-        let request = if is_isolated || hidden.isolated {
-            Arc::new(Request { today: whole.today.clone(), ..Request::default() })
-        } else {
-            whole.shown.get(&hidden.in_request, || {
-                let mut request = whole.clone();
-                leave_out(&mut request.input, &hidden.in_request);
-                if request.input == LEFT_OUT {
-                    request.input = Value::Null;
-                }
-                request
-            })
+        let nothing = Vec::new();
+        let without = |in_request: &Vec<String>, in_needs| {
+            let request = if is_isolated || hidden.isolated {
+                Arc::new(Request { today: whole.today.clone(), ..Request::default() })
+            } else {
+                whole.shown.get(in_request, || {
+                    let mut request = whole.clone();
+                    leave_out(&mut request.input, in_request);
+                    request
+                })
+            };
+            View { request, needs: assignment.needs.shown(in_needs), whole: None }
         };
-        View { request, needs: assignment.needs.shown(&hidden.in_needs) }
+        let is_readable = hidden.is_readable && !(is_isolated && hidden.in_needs.is_empty());
+        let all = is_readable.then(|| Box::new(without(&nothing, &nothing)));
+        View { whole: all, ..without(&hidden.in_request, &hidden.in_needs) }
+    }
+
+    /// All that the task is shown or can read by handle.
+    pub(crate) fn readable(&self) -> &View {
+        self.whole.as_deref().unwrap_or(self)
+    }
+
+    pub(crate) fn can_read_whole(&self) -> bool {
+        self.whole.is_some()
     }
 
     /// Whether something in it is shown only as a preview.
     pub(crate) fn has_previews(&self) -> bool {
         let mut attached = self.request.attachments.iter().filter_map(|it| it.text.as_deref());
-        attached.any(text::is_long) || self.needs.outputs.values().any(|output| output.preview.is_some())
+        self.can_read_whole()
+            || attached.any(text::is_long)
+            || self.needs.outputs.values().any(|output| output.preview.is_some())
     }
 }
 
@@ -91,53 +112,51 @@ impl Hidden {
         *self == Hidden::default()
     }
 
-    /// Adds the places where `items` come from.
-    pub(crate) fn hide_list(&mut self, items: &[Value], request: &Value, needs: &Needs) {
-        let (Some(first), Some(last)) = (items.first(), items.last()) else { return };
-        let text_bytes = items.iter().filter_map(Value::as_str).map(str::len).sum();
-        let source = Source { ends: [first, last], count: items.len(), text_bytes };
-        source.find(request, String::new(), &mut self.in_request);
-        for (step, output) in &needs.outputs {
-            source.find(output, pointer("", step), &mut self.in_needs);
-        }
+    /// Adds the places where `items` come from. `read` are the values that the step's `for_each` reads. Returns
+    /// whether the items are themselves entries of a list that is now hidden.
+    pub(crate) fn hide_list(
+        &mut self,
+        items: &[Value],
+        read: &[Value],
+        request: &Value,
+        needs: &Needs,
+    ) -> bool {
+        let (Some(first), Some(last)) = (items.first(), items.last()) else { return false };
+        let has_items =
+            |value: &Value| value.as_array().is_some_and(|rows| rows.contains(first) && rows.contains(last));
+        let lists: Vec<_> = read
+            .iter()
+            .flat_map(|value| places(value, String::new(), &has_items))
+            .map(|(_, it)| it)
+            .collect();
+        let is_exact = !lists.is_empty();
+        let sources =
+            if is_exact { lists } else { read.iter().filter(|it| to_text(it).len() > SHORT_BYTES).collect() };
+        let find =
+            |value, at| places(value, at, &|value| sources.contains(&value)).into_iter().map(|(at, _)| at);
+        let before = self.in_request.len();
+        self.in_request.extend(find(request, String::new()));
+        self.in_needs.extend(needs.outputs.iter().flat_map(|(step, output)| find(output, pointer("", step))));
+        let has_hidden = self.in_request.len() > before || !self.in_needs.is_empty();
+        self.is_readable |= has_hidden && !is_exact;
+        has_hidden && is_exact
     }
 }
 
-/// What marks the value that a step's items were taken from, however they were filtered or mapped.
-struct Source<'a> {
-    ends: [&'a Value; 2],
-    count: usize,
-    text_bytes: usize,
-}
-
-impl Source<'_> {
-    fn find(&self, value: &Value, at: String, found: &mut Vec<String>) {
-        let holds = |row: &Value, item: &Value| {
-            row == item || row.as_object().is_some_and(|fields| fields.values().any(|field| field == item))
-        };
-        let is_source = match value {
-            Value::Array(rows) => {
-                rows.len() >= self.count
-                    && self.ends.iter().all(|item| rows.iter().any(|row| holds(row, item)))
-            }
-            Value::String(text) => {
-                text.len() > SHORT_TEXT_BYTES
-                    && self.text_bytes * 2 > text.len()
-                    && self.ends.iter().all(|item| item.as_str().is_some_and(|item| text.contains(item)))
-            }
-            _ => false,
-        };
-        match value {
-            _ if is_source => found.push(at),
-            Value::Object(fields) => {
-                fields.iter().for_each(|(name, field)| self.find(field, pointer(&at, name), found))
-            }
-            _ => {}
+/// The outermost values in `value` that are wanted, each with its pointer.
+fn places<'a>(value: &'a Value, at: String, is_wanted: &dyn Fn(&Value) -> bool) -> Vec<(String, &'a Value)> {
+    let within = |name: &str, inner| places(inner, pointer(&at, name), is_wanted);
+    match value {
+        _ if is_wanted(value) => vec![(at, value)],
+        Value::Object(fields) => fields.iter().flat_map(|(name, field)| within(name, field)).collect(),
+        Value::Array(items) => {
+            items.iter().enumerate().flat_map(|(n, item)| within(&n.to_string(), item)).collect()
         }
+        _ => Vec::new(),
     }
 }
 
-fn pointer(parent: &str, name: &str) -> String {
+pub(crate) fn pointer(parent: &str, name: &str) -> String {
     format!("{parent}/{}", name.replace('~', "~0").replace('/', "~1"))
 }
 
@@ -154,8 +173,8 @@ impl Needs {
         self.outputs.is_empty()
     }
 
-    pub(crate) fn has(&self, step: &str) -> bool {
-        self.outputs.contains_key(step)
+    pub(crate) fn get(&self, step: &str) -> Option<&Value> {
+        self.outputs.get(step)
     }
 
     /// The hash of its JSON.
@@ -174,7 +193,7 @@ impl Needs {
             leave_out(&mut all, hidden);
             let (files, hash) = (File::within(&all), digest(all.to_string().as_bytes()));
             let outputs = all.as_object_mut().map(std::mem::take).unwrap_or_default();
-            let outputs = outputs.into_iter().filter(|(_, value)| *value != LEFT_OUT).map(|(step, value)| {
+            let outputs = outputs.into_iter().map(|(step, value)| {
                 let text = to_text(&value).into_owned();
                 let preview = text::preview(&text, &step);
                 (step, ShownOutput { value, text, preview })
@@ -201,22 +220,28 @@ mod tests {
     use super::*;
     use serde_json::json;
 
-    fn hidden(items: Value, request: Value) -> Vec<String> {
+    /// The pointers, and whether they can be read by handle.
+    fn hidden(items: Value, read: &Value, request: &Value) -> (Vec<String>, bool) {
         let mut hidden = Hidden::default();
-        hidden.hide_list(items.as_array().unwrap(), &request, &Needs::default());
-        hidden.in_request
+        hidden.hide_list(items.as_array().unwrap(), std::slice::from_ref(read), request, &Needs::default());
+        (hidden.in_request, hidden.is_readable)
     }
 
     #[test]
     fn only_what_the_items_come_from_is_hidden() {
-        let request =
-            json!({"tone": "dry", "tags": ["x", "y"], "a/b": {"rows": [{"id": 1}, {"id": 2}, {"id": 3}]}});
-        assert_eq!(hidden(json!([{"id": 1}, {"id": 3}]), request.clone()), ["/a~1b/rows"]);
-        assert_eq!(hidden(json!([1, 2, 3]), request.clone()), ["/a~1b/rows"]);
-        assert_eq!(hidden(json!(["x", "z"]), request), [""; 0]);
+        let request = json!({"ids": [1, 3], "a/b": [{"rows": [{"id": 1}, {"id": 2}, {"id": 3}]}]});
+        let sheets = &request["a/b"];
+        assert_eq!(
+            hidden(json!([{"id": 1}, {"id": 3}]), sheets, &request),
+            (vec!["/a~1b/0/rows".into()], false)
+        );
+        assert_eq!(hidden(json!([1, 3]), &request["ids"], &request), (vec!["/ids".into()], false));
+        assert_eq!(hidden(json!([1, 2, 3]), sheets, &request), (vec![], false));
+    }
 
-        let lines: Vec<_> = (0..500).map(|n| format!("line {n}")).collect();
-        assert_eq!(hidden(json!(lines), lines.join("\n").into()), [""]);
-        assert_eq!(hidden(json!(lines[..2]), lines.join("\n").into()), [""; 0]);
+    #[test]
+    fn a_long_value_that_the_items_are_worked_out_from_is_hidden_and_can_be_read() {
+        let request = json!({"rows": vec!["a row"; 500]});
+        assert_eq!(hidden(json!([0, 1]), &request["rows"], &request), (vec!["/rows".into()], true));
     }
 }

@@ -41,11 +41,22 @@ pub(crate) fn corrected_lines(
             }
             let is_end = line.ends_with(b"\n");
             if is_start && is_end {
-                line = format!("{}\n", corrected(String::from_utf8_lossy(&line).trim_end())).into_bytes();
+                line = format!("{}\n", corrected_line(&line)).into_bytes();
             }
             Ok(Some((Cursor::new(line), (output, is_end))))
         });
     StreamReader::new(Box::pin(lines))
+}
+
+fn corrected_line(line: &[u8]) -> String {
+    let text = String::from_utf8_lossy(line);
+    if std::str::from_utf8(line).is_err()
+        && text.starts_with('{')
+        && let Scan { id: Some(id), has_method: false, .. } = scan(&text)
+    {
+        return unreadable_reply(&id, "it is not UTF-8").to_string();
+    }
+    corrected(text.trim_end()).into()
 }
 
 #[derive(Default)]
@@ -116,6 +127,11 @@ mod tests {
     fn what_has_one_reading_is_corrected() {
         let message = "{\"id\": 1, \"result\": [\"\\ud83d\\ude00 a\\ud83d\", \"NaN \\\" \t\\\\ud83d\", NaN, -Infinity]}";
         assert_eq!(read(message)["result"], json!(["😀 a\u{fffd}", "NaN \" \t\\ud83d", "NaN", "-Infinity"]));
+    }
+
+    #[test]
+    fn a_reply_in_another_encoding_is_an_error() {
+        assert!(corrected_line(b"{\"id\": 1, \"result\": \"\xb5\xda\"}\n").contains("it is not UTF-8"));
     }
 
     #[test]

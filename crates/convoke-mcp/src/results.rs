@@ -34,8 +34,12 @@ pub(crate) fn outcome(mut result: Value, tool: &str) -> Outcome {
             .or(block.get("blob"))
             .and_then(Value::as_str)
             .map(|data| BASE64_STANDARD.decode(data.replace(['\r', '\n'], "")));
-        parts.push(match (block["text"].as_str(), bytes) {
-            (Some(text), _) => text.into(),
+        let text = block
+            .get("text")
+            .filter(|text| !text.is_null())
+            .or(Some(block).filter(|block| !block.is_object()));
+        parts.push(match (text, bytes) {
+            (Some(text), _) => value::to_text(text).into(),
             (None, Some(Ok(bytes))) => {
                 let media_type =
                     block["mimeType"].as_str().unwrap_or("application/octet-stream").to_ascii_lowercase();
@@ -45,14 +49,21 @@ pub(crate) fn outcome(mut result: Value, tool: &str) -> Outcome {
                 json!(file)
             }
             (None, Some(Err(_))) => "[Binary content that is not valid base64]".into(),
-            (None, None) => format!(
-                "[{}: {}]",
-                value::to_text(block.get("name").unwrap_or(&block["type"])),
-                value::to_text(&block["uri"])
-            )
-            .into(),
+            (None, None) => {
+                let name = value::to_text(block.get("name").unwrap_or(&block["type"]));
+                let about =
+                    block["description"].as_str().map(|about| format!(" {about}")).unwrap_or_default();
+                format!("[{name}: {}]{about}", value::to_text(&block["uri"])).into()
+            }
         });
     }
+    // Some servers send their value bare, where the protocol wants a list of parts.
+    let bare = if result.is_object() {
+        result.get("content").filter(|content| !content.is_array()).or(result.get("toolResult"))
+    } else {
+        Some(&result)
+    };
+    parts.extend(bare.filter(|bare| !bare.is_null()).map(|bare| value::to_text(bare).into()));
     let structured =
         result.get_mut("structuredContent").map(Value::take).filter(|content| !content.is_null());
     let structured = structured.and_then(|content| value::bounded(content).ok());
@@ -141,6 +152,24 @@ pub(crate) fn masked(outcome: Outcome, secrets: &Secrets) -> Outcome {
                 questions: questions.into_iter().map(|(key, question)| (key, mask(question))).collect(),
                 state: secrets.mask_value(state),
             })
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_value_outside_the_protocols_list_of_parts_is_kept() {
+        for (result, expected) in [
+            (json!({"content": "done"}), json!("done")),
+            (json!({"content": ["done"]}), json!("done")),
+            (json!("done"), json!("done")),
+            (json!({"toolResult": {"id": 7}}), json!({"id": 7})),
+            (json!({"content": [{"type": "text", "text": 5}]}), json!(5)),
+        ] {
+            assert!(matches!(outcome(result, "tool"), Outcome::Value { value, .. } if value == expected));
         }
     }
 }

@@ -140,6 +140,7 @@ fn url(model: &Model, wire: Wire, route: &str) -> Result<Url, ProviderError> {
         // These two providers' own clients take an address without the version.
         Wire::Anthropic if !base.ends_with("/v1") => format!("{base}/v1/{route}"),
         Wire::Gemini if !has_version => format!("{base}/v1beta/{route}"),
+        Wire::Chat if model.wire == Wire::Ollama && !has_version => format!("{base}/v1/{route}"),
         Wire::Ollama => format!("{}/{route}", base.strip_suffix("/v1").unwrap_or(base)),
         _ => format!("{base}/{route}"),
     };

@@ -39,7 +39,9 @@ impl Settings {
         if !["postgres://", "postgresql://"].iter().any(|scheme| text.to_lowercase().starts_with(scheme)) {
             return Err(UrlError(format!("does not start with `postgres://`. {SHAPE}")));
         }
-        let url = Url::parse(text).map_err(|error| UrlError(format!("cannot be read: {error}. {SHAPE}")))?;
+        // To libpq, a plus sign is never a space.
+        let url = Url::parse(&text.replace('+', "%2B"))
+            .map_err(|error| UrlError(format!("cannot be read: {error}. {SHAPE}")))?;
         check_parameters(&url)?;
         let port = url.port().map(|port| port.to_string()).unwrap_or_default();
         let parts = [

@@ -23,14 +23,16 @@ impl Site {
     }
 }
 
-/// Opens the store for the cluster in `file`. Without a file that can be read, it is opened for all clusters. Such a
-/// handle can read and decide, and there is nothing to run with it.
+/// Opens the store for the cluster in `file` or, if there is no such file, for all clusters. That handle can read and
+/// decide, and there is nothing to run with it.
 pub async fn open_store(address: Address, file: &Path) -> convoke_store::Result<Store> {
     let store = Store::open(address).await?;
-    match convoke_spec::declared_name(file) {
-        Ok(name) => store.for_cluster(file, name.as_deref()).await,
-        Err(_) => Ok(store),
+    if !file.exists() {
+        return Ok(store);
     }
+    let store = store.for_cluster(file, convoke_spec::declared_name(file).as_deref()).await?;
+    let is_in_doubt = store.has_runs_of_no_cluster().await? && convoke_spec::has_siblings(file);
+    Ok(if is_in_doubt { store.beside_other_files() } else { store })
 }
 
 /// The cluster's servers, kept away from its store and its secrets.

@@ -27,6 +27,23 @@ workflows:
       each: {for_each: [1, 2], tool: shop.pay, args: {amount: '{{ item }}'}, lock: till, undo: {tool: shop.refund, args: {amount: '{{ item }}'}}}
       more: {needs: each, agent: payer, task: '3', undo: {tool: shop.pay, args: {amount: -3}}}
       fail: {needs: more, tool: shop.flaky, args: {until: never}, retries: 1}
+  order:
+    steps:
+      bill: {agent: billing, task: Go.}
+      signed: {needs: bill, emit: signed}
+      first: {needs: bill, wait_for: signed}
+      ship: {needs: first, tool: shop.flaky, args: {until: never}}
+  billing:
+    steps:
+      pay: {tool: shop.pay, args: {amount: 7}, undo: {tool: shop.refund, args: {amount: '{{ output.done }}'}}}
+  crossed:
+    steps:
+      each: {for_each: [[a, b], [b, a]], agent: transfer, args: {to: '{{ item[1] }}'}, lock: '{{ item[0] }}', on_failure: continue}
+    result: '{{ steps.each | select | list }}'
+  transfer:
+    input: {type: object}
+    steps:
+      move: {tool: shop.pay, args: {amount: 8}, lock: '{{ input.to }}'}
   build:
     steps:
       told: {emit: ready, args: {n: 1}}
@@ -215,4 +232,14 @@ fn a_workflow_with_locks_that_fails_and_is_undone() -> Fallible<()> {
 #[test]
 fn a_workflow_with_events_a_judge_and_a_fallback() -> Fallible<()> {
     survives_every_crash("build", 0, State::Completed, &["4"])
+}
+
+#[test]
+fn a_workflow_that_undoes_the_steps_of_one_inside_it() -> Fallible<()> {
+    survives_every_crash("order", 0, State::Failed, &["7", "refund 7"])
+}
+
+#[test]
+fn a_deadlock_that_fails_one_side() -> Fallible<()> {
+    survives_every_crash("crossed", 0, State::Completed, &["8"])
 }

@@ -178,7 +178,7 @@ pub async fn issue_token(store: &Store, token: &Token) -> convoke_store::Result<
 
 /// A store that has never had a token gets one for its admin. Revoking that does not bring another.
 pub(crate) async fn first_token(store: &Store) -> std::result::Result<Option<PathBuf>, Error> {
-    if !store.tokens().await?.is_empty() {
+    if !store.for_all_clusters().tokens().await?.is_empty() {
         return Ok(None);
     }
     let (secret, path) = (new_secret(), store.folder().join("token"));

@@ -100,6 +100,11 @@ impl Metrics {
 
 pub(crate) async fn scrape(State(service): State<Service>, who: Caller) -> Result<impl IntoResponse> {
     who.needs(Scope::Read)?;
+    if who.agents.is_some() {
+        return Err(crate::problem::Problem::forbidden(
+            "the metrics cover every agent, and this token only some",
+        ));
+    }
     let (tasks, items, mut load) = (
         service.store.open_tasks().await?,
         service.store.open_items(&Default::default()).await?,

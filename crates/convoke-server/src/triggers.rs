@@ -127,7 +127,7 @@ impl Firing<'_> {
 
     /// On the trigger's latest run or, if it has none, as a failed run.
     async fn record_skip(&mut self, caller: &str, occasion: &str, message: String) -> Result<()> {
-        tracing::warn!(trigger = self.name, tick = occasion, message);
+        tracing::warn!(trigger = self.name, tick = occasion, why = message, "a tick is skipped");
         match self.service.store.head(self.cursor.run.as_ref().map_or("", RunId::as_str)).await? {
             Some(last) => Ok(self.service.store.warn(&last.run, message).await?),
             None => {

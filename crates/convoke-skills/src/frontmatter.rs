@@ -72,3 +72,29 @@ fn quote_values(yaml: &str) -> String {
     };
     entries.iter().map(|entry| quote(entry) + "\n").collect()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn unquoted_text_loads_whole() {
+        for (typed, meant) in [
+            (
+                "Writes the report for\n  the team. Use when: it is due.",
+                "Writes the report for the team. Use when: it is due.",
+            ),
+            ("Sorts tickets such as #42.", "Sorts tickets such as #42."),
+            ("\n  [Beta] Starts below.", "[Beta] Starts below."),
+            (">\n  Is folded.", "Is folded."),
+            ("'Is quoted.' # A comment.", "Is quoted."),
+        ] {
+            let file = format!("---\ndescription: {typed}\nmetadata:\n  version: 1.10\n---\n");
+            let (fields, _) = split(&file).unwrap();
+            assert_eq!(
+                (text(&fields, "description").unwrap(), &fields["metadata"]["version"]),
+                (meant.into(), &"1.10".into())
+            );
+        }
+    }
+}

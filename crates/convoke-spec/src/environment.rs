@@ -3,7 +3,9 @@
 use crate::Options;
 use crate::check::PEER_KEYS;
 use crate::diagnostic::{At, Findings};
-use crate::secrecy::{is_ordinary, is_placeholder, sounds_secret, url_secrets};
+use crate::secrecy::{
+    connection_secrets, is_ordinary, is_placeholder, mentions_secret, sounds_secret, url_secrets,
+};
 use crate::yaml::{Kind, Node, plain_key};
 use convoke_core::Secrets;
 use serde_json::Value;
@@ -92,6 +94,10 @@ impl Environment {
     }
 
     fn fill(&mut self, text: &str, at: &At, findings: &mut Findings) -> String {
+        if let Some(name) = foreign_variable(text).filter(|_| is_secret_place(at)) {
+            let help = format!("For the variable's value, write `${{{name}}}`.");
+            findings.warn(at, "this is passed on as it is written", Some(help));
+        }
         let (mut filled, mut rest) = (String::new(), text);
         while let Some((before, after)) = rest.split_once("${") {
             if let Some(before) = before.strip_suffix('$') {
@@ -116,6 +122,10 @@ impl Environment {
                 let is_secret = if after.starts_with('@') && in_query_or_login
                     || is_named_secret(at)
                     || sounds_secret(name)
+                    || mentions_secret(name)
+                        && !value.contains('/')
+                        && value.len() >= 8
+                        && value.parse::<u32>().is_err()
                 {
                     !is_placeholder(&value)
                 } else {
@@ -123,6 +133,7 @@ impl Environment {
                 };
                 if is_secret && !self.not_secret.iter().any(|public| public == name) {
                     self.secrets.add(&value);
+                    connection_secrets(&value).for_each(|secret| self.secrets.add(secret));
                     // `Bearer abc` may come back as `abc`.
                     if let Some((scheme, token)) = value.split_once(' ')
                         && ["bearer", "basic", "token", "apikey"].contains(&&*plain_key(scheme))
@@ -135,6 +146,10 @@ impl Environment {
                 filled += default;
             } else if name == "workspaceFolder" {
                 filled += &self.folder.display().to_string();
+            } else if let ("userHome", Some(home)) = (name, dirs::home_dir()) {
+                filled += &home.display().to_string();
+            } else if name == "pathSeparator" {
+                filled.push(std::path::MAIN_SEPARATOR);
             } else if self.dotenv.contains_key(name)
                 && at.path().get(2).is_some_and(|key| plain_key(key) == "env")
             {
@@ -177,6 +192,15 @@ impl Environment {
 
 pub(crate) fn not_set(name: &str) -> String {
     format!("{name} is not set. Set it in the environment, or in `.env` beside the cluster file")
+}
+
+/// The variable in `$NAME` or `{env:NAME}`, as other MCP hosts write it.
+fn foreign_variable(text: &str) -> Option<&str> {
+    let last = text.rsplit(' ').next()?;
+    let name = last.strip_prefix('$').or_else(|| last.strip_prefix("{env:")?.strip_suffix('}'))?;
+    let is_name = name.starts_with(char::is_alphabetic)
+        && name.chars().all(|c| c.is_ascii_uppercase() || c.is_ascii_digit() || c == '_');
+    is_name.then_some(name)
 }
 
 /// A value here is a secret unless it is ordinary words.

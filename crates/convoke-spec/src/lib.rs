@@ -112,11 +112,24 @@ pub fn locate(path: &Path) -> PathBuf {
     if !usual.exists() && short.exists() { short } else { usual }
 }
 
-/// The `name` that the file itself gives, if any. An error means that the file is not there or is not YAML.
-pub fn declared_name(path: &Path) -> Result<Option<String>, String> {
-    let tree = Findings::new(path, read_text(path)?).parse().ok_or("it is not YAML")?;
+/// The `name` that the file itself gives, or else empty. `None` if the file cannot be read as YAML.
+pub fn declared_name(path: &Path) -> Option<String> {
+    let tree = yaml::parse(&read_text(path).ok()?).ok()?;
     let name = tree.child("name").map(|(node, _)| node.to_json()).filter(|name| !name.is_null());
-    Ok(name.map(|name| convoke_core::value::to_text(&name).into_owned()))
+    Some(name.map(|name| convoke_core::value::to_text(&name).into_owned()).unwrap_or_default())
+}
+
+/// Whether the file's folder has another cluster file with servers of its own.
+pub fn has_siblings(path: &Path) -> bool {
+    let is_cluster = |other: &PathBuf| {
+        let tree = read_text(other).ok().and_then(|text| yaml::parse(&text).ok()).unwrap_or_default();
+        tree.child("mcp_servers").is_some() && tree.child("agents").or(tree.child("workflows")).is_some()
+    };
+    let Ok(path) = path.canonicalize() else { return false };
+    let others = std::fs::read_dir(path.with_file_name("")).into_iter().flatten().flatten();
+    let mut others =
+        others.filter_map(|entry| entry.path().canonicalize().ok()).filter(|other| *other != path);
+    others.any(|other| other.extension().is_some_and(|it| it == "yaml" || it == "yml") && is_cluster(&other))
 }
 
 /// The JSON Schema of the cluster file.
@@ -140,8 +153,8 @@ impl Cluster {
         let mut findings = Findings::new(&path, text);
         let Some(mut tree) = findings.parse() else { return Err(findings.report(&Secrets::default())) };
         let mut environment = Environment::read(&folder, options, &mut findings);
-        environment.expand(&mut tree, &mut findings);
         pasted::tidy_servers(&mut tree, &mut findings);
+        environment.expand(&mut tree, &mut findings);
         let file: file::File = shape::read(&tree, schema(), &mut findings);
         let cluster = check::cluster(
             &file,

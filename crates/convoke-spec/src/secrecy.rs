@@ -3,18 +3,36 @@
 use crate::yaml::plain_key;
 use percent_encoding::percent_decode_str;
 
-const SECRET_WORDS: &str =
-    "key token secret password passwd pass pwd passphrase credential credentials auth authorization cookie";
+const SECRET_WORDS: &str = "key token secret password passwd pass pwd pw passphrase credential credentials auth authcode authorization cookie";
+const HARMLESS_ENDINGS: &str = "bypass compass sortkey projectkey partitionkey spacekey cachekey";
 /// What people write where a key or a password is asked for and none is needed. Masking one of these would change
 /// every text that has the word.
 const PLACEHOLDERS: &str = "ollama lmstudio vllm llamacpp localai litellm openai none null empty dummy placeholder unused \
     notneeded notrequired nokey anything changeme default example sample testing development production required optional \
     enabled disabled password secret postgres postgresql mariadb mongodb rabbitmq minioadmin";
 
+/// Mail services issue passwords of 16 letters.
+const LONGEST_WORD: usize = 15;
+
 /// `api_key` and `X-Auth-Token` do. `max_tokens` does not.
 pub(crate) fn sounds_secret(name: &str) -> bool {
     let name = plain_key(name);
     SECRET_WORDS.split(' ').any(|word| name.ends_with(word))
+        && !HARMLESS_ENDINGS.split(' ').any(|ending| name.ends_with(ending))
+}
+
+/// `DB_PASSWORD_PROD` does. `TOKEN_URL` does too, so its value is weighed as well.
+pub(crate) fn mentions_secret(name: &str) -> bool {
+    name.match_indices(['_', '-']).any(|(end, _)| sounds_secret(&name[..end]))
+}
+
+/// The passwords in a connection string, such as `Server=db;Password=x;` or `host=db password=x`.
+pub(crate) fn connection_secrets(value: &str) -> impl Iterator<Item = &str> {
+    let pairs =
+        value.split(if value.contains(';') { ';' } else { ' ' }).filter_map(|pair| pair.split_once('='));
+    pairs
+        .filter(|(name, value)| sounds_secret(name) && !is_placeholder(value))
+        .map(|(_, value)| value.trim_matches(['\'', '"']))
 }
 
 pub(crate) fn is_placeholder(value: &str) -> bool {
@@ -24,6 +42,9 @@ pub(crate) fn is_placeholder(value: &str) -> bool {
 
 /// Whether it is made of words and small numbers, as `production`, `us-east-1` and `/srv/data` are.
 pub(crate) fn is_ordinary(value: &str) -> bool {
+    let is_address =
+        value.starts_with('/') || value.split_once('@').is_some_and(|(_, domain)| domain.contains('.'));
+    let most_digits = if is_address { 4 } else { 1 };
     let is_word = |piece: &str| {
         let letters = piece.trim_end_matches(|c: char| c.is_ascii_digit());
         let digits = piece.len() - letters.len();
@@ -33,12 +54,21 @@ pub(crate) fn is_ordinary(value: &str) -> bool {
             .filter(|pair| pair[0].is_ascii_lowercase() && pair[1].is_ascii_uppercase());
         match letters.chars().count() {
             0 => digits <= 5,
+            _ if piece.len() <= 2 => true,
             count => {
-                count <= 20 && digits <= 1 && humps.count() <= 1 && letters.chars().all(char::is_alphabetic)
+                count <= LONGEST_WORD
+                    && digits <= most_digits
+                    && humps.count() <= 1
+                    && letters.chars().all(char::is_alphabetic)
             }
         }
     };
-    value.split(|c: char| !c.is_alphanumeric()).all(is_word)
+    let names_secret =
+        |piece: &str| SECRET_WORDS.split_whitespace().any(|word| piece.eq_ignore_ascii_case(word));
+    let is_path = value.contains('/');
+    value
+        .split(|c: char| !c.is_alphanumeric())
+        .all(|piece| is_word(piece) && (is_path || !names_secret(piece)))
 }
 
 /// A URL's password, and the query values whose names sound secret, each as it is written and as it is meant.
@@ -67,11 +97,31 @@ mod tests {
             "http://localhost:8080/v1",
             "Northwind Trading",
             "华东区",
+            "gpt-4o-mini",
+            "/srv/data2024/in",
+            "sales88@example.com",
         ] {
             assert!(is_ordinary(value), "{value}");
         }
-        for value in ["blue$sky42", "ghp_16C7e42F292c", "qZxTkPwLmNb", "83920174", "550e8400-e29b-41d4"] {
+        for value in [
+            "blue$sky42",
+            "qwhzkdmvbxtrplsa",
+            "ghp_16C7e42F292c",
+            "qZxTkPwLmNb",
+            "83920174",
+            "550e8400-e29b-41d4",
+        ] {
             assert!(!is_ordinary(value), "{value}");
+        }
+    }
+
+    #[test]
+    fn names_and_connection_strings_show_what_is_secret() {
+        assert!(["DB_PW", "MAIL_AUTHCODE", "X-Auth-Token"].into_iter().all(sounds_secret));
+        assert!(!["PROXY_BYPASS", "SORT_KEY", "max_tokens"].into_iter().any(sounds_secret));
+        assert!(mentions_secret("WECOM_KEY_PROD") && !mentions_secret("NODE_ENV"));
+        for text in ["Server=db;Password=Winter!sun;", "host=db password='Winter!sun' user=app"] {
+            assert_eq!(connection_secrets(text).collect::<Vec<_>>(), ["Winter!sun"]);
         }
     }
 }

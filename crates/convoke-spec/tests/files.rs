@@ -184,9 +184,8 @@ fn a_file_loads_the_same_however_it_was_saved_or_typed() {
         loaded.push(serde_json::json!([cluster.name, cluster.definitions]));
     }
     assert!(loaded.iter().all(|each| *each == loaded[0]), "{loaded:#?}");
-    assert!(
-        said(load_with(&[("cluster.yaml", b"name: \xc9\xcc\xb5\xea")], None))[0].contains("Save it as UTF-8")
-    );
+    let gbk = b"name: \xc9\xcc\xb5\xea\nagents: {a: {instructions: x}}";
+    assert_eq!(load_with(&[("cluster.yaml", gbk)], None).unwrap().name, "商店");
 }
 
 #[test]
@@ -214,7 +213,7 @@ fn no_secret_is_shown_even_from_a_file_that_does_not_parse() {
     .err()
     .unwrap()
     .to_string();
-    assert!(broken.contains("api_key: ****") && bad_env.contains("the entry after A"), "{broken}{bad_env}");
+    assert!(broken.contains("api_key: ****") && bad_env.contains("line 2"), "{broken}{bad_env}");
     assert!(!(broken + &bad_env).contains("abcdefgh"));
 }
 
@@ -306,4 +305,39 @@ embedded: embedded.yaml";
             .contains("line 2 of embedded.yaml: unknown key `isolate`")
     );
     assert!(said(load(b"smal: {}", Some("big")))[0].contains("no local agent `smal`"));
+}
+
+const AGENT: &str = "agents: {a: {instructions: Work.}}";
+
+#[test]
+fn entries_from_other_hosts_paste_in_and_keep_their_restrictions() {
+    let servers = r#"mcpServers: {
+        "chat": {"type": "http", "url": "https://example.com/mcp", "command": "", "headers": {"X-Team": ""},
+                 "oauth": {"clientId": "1234.5678", "clientSecret": "", "callbackPort": 8123}},
+        "git": {"command": ["uvx", "git"], "environment": {"TOKEN": null}, "oauth": {}, "disabledTools": ["push"], "tools": ["*"]},
+        "off": {"command": "x", "enabled": false}}"#;
+    let cluster = load(&format!("{AGENT}\n{servers}")).unwrap();
+    assert_eq!(cluster.servers.keys().collect::<Vec<_>>(), ["chat", "git"]);
+    let (Transport::Remote(chat), Transport::Stdio(git)) =
+        (&cluster.servers[0].transport, &cluster.servers[1].transport)
+    else {
+        panic!("the wrong transports");
+    };
+    assert_eq!((chat.oauth.port, chat.oauth.client_secret.as_deref(), chat.headers.len()), (8123, None, 0));
+    assert_eq!((&*git.program, &git.args[..], &*git.env["TOKEN"]), ("uvx", &["git".to_owned()][..], ""));
+    assert_eq!(cluster.servers[1].exclude_tools, ["push"]);
+}
+
+#[test]
+fn what_looks_filled_in_and_is_not_gets_a_warning() {
+    check(
+        "agents: {a: {instructions: 'Greet {{ input.name }}.'}}",
+        "Warning `{{ input.name }}` is not filled in",
+    );
+    check("workflows: {w: {steps: {a: {wait_for: 'paid-{{ input }}'}}}}", "`{{ input }}` is not filled in");
+    check("workflows: {w: {steps: {a: {emit: x, args: {to: '${GIVEN}'}}}}}", "`${GIVEN}` is not filled in");
+    for event in ["task_ended", "run.completed"] {
+        check(&format!("{AGENT}\ntriggers: {{t: {{event: {event}}}}}"), "is an event of the journal");
+    }
+    assert_eq!(said(load(r#"agents: {a: {instructions: 'Reply as {"a": {"b": 1}}.'}}"#)), [""; 0]);
 }

@@ -15,13 +15,13 @@ UPDATE tasks SET unpriced_calls = (
 UPDATE runs SET unpriced_calls = (SELECT coalesce(sum(unpriced_calls), 0) FROM tasks WHERE tasks.run = runs.id)
 WHERE input_tokens + output_tokens > 0;
 
--- Each file that has used the store, under each `name` that it has had. `place` is its latest machine and folder.
+-- Each file that has used the store, under each `name` that it has had, from each machine and folder.
 CREATE TABLE clusters (
     file  TEXT NOT NULL,
     name  TEXT NOT NULL,
     place TEXT NOT NULL,
     id    TEXT NOT NULL,
-    PRIMARY KEY (file, name)
+    PRIMARY KEY (file, name, place)
 ) STRICT;
 
 -- The cluster that a row belongs to. An empty one belongs to every cluster, as all rows of format 1 do.

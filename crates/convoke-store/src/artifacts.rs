@@ -10,6 +10,7 @@ use serde_json::Value;
 /// any order, so none of them gets a name that they share.
 pub(crate) fn add(journal: &Appender, task: &TaskId, artifact: &Artifact) -> Result<()> {
     let (db, run, given) = (journal.db, journal.run.as_str(), artifact.name.as_str());
+    let (is_in_item, task) = (task.is_in_item(), without_reruns(task));
     let sql = "DELETE FROM artifacts WHERE run = ?1 AND given_name = ?2 AND task IN (?3, '')";
     db.execute(sql, (run, given, task.as_str()))?;
     let sql = "SELECT task FROM artifacts WHERE run = ?1 AND name = ?2";
@@ -18,7 +19,7 @@ pub(crate) fn add(journal: &Appender, task: &TaskId, artifact: &Artifact) -> Res
         db.execute("UPDATE artifacts SET name = ?3 WHERE run = ?1 AND name = ?2", (run, given, name))?;
     }
     let sql = "SELECT 1 FROM artifacts WHERE run = ?1 AND given_name = ?2 LIMIT 1";
-    let name = if task.is_in_item() && db.value::<i64>(sql, (run, given))?.is_some() {
+    let name = if is_in_item && db.value::<i64>(sql, (run, given))?.is_some() {
         free_name(journal, given, task.as_str())?
     } else {
         given.to_owned()
@@ -36,6 +37,12 @@ pub(crate) fn add_files_in(journal: &Appender, output: &Value) -> Result<()> {
         journal.db.execute(sql, (journal.run.as_str(), name, file))?;
     }
     Ok(())
+}
+
+/// An item that is run afresh, such as `each[2]~2`, takes the place of its earlier self.
+fn without_reruns(task: &TaskId) -> String {
+    let parts = task.as_str().split('/').map(|part| part.find("]~").map_or(part, |end| &part[..=end]));
+    parts.collect::<Vec<_>>().join("/")
 }
 
 fn free_name(journal: &Appender, given: &str, task: &str) -> Result<String> {

@@ -48,21 +48,27 @@ impl Access {
     }
 }
 
+const GIVE_RUN: &str = "UPDATE runs SET cluster = ?1 WHERE id = ?2 AND cluster = ''";
+
 /// A row of `clusters`, without its id.
 #[derive(Clone)]
 struct Sighting {
     file: String,
-    name: String,
+    name: Option<String>,
     place: String,
 }
 
 impl Store {
-    /// A handle for the cluster in `file`. `name` is the one that the file itself gives.
+    /// A handle for the cluster in `file`. `name` is the one that the file itself gives: empty if it gives none,
+    /// and `None` if the file cannot be read.
     pub async fn for_cluster(&self, file: &Path, name: Option<&str>) -> Result<Store> {
         let real = |path: &Path| std::path::absolute(path).and_then(|path| path.canonicalize()).ok();
         let folder = real(&std::path::absolute(file)?.with_file_name(""));
         let is_beside =
             !self.is_postgres() && real(self.folder()).as_deref().and_then(Path::parent) == folder.as_deref();
+        // A link may be pointed at one file after another.
+        let target = real(file);
+        let file = target.as_deref().unwrap_or(file);
         let file = if file.extension().is_some_and(|it| it == "yml") {
             file.with_extension("yaml")
         } else {
@@ -70,7 +76,7 @@ impl Store {
         };
         let seen = Sighting {
             file: file.file_name().unwrap_or_default().to_string_lossy().into(),
-            name: name.unwrap_or_default().into(),
+            name: name.map(Into::into),
             place: format!(
                 "{}:{}",
                 whoami::hostname().unwrap_or_default(),
@@ -79,8 +85,8 @@ impl Store {
         };
         let looked_for = seen.clone();
         let (id, is_recorded) = self.read(move |db| identify(db, &looked_for, is_beside)).await?;
-        if !is_recorded {
-            let sql = "INSERT INTO clusters VALUES (?1, ?2, ?3, ?4) ON CONFLICT (file, name) DO UPDATE SET place = ?3";
+        if !is_recorded && seen.name.is_some() {
+            let sql = "INSERT INTO clusters VALUES (?1, ?2, ?3, ?4) ON CONFLICT DO NOTHING";
             match self.change(sql, (seen.file, seen.name, seen.place, id.clone())).await {
                 // A store that cannot be written can still be read. The next write reports it.
                 Ok(_) | Err(Error::Full(_) | Error::Unusable(_)) => {}
@@ -93,6 +99,39 @@ impl Store {
     /// A handle that reaches every cluster's runs, and whose own rows belong to every cluster.
     pub fn for_all_clusters(&self) -> Store {
         Store { cluster: "".into(), ..self.clone() }
+    }
+
+    /// A handle that does not take a run that belongs to no cluster yet, since it may be another file's.
+    pub fn beside_other_files(self) -> Store {
+        Store { has_rivals: true, ..self }
+    }
+
+    pub async fn has_runs_of_no_cluster(&self) -> Result<bool> {
+        let sql = "SELECT 1 FROM runs WHERE ended_at IS NULL AND cluster = '' LIMIT 1";
+        Ok(self.value::<i64>(sql, ()).await?.is_some())
+    }
+
+    /// As [`Store::find`], for a person who is about to work on the run. If it belongs to no cluster yet, it becomes
+    /// this one's.
+    pub async fn find_own(&self, name: &str) -> Result<RunId> {
+        let run = self.find(name).await?;
+        if self.has_rivals {
+            self.change(GIVE_RUN, (self.cluster(), run.to_string())).await?;
+        }
+        self.check_own(&run).await.map(|()| run)
+    }
+
+    /// Refuses a handle that reaches more than one cluster.
+    pub async fn check_one_cluster(&self) -> Result<()> {
+        let known =
+            self.read(|db| db.values::<String>("SELECT DISTINCT id FROM clusters ORDER BY id", ())).await?;
+        if self.cluster.is_empty() && known.len() > 1 {
+            return Err(Error::Refused(format!(
+                "the store serves {}. Name one's file with `-f`",
+                listed(known)
+            )));
+        }
+        Ok(())
     }
 
     /// Empty for a handle that is for all clusters.
@@ -116,14 +155,15 @@ impl Store {
         self.rows(sql, [self.cluster()]).await
     }
 
-    /// Makes all that belongs to the cluster `other` this one's. Returns how many runs that is.
+    /// Makes all that belongs to the cluster `other` this one's or, if that is empty, all that belongs to none.
+    /// Returns how many runs that is.
     pub async fn adopt(&self, other: &str) -> Result<i64> {
         let ids = (self.cluster(), other.to_owned());
         self.write(move |db| {
             db.take_turn()?;
             let others: Vec<String> =
                 db.values("SELECT DISTINCT id FROM clusters WHERE id != ?1 ORDER BY id", [&ids.0])?;
-            if !others.contains(&ids.1) {
+            if !ids.1.is_empty() && !others.contains(&ids.1) {
                 let refusal =
                     format!("the store has no other cluster `{}`. Its others: {}", ids.1, listed(others));
                 return Err(Error::Refused(refusal));
@@ -143,7 +183,9 @@ impl Store {
             ] {
                 db.execute(sql, &ids)?;
             }
-            for table in ["runs", "signals", "memories", "triggers", "tokens"] {
+            // The store's first token is every cluster's.
+            let tokens = (!ids.1.is_empty()).then_some("tokens");
+            for table in ["runs", "signals", "memories", "triggers"].into_iter().chain(tokens) {
                 db.execute(&format!("UPDATE {table} SET cluster = ?1 WHERE cluster = ?2"), &ids)?;
             }
             db.execute("DELETE FROM clusters WHERE id = ?1", [&ids.1])?;
@@ -157,15 +199,29 @@ impl Store {
 fn identify(db: &Db, seen: &Sighting, is_beside: bool) -> Result<(String, bool)> {
     let sql = "SELECT name, place, id FROM clusters WHERE file = ?1 ORDER BY name";
     let known: Vec<(String, String, String)> = db.rows(sql, [&seen.file])?;
-    if let Some((_, place, id)) = known.iter().find(|(name, ..)| *name == seen.name) {
-        return Ok((id.clone(), *place == seen.place));
+    let mut named = known.iter().filter(|(name, ..)| Some(name) == seen.name.as_ref());
+    if let Some((.., id)) = named.clone().next() {
+        return Ok((id.clone(), named.any(|(_, place, _)| *place == seen.place)));
     }
-    let id = match known.into_iter().find(|(_, place, _)| is_beside || *place == seen.place) {
-        Some((.., id)) => id,
-        None if seen.name.is_empty() || is_beside => seen.file.clone(),
-        None => format!("{}:{}", seen.file, seen.name),
+    let id = match (known.into_iter().find(|(_, place, _)| *place == seen.place), seen.name.as_deref()) {
+        (Some((.., id)), _) => id,
+        (None, Some(name)) if !name.is_empty() && !is_beside => format!("{}:{name}", seen.file),
+        (None, _) => seen.file.clone(),
     };
     Ok((id, false))
+}
+
+/// A run of store format 1 belongs to the first cluster that works on it, unless that would be a guess.
+pub(crate) fn settle_cluster(db: &Db, store: &Store, run: &RunId) -> Result<()> {
+    if store.has_rivals
+        && db.value("SELECT cluster = '' FROM runs WHERE id = ?1", [run.as_str()])? == Some(true)
+    {
+        return Err(Error::Refused(format!(
+            "run {run} does not say which of this folder's cluster files began it. Run `convoke resume {run} -f FILE`, \
+             or give all such runs to one file with `convoke store adopt -f FILE`"
+        )));
+    }
+    db.execute(GIVE_RUN, (&*store.cluster, run.as_str()))
 }
 
 pub(crate) fn check_own(db: &Db, cluster: &str, run: &RunId) -> Result<()> {

@@ -1,7 +1,7 @@
 //! Working on a run: one owner at a time, whose commits carry a fencing number.
 
 use crate::append::Appender;
-use crate::clusters::{check_own, in_cluster};
+use crate::clusters::{check_own, in_cluster, settle_cluster};
 use crate::db::{Db, TURN};
 use crate::doorbell::Doorbell;
 use crate::error::no_run;
@@ -119,15 +119,13 @@ impl Store {
             if owner.map_or(Ok(false), |owner| Liveness::new(&store).is_working(db, &owner, &id))? {
                 return Ok(Err(Claim::Busy));
             }
+            settle_cluster(db, &store, &id)?;
             let sql = db.pick(
                 "UPDATE runs SET owner = ?2, fence = fence + 1, due_at = created_at WHERE id = ?1",
                 "UPDATE runs SET owner = ?2, fence = fence + 1, due_at = created_at, wants = NULL \
                  WHERE id = ?1",
             );
             db.execute(sql, (id.as_str(), &me))?;
-            // A run of store format 1 belongs to the first cluster that works on it.
-            let sql = "UPDATE runs SET cluster = ?1 WHERE id = ?2 AND cluster = ''";
-            db.execute(sql, (&*store.cluster, id.as_str()))?;
             Ok(Ok((fence + 1, definitions, catalog, last, Some(store.inner.bells.hang(&id)))))
         });
         let (fence, definitions, catalog, last, bell) = match taken.await? {

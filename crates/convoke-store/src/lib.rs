@@ -119,6 +119,8 @@ pub struct Store {
     patience: Duration,
     /// See [`Store::for_cluster`].
     cluster: Arc<str>,
+    /// See [`Store::beside_other_files`].
+    has_rivals: bool,
 }
 
 struct Inner {
@@ -175,7 +177,12 @@ impl Store {
                 }
             };
             let inner = Inner { address, engine, connections, bells, owner: OnceCell::new() };
-            Ok(Store { inner: Arc::new(inner), patience: Duration::ZERO, cluster: "".into() })
+            Ok(Store {
+                inner: Arc::new(inner),
+                patience: Duration::ZERO,
+                cluster: "".into(),
+                has_rivals: false,
+            })
         })
         .await
     }

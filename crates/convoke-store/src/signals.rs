@@ -144,6 +144,10 @@ fn is_used_up(
         WHERE heard.run = ?1 AND signal = ?2 AND (task = ?3 OR ended_seq IS NOT NULL)";
     for earlier in db.values::<String>(sql, (run.as_str(), signal, task.as_str()))? {
         let Some((parent, first, second)) = TaskId::new(earlier).fork(task) else { return Ok(true) };
+        let (first_step, second_step) = (first.step().0, second.step().0);
+        let sql = "SELECT coalesce(first.ended_seq < second.seq, false) FROM tasks first, tasks second
+            WHERE (first.run, first.id, second.run, second.id) = (?1, ?2, ?1, ?3)";
+        let came_after = db.value(sql, (run.as_str(), first.as_str(), second.as_str()))? == Some(true);
         let definitions = match definitions {
             Some(definitions) => &*definitions,
             None => {
@@ -154,8 +158,9 @@ fn is_used_up(
         };
         let sql = "SELECT agent FROM tasks WHERE run = ?1 AND id = ?2";
         let name: String = present(db.value(sql, (run.as_str(), parent.as_str()))?)?;
-        let workflow = definitions.workflows.get(&name);
-        if workflow.is_none_or(|workflow| workflow.is_in_a_row(&first, &second)) {
+        // A workflow says which of its steps follow which. Items and a planner's steps go by when they began.
+        let workflow = definitions.workflows.get(&name).filter(|_| first_step != second_step);
+        if workflow.map_or(came_after, |workflow| workflow.comes_after(second_step, first_step)) {
             return Ok(true);
         }
     }

@@ -40,7 +40,7 @@ impl Store {
             .await?
         {
             false => Err(Error::Refused(format!(
-                "there is already a token `{}`. Revoke it, or choose another name",
+                "the store already has a token `{}`. Revoke it, or choose another name",
                 token.name
             ))),
             true => Ok(()),
@@ -61,14 +61,25 @@ impl Store {
 
     /// Each with whether it has been revoked.
     pub async fn tokens(&self) -> Result<Vec<(Token, bool)>> {
-        let rows: Vec<(String, bool)> =
-            self.rows("SELECT body, revoked_at IS NOT NULL FROM tokens ORDER BY name", ()).await?;
+        let rows: Vec<(String, bool)> = self
+            .rows(
+                concat!(
+                    "SELECT body, revoked_at IS NOT NULL FROM tokens WHERE ",
+                    in_cluster!(),
+                    " ORDER BY name"
+                ),
+                [self.cluster()],
+            )
+            .await?;
         rows.into_iter().map(|(body, revoked)| Ok((decode(&body)?, revoked))).collect()
     }
 
     pub async fn revoke_token(&self, name: &str) -> Result<()> {
-        let sql = "UPDATE tokens SET revoked_at = coalesce(revoked_at, ?2) WHERE name = ?1";
-        match self.change(sql, (name.to_owned(), now().0)).await? {
+        let sql = concat!(
+            "UPDATE tokens SET revoked_at = coalesce(revoked_at, ?3) WHERE name = ?2 AND ",
+            in_cluster!()
+        );
+        match self.change(sql, (self.cluster(), name.to_owned(), now().0)).await? {
             false => {
                 Err(Error::Refused(format!("there is no token `{name}`. `convoke token list` lists them")))
             }

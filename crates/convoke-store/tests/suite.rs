@@ -33,6 +33,7 @@ on_both!(
     one_key_gives_one_run,
     one_claim_counts_and_an_old_fence_is_refused,
     one_decision_counts,
+    a_run_whose_lease_was_dropped_is_free_for_the_same_process,
     a_lock_has_one_holder_and_reaches_everyone,
     no_signal_slips_past_a_listener,
     any_text_is_kept_and_found
@@ -177,4 +178,14 @@ async fn any_text_is_kept_and_found(stores: &[Store]) {
     assert_eq!(found("me", "周报").await, ["周报在周五\0提交"]);
     assert_eq!(found("me", "shipped -report's \"").await, ["The reports are shipping", "Reports or nothing"]);
     assert!(found("you", "report").await.is_empty());
+}
+
+async fn a_run_whose_lease_was_dropped_is_free_for_the_same_process(stores: &[Store]) {
+    let store = &stores[0];
+    let claimed = submit(store, None, false).await.unwrap();
+    let run = claimed.lease.run().clone();
+    assert_eq!(store.due().await.unwrap(), []);
+    drop(claimed);
+    assert_eq!(store.due().await.unwrap(), [(run.clone(), "me".into())]);
+    assert!(matches!(store.claim(&run).await.unwrap(), Claim::Claimed(_)));
 }

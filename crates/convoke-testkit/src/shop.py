@@ -45,7 +45,7 @@ def work(tool, args):
 def call(tool, args):
     try:
         value = work(tool, args)
-        text = value if isinstance(value, str) else json.dumps(value)
+        text = value if isinstance(value, str) else json.dumps(value, separators=(",", ":"), ensure_ascii=False)
         result = {"content": [{"type": "text", "text": text}]}
     except LookupError as error:
         result = {"content": [{"type": "text", "text": f"no: {error}"}], "isError": True}

@@ -130,7 +130,7 @@ impl Team {
 
     /// Carries on with a run after a crash or a person's decision. Its events start again from the first.
     pub async fn resume(&self, id: &str) -> Result<Run, Error> {
-        Ok(self.work_on(self.0.store().find(id).await.map_err(error)?.into()))
+        Ok(self.work_on(self.0.store().find_own(id).await.map_err(error)?.into()))
     }
 
     fn work_on(&self, ticket: Ticket) -> Run {

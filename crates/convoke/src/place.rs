@@ -58,16 +58,24 @@ impl Place {
 
     /// A file that was named must exist, even for a command that can do without one.
     pub(crate) fn cluster_with(&self, options: &Options) -> Outcome<Cluster> {
-        if self.is_named
-            && !self.file.exists()
-            && !self
-                .file
-                .parent()
-                .is_some_and(|folder| self.file.ends_with("cluster.yaml") && folder.is_dir())
-        {
+        if self.is_misnamed() {
             return Cluster::load(&self.file, &Options::default()).map_err(Trouble::File);
         }
         Cluster::load(&self.file, options).map_err(Trouble::File)
+    }
+
+    /// `-f` names a file that is not there. A folder may be named without having one.
+    fn is_misnamed(&self) -> bool {
+        let is_folder =
+            self.file.parent().is_some_and(|folder| self.file.ends_with("cluster.yaml") && folder.is_dir());
+        self.is_named && !self.file.exists() && !is_folder
+    }
+
+    /// For a command that would otherwise change something of every cluster in the store.
+    pub(crate) async fn store_of_one_cluster(&self) -> Outcome<&Store> {
+        let store = self.store().await?;
+        store.check_one_cluster().await?;
+        Ok(store)
     }
 
     /// A store's folder is made only beside a cluster file, or for one.
@@ -104,6 +112,9 @@ impl Place {
     pub(crate) async fn store(&self) -> Outcome<&Store> {
         let open = async || {
             self.store_folder()?;
+            if self.is_misnamed() {
+                return Err(Trouble::usage(format!("there is no {}", self.file.display())));
+            }
             let lease = std::env::var("CONVOKE_LEASE")
                 .ok()
                 .map(|text| convoke_spec::parse_duration(&text))

@@ -8,7 +8,7 @@ use crate::task::{Call, Flight};
 
 use crate::text::{self, clip, listed};
 use crate::value::to_text;
-use crate::view::View;
+use crate::view::{REQUEST, View};
 use crate::{CallId, Event, Refusal, prompt, search};
 use serde_json::Value;
 
@@ -110,7 +110,9 @@ impl Decider<'_> {
         search: Option<&str>,
         toolbox: &Toolbox,
     ) -> Result<Value, String> {
-        let View { request, needs } = &toolbox.view;
+        let View { request, needs, .. } = toolbox.view.readable();
+        let whole =
+            || (handle == REQUEST && !request.input.is_null()).then(|| to_text(&request.input).into_owned());
         let step = || {
             let own = self.task.graph.output_of(handle).map(|output| to_text(output).into_owned());
             own.or_else(|| Some(needs.outputs.get(handle)?.text.clone()))
@@ -135,7 +137,8 @@ impl Decider<'_> {
                 .and_then(Call::text)
                 .or_else(step)
                 .or_else(attached)
-                .or_else(earlier),
+                .or_else(earlier)
+                .or_else(whole),
         };
         let stored =
             stored.ok_or_else(|| format!("there is no result with the handle \"{}\"", clip(handle, 80)))?;

@@ -27,6 +27,7 @@ impl Decider<'_> {
             isolated: own.isolated || self.is_isolated(),
             in_request: own.in_request.clone(),
             in_needs: Vec::new(),
+            is_readable: own.is_readable && !own.in_request.is_empty(),
         }
     }
 
@@ -42,10 +43,10 @@ impl Decider<'_> {
         &mut self,
         id: TaskId,
         slot: Option<(usize, usize)>,
-        assignment: Assignment,
+        (assignment, given): (Assignment, String),
         feedback: Option<String>,
     ) {
-        let (given, assignment) = (assignment.given(), Arc::new(assignment));
+        let assignment = Arc::new(assignment);
         let event = if self.task.children.contains_key(&id) {
             let life = &self.task.life;
             let by = life.retried_by.clone().filter(|_| feedback.is_none());

@@ -99,7 +99,8 @@ impl Decider<'_> {
                     assignment.work,
                     assignment.workflow,
                     assignment.step,
-                    assignment.given(),
+                    assignment.given(&[], 0),
+                    assignment.item,
                     assignment.needs.hash(),
                     assignment.scope,
                     request

@@ -125,13 +125,17 @@ impl<'a> Decider<'a> {
                 (None, Some(step)) => self.planned_assignment(index, step)?,
                 (None, None) => return Err(FailureKind::Setup.because("the step has no definition")),
             };
+            let shared = written.map(|step| self.shared_by_items(index, step));
+            let given = assignment.given(shared.as_ref().map_or(&[], |shared| &shared.by_item), position);
             let mut earlier = node.slots[position].clone();
             let finished = earlier
                 .as_ref()
                 .map(|id| (id, &self.task.children[id]))
                 .filter(|(_, child)| node.recheck && child.output().is_some() && !child.is_partly_undone());
             match finished {
-                Some((id, child)) if assignment.was_given(&child.given) => {
+                Some((id, child))
+                    if child.given == given || assignment.was_given_in_format_1(&child.given) =>
+                {
                     self.record(Event::ChildKept { child: id.clone() });
                     continue;
                 }
@@ -150,7 +154,7 @@ impl<'a> Decider<'a> {
                 }
             };
             let feedback = node.feedback.clone();
-            self.start_child(id, Some((index, position)), assignment, feedback);
+            self.start_child(id, Some((index, position)), (assignment, given), feedback);
         }
         Ok(())
     }

@@ -10,7 +10,9 @@ use crate::task::Outcome;
 use crate::template::{Scope, render_file};
 use crate::text::{clip, is_inner_path, listed};
 use crate::value::to_text;
-use crate::{Artifact, Assignment, CallId, Event, Failure, FailureKind, Refusal, Role, Work, digest, prompt};
+use crate::{
+    Artifact, Assignment, CallId, Event, Failure, FailureKind, Hidden, Refusal, Role, Work, digest, prompt,
+};
 use serde_json::Value;
 use std::sync::Arc;
 
@@ -138,7 +140,7 @@ impl<'a> Decider<'a> {
             Test::Grounded(expression) => {
                 match expression
                     .value(scope)
-                    .map(|claimed| Sources::of(self.task, &self.view()).lacks(&claimed))
+                    .map(|claimed| Sources::of(self.task, self.view().readable()).lacks(&claimed))
                 {
                     Ok(invented) if invented.is_empty() => None,
                     Ok(invented) => {
@@ -220,14 +222,19 @@ impl<'a> Decider<'a> {
             Some(_) => {}
             None => self.ledger.check_room(&self.task.id, 1)?,
         }
+        // The root's task is the request.
+        let is_isolated = self.world.kept.agents.get(agent).is_some_and(|reviewer| reviewer.isolated);
+        let own = &self.task.assignment;
         let assignment = Assignment {
-            text: Some(prompt::review(self.task, output)),
+            text: Some(prompt::review(self.task, output, !(is_isolated && self.task.id.is_root()))),
+            item: own.item.clone(),
             needs: self.task.assignment.needs.clone(),
-            hidden: self.task.assignment.hidden.clone(),
+            hidden: Hidden { isolated: self.hidden_from_children().isolated, ..own.hidden.clone() },
             role: Role::Reviewer,
             ..self.assignment_for(Work::Agent(agent.to_owned()))
         };
-        self.start_child(id, None, assignment, None);
+        let given = assignment.given(&[], 0);
+        self.start_child(id, None, (assignment, given), None);
         Err(Stop::Wait)
     }
 

@@ -68,7 +68,7 @@ impl<'a> Decider<'a> {
             .with_view("errors", View::from_pairs(ended().map(|(id, ended)| (id, view(&ended.error)))))
     }
 
-    fn shared_by_items(&self, index: usize, step: &Step) -> Arc<SharedByItems> {
+    pub(super) fn shared_by_items(&self, index: usize, step: &Step) -> Arc<SharedByItems> {
         let (graph, node) = (&self.task.graph, &self.task.graph.nodes[index]);
         node.shared.get(&(), || {
             // Only a model reads the outputs of `needs`. Other steps get what their templates pick out.
@@ -78,10 +78,19 @@ impl<'a> Decider<'a> {
             let needs =
                 needs.filter_map(|need| Some((need.id.clone(), Value::clone(need.output()?)))).collect();
             let mut hidden = self.hidden_from_children();
-            if let Some(items) = &node.items {
-                hidden.hide_list(items, &self.world.request.input, &needs);
-            }
-            SharedByItems { needs: Arc::new(needs), hidden }
+            let shows_item = node.items.as_ref().zip(step.for_each.as_ref()).is_some_and(|(items, list)| {
+                hidden.hide_list(
+                    items,
+                    &list.values_read(&self.workflow_scope()),
+                    &self.world.request.input,
+                    &needs,
+                )
+            });
+            let by_item = node.needs.iter().map(|&need| &graph.nodes[need]);
+            let by_item =
+                by_item.filter(|need| reads_needs && need.items.is_some() && need.items == node.items);
+            let by_item = by_item.map(|need| need.id.clone()).collect();
+            SharedByItems { needs: Arc::new(needs), hidden, shows_item: shows_item && reads_needs, by_item }
         })
     }
 
@@ -103,6 +112,7 @@ impl<'a> Decider<'a> {
             workflow: Some(self.task.assignment.work.label()),
             needs: shared.needs.clone(),
             hidden: shared.hidden.clone(),
+            item: node.items.as_ref().filter(|_| shared.shows_item).map(|items| items[position].clone()),
             scope: scope.excerpt(&step.terms.checks.iter().flat_map(Check::names).collect()),
             role: if step.redo.is_some() { Role::Judge } else { Role::Worker },
             ..self.assignment_for(step.work.clone())

@@ -164,7 +164,8 @@ impl Files {
 
     /// The files in or below a folder, or those that match a pattern. Links to folders are not followed.
     fn paths(&self, path: &str) -> io::Result<Listing> {
-        let pattern = path.contains(['*', '?']).then(|| WildMatch::new(&path.replace("**/", "*")));
+        let pattern =
+            path.contains(['*', '?']).then(|| WildMatch::new_case_insensitive(&path.replace("**/", "*")));
         if pattern.is_none() && self.dir.metadata(path)?.is_file() {
             return Ok(Listing { files: vec![path.into()], skipped: Vec::new() });
         }

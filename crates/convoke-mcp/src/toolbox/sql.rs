@@ -281,10 +281,14 @@ async fn collect<R: Row>(
 fn typed(bytes: Option<&[u8]>, kind: &str) -> Value {
     let Some(bytes) = bytes else { return Value::Null };
     let Ok(text) = std::str::from_utf8(bytes) else { return format!("[{} bytes]", bytes.len()).into() };
-    let is_json = ["INT", "FLOAT", "DOUBLE", "REAL", "JSON", "BOOL"].iter().any(|part| kind.contains(part));
+    let is_scalar = ["INT", "FLOAT", "DOUBLE", "REAL", "BOOL"].iter().any(|part| kind.contains(part));
     match kind {
         "BOOL" => (text == "t").into(),
-        _ if is_json => convoke_core::value::parse(text).unwrap_or_else(|_| text.into()),
+        _ if kind.contains("JSON") => convoke_core::value::read(text).unwrap_or_else(|| text.into()),
+        // An array is written in braces.
+        _ if is_scalar && !text.starts_with('{') => {
+            convoke_core::value::parse(text).unwrap_or_else(|_| text.into())
+        }
         _ => text.into(),
     }
 }

@@ -195,6 +195,8 @@ async fn signed_thinking_that_store_format_1_kept_goes_back() {
     for wire in [Wire::Anthropic, Wire::Responses, Wire::Gemini] {
         let mock = mock(vec![Reply::text("done")]);
         let model = model(wire, &mock);
+        let (id, name, text) = ("c".into(), "t".into(), "ok".into());
+        let result = convoke_core::prompt::ToolResult { id, name, text, files: Vec::new(), is_error: false };
         let thoughts = json!([{"signature": "c2lnbmVk"}, {"reasoning": "Hm."}]);
         let reply = convoke_core::prompt::Reply {
             calls: vec![convoke_core::prompt::ToolCall {
@@ -205,7 +207,11 @@ async fn signed_thinking_that_store_format_1_kept_goes_back() {
             opaque: Some(json!({"issuer": format!("{wire:?} {}", model.model), "thoughts": thoughts})),
             ..Default::default()
         };
-        let messages = vec![Message::User("Go.".into()), Message::Assistant(reply.into())];
+        let messages = vec![
+            Message::User("Go.".into()),
+            Message::Assistant(reply.into()),
+            Message::Results([result].into()),
+        ];
         ask(model, &Prompt { messages, ..prompt() }).await;
         assert!(mock.seen()[0].body.to_string().contains("c2lnbmVk"), "{wire:?}");
     }

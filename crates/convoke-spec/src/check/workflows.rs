@@ -43,27 +43,6 @@ impl<'a> Checker<'a> {
             let names = works.filter(|work| matches!(work, Work::Workflow(_))).map(Work::label);
             names.filter_map(|name| Some(self.file.workflows.get_key_value(&name)?.0.as_str())).collect()
         };
-        for (name, workflow) in
-            self.definitions.workflows.iter().filter(|(_, workflow)| workflow.steps.len() > 1)
-        {
-            for (id, step) in workflow.steps.iter().filter(|(_, step)| step.undo.is_none()) {
-                let inner = step.work.label();
-                if self
-                    .definitions
-                    .workflows
-                    .get(&inner)
-                    .is_some_and(|inner| inner.steps.values().any(|step| step.undo.is_some()))
-                {
-                    let message =
-                        format!("once `{inner}` has completed, a later failure here does not undo its steps");
-                    self.findings.warn(
-                        &section("workflows").key(name).key("steps").key(id).on_key(),
-                        message,
-                        Some("Give this step an `undo` of its own.".into()),
-                    );
-                }
-            }
-        }
         let edges =
             self.definitions.workflows.iter().map(|(name, workflow)| (name.as_str(), called(workflow)));
         if let Some(cycle) = find_cycle(&edges.collect()) {

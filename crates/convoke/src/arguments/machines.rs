@@ -29,8 +29,8 @@ pub(crate) enum Store {
     /// Take over the runs, memories, triggers and tokens of a cluster file that has been renamed
     #[command(after_help = "Example:\n  convoke store adopt team.yaml -f shop.yaml")]
     Adopt {
-        /// The old cluster, as `convoke runs` names it
-        cluster: String,
+        /// The old cluster, as `convoke runs` names it. Without one, the runs from before Convoke recorded clusters
+        cluster: Option<String>,
     },
 }
 

@@ -57,7 +57,7 @@ pub(crate) async fn decide(place: &Place, id: &str, ruling: impl FnOnce(&Ask) ->
 
 pub(crate) async fn emit(place: &Place, name: &str, payload: Value) -> Outcome<Exit> {
     let (_, runs) = place
-        .store()
+        .store_of_one_cluster()
         .await?
         .emit(CALLER, None, name.trim(), secrets(place).mask_value(payload), None)
         .await?;

@@ -177,7 +177,7 @@ pub(crate) async fn audit(place: &Place, Audit { run, agent, tool, since, until 
 }
 
 pub(crate) async fn prune(place: &Place, older_than: Millis, dry_run: bool) -> Outcome<Exit> {
-    let (store, before) = (place.store().await?, now() - older_than);
+    let (store, before) = (place.store_of_one_cluster().await?, now() - older_than);
     let runs = if dry_run { store.prunable(before).await? } else { store.prune(before).await? };
     if place.json {
         output::json(&json!({"runs": runs, "dry_run": dry_run}))?;

@@ -159,6 +159,7 @@ impl Remote<'_> {
 
     async fn decide(&self, id: &str, ruling: Ruling) -> Outcome<Run> {
         let (verb, body) = match ruling {
+            Ruling::Approved { args: None } => ("approve", json!({})),
             Ruling::Approved { args } => ("approve", json!({"args": args})),
             Ruling::Answered { answer } => ("answer", json!({"answer": answer})),
             Ruling::Rejected { reason } => ("reject", json!({"reason": reason})),

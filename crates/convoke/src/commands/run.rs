@@ -59,7 +59,7 @@ pub(crate) async fn run(
 }
 
 pub(crate) async fn resume(place: &Place, run: &str, working: Working) -> Outcome<Exit> {
-    let run = place.store().await?.find(run).await?;
+    let run = place.store().await?.find_own(run).await?;
     Shift::begin(place, as_begun(place, &run, working).await?, false)
         .await?
         .see_through(run.into(), false)
@@ -67,7 +67,7 @@ pub(crate) async fn resume(place: &Place, run: &str, working: Working) -> Outcom
 }
 
 pub(crate) async fn retry(place: &Place, run: &str, step: Option<String>, working: Working) -> Outcome<Exit> {
-    let run = place.store().await?.find(run).await?;
+    let run = place.store().await?.find_own(run).await?;
     let shift = Shift::begin(place, as_begun(place, &run, working).await?, false).await?;
     shift.runtime.retry(&run, step.as_deref(), &place.person).await?;
     shift.see_through(run.into(), true).await
@@ -144,7 +144,7 @@ pub(crate) async fn resume_all(place: &Place, working: Working) -> Outcome<Exit>
 /// Winding down calls no tool or model, so it needs the cluster file only to tell remote agents.
 pub(crate) async fn cancel(place: &Place, run: &str) -> Outcome<Exit> {
     let store = place.store().await?;
-    let run = store.find(run).await?;
+    let run = store.find_own(run).await?;
     store.cancel(&run, &place.person).await?;
     let (runtime, began) = (
         Runtime::new(place.cluster(None).unwrap_or_default(), store.clone(), Options::default()),

@@ -10,7 +10,7 @@ use serde_json::{Map, json};
 pub(crate) async fn store(place: &Place, command: Store) -> Outcome<Exit> {
     match command {
         Store::Move { url } => move_to(place, &url).await,
-        Store::Adopt { cluster } => adopt(place, cluster.trim()).await,
+        Store::Adopt { cluster } => adopt(place, cluster.unwrap_or_default().trim()).await,
     }
 }
 
@@ -22,11 +22,7 @@ async fn adopt(place: &Place, other: &str) -> Outcome<Exit> {
     if place.json {
         output::json(&json!({"cluster": store.cluster(), "runs": runs}))?;
     } else {
-        output::line(&format!(
-            "`{}` has taken over {} from `{other}`",
-            store.cluster(),
-            counted(runs as usize, "run")
-        ))?;
+        output::line(&format!("`{}` has taken over {}", store.cluster(), counted(runs as usize, "run")))?;
     }
     Ok(Exit::Done)
 }

@@ -148,3 +148,29 @@ fn a_canceled_mcp_call_cancels_its_run() {
     running.wait().exits(1);
     wait_until("the run is canceled", || server.get("/v1/runs")[0]["state"] == "canceled");
 }
+
+#[test]
+fn a_message_that_is_sent_again_is_the_same_task() {
+    let project = unscripted("workflows: {w: {steps: {a: {tool: shop.pay, args: {amount: 5}}}}}");
+    let served = Served::start(&project, &[]);
+    let task = |words| {
+        served.rpc("w", "SendMessage", json!({"message": message(words)}))["result"]["task"]["id"].clone()
+    };
+    assert_eq!(task("Pay."), task("Pay."));
+    assert_eq!(project.paid(), ["5"]);
+    assert_ne!(task("Pay."), task("Pay again."));
+}
+
+#[test]
+fn an_approval_shows_while_another_step_waits_for_an_event() {
+    let project = unscripted(
+        "workflows: {w: {steps: {a: {tool: shop.refund, args: {amount: 5}}, b: {wait_for: settled}}}}",
+    );
+    let served = Served::start(&project, &[]);
+    let task = served.rpc("w", "SendMessage", json!({"message": message("Go.")}))["result"]["task"].clone();
+    assert_eq!(task["status"]["state"], "TASK_STATE_INPUT_REQUIRED");
+    let mut answer = message("approve");
+    answer["taskId"] = task["id"].clone();
+    served.rpc("w", "SendMessage", json!({"message": answer, "configuration": {"returnImmediately": true}}));
+    project.wait_for_calls("refund", 1);
+}

@@ -246,3 +246,33 @@ fn a_stream_ends_with_its_token_and_an_mcp_session_serves_only_its_caller() {
     project.json(0, &["token", "revoke", "own"]);
     contains(&EXECUTOR.block_on(stream.text()).unwrap(), &["run_started"]);
 }
+
+#[test]
+fn a_token_for_one_agent_neither_reads_nor_wakes_the_runs_of_another() {
+    let project = desk("  faq: {instructions: Faq.}\nworkflows: {pay: {steps: {a: {wait_for: go}}}}");
+    let [wide, narrow] = [&["wide"][..], &["narrow", "--agent", "faq"]]
+        .map(|args| token(&project, &[args, &["--caller", "shop"]].concat()));
+    let served = Served::start(&project, &[]);
+    let submit = |token: &str, body| text(&served.call(token, "POST /v1/runs", body).is(202).json()["run"]);
+    let (asking, waiting) = (submit(&wide, json!({"input": "ask"})), submit(&wide, json!({"to": "pay"})));
+    served.rests(&submit(&wide, json!({"input": "PRIVATE", "thread": "t"})), "completed");
+    let item = text(&served.rests(&asking, "input_required")["inbox"][0]["id"]);
+    for path in [
+        format!("runs/{asking}"),
+        format!("runs/{asking}/events"),
+        format!("runs/{asking}/tasks"),
+        format!("inbox/{item}"),
+    ] {
+        served.call(&narrow, &format!("GET /v1/{path}"), json!(null)).is(404);
+    }
+    for path in ["runs", "inbox"] {
+        assert_eq!(served.call(&narrow, &format!("GET /v1/{path}"), json!(null)).is(200).json(), json!([]));
+    }
+    let own =
+        served.rests(&submit(&narrow, json!({"input": "Hi.", "to": "faq", "thread": "t"})), "completed");
+    assert_eq!(own["output"], "好的 Hi.");
+
+    served.call(&narrow, "POST /v1/events/go", json!({"by": "narrow"})).is(202);
+    served.call(&wide, "POST /v1/events/go", json!({"by": "wide"})).is(202);
+    assert_eq!(served.rests(&waiting, "completed")["output"], json!({"by": "wide"}));
+}

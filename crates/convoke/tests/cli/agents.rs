@@ -188,6 +188,8 @@ fn input_comes_from_a_file_however_it_was_saved() {
         assert_eq!(project.json(0, &["run", "@idea.txt"])["output"], "第一行\n第二行");
     }
     project.write("idea.txt", b"\xb5\xda\xd2\xbb");
+    assert_eq!(project.json(0, &["run", "@idea.txt"])["output"], "第一");
+    project.write("idea.txt", b"PK\x03\x04\0\0");
     project.convoke(&["run", "@idea.txt"]).exits(2).says(&["Save it as UTF-8"]);
 }
 

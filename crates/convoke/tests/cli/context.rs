@@ -164,7 +164,7 @@ fn attachments_and_tools_images_reach_only_models_that_take_them() {
             ])
             .exits(0)
     };
-    let blind = run(&project).says(&["told only the name of photo.dat"]).json();
+    let blind = run(&project).says(&["told only the name of", "photo.dat"]).json();
     assert!(
         std::fs::read(project.path("out").join(text(&blind["output"][0]["name"])))
             .unwrap()

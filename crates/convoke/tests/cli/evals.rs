@@ -93,3 +93,13 @@ fn a_case_cannot_forbid_what_does_not_exist() {
         .says(&["`shop.pey`, and there is no such tool", "`nothing`, and there is no such skill"]);
     assert!(!done.stdout.contains("`shop.pay`"));
 }
+
+#[test]
+fn a_case_wakes_no_real_run() {
+    let project =
+        unscripted("workflows: {wait: {steps: {a: {wait_for: go}}}, tell: {steps: {a: {emit: go}}}}");
+    let run = text(&project.json(3, &["run", "--to", "wait", "--no-wait"])["run"]);
+    project.write("tests/test_cases.yaml", "cases: [{to: tell, input: Go., expect: {state: completed}}]");
+    project.json(0, &["eval"]);
+    project.json(3, &["resume", &run, "--no-wait"]);
+}

@@ -127,7 +127,7 @@ fn run_says_first_that_the_embedded_model_cannot_write_the_requests_script() {
         mcp_servers: {gone: {command: no-such-command}}
         agents: {a: {instructions: Work., tools: [gone]}}",
     );
-    let warns = |args: &[&str]| project.convoke(args).stderr.contains("export CONVOKE_MODEL=");
+    let warns = |args: &[&str]| project.convoke(args).stderr.contains("--model deepseek");
     assert!(warns(&["run", "汇总周报并导出 PDF"]) && warns(&["run", "Собери отчёты"]));
     assert!(!warns(&["run", "Résumé the weekly reports of 北京, please."]));
     assert!(!warns(&["run", "汇总周报", "--model", "ollama/any"]));

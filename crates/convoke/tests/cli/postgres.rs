@@ -195,3 +195,52 @@ fn a_commit_whose_answer_is_lost_is_neither_repeated_nor_forgotten() {
     assert_eq!((count("call_started"), count("call_ended")), (12, 12));
     assert!(losses.load(Ordering::SeqCst) >= 3);
 }
+
+/// A PgBouncer with its default settings in front of the database, and its URL.
+fn pooled(project: &Project, url: &str, mode: &str) -> (Running, String) {
+    let (server, database) = url.rsplit_once('/').expect("a URL");
+    let (server_port, port) = (server.rsplit(':').next().expect("a port"), free_port());
+    project.write("users", "\"postgres\" \"\"");
+    project.write(
+        "pgbouncer.ini",
+        format!(
+            "[databases]\n* = host=127.0.0.1 port={server_port}\n[pgbouncer]\nlisten_addr = 127.0.0.1\n\
+             listen_port = {port}\nunix_socket_dir =\nauth_type = trust\nauth_file = users\npool_mode = {mode}\n\
+             log_connections = 0\nlog_disconnections = 0\n"
+        ),
+    );
+    // It will not run as root. In a user namespace it is somebody else, with the same files.
+    let mut command = std::process::Command::new("unshare");
+    command
+        .args(["--user", "--map-user=1000", "--map-group=1000", "pgbouncer", "pgbouncer.ini"])
+        .current_dir(project.folder());
+    let pooler = Running::start(command);
+    convoke_testkit::wait_until("the pooler listens", || TcpStream::connect(("127.0.0.1", port)).is_ok());
+    (pooler, format!("postgres://postgres@127.0.0.1:{port}/{database}"))
+}
+
+#[test]
+#[ignore = "needs scripts/with-peers"]
+fn pgbouncer_works_in_session_mode_and_transaction_mode_is_refused_with_the_reason() {
+    let (mut project, database) = (unscripted(REFUND), new_database());
+    let (_pooler, url) = pooled(&project, &database, "session");
+    project.store = Some(url);
+    project.run(3);
+    project.json(0, &["approve", &project.item("approval")]);
+    project.resume(0);
+    let (_pooler, url) = pooled(&project, &database, "transaction");
+    project.store = Some(url);
+    project.convoke(&["runs"]).exits(1).says(&["transaction mode", "pool_mode = session"]);
+}
+
+#[test]
+#[ignore = "needs scripts/with-peers"]
+fn a_query_has_the_databases_own_time_zone() {
+    let url = new_database();
+    psql(&url, &format!("ALTER DATABASE {} SET timezone = 'Asia/Shanghai'", url.rsplit('/').next().unwrap()));
+    let project = unscripted(&format!(
+        "mcp_servers: {{db: {{builtin: sql, url: '{url}'}}}}\nagents: {{a: {{instructions: Work.}}}}"
+    ));
+    let query = json!({"sql": "SELECT '2026-02-28 23:30+00'::timestamptz::date AS day"}).to_string();
+    assert_eq!(project.json(0, &["mcp", "call", "db.query", &query])["rows"], json!([{"day": "2026-03-01"}]));
+}

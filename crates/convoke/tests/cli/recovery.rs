@@ -181,7 +181,6 @@ fn a_retry_repeats_a_finished_write_only_if_it_would_now_differ() {
     project.write("mended", "");
     project.json(0, &["retry", "last"]);
     assert_eq!(project.paid(), ["5", "put 1", "put 2"]);
-    project.convoke(&["retry", "last", "--step", "main/list[1]"]).exits(2).says(&["one item cannot"]);
 }
 
 #[test]

@@ -276,7 +276,7 @@ fn a_tick_gives_one_run_across_restarts() {
 fn a_tick_is_skipped_while_the_last_run_waits() {
     let project = desk("triggers: {each: {cron: '* * * * * *', input: ask}}");
     let server = Served::start(&project, &[]);
-    wait_until("a tick is skipped", || server.log().contains("the last run is unfinished"));
+    wait_until("a tick is skipped", || server.log().contains("this run was unfinished"));
     assert_eq!(list(&server.get("/v1/runs")).len(), 1);
 }
 

@@ -149,3 +149,16 @@ fn a_full_disk_stops_the_run_and_loses_nothing_acknowledged() {
     project.resume(0);
     assert_eq!(project.paid(), (0..30).map(|amount| amount.to_string()).collect::<Vec<_>>());
 }
+
+#[test]
+fn an_emptied_cut_or_missing_journal_is_not_taken_for_a_new_one() {
+    let project = waiting();
+    let whole = fs::read(project.path(JOURNAL)).unwrap();
+    for length in [0, 1, whole.len() - 100] {
+        project.write(JOURNAL, &whole[..length]);
+        project.convoke(&["run"]).exits(1).says(&["the store is damaged"]);
+        assert_eq!(fs::read(project.path(JOURNAL)).unwrap().len(), length);
+    }
+    fs::remove_file(project.path(JOURNAL)).unwrap();
+    project.convoke(&["run"]).exits(1).says(&["missing or empty"]);
+}

@@ -1,7 +1,7 @@
 //! `search`. It names whatever it could not look in, so that "no match" means that the text is not there.
 
 use super::{Files, Listing, inner};
-use convoke_core::text::{clip, decode};
+use convoke_core::text::{clip, decode, prefix};
 use rmcp::handler::server::wrapper::Parameters;
 use rmcp::service::RequestContext;
 use rmcp::{RoleServer, tool, tool_router};
@@ -14,6 +14,7 @@ const FILE_BYTES: u64 = 64 << 20;
 const MOST_MATCHES: usize = 200;
 /// A workflow's step gets every match, or fails.
 const MOST_MATCHES_FOR_STEP: usize = 10_000;
+const SHOWN_CHARS: usize = 300;
 const MOST_SKIPPED: usize = 50;
 
 #[derive(Deserialize, JsonSchema)]
@@ -59,7 +60,7 @@ impl Files {
                 Ok(text) => {
                     let lines =
                         (1..).zip(text.lines()).filter(|(_, line)| line.to_lowercase().contains(query));
-                    let found = lines.map(|(number, line)| json!({"path": path, "line": number, "text": clip(line.trim(), 300)}));
+                    let found = lines.map(|(number, line)| json!({"path": path, "line": number, "text": excerpt(line.trim(), query)}));
                     matches.extend(found.take(most + 1));
                 }
                 Err(error) => skipped.push((path, error.to_string())),
@@ -75,4 +76,15 @@ impl Files {
         }
         found
     }
+}
+
+/// The part of a long line that has the match.
+fn excerpt(line: &str, query: &str) -> String {
+    let lower = line.to_lowercase();
+    let position = lower[..lower.find(query).unwrap_or(0)].chars().count();
+    if position + query.chars().count() <= SHOWN_CHARS {
+        return clip(line, SHOWN_CHARS).into();
+    }
+    let skipped = prefix(line, position.saturating_sub(SHOWN_CHARS / 3));
+    format!("…{}", clip(&line[skipped.len()..], SHOWN_CHARS))
 }

@@ -47,6 +47,8 @@ impl Files {
         self.off_thread(move |files| {
             let _turn = crate::lock(&WRITING);
             let old = files.bytes(inner(&path), FILE_BYTES).ok();
+            let has_crlf = old.as_ref().is_some_and(|old| old.windows(2).any(|pair| pair == b"\r\n"));
+            let content = if has_crlf && !content.contains('\r') { content.replace('\n', "\r\n") } else { content };
             let bytes = in_encoding_of(old.as_deref().unwrap_or_default(), &content);
             if has_changed(&seen, &files.version(inner(&path), old.as_deref().unwrap_or_default())) && old.as_ref() != Some(&bytes) {
                 return Err(format!(
@@ -73,9 +75,16 @@ impl Files {
         self.off_thread(move |files| {
             let (_turn, fault) = (crate::lock(&WRITING), |error| files.explain(&path, error));
             let before = files.bytes(inner(&path), FILE_BYTES).map_err(fault)?;
-            let (text, _, has_errors) = decode_as(&before, None);
+            let (text, encoding, has_errors) = decode_as(&before, None);
             if has_errors || text.contains('\0') {
-                return Err(format!("`{path}` is not text"));
+                return Err(format!("`{path}` is not text in any one usual encoding"));
+            }
+            // The encoding was detected. If that was wrong, saving in another would change every other line.
+            if encoding.encode(&new).2 {
+                let encoding = encoding.name();
+                return Err(format!(
+                    "`{path}` seems to be saved as {encoding}, which cannot hold `new`. Nothing was written"
+                ));
             }
             // `read` shows every line as ending in LF. The file keeps its own endings, and its encoding.
             let as_saved = |piece: String| {

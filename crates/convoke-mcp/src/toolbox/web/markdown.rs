@@ -27,6 +27,8 @@ pub(super) fn markdown(html: &str, url: Url) -> std::io::Result<String> {
         .add_handler(vec!["a"], link)
         .add_handler(vec!["img"], image)
         .add_handler(vec!["sup", "sub", "s", "del", "strike", "span", "font"], inline)
+        .add_handler(vec!["div", "p", "li", "b", "strong", "i", "em", "small"], styled)
+        .add_handler(vec!["input", "option"], field)
         .add_handler(vec!["table"], table)
         .build()
         .convert(html)
@@ -37,14 +39,65 @@ fn inline(handlers: &dyn Handlers, element: &Element) -> Option<HandlerResult> {
     let (open, close) = match element.tag {
         "sup" => ("<sup>", "</sup>"),
         "sub" => ("<sub>", "</sub>"),
-        "span" | "font" if !is_struck(element.node) => return handlers.fallback(element),
+        "span" | "font" if is_hidden(element.node) => return Some("".into()),
+        "span" | "font" if !is_struck(element.node) => return styled(handlers, element),
         _ => ("~~", "~~"),
     };
     Some(between(open, &handlers.walk_children(element.node, element.context).content, close).into())
 }
 
+/// What the page's styles do to an element: strike it out, or set it apart from the one before it.
+fn styled(handlers: &dyn Handlers, element: &Element) -> Option<HandlerResult> {
+    let is_cell =
+        element.node.attr("role").is_some_and(|role| role.ends_with("cell") || role.ends_with("header"));
+    let follows_number = element
+        .node
+        .prev_sibling()
+        .is_some_and(|before| before.tag_name() == Some("span") && ends_in_digit(before));
+    let mut result =
+        handlers.fallback(element).unwrap_or_else(|| handlers.walk_children(element.node, element.context));
+    if is_struck(element.node) {
+        result.content = between("~~", &result.content, "~~");
+    }
+    if is_cell {
+        result.content = format!("{} | ", result.content.trim());
+    } else if follows_number && result.content.starts_with(|c: char| c.is_ascii_digit()) {
+        result.content.insert(0, ' ');
+    }
+    Some(result)
+}
+
+fn ends_in_digit(node: Node) -> bool {
+    let last = node.last_child().filter(|_| !is_hidden(&node));
+    last.is_some_and(|last| last.text().is_some_and(|text| text.ends_with(|c: char| c.is_ascii_digit())))
+}
+
+/// What a form's field is set to.
+fn field(handlers: &dyn Handlers, element: &Element) -> Option<HandlerResult> {
+    let has = |name| element.node.attr(name).is_some();
+    let kind = element.node.attr("type").map(|kind| kind.to_lowercase()).unwrap_or_default();
+    let text = match (element.tag, kind.as_str()) {
+        ("option", _) => {
+            let label = handlers.walk_children(element.node, element.context).content;
+            format!("{}{} ", if has("selected") { "[x] " } else { "" }, label.trim())
+        }
+        (_, "checkbox" | "radio") => if has("checked") { "[x] " } else { "[ ] " }.into(),
+        (_, "hidden" | "password") => String::new(),
+        _ => element.node.attr("value").map(|value| value.to_string()).unwrap_or_default(),
+    };
+    Some(text.into())
+}
+
 fn is_struck(node: &Node) -> bool {
-    ["style", "class"].iter().any(|name| node.attr(name).is_some_and(|value| value.contains("line-through")))
+    node.attr("style").is_some_and(|style| style.contains("line-through"))
+        || node.attr("class").is_some_and(|names| {
+            names.split_whitespace().any(|name| name.ends_with("line-through") && !name.contains(':'))
+        })
+}
+
+fn is_hidden(node: &Node) -> bool {
+    node.attr("hidden").is_some()
+        || node.attr("style").is_some_and(|style| style.replace(' ', "").contains("display:none"))
 }
 
 /// The spaces around the text stay outside the marks.
@@ -87,9 +140,11 @@ fn table(handlers: &dyn Handlers, element: &Element) -> Option<HandlerResult> {
             _ => {}
         }
     }
-    // A table of tables, or of one column, only lays the page out.
-    let is_layout = rows.iter().all(|row| row.len() < 2 && row.iter().all(|cell| !cell.is_header))
-        || rows.iter().flatten().any(|cell| cell.text.contains("\n| ---"));
+    // A table of one column only lays the page out. So does an uneven one that holds other tables.
+    let is_even = rows.len() > 1 && rows.iter().all(|row| row.len() == rows[0].len());
+    let is_layout = rows.iter().flatten().all(|cell| !cell.is_header)
+        && (rows.iter().all(|row| row.len() < 2)
+            || !is_even && rows.iter().flatten().any(|cell| cell.text.contains("\n| ---")));
     let body = if is_layout {
         rows.iter().flatten().map(|cell| cell.text.as_str()).collect::<Vec<_>>().join("\n\n")
     } else {
@@ -105,7 +160,11 @@ fn cell(handlers: &dyn Handlers, node: &Node) -> Option<Cell> {
     let span = |name| node.attr(name).and_then(|count| count.trim().parse::<usize>().ok()).unwrap_or(1);
     let text = handlers.walk_children(node, Context::BLOCK).content.trim().to_owned();
     Some(Cell {
-        text: if is_struck(node) { between("~~", &text, "~~") } else { text },
+        text: if is_struck(node) || node.parent().is_some_and(|row| is_struck(&row)) {
+            between("~~", &text, "~~")
+        } else {
+            text
+        },
         is_header: tag == "th",
         // 0 is the rest of the rows.
         rows: span("rowspan").wrapping_sub(1).saturating_add(1),
@@ -172,6 +231,23 @@ mod tests {
             "<table><tr><td>Menu<td><table><tr><th>A<th>B<tr><td>1<td>2</table></table>",
             "Menu\n\n| A | B |\n| --- | --- |\n| 1 | 2 |",
         );
+    }
+
+    #[test]
+    fn a_table_keeps_its_columns_when_a_cell_holds_another() {
+        check(
+            "<table><tr><th>N<th>A<th>B<tr><td>x<td><td><table><tr><th>k<tr><td>1</table></table>",
+            "| N | A | B |\n| --- | --- | --- |\n| x |  | \\| k \\|<br>\\| --- \\|<br>\\| 1 \\| |",
+        );
+    }
+
+    #[test]
+    fn what_styles_and_fields_show_is_kept() {
+        check("<p style='text-decoration:line-through'>Cancelled", "~~Cancelled~~");
+        check("<span class='hover:line-through'>79</span>", "79");
+        check("$<span>19</span><span class=cents>99</span>", "$19 99");
+        check("<span style='display: none'>1</span><span>99</span>", "99");
+        check("<input type=checkbox checked>Paid <input value=12>", "[x] Paid 12");
     }
 
     #[test]

@@ -57,6 +57,11 @@ impl Calls {
         }
     }
 
+    /// Whether there are calls, and each has all of its arguments.
+    pub(super) fn are_whole(&self) -> bool {
+        !self.0.is_empty() && self.0.iter().all(|partial| is_whole(&partial.call))
+    }
+
     /// The calls, and the `extra_content` of each.
     pub(super) fn finish(self) -> (Vec<ToolCall>, Vec<Value>) {
         self.0.into_iter().map(|partial| (partial.call, partial.extra_content)).unzip()

@@ -143,7 +143,7 @@ impl ReplyReader for Reader {
     /// without one is not whole: a gateway also sends the usage and `[DONE]` after it has lost its provider.
     fn mark_done(&mut self) {
         if self.ending == Ending::Missing {
-            self.ending = if self.ends_with_usage && !self.knows_finish_reason {
+            self.ending = if !self.knows_finish_reason && (self.ends_with_usage || self.calls.are_whole()) {
                 Ending::Finished
             } else {
                 Ending::Unfinished("its server sent no `finish_reason`".into())
