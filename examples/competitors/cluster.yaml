@@ -112,5 +112,6 @@ workflows:
 triggers:
   weekly: {cron: "0 9 * * MON", timezone: UTC, input: {}}
 
-# Extra help for the small embedded model. No other model sees it, so delete it once you use one.
+# Extra help for the small embedded model. No other model sees it, so once you use one,
+# delete embedded.yaml and this `embedded:` line.
 embedded: embedded.yaml

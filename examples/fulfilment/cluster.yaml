@@ -114,5 +114,6 @@ workflows:
         args: {order_id: "{{ steps.decide.order_id }}", items: "{{ steps.order.items }}"}
     result: "{{ steps.decide }}"
 
-# Extra help for the small embedded model. No other model sees it, so delete it once you use one.
+# Extra help for the small embedded model. No other model sees it, so once you use one,
+# delete embedded.yaml and this `embedded:` line.
 embedded: embedded.yaml

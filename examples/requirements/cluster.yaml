@@ -86,5 +86,6 @@ workflows:
       tests: "{{ steps.design }}"
     artifacts: {report.md: templates/report.md.j2}
 
-# Extra help for the small embedded model. No other model sees it, so delete it once you use one.
+# Extra help for the small embedded model. No other model sees it, so once you use one,
+# delete embedded.yaml and this `embedded:` line.
 embedded: embedded.yaml
