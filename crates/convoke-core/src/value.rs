@@ -46,7 +46,7 @@ pub fn typed(text: &str) -> Result<Value, String> {
 /// Text as the value that it spells, if writing that value gives the same text again. So `3.10` and `1e5` stay text.
 /// A list or a map is always read, since templates need its parts. In it, a number that would lose digits is text.
 pub fn read(text: &str) -> Option<Value> {
-    let value = parse(text).ok().filter(|value| !value.is_number() || value.to_string() == text.trim())?;
+    let value = parse(text).ok().filter(|value| !value.is_number() || to_text(value) == text.trim())?;
     if !leaves(&value).any(Value::is_f64) {
         return Some(value);
     }

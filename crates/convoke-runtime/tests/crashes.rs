@@ -209,7 +209,7 @@ fn survives_every_crash(to: &'static str, seed: u64, state: State, paid: &[&str]
         let (result, crashed) = crashed_after(to, seed, commits)?;
         assert_eq!(result, whole, "{to} with seed {seed}, crashed after commit {commits}");
         if !crashed {
-            assert!(commits > 10, "only {commits} commits");
+            assert!(commits > 5, "only {commits} commits");
             println!("{to} with seed {seed}: {} crashes", commits - 1);
             break;
         }

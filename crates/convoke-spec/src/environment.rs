@@ -131,9 +131,12 @@ impl Environment {
                 } else {
                     (in_query_or_login || is_secret_place(at)) && !is_ordinary(&value)
                 };
-                if is_secret && !self.not_secret.iter().any(|public| public == name) {
-                    self.secrets.add(&value);
+                let is_public = self.not_secret.iter().any(|public| public == name);
+                if !is_public {
                     connection_secrets(&value).for_each(|secret| self.secrets.add(secret));
+                }
+                if is_secret && !is_public {
+                    self.secrets.add(&value);
                     // `Bearer abc` may come back as `abc`.
                     if let Some((scheme, token)) = value.split_once(' ')
                         && ["bearer", "basic", "token", "apikey"].contains(&&*plain_key(scheme))

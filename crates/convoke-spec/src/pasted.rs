@@ -38,8 +38,11 @@ fn tidy(keys: &mut Vec<Entry>, at: &At, findings: &mut Findings) {
             value: Node { kind, span: value.span.clone() },
         };
         match (&*plain_key(key), &value.kind) {
-            ("enabled" | "isactive", Kind::Scalar(Value::Bool(false))) => {
-                added.push(entry("disabled", Kind::Scalar(true.into())))
+            ("enabled" | "isactive", Kind::Scalar(word))
+                if ["false", "no", "off"].contains(&&*convoke_core::value::to_text(word).to_lowercase()) =>
+            {
+                // Any other kind of value is read again from its place in the file.
+                added.push(entry("disabled", Kind::Scalar("true".into())))
             }
             // The program and its arguments in one list.
             ("command", Kind::List(words)) if !words.is_empty() => {

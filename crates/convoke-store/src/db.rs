@@ -26,7 +26,7 @@ pub(crate) struct Db {
 
 enum Link {
     Sqlite(rusqlite::Connection),
-    Postgres(postgres::Session),
+    Postgres(Box<postgres::Session>),
 }
 
 impl Db {

@@ -33,7 +33,7 @@ pub(crate) struct Failure {
     code: Option<&'static str>,
     pub(crate) retry_after: Option<u64>,
     /// In place of the wire's own.
-    body: Option<Value>,
+    body: Option<Box<Value>>,
 }
 
 impl Failure {
@@ -89,7 +89,7 @@ impl Wire {
 
     pub(crate) fn error(self, failure: &Failure) -> Value {
         if let Some(body) = &failure.body {
-            return body.clone();
+            return Value::clone(body);
         }
         match self {
             Self::Chat | Self::Responses => chat::error(failure),
@@ -129,7 +129,7 @@ impl Answer<'_> {
             (Kind::ContextTooLong, Wire::Gemini) => return Err(gemini::too_long()),
             (Kind::ContextTooLong, Wire::Ollama) => return Err(Failure::new(400, ollama::TOO_LONG)),
             (Kind::ErrorBody(status, body), _) => {
-                return Err(Failure { body: Some(body.clone()), ..Failure::new(*status, "") });
+                return Err(Failure { body: Some(Box::new(body.clone())), ..Failure::new(*status, "") });
             }
             (Kind::Frames(frames), _) => frames.clone(),
             (Kind::Message, Wire::Chat) => chat::write(self),

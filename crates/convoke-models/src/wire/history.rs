@@ -102,13 +102,13 @@ pub(super) fn save(
 
 /// The position from which replies' saved parts may be sent. Each part also depends on those before it, so
 /// parts are only ever left out from the front.
-fn first_with_valid_parts(request: &WireRequest, issuer: &Issuer) -> usize {
+fn first_with_valid_parts<'a>(request: &WireRequest<'a>, issuer: &Issuer) -> usize {
     let messages = &request.prompt.messages;
     if !request.format.sends_saved_parts {
         return messages.len();
     }
-    let saved_in = |message| match message {
-        &Message::Assistant(ref reply) => issuer.saved_in(reply),
+    let saved_in = |message: &'a Message| match message {
+        Message::Assistant(reply) => issuer.saved_in(reply),
         _ => None,
     };
     let is_bound = request.format.quirks.past_reasoning != PastReasoning::Required

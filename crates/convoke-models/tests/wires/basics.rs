@@ -135,7 +135,9 @@ async fn failures_that_waiting_cannot_mend_are_named_at_once() {
             refused.kind == FailureKind::Setup && refused.message.ends_with("Check THE_KEY"),
             "{refused}"
         );
-        assert_eq!((mock.seen().len(), mock.refused().len()), (2, 1), "{wire:?}");
+        // A proxy may refuse only Ollama's own route, so the other one is tried too.
+        let routes = if wire == Wire::Ollama { 2 } else { 1 };
+        assert_eq!((mock.seen().len(), mock.refused().len()), (2, routes), "{wire:?}");
     }
 }
 

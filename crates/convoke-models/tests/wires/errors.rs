@@ -9,7 +9,9 @@ fn error(code: &str, message: &str) -> Value {
 
 async fn failure(provider: &str, reply: Reply) -> Failure {
     let mock = mock(vec![reply]);
-    ask_first(vec![Model { retries: 0, ..of_provider(provider, &mock) }], &prompt()).await.unwrap_err()
+    ask_first(vec![Model { retries: 0, ..of_provider(provider, &mock) }], &prompt())
+        .await
+        .expect_err("the mock refuses")
 }
 
 #[tokio::test]

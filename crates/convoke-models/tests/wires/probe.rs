@@ -24,7 +24,8 @@ async fn a_tool_round_trip_passes_on_every_wire() {
 
 #[tokio::test]
 async fn the_capability_that_fails_is_named() {
-    let faults: [(fn(&Seen) -> Option<Reply>, _); 6] = [
+    type Fault = fn(&Seen) -> Option<Reply>;
+    let faults: [(Fault, _); 6] = [
         (
             |seen| (!seen.tools.is_empty()).then(|| Reply::error(400, "No tools")),
             "it replies, but tool calling failed",

@@ -197,7 +197,9 @@ async fn signed_thinking_that_store_format_1_kept_goes_back() {
         let model = model(wire, &mock);
         let (id, name, text) = ("c".into(), "t".into(), "ok".into());
         let result = convoke_core::prompt::ToolResult { id, name, text, files: Vec::new(), is_error: false };
-        let thoughts = json!([{"signature": "c2lnbmVk"}, {"reasoning": "Hm."}]);
+        // The mock knows its own signatures by how they begin.
+        let signature = format!("{}c2lnbmVk", &format!("{wire:?}")[..4]);
+        let thoughts = json!([{"signature": signature}, {"reasoning": "Hm."}]);
         let reply = convoke_core::prompt::Reply {
             calls: vec![convoke_core::prompt::ToolCall {
                 id: "c".into(),

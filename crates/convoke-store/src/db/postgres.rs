@@ -49,7 +49,7 @@ impl Server {
     pub(crate) fn connect(&self) -> Result<Db> {
         let session = self.open()?;
         session.script(SETTINGS)?;
-        Ok(Db::new(Link::Postgres(session)))
+        Ok(Db::new(Link::Postgres(Box::new(session))))
     }
 
     fn open(&self) -> Result<Session> {

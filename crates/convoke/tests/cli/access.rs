@@ -250,9 +250,9 @@ fn a_stream_ends_with_its_token_and_an_mcp_session_serves_only_its_caller() {
 #[test]
 fn a_token_for_one_agent_neither_reads_nor_wakes_the_runs_of_another() {
     let project = desk("  faq: {instructions: Faq.}\nworkflows: {pay: {steps: {a: {wait_for: go}}}}");
+    let served = Served::start(&project, &[]);
     let [wide, narrow] = [&["wide"][..], &["narrow", "--agent", "faq"]]
         .map(|args| token(&project, &[args, &["--caller", "shop"]].concat()));
-    let served = Served::start(&project, &[]);
     let submit = |token: &str, body| text(&served.call(token, "POST /v1/runs", body).is(202).json()["run"]);
     let (asking, waiting) = (submit(&wide, json!({"input": "ask"})), submit(&wide, json!({"to": "pay"})));
     served.rests(&submit(&wide, json!({"input": "PRIVATE", "thread": "t"})), "completed");

@@ -61,8 +61,8 @@ fn events_memories_and_cached_results_stay_in_their_cluster() {
 #[test]
 fn a_run_stays_its_clusters_when_the_file_is_edited_or_moved_and_is_adopted_after_a_rename() {
     let project = unscripted(REFUND);
-    project.json(3, &["run", "--store", "shared"]);
-    let inbox = |file| list(&project.json(0, &["inbox", "--store", "shared", "-f", file])).len();
+    project.json(3, &["run", "--store", "stores/shared"]);
+    let inbox = |file| list(&project.json(0, &["inbox", "--store", "stores/shared", "-f", file])).len();
     project.edit("name: shop", "name: store");
     assert_eq!(inbox("cluster.yaml"), 1);
     project.write("moved/cluster.yml", project.read("cluster.yaml"));
@@ -70,7 +70,8 @@ fn a_run_stays_its_clusters_when_the_file_is_edited_or_moved_and_is_adopted_afte
     project.write("team.yaml", project.read("cluster.yaml"));
     assert_eq!(["moved/cluster.yml", "other/cluster.yaml", "team.yaml"].map(inbox), [1, 0, 0]);
 
-    let adopt = |name| project.convoke(&["store", "adopt", name, "--store", "shared", "-f", "team.yaml"]);
+    let adopt =
+        |name| project.convoke(&["store", "adopt", name, "--store", "stores/shared", "-f", "team.yaml"]);
     adopt("typo").exits(1).says(&["`cluster.yaml:shop`"]);
     adopt("cluster.yaml:shop").exits(0).says(&["1 run"]);
     assert_eq!(["team.yaml", "cluster.yaml"].map(inbox), [1, 0]);

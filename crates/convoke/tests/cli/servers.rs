@@ -215,7 +215,7 @@ fn odd_names_route_back_and_a_changed_list_is_taken_up() {
 #[test]
 fn a_secret_in_a_tools_description_is_masked() {
     let project = lab("env: {ABOUT: '${LICENCE}'}", "a: {tool: lab.pid}");
-    project.write(".env", "LICENCE=k7Qx92mZp4");
+    project.write(".env", project.read(".env") + "\nLICENCE=k7Qx92mZp4");
     assert_eq!(project.json(0, &["mcp", "tools"])[0]["description"], "[secret]");
     project.edit("workflows:", "not_secret: LICENCE\nworkflows:");
     assert_eq!(project.json(0, &["mcp", "tools"])[0]["description"], "k7Qx92mZp4");

@@ -245,7 +245,7 @@ mod tests {
     fn what_styles_and_fields_show_is_kept() {
         check("<p style='text-decoration:line-through'>Cancelled", "~~Cancelled~~");
         check("<span class='hover:line-through'>79</span>", "79");
-        check("$<span>19</span><span class=cents>99</span>", "$19 99");
+        check("¥<span>19</span><span class=cents>99</span>", "¥19 99");
         check("<span style='display: none'>1</span><span>99</span>", "99");
         check("<input type=checkbox checked>Paid <input value=12>", "[x] Paid 12");
     }
