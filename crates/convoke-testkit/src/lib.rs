@@ -27,5 +27,6 @@ pub use project::{Project, python};
 pub use reply::Reply;
 pub use seen::Seen;
 pub use server::Mock;
+pub use thinking::sign;
 pub use wait::{Gate, wait_until};
 pub use wire::Wire;

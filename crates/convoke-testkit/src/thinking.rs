@@ -28,7 +28,7 @@ fn key(seen: &Seen, call: &str) -> String {
 }
 
 /// An opaque base64 token that depends on the wire and the text.
-pub(crate) fn sign(wire: Wire, thinking: &str) -> String {
+pub fn sign(wire: Wire, thinking: &str) -> String {
     let mut hasher = DefaultHasher::new();
     thinking.hash(&mut hasher);
     format!("{}{:016x}+/A=", issuer(wire), hasher.finish())

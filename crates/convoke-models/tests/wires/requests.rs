@@ -192,13 +192,17 @@ async fn a_refused_default_limit_is_lowered_to_the_models_own() {
 
 #[tokio::test]
 async fn signed_thinking_that_store_format_1_kept_goes_back() {
-    for wire in [Wire::Anthropic, Wire::Responses, Wire::Gemini] {
+    use convoke_testkit::Wire as MockWire;
+    for (wire, mock_wire) in [
+        (Wire::Anthropic, MockWire::Anthropic),
+        (Wire::Responses, MockWire::Responses),
+        (Wire::Gemini, MockWire::Gemini),
+    ] {
         let mock = mock(vec![Reply::text("done")]);
         let model = model(wire, &mock);
         let (id, name, text) = ("c".into(), "t".into(), "ok".into());
         let result = convoke_core::prompt::ToolResult { id, name, text, files: Vec::new(), is_error: false };
-        // The mock knows its own signatures by how they begin.
-        let signature = format!("{}c2lnbmVk", &format!("{wire:?}")[..4]);
+        let signature = convoke_testkit::sign(mock_wire, "Hm.");
         let thoughts = json!([{"signature": signature}, {"reasoning": "Hm."}]);
         let reply = convoke_core::prompt::Reply {
             calls: vec![convoke_core::prompt::ToolCall {
@@ -215,6 +219,6 @@ async fn signed_thinking_that_store_format_1_kept_goes_back() {
             Message::Results([result].into()),
         ];
         ask(model, &Prompt { messages, ..prompt() }).await;
-        assert!(mock.seen()[0].body.to_string().contains("c2lnbmVk"), "{wire:?}");
+        assert!(mock.seen()[0].body.to_string().contains(&signature), "{wire:?}");
     }
 }

@@ -17,6 +17,9 @@ use std::time::{Duration, Instant};
 fn payer(more: &str) -> Project {
     let cluster = format!("agents: {{payer: {{instructions: Pay., tools: [shop.pay]}}}}\n{more}");
     Project::new(&cluster, |seen| {
+        if let Some(reply) = probe_reply(seen) {
+            return reply;
+        }
         let amount: u64 = seen.task.trim().parse().unwrap_or_default();
         match seen.turn {
             0 => Reply::call("shop__pay", json!({"amount": amount, "seconds": 0.1})),

@@ -7,8 +7,8 @@ use std::net::TcpStream;
 use std::process::Command;
 
 fn with_server(entry: &str) -> Project {
-    Project::new(&format!("mcp_servers: {{it: {entry}}}\nagents: {{a: {{instructions: A.}}}}"), |_| {
-        convoke_testkit::Reply::text("ok")
+    Project::new(&format!("mcp_servers: {{it: {entry}}}\nagents: {{a: {{instructions: A.}}}}"), |seen| {
+        probe_reply(seen).unwrap_or(convoke_testkit::Reply::text("ok"))
     })
 }
 

@@ -162,10 +162,11 @@ fn lossy_proxy(url: &str, losses: Arc<AtomicUsize>) -> String {
             while let length @ 1.. = far.read(&mut buffer)? {
                 let says = |tag: &[u8]| buffer[..length].windows(tag.len()).any(|window| window == tag);
                 has_inserted |= says(b"INSERT 0 1\0");
-                // The first two set the store up and submit the run, which a person would repeat.
+                // The first three set the store up, name the cluster and submit the run, which a person would repeat.
                 if says(b"COMMIT\0")
                     && std::mem::take(&mut has_inserted)
-                    && commits.fetch_add(1, Ordering::SeqCst) % 3 == 2
+                    && let earlier @ 3.. = commits.fetch_add(1, Ordering::SeqCst)
+                    && earlier % 3 == 0
                 {
                     losses.fetch_add(1, Ordering::SeqCst);
                     break;
