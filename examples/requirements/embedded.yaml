@@ -5,9 +5,7 @@ supervisor:
   must_use: [plan]
 
 scoper:
-  instructions: >-
-    List each thing that the request says the product must do, from the first to the last, as a short phrase
-    that starts with a verb and is copied from the request.
+  instructions: List every separate need that the request states, in its own words, from the first to the last.
   output:
     type: object
     required: [needs]
@@ -20,15 +18,16 @@ scoper:
         items: {type: string, pattern: "^([A-Za-z0-9]{1,14}( [A-Za-z0-9'./-]{1,16}){1,11}|[A-Za-z0-9 ]{0,12}[^ -~][^,;，；。]{1,40})$"}
 
 # Shown the whole request, it restates all of it. So this agent and the next two see only their own task.
+# Given a weekly report, it writes about that instead.
 analyst:
   instructions: >-
     You are a requirements analyst. Write one requirement for the need that you are given, in the need's own
     words. P0 is essential, P1 is important, P2 can wait. An acceptance criterion says what a user does, and what
     the user then sees. A risk says what could go wrong with that need.
   isolated: true
-  tools: [reports.read]
+  tools: []
   preload: []
-  must_use: [{tool: reports.read, args: {path: platform.md}}, finish]
+  must_use: [finish]
   output:
     type: object
     required: [description, priority, acceptance_criteria, risks]
@@ -74,8 +73,8 @@ test_designer:
             required: [type, action, expected]
             properties:
               type: {enum: [normal]}
-              action: &action {type: string, pattern: '^The tester ([^.]|\.[^ .}]|\. [^A-Z]){4,180}\.?$'}
-              expected: &expected {type: string, pattern: '^The system ([^.]|\.[^ .}]|\. [^A-Z]){4,180}\.?$'}
+              action: &action {type: string, pattern: '^The tester [a-z][A-Za-z0-9 ,''-]{4,160}\.?$'}
+              expected: &expected {type: string, pattern: '^The system [a-z][A-Za-z0-9 ,''-]{4,160}\.?$'}
           - type: object
             required: [type, action, expected]
             properties: {type: {enum: [error]}, action: *action, expected: *expected}

@@ -207,6 +207,7 @@ pub(crate) fn skill(project: &Project, name: &str, more: &str, body: &str) {
 
 /// What a capable model says to the probe of `doctor`, if that is what it was sent.
 pub(crate) fn probe_reply(seen: &Seen) -> Option<Reply> {
-    let reply = if seen.turn == 0 { Reply::call("get_code", json!({})) } else { Reply::text(&seen.last) };
+    let reply =
+        if seen.turn == 0 { Reply::call("get_code", serde_json::json!({})) } else { Reply::text(&seen.last) };
     seen.tools.iter().any(|tool| tool == "get_code").then_some(reply)
 }
