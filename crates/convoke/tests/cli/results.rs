@@ -109,7 +109,10 @@ fn a_server_that_hangs_is_shown_as_down_and_delays_no_other() {
 fn a_secret_is_masked_in_streamed_text_across_chunks() {
     let gate = convoke_testkit::Gate::default();
     let held = gate.clone();
-    let project = odd("agents: {a: {instructions: Work.}}", move |_| {
+    // The run stays open, because a stream that has not caught up by its end leaves out the live text.
+    let cluster = "entry: w\nagents: {a: {instructions: Work.}}\n\
+        workflows: {w: {steps: {say: {agent: a, task: Go.}, stay: {after: [say], wait_for: never}}}}";
+    let project = odd(cluster, move |_| {
         let piece = |text| json!({"choices": [{"delta": {"content": text}}]});
         let end = json!({"choices": [{"delta": {}, "finish_reason": "stop"}]});
         Reply::frames(vec![piece(""), piece("It is blue"), piece("$sky"), piece("42, or blue"), end])
@@ -121,13 +124,16 @@ fn a_secret_is_masked_in_streamed_text_across_chunks() {
     let run = served.submit(json!({"input": "Go."}));
     let request =
         served.request(&served.token, &format!("GET /v1/runs/{run}/events?text=true"), &Value::Null);
-    let response = EXECUTOR.block_on(request.send()).unwrap();
+    let request = request.timeout(std::time::Duration::from_secs(60));
+    let mut response = EXECUTOR.block_on(async { request.send().await }).unwrap();
     gate.open();
-    let stream = Answer {
-        status: 200,
-        headers: Default::default(),
-        text: EXECUTOR.block_on(response.text()).unwrap(),
-    };
-    let pieces = stream.events().into_iter().filter(|event| event["type"].is_null());
-    assert_eq!(pieces.map(|event| text(&event["text"])).collect::<String>(), "It is [secret], or blue");
+    let (mut received, mut streamed) = (String::new(), String::new());
+    while !streamed.ends_with("or blue") {
+        received += &String::from_utf8_lossy(&EXECUTOR.block_on(response.chunk()).unwrap().unwrap());
+        let whole = received.rsplit_once("\n\n").unwrap_or_default().0;
+        let stream = Answer { status: 200, headers: Default::default(), text: whole.into() };
+        let pieces = stream.events().into_iter().filter(|event| event["type"].is_null());
+        streamed = pieces.map(|event| text(&event["text"])).collect();
+    }
+    assert_eq!(streamed, "It is [secret], or blue");
 }
