@@ -65,11 +65,7 @@ workflows:
   specify:
     description: For a product or feature that someone wants, writes requirements, test cases and a report.
     steps:
-      scope:
-        agent: scoper
-        task: |-
-          Request: "{{ request }}"
-          List each thing that the request says the product must do, as a short phrase that starts with a verb and is copied from the request, in order.
+      scope: {agent: scoper, task: "{{ request }}"}
       analysis:
         after: [scope]
         for_each: steps.scope.needs | unique | list

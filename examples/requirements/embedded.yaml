@@ -5,7 +5,9 @@ supervisor:
   must_use: [plan]
 
 scoper:
-  instructions: List every separate need that the request states, in its own words, from the first to the last.
+  instructions: >-
+    List each thing that the request says the product must do, in order. Copy each from the request, and start
+    with its verb. For "a shop that sells books and ships them", list "sells books" and "ships books".
   output:
     type: object
     required: [needs]
