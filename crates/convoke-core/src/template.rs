@@ -149,7 +149,11 @@ impl Template {
 
 /// Renders `source` as text. If `name` ends in `.html`, `.htm`, `.svg` or `.xml`, values are escaped.
 pub(crate) fn render_file(name: &str, source: &str, scope: &Scope) -> Result<String, String> {
-    ENVIRONMENT.render_named_str(name, &guard_loops(source), scope.root()).map_err(describe)
+    let escape = match name.to_ascii_lowercase().rsplit('.').next() {
+        Some("html" | "htm" | "svg" | "xml") => AutoEscape::Html,
+        _ => AutoEscape::None,
+    };
+    ordering::render(&ENVIRONMENT, &guard_loops(source), scope.root(), escape).map_err(describe)
 }
 
 fn render(source: &str, scope: &Scope) -> Result<String, String> {
@@ -178,10 +182,6 @@ fn environment() -> Environment<'static> {
     environment.set_undefined_behavior(UndefinedBehavior::Strict);
     environment.set_fuel(Some(FUEL));
     environment.set_debug(true);
-    environment.set_auto_escape_callback(|name| match name.to_ascii_lowercase().rsplit('.').next() {
-        Some("html" | "htm" | "svg" | "xml") => AutoEscape::Html,
-        _ => AutoEscape::None,
-    });
     environment.set_formatter(|out, state, value| match value.kind() {
         ValueKind::String | ValueKind::Number | ValueKind::Undefined => {
             minijinja::escape_formatter(out, state, value)
@@ -199,7 +199,10 @@ fn environment() -> Environment<'static> {
             let guarded = move |state: &mut State, args: Rest<minijinja::value::ValueOrKwargs>| {
                 let args = args.into_values();
                 check_list(stringify!($name), &args)?;
-                filter.call(state, &args)
+                match ordering::order_numeric_text(stringify!($name), &args) {
+                    Some(ordered) => Ok(ordered),
+                    None => filter.call(state, &args),
+                }
             };
             environment.add_filter(stringify!($name), guarded);
         )*};
@@ -229,15 +232,20 @@ fn check_list(filter: &str, args: &[View]) -> Result<(), Error> {
     };
     let Some(path) = attribute.as_ref().and_then(View::as_str) else { return Ok(()) };
     for item in list.try_iter()? {
-        let found = path.split('.').try_fold(item, |value, part| match part.parse::<usize>() {
-            Ok(index) => value.get_item_by_index(index),
-            Err(_) => value.get_attr(part),
-        });
-        if found.is_ok_and(|value| value.is_undefined()) {
+        if attribute_at(item, path).is_ok_and(|value| value.is_undefined()) {
             return Err(invalid(format!("`{filter}` met an item with no `{path}`")));
         }
     }
     Ok(())
+}
+
+/// The value at a dotted path of attributes and positions. The empty path is the item itself.
+fn attribute_at(item: View, path: &str) -> Result<View, Error> {
+    let mut parts = path.split('.').filter(|part| !part.is_empty());
+    parts.try_fold(item, |value, part| match part.parse::<usize>() {
+        Ok(index) => value.get_item_by_index(index),
+        Err(_) => value.get_attr(part),
+    })
 }
 
 fn not_null(list: &View) -> Result<(), Error> {
@@ -412,6 +420,29 @@ mod tests {
         {
             assert_eq!(Expression::new(source).holds(&scope), Ok(holds), "{source}");
         }
+    }
+
+    #[test]
+    fn numbers_that_came_as_text_are_ordered_as_numbers_everywhere() {
+        let rows = json!([{"price": "100.00"}, {"price": "9.50"}, {"price": 20}]);
+        let scope = Scope::default().with("price", &"9.50").with("rows", &rows);
+        for (source, expected) in [
+            ("{% if price > 1000 %}high{% else %}low{% endif %}", "low"),
+            ("{{ price > 1000 }}, {{ 1 < price < 10 }}, {{ 10 < price < 20 }}", "false, true, false"),
+            ("{{ price < rows[0].price }} {{ price is gt(1000) }}", "true false"),
+            ("{% for r in rows if r.price >= 20 %}{{ r.price }};{% endfor %}", "100.00;20;"),
+            ("{% macro m(x) %}{{ x <= 10 }}{% endmacro %}{{ m(price) }}", "true"),
+            ("{{ rows | selectattr('price', '>', 50) | map(attribute='price') | join }}", "100.00"),
+            ("{{ rows | sort(attribute='price') | map(attribute='price') | join(' ') }}", "9.50 20 100.00"),
+            ("{{ rows | map(attribute='price') | max }} {{ ['10', '9'] | min }}", "100.00 9"),
+            ("{{ ['9', '10'] | sort(reverse=true) | join(' ') }} {{ ['b', 'a'] | min }}", "10 9 a"),
+            ("{{ '12345678901234567890123' < '12345678901234567890124' }}", "true"),
+        ] {
+            assert_eq!(render(source, &scope).as_deref(), Ok(expected), "{source}");
+        }
+        assert!(
+            render("a\n{% if 'n/a' > 5 %}{% endif %}", &scope).unwrap_err().ends_with("a number (line 2)")
+        );
     }
 
     #[test]
