@@ -3,6 +3,7 @@
 //! A cluster is known by its file's name, so its folder can move and its file can be copied to other machines.
 //! In a store that is not beside the file, files of one name from different projects may meet. There the `name`
 //! in the file tells them apart too, unless it is the same file on the same machine whose `name` was edited.
+//! A file with no `name` joins a cluster there only from a folder that the cluster has used, or with the same content.
 
 use crate::db::Db;
 use crate::error::no_run;
@@ -48,14 +49,17 @@ impl Access {
     }
 }
 
+const CONTENT_PREFIX: &str = "sha256 ";
 const GIVE_RUN: &str = "UPDATE runs SET cluster = ?1 WHERE id = ?2 AND cluster = ''";
 
-/// A row of `clusters`, without its id.
+/// A cluster file as a process found it. The `clusters` table has a row for each of its `places`.
 #[derive(Clone)]
 struct Sighting {
     file: String,
     name: Option<String>,
-    place: String,
+    /// Its machine and folder. A file with no `name`, away from its store, also has the hash of its content here.
+    places: Vec<String>,
+    is_beside_store: bool,
 }
 
 impl Store {
@@ -69,6 +73,11 @@ impl Store {
         // A link may be pointed at one file after another.
         let target = real(file);
         let file = target.as_deref().unwrap_or(file);
+        let host = whoami::hostname().unwrap_or_default();
+        let mut places = vec![format!("{host}:{}", folder.unwrap_or_default().display())];
+        if name == Some("") && !is_beside {
+            places.push(format!("{CONTENT_PREFIX}{}", convoke_core::digest(&std::fs::read(file)?)));
+        }
         let file = if file.extension().is_some_and(|it| it == "yml") {
             file.with_extension("yaml")
         } else {
@@ -77,17 +86,14 @@ impl Store {
         let seen = Sighting {
             file: file.file_name().unwrap_or_default().to_string_lossy().into(),
             name: name.map(Into::into),
-            place: format!(
-                "{}:{}",
-                whoami::hostname().unwrap_or_default(),
-                folder.unwrap_or_default().display()
-            ),
+            places,
+            is_beside_store: is_beside,
         };
         let looked_for = seen.clone();
-        let (id, is_recorded) = self.read(move |db| identify(db, &looked_for, is_beside)).await?;
-        if !is_recorded && seen.name.is_some() {
+        let (id, new_places) = self.read(move |db| identify(db, &looked_for)).await?;
+        for place in new_places {
             let sql = "INSERT INTO clusters VALUES (?1, ?2, ?3, ?4) ON CONFLICT DO NOTHING";
-            match self.change(sql, (seen.file, seen.name, seen.place, id.clone())).await {
+            match self.change(sql, (seen.file.clone(), seen.name.clone(), place, id.clone())).await {
                 // A store that cannot be written can still be read. The next write reports it.
                 Ok(_) | Err(Error::Full(_) | Error::Unusable(_)) => {}
                 Err(error) => return Err(error),
@@ -121,17 +127,20 @@ impl Store {
         self.check_own(&run).await.map(|()| run)
     }
 
-    /// Refuses a handle that reaches more than one cluster.
-    pub async fn check_one_cluster(&self) -> Result<()> {
+    /// A handle for one cluster: this handle's own, or else the only one that the store has.
+    pub async fn for_one_cluster(&self) -> Result<Store> {
+        if !self.cluster.is_empty() {
+            return Ok(self.clone());
+        }
         let known =
             self.read(|db| db.values::<String>("SELECT DISTINCT id FROM clusters ORDER BY id", ())).await?;
-        if self.cluster.is_empty() && known.len() > 1 {
-            return Err(Error::Refused(format!(
-                "the store serves {}. Name one's file with `-f`",
-                listed(known)
-            )));
+        match &known[..] {
+            [] => Ok(self.clone()),
+            [only] => Ok(Store { cluster: only.as_str().into(), ..self.clone() }),
+            _ => {
+                Err(Error::Refused(format!("the store serves {}. Name one's file with `-f`", listed(known))))
+            }
         }
-        Ok(())
     }
 
     /// Empty for a handle that is for all clusters.
@@ -195,20 +204,41 @@ impl Store {
     }
 }
 
-/// The cluster's id, and whether the store already has exactly this row.
-fn identify(db: &Db, seen: &Sighting, is_beside: bool) -> Result<(String, bool)> {
+/// The cluster's id, and those of the file's places that the store has yet to record.
+fn identify(db: &Db, seen: &Sighting) -> Result<(String, Vec<String>)> {
     let sql = "SELECT name, place, id FROM clusters WHERE file = ?1 ORDER BY name";
     let known: Vec<(String, String, String)> = db.rows(sql, [&seen.file])?;
-    let mut named = known.iter().filter(|(name, ..)| Some(name) == seen.name.as_ref());
-    if let Some((.., id)) = named.clone().next() {
-        return Ok((id.clone(), named.any(|(_, place, _)| *place == seen.place)));
+    let mut new_places = Vec::new();
+    if let Some(own_name) = &seen.name {
+        new_places.clone_from(&seen.places);
+        new_places.retain(|own| !known.iter().any(|(name, place, _)| name == own_name && place == own));
     }
-    let id = match (known.into_iter().find(|(_, place, _)| *place == seen.place), seen.name.as_deref()) {
-        (Some((.., id)), _) => id,
-        (None, Some(name)) if !name.is_empty() && !is_beside => format!("{}:{name}", seen.file),
-        (None, _) => seen.file.clone(),
+    let name_tells = seen.is_beside_store || seen.name.as_ref().is_some_and(|name| !name.is_empty());
+    let by_name = known.iter().find(|(name, ..)| name_tells && Some(name) == seen.name.as_ref());
+    let by_place = seen.places.iter().find_map(|own| known.iter().find(|(_, place, _)| place == own));
+    if let Some((.., id)) = by_name.or(by_place) {
+        return Ok((id.clone(), new_places));
+    }
+    let file = &seen.file;
+    let id = match seen.name.as_deref() {
+        _ if seen.is_beside_store => file.clone(),
+        None if !known.is_empty() => {
+            return Err(Error::Refused(format!(
+                "{file} cannot be read, so it does not say which of the store's clusters it is. Run `convoke check`, \
+                 and fix it"
+            )));
+        }
+        Some("") if known.iter().any(|(.., id)| id == file) => {
+            return Err(Error::Refused(format!(
+                "the store already serves a different {file} from another folder or machine, and this one has no \
+                 `name` to tell them apart. Give it a `name`. If both are one cluster, then run \
+                 `convoke store adopt {file}`"
+            )));
+        }
+        None | Some("") => file.clone(),
+        Some(name) => format!("{file}:{name}"),
     };
-    Ok((id, false))
+    Ok((id, new_places))
 }
 
 /// A run of store format 1 belongs to the first cluster that works on it, unless that would be a guess.

@@ -204,13 +204,21 @@ impl Store {
 
 fn with_key(db: &Db, cluster: &str, request: &Request, key: Option<&str>) -> Result<Option<RunId>> {
     let Some(key) = key else { return Ok(None) };
-    let sql = concat!("SELECT id, fingerprint FROM runs WHERE caller = ?2 AND key = ?3 AND ", in_cluster!());
-    let earlier: Option<(String, String)> = db.row(sql, (cluster, &request.caller, key))?;
+    let sql = concat!(
+        "SELECT id, fingerprint, target FROM runs WHERE caller = ?2 AND key = ?3 AND ",
+        in_cluster!()
+    );
+    let earlier: Option<(String, String, String)> = db.row(sql, (cluster, &request.caller, key))?;
     match earlier {
-        Some((run, asked)) if asked != fingerprint(request) => Err(Error::Refused(format!(
+        None => Ok(None),
+        Some((run, asked, _)) if asked == fingerprint(request) => Ok(Some(RunId::new(run))),
+        // The caller's token may not be allowed to see that run, so its id is left out.
+        Some((.., target)) if target != request.to => Err(Error::Refused(format!(
+            "the key `{key}` belongs to a run of another agent or workflow. Use a new key"
+        ))),
+        Some((run, ..)) => Err(Error::Refused(format!(
             "the key `{key}` belongs to run {run}, which had other input. Use a new key"
         ))),
-        earlier => Ok(earlier.map(|(run, _)| RunId::new(run))),
     }
 }
 

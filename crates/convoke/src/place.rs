@@ -72,10 +72,8 @@ impl Place {
     }
 
     /// For a command that would otherwise change something of every cluster in the store.
-    pub(crate) async fn store_of_one_cluster(&self) -> Outcome<&Store> {
-        let store = self.store().await?;
-        store.check_one_cluster().await?;
-        Ok(store)
+    pub(crate) async fn store_of_one_cluster(&self) -> Outcome<Store> {
+        Ok(self.store().await?.for_one_cluster().await?)
     }
 
     /// A store's folder is made only beside a cluster file, or for one.

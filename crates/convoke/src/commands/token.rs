@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use wildmatch::WildMatch;
 
 pub(crate) async fn token(place: &Place, command: Command) -> Outcome<Exit> {
-    let store = place.store_of_one_cluster().await?;
+    let store = &place.store_of_one_cluster().await?;
     match command {
         Command::Create { name, scope, agent, caller, expires } => {
             if !is_name(&name) {

@@ -86,3 +86,41 @@ fn a_tool_that_is_taken_from_an_agent_does_not_run_on_resume() {
     contains(&text(&project.resume(0)["output"]), &["there is no tool `shop__refund`"]);
     assert!(project.paid().is_empty());
 }
+
+#[test]
+fn a_file_with_no_name_joins_a_shared_stores_cluster_only_if_it_is_a_copy() {
+    let project = unscripted(&REFUND.replace("name: shop\n", ""));
+    project.json(3, &["run", "--store", "stores/shared"]);
+    let inbox = |file| project.convoke(&["inbox", "--store", "stores/shared", "-f", file]);
+    project.edit("amount: 1", "amount: 2");
+    inbox("cluster.yaml").exits(0).says(&["shop.refund"]);
+    project.write("copy/cluster.yaml", project.read("cluster.yaml"));
+    inbox("copy/cluster.yaml").exits(0).says(&["shop.refund"]);
+    project.write("other/cluster.yaml", "workflows: {v: {steps: {a: {wait_for: go}}}}");
+    inbox("other/cluster.yaml").exits(1).says(&["no `name` to tell them apart"]);
+    project.write("broken/cluster.yaml", "name: [");
+    inbox("broken/cluster.yaml").exits(1).says(&["does not say which of the store's clusters"]);
+}
+
+#[test]
+fn a_token_made_without_a_cluster_file_does_not_reach_a_cluster_added_later() {
+    let project = with_staging(unscripted(REFUND));
+    project.json(3, &["run", "--store", "shared"]);
+    project.write("empty/notes.txt", "");
+    project.json(0, &["token", "create", "early", "--store", "shared", "-f", "empty"]);
+    let tokens = |file| list(&project.json(0, &["token", "list", "--store", "shared", "-f", file])).len();
+    assert_eq!(["cluster.yaml", "staging.yaml"].map(tokens), [1, 0]);
+}
+
+#[test]
+fn a_reused_key_does_not_show_the_id_of_another_agents_run() {
+    let project =
+        unscripted("workflows: {a: {steps: {s: {tool: shop.echo}}}, b: {steps: {s: {tool: shop.echo}}}}");
+    let first = text(&project.json(0, &["run", "--to", "a", "--key", "k"])["run"]);
+    let refused = project.convoke(&["run", "--to", "b", "--key", "k"]);
+    assert!(
+        refused.stderr.contains("Use a new key") && !refused.stderr.contains(&first),
+        "{}",
+        refused.stderr
+    );
+}
