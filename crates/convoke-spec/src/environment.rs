@@ -3,9 +3,7 @@
 use crate::Options;
 use crate::check::PEER_KEYS;
 use crate::diagnostic::{At, Findings};
-use crate::secrecy::{
-    connection_secrets, is_ordinary, is_placeholder, mentions_secret, sounds_secret, url_secrets,
-};
+use crate::secrecy::{Sensitivity, is_placeholder, secrets_in, sounds_secret, url_secrets};
 use crate::yaml::{Kind, Node, plain_key};
 use convoke_core::Secrets;
 use serde_json::Value;
@@ -117,31 +115,9 @@ impl Environment {
                 let help = "Write `${NAME}` or `${NAME:-default}`, or `$${` for the characters themselves.";
                 findings.error(at, "this is not a variable", Some(help.into()));
             } else if let Some(value) = self.get(name) {
-                let in_query_or_login =
-                    filled.contains("://") && (filled.contains('?') || after.starts_with('@'));
-                let is_secret = if after.starts_with('@') && in_query_or_login
-                    || is_named_secret(at)
-                    || sounds_secret(name)
-                    || mentions_secret(name)
-                        && !value.contains('/')
-                        && value.len() >= 8
-                        && value.parse::<u32>().is_err()
-                {
-                    !is_placeholder(&value)
-                } else {
-                    (in_query_or_login || is_secret_place(at)) && !is_ordinary(&value)
-                };
-                let is_public = self.not_secret.iter().any(|public| public == name);
-                if !is_public {
-                    connection_secrets(&value).for_each(|secret| self.secrets.add(secret));
-                }
-                if is_secret && !is_public {
-                    self.secrets.add(&value);
-                    // `Bearer abc` may come back as `abc`.
-                    if let Some((scheme, token)) = value.split_once(' ')
-                        && ["bearer", "basic", "token", "apikey"].contains(&&*plain_key(scheme))
-                    {
-                        self.secrets.add(token);
+                if !self.not_secret.iter().any(|public| public == name) {
+                    for secret in secrets_in(name, &value, sensitivity(at, &filled, after)) {
+                        self.secrets.add(secret);
                     }
                 }
                 filled += &value;
@@ -204,6 +180,18 @@ fn foreign_variable(text: &str) -> Option<&str> {
     let is_name = name.starts_with(char::is_alphabetic)
         && name.chars().all(|c| c.is_ascii_uppercase() || c.is_ascii_digit() || c == '_');
     is_name.then_some(name)
+}
+
+/// For a variable that stands at `at`, between the texts `before` and `after`.
+fn sensitivity(at: &At, before: &str, after: &str) -> Sensitivity {
+    let in_url = before.contains("://");
+    if is_named_secret(at) || in_url && after.starts_with('@') {
+        Sensitivity::Secret
+    } else if is_secret_place(at) || in_url && before.contains('?') {
+        Sensitivity::Mixed
+    } else {
+        Sensitivity::Plain
+    }
 }
 
 /// A value here is a secret unless it is ordinary words.

@@ -119,11 +119,11 @@ pub fn declared_name(path: &Path) -> Option<String> {
     Some(name.map(|name| convoke_core::value::to_text(&name).into_owned()).unwrap_or_default())
 }
 
-/// Whether the file's folder has another cluster file with servers of its own.
+/// Whether the file's folder has another cluster file.
 pub fn has_siblings(path: &Path) -> bool {
     let is_cluster = |other: &PathBuf| {
         let tree = read_text(other).ok().and_then(|text| yaml::parse(&text).ok()).unwrap_or_default();
-        tree.child("mcp_servers").is_some() && tree.child("agents").or(tree.child("workflows")).is_some()
+        tree.child("agents").or(tree.child("workflows")).is_some()
     };
     let Ok(path) = path.canonicalize() else { return false };
     let others = std::fs::read_dir(path.with_file_name("")).into_iter().flatten().flatten();

@@ -14,6 +14,44 @@ const PLACEHOLDERS: &str = "ollama lmstudio vllm llamacpp localai litellm openai
 /// Mail services issue passwords of 16 letters.
 const LONGEST_WORD: usize = 15;
 
+/// What the place where a variable is used says about its value.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Sensitivity {
+    /// A key such as `api_key`, or a URL's password.
+    Secret,
+    /// `env`, `headers` or a URL's query, which hold secrets and ordinary settings alike.
+    Mixed,
+    Plain,
+}
+
+/// The secrets in the value of the variable `name`.
+pub(crate) fn secrets_in<'a>(name: &str, value: &'a str, place: Sensitivity) -> Vec<&'a str> {
+    let is_secret = if place == Sensitivity::Secret || sounds_secret(name) || may_be_credential(name, value) {
+        !is_placeholder(value)
+    } else {
+        place == Sensitivity::Mixed && !is_ordinary(value)
+    };
+    let mut secrets: Vec<_> = connection_secrets(value).collect();
+    if is_secret {
+        secrets.push(value);
+        // `Bearer abc` may come back as `abc`.
+        if let Some((scheme, token)) = value.split_once(' ')
+            && ["bearer", "basic", "token", "apikey"].contains(&&*plain_key(scheme))
+        {
+            secrets.push(token);
+        }
+    }
+    secrets
+}
+
+/// For a name with a secret word inside it. `TOKEN_URL`, `KEY_FILE` and `TOKEN_LIMIT` hold an address or a count.
+fn may_be_credential(name: &str, value: &str) -> bool {
+    let is_address = value.contains("://") || value.contains('/') && is_ordinary(value);
+    let is_password = ["pass", "pwd", "secret"].iter().any(|word| plain_key(name).contains(word));
+    let is_count = !is_password && value.parse::<u32>().is_ok();
+    mentions_secret(name) && value.len() >= 8 && !is_address && !is_count
+}
+
 /// `api_key` and `X-Auth-Token` do. `max_tokens` does not.
 pub(crate) fn sounds_secret(name: &str) -> bool {
     let name = plain_key(name);
@@ -22,12 +60,12 @@ pub(crate) fn sounds_secret(name: &str) -> bool {
 }
 
 /// `DB_PASSWORD_PROD` does. `TOKEN_URL` does too, so its value is weighed as well.
-pub(crate) fn mentions_secret(name: &str) -> bool {
+fn mentions_secret(name: &str) -> bool {
     name.match_indices(['_', '-']).any(|(end, _)| sounds_secret(&name[..end]))
 }
 
 /// The passwords in a connection string, such as `Server=db;Password=x;` or `host=db password=x`.
-pub(crate) fn connection_secrets(value: &str) -> impl Iterator<Item = &str> {
+fn connection_secrets(value: &str) -> impl Iterator<Item = &str> {
     let pairs =
         value.split(if value.contains(';') { ';' } else { ' ' }).filter_map(|pair| pair.split_once('='));
     pairs
@@ -41,7 +79,7 @@ pub(crate) fn is_placeholder(value: &str) -> bool {
 }
 
 /// Whether it is made of words and small numbers, as `production`, `us-east-1` and `/srv/data` are.
-pub(crate) fn is_ordinary(value: &str) -> bool {
+fn is_ordinary(value: &str) -> bool {
     let is_address =
         value.starts_with('/') || value.split_once('@').is_some_and(|(_, domain)| domain.contains('.'));
     let most_digits = if is_address { 4 } else { 1 };
@@ -122,6 +160,19 @@ mod tests {
         assert!(mentions_secret("WECOM_KEY_PROD") && !mentions_secret("NODE_ENV"));
         for text in ["Server=db;Password=Winter!sun;", "host=db password='Winter!sun' user=app"] {
             assert_eq!(connection_secrets(text).collect::<Vec<_>>(), ["Winter!sun"]);
+        }
+    }
+
+    #[test]
+    fn a_secret_word_inside_a_name_counts_unless_the_value_is_an_address_or_a_count() {
+        for (name, value, is_secret) in [
+            ("DB_PASSWORD_PROD", "x7/Qp2+kLm9=", true),
+            ("DB_PASSWORD_PROD", "83920174", true),
+            ("TOKEN_URL", "https://login.example.com/a1b2c3", false),
+            ("KEY_FILE", "/etc/shop/signing.pem", false),
+            ("TOKEN_LIMIT", "10000000", false),
+        ] {
+            assert_eq!(secrets_in(name, value, Sensitivity::Plain) == [value], is_secret, "{name}={value}");
         }
     }
 }

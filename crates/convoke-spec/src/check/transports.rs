@@ -35,7 +35,7 @@ impl Checker<'_> {
             (Some(program), None, None) => {
                 let folder = written.cwd.as_ref().map_or_else(|| self.folder.into(), |cwd| self.path(cwd));
                 let args = written.args.iter().flatten().map(|argument| with_home(argument)).collect();
-                let env = written.env.clone().unwrap_or_default();
+                let env = variables(written);
                 (
                     "command",
                     Transport::Stdio(Command { program: with_home(program.trim()), args, env, folder }),
@@ -191,7 +191,7 @@ impl Checker<'_> {
                 let shell = Shell {
                     root: self.root(written, at, false),
                     read: written.read.iter().flatten().map(|folder| self.path(folder)).collect(),
-                    env: written.env.clone().unwrap_or_default(),
+                    env: variables(written),
                     network: written.network == Some(true),
                     unconfined: written.unconfined == Some(true),
                 };
@@ -227,4 +227,9 @@ impl Checker<'_> {
         }
         root
     }
+}
+
+/// A server's `env`. A value that starts with `~/` is a path in the home folder, as it is in a shell.
+fn variables(written: &file::Server) -> indexmap::IndexMap<String, String> {
+    written.env.iter().flatten().map(|(name, value)| (name.clone(), with_home(value))).collect()
 }
