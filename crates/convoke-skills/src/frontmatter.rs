@@ -44,7 +44,9 @@ fn quote_values(yaml: &str) -> String {
     let mut entries: Vec<String> = Vec::new();
     for line in yaml.lines() {
         match entries.last_mut() {
-            Some(entry) if line.is_empty() || line.starts_with([' ', '\t', '-']) => {
+            Some(entry)
+                if line.is_empty() || line.starts_with([' ', '\t', '-']) || continues_prose(entry, line) =>
+            {
                 entry.extend(["\n", line])
             }
             _ => entries.push(line.into()),
@@ -73,6 +75,13 @@ fn quote_values(yaml: &str) -> String {
     entries.iter().map(|entry| quote(entry) + "\n").collect()
 }
 
+/// Whether an unindented line goes on with a field of prose, as `Use when: it is due` does. A key has no spaces.
+fn continues_prose(entry: &str, line: &str) -> bool {
+    let is_prose = entry.split_once(':').is_some_and(|(key, _)| PROSE.contains(&key.to_lowercase().as_str()));
+    let is_key = |key: &str| key.trim_end().chars().all(|c| c.is_ascii_alphanumeric() || "-_'\"".contains(c));
+    is_prose && !line.starts_with('#') && !line.split_once(':').is_some_and(|(key, _)| is_key(key))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -84,6 +93,7 @@ mod tests {
                 "Writes the report for\n  the team. Use when: it is due.",
                 "Writes the report for the team. Use when: it is due.",
             ),
+            ("Writes it.\nUse when: it is due.\n触发: 周报", "Writes it. Use when: it is due. 触发: 周报"),
             ("Sorts tickets such as #42.", "Sorts tickets such as #42."),
             ("\n  [Beta] Starts below.", "[Beta] Starts below."),
             (">\n  Is folded.", "Is folded."),
