@@ -4,13 +4,17 @@ use crate::{UrlError, password_file};
 use percent_encoding::percent_decode_str;
 use std::collections::HashMap;
 use std::path::Path;
+use std::time::Duration;
 use tokio_postgres::Config;
+use tokio_postgres::config::ChannelBinding;
 use url::Url;
 
 /// Those of libpq's that are followed, each with its variable. Any other is refused, since it may ask for a
 /// safer connection.
-pub const PARAMETERS: [(&str, &str); 12] = [
+pub const PARAMETERS: [(&str, &str); 14] = [
     ("application_name", "PGAPPNAME"),
+    ("channel_binding", "PGCHANNELBINDING"),
+    ("connect_timeout", "PGCONNECT_TIMEOUT"),
     ("dbname", "PGDATABASE"),
     ("host", "PGHOST"),
     ("hostaddr", "PGHOSTADDR"),
@@ -81,6 +85,17 @@ impl Settings {
         if let Some(options) = self.get("options") {
             config.options(options);
         }
+        config.channel_binding(match self.get("channel_binding") {
+            None | Some("prefer") => ChannelBinding::Prefer,
+            Some("require") => ChannelBinding::Require,
+            Some("disable") => ChannelBinding::Disable,
+            Some(_) => return Err(wrong("channel_binding")),
+        });
+        let seconds =
+            self.get("connect_timeout").unwrap_or("0").parse().map_err(|_| wrong("connect_timeout"))?;
+        if seconds > 0 {
+            config.connect_timeout(Duration::from_secs(seconds));
+        }
         let saved = || password_file::look_up([host, &port.to_string(), database, &user]);
         if let Some(password) = self.get("password").map(Into::into).or_else(saved) {
             config.password(password);
@@ -118,5 +133,13 @@ mod tests {
         let settings = Settings::read("postgres://a%40b:p%2Fw@[::1]/%E5%BA%93?user=c", variable).unwrap();
         let read = ["host", "user", "password", "dbname", "sslmode"].map(|name| settings.get(name).unwrap());
         assert_eq!(read, ["::1", "c", "p/w", "库", "PGSSLMODE"]);
+    }
+
+    #[test]
+    fn the_parameters_in_a_hosted_databases_url_are_followed() {
+        let url = "postgres://u:p@db/shop?channel_binding=require&connect_timeout=7";
+        let (config, _) = Settings::read(url, |_| None).unwrap().config().unwrap();
+        assert_eq!(config.get_channel_binding(), ChannelBinding::Require);
+        assert_eq!(config.get_connect_timeout(), Some(&Duration::from_secs(7)));
     }
 }
