@@ -4,6 +4,7 @@
 //! A reply that still cannot be read becomes an error that gives the cause.
 
 use crate::MESSAGE_BYTES;
+use convoke_core::value;
 use serde_json::{Value, json};
 use std::borrow::Cow;
 use std::io::Cursor;
@@ -14,7 +15,16 @@ use tokio_util::io::StreamReader;
 const NOT_FINITE: [&str; 3] = ["NaN", "Infinity", "-Infinity"];
 
 pub(crate) fn corrected(message: &str) -> Cow<'_, str> {
-    if !message.trim_start().starts_with('{') || serde_json::from_str::<Value>(message).is_ok() {
+    if !message.trim_start().starts_with('{') {
+        return message.into();
+    }
+    if let Ok(parsed) = serde_json::from_str::<Value>(message) {
+        // rmcp would round a whole number that is too long for 64 bits, so it is passed on as text.
+        if value::has_rounded_number(&parsed["result"]["structuredContent"])
+            && let Ok(exact) = value::parse(message)
+        {
+            return exact.to_string().into();
+        }
         return message.into();
     }
     let Scan { json, id, has_method } = scan(message);
@@ -143,5 +153,16 @@ mod tests {
             assert_eq!(reply["id"], id);
             assert!(reply["error"]["message"].as_str().unwrap().contains("not valid JSON"));
         }
+    }
+
+    #[test]
+    fn a_long_number_in_structured_content_keeps_its_digits() {
+        let reply = read(
+            r#"{"id": 1, "result": {"structuredContent": {"parcel": 12345678901234567890123, "kg": 1e30}}}"#,
+        );
+        assert_eq!(
+            reply["result"]["structuredContent"],
+            json!({"parcel": "12345678901234567890123", "kg": 1e30})
+        );
     }
 }

@@ -95,9 +95,10 @@ pub(crate) fn outcome(mut result: Value, tool: &str) -> Outcome {
 fn repeats(structured: &Value, parts: &[Value]) -> bool {
     let is_same = |content: &Value, part: &Value| {
         content == part
-            || part
-                .as_str()
-                .is_some_and(|text| serde_json::from_str::<Value>(text).is_ok_and(|it| it == *content))
+            || part.as_str().is_some_and(|text| {
+                let is_content = |parsed: Value| parsed == *content;
+                serde_json::from_str(text).is_ok_and(is_content) || value::parse(text).is_ok_and(is_content)
+            })
     };
     let wrapped =
         structured.as_object().filter(|fields| fields.len() == 1).and_then(|fields| fields.get("result"));

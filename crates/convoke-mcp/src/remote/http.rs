@@ -37,8 +37,18 @@ async fn checked(
             let why = "the body is empty or malformed, as with half of an emoji or NaN";
             Response::Json(serde_json::from_value(unreadable_reply(&id, why))?, None)
         }
+        (Response::Json(message, session), Some(id)) if has_lost_digits(&json!(message)["result"]) => {
+            let why = "its structured content has a number too long for 64 bits, and no text with its digits";
+            Response::Json(serde_json::from_value(unreadable_reply(&id, why))?, session)
+        }
         (response, _) => response,
     })
+}
+
+/// rmcp reads a plain JSON body itself, so a long number in it is already rounded.
+fn has_lost_digits(result: &serde_json::Value) -> bool {
+    result["content"].as_array().is_none_or(Vec::is_empty)
+        && convoke_core::value::has_rounded_number(&result["structuredContent"])
 }
 
 /// Only calls are checked. Other requests have their own handling of a server that does not answer them.

@@ -209,6 +209,17 @@ impl Sql {
         if sql.contains('\0') {
             return Err("the statement has a NUL character in it".into());
         }
+        // These databases have no arrays. A list is bound as its JSON text, with which `IN (?)` would match nothing.
+        let is_list_misused = !matches!(self.kind, Kind::Postgres)
+            && params.iter().any(Value::is_array)
+            && !sql.to_ascii_lowercase().contains("json");
+        if is_list_misused {
+            return Err(
+                "a list cannot fill one placeholder. Write one `?` for each value, or read the list with a \
+                        JSON function such as json_each(?) or JSON_CONTAINS(?, …)"
+                    .into(),
+            );
+        }
         let job = Job { url: &self.url, sql, params, limits, timeout: self.timeout };
         let rows = match self.kind {
             Kind::Sqlite => sqlite::run(job),

@@ -9,6 +9,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use std::io;
+use unicode_normalization::UnicodeNormalization;
 
 const FILE_BYTES: u64 = 64 << 20;
 const MOST_MATCHES: usize = 200;
@@ -38,7 +39,7 @@ impl Files {
         self.off_thread(move |files| {
             let listing = files.paths(inner(&path)).map_err(|error| files.explain(&path, error))?;
             let most = if is_step { MOST_MATCHES_FOR_STEP } else { MOST_MATCHES };
-            match files.find(&query.to_lowercase(), listing, most) {
+            match files.find(&folded(&query), listing, most) {
                 found if is_step && found["more"] == true => Err(format!(
                     "more than {most} lines match, and a step takes all or none. Narrow the search"
                 )),
@@ -58,8 +59,7 @@ impl Files {
             }
             match self.bytes(&path, FILE_BYTES).and_then(|bytes| decode(&bytes).map_err(io::Error::other)) {
                 Ok(text) => {
-                    let lines =
-                        (1..).zip(text.lines()).filter(|(_, line)| line.to_lowercase().contains(query));
+                    let lines = (1..).zip(text.lines()).filter(|(_, line)| folded(line).contains(query));
                     let found = lines.map(|(number, line)| json!({"path": path, "line": number, "text": excerpt(line.trim(), query)}));
                     matches.extend(found.take(most + 1));
                 }
@@ -78,9 +78,14 @@ impl Files {
     }
 }
 
+/// In lower case, and with `é` as one character whether it was typed as one or as two.
+fn folded(text: &str) -> String {
+    if text.is_ascii() { text.to_ascii_lowercase() } else { text.to_lowercase().nfc().collect() }
+}
+
 /// The part of a long line that has the match.
 fn excerpt(line: &str, query: &str) -> String {
-    let lower = line.to_lowercase();
+    let lower = folded(line);
     let position = lower[..lower.find(query).unwrap_or(0)].chars().count();
     if position + query.chars().count() <= SHOWN_CHARS {
         return clip(line, SHOWN_CHARS).into();

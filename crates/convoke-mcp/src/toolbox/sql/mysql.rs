@@ -39,6 +39,8 @@ pub(super) fn run(job: Job<'_>) -> BoxFuture<'_, Result<Rows, Error>> {
         {
             connection.execute(set("max_execution_time", job.timeout.as_millis().to_string())).await?;
         }
+        // By default the server cuts GROUP_CONCAT with only a warning. This is past our own limits, which mark a cut.
+        connection.execute(set("group_concat_max_len", (64 << 20).to_string())).await?;
         connection.execute(raw_sql("SET SESSION TRANSACTION READ ONLY; START TRANSACTION READ ONLY")).await?;
         // The server refuses to prepare two statements. What could leave the transaction or write a file (a
         // compound statement, CALL, SET, INTO OUTFILE) is described as returning no columns.
