@@ -441,7 +441,9 @@ mod tests {
             assert_eq!(render(source, &scope).as_deref(), Ok(expected), "{source}");
         }
         assert!(
-            render("a\n{% if 'n/a' > 5 %}{% endif %}", &scope).unwrap_err().ends_with("a number (line 2)")
+            render("a\n{% if (price ~ '?') > 5 %}{% endif %}", &scope)
+                .unwrap_err()
+                .ends_with("a number (line 2)")
         );
     }
 

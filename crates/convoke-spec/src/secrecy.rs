@@ -46,7 +46,8 @@ pub(crate) fn secrets_in<'a>(name: &str, value: &'a str, place: Sensitivity) -> 
 
 /// For a name with a secret word inside it. `TOKEN_URL`, `KEY_FILE` and `TOKEN_LIMIT` hold an address or a count.
 fn may_be_credential(name: &str, value: &str) -> bool {
-    let is_address = value.contains("://") || value.contains('/') && is_ordinary(value);
+    let is_path = value.contains('/') && !value.contains(['+', '=']) && is_ordinary(value);
+    let is_address = is_path || value.contains("://");
     let is_password = ["pass", "pwd", "secret"].iter().any(|word| plain_key(name).contains(word));
     let is_count = !is_password && value.parse::<u32>().is_ok();
     mentions_secret(name) && value.len() >= 8 && !is_address && !is_count

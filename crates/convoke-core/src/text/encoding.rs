@@ -23,6 +23,7 @@ pub fn decode(bytes: &[u8]) -> Result<String, &'static str> {
 }
 
 /// The detector judges by prose. A table may have none: only `£` before its amounts, or `是` and `否` in one column.
+/// Alone, it reads such tables as Polish or Arabic, and a hint for one language only moves the errors to another.
 fn detect(bytes: &[u8]) -> &'static Encoding {
     let mut detector = EncodingDetector::new(Iso2022JpDetection::Deny);
     detector.feed(bytes, false);
@@ -59,6 +60,7 @@ mod tests {
             (GBK, "1,是\n2,否\n"),
             (GBK, "1,男\n2,女\n"),
             (GBK, "李伟,100\n"),
+            (GBK, "订单号,客户,金额\nA1,王五,3\n"),
             (GBK, "姓名,金额\n张三,100元\n"),
             (BIG5, "姓名,金額\n陳大文,100\n"),
             (WINDOWS_1252, "Tea,\"£1,250.00\"\n"),

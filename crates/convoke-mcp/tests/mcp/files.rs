@@ -39,6 +39,17 @@ async fn it_reads_lists_and_searches_without_asking() {
 }
 
 #[tokio::test]
+async fn an_accent_is_found_whether_it_is_one_character_or_two() {
+    let (folder, servers) = served().unwrap();
+    fs::write(folder.path().join("root/menu.txt"), "Caf\u{e9}\nCafe\u{301}\nCafe\n").unwrap();
+    for query in ["caf\u{e9}", "cafe\u{301}"] {
+        let found = call(&servers, "search", json!({"query": query})).await.unwrap();
+        let lines: Vec<_> = found["matches"].as_array().unwrap().iter().map(|found| &found["line"]).collect();
+        assert_eq!(lines, [1, 2]);
+    }
+}
+
+#[tokio::test]
 async fn nothing_outside_the_root_can_be_reached() {
     let (folder, servers) = served().unwrap();
     let absolute = folder.path().join("outside.txt");

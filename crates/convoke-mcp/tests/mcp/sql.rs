@@ -51,6 +51,12 @@ async fn suite(url: &str, placeholder: &str, endless: &str, own: &[&str]) -> Res
         .await?;
         assert_eq!(found["rows"][0]["n"], count, "{note}");
     }
+    let in_list =
+        json!({"sql": format!("SELECT id FROM orders WHERE id IN ({placeholder})"), "params": [[1, 2]]});
+    assert!(
+        call(&servers, "query", in_list).await.is_err(),
+        "a list in one placeholder must not match nothing"
+    );
     for statement in WRITES.iter().chain(own) {
         assert!(query(statement).await.is_err(), "{statement}");
         assert_eq!(query("SELECT count(*) AS n FROM orders").await?["rows"][0]["n"], 150, "{statement}");
@@ -141,5 +147,8 @@ mod peers {
         ];
         suite(&url, "?", CROSS, &own).await.unwrap();
         assert!(!folder.path().join("dump").exists());
+        let servers = crate::builtin(Builtin::Sql { url, max_rows: None });
+        let joined = "SELECT length(group_concat(repeat('x', 9999))) AS n FROM orders";
+        assert_eq!(call(&servers, "query", json!({"sql": joined})).await.unwrap()["rows"][0]["n"], 1_499_999);
     }
 }

@@ -30,6 +30,12 @@ async fn site() -> std::io::Result<(u16, Arc<AtomicUsize>)> {
                 gbk("<META http-equiv='Content-Type' content='text/html; \
                 charset=gb2312'>"),
             ),
+            "/mislabelled" => typed("text/html; charset=utf-8", gbk("")),
+            "/a/sale" => {
+                typed("text/html", "<link rel=stylesheet href=../s.css><b class=was>99</b> 79".into())
+            }
+            "/s.css" => typed("text/css", ".was { text-decoration: line-through }".into()),
+            "/unstyled" => typed("text/html", "<link rel=stylesheet href=gone.css>99".into()),
             "/deep" => typed("text/html", "<div>".repeat(100_000).into()),
             "/endless" => typed(
                 "text/plain",
@@ -66,6 +72,9 @@ async fn a_page_comes_as_markdown_in_its_own_charset_and_within_the_cap() {
     let get = async |path: &str| fetch(&["127.0.0.1"], format!("http://127.0.0.1:{port}{path}")).await;
     assert_eq!(get("/to?/a/page").await, format!("# 价格\n\n[More](<http://127.0.0.1:{port}/b>) logo"));
     assert_eq!([get("/header").await, get("/meta").await], ["中文", "中文"]);
+    assert!(get("/mislabelled").await.ends_with("not valid UTF-8, so some of its text is garbled.]"));
+    assert_eq!(get("/a/sale").await, "~~**99**~~ 79");
+    assert!(get("/unstyled").await.starts_with("99\n\n[Some style sheets could not be read"));
     assert!(get("/endless").await.ends_with("[The page was cut at 600000 bytes.]"));
     for (path, why) in
         [("/deep", "nested more than"), ("/binary", "not text"), ("/none", "404"), ("/to", "redirects")]

@@ -118,3 +118,14 @@ fn a_tilde_is_the_home_folder() {
     list.env("HOME", project.path("home"));
     assert_eq!(Running::start(list).wait().exits(0).json(), json!(["plan.md"]));
 }
+
+#[test]
+fn a_tilde_in_a_servers_variable_is_the_home_folder() {
+    let project = unscripted(
+        "mcp_servers: {sh: {builtin: shell, root: ., unconfined: true, env: {DATA: ~/data}}}\n\
+         agents: {a: {instructions: Work.}}",
+    );
+    let mut run = project.command(&["mcp", "call", "sh.run", r#"{"command": "echo $DATA"}"#]);
+    run.env("HOME", "/home/shop");
+    Running::start(run).wait().exits(0).says(&["/home/shop/data"]);
+}

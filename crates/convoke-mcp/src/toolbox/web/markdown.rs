@@ -1,64 +1,77 @@
 //! HTML as Markdown that keeps its meaning. htmd does most of it. It drops row headers, spans and some inline marks,
 //! so those are handled here.
 
+use super::styles::{Styles, elements, linked_sheets};
 use htmd::element_handler::{Context, HandlerResult, Handlers};
 use htmd::node::Node;
 use htmd::{Element, HtmlToMarkdown};
+use std::sync::Arc;
 use url::Url;
 
 /// Spans repeat a cell's text, so a small page could otherwise make a huge table.
 const MAX_SPANNED_BYTES: usize = 4 << 20;
 const MAX_COLUMNS: usize = 1_000;
 
+/// The elements that a style may hide or strike out, apart from a table's rows and cells.
+const STYLED_TAGS: &str = "a article aside b bdi dd del div dl dt em fieldset figure font footer form h1 h2 h3 h4 h5 \
+    h6 header i ins label li nav ol p s section small span strike strong table time u ul";
+
+/// The addresses of the page's style sheets.
+pub(super) fn style_sheets(html: &str, url: &Url) -> std::io::Result<Vec<Url>> {
+    let tree = HtmlToMarkdown::new().html_to_tree(html)?;
+    Ok(linked_sheets(&tree.root()).iter().filter_map(|href| url.join(href).ok()).collect())
+}
+
 /// Links are made whole, so that a model can follow them. An image is only its `alt` text.
-pub(super) fn markdown(html: &str, url: Url) -> std::io::Result<String> {
+pub(super) fn markdown(html: &str, url: Url, linked_sheets: &[String]) -> std::io::Result<String> {
     let link = move |handlers: &dyn Handlers, element: &Element| {
         let text = handlers.walk_children(element.node, element.context).content;
         let target = element.node.attr("href").and_then(|href| url.join(&href).ok());
         let target = target
             .filter(|target| !["javascript", "data"].contains(&target.scheme()) && !text.trim().is_empty());
-        let text = target.map_or(text.clone(), |target| format!("[{}](<{target}>)", text.trim()));
-        Some(if is_struck(element.node) { between("~~", &text, "~~") } else { text }.into())
+        Some(target.map_or(text.clone(), |target| format!("[{}](<{target}>)", text.trim())).into())
     };
     let image =
         |_: &dyn Handlers, element: &Element| element.node.attr("alt").map(|alt| alt.to_string().into());
-    HtmlToMarkdown::builder()
+    let tree = HtmlToMarkdown::new().html_to_tree(html)?;
+    let styles = Arc::new(Styles::of(&tree.root(), linked_sheets));
+    let with_styles = |handler: fn(&Styles, &dyn Handlers, &Element) -> Option<HandlerResult>| {
+        let styles = styles.clone();
+        move |handlers: &dyn Handlers, element: &Element| handler(&styles, handlers, element)
+    };
+    let mut text = HtmlToMarkdown::builder()
         .skip_tags(vec!["script", "style", "noscript", "template", "svg", "iframe"])
         .add_handler(vec!["a"], link)
         .add_handler(vec!["img"], image)
-        .add_handler(vec!["sup", "sub", "s", "del", "strike", "span", "font"], inline)
-        .add_handler(vec!["div", "p", "li", "b", "strong", "i", "em", "small"], styled)
+        .add_handler(vec!["sup", "sub"], raised_or_lowered)
         .add_handler(vec!["input", "option"], field)
-        .add_handler(vec!["table"], table)
+        .add_handler(vec!["table"], with_styles(table))
+        .add_handler(STYLED_TAGS.split(' ').collect(), with_styles(styled))
         .build()
-        .convert(html)
+        .convert(&tree)?;
+    if styles.is_partial {
+        text +=
+            "\n\n[The page's styles were too many to apply, so hidden or struck-out text may not be marked.]";
+    }
+    Ok(text)
 }
 
-/// Without its mark, 10<sup>3</sup> would read as 103, and an old price as the price.
-fn inline(handlers: &dyn Handlers, element: &Element) -> Option<HandlerResult> {
-    let (open, close) = match element.tag {
-        "sup" => ("<sup>", "</sup>"),
-        "sub" => ("<sub>", "</sub>"),
-        "span" | "font" if is_hidden(element.node) => return Some("".into()),
-        "span" | "font" if !is_struck(element.node) => return styled(handlers, element),
-        _ => ("~~", "~~"),
-    };
-    Some(between(open, &handlers.walk_children(element.node, element.context).content, close).into())
+/// Without its mark, 10<sup>3</sup> would read as 103.
+fn raised_or_lowered(handlers: &dyn Handlers, element: &Element) -> Option<HandlerResult> {
+    let text = handlers.walk_children(element.node, element.context).content;
+    Some(between(&format!("<{}>", element.tag), &text, &format!("</{}>", element.tag)).into())
 }
 
-/// What the page's styles do to an element: strike it out, or set it apart from the one before it.
-fn styled(handlers: &dyn Handlers, element: &Element) -> Option<HandlerResult> {
+/// What the page's styles do to an element: hide it, strike it out, or set it apart from the one before it.
+fn styled(styles: &Styles, handlers: &dyn Handlers, element: &Element) -> Option<HandlerResult> {
     let is_cell =
         element.node.attr("role").is_some_and(|role| role.ends_with("cell") || role.ends_with("header"));
-    let follows_number = element
-        .node
-        .prev_sibling()
-        .is_some_and(|before| before.tag_name() == Some("span") && ends_in_digit(before));
+    let follows_number = element.node.prev_sibling().is_some_and(|before| {
+        before.tag_name() == Some("span") && !styles.is_hidden(&before) && ends_in_digit(&before)
+    });
     let mut result =
         handlers.fallback(element).unwrap_or_else(|| handlers.walk_children(element.node, element.context));
-    if is_struck(element.node) {
-        result.content = between("~~", &result.content, "~~");
-    }
+    result.content = with_marks(styles, element.node, result.content);
     if is_cell {
         result.content = format!("{} | ", result.content.trim());
     } else if follows_number && result.content.starts_with(|c: char| c.is_ascii_digit()) {
@@ -67,8 +80,23 @@ fn styled(handlers: &dyn Handlers, element: &Element) -> Option<HandlerResult> {
     Some(result)
 }
 
-fn ends_in_digit(node: Node) -> bool {
-    let last = node.last_child().filter(|_| !is_hidden(&node));
+/// Without its mark, an old price would read as the price. Hidden text is marked and not dropped, because a click
+/// often shows it, as in tabs and menus.
+fn with_marks(styles: &Styles, node: &Node, mut text: String) -> String {
+    let is_struck = matches!(node.tag_name(), Some("s" | "del" | "strike")) || styles.is_struck(node);
+    let is_marked =
+        text.trim().starts_with("~~") && text.trim().ends_with("~~") && text.matches("~~").count() == 2;
+    if is_struck && !is_marked {
+        text = between("~~", &text, "~~");
+    }
+    if styles.is_hidden(node) {
+        text = between("<hidden>", &text, "</hidden>");
+    }
+    text
+}
+
+fn ends_in_digit(node: &Node) -> bool {
+    let last = node.last_child();
     last.is_some_and(|last| last.text().is_some_and(|text| text.ends_with(|c: char| c.is_ascii_digit())))
 }
 
@@ -88,18 +116,6 @@ fn field(handlers: &dyn Handlers, element: &Element) -> Option<HandlerResult> {
     Some(text.into())
 }
 
-fn is_struck(node: &Node) -> bool {
-    node.attr("style").is_some_and(|style| style.contains("line-through"))
-        || node.attr("class").is_some_and(|names| {
-            names.split_whitespace().any(|name| name.ends_with("line-through") && !name.contains(':'))
-        })
-}
-
-fn is_hidden(node: &Node) -> bool {
-    node.attr("hidden").is_some()
-        || node.attr("style").is_some_and(|style| style.replace(' ', "").contains("display:none"))
-}
-
 /// The spaces around the text stay outside the marks.
 fn between(open: &str, text: &str, close: &str) -> String {
     match text.trim() {
@@ -116,10 +132,10 @@ struct Cell {
 }
 
 /// A cell that spans several places is repeated in each, so that every value stands under its own heading.
-fn table(handlers: &dyn Handlers, element: &Element) -> Option<HandlerResult> {
+fn table(styles: &Styles, handlers: &dyn Handlers, element: &Element) -> Option<HandlerResult> {
     let (mut caption, mut rows) = (String::new(), Vec::new());
     let row = |row: &Node| -> Vec<Cell> {
-        row.children().iter().filter_map(|node| cell(handlers, &node)).collect()
+        row.children().iter().filter_map(|node| cell(styles, handlers, &node)).collect()
     };
     for part in element.node.children().iter() {
         match part.tag_name() {
@@ -155,21 +171,35 @@ fn table(handlers: &dyn Handlers, element: &Element) -> Option<HandlerResult> {
     Some(format!("\n\n{}\n\n", [caption.trim(), &body].join("\n\n").trim()).into())
 }
 
-fn cell(handlers: &dyn Handlers, node: &Node) -> Option<Cell> {
+fn cell(styles: &Styles, handlers: &dyn Handlers, node: &Node) -> Option<Cell> {
     let tag = node.tag_name().filter(|tag| ["td", "th"].contains(tag))?;
     let span = |name| node.attr(name).and_then(|count| count.trim().parse::<usize>().ok()).unwrap_or(1);
-    let text = handlers.walk_children(node, Context::BLOCK).content.trim().to_owned();
+    let mut text = handlers.walk_children(node, Context::BLOCK).content.trim().to_owned();
+    if text.is_empty() {
+        text = icon_name(node).map(|name| format!("[icon {name}]")).unwrap_or_default();
+    }
+    text = with_marks(styles, node, text);
+    if let Some(row) = node.parent() {
+        text = with_marks(styles, &row, text);
+    }
     Some(Cell {
-        text: if is_struck(node) || node.parent().is_some_and(|row| is_struck(&row)) {
-            between("~~", &text, "~~")
-        } else {
-            text
-        },
+        text,
         is_header: tag == "th",
         // 0 is the rest of the rows.
         rows: span("rowspan").wrapping_sub(1).saturating_add(1),
         columns: span("colspan").clamp(1, MAX_COLUMNS),
     })
+}
+
+/// A table of features often has only a tick or a cross in a cell, which would otherwise read as empty.
+fn icon_name(cell: &Node) -> Option<String> {
+    let inside: Vec<_> = elements(cell).skip(1).collect();
+    let attribute = |name| inside.iter().find_map(|node| Some(node.attr(name)?.to_string()));
+    let title = inside.iter().find(|node| node.tag_name() == Some("title"));
+    let title = title.and_then(|title| Some(title.first_child()?.text()?.to_string()));
+    let name = attribute("aria-label").or_else(|| attribute("title")).or(title);
+    name.or_else(|| ["href", "src", "class"].into_iter().find_map(attribute))
+        .map(|name| convoke_core::text::clip(name.trim(), 60).into_owned())
 }
 
 fn grid(rows: &[Vec<Cell>]) -> Vec<Vec<Option<String>>> {
@@ -213,7 +243,7 @@ mod tests {
     use super::*;
 
     fn check(html: &str, expected: &str) {
-        assert_eq!(markdown(html, "https://example.com".parse().unwrap()).unwrap().trim(), expected);
+        assert_eq!(markdown(html, "https://example.com".parse().unwrap(), &[]).unwrap().trim(), expected);
     }
 
     #[test]
@@ -246,7 +276,7 @@ mod tests {
         check("<p style='text-decoration:line-through'>Cancelled", "~~Cancelled~~");
         check("<span class='hover:line-through'>79</span>", "79");
         check("¥<span>19</span><span class=cents>99</span>", "¥19 99");
-        check("<span style='display: none'>1</span><span>99</span>", "99");
+        check("<span style='display: none'>1</span><span>99</span>", "<hidden>1</hidden>99");
         check("<input type=checkbox checked>Paid <input value=12>", "[x] Paid 12");
     }
 
@@ -255,6 +285,37 @@ mod tests {
         check(
             "<p>10<sup>3</sup> H<sub>2</sub>O <del>99</del> <span style='text-decoration: line-through'>89 </span>79",
             "10<sup>3</sup> H<sub>2</sub>O ~~99~~ ~~89~~ 79",
+        );
+    }
+
+    #[test]
+    fn a_style_sheet_marks_what_it_strikes_out_or_hides() {
+        let page =
+            "<div class=price><span class='old a'>99</span> <span>79</span></div><div id=note>Sold out</div>";
+        for (sheet, expected) in [
+            (".price .old{color:var(--x);text-decoration:line-through}", "~~99~~ 79\n\nSold out"),
+            (
+                "/* a{} */ @layer u { .old, a:is(b) { text-decoration-line: line-through } }",
+                "~~99~~ 79\n\nSold out",
+            ),
+            ("span{text-decoration:line-through} .a{text-decoration:none}", "99 ~~79~~\n\nSold out"),
+            ("#note{display:none}", "99 79\n\n<hidden>Sold out</hidden>"),
+            ("#note{display:none} @media (min-width:9px){#note{display:block}}", "99 79\n\nSold out"),
+            (
+                "@media print{#note{display:none}} .old:hover{text-decoration:line-through}",
+                "99 79\n\nSold out",
+            ),
+        ] {
+            check(&format!("<style>{sheet}</style>{page}"), expected);
+        }
+        check("<style>del{text-decoration:line-through}</style><del>9</del>", "~~9~~");
+    }
+
+    #[test]
+    fn a_cell_with_only_an_icon_is_not_empty() {
+        check(
+            "<table><tr><th>A<th>B<th>C<tr><td><svg><title>Yes</title></svg><td><i class='fa fa-xmark'></i><td></table>",
+            "| A | B | C |\n| --- | --- | --- |\n| [icon Yes] | [icon fa fa-xmark] |  |",
         );
     }
 }
