@@ -14,7 +14,8 @@ pub use url::{PARAMETERS, is_parameter};
 use tokio_postgres::{Client, Config};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
-/// Why a URL cannot be used. It follows "the URL", and never quotes it, since it may hold a password.
+/// Why a URL cannot be used. The text completes a sentence that starts with "the URL". It never quotes the URL,
+/// which may hold a password.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct UrlError(String);
@@ -24,27 +25,28 @@ pub struct UrlError(String);
 pub struct Server {
     config: Config,
     tls: MakeRustlsConnect,
-    shown: String,
+    redacted_url: String,
 }
 
 impl Server {
-    /// What the URL leaves out is taken from libpq's environment variables and files.
+    /// Parses the URL. What it leaves out is taken from libpq's environment variables and files.
     pub fn at(url: &str) -> Result<Server, UrlError> {
         let settings = url::Settings::read(url, |name| std::env::var(name).ok())?;
         let (mode, tls) = tls::configure(&settings)?;
-        let (mut config, shown) = settings.config()?;
+        let (mut config, redacted_url) = settings.config()?;
         config.ssl_mode(mode);
-        Ok(Server { config, tls: MakeRustlsConnect::new(tls), shown })
+        Ok(Server { config, tls: MakeRustlsConnect::new(tls), redacted_url })
     }
 
-    /// The connection is served by a task on the current runtime.
+    /// Connects, and spawns a task on the current runtime to do the connection's I/O.
     pub async fn connect(&self) -> Result<Connection, tokio_postgres::Error> {
         let (client, connection) = self.config.connect(self.tls.clone()).await?;
         Ok(Connection { client, task: tokio::spawn(connection).abort_handle() })
     }
 }
 
-/// Dropping it closes the socket at once. The driver would first read every row that is still to come.
+/// An open connection. Dropping it closes the socket at once, where the driver by itself would first read every
+/// row that is still to come.
 pub struct Connection {
     client: Client,
     task: tokio::task::AbortHandle,
@@ -66,11 +68,11 @@ impl Drop for Connection {
 
 impl std::fmt::Display for Server {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(&self.shown)
+        f.write_str(&self.redacted_url)
     }
 }
 
-/// The error with its causes, which the driver's own text leaves out.
+/// Describes the error with its cause, which the driver's own text leaves out.
 pub fn describe(error: &tokio_postgres::Error) -> String {
     match (error.as_db_error(), std::error::Error::source(error)) {
         (Some(refusal), _) => refusal.message().to_owned(),

@@ -1,11 +1,11 @@
-//! libpq's `~/.pgpass`.
+//! Looking up a password in libpq's password file, `~/.pgpass`.
 
 use std::path::PathBuf;
 
 /// The password for this host, port, database and user. As in libpq, a file that others can read is ignored.
 pub(crate) fn look_up(mut wanted: [&str; 4]) -> Option<String> {
-    let usual = || Some(dirs::home_dir()?.join(".pgpass"));
-    let path = std::env::var_os("PGPASSFILE").map(PathBuf::from).or_else(usual)?;
+    let default_path = || Some(dirs::home_dir()?.join(".pgpass"));
+    let path = std::env::var_os("PGPASSFILE").map(PathBuf::from).or_else(default_path)?;
     #[cfg(unix)]
     if std::os::unix::fs::MetadataExt::mode(&std::fs::metadata(&path).ok()?) & 0o077 != 0 {
         return None;
@@ -18,20 +18,22 @@ pub(crate) fn look_up(mut wanted: [&str; 4]) -> Option<String> {
 
 fn find(file: &str, wanted: [&str; 4]) -> Option<String> {
     let mut entries = file.lines().filter(|line| !line.starts_with('#')).map(fields);
-    let fits = |entry: &Vec<String>| {
+    let is_match = |entry: &Vec<String>| {
         entry.len() >= 5 && entry.iter().zip(wanted).all(|(field, wanted)| field == "*" || field == wanted)
     };
-    entries.find(fits).map(|mut entry| entry.swap_remove(4))
+    entries.find(is_match).map(|mut entry| entry.swap_remove(4))
 }
 
-/// A backslash makes the next character stand for itself.
+/// Splits a line at its colons. A backslash escapes the next character.
 fn fields(line: &str) -> Vec<String> {
-    let (mut fields, mut field, mut rest) = (Vec::new(), String::new(), line.chars());
-    while let Some(c) = rest.next() {
-        match c {
+    let mut fields = Vec::new();
+    let mut field = String::new();
+    let mut rest = line.chars();
+    while let Some(character) = rest.next() {
+        match character {
             '\\' => field.extend(rest.next()),
             ':' => fields.push(std::mem::take(&mut field)),
-            c => field.push(c),
+            character => field.push(character),
         }
     }
     fields.push(field);

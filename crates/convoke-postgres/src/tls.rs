@@ -1,4 +1,5 @@
-//! `sslmode`, `sslrootcert`, `sslcert` and `sslkey`, as libpq reads them.
+//! Setting up TLS from `sslmode`, `sslrootcert`, `sslcert` and `sslkey`, with the meanings that libpq gives
+//! them.
 
 use crate::UrlError;
 use crate::url::Settings;
@@ -16,13 +17,14 @@ use tokio_rustls::rustls::{ClientConfig, DigitallySignedStruct, Error, RootCertS
 pub(crate) fn configure(settings: &Settings) -> Result<(SslMode, ClientConfig), UrlError> {
     let trusts_system = settings.get("sslrootcert") == Some("system");
     let mode = settings.get("sslmode").unwrap_or(if trusts_system { "verify-full" } else { "prefer" });
-    let root_file = file(settings, "sslrootcert", "root.crt");
+    let root_file = file_for(settings, "sslrootcert", "root.crt");
     let (ssl_mode, authorities) = match (mode, root_file) {
         ("verify-full", Some(path)) if !trusts_system => {
             (SslMode::Require, Some(read_certificates(path, "sslrootcert")?))
         }
         ("verify-full", _) => (SslMode::Require, Some(rustls_native_certs::load_native_certs().certs)),
-        // Anybody can get a certificate that the system trusts, so only its name says anything.
+        // Anybody can get a certificate that the system trusts, so it proves nothing unless its name is
+        // checked.
         _ if trusts_system => {
             return Err(UrlError("has `sslrootcert=system`, which needs `sslmode=verify-full`".into()));
         }
@@ -54,25 +56,30 @@ pub(crate) fn configure(settings: &Settings) -> Result<(SslMode, ClientConfig), 
         .with_safe_default_protocol_versions()
         .map_err(unusable)?;
     let builder = builder.dangerous().with_custom_certificate_verifier(Arc::new(verifier));
-    let config =
-        match (file(settings, "sslcert", "postgresql.crt"), file(settings, "sslkey", "postgresql.key")) {
-            (None, _) => builder.with_no_client_auth(),
-            (Some(_), None) => return Err(UrlError("has an `sslcert` and no `sslkey`".into())),
-            (Some(certificate), Some(key)) => {
-                let key = PrivateKeyDer::from_pem_file(key)
-                    .map_err(|error| UrlError(format!("has an `sslkey` that cannot be read: {error}")))?;
-                builder
-                    .with_client_auth_cert(read_certificates(certificate, "sslcert")?, key)
-                    .map_err(unusable)?
-            }
-        };
+    let config = match (
+        file_for(settings, "sslcert", "postgresql.crt"),
+        file_for(settings, "sslkey", "postgresql.key"),
+    ) {
+        (None, _) => builder.with_no_client_auth(),
+        (Some(_), None) => return Err(UrlError("has an `sslcert` and no `sslkey`".into())),
+        (Some(certificate), Some(key)) => {
+            let key = PrivateKeyDer::from_pem_file(key)
+                .map_err(|error| UrlError(format!("has an `sslkey` that cannot be read: {error}")))?;
+            builder
+                .with_client_auth_cert(read_certificates(certificate, "sslcert")?, key)
+                .map_err(unusable)?
+        }
+    };
     Ok((if is_socket { SslMode::Disable } else { ssl_mode }, config))
 }
 
-/// The file that the parameter names, or else libpq's usual one if that exists.
-fn file(settings: &Settings, parameter: &str, usual: &str) -> Option<PathBuf> {
-    let usual = || Some(dirs::home_dir()?.join(".postgresql").join(usual)).filter(|path| path.exists());
-    settings.get(parameter).map(PathBuf::from).or_else(usual)
+/// The file that the parameter names, or else libpq's default file if that exists.
+fn file_for(settings: &Settings, parameter: &str, default_name: &str) -> Option<PathBuf> {
+    if let Some(path) = settings.get(parameter) {
+        return Some(path.into());
+    }
+    let path = dirs::home_dir()?.join(".postgresql").join(default_name);
+    path.exists().then_some(path)
 }
 
 fn read_certificates(path: PathBuf, parameter: &str) -> Result<Vec<CertificateDer<'static>>, UrlError> {
@@ -85,9 +92,10 @@ fn read_certificates(path: PathBuf, parameter: &str) -> Result<Vec<CertificateDe
     Err(UrlError(format!("has an `{parameter}`, {}, that cannot be read: {why}", path.display())))
 }
 
+/// Checks a server's certificate as strictly as the `sslmode` asks.
 #[derive(Debug)]
 struct Verifier {
-    /// The only ones to trust. With `None`, any certificate will do.
+    /// The only certificate authorities to trust. With `None`, any certificate is accepted.
     authorities: Option<Vec<CertificateDer<'static>>>,
     checks_name: bool,
     algorithms: WebPkiSupportedAlgorithms,
@@ -96,16 +104,16 @@ struct Verifier {
 impl ServerCertVerifier for Verifier {
     fn verify_server_cert(
         &self,
-        own: &CertificateDer<'_>,
+        end_entity: &CertificateDer<'_>,
         intermediates: &[CertificateDer<'_>],
         name: &ServerName<'_>,
         _: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
         let Some(authorities) = &self.authorities else { return Ok(ServerCertVerified::assertion()) };
-        let parsed = ParsedCertificate::try_from(own)?;
+        let parsed = ParsedCertificate::try_from(end_entity)?;
         // A self-signed certificate may be given as its own authority.
-        if !authorities.contains(own) {
+        if !authorities.contains(end_entity) {
             let mut roots = RootCertStore::empty();
             roots.add_parsable_certificates(authorities.iter().cloned());
             verify_server_cert_signed_by_trust_anchor(

@@ -1,4 +1,4 @@
-//! Reading a URL, and the environment variables that stand in for its parts.
+//! Parsing a PostgreSQL URL, with libpq's environment variables as defaults.
 
 use crate::{UrlError, password_file};
 use percent_encoding::percent_decode_str;
@@ -9,8 +9,8 @@ use tokio_postgres::Config;
 use tokio_postgres::config::ChannelBinding;
 use url::Url;
 
-/// Those of libpq's that are followed, each with its variable. Any other is refused, since it may ask for a
-/// safer connection.
+/// The libpq parameters that Convoke supports, each with its environment variable. Any other is refused and not
+/// ignored, because it may ask for a safer connection.
 pub const PARAMETERS: [(&str, &str); 14] = [
     ("application_name", "PGAPPNAME"),
     ("channel_binding", "PGCHANNELBINDING"),
@@ -27,7 +27,7 @@ pub const PARAMETERS: [(&str, &str); 14] = [
     ("sslrootcert", "PGSSLROOTCERT"),
     ("user", "PGUSER"),
 ];
-const SHAPE: &str = "Write `postgres://USER:PASSWORD@HOST:PORT/DATABASE`, with one host, \
+const SYNTAX_HINT: &str = "Write `postgres://USER:PASSWORD@HOST:PORT/DATABASE`, with one host, \
     and percent-encode any of `#/?@%` in the password";
 const SOCKET_FOLDERS: [&str; 3] = ["/var/run/postgresql", "/private/tmp", "/tmp"];
 
@@ -35,17 +35,22 @@ pub fn is_parameter(name: &str) -> bool {
     PARAMETERS.iter().any(|(known, _)| *known == name)
 }
 
-/// By the names in [`PARAMETERS`]. No value is empty.
-pub(crate) struct Settings(HashMap<String, String>);
+/// The connection parameters, from the URL and the environment together.
+pub(crate) struct Settings {
+    /// By the names in [`PARAMETERS`]. No value is empty.
+    values: HashMap<String, String>,
+}
 
 impl Settings {
+    /// The query overrides the rest of the URL, which overrides the environment. `variable` reads the
+    /// environment.
     pub(crate) fn read(text: &str, variable: impl Fn(&str) -> Option<String>) -> Result<Settings, UrlError> {
         if !["postgres://", "postgresql://"].iter().any(|scheme| text.to_lowercase().starts_with(scheme)) {
-            return Err(UrlError(format!("does not start with `postgres://`. {SHAPE}")));
+            return Err(UrlError(format!("does not start with `postgres://`. {SYNTAX_HINT}")));
         }
         // To libpq, a plus sign is never a space.
         let url = Url::parse(&text.replace('+', "%2B"))
-            .map_err(|error| UrlError(format!("cannot be read: {error}. {SHAPE}")))?;
+            .map_err(|error| UrlError(format!("cannot be read: {error}. {SYNTAX_HINT}")))?;
         check_parameters(&url)?;
         let port = url.port().map(|port| port.to_string()).unwrap_or_default();
         let parts = [
@@ -60,17 +65,17 @@ impl Settings {
         let from_environment =
             PARAMETERS.map(|(name, var)| (name.to_owned(), variable(var).unwrap_or_default()));
         let all = from_environment.into_iter().chain(parts).chain(url.query_pairs().into_owned());
-        Ok(Settings(all.filter(|(_, value)| !value.is_empty()).collect()))
+        Ok(Settings { values: all.filter(|(_, value)| !value.is_empty()).collect() })
     }
 
     pub(crate) fn get(&self, name: &str) -> Option<&str> {
-        self.0.get(name).map(String::as_str)
+        self.values.get(name).map(String::as_str)
     }
 
-    /// All but TLS, and the address as it may be shown.
+    /// Returns the driver's configuration, apart from TLS, and a URL without the password for use in messages.
     pub(crate) fn config(&self) -> Result<(Config, String), UrlError> {
-        let wrong = |name: &str| UrlError(format!("has a `{name}` that cannot be read"));
-        let port: u16 = self.get("port").unwrap_or("5432").parse().map_err(|_| wrong("port"))?;
+        let unreadable = |name: &str| UrlError(format!("has a `{name}` that cannot be read"));
+        let port: u16 = self.get("port").unwrap_or("5432").parse().map_err(|_| unreadable("port"))?;
         let has_socket = |folder: &&str| Path::new(folder).join(format!(".s.PGSQL.{port}")).exists();
         let host = self.get("host").or(self.get("hostaddr"));
         let host = host.or_else(|| SOCKET_FOLDERS.into_iter().find(has_socket)).unwrap_or("localhost");
@@ -80,7 +85,7 @@ impl Settings {
         config.host(host).port(port).user(&user).dbname(database);
         config.application_name(self.get("application_name").unwrap_or("convoke"));
         if let Some(address) = self.get("hostaddr") {
-            config.hostaddr(address.parse().map_err(|_| wrong("hostaddr"))?);
+            config.hostaddr(address.parse().map_err(|_| unreadable("hostaddr"))?);
         }
         if let Some(options) = self.get("options") {
             config.options(options);
@@ -89,34 +94,36 @@ impl Settings {
             None | Some("prefer") => ChannelBinding::Prefer,
             Some("require") => ChannelBinding::Require,
             Some("disable") => ChannelBinding::Disable,
-            Some(_) => return Err(wrong("channel_binding")),
+            Some(_) => return Err(unreadable("channel_binding")),
         });
         let seconds =
-            self.get("connect_timeout").unwrap_or("0").parse().map_err(|_| wrong("connect_timeout"))?;
+            self.get("connect_timeout").unwrap_or("0").parse().map_err(|_| unreadable("connect_timeout"))?;
         if seconds > 0 {
             config.connect_timeout(Duration::from_secs(seconds));
         }
-        let saved = || password_file::look_up([host, &port.to_string(), database, &user]);
-        if let Some(password) = self.get("password").map(Into::into).or_else(saved) {
+        let from_password_file = || password_file::look_up([host, &port.to_string(), database, &user]);
+        if let Some(password) = self.get("password").map(Into::into).or_else(from_password_file) {
             config.password(password);
         }
         Ok((config, format!("postgres://{user}@{host}:{port}/{database}")))
     }
 }
 
+/// Refuses unsupported parameters. A password with an unescaped character spills into later parts of the URL,
+/// so the errors take care not to quote those.
 fn check_parameters(url: &Url) -> Result<(), UrlError> {
     let names: Vec<_> = url.query_pairs().map(|(name, _)| name).collect();
     let unknown = names.iter().position(|name| !is_parameter(name));
-    // The end of the password has been taken for a later part.
-    let is_split = unknown.is_some() && url.query().is_some_and(|query| query.contains('@'));
-    if url.fragment().is_some() || url.path().contains('@') || is_split {
-        return Err(UrlError(format!("cannot be read. {SHAPE}")));
+    // An `@` in the query suggests that the end of the password was parsed as a query.
+    let is_password_split = unknown.is_some() && url.query().is_some_and(|query| query.contains('@'));
+    if url.fragment().is_some() || url.path().contains('@') || is_password_split {
+        return Err(UrlError(format!("cannot be read. {SYNTAX_HINT}")));
     }
-    let Some(at) = unknown else { return Ok(()) };
-    let what = if names[..at].iter().any(|name| name == "password") {
+    let Some(position) = unknown else { return Ok(()) };
+    let what = if names[..position].iter().any(|name| name == "password") {
         "a parameter after `password`".into()
     } else {
-        format!("`{}`", names[at])
+        format!("`{}`", names[position])
     };
     let known = PARAMETERS.map(|(name, _)| format!("`{name}`")).join(", ");
     Err(UrlError(format!("has {what}, which Convoke cannot follow. It takes {known}")))

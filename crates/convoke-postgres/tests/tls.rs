@@ -1,4 +1,4 @@
-//! Which servers are logged in to, for each `sslmode` and `sslrootcert`.
+//! Which servers the client trusts with its login, for each `sslmode` and `sslrootcert`.
 
 use convoke_postgres::Server;
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, IsCa, KeyPair};
@@ -51,6 +51,7 @@ async fn only_the_named_authority_is_trusted() {
             secure.read_u32().await.is_ok()
         };
         let server = Server::at(&url).unwrap();
-        assert_eq!(tokio::join!(gets_login, server.connect()).0, is_trusted, "{url}");
+        let (got_login, _connection) = tokio::join!(gets_login, server.connect());
+        assert_eq!(got_login, is_trusted, "{url}");
     }
 }

@@ -1,114 +1,144 @@
-//! Appending events to a run.
+//! Appending events to a run's journal, inside a transaction.
 
-use crate::db::{Db, present};
-use crate::{Record, Result, encode, error::no_run, now};
+use crate::db::{Db, required};
+use crate::error::unknown_run;
+use crate::journal::{Record, assignment_mut};
+use crate::{Result, encode, now};
 use convoke_core::{Assignment, Event, RunId, TaskId, Time};
 use std::sync::Arc;
 
-/// Mail that is yet to be posted.
-pub(crate) type Outbox = Vec<(RunId, TaskId, Event)>;
+/// An external event that has yet to be appended to its run.
+pub(crate) struct OutgoingEvent {
+    pub(crate) run: RunId,
+    pub(crate) task: TaskId,
+    pub(crate) event: Event,
+}
+
+/// An event as its row holds it.
+struct StoredEvent {
+    body: String,
+    /// The hash of the blob with the `needs` that were taken out of `body`.
+    needs_hash: Option<String>,
+}
 
 /// One run's journal, open for appending inside a transaction.
 pub(crate) struct Appender<'c> {
     pub(crate) db: &'c Db,
     pub(crate) run: RunId,
     pub(crate) time: Time,
+    /// The sequence number of the run's latest event.
     pub(crate) seq: i64,
-    pub(crate) mail_seq: i64,
+    pub(crate) last_external_seq: i64,
+    /// The run's fencing number, which each claim increases.
     pub(crate) fence: i64,
     pub(crate) has_ended: bool,
-    /// Mail that the appended events give rise to, for this run or others.
-    pub(crate) outbox: Outbox,
+    /// The external events that the appended ones cause, for this run or others. `finish` delivers them.
+    pub(crate) outgoing: Vec<OutgoingEvent>,
 }
 
 impl<'c> Appender<'c> {
+    /// Reads the run's counters, and locks its row until the transaction ends.
     pub(crate) fn open(db: &'c Db, run: &RunId) -> Result<Self> {
-        let sql = "SELECT last_seq, mail_seq, fence, ended_at IS NOT NULL FROM runs WHERE id = ?1";
-        let (seq, mail_seq, fence, has_ended) =
-            db.row(&db.holding(sql), [run.as_str()])?.ok_or_else(|| no_run(run.as_str()))?;
+        let sql = "SELECT last_seq, mail_seq, fence, ended_at IS NOT NULL FROM runs WHERE id = $1";
+        let (seq, last_external_seq, fence, has_ended) =
+            db.row(&db.for_update(sql), [run.as_str()])?.ok_or_else(|| unknown_run(run.as_str()))?;
         Ok(Appender {
             db,
             run: run.clone(),
             time: now(),
             seq,
-            mail_seq,
+            last_external_seq,
             fence,
             has_ended,
-            outbox: Vec::new(),
+            outgoing: Vec::new(),
         })
     }
 
-    /// Appends an event that the run's owner knows of.
-    pub(crate) fn push(&mut self, task: TaskId, event: Event) -> Result<Record> {
+    /// Appends an event on behalf of the run's owner.
+    pub(crate) fn append(&mut self, task: TaskId, event: Event) -> Result<Record> {
         self.insert(task, event, false)
     }
 
-    /// Appends an event that the run's owner has yet to hear of.
-    pub(crate) fn post(&mut self, task: TaskId, event: Event) -> Result<()> {
-        self.post_quietly(task, event)?;
-        self.db.mailed.borrow_mut().push(self.run.clone());
-        let sql = "UPDATE runs SET due_at = iif(ended_at IS NULL, ?2, NULL),
-                   status_at = iif(state = 'input_required', ?2, status_at),
-                   state = iif(state = 'input_required', 'pending', state) WHERE id = ?1";
+    /// Appends an external event, makes the run due, and wakes its driver after the commit.
+    pub(crate) fn append_external(&mut self, task: TaskId, event: Event) -> Result<()> {
+        self.append_external_quietly(task, event)?;
+        self.db.runs_to_wake.borrow_mut().push(self.run.clone());
+        let sql = "UPDATE runs SET due_at = iif(ended_at IS NULL, $2, NULL),
+                   status_at = iif(state = 'input_required', $2, status_at),
+                   state = iif(state = 'input_required', 'pending', state) WHERE id = $1";
         self.db.execute(sql, (self.run.as_str(), self.time.0))
     }
 
-    /// The same, for an event that does not make the run due.
-    pub(crate) fn post_quietly(&mut self, task: TaskId, event: Event) -> Result<()> {
+    /// Appends an external event without making the run due or waking its driver.
+    pub(crate) fn append_external_quietly(&mut self, task: TaskId, event: Event) -> Result<()> {
         self.insert(task, event, true)?;
-        self.mail_seq = self.seq;
+        self.last_external_seq = self.seq;
         Ok(())
     }
 
-    /// Saves the run's counters and delivers the outbox. Says whether the run has mail after `seen`.
-    pub(crate) fn finish(self, seen: i64) -> Result<bool> {
-        let sql = "UPDATE runs SET last_seq = ?2, mail_seq = ?3 WHERE id = ?1";
-        self.db.execute(sql, (self.run.as_str(), self.seq, self.mail_seq))?;
-        let has_mail = self.mail_seq > seen || self.outbox.iter().any(|(run, ..)| *run == self.run);
-        deliver(self.db, self.outbox).map(|()| has_mail)
+    /// Whether the run has external events after `seq`, counting those that `finish` will deliver to it.
+    pub(crate) fn has_external_events_after(&self, seq: i64) -> bool {
+        self.last_external_seq > seq || self.outgoing.iter().any(|outgoing| outgoing.run == self.run)
     }
 
-    fn insert(&mut self, task: TaskId, event: Event, outside: bool) -> Result<Record> {
+    /// Saves the run's counters, and delivers the outgoing events.
+    pub(crate) fn finish(self) -> Result<()> {
+        let sql = "UPDATE runs SET last_seq = $2, mail_seq = $3 WHERE id = $1";
+        self.db.execute(sql, (self.run.as_str(), self.seq, self.last_external_seq))?;
+        deliver(self.db, self.outgoing)
+    }
+
+    fn insert(&mut self, task: TaskId, event: Event, is_external: bool) -> Result<Record> {
         self.seq += 1;
         self.index(&task, &event)?;
-        let (body, needs) = self.body(&task, &event)?;
-        let (run, id) = (self.run.as_str(), task.as_str());
+        let stored = self.to_stored(&task, &event)?;
+        let run = self.run.as_str();
+        let id = task.as_str();
         // The first event comes before the root task's row.
-        let sql = "SELECT coalesce((SELECT agent FROM tasks WHERE run = ?1 AND id = ?2),
-            (SELECT target FROM runs WHERE id = ?1))";
-        let agent: String = present(self.db.value(sql, (run, id))?)?;
-        let sql = "INSERT INTO events VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8)";
-        self.db.execute(sql, (run, self.seq, self.time.0, id, &agent, outside, body, needs))?;
+        let sql = "SELECT coalesce((SELECT agent FROM tasks WHERE run = $1 AND id = $2),
+            (SELECT target FROM runs WHERE id = $1))";
+        let agent: String = required(self.db.value(sql, (run, id))?)?;
+        let sql = "INSERT INTO events VALUES ($1, $2, $3, $4, $5, $6, $7, $8)";
+        self.db.execute(
+            sql,
+            (run, self.seq, self.time.0, id, &agent, is_external, stored.body, stored.needs_hash),
+        )?;
         Ok(Record { seq: self.seq, time: self.time, run: self.run.clone(), task, agent, event })
     }
 
     pub(crate) fn add_blob(&self, hash: &str, bytes: &[u8]) -> Result<()> {
-        let sql = "INSERT INTO blobs VALUES (?1, ?2, ?3) ON CONFLICT DO NOTHING";
+        let sql = "INSERT INTO blobs VALUES ($1, $2, $3) ON CONFLICT DO NOTHING";
         self.db.execute(sql, (self.run.as_str(), hash, bytes))
     }
 
-    /// Every item of a `for_each` is given the list that it came from. Stored with each, that would grow with
-    /// the square of the list.
-    fn body(&self, task: &TaskId, event: &Event) -> Result<(String, Option<String>)> {
-        let mut stored = task.is_in_item().then(|| event.clone());
-        let Some(assignment) =
-            stored.as_mut().and_then(crate::journal::assignment).filter(|it| !it.needs.is_empty())
-        else {
-            return Ok((encode(event), None));
+    /// Encodes the event. Every item of a `for_each` has the whole list in its `needs`. Storing that with each
+    /// item would grow with the square of the list, so it goes into one blob that the items share.
+    fn to_stored(&self, task: &TaskId, event: &Event) -> Result<StoredEvent> {
+        let unchanged = || StoredEvent { body: encode(event), needs_hash: None };
+        if !task.is_in_item() {
+            return Ok(unchanged());
+        }
+        let mut stripped = event.clone();
+        let needs = match assignment_mut(&mut stripped) {
+            Some(assignment) if !assignment.needs.is_empty() => {
+                std::mem::take(&mut Arc::<Assignment>::make_mut(assignment).needs)
+            }
+            _ => return Ok(unchanged()),
         };
-        let needs = std::mem::take(&mut Arc::<Assignment>::make_mut(assignment).needs);
-        let sql = "SELECT 1 FROM blobs WHERE run = ?1 AND hash = ?2";
+        let sql = "SELECT 1 FROM blobs WHERE run = $1 AND hash = $2";
         if self.db.value::<i64>(sql, (self.run.as_str(), needs.hash()))?.is_none() {
             self.add_blob(needs.hash(), encode(&needs).as_bytes())?;
         }
-        Ok((encode(&stored), Some(needs.hash().to_owned())))
+        Ok(StoredEvent { body: encode(&stripped), needs_hash: Some(needs.hash().to_owned()) })
     }
 }
 
-pub(crate) fn deliver(db: &Db, outbox: Outbox) -> Result<()> {
-    outbox.into_iter().try_for_each(|(run, task, event)| {
+/// Appends each event to its run, as an external event.
+pub(crate) fn deliver(db: &Db, events: Vec<OutgoingEvent>) -> Result<()> {
+    for OutgoingEvent { run, task, event } in events {
         let mut journal = Appender::open(db, &run)?;
-        journal.post(task, event)?;
-        journal.finish(0).map(drop)
-    })
+        journal.append_external(task, event)?;
+        journal.finish()?;
+    }
+    Ok(())
 }

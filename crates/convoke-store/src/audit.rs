@@ -1,8 +1,9 @@
 //! The audit trail: each call to an MCP tool, sent or refused, paired with how it ended.
 
-use crate::clusters::accessible;
+use crate::clusters::{Access, accessible};
 use crate::db::{Db, text};
-use crate::{Access, Record, Result, Store, clock};
+use crate::journal::{EventType, Record, type_is_one_of};
+use crate::{Result, Store, clock};
 use convoke_core::tool::{Rule, ToolName};
 use convoke_core::{CallId, Event, Refusal, RunId, TaskId, Time, inbox::Ruling};
 use serde::Serialize;
@@ -11,6 +12,18 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use wildmatch::WildMatch;
 
+/// The events that [`RunTrail::apply`] reads.
+const AUDITED_EVENTS: [EventType; 7] = [
+    EventType::TaskCreated,
+    EventType::CallStarted,
+    EventType::CallEnded,
+    EventType::CallLost,
+    EventType::CallRefused,
+    EventType::Asked,
+    EventType::Decided,
+];
+
+/// Which calls [`Store::audit`] returns.
 #[derive(Clone, Debug, Default)]
 pub struct AuditFilter {
     pub run: Option<RunId>,
@@ -22,6 +35,7 @@ pub struct AuditFilter {
     pub until: Option<Time>,
 }
 
+/// One tool call in the audit trail.
 #[derive(Debug, Serialize)]
 pub struct AuditedCall {
     #[serde(with = "clock")]
@@ -36,15 +50,16 @@ pub struct AuditedCall {
     pub args: Arc<Value>,
     pub rule: Option<Rule>,
     pub approved_by: Option<String>,
-    pub outcome: CallOutcome,
+    pub outcome: AuditOutcome,
     /// Who rejected it, or said how an uncertain call ended.
     pub decided_by: Option<String>,
     pub error: Option<String>,
 }
 
+/// How an audited call ended. The last four are calls that were never sent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub enum CallOutcome {
+pub enum AuditOutcome {
     Ok,
     Failed,
     /// Sent, and no reply has come.
@@ -56,27 +71,30 @@ pub enum CallOutcome {
 }
 
 impl Store {
-    /// Oldest first.
+    /// The calls that match the filter, oldest first.
     pub async fn audit(&self, filter: &AuditFilter) -> Result<Vec<AuditedCall>> {
-        let (store, filter) = (self.clone(), filter.clone());
+        let store = self.clone();
+        let filter = filter.clone();
         self.read(move |db| audit(db, &store, &filter)).await
     }
 }
 
 fn audit(db: &Db, store: &Store, filter: &AuditFilter) -> Result<Vec<AuditedCall>> {
     let runs = concat!(
-        "SELECT id FROM runs WHERE id BETWEEN coalesce(?4, '') AND coalesce(?4, '~') AND ",
+        "SELECT id FROM runs WHERE id BETWEEN coalesce($4, '') AND coalesce($4, '~') AND ",
         accessible!(),
-        " AND created_at <= ?6 AND (ended_at IS NULL OR ended_at >= ?5) ORDER BY id"
+        " AND created_at <= $6 AND (ended_at IS NULL OR ended_at >= $5) ORDER BY id"
     );
     let (cluster, caller, targets) = filter.access.params(store);
-    // Each event's JSON starts with its type, so the others need not be parsed.
-    let events = r#"SELECT events.*, runs.caller FROM runs JOIN events ON events.run = runs.id
-        WHERE runs.id = ?1 AND (body LIKE '{"type":"call%' OR body LIKE '{"type":"task_created"%'
-            OR body LIKE '{"type":"asked"%' OR body LIKE '{"type":"decided"%') ORDER BY seq"#;
-    let (since, until) = (filter.since.unwrap_or(Time(i64::MIN)), filter.until.unwrap_or(Time(i64::MAX)));
+    let events = format!(
+        "SELECT events.*, runs.caller FROM runs JOIN events ON events.run = runs.id
+        WHERE runs.id = $1 AND {} ORDER BY seq",
+        type_is_one_of(db, &AUDITED_EVENTS)
+    );
+    let since = filter.since.unwrap_or(Time(i64::MIN));
+    let until = filter.until.unwrap_or(Time(i64::MAX));
     let mut calls = Vec::new();
-    let wanted = |call: &AuditedCall| {
+    let matches_filter = |call: &AuditedCall| {
         (since..=until).contains(&call.time)
             && filter.agent.as_ref().is_none_or(|agent| *agent == call.agent)
             && filter.tool.as_ref().is_none_or(|tool| {
@@ -89,30 +107,30 @@ fn audit(db: &Db, store: &Store, filter: &AuditFilter) -> Result<Vec<AuditedCall
         runs,
         (cluster, caller, targets, filter.run.as_ref().map(RunId::as_str), since.0, until.0),
     )? {
-        let mut trail = Trail::default();
-        db.all(events, [run], |row| {
-            trail.follow(Record::read(row)?, text(row, "caller")?);
+        let mut trail = RunTrail::default();
+        db.map_rows(&events, [run], |row| {
+            trail.apply(Record::read(row)?, text(row, "caller")?);
             Ok(())
         })?;
-        calls.extend(trail.calls.into_iter().filter(wanted));
+        calls.extend(trail.calls.into_iter().filter(matches_filter));
     }
     calls.sort_by_key(|call| call.time);
     Ok(calls)
 }
 
-/// One run's calls.
+/// Builds one run's audit trail from its events.
 #[derive(Default)]
-struct Trail {
+struct RunTrail {
     calls: Vec<AuditedCall>,
-    /// The place in `calls` of each call's latest sending.
+    /// The position in `calls` of the latest time that each call was sent.
     latest: HashMap<(TaskId, CallId), usize>,
-    /// The same, by the inbox item that asks whether it happened.
+    /// The position of each call with an unknown outcome, by the inbox item that asks whether it happened.
     uncertain: HashMap<convoke_core::ItemId, usize>,
     workflow_of_tool_step: HashMap<TaskId, String>,
 }
 
-impl Trail {
-    fn follow(&mut self, record: Record, caller: &str) {
+impl RunTrail {
+    fn apply(&mut self, record: Record, caller: &str) {
         let Record { time, run, task, agent, event, .. } = record;
         let agent = self.workflow_of_tool_step.get(&task).cloned().unwrap_or(agent);
         let entry = |call: CallId, tool: ToolName, args, outcome| AuditedCall {
@@ -130,7 +148,7 @@ impl Trail {
             decided_by: None,
             error: None,
         };
-        let sent = |call: &CallId| self.latest.get(&(task.clone(), call.clone())).copied();
+        let position_of = |call: &CallId| self.latest.get(&(task.clone(), call.clone())).copied();
         match event {
             Event::TaskCreated { assignment } if matches!(assignment.work, convoke_core::Work::Tool(_)) => {
                 self.workflow_of_tool_step
@@ -141,25 +159,27 @@ impl Trail {
                 self.calls.push(AuditedCall {
                     rule: Some(rule),
                     approved_by,
-                    ..entry(call, tool, args, CallOutcome::Unknown)
+                    ..entry(call, tool, args, AuditOutcome::Unknown)
                 });
             }
             Event::CallEnded { call, error, .. } => {
-                if let Some(place) = sent(&call) {
-                    self.calls[place].outcome =
-                        if error.is_some() { CallOutcome::Failed } else { CallOutcome::Ok };
-                    self.calls[place].error = error;
+                if let Some(position) = position_of(&call) {
+                    self.calls[position].outcome =
+                        if error.is_some() { AuditOutcome::Failed } else { AuditOutcome::Ok };
+                    self.calls[position].error = error;
                 }
             }
             Event::CallLost { call, reason, .. } => {
-                sent(&call).into_iter().for_each(|place| self.calls[place].error = Some(reason.clone()))
+                if let Some(position) = position_of(&call) {
+                    self.calls[position].error = Some(reason);
+                }
             }
             Event::CallRefused { call, tool: Some(tool), args, why, message, by, .. } => {
                 let outcome = match why {
-                    Refusal::Denied => CallOutcome::Denied,
-                    Refusal::Rejected => CallOutcome::Rejected,
-                    Refusal::Expired => CallOutcome::Expired,
-                    _ => CallOutcome::Invalid,
+                    Refusal::Denied => AuditOutcome::Denied,
+                    Refusal::Rejected => AuditOutcome::Rejected,
+                    Refusal::Expired => AuditOutcome::Expired,
+                    _ => AuditOutcome::Invalid,
                 };
                 self.calls.push(AuditedCall {
                     decided_by: by,
@@ -169,17 +189,18 @@ impl Trail {
             }
             Event::Asked { item, ask, .. } => {
                 if let convoke_core::inbox::Ask::Uncertain { call, .. } = &*ask {
-                    self.uncertain.extend(sent(call).map(|place| (item, place)));
+                    self.uncertain.extend(position_of(call).map(|position| (item, position)));
                 }
             }
             Event::Decided { item, ruling, by, .. } => {
                 let outcome = match ruling {
-                    Ruling::Answered { .. } => CallOutcome::Ok,
-                    Ruling::Rejected { .. } => CallOutcome::Failed,
+                    Ruling::Answered { .. } => AuditOutcome::Ok,
+                    Ruling::Rejected { .. } => AuditOutcome::Failed,
                     Ruling::Approved { .. } | Ruling::Expired | Ruling::Withdrawn => return,
                 };
-                if let Some(call) = self.uncertain.get(&item).map(|&place| &mut self.calls[place]) {
-                    (call.outcome, call.decided_by) = (outcome, Some(by));
+                if let Some(call) = self.uncertain.get(&item).map(|&position| &mut self.calls[position]) {
+                    call.outcome = outcome;
+                    call.decided_by = Some(by);
                 }
             }
             _ => {}

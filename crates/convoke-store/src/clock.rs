@@ -1,4 +1,4 @@
-//! The present, and how moments are written in JSON.
+//! The current time, and the serde functions that write a time as RFC 3339 text.
 
 use convoke_core::Time;
 use jiff::Timestamp;
@@ -8,7 +8,7 @@ pub fn now() -> Time {
     Time(Timestamp::now().as_millisecond())
 }
 
-/// UTC with milliseconds, so that the text sorts as the moments do.
+/// Formats the time in UTC with milliseconds, so that the texts sort in the order of the times.
 pub fn rfc3339(time: Time) -> String {
     format!("{:.3}", Timestamp::from_millisecond(time.0).unwrap_or(Timestamp::MAX))
 }

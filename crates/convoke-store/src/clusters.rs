@@ -1,9 +1,13 @@
-//! Which cluster a handle is for. Several clusters may share a store, and each acts only on its own runs.
+//! Keeping apart the clusters that share a store. A [`Store`] handle is for one cluster, and acts only on its
+//! runs.
 //!
-//! A cluster is known by its file's name, so its folder can move and its file can be copied to other machines.
-//! In a store that is not beside the file, files of one name from different projects may meet. There the `name`
-//! in the file tells them apart too, unless it is the same file on the same machine whose `name` was edited.
-//! A file with no `name` joins a cluster there only from a folder that the cluster has used, or with the same content.
+//! A cluster is identified by its file's name, so its folder can move and its file can be copied to other
+//! machines.
+//!
+//! If the store is not next to the file, files of the same name from different projects may share it. The
+//! `name` key in the file then tells them apart, unless it is the same file on the same machine and only its
+//! `name` was edited. A file with no `name` joins a known cluster only from a folder that the cluster has used,
+//! or with the same content.
 
 use crate::db::Db;
 use crate::error::no_run;
@@ -12,20 +16,20 @@ use convoke_core::RunId;
 use convoke_core::text::listed;
 use std::path::Path;
 
-/// The condition that a row belongs to the cluster in parameter 1. An empty cluster on either side is any.
+/// The SQL condition that a row belongs to the cluster in `$1`. An empty id on either side matches any cluster.
 macro_rules! in_cluster {
     () => {
-        "(?1 = '' OR cluster IN ('', ?1))"
+        "($1 = '' OR cluster IN ('', $1))"
     };
 }
 pub(crate) use in_cluster;
 
-/// The condition that a run is one of [`Access::params`], which are parameters 1 to 3.
+/// The SQL condition that an [`Access`] may see a run. `$1` to `$3` must be [`Access::params`].
 macro_rules! accessible {
     () => {
         concat!(
             $crate::clusters::in_cluster!(),
-            " AND (?2 IS NULL OR caller = ?2) AND (?3 IS NULL OR instr(?3, '\"' || target || '\"'))"
+            " AND ($2 IS NULL OR caller = $2) AND ($3 IS NULL OR instr($3, '\"' || target || '\"'))"
         )
     };
 }
@@ -34,8 +38,9 @@ pub(crate) use accessible;
 /// Which of a cluster's runs someone may see. The default is all.
 #[derive(Clone, Debug, Default)]
 pub struct Access {
+    /// Only the runs of this caller.
     pub caller: Option<String>,
-    /// The agents and workflows that the runs were addressed to.
+    /// Only the runs that were addressed to these agents and workflows.
     pub targets: Option<Vec<String>>,
 }
 
@@ -44,56 +49,66 @@ impl Access {
         Access { caller: Some(caller.into()), targets: None }
     }
 
+    /// The parameters of `accessible!`: the cluster, the caller, and the targets as JSON.
     pub(crate) fn params(&self, store: &Store) -> (String, Option<String>, Option<String>) {
         (store.cluster(), self.caller.clone(), self.targets.as_ref().map(crate::encode))
     }
 }
 
 const CONTENT_PREFIX: &str = "sha256 ";
-const GIVE_RUN: &str = "UPDATE runs SET cluster = ?1 WHERE id = ?2 AND cluster = ''";
+/// Gives the run `$2` to the cluster `$1`, if it belongs to none.
+const ASSIGN_CLUSTER: &str = "UPDATE runs SET cluster = $1 WHERE id = $2 AND cluster = ''";
 
-/// A cluster file as a process found it. The `clusters` table has a row for each of its `places`.
+/// What identifies a cluster file. The `clusters` table has a row for each of its `locations`.
 #[derive(Clone)]
-struct Sighting {
+struct ClusterFile {
+    /// The file's name, without its folder.
     file: String,
+    /// Its `name` key, as given to [`Store::for_cluster`].
     name: Option<String>,
-    /// Its machine and folder. A file with no `name`, away from its store, also has the hash of its content here.
-    places: Vec<String>,
+    /// Its machine and folder. If it has no `name` and is not next to its store, the hash of its content too.
+    locations: Vec<String>,
     is_beside_store: bool,
 }
 
-impl Store {
-    /// A handle for the cluster in `file`. `name` is the one that the file itself gives: empty if it gives none,
-    /// and `None` if the file cannot be read.
-    pub async fn for_cluster(&self, file: &Path, name: Option<&str>) -> Result<Store> {
-        let real = |path: &Path| std::path::absolute(path).and_then(|path| path.canonicalize()).ok();
-        let folder = real(&std::path::absolute(file)?.with_file_name(""));
-        let is_beside =
-            !self.is_postgres() && real(self.folder()).as_deref().and_then(Path::parent) == folder.as_deref();
-        // A link may be pointed at one file after another.
-        let target = real(file);
-        let file = target.as_deref().unwrap_or(file);
+impl ClusterFile {
+    fn inspect(store: &Store, file: &Path, name: Option<&str>) -> Result<ClusterFile> {
+        let resolve = |path: &Path| std::path::absolute(path).and_then(|path| path.canonicalize()).ok();
+        let folder = resolve(&std::path::absolute(file)?.with_file_name(""));
+        let is_beside_store = !store.is_postgres()
+            && resolve(store.folder()).as_deref().and_then(Path::parent) == folder.as_deref();
+        // A symlink counts as its target, because it may be pointed at one file after another.
+        let mut file = resolve(file).unwrap_or_else(|| file.to_owned());
         let host = whoami::hostname().unwrap_or_default();
-        let mut places = vec![format!("{host}:{}", folder.unwrap_or_default().display())];
-        if name == Some("") && !is_beside {
-            places.push(format!("{CONTENT_PREFIX}{}", convoke_core::digest(&std::fs::read(file)?)));
+        let mut locations = vec![format!("{host}:{}", folder.unwrap_or_default().display())];
+        if name == Some("") && !is_beside_store {
+            locations.push(format!("{CONTENT_PREFIX}{}", convoke_core::digest(&std::fs::read(&file)?)));
         }
-        let file = if file.extension().is_some_and(|it| it == "yml") {
-            file.with_extension("yaml")
-        } else {
-            file.into()
-        };
-        let seen = Sighting {
+        if file.extension().is_some_and(|extension| extension == "yml") {
+            file.set_extension("yaml");
+        }
+        Ok(ClusterFile {
             file: file.file_name().unwrap_or_default().to_string_lossy().into(),
             name: name.map(Into::into),
-            places,
-            is_beside_store: is_beside,
-        };
-        let looked_for = seen.clone();
-        let (id, new_places) = self.read(move |db| identify(db, &looked_for)).await?;
-        for place in new_places {
-            let sql = "INSERT INTO clusters VALUES (?1, ?2, ?3, ?4) ON CONFLICT DO NOTHING";
-            match self.change(sql, (seen.file.clone(), seen.name.clone(), place, id.clone())).await {
+            locations,
+            is_beside_store,
+        })
+    }
+}
+
+impl Store {
+    /// Returns a handle for the cluster in `file`. `name` is the file's `name` key: empty if it has none, and
+    /// `None` if the file cannot be read.
+    pub async fn for_cluster(&self, file: &Path, name: Option<&str>) -> Result<Store> {
+        let cluster_file = ClusterFile::inspect(self, file, name)?;
+        let looked_for = cluster_file.clone();
+        let (id, new_locations) = self.read(move |db| identify(db, &looked_for)).await?;
+        for location in new_locations {
+            let sql = "INSERT INTO clusters VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING";
+            match self
+                .change(sql, (cluster_file.file.clone(), cluster_file.name.clone(), location, id.clone()))
+                .await
+            {
                 // A store that cannot be written can still be read. The next write reports it.
                 Ok(_) | Err(Error::Full(_) | Error::Unusable(_)) => {}
                 Err(error) => return Err(error),
@@ -107,11 +122,14 @@ impl Store {
         Store { cluster: "".into(), ..self.clone() }
     }
 
-    /// A handle that does not take a run that belongs to no cluster yet, since it may be another file's.
+    /// Returns a handle for a cluster file that shares its folder with others. It does not claim a run that
+    /// belongs to no cluster yet, because another file may have started that run.
+    #[deprecated(note = "rename:with_sibling_files")]
     pub fn beside_other_files(self) -> Store {
-        Store { has_rivals: true, ..self }
+        Store { has_sibling_files: true, ..self }
     }
 
+    /// Whether an unfinished run dates from store format 1, which did not record clusters.
     pub async fn has_runs_of_no_cluster(&self) -> Result<bool> {
         let sql = "SELECT 1 FROM runs WHERE ended_at IS NULL AND cluster = '' LIMIT 1";
         Ok(self.value::<i64>(sql, ()).await?.is_some())
@@ -121,10 +139,11 @@ impl Store {
     /// this one's.
     pub async fn find_own(&self, name: &str) -> Result<RunId> {
         let run = self.find(name).await?;
-        if self.has_rivals {
-            self.change(GIVE_RUN, (self.cluster(), run.to_string())).await?;
+        if self.has_sibling_files {
+            self.change(ASSIGN_CLUSTER, (self.cluster(), run.to_string())).await?;
         }
-        self.check_own(&run).await.map(|()| run)
+        self.check_own(&run).await?;
+        Ok(run)
     }
 
     /// A handle for one cluster: this handle's own, or else the only one that the store has.
@@ -143,14 +162,15 @@ impl Store {
         }
     }
 
-    /// Empty for a handle that is for all clusters.
+    /// The cluster's id. It is empty if the handle is for all clusters.
     pub fn cluster(&self) -> String {
         self.cluster.to_string()
     }
 
     /// Refuses a run that belongs to another cluster.
     pub async fn check_own(&self, run: &RunId) -> Result<()> {
-        let (cluster, run) = (self.cluster(), run.clone());
+        let cluster = self.cluster();
+        let run = run.clone();
         self.read(move |db| check_own(db, &cluster, &run)).await
     }
 
@@ -164,64 +184,71 @@ impl Store {
         self.rows(sql, [self.cluster()]).await
     }
 
-    /// Makes all that belongs to the cluster `other` this one's or, if that is empty, all that belongs to none.
-    /// Returns how many runs that is.
+    /// Takes over everything that belongs to the cluster `other` or, if `other` is empty, to no cluster.
+    /// Returns the number of runs that were taken over.
     pub async fn adopt(&self, other: &str) -> Result<i64> {
-        let ids = (self.cluster(), other.to_owned());
+        let own = self.cluster();
+        let other = other.to_owned();
         self.write(move |db| {
-            db.take_turn()?;
+            db.lock_across_runs()?;
             let others: Vec<String> =
-                db.values("SELECT DISTINCT id FROM clusters WHERE id != ?1 ORDER BY id", [&ids.0])?;
-            if !ids.1.is_empty() && !others.contains(&ids.1) {
+                db.values("SELECT DISTINCT id FROM clusters WHERE id != $1 ORDER BY id", [&own])?;
+            if !other.is_empty() && !others.contains(&other) {
                 let refusal =
-                    format!("the store has no other cluster `{}`. Its others: {}", ids.1, listed(others));
+                    format!("the store has no other cluster `{}`. Its others: {}", other, listed(others));
                 return Err(Error::Refused(refusal));
             }
-            let runs = db.value("SELECT count(*) FROM runs WHERE cluster = ?1", [&ids.1])?.unwrap_or(0);
-            // Where both have a key, a fact or a trigger, this cluster's stays.
+            let runs = db.value("SELECT count(*) FROM runs WHERE cluster = $1", [&other])?.unwrap_or(0);
+            // Where both clusters have the same key, fact or trigger, this cluster's wins.
             for sql in [
-                "UPDATE runs SET key = NULL WHERE cluster = ?2
-                    AND (caller, key) IN (SELECT caller, key FROM runs WHERE cluster = ?1)",
-                "UPDATE signals SET key = NULL WHERE cluster = ?2
-                    AND (caller, key) IN (SELECT caller, key FROM signals WHERE cluster = ?1)",
-                "DELETE FROM memory_terms WHERE rowid IN (SELECT id FROM memories WHERE cluster = ?2
-                    AND (caller, memory, text) IN (SELECT caller, memory, text FROM memories WHERE cluster = ?1))",
-                "DELETE FROM memories WHERE cluster = ?2
-                    AND (caller, memory, text) IN (SELECT caller, memory, text FROM memories WHERE cluster = ?1)",
-                "DELETE FROM triggers WHERE cluster = ?2 AND name IN (SELECT name FROM triggers WHERE cluster = ?1)",
+                "UPDATE runs SET key = NULL WHERE cluster = $2
+                    AND (caller, key) IN (SELECT caller, key FROM runs WHERE cluster = $1)",
+                "UPDATE signals SET key = NULL WHERE cluster = $2
+                    AND (caller, key) IN (SELECT caller, key FROM signals WHERE cluster = $1)",
+                "DELETE FROM memory_terms WHERE rowid IN (SELECT id FROM memories WHERE cluster = $2
+                    AND (caller, memory, text) IN (SELECT caller, memory, text FROM memories WHERE cluster = $1))",
+                "DELETE FROM memories WHERE cluster = $2
+                    AND (caller, memory, text) IN (SELECT caller, memory, text FROM memories WHERE cluster = $1)",
+                "DELETE FROM triggers WHERE cluster = $2 AND name IN (SELECT name FROM triggers WHERE cluster = $1)",
             ] {
-                db.execute(sql, &ids)?;
+                db.execute(sql, (&own, &other))?;
             }
-            // The store's first token is every cluster's.
-            let tokens = (!ids.1.is_empty()).then_some("tokens");
-            for table in ["runs", "signals", "memories", "triggers"].into_iter().chain(tokens) {
-                db.execute(&format!("UPDATE {table} SET cluster = ?1 WHERE cluster = ?2"), &ids)?;
+            let mut tables = vec!["runs", "signals", "memories", "triggers"];
+            // A token of no cluster, such as the store's first, must stay valid for every cluster.
+            if !other.is_empty() {
+                tables.push("tokens");
             }
-            db.execute("DELETE FROM clusters WHERE id = ?1", [&ids.1])?;
+            for table in tables {
+                db.execute(&format!("UPDATE {table} SET cluster = $1 WHERE cluster = $2"), (&own, &other))?;
+            }
+            db.execute("DELETE FROM clusters WHERE id = $1", [&other])?;
             Ok(runs)
         })
         .await
     }
 }
 
-/// The cluster's id, and those of the file's places that the store has yet to record.
-fn identify(db: &Db, seen: &Sighting) -> Result<(String, Vec<String>)> {
-    let sql = "SELECT name, place, id FROM clusters WHERE file = ?1 ORDER BY name";
-    let known: Vec<(String, String, String)> = db.rows(sql, [&seen.file])?;
-    let mut new_places = Vec::new();
-    if let Some(own_name) = &seen.name {
-        new_places.clone_from(&seen.places);
-        new_places.retain(|own| !known.iter().any(|(name, place, _)| name == own_name && place == own));
+/// Returns the id of the file's cluster, and the file's locations that the store has not recorded yet.
+fn identify(db: &Db, cluster_file: &ClusterFile) -> Result<(String, Vec<String>)> {
+    let sql = "SELECT name, place, id FROM clusters WHERE file = $1 ORDER BY name";
+    let known: Vec<(String, String, String)> = db.rows(sql, [&cluster_file.file])?;
+    let mut new_locations = Vec::new();
+    if let Some(own_name) = &cluster_file.name {
+        new_locations.clone_from(&cluster_file.locations);
+        new_locations
+            .retain(|own| !known.iter().any(|(name, location, _)| name == own_name && location == own));
     }
-    let name_tells = seen.is_beside_store || seen.name.as_ref().is_some_and(|name| !name.is_empty());
-    let by_name = known.iter().find(|(name, ..)| name_tells && Some(name) == seen.name.as_ref());
-    let by_place = seen.places.iter().find_map(|own| known.iter().find(|(_, place, _)| place == own));
-    if let Some((.., id)) = by_name.or(by_place) {
-        return Ok((id.clone(), new_places));
+    let name_identifies =
+        cluster_file.is_beside_store || cluster_file.name.as_ref().is_some_and(|name| !name.is_empty());
+    let by_name = known.iter().find(|(name, ..)| name_identifies && Some(name) == cluster_file.name.as_ref());
+    let by_location =
+        cluster_file.locations.iter().find_map(|own| known.iter().find(|(_, location, _)| location == own));
+    if let Some((.., id)) = by_name.or(by_location) {
+        return Ok((id.clone(), new_locations));
     }
-    let file = &seen.file;
-    let id = match seen.name.as_deref() {
-        _ if seen.is_beside_store => file.clone(),
+    let file = &cluster_file.file;
+    let id = match cluster_file.name.as_deref() {
+        _ if cluster_file.is_beside_store => file.clone(),
         None if !known.is_empty() => {
             return Err(Error::Refused(format!(
                 "{file} cannot be read, so it does not say which of the store's clusters it is. Run `convoke check`, \
@@ -238,25 +265,26 @@ fn identify(db: &Db, seen: &Sighting) -> Result<(String, Vec<String>)> {
         None | Some("") => file.clone(),
         Some(name) => format!("{file}:{name}"),
     };
-    Ok((id, new_places))
+    Ok((id, new_locations))
 }
 
-/// A run of store format 1 belongs to the first cluster that works on it, unless that would be a guess.
-pub(crate) fn settle_cluster(db: &Db, store: &Store, run: &RunId) -> Result<()> {
-    if store.has_rivals
-        && db.value("SELECT cluster = '' FROM runs WHERE id = ?1", [run.as_str()])? == Some(true)
+/// Gives a run of store format 1 to the first cluster that works on it. Refused if a sibling file may have
+/// started it.
+pub(crate) fn assign_cluster(db: &Db, store: &Store, run: &RunId) -> Result<()> {
+    if store.has_sibling_files
+        && db.value("SELECT cluster = '' FROM runs WHERE id = $1", [run.as_str()])? == Some(true)
     {
         return Err(Error::Refused(format!(
             "run {run} does not say which of this folder's cluster files began it. Run `convoke resume {run} -f FILE`, \
              or give all such runs to one file with `convoke store adopt -f FILE`"
         )));
     }
-    db.execute(GIVE_RUN, (&*store.cluster, run.as_str()))
+    db.execute(ASSIGN_CLUSTER, (&*store.cluster, run.as_str()))
 }
 
 pub(crate) fn check_own(db: &Db, cluster: &str, run: &RunId) -> Result<()> {
-    let sql = concat!("SELECT cluster, ", in_cluster!(), " FROM runs WHERE id = ?2");
-    match db.row::<(String, bool)>(sql, (cluster, run.as_str()))?.ok_or_else(|| no_run(run.as_str()))? {
+    let sql = concat!("SELECT cluster, ", in_cluster!(), " FROM runs WHERE id = $2");
+    match db.row::<(String, bool)>(sql, (cluster, run.as_str()))?.ok_or_else(|| unknown_run(run.as_str()))? {
         (_, true) => Ok(()),
         (other, false) => Err(Error::Refused(format!(
             "run {run} belongs to the cluster `{other}`, and this is `{cluster}`. Name its file with `-f`. \

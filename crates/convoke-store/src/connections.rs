@@ -1,4 +1,5 @@
-//! A few connections, opened as they are needed: SQLite's readers, or all that is done on PostgreSQL.
+//! A small pool of connections, opened as they are needed. It serves SQLite's reads, and both reads and writes
+//! on PostgreSQL.
 
 use crate::db::Db;
 use crate::error::closed;
@@ -7,61 +8,71 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 use tokio::sync::Semaphore;
 
-/// Between tries at a server that is not there.
-const PAUSE: Duration = Duration::from_millis(200);
+/// The pause between attempts to reach a server that is down.
+const RETRY_PAUSE: Duration = Duration::from_millis(200);
 
-/// Boxed, so that the code around it is compiled once for each type of result.
+/// What to do with a connection. It is boxed so that the pool is compiled only once for each type of result.
 pub(crate) type Work<T> = Box<dyn FnMut(&Db) -> Result<T> + Send>;
 
-pub(crate) struct Connections {
+/// At most `size` connections, each used by one caller at a time.
+pub(crate) struct Pool {
     open: Box<dyn Fn() -> Result<Db> + Send + Sync>,
-    most: u32,
+    size: u32,
     idle: Mutex<Vec<Db>>,
-    turns: Arc<Semaphore>,
-    /// Why a connection last could not be opened, and when. Those who queued meanwhile do not each wait for it too.
-    failed: Mutex<Option<(Instant, Error)>>,
+    permits: Arc<Semaphore>,
+    /// When and why opening a connection last failed. Callers that were already queued get the same error, so
+    /// that each does not wait for its own timeout.
+    last_connect_failure: Mutex<Option<(Instant, Error)>>,
 }
 
-impl Connections {
-    pub(crate) fn new(most: u32, open: impl Fn() -> Result<Db> + Send + Sync + 'static) -> Arc<Connections> {
-        let turns = Arc::new(Semaphore::new(most as usize));
-        Arc::new(Connections {
+impl Pool {
+    pub(crate) fn new(size: u32, open: impl Fn() -> Result<Db> + Send + Sync + 'static) -> Arc<Pool> {
+        let permits = Arc::new(Semaphore::new(size as usize));
+        Arc::new(Pool {
             open: Box::new(open),
-            most,
+            size,
             idle: Mutex::default(),
-            turns,
-            failed: Mutex::default(),
+            permits,
+            last_connect_failure: Mutex::default(),
         })
     }
 
-    /// While the server is lost, it tries again for as long as `patience`, even if the work may have been done.
+    /// Runs `work` on a blocking thread. While the server is unreachable, it retries for up to `retry_window`,
+    /// even if an earlier attempt may have taken effect.
     pub(crate) async fn run<T: Send + 'static>(
         self: &Arc<Self>,
         mut work: Work<T>,
-        patience: Duration,
+        retry_window: Duration,
     ) -> Result<T> {
         let began = Instant::now();
         loop {
-            let (all, asked) = (self.clone(), Instant::now());
-            let turn = self.turns.clone().acquire_owned().await.map_err(|_| closed())?;
+            let pool = self.clone();
+            let queued_at = Instant::now();
+            let permit = self.permits.clone().acquire_owned().await.map_err(|_| closed())?;
             let attempt = tokio::task::spawn_blocking(move || {
-                let _turn = turn;
-                (all.attempt(&mut work, asked), work)
+                let _permit = permit;
+                (pool.attempt(&mut work, queued_at), work)
             });
-            match attempt.await.map_err(std::io::Error::other)? {
-                (Err(Error::Unreachable(_)), undone) if began.elapsed() < patience => work = undone,
-                (result, _) => return result,
+            let (result, same_work) = attempt.await.map_err(std::io::Error::other)?;
+            let should_retry = matches!(result, Err(Error::Unreachable(_))) && began.elapsed() < retry_window;
+            if !should_retry {
+                return result;
             }
-            tokio::time::sleep(PAUSE).await;
+            work = same_work;
+            tokio::time::sleep(RETRY_PAUSE).await;
         }
     }
 
-    /// Blocks. An idle connection may have died since its last use, and then the work goes to a new one.
-    pub(crate) fn attempt<T>(&self, work: &mut dyn FnMut(&Db) -> Result<T>, asked: Instant) -> Result<T> {
+    /// Runs `work` on this thread. If an idle connection turns out to have died, the work is repeated on a new
+    /// one, unless its commit may have taken effect.
+    pub(crate) fn attempt<T>(&self, work: &mut dyn FnMut(&Db) -> Result<T>, queued_at: Instant) -> Result<T> {
         let mut idle = lock(&self.idle).pop();
         loop {
             let was_idle = idle.is_some();
-            let db = idle.take().map_or_else(|| self.connect(asked), Ok)?;
+            let db = match idle.take() {
+                Some(db) => db,
+                None => self.connect(queued_at)?,
+            };
             let result = work(&db);
             if !matches!(result, Err(Error::Unreachable(_))) {
                 db.is_in_doubt.set(false);
@@ -75,17 +86,21 @@ impl Connections {
         }
     }
 
-    fn connect(&self, asked: Instant) -> Result<Db> {
-        if let Some((_, error)) = lock(&self.failed).as_ref().filter(|(when, _)| *when > asked) {
+    fn connect(&self, queued_at: Instant) -> Result<Db> {
+        if let Some((_, error)) =
+            lock(&self.last_connect_failure).as_ref().filter(|(when, _)| *when > queued_at)
+        {
             return Err(error.clone());
         }
-        (self.open)().inspect_err(|error| *lock(&self.failed) = Some((Instant::now(), error.clone())))
+        (self.open)()
+            .inspect_err(|error| *lock(&self.last_connect_failure) = Some((Instant::now(), error.clone())))
     }
 
-    /// Waits for the work under way.
+    /// Waits for the work in progress, then closes every connection.
     pub(crate) async fn close(&self) {
-        let _all = self.turns.acquire_many(self.most).await;
-        self.turns.close();
+        // This fails only if the pool is already closed.
+        let _all_permits = self.permits.acquire_many(self.size).await;
+        self.permits.close();
         lock(&self.idle).clear();
     }
 }

@@ -1,6 +1,8 @@
-//! One connection, to either database. Its calls block, so it is never used on the executor.
+//! Running SQL on either database. A [`Db`] is one connection. Its calls block, so it is never used on an async
+//! executor's thread.
 //!
-//! Statements are written once, with `?N` for parameters. The few that differ go through [`Db::pick`].
+//! Statements are written once, with `$1`, `$2` and so on for parameters. The few that differ between the
+//! databases go through [`Db::by_dialect`].
 
 mod postgres;
 mod sqlite;
@@ -8,7 +10,7 @@ pub(crate) mod url;
 mod values;
 
 pub(crate) use postgres::Server;
-pub(crate) use values::{Cell, Columns, Params, Row, text};
+pub(crate) use values::{Columns, Params, Row, SqlValue, text};
 
 use crate::{Error, Result};
 use convoke_core::RunId;
@@ -16,135 +18,157 @@ use rusqlite::types::FromSql;
 use std::borrow::Cow;
 use std::cell::RefCell;
 
+/// One blocking connection to SQLite or PostgreSQL.
 pub(crate) struct Db {
-    link: Link,
-    /// The runs that have been sent mail in the transaction under way.
-    pub(crate) mailed: RefCell<Vec<RunId>>,
-    /// A commit was sent and failed, so it may have gone through.
+    backend: Backend,
+    /// The runs that received external events in the current transaction. Their drivers are woken after it.
+    pub(crate) runs_to_wake: RefCell<Vec<RunId>>,
+    /// A `COMMIT` was sent and failed, so it may or may not have taken effect.
     pub(crate) is_in_doubt: std::cell::Cell<bool>,
 }
 
-enum Link {
+enum Backend {
     Sqlite(rusqlite::Connection),
     Postgres(Box<postgres::Session>),
 }
 
 impl Db {
-    fn new(link: Link) -> Db {
-        Db { link, mailed: RefCell::default(), is_in_doubt: false.into() }
+    fn new(backend: Backend) -> Db {
+        Db { backend, runs_to_wake: RefCell::default(), is_in_doubt: false.into() }
     }
 
     pub(crate) fn is_postgres(&self) -> bool {
-        matches!(self.link, Link::Postgres(_))
+        matches!(self.backend, Backend::Postgres(_))
     }
 
-    pub(crate) fn pick<T>(&self, sqlite: T, postgres: T) -> T {
+    /// Returns the argument that suits this database.
+    pub(crate) fn by_dialect<T>(&self, sqlite: T, postgres: T) -> T {
         if self.is_postgres() { postgres } else { sqlite }
     }
 
-    /// Makes a `SELECT` keep its rows from other writers until the commit. SQLite has only one writer.
+    /// Makes a `SELECT` lock its rows until the commit. SQLite has only one writer, so it needs no lock.
     pub(crate) fn holding<'s>(&self, sql: &'s str) -> Cow<'s, str> {
         if self.is_postgres() { format!("{sql} FOR NO KEY UPDATE").into() } else { sql.into() }
     }
 
-    /// The first thing in a transaction that reaches beyond one run. Such transactions take turns, and each
-    /// of the others holds only its own run's row, so none can deadlock.
-    pub(crate) fn take_turn(&self) -> Result<()> {
-        if self.is_postgres() { self.execute("SELECT pg_advisory_xact_lock(?1)", [TURN]) } else { Ok(()) }
-    }
-
-    /// For work that grows with the store. A slow answer is otherwise taken for a lost server.
-    pub(crate) fn at_leisure<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
-        match &self.link {
-            Link::Sqlite(_) => work(),
-            Link::Postgres(session) => session.at_leisure(work),
+    /// Takes the lock that serializes transactions that touch more than one run. It must be the first statement
+    /// of such a transaction. Every other transaction locks only its own run's row, so none can deadlock.
+    pub(crate) fn lock_across_runs(&self) -> Result<()> {
+        if self.is_postgres() {
+            self.execute("SELECT pg_advisory_xact_lock($1)", [CROSS_RUN_LOCK])
+        } else {
+            Ok(())
         }
     }
 
-    /// Several statements, without parameters.
-    pub(crate) fn script(&self, sql: &str) -> Result<()> {
-        match &self.link {
-            Link::Sqlite(connection) => Ok(connection.execute_batch(sql)?),
-            Link::Postgres(session) => session.script(sql),
+    /// Runs work whose duration grows with the store. Otherwise a slow answer is treated as a lost server.
+    pub(crate) fn without_timeout<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        match &self.backend {
+            Backend::Sqlite(_) => work(),
+            Backend::Postgres(session) => session.without_timeout(work),
+        }
+    }
+
+    /// Runs several statements that have no parameters.
+    pub(crate) fn execute_batch(&self, sql: &str) -> Result<()> {
+        match &self.backend {
+            Backend::Sqlite(connection) => Ok(connection.execute_batch(sql)?),
+            Backend::Postgres(session) => session.execute_batch(sql),
         }
     }
 
     /// Commits what `work` does, or none of it.
     pub(crate) fn transaction<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
-        self.execute(self.pick("BEGIN IMMEDIATE", "BEGIN ISOLATION LEVEL READ COMMITTED"), ())?;
+        self.execute(self.by_dialect("BEGIN IMMEDIATE", "BEGIN ISOLATION LEVEL READ COMMITTED"), ())?;
         let result = work().and_then(|value| {
-            self.execute("COMMIT", ()).inspect_err(|_| self.is_in_doubt.set(true)).map(|()| value)
+            self.execute("COMMIT", ()).inspect_err(|_| self.is_in_doubt.set(true))?;
+            Ok(value)
         });
-        // After some errors SQLite has already rolled back, and then this one fails harmlessly.
+        // A connection that is unreachable is discarded, which rolls its transaction back.
         if result.as_ref().is_err_and(|error| !matches!(error, Error::Unreachable(_))) {
-            drop(self.execute("ROLLBACK", ()));
+            self.roll_back();
         }
         result
     }
 
-    pub(crate) fn execute(&self, sql: &str, params: impl Params) -> Result<()> {
-        self.changes(sql, params).map(drop)
+    fn roll_back(&self) {
+        // After some errors SQLite has already rolled back, and then this fails harmlessly.
+        if let Err(error) = self.execute("ROLLBACK", ()) {
+            tracing::debug!(%error, "a rollback failed");
+        }
     }
 
-    /// Says whether it changed a row.
+    pub(crate) fn execute(&self, sql: &str, params: impl Params) -> Result<()> {
+        self.changes(sql, params)?;
+        Ok(())
+    }
+
+    /// Runs the statement, and returns whether it changed a row.
     pub(crate) fn changes(&self, sql: &str, params: impl Params) -> Result<bool> {
-        params.with(|cells| match &self.link {
-            Link::Sqlite(connection) => sqlite::changes(connection, sql, cells),
-            Link::Postgres(session) => session.changes(sql, cells),
+        params.with(|values| match &self.backend {
+            Backend::Sqlite(connection) => sqlite::changes(connection, sql, values),
+            Backend::Postgres(session) => session.changes(sql, values),
         })
     }
 
-    /// Goes through the rows until `visit` gives something.
-    pub(crate) fn find<T>(
+    /// Calls `visit` on each row until it returns `Some`.
+    pub(crate) fn find_map<T>(
         &self,
         sql: &str,
         params: impl Params,
         mut visit: impl FnMut(&Row) -> Result<Option<T>>,
     ) -> Result<Option<T>> {
         let mut found = None;
-        let mut is_last = |row: &Row| {
+        let mut should_stop = |row: &Row| {
             found = visit(row)?;
             Ok(found.is_some())
         };
-        params.with(|cells| match &self.link {
-            Link::Sqlite(connection) => sqlite::visit(connection, sql, cells, &mut is_last),
-            Link::Postgres(session) => session.visit(sql, cells, &mut is_last),
+        params.with(|values| match &self.backend {
+            Backend::Sqlite(connection) => sqlite::visit(connection, sql, values, &mut should_stop),
+            Backend::Postgres(session) => session.visit(sql, values, &mut should_stop),
         })?;
         Ok(found)
     }
 
-    pub(crate) fn all<T>(
+    pub(crate) fn map_rows<T>(
         &self,
         sql: &str,
         params: impl Params,
         mut read: impl FnMut(&Row) -> Result<T>,
     ) -> Result<Vec<T>> {
-        let mut all = Vec::new();
-        self.find(sql, params, |row| read(row).map(|one| all.push(one)).map(|()| None::<()>))?;
-        Ok(all)
+        let mut results = Vec::new();
+        self.find_map(sql, params, |row| {
+            results.push(read(row)?);
+            Ok(None::<()>)
+        })?;
+        Ok(results)
     }
 
+    /// Returns every row as a tuple.
     pub(crate) fn rows<T: Columns>(&self, sql: &str, params: impl Params) -> Result<Vec<T>> {
-        self.all(sql, params, T::read)
+        self.map_rows(sql, params, T::read)
     }
 
+    /// Returns the first row as a tuple.
     pub(crate) fn row<T: Columns>(&self, sql: &str, params: impl Params) -> Result<Option<T>> {
-        self.find(sql, params, |row| T::read(row).map(Some))
+        self.find_map(sql, params, |row| T::read(row).map(Some))
     }
 
+    /// Returns the first column of every row.
     pub(crate) fn values<T: FromSql>(&self, sql: &str, params: impl Params) -> Result<Vec<T>> {
-        self.all(sql, params, |row| row.get(0))
+        self.map_rows(sql, params, |row| row.get(0))
     }
 
+    /// Returns the first column of the first row.
     pub(crate) fn value<T: FromSql>(&self, sql: &str, params: impl Params) -> Result<Option<T>> {
-        self.find(sql, params, |row| row.get(0).map(Some))
+        self.find_map(sql, params, |row| row.get(0).map(Some))
     }
 }
 
-/// The advisory lock of [`Db::take_turn`].
-pub(crate) const TURN: i64 = i64::from_be_bytes(*b"\0convoke");
+/// The key of the advisory lock that [`Db::lock_across_runs`] takes.
+pub(crate) const CROSS_RUN_LOCK: i64 = i64::from_be_bytes(*b"\0convoke");
 
-/// A row that other rows say is there.
-pub(crate) fn present<T>(row: Option<T>) -> Result<T> {
+/// Unwraps a row that other rows refer to. If it is missing, the store is damaged.
+pub(crate) fn required<T>(row: Option<T>) -> Result<T> {
     row.ok_or_else(|| Error::Damaged("a row is missing".into()))
 }

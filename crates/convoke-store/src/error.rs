@@ -6,6 +6,7 @@ use std::io;
 
 pub type Result<T> = std::result::Result<T, Error>;
 
+/// Why a call to the store failed.
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {
     #[error(
@@ -26,9 +27,10 @@ pub enum Error {
     Newer { found: i64, known: i64, written_by: String },
     #[error("the store cannot be used: {0}. Check its folder's permissions, or name another with `--store`")]
     Unusable(String),
-    /// It may pass by itself.
+    /// The connection failed or the server is restarting, so a retry may succeed.
     #[error("PostgreSQL cannot be reached: {0}. Check that it is up, and the URL in `--store`")]
     Unreachable(String),
+    /// PostgreSQL rejected the login or the statement, and a retry will not help.
     #[error("PostgreSQL cannot be used: {0}")]
     Declined(String),
     #[error("another process has kept the store locked for a minute. Find it and let it go on, or end it")]
@@ -36,8 +38,9 @@ pub enum Error {
     #[error(
         "another process took run {0} over while this one stood still, so this one has stopped working on it"
     )]
+    /// Another process has claimed the run since this one did.
     LeaseLost(RunId),
-    /// The request makes no sense for what is stored. Nothing was changed.
+    /// The request conflicts with what is stored. Nothing was changed.
     #[error("{0}")]
     Refused(String),
 }
@@ -49,7 +52,7 @@ impl From<rusqlite::Error> for Error {
                 (code, message.unwrap_or_else(|| code.to_string()))
             }
             rusqlite::Error::SqlInputError { error, msg, .. } => (error, msg),
-            // The rest are about columns that do not hold what they should.
+            // The other errors mean that a column does not hold what it should.
             other => return Error::Damaged(other.to_string()),
         };
         match code.code {
@@ -74,7 +77,7 @@ impl From<io::Error> for Error {
     }
 }
 
-pub(crate) fn no_run(id: &str) -> Error {
+pub(crate) fn unknown_run(id: &str) -> Error {
     Error::Refused(format!("there is no run `{id}`. `convoke runs` lists them"))
 }
 

@@ -1,31 +1,37 @@
 //! The store's format version, and the forward migrations that lead to it.
 
-use crate::db::{Db, present};
-use crate::owner::OWNERS;
+use crate::db::{Db, required};
 use crate::{Error, Result};
 use std::path::Path;
 
-/// SQLite's default, which Convoke keeps.
+/// The folder, inside the store's, that holds a lock file for each process that owns runs.
+pub(crate) const OWNERS_FOLDER: &str = "owners";
+
+/// SQLite's default page size, which Convoke does not change.
 const PAGE_BYTES: u64 = 4_096;
 
-/// Format N is what the first N of these make. A released migration never changes.
-const MIGRATIONS: &[&str] =
-    &[include_str!("../migrations/0001_journal.sql"), include_str!("../migrations/0002_clusters.sql")];
-
-const POSTGRES: &[&str] = &[
-    include_str!("../migrations/postgres/0001_journal.sql"),
-    include_str!("../migrations/postgres/0002_clusters.sql"),
-];
-
-pub(crate) fn bring_up_to_date(db: &Db, folder: &Path) -> Result<()> {
-    db.at_leisure(|| migrate(db, folder, db.pick(MIGRATIONS, POSTGRES)))
+macro_rules! migration {
+    ($file:literal) => {
+        include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/migrations/", $file))
+    };
 }
 
-/// SQLite takes a missing or empty file for a new database. `owners` is made only once the journal has its tables.
-pub(crate) fn check_not_cut(journal: &Path) -> Result<()> {
-    let was_in_use = journal.with_file_name(OWNERS).exists();
+/// Format N is the result of the first N migrations. A released migration never changes.
+const SQLITE_MIGRATIONS: &[&str] = &[migration!("0001_journal.sql"), migration!("0002_clusters.sql")];
+
+const POSTGRES_MIGRATIONS: &[&str] =
+    &[migration!("postgres/0001_journal.sql"), migration!("postgres/0002_clusters.sql")];
+
+pub(crate) fn migrate_to_latest(db: &Db, folder: &Path) -> Result<()> {
+    db.without_timeout(|| migrate(db, folder, db.by_dialect(SQLITE_MIGRATIONS, POSTGRES_MIGRATIONS)))
+}
+
+/// Reports a journal file that has been deleted or cut short. SQLite itself would treat a missing or empty file
+/// as a new database. The owners folder shows that it is not new, since that is created after the tables.
+pub(crate) fn check_not_truncated(journal: &Path) -> Result<()> {
+    let was_in_use = journal.with_file_name(OWNERS_FOLDER).exists();
     let size = |path: &Path| std::fs::metadata(path).map_or(0, |file| file.len());
-    // A write that a full disk cut short is repeated from the log.
+    // If a full disk cut a write short, SQLite repeats it from the write-ahead log.
     let has_log = || size(&journal.with_extension("sqlite-wal")) > 0;
     match size(journal) {
         0 if was_in_use => Err(Error::Damaged(format!("{} is missing or empty", journal.display()))),
@@ -36,34 +42,49 @@ pub(crate) fn check_not_cut(journal: &Path) -> Result<()> {
     }
 }
 
+/// Creates the owners folder, which [`check_not_truncated`] looks for.
 pub(crate) fn mark_in_use(journal: &Path) {
-    // A store on a full or read-only disk can still be read. Whoever takes a run makes the folder, or reports why not.
-    _ = std::fs::create_dir(journal.with_file_name(OWNERS));
+    // A store on a full or read-only disk can still be read. A process that claims a run tries again, and reports
+    // the error then.
+    if let Err(error) = std::fs::create_dir(journal.with_file_name(OWNERS_FOLDER))
+        && error.kind() != std::io::ErrorKind::AlreadyExists
+    {
+        tracing::debug!(%error, "the owners folder was not created");
+    }
 }
 
 fn migrate(db: &Db, folder: &Path, migrations: &[&str]) -> Result<()> {
     if version(db, migrations)? == migrations.len() {
         return Ok(());
     }
-    let _turn =
-        if db.is_postgres() { check_encoding(db).map(|()| None)? } else { Some(set_up_file(db, folder)?) };
+    let _file_lock = if db.is_postgres() {
+        check_encoding(db)?;
+        None
+    } else {
+        Some(set_up_file(db, folder)?)
+    };
     db.transaction(|| {
-        db.take_turn()?;
-        migrations[version(db, migrations)?..].iter().try_for_each(|migration| db.script(migration))?;
+        db.lock_across_runs()?;
+        // Another process may have migrated the store since the check above.
+        for migration in &migrations[version(db, migrations)?..] {
+            db.execute_batch(migration)?;
+        }
         db.execute("DELETE FROM format", ())?;
-        db.execute("INSERT INTO format VALUES (?1, ?2)", (migrations.len() as i64, env!("CARGO_PKG_VERSION")))
+        db.execute("INSERT INTO format VALUES ($1, $2)", (migrations.len() as i64, env!("CARGO_PKG_VERSION")))
     })
 }
 
-/// SQLite does not wait for others when it changes journal mode, so processes take turns by this lock.
+/// Switches SQLite to its write-ahead log. SQLite does not wait for other processes while it does that, so they
+/// take turns by locking a file. The lock is held until the returned file is dropped.
 fn set_up_file(db: &Db, folder: &Path) -> Result<std::fs::File> {
-    let turn = std::fs::File::create(folder.join("migration.lock"))?;
-    turn.lock()?;
-    db.script("PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL").map(|()| turn)
+    let lock_file = std::fs::File::create(folder.join("migration.lock"))?;
+    lock_file.lock()?;
+    db.execute_batch("PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL")?;
+    Ok(lock_file)
 }
 
 fn check_encoding(db: &Db) -> Result<()> {
-    match present(db.value::<String>("SELECT current_setting('server_encoding')", ())?)?.as_str() {
+    match required(db.value::<String>("SELECT current_setting('server_encoding')", ())?)?.as_str() {
         "UTF8" => Ok(()),
         other => Err(Error::Refused(format!(
             "the database's encoding is {other}, which cannot hold all text. Create one with \
@@ -72,16 +93,16 @@ fn check_encoding(db: &Db) -> Result<()> {
     }
 }
 
-/// 0 for an empty database.
+/// Returns the store's format number, which is 0 for an empty database.
 fn version(db: &Db, migrations: &[&str]) -> Result<usize> {
-    let tables = db.pick(
+    let tables = db.by_dialect(
         "SELECT count(*) FROM sqlite_schema",
         "SELECT count(*) FROM pg_tables WHERE schemaname = 'convoke'",
     );
     if db.value(tables, ())? == Some(0) {
         return Ok(0);
     }
-    let (found, written_by): (i64, String) = present(db.row("SELECT version, written_by FROM format", ())?)?;
+    let (found, written_by): (i64, String) = required(db.row("SELECT version, written_by FROM format", ())?)?;
     match usize::try_from(found) {
         Ok(version) if version <= migrations.len() => Ok(version),
         _ => Err(Error::Newer { found, known: migrations.len() as i64, written_by }),
@@ -96,17 +117,17 @@ mod tests {
     fn migrations_go_forward_whole_or_not_at_all() {
         let folder = tempfile::tempdir().unwrap();
         let db = Db::for_writing(&folder.path().join("journal")).unwrap();
-        migrate(&db, folder.path(), MIGRATIONS).unwrap();
-        db.script("INSERT INTO cache VALUES ('k', '1', 5)").unwrap();
+        migrate(&db, folder.path(), SQLITE_MIGRATIONS).unwrap();
+        db.execute_batch("INSERT INTO cache VALUES ('k', '1', 5)").unwrap();
 
         let next = "ALTER TABLE cache ADD COLUMN hits INTEGER DEFAULT 7";
-        let broken = [MIGRATIONS, &[next, "nonsense"]].concat();
+        let broken = [SQLITE_MIGRATIONS, &[next, "nonsense"]].concat();
         migrate(&db, folder.path(), &broken).unwrap_err();
-        assert_eq!(version(&db, &broken).unwrap(), MIGRATIONS.len());
+        assert_eq!(version(&db, &broken).unwrap(), SQLITE_MIGRATIONS.len());
 
-        migrate(&db, folder.path(), &[MIGRATIONS, &[next]].concat()).unwrap();
+        migrate(&db, folder.path(), &[SQLITE_MIGRATIONS, &[next]].concat()).unwrap();
         assert_eq!(db.row("SELECT key, hits FROM cache", ()).unwrap(), Some(("k".to_owned(), 7)));
-        let refusal = migrate(&db, folder.path(), MIGRATIONS).unwrap_err();
+        let refusal = migrate(&db, folder.path(), SQLITE_MIGRATIONS).unwrap_err();
         assert!(matches!(refusal, Error::Newer { found, known, .. } if found == known + 1));
     }
 }

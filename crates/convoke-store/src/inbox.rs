@@ -1,19 +1,21 @@
-//! What waits for a person. A decision is a compare-and-set, so of two at once exactly one counts.
+//! The inbox: the approvals and questions that wait for a person. A decision is a compare-and-set, so exactly
+//! one of two concurrent decisions counts.
 
 use crate::append::Appender;
-use crate::clusters::{accessible, check_own, in_cluster};
+use crate::clusters::{Access, accessible, check_own, in_cluster};
 use crate::db::{Db, Row, text};
-use crate::{Access, Error, Result, Store, clock, decode};
+use crate::{Error, Result, Store, clock, decode};
 use convoke_core::inbox::{Ask, Kind, Ruling};
 use convoke_core::{CallId, Event, ItemId, RunId, State, TaskId, Time};
-
 use serde::{Deserialize, Serialize};
 use std::sync::Arc;
 
-/// Who an expiry is recorded as.
-const CLOCK: &str = "expiry";
+/// The name that is recorded as the decider of an item that expires.
+const DECIDED_BY_EXPIRY: &str = "expiry";
 
+/// One approval or question that waits for a person.
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[deprecated(note = "rename:InboxItem")]
 pub struct Item {
     pub id: ItemId,
     pub kind: Kind,
@@ -24,7 +26,7 @@ pub struct Item {
     pub since: Time,
     #[serde(with = "clock::optional")]
     pub expires: Option<Time>,
-    /// Its run has ended, so nothing is sent on its account unless the run is retried.
+    /// Its run has ended, so deciding it sends nothing unless the run is retried.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub run_has_ended: bool,
     #[serde(flatten)]
@@ -46,22 +48,24 @@ impl Store {
     /// The open items of one run, or of all this cluster's. The oldest run comes first.
     pub async fn inbox(&self, run: Option<&RunId>) -> Result<Vec<Item>> {
         match run.cloned() {
-            Some(run) => self.read(move |db| of_run(db, &run)).await,
+            Some(run) => self.read(move |db| open_items_of_run(db, &run)).await,
             None => self.inbox_of(&Access::default()).await,
         }
     }
 
+    /// The open items of the runs that `access` may see.
     pub async fn inbox_of(&self, access: &Access) -> Result<Vec<Item>> {
         let sql = select_items!("status = 'open' AND ", accessible!(), " ORDER BY inbox.run, inbox.seq");
         let params = access.params(self);
-        self.read(move |db| db.all(sql, &params, item)).await
+        self.read(move |db| db.map_rows(sql, &params, read_item)).await
     }
 
-    /// The open items that this agent's tasks have asked.
+    /// The open items of this agent's tasks.
+    #[deprecated(note = "rename:inbox_of_agent")]
     pub async fn asked_by(&self, agent: &str) -> Result<Vec<Item>> {
-        let sql = select_items!("status = 'open' AND events.agent = ?2 AND ", in_cluster!());
+        let sql = select_items!("status = 'open' AND events.agent = $2 AND ", in_cluster!());
         let params = (self.cluster(), agent.to_owned());
-        self.read(move |db| db.all(sql, &params, item)).await
+        self.read(move |db| db.map_rows(sql, &params, read_item)).await
     }
 
     /// The item, if it is still open.
@@ -70,10 +74,12 @@ impl Store {
         self.read(move |db| open_item(db, &id)).await
     }
 
+    /// Records the decision of the person `by`, and returns the item. Refused unless the item is open.
     pub async fn decide(&self, id: &ItemId, ruling: Ruling, by: &str) -> Result<Item> {
         self.decide_by_message(id, ruling, by, None).await
     }
 
+    /// As [`Store::decide`], and also records the id of the A2A message that carried the decision.
     pub async fn decide_by_message(
         &self,
         id: &ItemId,
@@ -81,13 +87,15 @@ impl Store {
         by: &str,
         message: Option<String>,
     ) -> Result<Item> {
-        let (cluster, id, by) = (self.cluster(), id.clone(), by.to_owned());
+        let cluster = self.cluster();
+        let id = id.clone();
+        let by = by.to_owned();
         self.write(move |db| {
             let mut journal = Appender::open(db, &open_item(db, &id)?.run)?;
-            // Only now that its run is held is it sure to stay open.
+            // Read it again. It is sure to stay open only now that its run's row is locked.
             let item = open_item(db, &id)?;
             check_own(db, &cluster, &item.run)?;
-            let state: Option<String> = db.value("SELECT state FROM runs WHERE id = ?1", [item.run.as_str()])?;
+            let state: Option<String> = db.value("SELECT state FROM runs WHERE id = $1", [item.run.as_str()])?;
             if state.as_deref() == Some(State::Canceled.as_str()) && matches!(ruling, Ruling::Approved { .. }) {
                 return Err(Error::Refused(format!(
                     "{id} is still open, because its run is canceled and sends nothing. To send it again, first \
@@ -104,32 +112,40 @@ impl Store {
             item.ask
                 .admits(&ruling)
                 .map_err(|why| Error::Refused(format!("{id} is still open, because {why}")))?;
-            settle(&mut journal, &id, ruling.clone(), by.clone(), message.clone())?;
-            journal.finish(0).map(|_| item)
+            record_decision(&mut journal, &id, ruling.clone(), by.clone(), message.clone())?;
+            journal.finish()?;
+            Ok(item)
         })
         .await
     }
 }
 
-pub(crate) fn of_run(db: &Db, run: &RunId) -> Result<Vec<Item>> {
-    db.all(select_items!("status = 'open' AND inbox.run = ?1 ORDER BY inbox.seq"), [run.as_str()], item)
+pub(crate) fn open_items_of_run(db: &Db, run: &RunId) -> Result<Vec<Item>> {
+    db.map_rows(
+        select_items!("status = 'open' AND inbox.run = $1 ORDER BY inbox.seq"),
+        [run.as_str()],
+        read_item,
+    )
 }
 
+/// Returns the item if it is open, and otherwise a refusal that says what became of it.
 fn open_item(db: &Db, id: &ItemId) -> Result<Item> {
-    let read =
-        |row: &Row| match (text(row, "status")?, row.get::<_, Option<String>>("decided_by")?.as_deref()) {
-            ("open", _) => item(row).map(Some),
-            (_, Some(CLOCK)) => Err(Error::Refused(format!("{id} has expired"))),
-            (_, Some(by)) => Err(Error::Refused(format!("{id} has already been decided by {by}"))),
-            (_, None) => {
-                Err(Error::Refused(format!("{id} needs no decision any more, because its task has moved on")))
-            }
-        };
-    db.find(select_items!("inbox.id = ?1"), [id.as_str()], read)?
+    let read = |row: &Row| {
+        if text(row, "status")? == "open" {
+            return read_item(row).map(Some);
+        }
+        let decided_by: Option<String> = row.get("decided_by")?;
+        Err(Error::Refused(match decided_by.as_deref() {
+            Some(DECIDED_BY_EXPIRY) => format!("{id} has expired"),
+            Some(by) => format!("{id} has already been decided by {by}"),
+            None => format!("{id} needs no decision any more, because its task has moved on"),
+        }))
+    };
+    db.find_map(select_items!("inbox.id = $1"), [id.as_str()], read)?
         .ok_or_else(|| Error::Refused(format!("there is no item `{id}`. `convoke inbox` lists them")))
 }
 
-fn item(row: &Row) -> Result<Item> {
+fn read_item(row: &Row) -> Result<Item> {
     let Event::Asked { item: id, ask, .. } = decode(text(row, "body")?)? else {
         return Err(Error::Damaged("an inbox item has no question".into()));
     };
@@ -146,29 +162,28 @@ fn item(row: &Row) -> Result<Item> {
     })
 }
 
-fn settle(
+fn record_decision(
     journal: &mut Appender,
     id: &ItemId,
     ruling: Ruling,
     by: String,
     message: Option<String>,
 ) -> Result<()> {
-    let sql = "UPDATE inbox SET status = 'decided', decided_by = ?2 WHERE id = ?1 AND status = 'open'
+    let sql = "UPDATE inbox SET status = 'decided', decided_by = $2 WHERE id = $1 AND status = 'open'
         RETURNING task";
     match journal.db.values::<String>(sql, (id.as_str(), &by))?.pop() {
-        Some(task) => {
-            journal.post(TaskId::new(task), Event::Decided { item: id.clone(), ruling, by, message })
-        }
+        Some(task) => journal
+            .append_external(TaskId::new(task), Event::Decided { item: id.clone(), ruling, by, message }),
         None => Ok(()),
     }
 }
 
-/// Does nothing if a person got there first.
+/// Marks the item as expired, unless a person has already decided it.
 pub(crate) fn expire(journal: &mut Appender, id: &ItemId) -> Result<()> {
-    settle(journal, id, Ruling::Expired, CLOCK.into(), None)
+    record_decision(journal, id, Ruling::Expired, DECIDED_BY_EXPIRY.into(), None)
 }
 
-pub(crate) fn asked(
+pub(crate) fn add_item(
     journal: &Appender,
     task: &TaskId,
     id: &ItemId,
@@ -188,19 +203,21 @@ pub(crate) fn asked(
         ask.kind().as_str(),
         expires.map(|time| time.0),
     );
-    journal.db.execute("INSERT INTO inbox VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, 'open', NULL)", row)
+    journal.db.execute("INSERT INTO inbox VALUES ($1, $2, $3, $4, $5, $6, $7, 'open', NULL)", row)
 }
 
+/// Withdraws the open items about one tool call.
 pub(crate) fn withdraw_call(journal: &Appender, task: &TaskId, call: &CallId) -> Result<()> {
-    let sql = "UPDATE inbox SET status = 'withdrawn' WHERE run = ?1 AND task = ?2 AND call = ?3
+    let sql = "UPDATE inbox SET status = 'withdrawn' WHERE run = $1 AND task = $2 AND call = $3
         AND status = 'open'";
     journal.db.execute(sql, (journal.run.as_str(), task.as_str(), call.as_str()))
 }
 
-/// An uncertain call that is kept can be settled at any time, since no task is left waiting on it.
+/// Withdraws the task's open items. With `keep_uncertain`, those about calls with an unknown outcome stay open.
+/// They no longer expire, since no task waits for them.
 pub(crate) fn withdraw(journal: &Appender, task: &TaskId, keep_uncertain: bool) -> Result<()> {
     let sql =
-        "UPDATE inbox SET status = iif(?3 AND kind = 'uncertain', 'open', 'withdrawn'), expires_at = NULL
-               WHERE run = ?1 AND task = ?2 AND status = 'open'";
+        "UPDATE inbox SET status = iif($3 AND kind = 'uncertain', 'open', 'withdrawn'), expires_at = NULL
+               WHERE run = $1 AND task = $2 AND status = 'open'";
     journal.db.execute(sql, (journal.run.as_str(), task.as_str(), keep_uncertain))
 }

@@ -1,14 +1,19 @@
-//! Reading events, blobs and cached results back.
+//! A run's journal: the list of its events. This file reads events, blobs and cached results back.
+//!
+//! `append` writes events, and `index` updates the tables that are derived from them, in the same transaction.
+
+mod event_type;
+
+pub(crate) use event_type::{EventType, type_is_one_of};
 
 use crate::db::{Db, Params, Row, text};
 use crate::{Result, Store, clock, decode};
 use convoke_core::{Assignment, Event, RunId, TaskId, Time};
-
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use std::{collections::HashMap, sync::Arc};
 
-/// An event in its place in a run's journal.
+/// An event with its position in a run's journal, its time and its task.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Record {
     pub seq: i64,
@@ -22,7 +27,7 @@ pub struct Record {
 }
 
 impl Record {
-    /// From a row that starts with the columns of `events`.
+    /// Reads a row that starts with the columns of `events`.
     pub(crate) fn read(row: &Row) -> Result<Record> {
         Ok(Record {
             run: RunId::new(text(row, 0)?),
@@ -41,27 +46,42 @@ impl Store {
         self.some_events(run, seq, u32::MAX).await
     }
 
-    /// At most `limit` of them.
+    /// At most `limit` of the run's events after `seq`.
+    #[deprecated(note = "rename:events_page")]
     pub async fn some_events(&self, run: &RunId, seq: i64, limit: u32) -> Result<Vec<Record>> {
-        let sql = "SELECT * FROM events WHERE run = ?1 AND seq > ?2 ORDER BY seq LIMIT ?3";
-        self.whole(sql, (run.to_string(), seq, limit)).await
+        let sql = "SELECT * FROM events WHERE run = $1 AND seq > $2 ORDER BY seq LIMIT $3";
+        self.read_records(sql, (run.to_string(), seq, limit)).await
     }
 
-    /// The events in a range that change how the run stands to its caller. Each event's JSON starts with its
-    /// type, so the others need not be parsed.
+    /// The events in a range that may change the run's status as its caller sees it: external events, new inbox
+    /// items, and the changes of the root task's state.
+    #[deprecated(note = "rename:status_events")]
     pub async fn milestones(&self, run: &RunId, after: i64, until: i64) -> Result<Vec<Record>> {
-        let sql = r#"SELECT * FROM events WHERE run = ?1 AND seq > ?2 AND seq <= ?3
-            AND (outside OR body LIKE '{"type":"asked"%'
-            OR task = 'main' AND (body LIKE '{"type":"run%' OR body LIKE '{"type":"state%'
-                OR body LIKE '{"type":"task_ended"%'))
-            ORDER BY seq"#;
-        self.whole(sql, (run.to_string(), after, until)).await
+        let run = run.clone();
+        self.read(move |db| {
+            let types =
+                [EventType::RunStarted, EventType::RunWaiting, EventType::StateChanged, EventType::TaskEnded];
+            let sql = format!(
+                "SELECT * FROM events WHERE run = $1 AND seq > $2 AND seq <= $3
+                AND (outside OR seq IN (SELECT seq FROM inbox WHERE run = $1) OR task = 'main' AND {})
+                ORDER BY seq",
+                type_is_one_of(db, &types)
+            );
+            read_records(db, &sql, (run.as_str(), after, until))
+        })
+        .await
     }
 
     /// The messages of the run's latest warnings, oldest first.
     pub async fn warnings(&self, run: &RunId, limit: u32) -> Result<Vec<String>> {
-        let sql = r#"SELECT * FROM events WHERE run = ?1 AND body LIKE '{"type":"warned"%' ORDER BY seq DESC LIMIT ?2"#;
-        let records = self.whole(sql, (run.to_string(), limit)).await?;
+        let run = run.clone();
+        let newest_first = move |db: &Db| {
+            let is_warning = type_is_one_of(db, &[EventType::Warned]);
+            let sql =
+                format!("SELECT * FROM events WHERE run = $1 AND {is_warning} ORDER BY seq DESC LIMIT $2");
+            read_records(db, &sql, (run.as_str(), limit))
+        };
+        let records = self.read(newest_first).await?;
         let message = |record: Record| match record.event {
             Event::Warned { message } => Some(message),
             _ => None,
@@ -70,69 +90,77 @@ impl Store {
     }
 
     pub async fn task_events(&self, run: &RunId, task: &TaskId) -> Result<Vec<Record>> {
-        let sql = match self.is_postgres() {
-            true => "SELECT * FROM events WHERE run = ?1 AND task = ?2 ORDER BY seq",
-            false => {
-                "SELECT * FROM events INDEXED BY events_by_task WHERE run = ?1 AND task = ?2 ORDER BY seq"
-            }
+        let sql = if self.is_postgres() {
+            "SELECT * FROM events WHERE run = $1 AND task = $2 ORDER BY seq"
+        } else {
+            "SELECT * FROM events INDEXED BY events_by_task WHERE run = $1 AND task = $2 ORDER BY seq"
         };
-        self.whole(sql, (run.to_string(), task.to_string())).await
+        self.read_records(sql, (run.to_string(), task.to_string())).await
     }
 
-    async fn whole(&self, sql: &'static str, params: impl Params + Send + 'static) -> Result<Vec<Record>> {
-        self.read(move |db| whole(db, sql, &params)).await
+    async fn read_records(
+        &self,
+        sql: &'static str,
+        params: impl Params + Send + 'static,
+    ) -> Result<Vec<Record>> {
+        self.read(move |db| read_records(db, sql, &params)).await
     }
 
+    /// The bytes that the run stored under this hash.
     pub async fn blob(&self, run: &RunId, hash: &str) -> Result<Option<Vec<u8>>> {
         let (run, hash) = (run.clone(), hash.to_owned());
         self.read(move |db| blob(db, &run, &hash)).await
     }
 
-    /// The events after `seq` that did not come from the run's owner.
+    /// The run's external events after `seq`.
+    #[deprecated(note = "rename:external_events")]
     pub async fn mail(&self, run: &RunId, seq: i64) -> Result<Vec<Record>> {
         let run = run.clone();
-        self.read(move |db| mail(db, &run, seq)).await
+        self.read(move |db| read_external_events(db, &run, seq)).await
     }
 
     pub async fn artifact(&self, run: &RunId, name: &str) -> Result<Option<Vec<u8>>> {
-        let sql = "SELECT bytes FROM artifacts JOIN blobs USING (run, hash) WHERE run = ?1 AND name = ?2";
+        let sql = "SELECT bytes FROM artifacts JOIN blobs USING (run, hash) WHERE run = $1 AND name = $2";
         self.value(sql, (run.to_string(), name.to_owned())).await
     }
 
+    /// The step result that is cached under this key, unless it has expired.
     pub async fn cached(&self, key: &str) -> Result<Option<Value>> {
-        let sql = "SELECT value FROM cache WHERE key = ?1 AND until > ?2";
+        let sql = "SELECT value FROM cache WHERE key = $1 AND until > $2";
         self.value::<String>(sql, (key.to_owned(), clock::now().0)).await?.as_deref().map(decode).transpose()
     }
 }
 
-/// The records, with the `needs` that are stored apart put back.
-pub(crate) fn whole(db: &Db, sql: &str, params: impl Params) -> Result<Vec<Record>> {
-    let mut shared = HashMap::new();
-    db.all(sql, params, |row| {
+/// Runs a query on `events`. The `needs` of a `for_each` item are stored apart from its event, and are put back
+/// here.
+pub(crate) fn read_records(db: &Db, sql: &str, params: impl Params) -> Result<Vec<Record>> {
+    let mut needs_by_hash = HashMap::new();
+    db.map_rows(sql, params, |row| {
         let mut record = Record::read(row)?;
-        if let Some((assignment, hash)) = assignment(&mut record.event).zip(row.get::<_, Option<String>>(7)?)
+        if let Some((assignment, hash)) =
+            assignment_mut(&mut record.event).zip(row.get::<_, Option<String>>(7)?)
         {
-            if !shared.contains_key(&hash) {
+            if !needs_by_hash.contains_key(&hash) {
                 let bytes = blob(db, &record.run, &hash)?.unwrap_or_default();
-                shared.insert(hash.clone(), Arc::new(decode(&String::from_utf8_lossy(&bytes))?));
+                needs_by_hash.insert(hash.clone(), Arc::new(decode(&String::from_utf8_lossy(&bytes))?));
             }
-            Arc::make_mut(assignment).needs = Arc::clone(&shared[&hash]);
+            Arc::make_mut(assignment).needs = Arc::clone(&needs_by_hash[&hash]);
         }
         Ok(record)
     })
 }
 
 fn blob(db: &Db, run: &RunId, hash: &str) -> Result<Option<Vec<u8>>> {
-    db.value("SELECT bytes FROM blobs WHERE run = ?1 AND hash = ?2", (run.as_str(), hash))
+    db.value("SELECT bytes FROM blobs WHERE run = $1 AND hash = $2", (run.as_str(), hash))
 }
 
-pub(crate) fn mail(db: &Db, run: &RunId, seq: i64) -> Result<Vec<Record>> {
-    let sql = "SELECT * FROM events WHERE run = ?1 AND seq > ?2 AND seq <= (SELECT mail_seq FROM runs
-        WHERE id = ?1) AND outside ORDER BY seq";
-    db.all(sql, (run.as_str(), seq), Record::read)
+pub(crate) fn read_external_events(db: &Db, run: &RunId, seq: i64) -> Result<Vec<Record>> {
+    let sql = "SELECT * FROM events WHERE run = $1 AND seq > $2 AND seq <= (SELECT mail_seq FROM runs
+        WHERE id = $1) AND outside ORDER BY seq";
+    db.map_rows(sql, (run.as_str(), seq), Record::read)
 }
 
-pub(crate) fn assignment(event: &mut Event) -> Option<&mut Arc<Assignment>> {
+pub(crate) fn assignment_mut(event: &mut Event) -> Option<&mut Arc<Assignment>> {
     match event {
         Event::TaskCreated { assignment } => Some(assignment),
         Event::Reopened { assignment, .. } => assignment.as_mut(),

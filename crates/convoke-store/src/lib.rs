@@ -1,12 +1,30 @@
-//! The journal and its indexes, in SQLite or PostgreSQL. Several processes may share one store.
-//! Internal to Convoke: nothing here is a stable API.
+//! The journal and its indexes, in SQLite or PostgreSQL. Several processes may share one store. Internal to
+//! Convoke: nothing here is a stable API.
+//!
+//! Everything is reached through a [`Store`], and each module adds its own methods to that type. A module uses
+//! only those that come before it in this list:
+//!
+//! - `db` runs SQL on either database, and knows nothing of what a run does.
+//! - `clusters` keeps apart the clusters that share a store.
+//! - `journal` appends and reads events, and updates the tables that index them.
+//! - `workers` tracks which processes are alive, and which worker should get a run.
+//! - `runs` submits runs, and leases each to one process at a time.
+//! - `reports` answers the read-only queries behind listings, metrics and the audit trail.
+//! - `service` holds the server's tokens, sessions, webhooks, triggers and logins.
+//! - `maintenance` prunes old runs, and moves a store to PostgreSQL.
+//!
+//! Two terms are used throughout. A run's *owner* is the process that holds its lease. An *external event* is a
+//! journal event that the owner did not append itself, such as a person's decision or a granted lock. In the
+//! schema, the column `outside` marks such an event, and `mail_seq` is a run's latest one.
 
+mod address;
 mod append;
 mod artifacts;
 mod audit;
 mod clock;
 mod clusters;
 mod connections;
+mod control;
 mod db;
 mod doorbell;
 mod error;
@@ -24,9 +42,11 @@ mod owner;
 mod presence;
 mod prune;
 mod roster;
+mod run_id;
 mod seal;
 mod sessions;
 mod signals;
+mod snapshots;
 mod submit;
 mod tokens;
 mod totals;
@@ -35,114 +55,85 @@ mod triggers;
 mod webhooks;
 mod writer;
 
-pub use audit::{AuditFilter, AuditedCall, CallOutcome};
-pub use clock::{now, rfc3339};
-pub use clusters::Access;
-pub use error::{Error, Result};
-pub use inbox::Item;
-pub use journal::Record;
-pub use lease::{Claim, Claimed, Commit, Lease, Pause};
-pub use listing::{Head, Run, RunFilter, StoredArtifact, TaskRow};
-pub use logins::Logins;
-pub use memory::Memory;
-pub use roster::{Crew, Roster};
-pub use seal::{Seal, private_file, random};
-pub use signals::Signal;
-pub use submit::{Kept, Submission, birth};
-pub use tokens::{Scope, Token};
-pub use totals::Period;
-pub use transfer::transfer;
-pub use triggers::Cursor;
-pub use webhooks::Webhook;
+pub use crate::address::Address;
+pub use crate::audit::{AuditFilter, AuditOutcome, AuditedCall};
+pub use crate::clock::{now, rfc3339};
+pub use crate::clusters::Access;
+pub use crate::error::{Error, Result};
+pub use crate::inbox::Item;
+pub use crate::journal::Record;
+pub use crate::lease::{Claim, Claimed, Commit, Lease, Pause};
+pub use crate::listing::{Head, Run, RunFilter, StoredArtifact, TaskRow};
+pub use crate::logins::Logins;
+pub use crate::memory::Memory;
+pub use crate::outbox::UnsentRun;
+pub use crate::roster::{Crew, Roster};
+pub use crate::run_id::birth;
+pub use crate::seal::{Seal, private_file, random};
+pub use crate::signals::Signal;
+pub use crate::snapshots::Kept;
+pub use crate::submit::Submission;
+pub use crate::tokens::{Scope, Token};
+pub use crate::totals::Period;
+pub use crate::transfer::transfer;
+pub use crate::triggers::{Cursor, TriggerCause};
+pub use crate::webhooks::Webhook;
 
-use connections::Connections;
-use db::{Db, Params, Server};
-use doorbell::Doorbells;
-use owner::Owner;
+use crate::connections::Pool;
+use crate::db::{Db, Params, Server};
+use crate::doorbell::Wakeups;
+use crate::format::{check_not_truncated, mark_in_use, migrate_to_latest};
+use crate::owner::Owner;
+use crate::transfer::check_not_moved;
+use crate::writer::Writer;
 use rusqlite::types::FromSql;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use tokio::sync::OnceCell;
-use writer::Writer;
 
-const JOURNAL: &str = "journal.sqlite";
+const JOURNAL_FILE: &str = "journal.sqlite";
 const SQLITE_READERS: u32 = 4;
 const POSTGRES_CONNECTIONS: u32 = 8;
-const SQLITE_LEASE: Duration = Duration::from_secs(30);
-const POSTGRES_LEASE: Duration = Duration::from_secs(10);
-/// How long a [`Store::patient`] handle waits for PostgreSQL to come back.
-const PATIENCE: Duration = Duration::from_secs(120);
-
-/// Where a store is.
-#[derive(Clone, Default)]
-pub struct Address {
-    /// It holds the journal or, beside PostgreSQL, only the key and the first token.
-    pub folder: PathBuf,
-    pub url: Option<String>,
-    /// With a URL, what [`Seal`] derives its key from, in place of the folder's.
-    pub key: Option<String>,
-    /// If this process freezes for longer, others may take its runs.
-    pub lease: Option<Duration>,
-}
-
-impl Address {
-    /// `store` is a folder or a PostgreSQL URL. By default, and beside a URL, the folder is `.convoke` by the file.
-    pub fn new(store: Option<&Path>, cluster_file: &Path) -> Address {
-        let url = store.filter(|store| !Store::exists(store)).and_then(Path::to_str).map(str::trim);
-        let url = url.filter(|store| db::url::is_meant(store));
-        Address {
-            folder: store
-                .filter(|_| url.is_none())
-                .map_or_else(|| cluster_file.with_file_name(".convoke"), Into::into),
-            url: url.map(Into::into),
-            key: std::env::var("CONVOKE_STORE_KEY").ok().filter(|key| !key.is_empty()),
-            lease: None,
-        }
-    }
-
-    /// The folder, or the URL without its password.
-    pub fn shown(&self) -> Result<String> {
-        Ok(self.server()?.map_or_else(|| self.folder.display().to_string(), |server| server.to_string()))
-    }
-
-    fn server(&self) -> Result<Option<Server>> {
-        self.url.as_deref().map(Server::at).transpose()
-    }
-}
+/// How long a handle from [`Store::with_retries`] waits for PostgreSQL to come back.
+const RETRY_WINDOW: Duration = Duration::from_secs(120);
 
 /// A handle to a store. Clones share its connections.
 #[derive(Clone)]
 pub struct Store {
     inner: Arc<Inner>,
-    /// How long it waits for PostgreSQL to come back.
-    patience: Duration,
-    /// See [`Store::for_cluster`].
+    /// How long each call retries while PostgreSQL is unreachable.
+    retry_window: Duration,
+    /// The id of the cluster that this handle acts for, or empty for all. See [`Store::for_cluster`].
     cluster: Arc<str>,
-    /// See [`Store::beside_other_files`].
-    has_rivals: bool,
+    /// Whether the cluster file shares its folder with others. See [`Store::with_sibling_files`].
+    has_sibling_files: bool,
 }
 
+/// What all the clones of a [`Store`] share.
 struct Inner {
     address: Address,
     engine: Engine,
-    connections: Arc<Connections>,
-    bells: Doorbells,
-    /// Made when this handle first takes a run.
+    /// All connections to PostgreSQL, or the read-only ones to SQLite.
+    pool: Arc<Pool>,
+    wakeups: Wakeups,
+    /// This process as an owner of runs. It is registered on first use.
     owner: OnceCell<Owner>,
 }
 
+/// Which database the store is in.
 enum Engine {
     Sqlite(Writer),
     Postgres(Box<Server>),
 }
 
 impl Store {
+    /// Whether the folder holds a SQLite store.
     pub fn exists(folder: &Path) -> bool {
-        folder.join(JOURNAL).exists()
+        folder.join(JOURNAL_FILE).exists()
     }
 
-    /// Makes the folder, closed to other users and to git, unless it is there.
+    /// Creates the folder if it is missing. A new folder is private to this user, and ignored by git.
     pub fn make_folder(folder: &Path) -> Result<()> {
         if !folder.exists() {
             make_private_folder(folder)?;
@@ -151,46 +142,30 @@ impl Store {
         Ok(())
     }
 
-    /// Opens the store, making it or bringing its format up to date if need be.
+    /// Opens the store. Creates it, or migrates it to the latest format, if necessary.
     pub async fn open(address: Address) -> Result<Store> {
         blocking(move || {
-            let (bells, folder) = (Doorbells::default(), &address.folder);
-            let (engine, connections) = match address.server()? {
-                Some(server) => {
-                    server.check_keeps_sessions()?;
-                    let ours = server.clone();
-                    let connections = Connections::new(POSTGRES_CONNECTIONS, move || ours.connect());
-                    connections
-                        .attempt(&mut |db| format::bring_up_to_date(db, folder), std::time::Instant::now())?;
-                    (Engine::Postgres(server.into()), connections)
-                }
-                None => {
-                    Store::make_folder(folder)?;
-                    transfer::check_not_moved(folder)?;
-                    let path = std::path::absolute(folder.join(JOURNAL))?;
-                    format::check_not_cut(&path)?;
-                    let db = Db::for_writing(&path)?;
-                    format::bring_up_to_date(&db, folder)?;
-                    format::mark_in_use(&path);
-                    let writer = Writer::start(db, bells.clone())?;
-                    (Engine::Sqlite(writer), Connections::new(SQLITE_READERS, move || Db::for_reading(&path)))
-                }
+            let wakeups = Wakeups::default();
+            let (engine, pool) = match address.server()? {
+                Some(server) => open_postgres(server, &address.folder)?,
+                None => open_sqlite(&address.folder, &wakeups)?,
             };
-            let inner = Inner { address, engine, connections, bells, owner: OnceCell::new() };
+            let inner = Inner { address, engine, pool, wakeups, owner: OnceCell::new() };
             Ok(Store {
                 inner: Arc::new(inner),
-                patience: Duration::ZERO,
+                retry_window: Duration::ZERO,
                 cluster: "".into(),
-                has_rivals: false,
+                has_sibling_files: false,
             })
         })
         .await
     }
 
-    /// A handle that waits out a restart of the server, for one who holds results that must not be lost. A
-    /// write through it may be tried twice.
+    /// Returns a handle whose calls retry while PostgreSQL restarts, for a caller whose results must not be
+    /// lost. A write through it may be attempted twice.
+    #[deprecated(note = "rename:with_retries")]
     pub fn patient(&self) -> Store {
-        Store { patience: PATIENCE, ..self.clone() }
+        Store { retry_window: RETRY_WINDOW, ..self.clone() }
     }
 
     pub fn folder(&self) -> &Path {
@@ -201,11 +176,12 @@ impl Store {
         matches!(self.inner.engine, Engine::Postgres(_))
     }
 
+    /// Runs `work` on a pooled connection, outside any transaction.
     async fn read<T: Send + 'static>(
         &self,
         work: impl FnMut(&Db) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        self.inner.connections.run(Box::new(work), self.patience).await
+        self.inner.pool.run(Box::new(work), self.retry_window).await
     }
 
     async fn rows<T: db::Columns + Send + 'static>(
@@ -224,7 +200,8 @@ impl Store {
         self.read(move |db| db.value(sql, &params)).await
     }
 
-    /// Runs `work` in a transaction, and returns once that is on disk. PostgreSQL batches commits by itself.
+    /// Runs `work` in a transaction, and returns once that is on disk. SQLite's writer batches transactions,
+    /// and PostgreSQL groups commits by itself.
     async fn write<T: Send + 'static>(
         &self,
         mut work: impl FnMut(&Db) -> Result<T> + Send + 'static,
@@ -232,29 +209,57 @@ impl Store {
         if let Engine::Sqlite(writer) = &self.inner.engine {
             return writer.write(work).await;
         }
-        let bells = self.inner.bells.clone();
+        let wakeups = self.inner.wakeups.clone();
         self.read(move |db| {
             let result = db.transaction(|| work(db));
-            bells.ring(db.mailed.take());
+            wakeups.wake(db.runs_to_wake.take());
             result
         })
         .await
     }
 
-    /// One statement. Says whether it changed a row.
+    /// Runs one statement in a transaction, and returns whether it changed a row.
     async fn change(&self, sql: &'static str, params: impl Params + Send + 'static) -> Result<bool> {
         self.write(move |db| db.changes(sql, &params)).await
     }
 
+    /// Runs one statement in a transaction.
+    async fn execute(&self, sql: &'static str, params: impl Params + Send + 'static) -> Result<()> {
+        self.change(sql, params).await?;
+        Ok(())
+    }
+
     /// Finishes pending writes. SQLite's journal is left as one file, unless another process has it open.
     pub async fn close(&self) {
-        self.inner.connections.close().await;
+        self.inner.pool.close().await;
         if let Engine::Sqlite(writer) = &self.inner.engine {
             writer.close().await;
         }
     }
 }
 
+fn open_postgres(server: Server, folder: &Path) -> Result<(Engine, Arc<Pool>)> {
+    server.check_session_pooling()?;
+    let for_pool = server.clone();
+    let pool = Pool::new(POSTGRES_CONNECTIONS, move || for_pool.connect());
+    pool.attempt(&mut |db| migrate_to_latest(db, folder), Instant::now())?;
+    Ok((Engine::Postgres(server.into()), pool))
+}
+
+fn open_sqlite(folder: &Path, wakeups: &Wakeups) -> Result<(Engine, Arc<Pool>)> {
+    Store::make_folder(folder)?;
+    check_not_moved(folder)?;
+    let path = std::path::absolute(folder.join(JOURNAL_FILE))?;
+    check_not_truncated(&path)?;
+    let db = Db::for_writing(&path)?;
+    migrate_to_latest(&db, folder)?;
+    mark_in_use(&path);
+    let writer = Writer::start(db, wakeups.clone())?;
+    let readers = Pool::new(SQLITE_READERS, move || Db::for_reading(&path));
+    Ok((Engine::Sqlite(writer), readers))
+}
+
+/// Runs `work` on a thread that may block.
 async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
     tokio::task::spawn_blocking(work).await.map_err(std::io::Error::other)?
 }
@@ -266,10 +271,12 @@ fn make_private_folder(folder: &Path) -> std::io::Result<()> {
     builder.recursive(true).create(folder)
 }
 
+/// Locks the mutex, even if a thread panicked while holding it.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
+/// Parses JSON that was read from the store.
 fn decode<T: serde::de::DeserializeOwned>(json: &str) -> Result<T> {
     serde_json::from_str(json).map_err(|error| Error::Damaged(format!("a record cannot be read: {error}")))
 }

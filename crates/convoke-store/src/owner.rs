@@ -1,10 +1,14 @@
-//! Whether a run's owner is alive. On PostgreSQL, see `presence`. On SQLite, each owner holds a lock on a
-//! file of its own, which the system drops when the process dies, and keeps that file's modification time a
-//! lease ahead, which stops if it freezes.
+//! Registering this process as an owner of runs, and telling whether another owner is alive.
+//!
+//! On SQLite, each owner locks a file of its own, and the operating system releases that lock when the process
+//! dies. The owner also keeps the file's modification time one lease in the future, which stops if the process
+//! freezes. For PostgreSQL, see `heartbeat`.
 
 use crate::db::Db;
-use crate::doorbell::Doorbells;
-use crate::{Engine, POSTGRES_LEASE, Result, SQLITE_LEASE, Store, blocking, presence};
+use crate::doorbell::Wakeups;
+use crate::format::OWNERS_FOLDER;
+use crate::presence::start_heartbeat;
+use crate::{Engine, Inner, Result, Store, blocking};
 use convoke_core::RunId;
 use std::collections::HashMap;
 use std::fs::{self, File, TryLockError};
@@ -13,57 +17,63 @@ use std::path::{Path, PathBuf};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, SystemTime};
 
-/// The folder, in the store's, of the owners' files.
-pub(crate) const OWNERS: &str = "owners";
+const SQLITE_LEASE: Duration = Duration::from_secs(30);
+const POSTGRES_LEASE: Duration = Duration::from_secs(10);
+/// An unlocked file must be this old to be removed, which spares one that is created but not yet locked.
+const STALE_FILE_AGE: Duration = Duration::from_secs(3600);
 
+/// This process's identity as an owner of runs. Other processes see it as alive until it is dropped.
 pub(crate) struct Owner {
-    pub(crate) id: String,
+    id: String,
+    /// The file that it holds locked, on SQLite.
     file: Option<PathBuf>,
-    /// Dropping it ends the heartbeat.
-    _alive: mpsc::Sender<()>,
+    /// Dropping this stops the heartbeat thread.
+    _keep_alive: mpsc::Sender<()>,
 }
 
 impl Store {
-    /// This handle's name as an owner.
+    /// This process's id as an owner. The first call registers it and starts its heartbeat.
     pub(crate) async fn owner(&self) -> Result<String> {
         let register = || {
             let inner = self.inner.clone();
-            blocking(move || {
-                let (id, (alive, ended)) =
-                    (format!("{}-{:08x}", std::process::id(), fastrand::u32(..)), mpsc::channel());
-                let (folder, lease) = (&inner.address.folder, inner.address.lease);
-                let file = match &inner.engine {
-                    Engine::Sqlite(_) => Some(hold_file(folder, &id, lease.unwrap_or(SQLITE_LEASE), ended)?),
-                    Engine::Postgres(server) => {
-                        presence::keep(
-                            server,
-                            &id,
-                            lease.unwrap_or(POSTGRES_LEASE),
-                            inner.bells.clone(),
-                            ended,
-                        )?;
-                        None
-                    }
-                };
-                Ok(Owner { id, file, _alive: alive })
-            })
+            blocking(move || register_owner(&inner))
         };
         Ok(self.inner.owner.get_or_try_init(register).await?.id.clone())
     }
 }
 
-fn hold_file(store: &Path, id: &str, lease: Duration, ended: mpsc::Receiver<()>) -> io::Result<PathBuf> {
-    let folder = store.join(OWNERS);
+fn register_owner(inner: &Inner) -> Result<Owner> {
+    let id = format!("{}-{:08x}", std::process::id(), fastrand::u32(..));
+    let (keep_alive, stop) = mpsc::channel();
+    let file = match &inner.engine {
+        Engine::Sqlite(_) => {
+            let lease = inner.address.lease.unwrap_or(SQLITE_LEASE);
+            Some(hold_file(&inner.address.folder, &id, lease, stop)?)
+        }
+        Engine::Postgres(server) => {
+            let lease = inner.address.lease.unwrap_or(POSTGRES_LEASE);
+            start_heartbeat(server, &id, lease, inner.wakeups.clone(), stop)?;
+            None
+        }
+    };
+    Ok(Owner { id, file, _keep_alive: keep_alive })
+}
+
+/// Creates and locks the owner's file, and keeps its modification time ahead until `stop` loses its sender.
+fn hold_file(store: &Path, id: &str, lease: Duration, stop: mpsc::Receiver<()>) -> io::Result<PathBuf> {
+    let folder = store.join(OWNERS_FOLDER);
     fs::create_dir_all(&folder)?;
-    sweep(&folder);
+    remove_stale_files(&folder);
     let path = folder.join(id);
     let file = File::create_new(&path)?;
     file.lock()?;
     file.set_modified(SystemTime::now() + lease)?;
-    // A thread of its own, so that a busy executor is not taken for a frozen process.
+    // The heartbeat has its own thread, so that a busy executor is not mistaken for a frozen process.
     std::thread::Builder::new().name("heartbeat".into()).spawn(move || {
-        while ended.recv_timeout(lease / 4) == Err(RecvTimeoutError::Timeout) {
-            drop(file.set_modified(SystemTime::now() + lease));
+        while stop.recv_timeout(lease / 4) == Err(RecvTimeoutError::Timeout) {
+            if let Err(error) = file.set_modified(SystemTime::now() + lease) {
+tracing::warn!(%error, "the lease was not renewed, so another process may take this one's runs");
+}
         }
     })?;
     Ok(path)
@@ -71,50 +81,52 @@ fn hold_file(store: &Path, id: &str, lease: Duration, ended: mpsc::Receiver<()>)
 
 impl Drop for Owner {
     fn drop(&mut self) {
-        self.file.iter().for_each(|path| drop(fs::remove_file(path)));
+        if let Some(path) = &self.file {
+            remove_owner_file(path);
+        }
     }
 }
 
-/// Tells whether a run's owner is still working on it.
+/// Tells whether a run's owner is still working on it. It checks each other process only once.
 pub(crate) struct Liveness {
     folder: PathBuf,
-    me: Option<String>,
-    bells: Doorbells,
-    others: HashMap<String, bool>,
+    own_id: Option<String>,
+    wakeups: Wakeups,
+    alive_by_owner: HashMap<String, bool>,
 }
 
 impl Liveness {
     pub(crate) fn new(store: &Store) -> Liveness {
-        let me = store.inner.owner.get().map(|owner| owner.id.clone());
+        let own_id = store.inner.owner.get().map(|owner| owner.id.clone());
         Liveness {
             folder: store.folder().into(),
-            me,
-            bells: store.inner.bells.clone(),
-            others: HashMap::new(),
+            own_id,
+            wakeups: store.inner.wakeups.clone(),
+            alive_by_owner: HashMap::new(),
         }
     }
 
-    /// This process may be alive and yet have dropped the run, as when a full disk kept it from saying so. A bell
-    /// is hung before a claim commits, and for as long as its lease is held.
+    /// This process may be alive and yet have dropped the run, as when a full disk kept it from recording the
+    /// release. So for its own runs, the test is whether a lease still holds the run's wakeup.
     pub(crate) fn is_working(&mut self, db: &Db, owner: &str, run: &RunId) -> Result<bool> {
-        if self.me.as_deref() == Some(owner) {
-            return Ok(self.bells.has(run));
+        if self.own_id.as_deref() == Some(owner) {
+            return Ok(self.wakeups.contains(run));
         }
-        if let Some(is_alive) = self.others.get(owner) {
+        if let Some(is_alive) = self.alive_by_owner.get(owner) {
             return Ok(*is_alive);
         }
         let is_alive = if db.is_postgres() {
-            db.value::<i64>("SELECT 1 FROM alive WHERE id = ?1", [owner])?.is_some()
+            db.value::<i64>("SELECT 1 FROM alive WHERE id = $1", [owner])?.is_some()
         } else {
-            holds_file(&self.folder, owner)?
+            is_file_held(&self.folder, owner)?
         };
-        self.others.insert(owner.into(), is_alive);
+        self.alive_by_owner.insert(owner.into(), is_alive);
         Ok(is_alive)
     }
 }
 
-fn holds_file(store: &Path, id: &str) -> io::Result<bool> {
-    let file = match File::open(store.join(OWNERS).join(id)) {
+fn is_file_held(store: &Path, id: &str) -> io::Result<bool> {
+    let file = match File::open(store.join(OWNERS_FOLDER).join(id)) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(false),
         file => file?,
     };
@@ -125,14 +137,21 @@ fn holds_file(store: &Path, id: &str) -> io::Result<bool> {
     }
 }
 
-/// Removes the files of killed owners. The age test spares one that is made but not yet locked.
-fn sweep(folder: &Path) {
+/// Removes the files of owners that were killed.
+fn remove_stale_files(folder: &Path) {
     for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
         let age = entry.metadata().and_then(|file| file.modified()).ok().and_then(|time| time.elapsed().ok());
-        if age > Some(Duration::from_secs(3600))
+        if age > Some(STALE_FILE_AGE)
             && File::open(entry.path()).is_ok_and(|file| file.try_lock_shared().is_ok())
         {
-            drop(fs::remove_file(entry.path()));
+            remove_owner_file(&entry.path());
         }
+    }
+}
+
+/// A file that stays behind is harmless, because an unlocked file counts as a dead owner.
+fn remove_owner_file(path: &Path) {
+    if let Err(error) = fs::remove_file(path) {
+        tracing::debug!(%error, path = %path.display(), "an owner's file was not removed");
     }
 }

@@ -1,7 +1,8 @@
-//! Encrypts what must be kept but not be readable: webhooks' credentials and logins in the store, and tokens
-//! in cookies.
+//! Encrypting secrets that must be stored: webhooks' credentials and logins in the database, and tokens in
+//! cookies.
 
-use crate::{Address, Error, Result, Store};
+use crate::address::Address;
+use crate::{Error, Result, Store};
 use aws_lc_rs::aead::{AES_256_GCM, Aad, NONCE_LEN, Nonce, RandomizedNonceKey};
 use aws_lc_rs::digest::{SHA256, digest};
 use std::io::{self, ErrorKind, Write};
@@ -9,21 +10,25 @@ use std::path::Path;
 use tempfile::NamedTempFile;
 
 /// A shorter `CONVOKE_STORE_KEY` could be guessed.
-const KEY_CHARS: usize = 32;
+const MIN_KEY_CHARS: usize = 32;
 
+/// The store's encryption key. To seal is to encrypt and authenticate, with AES-256-GCM.
+#[deprecated(note = "rename:SealingKey")]
 pub struct Seal {
     key: RandomizedNonceKey,
-    /// It tells keys apart, and gives nothing away.
-    pub(crate) name: String,
+    /// A hash that tells keys apart without revealing them.
+    pub(crate) id: String,
 }
 
+/// Returns cryptographically secure random bytes.
+#[deprecated(note = "rename:random_bytes")]
 pub fn random<const N: usize>() -> [u8; N] {
     let mut bytes = [0; N];
     aws_lc_rs::rand::fill(&mut bytes).expect("the system gives random bytes");
     bytes
 }
 
-/// A synced file in `folder` that only this user can read, ready to be given its name.
+/// Writes and syncs a temporary file in `folder` that only this user can read. The caller gives it its name.
 pub fn private_file(folder: &Path, bytes: &[u8]) -> io::Result<NamedTempFile> {
     let mut file = NamedTempFile::new_in(folder)?;
     file.write_all(bytes)?;
@@ -31,7 +36,8 @@ pub fn private_file(folder: &Path, bytes: &[u8]) -> io::Result<NamedTempFile> {
     Ok(file)
 }
 
-fn read_or_make(folder: &Path, path: &Path) -> io::Result<Vec<u8>> {
+/// If two processes create the key at once, both read the one that was written first.
+fn read_or_create_key(folder: &Path, path: &Path) -> io::Result<Vec<u8>> {
     if !path.exists()
         && let Err(failed) = private_file(folder, &random::<32>())?.persist_noclobber(path)
         && failed.error.kind() != ErrorKind::AlreadyExists
@@ -42,17 +48,20 @@ fn read_or_make(folder: &Path, path: &Path) -> io::Result<Vec<u8>> {
 }
 
 impl Store {
+    /// Loads the key, and creates its file if that is missing.
+    #[deprecated(note = "rename:sealing_key")]
     pub fn seal(&self) -> Result<Seal> {
-        Seal::of(&self.inner.address)
+        Seal::load(&self.inner.address)
     }
 }
 
 impl Seal {
-    /// The key is never in the database, so a copy of that alone gives nothing away.
-    pub(crate) fn of(address: &Address) -> Result<Seal> {
+    /// The key is never in the database, so a copy of the database alone reveals no secrets.
+    pub(crate) fn load(address: &Address) -> Result<Seal> {
         let path = address.folder.join("key");
-        let key = match address.key.as_deref().map(str::trim).filter(|_| address.url.is_some()) {
-            Some(text) if text.chars().count() < KEY_CHARS => {
+        let secret = if address.url.is_some() { address.key.as_deref() } else { None };
+        let key = match secret.map(str::trim) {
+            Some(text) if text.chars().count() < MIN_KEY_CHARS => {
                 return Err(Error::Refused(format!(
                     "CONVOKE_STORE_KEY needs at least {KEY_CHARS} characters. `openssl rand -hex 32` \
                      makes one"
@@ -61,7 +70,7 @@ impl Seal {
             Some(text) => digest(&SHA256, text.as_bytes()).as_ref().to_vec(),
             None => {
                 Store::make_folder(&address.folder)?;
-                read_or_make(&address.folder, &path)
+                read_or_create_key(&address.folder, &path)
                     .map_err(|error| Error::Refused(format!("cannot use {}: {error}", path.display())))?
             }
         };
@@ -71,11 +80,11 @@ impl Seal {
                 "{path} is damaged. Restore it, or delete it and lose the A2A webhooks that are set"
             ))
         };
-        let name = convoke_core::digest(&key)[..16].into();
-        Ok(Seal { key: RandomizedNonceKey::new(&AES_256_GCM, &key).map_err(damaged)?, name })
+        let id = convoke_core::digest(&key)[..16].into();
+        Ok(Seal { key: RandomizedNonceKey::new(&AES_256_GCM, &key).map_err(damaged)?, id })
     }
 
-    /// It opens only for the same `purpose`.
+    /// Encrypts the bytes. They can be decrypted only with the same `purpose`.
     pub fn seal(&self, purpose: &str, mut bytes: Vec<u8>) -> Vec<u8> {
         let nonce = self
             .key
@@ -84,6 +93,7 @@ impl Seal {
         [nonce.as_ref().as_slice(), &bytes].concat()
     }
 
+    /// Returns `None` if the key or the purpose differs, or if the bytes were altered.
     pub fn unseal(&self, purpose: &str, sealed: &[u8]) -> Option<Vec<u8>> {
         let (nonce, rest) = sealed.split_first_chunk::<NONCE_LEN>()?;
         self.key

@@ -1,12 +1,16 @@
-//! Moving a store from SQLite into PostgreSQL, whole or not at all.
+//! Moving a store from SQLite to PostgreSQL, in one transaction.
 
-use crate::db::{Cell, Db, present};
-use crate::{Address, Error, JOURNAL, Result, Seal, Store, blocking, format, logins};
+use crate::address::Address;
+use crate::db::{Db, SqlValue, required};
+use crate::format::{check_not_truncated, migrate_to_latest};
+use crate::logins::save_login;
+use crate::seal::Seal;
+use crate::{Error, JOURNAL_FILE, Result, Store, blocking};
 use rusqlite::types::Value;
 use std::path::Path;
 
-/// While this file is in a store's folder, the store does not open, or its waiting runs could be run twice.
-const MOVED: &str = "moved";
+/// A store whose folder holds this file refuses to open. Otherwise its waiting runs could run in both copies.
+const MOVED_MARKER: &str = "moved";
 const TABLES: [&str; 19] = [
     "definitions",
     "runs",
@@ -28,21 +32,21 @@ const TABLES: [&str; 19] = [
     "sessions",
     "clusters",
 ];
-/// The most that goes into one statement.
-const ROWS: usize = 500;
-const BYTES: usize = 4 << 20;
+/// The limits on what one `INSERT` carries.
+const MAX_ROWS: usize = 500;
+const MAX_BYTES: usize = 4 << 20;
 
 pub(crate) fn check_not_moved(folder: &Path) -> Result<()> {
-    let Ok(to) = std::fs::read_to_string(folder.join(MOVED)) else { return Ok(()) };
+    let Ok(to) = std::fs::read_to_string(folder.join(MOVED_MARKER)) else { return Ok(()) };
     Err(Error::Refused(format!(
         "this store has moved to {}. Name that with `--store` or CONVOKE_STORE. To use the old copy, \
          delete {}",
         to.trim(),
-        folder.join(MOVED).display()
+        folder.join(MOVED_MARKER).display()
     )))
 }
 
-/// Says how many rows each table had. The SQLite file stays as it is.
+/// Copies the store, and returns how many rows each table had. The SQLite file stays in place, marked as moved.
 pub async fn transfer(from: Address, to: Address) -> Result<Vec<(&'static str, i64)>> {
     blocking(move || {
         let folder = &from.folder;
@@ -54,76 +58,91 @@ pub async fn transfer(from: Address, to: Address) -> Result<Vec<(&'static str, i
             )));
         }
         check_not_moved(folder)?;
-        format::check_not_cut(&folder.join(JOURNAL))?;
+        check_not_truncated(&folder.join(JOURNAL_FILE))?;
         let server = to
             .server()?
             .ok_or_else(|| Error::Refused("a store can move only to a postgres:// URL".into()))?;
-        let (old, new) = (Db::for_writing(&folder.join(JOURNAL))?, server.connect()?);
-        [&old, &new].into_iter().try_for_each(|db| format::bring_up_to_date(db, folder))?;
-        let hold = "PRAGMA busy_timeout = 1000; PRAGMA locking_mode = EXCLUSIVE; BEGIN EXCLUSIVE; COMMIT";
-        old.script(hold).map_err(|error| match error {
+        let old = Db::for_writing(&folder.join(JOURNAL_FILE))?;
+        let new = server.connect()?;
+        migrate_to_latest(&old, folder)?;
+        migrate_to_latest(&new, folder)?;
+        let lock_file =
+            "PRAGMA busy_timeout = 1000; PRAGMA locking_mode = EXCLUSIVE; BEGIN EXCLUSIVE; COMMIT";
+        old.execute_batch(lock_file).map_err(|error| match error {
             Error::Busy => Error::Refused("another process has the store open. Stop it first".into()),
             other => other,
         })?;
-        let seals = (Seal::of(&from)?, Seal::of(&to)?);
+        let old_key = Seal::load(&from)?;
+        let new_key = Seal::load(&to)?;
         let copy_all = || {
-            new.script("SET LOCAL idle_in_transaction_session_timeout = 0")?;
-            new.script(&format!("LOCK TABLE {} IN EXCLUSIVE MODE", TABLES.join(", ")))?;
+            new.execute_batch("SET LOCAL idle_in_transaction_session_timeout = 0")?;
+            new.execute_batch(&format!("LOCK TABLE {} IN EXCLUSIVE MODE", TABLES.join(", ")))?;
             let counts = TABLES
                 .into_iter()
-                .map(|table| Ok((table, copy(&old, &new, table)?)))
+                .map(|table| Ok((table, copy_table(&old, &new, table)?)))
                 .collect::<Result<_>>()?;
-            finish(&old, &new, folder, &seals)?;
-            // Before the commit, so that no crash leaves two stores in use.
-            std::fs::write(folder.join(MOVED), format!("{server}\n"))?;
+            new.execute("UPDATE runs SET owner = NULL WHERE owner IS NOT NULL", ())?;
+            copy_sequences(&old, &new)?;
+            reseal_webhooks(&old, &new, &old_key, &new_key)?;
+            copy_logins(folder, &new, &new_key)?;
+            // The marker is written before the commit, so that no crash leaves two stores in use.
+            std::fs::write(folder.join(MOVED_MARKER), format!("{server}\n"))?;
             Ok(counts)
         };
-        new.at_leisure(|| new.transaction(copy_all))
+        new.without_timeout(|| new.transaction(copy_all))
     })
     .await
 }
 
-fn count(db: &Db, table: &str) -> Result<i64> {
-    present(db.value(&format!("SELECT count(*) FROM {table}"), ())?)
+fn count_rows(db: &Db, table: &str) -> Result<i64> {
+    required(db.value(&format!("SELECT count(*) FROM {table}"), ())?)
 }
 
-fn copy(old: &Db, new: &Db, table: &str) -> Result<i64> {
-    // A command that only looked at the new database has left its cluster's name there.
+fn copy_table(old: &Db, new: &Db, table: &str) -> Result<i64> {
+    // A command that only read the new database has still recorded its cluster there.
     if table == "clusters" {
         new.execute("DELETE FROM clusters", ())?;
     }
-    if count(new, table)? > 0 {
+    if count_rows(new, table)? > 0 {
         return Err(Error::Refused("the database already holds a store. Name an empty one".into()));
     }
-    let mut names: Vec<String> = old.values("SELECT name FROM pragma_table_info(?1)", [table])?;
-    names.extend((table == "memory_terms").then(|| "rowid".into()));
+    let mut names: Vec<String> = old.values("SELECT name FROM pragma_table_info($1)", [table])?;
+    if table == "memory_terms" {
+        names.push("rowid".into());
+    }
     let sql =
-        "SELECT atttypid::regtype::text FROM pg_attribute WHERE attrelid = ?1::regclass AND attname = ?2";
+        "SELECT atttypid::regtype::text FROM pg_attribute WHERE attrelid = $1::regclass AND attname = $2";
     let types: Vec<String> =
-        names.iter().map(|name| present(new.value(sql, (table, name))?)).collect::<Result<_>>()?;
-    let (columns, width) = (names.join(", "), names.len());
+        names.iter().map(|name| required(new.value(sql, (table, name))?)).collect::<Result<_>>()?;
+    let columns = names.join(", ");
+    let width = names.len();
 
     let insert = |values: &[Value]| {
-        let cells = values.iter().zip(types.iter().cycle()).map(|(value, kind)| cell(value, kind));
-        let row =
-            |row| (1..=width).map(|place| format!("?{}", row * width + place)).collect::<Vec<_>>().join(", ");
+        let parameters = values
+            .iter()
+            .zip(types.iter().cycle())
+            .map(|(value, column_type)| to_parameter(value, column_type));
+        let row = |row| {
+            (1..=width).map(|position| format!("${}", row * width + position)).collect::<Vec<_>>().join(", ")
+        };
         let rows: Vec<_> = (0..values.len() / width).map(row).collect();
         new.execute(
             &format!("INSERT INTO {table} ({columns}) VALUES ({})", rows.join("), (")),
-            cells.collect::<Vec<_>>(),
+            parameters.collect::<Vec<_>>(),
         )
     };
-    let (mut batch, mut bytes) = (Vec::new(), 0);
-    old.all(&format!("SELECT {columns} FROM {table}"), (), |row| {
-        for place in 0..width {
-            batch.push(row.get(place)?);
+    let mut batch = Vec::new();
+    let mut bytes = 0;
+    old.map_rows(&format!("SELECT {columns} FROM {table}"), (), |row| {
+        for position in 0..width {
+            batch.push(row.get(position)?);
             bytes += match batch.last() {
                 Some(Value::Text(text)) => text.len(),
                 Some(Value::Blob(blob)) => blob.len(),
                 _ => 0,
             };
         }
-        if batch.len() >= ROWS * width || bytes >= BYTES {
+        if batch.len() >= MAX_ROWS * width || bytes >= MAX_BYTES {
             insert(&std::mem::take(&mut batch))?;
             bytes = 0;
         }
@@ -132,43 +151,53 @@ fn copy(old: &Db, new: &Db, table: &str) -> Result<i64> {
     if !batch.is_empty() {
         insert(&batch)?;
     }
-    count(new, table)
+    count_rows(new, table)
 }
 
-fn cell<'a>(value: &'a Value, kind: &str) -> Cell<'a> {
-    match (value, kind) {
-        (Value::Integer(number), "boolean") => Cell::Flag(*number != 0),
-        (Value::Integer(number), _) => Cell::Integer(Some(*number)),
-        (Value::Real(number), _) => Cell::Real(Some(*number)),
-        (Value::Text(text), _) => Cell::Text(Some(text)),
-        (Value::Blob(bytes), _) => Cell::Bytes(bytes),
-        (Value::Null, "bigint") => Cell::Integer(None),
-        (Value::Null, "double precision") => Cell::Real(None),
-        (Value::Null, _) => Cell::Text(None),
+/// Converts a value from SQLite for a PostgreSQL column of this type.
+fn to_parameter<'a>(value: &'a Value, column_type: &str) -> SqlValue<'a> {
+    match (value, column_type) {
+        (Value::Integer(number), "boolean") => SqlValue::Bool(*number != 0),
+        (Value::Integer(number), _) => SqlValue::Integer(Some(*number)),
+        (Value::Real(number), _) => SqlValue::Real(Some(*number)),
+        (Value::Text(text), _) => SqlValue::Text(Some(text)),
+        (Value::Blob(bytes), _) => SqlValue::Bytes(bytes),
+        (Value::Null, "bigint") => SqlValue::Integer(None),
+        (Value::Null, "double precision") => SqlValue::Real(None),
+        (Value::Null, _) => SqlValue::Text(None),
     }
 }
 
-/// Carries over the counters, and seals the webhooks and the logins with the new store's key.
-fn finish(old: &Db, new: &Db, folder: &Path, (old_seal, new_seal): &(Seal, Seal)) -> Result<()> {
-    new.execute("UPDATE runs SET owner = NULL WHERE owner IS NOT NULL", ())?;
+/// Sets each auto-increment counter to where it was, so that no id is used twice.
+fn copy_sequences(old: &Db, new: &Db) -> Result<()> {
     for (table, last) in
         old.rows::<(String, i64)>("SELECT name, seq FROM sqlite_sequence WHERE seq > 0", ())?
     {
         let column = if table == "locks" { "place" } else { "id" };
-        new.execute("SELECT setval(pg_get_serial_sequence(?1, ?2), ?3)", (table, column, last))?;
+        new.execute("SELECT setval(pg_get_serial_sequence($1, $2), $3)", (table, column, last))?;
     }
+    Ok(())
+}
+
+/// Encrypts the webhooks with the new store's key. One that the old key cannot open is left as it is.
+fn reseal_webhooks(old: &Db, new: &Db, old_key: &Seal, new_key: &Seal) -> Result<()> {
     for (run, id, sealed) in
         old.rows::<(String, String, Vec<u8>)>("SELECT run, id, sealed FROM webhooks", ())?
     {
-        let sealed = old_seal.unseal(&run, &sealed).map_or(sealed, |plain| new_seal.seal(&run, plain));
-        new.execute("UPDATE webhooks SET sealed = ?3 WHERE run = ?1 AND id = ?2", (run, id, sealed))?;
+        let sealed = old_key.unseal(&run, &sealed).map_or(sealed, |plain| new_key.seal(&run, plain));
+        new.execute("UPDATE webhooks SET sealed = $3 WHERE run = $1 AND id = $2", (run, id, sealed))?;
     }
+    Ok(())
+}
+
+/// Copies the OAuth logins, which a SQLite store keeps as files.
+fn copy_logins(folder: &Path, new: &Db, new_key: &Seal) -> Result<()> {
     for file in std::fs::read_dir(folder.join("tokens")).into_iter().flatten() {
         let path = file?.path();
-        // The others are locks and drafts.
+        // Names with a dot are lock files and temporary files.
         if let Some(name) = path.file_name().and_then(|name| name.to_str()).filter(|name| !name.contains('.'))
         {
-            logins::save(new, new_seal, name, &std::fs::read(&path)?)?;
+            save_login(new, new_key, name, &std::fs::read(&path)?)?;
         }
     }
     Ok(())

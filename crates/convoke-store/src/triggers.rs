@@ -1,51 +1,99 @@
-//! How far each trigger has got, so that a restart neither repeats nor forgets a tick or an event.
+//! How far each trigger has got, so that a restart neither repeats nor misses a tick or a signal.
 
+use crate::db::Db;
 use crate::{Result, Store, now};
 use convoke_core::RunId;
 use std::collections::HashMap;
 
+/// What fires a trigger. If this changes, the trigger counts as a new one.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum TriggerCause {
+    /// The ticks of the schedule that this text identifies.
+    Cron(String),
+    /// The signals of this name.
+    Event(String),
+}
+
+impl TriggerCause {
+    /// The text in the column `cause`.
+    fn to_column(&self) -> String {
+        match self {
+            TriggerCause::Cron(schedule) => format!("cron {schedule}"),
+            TriggerCause::Event(name) => format!("event {name}"),
+        }
+    }
+
+    fn from_column(text: &str) -> Option<TriggerCause> {
+        match text.split_once(' ')? {
+            ("cron", schedule) => Some(TriggerCause::Cron(schedule.into())),
+            ("event", name) => Some(TriggerCause::Event(name.into())),
+            _ => None,
+        }
+    }
+}
+
+/// The last tick or signal that a trigger has handled.
 #[derive(Clone, Debug)]
+#[deprecated(note = "rename:TriggerCursor")]
 pub struct Cursor {
     /// A tick's time, or a signal's id.
     pub at: i64,
-    /// The latest run that it started.
+    /// The latest run that the trigger started.
     pub run: Option<RunId>,
-    cause: String,
+    cause: TriggerCause,
 }
 
 impl Store {
-    /// Makes these the triggers, each a name and a cause: `event NAME` or `cron …`. A new one starts from now.
-    pub async fn set_triggers(&self, triggers: Vec<(String, String)>) -> Result<HashMap<String, Cursor>> {
+    /// Replaces the cluster's triggers, and returns their cursors by name. A trigger with a known name and cause
+    /// keeps its cursor, and any other starts from now.
+    pub async fn set_triggers(
+        &self,
+        triggers: Vec<(String, TriggerCause)>,
+    ) -> Result<HashMap<String, Cursor>> {
         let cluster = self.cluster();
         self.write(move |db| {
-            db.take_turn()?;
-            let mut known: Vec<(String, String, i64, Option<String>)> =
-                db.rows("DELETE FROM triggers WHERE cluster IN ('', ?1) RETURNING *", [&cluster])?;
-            known.retain(|(name, cause, ..)| triggers.contains(&(name.clone(), cause.clone())));
-            let signal = db.value("SELECT id FROM signals ORDER BY id DESC LIMIT 1", ())?.unwrap_or(0);
+            db.lock_across_runs()?;
+            let previous: Vec<(String, String, i64, Option<String>)> =
+                db.rows("DELETE FROM triggers WHERE cluster IN ('', $1) RETURNING *", [&cluster])?;
+            let last_signal: i64 =
+                db.value("SELECT id FROM signals ORDER BY id DESC LIMIT 1", ())?.unwrap_or(0);
             let mut cursors = HashMap::new();
-            for (name, cause) in triggers.clone() {
-                let fresh = (if cause.starts_with("event ") { signal } else { now().0 }, None);
-                let (at, run) =
-                    known.iter().find(|row| row.0 == name).map_or(fresh, |row| (row.2, row.3.clone()));
+            for (name, cause) in &triggers {
+                let stored_cause = cause.to_column();
+                let known = previous
+                    .iter()
+                    .find(|(old_name, old_cause, ..)| old_name == name && *old_cause == stored_cause);
+                let (at, run) = match (known, cause) {
+                    (Some((_, _, at, run)), _) => (*at, run.clone()),
+                    (None, TriggerCause::Event(_)) => (last_signal, None),
+                    (None, TriggerCause::Cron(_)) => (now().0, None),
+                };
                 db.execute(
-                    "INSERT INTO triggers VALUES (?1, ?2, ?3, ?4, ?5) ON CONFLICT DO NOTHING",
-                    (&name, &cause, at, &run, &cluster),
+                    "INSERT INTO triggers VALUES ($1, $2, $3, $4, $5) ON CONFLICT DO NOTHING",
+                    (name, &stored_cause, at, &run, &cluster),
                 )?;
-                cursors.insert(name, Cursor { at, cause, run: run.map(RunId::new) });
+                cursors.insert(name.clone(), Cursor { at, run: run.map(RunId::new), cause: cause.clone() });
             }
             Ok(cursors)
         })
         .await
     }
 
+    /// Saves the cursor, unless the stored one is already as far.
     pub async fn advance_trigger(&self, name: &str, cursor: &Cursor) -> Result<()> {
-        // A front end with another version of the file may have removed it.
-        let sql = "INSERT INTO triggers VALUES (?1, ?2, ?3, ?4, ?5) ON CONFLICT (name, cluster)
-            DO UPDATE SET cursor = ?3, run = ?4 WHERE triggers.cause = ?2 AND triggers.cursor < ?3";
+        // It inserts, because a front end with another version of the cluster file may have removed the row.
+        let sql = "INSERT INTO triggers VALUES ($1, $2, $3, $4, $5) ON CONFLICT (name, cluster)
+            DO UPDATE SET cursor = $3, run = $4 WHERE triggers.cause = $2 AND triggers.cursor < $3";
         let run = cursor.run.as_ref().map(RunId::to_string);
-        self.change(sql, (name.to_owned(), cursor.cause.clone(), cursor.at, run, self.cluster()))
-            .await
-            .map(drop)
+        self.execute(sql, (name.to_owned(), cursor.cause.to_column(), cursor.at, run, self.cluster())).await
     }
+}
+
+/// The id up to which every cluster's event triggers have handled the signals, or `None` if there are no such triggers.
+pub(crate) fn signals_handled_up_to(db: &Db) -> Result<Option<i64>> {
+    let triggers: Vec<(String, i64)> = db.rows("SELECT cause, cursor FROM triggers", ())?;
+    let on_events = triggers
+        .into_iter()
+        .filter(|(cause, _)| matches!(TriggerCause::from_column(cause), Some(TriggerCause::Event(_))));
+    Ok(on_events.map(|(_, cursor)| cursor).min())
 }

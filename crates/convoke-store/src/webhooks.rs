@@ -1,81 +1,96 @@
-//! Where a run's A2A updates are pushed to, and how far each address has been served.
+//! The webhooks that a run's A2A updates are pushed to, and how far delivery to each has got.
 
 use crate::clusters::in_cluster;
-use crate::{Result, Seal, Store};
+use crate::db::Row;
+use crate::seal::Seal;
+use crate::{Result, Store};
 use convoke_core::RunId;
 
+/// One subscription to the updates of a run.
 pub struct Webhook {
     pub run: String,
     pub caller: String,
     pub id: String,
+    /// Its URL and credentials, encrypted.
     pub sealed: Vec<u8>,
+    /// The last event that was delivered or given up on. It is `None` once that was the run's end.
     pub seen: Option<i64>,
 }
 
 impl Store {
-    /// It is told of what comes after the event `seen`.
+    /// Adds or replaces a webhook. It receives the updates after the event `seen`.
     pub async fn set_webhook(&self, run: &RunId, id: &str, sealed: Vec<u8>, seen: Option<i64>) -> Result<()> {
-        let sql = "INSERT INTO webhooks VALUES (?1, ?2, ?3, ?4)
-            ON CONFLICT (run, id) DO UPDATE SET sealed = ?3, seen = ?4";
-        self.change(sql, (run.to_string(), id.to_owned(), sealed, seen)).await.map(drop)
+        let sql = "INSERT INTO webhooks VALUES ($1, $2, $3, $4)
+            ON CONFLICT (run, id) DO UPDATE SET sealed = $3, seen = $4";
+        self.execute(sql, (run.to_string(), id.to_owned(), sealed, seen)).await
     }
 
     pub async fn webhooks(&self, run: &RunId) -> Result<Vec<Webhook>> {
-        let sql = "SELECT webhooks.*, caller FROM webhooks JOIN runs ON runs.id = run WHERE run = ?1
+        let sql = "SELECT webhooks.*, caller FROM webhooks JOIN runs ON runs.id = run WHERE run = $1
             ORDER BY webhooks.id";
-        self.rows(sql, [run.to_string()]).await.map(read)
+        let run = run.to_string();
+        self.read(move |db| db.map_rows(sql, [&run], read_webhook)).await
     }
 
-    /// Those whose runs have gone on since they were last served.
+    /// The webhooks whose runs have events that are not yet delivered.
+    #[deprecated(note = "rename:pending_webhooks")]
     pub async fn webhooks_behind(&self) -> Result<Vec<Webhook>> {
         let sql = concat!(
             "SELECT webhooks.*, caller FROM webhooks JOIN runs ON runs.id = run
             WHERE seen IS NOT NULL AND seen < last_seq AND ",
             in_cluster!()
         );
-        self.rows(sql, [self.cluster()]).await.map(read)
+        let cluster = self.cluster();
+        self.read(move |db| db.map_rows(sql, [&cluster], read_webhook)).await
     }
 
-    /// Whether this process is the one that serves the webhooks that `seal` opens. It stays so while it lives.
-    pub async fn serves_webhooks(&self, seal: &Seal) -> Result<bool> {
+    /// Whether this process delivers the webhooks that are encrypted with `key`. It takes the job if no live
+    /// process has it, and keeps it while it lives. The table `couriers` records who has the job for each key.
+    pub async fn serves_webhooks(&self, key: &Seal) -> Result<bool> {
         if !self.is_postgres() {
             return Ok(true);
         }
-        let duty = (seal.name.clone(), self.owner().await?, self.cluster());
+        let key_id = key.id.clone();
+        let own_id = self.owner().await?;
+        let cluster = self.cluster();
         self.read(move |db| {
-            let sql = "SELECT owner FROM couriers WHERE seal = ?1 AND cluster = ?2 AND owner IN (SELECT id FROM alive)";
-            let take = "INSERT INTO couriers VALUES (?1, ?2, ?3) ON CONFLICT (seal, cluster) DO UPDATE SET owner = ?2
+            let sql = "SELECT owner FROM couriers WHERE seal = $1 AND cluster = $2 AND owner IN (SELECT id FROM alive)";
+            let take = "INSERT INTO couriers VALUES ($1, $2, $3) ON CONFLICT (seal, cluster) DO UPDATE SET owner = $2
                 WHERE couriers.owner NOT IN (SELECT id FROM alive)";
-            db.value::<String>(sql, (&duty.0, &duty.2))?
-                .map_or_else(|| db.changes(take, &duty), |owner| Ok(owner == duty.1))
+            match db.value::<String>(sql, (&key_id, &cluster))? {
+                Some(owner) => Ok(owner == own_id),
+                None => db.changes(take, (&key_id, &own_id, &cluster)),
+            }
         })
         .await
     }
 
-    /// Whether a live front end has another key, and so cannot read what this one seals.
-    pub async fn has_other_seals(&self, seal: &Seal) -> Result<bool> {
+    /// Whether a live front end has another key, and so cannot read what this one encrypts.
+    #[deprecated(note = "rename:has_other_sealing_keys")]
+    pub async fn has_other_seals(&self, key: &Seal) -> Result<bool> {
         let sql =
-            "SELECT 1 FROM couriers WHERE seal != ?1 AND cluster = ?2 AND owner IN (SELECT id FROM alive)";
-        Ok(self.is_postgres() && self.value::<i64>(sql, (seal.name.clone(), self.cluster())).await?.is_some())
+            "SELECT 1 FROM couriers WHERE seal != $1 AND cluster = $2 AND owner IN (SELECT id FROM alive)";
+        Ok(self.is_postgres() && self.value::<i64>(sql, (key.id.clone(), self.cluster())).await?.is_some())
     }
 
-    /// False if it has been deleted.
+    /// Records how far delivery has got. Returns false if the webhook has been deleted or replaced.
     pub async fn advance_webhook(&self, hook: &Webhook, seen: Option<i64>) -> Result<bool> {
-        let sql = "UPDATE webhooks SET seen = ?4 WHERE run = ?1 AND id = ?2 AND sealed = ?3";
+        let sql = "UPDATE webhooks SET seen = $4 WHERE run = $1 AND id = $2 AND sealed = $3";
         self.change(sql, (hook.run.clone(), hook.id.clone(), hook.sealed.clone(), seen)).await
     }
 
     pub async fn delete_webhook(&self, run: &RunId, id: &str) -> Result<()> {
-        self.change("DELETE FROM webhooks WHERE run = ?1 AND id = ?2", (run.to_string(), id.to_owned()))
+        self.execute("DELETE FROM webhooks WHERE run = $1 AND id = $2", (run.to_string(), id.to_owned()))
             .await
-            .map(drop)
     }
 }
 
-type Row = (String, String, Vec<u8>, Option<i64>, String);
-
-fn read(rows: Vec<Row>) -> Vec<Webhook> {
-    rows.into_iter()
-        .map(|(run, id, sealed, seen, caller)| Webhook { run, caller, id, sealed, seen })
-        .collect()
+fn read_webhook(row: &Row) -> Result<Webhook> {
+    Ok(Webhook {
+        run: row.get("run")?,
+        caller: row.get("caller")?,
+        id: row.get("id")?,
+        sealed: row.get("sealed")?,
+        seen: row.get("seen")?,
+    })
 }

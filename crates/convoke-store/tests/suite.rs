@@ -1,4 +1,4 @@
-//! What a store promises, held to both databases. Each handle stands for a process.
+//! The store's guarantees, each tested on both databases. Each handle stands for a separate process.
 #![allow(clippy::unwrap_used)]
 
 use convoke_core::inbox::{Ask, Ruling};
@@ -36,7 +36,8 @@ on_both!(
     a_run_whose_lease_was_dropped_is_free_for_the_same_process,
     a_lock_has_one_holder_and_reaches_everyone,
     no_signal_slips_past_a_listener,
-    any_text_is_kept_and_found
+    events_are_selected_by_type_whatever_text_they_hold,
+    any_text_is_stored_and_found
 );
 
 async fn open(folder: &std::path::Path, url: Option<String>) -> Vec<Store> {
@@ -66,19 +67,21 @@ async fn start(store: &Store) -> Lease {
     submit(store, None, false).await.unwrap().lease
 }
 
-/// Gives the mail.
+/// Commits the event, and returns the unread external events.
 async fn append(store: &Store, lease: &mut Lease, event: Event) -> Result<Vec<Record>, Error> {
     Ok(store.commit(lease, Commit { events: vec![(TaskId::root(), event)], ..Commit::default() }).await?.1)
 }
 
-/// Commits the event, and waits for the mail that answers it.
+/// Commits the event, and waits for the external event that answers it.
 async fn exchange(store: &Store, lease: &mut Lease, event: Event) -> Event {
-    let mut mail = append(store, lease, event).await.unwrap();
-    while mail.is_empty() {
-        tokio::time::timeout(std::time::Duration::from_secs(60), lease.rung()).await.expect("mail comes");
-        mail = store.mail(lease.run(), lease.seen).await.unwrap();
+    let mut external = append(store, lease, event).await.unwrap();
+    while external.is_empty() {
+        tokio::time::timeout(std::time::Duration::from_secs(60), lease.rung())
+            .await
+            .expect("an answer comes");
+        external = store.mail(lease.run(), lease.seen).await.unwrap();
     }
-    mail.remove(0).event
+    external.remove(0).event
 }
 
 fn ended() -> Event {
@@ -118,7 +121,8 @@ async fn one_claim_counts_and_an_old_fence_is_refused(stores: &[Store]) {
 async fn one_decision_counts(stores: &[Store]) {
     let mut lease = start(&stores[0]).await;
     for number in 0..5 {
-        let (item, ask) = (ItemId::new(number.to_string()), Ask::Question { question: "?".into() }.into());
+        let item = ItemId::new(number.to_string());
+        let ask = Ask::Question { question: "?".into() }.into();
         append(&stores[0], &mut lease, Event::Asked { item: item.clone(), ask, expires: None })
             .await
             .unwrap();
@@ -128,13 +132,14 @@ async fn one_decision_counts(stores: &[Store]) {
         assert_eq!(all.iter().filter(|result| matches!(result, Err(Error::Refused(_)))).count(), HANDLES - 1);
     }
     assert_eq!(stores[0].mail(lease.run(), 0).await.unwrap().len(), 5);
-    assert!(!stores[0].release(&lease, Default::default()).await.unwrap(), "it has unread mail");
+    assert!(!stores[0].release(&lease, Default::default()).await.unwrap(), "it has unread external events");
 }
 
 async fn a_lock_has_one_holder_and_reaches_everyone(stores: &[Store]) {
     let holders = std::cell::Cell::new(0);
     let contend = async |store: &Store| {
-        let (mut lease, lock) = (start(store).await, "门".repeat(3_000));
+        let mut lease = start(store).await;
+        let lock = "门".repeat(3_000);
         assert_eq!(
             exchange(store, &mut lease, Event::LockRequested { lock: lock.clone() }).await,
             Event::LockGranted { lock }
@@ -150,21 +155,23 @@ async fn a_lock_has_one_holder_and_reaches_everyone(stores: &[Store]) {
 
 async fn no_signal_slips_past_a_listener(stores: &[Store]) {
     let race = async |number: usize| {
-        let (store, name) = (&stores[number % HANDLES], number.to_string());
-        let (mut lease, listener) =
-            (start(store).await, Listener { event: name.clone(), fields: Default::default() });
-        let (heard, sent) = tokio::join!(
+        let store = &stores[number % HANDLES];
+        let name = number.to_string();
+        let mut lease = start(store).await;
+        let listener = Listener { event: name.clone(), fields: Default::default() };
+        let (received, sent) = tokio::join!(
             exchange(store, &mut lease, Event::Listening { listener, until: None }),
             stores[(number + 1) % HANDLES].emit("me", None, &name, json!(number), None)
         );
-        assert_eq!((heard, sent.is_ok()), (Event::Heard { payload: json!(number) }, true));
+        assert_eq!((received, sent.is_ok()), (Event::Heard { payload: json!(number) }, true));
         append(store, &mut lease, ended()).await.unwrap();
     };
     join_all((0..24).map(race)).await;
 }
 
-async fn any_text_is_kept_and_found(stores: &[Store]) {
-    let (store, key) = (&stores[0], "a\0'?1\u{ffff}0");
+async fn any_text_is_stored_and_found(stores: &[Store]) {
+    let store = &stores[0];
+    let key = "a\0'?1$1\u{ffff}0";
     let mut lease = submit(store, Some(key), false).await.unwrap().lease;
     assert_eq!(store.run(lease.run()).await.unwrap().key.as_deref(), Some(key));
     let long: String = (0..2_000).filter_map(|number| char::from_u32(0x4e00 + number * 7)).collect();
@@ -172,7 +179,13 @@ async fn any_text_is_kept_and_found(stores: &[Store]) {
         append(store, &mut lease, Event::Remembered { memory: "m".into(), text: text.into() }).await.unwrap();
     }
     let found = async |caller, query| {
-        store.recall(caller, None, query, 9).await.unwrap().into_iter().map(|it| it.text).collect::<Vec<_>>()
+        store
+            .recall(caller, None, query, 9)
+            .await
+            .unwrap()
+            .into_iter()
+            .map(|fact| fact.text)
+            .collect::<Vec<_>>()
     };
     assert_eq!(found("me", "").await.len(), 4);
     assert_eq!(found("me", "周报").await, ["周报在周五\0提交"]);
@@ -188,4 +201,13 @@ async fn a_run_whose_lease_was_dropped_is_free_for_the_same_process(stores: &[St
     drop(claimed);
     assert_eq!(store.due().await.unwrap(), [(run.clone(), "me".into())]);
     assert!(matches!(store.claim(&run).await.unwrap(), Claim::Claimed(_)));
+}
+
+async fn events_are_selected_by_type_whatever_text_they_hold(stores: &[Store]) {
+    let store = &stores[0];
+    let mut lease = start(store).await;
+    let text = "\0 \\u0000 {\"type\":\"warned\"}";
+    append(store, &mut lease, Event::Warned { message: text.into() }).await.unwrap();
+    append(store, &mut lease, Event::Noted { text: text.into(), fault: false }).await.unwrap();
+    assert_eq!(store.warnings(lease.run(), 1).await.unwrap(), [text]);
 }

@@ -1,52 +1,70 @@
-//! Telling Temporal of the runs in the store's outbox. Every process does it, so none is needed in particular.
+//! Telling Temporal about the runs in the store's outbox. Every process does this, so none is a single point of
+//! failure.
 
-use crate::promptly;
+use crate::error::{TemporalError, with_timeout};
 use crate::workflow::ConvokeRun;
 use convoke_core::RunId;
 use convoke_runtime::Handover;
+use convoke_store::Store;
 use futures::StreamExt;
 use std::time::Duration;
 use temporalio_client::{Client, WorkflowStartOptions};
 
-/// For what other processes have left, and for timers.
-const SWEEP: Duration = Duration::from_millis(250);
-const BATCH: u32 = 64;
-const AT_ONCE: usize = 16;
-/// A workflow task that went to a worker that has died is offered again after this.
-const WORKFLOW_TASK: Duration = Duration::from_secs(5);
+/// How often the outbox is read, to find the runs that a timer or another process has made due.
+const POLL_INTERVAL: Duration = Duration::from_millis(250);
+const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(1);
+const BATCH_SIZE: u32 = 64;
+const CONCURRENT_SIGNALS: usize = 16;
+/// If a workflow task went to a worker that has died, Temporal offers it again after this long.
+const WORKFLOW_TASK_TIMEOUT: Duration = Duration::from_secs(5);
 
-pub(crate) async fn deliver(client: &Client, handover: &Handover) {
-    let (store, mut reachable) = (&handover.store, handover.is_reachable.subscribe());
-    while reachable.wait_for(|is| *is).await.is_ok() {
-        // If the store is down, the server's own sweep says so.
-        let unsent = store.take_unsent(BATCH).await.unwrap_or_default();
-        let is_all = unsent.len() < BATCH as usize;
-        let routed: Vec<_> = unsent.into_iter().filter_map(|(run, queue)| Some((run, queue?))).collect();
-        let sending = futures::stream::iter(routed).map(|(run, queue)| async move {
-            let Err(error) = signal(client, &run, queue).await else { return true };
-            tracing::warn!(%run, error, "Temporal was not told of a run, and will be");
-            drop(store.put_back(&run).await);
-            false
+/// Sends the outbox whenever Temporal is reachable, until the future is dropped.
+pub(crate) async fn send_outbox(client: &Client, handover: &Handover) {
+    let store = &handover.store;
+    let mut reachable = handover.is_reachable.subscribe();
+    while reachable.wait_for(|is_reachable| *is_reachable).await.is_ok() {
+        let unsent = store.take_unsent(BATCH_SIZE).await.unwrap_or_else(|error| {
+            // If the store is down, the server's own polling reports that.
+            tracing::debug!(%error, "the outbox could not be read");
+            Vec::new()
         });
-        if sending.buffer_unordered(AT_ONCE).collect::<Vec<_>>().await.contains(&false) {
-            tokio::time::sleep(4 * SWEEP).await;
-        } else if is_all {
-            drop(tokio::time::timeout(SWEEP, handover.news.notified()).await);
+        let is_last_batch = unsent.len() < BATCH_SIZE as usize;
+        let routed: Vec<_> =
+            unsent.into_iter().filter_map(|unsent| Some((unsent.run, unsent.queue?))).collect();
+        let sending = futures::stream::iter(routed).map(|(run, queue)| send_run(client, store, run, queue));
+        let were_sent: Vec<bool> = sending.buffer_unordered(CONCURRENT_SIGNALS).collect().await;
+        if were_sent.contains(&false) {
+            tokio::time::sleep(PAUSE_AFTER_FAILURE).await;
+        } else if is_last_batch {
+            // A timeout is no error here: it only means that it is time to poll.
+            tokio::time::timeout(POLL_INTERVAL, handover.news.notified()).await.ok();
         }
     }
 }
 
-/// A run has a workflow on each queue that it goes to, so one that waits on a queue with no worker holds up nothing.
-async fn signal(client: &Client, run: &RunId, queue: String) -> Result<(), String> {
+/// Returns whether Temporal was told. If it was not, the run goes back into the outbox.
+async fn send_run(client: &Client, store: &Store, run: RunId, queue: String) -> bool {
+    let Err(error) = signal_workflow(client, &run, queue).await else { return true };
+    tracing::warn!(%run, error = error.to_string(), "Temporal was not told of a run, and will be");
+    if let Err(error) = store.mark_unsent(&run).await {
+        // The outbox sends an unclaimed run again in any case, only later.
+        tracing::debug!(%run, %error, "a run was not returned to the outbox");
+    }
+    false
+}
+
+/// Wakes the run's workflow on this queue, and starts one if there is none. A run has a separate workflow on each
+/// queue, so one that is stuck on a queue with no worker does not block the others.
+async fn signal_workflow(client: &Client, run: &RunId, queue: String) -> Result<(), TemporalError> {
     let id = format!("{run}@{queue}");
-    let options = WorkflowStartOptions::new(queue, id).task_timeout(WORKFLOW_TASK).build();
-    promptly(client.signal_with_start_workflow(
+    let options = WorkflowStartOptions::new(queue, id).task_timeout(WORKFLOW_TASK_TIMEOUT).build();
+    with_timeout(client.signal_with_start_workflow(
         ConvokeRun::run,
         run.to_string(),
         ConvokeRun::wake,
         (),
         options,
     ))
-    .await
-    .map(drop)
+    .await?;
+    Ok(())
 }

@@ -1,26 +1,27 @@
-//! The many-machine scheduler. Internal to Convoke: nothing here is a stable API.
+//! The scheduler for many machines, built on Temporal. Internal to Convoke: nothing here is a stable API.
 //!
-//! Temporal says where and when a run is advanced, and is sent only its id. The store says whether: a workflow
-//! that is repeated, late or lost does no harm, since the lease refuses the first two and the outbox replaces the last.
+//! Temporal picks the worker and the time, and is sent only a run's id. The worker may run it only if it gets
+//! the run's lease from the store. So a workflow that is repeated or late does no harm, and the store's outbox
+//! replaces one that is lost.
 
 mod courier;
+mod error;
+mod health;
 mod worker;
 mod workflow;
 
+pub use crate::error::TemporalError;
+
+use crate::courier::send_outbox;
+use crate::error::{CALL_TIMEOUT, with_timeout};
+use crate::health::HealthMonitor;
 use convoke_runtime::Handover;
 use futures::future::BoxFuture;
 use std::collections::HashMap;
-use std::error::Error;
-use std::time::Duration;
-use temporalio_client::errors::ClientConnectError;
-use temporalio_client::tonic::{Code, IntoRequest, Status, transport};
+use temporalio_client::tonic::IntoRequest;
 use temporalio_client::{Client, ClientOptions, ConnectionOptions, RetryOptions};
 use temporalio_common::envconfig::{ConfigError, DataSource, load_client_config_profile};
 use temporalio_common::protos::temporal::api::workflowservice::v1::DescribeNamespaceRequest;
-
-/// A call that takes longer has failed.
-const PATIENCE: Duration = Duration::from_secs(3);
-const PROBE: Duration = Duration::from_secs(1);
 
 /// How to reach a Temporal service.
 #[derive(Clone)]
@@ -30,140 +31,71 @@ pub struct Temporal {
 }
 
 impl Temporal {
-    /// Reads the `TEMPORAL_*` variables and the profile file as Temporal's own tools do. `given` overrides variables.
-    pub fn new(given: impl Iterator<Item = (String, String)>) -> Result<Temporal, String> {
-        let own = std::env::vars_os()
+    /// Reads the `TEMPORAL_*` variables and the profile file, as Temporal's own tools do. `overrides` are
+    /// variables that take precedence over the environment's.
+    pub fn new(overrides: impl Iterator<Item = (String, String)>) -> Result<Temporal, TemporalError> {
+        let environment = std::env::vars_os()
             .filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
-        let variables: HashMap<_, _> = own.chain(given).collect();
-        // The later lines quote the profile file, which may hold an API key.
-        let wrong = |error: ConfigError| {
+        let variables: HashMap<_, _> = environment.chain(overrides).collect();
+        // Only the error's first line is shown. The others quote the profile file, which may hold an API key.
+        let invalid = |error: ConfigError| {
             let error = error.to_string();
-            format!("the settings for Temporal are wrong: {}", error.lines().next().unwrap_or_default())
+            TemporalError::Settings(error.lines().next().unwrap_or_default().to_owned())
         };
-        let profile = load_client_config_profile(Default::default(), Some(&variables)).map_err(wrong)?;
+        let profile = load_client_config_profile(Default::default(), Some(&variables)).map_err(invalid)?;
         // The library's own error does not say which file it could not read.
         let sources =
             profile.tls.iter().flat_map(|tls| [&tls.server_ca_cert, &tls.client_cert, &tls.client_key]);
         for source in sources.flatten() {
             if let DataSource::Path(path) = source {
-                std::fs::read(path)
-                    .map_err(|why| format!("cannot read {path}, for TLS to Temporal: {why}"))?;
+                std::fs::read(path).map_err(|cause| TemporalError::TlsFile { path: path.clone(), cause })?;
             }
         }
         let namespace = profile.namespace.clone().unwrap_or_else(|| "default".into());
-        let mut connection = ConnectionOptions::try_from(profile).map_err(wrong)?;
+        let mut connection = ConnectionOptions::try_from(profile).map_err(invalid)?;
         connection.identity = format!("convoke-{}", std::process::id());
         Ok(Temporal { connection, namespace })
     }
 
-    /// Tries the service and the namespace once, and says which namespace it found.
-    pub async fn probe(&self) -> Result<String, String> {
-        self.find_namespace(&self.connect().await?).await.map(|()| format!("namespace {}", self.namespace))
+    /// Checks once that the service answers and has the namespace. Returns a line that names the namespace.
+    pub async fn probe(&self) -> Result<String, TemporalError> {
+        let client = self.connect().await?;
+        self.find_namespace(&client).await?;
+        Ok(format!("namespace {}", self.namespace))
     }
 
-    async fn connect(&self) -> Result<Client, String> {
+    async fn connect(&self) -> Result<Client, TemporalError> {
         let mut options = self.connection.clone();
-        // Its own retries would hide the cause behind our time limit.
+        // While connecting, the client's own retries would hide the cause behind our timeout.
         options.retry_options = RetryOptions::no_retries();
         let mut client =
-            promptly(Client::connect(options, ClientOptions::new(self.namespace.clone()).build())).await?;
+            with_timeout(Client::connect(options, ClientOptions::new(self.namespace.clone()).build()))
+                .await?;
         *client.connection_mut().retry_options_mut() = RetryOptions::default();
         Ok(client)
     }
 
-    async fn find_namespace(&self, client: &Client) -> Result<(), String> {
+    async fn find_namespace(&self, client: &Client) -> Result<(), TemporalError> {
         let request = DescribeNamespaceRequest { namespace: self.namespace.clone(), ..Default::default() };
-        promptly(client.connection().workflow_service().describe_namespace(request.into_request()))
-            .await
-            .map(drop)
+        with_timeout(client.connection().workflow_service().describe_namespace(request.into_request()))
+            .await?;
+        Ok(())
     }
 
-    /// Ends soon after the drain does. Temporal need not be up, at the start or later.
+    /// Runs a worker for each of this process's task queues, and sends the store's outbox to Temporal. It ends soon
+    /// after the process has drained. Temporal may be down at the start or at any later time.
     pub fn schedule(self, handover: Handover) -> BoxFuture<'static, ()> {
         Box::pin(async move {
-            let mut health = Health { temporal: &self, handover: &handover, fault: None };
+            let mut health = HealthMonitor::new(&self, &handover);
             let Some(client) = handover.draining.run_until_cancelled(health.connect()).await else { return };
             let start = |queue: &String| worker::start(self.clone(), queue.clone(), &handover);
-            let working = futures::future::join_all(handover.queues.iter().map(start));
-            let serving =
-                async { tokio::join!(courier::deliver(&client, &handover), health.follow(&client)) };
+            let workers_stopped = futures::future::join_all(handover.queues.iter().map(start));
+            let serving = async { tokio::join!(send_outbox(&client, &handover), health.watch(&client)) };
             handover.closed.run_until_cancelled(serving).await;
-            // Whatever it has not reported by then, Temporal learns from the missing heartbeats.
-            drop(tokio::time::timeout(PATIENCE, working).await);
+            if tokio::time::timeout(CALL_TIMEOUT, workers_stopped).await.is_err() {
+                // Temporal learns of their unreported runs from the missing heartbeats.
+                tracing::debug!("Temporal's workers did not stop in time");
+            }
         })
-    }
-}
-
-async fn promptly<T, E: Error + 'static>(call: impl Future<Output = Result<T, E>>) -> Result<T, String> {
-    let answer =
-        tokio::time::timeout(PATIENCE, call).await.map_err(|_| format!("no answer within {PATIENCE:?}"))?;
-    answer.map_err(|error| cause(&error))
-}
-
-/// The innermost error, with the next step. The outer ones print their insides in Rust's debug form.
-fn cause(error: &(dyn Error + 'static)) -> String {
-    let first = match error.downcast_ref() {
-        // It does not give its status as its source.
-        Some(ClientConnectError::SystemInfoCallError(status)) => status,
-        _ => error,
-    };
-    let chain = || std::iter::successors(Some(first), |error| (*error).source());
-    let innermost = chain().last().unwrap_or(first);
-    match innermost.downcast_ref::<Status>() {
-        Some(status) if status.code() == Code::Unauthenticated => {
-            format!("it refused the credentials ({}). Check the API key", status.message())
-        }
-        Some(status) if !status.message().is_empty() => status.message().into(),
-        _ if chain().any(|error| error.is::<transport::Error>()) => {
-            format!(
-                "{}. Check the address and the `--tls` flags",
-                innermost.to_string().trim_end_matches('.')
-            )
-        }
-        _ => innermost.to_string(),
-    }
-}
-
-struct Health<'a> {
-    temporal: &'a Temporal,
-    handover: &'a Handover,
-    /// What was last logged.
-    fault: Option<Option<String>>,
-}
-
-impl Health<'_> {
-    async fn connect(&mut self) -> Client {
-        loop {
-            match self.temporal.connect().await {
-                Ok(client) => return client,
-                Err(why) => self.note(Some(why)),
-            }
-            tokio::time::sleep(PROBE).await;
-        }
-    }
-
-    async fn follow(&mut self, client: &Client) {
-        loop {
-            self.note(self.temporal.find_namespace(client).await.err());
-            tokio::time::sleep(PROBE).await;
-        }
-    }
-
-    fn note(&mut self, fault: Option<String>) {
-        self.handover.is_reachable.send_replace(fault.is_none());
-        if self.fault.as_ref() != Some(&fault) {
-            let (address, namespace) =
-                (self.temporal.connection.target.authority(), &self.temporal.namespace);
-            match &fault {
-                None => tracing::info!(address, namespace, "Temporal is reachable"),
-                Some(error) => tracing::error!(
-                    address,
-                    namespace,
-                    error,
-                    "Temporal cannot be used, and runs wait for it"
-                ),
-            }
-            self.fault = Some(fault);
-        }
     }
 }

@@ -1,7 +1,8 @@
-//! Taking workflow tasks and activities from one task queue.
+//! A Temporal worker, which takes workflow tasks and activities from one task queue.
 
-use crate::workflow::{Activities, ConvokeRun, HEARTBEAT};
-use crate::{Temporal, cause};
+use crate::Temporal;
+use crate::error::describe_cause;
+use crate::workflow::{Activities, ConvokeRun, HEARTBEAT_INTERVAL};
 use convoke_runtime::Handover;
 use std::error::Error;
 use std::time::Duration;
@@ -10,26 +11,30 @@ use temporalio_sdk::{Runtime, Worker, WorkerOptions};
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
-const PAUSE: Duration = Duration::from_secs(2);
+const RESTART_PAUSE: Duration = Duration::from_secs(2);
 
-/// It takes no more once the drain begins. The result is dropped when the runs that it has are reported.
+/// Starts the worker on its own thread, and restarts it if it fails. It takes no new runs once the process
+/// begins to drain. The returned channel closes when the runs that it has taken are reported to Temporal.
 pub(crate) fn start(temporal: Temporal, queue: String, handover: &Handover) -> oneshot::Receiver<()> {
-    let ((working, done), slots) = (oneshot::channel(), handover.slots);
-    let (advance, draining) = (handover.advance.clone(), handover.draining.clone());
-    // Workflows cannot move between threads, and here a busy executor does not delay a heartbeat.
+    let (working, stopped) = oneshot::channel();
+    let slots = handover.slots;
+    let advance = handover.advance.clone();
+    let draining = handover.draining.clone();
+    // Workflows cannot move between threads. A separate thread also keeps a busy executor from delaying
+    // heartbeats.
     let thread = std::thread::Builder::new().name("temporal".into()).spawn(move || {
         let _working = working;
-        let mut logged = String::new();
+        let mut last_logged = String::new();
         while !draining.is_cancelled() {
             if let Err(error) =
-                work(&temporal, &queue, slots, Activities { advance: advance.clone() }, &draining)
+                run_worker(&temporal, &queue, slots, Activities { advance: advance.clone() }, &draining)
             {
-                let error = cause(&*error);
-                if error != logged {
+                let error = describe_cause(&*error);
+                if error != last_logged {
                     tracing::error!(error, "Temporal's worker has failed, and is started again");
                 }
-                logged = error;
-                std::thread::sleep(PAUSE);
+                last_logged = error;
+                std::thread::sleep(RESTART_PAUSE);
             }
         }
     });
@@ -37,10 +42,11 @@ pub(crate) fn start(temporal: Temporal, queue: String, handover: &Handover) -> o
         tracing::error!(%error, "Temporal's worker cannot be started");
         handover.draining.cancel();
     }
-    done
+    stopped
 }
 
-fn work(
+/// Blocks until the worker has drained or failed.
+fn run_worker(
     temporal: &Temporal,
     queue: &str,
     slots: usize,
@@ -53,16 +59,18 @@ fn work(
         .workflow_task_slot_supplier(fixed(32))
         .local_activity_task_slot_supplier(fixed(1))
         .nexus_task_slot_supplier(fixed(1));
-    // A history is a few events. With none cached, no workflow sticks to a worker that has died.
+    // Workflows are not cached, so none sticks to a worker that has died. Replaying a history is cheap, since
+    // each has only a few events.
     let options = WorkerOptions::new(queue)
         .tuner(tuner.build())
         .max_cached_workflows(0)
-        .max_heartbeat_throttle_interval(HEARTBEAT)
+        .max_heartbeat_throttle_interval(HEARTBEAT_INTERVAL)
         .register_activities(activities)
         .register_workflow::<ConvokeRun>()?;
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
         let runtime = Runtime::from_current_tokio(Default::default())?;
-        // A worker that has failed stays registered with its client, which then takes no other for the queue.
+        // Each attempt needs a new client. A failed worker stays registered with its client, which then accepts
+        // no other worker for the queue.
         let client = temporal.connect().await?;
         let mut worker = Worker::new(&runtime, client, options.build())?;
         let shut_down = worker.shutdown_handle();

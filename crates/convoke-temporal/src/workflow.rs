@@ -1,5 +1,5 @@
-//! The one workflow, and its one activity. Histories outlive a release, so their names and the order of their
-//! commands must not change.
+//! Convoke's one Temporal workflow, and its one activity. Temporal's histories outlive a release, so the names
+//! and the order of the commands must not change.
 #![allow(unreachable_pub, reason = "the macros make public items")]
 
 use convoke_core::RunId;
@@ -14,35 +14,39 @@ use temporalio_sdk::{
     ActivityOptions, ApplicationFailure, SyncWorkflowContext, WorkflowContext, WorkflowResult,
 };
 
-pub(crate) const HEARTBEAT: Duration = Duration::from_secs(2);
+pub(crate) const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(2);
 /// A worker that is silent for this long has its runs offered to others.
-const SILENCE: Duration = Duration::from_secs(8);
+const HEARTBEAT_TIMEOUT: Duration = Duration::from_secs(8);
 const DAY: Duration = Duration::from_secs(86_400);
 
+/// The workflow that schedules one run on one task queue.
 #[workflow]
 #[derive(Default)]
 pub struct ConvokeRun {
-    has_news: bool,
+    /// Whether a `wake` signal has arrived since the latest activity was scheduled.
+    was_signaled: bool,
 }
 
 #[workflow_methods]
 impl ConvokeRun {
-    /// It ends whenever only news can move the run, so a run that waits for a person costs Temporal nothing.
+    /// Advances the run until only an external event can move it, and then ends. So a run that waits for a
+    /// person costs Temporal nothing.
     #[run(name = "ConvokeRun")]
     pub async fn run(ctx: &mut WorkflowContext<Self>, run: String) -> WorkflowResult<()> {
         loop {
-            ctx.state_mut(|state| state.has_news = false);
-            // The run's own limits bound its time. One that nobody has taken in a day is sent afresh by the outbox.
+            ctx.state_mut(|state| state.was_signaled = false);
+            // The run's own limits bound its time. If no worker takes it within a day, the outbox sends it
+            // again.
             let options = ActivityOptions::with_start_to_close_timeout(365 * DAY)
                 .schedule_to_start_timeout(DAY)
-                .heartbeat_timeout(SILENCE)
+                .heartbeat_timeout(HEARTBEAT_TIMEOUT)
                 .retry_policy(RetryPolicy::builder().maximum_interval(Duration::from_secs(30)).build());
             match ctx.execute_activity(Activities::advance, run.clone(), options.build()).await? {
                 Some(ms) => temporalio_sdk::workflows::select! {
                     _ = ctx.timer(Duration::from_millis(ms)) => {}
-                    _ = ctx.wait_condition(|state: &Self| state.has_news) => {}
+                    _ = ctx.wait_condition(|state: &Self| state.was_signaled) => {}
                 },
-                None if ctx.state(|state| state.has_news) => {}
+                None if ctx.state(|state| state.was_signaled) => {}
                 None => return Ok(()),
             }
             if ctx.continue_as_new_suggested() {
@@ -53,17 +57,19 @@ impl ConvokeRun {
 
     #[signal(name = "wake")]
     pub fn wake(&mut self, _ctx: &mut SyncWorkflowContext<Self>, _nothing: ()) {
-        self.has_news = true;
+        self.was_signaled = true;
     }
 }
 
+/// The workflow's one activity, which hands a run to this process's runtime.
 pub struct Activities {
     pub(crate) advance: Arc<dyn Fn(RunId) -> BoxFuture<'static, Result<Rest, Error>> + Send + Sync>,
 }
 
 #[activities]
 impl Activities {
-    /// Gives the milliseconds after which the run can move with no news, if it ever can.
+    /// Works on the run until it ends or must wait. Returns the milliseconds until its next timer, if it has
+    /// one.
     #[activity(name = "advance")]
     pub async fn advance(
         self: Arc<Self>,
@@ -71,22 +77,22 @@ impl Activities {
         run: String,
     ) -> Result<Option<u64>, ActivityError> {
         let mut work = (self.advance)(RunId::new(run));
-        let rest = loop {
-            match tokio::time::timeout(HEARTBEAT, &mut work).await {
-                Ok(rest) => break rest,
+        let outcome = loop {
+            match tokio::time::timeout(HEARTBEAT_INTERVAL, &mut work).await {
+                Ok(outcome) => break outcome,
                 Err(_) => ctx.record_heartbeat(()).await?,
             }
         };
         // An error's text may quote a server, so it goes to the log and the journal, and not to Temporal.
-        let again = |why| Err(ActivityError::application(ApplicationFailure::new(why)));
-        match rest {
+        let retry = |why| Err(ActivityError::application(ApplicationFailure::new(why)));
+        match outcome {
             Ok(Rest::Waiting { until, .. }) => {
                 Ok(until.map(|time| time.since(convoke_store::now()).0.max(1)))
             }
-            // If its owner dies, the outbox sends it again.
+            // If the owner of a busy run dies, the outbox sends the run again.
             Ok(Rest::Ended | Rest::Busy) | Err(Error::Store(convoke_store::Error::Refused(_))) => Ok(None),
-            Ok(Rest::Stopped) => again("the worker is stopping"),
-            Err(_) => again("the run could not be carried on. `convoke events` and the worker's log say why"),
+            Ok(Rest::Stopped) => retry("the worker is stopping"),
+            Err(_) => retry("the run could not be carried on. `convoke events` and the worker's log say why"),
         }
     }
 }

@@ -1,6 +1,6 @@
 //! A connection to PostgreSQL.
 
-use super::{Cell, Db, Link, Row};
+use super::{Backend, Db, Row, SqlValue};
 use crate::{Error, Result};
 use convoke_postgres::driver::types::{ToSql, Type};
 use convoke_postgres::driver::{self, SimpleQueryMessage, Statement};
@@ -9,67 +9,73 @@ use rusqlite::types::Value;
 use std::borrow::Cow;
 use std::cell::RefCell;
 use std::collections::HashMap;
+use std::sync::OnceLock;
 use std::time::Duration;
 use tokio::runtime::{Builder, Runtime};
 
-const TO_CONNECT: Duration = Duration::from_secs(5);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// A server that is silent for this long counts as lost.
-const TO_ANSWER: Duration = Duration::from_secs(10);
-const MAX_KEPT_PARAMETERS: usize = 32;
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
+const IO_THREADS: usize = 2;
+/// A statement with more parameters is not cached. Moving a store makes long ones, each for a few uses.
+const MAX_CACHED_PARAMETERS: usize = 32;
 
-/// A process that freezes inside a transaction must not keep its locks. A commit must be on disk.
+/// Every session's settings. The idle timeout frees the locks of a process that freezes inside a transaction,
+/// and `synchronous_commit` makes sure that a commit is on disk.
 const SETTINGS: &str = "SET search_path = convoke; SET jit = off; SET client_min_messages = error;
     SET idle_in_transaction_session_timeout = '5s';
     SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'";
 
-/// PostgreSQL's text cannot hold U+0000. This noncharacter followed by `0` stands for it, and doubled for itself.
+/// PostgreSQL's text cannot hold U+0000, so it is stored as this noncharacter followed by `0`. The noncharacter
+/// itself is stored doubled.
 const ESCAPE: char = '\u{ffff}';
 
-/// Where a store is. It prints without its password.
+/// The PostgreSQL database that a store is in. It prints without its password.
 #[derive(Clone)]
-pub(crate) struct Server(convoke_postgres::Server);
-
-pub(super) struct Session {
-    client: Connection,
-    /// Each is prepared once.
-    statements: RefCell<HashMap<String, Statement>>,
-    /// Its own, so that a call blocks one thread and needs no other.
-    executor: Executor,
-    patience: std::cell::Cell<Duration>,
+pub(crate) struct Server {
+    target: convoke_postgres::Server,
 }
 
-struct Executor(Option<Runtime>);
+/// One connection, with blocking calls.
+pub(super) struct Session {
+    client: Connection,
+    /// The prepared statements, by their SQL.
+    statements: RefCell<HashMap<String, Statement>>,
+    /// How long a call waits for the server's answer.
+    timeout: std::cell::Cell<Duration>,
+}
 
 impl Server {
     pub(crate) fn at(url: &str) -> Result<Server> {
-        let server = convoke_postgres::Server::at(url);
-        server.map(Server).map_err(|why| Error::Refused(format!("the store's URL {why}")))
+        let target = convoke_postgres::Server::at(url)
+            .map_err(|why| Error::Refused(format!("the store's URL {why}")))?;
+        Ok(Server { target })
     }
 
     pub(crate) fn connect(&self) -> Result<Db> {
         let session = self.open()?;
-        session.script(SETTINGS)?;
-        Ok(Db::new(Link::Postgres(Box::new(session))))
+        session.execute_batch(SETTINGS)?;
+        Ok(Db::new(Backend::Postgres(Box::new(session))))
     }
 
     fn open(&self) -> Result<Session> {
-        let executor = Executor(Some(Builder::new_current_thread().enable_all().build()?));
-        let client = executor.wait(TO_CONNECT, self.0.connect()).map_err(|error| match error {
+        let client = block_on(CONNECT_TIMEOUT, self.target.connect()).map_err(|error| match error {
             Error::Unreachable(why) => Error::Unreachable(format!("{self}: {why}")),
             other => other,
         })?;
-        Ok(Session { client, statements: RefCell::default(), executor, patience: TO_ANSWER.into() })
+        Ok(Session { client, statements: RefCell::default(), timeout: ANSWER_TIMEOUT.into() })
     }
 
-    /// Refuses a pooler that lends a server connection for one transaction only. There, a second client's
-    /// transaction takes the first one's server connection, or the first one is given another.
-    pub(crate) fn check_keeps_sessions(&self) -> Result<()> {
+    /// Refuses a pooler in transaction mode, which lends a server connection for one transaction only. Behind
+    /// one, a second client's transaction takes the first client's server connection, or the first client is
+    /// given another.
+    pub(crate) fn check_session_pooling(&self) -> Result<()> {
         let first = self.open()?;
-        let before = first.backend("")?;
+        let before = first.backend_pid("")?;
         // A server with no room for a second connection cannot be tested.
         let Ok(second) = self.open() else { return Ok(()) };
-        let keeps_sessions = second.backend("BEGIN;")? != before && first.backend("")? == before;
-        second.script("ROLLBACK")?;
+        let keeps_sessions = second.backend_pid("BEGIN;")? != before && first.backend_pid("")? == before;
+        second.execute_batch("ROLLBACK")?;
         if keeps_sessions {
             return Ok(());
         }
@@ -82,83 +88,88 @@ impl Server {
 
 impl std::fmt::Display for Server {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        self.0.fmt(f)
+        self.target.fmt(f)
     }
 }
 
-impl Executor {
-    fn wait<T>(
-        &self,
-        patience: Duration,
-        call: impl Future<Output = std::result::Result<T, driver::Error>>,
-    ) -> Result<T> {
-        let runtime = self.0.as_ref().expect("it is there until the drop");
-        let answer = runtime.block_on(async { tokio::time::timeout(patience, call).await });
-        Ok(answer.map_err(|_| Error::Unreachable(format!("no answer within {patience:?}")))??)
+/// The runtime that does the network I/O of all this process's connections. It is separate from the
+/// application's runtime, so that a busy or blocked executor cannot delay a commit or a heartbeat.
+fn io_runtime() -> Result<&'static Runtime> {
+    static RUNTIME: OnceLock<Runtime> = OnceLock::new();
+    if let Some(runtime) = RUNTIME.get() {
+        return Ok(runtime);
     }
+    let runtime = Builder::new_multi_thread()
+        .worker_threads(IO_THREADS)
+        .thread_name("postgres")
+        .enable_all()
+        .build()?;
+    // If another thread got there first, its runtime is used and this one is dropped.
+    Ok(RUNTIME.get_or_init(|| runtime))
 }
 
-/// A plain drop panics on an executor's thread.
-impl Drop for Executor {
-    fn drop(&mut self) {
-        self.0.take().into_iter().for_each(Runtime::shutdown_background);
+/// Blocks this thread until the call ends or times out. It panics on an async executor's thread.
+fn block_on<T>(
+    timeout: Duration,
+    call: impl Future<Output = std::result::Result<T, driver::Error>>,
+) -> Result<T> {
+    match io_runtime()?.block_on(async { tokio::time::timeout(timeout, call).await }) {
+        Ok(answer) => Ok(answer?),
+        Err(_) => Err(Error::Unreachable(format!("no answer within {timeout:?}"))),
     }
 }
 
 impl Session {
-    pub(super) fn at_leisure<T>(&self, work: impl FnOnce() -> T) -> T {
-        let usual = self.patience.replace(Duration::MAX);
+    pub(super) fn without_timeout<T>(&self, work: impl FnOnce() -> T) -> T {
+        let usual = self.timeout.replace(Duration::MAX);
         let result = work();
-        self.patience.set(usual);
+        self.timeout.set(usual);
         result
     }
 
-    pub(super) fn script(&self, sql: &str) -> Result<()> {
-        self.executor.wait(self.patience.get(), self.client.batch_execute(sql))
+    pub(super) fn execute_batch(&self, sql: &str) -> Result<()> {
+        block_on(self.timeout.get(), self.client.batch_execute(sql))
     }
 
-    /// The id of the server's process, after the statement `first`.
-    fn backend(&self, first: &str) -> Result<Option<String>> {
-        let sql = format!("{first} SELECT pg_backend_pid()");
-        let messages = self.executor.wait(self.patience.get(), self.client.simple_query(&sql))?;
+    /// Runs the statements in `prefix`, then returns the id of the server process that ran them.
+    fn backend_pid(&self, prefix: &str) -> Result<Option<String>> {
+        let sql = format!("{prefix} SELECT pg_backend_pid()");
+        let messages = block_on(self.timeout.get(), self.client.simple_query(&sql))?;
         Ok(messages.iter().find_map(|message| match message {
             SimpleQueryMessage::Row(row) => row.get(0).map(Into::into),
             _ => None,
         }))
     }
 
-    fn prepare<'c>(&self, sql: &str, cells: &'c [Cell]) -> Result<(Statement, Vec<Parameter<'c>>)> {
-        let (types, values): (Vec<_>, Vec<_>) = cells.iter().map(parameter).unzip();
+    fn prepare<'c>(&self, sql: &str, values: &'c [SqlValue]) -> Result<(Statement, Vec<Parameter<'c>>)> {
+        let (types, parameters): (Vec<_>, Vec<_>) = values.iter().map(parameter).unzip();
         if let Some(statement) = self.statements.borrow().get(sql).filter(|known| known.params() == types) {
-            return Ok((statement.clone(), values));
+            return Ok((statement.clone(), parameters));
         }
-        let numbered = sql.replace('?', "$");
-        let statement =
-            self.executor.wait(self.patience.get(), self.client.prepare_typed(&numbered, &types))?;
-        // A move of the store makes long statements, each for a few uses.
-        if cells.len() <= MAX_KEPT_PARAMETERS {
+        let statement = block_on(self.timeout.get(), self.client.prepare_typed(sql, &types))?;
+        if values.len() <= MAX_CACHED_PARAMETERS {
             self.statements.borrow_mut().insert(sql.into(), statement.clone());
         }
-        Ok((statement, values))
+        Ok((statement, parameters))
     }
 
-    pub(super) fn changes(&self, sql: &str, cells: &[Cell]) -> Result<bool> {
-        let (statement, values) = self.prepare(sql, cells)?;
-        Ok(self.executor.wait(self.patience.get(), self.client.execute(&statement, &borrowed(&values)))? > 0)
+    pub(super) fn changes(&self, sql: &str, values: &[SqlValue]) -> Result<bool> {
+        let (statement, parameters) = self.prepare(sql, values)?;
+        Ok(block_on(self.timeout.get(), self.client.execute(&statement, &borrowed(&parameters)))? > 0)
     }
 
-    /// The rows are all fetched first, because `is_last` may use the connection.
+    /// Passes each row to `should_stop`, until that returns true. All rows are fetched first, because
+    /// `should_stop` may use the connection.
     pub(super) fn visit(
         &self,
         sql: &str,
-        cells: &[Cell],
-        is_last: &mut dyn FnMut(&Row) -> Result<bool>,
+        values: &[SqlValue],
+        should_stop: &mut dyn FnMut(&Row) -> Result<bool>,
     ) -> Result<()> {
-        let (statement, values) = self.prepare(sql, cells)?;
-        let rows =
-            self.executor.wait(self.patience.get(), self.client.query(&statement, &borrowed(&values)))?;
+        let (statement, parameters) = self.prepare(sql, values)?;
+        let rows = block_on(self.timeout.get(), self.client.query(&statement, &borrowed(&parameters)))?;
         for row in rows {
-            if is_last(&read(&row)?)? {
+            if should_stop(&read(&row)?)? {
                 break;
             }
         }
@@ -168,30 +179,31 @@ impl Session {
 
 type Parameter<'c> = Box<dyn ToSql + Sync + 'c>;
 
-fn parameter<'c>(cell: &'c Cell) -> (Type, Parameter<'c>) {
-    match *cell {
-        Cell::Flag(flag) => (Type::BOOL, Box::new(flag)),
-        Cell::Integer(number) => (Type::INT8, Box::new(number)),
-        Cell::Real(number) => (Type::FLOAT8, Box::new(number)),
-        Cell::Text(text) => (Type::TEXT, Box::new(text.map(escaped))),
-        Cell::Bytes(bytes) => (Type::BYTEA, Box::new(bytes)),
+fn parameter<'c>(value: &'c SqlValue) -> (Type, Parameter<'c>) {
+    match *value {
+        SqlValue::Bool(flag) => (Type::BOOL, Box::new(flag)),
+        SqlValue::Integer(number) => (Type::INT8, Box::new(number)),
+        SqlValue::Real(number) => (Type::FLOAT8, Box::new(number)),
+        SqlValue::Text(text) => (Type::TEXT, Box::new(text.map(escaped))),
+        SqlValue::Bytes(bytes) => (Type::BYTEA, Box::new(bytes)),
     }
 }
 
-fn borrowed<'a>(values: &'a [Parameter]) -> Vec<&'a (dyn ToSql + Sync)> {
-    values.iter().map(|value| &**value as _).collect()
+fn borrowed<'a>(parameters: &'a [Parameter]) -> Vec<&'a (dyn ToSql + Sync)> {
+    parameters.iter().map(|value| &**value as _).collect()
 }
 
+/// Converts a row to the values that SQLite would hold, so that the same code reads both.
 fn read(row: &driver::Row) -> Result<Row<'_>> {
-    let columns = row.columns().iter().enumerate().map(|(place, column)| {
+    let columns = row.columns().iter().enumerate().map(|(position, column)| {
         let value = match *column.type_() {
-            Type::BOOL => row.try_get::<_, Option<bool>>(place)?.into(),
-            Type::INT4 => row.try_get::<_, Option<i32>>(place)?.into(),
-            Type::INT8 => row.try_get::<_, Option<i64>>(place)?.into(),
-            Type::FLOAT8 => row.try_get::<_, Option<f64>>(place)?.into(),
-            Type::BYTEA => row.try_get::<_, Option<Vec<u8>>>(place)?.into(),
+            Type::BOOL => row.try_get::<_, Option<bool>>(position)?.into(),
+            Type::INT4 => row.try_get::<_, Option<i32>>(position)?.into(),
+            Type::INT8 => row.try_get::<_, Option<i64>>(position)?.into(),
+            Type::FLOAT8 => row.try_get::<_, Option<f64>>(position)?.into(),
+            Type::BYTEA => row.try_get::<_, Option<Vec<u8>>>(position)?.into(),
             Type::VOID => Value::Null,
-            _ => Value::from(row.try_get::<_, Option<&str>>(place)?.map(unescaped)),
+            _ => Value::from(row.try_get::<_, Option<&str>>(position)?.map(unescaped)),
         };
         Ok((column.name(), value))
     });
@@ -200,9 +212,10 @@ fn read(row: &driver::Row) -> Result<Row<'_>> {
 }
 
 fn escaped(text: &str) -> Cow<'_, str> {
-    match text.contains(['\0', ESCAPE]) {
-        true => text.replace(ESCAPE, "\u{ffff}\u{ffff}").replace('\0', "\u{ffff}0").into(),
-        false => text.into(),
+    if text.contains(['\0', ESCAPE]) {
+        text.replace(ESCAPE, "\u{ffff}\u{ffff}").replace('\0', "\u{ffff}0").into()
+    } else {
+        text.into()
     }
 }
 
@@ -214,23 +227,16 @@ fn unescaped(text: &str) -> String {
 impl From<driver::Error> for Error {
     fn from(error: driver::Error) -> Error {
         let message = describe(&error);
-        let cause =
-            std::error::Error::source(&error).and_then(|cause| cause.downcast_ref::<std::io::Error>());
         let code = match error.code() {
             Some(code) => code.code(),
-            // TLS reports a certificate that it refuses as invalid data.
-            None if error.is_closed()
-                || cause.is_some_and(|it| it.kind() != std::io::ErrorKind::InvalidData) =>
-            {
-                return Error::Unreachable(message);
-            }
-            // The driver has no code for a password that the server asks for and the URL lacks.
+            None if is_connection_failure(&error) => return Error::Unreachable(message),
+            // The driver reports a missing password only in words. They decide nothing but whether a hint is added.
             None if message.ends_with("password missing") => "28P01",
             None => return Error::Declined(message),
         };
         match code {
             "53100" => Error::Full(message),
-            // Another try may do: no free connection, a standby, an ended session, or a race with `prune`.
+            // A retry may succeed: no free connection, a standby, an ended session, or a race with `prune`.
             "53300" | "25006" | "25P03" | "23503" => Error::Unreachable(message),
             // A lost connection, a deadlock, or a server that is starting or stopping.
             _ if ["08", "40", "57"].iter().any(|class| code.starts_with(class)) => {
@@ -247,6 +253,12 @@ impl From<driver::Error> for Error {
             _ => Error::Declined(message),
         }
     }
+}
+
+fn is_connection_failure(error: &driver::Error) -> bool {
+    let cause = std::error::Error::source(error).and_then(|cause| cause.downcast_ref::<std::io::Error>());
+    // TLS reports a rejected certificate as invalid data, and a retry would not fix that.
+    error.is_closed() || cause.is_some_and(|cause| cause.kind() != std::io::ErrorKind::InvalidData)
 }
 
 #[cfg(test)]

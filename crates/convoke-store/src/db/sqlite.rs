@@ -1,17 +1,17 @@
 //! A connection to SQLite.
 
-use super::{Cell, Db, Link, Row};
+use super::{Backend, Db, Row, SqlValue};
 use crate::Result;
 use rusqlite::config::DbConfig;
 use rusqlite::types::{ToSqlOutput, ValueRef};
-use rusqlite::{Connection, OpenFlags, ToSql, params_from_iter};
+use rusqlite::{Connection, OpenFlags, Statement, ToSql};
 use std::path::Path;
 use std::time::Duration;
 
 /// How long a write waits for another process's write.
-const BUSY: Duration = Duration::from_secs(60);
-/// More than there are, so that each is compiled once.
-const STATEMENTS: usize = 128;
+const BUSY_TIMEOUT: Duration = Duration::from_secs(60);
+/// This exceeds the number of statements in the crate, so each is compiled only once.
+const STATEMENT_CACHE_SIZE: usize = 128;
 
 impl Db {
     pub(crate) fn for_writing(path: &Path) -> Result<Db> {
@@ -29,41 +29,82 @@ fn open(path: &Path, flags: OpenFlags, pragmas: &str) -> Result<Db> {
     let flags = flags | OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
     // A relative path could be taken for a `file:` URI.
     let connection = Connection::open_with_flags(std::path::absolute(path)?, flags)?;
-    connection.busy_timeout(BUSY)?;
+    connection.busy_timeout(BUSY_TIMEOUT)?;
     // Otherwise many statements are compiled again for each new set of parameters.
     connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true)?;
-    connection.set_prepared_statement_cache_capacity(STATEMENTS);
+    connection.set_prepared_statement_cache_capacity(STATEMENT_CACHE_SIZE);
     connection.execute_batch(pragmas)?;
-    Ok(Db::new(Link::Sqlite(connection)))
+    Ok(Db::new(Backend::Sqlite(connection)))
 }
 
-impl ToSql for Cell<'_> {
+impl ToSql for SqlValue<'_> {
     fn to_sql(&self) -> rusqlite::Result<ToSqlOutput<'_>> {
         let value = match *self {
-            Cell::Flag(flag) => Some(ValueRef::Integer(flag.into())),
-            Cell::Integer(number) => number.map(ValueRef::Integer),
-            Cell::Real(number) => number.map(ValueRef::Real),
-            Cell::Text(text) => text.map(ValueRef::from),
-            Cell::Bytes(bytes) => Some(ValueRef::Blob(bytes)),
+            SqlValue::Bool(flag) => Some(ValueRef::Integer(flag.into())),
+            SqlValue::Integer(number) => number.map(ValueRef::Integer),
+            SqlValue::Real(number) => number.map(ValueRef::Real),
+            SqlValue::Text(text) => text.map(ValueRef::from),
+            SqlValue::Bytes(bytes) => Some(ValueRef::Blob(bytes)),
         };
         Ok(ToSqlOutput::Borrowed(value.unwrap_or(ValueRef::Null)))
     }
 }
 
-pub(super) fn changes(connection: &Connection, sql: &str, cells: &[Cell]) -> Result<bool> {
-    Ok(connection.prepare_cached(sql)?.execute(params_from_iter(cells))? > 0)
+/// Binds the `N`th value to `$N`. To SQLite, `$N` is only a name, and it numbers names in the order of their first
+/// appearance. Binding by position would therefore mix up the values of `$2 … $1`.
+fn bind(statement: &mut Statement, values: &[SqlValue]) -> Result<()> {
+    for index in 1..=statement.parameter_count() {
+        let name = statement.parameter_name(index).unwrap_or_default();
+        let Some(value) = position_of(name).and_then(|position| values.get(position)) else {
+            return Err(rusqlite::Error::InvalidParameterName(name.into()).into());
+        };
+        statement.raw_bind_parameter(index, value)?;
+    }
+    Ok(())
 }
 
+/// Returns 0 for `$1`, 1 for `$2`, and so on.
+fn position_of(parameter: &str) -> Option<usize> {
+    let number: usize = parameter.strip_prefix('$')?.parse().ok()?;
+    number.checked_sub(1)
+}
+
+/// Runs the statement, and returns whether it changed a row.
+pub(super) fn changes(connection: &Connection, sql: &str, values: &[SqlValue]) -> Result<bool> {
+    let mut statement = connection.prepare_cached(sql)?;
+    bind(&mut statement, values)?;
+    let changed_rows = statement.raw_execute()?;
+    Ok(changed_rows > 0)
+}
+
+/// Passes each row to `should_stop`, until that returns true.
 pub(super) fn visit(
     connection: &Connection,
     sql: &str,
-    cells: &[Cell],
-    is_last: &mut dyn FnMut(&Row) -> Result<bool>,
+    values: &[SqlValue],
+    should_stop: &mut dyn FnMut(&Row) -> Result<bool>,
 ) -> Result<()> {
     let mut statement = connection.prepare_cached(sql)?;
-    let mut rows = statement.query(params_from_iter(cells))?;
-    while let Some(row) = rows.next()?
-        && !is_last(&Row::Sqlite(row))?
-    {}
+    bind(&mut statement, values)?;
+    let mut rows = statement.raw_query();
+    while let Some(row) = rows.next()? {
+        if should_stop(&Row::Sqlite(row))? {
+            break;
+        }
+    }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn parameters_are_bound_by_their_number_and_not_their_position() {
+        let folder = tempfile::tempdir().unwrap();
+        let db = Db::for_writing(&folder.path().join("journal")).unwrap();
+        let text: Option<String> = db.value("SELECT $3 || '?' || $1 || $3", ("a", "unused", "c")).unwrap();
+        assert_eq!(text.as_deref(), Some("c?ac"));
+        assert!(db.value::<String>("SELECT $2", ["a"]).is_err());
+    }
 }

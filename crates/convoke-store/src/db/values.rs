@@ -1,127 +1,130 @@
-//! What goes into statements and comes out of them, whichever the database.
+//! The parameters and result rows of statements, in a form that suits both databases.
 
 use crate::{Error, Result};
 use rusqlite::types::{FromSql, Value, ValueRef};
 
-/// A parameter. PostgreSQL wants the type of a null too.
+/// The value of a parameter. Each type has its own null, because PostgreSQL needs the type of a null too.
 #[derive(Clone, Copy)]
-pub(crate) enum Cell<'a> {
-    Flag(bool),
+pub(crate) enum SqlValue<'a> {
+    Bool(bool),
     Integer(Option<i64>),
     Real(Option<f64>),
     Text(Option<&'a str>),
     Bytes(&'a [u8]),
 }
 
+/// A Rust value that can be bound to one parameter.
 pub(crate) trait Param {
-    fn cell(&self) -> Cell<'_>;
+    fn sql_value(&self) -> SqlValue<'_>;
 }
 
 macro_rules! param {
-    ($($type:ty: $value:ident => $cell:expr;)*) => {$(
+    ($($type:ty: $value:ident => $converted:expr;)*) => {$(
         impl Param for $type {
-            fn cell(&self) -> Cell<'_> {
+            fn sql_value(&self) -> SqlValue<'_> {
                 let $value = self;
-                $cell
+                $converted
             }
         }
     )*};
 }
 
 param! {
-    bool: flag => Cell::Flag(*flag);
-    i64: number => Cell::Integer(Some(*number));
-    u32: number => Cell::Integer(Some((*number).into()));
-    Option<i64>: number => Cell::Integer(*number);
-    Option<f64>: number => Cell::Real(*number);
-    str: text => Cell::Text(Some(text));
-    String: text => Cell::Text(Some(text));
-    Option<&str>: text => Cell::Text(*text);
-    Option<String>: text => Cell::Text(text.as_deref());
-    [u8]: bytes => Cell::Bytes(bytes);
-    Vec<u8>: bytes => Cell::Bytes(bytes);
+    bool: flag => SqlValue::Bool(*flag);
+    i64: number => SqlValue::Integer(Some(*number));
+    u32: number => SqlValue::Integer(Some((*number).into()));
+    Option<i64>: number => SqlValue::Integer(*number);
+    Option<f64>: number => SqlValue::Real(*number);
+    str: text => SqlValue::Text(Some(text));
+    String: text => SqlValue::Text(Some(text));
+    Option<&str>: text => SqlValue::Text(*text);
+    Option<String>: text => SqlValue::Text(text.as_deref());
+    [u8]: bytes => SqlValue::Bytes(bytes);
+    Vec<u8>: bytes => SqlValue::Bytes(bytes);
 }
 
 impl<T: Param + ?Sized> Param for &T {
-    fn cell(&self) -> Cell<'_> {
-        T::cell(self)
+    fn sql_value(&self) -> SqlValue<'_> {
+        T::sql_value(self)
     }
 }
 
+/// All of a statement's parameters, in order: `()`, an array of one, a tuple or a `Vec`.
 pub(crate) trait Params {
-    fn with<R>(&self, run: impl FnOnce(&[Cell]) -> R) -> R;
+    fn with<R>(&self, run: impl FnOnce(&[SqlValue]) -> R) -> R;
 }
 
 impl Params for () {
-    fn with<R>(&self, run: impl FnOnce(&[Cell]) -> R) -> R {
+    fn with<R>(&self, run: impl FnOnce(&[SqlValue]) -> R) -> R {
         run(&[])
     }
 }
 
 impl<T: Param> Params for [T; 1] {
-    fn with<R>(&self, run: impl FnOnce(&[Cell]) -> R) -> R {
-        run(&[self[0].cell()])
+    fn with<R>(&self, run: impl FnOnce(&[SqlValue]) -> R) -> R {
+        run(&[self[0].sql_value()])
     }
 }
 
-impl Params for Vec<Cell<'_>> {
-    fn with<R>(&self, run: impl FnOnce(&[Cell]) -> R) -> R {
+impl Params for Vec<SqlValue<'_>> {
+    fn with<R>(&self, run: impl FnOnce(&[SqlValue]) -> R) -> R {
         run(self)
     }
 }
 
 impl<T: Params> Params for &T {
-    fn with<R>(&self, run: impl FnOnce(&[Cell]) -> R) -> R {
+    fn with<R>(&self, run: impl FnOnce(&[SqlValue]) -> R) -> R {
         T::with(self, run)
     }
 }
 
-/// A tuple of columns.
+/// A tuple that can be read from the first columns of a row.
 pub(crate) trait Columns: Sized {
     fn read(row: &Row) -> Result<Self>;
 }
 
-/// Implements both traits for each tuple from two items up.
+/// Implements [`Params`] and [`Columns`] for each tuple of two or more items.
 macro_rules! tuples {
-    ($($type:ident $place:tt)*;) => {};
-    ($($type:ident $place:tt)*; $next:ident $at:tt $($rest:tt)*) => {
+    ($($type:ident $position:tt)*;) => {};
+    ($($type:ident $position:tt)*; $next:ident $next_position:tt $($rest:tt)*) => {
         impl<$($type: Param,)* $next: Param> Params for ($($type,)* $next) {
-            fn with<R>(&self, run: impl FnOnce(&[Cell]) -> R) -> R {
-                run(&[$(self.$place.cell(),)* self.$at.cell()])
+            fn with<R>(&self, run: impl FnOnce(&[SqlValue]) -> R) -> R {
+                run(&[$(self.$position.sql_value(),)* self.$next_position.sql_value()])
             }
         }
 
         impl<$($type: FromSql,)* $next: FromSql> Columns for ($($type,)* $next) {
             fn read(row: &Row) -> Result<Self> {
-                Ok(($(row.get($place)?,)* row.get($at)?))
+                Ok(($(row.get($position)?,)* row.get($next_position)?))
             }
         }
 
-        tuples!($($type $place)* $next $at; $($rest)*);
+        tuples!($($type $position)* $next $next_position; $($rest)*);
     };
 }
 
 tuples!(A 0; B 1 C 2 D 3 E 4 F 5 G 6 H 7 I 8 J 9 K 10 L 11 M 12);
 
+/// One row of a result.
 pub(crate) enum Row<'a> {
     Sqlite(&'a rusqlite::Row<'a>),
     /// Each column's name, and its value as SQLite would hold it.
     Postgres(Vec<(&'a str, Value)>),
 }
 
-/// A column's place or name.
+/// A column's position or name.
 pub(crate) trait Column: rusqlite::RowIndex {
-    fn is(&self, place: usize, name: &str) -> bool;
+    fn identifies(&self, position: usize, name: &str) -> bool;
 }
 
 impl Column for usize {
-    fn is(&self, place: usize, _: &str) -> bool {
-        *self == place
+    fn identifies(&self, position: usize, _: &str) -> bool {
+        *self == position
     }
 }
 
 impl Column for &str {
-    fn is(&self, _: usize, name: &str) -> bool {
+    fn identifies(&self, _: usize, name: &str) -> bool {
         *self == name
     }
 }
@@ -135,7 +138,10 @@ impl Row<'_> {
         match self {
             Row::Sqlite(row) => Ok(row.get_ref(column)?),
             Row::Postgres(columns) => {
-                let found = columns.iter().enumerate().find(|(place, (name, _))| column.is(*place, name));
+                let found = columns
+                    .iter()
+                    .enumerate()
+                    .find(|(position, (name, _))| column.identifies(*position, name));
                 found.map(|(_, (_, value))| value.into()).ok_or_else(|| damaged("a column is missing"))
             }
         }
@@ -146,7 +152,7 @@ impl Row<'_> {
     }
 }
 
-/// A column's text, without a copy.
+/// Borrows a column's text.
 pub(crate) fn text<'a>(row: &'a Row, column: impl Column) -> Result<&'a str> {
     row.raw(column)?.as_str().map_err(damaged)
 }
