@@ -10,7 +10,7 @@
 //! or with the same content.
 
 use crate::db::Db;
-use crate::error::no_run;
+use crate::error::unknown_run;
 use crate::{Error, Result, Store};
 use convoke_core::RunId;
 use convoke_core::text::listed;
@@ -195,7 +195,7 @@ impl Store {
                 db.values("SELECT DISTINCT id FROM clusters WHERE id != $1 ORDER BY id", [&own])?;
             if !other.is_empty() && !others.contains(&other) {
                 let refusal =
-                    format!("the store has no other cluster `{}`. Its others: {}", other, listed(others));
+                    format!("the store has no other cluster `{other}`. Its others: {}", listed(others));
                 return Err(Error::Refused(refusal));
             }
             let runs = db.value("SELECT count(*) FROM runs WHERE cluster = $1", [&other])?.unwrap_or(0);

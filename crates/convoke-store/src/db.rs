@@ -3,6 +3,9 @@
 //!
 //! Statements are written once, with `$1`, `$2` and so on for parameters. The few that differ between the
 //! databases go through [`Db::by_dialect`].
+//!
+//! `pool` and `writer` hand connections to async callers, `wakeup` tells drivers of commits that concern them, and
+//! `format` migrates the schema.
 
 mod postgres;
 mod sqlite;
@@ -47,7 +50,7 @@ impl Db {
     }
 
     /// Makes a `SELECT` lock its rows until the commit. SQLite has only one writer, so it needs no lock.
-    pub(crate) fn holding<'s>(&self, sql: &'s str) -> Cow<'s, str> {
+    pub(crate) fn for_update<'s>(&self, sql: &'s str) -> Cow<'s, str> {
         if self.is_postgres() { format!("{sql} FOR NO KEY UPDATE").into() } else { sql.into() }
     }
 

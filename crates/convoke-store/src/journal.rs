@@ -108,7 +108,8 @@ impl Store {
 
     /// The bytes that the run stored under this hash.
     pub async fn blob(&self, run: &RunId, hash: &str) -> Result<Option<Vec<u8>>> {
-        let (run, hash) = (run.clone(), hash.to_owned());
+        let run = run.clone();
+        let hash = hash.to_owned();
         self.read(move |db| blob(db, &run, &hash)).await
     }
 

@@ -315,10 +315,8 @@ impl Store {
 fn try_claim(db: &Db, store: &Store, own_id: &str, run: &RunId) -> Result<ClaimAttempt> {
     let sql =
         "SELECT owner, ended_at IS NOT NULL, fence, definitions, catalog, last_seq FROM runs WHERE id = $1";
-    let row: Option<(Option<String>, bool, i64, String, String, i64)> =
-        db.row(&db.for_update(sql), [run.as_str()])?;
-    let (owner, has_ended, fence, definitions, catalog, last_seq) =
-        row.ok_or_else(|| unknown_run(run.as_str()))?;
+    let (owner, has_ended, fence, definitions, catalog, last_seq): (Option<String>, bool, i64, _, _, _) =
+        db.row(&db.for_update(sql), [run.as_str()])?.ok_or_else(|| unknown_run(run.as_str()))?;
     check_own(db, &store.cluster, run)?;
     if has_ended {
         return Ok(ClaimAttempt::Ended);

@@ -63,7 +63,7 @@ impl Seal {
         let key = match secret.map(str::trim) {
             Some(text) if text.chars().count() < MIN_KEY_CHARS => {
                 return Err(Error::Refused(format!(
-                    "CONVOKE_STORE_KEY needs at least {KEY_CHARS} characters. `openssl rand -hex 32` \
+                    "CONVOKE_STORE_KEY needs at least {MIN_KEY_CHARS} characters. `openssl rand -hex 32` \
                      makes one"
                 )));
             }

@@ -82,7 +82,7 @@ impl Store {
                 appender.append(TaskId::root(), Event::TaskCreated { assignment: root.clone() })?,
             ];
             let wakeup = if owner.is_some() { Some(wakeups.register(&run)) } else { None };
-            let lease = Lease { wakeup, run, fence: appender.fence, seen: appender.seq };
+            let lease = Lease { run, fence: appender.fence, seen: appender.seq, wakeup };
             appender.finish()?;
             Ok(Ok(Claimed {
                 lease,
