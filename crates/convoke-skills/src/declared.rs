@@ -1,19 +1,22 @@
-//! What a skill declares of its tools, domains, dependencies and schemas. Each key may stand at the top of
-//! the frontmatter or, where the specification's validator must pass, under `metadata`.
+//! Reads the tools, domains, dependencies and schemas that a skill declares. Each key may be at the top level of the frontmatter, or under `metadata`, where the Agent Skills specification's validator accepts it.
 
-use crate::Home;
-use crate::frontmatter::Fields;
+use crate::error::SkillError;
+use crate::frontmatter::{self, Fields};
+use crate::home::Home;
 use convoke_core::schema::Schema;
 use convoke_core::value::{self, to_text};
 use serde_json::Value;
 
-pub(crate) const OWN_KEYS: [&str; 6] =
+/// The keys that Convoke reads and the specification does not define.
+pub(crate) const CONVOKE_KEYS: [&str; 6] =
     ["dependencies", "allowed-domains", "input-schema", "output-schema", "input", "output"];
 
-pub(crate) fn is_key(written: &str, name: &str) -> bool {
-    written.trim().to_lowercase().replace(['_', '-', ' '], "") == name.replace('-', "")
+/// Whether `raw` spells the key `name`, ignoring letter case and word separators.
+pub(crate) fn is_key(raw: &str, name: &str) -> bool {
+    raw.trim().to_lowercase().replace(['_', '-', ' '], "") == name.replace('-', "")
 }
 
+/// Looks up a key at the top level, and then under `metadata`.
 pub(crate) fn field<'a>(fields: &'a Fields, name: &str) -> Option<&'a Value> {
     let metadata = fields.get("metadata").and_then(Value::as_object).into_iter().flatten();
     fields
@@ -23,8 +26,8 @@ pub(crate) fn field<'a>(fields: &'a Fields, name: &str) -> Option<&'a Value> {
         .map(|(_, value)| value)
 }
 
-/// A list, or text with commas or spaces between its entries. `Bash(git add:*)` is one entry.
-pub(crate) fn entries(value: &Value) -> Vec<String> {
+/// Splits a list, or a text with commas or spaces between its entries. Nothing is split inside parentheses, so `Bash(git add:*)` is one entry.
+pub(crate) fn list_entries(value: &Value) -> Vec<String> {
     let mut entries = Vec::new();
     for text in value::leaves(value).filter(|leaf| !leaf.is_null()).map(to_text) {
         let mut depth = 0_usize;
@@ -46,57 +49,78 @@ pub(crate) fn entries(value: &Value) -> Vec<String> {
     entries
 }
 
-pub(crate) fn tools(fields: &Fields) -> Option<Vec<String>> {
-    field(fields, "allowed-tools").filter(|value| *value != "").map(entries)
+/// Returns `None` if the skill does not restrict tools.
+pub(crate) fn allowed_tools(fields: &Fields) -> Option<Vec<String>> {
+    field(fields, "allowed-tools").filter(|value| *value != "").map(list_entries)
 }
 
-/// Other hosts' skills list software under this key, as in `pandas>=2`.
+/// Whether `dependencies` lists software, such as `pandas>=2`, as skills written for other hosts often do.
 pub(crate) fn lists_packages(fields: &Fields) -> bool {
     field(fields, "dependencies")
         .is_some_and(|value| value.is_object() || to_text(value).contains(['=', '>', '<', '@', '/', '(']))
 }
 
+/// The names of the skills that this one depends on.
 pub(crate) fn dependencies(fields: &Fields) -> Vec<String> {
-    field(fields, "dependencies").filter(|_| !lists_packages(fields)).map(entries).unwrap_or_default()
+    if lists_packages(fields) {
+        return Vec::new();
+    }
+    field(fields, "dependencies").map(list_entries).unwrap_or_default()
 }
 
-pub(crate) fn domains(fields: &Fields) -> Result<Option<Vec<String>>, String> {
-    let host = |entry: String| {
-        let plain = entry
-            .rsplit("://")
-            .next()
-            .unwrap_or_default()
-            .trim_start_matches("*.")
-            .trim_end_matches(['/', '.']);
-        let host = url::Host::parse(plain).map(|host| host.to_string());
-        host.map_err(|_| format!("`{entry}` in its `allowed-domains` is not a domain, such as example.com"))
-    };
-    field(fields, "allowed-domains").map(|value| entries(value).into_iter().map(host).collect()).transpose()
+/// Returns `None` if the skill does not restrict domains.
+pub(crate) fn allowed_domains(fields: &Fields) -> Result<Option<Vec<String>>, SkillError> {
+    let Some(value) = field(fields, "allowed-domains") else { return Ok(None) };
+    let hosts: Result<Vec<_>, _> = list_entries(value).iter().map(|entry| parse_host(entry)).collect();
+    hosts.map(Some)
 }
 
-/// `side` is `input` or `output`. Other hosts' skills put prose under those bare keys, which is passed over.
-pub(crate) fn schema(fields: &Fields, side: &str, home: &Home) -> Result<Option<Schema>, String> {
+/// Normalizes a domain, which may be written with a scheme, a leading `*.` or a trailing slash.
+fn parse_host(entry: &str) -> Result<String, SkillError> {
+    let without_scheme = entry.rsplit("://").next().unwrap_or_default();
+    let domain = without_scheme.trim_start_matches("*.").trim_end_matches(['/', '.']);
+    match url::Host::parse(domain) {
+        Ok(host) => Ok(host.to_string()),
+        Err(_) => Err(SkillError::new(format!(
+            "`{entry}` in its `allowed-domains` is not a domain, such as example.com"
+        ))),
+    }
+}
+
+/// Reads the skill's input or output schema, where `side` is `input` or `output`. The key is `SIDE-schema`, or the bare `SIDE` if that holds a schema. Skills for other hosts put prose under the bare key, and that is ignored.
+pub(crate) fn schema(fields: &Fields, side: &str, location: &Home) -> Result<Option<Schema>, SkillError> {
     let is_schema = |value: &&Value| match value.as_str() {
         Some(path) => {
-            [".json", ".yaml", ".yml"].iter().any(|ending| path.ends_with(ending)) && home.has(path)
+            [".json", ".yaml", ".yml"].iter().any(|ending| path.ends_with(ending)) && location.has(path)
         }
         None => value["type"] == "object" || value["type"] == "array" || value["properties"].is_object(),
     };
-    let Some(written) = field(fields, &format!("{side}-schema")).or(field(fields, side).filter(is_schema))
-    else {
+    let Some(raw) = field(fields, &format!("{side}-schema")).or(field(fields, side).filter(is_schema)) else {
         return Ok(None);
     };
-    let json = match written.as_str().map(str::trim) {
-        Some(text) if text.starts_with('{') => value::parse(text),
-        Some(path) => home
-            .read(path)
-            .and_then(|text| crate::frontmatter::yaml(&text))
-            .map_err(|why| format!("{path}: {why}")),
-        None => Ok(written.clone()),
+    match load_schema(raw, location) {
+        Ok(schema) => Ok(Some(schema)),
+        Err(error) => Err(SkillError::new(format!("its {side} schema cannot be used: {error}"))),
+    }
+}
+
+/// Loads a schema that is given as a map, as JSON text, or as the path of a file in the skill.
+fn load_schema(raw: &Value, location: &Home) -> Result<Schema, SkillError> {
+    let json = match raw.as_str().map(str::trim) {
+        Some(text) if text.starts_with('{') => value::parse(text).map_err(SkillError::new)?,
+        Some(path) => {
+            read_yaml(path, location).map_err(|error| SkillError::new(format!("{path}: {error}")))?
+        }
+        None => raw.clone(),
     };
-    let schema = json.and_then(value::bounded).map(Schema::new).and_then(|schema| match schema.fault() {
-        Some(fault) => Err(fault.into()),
-        None => Ok(schema),
-    });
-    schema.map(Some).map_err(|why| format!("its {side} schema cannot be used: {why}"))
+    let schema = Schema::new(value::bounded(json).map_err(SkillError::new)?);
+    if let Some(error) = schema.fault() {
+        return Err(SkillError::new(error));
+    }
+    Ok(schema)
+}
+
+fn read_yaml(path: &str, location: &Home) -> Result<Value, SkillError> {
+    let text = location.read(path).map_err(SkillError::new)?;
+    frontmatter::parse_yaml(&text)
 }

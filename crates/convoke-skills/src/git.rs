@@ -1,42 +1,83 @@
-//! Skills from git. Each commit is checked out once into a cache, which then serves without a network.
+//! Fetches skills from git repositories. Each commit is checked out once into a cache, and is then used without a network.
 
 use convoke_core::digest;
 use convoke_core::text::{clip, is_inner_path};
 use std::ffi::OsStr;
+use std::fmt;
 use std::fs;
-use std::io::{Read, Seek};
+use std::io::{self, Read, Seek};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::Duration;
 use wait_timeout::ChildExt;
 
-const PATIENCE: Duration = Duration::from_secs(300);
-/// A git hook that runs Convoke has these set, and they would point our commands at its repository.
-const INHERITED: [&str; 5] =
+const GIT_TIMEOUT: Duration = Duration::from_secs(300);
+/// Variables that are set when a git hook runs Convoke. They are removed, because they would point our commands at the repository of that hook.
+const INHERITED_GIT_VARIABLES: [&str; 5] =
     ["GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY", "GIT_COMMON_DIR"];
 
-/// A repository at a tag, branch or commit. Neither part can pass for an option, a refspec or a command.
+/// Why a git source is not valid or cannot be fetched.
+#[derive(Debug, thiserror::Error)]
+pub enum GitError {
+    #[error("this is not a git URL. Write https://…, ssh://…, git@host:path or a folder's path")]
+    InvalidUrl,
+    #[error("`{0}` is not a tag, a branch or a commit")]
+    InvalidReference(String),
+    #[error("`path` must be a folder inside the repository")]
+    PathOutsideRepository,
+    #[error("{repository} has no folder {folder}")]
+    NoSuchFolder { repository: String, folder: String },
+    #[error("it has no commit {0}")]
+    NoSuchCommit(String),
+    #[error("this user has no home folder. Set CONVOKE_CACHE")]
+    NoCacheFolder,
+    #[error("cannot write to {folder}: {error}. CONVOKE_CACHE sets that folder")]
+    CacheNotWritable { folder: String, error: io::Error },
+    #[error("git cannot be run: {0}. Install it")]
+    CannotRun(io::Error),
+    #[error("git did not finish within five minutes")]
+    TimedOut,
+    /// git exited with an error. This holds the start of its stderr.
+    #[error("git said: {0}")]
+    CommandFailed(String),
+}
+
+impl From<GitError> for String {
+    fn from(error: GitError) -> String {
+        error.to_string()
+    }
+}
+
+/// A git repository at a tag, branch or commit. The URL and the reference are validated, so that git cannot take either for an option, a refspec or a command.
 #[derive(Clone, PartialEq, Eq, Hash)]
+#[deprecated(note = "rename:GitSource")]
 pub struct Source {
     url: String,
     pub reference: String,
-    /// What a relative `url` starts from.
+    /// The folder that a relative `url` is resolved against.
     base: PathBuf,
     /// The folder in the repository that is searched for skills.
-    inner: PathBuf,
+    subfolder: PathBuf,
 }
 
-/// The URL may hold a token.
-impl std::fmt::Debug for Source {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+impl fmt::Display for Source {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} at {}", self.public_url(), self.reference)
     }
 }
 
+/// This is not derived, because the URL may hold a token.
+impl fmt::Debug for Source {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
 impl Source {
-    /// Without a `reference`, it is the default branch.
-    pub fn new(url: &str, reference: Option<&str>, base: &Path) -> Result<Source, String> {
-        let (url, reference) = (url.trim(), reference.unwrap_or("HEAD").trim());
+    /// Validates a source. Without a `reference`, the repository's default branch is used.
+    pub fn new(url: &str, reference: Option<&str>, base: &Path) -> Result<Source, GitError> {
+        let url = url.trim();
+        let reference = reference.unwrap_or("HEAD").trim();
         let host = url.rsplit("://").next().unwrap_or(url);
         if url.is_empty()
             || url.starts_with('-')
@@ -44,9 +85,7 @@ impl Source {
             || url.contains(char::is_control)
             || url.split('/').next().is_some_and(|start| start.contains("::"))
         {
-            return Err(
-                "this is not a git URL. Write https://…, ssh://…, git@host:path or a folder's path".into()
-            );
+            return Err(GitError::InvalidUrl);
         }
         let is_plain = |c: char| !c.is_control() && !c.is_whitespace() && !"~^:?*[\\".contains(c);
         if reference.is_empty()
@@ -55,47 +94,62 @@ impl Source {
             || reference.contains("@{")
             || !reference.chars().all(is_plain)
         {
-            return Err(format!("`{}` is not a tag, a branch or a commit", clip(reference, 80)));
+            return Err(GitError::InvalidReference(clip(reference, 80).into_owned()));
         }
-        Ok(Source { url: url.into(), reference: reference.into(), base: base.into(), inner: PathBuf::new() })
+        Ok(Source {
+            url: url.into(),
+            reference: reference.into(),
+            base: base.into(),
+            subfolder: PathBuf::new(),
+        })
     }
 
-    /// Narrows it to one folder of the repository.
-    pub fn within(self, path: Option<&str>) -> Result<Source, String> {
+    /// Narrows the source to one folder of the repository.
+    pub fn with_subfolder(self, path: Option<&str>) -> Result<Source, GitError> {
         match path.unwrap_or_default().trim().trim_start_matches("./").trim_end_matches('/') {
             "" | "." => Ok(self),
-            path if is_inner_path(path) => Ok(Source { inner: path.into(), ..self }),
-            _ => Err("`path` must be a folder inside the repository".into()),
+            path if is_inner_path(path) => Ok(Source { subfolder: path.into(), ..self }),
+            _ => Err(GitError::PathOutsideRepository),
         }
     }
 
-    /// The same folder at another tag, branch or commit.
-    pub fn at(&self, reference: &str) -> Result<Source, String> {
-        Ok(Source { inner: self.inner.clone(), ..Source::new(&self.url, Some(reference), &self.base)? })
+    /// Returns the same source at another tag, branch or commit.
+    #[deprecated(note = "rename:with_reference")]
+    pub fn at(&self, reference: &str) -> Result<Source, GitError> {
+        Ok(Source {
+            subfolder: self.subfolder.clone(),
+            ..Source::new(&self.url, Some(reference), &self.base)?
+        })
     }
 
-    /// The repository that holds a skill's `folder`, narrowed to that skill and those beside it.
-    pub fn holding(folder: &Path) -> Result<Source, String> {
-        let root = git(folder, &["rev-parse", "--show-toplevel"])?;
-        let mut inner = PathBuf::from(git(folder, &["rev-parse", "--show-prefix"])?);
-        inner.pop();
-        Ok(Source { inner, ..Source::new(&root, None, Path::new(&root))? })
+    /// Returns the local repository that contains a skill's `folder`, narrowed to that folder's parent.
+    #[deprecated(note = "rename:enclosing_repository")]
+    pub fn holding(folder: &Path) -> Result<Source, GitError> {
+        let root = run_git(folder, &["rev-parse", "--show-toplevel"])?;
+        let mut subfolder = PathBuf::from(run_git(folder, &["rev-parse", "--show-prefix"])?);
+        subfolder.pop();
+        Ok(Source { subfolder, ..Source::new(&root, None, Path::new(&root))? })
     }
 
-    /// Its folder in a checkout. A link that leads out of the checkout is no folder.
-    pub fn folder_in(&self, checkout: &Path) -> Result<PathBuf, String> {
-        let folder = checkout.join(&self.inner);
+    /// Returns the source's subfolder in a checkout. A symlink that leads out of the checkout is refused.
+    pub fn folder_in(&self, checkout: &Path) -> Result<PathBuf, GitError> {
+        let folder = checkout.join(&self.subfolder);
         match (folder.canonicalize(), checkout.canonicalize()) {
             (Ok(real), Ok(root)) if real.is_dir() && real.starts_with(&root) => Ok(folder),
-            _ => Err(format!("{self:?} has no folder {}", self.inner.display())),
+            _ => Err(GitError::NoSuchFolder {
+                repository: self.to_string(),
+                folder: self.subfolder.display().to_string(),
+            }),
         }
     }
 
-    /// Without a login or a query, either of which may be a token.
+    /// The URL without its login and its query, either of which may hold a token.
     pub fn public_url(&self) -> String {
         match url::Url::parse(&self.url) {
             Ok(mut url) if url.scheme().starts_with("http") => {
-                let _ = (url.set_username(""), url.set_password(None));
+                // These fail only for a URL without a host, which has no login to remove.
+                url.set_username("").ok();
+                url.set_password(None).ok();
                 url.set_query(None);
                 url.into()
             }
@@ -103,120 +157,151 @@ impl Source {
         }
     }
 
+    /// What to pass to `git fetch`: the folder that `url` names if there is one, and otherwise `url` itself.
     fn location(&self) -> PathBuf {
-        Some(self.base.join(&self.url))
-            .filter(|folder| folder.exists())
-            .unwrap_or_else(|| self.url.clone().into())
+        let folder = self.base.join(&self.url);
+        if folder.exists() { folder } else { self.url.clone().into() }
     }
 }
 
+/// Whether `text` is a full commit id, in SHA-1 or SHA-256.
 pub(crate) fn is_commit(text: &str) -> bool {
     [40, 64].contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_hexdigit())
 }
 
-pub struct Cache(PathBuf);
+/// This user's cache of checkouts, which has one folder for each commit.
+#[deprecated(note = "rename:GitCache")]
+pub struct Cache {
+    folder: PathBuf,
+}
 
 impl Cache {
-    /// `root` is `CONVOKE_CACHE`, if that is set.
-    pub fn open(root: Option<String>) -> Result<Cache, String> {
+    /// Locates the cache. `root` is the value of `CONVOKE_CACHE`, if that is set.
+    pub fn open(root: Option<String>) -> Result<Cache, GitError> {
         let root = root.map(PathBuf::from).or_else(|| Some(dirs::cache_dir()?.join("convoke")));
         let root = root.and_then(|root| std::path::absolute(root).ok());
-        Ok(Cache(root.ok_or("this user has no home folder. Set CONVOKE_CACHE")?.join("skills")))
+        Ok(Cache { folder: root.ok_or(GitError::NoCacheFolder)?.join("skills") })
     }
 
-    /// The commit's files, fetched if need be.
-    pub fn checkout(&self, source: &Source, commit: &str) -> Result<PathBuf, String> {
-        if !self.0.join(commit).is_dir() {
+    /// Returns the folder with the commit's files, and fetches them if they are not cached.
+    pub fn checkout(&self, source: &Source, commit: &str) -> Result<PathBuf, GitError> {
+        if !self.folder.join(commit).is_dir() {
             self.fetch(source, commit)?;
         }
-        Ok(self.0.join(commit))
+        Ok(self.folder.join(commit))
     }
 
-    /// The commit that the source means now.
-    pub fn resolve(&self, source: &Source) -> Result<String, String> {
-        if is_commit(&source.reference) && self.0.join(&source.reference).is_dir() {
+    /// Returns the commit that the source's reference points to now.
+    pub fn resolve(&self, source: &Source) -> Result<String, GitError> {
+        if is_commit(&source.reference) && self.folder.join(&source.reference).is_dir() {
             return Ok(source.reference.clone());
         }
         let commit = self.fetch(source, &source.reference)?;
-        // Only going back to this reference without a network needs the note.
-        drop(fs::write(self.note(source), &commit));
+        // The record is needed only to use this reference later without a network.
+        if let Err(error) = fs::write(self.reference_file(source), &commit) {
+            tracing::debug!(%error, "cannot record the commit of a git reference in the cache");
+        }
         Ok(commit)
     }
 
-    /// The commit that the source meant when this machine last asked.
+    /// Returns the commit that the reference pointed to when this machine last resolved it.
+    #[deprecated(note = "rename:last_resolved")]
     pub fn recall(&self, source: &Source) -> Option<String> {
-        fs::read_to_string(self.note(source))
+        fs::read_to_string(self.reference_file(source))
             .ok()
-            .filter(|commit| is_commit(commit) && self.0.join(commit).is_dir())
+            .filter(|commit| is_commit(commit) && self.folder.join(commit).is_dir())
     }
 
-    fn note(&self, source: &Source) -> PathBuf {
-        let place = if source.url.contains(':') {
+    /// The file that records the commit that the source's reference last pointed to.
+    fn reference_file(&self, source: &Source) -> PathBuf {
+        let repository = if source.url.contains(':') {
             source.public_url()
         } else {
             source.base.join(&source.url).display().to_string()
         };
-        self.0.join(format!("{}.ref", digest(format!("{place}\n{}", source.reference).as_bytes())))
+        self.folder.join(format!("{}.ref", digest(format!("{repository}\n{}", source.reference).as_bytes())))
     }
 
-    /// A checkout appears under its commit's name only once it is whole.
-    fn fetch(&self, source: &Source, wanted: &str) -> Result<String, String> {
-        let unwritable = |error: std::io::Error| {
-            format!("cannot write to {}: {error}. CONVOKE_CACHE sets that folder", self.0.display())
+    /// Checks out `reference`, and returns its commit id. The checkout is made in a temporary folder and then renamed, so the cache never holds a partial one.
+    fn fetch(&self, source: &Source, reference: &str) -> Result<String, GitError> {
+        let cache_error =
+            |error| GitError::CacheNotWritable { folder: self.folder.display().to_string(), error };
+        fs::create_dir_all(&self.folder).map_err(cache_error)?;
+        let temporary = tempfile::tempdir_in(&self.folder).map_err(cache_error)?;
+        let folder = temporary.path();
+        let location = source.location();
+        let fetch = |option: &str, refspec: &str| {
+            let options = ["fetch", "--quiet", "--no-recurse-submodules", option, "--"].map(OsStr::new);
+            run_git(folder, &[&options[..], &[location.as_os_str(), refspec.as_ref()]].concat())
         };
-        fs::create_dir_all(&self.0).map_err(unwritable)?;
-        let scratch = tempfile::tempdir_in(&self.0).map_err(unwritable)?;
-        let (folder, location) = (scratch.path(), source.location());
-        let fetch = |depth: &str, what: &str| {
-            let options = ["fetch", "--quiet", "--no-recurse-submodules", depth, "--"].map(OsStr::new);
-            git(folder, &[&options[..], &[location.as_os_str(), what.as_ref()]].concat())
-        };
-        git(folder, &["init", "--quiet", "--template="])?;
-        let name = match fetch("--depth=1", wanted) {
+        run_git(folder, &["init", "--quiet", "--template="])?;
+        let name = match fetch("--depth=1", reference) {
             Ok(_) => "FETCH_HEAD",
-            // A short id is known only to the history, and some servers give out no commit by its id.
-            Err(_) if wanted.len() >= 4 && wanted.bytes().all(|byte| byte.is_ascii_hexdigit()) => {
+            // A short id can be resolved only with the whole history, and some servers refuse a fetch by id.
+            Err(_) if reference.len() >= 4 && reference.bytes().all(|byte| byte.is_ascii_hexdigit()) => {
                 fetch("--tags", "+refs/heads/*:refs/remotes/source/*")?;
-                wanted
+                reference
             }
-            Err(why) => return Err(why),
+            Err(error) => return Err(error),
         };
-        let commit = git(folder, &["rev-parse", "--verify", "--quiet", &format!("{name}^{{commit}}")]);
-        let commit = commit.map_err(|_| format!("it has no commit {wanted}"))?;
-        git(folder, &["checkout", "--quiet", "--detach", &commit])?;
-        fs::remove_dir_all(folder.join(".git")).map_err(unwritable)?;
-        match fs::rename(folder, self.0.join(&commit)) {
-            Err(error) if !self.0.join(&commit).is_dir() => Err(unwritable(error)),
+        let commit = run_git(folder, &["rev-parse", "--verify", "--quiet", &format!("{name}^{{commit}}")]);
+        let commit = commit.map_err(|_| GitError::NoSuchCommit(reference.into()))?;
+        run_git(folder, &["checkout", "--quiet", "--detach", &commit])?;
+        fs::remove_dir_all(folder.join(".git")).map_err(cache_error)?;
+        // Another process may have cached the same commit meanwhile.
+        match fs::rename(folder, self.folder.join(&commit)) {
+            Err(error) if !self.folder.join(&commit).is_dir() => Err(cache_error(error)),
             _ => Ok(commit),
         }
     }
 }
 
-/// Its stdout. It never asks for a password and runs no hook.
-fn git<A: AsRef<OsStr>>(folder: &Path, args: &[A]) -> Result<String, String> {
-    let run = || -> std::io::Result<_> {
-        let (output, errors) = (tempfile::tempfile()?, tempfile::tempfile()?);
-        let mut command = Command::new("git");
-        INHERITED.iter().fold(&mut command, Command::env_remove);
-        command
-            .current_dir(folder)
-            .args(["-c", "core.hooksPath=/dev/null", "-c", "core.autocrlf=false"])
-            .args(args);
-        command.env("GIT_TERMINAL_PROMPT", "0").env("GIT_ALLOW_PROTOCOL", "file:git:http:https:ssh");
-        let mut child =
-            command.stdin(Stdio::null()).stdout(output.try_clone()?).stderr(errors.try_clone()?).spawn()?;
-        let Some(status) = child.wait_timeout(PATIENCE)? else {
-            child.kill().and_then(|()| child.wait())?;
-            return Ok(Err("git did not finish within five minutes".into()));
-        };
-        let (mut file, mut bytes) = (if status.success() { output } else { errors }, Vec::new());
-        file.rewind().and_then(|()| file.read_to_end(&mut bytes))?;
-        let text = String::from_utf8_lossy(&bytes).trim().to_owned();
-        Ok(if status.success() {
-            Ok(text)
-        } else {
-            Err(format!("git said: {}", clip(&text.replace('\n', " "), 600)))
-        })
-    };
-    run().unwrap_or_else(|error| Err(format!("git cannot be run: {error}. Install it")))
+/// Runs git in `folder`, and returns its stdout. It never asks for a password, and runs no hook.
+fn run_git<A: AsRef<OsStr>>(folder: &Path, args: &[A]) -> Result<String, GitError> {
+    let mut command = Command::new("git");
+    for variable in INHERITED_GIT_VARIABLES {
+        command.env_remove(variable);
+    }
+    command
+        .current_dir(folder)
+        .args(["-c", "core.hooksPath=/dev/null", "-c", "core.autocrlf=false"])
+        .args(args);
+    command.env("GIT_TERMINAL_PROMPT", "0").env("GIT_ALLOW_PROTOCOL", "file:git:http:https:ssh");
+    match run_with_timeout(command).map_err(GitError::CannotRun)? {
+        CommandOutcome::Succeeded { stdout } => Ok(stdout),
+        CommandOutcome::Failed { stderr } => {
+            Err(GitError::CommandFailed(clip(&stderr.replace('\n', " "), 600).into_owned()))
+        }
+        CommandOutcome::TimedOut => Err(GitError::TimedOut),
+    }
+}
+
+enum CommandOutcome {
+    Succeeded { stdout: String },
+    Failed { stderr: String },
+    TimedOut,
+}
+
+/// Output goes to temporary files, because a full pipe would block the command while we wait for it.
+fn run_with_timeout(mut command: Command) -> io::Result<CommandOutcome> {
+    let stdout = tempfile::tempfile()?;
+    let stderr = tempfile::tempfile()?;
+    let mut child =
+        command.stdin(Stdio::null()).stdout(stdout.try_clone()?).stderr(stderr.try_clone()?).spawn()?;
+    match child.wait_timeout(GIT_TIMEOUT)? {
+        Some(status) if status.success() => Ok(CommandOutcome::Succeeded { stdout: read_output(stdout)? }),
+        Some(_) => Ok(CommandOutcome::Failed { stderr: read_output(stderr)? }),
+        None => {
+            child.kill()?;
+            child.wait()?;
+            Ok(CommandOutcome::TimedOut)
+        }
+    }
+}
+
+fn read_output(mut file: fs::File) -> io::Result<String> {
+    let mut bytes = Vec::new();
+    file.rewind()?;
+    file.read_to_end(&mut bytes)?;
+    Ok(String::from_utf8_lossy(&bytes).trim().to_owned())
 }

@@ -1,6 +1,9 @@
-//! `skill check`: the specification's rules, and the faults that make a skill fail quietly.
+//! The checks of `convoke skill check`: the rules of the Agent Skills specification, and mistakes that make a skill fail silently.
 
-use crate::{Catalogue, Found, Problem, declared, frontmatter};
+use crate::catalogue::SkillCatalog;
+use crate::declared;
+use crate::frontmatter;
+use crate::skill::{Found, Problem};
 use convoke_core::Secrets;
 use convoke_core::definition::Skill;
 use convoke_core::skills::names_tool;
@@ -12,26 +15,32 @@ use serde::Serialize;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
-const KEYS: [&str; 6] = ["name", "description", "license", "compatibility", "metadata", "allowed-tools"];
-/// The specification's advice for a body: 500 lines and 5,000 tokens.
-const BODY_LINES: usize = 500;
-const BODY_BYTES: usize = 20_000;
+/// The frontmatter keys that the specification defines.
+const STANDARD_KEYS: [&str; 6] =
+    ["name", "description", "license", "compatibility", "metadata", "allowed-tools"];
+/// The keys that change what a skill does. A misspelling of one is an error, because it would silently have no effect.
+const BEHAVIOR_KEYS: [&str; 5] =
+    ["allowed-tools", "dependencies", "allowed-domains", "input-schema", "output-schema"];
+/// The specification advises a body of at most 500 lines and 5,000 tokens.
+const MAX_BODY_LINES: usize = 500;
+const MAX_BODY_BYTES: usize = 20_000;
 
-fn pattern(source: &str) -> Regex {
+fn compile_regex(source: &str) -> Regex {
     Regex::new(source).expect("the patterns are covered by tests")
 }
 
-static SAYS_WHEN: LazyLock<Regex> = LazyLock::new(|| {
-    pattern(concat!(
+/// Matches the English or Chinese words with which a description says when to use the skill.
+static SAYS_WHEN_TO_USE: LazyLock<Regex> = LazyLock::new(|| {
+    compile_regex(concat!(
         r"(?i)\b(when(ever)?|if|before|after|during|trigger\w*",
         r"|(use[ds]?|useful|invoke|apply)( \w+){0,2} (for|to|on|with))\b",
         "|时|适用|用于|如果|场景|之前|之后",
     ))
 });
 
-/// The capture, where there is one, is a value that counts only if it looks random.
+/// Matches likely credentials. Where a group captures a value, the match counts only if that value looks random.
 static CREDENTIAL: LazyLock<Regex> = LazyLock::new(|| {
-    pattern(concat!(
+    compile_regex(concat!(
         r"-----BEGIN [A-Z ]*PRIVATE KEY-----",
         r"|(?-u:\b)(?:AKIA[0-9A-Z]{16}|AIza[0-9A-Za-z_-]{35}|gh[pousr]_[0-9A-Za-z]{30,}",
         r"|eyJ[0-9A-Za-z_-]{10,}\.eyJ[0-9A-Za-z_-]{10,}\.[0-9A-Za-z_-]{10,})",
@@ -42,135 +51,170 @@ static CREDENTIAL: LazyLock<Regex> = LazyLock::new(|| {
     ))
 });
 
+/// One problem that `convoke skill check` reports.
 #[derive(Debug, Serialize)]
+#[deprecated(note = "rename:LintFinding")]
 pub struct Finding {
     pub file: PathBuf,
+    /// The line number, counted from 1.
     pub line: usize,
-    /// `error` or `warning`.
-    pub severity: &'static str,
+    pub severity: Severity,
     pub message: String,
+}
+
+/// An error fails the check. A warning fails it only with `--strict`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Severity {
+    Error,
+    Warning,
+}
+
+impl std::fmt::Display for Severity {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(match self {
+            Self::Error => "error",
+            Self::Warning => "warning",
+        })
+    }
 }
 
 impl From<&Problem> for Finding {
     fn from(problem: &Problem) -> Finding {
-        let severity = if problem.is_fatal { "error" } else { "warning" };
+        let severity = if problem.is_fatal { Severity::Error } else { Severity::Warning };
         Finding { file: problem.path.clone(), line: 1, severity, message: problem.message.clone() }
     }
 }
 
-/// Whether the specification allows the name, its length apart.
+/// Whether the specification allows this name for a skill. The name's length is not checked here.
+#[deprecated(note = "rename:is_skill_name")]
 pub fn is_name(name: &str) -> bool {
     name.split('-')
         .all(|word| !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() && !c.is_uppercase()))
 }
 
-/// What a skill is checked against.
+/// The cluster's skills, secrets and tools, which a skill is checked against.
+#[deprecated(note = "rename:LintContext")]
 pub struct Setting<'a> {
-    pub skills: &'a Catalogue,
+    pub skills: &'a SkillCatalog,
     pub secrets: &'a Secrets,
     /// `None` if the cluster's tools are not known.
     pub tools: Option<&'a Catalog>,
 }
 
-struct Lint<'a> {
+/// Collects the findings for one skill.
+struct Linter<'a> {
     skill: &'a Found,
-    found: Vec<Finding>,
+    findings: Vec<Finding>,
 }
 
-pub fn check(skill: &Found, setting: &Setting) -> Vec<Finding> {
-    let mut lint = Lint { skill, found: Vec::new() };
-    lint.specification();
-    lint.prose();
-    if let Err(why) = setting.skills.closure(skill, |_| false) {
-        lint.error("dependencies", why);
+/// Runs every check on one skill.
+pub fn check(skill: &Found, context: &Setting) -> Vec<Finding> {
+    let mut linter = Linter { skill, findings: Vec::new() };
+    linter.check_name();
+    linter.check_lengths();
+    linter.check_keys();
+    linter.check_description_and_body();
+    if let Err(error) = context.skills.with_dependencies(skill, |_| false) {
+        linter.error("dependencies", error.to_string());
     }
-    match (skill.snapshot(), setting.tools) {
-        (Err(why), _) => lint.error("", why),
-        (Ok(kept), Some(tools)) => lint.tools(&kept, tools),
+    match (skill.snapshot(), context.tools) {
+        (Err(error), _) => linter.error("", error.to_string()),
+        (Ok(snapshot), Some(tools)) => linter.check_tools(&snapshot, tools),
         (Ok(_), None) => {}
     }
     for path in skill.home.list() {
         match skill.home.read(&path) {
             Ok(text) => {
-                lint.credentials(&path, &text, setting.secrets);
-                // A template's or an example's links are for wherever its text ends up.
-                if path == skill.file || path.ends_with(".md") && path.starts_with("reference") {
-                    lint.links(&path, &text);
+                linter.check_credentials(&path, &text, context.secrets);
+                // Links in templates and examples are not checked: they refer to wherever the text ends up.
+                if path == skill.file_name || path.ends_with(".md") && path.starts_with("reference") {
+                    linter.check_links(&path, &text);
                 }
             }
-            Err(why) if !skill.home.has(&path) => {
-                lint.add("warning", &path, 1, format!("this link is left out: {why}"))
+            Err(error) if !skill.home.has(&path) => {
+                linter.add(Severity::Warning, &path, 1, format!("this link is left out: {error}"))
             }
+            // The file is binary or too large, so it is not sent to a model.
             Err(_) => {}
         }
     }
-    lint.found
+    linter.findings
 }
 
 fn line_at(text: &str, offset: usize) -> usize {
     text[..offset].matches('\n').count() + 1
 }
 
-impl Lint<'_> {
-    fn add(&mut self, severity: &'static str, file: &str, line: usize, message: String) {
-        self.found.push(Finding { file: self.skill.home.path().join(file), line, severity, message });
+impl Linter<'_> {
+    fn add(&mut self, severity: Severity, file: &str, line: usize, message: String) {
+        self.findings.push(Finding { file: self.skill.home.path().join(file), line, severity, message });
     }
 
-    fn at_key(&mut self, severity: &'static str, key: &str, message: String) {
-        let mut lines = self.skill.text[..self.skill.body].lines();
-        let line = lines
-            .position(|line| line.split_once(':').is_some_and(|(written, _)| declared::is_key(written, key)));
-        self.add(severity, &self.skill.file, line.unwrap_or(0) + 1, message);
+    /// Adds a finding at the frontmatter line that has `key`, or at line 1 if there is none.
+    fn add_at_key(&mut self, severity: Severity, key: &str, message: String) {
+        let mut lines = self.skill.text[..self.skill.body_start].lines();
+        let line =
+            lines.position(|line| line.split_once(':').is_some_and(|(raw, _)| declared::is_key(raw, key)));
+        self.add(severity, &self.skill.file_name, line.unwrap_or(0) + 1, message);
     }
 
     fn error(&mut self, key: &str, message: impl Into<String>) {
-        self.at_key("error", key, message.into());
+        self.add_at_key(Severity::Error, key, message.into());
     }
 
     fn warn(&mut self, key: &str, message: impl Into<String>) {
-        self.at_key("warning", key, message.into());
+        self.add_at_key(Severity::Warning, key, message.into());
     }
 
-    fn specification(&mut self) {
-        let Found { name, fields, home, .. } = self.skill;
+    fn check_name(&mut self) {
+        let skill = self.skill;
+        let Found { name, fields, .. } = skill;
         if frontmatter::text(fields, "name").is_none() {
             self.error("name", "it has no `name`");
         } else if !is_name(name) {
             self.error("name", "a name is lower-case letters and digits, with single hyphens between words");
         } else if let Some(folder) =
-            home.name().filter(|folder| folder != name && !crate::git::is_commit(folder))
+            skill.home.folder_name().filter(|folder| folder != name && !crate::git::is_commit(folder))
         {
             self.error("name", format!("the name `{name}` is not its folder's, `{folder}`"));
         }
-        for (key, most) in [("name", 64), ("description", 1_024), ("compatibility", 500)] {
-            if let Some(count) =
-                frontmatter::text(fields, key).map(|text| text.chars().count()).filter(|count| *count > most)
-            {
-                self.error(key, format!("`{key}` has {count} characters, and may have {most}"));
+    }
+
+    fn check_lengths(&mut self) {
+        for (key, max) in [("name", 64), ("description", 1_024), ("compatibility", 500)] {
+            let count = frontmatter::text(&self.skill.fields, key).map_or(0, |text| text.chars().count());
+            if count > max {
+                self.error(key, format!("`{key}` has {count} characters, and may have {max}"));
             }
         }
+    }
+
+    fn check_keys(&mut self) {
+        let Found { fields, .. } = self.skill;
         if fields.get("metadata").is_some_and(|metadata| {
             metadata.as_object().is_none_or(|map| !map.values().all(|value| value.is_string()))
         }) {
             self.warn("metadata", "`metadata` should be a map whose values are text");
         }
-        for key in fields.keys().filter(|key| !KEYS.contains(&key.as_str())) {
-            let is_own = declared::OWN_KEYS.iter().any(|own| declared::is_key(key, own));
-            let advice = if is_own {
+        for key in fields.keys().filter(|key| !STANDARD_KEYS.contains(&key.as_str())) {
+            let is_convoke_key = declared::CONVOKE_KEYS.iter().any(|known| declared::is_key(key, known));
+            let advice = if is_convoke_key {
                 "Convoke also reads it under `metadata`, which every host accepts"
             } else {
                 "Move it under `metadata`"
             };
             self.warn(key, format!("`{}` is not in the specification. {advice}", clip(key, 80)));
         }
-        let binding = || ["allowed-tools"].into_iter().chain(declared::OWN_KEYS.into_iter().take(4));
         let metadata = fields.get("metadata").and_then(|metadata| metadata.as_object()).into_iter().flatten();
-        for (key, _) in
-            fields.iter().chain(metadata).filter(|(key, _)| !binding().any(|own| declared::is_key(key, own)))
-        {
-            if let Some(meant) = nearest(key, binding()).filter(|meant| meant.len().abs_diff(key.len()) <= 2)
+        for (key, _) in fields.iter().chain(metadata) {
+            if BEHAVIOR_KEYS.iter().any(|known| declared::is_key(key, known)) {
+                continue;
+            }
+            if let Some(intended) = nearest(key, BEHAVIOR_KEYS)
+                && intended.len().abs_diff(key.len()) <= 2
             {
-                self.error(key, format!("`{key}` has no effect. Did you mean `{meant}`?"));
+                self.error(key, format!("`{key}` has no effect. Did you mean `{intended}`?"));
             }
         }
         if declared::lists_packages(fields) {
@@ -181,37 +225,46 @@ impl Lint<'_> {
         }
     }
 
-    fn prose(&mut self) {
-        let Found { description, text, body, file, .. } = self.skill;
-        if !SAYS_WHEN.is_match(description) {
+    fn check_description_and_body(&mut self) {
+        let skill = self.skill;
+        if !SAYS_WHEN_TO_USE.is_match(&skill.description) {
             self.warn(
                 "description",
                 "the description never says when to use the skill, and models choose \
                 by it. Add \"Use when …\"",
             );
         }
-        let (lines, bytes) = (text[*body..].trim().lines().count(), text[*body..].trim().len());
-        if lines > BODY_LINES || bytes > BODY_BYTES {
+        let lines = skill.body().lines().count();
+        let bytes = skill.body().len();
+        if lines > MAX_BODY_LINES || bytes > MAX_BODY_BYTES {
             let message = format!(
                 "the body has {lines} lines and about {} tokens, and all of it is sent. Keep it under 500 \
                  and 5,000: move detail into references/",
                 bytes / 4
             );
-            self.add("warning", file, line_at(text, *body) + 1, message);
+            self.add(
+                Severity::Warning,
+                &skill.file_name,
+                line_at(&skill.text, skill.body_start) + 1,
+                message,
+            );
         } else if bytes == 0 {
             self.warn("", "the body is empty");
         }
     }
 
-    fn tools(&mut self, kept: &Skill, catalog: &Catalog) {
-        let foreign = kept.foreign_tools(catalog);
+    /// Checks `allowed-tools` against the cluster's tools. An entry that is meant for another host is only a warning.
+    fn check_tools(&mut self, snapshot: &Skill, catalog: &Catalog) {
+        let foreign = snapshot.foreign_tools(catalog);
         if !foreign.is_empty() {
             self.warn(
                 "allowed-tools",
                 format!("no server here has these tools, so they are ignored: {}", listed(&foreign)),
             );
         }
-        for entry in kept.allowed_tools.iter().flatten().filter(|entry| !foreign.contains(&entry.as_str())) {
+        for entry in
+            snapshot.allowed_tools.iter().flatten().filter(|entry| !foreign.contains(&entry.as_str()))
+        {
             if !catalog.tools().any(|tool| names_tool(entry, &tool.name)) {
                 self.error(
                     "allowed-tools",
@@ -221,8 +274,9 @@ impl Lint<'_> {
         }
     }
 
-    fn links(&mut self, file: &str, text: &str) {
-        let start = if file == self.skill.file { self.skill.body } else { 0 };
+    /// Reports Markdown links to files that the skill does not have.
+    fn check_links(&mut self, file: &str, text: &str) {
+        let start = if file == self.skill.file_name { self.skill.body_start } else { 0 };
         for (event, span) in Parser::new(&text[start..]).into_offset_iter() {
             let Event::Start(Tag::Link { dest_url, .. } | Tag::Image { dest_url, .. }) = event else {
                 continue;
@@ -235,32 +289,24 @@ impl Lint<'_> {
             {
                 let message =
                     format!("the link to {} is broken: the skill has no such file", clip(&target, 200));
-                self.add("error", file, line_at(text, start + span.start), message);
+                self.add(Severity::Error, file, line_at(text, start + span.start), message);
             }
         }
     }
 
-    /// The value itself is never shown.
-    fn credentials(&mut self, file: &str, text: &str, secrets: &Secrets) {
-        let is_real = |found: regex::Captures| {
-            let is_random = |value: &str| {
-                value.contains(|c: char| c.is_ascii_digit()) && value.contains(char::is_alphabetic)
-            };
-            let whole = found[0].to_lowercase();
-            found.get(1).or(found.get(2)).is_none_or(|value| is_random(value.as_str()))
-                && !["example", "your", "xxxx", "placeholder"].iter().any(|word| whole.contains(word))
-        };
+    /// Reports the lines that hold a secret. A finding never shows the value.
+    fn check_credentials(&mut self, file: &str, text: &str, secrets: &Secrets) {
         for (number, line) in (1..).zip(text.lines()) {
             if secrets.occurs_in(line) {
                 self.add(
-                    "error",
+                    Severity::Error,
                     file,
                     number,
                     "this holds one of the cluster's secrets, so no agent may use the skill".into(),
                 );
-            } else if CREDENTIAL.captures_iter(line).any(is_real) {
+            } else if CREDENTIAL.captures_iter(line).any(|captures| is_real_credential(&captures)) {
                 self.add(
-                    "error",
+                    Severity::Error,
                     file,
                     number,
                     "this looks like a credential. A skill is sent to models, so keep it in the environment"
@@ -269,4 +315,14 @@ impl Lint<'_> {
             }
         }
     }
+}
+
+/// Whether a match of [`CREDENTIAL`] is more than a placeholder such as `your-api-key`.
+fn is_real_credential(captures: &regex::Captures) -> bool {
+    let looks_random =
+        |value: &str| value.contains(|c: char| c.is_ascii_digit()) && value.contains(char::is_alphabetic);
+    let whole = captures[0].to_lowercase();
+    let is_placeholder = ["example", "your", "xxxx", "placeholder"].iter().any(|word| whole.contains(word));
+    let value = captures.get(1).or(captures.get(2));
+    !is_placeholder && value.is_none_or(|value| looks_random(value.as_str()))
 }

@@ -1,106 +1,141 @@
-//! Finding the skills in a folder, at any depth.
+//! Finds the skills in a folder, at any depth, and in the starter library.
 
-use crate::home::is_searched;
-use crate::{FILE, Found, Home, Problem};
+use crate::home::{Home, is_searched};
+use crate::skill::{Found, Problem, SKILL_FILE};
 use rayon::prelude::*;
 use std::collections::HashSet;
+use std::ffi::OsString;
+use std::fs::FileType;
 use std::path::{Path, PathBuf};
 
 static LIBRARY: include_dir::Dir = include_dir::include_dir!("$CARGO_MANIFEST_DIR/library");
 
-/// Whether a link to a folder is followed. One inside a skill never is.
+/// Whether a search follows symlinks to folders. A symlink inside a skill is never followed.
 #[derive(Clone, Copy, PartialEq, Eq)]
+#[deprecated(note = "rename:SymlinkPolicy")]
 pub enum Links {
+    #[deprecated(note = "rename:Follow")]
     Followed,
+    /// Used for git checkouts, whose symlinks could lead anywhere on this machine.
+    #[deprecated(note = "rename:Skip")]
     Left,
 }
 
-/// The starter library.
+/// Returns the skills of the starter library, which is compiled into the program.
+#[deprecated(note = "rename:starter_skills")]
 pub fn library() -> Vec<Found> {
-    let read =
-        |folder| Found::read(Home::BuiltIn(folder), FILE.into()).expect("a test reads the whole library");
+    let read = |folder| {
+        Found::read(Home::BuiltIn(folder), SKILL_FILE.into()).expect("a test reads the whole library")
+    };
     LIBRARY.dirs().map(read).collect()
 }
 
+/// The skills that a search loaded, and the problems that it met.
+pub struct SearchResult {
+    pub skills: Vec<Found>,
+    pub problems: Vec<Problem>,
+}
+
+/// A `SKILL.md` that has not been read yet.
 struct Candidate {
     folder: PathBuf,
-    file: String,
-    /// It lies inside another skill, so it may be only that skill's template or sample.
+    file_name: String,
+    /// Whether it is inside another skill, in which case it may be only that skill's template or sample.
     is_nested: bool,
 }
 
-/// Every skill in or below `folder`, by path.
-pub fn find(folder: &Path, links: Links) -> (Vec<Found>, Vec<Problem>) {
-    let (files, mut problems) = skill_files(folder, links);
-    let read = |at: &Candidate| Found::read(Home::Folder(at.folder.clone()), at.file.clone());
-    let found: Vec<_> = files.par_iter().map(read).collect();
-    let outer: HashSet<_> = files
-        .iter()
-        .zip(&found)
-        .filter(|(at, _)| !at.is_nested)
-        .filter_map(|(_, skill)| Some(skill.as_ref().ok()?.name.clone()))
+/// Loads every skill in or below `folder`, in the order of their paths.
+#[deprecated(note = "rename:find_skills")]
+pub fn find(folder: &Path, symlinks: Links) -> SearchResult {
+    let mut problems = Vec::new();
+    let candidates = find_candidates(folder, symlinks, &mut problems);
+    let results: Vec<_> = candidates
+        .par_iter()
+        .map(|candidate| Found::read(Home::Folder(candidate.folder.clone()), candidate.file_name.clone()))
         .collect();
-    let mut skills = Vec::with_capacity(files.len());
-    for (Candidate { folder, file, is_nested }, skill) in files.into_iter().zip(found) {
-        let why = match skill {
-            Ok(skill) if is_nested && outer.contains(&skill.name) => {
+    let top_level_names: HashSet<_> = candidates
+        .iter()
+        .zip(&results)
+        .filter(|(candidate, _)| !candidate.is_nested)
+        .filter_map(|(_, result)| Some(result.as_ref().ok()?.name.clone()))
+        .collect();
+    let mut skills = Vec::with_capacity(candidates.len());
+    for (Candidate { folder, file_name, is_nested }, result) in candidates.into_iter().zip(results) {
+        let reason = match result {
+            Ok(skill) if is_nested && top_level_names.contains(&skill.name) => {
                 format!("it lies inside a skill, and another is named `{}`", skill.name)
             }
             Ok(skill) => {
                 skills.push(skill);
                 continue;
             }
-            Err(why) => why,
+            Err(error) => error.to_string(),
         };
-        let message = format!("it was not loaded, because {why}");
-        problems.push(Problem { path: folder.join(file), message, is_fatal: !is_nested });
+        let message = format!("it was not loaded, because {reason}");
+        problems.push(Problem { path: folder.join(file_name), message, is_fatal: !is_nested });
     }
-    (skills, problems)
+    SearchResult { skills, problems }
 }
 
-fn skill_files(root: &Path, links: Links) -> (Vec<Candidate>, Vec<Problem>) {
-    let (mut files, mut problems) = (Vec::new(), Vec::new());
-    let mut note = |path: PathBuf, message: String| problems.push(Problem { path, message, is_fatal: false });
+/// Walks `root` depth first, and returns each `SKILL.md` in it.
+fn find_candidates(root: &Path, symlinks: Links, problems: &mut Vec<Problem>) -> Vec<Candidate> {
+    let mut candidates = Vec::new();
+    let mut warn = |path: PathBuf, message: String| problems.push(Problem { path, message, is_fatal: false });
+    // Each symlink target is searched once, so that a loop of links ends.
     let mut followed: HashSet<_> = root.canonicalize().into_iter().collect();
-    let mut folders = vec![(root.to_owned(), false)];
-    while let Some((folder, mut in_skill)) = folders.pop() {
-        let mut entries: Vec<_> = match folder.read_dir() {
-            Ok(entries) => entries
-                .flatten()
-                .filter_map(|entry| Some((entry.file_name(), entry.file_type().ok()?)))
-                .collect(),
+    let mut pending = vec![(root.to_owned(), false)];
+    while let Some((folder, is_nested)) = pending.pop() {
+        let entries = match sorted_entries(&folder) {
+            Ok(entries) => entries,
             Err(error) => {
-                note(folder, format!("it was not searched: {error}"));
+                warn(folder, format!("it was not searched: {error}"));
                 continue;
             }
         };
-        entries.sort_by(|a, b| a.0.cmp(&b.0));
-        let is_nested = in_skill;
-        for (name, _) in
-            entries.iter().filter(|(name, kind)| name.eq_ignore_ascii_case(FILE) && !kind.is_dir())
-        {
-            if name != FILE {
-                note(folder.join(name), format!("other hosts look only for {FILE}. Rename it"));
+        let mut in_skill = is_nested;
+        for (name, file_type) in &entries {
+            if !name.eq_ignore_ascii_case(SKILL_FILE) || file_type.is_dir() {
+                continue;
+            }
+            if name != SKILL_FILE {
+                warn(folder.join(name), format!("other hosts look only for {SKILL_FILE}. Rename it"));
             }
             in_skill = true;
-            files.push(Candidate { folder: folder.clone(), file: name.to_string_lossy().into(), is_nested });
+            let file_name = name.to_string_lossy().into();
+            candidates.push(Candidate { folder: folder.clone(), file_name, is_nested });
         }
-        for (name, kind) in
-            entries.into_iter().rev().filter(|(name, kind)| is_searched(name) && !kind.is_file())
-        {
+        // `pending` is a stack, so folders are pushed in reverse to be visited in order.
+        for (name, file_type) in entries.into_iter().rev().filter(|(name, _)| is_searched(name)) {
             let path = folder.join(name);
-            match kind.is_symlink().then(|| path.canonicalize()) {
-                None if kind.is_dir() => folders.push((path, in_skill)),
-                Some(Err(error)) => note(path, format!("this link leads nowhere: {error}")),
-                Some(Ok(target)) if target.is_dir() && (in_skill || links == Links::Left) => {
-                    note(path, "a link to a folder is not followed inside a skill or a git source".into());
+            if file_type.is_dir() {
+                pending.push((path, in_skill));
+            } else if file_type.is_symlink() {
+                match path.canonicalize() {
+                    Err(error) => warn(path, format!("this link leads nowhere: {error}")),
+                    Ok(target) if !target.is_dir() => {}
+                    Ok(_) if in_skill || symlinks == Links::Left => {
+                        warn(
+                            path,
+                            "a link to a folder is not followed inside a skill or a git source".into(),
+                        );
+                    }
+                    Ok(target) => {
+                        let is_first_visit = followed.insert(target);
+                        if is_first_visit {
+                            pending.push((path, false));
+                        }
+                    }
                 }
-                Some(Ok(target)) if target.is_dir() && followed.insert(target.clone()) => {
-                    folders.push((path, false))
-                }
-                _ => {}
             }
         }
     }
-    (files, problems)
+    candidates
+}
+
+fn sorted_entries(folder: &Path) -> std::io::Result<Vec<(OsString, FileType)>> {
+    let entries = folder.read_dir()?.flatten();
+    let mut entries: Vec<_> =
+        entries.filter_map(|entry| Some((entry.file_name(), entry.file_type().ok()?))).collect();
+    entries.sort_by(|(left, _), (right, _)| left.cmp(right));
+    Ok(entries)
 }
