@@ -1,8 +1,10 @@
-//! Test cases for a skill or a whole cluster: `tests/test_cases.yaml`, and the pairs in `examples/`.
+//! Reads the test cases of a skill or of a whole cluster, from `tests/test_cases.yaml` and from pairs of
+//! files in a skill's `examples/`.
 
-use crate::diagnostic::{At, Findings, Report};
-use crate::file::{Short, keys};
-use crate::shape;
+use crate::diagnostic::{Diagnostics, KeyPath, Report};
+use crate::file::{TextOr, optional_keys};
+use crate::shape::{deserialize_tree, schema_of};
+use crate::yaml::parse_yaml;
 use convoke_core::schema::Schema;
 use convoke_core::template::Expression;
 use convoke_core::{Secrets, State, value};
@@ -12,101 +14,162 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
+/// Where the test cases are, relative to a skill's folder or to the cluster file's.
+#[deprecated(note = "rename:CASES_FILE")]
 pub const FILE: &str = "tests/test_cases.yaml";
 
-keys! {
-    struct File {
-        /// For a skill: the tools that it is tested with, each a server or server.pattern.
+/// The names that an `expr` expectation can read.
+const EXPRESSION_NAMES: [&str; 6] = ["input", "output", "error", "calls", "usage", "artifacts"];
+
+optional_keys! {
+    /// A file of test cases, as users write it.
+    struct CasesFile {
+        /// For a skill, the tools to test it with, each as `server` or `server.pattern`. Default: those of
+        /// the first agent that has the skill.
         tools: Option<Vec<String>>,
-        cases: Vec<WrittenCase>,
+        /// The test cases.
+        cases: Vec<RawCase>,
     }
 
-    struct WrittenCase {
+    /// One test case.
+    struct RawCase {
+        /// The case's name in reports. Default: `case 1`, `case 2` and so on.
         name: Option<String>,
+        /// The request, as text or any other value. Required for a skill.
         input: Option<Value>,
-        /// For `eval`: the agent or workflow.
+        /// For `convoke eval`, the agent or workflow to run. Default: the `entry`.
         to: Option<String>,
-        expect: WrittenExpectations,
+        /// What must be true of the run.
+        expect: RawExpectations,
     }
 
-    struct WrittenExpectations {
+    /// What must be true of a case's run. At least one key is required, and all that are given must hold.
+    struct RawExpectations {
+        /// The state that the run must end in. Default: `completed`.
         state: Option<String>,
+        /// Texts that the answer must contain, in any letter case.
         contains: Vec<String>,
+        /// Texts that the answer must not contain, in any letter case.
         excludes: Vec<String>,
+        /// Regular expressions that must each match somewhere in the answer.
         matches: Vec<String>,
-        schema: Option<Short<Map<String, Value>>>,
+        /// A JSON Schema that the answer must match, inline or as a file's path.
+        schema: Option<TextOr<Map<String, Value>>>,
+        /// Jinja conditions that must be true. They can read `input`, `output`, `error`, `calls`, `usage` and
+        /// `artifacts`.
         expr: Vec<String>,
+        /// An example that the answer must resemble.
         like: Option<Value>,
+        /// MCP tools that must have been called.
         calls: Vec<String>,
+        /// MCP tools that the run must not have called or tried to call.
         never_calls: Vec<String>,
+        /// Skills that a model must have loaded. In a skill's own file, `true` and `false` refer to that
+        /// skill.
         picked: Vec<String>,
+        /// Skills that no model may have loaded.
         not_picked: Vec<String>,
     }
 }
 
+/// The checked test cases of one skill or one file.
 #[derive(Debug, Default)]
+#[deprecated(note = "rename:EvalSuite")]
 pub struct Suite {
+    /// For a skill, the tools to test it with.
     pub tools: Option<Vec<String>>,
     pub cases: Vec<Case>,
 }
 
+/// One request, and what must be true of the run that it starts.
 #[derive(Clone, Debug)]
+#[deprecated(note = "rename:EvalCase")]
 pub struct Case {
     pub name: String,
     pub input: Value,
+    /// The agent or workflow to run, if it is not the entry.
     pub to: Option<String>,
+    /// The state that the run must end in.
     pub state: State,
     pub expectations: Vec<Expectation>,
-    /// For a skill's example, the file that has its answer.
+    /// For one of a skill's examples, the file that holds the expected answer.
     pub answer_file: Option<String>,
 }
 
+/// One thing that must be true of a case's run. Each `bool` is true if the thing is required, and false if it
+/// is forbidden.
 #[derive(Clone, Debug)]
 pub enum Expectation {
-    /// Each `bool` says whether the thing must be there, or must not.
+    /// A text in the answer.
     Keyword(String, bool),
+    /// A call to this tool.
+    #[deprecated(note = "rename:ToolCall")]
     Call(String, bool),
+    /// A model's loading of this skill.
+    #[deprecated(note = "rename:SkillLoaded")]
     Picked(String, bool),
+    /// The answer matches this regular expression.
     Pattern(Regex),
+    /// The answer matches this JSON Schema.
     Schema(Schema),
+    /// This Jinja condition is true.
     Expr(Expression),
+    /// The answer resembles this example.
     Like(Value),
 }
 
+/// Why an expectation cannot be used.
+#[derive(Debug, thiserror::Error)]
+enum ExpectationError {
+    #[error("name the skills here")]
+    NoSkillNamed,
+    #[error("this is not a regular expression: {0}")]
+    InvalidRegex(String),
+    #[error("this is not valid Jinja: {0}")]
+    InvalidJinja(String),
+    #[error(
+        "`{0}` is not defined here. There are `input`, `output`, `error`, `calls`, `usage` and `artifacts`"
+    )]
+    UndefinedName(String),
+    #[error("this schema cannot be used: {0}")]
+    InvalidSchema(String),
+}
+
 impl Case {
+    /// Whether the case tests which skills the model chooses to load.
+    #[deprecated(note = "rename:tests_skill_selection")]
     pub fn asks_for_pick(&self) -> bool {
         self.expectations.iter().any(|expectation| matches!(expectation, Expectation::Picked(..)))
     }
 }
 
 impl Suite {
-    /// A skill's own cases, then its examples.
-    pub fn of_skill(skill: &str, home: &Home) -> Result<Suite, Report> {
-        let files = home.list();
-        let path =
-            files.iter().find(|path| path.to_lowercase().replace('-', "_").replace(".yml", ".yaml") == FILE);
-        let mut suite = path.map_or(Ok(Suite::default()), |path| Suite::read(home, path, Some(skill)))?;
-        for (input, output) in files.iter().filter_map(|path| Some((path, partner(path, &files)?))) {
-            let read = |path: &str| {
-                let text = home.read(path).and_then(|text| {
-                    if path.ends_with(".json") { value::parse(&text) } else { Ok(text.trim().into()) }
-                });
-                text.map_err(|why| Report::unreadable(&home.path().join(path), why))
-            };
-            let expectations = vec![Expectation::Like(read(output)?)];
+    /// Reads a skill's file of test cases, and then adds a case for each of its examples.
+    pub fn of_skill(skill: &str, location: &Home) -> Result<Suite, Report> {
+        let files = location.list();
+        let is_cases_file =
+            |path: &str| path.to_lowercase().replace('-', "_").replace(".yml", ".yaml") == FILE;
+        let mut suite = match files.iter().find(|path| is_cases_file(path)) {
+            Some(path) => Suite::read(location, path, Some(skill))?,
+            None => Suite::default(),
+        };
+        for input_file in &files {
+            let Some(answer_file) = find_answer_file(input_file, &files) else { continue };
+            let expectations = vec![Expectation::Like(read_example(location, answer_file)?)];
             suite.cases.push(Case {
-                name: input.clone(),
-                input: read(input)?,
+                name: input_file.clone(),
+                input: read_example(location, input_file)?,
                 to: None,
                 state: State::Completed,
                 expectations,
-                answer_file: Some(output.clone()),
+                answer_file: Some(answer_file.clone()),
             });
         }
         Ok(suite)
     }
 
-    /// Its cases in order, in groups that may see the same files.
+    /// Splits the cases, in order, into groups that have the same answer file. Each group is run with that
+    /// file hidden from the model.
     pub fn by_answer_file(&self) -> impl Iterator<Item = (Option<String>, Suite)> {
         let groups = self.cases.chunk_by(|a, b| a.answer_file == b.answer_file);
         groups.map(|cases| {
@@ -114,26 +177,40 @@ impl Suite {
         })
     }
 
-    /// In a skill's own file, `picked: true` and `picked: false` are about that `skill`.
-    pub fn read(home: &Home, path: &str, skill: Option<&str>) -> Result<Suite, Report> {
-        let shown = home.path().join(path);
-        let mut findings =
-            Findings::new(&shown, home.read(path).map_err(|why| Report::unreadable(&shown, why))?);
-        let file: File = findings
-            .parse()
-            .map(|tree| shape::read(&tree, &shape::schema_of::<File>(), &mut findings))
-            .unwrap_or_default();
-        let mut reader = Reader { home, skill, findings };
-        let cases = (0..).zip(file.cases).map(|(index, case)| reader.case(case, index)).collect();
-        if reader.findings.has_errors() {
-            return Err(reader.findings.report(&Secrets::default()));
+    /// Reads a file of test cases. `skill` is set if the file belongs to a skill, which `picked: true` and
+    /// `picked: false` then refer to.
+    pub fn read(location: &Home, path: &str, skill: Option<&str>) -> Result<Suite, Report> {
+        let full_path = location.path().join(path);
+        let text = location.read(path).map_err(|error| Report::unreadable(&full_path, error))?;
+        let mut diagnostics = Diagnostics::new(&full_path, text);
+        let file: CasesFile = match diagnostics.parse() {
+            Some(tree) => deserialize_tree(&tree, &schema_of::<CasesFile>(), &mut diagnostics),
+            None => CasesFile::default(),
+        };
+        let mut reader = CaseReader { location, skill, diagnostics };
+        let cases =
+            file.cases.into_iter().enumerate().map(|(index, case)| reader.build_case(case, index)).collect();
+        if reader.diagnostics.has_errors() {
+            return Err(reader.diagnostics.report(&Secrets::default()));
         }
         Ok(Suite { tools: file.tools, cases })
     }
 }
 
-/// The file that holds the answer to this one, if this is an example's input.
-fn partner<'a>(path: &str, files: &'a [String]) -> Option<&'a String> {
+/// Reads an example's input or answer, as JSON if the file is a `.json` one and otherwise as text.
+fn read_example(location: &Home, path: &str) -> Result<Value, Report> {
+    let full_path = location.path().join(path);
+    let text = location.read(path).map_err(|error| Report::unreadable(&full_path, error))?;
+    if path.ends_with(".json") {
+        value::parse(&text).map_err(|error| Report::unreadable(&full_path, error))
+    } else {
+        Ok(text.trim().into())
+    }
+}
+
+/// If `path` is an example's input, returns the file with its answer. That has the same name, with `output`,
+/// `expected` or `expected_output` in place of `input`.
+fn find_answer_file<'a>(path: &str, files: &'a [String]) -> Option<&'a String> {
     let stem = |path: &str| path.rsplit_once('.').map_or(path, |(stem, _)| stem).to_lowercase();
     let input = stem(path);
     let (before, after) = input.strip_prefix("examples/")?.rsplit_once("input")?;
@@ -142,111 +219,142 @@ fn partner<'a>(path: &str, files: &'a [String]) -> Option<&'a String> {
     files.iter().find(|other| names.contains(&stem(other)))
 }
 
-struct Reader<'a> {
-    home: &'a Home,
+/// Checks the cases of one file.
+struct CaseReader<'a> {
+    location: &'a Home,
     skill: Option<&'a str>,
-    findings: Findings,
+    diagnostics: Diagnostics,
 }
 
-impl Reader<'_> {
-    fn case(&mut self, written: WrittenCase, index: usize) -> Case {
-        let at = At::default().key("cases").key(index);
-        if written.input.is_none() && self.skill.is_some() {
-            self.findings.lacks(&at, "this case has no `input`", "Give it the request, as text or a map.");
+impl CaseReader<'_> {
+    fn build_case(&mut self, raw: RawCase, index: usize) -> Case {
+        let at = KeyPath::default().key("cases").key(index);
+        if raw.input.is_none() && self.skill.is_some() {
+            self.diagnostics.incomplete(
+                &at,
+                "this case has no `input`",
+                "Give it the request, as text or a map.",
+            );
         }
-        if written.to.is_some() && self.skill.is_some() {
-            self.findings.error(
+        if raw.to.is_some() && self.skill.is_some() {
+            self.diagnostics.error(
                 &at.key("to").on_key(),
                 "`to` is for `convoke eval`",
                 Some("Remove it.".into()),
             );
         }
-        let state = written.expect.state.as_deref().map(str::parse).transpose();
-        let state = state
-            .map_err(|why: String| self.findings.error(&at.key("expect").key("state"), why, None))
-            .ok()
-            .flatten();
-        let expectations = self.expectations(written.expect, &at.key("expect"));
+        let state = match raw.expect.state.as_deref().map(str::parse::<State>).transpose() {
+            Ok(state) => state,
+            Err(error) => {
+                self.diagnostics.error(&at.key("expect").key("state"), error.to_string(), None);
+                None
+            }
+        };
+        let expectations = self.build_expectations(raw.expect, &at.key("expect"));
         if expectations.is_empty() && state.is_none() {
-            self.findings.lacks(
+            self.diagnostics.incomplete(
                 &at.key("expect"),
                 "this case expects nothing",
                 "Add `expect`, with `contains` or at least `state: completed`.",
             );
         }
         Case {
-            name: written.name.unwrap_or_else(|| format!("case {}", index + 1)),
-            input: written.input.unwrap_or_default(),
-            to: written.to,
+            name: raw.name.unwrap_or_else(|| format!("case {}", index + 1)),
+            input: raw.input.unwrap_or_default(),
+            to: raw.to,
             state: state.unwrap_or(State::Completed),
             expectations,
             answer_file: None,
         }
     }
 
-    fn expectations(&mut self, written: WrittenExpectations, at: &At) -> Vec<Expectation> {
-        let both = |there: Vec<String>, absent: Vec<String>| {
-            there.into_iter().map(|it| (it, true)).chain(absent.into_iter().map(|it| (it, false)))
+    fn build_expectations(&mut self, raw: RawExpectations, at: &KeyPath) -> Vec<Expectation> {
+        let mut all = Vec::new();
+        for (text, is_required) in required_then_forbidden(raw.contains, raw.excludes) {
+            all.push(Expectation::Keyword(text, is_required));
+        }
+        for (tool, is_required) in required_then_forbidden(raw.calls, raw.never_calls) {
+            all.push(Expectation::Call(tool.trim().into(), is_required));
+        }
+        all.extend(raw.like.map(Expectation::Like));
+        let mut add = |at: KeyPath, result: Result<Expectation, ExpectationError>| match result {
+            Ok(expectation) => all.push(expectation),
+            Err(error) => self.diagnostics.error(&at, error.to_string(), None),
         };
-        let mut all: Vec<_> = both(written.contains, written.excludes)
-            .map(|(word, there)| Expectation::Keyword(word, there))
-            .collect();
-        all.extend(
-            both(written.calls, written.never_calls)
-                .map(|(tool, there)| Expectation::Call(tool.trim().into(), there)),
-        );
-        all.extend(written.like.map(Expectation::Like));
-        let mut add = |at: At, read: Result<Expectation, String>| {
-            all.extend(read.map_err(|why| self.findings.error(&at, why, None)))
-        };
-        for (name, there) in both(written.picked, written.not_picked) {
-            let picked = match (name.trim().to_lowercase().as_str(), self.skill) {
-                ("true" | "yes", Some(skill)) => Ok(Expectation::Picked(skill.into(), there)),
-                ("false" | "no", Some(skill)) => Ok(Expectation::Picked(skill.into(), !there)),
-                ("true" | "false", None) => Err("name the skills here".into()),
-                _ => Ok(Expectation::Picked(name.trim().into(), there)),
-            };
-            add(at.key("picked"), picked);
+        for (name, is_required) in required_then_forbidden(raw.picked, raw.not_picked) {
+            add(at.key("picked"), skill_expectation(&name, is_required, self.skill));
         }
-        for (index, source) in written.matches.iter().enumerate() {
-            let fault = |error: regex::Error| {
-                format!(
-                    "this is not a regular expression: {}",
-                    error.to_string().lines().last().unwrap_or_default()
-                )
-            };
-            add(at.key("matches").key(index), Regex::new(source).map(Expectation::Pattern).map_err(fault));
+        for (index, source) in raw.matches.iter().enumerate() {
+            add(at.key("matches").key(index), pattern_expectation(source));
         }
-        for (index, expression) in written.expr.iter().map(|source| Expression::new(source)).enumerate() {
-            let names = expression.names().map_err(|why| format!("this is not valid Jinja: {why}"));
-            let checked =
-                names.and_then(|names| {
-                    match names.iter().filter_map(|name| name.split('.').next()).find(|top| {
-                        !["input", "output", "error", "calls", "usage", "artifacts"].contains(top)
-                    }) {
-                        Some(top) => Err(format!(
-                            "`{top}` is not defined here. There are `input`, `output`, \
-                    `error`, `calls`, `usage` and `artifacts`"
-                        )),
-                        None => Ok(Expectation::Expr(expression)),
-                    }
-                });
-            add(at.key("expr").key(index), checked);
+        for (index, source) in raw.expr.iter().enumerate() {
+            add(at.key("expr").key(index), expression_expectation(source));
         }
-        if let Some(schema) = written.schema {
-            let json = match schema {
-                Short::Full(fields) => Ok(fields.into()),
-                Short::Text(path) => self
-                    .home
-                    .read(path.trim())
-                    .and_then(|text| crate::yaml::parse(&text).map_err(|(why, _)| why))
-                    .map(|tree| tree.to_json()),
-            };
-            let checked = json.and_then(value::bounded).map(Schema::new).and_then(|schema| {
-                schema.fault().map(String::from).map_or(Ok(Expectation::Schema(schema)), Err)
-            });
-            add(at.key("schema"), checked.map_err(|why| format!("this schema cannot be used: {why}")));
+        if let Some(schema) = raw.schema {
+            add(at.key("schema"), schema_expectation(schema, self.location));
         }
         all
     }
+}
+
+/// Pairs each required name with `true`, and then each forbidden one with `false`.
+fn required_then_forbidden(
+    required: Vec<String>,
+    forbidden: Vec<String>,
+) -> impl Iterator<Item = (String, bool)> {
+    let required = required.into_iter().map(|name| (name, true));
+    required.chain(forbidden.into_iter().map(|name| (name, false)))
+}
+
+/// `own_skill` is the skill that the file belongs to, if any.
+fn skill_expectation(
+    name: &str,
+    is_required: bool,
+    own_skill: Option<&str>,
+) -> Result<Expectation, ExpectationError> {
+    match (name.trim().to_lowercase().as_str(), own_skill) {
+        ("true" | "yes", Some(skill)) => Ok(Expectation::Picked(skill.into(), is_required)),
+        ("false" | "no", Some(skill)) => Ok(Expectation::Picked(skill.into(), !is_required)),
+        ("true" | "false", None) => Err(ExpectationError::NoSkillNamed),
+        _ => Ok(Expectation::Picked(name.trim().into(), is_required)),
+    }
+}
+
+fn pattern_expectation(source: &str) -> Result<Expectation, ExpectationError> {
+    Regex::new(source).map(Expectation::Pattern).map_err(|error| {
+        // The last line is the cause. Those above it repeat the pattern.
+        ExpectationError::InvalidRegex(error.to_string().lines().last().unwrap_or_default().into())
+    })
+}
+
+fn expression_expectation(source: &str) -> Result<Expectation, ExpectationError> {
+    let expression = Expression::new(source);
+    let names = expression.names().map_err(|error| ExpectationError::InvalidJinja(error.to_string()))?;
+    for root in names.iter().filter_map(|name| name.split('.').next()) {
+        if !EXPRESSION_NAMES.contains(&root) {
+            return Err(ExpectationError::UndefinedName(root.into()));
+        }
+    }
+    Ok(Expectation::Expr(expression))
+}
+
+fn schema_expectation(
+    raw: TextOr<Map<String, Value>>,
+    location: &Home,
+) -> Result<Expectation, ExpectationError> {
+    fn invalid(reason: impl ToString) -> ExpectationError {
+        ExpectationError::InvalidSchema(reason.to_string())
+    }
+    let json = match raw {
+        TextOr::Map(fields) => Value::Object(fields),
+        TextOr::Text(path) => {
+            let text = location.read(path.trim()).map_err(invalid)?;
+            parse_yaml(&text).map_err(invalid)?.to_json()
+        }
+    };
+    let schema = Schema::new(value::bounded(json).map_err(invalid)?);
+    if let Some(reason) = schema.fault() {
+        return Err(invalid(reason));
+    }
+    Ok(Expectation::Schema(schema))
 }

@@ -1,6 +1,7 @@
-//! Problems found in a cluster file, each with its place and a suggestion, and how they are shown.
+//! Collects the problems in a YAML file, each with its position and a suggestion, and renders them.
 
-use crate::yaml::{self, Kind, Node, Span};
+use crate::secrecy::hide_literal_secrets;
+use crate::yaml::{Node, NodeKind, Span, SyntaxError, normalize_key, parse_yaml};
 use convoke_core::Secrets;
 use convoke_core::text::{clip, listed, nearest};
 use miette::{GraphicalReportHandler, GraphicalTheme, LabeledSpan, MietteDiagnostic, NamedSource};
@@ -9,9 +10,10 @@ use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
-/// More than this many problems help nobody, and would take long to show.
-const MOST: usize = 200;
+/// More problems than this would not help the reader, and would take long to render.
+const MAX_DIAGNOSTICS: usize = 200;
 
+/// An error stops the file from loading, and a warning does not.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Severity {
@@ -19,226 +21,288 @@ pub enum Severity {
     Warning,
 }
 
+/// One problem in a file.
 #[derive(Clone, Debug, Serialize)]
 pub struct Diagnostic {
     pub severity: Severity,
     pub message: String,
+    /// How to fix the problem.
     pub help: Option<String>,
     pub file: String,
-    /// Counted from 1. The column counts characters.
+    /// The line number, counted from 1.
     pub line: usize,
+    /// The column in characters, counted from 1.
     pub column: usize,
     #[serde(skip)]
     span: Span,
 }
 
-/// Every problem in a file, in the file's order. It prints with excerpts, and holds no secret.
+/// Every problem in a file, in the order of their positions. It prints with excerpts of the file, in which
+/// secrets are masked.
 #[derive(Clone, Debug)]
+#[deprecated(note = "rename:DiagnosticReport")]
 pub struct Report {
     pub diagnostics: Vec<Diagnostic>,
     source: Arc<String>,
 }
 
-/// A place in the file, as a path of keys and list positions.
+/// The location of a value in the file, as a path of keys and list indexes.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) struct At {
-    path: Vec<String>,
+pub(crate) struct KeyPath {
+    segments: Vec<String>,
+    /// Whether a diagnostic underlines the last key instead of its value.
     on_key: bool,
 }
 
-impl At {
-    pub(crate) fn key(&self, key: impl ToString) -> At {
-        At { path: self.path.iter().cloned().chain([key.to_string()]).collect(), on_key: false }
+impl KeyPath {
+    /// Returns the path of a child, by its key or its list index.
+    pub(crate) fn key(&self, key: impl ToString) -> KeyPath {
+        KeyPath { segments: self.segments.iter().cloned().chain([key.to_string()]).collect(), on_key: false }
     }
 
-    /// Points at the last key instead of its value.
-    pub(crate) fn on_key(&self) -> At {
-        At { on_key: true, ..self.clone() }
+    /// Returns the same path, pointing at the last key instead of its value.
+    pub(crate) fn on_key(&self) -> KeyPath {
+        KeyPath { on_key: true, ..self.clone() }
     }
 
-    pub(crate) fn path(&self) -> &[String] {
-        &self.path
+    pub(crate) fn segments(&self) -> &[String] {
+        &self.segments
     }
 
-    /// Whether `other` is this place or lies inside it.
-    pub(crate) fn holds(&self, other: &At) -> bool {
-        self.path.len() <= other.path.len()
+    /// Whether `other` is this path or is inside it.
+    pub(crate) fn contains(&self, other: &KeyPath) -> bool {
+        self.segments.len() <= other.segments.len()
             && self
                 .path
                 .iter()
-                .zip(&other.path)
-                .all(|(a, b)| a == b || yaml::plain_key(a) == yaml::plain_key(b))
+                .zip(&other.segments)
+                .all(|(a, b)| a == b || normalize_key(a) == normalize_key(b))
     }
 }
 
-/// Problems as they are collected.
+/// Collects the problems of one file while it loads. It keeps the parsed tree to turn each [`KeyPath`] into a
+/// position.
 #[derive(Clone, Default)]
-pub(crate) struct Findings {
+pub(crate) struct Diagnostics {
     file: String,
     pub(crate) text: Arc<str>,
     tree: Arc<Node>,
-    found: Vec<(At, Diagnostic)>,
+    entries: Vec<(KeyPath, Diagnostic)>,
 }
 
-impl Findings {
-    pub(crate) fn new(path: &Path, text: String) -> Findings {
-        Findings {
+impl Diagnostics {
+    pub(crate) fn new(path: &Path, text: String) -> Diagnostics {
+        Diagnostics {
             file: path.display().to_string(),
             text: text.into(),
             tree: Arc::default(),
-            found: Vec::new(),
+            entries: Vec::new(),
         }
     }
 
+    /// Parses the file's text. On a syntax error it reports the error and returns `None`.
     pub(crate) fn parse(&mut self) -> Option<Node> {
-        match yaml::parse(&self.text) {
+        match parse_yaml(&self.text) {
             Ok(tree) => {
                 self.tree = Arc::new(tree.clone());
                 Some(tree)
             }
-            Err((message, span)) => {
-                let help = match self.line_at(span.start) {
-                    line if line.contains("{{") => Some(
-                        "Put quotes round a value that starts with `{{`, or has it inside `{…}` or `[…]`.",
-                    ),
-                    line if line.contains("${") => {
-                        Some("Put quotes round a value with `${…}` inside `{…}` or `[…]`.")
-                    }
-                    line if line.matches(": ").count() > 1 => {
-                        Some("Put quotes round a value that holds `: `.")
-                    }
-                    _ => Some("Check the indentation and the quotes here and just above."),
-                };
-                self.add(
-                    Severity::Error,
-                    At::default(),
-                    span,
-                    format!("this is not valid YAML: {message}"),
-                    help.map(Into::into),
-                );
+            Err(SyntaxError { message, span }) => {
+                let help = syntax_help(self.line_at(span.start));
+                let message = format!("this is not valid YAML: {message}");
+                self.add(Severity::Error, KeyPath::default(), span, message, Some(help.into()));
                 None
             }
         }
     }
 
-    pub(crate) fn error(&mut self, at: &At, message: impl Into<String>, help: Option<String>) {
+    pub(crate) fn error(&mut self, at: &KeyPath, message: impl Into<String>, help: Option<String>) {
         self.add(Severity::Error, at.clone(), self.span(at), message.into(), help);
     }
 
-    pub(crate) fn warn(&mut self, at: &At, message: impl Into<String>, help: Option<String>) {
+    pub(crate) fn warn(&mut self, at: &KeyPath, message: impl Into<String>, help: Option<String>) {
         self.add(Severity::Warning, at.clone(), self.span(at), message.into(), help);
     }
 
-    /// Reports that the map at `at` lacks something, unless an error inside it already explains why.
-    pub(crate) fn lacks(&mut self, at: &At, message: impl Into<String>, help: impl Into<String>) {
-        let explains = |place: &At| at.holds(place) && place.path.len() <= at.path.len() + 1;
-        if !self.found.iter().any(|(place, found)| found.severity == Severity::Error && explains(place)) {
+    /// Reports that the map at `at` is missing something. It reports nothing if the map or one of its keys
+    /// already has an error, since that error is the likely cause.
+    pub(crate) fn incomplete(&mut self, at: &KeyPath, message: impl Into<String>, help: impl Into<String>) {
+        let explains = |path: &KeyPath| at.contains(path) && path.segments.len() <= at.segments.len() + 1;
+        if !self
+            .entries
+            .iter()
+            .any(|(path, diagnostic)| diagnostic.severity == Severity::Error && explains(path))
+        {
             self.error(&at.on_key(), message, Some(help.into()));
         }
     }
 
-    /// Reports that `name` is none of the `known` names.
-    pub(crate) fn unknown<'a>(
+    /// Reports that `name` is not one of the `known` names. `what` is the kind of thing, such as "model".
+    pub(crate) fn unknown_name<'a>(
         &mut self,
-        at: &At,
+        at: &KeyPath,
         what: &str,
         name: &str,
         known: impl IntoIterator<Item = &'a str>,
     ) {
-        if self.found.len() < MOST {
+        if self.entries.len() < MAX_DIAGNOSTICS {
             let help = suggestion(name, known);
             self.error(at, format!("there is no {what} `{}`", clip(name, 80)), Some(help));
         }
     }
 
-    pub(crate) fn is_written(&self, at: &At) -> bool {
-        at.path.iter().try_fold(&*self.tree, |node, name| Some(node.child(name)?.0)).is_some()
+    /// Whether the file has this key, even with an empty value.
+    pub(crate) fn is_written(&self, at: &KeyPath) -> bool {
+        at.segments
+            .iter()
+            .try_fold(&*self.tree, |node, name| node.child(name).map(|(child, _)| child))
+            .is_some()
     }
 
     pub(crate) fn has_errors(&self) -> bool {
-        self.found.iter().any(|(_, found)| found.severity == Severity::Error)
+        self.entries.iter().any(|(_, diagnostic)| diagnostic.severity == Severity::Error)
     }
 
-    fn add(&mut self, severity: Severity, at: At, span: Span, message: String, help: Option<String>) {
-        let repeated = || self.found.iter().any(|(_, other)| other.span == span && other.message == message);
-        if (self.found.len() >= MOST && (severity == Severity::Warning || self.has_errors())) || repeated() {
+    fn add(&mut self, severity: Severity, at: KeyPath, span: Span, message: String, help: Option<String>) {
+        // The first error is recorded even past the limit, so that the load still fails.
+        if self.entries.len() >= MAX_DIAGNOSTICS && (severity == Severity::Warning || self.has_errors()) {
             return;
         }
-        // YAML often notices a broken key only on the next line.
-        let line_above = || {
-            self.text[..self.text.floor_char_boundary(span.start)].rfind('\n').filter(|_| at.path.is_empty())
+        if self.entries.iter().any(|(_, other)| other.span == span && other.message == message) {
+            return;
+        }
+        let help = match severity {
+            Severity::Error => self.typo_help(&at, span.start).or(help),
+            Severity::Warning => help,
         };
-        let above = || {
-            Some(
-                self.typing_slip(line_above()?)?
-                    .replace("This line", "The line above")
-                    .replace("the colon", "the colon on the line above"),
-            )
-        };
-        let help =
-            self.typing_slip(span.start).or_else(above).filter(|_| severity == Severity::Error).or(help);
-        let before = &self.text[..self.text.floor_char_boundary(span.start)];
+        let before = self.text_before(span.start);
         let line = before.matches('\n').count() + 1;
         let column = before.rsplit('\n').next().unwrap_or_default().chars().count() + 1;
-        self.found
-            .push((at, Diagnostic { severity, message, help, file: self.file.clone(), line, column, span }));
+        let file = self.file.clone();
+        self.entries.push((at, Diagnostic { severity, message, help, file, line, column, span }));
     }
 
-    /// A character that looks like YAML's punctuation and is not, where a key or the indentation should be.
-    fn typing_slip(&self, offset: usize) -> Option<String> {
-        let line = self.line_at(offset);
-        let indentation = &line[..line.len() - line.trim_start().len()];
-        let key = line
-            .trim_start()
-            .trim_start_matches("- ")
-            .trim_start_matches(|c: char| c.is_alphanumeric() || "_-".contains(c));
-        let slip = match () {
-            _ if indentation.contains('\t') => "This line is indented with a tab. Use spaces.",
-            _ if !indentation.is_ascii() => {
-                "This line is indented with full-width or no-break spaces. Use plain spaces."
-            }
-            _ if key.starts_with(":\u{a0}") => {
-                "This line has a no-break space after its colon. Use a plain space."
-            }
-            _ if key.starts_with('：') => "This line has a full-width colon (：). Use `:` and a space.",
-            _ if key.starts_with(':') && key[1..].starts_with(|c: char| c != ' ') => {
-                "Put a plain space after the colon."
-            }
-            _ => return None,
-        };
-        Some(slip.into())
+    /// Advice for an error at `offset`, if a punctuation typo is its likely cause.
+    fn typo_help(&self, at: &KeyPath, offset: usize) -> Option<String> {
+        if let Some(typo) = Typo::find(self.line_at(offset)) {
+            return Some(typo.help(TypoLine::Same));
+        }
+        // The parser often notices a broken key only on the next line. Its errors have an empty path.
+        if !at.segments.is_empty() {
+            return None;
+        }
+        let end_of_line_above = self.text_before(offset).rfind('\n')?;
+        Typo::find(self.line_at(end_of_line_above)).map(|typo| typo.help(TypoLine::Above))
+    }
+
+    fn text_before(&self, offset: usize) -> &str {
+        &self.text[..self.text.floor_char_boundary(offset)]
     }
 
     fn line_at(&self, offset: usize) -> &str {
-        let start = self.text[..self.text.floor_char_boundary(offset)].rfind('\n').map_or(0, |at| at + 1);
+        let start = self.text_before(offset).rfind('\n').map_or(0, |newline| newline + 1);
         self.text[start..].lines().next().unwrap_or_default()
     }
 
     /// The span of `at`, or of the nearest key above it that exists.
-    fn span(&self, at: &At) -> Span {
-        let (mut node, mut key) = (&*self.tree, 0..0);
-        for name in &at.path {
+    fn span(&self, at: &KeyPath) -> Span {
+        let mut node = &*self.tree;
+        let mut key = 0..0;
+        for name in &at.segments {
             let Some(child) = node.child(name) else { return key };
             (node, key) = child;
         }
         match &node.kind {
-            Kind::Scalar(value) if !at.on_key && !value.is_null() => node.span.clone(),
+            NodeKind::Scalar(value) if !at.on_key && !value.is_null() => node.span.clone(),
             _ => key,
         }
     }
 
+    /// Returns the problems so far, with `secrets` masked in the messages and in the excerpts.
     pub(crate) fn report(&self, secrets: &Secrets) -> Report {
-        let mut diagnostics: Vec<_> = self.found.iter().map(|(_, found)| found.clone()).collect();
+        let mut diagnostics: Vec<_> = self.entries.iter().map(|(_, diagnostic)| diagnostic.clone()).collect();
         diagnostics.sort_by_key(|diagnostic| diagnostic.span.start);
         for diagnostic in &mut diagnostics {
             diagnostic.message = secrets.mask(std::mem::take(&mut diagnostic.message));
             diagnostic.help = diagnostic.help.take().map(|help| secrets.mask(help));
         }
-        let source = crate::environment::hide_literal_secrets(&secrets.mask_in_place(self.text.to_string()));
+        let source = hide_literal_secrets(&secrets.mask_in_place(self.text.to_string()));
         Report { diagnostics, source: source.into() }
     }
 }
 
+/// Guesses at the cause of a syntax error from its line.
+fn syntax_help(line: &str) -> &'static str {
+    if line.contains("{{") {
+        "Put quotes round a value that starts with `{{`, or has it inside `{…}` or `[…]`."
+    } else if line.contains("${") {
+        "Put quotes round a value with `${…}` inside `{…}` or `[…]`."
+    } else if line.matches(": ").count() > 1 {
+        "Put quotes round a value that holds `: `."
+    } else {
+        "Check the indentation and the quotes here and just above."
+    }
+}
+
+/// A typing mistake in a line's indentation or after its key, which looks like valid YAML and is not.
+#[derive(Clone, Copy)]
+enum Typo {
+    TabIndent,
+    NonAsciiIndent,
+    NoBreakSpaceAfterColon,
+    FullWidthColon,
+    NoSpaceAfterColon,
+}
+
+/// Where a typo is, relative to the line that the diagnostic points at.
+#[derive(Clone, Copy)]
+enum TypoLine {
+    Same,
+    Above,
+}
+
+impl Typo {
+    fn find(line: &str) -> Option<Typo> {
+        let indentation = &line[..line.len() - line.trim_start().len()];
+        let after_key = line
+            .trim_start()
+            .trim_start_matches("- ")
+            .trim_start_matches(|c: char| c.is_alphanumeric() || "_-".contains(c));
+        if indentation.contains('\t') {
+            Some(Typo::TabIndent)
+        } else if !indentation.is_ascii() {
+            Some(Typo::NonAsciiIndent)
+        } else if after_key.starts_with(":\u{a0}") {
+            Some(Typo::NoBreakSpaceAfterColon)
+        } else if after_key.starts_with('：') {
+            Some(Typo::FullWidthColon)
+        } else if after_key.strip_prefix(':').is_some_and(|rest| rest.starts_with(|c: char| c != ' ')) {
+            Some(Typo::NoSpaceAfterColon)
+        } else {
+            None
+        }
+    }
+
+    fn help(self, position: TypoLine) -> String {
+        let (line, colon) = match position {
+            TypoLine::Same => ("This line", "the colon"),
+            TypoLine::Above => ("The line above", "the colon on the line above"),
+        };
+        match self {
+            Typo::TabIndent => format!("{line} is indented with a tab. Use spaces."),
+            Typo::NonAsciiIndent => {
+                format!("{line} is indented with full-width or no-break spaces. Use plain spaces.")
+            }
+            Typo::NoBreakSpaceAfterColon => {
+                format!("{line} has a no-break space after its colon. Use a plain space.")
+            }
+            Typo::FullWidthColon => format!("{line} has a full-width colon (：). Use `:` and a space."),
+            Typo::NoSpaceAfterColon => format!("Put a plain space after {colon}."),
+        }
+    }
+}
+
+/// The help for a name that is not among the `known` ones: the nearest match, or else the choices.
 pub(crate) fn suggestion<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> String {
     let known: Vec<_> = known.into_iter().collect();
     match nearest(name, known.iter().copied()) {
@@ -251,12 +315,18 @@ pub(crate) fn suggestion<'a>(name: &str, known: impl IntoIterator<Item = &'a str
 }
 
 impl Report {
-    pub(crate) fn unreadable(path: &Path, why: String) -> Report {
-        let mut findings = Findings::new(path, String::new());
-        let help = (!path.exists() && path.file_stem().is_some_and(|name| name != "test_cases"))
-            .then(|| "Name a cluster file with `-f`, or make one with `convoke init`.".into());
-        findings.error(&At::default(), format!("cannot read {}: {why}", path.display()), help);
-        findings.report(&Secrets::default())
+    /// The report for a file that cannot be read at all.
+    pub(crate) fn unreadable(path: &Path, reason: impl fmt::Display) -> Report {
+        let mut diagnostics = Diagnostics::new(path, String::new());
+        let is_missing_cluster_file =
+            !path.exists() && path.file_stem().is_some_and(|name| name != "test_cases");
+        let help = if is_missing_cluster_file {
+            Some("Name a cluster file with `-f`, or make one with `convoke init`.".into())
+        } else {
+            None
+        };
+        diagnostics.error(&KeyPath::default(), format!("cannot read {}: {reason}", path.display()), help);
+        diagnostics.report(&Secrets::default())
     }
 
     pub fn count(&self, severity: Severity) -> usize {
@@ -267,7 +337,8 @@ impl Report {
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut theme = GraphicalTheme::unicode_nocolor();
-        (theme.characters.error, theme.characters.warning) = ("error:".into(), "warning:".into());
+        theme.characters.error = "error:".into();
+        theme.characters.warning = "warning:".into();
         let handler = GraphicalReportHandler::new_themed(theme).with_wrap_lines(false).with_context_lines(1);
         for Diagnostic { severity, message, help, file, span, .. } in &self.diagnostics {
             let mut shown = MietteDiagnostic::new(message).with_severity(match severity {
@@ -275,7 +346,7 @@ impl fmt::Display for Report {
                 Severity::Warning => miette::Severity::Warning,
             });
             shown.help.clone_from(help);
-            // One line is enough to find the place, and a very long one is not worth drawing.
+            // Only the first line of a span is underlined, and a very long line is not shown at all.
             let start = self.source.floor_char_boundary(span.start);
             let rest = self.source[start..].lines().next().unwrap_or_default();
             let before = self.source[..start].rsplit('\n').next().unwrap_or_default();

@@ -1,42 +1,47 @@
-//! Which names and values are taken for secrets.
+//! The heuristics that decide which names and values are treated as secrets.
 
-use crate::yaml::plain_key;
+use crate::yaml::normalize_key;
 use percent_encoding::percent_decode_str;
 
-const SECRET_WORDS: &str = "key token secret password passwd pass pwd pw passphrase credential credentials auth authcode authorization cookie";
+/// A name that ends in one of these words is taken to hold a secret.
+const SECRET_WORDS: &str = "key token secret password passwd pass pwd pw passphrase credential credentials \
+    auth authcode authorization cookie";
+/// Endings that finish with a secret word and do not mean a secret.
 const HARMLESS_ENDINGS: &str = "bypass compass sortkey projectkey partitionkey spacekey cachekey";
-/// What people write where a key or a password is asked for and none is needed. Masking one of these would change
-/// every text that has the word.
+/// What people write where a key or a password is required but unused. Masking one of these would change
+/// every text that contains the word.
 const PLACEHOLDERS: &str = "ollama lmstudio vllm llamacpp localai litellm openai none null empty dummy placeholder unused \
     notneeded notrequired nokey anything changeme default example sample testing development production required optional \
     enabled disabled password secret postgres postgresql mariadb mongodb rabbitmq minioadmin";
 
-/// Mail services issue passwords of 16 letters.
-const LONGEST_WORD: usize = 15;
+/// The longest run of letters that counts as a word. Email services issue passwords of 16 letters.
+const MAX_WORD_LETTERS: usize = 15;
 
-/// What the place where a variable is used says about its value.
+/// What the position of a variable in the file says about its value.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Sensitivity {
     /// A key such as `api_key`, or a URL's password.
     Secret,
     /// `env`, `headers` or a URL's query, which hold secrets and ordinary settings alike.
     Mixed,
+    /// Any other position.
     Plain,
 }
 
-/// The secrets in the value of the variable `name`.
-pub(crate) fn secrets_in<'a>(name: &str, value: &'a str, place: Sensitivity) -> Vec<&'a str> {
-    let is_secret = if place == Sensitivity::Secret || sounds_secret(name) || may_be_credential(name, value) {
-        !is_placeholder(value)
-    } else {
-        place == Sensitivity::Mixed && !is_ordinary(value)
-    };
+/// Returns the parts of the variable's value that must be masked.
+pub(crate) fn secrets_in<'a>(name: &str, value: &'a str, sensitivity: Sensitivity) -> Vec<&'a str> {
+    let is_secret =
+        if sensitivity == Sensitivity::Secret || sounds_secret(name) || may_be_credential(name, value) {
+            !is_placeholder(value)
+        } else {
+            sensitivity == Sensitivity::Mixed && !is_ordinary_text(value)
+        };
     let mut secrets: Vec<_> = connection_secrets(value).collect();
     if is_secret {
         secrets.push(value);
-        // `Bearer abc` may come back as `abc`.
+        // A server may echo the token of `Bearer abc` without its scheme.
         if let Some((scheme, token)) = value.split_once(' ')
-            && ["bearer", "basic", "token", "apikey"].contains(&&*plain_key(scheme))
+            && ["bearer", "basic", "token", "apikey"].contains(&&*normalize_key(scheme))
         {
             secrets.push(token);
         }
@@ -44,22 +49,23 @@ pub(crate) fn secrets_in<'a>(name: &str, value: &'a str, place: Sensitivity) -> 
     secrets
 }
 
-/// For a name with a secret word inside it. `TOKEN_URL`, `KEY_FILE` and `TOKEN_LIMIT` hold an address or a count.
+/// Whether a variable with a secret word in the middle of its name holds a secret. `TOKEN_URL`, `KEY_FILE`
+/// and `TOKEN_LIMIT` do not, since their values are an address, a path and a count.
 fn may_be_credential(name: &str, value: &str) -> bool {
-    let is_address = value.contains("://") || value.contains('/') && is_ordinary(value);
-    let is_password = ["pass", "pwd", "secret"].iter().any(|word| plain_key(name).contains(word));
+    let is_address = value.contains("://") || value.contains('/') && is_ordinary_text(value);
+    let is_password = ["pass", "pwd", "secret"].iter().any(|word| normalize_key(name).contains(word));
     let is_count = !is_password && value.parse::<u32>().is_ok();
     mentions_secret(name) && value.len() >= 8 && !is_address && !is_count
 }
 
-/// `api_key` and `X-Auth-Token` do. `max_tokens` does not.
+/// Whether a name ends in a secret word, as `api_key` and `X-Auth-Token` do and `max_tokens` does not.
 pub(crate) fn sounds_secret(name: &str) -> bool {
-    let name = plain_key(name);
+    let name = normalize_key(name);
     SECRET_WORDS.split(' ').any(|word| name.ends_with(word))
         && !HARMLESS_ENDINGS.split(' ').any(|ending| name.ends_with(ending))
 }
 
-/// `DB_PASSWORD_PROD` does. `TOKEN_URL` does too, so its value is weighed as well.
+/// Whether a secret word comes before the end of a name, as in `DB_PASSWORD_PROD` and `TOKEN_URL`.
 fn mentions_secret(name: &str) -> bool {
     name.match_indices(['_', '-']).any(|(end, _)| sounds_secret(&name[..end]))
 }
@@ -74,19 +80,19 @@ fn connection_secrets(value: &str) -> impl Iterator<Item = &str> {
 }
 
 pub(crate) fn is_placeholder(value: &str) -> bool {
-    let value = plain_key(value);
+    let value = normalize_key(value);
     PLACEHOLDERS.split_whitespace().any(|word| word == value)
 }
 
-/// Whether it is made of words and small numbers, as `production`, `us-east-1` and `/srv/data` are.
-fn is_ordinary(value: &str) -> bool {
+/// Whether a value is made of words and small numbers, as `production`, `us-east-1` and `/srv/data` are.
+fn is_ordinary_text(value: &str) -> bool {
     let is_address =
         value.starts_with('/') || value.split_once('@').is_some_and(|(_, domain)| domain.contains('.'));
-    let most_digits = if is_address { 4 } else { 1 };
+    let max_digits = if is_address { 4 } else { 1 };
     let is_word = |piece: &str| {
         let letters = piece.trim_end_matches(|c: char| c.is_ascii_digit());
         let digits = piece.len() - letters.len();
-        let humps = letters
+        let case_changes = letters
             .as_bytes()
             .windows(2)
             .filter(|pair| pair[0].is_ascii_lowercase() && pair[1].is_ascii_uppercase());
@@ -94,9 +100,9 @@ fn is_ordinary(value: &str) -> bool {
             0 => digits <= 5,
             _ if piece.len() <= 2 => true,
             count => {
-                count <= LONGEST_WORD
-                    && digits <= most_digits
-                    && humps.count() <= 1
+                count <= MAX_WORD_LETTERS
+                    && digits <= max_digits
+                    && case_changes.count() <= 1
                     && letters.chars().all(char::is_alphabetic)
             }
         }
@@ -109,17 +115,39 @@ fn is_ordinary(value: &str) -> bool {
         .all(|piece| is_word(piece) && (is_path || !names_secret(piece)))
 }
 
-/// A URL's password, and the query values whose names sound secret, each as it is written and as it is meant.
+/// Returns a URL's password and the query values whose names sound secret, each both as written and
+/// percent-decoded.
 pub(crate) fn url_secrets(text: &str) -> Vec<String> {
     let Ok(url) = url::Url::parse(text) else { return Vec::new() };
     let pairs =
         url.query().into_iter().flat_map(|query| query.split('&')).filter_map(|pair| pair.split_once('='));
-    // The user's name and the database's are shown everywhere, so a password that is one of them is no secret.
-    let password =
-        url.password().filter(|it| *it != url.username() && *it != url.path().trim_start_matches('/'));
-    let written = pairs.filter(|(name, _)| sounds_secret(name)).map(|(_, value)| value).chain(password);
-    let both = |value: &str| [value.to_owned(), percent_decode_str(value).decode_utf8_lossy().into()];
-    written.filter(|value| !is_placeholder(value)).flat_map(both).collect()
+    // The user name and the database name are shown everywhere, so a password that equals one of them is not
+    // masked.
+    let password = url
+        .password()
+        .filter(|password| *password != url.username() && *password != url.path().trim_start_matches('/'));
+    let raw = pairs.filter(|(name, _)| sounds_secret(name)).map(|(_, value)| value).chain(password);
+    let raw_and_decoded =
+        |value: &str| [value.to_owned(), percent_decode_str(value).decode_utf8_lossy().into()];
+    raw.filter(|value| !is_placeholder(value)).flat_map(raw_and_decoded).collect()
+}
+
+/// Replaces each value after a secret-sounding key with asterisks, and keeps every byte offset. It works on
+/// plain text, so that it also protects a file that does not parse.
+pub(crate) fn hide_literal_secrets(source: &str) -> String {
+    let mut shown = String::with_capacity(source.len());
+    let mut hiding = false;
+    for piece in source.split_inclusive([':', '：', '=', ',', '}', '\n']) {
+        let word = piece.trim_end_matches([':', '：', '=', ',', '}', '\n']);
+        let value = word.trim_start();
+        if hiding && value.len() >= 8 && !value.contains("${") && !value.starts_with(['{', '[']) {
+            shown.extend([&word[..word.len() - value.len()], &"*".repeat(value.len()), &piece[word.len()..]]);
+        } else {
+            shown += piece;
+        }
+        hiding = piece.ends_with([':', '：', '=']) && sounds_secret(word.trim_end_matches(['"', '\'']));
+    }
+    shown
 }
 
 #[cfg(test)]
@@ -139,7 +167,7 @@ mod tests {
             "/srv/data2024/in",
             "sales88@example.com",
         ] {
-            assert!(is_ordinary(value), "{value}");
+            assert!(is_ordinary_text(value), "{value}");
         }
         for value in [
             "blue$sky42",
@@ -149,7 +177,7 @@ mod tests {
             "83920174",
             "550e8400-e29b-41d4",
         ] {
-            assert!(!is_ordinary(value), "{value}");
+            assert!(!is_ordinary_text(value), "{value}");
         }
     }
 

@@ -1,4 +1,5 @@
-//! Checked settings for `convoke serve`. They may hold secrets, so none can be serialized.
+//! The checked settings of `convoke serve` and its triggers. They may hold secrets, so none can be
+//! serialized.
 
 use convoke_core::template::Template;
 use convoke_core::{Millis, Time};
@@ -7,14 +8,17 @@ use jiff::tz::TimeZone;
 use std::num::NonZeroU32;
 use std::path::PathBuf;
 
+/// The `server` section with its defaults filled in. `file::ServeSettings` documents each key.
 #[derive(Clone)]
+#[deprecated(note = "rename:ServiceSettings")]
 pub struct Service {
     pub listen: String,
-    /// With no slash at its end.
+    /// The public URL, without a trailing slash.
     pub url: Option<String>,
     pub hosts: Vec<String>,
     pub workers: usize,
     pub queue_size: usize,
+    /// How many requests one caller may make, and in what period.
     pub rate: (NonZeroU32, Millis),
     pub drain: Millis,
     pub client_timeout: Millis,
@@ -45,52 +49,75 @@ impl Default for Service {
     }
 }
 
+/// How callers' JSON Web Tokens are verified.
 #[derive(Clone)]
+#[deprecated(note = "rename:JwtSettings")]
 pub struct Jwt {
     pub issuer: String,
     pub audience: String,
     pub keys: Keys,
 }
 
+/// The keys that verify a token's signature.
 #[derive(Clone)]
+#[deprecated(note = "rename:JwtKeys")]
 pub enum Keys {
+    /// A public key, as PEM text.
     Pem(String),
+    /// A shared secret.
     Secret(String),
+    /// The URL of a JSON Web Key Set.
+    #[deprecated(note = "rename:JwksUrl")]
     SetAt(String),
+    /// A JSON Web Key Set, as JSON text.
+    #[deprecated(note = "rename:Jwks")]
     Set(String),
 }
 
+/// The paths of the PEM files for HTTPS.
 #[derive(Clone, PartialEq, Eq)]
+#[deprecated(note = "rename:TlsSettings")]
 pub struct Tls {
     pub cert: PathBuf,
     pub key: PathBuf,
+    /// If this is set, every client must have a certificate from this authority.
     pub client_ca: Option<PathBuf>,
 }
 
+/// A rule that starts runs on a schedule or on an event.
 #[derive(Clone)]
 pub struct Trigger {
+    /// The agent or workflow to run.
     pub to: String,
     pub input: Template,
     pub cause: Cause,
 }
 
+/// What fires a trigger.
 #[derive(Clone)]
+#[deprecated(note = "rename:TriggerCause")]
 pub enum Cause {
     Cron(Box<Schedule>),
+    /// An event of this name.
     Event(String),
 }
 
+/// A cron schedule in a time zone. Each of its scheduled times is called a tick.
 #[derive(Clone)]
 pub struct Schedule {
     pub(crate) cron: croner::Cron,
     pub(crate) zone: TimeZone,
+    /// The caller that the runs belong to.
     pub caller: String,
+    /// Whether the latest tick that passed while no server was running still starts a run.
     pub runs_missed: bool,
+    /// Whether a tick starts a run while the trigger's previous run is unfinished.
     pub may_overlap: bool,
 }
 
 impl Schedule {
-    /// The latest tick at or before `time`, and how it is written in the trigger's zone.
+    /// Returns the latest tick at or before `time`, and that tick in RFC 3339 in the trigger's time zone.
+    #[deprecated(note = "rename:latest_tick")]
     pub fn latest(&self, time: Time) -> Option<(Time, String)> {
         let time =
             Timestamp::from_second(time.0.div_euclid(1_000)).ok()?.to_zoned_datetime(self.zone.clone());
@@ -98,7 +125,8 @@ impl Schedule {
         Some((Time(tick.timestamp().as_millisecond()), tick.strftime("%FT%T%:z").to_string()))
     }
 
-    /// Another schedule is another trigger, even under the same name.
+    /// A text that changes when the schedule does. A trigger whose schedule has changed counts as a new one,
+    /// even under the same name.
     pub fn identity(&self) -> String {
         format!("{} {}", self.cron.as_str(), self.zone.iana_name().unwrap_or_default())
     }
@@ -108,7 +136,7 @@ impl Schedule {
 mod tests {
     use super::*;
 
-    /// The ticks that a clock going through these UTC days sees, a minute at a time.
+    /// The ticks of the two days after `from`, as seen by a clock that is read once a minute.
     fn ticks(cron: &str, zone: &str, from: &str) -> Vec<String> {
         let schedule = Schedule {
             cron: cron.parse().unwrap(),
@@ -117,7 +145,8 @@ mod tests {
             runs_missed: true,
             may_overlap: false,
         };
-        let (start, mut seen) = (from.parse::<Timestamp>().unwrap().as_millisecond(), Vec::new());
+        let start = from.parse::<Timestamp>().unwrap().as_millisecond();
+        let mut seen = Vec::new();
         let mut last = Time(start);
         for (tick, written) in
             (0..2 * 24 * 60).filter_map(|minute| schedule.latest(Time(start + minute * 60_000 + 500)))

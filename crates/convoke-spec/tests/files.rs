@@ -1,4 +1,4 @@
-//! Cluster files, and what is said about them.
+//! Loads cluster files, and checks the definitions and diagnostics that they give.
 
 use convoke_core::definition::Definitions;
 use convoke_core::provider::Wire;
@@ -25,48 +25,49 @@ fn load(yaml: &str) -> Result<Cluster, Report> {
     load_with(&[("cluster.yaml", yaml.as_bytes())], None)
 }
 
-fn said(loaded: Result<Cluster, Report>) -> Vec<String> {
+/// Each error or warning as `line:column Severity message | help`.
+fn diagnostic_lines(loaded: Result<Cluster, Report>) -> Vec<String> {
     let report = loaded.map_or_else(|report| report, |cluster| cluster.report());
-    let lines = report.diagnostics.into_iter().map(|it| {
+    let lines = report.diagnostics.into_iter().map(|diagnostic| {
         format!(
             "{}:{} {:?} {} | {}",
-            it.line,
-            it.column,
-            it.severity,
-            it.message,
-            it.help.unwrap_or_default()
+            diagnostic.line,
+            diagnostic.column,
+            diagnostic.severity,
+            diagnostic.message,
+            diagnostic.help.unwrap_or_default()
         )
     });
     lines.collect()
 }
 
-/// The file gives exactly one diagnostic, with each `…`-separated part of `wanted` in it.
+/// Asserts that the file gives exactly one diagnostic, which contains each `…`-separated part of `expected`.
 #[track_caller]
-fn check(yaml: &str, wanted: &str) {
-    let said = said(load(yaml));
+fn check(yaml: &str, expected: &str) {
+    let messages = diagnostic_lines(load(yaml));
     assert!(
-        said.len() == 1 && wanted.split('…').all(|part| said[0].contains(part)),
-        "{yaml}\nwanted {wanted}\ngot {said:#?}"
+        messages.len() == 1 && expected.split('…').all(|part| messages[0].contains(part)),
+        "{yaml}\nwanted {expected}\ngot {messages:#?}"
     );
 }
 
 #[track_caller]
-fn check_agent(keys: &str, wanted: &str) {
+fn check_agent(keys: &str, expected: &str) {
     check(
         &format!("mcp_servers: {{shop: {{command: x}}}}\nagents: {{a: {{instructions: x, {keys}}}}}"),
-        wanted,
+        expected,
     );
 }
 
 #[track_caller]
-fn check_steps(steps: &str, wanted: &str) {
+fn check_steps(steps: &str, expected: &str) {
     let rest =
         "entry: w\nmcp_servers: {s: {command: x}}\nagents: {a: {instructions: x}, b: {instructions: x}}";
-    check(&format!("workflows: {{w: {{steps: {{{steps}}}}}}}\n{rest}"), wanted);
+    check(&format!("workflows: {{w: {{steps: {{{steps}}}}}}}\n{rest}"), expected);
 }
 
 #[test]
-fn syntax_errors_name_the_slip() {
+fn syntax_errors_name_the_typo() {
     check("agents:\n\ta: {instructions: x}", "2:…Error…tab");
     check("agents:\n  a:\n    instructions：你好", "3:…full-width colon");
     check("agents:\n  a:\n    instructions:hello", "3:…space after the colon");
@@ -153,7 +154,10 @@ fn doubtful_things_are_warnings() {
     check_agent("description: 处理各种任务的助手", "Warning…vague");
     check_agent("output: {status: string}", "Warning…lets any value through");
     for good in ["根据订单号查询订单状态", "Looks up orders."] {
-        assert_eq!(said(load(&format!("agents: {{a: {{instructions: x, description: {good}}}}}"))), [""; 0]);
+        assert_eq!(
+            diagnostic_lines(load(&format!("agents: {{a: {{instructions: x, description: {good}}}}}"))),
+            [""; 0]
+        );
     }
     let server = |keys: &str| {
         format!("mcp_servers: {{s: {{command: x, {keys}}}}}\nagents: {{a: {{instructions: x}}}}")
@@ -228,7 +232,9 @@ fn the_model_option_replaces_only_the_default() {
             (name, Wire::Ollama, Wire::Local)
         );
     }
-    assert!(said(load_with(&[("cluster.yaml", yaml)], Some("bgi")))[0].contains("no model `bgi`"));
+    assert!(
+        diagnostic_lines(load_with(&[("cluster.yaml", yaml)], Some("bgi")))[0].contains("no model `bgi`")
+    );
 }
 
 #[test]
@@ -242,13 +248,13 @@ fn no_skill_is_passed_over_in_silence() {
     ];
     let skills = load_with(&files, None).unwrap().definitions.skills.clone();
     assert_eq!((&*skills["colon"].description, &*skills["lower"].description), ("a: b", "Folded text"));
-    let said = said(load_with(&files, None)).join("\n");
+    let messages = diagnostic_lines(load_with(&files, None)).join("\n");
     for part in [
         "skills/bare/SKILL.md: it was not loaded, because it has no frontmatter",
         "look only for SKILL.md",
         "skills/twin: it is not used",
     ] {
-        assert!(said.contains(part), "{said}");
+        assert!(messages.contains(part), "{messages}");
     }
 }
 
@@ -275,7 +281,10 @@ fn a_count_of_tokens_may_have_a_unit() {
         assert_eq!(context(text).unwrap().models["m"].context, Some(tokens));
     }
     for text in ["0k", "k", "128kb", "infk"] {
-        assert!(said(context(text))[0].contains("a number of tokens, such as 8192 or 128k"), "{text}");
+        assert!(
+            diagnostic_lines(context(text))[0].contains("a number of tokens, such as 8192 or 128k"),
+            "{text}"
+        );
     }
 }
 
@@ -292,19 +301,19 @@ embedded: embedded.yaml";
         |changes: &[u8], model| load_with(&[("cluster.yaml", cluster), ("embedded.yaml", changes)], model);
     let changes = b"small: {instructions: Short.}\nmixed: {instructions: Short.}";
     let instructions = |definitions: &Definitions| {
-        definitions.agents.values().map(|it| it.instructions.clone()).collect::<Vec<_>>()
+        definitions.agents.values().map(|agent| agent.instructions.clone()).collect::<Vec<_>>()
     };
-    let mut begun = Definitions::clone(&load(changes, None).unwrap().definitions);
-    assert_eq!(instructions(&begun), ["Short.", "Usual."]);
+    let mut stored = Definitions::clone(&load(changes, None).unwrap().definitions);
+    assert_eq!(instructions(&stored), ["Short.", "Usual."]);
     let on_big = load(changes, Some("big")).unwrap();
     assert_eq!(instructions(&on_big.definitions), ["Usual.", "Usual."]);
-    begun.drop_embedded_changes(|model| on_big.is_embedded(model));
-    assert_eq!(instructions(&begun), ["Usual.", "Usual."]);
+    stored.drop_embedded_changes(|model| on_big.is_embedded(model));
+    assert_eq!(instructions(&stored), ["Usual.", "Usual."]);
     assert!(
-        said(load(b"small:\n  isolate: true", None))[0]
+        diagnostic_lines(load(b"small:\n  isolate: true", None))[0]
             .contains("line 2 of embedded.yaml: unknown key `isolate`")
     );
-    assert!(said(load(b"smal: {}", Some("big")))[0].contains("no local agent `smal`"));
+    assert!(diagnostic_lines(load(b"smal: {}", Some("big")))[0].contains("no local agent `smal`"));
 }
 
 const AGENT: &str = "agents: {a: {instructions: Work.}}";
@@ -339,5 +348,8 @@ fn what_looks_filled_in_and_is_not_gets_a_warning() {
     for event in ["task_ended", "run.completed"] {
         check(&format!("{AGENT}\ntriggers: {{t: {{event: {event}}}}}"), "is an event of the journal");
     }
-    assert_eq!(said(load(r#"agents: {a: {instructions: 'Reply as {"a": {"b": 1}}.'}}"#)), [""; 0]);
+    assert_eq!(
+        diagnostic_lines(load(r#"agents: {a: {instructions: 'Reply as {"a": {"b": 1}}.'}}"#)),
+        [""; 0]
+    );
 }

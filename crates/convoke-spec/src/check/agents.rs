@@ -1,11 +1,12 @@
-//! Agents.
+//! Checks the `agents` section, and builds each agent's definition.
 
-use super::models::DEFAULT;
-use super::templates::Visible;
-use super::terms::Written;
-use super::{Checker, section, servers};
-use crate::diagnostic::At;
-use crate::file::{self, Short};
+use crate::check::models::DEFAULT_MODEL;
+use crate::check::servers::build_rule;
+use crate::check::templates::TemplateScope;
+use crate::check::terms::TaskKeys;
+use crate::check::{Checker, section};
+use crate::diagnostic::KeyPath;
+use crate::file::{self, TextOr};
 use convoke_core::definition::{Agent, Duty};
 use convoke_core::schema::Schema;
 use convoke_core::tool::Rules;
@@ -13,145 +14,153 @@ use indexmap::IndexSet;
 use serde_json::Value;
 
 impl Checker<'_> {
-    pub(super) fn read_agents(&mut self) {
+    pub(crate) fn read_agents(&mut self) {
         for (name, agent) in &self.file.agents {
-            let agent = self.agent(name, agent, &section("agents").key(name));
+            let agent = self.build_agent(name, agent, &section("agents").key(name));
             self.definitions.agents.insert(name.clone(), agent);
         }
     }
 
-    /// Resolves each entry of a list, and keeps those that make sense.
-    pub(super) fn each<T, C: FromIterator<T>>(
+    /// Resolves each entry of a list, and leaves out those that fail.
+    pub(crate) fn resolve_each<T, C: FromIterator<T>>(
         &mut self,
         list: &[String],
-        at: &At,
-        resolve: impl Fn(&mut Self, &str, &At) -> Option<T>,
+        at: &KeyPath,
+        resolve: impl Fn(&mut Self, &str, &KeyPath) -> Option<T>,
     ) -> C {
-        (0..).zip(list).filter_map(|(index, text)| resolve(self, text, &at.key(index))).collect()
+        list.iter().enumerate().filter_map(|(index, text)| resolve(self, text, &at.key(index))).collect()
     }
 
-    pub(super) fn agent(&mut self, name: &str, written: &file::Agent, at: &At) -> Agent {
-        let instructions = written.instructions.clone().unwrap_or_default();
-        self.check_kind(written, at);
-        let is_remote = !written.a2a.is_empty();
+    pub(crate) fn build_agent(&mut self, name: &str, raw: &file::Agent, at: &KeyPath) -> Agent {
+        let instructions = raw.instructions.clone().unwrap_or_default();
+        self.reject_keys_of_other_kind(raw, at);
+        let is_remote = !raw.a2a.is_empty();
         if instructions.trim().is_empty() && !is_remote {
-            self.findings.lacks(
+            self.diagnostics.incomplete(
                 at,
                 format!("the agent `{name}` has no `instructions`"),
                 "Say what it is to do.",
             );
         }
         let delegates: IndexSet<_> =
-            self.each(&written.delegates, &at.key("delegates"), |checker, name, at| {
-                Some(checker.work(name, at)?.label())
+            self.resolve_each(&raw.delegates, &at.key("delegates"), |checker, name, at| {
+                Some(checker.resolve_work(name, at)?.label())
             });
-        if written.route && written.delegates.is_empty() {
-            self.findings.error(
+        if raw.route && raw.delegates.is_empty() {
+            self.diagnostics.error(
                 &at.key("route"),
                 "there is nobody to route to",
                 Some("Add `delegates`.".into()),
             );
         }
-        let preload = self.use_skills(&written.preload, &at.key("preload"));
-        let mut skills = self.use_skills(&written.skills, &at.key("skills"));
+        let preload = self.use_skills(&raw.preload, &at.key("preload"));
+        let mut skills = self.use_skills(&raw.skills, &at.key("skills"));
         skills.retain(|skill| !preload.contains(skill));
-        let mut rules = Vec::new();
-        for (pattern, rule) in &written.rules {
-            rules.extend(
-                self.pattern(pattern, &at.key("rules").key(pattern).on_key())
-                    .map(|pattern| (pattern, servers::rule(*rule))),
-            );
-        }
-        let file::Agent { input, output, checks, review, artifacts, limits, approve, .. } = written;
-        let terms = Written { input, output, checks, review, artifacts, limits, approve: *approve };
+        let rules = self.build_agent_rules(raw, at);
+        let file::Agent { input, output, checks, review, artifacts, limits, approve, .. } = raw;
+        let task_keys = TaskKeys { input, output, checks, review, artifacts, limits, approve: *approve };
         let mut agent = Agent {
-            description: written.description.as_deref().unwrap_or_default().trim().into(),
+            description: raw.description.as_deref().unwrap_or_default().trim().into(),
             instructions,
             model: if is_remote {
                 String::new()
             } else {
-                self.model_named(written.model.as_deref().unwrap_or(DEFAULT), &at.key("model"))
+                self.resolve_model(raw.model.as_deref().unwrap_or(DEFAULT_MODEL), &at.key("model"))
             },
             remote: None,
             on_other_models: None,
-            tools: self.each(&written.tools, &at.key("tools"), Self::pattern),
-            rules: Rules(rules),
+            tools: self.resolve_each(&raw.tools, &at.key("tools"), Self::resolve_tool_pattern),
+            rules,
             skills,
             preload,
-            max_skills: written.max_skills.map(|count| count as usize),
+            max_skills: raw.max_skills.map(|count| count as usize),
             delegates: delegates.into_iter().collect(),
-            route: written.route,
+            route: raw.route,
             must_use: Vec::new(),
-            ask_user: written.ask_user,
-            isolated: written.isolated,
-            memory: match &written.memory {
-                Some(file::Flagged::Name(name)) => match name.trim().to_lowercase().as_str() {
-                    "false" | "no" | "off" => None,
-                    "true" | "yes" | "on" => Some("shared".into()),
-                    _ => Some(name.trim().into()),
-                },
-                _ => None,
-            },
-            max_tools: written.max_tools.map(|count| count as usize),
-            summary_model: written
+            ask_user: raw.ask_user,
+            isolated: raw.isolated,
+            memory: memory_name(raw),
+            max_tools: raw.max_tools.map(|count| count as usize),
+            summary_model: raw
                 .summary_model
                 .as_ref()
-                .map(|name| self.model_named(name, &at.key("summary_model"))),
-            terms: self.terms(terms, at, &Visible::to_agent(!written.delegates.is_empty()), &[name]),
+                .map(|name| self.resolve_model(name, &at.key("summary_model"))),
+            terms: self.build_task_keys(
+                task_keys,
+                at,
+                &TemplateScope::for_agent(!raw.delegates.is_empty()),
+                &[name],
+            ),
         };
         if is_remote {
-            self.make_remote(name, written, &mut agent, at);
+            self.make_remote(name, raw, &mut agent, at);
         }
-        // A preloaded skill's input is the agent's own, so callers and planners are told of it.
+        // A preloaded skill's input schema becomes part of the agent's, so that callers and planners see it.
         let inputs =
             agent.preload.iter().filter_map(|skill| self.definitions.skills.get(skill)?.input.clone());
         agent.terms.input = Schema::all_of(agent.terms.input.take().into_iter().chain(inputs).collect());
-        for (index, duty) in written.must_use.iter().enumerate() {
-            let (at, is_last) = (at.key("must_use").key(index), index + 1 == written.must_use.len());
-            let duty = match duty {
-                Short::Text(text) if text.trim() == "finish" && is_last => Some(Duty::Finish),
-                Short::Text(text) => self.duty(text.trim(), None, written, &agent, &at),
-                Short::Full(call) => self.duty(call.tool.trim(), call.args.as_ref(), written, &agent, &at),
+        for (index, entry) in raw.must_use.iter().enumerate() {
+            let at = at.key("must_use").key(index);
+            let is_last = index + 1 == raw.must_use.len();
+            let required = match entry {
+                TextOr::Text(text) if text.trim() == "finish" && is_last => Some(Duty::Finish),
+                TextOr::Text(text) => self.resolve_must_use(text.trim(), None, raw, &agent, &at),
+                TextOr::Map(call) => {
+                    self.resolve_must_use(call.tool.trim(), call.args.as_ref(), raw, &agent, &at)
+                }
             };
-            agent.must_use.extend(duty);
+            agent.must_use.extend(required);
         }
         agent
     }
 
-    fn duty(
+    fn build_agent_rules(&mut self, raw: &file::Agent, at: &KeyPath) -> Rules {
+        let mut rules = Vec::new();
+        for (pattern, rule) in &raw.rules {
+            if let Some(pattern) = self.resolve_tool_pattern(pattern, &at.key("rules").key(pattern).on_key())
+            {
+                rules.push((pattern, build_rule(*rule)));
+            }
+        }
+        Rules(rules)
+    }
+
+    /// Resolves one entry of `must_use` to planning, or to a skill or a tool that the agent has.
+    fn resolve_must_use(
         &mut self,
         text: &str,
         args: Option<&Value>,
-        written: &file::Agent,
+        raw: &file::Agent,
         agent: &Agent,
-        at: &At,
+        at: &KeyPath,
     ) -> Option<Duty> {
-        if text == "plan" && !written.delegates.is_empty() {
+        if text == "plan" && !raw.delegates.is_empty() {
             return Some(Duty::Plan);
         }
-        if agent.skills.iter().chain(&written.skills).chain(&agent.preload).any(|skill| skill == text) {
+        if agent.skills.iter().chain(&raw.skills).chain(&agent.preload).any(|skill| skill == text) {
             return Some(Duty::Skill(text.into()));
         }
-        let tool = if text.contains('.') { Some(self.tool(text, at)?) } else { None };
-        let duty = tool.filter(|tool| agent.tools.iter().any(|pattern| pattern.covers(tool)));
-        let duty =
-            duty.map(|tool| Duty::Tool(tool, args.and_then(Value::as_object).cloned().unwrap_or_default()));
-        if duty.is_none() {
-            let help = "Name one of its `skills`, one of its `tools` as server.tool, `plan` if it has \
-                `delegates`, or last of all `finish`.";
-            self.findings.error(at, format!("this agent cannot use `{text}`"), Some(help.into()));
+        if text.contains('.') {
+            let tool = self.resolve_tool(text, at)?;
+            if agent.tools.iter().any(|pattern| pattern.covers(&tool)) {
+                return Some(Duty::Tool(tool, args.and_then(Value::as_object).cloned().unwrap_or_default()));
+            }
         }
-        duty
+        let help = "Name one of its `skills`, one of its `tools` as server.tool, `plan` if it has \
+            `delegates`, or last of all `finish`.";
+        self.diagnostics.error(at, format!("this agent cannot use `{text}`"), Some(help.into()));
+        None
     }
 
-    /// A planner sees only a delegate's name and description, so that is where a vague one does harm.
-    pub(super) fn check_descriptions(&mut self) {
+    /// Warns of vague descriptions, and of local delegates that have none. A planner chooses a delegate by
+    /// its description.
+    pub(crate) fn check_descriptions(&mut self) {
         let definitions = &self.definitions;
         let delegates: IndexSet<_> = definitions.agents.values().flat_map(|agent| &agent.delegates).collect();
         let agents = definitions.agents.iter().map(|(name, agent)| ("agents", name, &agent.description));
         let workflows =
             definitions.workflows.iter().map(|(name, workflow)| ("workflows", name, &workflow.description));
-        for (kind, name, description) in agents.chain(workflows) {
+        for (section_name, name, description) in agents.chain(workflows) {
             let message = match description.as_str() {
                 "" if delegates.contains(name) && !self.peers.contains_key(name) => {
                     format!("`{name}` has no `description`")
@@ -160,8 +169,22 @@ impl Checker<'_> {
                 _ => continue,
             };
             let help = "Planners choose by it. Say what it takes and what it gives back.";
-            self.findings.warn(&section(kind).key(name).key("description"), message, Some(help.into()));
+            self.diagnostics.warn(
+                &section(section_name).key(name).key("description"),
+                message,
+                Some(help.into()),
+            );
         }
+    }
+}
+
+/// The name of the memory that the agent uses, if it has one.
+fn memory_name(raw: &file::Agent) -> Option<String> {
+    let Some(file::NameOrBool::Name(name)) = &raw.memory else { return None };
+    match name.trim().to_lowercase().as_str() {
+        "false" | "no" | "off" => None,
+        "true" | "yes" | "on" => Some("shared".into()),
+        _ => Some(name.trim().into()),
     }
 }
 
@@ -178,12 +201,12 @@ fn is_vague(description: &str) -> bool {
         .split(|c: char| !c.is_alphanumeric())
         .filter(|word| !FILLER.split(' ').any(|filler| filler == *word));
     // Scripts without spaces have about two characters to a word.
-    let weight = |word: &str| {
+    let word_count = |word: &str| {
         if word.chars().any(|c| c >= '\u{2E80}') {
             word.chars().count().div_ceil(2)
         } else {
             word.len().min(1)
         }
     };
-    words.map(weight).sum::<usize>() < 3
+    words.map(word_count).sum::<usize>() < 3
 }

@@ -1,38 +1,34 @@
-//! The `embedded` section, which changes an agent only while the embedded model answers for it.
+//! Checks the `embedded` section, which overrides an agent's keys while it runs on the embedded model.
 
-use super::{Checker, section};
-use crate::diagnostic::{At, Findings};
-use crate::file::{self, EmbeddedAgent, Short};
-use crate::shape;
-use convoke_core::provider::Wire;
-use convoke_core::settings::Model;
+use crate::check::{Checker, section};
+use crate::cluster::is_embedded;
+use crate::diagnostic::{Diagnostics, KeyPath};
+use crate::file::{self, EmbeddedAgent, TextOr};
+use crate::shape::{deserialize_tree, schema_of};
 use indexmap::IndexMap;
 use std::path::Path;
 
-type Changes = IndexMap<String, EmbeddedAgent>;
-
-/// Whether this model and all its fallbacks are embedded.
-pub(crate) fn is_embedded(models: &IndexMap<String, Model>, name: &str) -> bool {
-    let chain = std::iter::successors(models.get(name), |model| models.get(model.fallback.as_ref()?));
-    models.contains_key(name) && chain.take(models.len()).all(|model| model.wire == Wire::Local)
-}
+type OverridesByAgent = IndexMap<String, EmbeddedAgent>;
 
 impl Checker<'_> {
-    /// The changes are checked whichever model is in use.
-    pub(super) fn read_embedded(&mut self) {
+    /// Applies the overrides to the agents that run on the embedded model. They are checked whichever model
+    /// is in use.
+    pub(crate) fn read_embedded(&mut self) {
+        // Each agent is built again below, which would report its errors a second time.
+        if self.diagnostics.has_errors() {
+            return;
+        }
         let at = section("embedded");
-        let all = match &self.file.embedded {
-            // An agent's errors would be reported a second time.
-            _ if self.findings.has_errors() => return,
+        let by_agent = match &self.file.embedded {
             None => return,
-            Some(Short::Full(all)) => all.clone(),
-            Some(Short::Text(path)) => self.read_changes(path, &at).unwrap_or_default(),
+            Some(TextOr::Map(by_agent)) => by_agent.clone(),
+            Some(TextOr::Text(path)) => self.read_overrides_file(path, &at).unwrap_or_default(),
         };
-        for (name, changes) in all {
+        for (name, overrides) in by_agent {
             let at = at.key(&name);
-            let Some(written) = self.file.agents.get(&name).filter(|agent| agent.a2a.is_empty()) else {
+            let Some(raw) = self.file.agents.get(&name).filter(|agent| agent.a2a.is_empty()) else {
                 let local = self.file.agents.iter().filter(|(_, agent)| agent.a2a.is_empty());
-                self.findings.unknown(
+                self.diagnostics.unknown_name(
                     &at.on_key(),
                     "local agent",
                     &name,
@@ -40,36 +36,38 @@ impl Checker<'_> {
                 );
                 continue;
             };
-            let changed = self.agent(&name, &with_changes(written.clone(), changes), &at);
-            if is_embedded(&self.models, &changed.model) {
+            let overridden = self.build_agent(&name, &with_overrides(raw.clone(), overrides), &at);
+            if is_embedded(&self.models, &overridden.model) {
                 let agent = &mut self.definitions.agents[&name];
-                let usual = std::mem::replace(agent, changed);
-                agent.on_other_models = Some(usual.into());
+                let original = std::mem::replace(agent, overridden);
+                agent.on_other_models = Some(original.into());
             }
         }
     }
 
-    fn read_changes(&mut self, path: &str, at: &At) -> Option<Changes> {
-        let mut findings = Findings::new(Path::new(path), self.read(path, at)?);
-        let tree = findings.parse();
-        let changes = tree.map(|tree| shape::read(&tree, &shape::schema_of::<Changes>(), &mut findings));
-        for problem in findings.report(&self.environment.secrets).diagnostics {
-            let message = format!("line {} of {path}: {}", problem.line, problem.message);
-            self.findings.error(at, message, problem.help);
+    /// Reads the overrides from a file of their own. Its problems are reported at the `embedded` key.
+    fn read_overrides_file(&mut self, path: &str, at: &KeyPath) -> Option<OverridesByAgent> {
+        let mut diagnostics = Diagnostics::new(Path::new(path), self.read_file(path, at)?);
+        let tree = diagnostics.parse();
+        let overrides =
+            tree.map(|tree| deserialize_tree(&tree, &schema_of::<OverridesByAgent>(), &mut diagnostics));
+        for diagnostic in diagnostics.report(&self.environment.secrets).diagnostics {
+            let message = format!("line {} of {path}: {}", diagnostic.line, diagnostic.message);
+            self.diagnostics.error(at, message, diagnostic.help);
         }
-        changes
+        overrides
     }
 }
 
-fn with_changes(agent: file::Agent, changes: EmbeddedAgent) -> file::Agent {
+fn with_overrides(agent: file::Agent, overrides: EmbeddedAgent) -> file::Agent {
     file::Agent {
-        instructions: changes.instructions.or(agent.instructions),
-        tools: changes.tools.unwrap_or(agent.tools),
-        skills: changes.skills.unwrap_or(agent.skills),
-        preload: changes.preload.unwrap_or(agent.preload),
-        must_use: changes.must_use.unwrap_or(agent.must_use),
-        isolated: changes.isolated.unwrap_or(agent.isolated),
-        output: changes.output.or(agent.output),
+        instructions: overrides.instructions.or(agent.instructions),
+        tools: overrides.tools.unwrap_or(agent.tools),
+        skills: overrides.skills.unwrap_or(agent.skills),
+        preload: overrides.preload.unwrap_or(agent.preload),
+        must_use: overrides.must_use.unwrap_or(agent.must_use),
+        isolated: overrides.isolated.unwrap_or(agent.isolated),
+        output: overrides.output.or(agent.output),
         ..agent
     }
 }

@@ -1,21 +1,25 @@
-//! Models: providers' defaults, the `provider/model` short form, fallbacks and prices.
+//! Checks the `models` section: providers' defaults, the `provider/model` short form, aliases, fallbacks and
+//! prices.
 
-use super::{Checker, section};
-use crate::diagnostic::At;
-use crate::environment::not_set;
-use crate::file::{self, Short, ToolMode};
-use crate::yaml::plain_key;
+use crate::check::{Checker, section};
+use crate::diagnostic::{KeyPath, suggestion};
+use crate::environment::unset_variable_message;
+use crate::file::{self, TextOr, ToolMode};
+use crate::secrecy::is_placeholder;
+use crate::yaml::normalize_key;
 use convoke_core::provider::{PROVIDERS, Provider, Wire};
 use convoke_core::settings::{Model, Price};
 use convoke_core::{Limits, Millis, find_cycle};
 
-pub(super) const DEFAULT: &str = "default";
+/// The name of the model that an agent without `model` uses.
+pub(crate) const DEFAULT_MODEL: &str = "default";
 
 fn find_provider(name: &str) -> Option<&'static Provider> {
-    PROVIDERS.iter().find(|provider| plain_key(provider.name) == plain_key(name))
+    PROVIDERS.iter().find(|provider| normalize_key(provider.name) == normalize_key(name))
 }
 
-fn spelled_out(short: &str) -> file::Model {
+/// Expands `provider/model`, or a bare provider such as `local`.
+fn parse_short_form(short: &str) -> file::Model {
     let (provider, model) =
         short.trim().split_once('/').map_or((short, None), |(provider, model)| (provider, Some(model)));
     file::Model {
@@ -25,35 +29,70 @@ fn spelled_out(short: &str) -> file::Model {
     }
 }
 
+/// Whether a model's name has the form `owner/name`.
+fn is_hugging_face_name(name: &str) -> bool {
+    name.split('/').count() == 2 && !name.starts_with(['.', '/']) && !name.contains("..")
+}
+
+/// An entry under `models` that only names another entry.
+struct Alias<'a> {
+    name: &'a str,
+    target: &'a str,
+}
+
+/// Where a model's requests go, and the key that they carry.
+struct Endpoint {
+    base_url: String,
+    api_key: Option<String>,
+    /// Where the key is set, for the message that is shown if the provider refuses it.
+    key_source: String,
+}
+
 impl Checker<'_> {
-    pub(super) fn read_models(&mut self) {
-        let declared = &self.file.models;
+    pub(crate) fn read_models(&mut self) {
+        let file = self.file;
         let mut aliases = Vec::new();
-        for (name, model) in declared {
+        for (name, model) in &file.models {
             let at = section("models").key(name);
             let model = match model {
-                Short::Full(model) => self.model(model, &at),
-                Short::Text(other) if other != name && declared.contains_key(other) => {
-                    aliases.push((name, other));
+                TextOr::Map(model) => self.build_model(model, &at),
+                TextOr::Text(target) if target != name && file.models.contains_key(target) => {
+                    aliases.push(Alias { name, target });
                     continue;
                 }
-                Short::Text(short) => self.model(&spelled_out(short), &at),
+                TextOr::Text(short) => self.build_model(&parse_short_form(short), &at),
             };
             self.models.insert(name.clone(), model);
         }
-        for &(name, other) in &aliases {
-            match self.models.get(other).cloned() {
-                Some(model) => drop(self.models.insert(name.clone(), model)),
-                None => self.findings.error(
-                    &section("models").key(name),
-                    format!("`{other}` is itself another model's name"),
-                    None,
-                ),
+        self.resolve_aliases(&aliases);
+        self.check_fallbacks();
+        self.choose_default_model(&aliases);
+        // Agents may name models in the short form. Those are built now, because their API keys must be known
+        // as secrets before any skill is searched for secrets.
+        for (name, agent) in &file.agents {
+            for (key, model) in [("model", &agent.model), ("summary_model", &agent.summary_model)] {
+                if let Some(model) = model {
+                    self.resolve_model(model, &section("agents").key(name).key(key));
+                }
             }
         }
-        for (name, model) in declared {
-            if let Short::Full(file::Model { fallback: Some(fallback), .. }) = model {
-                self.model_named(fallback, &section("models").key(name).key("fallback"));
+    }
+
+    fn resolve_aliases(&mut self, aliases: &[Alias]) {
+        for &Alias { name, target } in aliases {
+            if let Some(model) = self.models.get(target).cloned() {
+                self.models.insert(name.into(), model);
+            } else {
+                let message = format!("`{target}` is itself another model's name");
+                self.diagnostics.error(&section("models").key(name), message, None);
+            }
+        }
+    }
+
+    fn check_fallbacks(&mut self) {
+        for (name, model) in &self.file.models {
+            if let TextOr::Map(file::Model { fallback: Some(fallback), .. }) = model {
+                self.resolve_model(fallback, &section("models").key(name).key("fallback"));
             }
         }
         let edges = self
@@ -62,186 +101,207 @@ impl Checker<'_> {
             .map(|(name, model)| (name.as_str(), model.fallback.as_deref().into_iter().collect()));
         if let Some(cycle) = find_cycle(&edges.collect()) {
             let message = format!("the fallbacks form a cycle: {}", cycle.join(" → "));
-            self.findings.error(
-                &section("models").key(cycle[0]).key("fallback"),
-                message,
-                Some("Remove one of them.".into()),
-            );
-        }
-        let implied = match declared.keys().collect::<Vec<_>>()[..] {
-            [] => Some(self.environment.get("CONVOKE_MODEL").unwrap_or_else(|| "local".into())),
-            [only] => Some(only.clone()),
-            _ => None,
-        };
-        if let Some(name) = self.options.model.clone().or(implied) {
-            let name = self.model_named(&name, &section("models").on_key());
-            if let Some(mut model) = self.models.get(&name).cloned() {
-                model.fallback.take_if(|fallback| fallback == DEFAULT);
-                for (alias, _) in aliases.iter().filter(|(_, other)| *other == DEFAULT) {
-                    self.models.insert((*alias).clone(), model.clone());
-                }
-                self.models.insert(DEFAULT.into(), model);
-            }
-        }
-        // Their keys must be known as secrets before any skill is searched for one.
-        for (name, agent) in &self.file.agents {
-            for (key, model) in [("model", &agent.model), ("summary_model", &agent.summary_model)] {
-                model
-                    .iter()
-                    .for_each(|model| drop(self.model_named(model, &section("agents").key(name).key(key))));
-            }
+            let at = section("models").key(cycle[0]).key("fallback");
+            self.diagnostics.error(&at, message, Some("Remove one of them.".into()));
         }
     }
 
-    /// Makes sure that `self.models` has `name`, which is declared or is a short form.
-    pub(super) fn model_named(&mut self, name: &str, at: &At) -> String {
+    /// Sets the `default` model to the one in the load options, or else to the only one declared. If none is
+    /// declared, it is `CONVOKE_MODEL` or the embedded model.
+    fn choose_default_model(&mut self, aliases: &[Alias]) {
+        let implied = match self.file.models.len() {
+            0 => Some(self.environment.get("CONVOKE_MODEL").unwrap_or_else(|| "local".into())),
+            1 => self.file.models.keys().next().cloned(),
+            _ => None,
+        };
+        let Some(name) = self.options.model.clone().or(implied) else { return };
+        let name = self.resolve_model(&name, &section("models").on_key());
+        let Some(mut model) = self.models.get(&name).cloned() else { return };
+        // The model is about to be `default`, and must not fall back to itself.
+        if model.fallback.as_deref() == Some(DEFAULT_MODEL) {
+            model.fallback = None;
+        }
+        for alias in aliases.iter().filter(|alias| alias.target == DEFAULT_MODEL) {
+            self.models.insert(alias.name.into(), model.clone());
+        }
+        self.models.insert(DEFAULT_MODEL.into(), model);
+    }
+
+    /// Returns the model's key in `self.models`. A name in the short form is built and added there on its
+    /// first use.
+    pub(crate) fn resolve_model(&mut self, name: &str, at: &KeyPath) -> String {
         let name = name.trim();
         if self.models.contains_key(name) || self.file.models.contains_key(name) {
-        } else if name.contains('/') || find_provider(name).is_some() {
-            let model = self.model(&spelled_out(name), at);
+            return name.into();
+        }
+        if name.contains('/') || find_provider(name).is_some() {
+            let model = self.build_model(&parse_short_form(name), at);
             self.models.insert(name.into(), model);
-        } else if name == DEFAULT && self.options.model.is_none() {
-            self.findings.error(
-                at,
-                "no model is named `default`",
-                Some("Add one under `models`, or set `model` here.".into()),
-            );
-        } else if name != DEFAULT {
-            self.findings.unknown(
-                at,
-                "model",
-                name,
-                self.file.models.keys().map(String::as_str).chain(["local", "provider/model"]),
-            );
+        } else if name != DEFAULT_MODEL {
+            let known = self.file.models.keys().map(String::as_str).chain(["local", "provider/model"]);
+            self.diagnostics.unknown_name(at, "model", name, known);
+        } else if self.options.model.is_none() {
+            // With a model in the options, `default` is missing only because of an error that is already
+            // reported.
+            let help = "Add one under `models`, or set `model` here.";
+            self.diagnostics.error(at, "no model is named `default`", Some(help.into()));
         }
         name.into()
     }
 
-    fn model(&mut self, written: &file::Model, at: &At) -> Model {
-        let mut unusable = self.environment.missing(at).filter(|_| at.path().len() == 2);
-        let spelled = written
-            .model
-            .as_deref()
-            .filter(|_| written.provider.is_none() && written.base_url.is_none())
-            .map(spelled_out);
-        let file::Model { provider, model, .. } = spelled.as_ref().unwrap_or(written);
-        let name = provider.as_deref().unwrap_or("openai");
-        let provider = find_provider(name).unwrap_or_else(|| {
-            if unusable.is_none() {
-                let place = if spelled.is_some() || written.model.is_none() {
-                    at.clone()
-                } else {
-                    at.key("provider")
-                };
-                let help = format!(
-                    "{} Write provider/model.",
-                    crate::diagnostic::suggestion(name, PROVIDERS.iter().map(|provider| provider.name))
-                );
-                let fault = unusable.insert(format!("there is no provider `{name}`"));
-                self.findings.error(&place, fault.clone(), Some(help));
-            }
-            &PROVIDERS[0]
-        });
-        let (is_local, mut model) =
-            (provider.wire == Wire::Local, model.as_deref().unwrap_or_default().trim().to_owned());
+    /// A model that cannot be called, as when its key is not set, is still built, with the reason in
+    /// `unusable`. That stops only the runs that need it. Once there is such a reason, the problems that
+    /// follow from it are not reported.
+    fn build_model(&mut self, raw: &file::Model, at: &KeyPath) -> Model {
+        // Only an entry under `models` has a path of two keys, and only there are variables expanded.
+        let mut unusable = if at.segments().len() == 2 { self.environment.missing(at) } else { None };
+        let short_form = match &raw.model {
+            Some(model) if raw.provider.is_none() && raw.base_url.is_none() => Some(parse_short_form(model)),
+            _ => None,
+        };
+        let named = short_form.as_ref().unwrap_or(raw);
+        let provider_at =
+            if short_form.is_some() || raw.model.is_none() { at.clone() } else { at.key("provider") };
+        let provider_name = named.provider.as_deref().unwrap_or("openai");
+        let provider = self.resolve_provider(provider_name, &provider_at, &mut unusable);
+        let is_local = provider.wire == Wire::Local;
+
+        let mut model = named.model.as_deref().unwrap_or_default().trim().to_owned();
         if is_local && !model.is_empty() {
-            let folder = self.path(&model);
+            let folder = self.resolve_path(&model);
             if folder.is_dir() {
                 model = folder.display().to_string();
-            } else if model.split('/').count() != 2 || model.starts_with(['.', '/']) || model.contains("..") {
-                unusable.get_or_insert(format!(
-                    "`{model}` is neither a folder nor an owner/name on Hugging Face"
-                ));
+            } else if !is_hugging_face_name(&model) && unusable.is_none() {
+                unusable = Some(format!("`{model}` is neither a folder nor an owner/name on Hugging Face"));
             }
         } else if !is_local && model.is_empty() && unusable.is_none() {
-            self.findings.lacks(
-                at,
-                "this does not say which model",
-                format!("Add `model`, or write `{}/MODEL`.", provider.name),
-            );
+            let help = format!("Add `model`, or write `{}/MODEL`.", provider.name);
+            self.diagnostics.incomplete(at, "this does not say which model", help);
         }
 
-        let key_variable = format!("{}_API_KEY", provider.variables);
-        let base_url = written
-            .base_url
-            .clone()
-            .or_else(|| self.environment.get(&format!("{}_BASE_URL", provider.variables)));
-        let needs_key = provider.is_hosted()
-            && (base_url.is_none() || provider.base_url.is_empty() && written.base_url.is_none());
-        let base_url = base_url.unwrap_or_else(|| provider.base_url.into()).trim().to_owned();
-        if base_url.is_empty() && !is_local && unusable.is_none() {
-            let why = format!(
-                "{}_BASE_URL is not set. Set it to your resource's address, which ends in /openai/v1, or give \
-                 the model a `base_url`",
-                provider.variables
-            );
-            self.findings.warn(at, why.clone(), None);
-            unusable = Some(why);
-        }
-        if !is_local
-            && unusable.is_none()
-            && !url::Url::parse(&base_url).is_ok_and(|url| matches!(url.scheme(), "http" | "https"))
-        {
-            let help = "Write it whole, such as http://127.0.0.1:11434/v1.";
-            self.findings.error(
-                &at.key("base_url"),
-                "the model's address is not an http or https URL",
-                Some(help.into()),
-            );
-        }
-        // A provider's own key is never sent to an address that the file chose.
-        let own_address = written.base_url.is_none() || base_url.trim_end_matches('/') == provider.base_url;
-        let api_key = written
-            .api_key
-            .clone()
-            .or_else(|| self.environment.get(&key_variable).filter(|_| own_address && !is_local));
-        api_key
-            .iter()
-            .filter(|key| !crate::secrecy::is_placeholder(key))
-            .for_each(|key| self.environment.secrets.add(key));
-        if api_key.is_none() && needs_key && unusable.is_none() {
-            self.findings.warn(at, not_set(&key_variable), None);
-            unusable = Some(not_set(&key_variable));
-        }
+        let Endpoint { base_url, api_key, key_source } =
+            self.resolve_endpoint(raw, provider, at, &mut unusable);
         let provider = provider.at(&base_url);
-        let price = written.price.as_ref().map(|price| Price {
-            input: price.input,
-            output: price.output,
-            cached_input: price.cached_input.unwrap_or(price.input),
-            cache_write: price.cache_write.unwrap_or(price.input * provider.cache_write_factor),
-        });
+        let price = match &raw.price {
+            Some(price) => Some(Price {
+                input: price.input,
+                output: price.output,
+                cached_input: price.cached_input.unwrap_or(price.input),
+                cache_write: price.cache_write.unwrap_or(price.input * provider.cache_write_factor),
+            }),
+            None if is_local => Some(Price::default()),
+            None => None,
+        };
         Model {
             wire: provider.wire,
             quirks: provider.quirks,
             model,
-            key_source: if written.api_key.is_some() || !own_address {
-                "its `api_key`".into()
-            } else {
-                key_variable
-            },
+            key_source,
             base_url,
-            api_key: api_key.map(|key| key.trim().to_owned()).filter(|key| !key.is_empty()),
-            headers: written.headers.clone(),
-            extra: written.extra.clone(),
-            context: written.context.map(|tokens| tokens.0),
-            max_tokens: written.max_tokens.map(|tokens| tokens.0.try_into().unwrap_or(u32::MAX)),
-            temperature: written.temperature,
-            price: price.or(is_local.then(Price::default)),
-            takes_images: !is_local && written.images.unwrap_or(provider.takes_images),
-            json_tools: is_local || written.tool_mode == Some(ToolMode::Json),
-            fallback: written.fallback.as_ref().map(|name| name.trim().to_owned()),
-            retries: written.retries.unwrap_or(3),
-            parallel: if is_local { Some(1) } else { written.parallel.map(|count| count.get() as usize) },
-            timeout: written.timeout.map_or(Millis(300_000), |timeout| timeout.0),
+            api_key,
+            headers: raw.headers.clone(),
+            extra: raw.extra.clone(),
+            context: raw.context.map(|tokens| tokens.count),
+            max_tokens: raw.max_tokens.map(|tokens| tokens.count.try_into().unwrap_or(u32::MAX)),
+            temperature: raw.temperature,
+            price,
+            takes_images: !is_local && raw.images.unwrap_or(provider.takes_images),
+            json_tools: is_local || raw.tool_mode == Some(ToolMode::Json),
+            fallback: raw.fallback.as_ref().map(|name| name.trim().to_owned()),
+            retries: raw.retries.unwrap_or(3),
+            parallel: if is_local { Some(1) } else { raw.parallel.map(|count| count.get() as usize) },
+            timeout: raw.timeout.map_or(Millis(300_000), |timeout| timeout.millis),
             unusable,
         }
     }
 
-    /// A `cost` limit cannot hold over a model whose spending is not counted.
-    pub(super) fn check_prices(&mut self) {
+    /// An unknown provider makes the model unusable. The first provider then stands in, so that checking can
+    /// continue.
+    fn resolve_provider(
+        &mut self,
+        name: &str,
+        at: &KeyPath,
+        unusable: &mut Option<String>,
+    ) -> &'static Provider {
+        if let Some(provider) = find_provider(name) {
+            return provider;
+        }
+        if unusable.is_none() {
+            let message = format!("there is no provider `{name}`");
+            let known = PROVIDERS.iter().map(|provider| provider.name);
+            let help = format!("{} Write provider/model.", suggestion(name, known));
+            self.diagnostics.error(at, message.clone(), Some(help));
+            *unusable = Some(message);
+        }
+        &PROVIDERS[0]
+    }
+
+    /// Takes the address and the key from the file, or else from the provider's variables and defaults.
+    fn resolve_endpoint(
+        &mut self,
+        raw: &file::Model,
+        provider: &Provider,
+        at: &KeyPath,
+        unusable: &mut Option<String>,
+    ) -> Endpoint {
+        let is_local = provider.wire == Wire::Local;
+        let custom_url = raw
+            .base_url
+            .clone()
+            .or_else(|| self.environment.get(&format!("{}_BASE_URL", provider.variables)));
+        // A custom address may be a server that needs no key. The exception is a provider with no address of
+        // its own, such as Azure, whose variable gives the address of the real service.
+        let needs_key = provider.is_hosted()
+            && (custom_url.is_none() || (provider.base_url.is_empty() && raw.base_url.is_none()));
+        let base_url = custom_url.unwrap_or_else(|| provider.base_url.into()).trim().to_owned();
+        if !is_local && unusable.is_none() {
+            if base_url.is_empty() {
+                let message = format!(
+                    "{}_BASE_URL is not set. Set it to your resource's address, which ends in /openai/v1, or give \
+                     the model a `base_url`",
+                    provider.variables
+                );
+                self.diagnostics.warn(at, message.clone(), None);
+                *unusable = Some(message);
+            } else if !url::Url::parse(&base_url).is_ok_and(|url| matches!(url.scheme(), "http" | "https")) {
+                let message = "the model's address is not an http or https URL";
+                let help = "Write it whole, such as http://127.0.0.1:11434/v1.";
+                self.diagnostics.error(&at.key("base_url"), message, Some(help.into()));
+            }
+        }
+
+        // The key in the provider's variable is never sent to an address that the file chose.
+        let key_variable = format!("{}_API_KEY", provider.variables);
+        let is_provider_address =
+            raw.base_url.is_none() || base_url.trim_end_matches('/') == provider.base_url;
+        let api_key = match &raw.api_key {
+            Some(key) => Some(key.clone()),
+            None if is_provider_address && !is_local => self.environment.get(&key_variable),
+            None => None,
+        };
+        if let Some(key) = &api_key
+            && !is_placeholder(key)
+        {
+            self.environment.secrets.add(key);
+        }
+        if api_key.is_none() && needs_key && unusable.is_none() {
+            let message = unset_variable_message(&key_variable);
+            self.diagnostics.warn(at, message.clone(), None);
+            *unusable = Some(message);
+        }
+        let key_source =
+            if raw.api_key.is_some() || !is_provider_address { "its `api_key`".into() } else { key_variable };
+        let api_key = api_key.map(|key| key.trim().to_owned()).filter(|key| !key.is_empty());
+        Endpoint { base_url, api_key, key_source }
+    }
+
+    /// Reports each `cost` limit that covers a model without a price, since that model's spending could not
+    /// be counted.
+    pub(crate) fn check_prices(&mut self) {
         let definitions = &self.definitions;
-        let mut limits: Vec<(At, &Limits, Vec<&str>)> =
-            vec![(At::default(), &definitions.limits, definitions.names().collect())];
+        // Each set of limits, with its position and the agents and workflows that it covers.
+        let mut limits: Vec<(KeyPath, &Limits, Vec<&str>)> =
+            vec![(KeyPath::default(), &definitions.limits, definitions.names().collect())];
         for (name, agent) in &definitions.agents {
             limits.push((section("agents").key(name), &agent.terms.limits, vec![name]));
         }
@@ -265,7 +325,7 @@ impl Checker<'_> {
                 for (name, _) in chain.take(self.models.len()).filter(|(_, model)| model.price.is_none()) {
                     let help = "Give it `price: {input: …, output: …}`, per million tokens.";
                     let message = format!("cost cannot be limited, because the model `{name}` has no price");
-                    self.findings.error(&at.key("limits").key("cost"), message, Some(help.into()));
+                    self.diagnostics.error(&at.key("limits").key("cost"), message, Some(help.into()));
                 }
             }
         }

@@ -1,59 +1,63 @@
-//! Remote agents.
+//! Checks remote agents, which are called over A2A.
 
-use super::Checker;
-use crate::diagnostic::At;
-use crate::file;
+use crate::check::Checker;
+use crate::diagnostic::KeyPath;
+use crate::file::{self, LOCAL_AGENT_KEYS, REMOTE_AGENT_KEYS};
 use convoke_core::Millis;
 use convoke_core::definition::{Agent, Remote};
 use convoke_core::settings::Peer;
 
-const TIMEOUT: Millis = Millis(300_000);
-const LOCAL_KEYS: &str = "instructions model tools rules skills preload max_skills delegates route must_use \
-    ask_user isolated memory max_tools summary_model";
-pub(crate) const PEER_KEYS: &str = "a2a token headers allow ca client_cert timeout retries fallback";
+const DEFAULT_TIMEOUT: Millis = Millis(300_000);
 
 impl Checker<'_> {
-    /// Refuses the keys of the other kind of agent.
-    pub(super) fn check_kind(&mut self, written: &file::Agent, at: &At) {
-        let (keys, why) = match written.a2a.is_empty() {
-            true => (PEER_KEYS, "is for an agent with `a2a`"),
-            false => (LOCAL_KEYS, "means nothing to a remote agent"),
+    /// Reports a remote agent's keys on a local agent, and the other way round.
+    pub(crate) fn reject_keys_of_other_kind(&mut self, raw: &file::Agent, at: &KeyPath) {
+        let (keys, reason) = if raw.a2a.is_empty() {
+            (REMOTE_AGENT_KEYS, "is for an agent with `a2a`")
+        } else {
+            (LOCAL_AGENT_KEYS, "means nothing to a remote agent")
         };
-        for key in keys.split(' ') {
-            if key != "a2a" && self.findings.is_written(&at.key(key)) {
+        for &key in keys {
+            if key != "a2a" && self.diagnostics.is_written(&at.key(key)) {
                 let help = if ["timeout", "retries", "fallback"].contains(&key) {
                     "For a local agent, use `limits.time`, or this key on a step or a model."
                 } else {
                     "Remove it."
                 };
-                self.findings.error(&at.key(key).on_key(), format!("`{key}` {why}"), Some(help.into()));
+                self.diagnostics.error(&at.key(key).on_key(), format!("`{key}` {reason}"), Some(help.into()));
             }
         }
     }
 
-    pub(super) fn make_remote(&mut self, name: &str, written: &file::Agent, agent: &mut Agent, at: &At) {
+    /// Marks `agent` as remote. Its connection settings go into `peers` and not into its definition, because
+    /// runs store definitions and the settings may hold secrets.
+    pub(crate) fn make_remote(&mut self, name: &str, raw: &file::Agent, agent: &mut Agent, at: &KeyPath) {
         let unusable = self.environment.missing(at);
-        for (index, url) in written.a2a.iter().enumerate().filter(|_| unusable.is_none()) {
-            self.check_url(url, &at.key("a2a").key(index));
+        if unusable.is_none() {
+            for (index, url) in raw.a2a.iter().enumerate() {
+                self.check_url(url, &at.key("a2a").key(index));
+            }
         }
-        self.check_hosts(&written.allow, &at.key("allow"));
-        let fallback = written.fallback.as_ref().and_then(|other| self.work(other, &at.key("fallback")));
-        let path = |path: &Option<String>| path.as_ref().map(|path| self.path(path));
-        // The ledger keeps the time, so that it leaves out waits for a person and holds across restarts.
-        let timeout = written.timeout.map(|timeout| timeout.0).or(agent.terms.limits.time).unwrap_or(TIMEOUT);
+        self.check_hosts(&raw.allow, &at.key("allow"));
+        let fallback = raw.fallback.as_ref().and_then(|other| self.resolve_work(other, &at.key("fallback")));
+        let path = |path: &Option<String>| path.as_ref().map(|path| self.resolve_path(path));
+        // The timeout becomes the task's time limit, which leaves out waits for a person and survives
+        // restarts.
+        let timeout =
+            raw.timeout.map(|timeout| timeout.millis).or(agent.terms.limits.time).unwrap_or(DEFAULT_TIMEOUT);
         agent.terms.limits.time = Some(timeout);
-        agent.remote = Some(Remote { retries: written.retries, fallback });
+        agent.remote = Some(Remote { retries: raw.retries, fallback });
         let peer = Peer {
-            urls: written.a2a.iter().map(|url| url.trim().into()).collect(),
-            token: written
+            urls: raw.a2a.iter().map(|url| url.trim().into()).collect(),
+            token: raw
                 .token
                 .as_ref()
                 .filter(|token| !token.trim().is_empty())
                 .map(|token| token.trim().trim_start_matches("Bearer ").into()),
-            headers: written.headers.clone(),
-            allow: written.allow.clone(),
-            ca: path(&written.ca),
-            client_cert: path(&written.client_cert),
+            headers: raw.headers.clone(),
+            allow: raw.allow.clone(),
+            ca: path(&raw.ca),
+            client_cert: path(&raw.client_cert),
             timeout,
             unusable,
         };

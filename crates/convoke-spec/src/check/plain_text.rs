@@ -1,7 +1,7 @@
-//! Warnings for a template or a variable in a place where it stays plain text.
+//! Warns of a template or a variable in a position where it is not expanded.
 
-use super::{Checker, section};
-use crate::diagnostic::At;
+use crate::check::{Checker, section};
+use crate::diagnostic::KeyPath;
 use convoke_core::Work;
 use convoke_core::template::Template;
 use convoke_core::value::leaves;
@@ -15,8 +15,10 @@ static VARIABLE: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"\$\{(\w+)(:-[^}]*)?\}").expect("the pattern is valid"));
 
 impl Checker<'_> {
-    pub(super) fn check_plain_text(&mut self) {
-        let (mut plain, mut templates) = (Vec::new(), Vec::new());
+    pub(crate) fn check_plain_text(&mut self) {
+        // Texts in `plain` take neither templates nor variables. Those in `templates` take no variables.
+        let mut plain = Vec::new();
+        let mut templates = Vec::new();
         let definitions = &self.definitions;
         plain.extend(definitions.constraints.clone().map(|text| (section("constraints"), text)));
         for (name, agent) in &definitions.agents {
@@ -35,44 +37,49 @@ impl Checker<'_> {
                     _ => {}
                 }
                 for (key, template) in [("task", &step.task), ("args", &step.args), ("lock", &step.lock)] {
-                    templates.extend(template.iter().flat_map(texts).map(|text| (at.key(key), text)));
+                    templates.extend(template.iter().flat_map(strings_in).map(|text| (at.key(key), text)));
                 }
             }
         }
         for (name, server) in &self.file.mcp_servers {
-            let written = serde_json::json!(server);
+            let raw = serde_json::json!(server);
             for key in ["args", "env", "headers", "url", "root", "cwd"] {
                 let at = section("mcp_servers").key(name).key(key);
-                leaves(&written[key])
-                    .filter_map(Value::as_str)
-                    .for_each(|text| self.warn_of_template(&at, text));
+                for text in leaves(&raw[key]).filter_map(Value::as_str) {
+                    self.warn_of_template(&at, text);
+                }
             }
         }
-        plain.iter().for_each(|(at, text)| self.warn_of_template(at, text));
-        plain.iter().chain(&templates).for_each(|(at, text)| self.warn_of_variable(at, text));
+        for (at, text) in &plain {
+            self.warn_of_template(at, text);
+        }
+        for (at, text) in plain.iter().chain(&templates) {
+            self.warn_of_variable(at, text);
+        }
     }
 
-    fn warn_of_template(&mut self, at: &At, text: &str) {
+    fn warn_of_template(&mut self, at: &KeyPath, text: &str) {
         if let Some(found) = TEMPLATE.find(text) {
             let message = format!("`{}` is not filled in here, and stays as it is written", found.as_str());
             let help = "Templates work in a step's `task`, `args`, `match` and `lock`, and in results, checks and artifacts.";
-            self.findings.warn(at, message, Some(help.into()));
+            self.diagnostics.warn(at, message, Some(help.into()));
         }
     }
 
-    /// Only a variable that is set is likely to be meant. Any other may be for a shell, or an example.
-    fn warn_of_variable(&mut self, at: &At, text: &str) {
+    /// Warns only of a variable that is set. Any other is more likely to be meant for a shell, or as an
+    /// example.
+    fn warn_of_variable(&mut self, at: &KeyPath, text: &str) {
         if let Some(found) =
             VARIABLE.captures_iter(text).find(|found| self.environment.get(&found[1]).is_some())
         {
             let message = format!("`{}` is not filled in here, and stays as it is written", &found[0]);
             let help =
                 "Runs store this text, so it takes no variables. Write the value, or pass it in the input.";
-            self.findings.warn(at, message, Some(help.into()));
+            self.diagnostics.warn(at, message, Some(help.into()));
         }
     }
 }
 
-fn texts(template: &Template) -> impl Iterator<Item = String> {
+fn strings_in(template: &Template) -> impl Iterator<Item = String> {
     leaves(&template.0).filter_map(Value::as_str).map(Into::into)
 }

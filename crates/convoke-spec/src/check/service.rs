@@ -1,28 +1,26 @@
-//! The `server` and `triggers` sections, and what is exposed.
+//! Checks the `server` section, and lists the agents and workflows that are exposed over A2A and MCP.
 
-use super::templates::Visible;
-use super::{Checker, section};
-use crate::diagnostic::At;
-use crate::file::{self, Tick};
-use crate::service::{Cause, Jwt, Keys, Schedule, Service, Tls, Trigger};
+use crate::check::{Checker, section};
+use crate::diagnostic::KeyPath;
+use crate::file::{self, parse_duration};
+use crate::service::{Jwt, Keys, Service, Tls};
 use convoke_core::Millis;
-use indexmap::IndexMap;
-use jiff::tz::TimeZone;
-use serde_json::Value;
+
 use std::num::NonZeroU32;
 
-/// Less than this can be guessed offline from one token.
-const SECRET_BYTES: usize = 32;
+/// A shorter shared secret could be guessed offline from one token.
+const MIN_SECRET_BYTES: usize = 32;
 
-fn rate(text: &str) -> Option<(NonZeroU32, Millis)> {
+/// Parses `100/s`, `600/m` or `50/10s` into a count and a period. A bare number is per second.
+fn parse_rate(text: &str) -> Option<(NonZeroU32, Millis)> {
     let (count, period) = text.split_once('/').unwrap_or((text, "s"));
-    let period =
-        crate::parse_duration(period).or_else(|_| crate::parse_duration(&format!("1{}", period.trim())));
+    let period = parse_duration(period).or_else(|_| parse_duration(&format!("1{}", period.trim())));
     Some((count.trim().replace([',', '_'], "").parse().ok()?, period.ok().filter(|period| period.0 > 0)?))
 }
 
 impl Checker<'_> {
-    pub(super) fn exposed(&self, entry: Option<&str>) -> Vec<String> {
+    /// The agents and workflows that can be called over A2A and MCP, with the entry first.
+    pub(crate) fn exposed_names(&self, entry: Option<&str>) -> Vec<String> {
         let agents = self.file.agents.iter().map(|(name, agent)| (name, agent.expose));
         let all = agents.chain(self.file.workflows.iter().map(|(name, workflow)| (name, workflow.expose)));
         let mut names: Vec<_> = all
@@ -33,44 +31,43 @@ impl Checker<'_> {
         names
     }
 
-    /// An error where it names a variable that is not set, which matters only to `serve`.
-    pub(super) fn read_service(&mut self) -> Result<Service, String> {
-        let (written, usual, at) = (&self.file.server, Service::default(), section("server"));
-        self.environment.missing(&at).map_or(Ok(()), Err)?;
-        let count = |count: Option<NonZeroU32>, usual| count.map_or(usual, |count| count.get() as usize);
-        let length = |length: Option<file::Duration>, usual| length.map_or(usual, |length| length.0);
-        let rate = written.rate.as_ref().and_then(|text| {
-            rate(text).or_else(|| {
-                self.findings.error(
-                    &at.key("rate"),
-                    "this is not a rate",
-                    Some("Write it as 100/s, 600/m or 50/10s.".into()),
-                );
-                None
-            })
-        });
-        written.url.iter().for_each(|url| self.check_url(url, &at.key("url")));
-        self.check_hosts(&written.allow, &at.key("allow"));
-        Ok(Service {
-            listen: written.listen.as_deref().map_or(usual.listen, |listen| listen.trim().into()),
-            url: written.url.as_ref().map(|url| url.trim().trim_end_matches('/').into()),
-            hosts: written.hosts.iter().map(|host| host.trim().to_lowercase()).collect(),
-            workers: count(written.workers, usual.workers),
-            queue_size: count(written.queue_size, usual.queue_size),
-            rate: rate.unwrap_or(usual.rate),
-            drain: length(written.drain, usual.drain),
-            client_timeout: length(written.client_timeout, usual.client_timeout).max(Millis(100)),
-            probe: length(written.probe, usual.probe).max(Millis(100)),
-            allow: written.allow.clone(),
-            direct_replies: written.direct_replies,
-            jwt: written.jwt.as_ref().and_then(|jwt| self.jwt(jwt, &at.key("jwt"))),
-            tls: written.tls.as_ref().and_then(|tls| self.tls(tls, &at.key("tls"))),
-        })
+    pub(crate) fn read_service(&mut self) -> Service {
+        let raw = &self.file.server;
+        let defaults = Service::default();
+        let at = section("server");
+        let count_or =
+            |count: Option<NonZeroU32>, default| count.map_or(default, |count| count.get() as usize);
+        let millis_or =
+            |duration: Option<file::Duration>, default| duration.map_or(default, |duration| duration.millis);
+        let rate = raw.rate.as_deref().and_then(parse_rate);
+        if raw.rate.is_some() && rate.is_none() {
+            let help = "Write it as 100/s, 600/m or 50/10s.";
+            self.diagnostics.error(&at.key("rate"), "this is not a rate", Some(help.into()));
+        }
+        if let Some(url) = &raw.url {
+            self.check_url(url, &at.key("url"));
+        }
+        self.check_hosts(&raw.allow, &at.key("allow"));
+        Service {
+            listen: raw.listen.as_deref().map_or(defaults.listen, |listen| listen.trim().into()),
+            url: raw.url.as_ref().map(|url| url.trim().trim_end_matches('/').into()),
+            hosts: raw.hosts.iter().map(|host| host.trim().to_lowercase()).collect(),
+            workers: count_or(raw.workers, defaults.workers),
+            queue_size: count_or(raw.queue_size, defaults.queue_size),
+            rate: rate.unwrap_or(defaults.rate),
+            drain: millis_or(raw.drain, defaults.drain),
+            client_timeout: millis_or(raw.client_timeout, defaults.client_timeout).max(Millis(100)),
+            probe: millis_or(raw.probe, defaults.probe).max(Millis(100)),
+            allow: raw.allow.clone(),
+            direct_replies: raw.direct_replies,
+            jwt: raw.jwt.as_ref().and_then(|jwt| self.build_jwt(jwt, &at.key("jwt"))),
+            tls: raw.tls.as_ref().and_then(|tls| self.build_tls(tls, &at.key("tls"))),
+        }
     }
 
-    pub(super) fn check_url(&mut self, url: &str, at: &At) {
+    pub(crate) fn check_url(&mut self, url: &str, at: &KeyPath) {
         if !url::Url::parse(url.trim()).is_ok_and(|url| matches!(url.scheme(), "http" | "https")) {
-            self.findings.error(
+            self.diagnostics.error(
                 at,
                 "this is not an http or https URL",
                 Some("Write it whole, such as https://agents.example.com.".into()),
@@ -78,17 +75,17 @@ impl Checker<'_> {
         }
     }
 
-    fn jwt(&mut self, written: &file::Jwt, at: &At) -> Option<Jwt> {
+    fn build_jwt(&mut self, raw: &file::Jwt, at: &KeyPath) -> Option<Jwt> {
         let trimmed = |text: &Option<String>| text.as_deref().map(|text| text.trim().to_owned());
-        let keys = match (trimmed(&written.key), trimmed(&written.jwks)) {
+        let keys = match (trimmed(&raw.key), trimmed(&raw.jwks)) {
             (Some(key), None) if key.contains("-----BEGIN") => Some(Keys::Pem(key)),
             (Some(key), None)
-                if self.path(&key).is_file() || key.ends_with(".pem") || key.starts_with("./") =>
+                if self.resolve_path(&key).is_file() || key.ends_with(".pem") || key.starts_with("./") =>
             {
-                Some(Keys::Pem(self.read(&key, &at.key("key"))?))
+                Some(Keys::Pem(self.read_file(&key, &at.key("key"))?))
             }
-            (Some(key), None) if key.len() < SECRET_BYTES => {
-                self.findings.error(
+            (Some(key), None) if key.len() < MIN_SECRET_BYTES => {
+                self.diagnostics.error(
                     &at.key("key"),
                     "this is not a PEM key or a file, and is too short for a secret",
                     Some("A shared secret needs at least 32 bytes.".into()),
@@ -97,18 +94,15 @@ impl Checker<'_> {
             }
             (Some(key), None) => Some(Keys::Secret(key)),
             (None, Some(url)) if url.contains("://") => Some(Keys::SetAt(url)),
-            (None, Some(path)) => Some(Keys::Set(self.read(&path, &at.key("jwks"))?)),
+            (None, Some(path)) => Some(Keys::Set(self.read_file(&path, &at.key("jwks"))?)),
             _ => None,
         };
-        let jwt = (|| {
-            Some(Jwt {
-                issuer: trimmed(&written.issuer)?,
-                audience: trimmed(&written.audience)?,
-                keys: keys?,
-            })
-        })();
+        let jwt = match (trimmed(&raw.issuer), trimmed(&raw.audience), keys) {
+            (Some(issuer), Some(audience), Some(keys)) => Some(Jwt { issuer, audience, keys }),
+            _ => None,
+        };
         if jwt.is_none() {
-            self.findings.lacks(
+            self.diagnostics.incomplete(
                 at,
                 "this needs `issuer`, `audience`, and one of `key` and `jwks`",
                 "Without the first two, a token for another service would pass.",
@@ -117,121 +111,16 @@ impl Checker<'_> {
         jwt
     }
 
-    fn tls(&mut self, written: &file::Tls, at: &At) -> Option<Tls> {
-        let path = |path: &Option<String>| path.as_ref().map(|path| self.path(path));
-        let tls = path(&written.cert).zip(path(&written.key)).map(|(cert, key)| Tls {
+    fn build_tls(&mut self, raw: &file::Tls, at: &KeyPath) -> Option<Tls> {
+        let path = |path: &Option<String>| path.as_ref().map(|path| self.resolve_path(path));
+        let tls = path(&raw.cert).zip(path(&raw.key)).map(|(cert, key)| Tls {
             cert,
             key,
-            client_ca: path(&written.client_ca),
+            client_ca: path(&raw.client_ca),
         });
         if tls.is_none() {
-            self.findings.lacks(at, "this needs `cert` and `key`", "Each is the path of a PEM file.");
+            self.diagnostics.incomplete(at, "this needs `cert` and `key`", "Each is the path of a PEM file.");
         }
         tls
     }
-
-    pub(super) fn read_triggers(&mut self, entry: Option<&str>) -> IndexMap<String, Trigger> {
-        let file = self.file;
-        let read = |(name, written): (&String, _)| {
-            Some((name.clone(), self.trigger(written, entry, &section("triggers").key(name))?))
-        };
-        file.triggers.iter().filter_map(read).collect()
-    }
-
-    fn trigger(&mut self, written: &file::Trigger, entry: Option<&str>, at: &At) -> Option<Trigger> {
-        let for_cron = written.timezone.is_some()
-            || written.caller.is_some()
-            || written.missed.is_some()
-            || written.overlap.is_some();
-        let (cause, sees, usual) = match (&written.cron, &written.event) {
-            (Some(cron), None) => (
-                self.schedule(cron, written, at).map(|schedule| Cause::Cron(schedule.into())),
-                "time",
-                Value::Null,
-            ),
-            (None, Some(event)) if !for_cron => {
-                if is_of_journal(event) {
-                    let message =
-                        format!("`{}` is an event of the journal, and those start no trigger", event.trim());
-                    let help = "A trigger hears only what is sent by an `emit` step, `convoke emit` or POST /v1/events.";
-                    self.findings.warn(&at.key("event"), message, Some(help.into()));
-                }
-                (Some(Cause::Event(event.trim().into())), "event", "{{ event }}".into())
-            }
-            _ => {
-                self.findings.lacks(
-                    at,
-                    "a trigger is one of `cron` and `event`",
-                    "Give exactly one. `timezone`, `caller`, `missed` and `overlap` go with `cron`.",
-                );
-                return None;
-            }
-        };
-        let input =
-            self.template(written.input.as_ref().unwrap_or(&usual), &at.key("input"), &Visible::only(sees));
-        let Some(to) = written.to.as_deref().or(entry) else {
-            self.findings.lacks(at, "this trigger needs `to`", "Name an agent or a workflow.");
-            return None;
-        };
-        let to = self.work(to, &at.key("to"))?.label();
-        let is_fixed = input.names().is_ok_and(|names| names.is_empty());
-        if let Some(Err(fault)) =
-            self.definitions.input_of(&to).filter(|_| is_fixed).map(|schema| schema.check(&input.0))
-        {
-            self.findings.error(
-                &at.key("input"),
-                format!("this does not fit the input of `{to}`: {fault}"),
-                None,
-            );
-        }
-        if input.0.is_null()
-            && self.definitions.agents.contains_key(&to)
-            && self.definitions.input_of(&to).is_none()
-        {
-            self.findings.lacks(
-                at,
-                "this trigger needs `input`",
-                format!("Give the request that `{to}` is to get."),
-            );
-        }
-        Some(Trigger { to, input, cause: cause? })
-    }
-
-    fn schedule(&mut self, cron: &str, written: &file::Trigger, at: &At) -> Option<Schedule> {
-        let help = "Write minute, hour, day, month and weekday, as in \"0 9 * * MON\".";
-        let cron = cron
-            .trim()
-            .parse::<croner::Cron>()
-            .and_then(|cron| cron.find_next_occurrence(&jiff::ZonedDateTime::now(), false).map(|_| cron));
-        let cron = cron.map_err(|error| {
-            self.findings.error(
-                &at.key("cron"),
-                format!("this schedule cannot be used: {error}"),
-                Some(help.into()),
-            )
-        });
-        let zone = match &written.timezone {
-            Some(name) => self.timezone(name, &at.key("timezone")),
-            None => Some(self.timezone.clone().unwrap_or(TimeZone::UTC)),
-        };
-        Some(Schedule {
-            cron: cron.ok()?,
-            zone: zone?,
-            caller: written.caller.as_deref().unwrap_or(crate::LOCAL).trim().into(),
-            runs_missed: written.missed != Some(Tick::Skip),
-            may_overlap: written.overlap == Some(Tick::Run),
-        })
-    }
-}
-
-/// Whether it names one of the journal's events, or the end of a run as people would guess it.
-fn is_of_journal(event: &str) -> bool {
-    let name = event.trim().to_lowercase().replace(['.', '-', ' '], "_");
-    let is_type = |name: &str| {
-        let unknown = |error: serde_json::Error| error.to_string().starts_with("unknown variant");
-        !serde_json::from_value::<convoke_core::Event>(serde_json::json!({"type": name})).is_err_and(unknown)
-    };
-    let state = name.strip_prefix("run_").or(name.strip_prefix("task_"));
-    is_type(&name)
-        || state.is_some_and(|state| state == "ended" || state.parse::<convoke_core::State>().is_ok())
 }

@@ -1,27 +1,29 @@
-//! The skills that agents and checks use, copied into the definitions that runs keep.
+//! Resolves the skills that agents, steps and checks use, and copies them into the definitions that runs
+//! store.
 
-use super::models::DEFAULT;
-use super::templates::Visible;
-use super::{Checker, section};
-use crate::diagnostic::{At, Findings, suggestion};
-use crate::{Cluster, Trial, file};
+use crate::check::Checker;
+use crate::check::templates::TemplateScope;
+use crate::diagnostic::{KeyPath, suggestion};
+use crate::file;
 use convoke_core::Secrets;
-use convoke_core::definition::{Agent, Skill, ToolUse};
-use convoke_core::skills::{RUN_SCRIPT, names_tool};
-use convoke_core::text::listed;
-use convoke_core::tool::{Catalog, ToolName};
-use convoke_skills::{Found, Problem};
+use convoke_core::definition::{Skill, ToolUse};
+use convoke_core::skills::RUN_SCRIPT;
+use convoke_core::tool::ToolName;
+use convoke_skills::{Found, Problem, SkillError};
 use indexmap::IndexSet;
 use rayon::prelude::*;
 use serde_json::{Value, json};
 use std::collections::HashMap;
 use wildmatch::WildMatch;
 
-/// What a run would keep of the skill, unless that holds a secret.
-fn snapshot(found: &Found, secrets: &Secrets) -> Result<Skill, String> {
-    let skill = found.snapshot()?;
-    let head = json!([
-        found.name,
+/// Snapshots that were read ahead of time, by the skill's name.
+type Snapshots = HashMap<String, Result<Skill, SkillError>>;
+
+/// Reads the copy of a skill that runs store. A skill that contains one of the cluster's secrets is refused.
+fn snapshot_without_secrets(discovered: &Found, secrets: &Secrets) -> Result<Skill, SkillError> {
+    let skill = discovered.snapshot()?;
+    let frontmatter = json!([
+        discovered.name,
         skill.description,
         skill.allowed_tools,
         skill.allowed_domains,
@@ -30,144 +32,149 @@ fn snapshot(found: &Found, secrets: &Secrets) -> Result<Skill, String> {
     ])
     .to_string();
     let files = skill.files.iter().map(|(path, text)| (path.as_str(), text));
-    let leak = [("SKILL.md", &head), ("SKILL.md", &skill.body)]
+    let leak = [("SKILL.md", &frontmatter), ("SKILL.md", &skill.body)]
         .into_iter()
         .chain(files)
         .find(|(_, text)| secrets.occurs_in(text));
     match leak {
-        Some((path, _)) => Err(format!(
+        Some((path, _)) => Err(SkillError::new(format!(
             "its {path} holds one of the cluster's secrets. Take it out or, if it is no secret, list its \
              variable under `not_secret`"
-        )),
+        ))),
         None => Ok(skill),
     }
 }
 
 impl Checker<'_> {
-    /// Names and patterns. A named skill that cannot be used is an error, and one that only matches is left
-    /// out with a warning.
-    pub(super) fn use_skills(&mut self, written: &[String], at: &At) -> Vec<String> {
+    /// Resolves a list of names and patterns, and adds those skills to the definitions. A skill that cannot
+    /// be used is an error if it is named, and is left out with a warning if it only matches a pattern.
+    pub(crate) fn use_skills(&mut self, raw: &[String], at: &KeyPath) -> Vec<String> {
         let mut names = IndexSet::new();
-        for (index, text) in written.iter().map(|text| text.trim()).enumerate() {
-            match text.contains(['*', '?']) {
-                true => names.extend(self.use_matching(text, &at.key(index))),
-                false => names.extend(self.use_skill(text, &at.key(index))),
+        for (index, text) in raw.iter().map(|text| text.trim()).enumerate() {
+            if text.contains(['*', '?']) {
+                names.extend(self.use_matching_skills(text, &at.key(index)));
+            } else {
+                names.extend(self.use_skill(text, &at.key(index)));
             }
         }
         names.into_iter().collect()
     }
 
-    fn use_matching(&mut self, pattern: &str, at: &At) -> Vec<String> {
-        let (matcher, secrets) = (WildMatch::new(pattern), &self.environment.secrets);
+    fn use_matching_skills(&mut self, pattern: &str, at: &KeyPath) -> Vec<String> {
+        let matcher = WildMatch::new(pattern);
+        let secrets = &self.environment.secrets;
         let matching: Vec<_> = self.skills.iter().filter(|skill| matcher.matches(&skill.name)).collect();
         if matching.is_empty() {
-            self.findings.warn(
-                at,
-                format!("`{pattern}` matches no skill"),
-                Some(suggestion(pattern, self.skills.names())),
-            );
+            let help = suggestion(pattern, self.skills.names());
+            self.diagnostics.warn(at, format!("`{pattern}` matches no skill"), Some(help));
         }
+        // A pattern can match very many skills, so they are read in parallel.
         let unread = matching.par_iter().filter(|skill| !self.definitions.skills.contains_key(&skill.name));
-        let mut read: HashMap<_, _> =
-            unread.map(|skill| (skill.name.clone(), snapshot(skill, secrets))).collect();
-        let mut names: Vec<_> =
+        let mut snapshots: Snapshots =
+            unread.map(|skill| (skill.name.clone(), snapshot_without_secrets(skill, secrets))).collect();
+        let candidates: Vec<_> =
             matching.into_iter().map(|skill| (skill.name.clone(), skill.home.path())).collect();
-        names.retain(|(name, path)| {
-            let fault = |why| Problem {
-                path: path.clone(),
-                message: format!("it is left out, because {why}"),
-                is_fatal: true,
-            };
-            self.keep(name, &mut read).map_err(|why| self.skill_problem(fault(why), at)).is_ok()
-        });
-        names.into_iter().map(|(name, _)| name).collect()
+        let mut names = Vec::new();
+        for (name, path) in candidates {
+            match self.add_to_definitions(&name, &mut snapshots) {
+                Ok(()) => names.push(name),
+                Err(error) => {
+                    let message = format!("it is left out, because {error}");
+                    self.report_skill_problem(Problem { path, message, is_fatal: true }, at);
+                }
+            }
+        }
+        names
     }
 
-    fn use_skill(&mut self, name: &str, at: &At) -> Option<String> {
+    fn use_skill(&mut self, name: &str, at: &KeyPath) -> Option<String> {
         if self.skills.get(name).is_none() {
-            let help = match convoke_skills::library().iter().any(|skill| skill.name == name) {
-                true => "It is in the starter library. Add `{builtin: starter}` to `skills` at the top of \
-                    the file."
-                    .into(),
-                false => suggestion(name, self.skills.names()),
+            let help = if convoke_skills::library().iter().any(|skill| skill.name == name) {
+                "It is in the starter library. Add `{builtin: starter}` to `skills` at the top of the file."
+                    .into()
+            } else {
+                suggestion(name, self.skills.names())
             };
-            self.findings.error(at, format!("there is no skill `{name}`"), Some(help));
+            self.diagnostics.error(at, format!("there is no skill `{name}`"), Some(help));
             return None;
         }
-        if let Err(why) = self.keep(name, &mut HashMap::new()) {
-            self.findings.error(at, format!("the skill `{name}` cannot be used: {why}"), None);
+        if let Err(error) = self.add_to_definitions(name, &mut Snapshots::new()) {
+            self.diagnostics.error(at, format!("the skill `{name}` cannot be used: {error}"), None);
         }
         Some(name.into())
     }
 
-    /// Keeps the skill and what it depends on, or none of them. `read` holds snapshots that are already made.
-    fn keep(&mut self, name: &str, read: &mut HashMap<String, Result<Skill, String>>) -> Result<(), String> {
-        let kept = &mut self.definitions.skills;
-        let Some(found) = self.skills.get(name).filter(|_| !kept.contains_key(name)) else { return Ok(()) };
-        let copies = self.skills.closure(found, |name| kept.contains_key(name))?.into_iter().map(|found| {
-            let skill =
-                read.remove(&found.name).unwrap_or_else(|| snapshot(found, &self.environment.secrets));
-            let blame = |why| {
-                if found.name == name { why } else { format!("it depends on `{}`, and {why}", found.name) }
-            };
-            Ok((found.name.clone(), skill.map_err(blame)?))
-        });
-        kept.extend(copies.collect::<Result<Vec<_>, String>>()?);
+    /// Adds the skill and everything that it depends on or, on an error, none of them.
+    fn add_to_definitions(&mut self, name: &str, snapshots: &mut Snapshots) -> Result<(), SkillError> {
+        if self.definitions.skills.contains_key(name) {
+            return Ok(());
+        }
+        let Some(root) = self.skills.get(name) else { return Ok(()) };
+        let needed =
+            self.skills.with_dependencies(root, |name| self.definitions.skills.contains_key(name))?;
+        let mut copies = Vec::new();
+        for skill in needed {
+            let snapshot = snapshots
+                .remove(&skill.name)
+                .unwrap_or_else(|| snapshot_without_secrets(skill, &self.environment.secrets));
+            match snapshot {
+                Ok(snapshot) => copies.push((skill.name.clone(), snapshot)),
+                Err(error) if skill.name == name => return Err(error),
+                Err(error) => {
+                    return Err(SkillError::new(format!("it depends on `{}`, and {error}", skill.name)));
+                }
+            }
+        }
+        self.definitions.skills.extend(copies);
         Ok(())
     }
 
     fn is_shell(&self, server: &str) -> bool {
         self.file.mcp_servers.get(server).is_some_and(|server| {
-            server.builtin == Some(file::Builtin::Shell) && server.disabled != Some(true)
+            server.builtin == Some(file::BuiltinServer::Shell) && server.disabled != Some(true)
         })
     }
 
-    /// A step or a check that runs a skill's script needs that skill kept.
-    pub(super) fn use_script(&mut self, tool: &ToolName, args: Option<&Value>, at: &At) {
-        let literal = |key: &str| args?[key].as_str().filter(|text| !text.contains('{'));
-        let Some(name) = literal("skill").filter(|_| tool.name == RUN_SCRIPT && self.is_shell(&tool.server))
-        else {
+    /// If a step's or a check's tool call runs a skill's script, adds that skill to the definitions and
+    /// checks that it has the script. A name that is a template is not known yet, and is skipped.
+    pub(crate) fn use_script(&mut self, tool: &ToolName, args: Option<&Value>, at: &KeyPath) {
+        if tool.name != RUN_SCRIPT || !self.is_shell(&tool.server) {
             return;
-        };
+        }
+        let literal = |key: &str| args?[key].as_str().filter(|text| !text.contains('{'));
+        let Some(name) = literal("skill") else { return };
         let skill = self.use_skill(name, at).and_then(|name| self.definitions.skills.get(&name));
-        if let Some((skill, script)) = skill.zip(literal("script")) {
-            let path = format!("scripts/{}", script.trim_start_matches("./").trim_start_matches("scripts/"));
-            if !skill.files.contains_key(&path) {
-                self.findings.error(
-                    at,
-                    format!("the skill `{name}` has no {path}"),
-                    Some(suggestion(&path, skill.scripts())),
-                );
-            }
+        let Some(skill) = skill else { return };
+        let Some(script) = literal("script") else { return };
+        let path = format!("scripts/{}", script.trim_start_matches("./").trim_start_matches("scripts/"));
+        if !skill.files.contains_key(&path) {
+            let help = suggestion(&path, skill.scripts());
+            self.diagnostics.error(at, format!("the skill `{name}` has no {path}"), Some(help));
         }
     }
 
-    /// A check's `script`, spelled out as the call that it stands for.
-    pub(super) fn script_check(
+    /// Turns a check's `script` into the call to the `shell` server's `run_script` that it stands for.
+    pub(crate) fn build_script_check(
         &mut self,
         path: &str,
         args: Option<&Value>,
-        at: &At,
-        visible: &Visible,
+        at: &KeyPath,
+        scope: &TemplateScope,
     ) -> Option<ToolUse> {
+        let Some((skill, script)) = path.trim().split_once('/') else {
+            self.report_unrunnable_script("Write SKILL/scripts/FILE.", at);
+            return None;
+        };
         let shells: Vec<_> = self.file.mcp_servers.keys().filter(|server| self.is_shell(server)).collect();
-        let ((skill, script), server) = match (path.trim().split_once('/'), &shells[..]) {
-            (Some(parts), [server]) => (parts, server),
-            (parts, _) => {
-                let help = match (parts, shells.len()) {
-                    (None, _) => "Write SKILL/scripts/FILE.",
-                    (_, 0) => {
-                        "Add a server to run it: `shell: {builtin: shell, root: ./work, rules: {run_script: \
-                         read}}`."
-                    }
-                    _ => {
-                        "There are several `shell` servers. Write `tool: SERVER.run_script`, with `args: \
-                         {skill, script, stdin}`."
-                    }
-                };
-                self.findings.error(&at.key("script"), "this script cannot be run", Some(help.into()));
-                return None;
-            }
+        let [server] = &shells[..] else {
+            let help = if shells.is_empty() {
+                "Add a server to run it: `shell: {builtin: shell, root: ./work, rules: {run_script: read}}`."
+            } else {
+                "There are several `shell` servers. Write `tool: SERVER.run_script`, with `args: \
+                 {skill, script, stdin}`."
+            };
+            self.report_unrunnable_script(help, at);
+            return None;
         };
         let words = args.into_iter().flat_map(convoke_core::value::leaves).map(convoke_core::value::to_text);
         let args = json!({
@@ -176,67 +183,10 @@ impl Checker<'_> {
             "args": words.collect::<Vec<_>>(),
             "stdin": "{{ output }}",
         });
-        self.tool_use(&format!("{server}.{RUN_SCRIPT}"), Some(&args), at, visible)
+        self.build_tool_use(&format!("{server}.{RUN_SCRIPT}"), Some(&args), at, scope)
     }
 
-    /// The two agents that a skill's tests are put to. They have the tools of the first agent that has the skill.
-    pub(super) fn read_trial(&mut self, trial: &Trial) {
-        let at = section("skills").on_key();
-        let has_skill = |agent: &&file::Agent| {
-            agent
-                .skills
-                .iter()
-                .chain(&agent.preload)
-                .any(|pattern| WildMatch::new(pattern.trim()).matches(&trial.skill))
-        };
-        let host = self.file.agents.values().find(has_skill);
-        let written = file::Agent {
-            instructions: Some("Do what you are asked.".into()),
-            tools: trial.tools.clone().or(host.map(|host| host.tools.clone())).unwrap_or_default(),
-            rules: host.map(|host| host.rules.clone()).unwrap_or_default(),
-            model: Some(
-                host.and_then(|host| host.model.clone())
-                    .filter(|_| self.options.model.is_none())
-                    .unwrap_or_else(|| DEFAULT.into()),
-            ),
-            ..file::Agent::default()
-        };
-        let preloaded = file::Agent { preload: vec![trial.skill.clone()], ..written };
-        let given = self.agent(Trial::PRELOADED, &preloaded, &at);
-        if trial.is_offered {
-            let offered = self.agent(
-                Trial::OFFERED,
-                &file::Agent { preload: Vec::new(), skills: vec!["*".into()], ..preloaded },
-                &at,
-            );
-            self.definitions.agents.insert(Trial::OFFERED.into(), offered);
-        }
-        self.definitions.agents.insert(Trial::PRELOADED.into(), given);
-        if let Some((skill, answer)) =
-            self.definitions.skills.get_mut(&trial.skill).zip(trial.withheld.as_ref())
-        {
-            skill.files.shift_remove(answer);
-        }
-    }
-}
-
-/// Holds each skill's `allowed-tools` against the tools of the servers that were started.
-pub(super) fn tools(cluster: &Cluster, catalog: &Catalog, findings: &mut Findings) {
-    let users = |name: &String, agent: &Agent| agent.skills.contains(name) || agent.preload.contains(name);
-    for (name, skill) in
-        cluster.definitions.skills.iter().filter(|_| catalog.servers.len() == cluster.servers.len())
-    {
-        let is_unknown = |entry: &&String| !catalog.tools().any(|tool| names_tool(entry, &tool.name));
-        let unknown: Vec<_> = skill.allowed_tools.iter().flatten().filter(is_unknown).collect();
-        if !unknown.is_empty() {
-            let user = cluster.definitions.agents.iter().find(|(_, agent)| users(name, agent));
-            let at = user.map_or(section("skills"), |(user, _)| section("agents").key(user).key("skills"));
-            let help = "Other hosts' names are ignored. `convoke skill check` says more.";
-            findings.warn(
-                &at.on_key(),
-                format!("the skill `{name}` allows tools that no server here has: {}", listed(unknown)),
-                Some(help.into()),
-            );
-        }
+    fn report_unrunnable_script(&mut self, help: &str, at: &KeyPath) {
+        self.diagnostics.error(&at.key("script"), "this script cannot be run", Some(help.into()));
     }
 }

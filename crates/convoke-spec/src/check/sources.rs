@@ -1,161 +1,226 @@
-//! Where skills come from: folders, git repositories and the starter library. Of two with one name, the first
-//! stands.
+//! Finds the skills in the file's sources: folders, git repositories and the starter library. If two skills
+//! have the same name, the first one is used.
 
-use super::{Checker, section};
-use crate::Focus;
-use crate::diagnostic::At;
-use crate::file::{Short, SkillSource};
-use convoke_skills::git::{Cache, Source};
+use crate::check::{Checker, section};
+use crate::diagnostic::KeyPath;
+use crate::file::{SkillSource, TextOr};
+use crate::options::Focus;
+use convoke_skills::git::{Cache, GitError, Source};
 use convoke_skills::lock::{self, Lock};
-use convoke_skills::{Found, Links, Problem};
+use convoke_skills::{Links, Problem, SearchResult};
 use std::path::{Path, PathBuf};
 
-/// Where other hosts keep a project's skills.
-const USUAL: [&str; 2] = [".agents/skills", ".claude/skills"];
+/// The folders that are always searched, because other hosts keep a project's skills there.
+const DEFAULT_FOLDERS: [&str; 2] = [".agents/skills", ".claude/skills"];
 
-/// The lock file as it was found, and as this load leaves it.
-struct Pins {
+/// The lock file as it was read, and as this load will leave it.
+struct LockUpdate {
     before: Lock,
     after: Lock,
-    is_whole: bool,
+    /// False if the lock file could not be read or a source failed. Writing `after` would then lose pins.
+    is_complete: bool,
+}
+
+/// Why the skills of a git source cannot be loaded.
+#[derive(Debug, thiserror::Error)]
+enum GitSourceError {
+    #[error("{0}")]
+    UnsetVariable(String),
+    #[error("cannot fetch {repository}: {error}")]
+    Fetch { repository: String, error: GitError },
+    #[error(transparent)]
+    Git(#[from] GitError),
+}
+
+impl GitSourceError {
+    fn fetch(source: &Source, error: GitError) -> GitSourceError {
+        GitSourceError::Fetch { repository: source.to_string(), error }
+    }
 }
 
 impl Checker<'_> {
-    pub(super) fn find_skills(&mut self) {
-        let whole = section("skills").on_key();
+    /// Fills the catalog of skills, in order of precedence: the load options, the listed sources, the default
+    /// folders, and the starter library.
+    pub(crate) fn read_skill_sources(&mut self) {
+        let section_at = section("skills").on_key();
         for skill in &self.options.skills {
             self.skills.replace(skill.clone());
         }
-        let (path, mut pins) = (self.folder.join(lock::FILE), None);
+        let lock_path = self.folder.join(lock::FILE);
+        // The lock file is read only if there is a git source.
+        let mut lock_update: Option<LockUpdate> = None;
+        let mut uses_starter_library = false;
         for (index, source) in self.file.skills.iter().enumerate() {
             let at = section("skills").key(index);
             match source {
-                Short::Text(path)
-                | Short::Full(SkillSource { path: Some(path), git: None, reference: None, builtin: None }) => {
-                    self.listed_folder(path, &at)
+                TextOr::Text(path)
+                | TextOr::Map(SkillSource { path: Some(path), git: None, reference: None, builtin: None }) => {
+                    self.add_folder_source(path, &at)
                 }
-                Short::Full(SkillSource { builtin: Some(_), git: None, reference: None, path: None }) => {
-                    // A project's own version of a starter skill is meant to take its place.
-                    self.has_library = true;
+                TextOr::Map(SkillSource { builtin: Some(_), git: None, reference: None, path: None }) => {
+                    uses_starter_library = true;
                 }
-                Short::Full(written @ SkillSource { git: Some(url), builtin: None, .. }) => {
-                    let pins = pins.get_or_insert_with(|| self.read_lock(&path));
-                    let found = self
-                        .repository(url, written, pins, &at)
-                        .map_err(|why| self.findings.error(&at.key("git"), why, None));
-                    pins.is_whole &= found.is_ok();
+                TextOr::Map(raw @ SkillSource { git: Some(url), builtin: None, .. }) => {
+                    let update = lock_update.get_or_insert_with(|| self.read_lock(&lock_path));
+                    if let Err(error) = self.add_git_source(url, raw, update, &at) {
+                        self.diagnostics.error(&at.key("git"), error.to_string(), None);
+                        update.is_complete = false;
+                    }
                 }
-                Short::Full(_) => self.findings.lacks(
+                TextOr::Map(_) => self.diagnostics.incomplete(
                     &at,
                     "a source of skills is one of `path`, `git` and `builtin`",
                     "Give exactly one.",
                 ),
             }
         }
-        for folder in USUAL.map(|usual| self.folder.join(usual)).iter().filter(|folder| folder.is_dir()) {
-            self.take_skills(convoke_skills::find(folder, Links::Followed), &whole);
-        }
-        for skill in self.has_library.then(convoke_skills::library).into_iter().flatten() {
-            self.skills.add(skill);
-        }
-        for problem in
-            self.skills.iter().filter_map(|skill| skill.ignored_dependency(&self.skills)).collect::<Vec<_>>()
-        {
-            self.skill_problem(problem, &whole);
-        }
-        if let Some(Err(error)) =
-            pins.filter(|pins| pins.is_whole && pins.after != pins.before).map(|pins| pins.after.write(&path))
-        {
-            let message = format!("cannot write {}: {error}", path.display());
-            match self.options.focus {
-                Focus::Update => self.findings.error(&whole, message, None),
-                _ => self.findings.warn(&whole, message, None),
+        for name in DEFAULT_FOLDERS {
+            let folder = self.folder.join(name);
+            if folder.is_dir() {
+                self.add_skills(convoke_skills::find(&folder, Links::Followed), &section_at);
             }
+        }
+        if uses_starter_library {
+            for skill in convoke_skills::library() {
+                // A project's own version of a starter skill is meant to replace it, so a clash is not
+                // reported.
+                self.skills.add(skill);
+            }
+        }
+        let is_skill = |name: &str| self.skills.get(name).is_some();
+        let problems: Vec<_> =
+            self.skills.iter().filter_map(|skill| skill.ignored_dependency(is_skill)).collect();
+        for problem in problems {
+            self.report_skill_problem(problem, &section_at);
+        }
+        if let Some(update) = lock_update {
+            self.write_lock(&update, &lock_path);
         }
     }
 
-    fn listed_folder(&mut self, path: &str, at: &At) {
-        let folder: PathBuf = self.path(&path.replace('\\', "/")).components().collect();
+    fn add_folder_source(&mut self, path: &str, at: &KeyPath) {
+        let folder: PathBuf = self.resolve_path(&path.replace('\\', "/")).components().collect();
         if folder.is_dir() {
-            return self.take_skills(convoke_skills::find(&folder, Links::Followed), at);
+            self.add_skills(convoke_skills::find(&folder, Links::Followed), at);
+            return;
         }
         let help = if path.contains("://") || path.starts_with("git@") {
             "For a repository, write `{git: URL, ref: TAG}`."
         } else {
             "Paths are relative to this file."
         };
-        self.findings.error(at, format!("{} is not a folder", folder.display()), Some(help.into()));
+        self.diagnostics.error(at, format!("{} is not a folder", folder.display()), Some(help.into()));
     }
 
-    fn take_skills(&mut self, (skills, mut problems): (Vec<Found>, Vec<Problem>), at: &At) {
-        if skills.is_empty() && problems.is_empty() && at.path().len() > 1 {
-            self.findings.warn(at, "there is no SKILL.md here", None);
+    fn add_skills(&mut self, search: SearchResult, at: &KeyPath) {
+        let SearchResult { skills, mut problems } = search;
+        // A default folder may be empty. It has no entry of its own, so its path is just `skills`.
+        let is_listed_source = at.segments().len() > 1;
+        if is_listed_source && skills.is_empty() && problems.is_empty() {
+            self.diagnostics.warn(at, "there is no SKILL.md here", None);
         }
-        let is_given = |skill: &Found| self.options.skills.iter().any(|given| given.name == skill.name);
-        problems.extend(
-            skills.into_iter().filter(|skill| !is_given(skill)).filter_map(|skill| self.skills.add(skill)),
-        );
+        for skill in skills {
+            let is_overridden = self.options.skills.iter().any(|given| given.name == skill.name);
+            if !is_overridden {
+                problems.extend(self.skills.add(skill));
+            }
+        }
         for problem in problems {
-            self.skill_problem(problem, at);
+            self.report_skill_problem(problem, at);
         }
     }
 
-    pub(super) fn skill_problem(&mut self, problem: Problem, at: &At) {
+    /// Records a problem as a warning, with secrets masked and paths made relative to the cluster file.
+    pub(crate) fn report_skill_problem(&mut self, problem: Problem, at: &KeyPath) {
         let path = problem.path.strip_prefix(self.folder).unwrap_or(&problem.path).to_owned();
-        let message = self
-            .environment
-            .secrets
-            .mask(problem.message.replace(&self.folder.join("").display().to_string(), ""));
-        self.findings.warn(at, format!("{}: {message}", path.display()), None);
+        let folder_prefix = self.folder.join("").display().to_string();
+        let message = self.environment.secrets.mask(problem.message.replace(&folder_prefix, ""));
+        self.diagnostics.warn(at, format!("{}: {message}", path.display()), None);
         self.skill_problems.push(Problem { path, message, ..problem });
     }
 
-    fn read_lock(&mut self, path: &Path) -> Pins {
-        let before = Lock::read(path).or_else(|why| match self.options.focus {
-            Focus::Update => Ok(Lock::default()),
-            _ => {
-                let help = "`convoke skill update` writes it afresh.";
-                self.findings.error(
-                    &section("skills").on_key(),
-                    format!("cannot read {}: {why}", path.display()),
-                    Some(help.into()),
-                );
-                Err(())
-            }
-        });
-        let (is_whole, before) = (before.is_ok(), before.unwrap_or_default());
-        Pins { is_whole, after: before.without(self.file_name), before }
+    /// Whether this load is for `convoke skill update`, which ignores the existing pins.
+    fn is_updating_skills(&self) -> bool {
+        matches!(self.options.focus, Focus::Update)
     }
 
-    fn repository(
+    fn read_lock(&mut self, path: &Path) -> LockUpdate {
+        let mut is_complete = true;
+        let before = match Lock::read(path) {
+            Ok(lock) => lock,
+            // An update is how a broken lock file gets replaced.
+            Err(_) if self.is_updating_skills() => Lock::default(),
+            Err(error) => {
+                let message = format!("cannot read {}: {error}", path.display());
+                let help = "`convoke skill update` writes it afresh.";
+                self.diagnostics.error(&section("skills").on_key(), message, Some(help.into()));
+                is_complete = false;
+                Lock::default()
+            }
+        };
+        LockUpdate { is_complete, after: before.without(self.file_name), before }
+    }
+
+    fn write_lock(&mut self, update: &LockUpdate, path: &Path) {
+        if !update.is_complete || update.after == update.before {
+            return;
+        }
+        let Err(error) = update.after.write(path) else { return };
+        let at = section("skills").on_key();
+        let message = format!("cannot write {}: {error}", path.display());
+        if self.is_updating_skills() {
+            self.diagnostics.error(&at, message, None);
+        } else {
+            self.diagnostics.warn(&at, message, None);
+        }
+    }
+
+    fn add_git_source(
         &mut self,
         url: &str,
-        written: &SkillSource,
-        pins: &mut Pins,
-        at: &At,
-    ) -> Result<(), String> {
-        self.environment.missing(at).map_or(Ok(()), Err)?;
+        raw: &SkillSource,
+        lock_update: &mut LockUpdate,
+        at: &KeyPath,
+    ) -> Result<(), GitSourceError> {
+        if let Some(message) = self.environment.missing(at) {
+            return Err(GitSourceError::UnsetVariable(message));
+        }
         let source =
-            Source::new(url, written.reference.as_deref(), self.folder)?.within(written.path.as_deref())?;
-        let (cache, is_update) = (
-            Cache::open(self.environment.get("CONVOKE_CACHE"))?,
-            matches!(self.options.focus, Focus::Update),
-        );
-        let unreachable = |why| format!("cannot fetch {source:?}: {why}");
-        let commit = match pins.before.commit(self.file_name, &source).filter(|_| !is_update) {
-            Some(commit) => commit.to_owned(),
-            None => cache.resolve(&source).or_else(|why| {
-                let commit =
-                    cache.recall(&source).filter(|_| !is_update).ok_or_else(|| unreachable(why.clone()))?;
-                self.findings.warn(at, format!("{}. The copy in the cache is used", unreachable(why)), None);
-                Ok::<_, String>(commit)
-            })?,
+            Source::new(url, raw.reference.as_deref(), self.folder)?.with_subfolder(raw.path.as_deref())?;
+        let cache = Cache::open(self.environment.get("CONVOKE_CACHE"))?;
+        let commit = match lock_update.before.pinned_commit(self.file_name, &source) {
+            Some(commit) if !self.is_updating_skills() => commit.to_owned(),
+            _ => self.resolve_commit(&source, &cache, at)?,
         };
-        let folder = source.folder_in(&cache.checkout(&source, &commit).map_err(unreachable)?)?;
-        pins.after.pin(self.file_name, &source, commit);
-        let (mut skills, problems) = convoke_skills::find(&folder, Links::Left);
-        skills.iter_mut().for_each(|skill| skill.origin = Some(source.clone()));
-        self.take_skills((skills, problems), at);
+        let checkout =
+            cache.checkout(&source, &commit).map_err(|error| GitSourceError::fetch(&source, error))?;
+        let folder = source.folder_in(&checkout)?;
+        lock_update.after.pin(self.file_name, &source, commit);
+        let mut search = convoke_skills::find(&folder, Links::Left);
+        for skill in &mut search.skills {
+            skill.origin = Some(source.clone());
+        }
+        self.add_skills(search, at);
         Ok(())
+    }
+
+    /// Asks the repository for the commit. If that fails outside an update, the commit that this machine last
+    /// saw is used, with a warning.
+    fn resolve_commit(
+        &mut self,
+        source: &Source,
+        cache: &Cache,
+        at: &KeyPath,
+    ) -> Result<String, GitSourceError> {
+        let error = match cache.resolve(source) {
+            Ok(commit) => return Ok(commit),
+            Err(error) => GitSourceError::fetch(source, error),
+        };
+        if self.is_updating_skills() {
+            return Err(error);
+        }
+        let Some(commit) = cache.recall(source) else { return Err(error) };
+        self.diagnostics.warn(at, format!("{error}. The copy in the cache is used"), None);
+        Ok(commit)
     }
 }

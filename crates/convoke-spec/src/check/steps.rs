@@ -1,11 +1,11 @@
-//! One step of a workflow.
+//! Checks one step of a workflow, and builds its definition.
 
-use super::Checker;
-use super::templates::Visible;
-use super::terms::{ROUNDS, Written};
-use super::workflows::Order;
-use crate::diagnostic::At;
-use crate::file::{self, Short};
+use crate::check::Checker;
+use crate::check::step_graph::StepGraph;
+use crate::check::templates::TemplateScope;
+use crate::check::terms::{DEFAULT_ROUNDS, TaskKeys};
+use crate::diagnostic::KeyPath;
+use crate::file::{self, TextOr};
 use convoke_core::Work;
 use convoke_core::definition::{OnFailure, Redo, Step};
 use convoke_core::template::Expression;
@@ -15,32 +15,34 @@ use std::collections::BTreeSet;
 use std::num::NonZeroU32;
 
 impl Checker<'_> {
-    pub(super) fn step(
+    pub(crate) fn build_step(
         &mut self,
         id: &str,
         workflow: &file::Workflow,
-        order: &Order,
-        all: &BTreeSet<&str>,
-        at: &At,
+        graph: &StepGraph,
+        all_steps: &BTreeSet<&str>,
+        at: &KeyPath,
     ) -> Option<Step> {
-        let written = &workflow.steps[id];
+        let raw = &workflow.steps[id];
         if !convoke_core::text::is_name(id) || id.contains('-') || id.starts_with(|c: char| c.is_numeric()) {
             let help =
                 "Templates write it as `steps.ID`. Start with a letter, and use letters, digits and `_`.";
-            self.findings.error(&at.on_key(), "this cannot be a step's id", Some(help.into()));
+            self.diagnostics.error(&at.on_key(), "this cannot be a step's id", Some(help.into()));
         }
-        let ancestors = order.ancestors(id);
-        let outer = Visible::in_workflow(&ancestors, all);
-        let visible = if written.for_each.is_some() { outer.and("item").and("index") } else { outer.clone() };
-        let work = self.step_work(written, at);
+        let ancestors = graph.ancestors(id);
+        let step_scope = TemplateScope::in_workflow(&ancestors, all_steps);
+        // `when` and `for_each` are evaluated once for the step, so they cannot read `item` and `index`.
+        let scope =
+            if raw.for_each.is_some() { step_scope.and("item").and("index") } else { step_scope.clone() };
+        let work = self.resolve_step_work(raw, at);
         if let Some(Work::Tool(tool)) = &work {
-            self.use_script(tool, written.args.as_ref(), at);
+            self.use_script(tool, raw.args.as_ref(), at);
         }
-        let fallback = written.fallback.as_ref().and_then(|name| self.work(name, &at.key("fallback")));
+        let fallback = raw.fallback.as_ref().and_then(|name| self.resolve_work(name, &at.key("fallback")));
         let authors: Vec<_> =
-            [&written.agent, &written.fallback].into_iter().flatten().map(|name| name.trim()).collect();
-        let file::Step { checks, review, limits, approve, .. } = written;
-        let terms = Written {
+            [&raw.agent, &raw.fallback].into_iter().flatten().map(|name| name.trim()).collect();
+        let file::Step { checks, review, limits, approve, .. } = raw;
+        let task_keys = TaskKeys {
             input: &None,
             output: &None,
             checks,
@@ -49,37 +51,44 @@ impl Checker<'_> {
             limits,
             approve: *approve,
         };
-        let mut text = |key, text: &Option<String>| {
-            text.as_deref().map(|text| self.template(&text.into(), &at.key(key), &visible))
+        let mut compile_text = |key, text: &Option<String>| {
+            text.as_deref().map(|text| self.compile_template(&text.into(), &at.key(key), &scope))
         };
-        let (task, lock) = (text("task", &written.task), text("lock", &written.lock));
-        let args = match &written.wait_for {
-            Some(Short::Full(file::WaitFor { fields: Some(fields), .. })) => {
-                Some(self.template(&fields.clone().into(), &at.key("wait_for").key("match"), &visible))
+        let task = compile_text("task", &raw.task);
+        let lock = compile_text("lock", &raw.lock);
+        let args = match &raw.wait_for {
+            Some(TextOr::Map(file::WaitFor { fields: Some(fields), .. })) => {
+                Some(self.compile_template(&fields.clone().into(), &at.key("wait_for").key("match"), &scope))
             }
-            _ => written.args.as_ref().map(|args| self.template(args, &at.key("args"), &visible)),
+            _ => raw.args.as_ref().map(|args| self.compile_template(args, &at.key("args"), &scope)),
         };
         // A step's `undo` runs after it, so it may also read the step itself.
         let with_itself = ancestors.iter().copied().chain([id]).collect();
-        let undoing = Visible::in_workflow(&with_itself, all).and("output").and("item").and("index");
+        let undo_scope =
+            TemplateScope::in_workflow(&with_itself, all_steps).and("output").and("item").and("index");
         Some(Step {
-            when: written.when.as_ref().map(|source| self.expression(source, &at.key("when"), &outer)),
-            for_each: written.for_each.as_ref().map(|list| self.for_each(list, &at.key("for_each"), &outer)),
-            terms: self.terms(terms, at, &visible, &authors),
-            undo: written
-                .undo
+            when: raw
+                .when
                 .as_ref()
-                .and_then(|undo| self.tool_use(&undo.tool, undo.args.as_ref(), &at.key("undo"), &undoing)),
-            redo: written.redo.as_ref().map(|redo| self.redo(id, redo, workflow, order, &at.key("redo"))),
-            needs: written.needs.clone(),
-            after: written.after.clone(),
-            retries: written.retries,
-            on_failure: match written.on_failure {
+                .map(|source| self.compile_expression(source, &at.key("when"), &step_scope)),
+            for_each: raw
+                .for_each
+                .as_ref()
+                .map(|list| self.compile_for_each(list, &at.key("for_each"), &step_scope)),
+            terms: self.build_task_keys(task_keys, at, &scope, &authors),
+            undo: raw.undo.as_ref().and_then(|undo| {
+                self.build_tool_use(&undo.tool, undo.args.as_ref(), &at.key("undo"), &undo_scope)
+            }),
+            redo: raw.redo.as_ref().map(|redo| self.build_redo(id, redo, workflow, graph, &at.key("redo"))),
+            needs: raw.needs.clone(),
+            after: raw.after.clone(),
+            retries: raw.retries,
+            on_failure: match raw.on_failure {
                 None | Some(file::OnFailure::Fail) => OnFailure::Fail,
                 Some(file::OnFailure::Continue) => OnFailure::Continue,
                 Some(file::OnFailure::Ask) => OnFailure::Ask,
             },
-            cache: written.cache.map(|length| length.0),
+            cache: raw.cache.map(|duration| duration.millis),
             work: work?,
             task,
             args,
@@ -88,20 +97,21 @@ impl Checker<'_> {
         })
     }
 
-    fn step_work(&mut self, written: &file::Step, at: &At) -> Option<Work> {
-        let (work, kind, foreign): (_, _, &[&str]) =
-            match (&written.agent, &written.tool, &written.emit, &written.wait_for) {
-                (Some(name), None, None, None) => (self.work(name, &at.key("agent")), "agent", &[]),
+    /// Finds what the step does, and reports the keys that do not apply to that kind of step.
+    fn resolve_step_work(&mut self, raw: &file::Step, at: &KeyPath) -> Option<Work> {
+        let (work, kind, forbidden_keys): (_, _, &[&str]) =
+            match (&raw.agent, &raw.tool, &raw.emit, &raw.wait_for) {
+                (Some(name), None, None, None) => (self.resolve_work(name, &at.key("agent")), "agent", &[]),
                 (None, Some(tool), None, None) => {
-                    (self.tool(tool, &at.key("tool")).map(Work::Tool), "tool", &["task"])
+                    (self.resolve_tool(tool, &at.key("tool")).map(Work::Tool), "tool", &["task"])
                 }
                 (None, None, Some(event), None) => {
                     (Some(Work::Emit(event.trim().into())), "emit", &["task", "checks", "review", "cache"])
                 }
                 (None, None, None, Some(wait)) => {
                     let (event, timeout) = match wait {
-                        Short::Text(event) => (event, None),
-                        Short::Full(wait) => (&wait.event, wait.timeout.map(|length| length.0)),
+                        TextOr::Text(event) => (event, None),
+                        TextOr::Map(wait) => (&wait.event, wait.timeout.map(|duration| duration.millis)),
                     };
                     (
                         Some(Work::WaitFor { event: event.trim().into(), timeout }),
@@ -110,7 +120,7 @@ impl Checker<'_> {
                     )
                 }
                 _ => {
-                    self.findings.lacks(
+                    self.diagnostics.incomplete(
                         at,
                         "a step is one of `agent`, `tool`, `emit` and `wait_for`",
                         "Give exactly one.",
@@ -119,14 +129,14 @@ impl Checker<'_> {
                 }
             };
         let given = [
-            ("task", written.task.is_some()),
-            ("args", written.args.is_some()),
-            ("checks", !written.checks.is_empty()),
-            ("review", written.review.is_some()),
-            ("cache", written.cache.is_some()),
+            ("task", raw.task.is_some()),
+            ("args", raw.args.is_some()),
+            ("checks", !raw.checks.is_empty()),
+            ("review", raw.review.is_some()),
+            ("cache", raw.cache.is_some()),
         ];
-        for (key, _) in given.into_iter().filter(|(key, given)| *given && foreign.contains(key)) {
-            self.findings.error(
+        for (key, _) in given.into_iter().filter(|(key, given)| *given && forbidden_keys.contains(key)) {
+            self.diagnostics.error(
                 &at.key(key).on_key(),
                 format!("`{key}` means nothing on a step with `{kind}`"),
                 Some("Remove it.".into()),
@@ -135,65 +145,67 @@ impl Checker<'_> {
         work
     }
 
-    fn for_each(&mut self, list: &Value, at: &At, visible: &Visible) -> Expression {
+    fn compile_for_each(&mut self, list: &Value, at: &KeyPath, scope: &TemplateScope) -> Expression {
         match list {
-            Value::String(source) => self.expression(source, at, visible),
-            // JSON is also a Jinja literal, but for null.
+            Value::String(source) => self.compile_expression(source, at, scope),
+            // A list's JSON is also a Jinja literal, unless it holds null. A template inside it would not be
+            // rendered.
             Value::Array(_)
                 if !convoke_core::value::leaves(list)
                     .any(|leaf| leaf.is_null() || leaf.as_str().is_some_and(|text| text.contains("{{"))) =>
             {
-                self.expression(&list.to_string(), at, visible)
+                self.compile_expression(&list.to_string(), at, scope)
             }
             _ => {
                 let help = "Write an expression such as `steps.order.items`, or a list of plain values.";
-                self.findings.error(at, "this cannot be looped over", Some(help.into()));
+                self.diagnostics.error(at, "this cannot be looped over", Some(help.into()));
                 Expression::new("[]")
             }
         }
     }
 
-    fn redo(
+    /// Checks that the step `judge` can send back the steps that it names.
+    fn build_redo(
         &mut self,
         judge: &str,
-        written: &file::Redo,
+        raw: &file::Redo,
         workflow: &file::Workflow,
-        order: &Order,
-        at: &At,
+        graph: &StepGraph,
+        at: &KeyPath,
     ) -> Redo {
         let file = self.file;
         let is_one_agent = |step: &file::Step| {
             step.for_each.is_none()
                 && step.agent.as_ref().is_some_and(|name| !file.workflows.contains_key(name))
         };
-        if !is_one_agent(&workflow.steps[judge]) || written.steps.is_empty() {
-            self.findings.error(
+        if !is_one_agent(&workflow.steps[judge]) || raw.steps.is_empty() {
+            self.diagnostics.error(
                 at,
                 "a judge is one agent, without `for_each`, and names at least one step",
                 None,
             );
         }
-        let before = order.ancestors(judge);
-        for (index, id) in written.steps.iter().enumerate() {
+        let before_judge = graph.ancestors(judge);
+        for (index, id) in raw.steps.iter().enumerate() {
             let at = at.key("steps").key(index);
             match workflow.steps.get(id) {
-                None => self.findings.unknown(&at, "step", id, order.steps()),
-                Some(_) if !before.contains(id.as_str()) => {
-                    self.findings.error(
+                None => self.diagnostics.unknown_name(&at, "step", id, graph.steps()),
+                Some(_) if !before_judge.contains(id.as_str()) => {
+                    self.diagnostics.error(
                         &at,
                         format!("`{id}` does not come before its judge"),
                         Some(format!("Add it to the `needs` of `{judge}`.")),
                     );
                 }
                 Some(step) if !is_one_agent(step) => {
-                    self.findings.error(
+                    self.diagnostics.error(
                         &at,
                         format!("`{id}` cannot take feedback"),
                         Some("Name a step that is one agent, without `for_each`.".into()),
                     );
                 }
                 Some(step) if step.agent == workflow.steps[judge].agent => {
-                    self.findings.error(
+                    self.diagnostics.error(
                         &at,
                         "an agent cannot judge its own work",
                         Some("Give the judge another agent.".into()),
@@ -202,19 +214,21 @@ impl Checker<'_> {
                 Some(_) => {}
             }
         }
-        for other in order.steps().filter(|other| *other != judge && !before.contains(other)) {
-            let above = order.ancestors(other);
-            if let Some(id) =
-                written.steps.iter().find(|id| above.contains(id.as_str())).filter(|_| !above.contains(judge))
-            {
+        // A step that uses the judged work must run before or after the judge, and not beside it.
+        for other in graph.steps().filter(|other| *other != judge && !before_judge.contains(other)) {
+            let before_other = graph.ancestors(other);
+            if before_other.contains(judge) {
+                continue;
+            }
+            if let Some(id) = raw.steps.iter().find(|id| before_other.contains(id.as_str())) {
                 let help = format!("Add `{judge}` to the `needs` of `{other}`, or the other way round.");
-                self.findings.error(
+                self.diagnostics.error(
                     at,
                     format!("`{other}` could use work of `{id}` that is later sent back"),
                     Some(help),
                 );
             }
         }
-        Redo { steps: written.steps.clone(), rounds: written.rounds.map_or(ROUNDS, NonZeroU32::get) }
+        Redo { steps: raw.steps.clone(), rounds: raw.rounds.map_or(DEFAULT_ROUNDS, NonZeroU32::get) }
     }
 }

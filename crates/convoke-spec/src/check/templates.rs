@@ -1,132 +1,161 @@
-//! Templates and conditions are compiled at load, and may name only what they will be able to see.
+//! Compiles templates and expressions, and checks that they read only the names that will exist when they are
+//! rendered.
 
-use super::Checker;
-use crate::diagnostic::{At, suggestion};
+use crate::check::Checker;
+use crate::diagnostic::{KeyPath, suggestion};
 use convoke_core::template::{Expression, Template};
 use convoke_core::text::listed;
 use regex::{Captures, Regex};
 use serde_json::Value;
 use std::collections::BTreeSet;
+use std::fmt::Display;
 use std::sync::LazyLock;
 
-const BY_STEP: [&str; 3] = ["steps", "states", "errors"];
+/// The names that every template of an agent or a workflow can read.
+const RUN_NAMES: [&str; 4] = ["input", "request", "attachments", "today"];
+/// The names of the maps whose keys are step ids.
+const STEP_MAPS: [&str; 3] = ["steps", "states", "errors"];
 
+/// The names that a template may read at one position in the file.
 #[derive(Clone)]
-pub(super) struct Visible<'a> {
+pub(crate) struct TemplateScope<'a> {
     names: Vec<&'static str>,
-    /// The steps that will have ended, and all of the workflow's. `None` where a model names the steps.
-    steps: Option<(&'a BTreeSet<&'a str>, &'a BTreeSet<&'a str>)>,
+    /// `None` outside a workflow. A planner's steps are named by its model, so they cannot be checked.
+    steps: Option<StepIds<'a>>,
 }
 
-impl<'a> Visible<'a> {
-    pub(super) fn only(name: &'static str) -> Self {
-        Visible { names: vec![name], steps: None }
+#[derive(Clone, Copy)]
+struct StepIds<'a> {
+    /// The steps that are sure to have ended when the template is rendered.
+    ended: &'a BTreeSet<&'a str>,
+    all: &'a BTreeSet<&'a str>,
+}
+
+impl<'a> TemplateScope<'a> {
+    pub(crate) fn only(name: &'static str) -> Self {
+        TemplateScope { names: vec![name], steps: None }
     }
 
-    pub(super) fn to_agent(plans: bool) -> Self {
-        let by_step = BY_STEP.into_iter().filter(|_| plans);
-        Visible {
-            names: ["input", "request", "attachments", "today", "needs", "calls"]
-                .into_iter()
-                .chain(by_step)
-                .collect(),
-            steps: None,
+    /// The scope of an agent's checks and artifacts. An agent with delegates can also read the steps of its
+    /// plans.
+    pub(crate) fn for_agent(has_delegates: bool) -> Self {
+        let mut names = RUN_NAMES.to_vec();
+        names.extend(["needs", "calls"]);
+        if has_delegates {
+            names.extend(STEP_MAPS);
+        }
+        TemplateScope { names, steps: None }
+    }
+
+    pub(crate) fn in_workflow(ended: &'a BTreeSet<&'a str>, all: &'a BTreeSet<&'a str>) -> Self {
+        TemplateScope {
+            names: RUN_NAMES.into_iter().chain(STEP_MAPS).collect(),
+            steps: Some(StepIds { ended, all }),
         }
     }
 
-    pub(super) fn in_workflow(ended: &'a BTreeSet<&'a str>, all: &'a BTreeSet<&'a str>) -> Self {
-        Visible {
-            names: ["input", "request", "attachments", "today"].into_iter().chain(BY_STEP).collect(),
-            steps: Some((ended, all)),
-        }
-    }
-
-    pub(super) fn and(&self, name: &'static str) -> Self {
-        Visible { names: self.names.iter().copied().chain([name]).collect(), steps: self.steps }
+    /// Returns this scope with one more name.
+    pub(crate) fn and(&self, name: &'static str) -> Self {
+        TemplateScope { names: self.names.iter().copied().chain([name]).collect(), steps: self.steps }
     }
 }
 
 impl Checker<'_> {
-    pub(super) fn expression(&mut self, source: &str, at: &At, visible: &Visible) -> Expression {
+    pub(crate) fn compile_expression(
+        &mut self,
+        source: &str,
+        at: &KeyPath,
+        scope: &TemplateScope,
+    ) -> Expression {
         let expression = Expression::new(source);
-        self.check_reads(expression.names(), at, visible, "");
+        self.check_template_names(expression.names(), at, scope, "");
         expression
     }
 
-    pub(super) fn template(&mut self, value: &Value, at: &At, visible: &Visible) -> Template {
+    /// Checks every string in `value` as a template, and inlines the files that they include.
+    pub(crate) fn compile_template(
+        &mut self,
+        value: &Value,
+        at: &KeyPath,
+        scope: &TemplateScope,
+    ) -> Template {
         Template(match value {
             Value::Object(fields) => fields
                 .iter()
-                .map(|(key, field)| (key, self.template(field, &at.key(key), visible).0))
+                .map(|(key, field)| (key, self.compile_template(field, &at.key(key), scope).0))
                 .collect(),
-            Value::Array(items) => {
-                (0..).zip(items).map(|(index, item)| self.template(item, &at.key(index), visible).0).collect()
-            }
+            Value::Array(items) => items
+                .iter()
+                .enumerate()
+                .map(|(index, item)| self.compile_template(item, &at.key(index), scope).0)
+                .collect(),
             leaf => {
                 let leaf = leaf
                     .as_str()
-                    .map_or_else(|| leaf.clone(), |source| self.with_included(source, at).into());
-                self.check_reads(Template(leaf.clone()).names(), at, visible, "");
+                    .map_or_else(|| leaf.clone(), |source| self.inline_includes(source, at).into());
+                self.check_template_names(Template(leaf.clone()).names(), at, scope, "");
                 leaf
             }
         })
     }
 
-    /// Puts each included file's text in its place now, so that a run keeps it.
-    pub(super) fn with_included(&mut self, source: &str, at: &At) -> String {
+    /// Replaces each `{% include %}` with the file's text now, so that runs store that text.
+    pub(crate) fn inline_includes(&mut self, source: &str, at: &KeyPath) -> String {
         static INCLUDE: LazyLock<Regex> = LazyLock::new(|| {
             Regex::new(r#"\{%\s*include\s+["']([^"']+)["']\s*%\}"#).expect("the pattern is covered by tests")
         });
-        let whole =
-            INCLUDE.replace_all(source, |found: &Captures| self.read(&found[1], at).unwrap_or_default());
-        if INCLUDE.is_match(&whole) {
-            self.findings.error(
+        let inlined =
+            INCLUDE.replace_all(source, |found: &Captures| self.read_file(&found[1], at).unwrap_or_default());
+        if INCLUDE.is_match(&inlined) {
+            self.diagnostics.error(
                 at,
                 "an included file cannot include another",
                 Some("Include both here.".into()),
             );
         }
-        whole.into()
+        inlined.into()
     }
 
-    /// `origin` starts each message, for a template that is in another file.
-    pub(super) fn check_reads(
+    /// Checks the dotted names that a template reads, or reports why it does not parse. `prefix` starts each
+    /// message, to name the file of a template that is in another file.
+    pub(crate) fn check_template_names(
         &mut self,
-        names: Result<BTreeSet<String>, String>,
-        at: &At,
-        visible: &Visible,
-        origin: &str,
+        names: Result<BTreeSet<String>, impl Display>,
+        at: &KeyPath,
+        scope: &TemplateScope,
+        prefix: &str,
     ) {
-        let names = names.unwrap_or_else(|fault| {
-            self.findings.error(at, format!("{origin}this is not valid Jinja: {fault}"), None);
+        let names = names.unwrap_or_else(|error| {
+            self.diagnostics.error(at, format!("{prefix}this is not valid Jinja: {error}"), None);
             BTreeSet::new()
         });
         for name in &names {
             let mut parts = name.split('.');
-            let (top, step) = (parts.next().unwrap_or_default(), parts.next());
-            if !visible.names.contains(&top) {
-                let help = match visible.steps {
-                    Some((_, all)) if all.contains(top) => format!("Write `steps.{top}`."),
-                    _ if top == "item" || top == "index" => {
+            let root = parts.next().unwrap_or_default();
+            if !scope.names.contains(&root) {
+                let help = match scope.steps {
+                    Some(StepIds { all, .. }) if all.contains(root) => format!("Write `steps.{root}`."),
+                    _ if root == "item" || root == "index" => {
                         "Only a step with `for_each` has it, and not in its `when`.".into()
                     }
-                    _ => format!("It can use {}.", listed(&visible.names)),
+                    _ => format!("It can use {}.", listed(&scope.names)),
                 };
-                self.findings.error(at, format!("{origin}`{top}` is not defined here"), Some(help));
-            } else if let (Some(step), Some((ended, all)), true) =
-                (step, visible.steps, BY_STEP.contains(&top))
+                self.diagnostics.error(at, format!("{prefix}`{root}` is not defined here"), Some(help));
+            } else if STEP_MAPS.contains(&root)
+                && let Some(step) = parts.next()
+                && let Some(StepIds { ended, all }) = scope.steps
             {
                 if !all.contains(step) {
-                    self.findings.error(
+                    self.diagnostics.error(
                         at,
-                        format!("{origin}there is no step `{step}`"),
+                        format!("{prefix}there is no step `{step}`"),
                         Some(suggestion(step, all.iter().copied())),
                     );
                 } else if !ended.contains(step) {
                     let help = format!("Add `{step}` to this step's `needs` or `after`.");
-                    self.findings.error(
+                    self.diagnostics.error(
                         at,
-                        format!("{origin}`{step}` may not have ended by then"),
+                        format!("{prefix}`{step}` may not have ended by then"),
                         Some(help),
                     );
                 }

@@ -1,53 +1,85 @@
-//! How a server is reached: by a command, at a URL, or built in.
+//! Checks how an MCP server is reached: by starting a command, at a URL, or as a built-in server.
 
-use super::{Checker, with_home};
-use crate::diagnostic::At;
+use crate::check::{Checker, expand_home};
+use crate::diagnostic::KeyPath;
 use crate::file;
-use crate::yaml::plain_key;
+use crate::yaml::normalize_key;
 use convoke_core::settings::{Builtin, Command, OAuth, Protocol, Remote, Shell, Transport};
 use std::path::PathBuf;
 
-/// Each kind of server, and the keys that only some kinds take.
-const KEYS: [(&str, &str); 6] = [
-    ("command", "args env cwd"),
-    ("url", "url headers oauth"),
-    ("files", "root write"),
-    ("sql", "url max_rows"),
-    ("web", "allow max_bytes"),
-    ("shell", "root env read network unconfined"),
+/// The keys that only some kinds of server take.
+const KIND_SPECIFIC_KEYS: [&str; 14] = [
+    "args",
+    "env",
+    "cwd",
+    "url",
+    "headers",
+    "oauth",
+    "root",
+    "write",
+    "max_rows",
+    "allow",
+    "max_bytes",
+    "read",
+    "network",
+    "unconfined",
 ];
 
+/// A kind of server, by the name that messages use for it, and the [`KIND_SPECIFIC_KEYS`] that it takes.
+struct ServerKind {
+    name: &'static str,
+    keys: &'static [&'static str],
+}
+
+impl ServerKind {
+    fn of(transport: &Transport) -> ServerKind {
+        match transport {
+            Transport::Stdio(_) => ServerKind { name: "command", keys: &["args", "env", "cwd"] },
+            Transport::Remote(_) => ServerKind { name: "url", keys: &["url", "headers", "oauth"] },
+            Transport::Builtin(Builtin::Files { .. }) => {
+                ServerKind { name: "files", keys: &["root", "write"] }
+            }
+            Transport::Builtin(Builtin::Sql { .. }) => ServerKind { name: "sql", keys: &["url", "max_rows"] },
+            Transport::Builtin(Builtin::Web { .. }) => {
+                ServerKind { name: "web", keys: &["allow", "max_bytes"] }
+            }
+            Transport::Builtin(Builtin::Shell(_)) => {
+                ServerKind { name: "shell", keys: &["root", "env", "read", "network", "unconfined"] }
+            }
+            Transport::Builtin(Builtin::Functions(_)) => ServerKind { name: "functions", keys: &[] },
+        }
+    }
+}
+
 impl Checker<'_> {
-    /// `is_complete` is false while a variable is unset, and then values that may hold it are not judged.
-    pub(super) fn transport(
+    /// `variables_are_set` is false if the entry uses an unset variable. The values that could contain it are
+    /// then not checked.
+    pub(crate) fn build_transport(
         &mut self,
         name: &str,
-        written: &file::Server,
-        at: &At,
-        is_complete: bool,
+        raw: &file::McpServer,
+        at: &KeyPath,
+        variables_are_set: bool,
     ) -> Option<Transport> {
-        let url = [&written.url, &written.server_url, &written.http_url, &written.base_url]
+        let url = [&raw.url, &raw.server_url, &raw.http_url, &raw.base_url]
             .into_iter()
             .flatten()
             .map(|url| url.trim())
             .next();
-        let (kind, transport) = match (&written.command, written.builtin, url) {
+        let transport = match (&raw.command, raw.builtin, url) {
             (Some(program), None, None) => {
-                let folder = written.cwd.as_ref().map_or_else(|| self.folder.into(), |cwd| self.path(cwd));
-                let args = written.args.iter().flatten().map(|argument| with_home(argument)).collect();
-                let env = variables(written);
-                (
-                    "command",
-                    Transport::Stdio(Command { program: with_home(program.trim()), args, env, folder }),
-                )
+                let folder =
+                    raw.cwd.as_ref().map_or_else(|| self.folder.into(), |cwd| self.resolve_path(cwd));
+                let args = raw.args.iter().flatten().map(|argument| expand_home(argument)).collect();
+                let env = env_variables(raw);
+                Transport::Stdio(Command { program: expand_home(program.trim()), args, env, folder })
             }
-            (None, None, Some(url)) => ("url", Transport::Remote(self.remote(url, written, at, is_complete))),
+            (None, None, Some(url)) => Transport::Remote(self.build_remote(url, raw, at, variables_are_set)),
             (None, Some(builtin), _) => {
-                let (kind, builtin) = self.builtin(builtin, written, at, is_complete);
-                (kind, Transport::Builtin(builtin))
+                Transport::Builtin(self.build_builtin(builtin, raw, at, variables_are_set))
             }
             _ => {
-                self.findings.lacks(
+                self.diagnostics.incomplete(
                     at,
                     format!("the server `{name}` needs one of `command`, `url` and `builtin`"),
                     "Give exactly one.",
@@ -55,57 +87,65 @@ impl Checker<'_> {
                 return None;
             }
         };
-        let given = serde_json::json!(written);
-        // Other hosts write `args: []` and `env: {}` on every entry.
-        let is_given = |key: &&str| {
-            if *key == "oauth" {
-                written.oauth.is_some()
-            } else {
-                convoke_core::value::leaves(&given[key]).any(|leaf| !leaf.is_null())
-            }
-        };
-        let is_own =
-            |key: &str| KEYS.iter().any(|(own, keys)| *own == kind && keys.split(' ').any(|own| own == key));
-        for key in
-            KEYS.iter().flat_map(|(_, keys)| keys.split(' ')).filter(is_given).filter(|key| !is_own(key))
-        {
-            self.findings.error(
-                &at.key(key).on_key(),
-                format!("`{key}` means nothing to a `{kind}` server"),
-                Some("Remove it.".into()),
-            );
-        }
+        self.reject_keys_of_other_servers(raw, &ServerKind::of(&transport), at);
         Some(transport)
     }
 
-    fn remote(&mut self, url: &str, written: &file::Server, at: &At, is_complete: bool) -> Remote {
+    fn reject_keys_of_other_servers(&mut self, raw: &file::McpServer, kind: &ServerKind, at: &KeyPath) {
+        let json = serde_json::json!(raw);
+        for key in KIND_SPECIFIC_KEYS {
+            // `oauth` is not serialized. An empty value does not count, because other hosts write `args: []`
+            // and `env: {}` on every entry.
+            let has_value = match key {
+                "oauth" => raw.oauth.is_some(),
+                _ => convoke_core::value::leaves(&json[key]).any(|leaf| !leaf.is_null()),
+            };
+            if has_value && !kind.keys.contains(&key) {
+                let message = format!("`{key}` means nothing to a `{}` server", kind.name);
+                self.diagnostics.error(&at.key(key).on_key(), message, Some("Remove it.".into()));
+            }
+        }
+    }
+
+    fn build_remote(
+        &mut self,
+        url: &str,
+        raw: &file::McpServer,
+        at: &KeyPath,
+        variables_are_set: bool,
+    ) -> Remote {
         let scheme = url::Url::parse(url).map(|url| url.scheme().to_owned()).unwrap_or_default();
-        if is_complete && !["http", "https", "ws", "wss"].contains(&scheme.as_str()) {
-            self.findings.error(
+        if variables_are_set && !["http", "https", "ws", "wss"].contains(&scheme.as_str()) {
+            self.diagnostics.error(
                 &at.key("url"),
                 "this is not an http, https, ws or wss URL",
                 Some("Write it whole, such as https://example.com/mcp.".into()),
             );
         }
         let protocol =
-            match written.kind.as_ref().or(written.transport.as_ref()).map(|kind| plain_key(kind)).as_deref()
-            {
-                _ if scheme.starts_with("ws") => Some(Protocol::WebSocket),
-                None | Some("remote" | "auto") => None,
-                Some("http" | "streamablehttp") => Some(Protocol::Http),
-                Some("sse") => Some(Protocol::Sse),
-                Some("ws" | "websocket") => Some(Protocol::WebSocket),
-                Some(other) => {
-                    self.findings.unknown(
-                        &at.key(if written.kind.is_some() { "type" } else { "transport" }),
-                        "transport",
-                        other,
-                        ["http", "sse", "ws"],
-                    );
-                    None
-                }
-            };
-        let oauth = written.oauth.as_ref().map(|oauth| OAuth {
+            if scheme.starts_with("ws") { Some(Protocol::WebSocket) } else { self.resolve_protocol(raw, at) };
+        let oauth = self.build_oauth(raw, at);
+        Remote { url: url.into(), protocol, headers: raw.headers.clone().unwrap_or_default(), oauth }
+    }
+
+    /// Returns `None` if the client is to find the protocol by trying.
+    fn resolve_protocol(&mut self, raw: &file::McpServer, at: &KeyPath) -> Option<Protocol> {
+        let name = normalize_key(raw.kind.as_ref().or(raw.transport.as_ref())?);
+        match name.as_str() {
+            "remote" | "auto" => None,
+            "http" | "streamablehttp" => Some(Protocol::Http),
+            "sse" => Some(Protocol::Sse),
+            "ws" | "websocket" => Some(Protocol::WebSocket),
+            other => {
+                let key = if raw.kind.is_some() { "type" } else { "transport" };
+                self.diagnostics.unknown_name(&at.key(key), "transport", other, ["http", "sse", "ws"]);
+                None
+            }
+        }
+    }
+
+    fn build_oauth(&mut self, raw: &file::McpServer, at: &KeyPath) -> OAuth {
+        let oauth = raw.oauth.as_ref().map(|oauth| OAuth {
             client_id: oauth.client_id.clone(),
             client_secret: oauth.client_secret.clone(),
             client_metadata_url: oauth.client_metadata_url.clone(),
@@ -115,92 +155,90 @@ impl Checker<'_> {
                 .flat_map(|scopes| scopes.split_whitespace())
                 .map(Into::into)
                 .collect(),
-            client_credentials: oauth.grant == Some(file::Grant::ClientCredentials),
+            client_credentials: oauth.grant == Some(file::OAuthGrant::ClientCredentials),
             shared: oauth.shared,
             port: oauth.port.unwrap_or(0),
         });
         let oauth = oauth.unwrap_or_default();
-        if oauth.client_credentials && oauth.client_secret.is_none()
-            || oauth.client_secret.is_some() && oauth.client_id.is_none()
-        {
-            self.findings.lacks(
+        let lacks_secret = oauth.client_credentials && oauth.client_secret.is_none();
+        let lacks_id = oauth.client_secret.is_some() && oauth.client_id.is_none();
+        if lacks_secret || lacks_id {
+            self.diagnostics.incomplete(
                 &at.key("oauth"),
                 "this needs both `client_id` and `client_secret`",
                 "The authorization server issues them.",
             );
         }
-        Remote { url: url.into(), protocol, headers: written.headers.clone().unwrap_or_default(), oauth }
+        oauth
     }
 
-    fn builtin(
+    fn build_builtin(
         &mut self,
-        builtin: file::Builtin,
-        written: &file::Server,
-        at: &At,
-        is_complete: bool,
-    ) -> (&'static str, Builtin) {
+        builtin: file::BuiltinServer,
+        raw: &file::McpServer,
+        at: &KeyPath,
+        variables_are_set: bool,
+    ) -> Builtin {
         let count = |count: Option<std::num::NonZeroU32>| count.map(|count| count.get() as usize);
         match builtin {
-            file::Builtin::Functions => ("functions", Builtin::Functions(Vec::new())),
-            file::Builtin::Files => {
-                let write = written.write == Some(true);
-                ("files", Builtin::Files { root: self.root(written, at, is_complete && !write), write })
+            file::BuiltinServer::Functions => Builtin::Functions(Vec::new()),
+            file::BuiltinServer::Files => {
+                let write = raw.write == Some(true);
+                Builtin::Files { root: self.resolve_root(raw, at, variables_are_set && !write), write }
             }
-            file::Builtin::Web => {
-                let allow = written.allow.clone().unwrap_or_default();
-                if is_complete {
+            file::BuiltinServer::Web => {
+                let allow = raw.allow.clone().unwrap_or_default();
+                if variables_are_set {
                     self.check_hosts(&allow, &at.key("allow"));
                 }
-                if written.allow.as_ref().is_some_and(Vec::is_empty) {
-                    self.findings.error(
+                if raw.allow.as_ref().is_some_and(Vec::is_empty) {
+                    self.diagnostics.error(
                         &at.key("allow"),
                         "this list is empty",
                         Some("Name a domain, or write \"*\" for every public one.".into()),
                     );
                 }
-                ("web", Builtin::Web { allow, max_bytes: count(written.max_bytes) })
+                Builtin::Web { allow, max_bytes: count(raw.max_bytes) }
             }
-            file::Builtin::Sql => {
-                let url = written.url.as_deref().unwrap_or_default().trim();
+            file::BuiltinServer::Sql => {
+                let url = raw.url.as_deref().unwrap_or_default().trim();
                 let path = url.strip_prefix("sqlite://").or(url.strip_prefix("sqlite:")).unwrap_or(url);
                 let is_server = ["postgres://", "postgresql://", "mysql://", "mariadb://"]
                     .iter()
                     .any(|scheme| url.starts_with(scheme));
-                if written.url.is_none() {
-                    self.findings.lacks(
+                if raw.url.is_none() {
+                    self.diagnostics.incomplete(
                         at,
                         "`sql` needs a `url`",
                         "Give an SQLite file's path, or a postgres:// or mysql:// URL.",
                     );
-                } else if is_complete && !is_server && path.contains("://") {
-                    self.findings.error(
+                } else if variables_are_set && !is_server && path.contains("://") {
+                    self.diagnostics.error(
                         &at.key("url"),
                         "this kind of database is not known",
                         Some("Give an SQLite file's path, or a postgres:// or mysql:// URL.".into()),
                     );
                 }
-                (
-                    "sql",
-                    Builtin::Sql {
-                        url: if is_server { url.into() } else { self.path(path).display().to_string() },
-                        max_rows: count(written.max_rows),
-                    },
-                )
+                Builtin::Sql {
+                    url: if is_server { url.into() } else { self.resolve_path(path).display().to_string() },
+                    max_rows: count(raw.max_rows),
+                }
             }
-            file::Builtin::Shell => {
+            file::BuiltinServer::Shell => {
                 let shell = Shell {
-                    root: self.root(written, at, false),
-                    read: written.read.iter().flatten().map(|folder| self.path(folder)).collect(),
-                    env: variables(written),
-                    network: written.network == Some(true),
-                    unconfined: written.unconfined == Some(true),
+                    root: self.resolve_root(raw, at, false),
+                    read: raw.read.iter().flatten().map(|folder| self.resolve_path(folder)).collect(),
+                    env: env_variables(raw),
+                    network: raw.network == Some(true),
+                    unconfined: raw.unconfined == Some(true),
                 };
-                ("shell", Builtin::Shell(shell))
+                Builtin::Shell(shell)
             }
         }
     }
 
-    pub(super) fn check_hosts(&mut self, allow: &[String], at: &At) {
+    /// Checks that each entry of an `allow` list is `*`, a domain, an address or a network.
+    pub(crate) fn check_hosts(&mut self, allow: &[String], at: &KeyPath) {
         let is_host = |entry: &str| {
             entry == "*"
                 || entry.split('/').next().is_some_and(|address| address.parse::<std::net::IpAddr>().is_ok())
@@ -209,17 +247,21 @@ impl Checker<'_> {
         for (index, _) in allow.iter().enumerate().filter(|(_, entry)| !is_host(entry.trim())) {
             let help = "Write a domain, an address or a network, with no scheme, port or path: example.com, \
                 10.0.0.0/8.";
-            self.findings.error(&at.key(index), "this is not a host", Some(help.into()));
+            self.diagnostics.error(&at.key(index), "this is not a host", Some(help.into()));
         }
     }
 
-    /// A server that writes makes its folder when it starts.
-    fn root(&mut self, written: &file::Server, at: &At, must_exist: bool) -> PathBuf {
-        let root = self.path(written.root.as_deref().unwrap_or_default());
-        if written.root.is_none() {
-            self.findings.lacks(at, "this server needs a `root`", "Name the folder that it is confined to.");
+    /// `must_exist` is false for a server that writes, because it creates its folder when it starts.
+    fn resolve_root(&mut self, raw: &file::McpServer, at: &KeyPath, must_exist: bool) -> PathBuf {
+        let root = self.resolve_path(raw.root.as_deref().unwrap_or_default());
+        if raw.root.is_none() {
+            self.diagnostics.incomplete(
+                at,
+                "this server needs a `root`",
+                "Name the folder that it is confined to.",
+            );
         } else if must_exist && !root.is_dir() {
-            self.findings.error(
+            self.diagnostics.error(
                 &at.key("root"),
                 format!("{} is not a folder", root.display()),
                 Some("Paths are relative to this file.".into()),
@@ -230,6 +272,6 @@ impl Checker<'_> {
 }
 
 /// A server's `env`. A value that starts with `~/` is a path in the home folder, as it is in a shell.
-fn variables(written: &file::Server) -> indexmap::IndexMap<String, String> {
-    written.env.iter().flatten().map(|(name, value)| (name.clone(), with_home(value))).collect()
+fn env_variables(raw: &file::McpServer) -> indexmap::IndexMap<String, String> {
+    raw.env.iter().flatten().map(|(name, value)| (name.clone(), expand_home(value))).collect()
 }

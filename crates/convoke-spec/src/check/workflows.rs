@@ -1,114 +1,106 @@
-//! Workflows: the order of their steps, and what each step can therefore see.
+//! Checks the `workflows` section: the order of the steps, and cycles among steps or workflows.
 
-use super::templates::Visible;
-use super::terms::Written;
-use super::{Checker, section};
-use crate::diagnostic::At;
+use crate::check::step_graph::StepGraph;
+use crate::check::templates::TemplateScope;
+use crate::check::terms::TaskKeys;
+use crate::check::{Checker, section};
+use crate::diagnostic::KeyPath;
 use crate::file;
 use convoke_core::definition::Workflow;
 use convoke_core::{Work, find_cycle};
 use indexmap::IndexMap;
-use std::collections::BTreeSet;
 
-const MOST_STEPS: usize = 2_000;
-
-/// For each step, the steps that it waits for directly.
-pub(super) struct Order<'a>(IndexMap<&'a str, Vec<&'a str>>);
-
-impl<'a> Order<'a> {
-    pub(super) fn ancestors(&self, step: &str) -> BTreeSet<&'a str> {
-        let (mut found, mut queue) = (BTreeSet::new(), self.0.get(step).cloned().unwrap_or_default());
-        while let Some(step) = queue.pop() {
-            if found.insert(step) {
-                queue.extend(&self.0[step]);
-            }
-        }
-        found
-    }
-
-    pub(super) fn steps(&self) -> impl Iterator<Item = &'a str> {
-        self.0.keys().copied()
-    }
-}
+const MAX_STEPS: usize = 2_000;
 
 impl<'a> Checker<'a> {
-    pub(super) fn read_workflows(&mut self) {
+    pub(crate) fn read_workflows(&mut self) {
         for (name, workflow) in &self.file.workflows {
-            let workflow = self.workflow(name, workflow, &section("workflows").key(name));
+            let workflow = self.build_workflow(name, workflow, &section("workflows").key(name));
             self.definitions.workflows.insert(name.clone(), workflow);
         }
-        let called = |workflow: &'_ Workflow| -> Vec<&str> {
+        self.check_workflow_cycles();
+    }
+
+    fn check_workflow_cycles(&mut self) {
+        let called_workflows = |workflow: &'_ Workflow| -> Vec<&str> {
             let works =
                 workflow.steps.values().flat_map(|step| std::iter::once(&step.work).chain(&step.fallback));
             let names = works.filter(|work| matches!(work, Work::Workflow(_))).map(Work::label);
             names.filter_map(|name| Some(self.file.workflows.get_key_value(&name)?.0.as_str())).collect()
         };
-        let edges =
-            self.definitions.workflows.iter().map(|(name, workflow)| (name.as_str(), called(workflow)));
+        let edges = self
+            .definitions
+            .workflows
+            .iter()
+            .map(|(name, workflow)| (name.as_str(), called_workflows(workflow)));
         if let Some(cycle) = find_cycle(&edges.collect()) {
             let message = format!("these workflows call each other without end: {}", cycle.join(" → "));
             let help = "To repeat steps, use `for_each`, `retries` or `redo`.";
-            self.findings.error(&section("workflows").key(cycle[0]).on_key(), message, Some(help.into()));
+            self.diagnostics.error(&section("workflows").key(cycle[0]).on_key(), message, Some(help.into()));
         }
     }
 
-    fn workflow(&mut self, name: &str, written: &'a file::Workflow, at: &At) -> Workflow {
-        if written.steps.is_empty() {
-            self.findings.lacks(at, format!("the workflow `{name}` has no `steps`"), "Add at least one.");
-        } else if written.steps.len() > MOST_STEPS {
-            self.findings.error(
+    fn build_workflow(&mut self, name: &str, raw: &'a file::Workflow, at: &KeyPath) -> Workflow {
+        if raw.steps.is_empty() {
+            self.diagnostics.incomplete(
+                at,
+                format!("the workflow `{name}` has no `steps`"),
+                "Add at least one.",
+            );
+        } else if raw.steps.len() > MAX_STEPS {
+            self.diagnostics.error(
                 &at.key("steps"),
-                format!("a workflow has at most {MOST_STEPS} steps"),
+                format!("a workflow has at most {MAX_STEPS} steps"),
                 Some("Use `for_each`.".into()),
             );
             return Workflow::default();
         }
-        let order = self.order(written, &at.key("steps"));
-        let all = order.steps().collect();
+        let graph = self.build_step_graph(raw, &at.key("steps"));
+        let all_steps = graph.steps().collect();
         let mut steps = IndexMap::new();
-        for id in written.steps.keys() {
-            steps.extend(
-                self.step(id, written, &order, &all, &at.key("steps").key(id)).map(|step| (id.clone(), step)),
-            );
+        for id in raw.steps.keys() {
+            if let Some(step) = self.build_step(id, raw, &graph, &all_steps, &at.key("steps").key(id)) {
+                steps.insert(id.clone(), step);
+            }
         }
-        let visible = Visible::in_workflow(&all, &all);
-        let file::Workflow { input, output, checks, review, artifacts, limits, approve, .. } = written;
-        let terms = Written { input, output, checks, review, artifacts, limits, approve: *approve };
+        let scope = TemplateScope::in_workflow(&all_steps, &all_steps);
+        let file::Workflow { input, output, checks, review, artifacts, limits, approve, .. } = raw;
+        let task_keys = TaskKeys { input, output, checks, review, artifacts, limits, approve: *approve };
         Workflow {
-            description: written.description.as_deref().unwrap_or_default().trim().into(),
-            result: written.result.as_ref().map(|result| self.template(result, &at.key("result"), &visible)),
-            terms: self.terms(terms, at, &visible, &[]),
+            description: raw.description.as_deref().unwrap_or_default().trim().into(),
+            result: raw
+                .result
+                .as_ref()
+                .map(|result| self.compile_template(result, &at.key("result"), &scope)),
+            terms: self.build_task_keys(task_keys, at, &scope, &[]),
             steps,
         }
     }
 
-    fn order(&mut self, workflow: &'a file::Workflow, at: &At) -> Order<'a> {
+    fn build_step_graph(&mut self, workflow: &'a file::Workflow, at: &KeyPath) -> StepGraph<'a> {
         let mut edges = IndexMap::new();
         for (id, step) in &workflow.steps {
-            let mut before = Vec::new();
+            let mut predecessors = Vec::new();
             for (key, list) in [("needs", &step.needs), ("after", &step.after)] {
                 for (index, other) in list.iter().enumerate() {
-                    match workflow.steps.contains_key(other) {
-                        true => before.push(other.as_str()),
-                        false => self.findings.unknown(
-                            &at.key(id).key(key).key(index),
-                            "step",
-                            other,
-                            workflow.steps.keys().map(String::as_str),
-                        ),
+                    if workflow.steps.contains_key(other) {
+                        predecessors.push(other.as_str());
+                    } else {
+                        let known = workflow.steps.keys().map(String::as_str);
+                        self.diagnostics.unknown_name(&at.key(id).key(key).key(index), "step", other, known);
                     }
                 }
             }
-            edges.insert(id.as_str(), before);
+            edges.insert(id.as_str(), predecessors);
         }
         if let Some(cycle) = find_cycle(&edges) {
             let help = "Remove one of these from `needs` or `after`. To send work back, use `redo`.";
-            self.findings.error(
+            self.diagnostics.error(
                 &at.key(cycle[0]).on_key(),
                 format!("the steps form a cycle: {}", cycle.join(" → ")),
                 Some(help.into()),
             );
         }
-        Order(edges)
+        StepGraph { predecessors: edges }
     }
 }

@@ -1,77 +1,102 @@
-//! The `server` and `triggers` sections, as they are written.
+//! The keys of the `server` and `triggers` sections.
 
-use super::{Duration, choices, keys};
+use super::{Duration, optional_keys};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use std::num::NonZeroU32;
 
-keys! {
-    struct Service {
-        /// Default 127.0.0.1:8700.
+optional_keys! {
+    /// The settings of `convoke serve`.
+    struct ServeSettings {
+        /// The address and port to listen on, or a port alone for loopback. Default: `127.0.0.1:8700`.
         listen: Option<String>,
-        /// The address that others reach it at, if that is not the one in their `Host` header.
+        /// The public URL of the server, for agent cards and links to files. Set it behind a proxy. Default:
+        /// taken from each request's `Host` header.
         url: Option<String>,
-        /// Further names that a `Host` header may have.
+        /// Host names to accept in a `Host` header, besides IP addresses, `localhost` and the host of `url`.
         hosts: Vec<String>,
-        /// Runs at work at once. Default 256.
+        /// The most runs that the server works on at once. Default: 256.
         workers: Option<NonZeroU32>,
-        /// Runs that may wait for a worker. Default 10,000.
+        /// The most runs that may wait for a worker. Default: 10,000.
         queue_size: Option<NonZeroU32>,
-        /// Requests from one caller, such as 600/m. Default 5000/s.
+        /// The rate limit on requests from one caller, such as `100/s`, `600/m` or `50/10s`. Default:
+        /// `5000/s`.
         rate: Option<String>,
-        /// How long SIGTERM lets runs go on. Default 20s.
+        /// How long runs may continue after SIGTERM before the server stops them. Default: 20s.
         drain: Option<Duration>,
-        /// How long a client may take to send a request, or stall in reading. Default 30s.
+        /// How long a client may take to send a request, or may stall while reading a response. At least
+        /// 100ms. Default: 30s.
         client_timeout: Option<Duration>,
-        /// How often remote agents and MCP servers are tried. Default 30s.
+        /// How often the health of MCP servers and remote agents is checked. At least 100ms. Default: 30s.
         probe: Option<Duration>,
-        /// Domains, addresses and networks for callers' webhooks and file URLs. Default: every public address.
+        /// The domains, addresses and networks that callers' A2A webhooks and file URLs may point to.
+        /// Default: every public address.
         allow: Vec<String>,
-        /// Over A2A, answer with a message and no task where one model reply was the whole run.
+        /// If true, a run that took only one model reply is answered over A2A with a message instead of a
+        /// task. Default: false.
         direct_replies: bool,
+        /// Lets callers authenticate with JSON Web Tokens. Default: they are not accepted.
         jwt: Option<Jwt>,
+        /// Makes the server use HTTPS. Default: plain HTTP.
         tls: Option<Tls>,
     }
 
-    /// `issuer`, `audience`, and one of `key` and `jwks`.
+    /// How JSON Web Tokens are verified. This needs `issuer`, `audience`, and one of `key` and `jwks`.
     struct Jwt {
+        /// The value that a token's `iss` claim must have. Required.
         issuer: Option<String>,
+        /// The value that a token's `aud` claim must have. Required.
         audience: Option<String>,
-        /// A public key in PEM, a PEM file's path, or a shared secret of at least 32 bytes.
+        /// The key that verifies tokens: a public key in PEM, the path of a PEM file, or a shared secret of
+        /// at least 32 bytes.
         key: Option<String>,
-        /// The URL or the path of a JSON Web Key Set.
+        /// The URL or path of a JSON Web Key Set, in place of `key`.
         jwks: Option<String>,
     }
 
-    /// Paths of PEM files.
+    /// The certificate files for HTTPS.
     struct Tls {
+        /// The path of a PEM file with the server's certificate. Required.
         cert: Option<String>,
+        /// The path of a PEM file with the server's private key. Required.
         key: Option<String>,
-        /// Each client must have a certificate from this authority.
+        /// The path of a PEM file with a certificate authority. If it is set, every client must present a
+        /// certificate from that authority.
         client_ca: Option<String>,
     }
 
-    /// One of `cron` and `event`.
+    /// A schedule or an event that starts runs. It has exactly one of `cron` and `event`.
     struct Trigger {
-        /// Five fields, or six with seconds first.
+        /// A cron schedule: minute, hour, day, month and weekday, or six fields with seconds first.
         cron: Option<String>,
-        /// Such as Asia/Shanghai. Default: the file's `timezone`, or else UTC.
+        /// The IANA time zone of `cron`, such as `Asia/Shanghai`. Default: the file's top-level `timezone`,
+        /// or else UTC.
         timezone: Option<String>,
+        /// The name of an event. Each such event starts one run, which belongs to the event's caller.
         event: Option<String>,
-        /// The agent or workflow. Default: the entry.
+        /// The agent or workflow to run. Default: the `entry`.
         to: Option<String>,
-        /// A template that sees `event` or, for `cron`, `time`.
+        /// A template for the run's input. With `cron` it can read `time`. With `event` it can read `event`,
+        /// the payload, which is also the default.
         input: Option<Value>,
-        /// Whose runs a `cron` starts. Default: local.
+        /// With `cron`, the caller that the runs belong to. Default: `local`.
         caller: Option<String>,
-        /// A tick that passed while no server ran. Default: run, for the latest one.
-        missed: Option<Tick>,
-        /// A tick that comes while the last run is unfinished. Default: skip.
-        overlap: Option<Tick>,
+        /// With `cron`, what to do about scheduled times that passed while no server was running. Default:
+        /// `run`, which runs only the latest one.
+        missed: Option<TickPolicy>,
+        /// With `cron`, what to do at a scheduled time if the trigger's previous run has not finished.
+        /// Default: `skip`.
+        overlap: Option<TickPolicy>,
     }
 }
 
-choices! {
-    Tick { Run, Skip }
+/// What to do about a scheduled time that was missed, or that overlaps the previous run.
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum TickPolicy {
+    /// Starts the run anyway.
+    Run,
+    /// Starts no run, and records a warning.
+    Skip,
 }

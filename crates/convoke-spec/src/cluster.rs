@@ -1,0 +1,88 @@
+//! The result of loading a cluster file.
+
+use crate::diagnostic::{Diagnostics, Report};
+use crate::service::{Service, Trigger};
+use convoke_core::definition::Definitions;
+use convoke_core::provider::Wire;
+use convoke_core::settings::{Model, Peer, Server};
+use convoke_core::{Secrets, Today};
+use convoke_skills::{Problem, SkillCatalog};
+use indexmap::IndexMap;
+use jiff::tz::TimeZone;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+/// The caller that the command line acts as. Everyone who can open the store's folder is this one caller.
+#[deprecated(note = "rename:LOCAL_CALLER")]
+pub const LOCAL: &str = "local";
+
+/// A cluster file that has passed its checks. The default value is an empty cluster, which is enough to bring
+/// a run to an end when its file is not available.
+#[derive(Default)]
+pub struct Cluster {
+    pub name: String,
+    /// The path of the cluster file.
+    pub path: PathBuf,
+    /// The model that the load options put in place of `default`, if any.
+    pub model: Option<String>,
+    /// The agent or workflow that receives a request that names none.
+    pub entry: Option<String>,
+    /// `None` means the machine's time zone.
+    pub timezone: Option<TimeZone>,
+    /// The agents, workflows and skills. Runs store these, so they hold no secrets.
+    pub definitions: Arc<Definitions>,
+    pub models: IndexMap<String, Model>,
+    /// The MCP servers that are not disabled.
+    pub servers: IndexMap<String, Server>,
+    /// The connection settings of the remote agents.
+    pub peers: IndexMap<String, Peer>,
+    /// The agents and workflows that can be called over A2A and MCP, with the entry first.
+    pub exposed: Vec<String>,
+    pub triggers: IndexMap<String, Trigger>,
+    /// The settings of `convoke serve`.
+    pub service: Service,
+    /// Set if the `server` section uses an unset variable. `service` then holds only defaults, and must not
+    /// be used to serve.
+    #[deprecated(note = "rename:service_error")]
+    pub service_fault: Option<String>,
+    /// The values to mask in everything that is stored or shown.
+    pub secrets: Secrets,
+    /// Every skill that was found, whether or not an agent has it.
+    pub skills: SkillCatalog,
+    pub skill_problems: Vec<Problem>,
+    pub(crate) diagnostics: Diagnostics,
+}
+
+impl Cluster {
+    /// The current date in the cluster's time zone, which a new run stores.
+    pub fn today(&self) -> Today {
+        let zone = self.timezone.clone().unwrap_or_else(TimeZone::system);
+        let now = jiff::Timestamp::now().to_zoned_datetime(zone.clone());
+        let offset = now.strftime("UTC%:z").to_string();
+        Today {
+            date: now.strftime("%F").to_string(),
+            weekday: now.strftime("%A").to_string(),
+            zone: match zone.iana_name() {
+                Some(name) if !name.ends_with("UTC") => format!("{name}, {offset}"),
+                _ => offset,
+            },
+        }
+    }
+
+    /// Whether the model of this name and all its fallbacks are embedded.
+    pub fn is_embedded(&self, model: &str) -> bool {
+        is_embedded(&self.models, model)
+    }
+
+    /// The warnings from loading the file.
+    pub fn report(&self) -> Report {
+        self.diagnostics.report(&self.secrets)
+    }
+}
+
+/// The same test as [`Cluster::is_embedded`], for use before the cluster is built.
+pub(crate) fn is_embedded(models: &IndexMap<String, Model>, name: &str) -> bool {
+    let chain = std::iter::successors(models.get(name), |model| models.get(model.fallback.as_ref()?));
+    // `take` ends the chain if the fallbacks form a cycle.
+    models.contains_key(name) && chain.take(models.len()).all(|model| model.wire == Wire::Local)
+}
