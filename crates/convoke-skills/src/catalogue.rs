@@ -14,7 +14,8 @@ pub struct SkillCatalog {
 }
 
 impl SkillCatalog {
-    /// Adds a skill, unless its name is taken. That is reported as a problem, except where both are the same folder reached by two paths.
+    /// Adds a skill, unless its name is taken. That is reported as a problem, except where both are the same
+    /// folder reached by two paths.
     pub fn add(&mut self, skill: Found) -> Option<Problem> {
         let first = match self.by_name.entry(skill.name.clone()) {
             Entry::Occupied(first) => first.get().home.path(),
@@ -50,7 +51,8 @@ impl SkillCatalog {
         self.by_name.keys().map(String::as_str)
     }
 
-    /// Returns `skill` and everything that it depends on, directly or not. A dependency for which `is_loaded` returns true is left out, and its own dependencies are not followed.
+    /// Returns `skill` and everything that it depends on, directly or not. A dependency for which `is_loaded`
+    /// returns true is left out, and its own dependencies are not followed.
     pub fn with_dependencies<'a>(
         &'a self,
         skill: &'a Found,

@@ -1,4 +1,5 @@
-//! Reads the tools, domains, dependencies and schemas that a skill declares. Each key may be at the top level of the frontmatter, or under `metadata`, where the Agent Skills specification's validator accepts it.
+//! Reads the tools, domains, dependencies and schemas that a skill declares. Each key may be at the top level
+//! of the frontmatter, or under `metadata`, where the Agent Skills specification's validator accepts it.
 
 use crate::error::SkillError;
 use crate::frontmatter::{self, Fields};
@@ -26,7 +27,8 @@ pub(crate) fn field<'a>(fields: &'a Fields, name: &str) -> Option<&'a Value> {
         .map(|(_, value)| value)
 }
 
-/// Splits a list, or a text with commas or spaces between its entries. Nothing is split inside parentheses, so `Bash(git add:*)` is one entry.
+/// Splits a list, or a text with commas or spaces between its entries. Nothing is split inside parentheses,
+/// so `Bash(git add:*)` is one entry.
 pub(crate) fn list_entries(value: &Value) -> Vec<String> {
     let mut entries = Vec::new();
     for text in value::leaves(value).filter(|leaf| !leaf.is_null()).map(to_text) {
@@ -87,7 +89,9 @@ fn parse_host(entry: &str) -> Result<String, SkillError> {
     }
 }
 
-/// Reads the skill's input or output schema, where `side` is `input` or `output`. The key is `SIDE-schema`, or the bare `SIDE` if that holds a schema. Skills for other hosts put prose under the bare key, and that is ignored.
+/// Reads the skill's input or output schema, where `side` is `input` or `output`. The key is `SIDE-schema`,
+/// or the bare `SIDE` if that holds a schema. Skills for other hosts put prose under the bare key, and that
+/// is ignored.
 pub(crate) fn schema(fields: &Fields, side: &str, location: &Home) -> Result<Option<Schema>, SkillError> {
     let is_schema = |value: &&Value| match value.as_str() {
         Some(path) => {

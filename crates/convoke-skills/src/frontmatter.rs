@@ -1,4 +1,5 @@
-//! Parses the YAML frontmatter at the top of a `SKILL.md`. It accepts the invalid YAML that other hosts accept.
+//! Parses the YAML frontmatter at the top of a `SKILL.md`. It accepts the invalid YAML that other hosts
+//! accept.
 
 use crate::error::SkillError;
 use convoke_core::value::to_text;
@@ -45,7 +46,8 @@ fn parse_fields(text: &str) -> Result<Fields, SkillError> {
     parse_yaml(text).map_err(|error| SkillError::new(format!("its frontmatter is not valid YAML: {error}")))
 }
 
-/// Adds the quotes that YAML needs. Other hosts read `description: a: b` and `description: see #4` as text, though YAML does not.
+/// Adds the quotes that YAML needs. Other hosts read `description: a: b` and `description: see #4` as text,
+/// though YAML does not.
 fn quote_values(yaml: &str) -> String {
     let mut entries: Vec<String> = Vec::new();
     for line in yaml.lines() {
@@ -61,7 +63,8 @@ fn quote_values(yaml: &str) -> String {
     entries.iter().map(|entry| quote_entry(entry) + "\n").collect()
 }
 
-/// Quotes one top-level entry, with the lines that it wraps onto, if it is unquoted prose or is not valid YAML by itself.
+/// Quotes one top-level entry, with the lines that it wraps onto, if it is unquoted prose or is not valid
+/// YAML by itself.
 fn quote_entry(entry: &str) -> String {
     let Some((key, value)) = entry.split_once(':').filter(|(key, _)| !key.starts_with('#')) else {
         return entry.to_owned();
@@ -89,7 +92,8 @@ fn is_prose_key(key: &str) -> bool {
     PROSE_KEYS.contains(&key.to_lowercase().as_str())
 }
 
-/// Whether an unindented line continues a prose field. `Use when: it is due` does, because a key has no spaces.
+/// Whether an unindented line continues a prose field. `Use when: it is due` does, because a key has no
+/// spaces.
 fn continues_prose(entry: &str, line: &str) -> bool {
     let is_prose = entry.split_once(':').is_some_and(|(key, _)| is_prose_key(key));
     let is_key = |key: &str| key.trim_end().chars().all(|c| c.is_ascii_alphanumeric() || "-_'\"".contains(c));

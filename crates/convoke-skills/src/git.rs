@@ -1,4 +1,5 @@
-//! Fetches skills from git repositories. Each commit is checked out once into a cache, and is then used without a network.
+//! Fetches skills from git repositories. Each commit is checked out once into a cache, and is then used
+//! without a network.
 
 use convoke_core::digest;
 use convoke_core::text::{clip, is_inner_path};
@@ -12,7 +13,8 @@ use std::time::Duration;
 use wait_timeout::ChildExt;
 
 const GIT_TIMEOUT: Duration = Duration::from_secs(300);
-/// Variables that are set when a git hook runs Convoke. They are removed, because they would point our commands at the repository of that hook.
+/// Variables that are set when a git hook runs Convoke. They are removed, because they would point our
+/// commands at the repository of that hook.
 const INHERITED_GIT_VARIABLES: [&str; 5] =
     ["GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY", "GIT_COMMON_DIR"];
 
@@ -48,7 +50,8 @@ impl From<GitError> for String {
     }
 }
 
-/// A git repository at a tag, branch or commit. The URL and the reference are validated, so that git cannot take either for an option, a refspec or a command.
+/// A git repository at a tag, branch or commit. The URL and the reference are validated, so that git cannot
+/// take either for an option, a refspec or a command.
 #[derive(Clone, PartialEq, Eq, Hash)]
 #[deprecated(note = "rename:GitSource")]
 pub struct Source {
@@ -222,7 +225,8 @@ impl Cache {
         self.folder.join(format!("{}.ref", digest(format!("{repository}\n{}", source.reference).as_bytes())))
     }
 
-    /// Checks out `reference`, and returns its commit id. The checkout is made in a temporary folder and then renamed, so the cache never holds a partial one.
+    /// Checks out `reference`, and returns its commit id. The checkout is made in a temporary folder and then
+    /// renamed, so the cache never holds a partial one.
     fn fetch(&self, source: &Source, reference: &str) -> Result<String, GitError> {
         let cache_error =
             |error| GitError::CacheNotWritable { folder: self.folder.display().to_string(), error };

@@ -1,4 +1,5 @@
-//! Reads a skill's files, on disk or in the starter library. No path or symlink can lead out of the skill's folder.
+//! Reads a skill's files, on disk or in the starter library. No path or symlink can lead out of the skill's
+//! folder.
 
 use cap_std::{ambient_authority, fs::Dir};
 use convoke_core::text::decode;
@@ -40,7 +41,8 @@ impl From<io::Error> for ReadError {
     }
 }
 
-/// Whether to look inside a folder of this name. The folders that tools generate hold nothing of a skill's own.
+/// Whether to look inside a folder of this name. The folders that tools generate hold nothing of a skill's
+/// own.
 pub(crate) fn is_searched(name: &std::ffi::OsStr) -> bool {
     ![".git", ".convoke", "node_modules", "__pycache__", ".venv"].iter().any(|skipped| name == *skipped)
 }

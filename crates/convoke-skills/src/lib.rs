@@ -1,6 +1,8 @@
 //! Finds, reads and lints Agent Skills. This crate is internal to Convoke, and nothing here is a stable API.
 //!
-//! A skill is a folder with a `SKILL.md`. `search` finds such folders, on disk or in a checkout that `git` has fetched at the commit that `lock` pins. Each becomes a `DiscoveredSkill`, and a [`SkillCatalog`] holds them by name.
+//! A skill is a folder with a `SKILL.md`. `search` finds such folders, on disk or in a checkout that `git`
+//! has fetched at the commit that `lock` pins. Each becomes a `DiscoveredSkill`, and a [`SkillCatalog`] holds
+//! them by name.
 
 mod catalogue;
 mod declared;

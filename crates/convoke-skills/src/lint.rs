@@ -1,4 +1,5 @@
-//! The checks of `convoke skill check`: the rules of the Agent Skills specification, and mistakes that make a skill fail silently.
+//! The checks of `convoke skill check`: the rules of the Agent Skills specification, and mistakes that make a
+//! skill fail silently.
 
 use crate::catalogue::SkillCatalog;
 use crate::declared;
@@ -18,7 +19,8 @@ use std::sync::LazyLock;
 /// The frontmatter keys that the specification defines.
 const STANDARD_KEYS: [&str; 6] =
     ["name", "description", "license", "compatibility", "metadata", "allowed-tools"];
-/// The keys that change what a skill does. A misspelling of one is an error, because it would silently have no effect.
+/// The keys that change what a skill does. A misspelling of one is an error, because it would silently have
+/// no effect.
 const BEHAVIOR_KEYS: [&str; 5] =
     ["allowed-tools", "dependencies", "allowed-domains", "input-schema", "output-schema"];
 /// The specification advises a body of at most 500 lines and 5,000 tokens.
@@ -38,7 +40,8 @@ static SAYS_WHEN_TO_USE: LazyLock<Regex> = LazyLock::new(|| {
     ))
 });
 
-/// Matches likely credentials. Where a group captures a value, the match counts only if that value looks random.
+/// Matches likely credentials. Where a group captures a value, the match counts only if that value looks
+/// random.
 static CREDENTIAL: LazyLock<Regex> = LazyLock::new(|| {
     compile_regex(concat!(
         r"-----BEGIN [A-Z ]*PRIVATE KEY-----",
@@ -253,7 +256,8 @@ impl Linter<'_> {
         }
     }
 
-    /// Checks `allowed-tools` against the cluster's tools. An entry that is meant for another host is only a warning.
+    /// Checks `allowed-tools` against the cluster's tools. An entry that is meant for another host is only a
+    /// warning.
     fn check_tools(&mut self, snapshot: &Skill, catalog: &Catalog) {
         let foreign = snapshot.foreign_tools(catalog);
         if !foreign.is_empty() {

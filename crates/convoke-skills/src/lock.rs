@@ -1,4 +1,5 @@
-//! Reads and writes `skills.lock`, which pins each git source to a commit so that every machine runs the same skills.
+//! Reads and writes `skills.lock`, which pins each git source to a commit so that every machine runs the same
+//! skills.
 
 use crate::git::{Source, is_commit};
 use serde::{Deserialize, Serialize};
@@ -79,7 +80,8 @@ impl Lock {
         Ok(lock)
     }
 
-    /// The commit that `source` is pinned to. A cluster file with no pin of its own, such as a new or renamed one, uses another file's pin for the same source.
+    /// The commit that `source` is pinned to. A cluster file with no pin of its own, such as a new or renamed
+    /// one, uses another file's pin for the same source.
     pub fn pinned_commit(&self, cluster_file: &str, source: &Source) -> Option<&str> {
         let pins = self.sources.iter().filter(|pin| pin.is_for_source(source));
         pins.min_by_key(|pin| !pin.is_of(cluster_file)).map(|pin| pin.commit.as_str())

@@ -74,7 +74,8 @@ impl Found {
         declared::allowed_tools(&self.fields).is_some()
     }
 
-    /// A `dependencies` list that names software packages is ignored as a whole. This returns a warning if such a list also names a skill, which therefore does not load.
+    /// A `dependencies` list that names software packages is ignored as a whole. This returns a warning if
+    /// such a list also names a skill, which therefore does not load.
     pub fn ignored_dependency(&self, is_skill: impl Fn(&str) -> bool) -> Option<Problem> {
         if !declared::lists_packages(&self.fields) {
             return None;
@@ -111,7 +112,8 @@ impl Found {
         self.text[self.body_start..].trim()
     }
 
-    /// Reads the copy of the skill that a run stores. It leaves out binary files, which are of no use to a model, and the `tests` folder, which would give the answers away.
+    /// Reads the copy of the skill that a run stores. It leaves out binary files, which are of no use to a
+    /// model, and the `tests` folder, which would give the answers away.
     pub fn snapshot(&self) -> Result<Skill, SkillError> {
         let mut skill = Skill {
             description: self.description.clone(),

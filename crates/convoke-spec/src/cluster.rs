@@ -17,7 +17,7 @@ use std::sync::Arc;
 pub const LOCAL: &str = "local";
 
 /// A cluster file that has passed its checks. The default value is an empty cluster, which is enough to bring
-/// a run to an end when its file is not available.
+/// a run to an end.
 #[derive(Default)]
 pub struct Cluster {
     pub name: String,

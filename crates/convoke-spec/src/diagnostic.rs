@@ -73,7 +73,7 @@ impl KeyPath {
     pub(crate) fn contains(&self, other: &KeyPath) -> bool {
         self.segments.len() <= other.segments.len()
             && self
-                .path
+                .segments
                 .iter()
                 .zip(&other.segments)
                 .all(|(a, b)| a == b || normalize_key(a) == normalize_key(b))

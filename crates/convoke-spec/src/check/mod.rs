@@ -56,7 +56,6 @@ struct Checker<'a> {
     models: IndexMap<String, Model>,
     peers: IndexMap<String, Peer>,
     skills: SkillCatalog,
-
     skill_problems: Vec<Problem>,
     definitions: Definitions,
 }

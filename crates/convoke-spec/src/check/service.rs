@@ -5,7 +5,6 @@ use crate::diagnostic::KeyPath;
 use crate::file::{self, parse_duration};
 use crate::service::{Jwt, Keys, Service, Tls};
 use convoke_core::Millis;
-
 use std::num::NonZeroU32;
 
 /// A shorter shared secret could be guessed offline from one token.
