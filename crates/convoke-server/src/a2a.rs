@@ -1,78 +1,93 @@
-//! The A2A endpoints: cards, and each operation in any of the four dialects. A task is a run.
+//! The A2A endpoints: agent cards, and each operation in A2A 1.0 and 0.3, over JSON-RPC and HTTP+JSON.
+//! An A2A task is a run.
 
 pub(crate) mod push;
 mod send;
 mod view;
 
 use crate::auth::Caller;
-use crate::guard::{Base, Query, header_text, parse_json, read_body};
-use crate::problem::Problem;
-use crate::rest::escaped;
+use crate::extract::{Query, header_text, parse_json, read_body};
+use crate::file_names::encode_segment;
+use crate::guard::BaseUrl;
+use crate::problem::ApiError;
+use crate::route::{JsonObject, Route};
 use crate::service::Service;
 use axum::body::Body;
 use axum::extract::{Path, State};
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::sse::{Event, KeepAlive, Sse};
 use axum::response::{IntoResponse, Response};
-use axum::routing::{any, get, post};
+use axum::routing::{any, post};
 use axum::{Extension, Json, Router};
 use convoke_a2a::card::Offer;
 use convoke_a2a::{
     Answer, Binding, Dialect, Fault, Kind, Listing, Method, Operation, Page, TaskState, Update, Version,
 };
 use convoke_core::text::clip;
-use convoke_core::{State as RunState, Time, digest};
+use convoke_core::{RunId, State as RunState, Time, digest};
 use convoke_store::{Head, RunFilter, Scope};
 use futures::StreamExt;
 use futures::stream::BoxStream;
 use serde_json::{Map, Value};
 use std::collections::HashMap;
-use view::View;
+use view::TaskView;
 
-pub(crate) fn routes() -> Router<Service> {
-    let entry = async |State(service): State<Service>, base, headers| card(&service, None, base, headers);
-    let named = async |State(service): State<Service>, Path(name): Path<String>, base, headers| {
-        card(&service, Some(&name), base, headers)
-    };
-    Router::new()
-        .route("/.well-known/agent-card.json", get(entry))
-        .route("/a2a/{name}/.well-known/agent-card.json", get(named))
-        .route("/a2a/{name}", post(json_rpc))
-        .route("/a2a/{name}/", post(json_rpc))
-        .route("/a2a/{name}/{*path}", any(http_json))
+pub(crate) fn routes() -> Vec<Route> {
+    vec![
+        Route::post("/a2a/{name}", "a2a", json_rpc)
+            .summary("A2A 1.0 and 0.3 over JSON-RPC. The HTTP+JSON binding lies under the same path")
+            .scopes(&[Scope::Run, Scope::Read, Scope::Approve])
+            .required_body::<JsonObject>()
+            .returns::<JsonObject>(StatusCode::OK),
+        Route::get("/.well-known/agent-card.json", "entryCard", entry_card)
+            .summary("The first exposed agent's A2A card")
+            .returns::<JsonObject>(StatusCode::OK),
+        Route::get("/a2a/{name}/.well-known/agent-card.json", "card", named_card)
+            .summary("An exposed agent's A2A card")
+            .returns::<JsonObject>(StatusCode::OK),
+    ]
 }
 
-/// A failure that A2A has a word for, or one that it leaves to HTTP.
-enum Refusal {
-    Fault(Fault),
-    Http(Problem),
+/// The routes that the OpenAPI document leaves out: JSON-RPC with a trailing slash, and the HTTP+JSON
+/// binding, whose paths the A2A specification defines.
+pub(crate) fn unlisted_router() -> Router<Service> {
+    Router::new().route("/a2a/{name}/", post(json_rpc)).route("/a2a/{name}/{*path}", any(http_json))
 }
 
-type Result<T> = std::result::Result<T, Refusal>;
+/// Why an A2A operation failed.
+enum OperationError {
+    /// A2A defines an error code for it.
+    Protocol(Fault),
+    /// A2A leaves it to HTTP, as it does for a missing token.
+    Http(ApiError),
+}
 
-impl From<Fault> for Refusal {
-    fn from(fault: Fault) -> Refusal {
-        Refusal::Fault(fault)
+type Result<T> = std::result::Result<T, OperationError>;
+
+impl From<Fault> for OperationError {
+    fn from(fault: Fault) -> OperationError {
+        OperationError::Protocol(fault)
     }
 }
 
-impl From<Problem> for Refusal {
-    fn from(problem: Problem) -> Refusal {
-        match problem.status {
-            400 => Kind::InvalidParams.because(problem.message).into(),
-            404 => Kind::TaskNotFound.because(problem.message).into(),
-            409 => Kind::Unsupported.because(problem.message).into(),
-            _ => Refusal::Http(problem),
+impl From<ApiError> for OperationError {
+    fn from(error: ApiError) -> OperationError {
+        match error.status {
+            400 => Kind::InvalidParams.because(error.message).into(),
+            404 => Kind::TaskNotFound.because(error.message).into(),
+            409 => Kind::Unsupported.because(error.message).into(),
+            _ => OperationError::Http(error),
         }
     }
 }
 
-impl From<convoke_store::Error> for Refusal {
-    fn from(error: convoke_store::Error) -> Refusal {
-        Problem::from(error).into()
+impl From<convoke_store::Error> for OperationError {
+    fn from(error: convoke_store::Error) -> OperationError {
+        ApiError::from(error).into()
     }
 }
 
+/// The result of an operation: one answer, or a stream of updates.
 enum Reply {
     Once(Box<Answer>),
     Stream(BoxStream<'static, Update>),
@@ -85,118 +100,138 @@ impl From<Answer> for Reply {
 }
 
 /// One request to one exposed agent.
-struct Call {
+struct AgentRequest {
     service: Service,
-    who: Caller,
+    caller: Caller,
     agent: String,
-    base: Base,
+    base_url: BaseUrl,
     headers: HeaderMap,
     version: Version,
 }
 
-fn exposed(service: &Service, name: Option<&str>) -> crate::problem::Result<String> {
-    let found = service
-        .current()
-        .cluster()
-        .exposed
-        .iter()
-        .find(|exposed| name.is_none_or(|name| name == *exposed))
-        .cloned();
-    found.ok_or_else(|| Problem::not_found("no such agent is exposed. Give it `expose: true`"))
+/// Finds the exposed agent with this name or, without a name, the first exposed agent.
+fn find_exposed(service: &Service, name: Option<&str>) -> crate::problem::Result<String> {
+    let current = service.current();
+    let found = current.cluster().exposed.iter().find(|exposed| name.is_none_or(|name| name == *exposed));
+    found.cloned().ok_or_else(|| ApiError::not_found("no such agent is exposed. Give it `expose: true`"))
 }
 
-pub(crate) fn card_of(service: &Service, name: &str, base: &Base, version: Option<Version>) -> Value {
+pub(crate) fn agent_card(
+    service: &Service,
+    name: &str,
+    base_url: &BaseUrl,
+    version: Option<Version>,
+) -> Value {
     let current = service.current();
     let definitions = &current.cluster().definitions;
-    let terms = definitions.work(name).and_then(|work| definitions.terms(&work));
+    let contract = definitions.work(name).and_then(|work| definitions.terms(&work));
     let skills = definitions.agents.get(name).into_iter().flat_map(|agent| {
         agent.preload.iter().chain(agent.skills.iter().filter(|skill| !agent.preload.contains(skill)))
     });
-    let offer = Offer {
+    let description = Offer {
         name,
         description: definitions.description_of(name),
-        url: format!("{}/a2a/{}", base.0, escaped(name)),
+        url: format!("{base_url}/a2a/{}", encode_segment(name)),
         skills: skills
             .filter_map(|skill| Some((skill.as_str(), definitions.skills.get(skill)?.description.as_str())))
             .collect(),
-        input: terms.and_then(|terms| Some(&**terms.input.as_ref()?.json())),
-        output: terms.and_then(|terms| Some(&**terms.output.as_ref()?.json())),
+        input: contract.and_then(|contract| Some(&**contract.input.as_ref()?.json())),
+        output: contract.and_then(|contract| Some(&**contract.output.as_ref()?.json())),
         wants_token: !service.no_auth,
         wants_certificate: current.settings().tls.as_ref().is_some_and(|tls| tls.client_ca.is_some()),
     };
-    offer.card(version)
+    description.card(version)
 }
 
-/// A card takes no token, since it is what tells a client that one is needed.
-fn card(
-    service: &Service,
-    name: Option<&str>,
-    Extension(base): Extension<Base>,
+async fn entry_card(
+    State(service): State<Service>,
+    Extension(base_url): Extension<BaseUrl>,
     headers: HeaderMap,
 ) -> crate::problem::Result<Response> {
-    let card = card_of(
-        service,
-        &exposed(service, name)?,
-        &base,
-        header_text(&headers, "a2a-version").and_then(Version::parse),
-    );
-    let tag = format!("\"{}\"", &digest(card.to_string().as_bytes())[..32]);
-    let is_known = header_text(&headers, "if-none-match").is_some_and(|known| known.contains(&tag));
+    card_response(&service, None, &base_url, &headers)
+}
+
+async fn named_card(
+    State(service): State<Service>,
+    Path(name): Path<String>,
+    Extension(base_url): Extension<BaseUrl>,
+    headers: HeaderMap,
+) -> crate::problem::Result<Response> {
+    card_response(&service, Some(&name), &base_url, &headers)
+}
+
+/// A card needs no token, since it is what tells a client that the agent needs one.
+fn card_response(
+    service: &Service,
+    name: Option<&str>,
+    base_url: &BaseUrl,
+    headers: &HeaderMap,
+) -> crate::problem::Result<Response> {
+    let agent = find_exposed(service, name)?;
+    let version = header_text(headers, "a2a-version").and_then(Version::parse);
+    let card = agent_card(service, &agent, base_url, version);
+    let etag = format!("\"{}\"", &digest(card.to_string().as_bytes())[..32]);
+    let is_cached = header_text(headers, "if-none-match").is_some_and(|etags| etags.contains(&etag));
     let modified = jiff::fmt::rfc2822::DateTimePrinter::new()
-        .timestamp_to_rfc9110_string(&service.current().loaded)
+        .timestamp_to_rfc9110_string(&service.current().loaded_at)
         .unwrap_or_default();
     let caching = [
-        (header::ETAG, tag),
+        (header::ETAG, etag),
         (header::LAST_MODIFIED, modified),
         (header::CACHE_CONTROL, "max-age=60".into()),
         (header::VARY, "A2A-Version".into()),
     ];
-    Ok(if is_known {
+    Ok(if is_cached {
         (StatusCode::NOT_MODIFIED, caching).into_response()
     } else {
         (caching, Json(card)).into_response()
     })
 }
 
-/// The method's own spelling settles the version. A header can only name one that we do not speak.
+/// Rejects an `A2A-Version` that we do not support. The method's name or path decides the version that is
+/// used.
 fn check_version(headers: &HeaderMap) -> Result<()> {
-    match header_text(headers, "a2a-version")
-        .filter(|text| !text.is_empty() && Version::parse(text).is_none())
-    {
-        Some(other) => Err(Kind::Version
-            .because(format!("this agent speaks A2A 1.0 and 0.3, and not {}", clip(other, 20)))
-            .into()),
-        None => Ok(()),
+    let requested = header_text(headers, "a2a-version").unwrap_or_default();
+    if requested.is_empty() || Version::parse(requested).is_some() {
+        return Ok(());
     }
+    let message = format!("this agent speaks A2A 1.0 and 0.3, and not {}", clip(requested, 20));
+    Err(Kind::Version.because(message).into())
 }
 
 async fn read_json(service: &Service, headers: &HeaderMap, body: Body) -> Result<Value> {
     let bytes = read_body(service, body).await?;
     if !bytes.is_empty()
-        && header_text(headers, "content-type").is_some_and(|kind| !kind.to_lowercase().contains("json"))
+        && header_text(headers, "content-type")
+            .is_some_and(|media_type| !media_type.to_lowercase().contains("json"))
     {
         return Err(Kind::ContentType.because("send `Content-Type: application/json`").into());
     }
-    Ok(parse_json(&bytes).map_err(|why| Kind::Parse.because(why))?)
+    Ok(parse_json(&bytes).map_err(|error| Kind::Parse.because(error.to_string()))?)
 }
 
 async fn json_rpc(
     State(service): State<Service>,
-    who: Caller,
+    caller: Caller,
     Path(name): Path<String>,
-    Extension(base): Extension<Base>,
+    Extension(base_url): Extension<BaseUrl>,
     headers: HeaderMap,
     body: Body,
 ) -> Response {
-    let (mut dialect, mut id) = (Dialect { version: Version::V1, binding: Binding::Rpc }, Value::Null);
+    // An error is reported with as much of these two as has been read by then.
+    let mut dialect = Dialect { version: Version::V1, binding: Binding::Rpc };
+    let mut id = Value::Null;
     let reply = async {
-        let agent = exposed(&service, Some(&name)).map_err(Refusal::Http)?;
+        let agent = find_exposed(&service, Some(&name)).map_err(OperationError::Http)?;
         let mut request = read_json(&service, &headers, body).await?;
-        id = Some(&request["id"]).filter(|id| id.is_string() || id.is_number()).cloned().unwrap_or_default();
-        let method =
-            request["method"].as_str().filter(|_| request["jsonrpc"] == "2.0" && id == request["id"]);
-        let method =
-            method.ok_or_else(|| Kind::InvalidRequest.because("this is not one JSON-RPC 2.0 request"))?;
+        if request["id"].is_string() || request["id"].is_number() {
+            id = request["id"].clone();
+        }
+        let is_well_formed = request["jsonrpc"] == "2.0" && id == request["id"];
+        let method = match request["method"].as_str() {
+            Some(method) if is_well_formed => method,
+            _ => return Err(Kind::InvalidRequest.because("this is not one JSON-RPC 2.0 request").into()),
+        };
         let (method, version) = Method::named(method).ok_or_else(|| {
             Kind::MethodNotFound.because(format!("there is no method `{}`", clip(method, 80)))
         })?;
@@ -207,7 +242,9 @@ async fn json_rpc(
             Value::Null => Map::new(),
             _ => return Err(Kind::InvalidParams.because("`params` is an object").into()),
         };
-        Call { service, who, agent, base, headers, version }.perform(dialect.read(method, params)?).await
+        AgentRequest { service, caller, agent, base_url, headers, version }
+            .perform(dialect.read(method, params)?)
+            .await
     };
     let reply = reply.await;
     respond(dialect, id, reply)
@@ -215,28 +252,31 @@ async fn json_rpc(
 
 async fn http_json(
     State(service): State<Service>,
-    who: Caller,
+    caller: Caller,
     Path((name, path)): Path<(String, String)>,
     Query(query): Query<HashMap<String, String>>,
-    Extension(base): Extension<Base>,
+    Extension(base_url): Extension<BaseUrl>,
     request: axum::extract::Request,
 ) -> Response {
     let (head, body) = request.into_parts();
     let path = path.trim_matches('/');
-    let (version, path) = path.strip_prefix("v1/").map_or((Version::V1, path), |rest| {
-        (Version::V03, if rest == "card" { "extendedAgentCard" } else { rest })
-    });
+    // A2A 0.3 is the version whose paths begin with `v1/`.
+    let (version, path) = match path.strip_prefix("v1/") {
+        Some("card") => (Version::V03, "extendedAgentCard"),
+        Some(path) => (Version::V03, path),
+        None => (Version::V1, path),
+    };
     let dialect = Dialect { version, binding: Binding::Rest };
     let reply = async {
-        let agent = exposed(&service, Some(&name)).map_err(Refusal::Http)?;
-        let (method, named) = Method::at(head.method.as_str(), path)
+        let agent = find_exposed(&service, Some(&name)).map_err(OperationError::Http)?;
+        let (method, path_params) = Method::at(head.method.as_str(), path)
             .ok_or_else(|| Kind::MethodNotFound.because("A2A has no such operation"))?;
         check_version(&head.headers)?;
         let Value::Object(mut params) = read_json(&service, &head.headers, body).await? else {
             return Err(Kind::InvalidRequest.because("the body is an object").into());
         };
-        params.extend(query.into_iter().map(|(key, value)| (key, value.into())).chain(named));
-        Call { service, who, agent, base, headers: head.headers, version }
+        params.extend(query.into_iter().map(|(key, value)| (key, value.into())).chain(path_params));
+        AgentRequest { service, caller, agent, base_url, headers: head.headers, version }
             .perform(dialect.read(method, params)?)
             .await
     };
@@ -251,145 +291,158 @@ fn respond(dialect: Dialect, id: Value, reply: Result<Reply>) -> Response {
                 .map(move |update| Event::default().json_data(dialect.write(&id, &Answer::Update(update))));
             Sse::new(events).keep_alive(KeepAlive::default()).into_response()
         }
-        Err(Refusal::Fault(fault)) => {
+        Err(OperationError::Protocol(fault)) => {
             let (status, body) = dialect.write_fault(&id, &fault);
             (StatusCode::from_u16(status).unwrap_or_default(), Json(body)).into_response()
         }
-        Err(Refusal::Http(problem)) => problem.into_response(),
+        Err(OperationError::Http(error)) => error.into_response(),
     }
 }
 
-impl Call {
+impl AgentRequest {
     async fn perform(self, operation: Operation) -> Result<Reply> {
-        self.who.calls(&self.agent)?;
-        let lapse = self.service.clone().lapse(self.who.clone());
+        self.caller.require_agent(&self.agent)?;
+        let revoked = self.service.clone().wait_for_revocation(self.caller.clone());
         Ok(match self.reply(operation).await? {
-            Reply::Stream(updates) => Reply::Stream(updates.take_until(lapse).boxed()),
+            Reply::Stream(updates) => Reply::Stream(updates.take_until(revoked).boxed()),
             once => once,
         })
     }
 
     async fn reply(self, operation: Operation) -> Result<Reply> {
-        Ok(match operation {
-            Operation::Send { request, streams } => self.send(*request, streams).await?,
-            Operation::Get { task, history } => {
-                Answer::Task(self.view(&self.head(&task).await?).await?.task(history)).into()
-            }
-            Operation::List(listing) => Answer::Page(self.list(listing).await?).into(),
+        let answer = match operation {
+            Operation::Send { request, streams } => return self.send(*request, streams).await,
+            Operation::Subscribe(task) => return self.subscribe(&task).await,
+            Operation::Get { task, history } => Answer::Task(self.load_task(&task).await?.task(history)),
+            Operation::List(listing) => Answer::Page(self.list_tasks(listing).await?),
             Operation::Cancel(task) => {
-                self.who.needs(Scope::Run)?;
-                self.head(&task).await?;
-                self.service.cancel(&self.who, &task).await.map_err(|problem| match problem.status {
-                    409 => Kind::TaskNotCancelable.because(problem.message).into(),
-                    _ => Refusal::from(problem),
-                })?;
-                Answer::Task(self.view(&self.head(&task).await?).await?.task(None)).into()
-            }
-            Operation::Subscribe(task) => {
-                let view = self.view(&self.head(&task).await?).await?;
-                if view.state().is_final() {
-                    return Err(Kind::Unsupported.because("the task has ended. Get it instead").into());
-                }
-                // In 0.3 a question is marked as a stream's last event.
-                Reply::Stream(view.follow(
-                    None,
-                    if self.version == Version::V1 { TaskState::is_final } else { TaskState::is_settled },
-                ))
+                self.cancel(&task).await?;
+                Answer::Task(self.load_task(&task).await?.task(None))
             }
             Operation::SetHook(hook) => {
-                self.who.needs(Scope::Run)?;
-                let head = self.head(&hook.task_id).await?;
-                self.screen_hook(&hook).await?;
-                Answer::Hook(
-                    self.set_hook(&head.run, hook, Some(head.last_seq).filter(|_| !head.state.is_final()))
-                        .await?,
-                )
-                .into()
+                self.caller.require_scope(Scope::Run)?;
+                let head = self.find_run(&hook.task_id).await?;
+                self.validate_webhook(&hook).await?;
+                let cursor = if head.state.is_final() { None } else { Some(head.last_seq) };
+                Answer::Hook(self.set_webhook(&head.run, hook, cursor).await?)
             }
             Operation::GetHook { task, id } => {
-                let hook = self
-                    .hooks(&task)
-                    .await?
-                    .into_iter()
-                    .find(|hook| id.as_ref().is_none_or(|id| *id == hook.id));
-                Answer::Hook(
-                    hook.ok_or_else(|| {
-                        Kind::TaskNotFound.because("the task has no such push configuration")
-                    })?,
-                )
-                .into()
+                let hooks = self.list_webhooks(&task).await?;
+                let Some(hook) = hooks.into_iter().find(|hook| id.as_ref().is_none_or(|id| *id == hook.id))
+                else {
+                    return Err(Kind::TaskNotFound.because("the task has no such push configuration").into());
+                };
+                Answer::Hook(hook)
             }
-            Operation::ListHooks(task) => Answer::Hooks(self.hooks(&task).await?).into(),
+            Operation::ListHooks(task) => Answer::Hooks(self.list_webhooks(&task).await?),
             Operation::DeleteHook { task, id } => {
-                self.who.needs(Scope::Run)?;
-                self.service.store.delete_webhook(&self.head(&task).await?.run, &id).await?;
-                Answer::Nothing.into()
+                self.caller.require_scope(Scope::Run)?;
+                let head = self.find_run(&task).await?;
+                self.service.store.delete_webhook(&head.run, &id).await?;
+                Answer::Nothing
             }
             Operation::ExtendedCard => {
                 return Err(Kind::Unsupported.because("this agent has only its public card").into());
             }
-        })
-    }
-
-    /// Following a task is part of sending it, so any scope is enough.
-    async fn head(&self, task: &str) -> Result<Head> {
-        self.who.needs_one_of(&[Scope::Read, Scope::Run, Scope::Approve])?;
-        let head = Some(self.service.own(&self.who, task).await?).filter(|head| head.to == self.agent);
-        Ok(head.ok_or_else(|| Kind::TaskNotFound.because(format!("there is no run `{task}`")))?)
-    }
-
-    async fn view(&self, head: &Head) -> Result<View> {
-        Ok(View::at(&self.service, &head.run, &self.base, head.last_seq, true).await?)
-    }
-
-    async fn list(&self, listing: Listing) -> Result<Page> {
-        use RunState::*;
-        self.who.needs(Scope::Read)?;
-        let states = match listing.state {
-            None => vec![],
-            Some(TaskState::Submitted) => vec![Pending],
-            Some(TaskState::Working) => vec![Planning, Running, WaitingSubagent, WaitingEvent, Reviewing],
-            Some(TaskState::InputRequired) => vec![InputRequired],
-            Some(TaskState::Completed) => vec![Completed],
-            Some(TaskState::Failed) => vec![Failed],
-            Some(TaskState::Canceled) => vec![Canceled],
-            // No run is ever in this state, nor in those.
-            Some(_) => vec![Skipped],
         };
-        let read = |token: String| {
-            token.split_once('.').and_then(|(time, run)| Some((Time(time.parse().ok()?), run.to_owned())))
-        };
-        let below = listing
-            .page_token
-            .map(|token| {
-                read(token).ok_or_else(|| Kind::InvalidParams.because("`pageToken` is not one of ours"))
-            })
-            .transpose()?;
+        Ok(answer.into())
+    }
+
+    async fn cancel(&self, task: &str) -> Result<()> {
+        self.caller.require_scope(Scope::Run)?;
+        self.find_run(task).await?;
+        match self.service.cancel_run(&self.caller, task).await {
+            Ok(_) => Ok(()),
+            Err(error) if error.status == 409 => Err(Kind::TaskNotCancelable.because(error.message).into()),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    async fn subscribe(&self, task: &str) -> Result<Reply> {
+        let view = self.load_task(task).await?;
+        if view.state().is_final() {
+            return Err(Kind::Unsupported.because("the task has ended. Get it instead").into());
+        }
+        // In A2A 0.3, a question also ends the stream.
+        let is_last = if self.version == Version::V1 { TaskState::is_final } else { TaskState::is_settled };
+        Ok(Reply::Stream(view.into_stream(None, is_last)))
+    }
+
+    /// Finds the run behind one of this agent's tasks. Any scope is enough, since whoever may send a message
+    /// must be able to follow its task.
+    async fn find_run(&self, task: &str) -> Result<Head> {
+        self.caller.require_any_scope(&[Scope::Read, Scope::Run, Scope::Approve])?;
+        let head = self.service.find_run(&self.caller, task).await?;
+        if head.to != self.agent {
+            return Err(Kind::TaskNotFound.because(format!("there is no run `{task}`")).into());
+        }
+        Ok(head)
+    }
+
+    async fn load_task(&self, task: &str) -> Result<TaskView> {
+        let head = self.find_run(task).await?;
+        self.view_at(&head.run, head.last_seq).await
+    }
+
+    /// The run's task, with its artifacts, as it was after the event `seq`.
+    async fn view_at(&self, run: &RunId, seq: i64) -> Result<TaskView> {
+        Ok(TaskView::load(&self.service, run, &self.base_url, seq, true).await?)
+    }
+
+    async fn list_tasks(&self, listing: Listing) -> Result<Page> {
+        self.caller.require_scope(Scope::Read)?;
+        let page_start = listing.page_token.as_deref().map(parse_page_token).transpose()?;
         let filter = RunFilter {
-            states,
-            access: self.service.access(&self.who),
+            states: listing.state.map(run_states).unwrap_or_default(),
+            access: self.service.run_access(&self.caller),
             to: Some(self.agent.clone()),
             thread: listing.context,
             before: None,
+            // The extra run shows whether there is another page.
             limit: listing.page_size + 1,
         };
         let since = Time(listing.since.map_or(i64::MIN, |time| time.as_millisecond()));
-        let (mut runs, total_size) = self.service.store.by_status(&filter, since, below).await?;
+        let (mut runs, total_size) = self.service.store.by_status(&filter, since, page_start).await?;
         let has_more = runs.len() > listing.page_size as usize;
         runs.truncate(listing.page_size as usize);
         let mut tasks = Vec::new();
         for (_, run) in &runs {
-            let mut task = View::at(&self.service, run, &self.base, i64::MAX, listing.with_artifacts)
-                .await?
-                .task(listing.history);
-            task.artifacts = listing.with_artifacts.then(|| task.artifacts.unwrap_or_default());
+            let view =
+                TaskView::load(&self.service, run, &self.base_url, i64::MAX, listing.with_artifacts).await?;
+            let mut task = view.task(listing.history);
+            task.artifacts =
+                if listing.with_artifacts { Some(task.artifacts.unwrap_or_default()) } else { None };
             tasks.push(task);
         }
-        let next_page_token = runs
-            .last()
-            .filter(|_| has_more)
-            .map(|(time, run)| format!("{}.{run}", time.0))
-            .unwrap_or_default();
+        let next_page_token = match runs.last() {
+            Some((time, run)) if has_more => format!("{}.{run}", time.0),
+            _ => String::new(),
+        };
         Ok(Page { tasks, next_page_token, page_size: listing.page_size, total_size })
     }
+}
+
+/// The states of a run that A2A shows as `state`.
+fn run_states(state: TaskState) -> Vec<RunState> {
+    use RunState::*;
+    match state {
+        TaskState::Submitted => vec![Pending],
+        TaskState::Working => vec![Planning, Running, WaitingSubagent, WaitingEvent, Reviewing],
+        TaskState::InputRequired => vec![InputRequired],
+        TaskState::Completed => vec![Completed],
+        TaskState::Failed => vec![Failed],
+        TaskState::Canceled => vec![Canceled],
+        // No run has A2A's other states. An empty list would match every run, and this matches none.
+        _ => vec![Skipped],
+    }
+}
+
+/// A page token is `TIME.RUN`: the previous page's last run, after the time at which its status changed.
+fn parse_page_token(token: &str) -> Result<(Time, String)> {
+    if let Some((time, run)) = token.split_once('.')
+        && let Ok(time) = time.parse()
+    {
+        return Ok((Time(time), run.to_owned()));
+    }
+    Err(Kind::InvalidParams.because("`pageToken` is not one of ours").into())
 }

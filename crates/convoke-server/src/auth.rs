@@ -1,68 +1,67 @@
-//! Who is calling, and what they may do.
+//! Turns a token into a [`Caller`], says what that caller may do, and issues tokens.
 
 mod jwt;
 
-pub(crate) use jwt::Verifier;
+pub(crate) use jwt::{JwtKeyError, JwtVerifier};
 
-use crate::Error;
-use crate::problem::{Problem, Result};
-
+use crate::problem::{ApiError, Error, Result};
 use crate::service::Service;
-use axum::extract::FromRequestParts;
-use axum::http::header::AUTHORIZATION;
-use axum::http::request::Parts;
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use convoke_core::value::word;
 use convoke_store::{Access, Head, Scope, Store, Token, now, private_file, random};
-use governor::clock::Clock;
 use std::collections::BTreeSet;
 use std::path::PathBuf;
+use std::time::Duration;
 use wildmatch::WildMatch;
 
-/// Sets our tokens apart from JWTs, and lets a scanner find one that has leaked.
-const PREFIX: &str = "cvk_";
-const RECHECK: std::time::Duration = std::time::Duration::from_secs(2);
+/// Tells our tokens from JWTs, and lets a secret scanner find one that has leaked.
+const TOKEN_PREFIX: &str = "cvk_";
+/// How often an open stream checks that its caller's credentials are still valid.
+const RECHECK_INTERVAL: Duration = Duration::from_secs(2);
 
+/// An authenticated client, and its rights.
 #[derive(Clone)]
 pub(crate) struct Caller {
-    /// Kept to check it again while a stream lasts.
+    /// The token's secret, so that it can be checked again during a stream.
     pub(crate) token: Option<String>,
-    /// The console's cookie, if the token came in one.
+    /// The console's session cookie, if the token came in one.
     pub(crate) session: Option<String>,
-    /// Whose runs these are. Several tokens may share it.
+    /// The owner of the runs that it starts. Several tokens may share this name.
     pub(crate) name: String,
-    /// What its decisions are recorded as.
-    pub(crate) signature: String,
+    /// The name that its decisions, cancels and retries are recorded under.
+    pub(crate) audit_name: String,
     pub(crate) scopes: BTreeSet<Scope>,
-    /// Names or patterns. `None` is all.
+    /// The agents and workflows that it may call, as names or patterns. `None` means all.
     pub(crate) agents: Option<Vec<String>>,
 }
 
 impl Caller {
-    /// With every right.
-    pub(crate) fn trusted(name: &str) -> Caller {
+    /// A caller with every right and no token.
+    pub(crate) fn admin(name: &str) -> Caller {
         Caller {
             token: None,
             session: None,
             name: name.into(),
-            signature: name.into(),
+            audit_name: name.into(),
             scopes: [Scope::Admin].into(),
             agents: None,
         }
     }
 
-    pub(crate) fn has(&self, scope: Scope) -> bool {
+    pub(crate) fn has_scope(&self, scope: Scope) -> bool {
         self.scopes.contains(&scope) || self.scopes.contains(&Scope::Admin)
     }
 
-    pub(crate) fn needs(&self, scope: Scope) -> Result<()> {
-        let lacking = || Problem::forbidden(format!("this needs a token with the `{}` scope", word(&scope)));
-        self.has(scope).then_some(()).ok_or_else(lacking)
+    pub(crate) fn require_scope(&self, scope: Scope) -> Result<()> {
+        self.require_any_scope(&[scope])
     }
 
-    /// A refusal names the first.
-    pub(crate) fn needs_one_of(&self, scopes: &[Scope]) -> Result<()> {
-        self.needs(scopes.iter().copied().find(|scope| self.has(*scope)).unwrap_or(scopes[0]))
+    /// The error names the first of `scopes`.
+    pub(crate) fn require_any_scope(&self, scopes: &[Scope]) -> Result<()> {
+        if scopes.iter().any(|scope| self.has_scope(*scope)) {
+            return Ok(());
+        }
+        Err(ApiError::forbidden(format!("this needs a token with the `{}` scope", word(&scopes[0]))))
     }
 
     pub(crate) fn may_call(&self, agent: &str) -> bool {
@@ -71,125 +70,99 @@ impl Caller {
             .is_none_or(|agents| agents.iter().any(|pattern| WildMatch::new(pattern).matches(agent)))
     }
 
-    pub(crate) fn calls(&self, agent: &str) -> Result<()> {
-        self.may_call(agent)
-            .then_some(())
-            .ok_or_else(|| Problem::forbidden(format!("this token may not call `{agent}`")))
+    pub(crate) fn require_agent(&self, agent: &str) -> Result<()> {
+        if self.may_call(agent) {
+            return Ok(());
+        }
+        Err(ApiError::forbidden(format!("this token may not call `{agent}`")))
     }
 
-    pub(crate) fn sees(&self, run: &Head) -> bool {
-        (self.has(Scope::Admin) || self.name == run.caller) && self.may_call(&run.to)
+    pub(crate) fn can_see(&self, run: &Head) -> bool {
+        (self.has_scope(Scope::Admin) || self.name == run.caller) && self.may_call(&run.to)
     }
 }
 
 impl Service {
-    /// The runs that [`Caller::sees`], for the store to select.
-    pub(crate) fn access(&self, who: &Caller) -> Access {
-        let targets = who.agents.as_ref().map(|patterns| {
+    /// [`Caller::can_see`] as a filter for the store's queries.
+    pub(crate) fn run_access(&self, caller: &Caller) -> Access {
+        let targets = caller.agents.as_ref().map(|patterns| {
             let current = self.current();
-            let names = current.cluster().definitions.names().filter(|name| who.may_call(name));
-            // An agent that has left the file still has its runs.
+            let names = current.cluster().definitions.names().filter(|name| caller.may_call(name));
+            // The patterns count as names too, since an agent that was removed from the file still has runs.
             names.map(Into::into).chain(patterns.iter().cloned()).collect()
         });
-        Access { caller: (!who.has(Scope::Admin)).then(|| who.name.clone()), targets }
+        let owner = if caller.has_scope(Scope::Admin) { None } else { Some(caller.name.clone()) };
+        Access { caller: owner, targets }
     }
 
-    /// Ends once the caller's token has been revoked or has expired, or it has signed out.
-    pub(crate) async fn lapse(self, who: Caller) {
+    /// Returns once the caller's token is revoked or expires, or the caller signs out.
+    pub(crate) async fn wait_for_revocation(self, caller: Caller) {
         loop {
-            tokio::time::sleep(RECHECK).await;
-            if let Some(session) = &who.session
+            tokio::time::sleep(RECHECK_INTERVAL).await;
+            if let Some(session) = &caller.session
                 && self.store.has_session(session).await.is_ok_and(|is_open| !is_open)
             {
                 return;
             }
-            if let Some(token) = &who.token
-                && self.identify(token).await.is_err_and(|problem| problem.status == 401)
+            if let Some(token) = &caller.token
+                && self.authenticate(token).await.is_err_and(|error| error.status == 401)
             {
                 return;
             }
         }
     }
 
-    pub(crate) async fn identify(&self, secret: &str) -> Result<Caller> {
-        if let Some(verifier) = self.current().jwt.as_ref().filter(|_| !secret.starts_with(PREFIX)) {
+    /// Accepts one of our own tokens or, if `server.jwt` is set, a JWT.
+    pub(crate) async fn authenticate(&self, secret: &str) -> Result<Caller> {
+        if !secret.starts_with(TOKEN_PREFIX)
+            && let Some(verifier) = &self.current().jwt
+        {
             return verifier.verify(secret).await;
         }
-        let token = self
-            .store
-            .token(secret)
-            .await?
-            .ok_or_else(|| Problem::unauthorized("the token is unknown, revoked or expired"))?;
+        let Some(token) = self.store.token(secret).await? else {
+            return Err(ApiError::unauthorized("the token is unknown, revoked or expired"));
+        };
         Ok(Caller {
             token: Some(secret.into()),
             session: None,
             name: token.caller,
-            signature: token.name,
+            audit_name: token.name,
             scopes: token.scopes,
             agents: token.agents,
         })
     }
 }
 
-/// Taking it also counts the request against the caller's rate.
-impl FromRequestParts<Service> for Caller {
-    type Rejection = Problem;
-
-    async fn from_request_parts(request: &mut Parts, service: &Service) -> Result<Caller> {
-        let header =
-            request.headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.trim().split_once(' '));
-        let bearer = header
-            .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
-            .map(|(_, token)| token.trim().to_owned());
-        let credentials = match bearer {
-            Some(secret) => Some((secret, None)),
-            None => crate::console::signed_in(service, request)
-                .await?
-                .map(|(secret, cookie)| (secret, Some(cookie))),
-        };
-        let caller = match credentials {
-            _ if service.no_auth => Caller::trusted(convoke_spec::LOCAL),
-            Some((secret, session)) => Caller { session, ..service.identify(&secret).await? },
-            None => {
-                return Err(Problem::unauthorized(
-                    "send a token as `Authorization: Bearer TOKEN`. `convoke token create` makes one",
-                ));
-            }
-        };
-        let current = service.current();
-        current.limiter.check_key(&caller.name).map_err(|until| {
-            let (count, period) = current.settings().rate;
-            let seconds = until.wait_time_from(current.limiter.clock().now()).as_secs() + 1;
-            Problem::busy(format!("a caller may make {count} requests in {period}"), seconds)
-        })?;
-        Ok(caller)
-    }
-}
-
 fn new_secret() -> String {
-    format!("{PREFIX}{}", BASE64_URL_SAFE_NO_PAD.encode(random::<32>()))
+    format!("{TOKEN_PREFIX}{}", BASE64_URL_SAFE_NO_PAD.encode(random::<32>()))
 }
 
-/// Returns the secret, which cannot be had again.
+/// Stores a new token and returns its secret, which cannot be recovered later.
 pub async fn issue_token(store: &Store, token: &Token) -> convoke_store::Result<String> {
     let secret = new_secret();
-    store.add_token(token, &secret).await.map(|()| secret)
+    store.add_token(token, &secret).await?;
+    Ok(secret)
 }
 
-/// A store that has never had a token gets one for its admin. Revoking that does not bring another.
-pub(crate) async fn first_token(store: &Store) -> std::result::Result<Option<PathBuf>, Error> {
+/// Creates an admin token if the store has never had a token, and returns the file that holds its secret.
+/// Revoking that token does not cause another to be created.
+pub(crate) async fn create_first_token(store: &Store) -> std::result::Result<Option<PathBuf>, Error> {
     if !store.for_all_clusters().tokens().await?.is_empty() {
         return Ok(None);
     }
-    let (secret, path) = (new_secret(), store.folder().join("token"));
-    let unwritten = |error| Error::Setup(format!("cannot write {}: {error}", path.display()));
-    // The file comes first, so that no token is stored that cannot be written. It is named last, since
-    // another server may be starting too.
-    drop(Store::make_folder(store.folder()));
+    let secret = new_secret();
+    let path = store.folder().join("token");
+    let write_error = |error| Error::Setup(format!("cannot write {}: {error}", path.display()));
+    if let Err(error) = Store::make_folder(store.folder()) {
+        // Writing the file then fails too, and that error is handled.
+        tracing::debug!(error = error.to_string(), "the folder for the first token could not be created");
+    }
+    // The file is written first, so that no token is stored whose secret is lost. It gets its name last,
+    // since another server may be starting too.
     let file = match private_file(store.folder(), format!("{secret}\n").as_bytes()) {
-        // A front end needs no disk, and `token create` works from anywhere.
+        // On PostgreSQL a server needs no disk, and `token create` works from any machine.
         Err(_) if store.is_postgres() => return Ok(None),
-        file => file.map_err(unwritten)?,
+        file => file.map_err(write_error)?,
     };
     let token = Token {
         name: "admin".into(),
@@ -199,11 +172,12 @@ pub(crate) async fn first_token(store: &Store) -> std::result::Result<Option<Pat
         created: now(),
         expires: None,
     };
-    // Whoever can read the file can open the store, and so has every cluster in it.
+    // The token covers every cluster, since whoever can read the file can also open the store.
     match store.for_all_clusters().add_token(&token, &secret).await {
+        // Another server has created it first.
         Err(convoke_store::Error::Refused(_)) => return Ok(None),
         added => added?,
     }
-    file.persist(&path).map_err(|failed| unwritten(failed.error))?;
+    file.persist(&path).map_err(|failed| write_error(failed.error))?;
     Ok(Some(path))
 }

@@ -1,10 +1,10 @@
 //! What a caller can do with runs, whichever protocol it speaks. Scopes and ownership are checked here.
 //!
-//! A run or item that the token may not see reads as one that does not exist.
+//! A run or inbox item that the caller may not see is reported as not found.
 
 use crate::auth::Caller;
-use crate::pool::Place;
-use crate::problem::{Problem, Result};
+use crate::pool::Slot;
+use crate::problem::{ApiError, Result};
 use crate::service::Service;
 use convoke_core::inbox::{Ask, Kind, Ruling};
 use convoke_core::text::clip;
@@ -15,194 +15,232 @@ use convoke_store::{Head, Item, Run, RunFilter, Scope};
 use serde_json::Value;
 use std::time::Duration;
 
-const LABEL_CHARS: usize = 256;
+/// The limit for an event's name, and for its idempotency key.
+const MAX_LABEL_CHARS: usize = 256;
+/// How long a request to cancel waits for the run to end.
+const CANCEL_WAIT: Duration = Duration::from_secs(5);
 
-fn visible(who: &Caller, head: Option<Head>, what: &str, id: &str) -> Result<Head> {
-    let head = head.filter(|head| who.sees(head));
-    head.ok_or_else(|| Problem::not_found(format!("there is no {what} `{}`", clip(id, 80))))
+/// An inbox item, and the run that it belongs to.
+pub(crate) struct FoundItem {
+    pub(crate) head: Head,
+    pub(crate) item: Item,
+}
+
+/// An event that a caller has sent.
+pub(crate) struct SentEvent {
+    pub(crate) id: i64,
+    /// The runs that were waiting for it.
+    pub(crate) runs: Vec<RunId>,
+}
+
+fn require_visible(caller: &Caller, head: Option<Head>, noun: &str, id: &str) -> Result<Head> {
+    match head {
+        Some(head) if caller.can_see(&head) => Ok(head),
+        _ => Err(ApiError::not_found(format!("there is no {noun} `{}`", clip(id, 80)))),
+    }
+}
+
+fn is_valid_label(label: &str) -> bool {
+    (1..=MAX_LABEL_CHARS).contains(&label.chars().count())
 }
 
 impl Service {
-    /// The run is on disk when this returns. Text as the input is read as the command line reads it.
-    pub(crate) async fn start(&self, who: &Caller, mut order: Order) -> Result<RunId> {
-        who.needs(Scope::Run)?;
+    /// Starts a run, which is on disk when this returns. Text input is parsed as the command line parses it.
+    pub(crate) async fn start_run(&self, caller: &Caller, mut request: Order) -> Result<RunId> {
+        caller.require_scope(Scope::Run)?;
         let current = self.current();
-        who.calls(&current.runtime.target(order.to.as_deref())?.label())?;
-        if order.input.is_string() || order.input.is_null() {
-            order.input =
-                current.runtime.read_input(order.to.as_deref(), order.input.as_str().map(Into::into))?;
+        caller.require_agent(&current.runtime.target(request.to.as_deref())?.label())?;
+        if request.input.is_string() || request.input.is_null() {
+            request.input =
+                current.runtime.read_input(request.to.as_deref(), request.input.as_str().map(Into::into))?;
         }
-        order.caller.clone_from(&who.name);
-        order.visible = self.access(who).targets;
-        // An event was admitted when it was sent.
-        if order.signal.is_some() {
-            let run = current.runtime.start(Order { queued: true, ..order }).await?.run;
-            self.wake(&run, &who.name);
+        request.caller.clone_from(&caller.name);
+        request.visible = self.run_access(caller).targets;
+        // A run that an event triggers was admitted when the event was sent.
+        if request.signal.is_some() {
+            let run = current.runtime.start(Order { queued: true, ..request }).await?.run;
+            self.wake_run(&run, &caller.name);
             return Ok(run);
         }
-        let seat = match (self.admit(&who.name), &order.key) {
-            (Ok(seat), _) => Some(seat),
-            (Err(_), Some(key)) if self.store.head_with_key(&who.name, key).await?.is_some() => None,
-            (Err(problem), _) => return Err(problem),
+        let reservation = match (self.admit(&caller.name), &request.key) {
+            (Ok(reservation), _) => Some(reservation),
+            // A repeated request starts nothing, so it needs no room.
+            (Err(_), Some(key)) if self.store.head_with_key(&caller.name, key).await?.is_some() => None,
+            (Err(error), _) => return Err(error),
         };
-        order.queued = seat.as_ref().is_none_or(|seat| seat.place == Place::Queue);
-        // If the caller hangs up now, a run that has been stored must still reach its worker.
+        request.queued = reservation.as_ref().is_none_or(|reservation| reservation.slot == Slot::Queue);
+        // This is spawned, so that a stored run reaches its worker even if the caller disconnects now.
         let started = tokio::spawn(async move {
-            let ticket = current.runtime.start(order).await?;
-            let run = ticket.run.clone();
-            if let Some(seat) = seat {
-                seat.work(current, ticket);
+            let submitted = current.runtime.start(request).await?;
+            let run = submitted.run.clone();
+            if let Some(reservation) = reservation {
+                reservation.schedule(current, submitted);
             }
             Ok(run)
         });
-        started.await.map_err(Problem::unavailable)?
+        started.await.map_err(ApiError::unavailable)?
     }
 
-    /// It checks no scope.
-    pub(crate) async fn own(&self, who: &Caller, id: &str) -> Result<Head> {
-        visible(who, self.store.head(&id.trim().to_lowercase()).await?, "run", id)
+    /// Finds a run that the caller may see. It checks no scope.
+    pub(crate) async fn find_run(&self, caller: &Caller, id: &str) -> Result<Head> {
+        require_visible(caller, self.store.head(&id.trim().to_lowercase()).await?, "run", id)
     }
 
-    pub(crate) async fn readable(&self, who: &Caller, id: &str) -> Result<Head> {
-        who.needs(Scope::Read)?;
-        self.own(who, id).await
+    pub(crate) async fn find_run_to_read(&self, caller: &Caller, id: &str) -> Result<Head> {
+        caller.require_scope(Scope::Read)?;
+        self.find_run(caller, id).await
     }
 
-    pub(crate) async fn steerable(&self, who: &Caller, id: &str) -> Result<Head> {
-        who.needs(Scope::Run)?;
-        self.own(who, id).await
+    async fn find_run_to_change(&self, caller: &Caller, id: &str) -> Result<Head> {
+        caller.require_scope(Scope::Run)?;
+        self.find_run(caller, id).await
     }
 
-    pub(crate) async fn runs(&self, who: &Caller, filter: RunFilter) -> Result<Vec<Run>> {
-        who.needs(Scope::Read)?;
-        Ok(self.store.runs(&RunFilter { access: self.access(who), ..filter }).await?)
+    pub(crate) async fn list_runs(&self, caller: &Caller, filter: RunFilter) -> Result<Vec<Run>> {
+        caller.require_scope(Scope::Read)?;
+        Ok(self.store.runs(&RunFilter { access: self.run_access(caller), ..filter }).await?)
     }
 
-    /// The run once it has ended or waits for a person, or as it stands after `patience`.
-    pub(crate) async fn settled(&self, run: &RunId, patience: Duration) -> Result<Run> {
-        self.wait(run, patience, |state| state.is_final() || state == State::InputRequired).await
+    /// Returns the run once it has ended or is `input_required`, or as it is after `timeout`.
+    pub(crate) async fn wait_for_end_or_input(&self, run: &RunId, timeout: Duration) -> Result<Run> {
+        self.wait_for_state(run, timeout, |state| state.is_final() || state == State::InputRequired).await
     }
 
-    /// Waits until the run has ended, or has come to rest with something for a person to decide.
-    pub(crate) async fn ended_or_asking(&self, run: &RunId) -> Result<()> {
-        let mut watch = self.watch(run);
+    /// Waits, with no timeout, until the run has ended or has stopped with an item in the inbox.
+    pub(crate) async fn wait_for_end_or_inbox_item(&self, run: &RunId) -> Result<()> {
+        let mut subscription = self.subscribe_to_run(run);
         loop {
-            let (state, _) = self.store.pulse(run).await?;
-            let is_settled =
+            let state = self.run_state(run).await?;
+            let is_done =
                 state.is_final() || state == State::InputRequired || self.store.is_asking(run).await?;
-            if is_settled || !watch.changed().await {
+            if is_done || !subscription.wait_for_state_change().await {
                 return Ok(());
             }
         }
     }
 
-    async fn wait(&self, run: &RunId, patience: Duration, is_done: fn(State) -> bool) -> Result<Run> {
-        let mut watch = self.watch(run);
-        let waited = async {
-            while !is_done(self.store.pulse(run).await?.0) && watch.changed().await {}
-            Ok::<_, Problem>(())
+    async fn wait_for_state(
+        &self,
+        run: &RunId,
+        timeout: Duration,
+        is_done: fn(State) -> bool,
+    ) -> Result<Run> {
+        let mut subscription = self.subscribe_to_run(run);
+        let waiting = async {
+            while !is_done(self.run_state(run).await?) && subscription.wait_for_state_change().await {}
+            Ok::<_, ApiError>(())
         };
-        if !patience.is_zero() {
-            tokio::time::timeout(patience, waited).await.unwrap_or(Ok(()))?;
+        if !timeout.is_zero() {
+            tokio::time::timeout(timeout, waiting).await.unwrap_or(Ok(()))?;
         }
         Ok(self.store.run(run).await?)
     }
 
-    /// A write in flight is seen through first, so the run may not have ended when this returns.
-    pub(crate) async fn cancel(&self, who: &Caller, id: &str) -> Result<Run> {
-        let Head { run, .. } = self.steerable(who, id).await?;
-        self.store.cancel(&run, &who.signature).await?;
-        // Winding down is short and frees a place, so it does not queue.
-        let (current, service, ticket) = (self.current(), self.clone(), run.clone());
+    async fn run_state(&self, run: &RunId) -> Result<State> {
+        let (state, _) = self.store.pulse(run).await?;
+        Ok(state)
+    }
+
+    /// A write in flight must finish first, so the run may not have ended when this returns.
+    pub(crate) async fn cancel_run(&self, caller: &Caller, id: &str) -> Result<Run> {
+        let run = self.find_run_to_change(caller, id).await?.run;
+        self.store.cancel(&run, &caller.audit_name).await?;
+        // Ending a canceled run is quick and makes room for others, so it skips the queue.
+        let current = self.current();
+        let service = self.clone();
+        let canceled = run.clone();
         tokio::spawn(async move {
-            drop(current.runtime.carry_on(ticket.clone().into()).await);
-            service.watchers.moved(&ticket);
+            if let Err(error) = current.runtime.carry_on(canceled.clone().into()).await {
+                // The request is stored, so whichever worker next resumes the run ends it.
+                tracing::debug!(run = %canceled, error = error.to_string(), "a canceled run has not ended yet");
+            }
+            service.subscriptions.notify_changed(&canceled);
         });
-        self.wait(&run, Duration::from_secs(5), State::is_final).await
+        self.wait_for_state(&run, CANCEL_WAIT, State::is_final).await
     }
 
-    pub(crate) async fn retry(&self, who: &Caller, id: &str, step: Option<&str>) -> Result<RunId> {
-        let Head { run, caller, .. } = self.steerable(who, id).await?;
-        let (seat, current) = (self.admit(&caller)?, self.current());
-        current.runtime.retry(&run, step, &who.signature).await?;
-        seat.work(current, run.clone().into());
-        Ok(run)
-    }
-
-    /// Whoever may approve may see what there is to approve.
-    pub(crate) async fn inbox(&self, who: &Caller) -> Result<Vec<Item>> {
-        who.needs_one_of(&[Scope::Read, Scope::Approve])?;
-        Ok(self.store.inbox_of(&self.access(who)).await?)
-    }
-
-    /// It checks no scope.
-    pub(crate) async fn item(&self, who: &Caller, id: &str) -> Result<(Head, Item)> {
-        let plain = id.trim().to_lowercase();
-        let head = visible(who, self.store.head_of_item(&plain).await?, "item", id)?;
-        Ok((head, self.store.item(&ItemId::new(plain)).await?))
-    }
-
-    /// Without `approve`, a caller settles only its runs' questions.
-    pub(crate) async fn decide(
-        &self,
-        who: &Caller,
-        id: &str,
-        message: Option<String>,
-        ruling: impl FnOnce(&Ask) -> Ruling,
-    ) -> Result<RunId> {
-        who.needs_one_of(&[Scope::Approve, Scope::Run])?;
-        let (head, item) = self.item(who, id).await?;
-        if item.kind != Kind::Question {
-            who.needs(Scope::Approve)?;
-        }
-        let ruling = ruling(&item.ask).masked(&self.current().cluster().secrets).map_err(Problem::usage)?;
-        item.ask
-            .admits(&ruling)
-            .map_err(|why| Problem::usage(format!("{} is still open, because {why}", item.id)))?;
-        self.store.decide_by_message(&item.id, ruling, &who.signature, message).await?;
-        self.wake(&head.run, &head.caller);
+    pub(crate) async fn retry_run(&self, caller: &Caller, id: &str, step: Option<&str>) -> Result<RunId> {
+        let head = self.find_run_to_change(caller, id).await?;
+        let reservation = self.admit(&head.caller)?;
+        let current = self.current();
+        current.runtime.retry(&head.run, step, &caller.audit_name).await?;
+        reservation.schedule(current, head.run.clone().into());
         Ok(head.run)
     }
 
-    /// Returns the runs that were waiting for it.
-    pub(crate) async fn emit(
+    /// The `approve` scope is enough, since an approver must see what there is to approve.
+    pub(crate) async fn list_inbox(&self, caller: &Caller) -> Result<Vec<Item>> {
+        caller.require_any_scope(&[Scope::Read, Scope::Approve])?;
+        Ok(self.store.inbox_of(&self.run_access(caller)).await?)
+    }
+
+    /// Finds an open inbox item that the caller may see. It checks no scope.
+    pub(crate) async fn find_item(&self, caller: &Caller, id: &str) -> Result<FoundItem> {
+        let normalized = id.trim().to_lowercase();
+        let head = require_visible(caller, self.store.head_of_item(&normalized).await?, "item", id)?;
+        let item = self.store.item(&ItemId::new(normalized)).await?;
+        Ok(FoundItem { head, item })
+    }
+
+    /// Records a decision on an inbox item. Without the `approve` scope, a caller may only decide questions.
+    ///
+    /// `message_id` identifies the A2A message that carried the decision, if one did.
+    pub(crate) async fn decide_item(
         &self,
-        who: &Caller,
+        caller: &Caller,
+        id: &str,
+        message_id: Option<String>,
+        make_decision: impl FnOnce(&Ask) -> Ruling,
+    ) -> Result<RunId> {
+        caller.require_any_scope(&[Scope::Approve, Scope::Run])?;
+        let FoundItem { head, item } = self.find_item(caller, id).await?;
+        if item.kind != Kind::Question {
+            caller.require_scope(Scope::Approve)?;
+        }
+        let decision =
+            make_decision(&item.ask).masked(&self.current().cluster().secrets).map_err(ApiError::usage)?;
+        item.ask
+            .admits(&decision)
+            .map_err(|reason| ApiError::usage(format!("{} is still open, because {reason}", item.id)))?;
+        self.store.decide_by_message(&item.id, decision, &caller.audit_name, message_id).await?;
+        self.wake_run(&head.run, &head.caller);
+        Ok(head.run)
+    }
+
+    /// Sends a named event to the triggers, and to the caller's runs that wait for it.
+    pub(crate) async fn send_event(
+        &self,
+        caller: &Caller,
         name: &str,
         payload: Value,
         key: Option<String>,
-    ) -> Result<(i64, Vec<RunId>)> {
-        who.needs(Scope::Run)?;
-        if std::iter::once(name)
-            .chain(key.as_deref())
-            .any(|label| !(1..=LABEL_CHARS).contains(&label.chars().count()))
-        {
-            return Err(Problem::usage(format!("an event's name or key has 1 to {LABEL_CHARS} characters")));
+    ) -> Result<SentEvent> {
+        caller.require_scope(Scope::Run)?;
+        if !is_valid_label(name) || !key.as_deref().is_none_or(is_valid_label) {
+            return Err(ApiError::usage(format!(
+                "an event's name or key has 1 to {MAX_LABEL_CHARS} characters"
+            )));
         }
         let current = self.current();
-        let triggered: Vec<_> = current
-            .cluster()
-            .triggers
-            .values()
-            .filter(|trigger| matches!(&trigger.cause, Cause::Event(event) if event == name))
-            .collect();
-        triggered.iter().try_for_each(|trigger| who.calls(&trigger.to))?;
-        // An event that starts a run is refused when a submission would be.
-        let seat = triggered.first().map(|_| self.admit(&who.name)).transpose()?;
-        let (id, runs) = self
-            .store
-            .emit(
-                &who.name,
-                self.access(who).targets.as_deref(),
-                name,
-                current.cluster().secrets.mask_value(payload),
-                key,
-            )
-            .await?;
-        runs.iter().for_each(|run| self.wake(run, &who.name));
-        if seat.is_some() {
-            self.signals.fire(id).await;
+        let mut starts_runs = false;
+        for trigger in current.cluster().triggers.values() {
+            if matches!(&trigger.cause, Cause::Event(event) if event == name) {
+                caller.require_agent(&trigger.to)?;
+                starts_runs = true;
+            }
         }
-        Ok((id, runs))
+        // An event that starts a run is refused when a new run would be. The slot is held until that run is
+        // queued.
+        let reservation = if starts_runs { Some(self.admit(&caller.name)?) } else { None };
+        let targets = self.run_access(caller).targets;
+        let payload = current.cluster().secrets.mask_value(payload);
+        let (id, runs) = self.store.emit(&caller.name, targets.as_deref(), name, payload, key).await?;
+        for run in &runs {
+            self.wake_run(run, &caller.name);
+        }
+        if reservation.is_some() {
+            self.trigger_progress.notify_and_wait(id).await;
+        }
+        Ok(SentEvent { id, runs })
     }
 }

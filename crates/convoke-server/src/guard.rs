@@ -1,153 +1,92 @@
-//! What every request must pass: its `Host` and `Origin`, and the limits on its body.
+//! The middleware for every request: checks `Host` and `Origin`, and adds security headers to the response.
+//!
+//! A web page can attack a private server by pointing its own domain at it (DNS rebinding), or by posting a
+//! form to it (cross-site request forgery). The first shows in `Host`, and the second in `Origin`.
 
-use crate::problem::{Problem, Result};
+use crate::extract::header_text;
+use crate::problem::{ApiError, Result};
 use crate::service::Service;
-use axum::body::Body;
-use axum::extract::{FromRequest, FromRequestParts, Request, State};
-use axum::http::request::Parts;
+use axum::extract::{Request, State};
 use axum::http::{HeaderMap, HeaderValue, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
-use convoke_core::{text, value};
-use futures::TryStreamExt;
-use serde::de::DeserializeOwned;
-use serde_json::Value;
+use convoke_core::text::clip;
+use std::fmt;
 use url::{Host, Url};
 use wildmatch::WildMatch;
 
-pub(crate) const BODY_BYTES: usize = 16 << 20;
-/// A value takes a hundred times more memory than its shortest spelling.
-const BODY_VALUES: usize = 500_000;
-
-pub(crate) fn header_text<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
-    str::from_utf8(headers.get(name)?.as_bytes()).ok().map(str::trim)
-}
-
-/// The address that this caller reaches us at, with no slash at its end.
+/// The URL that the caller reaches this server at, with no trailing slash. Every request has it as an
+/// extension.
 #[derive(Clone)]
-pub(crate) struct Base(pub(crate) String);
+pub(crate) struct BaseUrl(pub(crate) String);
 
-/// A page in a browser can reach a private server by pointing its own name at it, or by posting a form to it.
-/// The first shows in `Host`, and the second in `Origin`. An address has no name to point, so any will do.
-fn base(service: &Service, headers: &HeaderMap) -> Result<Base> {
-    let current = service.current();
-    let (settings, given) = (current.settings(), header_text(headers, "host").unwrap_or_default());
-    let public = settings.url.as_ref().and_then(|url| Url::parse(url).ok());
-    let is_ours = |url: &Url| match url.host() {
-        Some(Host::Domain(name)) => {
-            let is_listed = |pattern: &String| {
-                [name, url.authority()].iter().any(|form| WildMatch::new(pattern).matches(form))
-            };
-            name == "localhost"
-                || public.as_ref().and_then(Url::host_str) == Some(name)
-                || settings.hosts.iter().any(is_listed)
-        }
-        address => address.is_some(),
-    };
-    let asked = Url::parse(&format!("{}://{given}", current.scheme()))
-        .ok()
-        .filter(|url| !given.contains(['@', '/']) && is_ours(url));
-    let asked = asked.ok_or_else(|| {
-        Problem::forbidden(format!(
-            "this server is not `{}`. If it is, list that under `server.hosts`",
-            text::clip(given, 100)
-        ))
-    })?;
-    let is_same = |origin: Url| {
-        origin.authority() == asked.authority()
-            || public.as_ref().is_some_and(|url| url.origin() == origin.origin())
-    };
-    if headers.contains_key(header::ORIGIN)
-        && !header_text(headers, "origin").and_then(|origin| Url::parse(origin).ok()).is_some_and(is_same)
-    {
-        return Err(Problem::forbidden("requests from other sites' pages are refused"));
+impl fmt::Display for BaseUrl {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(&self.0)
     }
-    Ok(Base(settings.url.clone().unwrap_or_else(|| asked.origin().ascii_serialization())))
 }
 
-pub(crate) async fn screen(State(service): State<Service>, mut request: Request, next: Next) -> Response {
-    let mut response = match base(&service, request.headers()) {
-        Ok(base) => {
-            request.extensions_mut().insert(base);
+pub(crate) async fn check_request(
+    State(service): State<Service>,
+    mut request: Request,
+    next: Next,
+) -> Response {
+    let mut response = match check_host_and_origin(&service, request.headers()) {
+        Ok(base_url) => {
+            request.extensions_mut().insert(base_url);
             next.run(request).await
         }
-        Err(problem) => problem.into_response(),
+        Err(error) => error.into_response(),
     };
-    let usual = [
+    let default_headers = [
         (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
         (header::CACHE_CONTROL, "no-store"),
         (header::CONTENT_SECURITY_POLICY, "default-src 'none'; sandbox"),
     ];
-    for (name, value) in usual {
+    for (name, value) in default_headers {
         response.headers_mut().entry(name).or_insert(HeaderValue::from_static(value));
     }
     response
 }
 
-pub(crate) async fn read_body(service: &Service, body: Body) -> Result<Vec<u8>> {
-    let too_large = || Problem::new(413, "too_large", "a request may have 16 MiB");
-    if axum::body::HttpBody::size_hint(&body).lower() > BODY_BYTES as u64 {
-        return Err(too_large());
-    }
-    let chunks =
-        body.into_data_stream().map_err(|error| Problem::usage(format!("the request broke off: {error}")));
-    let whole = chunks.try_fold(Vec::new(), async |mut bytes, chunk| {
-        bytes.extend_from_slice(&chunk);
-        if bytes.len() > BODY_BYTES { Err(too_large()) } else { Ok(bytes) }
-    });
-    let patience = service.current().settings().client_timeout;
-    tokio::time::timeout(patience.into(), whole)
-        .await
-        .map_err(|_| Problem::new(408, "timeout", format!("the request did not arrive within {patience}")))?
-}
-
-/// About how many values JSON holds, without building them.
-fn count_values(json: &[u8]) -> usize {
-    let (mut count, mut is_text, mut bytes) = (0, false, json.iter());
-    while let Some(byte) = bytes.next() {
-        match byte {
-            b'\\' => drop(bytes.next()),
-            b'"' => is_text = !is_text,
-            b',' | b'[' | b'{' => count += usize::from(!is_text),
-            _ => {}
+fn check_host_and_origin(service: &Service, headers: &HeaderMap) -> Result<BaseUrl> {
+    let current = service.current();
+    let settings = current.settings();
+    let public_url = settings.url.as_ref().and_then(|url| Url::parse(url).ok());
+    let host = header_text(headers, "host").unwrap_or_default();
+    let requested = match Url::parse(&format!("{}://{host}", current.scheme())) {
+        Ok(url) if !host.contains(['@', '/']) && is_our_host(&url, public_url.as_ref(), &settings.hosts) => {
+            url
+        }
+        _ => {
+            return Err(ApiError::forbidden(format!(
+                "this server is not `{}`. If it is, list that under `server.hosts`",
+                clip(host, 100)
+            )));
+        }
+    };
+    if headers.contains_key(header::ORIGIN) {
+        let origin = header_text(headers, "origin").and_then(|origin| Url::parse(origin).ok());
+        let is_same_origin = origin.is_some_and(|origin| {
+            origin.authority() == requested.authority()
+                || public_url.as_ref().is_some_and(|url| url.origin() == origin.origin())
+        });
+        if !is_same_origin {
+            return Err(ApiError::forbidden("requests from other sites' pages are refused"));
         }
     }
-    count
+    Ok(BaseUrl(settings.url.clone().unwrap_or_else(|| requested.origin().ascii_serialization())))
 }
 
-/// An empty body reads as `{}`.
-pub(crate) fn parse_json(bytes: &[u8]) -> std::result::Result<Value, String> {
-    if count_values(bytes) > BODY_VALUES {
-        return Err(format!("it has more than {BODY_VALUES} values"));
-    }
-    let text = text::decode(bytes)?;
-    value::typed(if text.trim().is_empty() { "{}" } else { &text })
-}
-
-/// A JSON body, whatever its `Content-Type` says.
-pub(crate) struct Sent<T>(pub(crate) T);
-
-impl<T: DeserializeOwned> FromRequest<Service> for Sent<T> {
-    type Rejection = Problem;
-
-    async fn from_request(request: Request, service: &Service) -> Result<Self> {
-        let json = parse_json(&read_body(service, request.into_body()).await?)
-            .map_err(|why| Problem::usage(format!("the body is not JSON that can be taken: {why}")))?;
-        serde_json::from_value(json).map(Sent).map_err(|why| {
-            Problem::usage(format!("the body is wrong: {}", text::clip(&why.to_string(), 300)))
-        })
-    }
-}
-
-/// A query string, refused in our own form of error.
-pub(crate) struct Query<T>(pub(crate) T);
-
-impl<T: DeserializeOwned> FromRequestParts<Service> for Query<T> {
-    type Rejection = Problem;
-
-    async fn from_request_parts(request: &mut Parts, _: &Service) -> Result<Self> {
-        axum::extract::Query::try_from_uri(&request.uri)
-            .map(|query| Query(query.0))
-            .map_err(|why| Problem::usage(why.body_text()))
-    }
+fn is_our_host(url: &Url, public_url: Option<&Url>, allowed_hosts: &[String]) -> bool {
+    let name = match url.host() {
+        Some(Host::Domain(name)) => name,
+        // DNS rebinding needs a domain, so any IP address is safe.
+        address => return address.is_some(),
+    };
+    let is_listed = allowed_hosts.iter().any(|pattern| {
+        let pattern = WildMatch::new(pattern);
+        pattern.matches(name) || pattern.matches(url.authority())
+    });
+    name == "localhost" || public_url.and_then(Url::host_str) == Some(name) || is_listed
 }

@@ -1,47 +1,62 @@
-//! Letting a scheduler outside the process say when its workers take which run.
+//! Connects the worker pool to an external scheduler, such as Temporal, which picks the worker and the time
+//! for each run.
 
-use crate::Error;
-use crate::service::Service;
+use crate::pool::Reservation;
+use crate::problem::Error;
+use crate::service::{LoadedCluster, Service};
+use convoke_core::RunId;
 use convoke_runtime::{Handover, Rest};
 use std::sync::Arc;
 
 impl Service {
-    /// Tells the store what this process takes, before anything can be sent to it.
-    pub(crate) async fn enlist(&self) -> Result<(), Error> {
+    /// Records in the store which agents this process works for. It must come before any run is sent here.
+    pub(crate) async fn register_worker(&self) -> Result<(), Error> {
         self.current().runtime.enlist().await.map_err(|error| Error::Setup(error.to_string()))?;
-        if let Some(crew) = self.crew.as_ref().filter(|_| self.workers() > 0) {
-            drop(self.queues.set(self.store.queues(crew).await?));
+        if let Some(agents) = &self.worker_agents
+            && self.worker_count() > 0
+        {
+            let queues = self.store.queues(agents).await?;
+            self.task_queues.get_or_init(|| queues);
         }
         Ok(())
     }
 
-    /// `None` unless it was launched with a crew.
-    pub(crate) fn hand_over(&self) -> Option<Handover> {
-        self.crew.as_ref()?;
-        let (service, executor) = (self.clone(), tokio::runtime::Handle::current());
+    /// What the external scheduler needs from this process. `None` if there is no such scheduler.
+    pub(crate) fn scheduler_link(&self) -> Option<Handover> {
+        self.worker_agents.as_ref()?;
+        let service = self.clone();
+        let executor = tokio::runtime::Handle::current();
         Some(Handover {
             store: self.store.clone(),
-            queues: self.queues.get().cloned().unwrap_or_default(),
-            slots: self.workers(),
-            // The run goes on here whatever becomes of the scheduler: only the store can take it away.
+            queues: self.task_queues.get().cloned().unwrap_or_default(),
+            slots: self.worker_count(),
+            // The run is spawned on our executor, so it continues even if the scheduler fails. Only the loss
+            // of its lease in the store takes it away.
             advance: Arc::new(move |run| {
-                let (seat, current) = (service.seat(), service.current());
-                let work = executor.spawn(async move {
-                    let Some(seat) = seat else { return Ok(Rest::Stopped) };
-                    match seat.carry_on(current.clone(), run.clone().into()).await? {
-                        // The scheduler's timer would send it to any worker, and the store's outbox sends it here.
-                        Rest::Waiting { for_person, .. } if current.runtime.is_home_of(&run) => {
-                            Ok(Rest::Waiting { for_person, until: None })
-                        }
-                        rest => Ok(rest),
-                    }
-                });
-                Box::pin(async { work.await.unwrap_or(Ok(Rest::Stopped)) })
+                let task = executor.spawn(resume_scheduled(service.reserve_worker(), service.current(), run));
+                Box::pin(async { task.await.unwrap_or(Ok(Rest::Stopped)) })
             }),
-            news: self.pool.news.clone(),
-            is_reachable: self.has_scheduler.clone(),
+            news: self.pool.scheduler_wakeup.clone(),
+            is_reachable: self.scheduler_is_reachable.clone(),
             draining: self.draining.clone(),
             closed: self.closed.clone(),
         })
+    }
+}
+
+/// Resumes a run that the scheduler has sent. `reservation` is `None` during shutdown.
+async fn resume_scheduled(
+    reservation: Option<Reservation>,
+    loaded: Arc<LoadedCluster>,
+    run: RunId,
+) -> Result<Rest, convoke_runtime::Error> {
+    let Some(reservation) = reservation else { return Ok(Rest::Stopped) };
+    match reservation.resume(loaded.clone(), run.clone().into()).await? {
+        // The run has a connection open in this process. The scheduler's timer could send it to any worker,
+        // so it gets no timer, and the store's outbox sends it back here.
+        Rest::Waiting { for_person, .. } if loaded.runtime.is_home_of(&run) => {
+            Ok(Rest::Waiting { for_person, until: None })
+        }
+        outcome => Ok(outcome),
     }
 }

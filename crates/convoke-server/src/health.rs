@@ -1,126 +1,97 @@
-//! Probing servers and remote agents, and the routes that a load balancer asks.
+//! Probes the cluster's MCP servers and remote agents in the background, and remembers the results.
 
-use crate::service::{Generation, Service, lock};
-use axum::extract::State;
-use axum::http::StatusCode;
-use axum::routing::get;
-use axum::{Json, Router};
+use crate::service::{LoadedCluster, Service, lock};
 use convoke_runtime::doctor::Finding;
-use serde_json::{Value, json};
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 use tokio::task::{AbortHandle, JoinSet};
 
-/// A load balancer waits little longer.
-const PATIENCE: Duration = Duration::from_secs(2);
-/// What has not answered a probe by then is shown as down, until it does.
-const SILENCE: Duration = Duration::from_secs(5);
+/// A dependency that takes longer than this to answer a probe is shown as down, until it answers.
+const SLOW_PROBE: Duration = Duration::from_secs(5);
 
+/// The kind (`server` or `agent`) and the name of something that is probed.
+type ProbeTarget = (&'static str, String);
+
+/// What `/readyz`, `/metrics` and the console report about the cluster's dependencies.
 #[derive(Default)]
 pub(crate) struct Health {
-    /// From each one's latest probe, by kind and name.
-    probed: BTreeMap<(&'static str, String), Vec<Finding>>,
+    latest: BTreeMap<ProbeTarget, Vec<Finding>>,
     /// Why the cluster file on disk is not the one in use.
-    pub(crate) refused: Option<String>,
+    pub(crate) reload_error: Option<String>,
 }
 
 impl Health {
-    /// Servers come first.
+    /// The results of the latest probes, with servers before agents.
     pub(crate) fn findings(&self) -> impl Iterator<Item = &Finding> {
         let (servers, agents): (Vec<_>, Vec<_>) =
-            self.probed.values().flatten().partition(|it| it.kind == "server");
+            self.latest.values().flatten().partition(|finding| finding.kind == "server");
         servers.into_iter().chain(agents)
     }
 }
 
-pub(crate) fn routes() -> Router<Service> {
-    Router::new().route("/healthz", get(async || Json(json!({"status": "ok"})))).route("/readyz", get(ready))
-}
-
-/// An MCP server or an agent that is down does not make us unready: every replica would leave together, and
-/// take the runs that do not need it along. This route takes no token, so it gives no reasons.
-async fn ready(State(service): State<Service>) -> (StatusCode, Json<Value>) {
-    let has_store = matches!(tokio::time::timeout(PATIENCE, service.store.head("")).await, Ok(Ok(_)));
-    let mut scheduler = service.has_scheduler.subscribe();
-    // Just after the start, its first answer may be on the way.
-    let has_scheduler = match service.crew {
-        Some(_) => {
-            Some(tokio::time::timeout(PATIENCE / 4, scheduler.wait_for(|answers| *answers)).await.is_ok())
-        }
-        None => None,
-    };
-    let health = lock(&service.health);
-    let own = [
-        ("store", if service.store.is_postgres() { "postgres" } else { "journal" }, has_store),
-        ("file", "cluster", health.refused.is_none()),
-    ];
-    let checks: Vec<_> = own
-        .into_iter()
-        .chain(has_scheduler.map(|ok| ("scheduler", "temporal", ok)))
-        .chain(health.findings().map(|it| (it.kind, it.name.as_str(), it.result.is_ok())))
-        .collect();
-    let (code, status) = match () {
-        _ if service.draining.is_cancelled() => (StatusCode::SERVICE_UNAVAILABLE, "draining"),
-        _ if !has_store || has_scheduler == Some(false) => (StatusCode::SERVICE_UNAVAILABLE, "unready"),
-        _ if checks.iter().all(|(.., ok)| *ok) => (StatusCode::OK, "ready"),
-        _ => (StatusCode::OK, "degraded"),
-    };
-    let checks: Value =
-        checks.iter().map(|(kind, name, ok)| json!({"kind": kind, "name": name, "ok": ok})).collect();
-    (code, Json(json!({"status": status, "checks": checks})))
-}
-
-/// Each server and agent is probed by a task of its own, so that one that hangs delays no other.
-pub(crate) async fn probe(service: Service) {
-    let mut generations = service.generations();
-    let (mut probes, mut latest) = (JoinSet::new(), HashMap::<_, AbortHandle>::new());
+/// Each server and agent is probed in its own task, so that one that hangs does not delay the others.
+pub(crate) async fn probe_periodically(service: Service) {
+    let mut reloads = service.subscribe_to_reloads();
+    let mut probes = JoinSet::new();
+    let mut handles: HashMap<ProbeTarget, AbortHandle> = HashMap::new();
     loop {
-        let current = generations.borrow_and_update().clone();
-        // A new file may change the workflows that it takes. If the store is down, the sweep says so.
-        drop(current.runtime.enlist().await);
+        let current = reloads.borrow_and_update().clone();
+        // Register again, since a reload may change which workflows this process takes.
+        if let Err(error) = current.runtime.enlist().await {
+            // If the store is down, `poll_due_runs` reports that.
+            tracing::debug!(error = error.to_string(), "the worker could not be registered again");
+        }
         current.runtime.release_ended().await;
-        let probed = current.runtime.probed().await;
-        lock(&service.health).probed.retain(|key, _| probed.contains(key));
+        let targets = current.runtime.probed().await;
+        lock(&service.health).latest.retain(|target, _| targets.contains(target));
         while probes.try_join_next().is_some() {}
-        for key in probed {
-            if latest.get(&key).is_none_or(AbortHandle::is_finished) {
-                latest.insert(key.clone(), probes.spawn(probe_one(service.clone(), current.clone(), key)));
+        for target in targets {
+            if handles.get(&target).is_none_or(AbortHandle::is_finished) {
+                let handle = probes.spawn(probe_once(service.clone(), current.clone(), target.clone()));
+                handles.insert(target, handle);
             }
         }
-        let pause = current.settings().probe;
+        let interval = current.settings().probe;
         drop(current);
-        if tokio::time::timeout(pause.into(), generations.changed()).await.is_ok() {
+        let was_reloaded = tokio::time::timeout(interval.into(), reloads.changed()).await.is_ok();
+        if was_reloaded {
             probes.abort_all();
-            latest.clear();
+            handles.clear();
         }
     }
 }
 
-async fn probe_one(service: Service, current: Arc<Generation>, (kind, name): (&'static str, String)) {
-    let record = |findings: Vec<Finding>| {
-        let before =
-            lock(&service.health).probed.insert((kind, name.clone()), findings.clone()).unwrap_or_default();
-        for Finding { kind, name, result } in findings.iter().filter(|finding| !before.contains(finding)) {
-            match result {
-                Ok(via) => tracing::info!(kind, name, via, "reachable"),
-                Err(error) => tracing::warn!(kind, name, error, "not reachable"),
-            }
-        }
-    };
+async fn probe_once(service: Service, current: Arc<LoadedCluster>, (kind, name): ProbeTarget) {
     let mut probe = current.runtime.probe(kind, &name);
-    let findings = match tokio::time::timeout(SILENCE, &mut probe).await {
+    let findings = match tokio::time::timeout(SLOW_PROBE, &mut probe).await {
         Ok(findings) => findings,
         Err(_) => {
-            let why = format!("the {kind} `{name}` has not answered for {} seconds", SILENCE.as_secs());
-            record(vec![Finding { kind, name: name.clone(), result: Err(why) }]);
+            let reason = format!("the {kind} `{name}` has not answered for {} seconds", SLOW_PROBE.as_secs());
+            let finding = Finding { kind, name: name.clone(), result: Err(reason) };
+            record_findings(&service, (kind, name.clone()), vec![finding]);
             probe.await
         }
     };
-    record(findings);
+    record_findings(&service, (kind, name.clone()), findings);
     if kind == "agent" {
+        // Someone may have answered the remote agent's questions over there.
         for item in service.store.asked_by(&name).await.unwrap_or_default() {
-            drop(current.runtime.withdraw_if_settled(&item).await);
+            if let Err(error) = current.runtime.withdraw_if_settled(&item).await {
+                // The next probe tries again.
+                tracing::debug!(item = %item.id, error = error.to_string(), "an item could not be withdrawn");
+            }
+        }
+    }
+}
+
+/// Stores a probe's results, and logs those that have changed.
+fn record_findings(service: &Service, target: ProbeTarget, findings: Vec<Finding>) {
+    let previous = lock(&service.health).latest.insert(target, findings.clone()).unwrap_or_default();
+    for Finding { kind, name, result } in findings.iter().filter(|finding| !previous.contains(finding)) {
+        match result {
+            Ok(via) => tracing::info!(kind, name, via, "reachable"),
+            Err(error) => tracing::warn!(kind, name, error, "not reachable"),
         }
     }
 }

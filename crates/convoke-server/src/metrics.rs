@@ -1,47 +1,48 @@
-//! `/metrics`. Counters cover this process's work since it started, and gauges the whole store.
+//! Prometheus metrics. Counters cover this process's work since it started, and gauges cover the whole store.
 
-use crate::auth::Caller;
-use crate::problem::{Problem, Result};
-use crate::service::Service;
-use axum::extract::State;
-use axum::http::header::CONTENT_TYPE;
-use axum::response::IntoResponse;
+use crate::problem::{ApiError, Result};
+use crate::service::{Service, lock};
 use convoke_core::value::word;
 use convoke_core::{Event, Millis, Time};
 use convoke_runtime::Notice;
-use convoke_store::{Record, Scope, birth, now};
+use convoke_store::{Record, birth, now};
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
-use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 use std::sync::atomic::AtomicU64;
 
-type By<M> = Family<Vec<(&'static str, String)>, M>;
+/// A family of metrics, with one for each set of labels.
+type Labeled<M> = Family<Vec<(&'static str, String)>, M>;
 
+/// The counters and histograms, which are updated as events are recorded.
 pub(crate) struct Metrics {
-    runs: By<Histogram>,
-    model_calls: By<Histogram>,
-    tool_calls: By<Histogram>,
-    tokens: By<Counter>,
-    cost: By<Counter<f64, AtomicU64>>,
-    unpriced_tokens: By<Counter>,
-    errors: By<Counter>,
+    runs: Labeled<Histogram>,
+    model_calls: Labeled<Histogram>,
+    tool_calls: Labeled<Histogram>,
+    tokens: Labeled<Counter>,
+    cost: Labeled<Counter<f64, AtomicU64>>,
+    unpriced_tokens: Labeled<Counter>,
+    errors: Labeled<Counter>,
 }
 
 impl Default for Metrics {
     fn default() -> Metrics {
-        // From 10 ms to 45 minutes.
-        let times =
-            || By::new_with_constructor((|| Histogram::new(exponential_buckets(0.01, 4.0, 10))) as fn() -> _);
+        // The buckets go from 10 ms to about 45 minutes.
+        let durations = || {
+            Labeled::new_with_constructor(
+                (|| Histogram::new(exponential_buckets(0.01, 4.0, 10))) as fn() -> _,
+            )
+        };
         Metrics {
-            runs: times(),
-            model_calls: times(),
-            tool_calls: times(),
-            tokens: By::default(),
-            cost: By::default(),
-            unpriced_tokens: By::default(),
-            errors: By::default(),
+            runs: durations(),
+            model_calls: durations(),
+            tool_calls: durations(),
+            tokens: Labeled::default(),
+            cost: Labeled::default(),
+            unpriced_tokens: Labeled::default(),
+            errors: Labeled::default(),
         }
     }
 }
@@ -51,13 +52,15 @@ fn seconds(length: Millis) -> f64 {
 }
 
 impl Metrics {
+    /// Counts the events in `notice`.
+    ///
     /// Every label comes from the cluster file or from our own enums, so their number is bounded.
-    pub(crate) fn hear(&self, notice: &Notice) {
+    pub(crate) fn record(&self, notice: &Notice) {
         let Notice::Recorded(request, records) = notice else { return };
         for Record { run, task, time, agent, event, .. } in *records {
-            let by = |key, value: &str| vec![("agent", agent.clone()), (key, value.to_owned())];
-            let error = |kind: &str| {
-                self.errors.get_or_create(&by("kind", kind)).inc();
+            let labels = |key, value: &str| vec![("agent", agent.clone()), (key, value.to_owned())];
+            let count_error = |kind: &str| {
+                self.errors.get_or_create(&labels("kind", kind)).inc();
             };
             if let Event::ModelReplied { model, usage, .. }
             | Event::Summarised { model, usage, .. }
@@ -65,28 +68,29 @@ impl Metrics {
             {
                 for (direction, count) in [("input", usage.input_tokens), ("output", usage.output_tokens)] {
                     self.tokens
-                        .get_or_create(&[by("model", model), vec![("direction", direction.into())]].concat())
+                        .get_or_create(
+                            &[labels("model", model), vec![("direction", direction.into())]].concat(),
+                        )
                         .inc_by(count);
                 }
                 if let Some(cost) = usage.cost {
-                    self.cost.get_or_create(&by("model", model)).inc_by(cost);
+                    self.cost.get_or_create(&labels("model", model)).inc_by(cost);
                 } else {
-                    self.unpriced_tokens.get_or_create(&by("model", model)).inc_by(usage.tokens());
+                    self.unpriced_tokens.get_or_create(&labels("model", model)).inc_by(usage.tokens());
                 }
-                event
-                    .took()
-                    .into_iter()
-                    .for_each(|ms| self.model_calls.get_or_create(&by("model", model)).observe(seconds(ms)));
+                if let Some(duration) = event.took() {
+                    self.model_calls.get_or_create(&labels("model", model)).observe(seconds(duration));
+                }
             }
             match event {
-                Event::CallEnded { error: fault, ms, .. } => {
+                Event::CallEnded { error: call_error, ms, .. } => {
                     self.tool_calls
-                        .get_or_create(&by("outcome", if fault.is_some() { "failed" } else { "ok" }))
+                        .get_or_create(&labels("outcome", if call_error.is_some() { "failed" } else { "ok" }))
                         .observe(seconds(*ms));
                 }
-                Event::CallLost { .. } => error("call_lost"),
-                Event::CallRefused { why, .. } => error(&word(why)),
-                Event::AttemptFailed { error: failure } => error(&word(&failure.kind)),
+                Event::CallLost { .. } => count_error("call_lost"),
+                Event::CallRefused { why, .. } => count_error(&word(why)),
+                Event::AttemptFailed { error: failure } => count_error(&word(&failure.kind)),
                 Event::TaskEnded { ending, .. } if task.is_root() => {
                     self.runs
                         .get_or_create(&vec![("to", request.to.clone()), ("state", ending.state.to_string())])
@@ -98,39 +102,34 @@ impl Metrics {
     }
 }
 
-pub(crate) async fn scrape(State(service): State<Service>, who: Caller) -> Result<impl IntoResponse> {
-    who.needs(Scope::Read)?;
-    if who.agents.is_some() {
-        return Err(crate::problem::Problem::forbidden(
-            "the metrics cover every agent, and this token only some",
-        ));
-    }
-    let (tasks, items, mut load) = (
-        service.store.open_tasks().await?,
-        service.store.open_items(&Default::default()).await?,
-        service.pool.load(),
-    );
-    if !service.is_alone() {
+/// Reads the gauges, and returns every metric in the OpenMetrics text format.
+pub(crate) async fn render_metrics(service: &Service) -> Result<String> {
+    let tasks = service.store.open_tasks().await?;
+    let items = service.store.open_items(&Default::default()).await?;
+    let mut load = service.pool.load();
+    if !service.schedules_own_runs() {
         load.waiting = service.store.backlog().await?.iter().map(|(_, count)| *count as usize).sum();
     }
-    let (mut registry, metrics) = (Registry::with_prefix("convoke"), &service.metrics);
-    for (name, help, value) in [
-        ("queue_depth", "Runs that wait for a worker", load.waiting),
-        ("workers_busy", "Runs at work", load.working),
-    ] {
-        registry.register(name, help, prometheus_client::metrics::gauge::ConstGauge::new(value as i64));
-    }
-    let [by_state, open, age, up]: [By<Gauge>; 4] = Default::default();
+    let metrics = &service.metrics;
+    let mut registry = Registry::with_prefix("convoke");
+    registry.register("queue_depth", "Runs that wait for a worker", ConstGauge::new(load.waiting as i64));
+    registry.register("workers_busy", "Runs at work", ConstGauge::new(load.working as i64));
+    let by_state: Labeled<Gauge> = Labeled::default();
     for (state, count) in tasks {
         by_state.get_or_create(&vec![("state", state)]).set(count);
     }
+    let open: Labeled<Gauge> = Labeled::default();
+    let age: Labeled<Gauge> = Labeled::default();
     for kind in ["approval", "question", "uncertain"] {
-        let (count, since) =
-            items.iter().find(|item| item.0 == kind).map_or((0, now()), |item| (item.1, Time(item.2)));
+        let (count, since) = match items.iter().find(|(item_kind, ..)| item_kind == kind) {
+            Some((_, count, oldest)) => (*count, Time(*oldest)),
+            None => (0, now()),
+        };
         open.get_or_create(&vec![("kind", kind.into())]).set(count);
         age.get_or_create(&vec![("kind", kind.into())]).set(seconds(now().since(since)) as i64);
     }
-    for finding in crate::service::lock(&service.health).findings() {
+    let up: Labeled<Gauge> = Labeled::default();
+    for finding in lock(&service.health).findings() {
         up.get_or_create(&vec![("kind", finding.kind.into()), ("name", finding.name.clone())])
             .inc_by(finding.result.is_ok().into());
     }
@@ -158,6 +157,6 @@ pub(crate) async fn scrape(State(service): State<Service>, who: Caller) -> Resul
         metrics.errors.clone(),
     );
     let mut text = String::new();
-    prometheus_client::encoding::text::encode(&mut text, &registry).map_err(Problem::unavailable)?;
-    Ok(([(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], text))
+    prometheus_client::encoding::text::encode(&mut text, &registry).map_err(ApiError::unavailable)?;
+    Ok(text)
 }

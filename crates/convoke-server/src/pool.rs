@@ -1,38 +1,47 @@
-//! The workers. One holds a run only while it can move, so a run that waits takes no worker and no memory.
+//! The worker pool, which limits how many runs are active at once. A run releases its worker while it waits,
+//! and then takes no memory either.
 
 mod queue;
 
-pub(crate) use queue::{Load, Place};
+pub(crate) use queue::{Load, Slot};
 
-use crate::problem::{Problem, Result};
-use crate::service::{Generation, Service, lock};
+use crate::problem::ApiError;
+use crate::service::{LoadedCluster, Service, lock};
 use convoke_core::RunId;
 use convoke_runtime::{Error, Rest, Ticket};
-use queue::Queue;
+use queue::{Queue, QueuedRun};
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 use tokio::sync::Notify;
 
-const SWEEP: Duration = Duration::from_millis(250);
-const FIRST_PAUSE: Duration = Duration::from_secs(1);
-const LONGEST_PAUSE: Duration = Duration::from_secs(60);
+const POLL_INTERVAL: Duration = Duration::from_millis(250);
+const FIRST_BACKOFF: Duration = Duration::from_secs(1);
+const MAX_BACKOFF: Duration = Duration::from_secs(60);
 
+/// The runs that are active or queued in this process.
 #[derive(Default)]
 pub(crate) struct Pool {
     queue: Mutex<Queue>,
-    /// Runs that could not be carried on: since when, and how long they are left alone.
-    paused: Mutex<HashMap<RunId, (Instant, Duration)>>,
-    freed: Notify,
-    /// For a scheduler outside.
-    pub(crate) news: Arc<Notify>,
+    /// The runs that failed to resume.
+    backoffs: Mutex<HashMap<RunId, Backoff>>,
+    slot_freed: Notify,
+    /// Tells an external scheduler that a run may have become due.
+    pub(crate) scheduler_wakeup: Arc<Notify>,
 }
 
-/// A worker, or a place in the queue. Dropping it passes that on.
-pub(crate) struct Seat {
+/// When a run last failed to resume, and how long to wait before the retry.
+#[derive(Clone, Copy)]
+struct Backoff {
+    failed_at: Instant,
+    delay: Duration,
+}
+
+/// Holds a worker or a slot in the queue for one run. Dropping it frees that for the next run.
+pub(crate) struct Reservation {
     service: Service,
     caller: String,
-    pub(crate) place: Place,
+    pub(crate) slot: Slot,
 }
 
 impl Pool {
@@ -40,141 +49,164 @@ impl Pool {
         lock(&self.queue).load
     }
 
-    pub(crate) async fn idle(&self) {
+    pub(crate) async fn wait_until_idle(&self) {
         loop {
-            let freed = self.freed.notified();
+            let freed = self.slot_freed.notified();
             if self.load().working == 0 {
                 return;
             }
             freed.await;
         }
     }
+
+    /// Queues the accepted runs, each under its caller, except those whose backoff has not passed.
+    fn enqueue_due(&self, due: Vec<(RunId, String)>, accepts: impl Fn(&RunId) -> bool) {
+        let backoffs = lock(&self.backoffs);
+        let mut queue = lock(&self.queue);
+        for (run, caller) in due {
+            let is_ready = |backoff: &Backoff| backoff.failed_at.elapsed() >= backoff.delay;
+            if accepts(&run) && backoffs.get(&run).is_none_or(is_ready) {
+                queue.push(run, &caller);
+            }
+        }
+    }
 }
 
 impl Service {
-    pub(crate) fn admit(&self, caller: &str) -> Result<Seat> {
-        let (workers, size) =
-            (if self.is_alone() { self.workers() } else { 0 }, self.current().settings().queue_size);
+    /// Reserves room for one more run of `caller`. It fails if the queue is full or the server is shutting
+    /// down.
+    pub(crate) fn admit(&self, caller: &str) -> Result<Reservation, ApiError> {
+        let workers = if self.schedules_own_runs() { self.worker_count() } else { 0 };
+        let size = self.current().settings().queue_size;
         let mut queue = lock(&self.pool.queue);
         if self.draining.is_cancelled() {
-            return Err(Problem::stopping());
+            return Err(ApiError::stopping());
         }
-        let place = queue.admit(caller, workers, size).ok_or_else(|| {
-            Problem::busy(format!("the queue is full, with {size} runs. Nothing was started"), 1)
+        let slot = queue.admit(caller, workers, size).ok_or_else(|| {
+            ApiError::busy(format!("the queue is full, with {size} runs. Nothing was started"), 1)
         })?;
-        Ok(Seat { service: self.clone(), caller: caller.into(), place })
+        Ok(Reservation { service: self.clone(), caller: caller.into(), slot })
     }
 
-    /// A worker for a run that a scheduler outside has sent, which counts the slots itself. `None` once it drains.
-    pub(crate) fn seat(&self) -> Option<Seat> {
+    /// Reserves a worker for a run from an external scheduler, which enforces the limit on workers itself.
+    /// Returns `None` during shutdown.
+    pub(crate) fn reserve_worker(&self) -> Option<Reservation> {
         let mut queue = lock(&self.pool.queue);
-        (!self.draining.is_cancelled()).then(|| {
-            queue.occupy("");
-            Seat { service: self.clone(), caller: String::new(), place: Place::Worker }
-        })
+        if self.draining.is_cancelled() {
+            return None;
+        }
+        queue.take_worker("");
+        Some(Reservation { service: self.clone(), caller: String::new(), slot: Slot::Worker })
     }
 
     fn enqueue(&self, run: RunId, caller: &str) {
-        if self.is_alone() {
-            return lock(&self.pool.queue).push(run, caller);
+        if self.schedules_own_runs() {
+            lock(&self.pool.queue).push(run, caller);
+        } else {
+            lock(&self.pool.queue).add_stored(caller, 1);
+            self.pool.scheduler_wakeup.notify_one();
         }
-        lock(&self.pool.queue).add_stored(caller, 1);
-        self.pool.news.notify_one();
     }
 
-    /// Has a worker look at the run. If one has it already, that one reads the news itself.
-    pub(crate) fn wake(&self, run: &RunId, caller: &str) {
+    /// Queues a run that has new external events. If a worker has the run already, that worker reads them
+    /// itself.
+    pub(crate) fn wake_run(&self, run: &RunId, caller: &str) {
         self.enqueue(run.clone(), caller);
-        self.watchers.moved(run);
+        self.subscriptions.notify_changed(run);
         self.dispatch();
     }
 
+    /// Starts queued runs for as long as there are free workers.
     fn dispatch(&self) {
-        let (current, workers) = (self.current(), self.workers());
+        let current = self.current();
+        let workers = self.worker_count();
         let next = || {
             let mut queue = lock(&self.pool.queue);
             if self.draining.is_cancelled() { None } else { queue.pop(workers) }
         };
-        while let Some((run, caller)) = next() {
-            Seat { service: self.clone(), caller, place: Place::Worker }.work(current.clone(), run.into());
+        while let Some(QueuedRun { run, caller }) = next() {
+            let reservation = Reservation { service: self.clone(), caller, slot: Slot::Worker };
+            reservation.schedule(current.clone(), run.into());
         }
     }
 }
 
-impl Seat {
-    /// Has the run worked on: at once if this is a worker, and else in its turn.
-    pub(crate) fn work(self, generation: Arc<Generation>, ticket: Ticket) {
-        match self.place {
-            Place::Queue => self.service.enqueue(ticket.run, &self.caller),
-            Place::Worker => drop(tokio::spawn(self.carry_on(generation, ticket))),
+impl Reservation {
+    /// Starts the run now if this holds a worker, and queues it otherwise.
+    pub(crate) fn schedule(self, loaded: Arc<LoadedCluster>, submitted: Ticket) {
+        match self.slot {
+            Slot::Queue => self.service.enqueue(submitted.run, &self.caller),
+            Slot::Worker => {
+                // `resume` logs its own errors.
+                tokio::spawn(self.resume(loaded, submitted));
+            }
         }
     }
 
-    pub(crate) async fn carry_on(
-        self,
-        generation: Arc<Generation>,
-        ticket: Ticket,
-    ) -> std::result::Result<Rest, Error> {
-        let (run, service) = (ticket.run.clone(), &self.service);
-        let rest = generation.runtime.carry_on(ticket).await;
-        let earlier = lock(&service.pool.paused).remove(&run);
-        match &rest {
-            Ok(_) => service.pool.news.notify_one(),
+    /// Works on the run until it ends or must wait. After an error, the run is retried with exponential
+    /// backoff.
+    pub(crate) async fn resume(self, loaded: Arc<LoadedCluster>, submitted: Ticket) -> Result<Rest, Error> {
+        let run = submitted.run.clone();
+        let service = &self.service;
+        let outcome = loaded.runtime.carry_on(submitted).await;
+        let previous = lock(&service.pool.backoffs).remove(&run);
+        match &outcome {
+            Ok(_) => service.pool.scheduler_wakeup.notify_one(),
             Err(error @ Error::Store(convoke_store::Error::LeaseLost(_))) => {
                 tracing::warn!(%run, error = error.to_string(), "a run was lost to another process")
             }
             Err(error) => {
-                let pause = earlier.map_or(FIRST_PAUSE, |(_, pause)| LONGEST_PAUSE.min(2 * pause));
+                let delay = previous.map_or(FIRST_BACKOFF, |backoff| MAX_BACKOFF.min(2 * backoff.delay));
                 tracing::error!(
-                    %run, error = error.to_string(), retry_in = ?pause,
+                    %run, error = error.to_string(), retry_in = ?delay,
                     "a run could not be carried on"
                 );
-                lock(&service.pool.paused).insert(run.clone(), (Instant::now(), pause));
-                if earlier.is_none() {
+                lock(&service.pool.backoffs)
+                    .insert(run.clone(), Backoff { failed_at: Instant::now(), delay });
+                if previous.is_none() {
                     let warning = format!("the run cannot be carried on, and will be tried again: {error}");
-                    drop(service.store.warn(&run, warning).await);
+                    if let Err(error) = service.store.warn(&run, warning).await {
+                        // The store is often what failed, and that is logged above.
+                        tracing::debug!(%run, error = error.to_string(), "a warning could not be stored");
+                    }
                 }
             }
         }
-        service.watchers.moved(&run);
-        rest
+        service.subscriptions.notify_changed(&run);
+        outcome
     }
 }
 
-impl Drop for Seat {
+impl Drop for Reservation {
     fn drop(&mut self) {
-        lock(&self.service.pool.queue).leave(&self.caller, self.place);
-        self.service.pool.freed.notify_waiters();
+        lock(&self.service.pool.queue).release(&self.caller, self.slot);
+        self.service.pool.slot_freed.notify_waiters();
         self.service.dispatch();
     }
 }
 
-/// Finds the runs that nobody has told us of: left by a crash, moved by another process or another run, or timed.
-pub(crate) async fn sweep(service: Service, is_ours: impl Fn(&RunId) -> bool) {
-    let mut has_failed = false;
+/// Polls the store for due runs that this process was not told about: those left by a crash, those woken by
+/// another process or run, and those whose timer has expired. It queues the ones that `accepts` returns true
+/// for.
+pub(crate) async fn poll_due_runs(service: Service, accepts: impl Fn(&RunId) -> bool) {
+    let mut was_failing = false;
     loop {
-        let began = Instant::now();
-        lock(&service.pool.paused).retain(|_, (since, _)| since.elapsed() < 10 * LONGEST_PAUSE);
-        let swept = match service.is_alone() {
-            true => service.store.due().await.map(|due| {
-                let (paused, mut queue) = (lock(&service.pool.paused), lock(&service.pool.queue));
-                let is_ready = |run: &RunId| {
-                    is_ours(run) && paused.get(run).is_none_or(|(since, pause)| since.elapsed() >= *pause)
-                };
-                due.into_iter()
-                    .filter(|(run, _)| is_ready(run))
-                    .for_each(|(run, caller)| queue.push(run, &caller));
-            }),
-            false => service.store.backlog().await.map(|backlog| lock(&service.pool.queue).recount(backlog)),
+        let started = Instant::now();
+        lock(&service.pool.backoffs).retain(|_, backoff| backoff.failed_at.elapsed() < 10 * MAX_BACKOFF);
+        let polled = if service.schedules_own_runs() {
+            service.store.due().await.map(|due| service.pool.enqueue_due(due, &accepts))
+        } else {
+            service.store.backlog().await.map(|backlog| lock(&service.pool.queue).set_stored(backlog))
         };
-        match (std::mem::replace(&mut has_failed, swept.is_err()), swept) {
-            (false, Err(error)) => tracing::error!(error = error.to_string(), "the store failed"),
-            (true, Ok(())) => tracing::info!("the store answers again"),
+        match &polled {
+            Err(error) if !was_failing => tracing::error!(error = error.to_string(), "the store failed"),
+            Ok(()) if was_failing => tracing::info!("the store answers again"),
             _ => {}
         }
+        was_failing = polled.is_err();
         service.dispatch();
-        service.current().limiter.retain_recent();
-        // A long queue makes this slow, and then there is no hurry.
-        tokio::time::sleep(SWEEP.max(20 * began.elapsed()).min(20 * SWEEP)).await;
+        service.current().rate_limiter.retain_recent();
+        // A long queue makes the poll slow, and also makes the next one less urgent.
+        tokio::time::sleep(POLL_INTERVAL.max(20 * started.elapsed()).min(20 * POLL_INTERVAL)).await;
     }
 }

@@ -1,52 +1,68 @@
-//! Why a request is not carried out, as its caller is told.
+//! The crate's errors: [`Error`] when a process cannot start, and [`ApiError`] when a request fails.
 
 use axum::Json;
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use serde_json::json;
 
-pub(crate) type Result<T> = std::result::Result<T, Problem>;
+/// Why a server or a worker could not start.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// The user must fix the flags or the cluster file.
+    #[error("{0}")]
+    Usage(String),
+    /// Something that the process needs, such as its port, is not available.
+    #[error("{0}")]
+    Setup(String),
+    #[error(transparent)]
+    Store(#[from] convoke_store::Error),
+}
 
+pub(crate) type Result<T> = std::result::Result<T, ApiError>;
+
+/// Why a request failed, as its caller is told.
 #[derive(Clone, Debug)]
-pub(crate) struct Problem {
+pub(crate) struct ApiError {
+    /// The HTTP status.
     pub(crate) status: u16,
+    /// The documented name for this class of error, such as `not_found`.
     pub(crate) kind: &'static str,
     pub(crate) message: String,
-    /// In seconds. Set where the same request may succeed later.
+    /// The seconds to wait before a retry. It is set only if the same request may succeed later.
     pub(crate) retry_after: Option<u64>,
 }
 
-impl Problem {
-    pub(crate) fn new(status: u16, kind: &'static str, message: impl ToString) -> Problem {
-        Problem { status, kind, message: message.to_string(), retry_after: None }
+impl ApiError {
+    pub(crate) fn new(status: u16, kind: &'static str, message: impl ToString) -> ApiError {
+        ApiError { status, kind, message: message.to_string(), retry_after: None }
     }
 
-    pub(crate) fn usage(message: impl ToString) -> Problem {
-        Problem::new(400, "usage", message)
+    pub(crate) fn usage(message: impl ToString) -> ApiError {
+        ApiError::new(400, "usage", message)
     }
 
-    pub(crate) fn unauthorized(message: impl ToString) -> Problem {
-        Problem::new(401, "unauthorized", message)
+    pub(crate) fn unauthorized(message: impl ToString) -> ApiError {
+        ApiError::new(401, "unauthorized", message)
     }
 
-    pub(crate) fn forbidden(message: impl ToString) -> Problem {
-        Problem::new(403, "forbidden", message)
+    pub(crate) fn forbidden(message: impl ToString) -> ApiError {
+        ApiError::new(403, "forbidden", message)
     }
 
-    pub(crate) fn not_found(message: impl ToString) -> Problem {
-        Problem::new(404, "not_found", message)
+    pub(crate) fn not_found(message: impl ToString) -> ApiError {
+        ApiError::new(404, "not_found", message)
     }
 
-    pub(crate) fn busy(message: impl ToString, seconds: u64) -> Problem {
-        Problem { retry_after: Some(seconds), ..Problem::new(429, "busy", message) }
+    pub(crate) fn busy(message: impl ToString, seconds: u64) -> ApiError {
+        ApiError { retry_after: Some(seconds), ..ApiError::new(429, "busy", message) }
     }
 
-    pub(crate) fn unavailable(message: impl ToString) -> Problem {
-        Problem { retry_after: Some(5), ..Problem::new(503, "unavailable", message) }
+    pub(crate) fn unavailable(message: impl ToString) -> ApiError {
+        ApiError { retry_after: Some(5), ..ApiError::new(503, "unavailable", message) }
     }
 
-    pub(crate) fn stopping() -> Problem {
-        Problem::unavailable("the server is stopping")
+    pub(crate) fn stopping() -> ApiError {
+        ApiError::unavailable("the server is stopping")
     }
 
     pub(crate) fn status(&self) -> StatusCode {
@@ -54,42 +70,43 @@ impl Problem {
     }
 }
 
-impl IntoResponse for Problem {
+impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
-        let mut response =
-            (self.status(), Json(json!({"error": {"kind": self.kind, "message": self.message}})))
-                .into_response();
+        let body = json!({"error": {"kind": self.kind, "message": self.message}});
+        let mut response = (self.status(), Json(body)).into_response();
         let headers = response.headers_mut();
-        headers.extend(self.retry_after.map(|seconds| (header::RETRY_AFTER, seconds.into())));
-        headers.extend(
-            (self.status == 401).then(|| (header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"))),
-        );
+        if let Some(seconds) = self.retry_after {
+            headers.insert(header::RETRY_AFTER, seconds.into());
+        }
+        if self.status == 401 {
+            headers.insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
+        }
         response
     }
 }
 
-impl From<convoke_store::Error> for Problem {
-    fn from(error: convoke_store::Error) -> Problem {
-        if let convoke_store::Error::Refused(why) = error {
-            return Problem::new(409, "refused", why);
+impl From<convoke_store::Error> for ApiError {
+    fn from(error: convoke_store::Error) -> ApiError {
+        if let convoke_store::Error::Refused(reason) = error {
+            return ApiError::new(409, "refused", reason);
         }
-        // Where the server is, is no caller's business, and the sweep has logged that it is lost.
+        // The error names the database's address, which callers must not learn. `poll_due_runs` logs it.
         if let convoke_store::Error::Unreachable(_) = error {
-            return Problem::unavailable("the store, on PostgreSQL, cannot be reached");
+            return ApiError::unavailable("the store, on PostgreSQL, cannot be reached");
         }
         tracing::error!(error = error.to_string(), "the store failed");
-        Problem::unavailable(error)
+        ApiError::unavailable(error)
     }
 }
 
-impl From<convoke_runtime::Error> for Problem {
-    fn from(error: convoke_runtime::Error) -> Problem {
+impl From<convoke_runtime::Error> for ApiError {
+    fn from(error: convoke_runtime::Error) -> ApiError {
         match error {
-            convoke_runtime::Error::Usage(why) => Problem::usage(why),
-            convoke_runtime::Error::Unset(why) | convoke_runtime::Error::Unready(why) => {
-                Problem::unavailable(why)
+            convoke_runtime::Error::Usage(reason) => ApiError::usage(reason),
+            convoke_runtime::Error::Unset(reason) | convoke_runtime::Error::Unready(reason) => {
+                ApiError::unavailable(reason)
             }
-            convoke_runtime::Error::Stopped => Problem::stopping(),
+            convoke_runtime::Error::Stopped => ApiError::stopping(),
             convoke_runtime::Error::Store(error) => error.into(),
         }
     }

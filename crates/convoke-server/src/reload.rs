@@ -1,23 +1,51 @@
-//! Taking up a changed cluster file. A bad one is refused, and the old one serves on.
+//! Reloads the cluster file when it changes. If the new file is invalid, the old one stays in use.
 
-use crate::service::{Service, lock};
+use crate::service::{Service, SettingsError, lock};
 use convoke_spec::{Cluster, Options};
 use futures::StreamExt;
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 
-const POLL: Duration = Duration::from_millis(250);
+const POLL_INTERVAL: Duration = Duration::from_millis(250);
 
-/// Links are followed, since a mounted configuration changes by swapping one.
-fn marks(file: &Path) -> [Option<(SystemTime, u64)>; 3] {
-    [file.into(), file.with_file_name(".env"), file.with_file_name("skills.lock")].map(|path| {
-        let about = std::fs::metadata(path).ok()?;
-        Some((about.modified().ok()?, about.len()))
+#[derive(Debug, thiserror::Error)]
+enum ReloadError {
+    /// Holds the file's diagnostics.
+    #[error("{0}")]
+    Invalid(String),
+    #[error(transparent)]
+    Interrupted(#[from] tokio::task::JoinError),
+    #[error("`{name}` could not be used: {reason}")]
+    NewlyUnusable { name: String, reason: String },
+    #[error(transparent)]
+    Settings(#[from] SettingsError),
+}
+
+/// Enough of a file's metadata to notice a change.
+#[derive(Clone, Copy, PartialEq)]
+struct FileStamp {
+    modified: SystemTime,
+    size: u64,
+}
+
+/// Symbolic links are followed, since a mounted configuration is updated by swapping one.
+fn file_stamps(cluster_file: &Path) -> [Option<FileStamp>; 3] {
+    let paths = [
+        cluster_file.into(),
+        cluster_file.with_file_name(".env"),
+        cluster_file.with_file_name("skills.lock"),
+    ];
+    paths.map(|path| {
+        let metadata = std::fs::metadata(path).ok()?;
+        Some(FileStamp { modified: metadata.modified().ok()?, size: metadata.len() })
     })
 }
 
-/// SIGHUP reloads too, for the files that the cluster file only names.
-pub(crate) fn follow(service: Service) -> impl Future<Output = ()> {
+/// Reloads when the cluster file, `.env` or `skills.lock` changes. SIGHUP reloads too, which picks up changes
+/// to the other files that the cluster file names.
+///
+/// Changes count from this call, and not from when the future is first polled.
+pub(crate) fn reload_on_change(service: Service) -> impl Future<Output = ()> {
     #[cfg(unix)]
     let mut hangups =
         futures::stream::iter(tokio::signal::unix::signal(tokio::signal::unix::SignalKind::hangup()))
@@ -26,54 +54,53 @@ pub(crate) fn follow(service: Service) -> impl Future<Output = ()> {
     #[cfg(not(unix))]
     let mut hangups = futures::stream::pending::<()>();
     let file = service.current().cluster().path.clone();
-    let mut loaded = marks(&file);
+    let mut loaded = file_stamps(&file);
     async move {
-        let mut seen = loaded;
+        let mut previous = loaded;
         loop {
-            let is_asked = tokio::time::timeout(POLL, hangups.next()).await.is_ok();
+            let got_hangup = tokio::time::timeout(POLL_INTERVAL, hangups.next()).await.is_ok();
+            let latest = file_stamps(&file);
             // A file that is still changing may be half written.
-            let is_still = std::mem::replace(&mut seen, marks(&file)) == seen;
-            if is_asked || is_still && seen != loaded {
-                loaded = seen;
-                let refused = reload(&service).await.err();
-                match &refused {
+            let is_stable = latest == previous;
+            previous = latest;
+            if got_hangup || (is_stable && latest != loaded) {
+                loaded = latest;
+                let error = reload(&service).await.err().map(|error| error.to_string());
+                match &error {
                     None => tracing::info!("the cluster file is reloaded"),
                     Some(error) => {
                         tracing::error!(error, "the cluster file is refused, and the old one stays in use")
                     }
                 }
-                lock(&service.health).refused = refused;
+                lock(&service.health).reload_error = error;
             }
         }
     }
 }
 
-async fn reload(service: &Service) -> Result<(), String> {
+async fn reload(service: &Service) -> Result<(), ReloadError> {
     let old = service.current();
-    let (path, options) =
-        (old.cluster().path.clone(), Options { model: old.cluster().model.clone(), ..Options::default() });
-    let loaded = tokio::task::spawn_blocking(move || {
-        Cluster::load(&path, &options).map_err(|report| report.to_string())
+    let path = old.cluster().path.clone();
+    let options = Options { model: old.cluster().model.clone(), ..Options::default() };
+    let loading = tokio::task::spawn_blocking(move || {
+        Cluster::load(&path, &options).map_err(|report| ReloadError::Invalid(report.to_string()))
     });
-    let cluster = loaded.await.map_err(|error| error.to_string())??;
-    if let Some((name, why)) =
-        unusable(&cluster).find(|(name, _)| unusable(old.cluster()).all(|(before, _)| before != *name))
-    {
-        return Err(format!("`{name}` could not be used: {why}"));
+    let cluster = loading.await??;
+    for (name, reason) in unusable_dependencies(&cluster) {
+        if unusable_dependencies(old.cluster()).all(|(old_name, _)| old_name != name) {
+            return Err(ReloadError::NewlyUnusable { name: name.clone(), reason: reason.clone() });
+        }
     }
     if cluster.service.listen != old.settings().listen {
         tracing::warn!("`server.listen` changes only at a restart");
     }
-    service.replace(cluster)
+    Ok(service.replace_cluster(cluster)?)
 }
 
-/// The models, servers and remote agents that lack something, such as a variable.
-fn unusable(cluster: &Cluster) -> impl Iterator<Item = (&String, &String)> {
-    let models = cluster.models.iter().map(|(name, it)| (name, &it.unusable));
-    let others = cluster
-        .servers
-        .iter()
-        .map(|(name, it)| (name, &it.unusable))
-        .chain(cluster.peers.iter().map(|(name, it)| (name, &it.unusable)));
-    models.chain(others).filter_map(|(name, why)| Some((name, why.as_ref()?)))
+/// The models, servers and remote agents that lack something, such as a variable, each with the reason.
+fn unusable_dependencies(cluster: &Cluster) -> impl Iterator<Item = (&String, &String)> {
+    let models = cluster.models.iter().map(|(name, model)| (name, &model.unusable));
+    let servers = cluster.servers.iter().map(|(name, server)| (name, &server.unusable));
+    let agents = cluster.peers.iter().map(|(name, agent)| (name, &agent.unusable));
+    models.chain(servers).chain(agents).filter_map(|(name, reason)| Some((name, reason.as_ref()?)))
 }

@@ -1,83 +1,108 @@
-//! What all requests share, and the part of it that a changed cluster file replaces.
+//! The state that all requests and background tasks share, and the part of it that a reload replaces.
 
-use crate::auth::Verifier;
+use crate::auth::{JwtKeyError, JwtVerifier};
 use crate::health::Health;
 use crate::metrics::Metrics;
 use crate::pool::Pool;
-
-use crate::watch::Watchers;
-use crate::{Error, listener};
+use crate::problem::Error;
+use crate::tls::{TlsError, tls_acceptor};
+use crate::triggers::TriggerProgress;
+use crate::watch::Subscriptions;
 use convoke_mcp::Screen;
 use convoke_runtime::{Observer, Options, Runtime, Station};
 use convoke_spec::Cluster;
 use convoke_spec::service::Service as Settings;
 use convoke_store::{Crew, Seal, Store};
 use governor::{DefaultKeyedRateLimiter, Quota, RateLimiter};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 use tokio::sync::watch;
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
+/// What the command gives a server or a worker to start with.
+#[deprecated(note = "rename:ServiceConfig")]
 pub struct Launch {
     pub cluster: Cluster,
     pub store: Store,
     pub no_auth: bool,
-    /// Canceling it starts the drain.
+    /// Canceling this starts a graceful shutdown.
     pub drain: CancellationToken,
-    /// It is told of every run's events.
+    /// Receives the events of every run.
     pub observer: Observer,
-    /// In place of the file's `server.workers`. With none, it is only a front end.
+    /// Overrides the cluster file's `server.workers`. With `Some(0)`, the process is only a front end.
     pub workers: Option<usize>,
-    /// With one, it takes only the runs that a scheduler outside hands it.
+    /// If set, the process works only on the runs that an external scheduler sends it.
+    #[deprecated(note = "rename:worker_agents")]
     pub crew: Option<Crew>,
 }
 
+/// A handle to the process's shared state. It is cheap to clone.
 #[derive(Clone)]
-pub(crate) struct Service(Arc<Shared>);
+pub(crate) struct Service {
+    shared: Arc<Shared>,
+}
 
+/// The state behind a [`Service`], which lasts as long as the process.
 pub(crate) struct Shared {
     pub(crate) store: Store,
     pub(crate) pool: Pool,
-    pub(crate) watchers: Watchers,
-    pub(crate) seal: Seal,
-    pub(crate) signals: crate::triggers::Signals,
+    pub(crate) subscriptions: Subscriptions,
+    /// Encrypts session cookies and stored webhooks.
+    pub(crate) encryption_key: Seal,
+    pub(crate) trigger_progress: TriggerProgress,
     pub(crate) metrics: Arc<Metrics>,
     pub(crate) health: Mutex<Health>,
     pub(crate) no_auth: bool,
-    pub(crate) crew: Option<Crew>,
-    pub(crate) queues: std::sync::OnceLock<Vec<String>>,
-    /// Whether the scheduler outside answers.
-    pub(crate) has_scheduler: watch::Sender<bool>,
-    workers: Option<usize>,
-    /// No new work is taken or begun.
+    /// Set if an external scheduler sends this process its runs.
+    pub(crate) worker_agents: Option<Crew>,
+    /// The external scheduler's queues that this process takes runs from.
+    pub(crate) task_queues: OnceLock<Vec<String>>,
+    pub(crate) scheduler_is_reachable: watch::Sender<bool>,
+    workers_override: Option<usize>,
+    /// Canceled when shutdown begins. From then on, no new work is accepted or started.
     pub(crate) draining: CancellationToken,
-    /// The runs have come to rest, so streams and waits end.
+    /// Canceled once the active runs have stopped. Streams and waits then end.
     pub(crate) closed: CancellationToken,
-    wiring: Wiring,
-    current: watch::Sender<Arc<Generation>>,
+    runtime_inputs: RuntimeInputs,
+    current: watch::Sender<Arc<LoadedCluster>>,
 }
 
-/// What each generation's runtime is given.
-struct Wiring {
+/// What the runtime is built from, besides the cluster file. It is the same after each reload.
+struct RuntimeInputs {
     store: Store,
     observer: Arc<Observer>,
-    /// Runs come to rest as soon as their writes are answered.
+    /// Canceling this stops each run as soon as its writes in flight have returned.
     stop: CancellationToken,
-    station: Station,
+    role: Station,
 }
 
-/// One reading of the cluster file. A run at work holds its own until it comes to rest.
-pub(crate) struct Generation {
+/// One version of the cluster file, and what is built from it. An active run keeps its version until it ends
+/// or must wait.
+pub(crate) struct LoadedCluster {
     pub(crate) runtime: Runtime,
-    pub(crate) limiter: DefaultKeyedRateLimiter<String>,
-    pub(crate) jwt: Option<Verifier>,
+    pub(crate) rate_limiter: DefaultKeyedRateLimiter<String>,
+    pub(crate) jwt: Option<JwtVerifier>,
     pub(crate) tls: Option<TlsAcceptor>,
-    /// For the URLs that callers give.
-    pub(crate) screen: Screen,
-    pub(crate) loaded: jiff::Timestamp,
+    /// Applies to the URLs that callers give, for webhooks and files.
+    pub(crate) url_policy: Screen,
+    pub(crate) loaded_at: jiff::Timestamp,
 }
 
+/// Why the cluster file's `server` section cannot be used.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum SettingsError {
+    #[error("the `server` section cannot be used: {0}")]
+    Invalid(String),
+    #[error("`server.rate` is too high")]
+    RateTooHigh,
+    #[error("`server.jwt` {0}")]
+    Jwt(#[from] JwtKeyError),
+    #[error("`server.tls`: {0}")]
+    Tls(#[from] TlsError),
+}
+
+/// Locks a mutex even if it is poisoned, so that one request's panic does not fail all later ones.
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
@@ -86,125 +111,125 @@ impl std::ops::Deref for Service {
     type Target = Shared;
 
     fn deref(&self) -> &Shared {
-        &self.0
+        &self.shared
     }
 }
 
+/// Feeds the metrics and the subscriptions, and then calls `next`.
+fn combined_observer(metrics: Arc<Metrics>, subscriptions: Subscriptions, next: Observer) -> Observer {
+    Box::new(move |notice| {
+        metrics.record(&notice);
+        subscriptions.publish(&notice);
+        next(notice);
+    })
+}
+
 impl Service {
-    pub(crate) fn new(
-        Launch { cluster, store, no_auth, drain, observer, workers, crew }: Launch,
-    ) -> Result<Service, Error> {
-        let watchers = Watchers::default();
+    pub(crate) fn new(config: Launch) -> Result<Service, Error> {
+        let subscriptions = Subscriptions::default();
         let metrics = Arc::new(Metrics::default());
-        let (listeners, counters) = (watchers.clone(), metrics.clone());
-        let observer: Observer = Box::new(move |notice| {
-            counters.hear(&notice);
-            listeners.hear(&notice);
-            observer(notice);
-        });
-        let station = match workers {
+        let role = match config.workers {
             Some(0) => Station::Front,
-            _ => crew.clone().map_or(Station::Alone, Station::Worker),
+            _ => config.crew.clone().map_or(Station::Alone, Station::Worker),
         };
-        let wiring = Wiring {
-            store: store.clone(),
-            station,
-            observer: Arc::new(observer),
+        let runtime_inputs = RuntimeInputs {
+            store: config.store.clone(),
+            role,
+            observer: Arc::new(combined_observer(metrics.clone(), subscriptions.clone(), config.observer)),
             stop: CancellationToken::new(),
         };
-        Ok(Service(Arc::new(Shared {
-            current: watch::Sender::new(Generation::new(cluster, &wiring).map_err(Error::Usage)?),
-            seal: store.seal().map_err(|error| Error::Setup(error.to_string()))?,
+        let loaded = LoadedCluster::new(config.cluster, &runtime_inputs)
+            .map_err(|error| Error::Usage(error.to_string()))?;
+        let shared = Shared {
+            current: watch::Sender::new(loaded),
+            encryption_key: config.store.seal().map_err(|error| Error::Setup(error.to_string()))?,
             pool: Pool::default(),
-            signals: Default::default(),
+            trigger_progress: TriggerProgress::default(),
             health: Mutex::default(),
             closed: CancellationToken::new(),
-            draining: drain,
-            store,
-            watchers,
+            draining: config.drain,
+            store: config.store,
+            subscriptions,
             metrics,
-            no_auth,
-            wiring,
-            workers,
-            crew,
-            has_scheduler: watch::Sender::new(false),
-            queues: Default::default(),
-        })))
+            no_auth: config.no_auth,
+            runtime_inputs,
+            workers_override: config.workers,
+            worker_agents: config.crew,
+            scheduler_is_reachable: watch::Sender::new(false),
+            task_queues: OnceLock::new(),
+        };
+        Ok(Service { shared: Arc::new(shared) })
     }
 
-    pub(crate) fn current(&self) -> Arc<Generation> {
+    /// The version of the cluster file that new work uses.
+    pub(crate) fn current(&self) -> Arc<LoadedCluster> {
         self.current.borrow().clone()
     }
 
-    /// How many runs it works on at once.
-    pub(crate) fn workers(&self) -> usize {
-        self.workers.unwrap_or_else(|| self.current.borrow().settings().workers)
+    /// How many runs this process works on at once.
+    pub(crate) fn worker_count(&self) -> usize {
+        self.workers_override.unwrap_or_else(|| self.current.borrow().settings().workers)
     }
 
-    /// Whether it orders and starts its runs itself. Otherwise they wait in the store, for whichever machine.
-    pub(crate) fn is_alone(&self) -> bool {
-        self.wiring.station == Station::Alone
+    /// Whether this process queues and starts its runs itself. If not, they wait in the store for any
+    /// machine.
+    pub(crate) fn schedules_own_runs(&self) -> bool {
+        self.runtime_inputs.role == Station::Alone
     }
 
-    pub(crate) fn generations(&self) -> watch::Receiver<Arc<Generation>> {
+    pub(crate) fn subscribe_to_reloads(&self) -> watch::Receiver<Arc<LoadedCluster>> {
         self.current.subscribe()
     }
 
-    pub(crate) fn replace(&self, cluster: Cluster) -> Result<(), String> {
-        self.current.send_replace(Generation::new(cluster, &self.wiring)?);
+    pub(crate) fn replace_cluster(&self, cluster: Cluster) -> Result<(), SettingsError> {
+        self.current.send_replace(LoadedCluster::new(cluster, &self.runtime_inputs)?);
         Ok(())
     }
 
-    pub(crate) fn in_background(&self, work: impl Future<Output = ()> + Send + 'static) {
-        tokio::spawn(self.closed.clone().run_until_cancelled_owned(work));
+    /// Spawns a task that is dropped when the service closes.
+    pub(crate) fn spawn_background(&self, task: impl Future<Output = ()> + Send + 'static) {
+        tokio::spawn(self.closed.clone().run_until_cancelled_owned(task));
     }
 
-    /// Waits for the drain to begin, and sees it through. What is unfinished carries on at the next start.
-    pub(crate) async fn wind_down(&self) {
+    /// Waits for shutdown to be requested, gives the active runs a grace period, and then stops them.
+    /// Unfinished runs resume at the next start.
+    pub(crate) async fn drain_when_requested(&self) {
         self.draining.cancelled().await;
         let grace = self.current().settings().drain;
         tracing::info!(runs = self.pool.load().working, grace = %grace, "draining");
-        drop(tokio::time::timeout(grace.into(), self.pool.idle()).await);
-        self.wiring.stop.cancel();
-        self.pool.idle().await;
+        if tokio::time::timeout(grace.into(), self.pool.wait_until_idle()).await.is_err() {
+            tracing::debug!("the grace period is over, so the remaining runs are stopped");
+        }
+        self.runtime_inputs.stop.cancel();
+        self.pool.wait_until_idle().await;
         self.closed.cancel();
         self.current().runtime.close().await;
     }
 }
 
-impl Generation {
-    fn new(cluster: Cluster, wiring: &Wiring) -> Result<Arc<Generation>, String> {
-        cluster
-            .service_fault
-            .iter()
-            .try_for_each(|why| Err(format!("the `server` section cannot be used: {why}")))?;
-        let (settings, observer) = (&cluster.service, wiring.observer.clone());
+impl LoadedCluster {
+    fn new(cluster: Cluster, inputs: &RuntimeInputs) -> Result<Arc<LoadedCluster>, SettingsError> {
+        if let Some(reason) = &cluster.service_fault {
+            return Err(SettingsError::Invalid(reason.to_string()));
+        }
+        let settings = &cluster.service;
         let (count, period) = settings.rate;
         let quota =
-            Quota::with_period(Duration::from(period) / count.get()).ok_or("`server.rate` is too high")?;
+            Quota::with_period(Duration::from(period) / count.get()).ok_or(SettingsError::RateTooHigh)?;
+        let observer = inputs.observer.clone();
         let options = Options {
             observer: Some(Box::new(move |notice| observer(notice))),
-            stop: wiring.stop.clone(),
+            stop: inputs.stop.clone(),
             approve_as: None,
-            station: wiring.station.clone(),
+            station: inputs.role.clone(),
         };
-        Ok(Arc::new(Generation {
-            limiter: RateLimiter::keyed(quota.allow_burst(count)),
-            jwt: settings
-                .jwt
-                .as_ref()
-                .map(Verifier::new)
-                .transpose()
-                .map_err(|why| format!("`server.jwt` {why}"))?,
-            tls: settings
-                .tls
-                .as_ref()
-                .map(listener::tls)
-                .transpose()
-                .map_err(|why| format!("`server.tls`: {why}"))?,
-            screen: Screen::new(&settings.allow),
-            loaded: jiff::Timestamp::now(),
-            runtime: Runtime::new(cluster, wiring.store.clone(), options),
+        Ok(Arc::new(LoadedCluster {
+            rate_limiter: RateLimiter::keyed(quota.allow_burst(count)),
+            jwt: settings.jwt.as_ref().map(JwtVerifier::new).transpose()?,
+            tls: settings.tls.as_ref().map(tls_acceptor).transpose()?,
+            url_policy: Screen::new(&settings.allow),
+            loaded_at: jiff::Timestamp::now(),
+            runtime: Runtime::new(cluster, inputs.store.clone(), options),
         }))
     }
 
@@ -212,6 +237,7 @@ impl Generation {
         self.runtime.cluster()
     }
 
+    /// The cluster file's `server` section.
     pub(crate) fn settings(&self) -> &Settings {
         &self.cluster().service
     }
@@ -221,7 +247,8 @@ impl Generation {
     }
 }
 
-impl Drop for Generation {
+/// Closes the runtime's connections once no run uses this version any more.
+impl Drop for LoadedCluster {
     fn drop(&mut self) {
         if let Ok(executor) = tokio::runtime::Handle::try_current() {
             let runtime = self.runtime.clone();

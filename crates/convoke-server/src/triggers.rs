@@ -1,222 +1,244 @@
-//! Runs that start by the clock or by an event. Each has its tick or event as its key, so a crash between
-//! starting it and moving the trigger's cursor starts no second one.
+//! Starts runs on a schedule, or when an event is sent. A run's idempotency key names its tick or event, so a
+//! crash between starting the run and advancing the trigger's cursor does not start a second one.
 
 use crate::auth::Caller;
-use crate::problem::{Problem, Result};
+use crate::problem::{ApiError, Result};
 use crate::service::Service;
 use convoke_core::template::Scope;
 use convoke_core::{Failure, FailureKind, Millis, RunId, Time};
 use convoke_runtime::Order;
 use convoke_runtime::trial::TEST_CALLER;
 use convoke_spec::service::{Cause, Schedule, Trigger};
-use convoke_store::{Cursor, Signal, now, rfc3339};
+use convoke_store::{Cursor, Head, Signal, now, rfc3339};
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 use tokio::sync::watch;
 
-const POLL: Duration = Duration::from_millis(200);
-/// After a setback that may pass, such as a full queue.
-const PAUSE: Duration = Duration::from_secs(2);
-/// A tick that is noticed later than this was missed, as when the machine has slept.
-const LATE: Millis = Millis(60_000);
+const POLL_INTERVAL: Duration = Duration::from_millis(200);
+/// The wait after a temporary error, such as a full queue.
+const RETRY_DELAY: Duration = Duration::from_secs(2);
+/// How long an event's sender waits for the triggers to handle it.
+const SENDER_WAIT: Duration = Duration::from_secs(2);
+/// A tick that is noticed later than this counts as missed, as when the machine has slept.
+const MAX_LATENESS: Millis = Millis(60_000);
 
-/// The latest event that was sent here, and the latest that the triggers have looked at.
+/// How far the triggers have got with the events that were sent to this process.
 #[derive(Default)]
-pub(crate) struct Signals {
-    sent: watch::Sender<i64>,
-    seen: watch::Sender<i64>,
+pub(crate) struct TriggerProgress {
+    last_sent: watch::Sender<i64>,
+    last_handled: watch::Sender<i64>,
 }
 
-impl Signals {
-    /// Waits a moment for the event's runs to be queued, so that its sender's place in the queue passes to them.
-    pub(crate) async fn fire(&self, id: i64) {
-        self.sent.send_modify(|latest| *latest = id.max(*latest));
-        drop(
-            tokio::time::timeout(PAUSE, async {
-                drop(self.seen.subscribe().wait_for(|seen| *seen >= id).await)
-            })
-            .await,
-        );
+impl TriggerProgress {
+    /// Tells the triggers about an event, and waits briefly for its runs to be queued. The sender holds a
+    /// slot in the queue until then, so that nobody else takes the room.
+    pub(crate) async fn notify_and_wait(&self, event_id: i64) {
+        self.last_sent.send_modify(|latest| *latest = event_id.max(*latest));
+        let mut last_handled = self.last_handled.subscribe();
+        let handled = async {
+            // The channel cannot close, since `self` holds its sender.
+            last_handled.wait_for(|handled| *handled >= event_id).await.ok();
+        };
+        if tokio::time::timeout(SENDER_WAIT, handled).await.is_err() {
+            tracing::debug!(event_id, "the triggers have not handled an event yet");
+        }
     }
 }
 
-struct Firing<'a> {
+/// One trigger, with the cursor that says which ticks or events it has handled.
+struct TriggerRunner<'a> {
     service: &'a Service,
     name: &'a str,
     trigger: &'a Trigger,
     cursor: &'a mut Cursor,
 }
 
-pub(crate) async fn fire(service: Service) {
-    let (mut generations, started) = (service.generations(), now());
+/// The trigger's cause, as it is stored. A trigger whose cause changes gets a new cursor.
+fn stored_cause(trigger: &Trigger) -> String {
+    match &trigger.cause {
+        Cause::Cron(schedule) => format!("cron {}", schedule.identity()),
+        Cause::Event(event) => format!("event {event}"),
+    }
+}
+
+/// Fires the cluster's triggers for as long as the server runs. The outer loop turns once for each reload.
+pub(crate) async fn run_triggers(service: Service) {
+    let mut reloads = service.subscribe_to_reloads();
+    let server_started = now();
     loop {
-        let triggers = generations.borrow_and_update().cluster().triggers.clone();
-        let cause = |trigger: &Trigger| match &trigger.cause {
-            Cause::Cron(schedule) => format!("cron {}", schedule.identity()),
-            Cause::Event(event) => format!("event {event}"),
-        };
-        let causes = triggers.iter().map(|(name, trigger)| (name.clone(), cause(trigger))).collect();
-        let Ok(mut cursors) = service.store.set_triggers(causes).await.map_err(Problem::from) else {
-            tokio::time::sleep(PAUSE).await;
+        let triggers = reloads.borrow_and_update().cluster().triggers.clone();
+        let causes = triggers.iter().map(|(name, trigger)| (name.clone(), stored_cause(trigger))).collect();
+        // The conversion logs an unexpected error.
+        let Ok(mut cursors) = service.store.set_triggers(causes).await.map_err(ApiError::from) else {
+            tokio::time::sleep(RETRY_DELAY).await;
             continue;
         };
-        let mut setbacks: HashMap<String, Instant> = HashMap::new();
-        let patience = if triggers.is_empty() { Duration::MAX } else { POLL };
-        let mut sent = service.signals.sent.subscribe();
+        let mut failed_at: HashMap<String, Instant> = HashMap::new();
+        let poll_interval = if triggers.is_empty() { Duration::MAX } else { POLL_INTERVAL };
+        let mut last_sent = service.trigger_progress.last_sent.subscribe();
         loop {
             tokio::select! {
-                _ = generations.changed() => break,
-                _ = tokio::time::timeout(patience, sent.changed()) => {}
+                _ = reloads.changed() => break,
+                _ = tokio::time::timeout(poll_interval, last_sent.changed()) => {}
             }
-            let latest = *sent.borrow_and_update();
-            setbacks.retain(|_, since| since.elapsed() < PAUSE);
+            let latest_event = *last_sent.borrow_and_update();
+            failed_at.retain(|_, time| time.elapsed() < RETRY_DELAY);
             for (name, trigger) in &triggers {
-                let Some(cursor) = cursors
-                    .get_mut(name)
-                    .filter(|_| !setbacks.contains_key(name) && !service.draining.is_cancelled())
-                else {
+                if failed_at.contains_key(name) || service.draining.is_cancelled() {
                     continue;
+                }
+                let Some(cursor) = cursors.get_mut(name) else { continue };
+                let mut runner = TriggerRunner { service: &service, name, trigger, cursor };
+                let result = match &trigger.cause {
+                    Cause::Cron(schedule) => runner.handle_tick(schedule, server_started).await,
+                    Cause::Event(event) => runner.handle_events(event).await,
                 };
-                let mut firing = Firing { service: &service, name, trigger, cursor };
-                let fired = match &trigger.cause {
-                    Cause::Cron(schedule) => firing.on_tick(schedule, started).await,
-                    Cause::Event(event) => firing.on_events(event).await,
-                };
-                if let Err(problem) = fired {
-                    tracing::warn!(trigger = name, error = problem.message, "a trigger will be tried again");
-                    setbacks.insert(name.clone(), Instant::now());
+                if let Err(error) = result {
+                    tracing::warn!(trigger = name, error = error.message, "a trigger will be tried again");
+                    failed_at.insert(name.clone(), Instant::now());
                 }
             }
-            service.signals.seen.send_replace(latest);
+            service.trigger_progress.last_handled.send_replace(latest_event);
         }
     }
 }
 
-impl Firing<'_> {
-    async fn on_tick(&mut self, schedule: &Schedule, started: Time) -> Result<()> {
-        let Some((tick, written)) = schedule.latest(now()).filter(|(tick, _)| tick.0 > self.cursor.at) else {
-            return Ok(());
-        };
-        let last = self.service.store.head(self.cursor.run.as_ref().map_or("", RunId::as_str)).await?;
-        let unfinished = last.as_ref().filter(|last| !last.state.is_final());
-        // Ticks that came while no server was running. Only the latest is ever run.
-        let earlier = schedule.latest(tick - Millis(1_000)).filter(|(tick, _)| tick.0 > self.cursor.at);
-        let missed = |until: &str| {
-            let (name, since) = (self.name, rfc3339(Time(self.cursor.at)));
-            format!(
-                "the trigger `{name}` skipped its ticks after {since} and up to {until}, because no server was running"
-            )
-        };
-        let skipped = if !schedule.runs_missed && tick < started.max(now() - LATE) {
-            Some(missed(&written))
-        } else if !schedule.may_overlap && unfinished.is_some() {
+impl TriggerRunner<'_> {
+    /// Starts a run for the schedule's latest tick, or records why not. Earlier ticks never run.
+    async fn handle_tick(&mut self, schedule: &Schedule, server_started: Time) -> Result<()> {
+        let Some((tick, tick_text)) = self.unhandled_tick(schedule, now()) else { return Ok(()) };
+        let is_unfinished = self.latest_run().await?.is_some_and(|run| !run.state.is_final());
+        let was_missed = tick < server_started.max(now() - MAX_LATENESS);
+        let warning = if was_missed && !schedule.runs_missed {
+            Some(self.missed_ticks_message(&tick_text))
+        } else if is_unfinished && !schedule.may_overlap {
             Some(format!(
-                "the trigger `{}` skipped its tick of {written}, because this run was unfinished",
+                "the trigger `{}` skipped its tick of {tick_text}, because this run was unfinished",
                 self.name
             ))
         } else {
-            let skipped = earlier.map(|(_, until)| missed(&until));
-            self.start(&schedule.caller, &written, Scope::default().with("time", &written), None).await?;
-            skipped
+            // An earlier tick that is still unhandled came while no server was running.
+            let earlier = self.unhandled_tick(schedule, tick - Millis(1_000));
+            let warning = earlier.map(|(_, until)| self.missed_ticks_message(&until));
+            let variables = Scope::default().with("time", &tick_text);
+            self.start_run(&schedule.caller, &tick_text, variables, None).await?;
+            warning
         };
-        if let Some(message) = skipped {
-            self.record_skip(&schedule.caller, &written, message).await?;
+        if let Some(message) = warning {
+            self.record_skip(&schedule.caller, &tick_text, message).await?;
         }
-        self.advance(tick.0).await
+        self.advance_cursor(tick.0).await
     }
 
-    /// On the trigger's latest run or, if it has none, as a failed run.
-    async fn record_skip(&mut self, caller: &str, occasion: &str, message: String) -> Result<()> {
-        tracing::warn!(trigger = self.name, tick = occasion, why = message, "a tick is skipped");
-        match self.service.store.head(self.cursor.run.as_ref().map_or("", RunId::as_str)).await? {
-            Some(last) => Ok(self.service.store.warn(&last.run, message).await?),
+    /// The latest tick up to `time`, with its text, unless the cursor has passed it.
+    fn unhandled_tick(&self, schedule: &Schedule, time: Time) -> Option<(Time, String)> {
+        schedule.latest(time).filter(|(tick, _)| tick.0 > self.cursor.at)
+    }
+
+    fn missed_ticks_message(&self, until: &str) -> String {
+        let name = self.name;
+        let since = rfc3339(Time(self.cursor.at));
+        format!(
+            "the trigger `{name}` skipped its ticks after {since} and up to {until}, because no server was running"
+        )
+    }
+
+    async fn latest_run(&self) -> Result<Option<Head>> {
+        Ok(self.service.store.head(self.cursor.run.as_ref().map_or("", RunId::as_str)).await?)
+    }
+
+    /// Records a skipped tick as a warning on the trigger's latest run or, if it has none, as a failed run.
+    async fn record_skip(&mut self, caller: &str, tick: &str, message: String) -> Result<()> {
+        tracing::warn!(trigger = self.name, tick, why = message, "a tick is skipped");
+        match self.latest_run().await? {
+            Some(latest) => Ok(self.service.store.warn(&latest.run, message).await?),
             None => {
-                self.record_failure(caller, self.order(occasion, None), FailureKind::Setup.because(message))
-                    .await
+                let request = self.request_without_input(tick, None);
+                self.record_failed_run(caller, request, FailureKind::Setup.because(message)).await
             }
         }
     }
 
-    async fn record_failure(&mut self, caller: &str, order: Order, fault: Failure) -> Result<()> {
-        let order = Order { caller: caller.into(), fault: Some(fault), queued: true, ..order };
-        let run = match self.service.current().runtime.start(order).await {
-            // Another server has dealt with the same tick or event.
+    async fn record_failed_run(&mut self, caller: &str, request: Order, failure: Failure) -> Result<()> {
+        let request = Order { caller: caller.into(), fault: Some(failure), queued: true, ..request };
+        let run = match self.service.current().runtime.start(request).await {
+            // Another server has handled the same tick or event.
             Err(convoke_runtime::Error::Store(convoke_store::Error::Refused(_))) => return Ok(()),
-            ticket => ticket?.run,
+            submitted => submitted?.run,
         };
-        self.service.wake(&run, caller);
+        self.service.wake_run(&run, caller);
         self.cursor.run = Some(run);
         Ok(())
     }
 
-    /// It has no input yet.
-    fn order(&self, occasion: &str, signal: Option<&Signal>) -> Order {
+    /// `occasion` is the tick's time or the event's id.
+    fn request_without_input(&self, occasion: &str, event: Option<&Signal>) -> Order {
         Order {
             to: Some(self.trigger.to.clone()),
-            hops: signal.map_or(0, |signal| signal.hops),
-            signal: signal.map(|signal| signal.id),
+            hops: event.map_or(0, |event| event.hops),
+            signal: event.map(|event| event.id),
             key: Some(format!("trigger {} {occasion}", self.name)),
             ..Order::default()
         }
     }
 
-    async fn on_events(&mut self, event: &str) -> Result<()> {
+    /// Starts a run for each event of this name that the cursor has not passed. Events from eval cases start
+    /// none.
+    async fn handle_events(&mut self, name: &str) -> Result<()> {
         loop {
-            let (signals, last) = self.service.store.signals(event, self.cursor.at).await?;
-            if last == self.cursor.at {
+            let (events, last_id) = self.service.store.signals(name, self.cursor.at).await?;
+            if last_id == self.cursor.at {
                 return Ok(());
             }
-            for signal in signals.into_iter().filter(|signal| !signal.caller.starts_with(TEST_CALLER)) {
-                self.start(
-                    &signal.caller,
-                    &signal.id.to_string(),
-                    Scope::default().with("event", &signal.payload),
-                    Some(&signal),
-                )
-                .await?;
+            for event in events {
+                if event.caller.starts_with(TEST_CALLER) {
+                    continue;
+                }
+                let variables = Scope::default().with("event", &event.payload);
+                self.start_run(&event.caller, &event.id.to_string(), variables, Some(&event)).await?;
             }
-            self.advance(last).await?;
+            self.advance_cursor(last_id).await?;
         }
     }
 
-    /// What can never start is stored as a failed run, so that a person sees it and it holds up nothing.
-    async fn start(
+    /// A temporary error is returned, for a retry. A run that can never start is stored as failed, so that a
+    /// person sees it and the trigger can go on.
+    async fn start_run(
         &mut self,
         caller: &str,
         occasion: &str,
-        scope: Scope,
-        signal: Option<&Signal>,
+        variables: Scope,
+        event: Option<&Signal>,
     ) -> Result<()> {
-        let started = match self.trigger.input.value(&scope) {
+        let started = match self.trigger.input.value(&variables) {
             Ok(input) => {
-                self.service
-                    .start(&Caller::trusted(caller), Order { input, ..self.order(occasion, signal) })
-                    .await
+                let request = Order { input, ..self.request_without_input(occasion, event) };
+                self.service.start_run(&Caller::admin(caller), request).await
             }
-            Err(why) => Err(Problem::usage(why)),
+            Err(error) => Err(ApiError::usage(error)),
         };
         match started {
             Ok(run) => self.cursor.run = Some(run),
-            Err(problem) if problem.retry_after.is_some() => return Err(problem),
-            Err(problem) => {
+            Err(error) if error.retry_after.is_some() => return Err(error),
+            Err(error) => {
                 tracing::error!(
                     trigger = self.name,
                     occasion,
-                    error = problem.message,
+                    error = error.message,
                     "a trigger's run cannot start"
                 );
                 let message =
-                    format!("the trigger `{}` could not start its run: {}", self.name, problem.message);
-                let input = signal.map(|signal| signal.payload.clone()).unwrap_or_default();
-                let order = Order { input, ..self.order(occasion, signal) };
-                self.record_failure(caller, order, FailureKind::Input.because(message)).await?;
+                    format!("the trigger `{}` could not start its run: {}", self.name, error.message);
+                let input = event.map(|event| event.payload.clone()).unwrap_or_default();
+                let request = Order { input, ..self.request_without_input(occasion, event) };
+                self.record_failed_run(caller, request, FailureKind::Input.because(message)).await?;
             }
         }
         Ok(())
     }
 
-    async fn advance(&mut self, to: i64) -> Result<()> {
-        self.cursor.at = to;
+    async fn advance_cursor(&mut self, position: i64) -> Result<()> {
+        self.cursor.at = position;
         Ok(self.service.store.advance_trigger(self.name, self.cursor).await?)
     }
 }

@@ -1,57 +1,64 @@
-//! Waking whoever waits on a run. The journal is the truth: this only says when to read it again.
+//! Wakes the requests that wait on a run. A notification only says when to read the journal again.
 
 use crate::service::{Service, lock};
 use convoke_core::{RunId, TaskId};
 use convoke_runtime::{Notice, Progress};
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use tokio::sync::broadcast;
 
-/// Another process may move the run, and tells us nothing.
-const POLL: Duration = Duration::from_secs(1);
-/// On PostgreSQL that is the rule, so one query asks after all the watched runs more often.
-const FOLLOW: Duration = Duration::from_millis(50);
+/// A subscriber is woken at least this often, since another process may advance the run without telling us.
+const FALLBACK_INTERVAL: Duration = Duration::from_secs(1);
+/// On PostgreSQL, other processes usually do advance the runs, so one query checks all of them this often.
+const POSTGRES_POLL_INTERVAL: Duration = Duration::from_millis(50);
 
+/// Why a subscriber is woken.
 #[derive(Clone)]
-pub(crate) enum Pulse {
-    /// Events have been recorded here, by a worker that is still at it.
-    Moved,
-    /// It may have come to rest, or been moved from outside.
+pub(crate) enum RunNotification {
+    /// A worker in this process has recorded events, and is still working on the run.
+    EventsRecorded,
+    /// The run may have ended or begun to wait, or something other than its worker may have changed it.
     Changed,
     /// A piece of a model's reply. It is never stored, and a slow reader misses some.
     Text(TaskId, Arc<str>),
 }
 
+/// A channel for each run that some request waits on.
 #[derive(Clone, Default)]
-pub(crate) struct Watchers(Arc<Mutex<HashMap<RunId, broadcast::Sender<Pulse>>>>);
-
-pub(crate) struct Watch {
-    service: Service,
-    run: RunId,
-    pulses: broadcast::Receiver<Pulse>,
+pub(crate) struct Subscriptions {
+    channels: Arc<Mutex<HashMap<RunId, broadcast::Sender<RunNotification>>>>,
 }
 
-impl Watchers {
-    pub(crate) fn has(&self, run: &RunId) -> bool {
-        lock(&self.0).contains_key(run)
+/// Receives the notifications of one run.
+pub(crate) struct RunSubscription {
+    service: Service,
+    run: RunId,
+    receiver: broadcast::Receiver<RunNotification>,
+}
+
+impl Subscriptions {
+    pub(crate) fn has_subscriber(&self, run: &RunId) -> bool {
+        lock(&self.channels).contains_key(run)
     }
 
-    fn send(&self, run: &RunId, pulse: impl FnOnce() -> Pulse) {
-        if let Some(sender) = lock(&self.0).get(run) {
-            drop(sender.send(pulse()));
+    fn send(&self, run: &RunId, notification: impl FnOnce() -> RunNotification) {
+        if let Some(sender) = lock(&self.channels).get(run) {
+            // This fails only if nobody is listening.
+            sender.send(notification()).ok();
         }
     }
 
-    pub(crate) fn moved(&self, run: &RunId) {
-        self.send(run, || Pulse::Changed);
+    pub(crate) fn notify_changed(&self, run: &RunId) {
+        self.send(run, || RunNotification::Changed);
     }
 
-    pub(crate) fn hear(&self, notice: &Notice) {
+    /// Forwards what the runtime reports to the run's subscribers.
+    pub(crate) fn publish(&self, notice: &Notice) {
         match notice {
-            Notice::Recorded(_, [record, ..]) => self.send(&record.run, || Pulse::Moved),
+            Notice::Recorded(_, [record, ..]) => self.send(&record.run, || RunNotification::EventsRecorded),
             Notice::Progress(Some((run, task)), Progress::Text(text)) => {
-                self.send(run, || Pulse::Text((*task).clone(), text.as_str().into()))
+                self.send(run, || RunNotification::Text((*task).clone(), text.as_str().into()))
             }
             _ => {}
         }
@@ -59,75 +66,79 @@ impl Watchers {
 }
 
 impl Service {
-    /// Take it before reading the run, so that nothing is missed in between.
-    pub(crate) fn watch(&self, run: &RunId) -> Watch {
-        let pulses = lock(&self.watchers.0)
+    /// Subscribe before reading the run, so that no change in between is missed.
+    pub(crate) fn subscribe_to_run(&self, run: &RunId) -> RunSubscription {
+        let receiver = lock(&self.subscriptions.channels)
             .entry(run.clone())
             .or_insert_with(|| broadcast::Sender::new(64))
             .subscribe();
-        Watch { service: self.clone(), run: run.clone(), pulses }
+        RunSubscription { service: self.clone(), run: run.clone(), receiver }
     }
 }
 
-/// Wakes those who wait on runs that other machines move.
-pub(crate) async fn follow(service: Service) {
-    let mut known = HashMap::new();
+/// On PostgreSQL, notifies the subscribers of runs that other machines advance. On SQLite it returns at once.
+pub(crate) async fn poll_subscribed_runs(service: Service) {
+    let mut known_versions = HashMap::new();
     while service.store.is_postgres() {
-        let (began, runs) =
-            (std::time::Instant::now(), Vec::from_iter(lock(&service.watchers.0).keys().cloned()));
-        let marks =
+        let started = Instant::now();
+        let runs = Vec::from_iter(lock(&service.subscriptions.channels).keys().cloned());
+        // If the store fails, `poll_due_runs` logs it.
+        let versions =
             if runs.is_empty() { Vec::new() } else { service.store.marks(&runs).await.unwrap_or_default() };
-        marks
-            .iter()
-            .filter(|(run, mark)| known.get(run) != Some(mark))
-            .for_each(|(run, _)| service.watchers.moved(run));
-        known = HashMap::from_iter(marks);
-        tokio::time::sleep(FOLLOW.max(10 * began.elapsed()).min(POLL)).await;
+        for (run, version) in &versions {
+            if known_versions.get(run) != Some(version) {
+                service.subscriptions.notify_changed(run);
+            }
+        }
+        known_versions = HashMap::from_iter(versions);
+        tokio::time::sleep(POSTGRES_POLL_INTERVAL.max(10 * started.elapsed()).min(FALLBACK_INTERVAL)).await;
     }
 }
 
-impl Watch {
-    /// `None` once the server closes.
-    pub(crate) async fn next(&mut self) -> Option<Pulse> {
+impl RunSubscription {
+    /// Returns `None` once the server closes.
+    pub(crate) async fn next(&mut self) -> Option<RunNotification> {
         tokio::select! {
             biased;
-            pulse = self.pulses.recv() => Some(pulse.unwrap_or(Pulse::Changed)),
+            received = self.receiver.recv() => Some(received.unwrap_or(RunNotification::Changed)),
             () = self.service.closed.cancelled() => None,
-            () = tokio::time::sleep(POLL) => Some(Pulse::Changed),
+            () = tokio::time::sleep(FALLBACK_INTERVAL) => Some(RunNotification::Changed),
         }
     }
 
-    /// Like [`Watch::moved`], for one who cares only how the run stands when it comes to rest.
-    pub(crate) async fn changed(&mut self) -> bool {
+    /// Waits until the run may have ended or begun to wait. Returns false once the server closes.
+    pub(crate) async fn wait_for_state_change(&mut self) -> bool {
         loop {
             match self.next().await {
-                Some(Pulse::Text(..) | Pulse::Moved) => {}
-                pulse => return pulse.is_some(),
+                Some(RunNotification::Text(..) | RunNotification::EventsRecorded) => {}
+                notification => return notification.is_some(),
             }
         }
     }
 
-    /// False once the server closes.
-    pub(crate) async fn moved(&mut self) -> bool {
+    /// Waits until the journal may have new events. Returns false once the server closes.
+    pub(crate) async fn wait_for_events(&mut self) -> bool {
         loop {
             match self.next().await {
-                Some(Pulse::Text(..)) => {}
-                pulse => {
-                    self.pulses = self.pulses.resubscribe();
-                    return pulse.is_some();
+                Some(RunNotification::Text(..)) => {}
+                notification => {
+                    // The next read of the journal covers the notifications that are still queued.
+                    self.receiver = self.receiver.resubscribe();
+                    return notification.is_some();
                 }
             }
         }
     }
 }
 
-impl Drop for Watch {
+impl Drop for RunSubscription {
     fn drop(&mut self) {
-        let mut watchers = lock(&self.service.watchers.0);
-        // The receiver goes under the lock, or two watches that end together would each leave the entry to the other.
-        self.pulses = broadcast::channel(1).1;
-        if watchers.get(&self.run).is_some_and(|sender| sender.receiver_count() == 0) {
-            watchers.remove(&self.run);
+        let mut channels = lock(&self.service.subscriptions.channels);
+        // The receiver is dropped under the lock, by replacing it. Otherwise two subscriptions that end
+        // together would each count the other, and neither would remove the channel.
+        (_, self.receiver) = broadcast::channel(1);
+        if channels.get(&self.run).is_some_and(|sender| sender.receiver_count() == 0) {
+            channels.remove(&self.run);
         }
     }
 }

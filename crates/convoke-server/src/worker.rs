@@ -1,32 +1,40 @@
-//! `convoke worker`: the part of a server that works on runs, with none of its front ends.
+//! `convoke worker`: a process that works on runs, and has none of the server's front ends.
 
+use crate::guard::check_request;
+use crate::health::probe_periodically;
+use crate::listener::{accept_connections, bind_socket, resolve_address};
+use crate::monitoring;
+use crate::pool::poll_due_runs;
+use crate::problem::Error;
+use crate::reload::reload_on_change;
+use crate::route::into_router;
 use crate::service::{Launch, Service};
-use crate::{Error, guard, health, listener, metrics, pool, reload};
 use axum::middleware::from_fn_with_state;
 use convoke_runtime::Handover;
 use futures::future::BoxFuture;
 use std::net::SocketAddr;
 use tokio::net::TcpListener;
 
-/// One that the store knows of, and that has not yet taken a run.
+/// A worker process that is registered in the store, and has not yet taken a run.
 pub struct Worker {
     service: Service,
     socket: Option<(TcpListener, SocketAddr)>,
-    reloading: BoxFuture<'static, ()>,
+    reloader: BoxFuture<'static, ()>,
 }
 
 impl Worker {
-    /// At `listen`, it answers `/healthz`, `/readyz` and `/metrics`.
-    pub fn enlist(launch: Launch, listen: Option<String>) -> BoxFuture<'static, Result<Worker, Error>> {
+    /// Registers the worker in the store. With `listen`, it also serves `/healthz`, `/readyz` and `/metrics`.
+    #[deprecated(note = "rename:register")]
+    pub fn enlist(config: Launch, listen: Option<String>) -> BoxFuture<'static, Result<Worker, Error>> {
         Box::pin(async move {
             let socket = match listen {
-                Some(listen) => Some(listener::bind(&listener::resolve(&listen).await?)?),
+                Some(listen) => Some(bind_socket(&resolve_address(&listen).await?)?),
                 None => None,
             };
-            let service = Service::new(launch)?;
-            let reloading = Box::pin(reload::follow(service.clone()));
-            service.enlist().await?;
-            Ok(Worker { service, socket, reloading })
+            let service = Service::new(config)?;
+            let reloader = Box::pin(reload_on_change(service.clone()));
+            service.register_worker().await?;
+            Ok(Worker { service, socket, reloader })
         })
     }
 
@@ -34,24 +42,27 @@ impl Worker {
         self.socket.as_ref().map(|(_, address)| format!("{}://{address}", self.service.current().scheme()))
     }
 
+    /// What an external scheduler needs to send runs to this process. `None` if there is no such scheduler.
+    #[deprecated(note = "rename:scheduler_link")]
     pub fn hand_over(&self) -> Option<Handover> {
-        self.service.hand_over()
+        self.service.scheduler_link()
     }
 
-    /// Until [`Launch::drain`] is canceled and the runs at work have come to rest.
+    /// Works until [`ServiceConfig::drain`] is canceled and the active runs have stopped.
     pub fn work(self) -> BoxFuture<'static, ()> {
-        let Worker { service, socket, reloading } = self;
+        let Worker { service, socket, reloader } = self;
         Box::pin(async move {
-            service.in_background(pool::sweep(service.clone(), |_| true));
-            service.in_background(health::probe(service.clone()));
-            service.in_background(reloading);
-            let answer = async {
+            service.spawn_background(poll_due_runs(service.clone(), |_| true));
+            service.spawn_background(probe_periodically(service.clone()));
+            service.spawn_background(reloader);
+            let serve_monitoring = async {
                 let Some((socket, _)) = socket else { return };
-                let routes = health::routes().route("/metrics", axum::routing::get(metrics::scrape));
-                let routes = routes.layer(from_fn_with_state(service.clone(), guard::screen));
-                listener::accept(&service, socket, routes.with_state(service.clone())).await
+                let router = into_router(monitoring::routes())
+                    .layer(from_fn_with_state(service.clone(), check_request))
+                    .with_state(service.clone());
+                accept_connections(&service, socket, router).await
             };
-            tokio::join!(answer, service.wind_down());
+            tokio::join!(serve_monitoring, service.drain_when_requested());
         })
     }
 }

@@ -1,8 +1,8 @@
-//! A message: the request for a new run, or the answer to what a run asks.
+//! A2A's `SendMessage`. A message either starts a run, or answers the inbox item that a run is waiting on.
 
-use super::view::View;
-use super::{Call, Reply, Result};
-use crate::rest::{media_type, order_from};
+use super::{AgentRequest, Reply, Result};
+use crate::extract::run_request_from_headers;
+use crate::file_names::guess_media_type;
 use convoke_a2a::{
     ANSWERS_KEY, Answer, Content, HOPS_KEY, Kind, Message, Part, Role, Send, Task, TaskState, Update,
 };
@@ -15,151 +15,166 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 /// The most files that one message may have us fetch.
-const DOWNLOADS: usize = 8;
-/// A run's `run_started` and its root's `task_created`.
-const BEGINNING: i64 = 2;
+const MAX_DOWNLOADS: usize = 8;
+/// A new run's journal has its `run_started` and its root task's `task_created`.
+const INITIAL_EVENTS: i64 = 2;
+/// A run with this many events or more is never returned as a direct reply.
+const DIRECT_REPLY_EVENTS: u32 = 8;
 
-impl Call {
+/// The run that a message went to.
+struct Delivery {
+    run: RunId,
+    /// The last event that the sender need not be notified of.
+    last_seq: i64,
+}
+
+impl AgentRequest {
     pub(super) async fn send(self, Send { message, configuration }: Send, streams: bool) -> Result<Reply> {
-        self.who.needs_one_of(&[Scope::Run, Scope::Approve])?;
-        let (options, is_new) = (configuration.unwrap_or_default(), message.task_id.is_none());
+        self.caller.require_any_scope(&[Scope::Run, Scope::Approve])?;
+        let options = configuration.unwrap_or_default();
+        let is_new = message.task_id.is_none();
         if let Some(hook) = &options.task_push_notification_config {
-            self.screen_hook(hook).await?;
+            self.validate_webhook(hook).await?;
         }
-        let (run, seen) = match message.task_id.clone() {
+        let Delivery { run, last_seq } = match message.task_id.clone() {
             Some(task) => self.answer(&task, message).await?,
-            None => (self.begin(message).await?, BEGINNING),
+            None => Delivery { run: self.start_run(message).await?, last_seq: INITIAL_EVENTS },
         };
         if let Some(hook) = options.task_push_notification_config {
-            self.set_hook(&run, hook, Some(seen)).await?;
+            self.set_webhook(&run, hook, Some(last_seq)).await?;
         }
         if streams {
-            // An answer's own event comes next, and shows the task at work again.
-            let view = View::at(&self.service, &run, &self.base, seen + i64::from(!is_new), true).await?;
-            return Ok(Reply::Stream(view.follow(options.history_length, TaskState::is_settled)));
+            // The event after `last_seq` is the answer itself, which shows the task as working again.
+            let first_seq = if is_new { last_seq } else { last_seq + 1 };
+            let view = self.view_at(&run, first_seq).await?;
+            return Ok(Reply::Stream(view.into_stream(options.history_length, TaskState::is_settled)));
         }
         if !options.return_immediately {
-            self.service.ended_or_asking(&run).await?;
+            self.service.wait_for_end_or_inbox_item(&run).await?;
         }
-        let task =
-            View::at(&self.service, &run, &self.base, i64::MAX, true).await?.task(options.history_length);
-        let direct = if is_new && !options.return_immediately {
-            self.as_direct_reply(&run, &task).await?
-        } else {
-            None
-        };
-        Ok(Answer::Update(direct.map_or(Update::Task(task), Update::Message)).into())
+        let task = self.view_at(&run, i64::MAX).await?.task(options.history_length);
+        if is_new
+            && !options.return_immediately
+            && let Some(reply) = self.direct_reply(&run, &task).await?
+        {
+            return Ok(Answer::Update(Update::Message(reply)).into());
+        }
+        Ok(Answer::Update(Update::Task(task)).into())
     }
 
-    async fn begin(&self, message: Message) -> Result<RunId> {
-        self.who.needs(Scope::Run)?;
-        let (text, mut data) = (message.text(), message.data().cloned().collect::<Vec<_>>());
+    async fn start_run(&self, message: Message) -> Result<RunId> {
+        self.caller.require_scope(Scope::Run)?;
+        let text = message.text();
+        let mut data: Vec<_> = message.data().cloned().collect();
         let hops =
             message.metadata.as_ref().and_then(|metadata| metadata.get(HOPS_KEY)?.as_f64()).unwrap_or(0.0)
                 as u64;
-        // A client that got no reply sends the same message again. Some give every message the same id, so the
-        // content counts too.
-        let same_message =
+        // A client that got no reply sends the same message again. Some clients give every message the same
+        // id, so the content is part of the idempotency key too.
+        let fingerprint =
             value::fingerprint(json!([self.agent, message.message_id, message.context_id, message.parts]));
-        let attachments = self.files(message.parts).await?;
+        let attachments = self.read_files(message.parts).await?;
         let takes_data = self.service.current().cluster().definitions.input_of(&self.agent).is_some();
         let (input, text) = match data.len() {
-            0 if text.trim().is_empty() && !takes_data => (
-                attachments.iter().map(|file| file.name.as_str()).collect::<Vec<_>>().join(", ").into(),
-                None,
-            ),
+            0 if text.trim().is_empty() && !takes_data => {
+                let file_names: Vec<_> = attachments.iter().map(|file| file.name.as_str()).collect();
+                (file_names.join(", ").into(), None)
+            }
             0 => (text.into(), None),
             1 => (data.remove(0), Some(text)),
             _ => (data.into(), Some(text)),
         };
-        let order = order_from(&self.headers)?;
-        let (to, text) = (Some(self.agent.clone()), text.filter(|text| !text.trim().is_empty()));
-        let order = Order {
-            to,
+        let from_headers = run_request_from_headers(&self.headers)?;
+        let request = Order {
+            to: Some(self.agent.clone()),
             input,
-            text,
+            text: text.filter(|text| !text.trim().is_empty()),
             attachments,
             thread: message.context_id,
             message: Some(message.message_id),
-            hops: hops.max(order.hops),
-            key: order.key.or(Some(format!("a2a {}", &same_message[..32]))),
-            ..order
+            hops: hops.max(from_headers.hops),
+            key: from_headers.key.or(Some(format!("a2a {}", &fingerprint[..32]))),
+            ..from_headers
         };
-        Ok(self.service.start(&self.who, order).await?)
+        Ok(self.service.start_run(&self.caller, request).await?)
     }
 
-    async fn files(&self, parts: Vec<Part>) -> Result<Vec<Upload>> {
-        if parts.iter().filter(|part| matches!(part.content, Content::Url(_))).count() > DOWNLOADS {
+    /// The files among `parts`. Those that are given by URL are downloaded.
+    async fn read_files(&self, parts: Vec<Part>) -> Result<Vec<Upload>> {
+        if parts.iter().filter(|part| matches!(part.content, Content::Url(_))).count() > MAX_DOWNLOADS {
             return Err(Kind::InvalidParams
-                .because(format!("a message may name {DOWNLOADS} files by URL"))
+                .because(format!("a message may name {MAX_DOWNLOADS} files by URL"))
                 .into());
         }
-        let (mut files, current) = (Vec::new(), self.service.current());
-        for Part { content, filename, media_type: kind } in parts {
+        let current = self.service.current();
+        let mut uploads = Vec::new();
+        for Part { content, filename, media_type } in parts {
             let bytes = match content {
                 Content::Text(_) | Content::Data(_) => continue,
                 Content::Raw(bytes) => bytes,
                 Content::Url(url) => {
-                    let url = url.parse().map_err(|why| {
-                        Kind::InvalidParams.because(format!("a file's URL is wrong: {why}"))
+                    let url = url.parse().map_err(|error| {
+                        Kind::InvalidParams.because(format!("a file's URL is wrong: {error}"))
                     })?;
-                    current.screen.download(url).await.map_err(|why| {
-                        Kind::InvalidParams.because(format!("a file cannot be fetched: {why}"))
+                    current.url_policy.download(url).await.map_err(|error| {
+                        Kind::InvalidParams.because(format!("a file cannot be fetched: {error}"))
                     })?
                 }
             };
             let name = filename
                 .filter(|name| !name.is_empty())
-                .unwrap_or_else(|| format!("file-{}", files.len() + 1));
-            files.push(Upload { media_type: kind.unwrap_or_else(|| media_type(&name)), name, bytes });
+                .unwrap_or_else(|| format!("file-{}", uploads.len() + 1));
+            uploads.push(Upload {
+                media_type: media_type.unwrap_or_else(|| guess_media_type(&name)),
+                name,
+                bytes,
+            });
         }
-        Ok(files)
+        Ok(uploads)
     }
 
-    /// Returns the run, and its last event before the answer.
-    async fn answer(&self, task: &str, message: Message) -> Result<(RunId, i64)> {
-        let head = self.head(task).await?;
-        let view = self.view(&head).await?;
-        if message.context_id.as_ref().is_some_and(|context| context != view.context()) {
+    /// Treats the message as the decision on the inbox item that the task is waiting on.
+    async fn answer(&self, task: &str, message: Message) -> Result<Delivery> {
+        let head = self.find_run(task).await?;
+        let view = self.view_at(&head.run, head.last_seq).await?;
+        if message.context_id.as_ref().is_some_and(|context| context != view.context_id()) {
             return Err(Kind::InvalidParams.because("the task belongs to another context").into());
         }
-        let (Task { status, history, .. }, id) = (
-            view.task(None),
-            self.service.current().cluster().secrets.mask(clip(&message.message_id, 256).into()),
-        );
-        // A client that got no reply sends its answer again. That must not settle whatever is asked by then.
-        let is_same = |earlier: &Message| {
+        let Task { status, history, .. } = view.task(None);
+        let id = self.service.current().cluster().secrets.mask(clip(&message.message_id, 256).into());
+        // A client that got no reply sends its answer again. That must not decide a later item.
+        let is_duplicate = |earlier: &Message| {
             earlier.message_id == id
                 && (message.data().next().is_some()
                     || earlier.text().trim().eq_ignore_ascii_case(message.text().trim()))
         };
-        if history.iter().flatten().skip(1).any(is_same) {
-            return Ok((head.run, head.last_seq - 1));
+        if history.iter().flatten().skip(1).any(is_duplicate) {
+            return Ok(Delivery { run: head.run, last_seq: head.last_seq - 1 });
         }
-        if message
-            .metadata
-            .as_ref()
-            .and_then(|metadata| metadata.get(ANSWERS_KEY))
-            .is_some_and(|asked| status.message.is_none_or(|now| *asked != now.message_id))
+        // A message may say which question it answers. That must be the one that is open now.
+        if let Some(question_id) = message.metadata.as_ref().and_then(|metadata| metadata.get(ANSWERS_KEY))
+            && status.message.is_none_or(|question| *question_id != question.message_id)
         {
             return Err(Kind::Unsupported.because("that has been settled already").into());
         }
-        let Some((item, kind)) = &view.asking else {
-            let why = if view.state().is_final() {
+        let Some((item, kind)) = &view.open_item else {
+            let reason = if view.state().is_final() {
                 "the task has ended"
             } else {
                 "the task is at work, and has asked nothing"
             };
             return Err(Kind::Unsupported
-                .because(format!("{why}. To follow on from it, send its `contextId` without a `taskId`"))
+                .because(format!("{reason}. To follow on from it, send its `contextId` without a `taskId`"))
                 .into());
         };
         if message.parts.iter().any(|part| matches!(part.content, Content::Raw(_) | Content::Url(_))) {
             return Err(Kind::ContentType.because("an answer is text or data").into());
         }
-        let (text, data) = (message.text(), message.data().next().cloned());
-        let decision = (*kind != ItemKind::Question).then(|| decision(&text, data.as_ref())).transpose()?;
-        let ruling = |ask: &Ask| match (decision, data) {
+        let text = message.text();
+        let data = message.data().next().cloned();
+        let explicit =
+            if *kind == ItemKind::Question { None } else { Some(parse_decision(&text, data.as_ref())?) };
+        let make_decision = |ask: &Ask| match (explicit, data) {
             (Some(decision), _) => decision,
             (None, Some(answer)) if text.trim().is_empty() || matches!(ask, Ask::Form { .. }) => {
                 Ruling::Answered { answer }
@@ -167,37 +182,46 @@ impl Call {
             (None, Some(data)) => Ruling::answer(ask, format!("{text}\n{data}")),
             (None, None) => Ruling::answer(ask, text),
         };
-        self.service.decide(&self.who, item.as_str(), Some(id), ruling).await?;
-        Ok((head.run, head.last_seq))
+        self.service.decide_item(&self.caller, item.as_str(), Some(id), make_decision).await?;
+        Ok(Delivery { run: head.run, last_seq: head.last_seq })
     }
 
-    async fn as_direct_reply(&self, run: &RunId, task: &Task) -> Result<Option<Message>> {
-        let is_wanted =
-            self.service.current().settings().direct_replies && task.status.state == TaskState::Completed;
-        let Some([result]) = task.artifacts.as_deref().filter(|_| is_wanted) else { return Ok(None) };
-        let events = self.service.store.some_events(run, 0, 8).await?;
-        let mut replies = events.iter().filter_map(|record| {
-            if let Event::ModelReplied { reply, .. } = &record.event { Some(reply) } else { None }
+    /// With `server.direct_replies`, a run that one model call completed is returned as a message, and not as
+    /// a task.
+    async fn direct_reply(&self, run: &RunId, task: &Task) -> Result<Option<Message>> {
+        if !self.service.current().settings().direct_replies || task.status.state != TaskState::Completed {
+            return Ok(None);
+        }
+        let Some([result]) = task.artifacts.as_deref() else { return Ok(None) };
+        let events = self.service.store.some_events(run, 0, DIRECT_REPLY_EVENTS).await?;
+        let first_reply = events.iter().find_map(|record| match &record.event {
+            Event::ModelReplied { reply, .. } => Some(reply),
+            _ => None,
         });
-        let is_plain = events.len() < 8
+        let is_single_call = events.len() < DIRECT_REPLY_EVENTS as usize
             && events.iter().all(|record| record.task.is_root())
-            && replies.next().is_some_and(|reply| reply.calls.is_empty());
+            && first_reply.is_some_and(|reply| reply.calls.is_empty());
+        if !is_single_call {
+            return Ok(None);
+        }
         let message = Message::new(format!("{run}-reply"), Role::Agent, result.parts.clone());
-        Ok(is_plain.then(|| Message { context_id: Some(task.context_id.clone()), ..message }))
+        Ok(Some(Message { context_id: Some(task.context_id.clone()), ..message }))
     }
 }
 
-/// Only these exact forms decide, so that no remark is ever taken for a yes.
-fn decision(text: &str, data: Option<&Value>) -> Result<Ruling> {
-    let ruling = match text.trim().to_lowercase().as_str() {
-        _ if data.is_some() => data
-            .filter(|data| data.get("args") != Some(&Value::Null))
-            .and_then(|data| Ruling::deserialize(data).ok())
-            .filter(|ruling| !matches!(ruling, Ruling::Expired | Ruling::Withdrawn)),
-        "approve" => Some(Ruling::Approved { args: None }),
-        "reject" => Some(Ruling::Rejected { reason: None }),
-        _ => None,
+/// Accepts only these exact forms, so that a remark is never mistaken for an approval.
+fn parse_decision(text: &str, data: Option<&Value>) -> Result<Ruling> {
+    let decision = match data {
+        Some(data) if data.get("args") == Some(&Value::Null) => None,
+        Some(data) => Ruling::deserialize(data)
+            .ok()
+            .filter(|decision| !matches!(decision, Ruling::Expired | Ruling::Withdrawn)),
+        None => match text.trim().to_lowercase().as_str() {
+            "approve" => Some(Ruling::Approved { args: None }),
+            "reject" => Some(Ruling::Rejected { reason: None }),
+            _ => None,
+        },
     };
     let forms = r#"reply `approve` or `reject`, or with data such as {"decision": "approved", "args": {…}}"#;
-    Ok(ruling.ok_or_else(|| Kind::InvalidParams.because(forms))?)
+    Ok(decision.ok_or_else(|| Kind::InvalidParams.because(forms))?)
 }

@@ -1,7 +1,8 @@
-//! A run as an A2A task. It is folded from the journal, so get, streams and webhooks agree, also after a restart.
+//! Shows a run as an A2A task. The task is built from the journal, so `GetTask`, streams and webhooks all
+//! agree, even after a restart.
 
-use crate::guard::Base;
-use crate::rest::{escaped, media_type};
+use crate::file_names::{encode_segment, guess_media_type};
+use crate::guard::BaseUrl;
 use crate::service::Service;
 use convoke_a2a::{Artifact, Content, KIND_KEY, Message, Part, Role, Status, Task, TaskState, Update};
 use convoke_core::inbox::{Ask, Kind, Ruling};
@@ -13,41 +14,44 @@ use serde_json::{Map, Value, json};
 use std::collections::HashMap;
 use std::sync::Arc;
 
-/// A larger file is sent as its URL, and so are all once this many have been sent whole.
-const INLINE_BYTES: i64 = 1 << 20;
-const INLINE_FILES: usize = 16;
+/// A file that is larger than this is sent as a URL.
+const MAX_INLINE_BYTES: i64 = 1 << 20;
+/// The files after this many are sent as URLs too.
+const MAX_INLINE_FILES: usize = 16;
 
-pub(super) struct View {
+/// A run's A2A task, as of one event in the journal.
+pub(super) struct TaskView {
     service: Service,
     run: RunId,
-    base: Base,
+    base_url: BaseUrl,
     with_artifacts: bool,
-    /// The last event that it has taken in.
+    /// The last event that has been applied.
     pub(super) seq: i64,
     task: Task,
     asks: HashMap<ItemId, Arc<Ask>>,
-    /// The item that its status asks about, and that the next message settles.
-    pub(super) asking: Option<(ItemId, Kind)>,
+    /// The inbox item that the status asks about, and that the next message decides.
+    pub(super) open_item: Option<(ItemId, Kind)>,
 }
 
-impl View {
-    pub(super) async fn at(
+impl TaskView {
+    /// Applies the run's events up to `seq`. Pass `i64::MAX` for all of them.
+    pub(super) async fn load(
         service: &Service,
         run: &RunId,
-        base: &Base,
+        base_url: &BaseUrl,
         seq: i64,
         with_artifacts: bool,
-    ) -> Result<View> {
+    ) -> Result<TaskView> {
         let task = Task { id: run.to_string(), ..Task::default() };
-        let mut view = View {
+        let mut view = TaskView {
             service: service.clone(),
             run: run.clone(),
-            base: base.clone(),
+            base_url: base_url.clone(),
             with_artifacts,
             seq: 0,
             task,
             asks: HashMap::new(),
-            asking: None,
+            open_item: None,
         };
         view.advance(seq).await?;
         Ok(view)
@@ -57,11 +61,11 @@ impl View {
         self.task.status.state
     }
 
-    pub(super) fn context(&self) -> &str {
+    pub(super) fn context_id(&self) -> &str {
         &self.task.context_id
     }
 
-    /// With the last `history` messages, or all.
+    /// The task, with its last `history` messages or with all of them.
     pub(super) fn task(&self, history: Option<u32>) -> Task {
         let mut task = self.task.clone();
         if let Some((messages, keep)) = task.history.as_mut().zip(history) {
@@ -71,13 +75,11 @@ impl View {
         task
     }
 
-    /// Takes in whatever has happened since.
+    /// Applies the events that have been recorded since, and returns their updates.
     pub(super) async fn catch_up(&mut self) -> Result<Vec<Update>> {
         let head = self.service.store.head(self.run.as_str()).await?;
-        self.advance(
-            head.ok_or_else(|| convoke_store::Error::Refused("the run has been pruned".into()))?.last_seq,
-        )
-        .await
+        let head = head.ok_or_else(|| convoke_store::Error::Refused("the run has been pruned".into()))?;
+        self.advance(head.last_seq).await
     }
 
     async fn advance(&mut self, until: i64) -> Result<Vec<Update>> {
@@ -88,18 +90,19 @@ impl View {
             {
                 self.task.artifacts =
                     Some(self.artifacts(ending).await?).filter(|artifacts| !artifacts.is_empty());
-                let (task_id, context_id) = (&self.task.id, &self.task.context_id);
                 let update = |artifact: &Artifact| Update::ArtifactUpdate {
-                    task_id: task_id.clone(),
-                    context_id: context_id.clone(),
+                    task_id: self.task.id.clone(),
+                    context_id: self.task.context_id.clone(),
                     artifact: artifact.clone(),
                     last_chunk: true,
                 };
                 updates.extend(self.task.artifacts.iter().flatten().map(update));
             }
-            if let Some((state, message)) = self.take_in(&record) {
+            if let Some((state, message)) = self.apply(&record) {
                 self.task.status = Status { state, message, timestamp: Some(rfc3339(record.time)) };
-                self.asking.take_if(|_| !state.is_asking());
+                if !state.is_asking() {
+                    self.open_item = None;
+                }
                 updates.push(Update::StatusUpdate {
                     task_id: self.task.id.clone(),
                     context_id: self.task.context_id.clone(),
@@ -111,17 +114,19 @@ impl View {
         Ok(updates)
     }
 
-    /// The new status, if the event makes one.
-    fn take_in(&mut self, Record { seq, event, .. }: &Record) -> Option<(TaskState, Option<Message>)> {
-        let (id, working) = (format!("{}-{seq}", self.run), Some((TaskState::Working, None)));
+    /// Applies one event, and returns the new state and status message if it changes the status.
+    fn apply(&mut self, Record { seq, event, .. }: &Record) -> Option<(TaskState, Option<Message>)> {
+        let id = format!("{}-{seq}", self.run);
+        let working = Some((TaskState::Working, None));
         match event {
             Event::RunStarted { request } => {
                 self.task.context_id = request.thread.clone().unwrap_or_else(|| self.run.to_string());
                 let input = if request.input.is_null() { json!("") } else { request.input.clone() };
-                self.say(request.message.clone().unwrap_or(id), Role::User, vec![input]);
+                self.add_to_history(request.message.clone().unwrap_or(id), Role::User, vec![input]);
                 Some((TaskState::Submitted, None))
             }
-            Event::StateChanged { .. } => working.filter(|_| self.state() == TaskState::Submitted),
+            Event::StateChanged { .. } if self.state() == TaskState::Submitted => working,
+            Event::StateChanged { .. } => None,
             Event::Asked { item, ask, .. } => {
                 self.asks.insert(item.clone(), ask.clone());
                 None
@@ -130,20 +135,17 @@ impl View {
                 // Questions come first, since the caller may have no right to approve.
                 let open = items.iter().filter_map(|item| self.asks.get_key_value(item));
                 let (item, ask) = open.min_by_key(|(_, ask)| ask.kind() != Kind::Question)?;
-                let mut parts = vec![ask.wording().into()];
-                parts.extend(
-                    (ask.kind() != Kind::Question)
-                        .then(|| "Reply `approve` or `reject`. That needs the `approve` scope.".into()),
-                );
+                let mut parts: Vec<Value> = vec![ask.wording().into()];
+                if ask.kind() != Kind::Question {
+                    parts.push("Reply `approve` or `reject`. That needs the `approve` scope.".into());
+                }
                 let metadata = Some(Map::from_iter([
                     (KIND_KEY.into(), ask.kind().as_str().into()),
                     ("convoke/item".into(), json!(item)),
                 ]));
-                self.asking = Some((item.clone(), ask.kind()));
-                Some((
-                    TaskState::InputRequired,
-                    Some(Message { metadata, ..self.say(id, Role::Agent, parts) }),
-                ))
+                self.open_item = Some((item.clone(), ask.kind()));
+                let message = self.add_to_history(id, Role::Agent, parts);
+                Some((TaskState::InputRequired, Some(Message { metadata, ..message })))
             }
             Event::TaskEnded { ending, .. } => {
                 let state = match ending.state {
@@ -151,35 +153,29 @@ impl View {
                     State::Canceled => TaskState::Canceled,
                     _ => TaskState::Failed,
                 };
-                Some((
-                    state,
-                    ending
-                        .error
-                        .as_ref()
-                        .map(|error| self.say(id, Role::Agent, vec![error.message.as_str().into()])),
-                ))
+                let error = ending.error.as_ref();
+                let message = error
+                    .map(|error| self.add_to_history(id, Role::Agent, vec![error.message.as_str().into()]));
+                Some((state, message))
             }
             Event::Warned { .. } => None,
             Event::Reopened { .. } => {
                 self.task.artifacts = None;
                 working
             }
-            mail => {
-                let said = match mail {
-                    Event::Decided { ruling: Ruling::Answered { answer }, .. } => Some(answer.clone()),
-                    Event::Decided { ruling: Ruling::Approved { .. }, .. } => Some("approve".into()),
-                    Event::Decided { ruling: Ruling::Rejected { .. }, .. } => Some("reject".into()),
-                    _ => None,
-                };
-                if let (Some(said), Event::Decided { message, .. }) = (said, mail) {
-                    self.say(message.clone().unwrap_or(id), Role::User, vec![said]);
+            // The rest are external events, such as decisions. After one, the task no longer asks for input.
+            external => {
+                if let Event::Decided { ruling, message, .. } = external
+                    && let Some(reply) = decision_as_reply(ruling)
+                {
+                    self.add_to_history(message.clone().unwrap_or(id), Role::User, vec![reply]);
                 }
-                working.filter(|_| self.state().is_asking())
+                if self.state().is_asking() { working } else { None }
             }
         }
     }
 
-    fn say(&mut self, id: String, role: Role, parts: Vec<Value>) -> Message {
+    fn add_to_history(&mut self, id: String, role: Role, parts: Vec<Value>) -> Message {
         let message = Message::new(id, role, parts.into_iter().map(Part::from).collect());
         let message = Message {
             task_id: Some(self.task.id.clone()),
@@ -192,29 +188,29 @@ impl View {
 
     /// The output, unless it is only a file, and then each of the run's files.
     async fn artifacts(&self, ending: &Ending) -> Result<Vec<Artifact>> {
-        let (store, output) = (&self.service.store, &*ending.output);
-        let is_shown = !output.is_null() && File::deserialize(output).is_err();
-        let result = is_shown.then(|| Artifact {
-            artifact_id: "result".into(),
-            name: Some("result".into()),
-            parts: vec![output.clone().into()],
-        });
-        let (mut artifacts, named) = (Vec::from_iter(result), File::within(output));
-        for (count, file) in store.run(&self.run).await?.artifacts.into_iter().enumerate() {
-            let content = match file.size <= INLINE_BYTES && count < INLINE_FILES {
-                true => Content::Raw(store.artifact(&self.run, &file.name).await?.unwrap_or_default()),
-                false => Content::Url(format!(
-                    "{}/v1/runs/{}/artifacts/{}",
-                    self.base.0,
-                    self.run,
-                    escaped(&file.name)
-                )),
+        let store = &self.service.store;
+        let output = &*ending.output;
+        let mut artifacts = Vec::new();
+        if !output.is_null() && File::deserialize(output).is_err() {
+            artifacts.push(Artifact {
+                artifact_id: "result".into(),
+                name: Some("result".into()),
+                parts: vec![output.clone().into()],
+            });
+        }
+        let output_files = File::within(output);
+        for (index, file) in store.run(&self.run).await?.artifacts.into_iter().enumerate() {
+            let content = if file.size <= MAX_INLINE_BYTES && index < MAX_INLINE_FILES {
+                Content::Raw(store.artifact(&self.run, &file.name).await?.unwrap_or_default())
+            } else {
+                let name = encode_segment(&file.name);
+                Content::Url(format!("{}/v1/runs/{}/artifacts/{name}", self.base_url, self.run))
             };
-            let kind = named
-                .iter()
-                .find(|named| named.name == file.name)
-                .map_or_else(|| media_type(&file.name), |named| named.media_type.clone());
-            let part = Part { content, filename: Some(file.name.clone()), media_type: Some(kind) };
+            let media_type = match output_files.iter().find(|declared| declared.name == file.name) {
+                Some(declared) => declared.media_type.clone(),
+                None => guess_media_type(&file.name),
+            };
+            let part = Part { content, filename: Some(file.name.clone()), media_type: Some(media_type) };
             artifacts.push(Artifact {
                 artifact_id: format!("file-{}", file.name),
                 name: Some(file.name),
@@ -224,15 +220,17 @@ impl View {
         Ok(artifacts)
     }
 
-    /// The task as it stands, then its updates up to one that `is_last`. Dropping the stream does nothing to the run.
-    pub(super) fn follow(
+    /// Streams the task as it is now, and then its updates, until one has a state for which `is_last` is
+    /// true. Dropping the stream does not affect the run.
+    pub(super) fn into_stream(
         self,
         history: Option<u32>,
         is_last: fn(TaskState) -> bool,
     ) -> BoxStream<'static, Update> {
-        let (first, watch) = (Update::Task(self.task(history)), self.service.watch(&self.run));
-        let rest = stream::unfold(Some((self, watch)), move |following| async move {
-            let (mut view, mut watch) = following?;
+        let first = Update::Task(self.task(history));
+        let subscription = self.service.subscribe_to_run(&self.run);
+        let later = stream::unfold(Some((self, subscription)), move |following| async move {
+            let (mut view, mut subscription) = following?;
             loop {
                 let mut updates = view.catch_up().await.ok()?;
                 if let Some(last) = updates.iter().position(
@@ -242,13 +240,23 @@ impl View {
                     return Some((updates, None));
                 }
                 if !updates.is_empty() {
-                    return Some((updates, Some((view, watch))));
+                    return Some((updates, Some((view, subscription))));
                 }
-                if is_last(view.state()) || !watch.moved().await {
+                if is_last(view.state()) || !subscription.wait_for_events().await {
                     return None;
                 }
             }
         });
-        stream::iter([first]).chain(rest.flat_map(stream::iter)).boxed()
+        stream::iter([first]).chain(later.flat_map(stream::iter)).boxed()
+    }
+}
+
+/// How a decision appears in the task's history. `None` if no person made it.
+fn decision_as_reply(decision: &Ruling) -> Option<Value> {
+    match decision {
+        Ruling::Answered { answer } => Some(answer.clone()),
+        Ruling::Approved { .. } => Some("approve".into()),
+        Ruling::Rejected { .. } => Some("reject".into()),
+        Ruling::Expired | Ruling::Withdrawn => None,
     }
 }

@@ -1,41 +1,47 @@
-//! The pages that cover many runs, and the cluster.
+//! Gathers the template values for every page but that of a single run. Each page has one function.
 
-use super::{Visit, graph};
-use crate::guard::Base;
-use crate::problem::{Problem, Result};
-use crate::rest::{Listing, escaped};
+use super::{PageRequest, graph, inbox_card};
+use crate::file_names::encode_segment;
+use crate::guard::BaseUrl;
+use crate::problem::{ApiError, Result};
+use crate::rest::RunsQuery;
 use crate::service::lock;
 use convoke_core::definition::Definitions;
 use convoke_core::{Millis, RunId, Time, Work};
-use convoke_store::{AuditFilter, Item, Period, Scope, now};
+use convoke_store::{AuditFilter, Period, Scope, now};
 use serde_json::{Value, json};
 use std::collections::{BTreeMap, HashMap};
 
-const PAGE: u32 = 50;
-/// Of the inbox, the oldest are shown, and of the audit trail the newest.
-const ITEMS: usize = 100;
-const CALLS: usize = 200;
+const RUNS_PER_PAGE: u32 = 50;
+/// The oldest items are the ones shown.
+const MAX_INBOX_ITEMS: usize = 100;
+/// The newest calls are the ones shown.
+const MAX_AUDIT_CALLS: usize = 200;
+/// In milliseconds.
 const HOUR: i64 = 3_600_000;
 
-type Fields = HashMap<String, String>;
+type QueryFields = HashMap<String, String>;
 
-fn callable(visit: &Visit) -> Vec<String> {
-    visit
+/// The agents and workflows that the viewer may call.
+fn callable_names(request: &PageRequest) -> Vec<String> {
+    request
         .service
         .current()
         .cluster()
         .definitions
         .names()
-        .filter(|name| visit.who.may_call(name))
+        .filter(|name| request.caller.may_call(name))
         .map(Into::into)
         .collect()
 }
 
-pub(super) async fn runs(visit: Visit) -> Result<Value> {
-    let (mut filter, mut fields) = (visit.query::<Listing>()?.filter(PAGE)?, visit.query::<Fields>()?);
+pub(super) async fn runs(request: PageRequest) -> Result<Value> {
+    let mut filter = request.query::<RunsQuery>()?.into_filter(RUNS_PER_PAGE)?;
+    let mut fields = request.query::<QueryFields>()?;
     let size = filter.limit as usize;
+    // The extra run shows whether there is another page.
     filter.limit += 1;
-    let mut runs = visit.service.runs(&visit.who, filter).await?;
+    let mut runs = request.service.list_runs(&request.caller, filter).await?;
     let has_more = runs.len() > size;
     runs.truncate(size);
     let is_first = fields.remove("before").is_none();
@@ -46,19 +52,20 @@ pub(super) async fn runs(visit: Visit) -> Result<Value> {
         "is_first": is_first,
         "query": query,
         "filter": fields,
-        "names": callable(&visit),
+        "names": callable_names(&request),
     }))
 }
 
-pub(super) async fn form(visit: Visit) -> Result<Value> {
-    visit.who.needs(Scope::Run)?;
-    let (current, names) = (visit.service.current(), callable(&visit));
+pub(super) async fn new_run_form(request: PageRequest) -> Result<Value> {
+    request.caller.require_scope(Scope::Run)?;
+    let current = request.service.current();
+    let names = callable_names(&request);
     let definitions = &current.cluster().definitions;
-    let wanted = visit.query::<Fields>()?.remove("to").or(current.cluster().entry.clone());
-    let to = wanted
+    let requested = request.query::<QueryFields>()?.remove("to").or(current.cluster().entry.clone());
+    let to = requested
         .filter(|to| names.contains(to))
         .or(names.first().cloned())
-        .ok_or_else(|| Problem::forbidden("this token may call no agent"))?;
+        .ok_or_else(|| ApiError::forbidden("this token may call no agent"))?;
     Ok(json!({
         "description": definitions.description_of(&to),
         "schema": definitions.input_of(&to),
@@ -68,25 +75,19 @@ pub(super) async fn form(visit: Visit) -> Result<Value> {
     }))
 }
 
-pub(super) fn item(item: &Item) -> Value {
-    let mut shown = json!(item);
-    shown["wording"] = item.ask.wording().into();
-    shown
-}
-
-pub(super) async fn inbox(visit: Visit) -> Result<Value> {
-    let items = visit.service.inbox(&visit.who).await?;
+pub(super) async fn inbox(request: PageRequest) -> Result<Value> {
+    let items = request.service.list_inbox(&request.caller).await?;
     Ok(json!({
-        "items": items.iter().take(ITEMS).map(item).collect::<Value>(),
-        "more": items.len().saturating_sub(ITEMS),
+        "items": items.iter().take(MAX_INBOX_ITEMS).map(inbox_card).collect::<Value>(),
+        "more": items.len().saturating_sub(MAX_INBOX_ITEMS),
     }))
 }
 
-/// Those that `name` hands work to: its delegates, its steps' agents, its reviewers and its fallbacks.
-fn hands_to(definitions: &Definitions, name: &str) -> Vec<String> {
-    let (agent, steps) = (definitions.agents.get(name), || {
-        definitions.workflows.get(name).into_iter().flat_map(|workflow| workflow.steps.values())
-    });
+/// The agents and workflows that `name` gives work to: its delegates, its steps' agents, its reviewers and
+/// its fallbacks.
+fn work_recipients(definitions: &Definitions, name: &str) -> Vec<String> {
+    let agent = definitions.agents.get(name);
+    let steps = || definitions.workflows.get(name).into_iter().flat_map(|workflow| workflow.steps.values());
     let works = steps()
         .flat_map(|step| std::iter::once(&step.work).chain(&step.fallback))
         .chain(agent.and_then(|agent| agent.remote.as_ref()?.fallback.as_ref()));
@@ -102,12 +103,15 @@ fn hands_to(definitions: &Definitions, name: &str) -> Vec<String> {
     others.chain(agent.into_iter().flat_map(|agent| agent.delegates.clone())).collect()
 }
 
-pub(super) async fn cluster(visit: Visit) -> Result<Value> {
-    visit.who.needs(Scope::Read)?;
-    let (current, names) = (visit.service.current(), callable(&visit));
-    let (cluster, catalog) = (current.cluster(), current.runtime.known_tools());
-    let handed: Vec<_> = names.iter().map(|name| (name, hands_to(&cluster.definitions, name))).collect();
-    let member = |name: &String| {
+pub(super) async fn cluster(request: PageRequest) -> Result<Value> {
+    request.caller.require_scope(Scope::Read)?;
+    let current = request.service.current();
+    let names = callable_names(&request);
+    let cluster = current.cluster();
+    let catalog = current.runtime.known_tools();
+    let recipients: Vec<_> =
+        names.iter().map(|name| (name, work_recipients(&cluster.definitions, name))).collect();
+    let node = |name: &String| {
         let agent = cluster.definitions.agents.get(name);
         let tools = agent.into_iter().flat_map(|agent| {
             let listed = catalog.matching(&agent.tools).into_iter().map(|tool| {
@@ -117,24 +121,27 @@ pub(super) async fn cluster(visit: Visit) -> Result<Value> {
                     "about": tool.description,
                 })
             });
-            listed.chain(
-                agent
-                    .tools
-                    .iter()
-                    .filter(|tool| !catalog.servers.contains_key(&tool.server))
-                    .map(|tool| json!({"name": tool.to_string()})),
-            )
+            // The tools of a server that has not been reached yet are shown as the cluster file writes them.
+            let unlisted = agent.tools.iter().filter(|tool| !catalog.servers.contains_key(&tool.server));
+            listed.chain(unlisted.map(|tool| json!({"name": tool.to_string()})))
         });
-        let kind =
-            agent.map_or("workflow", |agent| if agent.remote.is_some() { "remote agent" } else { "agent" });
-        let base = Base(current.settings().url.clone().unwrap_or_default());
-        let callers = handed.iter().filter(|(_, to)| to.contains(name)).map(|(from, _)| from);
+        let kind = match agent {
+            Some(agent) if agent.remote.is_some() => "remote agent",
+            Some(_) => "agent",
+            None => "workflow",
+        };
+        let callers = recipients.iter().filter(|(_, to)| to.contains(name)).map(|(from, _)| from);
         let workflow = cluster.definitions.workflows.get(name);
-        let card = || crate::a2a::card_of(&visit.service, name, &base, Some(convoke_a2a::Version::V1));
+        let card = if cluster.exposed.contains(name) {
+            let base_url = BaseUrl(current.settings().url.clone().unwrap_or_default());
+            Some(crate::a2a::agent_card(&request.service, name, &base_url, Some(convoke_a2a::Version::V1)))
+        } else {
+            None
+        };
         json!({
             "id": name,
             "note": kind,
-            "link": format!("#{}", escaped(name)),
+            "link": format!("#{}", encode_segment(name)),
             "description": cluster.definitions.description_of(name),
             "needs": callers.collect::<Vec<_>>(),
             "is_entry": cluster.entry.as_ref() == Some(name),
@@ -142,59 +149,74 @@ pub(super) async fn cluster(visit: Visit) -> Result<Value> {
             "tools": tools.collect::<Value>(),
             "skills": agent.map(|agent| [&agent.preload[..], &agent.skills].concat()),
             "steps": workflow.map(|workflow| workflow.steps.keys().collect::<Vec<_>>()),
-            "card": cluster.exposed.contains(name).then(card),
+            "card": card,
         })
     };
-    // An error can name hosts and paths, and quote a server's own output.
-    let (health, for_admin) = (lock(&visit.service.health), |text: &String| {
-        if visit.who.has(Scope::Admin) { text.clone() } else { "An admin can see the details.".into() }
-    });
-    let findings = health.findings().map(|it| {
+    let health = lock(&request.service.health);
+    // Only an admin sees details, since they can name hosts and paths, and quote a server's own output.
+    let for_admin = |text: &String| {
+        if request.caller.has_scope(Scope::Admin) {
+            text.clone()
+        } else {
+            "An admin can see the details.".into()
+        }
+    };
+    let findings = health.findings().map(|finding| {
         json!({
-            "kind": it.kind,
-            "name": it.name,
-            "ok": it.result.is_ok(),
-            "said": for_admin(it.result.as_ref().unwrap_or_else(|why| why)),
+            "kind": finding.kind,
+            "name": finding.name,
+            "ok": finding.result.is_ok(),
+            "details": for_admin(finding.result.as_ref().unwrap_or_else(|error| error)),
         })
     });
     Ok(json!({
-        "graph": graph::layout(names.iter().map(member).collect()),
+        "graph": graph::layout(names.iter().map(node).collect()),
         "findings": findings.collect::<Value>(),
-        "refused": health.refused.as_ref().map(for_admin),
+        "reload_error": health.reload_error.as_ref().map(for_admin),
     }))
 }
 
-fn days(fields: &Fields, usual: i64) -> Result<i64> {
-    let days = fields
-        .get("days")
-        .map_or(Some(usual), |days| days.parse().ok().filter(|days| (1..=366).contains(days)));
-    days.ok_or_else(|| Problem::usage("`days` is from 1 to 366"))
+fn parse_days(fields: &QueryFields, default: i64) -> Result<i64> {
+    let Some(text) = fields.get("days") else { return Ok(default) };
+    match text.parse::<i64>() {
+        Ok(days @ 1..=366) => Ok(days),
+        _ => Err(ApiError::usage("`days` is from 1 to 366")),
+    }
 }
 
-pub(super) async fn usage(visit: Visit) -> Result<Value> {
-    visit.who.needs(Scope::Read)?;
-    let (days, present) = (days(&visit.query()?, 30)?, jiff::ZonedDateTime::now());
-    let (length, count, format) = if days == 1 { (HOUR, 24, "%H:00") } else { (24 * HOUR, days, "%m-%d") };
-    let offset = i64::from(present.offset().seconds()) * 1_000;
-    let since = Time((now().0 + offset) / length * length - offset - (count - 1) * length);
-    let (mut periods, mut targets, mut total) =
-        (vec![Period::default(); count as usize], BTreeMap::<_, Period>::new(), Period::default());
-    for (place, to, more) in
-        visit.service.store.usage(&visit.service.access(&visit.who), since, length).await?
-    {
-        for sum in periods.get_mut(place).into_iter().chain([targets.entry(to).or_default(), &mut total]) {
-            let cost = sum.cost.into_iter().chain(more.cost).reduce(|a, b| a + b);
-            *sum = Period {
-                runs: sum.runs + more.runs,
-                failed: sum.failed + more.failed,
-                tokens: sum.tokens + more.tokens,
-                cost,
-                unpriced_calls: sum.unpriced_calls + more.unpriced_calls,
-            };
-        }
+fn add_period(sum: &mut Period, period: &Period) {
+    sum.runs += period.runs;
+    sum.failed += period.failed;
+    sum.tokens += period.tokens;
+    sum.unpriced_calls += period.unpriced_calls;
+    if let Some(cost) = period.cost {
+        sum.cost = Some(sum.cost.unwrap_or(0.0) + cost);
     }
-    let label = |place: i64| {
-        jiff::Timestamp::from_millisecond(since.0 + place * length + offset)
+}
+
+pub(super) async fn usage(request: PageRequest) -> Result<Value> {
+    request.caller.require_scope(Scope::Read)?;
+    let days = parse_days(&request.query()?, 30)?;
+    let local_now = jiff::ZonedDateTime::now();
+    let (period_length, count, format) =
+        if days == 1 { (HOUR, 24, "%H:00") } else { (24 * HOUR, days, "%m-%d") };
+    // Periods start on the hour, or at midnight, in the server's time zone.
+    let offset = i64::from(local_now.offset().seconds()) * 1_000;
+    let last_period_start = (now().0 + offset) / period_length * period_length - offset;
+    let since = Time(last_period_start - (count - 1) * period_length);
+    let mut periods = vec![Period::default(); count as usize];
+    let mut by_target: BTreeMap<String, Period> = BTreeMap::new();
+    let mut total = Period::default();
+    let access = request.service.run_access(&request.caller);
+    for (index, target, period) in request.service.store.usage(&access, since, period_length).await? {
+        if let Some(sum) = periods.get_mut(index) {
+            add_period(sum, &period);
+        }
+        add_period(by_target.entry(target).or_default(), &period);
+        add_period(&mut total, &period);
+    }
+    let label = |index: i64| {
+        jiff::Timestamp::from_millisecond(since.0 + index * period_length + offset)
             .map(|time| time.strftime(format).to_string())
             .ok()
     };
@@ -202,30 +224,31 @@ pub(super) async fn usage(visit: Visit) -> Result<Value> {
         "days": days,
         "periods": periods,
         "labels": (0..count).map(label).collect::<Vec<_>>(),
-        "zone": present.offset().to_string(),
-        "targets": targets,
+        "zone": local_now.offset().to_string(),
+        "targets": by_target,
         "total": total,
     }))
 }
 
-pub(super) async fn audit(visit: Visit) -> Result<Value> {
-    visit.who.needs(Scope::Read)?;
-    let fields = visit.query::<Fields>()?;
+pub(super) async fn audit(request: PageRequest) -> Result<Value> {
+    request.caller.require_scope(Scope::Read)?;
+    let fields = request.query::<QueryFields>()?;
     let [run, agent, tool] = ["run", "agent", "tool"]
         .map(|name| Some(fields.get(name)?.trim().to_owned()).filter(|value| !value.is_empty()));
-    let days = days(&fields, 1)?;
-    let since = run.is_none().then(|| now() - Millis((days * 24 * HOUR) as u64));
+    let days = parse_days(&fields, 1)?;
+    // All of a run's calls are shown, however old they are.
+    let since = if run.is_some() { None } else { Some(now() - Millis((days * 24 * HOUR) as u64)) };
     let filter = AuditFilter {
         run: run.map(RunId::new),
         agent,
         tool,
         since,
         until: None,
-        access: visit.service.access(&visit.who),
+        access: request.service.run_access(&request.caller),
     };
-    let calls = visit.service.store.audit(&filter).await?;
+    let calls = request.service.store.audit(&filter).await?;
     Ok(json!({
-        "calls": calls.iter().rev().take(CALLS).collect::<Vec<_>>(),
+        "calls": calls.iter().rev().take(MAX_AUDIT_CALLS).collect::<Vec<_>>(),
         "total": calls.len(),
         "filter": fields,
         "days": days,

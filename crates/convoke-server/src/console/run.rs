@@ -1,8 +1,8 @@
-//! The page of one run, with one of its tasks in full.
+//! Gathers the template values for a run's page, which shows one selected task in detail.
 
-use super::{Visit, graph, timeline};
-use crate::problem::{Problem, Result};
-use crate::rest::media_type;
+use super::{PageRequest, graph, inbox_card, timeline};
+use crate::file_names::{encode_segment, guess_media_type};
+use crate::problem::{ApiError, Result};
 use convoke_core::definition::{Definitions, Test};
 use convoke_core::text::clip;
 use convoke_core::{Event, RunId, TaskId};
@@ -12,63 +12,70 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 /// Larger files, and those after the first few, are only offered for download.
-const PREVIEW_BYTES: i64 = 256 << 10;
-const PREVIEWS: usize = 12;
+const MAX_PREVIEW_BYTES: i64 = 256 << 10;
+const MAX_PREVIEWS: usize = 12;
 /// A task's latest events are shown, and the rest counted.
-const EVENTS: usize = 400;
+const MAX_EVENTS: usize = 400;
 
 #[derive(Deserialize)]
-struct Choice {
+struct RunPageQuery {
     task: Option<TaskId>,
     /// The event whose prompt is shown.
     prompt: Option<i64>,
 }
 
-pub(super) async fn run(visit: Visit) -> Result<Value> {
-    let (store, choice) = (&visit.service.store, visit.query::<Choice>()?);
-    let Head { run: id, last_seq, .. } =
-        visit.service.readable(&visit.who, visit.uri.path().trim_start_matches("/runs/")).await?;
-    let (run, tasks, (kept, _)) =
-        (store.run(&id).await?, store.tasks(&id).await?, store.beginnings(&id).await?);
-    let wanted = choice.task.unwrap_or_else(TaskId::root);
-    let chosen = tasks.iter().find(|task| task.id == wanted).ok_or_else(|| {
-        Problem::not_found(format!("run {id} has no task `{}`", clip(wanted.as_str(), 200)))
+pub(super) async fn run_page(request: PageRequest) -> Result<Value> {
+    let store = &request.service.store;
+    let query = request.query::<RunPageQuery>()?;
+    let Head { run: id, last_seq, .. } = request
+        .service
+        .find_run_to_read(&request.caller, request.uri.path().trim_start_matches("/runs/"))
+        .await?;
+    let run = store.run(&id).await?;
+    let tasks = store.tasks(&id).await?;
+    let (definitions, _) = store.beginnings(&id).await?;
+    let selected_id = query.task.unwrap_or_else(TaskId::root);
+    let selected = tasks.iter().find(|task| task.id == selected_id).ok_or_else(|| {
+        ApiError::not_found(format!("run {id} has no task `{}`", clip(selected_id.as_str(), 200)))
     })?;
-    let mut task = detail(store, &id, &kept, chosen).await?;
-    if let Some(seq) = choice.prompt {
-        task["prompt"] =
-            json!({"seq": seq, "sent": visit.service.current().runtime.prompt(&id, &chosen.id, seq).await?});
+    let mut task = task_details(store, &id, &definitions, selected).await?;
+    if let Some(seq) = query.prompt {
+        let sent = request.service.current().runtime.prompt(&id, &selected.id, seq).await?;
+        task["prompt"] = json!({"seq": seq, "sent": sent});
     }
     Ok(json!({
-        "plans": plans(store, &id, &kept, &tasks, chosen).await?,
-        "timeline": timeline::rows(&tasks, &chosen.id),
+        "plans": plans(store, &id, &definitions, &tasks, selected).await?,
+        "timeline": timeline::rows(&tasks, &selected.id),
         "task_count": tasks.len(),
         "artifacts": artifacts(store, &run).await?,
-        "items": run.inbox.iter().map(super::overview::item).collect::<Value>(),
+        "items": run.inbox.iter().map(inbox_card).collect::<Value>(),
         "has_failed_task": tasks.iter().any(|task| task.error.is_some()),
-        "task": task, "seq": last_seq,
+        "task": task,
+        "seq": last_seq,
         "run": run,
     }))
 }
 
-/// The plans that lead down to the chosen task, and on through any that has only one step.
+/// The plans from the root task down to the selected one. It continues below that through plans of a single
+/// task.
 async fn plans(
     store: &Store,
     run: &RunId,
-    kept: &Definitions,
+    definitions: &Definitions,
     tasks: &[TaskRow],
-    chosen: &TaskRow,
+    selected: &TaskRow,
 ) -> Result<Vec<Value>> {
-    let (mut plans, mut next) = (Vec::new(), tasks.first());
+    let mut plans = Vec::new();
+    let mut next = tasks.first();
     while let Some(parent) = next {
-        let steps = outline::steps(store, run, kept, parent, tasks).await?;
-        let towards = |id: &&TaskId| chosen.id.lineage().any(|other| other == id.as_str());
-        let below = steps.iter().flat_map(|step| &step.tasks).find(towards).or(if let [only] = &steps[..] {
-            only.tasks.first().filter(|_| only.tasks.len() == 1)
-        } else {
-            None
-        });
-        next = tasks.iter().find(|task| Some(&task.id) == below);
+        let steps = outline::steps(store, run, definitions, parent, tasks).await?;
+        let leads_to_selected = |id: &&TaskId| selected.id.lineage().any(|other| other == id.as_str());
+        let only_child = match &steps[..] {
+            [step] if step.tasks.len() == 1 => step.tasks.first(),
+            _ => None,
+        };
+        let child = steps.iter().flat_map(|step| &step.tasks).find(leads_to_selected).or(only_child);
+        next = tasks.iter().find(|task| Some(&task.id) == child);
         if !steps.is_empty() {
             let node = |step: &outline::Step| {
                 let count = if step.tasks.len() > 1 {
@@ -76,16 +83,15 @@ async fn plans(
                 } else {
                     String::new()
                 };
-                let link =
-                    step.tasks.first().map(|task| format!("?task={}", crate::rest::escaped(task.as_str())));
-                let is_chosen = step.tasks.iter().any(|task| towards(&task));
+                let link = step.tasks.first().map(|task| format!("?task={}", encode_segment(task.as_str())));
+                let is_selected = step.tasks.iter().any(|task| leads_to_selected(&task));
                 json!({
                     "id": step.id,
                     "needs": step.needs,
                     "state": step.state,
                     "note": count + &step.agent,
                     "link": link,
-                    "is_chosen": is_chosen,
+                    "is_selected": is_selected,
                 })
             };
             plans.push(json!({
@@ -98,7 +104,12 @@ async fn plans(
     Ok(plans)
 }
 
-async fn detail(store: &Store, run: &RunId, kept: &Definitions, task: &TaskRow) -> Result<Value> {
+async fn task_details(
+    store: &Store,
+    run: &RunId,
+    definitions: &Definitions,
+    task: &TaskRow,
+) -> Result<Value> {
     let mut events = store.task_events(run, &task.id).await?;
     let assignment = events.iter().rev().find_map(|record| match &record.event {
         Event::TaskCreated { assignment } | Event::Reopened { assignment: Some(assignment), .. } => {
@@ -106,35 +117,41 @@ async fn detail(store: &Store, run: &RunId, kept: &Definitions, task: &TaskRow) 
         }
         _ => None,
     });
-    let terms = assignment.iter().flat_map(|given| {
-        kept.terms(&given.work).into_iter().chain(kept.step(given).map(|step| &step.terms))
+    let terms = assignment.iter().flat_map(|assignment| {
+        definitions
+            .terms(&assignment.work)
+            .into_iter()
+            .chain(definitions.step(assignment).map(|step| &step.terms))
     });
     let checks = terms.flat_map(|terms| &terms.checks).map(|check| match &check.test {
         Test::Expr(expression) => expression.0.clone(),
         Test::Grounded(expression) => format!("grounded: {}", expression.0),
         Test::Tool(call) => call.args.0["script"].as_str().map_or_else(|| call.tool.to_string(), Into::into),
     });
-    let mut page = json!(task);
-    page["checks"] = checks.collect();
-    page["asks_model"] = kept.agents.get(&task.agent).is_some_and(|agent| agent.remote.is_none()).into();
-    page["next_seq"] = events.last().map_or(0, |record| record.seq + 1).into();
+    let mut values = json!(task);
+    values["checks"] = checks.collect();
+    values["asks_model"] =
+        definitions.agents.get(&task.agent).is_some_and(|agent| agent.remote.is_none()).into();
+    values["next_seq"] = events.last().map_or(0, |record| record.seq + 1).into();
     events.retain(|record| {
         !matches!(
             record.event,
             Event::StateChanged { .. } | Event::ChildStarted { .. } | Event::ChildEnded { .. }
         )
     });
-    page["earlier"] = events.drain(..events.len().saturating_sub(EVENTS)).count().into();
-    (page["assignment"], page["events"]) = (json!(assignment), json!(events));
-    Ok(page)
+    values["earlier"] = events.drain(..events.len().saturating_sub(MAX_EVENTS)).count().into();
+    values["assignment"] = json!(assignment);
+    values["events"] = json!(events);
+    Ok(values)
 }
 
 async fn artifacts(store: &Store, run: &Run) -> Result<Vec<Value>> {
-    let mut shown = Vec::new();
+    let mut files = Vec::new();
     for file in &run.artifacts {
-        let (kind, is_early) = (media_type(&file.name), shown.len() < PREVIEWS);
-        let is_image = is_early && kind.starts_with("image/");
-        let bytes = if is_early && !is_image && file.size <= PREVIEW_BYTES {
+        let media_type = guess_media_type(&file.name);
+        let has_preview = files.len() < MAX_PREVIEWS;
+        let is_image = has_preview && media_type.starts_with("image/");
+        let bytes = if has_preview && !is_image && file.size <= MAX_PREVIEW_BYTES {
             store.artifact(&run.run, &file.name).await?
         } else {
             None
@@ -142,13 +159,13 @@ async fn artifacts(store: &Store, run: &Run) -> Result<Vec<Value>> {
         let text = bytes
             .and_then(|bytes| convoke_core::text::decode(&bytes).ok())
             .filter(|text| !text.contains('\0'));
-        shown.push(json!({
+        files.push(json!({
             "name": file.name,
             "size": file.size,
             "is_image": is_image,
-            "is_markdown": kind.contains("markdown"),
+            "is_markdown": media_type.contains("markdown"),
             "text": text,
         }));
     }
-    Ok(shown)
+    Ok(files)
 }

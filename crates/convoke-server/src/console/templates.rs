@@ -1,17 +1,20 @@
-//! The pages' templates, and their filters. Every value is escaped, and only `markdown` makes markup.
+//! The console's templates and their filters. Every value is escaped, and only the `markdown` filter produces
+//! HTML.
 
+use crate::file_names::encode_segment;
 use convoke_core::text::{clip, inert};
 use convoke_core::value::{readable, to_text};
 use convoke_core::{Millis, Time};
 use jiff::Timestamp;
 use minijinja::value::Serde;
-use minijinja::{Environment, UndefinedBehavior, Value as View};
+use minijinja::{Environment, UndefinedBehavior, Value as TemplateValue};
 use pulldown_cmark::{Event, Options, Parser, Tag, TagEnd};
 use serde_json::{Value, json};
 use std::sync::LazyLock;
 
-/// A longer value is cut on a page. What is to be approved never is.
-const SHOWN_CHARS: usize = 20_000;
+/// The `pretty` filter truncates a longer value. Arguments to approve use `full_json`, and are never
+/// truncated.
+const MAX_SHOWN_CHARS: usize = 20_000;
 
 static PAGES: LazyLock<Environment<'static>> = LazyLock::new(|| {
     let mut pages = Environment::new();
@@ -24,45 +27,52 @@ static PAGES: LazyLock<Environment<'static>> = LazyLock::new(|| {
     add!("layout.html" "parts.html" "signin.html" "problem.html" "runs.html" "new.html");
     add!("run.html" "task.html" "inbox.html" "cluster.html" "usage.html" "audit.html");
     pages.set_undefined_behavior(UndefinedBehavior::Chainable);
-    pages.set_formatter(|out, state, value| match value.as_str().filter(|_| !value.is_safe()) {
-        Some(text) => minijinja::escape_formatter(out, state, &inert(text).into()),
-        None if value.is_none() => Ok(()),
-        None => minijinja::escape_formatter(out, state, value),
+    pages.set_formatter(|out, state, value| match value.as_str() {
+        Some(text) if !value.is_safe() => minijinja::escape_formatter(out, state, &inert(text).into()),
+        _ if value.is_none() => Ok(()),
+        _ => minijinja::escape_formatter(out, state, value),
     });
-    pages.add_filter("pretty", |value: View| clip(&readable(&json!(value)), SHOWN_CHARS).into_owned());
-    pages.add_filter("whole", |value: View| format!("{:#}", json!(value)));
-    pages.add_filter("brief", |value: View, chars: usize| {
+    pages.add_filter("pretty", |value: TemplateValue| {
+        clip(&readable(&json!(value)), MAX_SHOWN_CHARS).into_owned()
+    });
+    pages.add_filter("full_json", |value: TemplateValue| format!("{:#}", json!(value)));
+    pages.add_filter("clip", |value: TemplateValue, chars: usize| {
         if value.is_none() { String::new() } else { clip(&to_text(&json!(value)), chars).into_owned() }
     });
     pages.add_filter("words", |name: &str| name.replace('_', " "));
-    pages.add_filter("segment", |text: &str| crate::rest::escaped(text));
+    pages.add_filter("url_segment", |text: &str| encode_segment(text));
     pages.add_filter("ms", |length: u64| Millis(length).to_string());
-    pages.add_filter("count", grouped);
-    pages.add_filter("money", |cost: Option<f64>, is_partial: minijinja::Value| {
-        let mark = if is_partial.is_true() { " (partial)" } else { "" };
-        cost.map_or("–".into(), |cost| format!("{cost:.*}{mark}", if cost < 1.0 { 4 } else { 2 }))
+    pages.add_filter("count", group_digits);
+    pages.add_filter("money", |cost: Option<f64>, is_partial: TemplateValue| {
+        let suffix = if is_partial.is_true() { " (partial)" } else { "" };
+        cost.map_or("–".into(), |cost| format!("{cost:.*}{suffix}", if cost < 1.0 { 4 } else { 2 }))
     });
     pages.add_filter("until", |start: &str, end: Option<&str>| {
-        end.map_or_else(convoke_store::now, time).since(time(start)).to_string()
+        end.map_or_else(convoke_store::now, parse_time).since(parse_time(start)).to_string()
     });
     pages.add_filter("markdown", markdown);
     pages
 });
 
-pub(super) fn render(name: &str, page: &Value) -> Result<String, minijinja::Error> {
-    PAGES.get_template(name)?.render(View::from(Serde(page)))
+pub(super) fn render(name: &str, values: &Value) -> Result<String, minijinja::Error> {
+    PAGES.get_template(name)?.render(TemplateValue::from(Serde(values)))
 }
 
-fn time(text: &str) -> Time {
+fn parse_time(text: &str) -> Time {
     Time(text.parse::<Timestamp>().map_or(0, Timestamp::as_millisecond))
 }
 
-fn grouped(count: u64) -> String {
-    if count < 1_000 { count.to_string() } else { format!("{},{:03}", grouped(count / 1_000), count % 1_000) }
+fn group_digits(count: u64) -> String {
+    if count < 1_000 {
+        count.to_string()
+    } else {
+        format!("{},{:03}", group_digits(count / 1_000), count % 1_000)
+    }
 }
 
-/// HTML in it is shown as text. Links and images become their words, so nothing in it loads or leads anywhere.
-fn markdown(text: &str) -> View {
+/// Renders untrusted Markdown. HTML is shown as text. Links and images become their labels, so that nothing
+/// is loaded or linked to.
+fn markdown(text: &str) -> TemplateValue {
     let text = inert(text);
     let events =
         Parser::new_ext(&text, Options::ENABLE_TABLES | Options::ENABLE_STRIKETHROUGH).filter_map(|event| {
@@ -78,5 +88,5 @@ fn markdown(text: &str) -> View {
         });
     let mut html = String::new();
     pulldown_cmark::html::push_html(&mut html, events);
-    View::from_safe_string(html)
+    TemplateValue::from_safe_string(html)
 }

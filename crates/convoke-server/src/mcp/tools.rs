@@ -1,24 +1,26 @@
-//! An agent as an MCP tool: its description, its arguments as a run's input, and a run as its result.
+//! Maps agents to MCP tools: an agent to a tool's definition, a call's arguments to a run's input, and a run
+//! to the call's result.
 
 use crate::auth::Caller;
+use crate::file_names::{encode_segment, guess_media_type};
 use crate::problem::Result;
-use crate::rest::media_type;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use convoke_core::inbox::Kind;
 use convoke_core::schema::{compose, nest};
 use convoke_core::value::to_text;
-use convoke_core::{State, digest};
+use convoke_core::{RunId, State, digest};
 use convoke_runtime::Order;
 use convoke_spec::Cluster;
 use convoke_store::{Run, Store};
 use rmcp::model::{CallToolResult, Tool};
 use serde_json::{Value, json};
 
-pub(super) const ANSWER: &str = "convoke_answer";
-/// For all of a result's files together. The rest are named, and stay in the run.
-const FILE_BYTES: i64 = 8 << 20;
+/// The extra tool with which a client answers an agent's question.
+pub(super) const ANSWER_TOOL: &str = "convoke_answer";
+/// The limit for all of a result's files together. A file that does not fit is only named.
+const MAX_FILE_BYTES: i64 = 8 << 20;
 
-/// Hosts take only ASCII in a tool's name.
+/// MCP hosts accept only ASCII in a tool's name.
 fn tool_name(agent: &str) -> String {
     if agent.is_ascii() { agent.into() } else { format!("agent_{}", &digest(agent.as_bytes())[..8]) }
 }
@@ -27,9 +29,11 @@ fn is_object(schema: &Value) -> bool {
     schema["type"] == "object"
 }
 
-pub(super) fn offered(cluster: &Cluster, who: &Caller) -> Vec<Tool> {
-    let (definitions, names) =
-        (&cluster.definitions, cluster.exposed.iter().map(String::as_str).filter(|name| who.may_call(name)));
+/// A tool for each exposed agent that the caller may call, and the answer tool if any of them can ask a
+/// question.
+pub(super) fn list(cluster: &Cluster, caller: &Caller) -> Vec<Tool> {
+    let definitions = &cluster.definitions;
+    let names = cluster.exposed.iter().map(String::as_str).filter(|name| caller.may_call(name));
     let tool = |name: &str| {
         let input = match definitions.input_of(name).map(|schema| schema.json()) {
             Some(schema) if is_object(schema) => Value::clone(schema),
@@ -67,9 +71,10 @@ pub(super) fn offered(cluster: &Cluster, who: &Caller) -> Vec<Tool> {
     let reach = definitions.reach(names.clone());
     let may_ask =
         !reach.remotes.is_empty() || reach.agents.iter().any(|name| definitions.agents[*name].ask_user);
-    let answer = may_ask.then(|| {
-        json!({
-            "name": ANSWER,
+    let mut tools: Vec<Value> = names.map(tool).collect();
+    if may_ask {
+        tools.push(json!({
+            "name": ANSWER_TOOL,
             "description": "Answers a question that one of these agents has asked, and returns that \
                 agent's result.",
             "inputSchema": {
@@ -77,13 +82,13 @@ pub(super) fn offered(cluster: &Cluster, who: &Caller) -> Vec<Tool> {
                 "properties": {"id": {"type": "string"}, "answer": {"type": "string"}},
                 "required": ["id", "answer"],
             },
-        })
-    });
-    names.map(tool).chain(answer).filter_map(|tool| serde_json::from_value(tool).ok()).collect()
+        }));
+    }
+    tools.into_iter().filter_map(|tool| serde_json::from_value(tool).ok()).collect()
 }
 
-/// `None` if no exposed agent is this tool.
-pub(super) fn order(cluster: &Cluster, tool: &str, mut args: Value) -> Option<Order> {
+/// Turns a tool call into a run request. Returns `None` if the tool is not an exposed agent.
+pub(super) fn run_request(cluster: &Cluster, tool: &str, mut args: Value) -> Option<Order> {
     let to = cluster.exposed.iter().find(|name| tool_name(name) == tool)?;
     let (input, thread) = match cluster.definitions.input_of(to) {
         Some(schema) if is_object(schema.json()) => (args, None),
@@ -93,68 +98,68 @@ pub(super) fn order(cluster: &Cluster, tool: &str, mut args: Value) -> Option<Or
     Some(Order { to: Some(to.clone()), input, thread, ..Order::default() })
 }
 
-fn blocks(content: Vec<Value>) -> Vec<rmcp::model::ContentBlock> {
+fn content_blocks(content: Vec<Value>) -> Vec<rmcp::model::ContentBlock> {
     content.into_iter().filter_map(|block| serde_json::from_value(block).ok()).collect()
 }
 
-fn text(text: &str) -> Value {
+fn text_block(text: &str) -> Value {
     json!({"type": "text", "text": text})
 }
 
-pub(super) fn failure(why: &str) -> CallToolResult {
-    CallToolResult::error(blocks(vec![text(why)]))
+pub(super) fn error_result(message: &str) -> CallToolResult {
+    CallToolResult::error(content_blocks(vec![text_block(message)]))
 }
 
-/// A question is marked as an error, so that it is taken neither for the answer nor for a breach of the
-/// output schema.
-pub(super) async fn result(store: &Store, run: Run) -> Result<CallToolResult> {
+/// The tool result for a run. A question is marked as an error, so that the client neither takes it for the
+/// output nor checks it against the output schema.
+pub(super) async fn run_result(store: &Store, run: Run) -> Result<CallToolResult> {
     if let Some(item) = run.inbox.iter().find(|item| item.kind == Kind::Question) {
-        return Ok(failure(&format!(
-            "`{}` asks: {}\nCall {ANSWER} with the id \"{}\" and the answer.",
+        return Ok(error_result(&format!(
+            "`{}` asks: {}\nCall {ANSWER_TOOL} with the id \"{}\" and the answer.",
             item.agent,
             item.ask.wording(),
             item.id
         )));
     }
     if run.state != State::Completed {
-        return Ok(failure(&format!(
+        return Ok(error_result(&format!(
             "run {} is {}{}",
             run.run,
             run.state,
             run.error.map(|error| format!(": {error}")).unwrap_or_default()
         )));
     }
-    let (mut content, mut room) = (vec![text(&to_text(&run.output))], FILE_BYTES);
+    let mut content = vec![text_block(&to_text(&run.output))];
+    let mut bytes_left = MAX_FILE_BYTES;
     for file in &run.artifacts {
-        let (uri, kind) = (
-            format!("convoke://runs/{}/{}", run.run, crate::rest::escaped(&file.name)),
-            media_type(&file.name),
-        );
-        if file.size > room {
-            content.push(text(&format!(
-                "{} is too large to send. It is an artifact of run {}.",
-                file.name, run.run
-            )));
+        if file.size > bytes_left {
+            let note = format!("{} is too large to send. It is an artifact of run {}.", file.name, run.run);
+            content.push(text_block(&note));
             continue;
         }
-        room -= file.size;
-        content.push(
-            match String::from_utf8(store.artifact(&run.run, &file.name).await?.unwrap_or_default())
-                .map_err(|binary| BASE64_STANDARD.encode(binary.as_bytes()))
-            {
-                Ok(text) => {
-                    json!({"type": "resource", "resource": {"uri": uri, "mimeType": kind, "text": text}})
-                }
-                Err(data) if kind.starts_with("image/") => {
-                    json!({"type": "image", "mimeType": kind, "data": data})
-                }
-                Err(blob) => {
-                    json!({"type": "resource", "resource": {"uri": uri, "mimeType": kind, "blob": blob}})
-                }
-            },
-        );
+        bytes_left -= file.size;
+        let bytes = store.artifact(&run.run, &file.name).await?.unwrap_or_default();
+        content.push(file_block(&run.run, &file.name, bytes));
     }
-    let mut result = CallToolResult::success(blocks(content));
-    result.structured_content = run.output.is_object().then(|| Value::clone(&run.output));
+    let mut result = CallToolResult::success(content_blocks(content));
+    if run.output.is_object() {
+        result.structured_content = Some(Value::clone(&run.output));
+    }
     Ok(result)
+}
+
+fn file_block(run: &RunId, name: &str, bytes: Vec<u8>) -> Value {
+    let uri = format!("convoke://runs/{run}/{}", encode_segment(name));
+    let media_type = guess_media_type(name);
+    let base64 = match String::from_utf8(bytes) {
+        Ok(text) => {
+            return json!({"type": "resource", "resource": {"uri": uri, "mimeType": media_type, "text": text}});
+        }
+        Err(not_text) => BASE64_STANDARD.encode(not_text.as_bytes()),
+    };
+    if media_type.starts_with("image/") {
+        json!({"type": "image", "mimeType": media_type, "data": base64})
+    } else {
+        json!({"type": "resource", "resource": {"uri": uri, "mimeType": media_type, "blob": base64}})
+    }
 }

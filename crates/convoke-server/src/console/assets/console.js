@@ -2,7 +2,7 @@
 // here is only ever appended as text.
 
 const POLL_MS = 3000;
-const SETTLE_MS = 250;
+const REFRESH_GAP_MS = 250;
 /** How long a person needs to notice that a button has appeared or moved. */
 const PAUSE_MS = 1000;
 const ACTION_BUTTONS = "form[data-post] button";
@@ -45,7 +45,7 @@ function scrollExactly(distance) {
  */
 function changeInPlace(change) {
   const buttons = () => [...document.querySelectorAll(ACTION_BUTTONS)];
-  const places = new Map(buttons().map((button) => [button, button.getBoundingClientRect()]));
+  const positions = new Map(buttons().map((button) => [button, button.getBoundingClientRect()]));
   // On a touch screen, `:hover` stays on whatever was last tapped.
   const hovered = matchMedia("(hover: hover)").matches ? document.querySelectorAll("main :is(a, button, summary, .item):hover") : [];
   const anchor = [...hovered].at(-1);
@@ -54,7 +54,7 @@ function changeInPlace(change) {
   const distance = anchor?.isConnected ? anchor.getBoundingClientRect().top - anchorTop : 0;
   if (Math.abs(distance) >= 1) scrollExactly(distance);
   const moved = buttons().filter((button) => {
-    const before = places.get(button);
+    const before = positions.get(button);
     const after = button.getBoundingClientRect();
     return !before || Math.hypot(after.x - before.x, after.y - before.y) > 2;
   });
@@ -85,7 +85,7 @@ function closeCard(card, outcome) {
  * still be open.
  * @param {HTMLFormElement} card
  */
-async function closeIfSettled(card) {
+async function closeIfDecided(card) {
   const response = await fetch(`/v1/inbox/${card.id.slice("item-".length)}`).catch(() => undefined);
   if (response?.status !== 404 && response?.status !== 409) return;
   const reply = await response.json().catch(() => undefined);
@@ -95,39 +95,39 @@ async function closeIfSettled(card) {
 /**
  * Adds new cards at the end, whatever the server's order, and removes none.
  * @param {Element} list
- * @param {Element} fresh
+ * @param {Element} updated
  */
-function patchCards(list, fresh) {
-  const listed = new Set([...fresh.children].map((card) => card.id));
+function patchCards(list, updated) {
+  const listed = new Set([...updated.children].map((card) => card.id));
   for (const card of list.querySelectorAll("form")) {
-    if (!listed.has(card.id) && !card.matches(".closed")) closeIfSettled(card);
+    if (!listed.has(card.id) && !card.matches(".closed")) closeIfDecided(card);
   }
-  list.append(...[...fresh.children].filter((card) => !document.getElementById(card.id)));
+  list.append(...[...updated.children].filter((card) => !document.getElementById(card.id)));
 }
 
 /**
- * Makes `old` look like `fresh`, and keeps what a person has typed, opened, focused or scrolled to.
+ * Makes `old` look like `updated`, and keeps what a person has typed, opened, focused or scrolled to.
  * @param {Node} old
- * @param {Node} fresh
+ * @param {Node} updated
  */
-function patch(old, fresh) {
-  if (!(old instanceof Element && fresh instanceof Element)) {
-    if (old.nodeValue !== fresh.nodeValue) old.nodeValue = fresh.nodeValue;
+function patch(old, updated) {
+  if (!(old instanceof Element && updated instanceof Element)) {
+    if (old.nodeValue !== updated.nodeValue) old.nodeValue = updated.nodeValue;
     return;
   }
-  if (old.id === "items") return patchCards(old, fresh);
+  if (old.id === "items") return patchCards(old, updated);
   if (old.matches("form[data-post], output, textarea, input, select")) return;
   for (const { name } of [...old.attributes]) {
-    if (name !== "open" && !fresh.hasAttribute(name)) old.removeAttribute(name);
+    if (name !== "open" && !updated.hasAttribute(name)) old.removeAttribute(name);
   }
-  for (const { name, value } of fresh.attributes) {
+  for (const { name, value } of updated.attributes) {
     if (name !== "open" && old.getAttribute(name) !== value) old.setAttribute(name, value);
   }
   // One row or form must never turn into another, so those with an id or an address are matched by that alone.
   const idOf = (/** @type {Node} */ node) => (node instanceof Element && (node.getAttribute("id") ?? node.getAttribute("data-post"))) || "";
   const known = new Map([...old.childNodes].map((child) => [idOf(child), child]));
   let next = old.firstChild;
-  for (const child of [...fresh.childNodes]) {
+  for (const child of [...updated.childNodes]) {
     const same = idOf(child) && known.get(idOf(child));
     while (same && same.parentNode === old && next && next !== same) {
       const passed = next;
@@ -166,14 +166,14 @@ async function refresh() {
       showLocalTimes(page);
       changeInPlace(() => {
         for (const part of ["main", ".top"]) {
-          const [old, fresh] = [document.querySelector(part), page.querySelector(part)];
-          if (old && fresh) patch(old, fresh);
+          const [old, updated] = [document.querySelector(part), page.querySelector(part)];
+          if (old && updated) patch(old, updated);
         }
       });
       follow();
     }
     document.getElementById("offline")?.toggleAttribute("hidden", Boolean(response?.ok));
-    await new Promise((done) => setTimeout(done, SETTLE_MS));
+    await new Promise((done) => setTimeout(done, REFRESH_GAP_MS));
   }
   isFetching = false;
 }

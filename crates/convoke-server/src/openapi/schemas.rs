@@ -1,0 +1,190 @@
+//! The public JSON shapes of the store's and the core's types, for the OpenAPI document.
+//!
+//! Handlers serialize the original types, whose crates do not depend on `schemars`. The test below compares
+//! the fields of the two. Doc comments here become descriptions in the document. `skip_serializing_if` marks
+//! a field that may be absent, and the function that it names is never called.
+
+#![allow(dead_code, reason = "these types are never built, and only their schemas are used")]
+
+use schemars::JsonSchema;
+use serde_json::Value;
+
+/// One request, and all the work that is done for it.
+#[derive(JsonSchema)]
+pub(crate) struct Run {
+    run: String,
+    state: State,
+    /// The run's result, or null.
+    output: Value,
+    error: Option<Failure>,
+    usage: Usage,
+    artifacts: Vec<Artifact>,
+    inbox: Vec<Item>,
+    /// The number of its `warned` events. Absent when 0.
+    #[schemars(skip_serializing_if = "is_zero")]
+    warnings: i64,
+    to: String,
+    /// The input that the run was started with.
+    input: Value,
+    caller: String,
+    key: Option<String>,
+    thread: Option<String>,
+    started: Timestamp,
+    ended: Option<Timestamp>,
+}
+
+/// One piece of work within a run.
+#[derive(JsonSchema)]
+pub(crate) struct Task {
+    id: String,
+    parent: Option<String>,
+    step: Option<String>,
+    agent: String,
+    state: State,
+    waiting_for: Option<String>,
+    since: Timestamp,
+    started: Timestamp,
+    attempt: i64,
+    /// The task's result, or null.
+    output: Value,
+    error: Option<Failure>,
+    usage: Usage,
+}
+
+/// The other fields, such as `tool`, `args` and `question`, depend on `about`.
+#[derive(JsonSchema)]
+pub(crate) struct Item {
+    id: String,
+    kind: ItemKind,
+    about: ItemSubject,
+    run: String,
+    task: String,
+    agent: String,
+    since: Timestamp,
+    expires: Option<Timestamp>,
+    #[doc = "True if the item's run has ended, so that nothing is sent unless the run is retried. \
+        Absent when false."]
+    #[schemars(skip_serializing_if = "is_false")]
+    run_has_ended: bool,
+}
+
+#[derive(JsonSchema)]
+#[schemars(inline, rename_all = "snake_case")]
+enum ItemKind {
+    Approval,
+    Question,
+    Uncertain,
+}
+
+#[derive(JsonSchema)]
+#[schemars(inline, rename_all = "snake_case")]
+enum ItemSubject {
+    Call,
+    Start,
+    Review,
+    Failure,
+    Undo,
+    Remote,
+    Question,
+    Form,
+    Uncertain,
+}
+
+#[derive(JsonSchema)]
+#[schemars(extend("enum" = convoke_core::State::ALL))]
+struct State(String);
+
+#[derive(JsonSchema)]
+#[schemars(inline, extend("format" = "date-time"))]
+struct Timestamp(String);
+
+#[derive(JsonSchema)]
+#[schemars(inline)]
+struct Artifact {
+    name: String,
+    size: i64,
+}
+
+#[derive(JsonSchema)]
+struct Usage {
+    input_tokens: u64,
+    output_tokens: u64,
+    cached_tokens: u64,
+    #[schemars(skip_serializing_if = "is_zero")]
+    cache_write_tokens: u64,
+    #[schemars(skip_serializing_if = "is_zero")]
+    reasoning_tokens: u64,
+    cost: Option<f64>,
+    /// The cost leaves out a model that has no price.
+    #[schemars(skip_serializing_if = "is_false")]
+    cost_is_partial: bool,
+}
+
+#[derive(JsonSchema)]
+struct Failure {
+    #[doc = "For a run or a task: setup, budget, time, turns, model, context, mistake, tool, input, template, \
+        check, rejected, refused, uncertain, timeout, remote, hops or deadlock. Releases may add kinds."]
+    kind: String,
+    message: String,
+}
+
+#[derive(JsonSchema)]
+#[schemars(inline)]
+pub(crate) struct ErrorBody {
+    error: Failure,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use serde::Serialize;
+    use serde::de::DeserializeOwned;
+    use serde_json::json;
+    use std::collections::BTreeSet;
+
+    /// Passes `sample` through the original type, and compares the fields that come out with those of the
+    /// schema. Ignores the fields in `undocumented`.
+    fn assert_same_fields<Original, Documented>(sample: &Value, undocumented: &[&str])
+    where
+        Original: Serialize + DeserializeOwned,
+        Documented: JsonSchema,
+    {
+        let original: Original = serde_json::from_value(sample.clone()).unwrap();
+        let sent = serde_json::to_value(original).unwrap();
+        let schema = schemars::schema_for!(Documented).to_value();
+        let names = |object: &Value| -> BTreeSet<String> {
+            let keys = object.as_object().unwrap().keys();
+            keys.filter(|name| !undocumented.contains(&name.as_str())).cloned().collect()
+        };
+        assert_eq!(names(&sent), names(&schema["properties"]));
+    }
+
+    #[test]
+    fn the_schemas_have_the_fields_that_handlers_send() {
+        let time = "2026-01-01T00:00:00Z";
+        let usage = json!({
+            "input_tokens": 1, "output_tokens": 1, "cache_write_tokens": 1, "reasoning_tokens": 1,
+            "cost_is_partial": true,
+        });
+        let failure = json!({"kind": "tool", "message": ""});
+        let artifact = json!({"name": "a", "size": 1});
+        let item = json!({
+            "id": "i", "kind": "question", "about": "question", "question": "", "run": "r", "task": "t",
+            "agent": "a", "since": time, "expires": null, "run_has_ended": true,
+        });
+        let task = json!({
+            "id": "t", "agent": "a", "state": "failed", "since": time, "started": time, "attempt": 1,
+            "output": null, "usage": usage,
+        });
+        let run = json!({
+            "run": "r", "state": "failed", "output": null, "usage": usage, "artifacts": [], "inbox": [],
+            "warnings": 1, "to": "a", "input": null, "caller": "c", "started": time, "ended": null,
+        });
+        assert_same_fields::<convoke_core::Usage, Usage>(&usage, &[]);
+        assert_same_fields::<convoke_core::Failure, Failure>(&failure, &[]);
+        assert_same_fields::<convoke_store::StoredArtifact, Artifact>(&artifact, &[]);
+        assert_same_fields::<convoke_store::Item, Item>(&item, &["question"]);
+        assert_same_fields::<convoke_store::TaskRow, Task>(&task, &[]);
+        assert_same_fields::<convoke_store::Run, Run>(&run, &[]);
+    }
+}

@@ -1,0 +1,113 @@
+//! `convoke serve` and `convoke mcp serve`: starts the front ends and the background tasks.
+
+use crate::a2a::push::deliver_notifications;
+use crate::auth::create_first_token;
+use crate::guard::check_request;
+use crate::health::probe_periodically;
+use crate::listener::{accept_connections, bind_socket, resolve_address};
+use crate::openapi::document_route;
+use crate::pool::poll_due_runs;
+use crate::problem::{ApiError, Error};
+use crate::reload::reload_on_change;
+use crate::route::into_router;
+use crate::service::{Launch, Service};
+use crate::triggers::run_triggers;
+use crate::watch::poll_subscribed_runs;
+use crate::{a2a, console, mcp, monitoring, rest};
+use axum::Router;
+use axum::middleware::from_fn_with_state;
+use convoke_runtime::Handover;
+use futures::future::BoxFuture;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use tokio::net::TcpListener;
+
+/// A server that has bound its port, and has not yet accepted a request.
+pub struct Server {
+    service: Service,
+    socket: TcpListener,
+    /// Created before the address is announced, so that no later change to the cluster file is missed.
+    reloader: BoxFuture<'static, ()>,
+    pub address: SocketAddr,
+    /// Where the store's first token was written, if this start created it.
+    pub first_token: Option<PathBuf>,
+}
+
+impl Server {
+    /// Binds the port. `listen` overrides the cluster file's `server.listen`.
+    pub fn bind(config: Launch, listen: Option<String>) -> BoxFuture<'static, Result<Server, Error>> {
+        Box::pin(async move {
+            let listen = listen.unwrap_or_else(|| config.cluster.service.listen.clone());
+            let addresses = resolve_address(&listen).await?;
+            if config.no_auth && addresses.iter().any(|address| !address.ip().is_loopback()) {
+                return Err(Error::Usage(format!(
+                    "`--no-auth` is allowed on loopback only, and {listen} can be reached from other machines"
+                )));
+            }
+            let service = Service::new(config)?;
+            let reloader = Box::pin(reload_on_change(service.clone()));
+            let (socket, address) = bind_socket(&addresses)?;
+            service.register_worker().await?;
+            let first_token = if service.no_auth { None } else { create_first_token(&service.store).await? };
+            Ok(Server { address, service, socket, reloader, first_token })
+        })
+    }
+
+    pub fn url(&self) -> String {
+        format!("{}://{}", self.service.current().scheme(), self.address)
+    }
+
+    /// What an external scheduler needs to send runs to this process. `None` if there is no such scheduler.
+    #[deprecated(note = "rename:scheduler_link")]
+    pub fn hand_over(&self) -> Option<Handover> {
+        self.service.scheduler_link()
+    }
+
+    /// Serves until [`ServiceConfig::drain`] is canceled and the active runs have stopped.
+    ///
+    /// The future is boxed, or the caller's crate would compile every route again.
+    pub fn serve(self) -> BoxFuture<'static, ()> {
+        Box::pin(self.serve_until_drained())
+    }
+
+    async fn serve_until_drained(self) {
+        let service = self.service;
+        let router = router(&service);
+        service.spawn_background(poll_due_runs(service.clone(), |_| true));
+        service.spawn_background(run_triggers(service.clone()));
+        service.spawn_background(poll_subscribed_runs(service.clone()));
+        service.spawn_background(self.reloader);
+        service.spawn_background(probe_periodically(service.clone()));
+        service.spawn_background(deliver_notifications(service.clone()));
+        tokio::join!(accept_connections(&service, self.socket, router), service.drain_when_requested());
+    }
+}
+
+fn router(service: &Service) -> Router {
+    let mut routes = rest::routes();
+    routes.extend(a2a::routes());
+    routes.extend(mcp::routes());
+    routes.extend(monitoring::routes());
+    routes.push(document_route(&routes));
+    into_router(routes)
+        .merge(a2a::unlisted_router())
+        .merge(console::router())
+        .fallback(async || ApiError::not_found("there is no such route. /openapi.json lists them"))
+        .method_not_allowed_fallback(async || {
+            ApiError::new(405, "usage", "this route takes another method. /openapi.json lists them")
+        })
+        .layer(from_fn_with_state(service.clone(), check_request))
+        .with_state(service.clone())
+}
+
+/// Serves the exposed agents as MCP tools until stdin ends. It resumes only the runs that its client waits
+/// for.
+pub fn serve_mcp_on_stdio(config: Launch) -> Result<BoxFuture<'static, ()>, Error> {
+    let service = Service::new(config)?;
+    let subscriptions = service.subscriptions.clone();
+    service.spawn_background(poll_due_runs(service.clone(), move |run| subscriptions.has_subscriber(run)));
+    service.spawn_background(reload_on_change(service.clone()));
+    Ok(Box::pin(async move {
+        tokio::join!(mcp::serve_stdio(&service), service.drain_when_requested());
+    }))
+}
