@@ -4,6 +4,7 @@
 use crate::auth::Caller;
 use crate::problem::{ApiError, Result};
 use crate::service::Service;
+use convoke_store::TriggerCause;
 use convoke_core::template::Scope;
 use convoke_core::{Failure, FailureKind, Millis, RunId, Time};
 use convoke_runtime::Order;
@@ -54,10 +55,10 @@ struct TriggerRunner<'a> {
 }
 
 /// The trigger's cause, as it is stored. A trigger whose cause changes gets a new cursor.
-fn stored_cause(trigger: &Trigger) -> String {
+fn stored_cause(trigger: &Trigger) -> TriggerCause {
     match &trigger.cause {
-        Cause::Cron(schedule) => format!("cron {}", schedule.identity()),
-        Cause::Event(event) => format!("event {event}"),
+        Cause::Cron(schedule) => TriggerCause::Cron(schedule.identity().to_string()),
+        Cause::Event(event) => TriggerCause::Event(event.to_string()),
     }
 }
 
