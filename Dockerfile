@@ -1,4 +1,4 @@
-# Untested: no Docker engine has built or run this file. See docs/install.md.
+# Untested: no Docker engine has built or run this file. See docs/guides/install.md.
 
 FROM rust:1.95-bookworm AS build
 # Pass --no-default-features here to leave the embedded model out.

@@ -1,4 +1,4 @@
-# A front end and workers on PostgreSQL and Temporal. Untested: no Docker engine has run it. See docs/deployment.md.
+# A front end and workers on PostgreSQL and Temporal. Untested: no Docker engine has run it. See docs/guides/deploy.md.
 #
 #   export CLUSTER=./my-team POSTGRES_PASSWORD=$(openssl rand -hex 16) CONVOKE_STORE_KEY=$(openssl rand -hex 32)
 #   docker compose up --build --scale worker=3

@@ -1,13 +1,38 @@
-//! The cluster files in the README and the docs.
+//! The cluster files and the links in the README and the docs.
 
 use crate::team::*;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 /// A fenced `yaml` block is a whole cluster file if it has `agents` or `workflows` as a top-level key.
 fn cluster_files(page: &str) -> Vec<&str> {
     let blocks = page.split("```yaml\n").skip(1).filter_map(|rest| Some(rest.split_once("```")?.0));
     let is_team = |line: &str| line.starts_with("agents:") || line.starts_with("workflows:");
     blocks.filter(|block| block.lines().any(is_team)).collect()
+}
+
+const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../..");
+
+/// The Markdown files at the top of the repository and under `docs/`.
+fn pages() -> Vec<PathBuf> {
+    let folders = ["", "docs", "docs/guides", "docs/reference", "docs/zh-CN"];
+    let entries = folders.iter().flat_map(|folder| std::fs::read_dir(Path::new(ROOT).join(folder)).unwrap());
+    let paths = entries.map(|entry| entry.unwrap().path());
+    paths.filter(|path| path.extension().is_some_and(|extension| extension == "md")).collect()
+}
+
+#[test]
+fn every_link_between_pages_leads_to_a_file() {
+    let mut checked = 0;
+    for page in pages() {
+        let markdown = std::fs::read_to_string(&page).unwrap();
+        for link in markdown.split("](").skip(1).filter_map(|rest| rest.split([')', '#']).next()) {
+            if link.ends_with(".md") && !link.contains("://") {
+                assert!(page.with_file_name(link).exists(), "{} links to {link}", page.display());
+                checked += 1;
+            }
+        }
+    }
+    assert!(checked >= 100, "only {checked} links were found");
 }
 
 #[test]
@@ -22,11 +47,8 @@ fn every_whole_cluster_file_in_the_docs_passes_check() {
     }
     project.write("skills/refunds/scripts/validate.py", "");
 
-    let root = Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../.."));
-    let docs = std::fs::read_dir(root.join("docs")).unwrap().map(|entry| entry.unwrap().path());
-    let pages = docs.filter(|path| path.extension().is_some_and(|extension| extension == "md"));
     let (mut found, mut faults) = (0, Vec::new());
-    for page in pages.chain([root.join("README.md")]) {
+    for page in pages() {
         let markdown = std::fs::read_to_string(&page).unwrap();
         for file in cluster_files(&markdown) {
             found += 1;
