@@ -1,12 +1,15 @@
-//! Agent cards: writing ours, and finding in another's where to call and how.
+//! Agent cards, the JSON documents in which A2A agents describe themselves. This writes Convoke's cards, and reads
+//! from another agent's card where and how to call it.
 
-use crate::{Binding, Dialect, Version};
+use crate::dialect::{Binding, Dialect, Version};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 /// The extension whose `params` hold an agent's `input` and `output` schemas.
-const SCHEMAS: &str = "urn:convoke:schemas:v1";
+const SCHEMAS_EXTENSION: &str = "urn:convoke:schemas:v1";
 
+/// What the card of one of our agents or workflows should say.
+#[deprecated(note = "rename:CardSpec")]
 pub struct Offer<'a> {
     pub name: &'a str,
     pub description: &'a str,
@@ -20,7 +23,7 @@ pub struct Offer<'a> {
 }
 
 impl Offer<'_> {
-    /// A client that has not said its version gets the fields of both.
+    /// Builds the card. Unless the client asked for 1.0, the card has the fields of both 1.0 and 0.3.
     pub fn card(&self, version: Option<Version>) -> Value {
         let description = if self.description.is_empty() { self.name } else { self.description };
         let skill = |(name, description): (&str, &str)| {
@@ -60,92 +63,129 @@ impl Offer<'_> {
                 "JSON Schemas for the data part that the agent takes, and for the one that it returns.";
             card["capabilities"]["extensions"] = json!([
                 {
-                    "uri": SCHEMAS,
+                    "uri": SCHEMAS_EXTENSION,
                     "description": about,
                     "params": {"input": self.input, "output": self.output},
                 },
             ]);
         }
-        let is_both = version != Some(Version::V1);
-        if is_both {
+        let with_v03_fields = version != Some(Version::V1);
+        if with_v03_fields {
             card["url"] = json!(self.url);
             card["protocolVersion"] = "0.3.0".into();
             card["preferredTransport"] = "JSONRPC".into();
             card["additionalInterfaces"] =
                 json!(["JSONRPC", "HTTP+JSON"].map(|binding| json!({"url": self.url, "transport": binding})));
         }
-        let schemes = [
-            (
-                self.wants_token,
-                "bearer",
-                json!({"httpAuthSecurityScheme": {"scheme": "Bearer"}}),
-                json!({"type": "http", "scheme": "bearer"}),
-            ),
-            (
-                self.wants_certificate,
-                "certificate",
-                json!({"mtlsSecurityScheme": {}}),
-                json!({"type": "mutualTLS"}),
-            ),
-        ];
-        let (mut required, mut required_before) = (json!({}), json!({}));
-        for (_, name, mut scheme, before) in schemes.into_iter().filter(|scheme| scheme.0) {
-            before
-                .as_object()
-                .into_iter()
-                .flatten()
-                .filter(|_| is_both)
-                .for_each(|(key, value)| scheme[key] = value.clone());
-            card["securitySchemes"][name] = scheme;
-            (required[name], required_before[name]) = (json!({"list": []}), json!([]));
-            card["securityRequirements"] = json!([{"schemes": required}]);
-            if is_both {
-                card["security"] = json!([required_before]);
-            }
-        }
+        self.add_security(&mut card, with_v03_fields);
         card
+    }
+
+    /// Declares the credentials that a client needs. All of them are required together.
+    fn add_security(&self, card: &mut Value, with_v03_fields: bool) {
+        let mut schemes = Vec::new();
+        if self.wants_token {
+            let mut scheme = json!({"httpAuthSecurityScheme": {"scheme": "Bearer"}});
+            if with_v03_fields {
+                scheme["type"] = "http".into();
+                scheme["scheme"] = "bearer".into();
+            }
+            schemes.push(("bearer", scheme));
+        }
+        if self.wants_certificate {
+            let mut scheme = json!({"mtlsSecurityScheme": {}});
+            if with_v03_fields {
+                scheme["type"] = "mutualTLS".into();
+            }
+            schemes.push(("certificate", scheme));
+        }
+        if schemes.is_empty() {
+            return;
+        }
+        let mut required = json!({});
+        let mut required_v03 = json!({});
+        for (name, scheme) in schemes {
+            card["securitySchemes"][name] = scheme;
+            required[name] = json!({"list": []});
+            required_v03[name] = json!([]);
+        }
+        card["securityRequirements"] = json!([{"schemes": required}]);
+        if with_v03_fields {
+            card["security"] = json!([required_v03]);
+        }
     }
 }
 
-/// Another agent's card.
-pub struct Card {
+/// A remote agent's card, with the interface that the client has chosen from it.
+pub struct AgentCard {
     pub json: Value,
     pub dialect: Dialect,
     pub(crate) url: String,
     pub(crate) tenant: Option<String>,
 }
 
-impl Card {
-    /// An error follows "its card".
-    pub(crate) fn read(json: Value) -> Result<Card, String> {
+/// Why a card cannot be used. Each message continues "has a card that".
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum CardError {
+    #[error("has no `name`, so it is no A2A card")]
+    NoName,
+    #[error("offers neither A2A 1.0 nor 0.3 over JSON-RPC or HTTP+JSON")]
+    NoSupportedInterface,
+}
+
+/// One way to call an agent.
+struct Interface {
+    dialect: Dialect,
+    url: String,
+    tenant: Option<String>,
+}
+
+impl Interface {
+    /// Returns `None` if the interface is malformed, or has a version or binding that the client does not support.
+    fn parse(url: &Value, binding: &Value, version: &Value, tenant: Option<&str>) -> Option<Interface> {
+        let version = Version::parse(version.as_str()?)?;
+        let binding = Binding::deserialize(binding).ok()?;
+        Some(Interface {
+            dialect: Dialect { version, binding },
+            url: url.as_str()?.to_owned(),
+            tenant: tenant.filter(|tenant| !tenant.is_empty()).map(str::to_owned),
+        })
+    }
+}
+
+/// The interfaces of a card that the client supports, in the card's order.
+fn supported_interfaces(card: &Value) -> Vec<Interface> {
+    let mut interfaces = Vec::new();
+    for entry in card["supportedInterfaces"].as_array().into_iter().flatten() {
+        let tenant = entry["tenant"].as_str();
+        interfaces.extend(Interface::parse(
+            &entry["url"],
+            &entry["protocolBinding"],
+            &entry["protocolVersion"],
+            tenant,
+        ));
+    }
+    // A card of version 0.3 has its main interface at the top level, and one version for all interfaces.
+    let version = card.get("protocolVersion").cloned().unwrap_or("0.3".into());
+    let binding = card.get("preferredTransport").cloned().unwrap_or("JSONRPC".into());
+    interfaces.extend(Interface::parse(&card["url"], &binding, &version, None));
+    for entry in card["additionalInterfaces"].as_array().into_iter().flatten() {
+        interfaces.extend(Interface::parse(&entry["url"], &entry["transport"], &version, None));
+    }
+    interfaces
+}
+
+impl AgentCard {
+    pub(crate) fn parse(json: Value) -> Result<AgentCard, CardError> {
         if !json["name"].is_string() {
-            return Err("has no `name`, so it is no A2A card".into());
+            return Err(CardError::NoName);
         }
-        let listed = |key: &str| json[key].as_array().into_iter().flatten();
-        let (old, usual) = (
-            json.get("protocolVersion").cloned().unwrap_or("0.3".into()),
-            json.get("preferredTransport").cloned().unwrap_or("JSONRPC".into()),
-        );
-        let interfaces = listed("supportedInterfaces")
-            .map(|it| (&it["url"], &it["protocolBinding"], &it["protocolVersion"], it["tenant"].as_str()))
-            .chain([(&json["url"], &usual, &old, None)])
-            .chain(listed("additionalInterfaces").map(|it| (&it["url"], &it["transport"], &old, None)));
-        let spoken = interfaces.filter_map(|(url, binding, version, tenant)| {
-            let dialect = Dialect {
-                version: Version::parse(version.as_str()?)?,
-                binding: Binding::deserialize(binding).ok()?,
-            };
-            Some((
-                dialect,
-                url.as_str()?.to_owned(),
-                tenant.filter(|tenant| !tenant.is_empty()).map(str::to_owned),
-            ))
-        });
-        // Within a version, the card's own order says what it prefers.
-        let (dialect, url, tenant) = spoken
-            .min_by_key(|(dialect, ..)| dialect.version)
-            .ok_or("offers neither A2A 1.0 nor 0.3 over JSON-RPC or HTTP+JSON")?;
-        Ok(Card { json, dialect, url, tenant })
+        // The newest version wins. Within a version, the card lists its preferred interface first.
+        let Interface { dialect, url, tenant } = supported_interfaces(&json)
+            .into_iter()
+            .min_by_key(|interface| interface.dialect.version)
+            .ok_or(CardError::NoSupportedInterface)?;
+        Ok(AgentCard { json, dialect, url, tenant })
     }
 
     pub fn description(&self) -> &str {
@@ -161,15 +201,16 @@ impl Card {
             .filter_map(|skill| skill["name"].as_str().zip(skill["description"].as_str()))
     }
 
+    /// The JSON Schema of the agent's input, if the card has Convoke's extension.
     pub fn input(&self) -> Option<&Value> {
         let extension = self.json["capabilities"]["extensions"]
             .as_array()?
             .iter()
-            .find(|extension| extension["uri"] == SCHEMAS)?;
+            .find(|extension| extension["uri"] == SCHEMAS_EXTENSION)?;
         Some(&extension["params"]["input"]).filter(|schema| schema.is_object())
     }
 
-    pub(crate) fn streams(&self) -> bool {
+    pub(crate) fn supports_streaming(&self) -> bool {
         self.json["capabilities"]["streaming"] == true
     }
 }

@@ -1,9 +1,10 @@
-//! Two versions times two bindings, and what each calls an operation.
+//! The four dialects of A2A, which are two versions over two bindings, and the name of each method in them.
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use std::fmt;
 
+/// A version of the A2A protocol.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Version {
     #[serde(rename = "1.0")]
@@ -12,6 +13,7 @@ pub enum Version {
     V03,
 }
 
+/// How requests are carried over HTTP: as JSON-RPC, or with a path for each method.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Binding {
     #[serde(rename = "JSONRPC")]
@@ -20,13 +22,14 @@ pub enum Binding {
     Rest,
 }
 
-/// The least is the one that our client prefers.
+/// A version with a binding. Dialects sort with the newest version first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Dialect {
     pub version: Version,
     pub binding: Binding,
 }
 
+/// An A2A method, whatever a dialect calls it. A "hook" is a push notification configuration.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Method {
     Send,
@@ -42,53 +45,98 @@ pub enum Method {
     ExtendedCard,
 }
 
-/// Its JSON-RPC names in 1.0 and 0.3, then its verb and path. 0.3 has `/v1` before the path.
-const METHODS: [(Method, &str, &str, &str, &str); 11] = [
-    (Method::Send, "SendMessage", "message/send", "POST", "message:send"),
-    (Method::Stream, "SendStreamingMessage", "message/stream", "POST", "message:stream"),
-    (Method::Subscribe, "SubscribeToTask", "tasks/resubscribe", "GET", "tasks/{id}:subscribe"),
-    (Method::Cancel, "CancelTask", "tasks/cancel", "POST", "tasks/{id}:cancel"),
-    (Method::Get, "GetTask", "tasks/get", "GET", "tasks/{id}"),
-    (Method::List, "ListTasks", "tasks/list", "GET", "tasks"),
-    (
-        Method::SetHook,
-        "CreateTaskPushNotificationConfig",
-        "tasks/pushNotificationConfig/set",
-        "POST",
-        "tasks/{taskId}/pushNotificationConfigs",
-    ),
-    (
-        Method::GetHook,
-        "GetTaskPushNotificationConfig",
-        "tasks/pushNotificationConfig/get",
-        "GET",
-        "tasks/{taskId}/pushNotificationConfigs/{id}",
-    ),
-    (
-        Method::ListHooks,
-        "ListTaskPushNotificationConfigs",
-        "tasks/pushNotificationConfig/list",
-        "GET",
-        "tasks/{taskId}/pushNotificationConfigs",
-    ),
-    (
-        Method::DeleteHook,
-        "DeleteTaskPushNotificationConfig",
-        "tasks/pushNotificationConfig/delete",
-        "DELETE",
-        "tasks/{taskId}/pushNotificationConfigs/{id}",
-    ),
-    (
-        Method::ExtendedCard,
-        "GetExtendedAgentCard",
-        "agent/getAuthenticatedExtendedCard",
-        "GET",
-        "extendedAgentCard",
-    ),
+/// How a method is addressed in each dialect.
+#[derive(Clone, Copy)]
+pub(crate) struct Route {
+    method: Method,
+    rpc_v1: &'static str,
+    rpc_v03: &'static str,
+    pub(crate) verb: &'static str,
+    /// The path in HTTP+JSON. Version 0.3 puts `/v1` before it.
+    pub(crate) path: &'static str,
+}
+
+/// The rows are in the order of [`Method`]'s variants, which index them.
+const ROUTES: [Route; 11] = [
+    Route {
+        method: Method::Send,
+        rpc_v1: "SendMessage",
+        rpc_v03: "message/send",
+        verb: "POST",
+        path: "message:send",
+    },
+    Route {
+        method: Method::Stream,
+        rpc_v1: "SendStreamingMessage",
+        rpc_v03: "message/stream",
+        verb: "POST",
+        path: "message:stream",
+    },
+    Route {
+        method: Method::Subscribe,
+        rpc_v1: "SubscribeToTask",
+        rpc_v03: "tasks/resubscribe",
+        verb: "GET",
+        path: "tasks/{id}:subscribe",
+    },
+    Route {
+        method: Method::Cancel,
+        rpc_v1: "CancelTask",
+        rpc_v03: "tasks/cancel",
+        verb: "POST",
+        path: "tasks/{id}:cancel",
+    },
+    Route { method: Method::Get, rpc_v1: "GetTask", rpc_v03: "tasks/get", verb: "GET", path: "tasks/{id}" },
+    Route { method: Method::List, rpc_v1: "ListTasks", rpc_v03: "tasks/list", verb: "GET", path: "tasks" },
+    Route {
+        method: Method::SetHook,
+        rpc_v1: "CreateTaskPushNotificationConfig",
+        rpc_v03: "tasks/pushNotificationConfig/set",
+        verb: "POST",
+        path: "tasks/{taskId}/pushNotificationConfigs",
+    },
+    Route {
+        method: Method::GetHook,
+        rpc_v1: "GetTaskPushNotificationConfig",
+        rpc_v03: "tasks/pushNotificationConfig/get",
+        verb: "GET",
+        path: "tasks/{taskId}/pushNotificationConfigs/{id}",
+    },
+    Route {
+        method: Method::ListHooks,
+        rpc_v1: "ListTaskPushNotificationConfigs",
+        rpc_v03: "tasks/pushNotificationConfig/list",
+        verb: "GET",
+        path: "tasks/{taskId}/pushNotificationConfigs",
+    },
+    Route {
+        method: Method::DeleteHook,
+        rpc_v1: "DeleteTaskPushNotificationConfig",
+        rpc_v03: "tasks/pushNotificationConfig/delete",
+        verb: "DELETE",
+        path: "tasks/{taskId}/pushNotificationConfigs/{id}",
+    },
+    Route {
+        method: Method::ExtendedCard,
+        rpc_v1: "GetExtendedAgentCard",
+        rpc_v03: "agent/getAuthenticatedExtendedCard",
+        verb: "GET",
+        path: "extendedAgentCard",
+    },
 ];
 
+impl Route {
+    pub(crate) fn rpc_name(self, version: Version) -> &'static str {
+        match version {
+            Version::V1 => self.rpc_v1,
+            Version::V03 => self.rpc_v03,
+        }
+    }
+}
+
 impl Version {
-    /// A patch number makes no difference. 0.2's JSON-RPC is 0.3's, as far as we use it.
+    /// Parses a version and ignores its patch number. 0.2 counts as 0.3, because the parts of its JSON-RPC that
+    /// Convoke uses are the same.
     pub fn parse(text: &str) -> Option<Version> {
         match text.trim().split('.').take(2).collect::<Vec<_>>()[..] {
             ["1"] | ["1", "0"] => Some(Version::V1),
@@ -104,44 +152,52 @@ impl Version {
 
 impl fmt::Display for Dialect {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "A2A {} over {}",
-            self.version.as_str(),
-            if self.binding == Binding::Rpc { "JSON-RPC" } else { "HTTP+JSON" }
-        )
+        let binding = match self.binding {
+            Binding::Rpc => "JSON-RPC",
+            Binding::Rest => "HTTP+JSON",
+        };
+        write!(f, "A2A {} over {binding}", self.version.as_str())
     }
 }
 
 impl Method {
+    /// Finds the method with this JSON-RPC name, and the version that uses the name.
+    #[deprecated(note = "rename:from_rpc_name")]
     pub fn named(name: &str) -> Option<(Method, Version)> {
-        let row = METHODS.iter().find(|row| name == row.1 || name == row.2)?;
-        Some((row.0, if name == row.1 { Version::V1 } else { Version::V03 }))
+        let route = ROUTES.iter().find(|route| name == route.rpc_v1 || name == route.rpc_v03)?;
+        let version = if name == route.rpc_v1 { Version::V1 } else { Version::V03 };
+        Some((route.method, version))
     }
 
-    /// With the values in its path. The specification's text and its proto file differ on the verb to subscribe with.
+    /// Finds the method at an HTTP+JSON path, and returns it with the parameters in that path.
+    #[deprecated(note = "rename:from_http_route")]
     pub fn at(verb: &str, path: &str) -> Option<(Method, Map<String, Value>)> {
-        let fitting =
-            METHODS.iter().filter(|row| row.3 == verb || row.0 == Method::Subscribe && verb == "POST");
-        fitting.filter_map(|row| Some((row.0, captures(row.4, path)?))).next()
+        // The specification's text and its proto file disagree on the verb for subscribing, so both are accepted.
+        ROUTES
+            .iter()
+            .filter(|route| route.verb == verb || (route.method == Method::Subscribe && verb == "POST"))
+            .find_map(|route| Some((route.method, match_path(route.path, path)?)))
     }
 
-    /// Its JSON-RPC name, its verb and its path.
-    pub(crate) fn spelling(self, version: Version) -> (&'static str, &'static str, &'static str) {
-        let row = METHODS[self as usize];
-        (if version == Version::V1 { row.1 } else { row.2 }, row.3, row.4)
+    pub(crate) fn route(self) -> Route {
+        ROUTES[self as usize]
     }
 }
 
-fn captures(pattern: &str, path: &str) -> Option<Map<String, Value>> {
+/// Returns the values of the pattern's `{name}` placeholders, or `None` if the path does not match.
+fn match_path(pattern: &str, path: &str) -> Option<Map<String, Value>> {
+    if pattern.split('/').count() != path.split('/').count() {
+        return None;
+    }
     let mut values = Map::new();
-    for (wanted, given) in pattern.split('/').zip(path.split('/')) {
-        match wanted.strip_prefix('{').and_then(|rest| rest.split_once('}')) {
-            Some((name, suffix)) => drop(values.insert(name.into(), given.strip_suffix(suffix)?.into())),
-            None => (wanted == given).then_some(())?,
+    for (expected, actual) in pattern.split('/').zip(path.split('/')) {
+        if let Some((name, suffix)) = expected.strip_prefix('{').and_then(|rest| rest.split_once('}')) {
+            values.insert(name.into(), actual.strip_suffix(suffix)?.into());
+        } else if expected != actual {
+            return None;
         }
     }
-    (pattern.split('/').count() == path.split('/').count()).then_some(values)
+    Some(values)
 }
 
 #[cfg(test)]
@@ -149,11 +205,11 @@ mod tests {
     use super::*;
 
     #[test]
-    fn each_method_is_found_by_its_own_spelling() {
-        for (method, ..) in METHODS {
-            let (name, verb, path) = method.spelling(Version::V03);
-            assert_eq!(Method::named(name), Some((method, Version::V03)));
-            assert_eq!(Method::at(verb, path).map(|found| found.0), Some(method));
+    fn each_method_is_found_by_its_own_route() {
+        for Route { method, .. } in ROUTES {
+            let route = method.route();
+            assert_eq!(Method::named(route.rpc_name(Version::V03)), Some((method, Version::V03)));
+            assert_eq!(Method::at(route.verb, route.path).map(|(found, _)| found), Some(method));
         }
     }
 }

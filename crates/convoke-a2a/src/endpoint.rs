@@ -1,8 +1,12 @@
-//! One address of a remote agent: its card, and single requests in the dialect that the card offers.
+//! One address of a remote agent: fetching its card, and making single requests in the dialect that the card offers.
 
-use crate::card::Card;
-use crate::older::Node;
-use crate::{Binding, HOPS_HEADER, Kind, Method, Origin, Trouble, Update, Version};
+use crate::HOPS_HEADER;
+use crate::card::AgentCard;
+use crate::client_error::{ClientError, ConnectError};
+use crate::dialect::{Binding, Method, Version};
+use crate::fault::Kind;
+use crate::older::ObjectKind;
+use crate::wire::{Task, Update};
 use convoke_core::text::clip;
 use convoke_core::value;
 use futures::{StreamExt, TryStreamExt};
@@ -12,13 +16,24 @@ use serde_json::{Value, json};
 use std::time::{Duration, Instant};
 use url::{Host, Url};
 
-/// The largest reply taken from an agent.
-const REPLY_BYTES: usize = 32 << 20;
-const BUSY_WAIT: Duration = Duration::from_secs(30);
-const CARD_WAIT: Duration = Duration::from_secs(10);
+const MAX_REPLY_BYTES: usize = 32 << 20;
+/// How long a request is retried while the agent answers 429.
+const RATE_LIMIT_TIMEOUT: Duration = Duration::from_secs(30);
+const CARD_TIMEOUT: Duration = Duration::from_secs(10);
+const DOWNLOAD_TIMEOUT: Duration = Duration::from_secs(120);
 
+/// Where a message comes from. It is sent in headers beside the message.
+#[derive(Default)]
+pub struct Origin {
+    /// How many agents the request has passed through.
+    pub hops: u64,
+    /// The W3C trace context of the sender.
+    pub traceparent: Option<String>,
+}
+
+/// An address whose card has been read, so that its URL and dialect are known.
 pub(crate) struct Endpoint {
-    pub(crate) card: Card,
+    pub(crate) card: AgentCard,
     url: Url,
     client: Client,
 }
@@ -32,200 +47,242 @@ pub(crate) fn is_this_machine(url: &Url) -> bool {
 }
 
 impl Endpoint {
-    /// The token goes where the card says, so a card may name only the origin that it came from, or a host in
-    /// `allow`.
+    /// Fetches the card at `address`. Our token is sent to the URL in the card, so that URL must have the same
+    /// origin as `address`, or a host that is listed in `allow`.
     pub(crate) async fn discover(
         client: &Client,
         address: &Url,
         allow: &[String],
-    ) -> Result<Endpoint, String> {
-        let mut place = address.clone();
-        if !place.path().ends_with(".json") {
-            place.set_path(&format!("{}/.well-known/agent-card.json", address.path().trim_end_matches('/')));
-        }
-        let body = async {
-            read_body(send(client.get(place.clone()).header("A2A-Version", "1.0").timeout(CARD_WAIT)).await?)
-                .await
-        };
-        let json = body.await.and_then(|body| parse(&body));
-        let card =
-            Card::read(json.map_err(|trouble| format!("gave no card at {}: it {trouble}", place.path()))?)
-                .map_err(|why| format!("has a card that {why}"))?;
-        let mut url =
-            address.join(&card.url).map_err(|error| format!("has a card whose URL is wrong: {error}"))?;
+    ) -> Result<Endpoint, ConnectError> {
+        let card = fetch_card(client, address).await?;
+        let mut url = address
+            .join(&card.url)
+            .map_err(|error| ConnectError(format!("has a card whose URL is wrong: {error}")))?;
         // Many cards name the address that their server is bound to, which means nothing from outside.
         if is_this_machine(&url) {
             url = address.join(url.path()).unwrap_or(url);
         }
         let host = url.host_str().unwrap_or_default();
-        let is_listed = allow.iter().any(|entry| entry.trim().eq_ignore_ascii_case(host))
+        let is_allowed = allow.iter().any(|entry| entry.trim().eq_ignore_ascii_case(host))
             && (url.scheme() == "https" || address.scheme() == "http");
-        if url.origin() != address.origin() && !is_listed {
-            return Err(format!(
+        if url.origin() != address.origin() && !is_allowed {
+            return Err(ConnectError(format!(
                 "has a card that points to {}. If that is right, use it as the address, or list its host \
                  under `allow`",
                 url.origin().ascii_serialization()
-            ));
+            )));
         }
-        url.set_query(url.query().or(address.query()).map(str::to_owned).as_deref());
+        if url.query().is_none() {
+            url.set_query(address.query());
+        }
         Ok(Endpoint { card, url, client: client.clone() })
     }
 
-    fn request(&self, method: Method, mut params: Value) -> RequestBuilder {
-        let (dialect, mut url) = (self.card.dialect, self.url.clone());
-        let (name, verb, path) = method.spelling(dialect.version);
-        let request = if dialect.binding == Binding::Rpc {
-            self.card.tenant.iter().for_each(|tenant| params["tenant"] = json!(tenant));
-            self.client.post(url).json(&json!({"jsonrpc": "2.0", "id": 1, "method": name, "params": params}))
-        } else {
-            let id = params["id"].as_str().unwrap_or_default();
-            if let Ok(mut segments) = url.path_segments_mut() {
-                segments
-                    .pop_if_empty()
-                    .extend(&self.card.tenant)
-                    .extend((dialect.version == Version::V03).then_some("v1"));
-                segments.extend(path.split('/').map(|segment| segment.replace("{id}", id)));
-            }
-            if verb == "GET" {
-                self.client.get(url)
-            } else {
-                self.client.post(url).json(&if id.is_empty() { params } else { json!({}) })
-            }
+    fn request(&self, method: Method, params: Value) -> RequestBuilder {
+        let request = match self.card.dialect.binding {
+            Binding::Rpc => self.rpc_request(method, params),
+            Binding::Rest => self.rest_request(method, params),
         };
-        request.header("A2A-Version", dialect.version.as_str())
+        request.header("A2A-Version", self.card.dialect.version.as_str())
     }
 
+    fn rpc_request(&self, method: Method, mut params: Value) -> RequestBuilder {
+        if let Some(tenant) = &self.card.tenant {
+            params["tenant"] = json!(tenant);
+        }
+        let name = method.route().rpc_name(self.card.dialect.version);
+        let body = json!({"jsonrpc": "2.0", "id": 1, "method": name, "params": params});
+        self.client.post(self.url.clone()).json(&body)
+    }
+
+    fn rest_request(&self, method: Method, params: Value) -> RequestBuilder {
+        let route = method.route();
+        let id = params["id"].as_str().unwrap_or_default();
+        let mut url = self.url.clone();
+        if let Ok(mut segments) = url.path_segments_mut() {
+            segments.pop_if_empty().extend(&self.card.tenant);
+            if self.card.dialect.version == Version::V03 {
+                segments.push("v1");
+            }
+            segments.extend(route.path.split('/').map(|segment| segment.replace("{id}", id)));
+        }
+        if route.verb == "GET" {
+            return self.client.get(url);
+        }
+        // A request about one task has its only parameter in the path.
+        let body = if id.is_empty() { params } else { json!({}) };
+        self.client.post(url).json(&body)
+    }
+
+    /// Makes one request and decodes its result.
     pub(crate) async fn call<T: DeserializeOwned>(
         &self,
         method: Method,
         params: Value,
         origin: Option<&Origin>,
-        wait: Duration,
-    ) -> Result<T, Trouble> {
-        let key = params["message"]["messageId"].as_str().map(str::to_owned);
-        // With this, a Convoke that is sent the same message again starts no second run.
-        let mut request = key.iter().fold(self.request(method, params).timeout(wait), |request, key| {
-            request.header("idempotency-key", key)
-        });
-        if let Some(origin) = origin {
-            request =
-                origin.traceparent.iter().fold(request.header(HOPS_HEADER, origin.hops), |request, trace| {
-                    request.header("traceparent", trace)
-                });
+        timeout: Duration,
+    ) -> Result<T, ClientError> {
+        let message_id = params["message"]["messageId"].as_str().map(str::to_owned);
+        let mut request = self.request(method, params).timeout(timeout);
+        if let Some(message_id) = message_id {
+            // With this, a Convoke server that receives the same message again starts no second run.
+            request = request.header("idempotency-key", message_id);
         }
-        self.read(
-            if method == Method::Send { Node::Update } else { Node::Task },
-            &read_body(send(request).await?).await?,
-        )
+        if let Some(origin) = origin {
+            request = request.header(HOPS_HEADER, origin.hops);
+            if let Some(traceparent) = &origin.traceparent {
+                request = request.header("traceparent", traceparent);
+            }
+        }
+        let body = fetch(request).await?;
+        let kind = if method == Method::Send { ObjectKind::Update } else { ObjectKind::Task };
+        self.decode_result(kind, &body)
     }
 
-    /// Returns when a stream of the task's events shows it settled, or ends.
-    pub(crate) async fn watch(&self, task: &str) -> Result<(), Trouble> {
-        let response =
-            send(self.request(Method::Subscribe, json!({"id": task})).header("accept", "text/event-stream"))
-                .await?;
-        let mut room = REPLY_BYTES;
+    /// Subscribes to a task's events. Returns when the task ends or asks a question, or when the stream ends.
+    pub(crate) async fn watch(&self, task: &str) -> Result<(), ClientError> {
+        let request =
+            self.request(Method::Subscribe, json!({"id": task})).header("accept", "text/event-stream");
+        let response = send(request).await?;
+        let mut bytes_left = MAX_REPLY_BYTES;
         let bytes = response.bytes_stream().try_take_while(|chunk| {
-            room = room.saturating_sub(chunk.len());
-            std::future::ready(Ok(room > 0))
+            bytes_left = bytes_left.saturating_sub(chunk.len());
+            std::future::ready(Ok(bytes_left > 0))
         });
         let mut events = std::pin::pin!(sse_stream::SseStream::from_bytes_stream(bytes));
         while let Some(Ok(event)) = events.next().await {
             let Some(data) = event.data else { continue };
-            match self.read(Node::Update, data.as_bytes())? {
-                Update::StatusUpdate { status, .. } | Update::Task(crate::Task { status, .. })
-                    if status.state.is_settled() =>
-                {
-                    break;
-                }
-                _ => {}
+            let update: Update = self.decode_result(ObjectKind::Update, data.as_bytes())?;
+            if let Update::StatusUpdate { status, .. } | Update::Task(Task { status, .. }) = update
+                && status.state.is_settled()
+            {
+                break;
             }
         }
         Ok(())
     }
 
-    /// `None` for a URL that is not the agent's own, and so must not be sent its token.
-    pub(crate) async fn download(&self, url: &Url) -> Option<Result<Vec<u8>, Trouble>> {
-        let request = (url.origin() == self.url.origin())
-            .then(|| self.client.get(url.clone()).timeout(Duration::from_secs(120)))?;
-        Some(async { read_body(send(request).await?).await }.await)
+    /// Downloads a file. Returns `None` for a URL of another origin, which must not be sent the agent's token.
+    pub(crate) async fn download(&self, url: &Url) -> Option<Result<Vec<u8>, ClientError>> {
+        if url.origin() != self.url.origin() {
+            return None;
+        }
+        Some(fetch(self.client.get(url.clone()).timeout(DOWNLOAD_TIMEOUT)).await)
     }
 
-    fn read<T: DeserializeOwned>(&self, node: Node, body: &[u8]) -> Result<T, Trouble> {
-        let (dialect, mut json) = (self.card.dialect, parse(body)?);
+    fn decode_result<T: DeserializeOwned>(&self, kind: ObjectKind, body: &[u8]) -> Result<T, ClientError> {
+        let dialect = self.card.dialect;
+        let mut json = parse_json(body)?;
         if dialect.binding == Binding::Rpc {
             if let Some(error) = json.get("error").filter(|error| !error.is_null()) {
-                let said =
-                    format!("said: {}", clip(&value::to_text(error.get("message").unwrap_or(error)), 1_000));
-                return Err(if error["code"] == Kind::Internal.code() {
-                    Trouble::Lost(said)
-                } else {
-                    Trouble::Refused(said)
-                });
+                return Err(rpc_error(error));
             }
             json = json.get_mut("result").map(Value::take).unwrap_or_default();
         }
-        serde_json::from_value(dialect.raised(node, json)).map_err(|error| {
-            Trouble::Invalid(format!("sent a reply that is not {dialect}: {}", clip(&error.to_string(), 300)))
+        serde_json::from_value(dialect.upgrade(kind, json)).map_err(|error| {
+            ClientError::Invalid(format!(
+                "sent a reply that is not {dialect}: {}",
+                clip(&error.to_string(), 300)
+            ))
         })
     }
 }
 
-fn parse(body: &[u8]) -> Result<Value, Trouble> {
-    value::parse(&String::from_utf8_lossy(body))
-        .map_err(|why| Trouble::Invalid(format!("sent a reply that is not JSON: {why}")))
+/// An address that ends in `.json` is the card itself. Any other has its card at the well-known path.
+async fn fetch_card(client: &Client, address: &Url) -> Result<AgentCard, ConnectError> {
+    let mut url = address.clone();
+    if !url.path().ends_with(".json") {
+        url.set_path(&format!("{}/.well-known/agent-card.json", address.path().trim_end_matches('/')));
+    }
+    let request = client.get(url.clone()).header("A2A-Version", "1.0").timeout(CARD_TIMEOUT);
+    let json = fetch(request)
+        .await
+        .and_then(|body| parse_json(&body))
+        .map_err(|error| ConnectError(format!("gave no card at {}: it {error}", url.path())))?;
+    AgentCard::parse(json).map_err(|error| ConnectError(format!("has a card that {error}")))
 }
 
-fn broken(error: reqwest::Error) -> Trouble {
+fn parse_json(body: &[u8]) -> Result<Value, ClientError> {
+    value::parse(&String::from_utf8_lossy(body))
+        .map_err(|why| ClientError::Invalid(format!("sent a reply that is not JSON: {why}")))
+}
+
+/// After an internal error, the agent may have done part of the work. Any other JSON-RPC error is a rejection.
+fn rpc_error(error: &Value) -> ClientError {
+    let message = format!("said: {}", clip(&value::to_text(error.get("message").unwrap_or(error)), 1_000));
+    if error["code"] == Kind::Internal.rpc_code() {
+        ClientError::Lost(message)
+    } else {
+        ClientError::refused(message)
+    }
+}
+
+/// Only a failure to connect proves that the agent did not receive the request.
+fn transport_error(error: reqwest::Error) -> ClientError {
     let cause = convoke_core::text::root_cause(&error);
     if error.is_connect() {
-        Trouble::Unreachable(format!("cannot be reached: {cause}"))
+        ClientError::Unreachable(format!("cannot be reached: {cause}"))
     } else {
-        Trouble::Lost(format!("gave no reply: {cause}"))
+        ClientError::Lost(format!("gave no reply: {cause}"))
     }
 }
 
-/// A 429 says that nothing was taken, so the request goes again when the agent says it may.
-async fn send(mut request: RequestBuilder) -> Result<Response, Trouble> {
-    let began = Instant::now();
-    let response = loop {
-        let (again, response) = (request.try_clone(), request.send().await.map_err(broken)?);
-        let seconds =
-            response.headers().get("retry-after").and_then(|value| value.to_str().ok()?.parse::<u32>().ok());
-        let pause = Duration::from_secs(seconds.unwrap_or(1).max(1).into());
-        match again.filter(|_| {
-            response.status() == StatusCode::TOO_MANY_REQUESTS && began.elapsed() + pause <= BUSY_WAIT
-        }) {
-            Some(again) => request = again,
-            None => break response,
-        }
-        tokio::time::sleep(pause).await;
-    };
+async fn http_error(response: Response) -> ClientError {
     let status = response.status();
-    if status.is_success() {
-        return Ok(response);
+    // The status is enough to report, so a body that cannot be read only costs the detail.
+    let body = read_body(response).await.and_then(|body| parse_json(&body)).unwrap_or_default();
+    let message = match body["error"]["message"].as_str().or(body["message"].as_str()) {
+        Some(detail) => format!("answered {status}: {}", clip(detail, 1_000)),
+        None => format!("answered {status}"),
+    };
+    match status {
+        StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE => ClientError::Unreachable(message),
+        StatusCode::UNAUTHORIZED => {
+            ClientError::Refused { message: format!("{message}. Check its `token`"), status: Some(status) }
+        }
+        _ if status.is_server_error() => ClientError::Lost(message),
+        _ => ClientError::Refused { message, status: Some(status) },
     }
-    let body = read_body(response).await.and_then(|body| parse(&body)).unwrap_or_default();
-    let detail = body["error"]["message"]
-        .as_str()
-        .or(body["message"].as_str())
-        .map(|text| format!(": {}", clip(text, 1_000)))
-        .unwrap_or_default();
-    let said = format!("answered {status}{detail}");
-    Err(match status {
-        StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE => Trouble::Unreachable(said),
-        StatusCode::UNAUTHORIZED => Trouble::Refused(format!("{said}. Check its `token`")),
-        status if status.is_server_error() => Trouble::Lost(said),
-        _ => Trouble::Refused(said),
-    })
 }
 
-async fn read_body(mut response: Response) -> Result<Vec<u8>, Trouble> {
+/// Sends a request and returns the body of a successful response.
+async fn fetch(request: RequestBuilder) -> Result<Vec<u8>, ClientError> {
+    read_body(send(request).await?).await
+}
+
+/// Sends a request. A 429 means that the agent did nothing, so the request is retried after its `Retry-After`.
+async fn send(mut request: RequestBuilder) -> Result<Response, ClientError> {
+    let started = Instant::now();
+    loop {
+        let retry = request.try_clone();
+        let response = request.send().await.map_err(transport_error)?;
+        if response.status().is_success() {
+            return Ok(response);
+        }
+        let delay = retry_after(&response);
+        let may_retry = response.status() == StatusCode::TOO_MANY_REQUESTS
+            && started.elapsed() + delay <= RATE_LIMIT_TIMEOUT;
+        match retry {
+            Some(retry) if may_retry => request = retry,
+            _ => return Err(http_error(response).await),
+        }
+        tokio::time::sleep(delay).await;
+    }
+}
+
+/// The delay that the response asks for, and at least a second.
+fn retry_after(response: &Response) -> Duration {
+    let header = response.headers().get("retry-after");
+    let seconds = header.and_then(|value| value.to_str().ok()?.parse::<u32>().ok());
+    Duration::from_secs(seconds.unwrap_or(1).max(1).into())
+}
+
+async fn read_body(mut response: Response) -> Result<Vec<u8>, ClientError> {
     let mut body = Vec::new();
-    while let Some(chunk) = response.chunk().await.map_err(broken)? {
+    while let Some(chunk) = response.chunk().await.map_err(transport_error)? {
         body.extend(chunk);
-        if body.len() > REPLY_BYTES {
-            return Err(Trouble::Invalid("sent a reply that is larger than 32 MiB".into()));
+        if body.len() > MAX_REPLY_BYTES {
+            return Err(ClientError::Invalid("sent a reply that is larger than 32 MiB".into()));
         }
     }
     Ok(body)

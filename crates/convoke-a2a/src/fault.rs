@@ -1,9 +1,11 @@
-//! A2A's errors, and how each binding writes them.
+//! The errors that an A2A server reports, and how each dialect writes them.
 
-use crate::{Binding, Dialect, Version};
+use crate::dialect::{Binding, Dialect, Version};
 use serde_json::{Value, json};
 
+/// The errors that JSON-RPC and A2A define, as far as Convoke reports them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[deprecated(note = "rename:ProtocolErrorKind")]
 pub enum Kind {
     Parse,
     InvalidRequest,
@@ -18,20 +20,31 @@ pub enum Kind {
     Version,
 }
 
+/// An error to send to an A2A client.
 #[derive(Clone, Debug)]
+#[deprecated(note = "rename:ProtocolError")]
 pub struct Fault {
     pub kind: Kind,
     pub message: String,
 }
 
+/// How the bindings identify one kind of error.
+struct ErrorCodes {
+    rpc: i64,
+    http: u16,
+    grpc_status: &'static str,
+    reason: &'static str,
+}
+
 impl Kind {
+    /// Makes an error of this kind with a message.
     pub fn because(self, message: impl ToString) -> Fault {
         Fault { kind: self, message: message.to_string() }
     }
 
-    /// The JSON-RPC code, the HTTP status, the gRPC status and the reason, as A2A 1.0.1 maps them.
-    fn codes(self) -> (i64, u16, &'static str, &'static str) {
-        match self {
+    /// The mapping is that of A2A 1.0.1.
+    fn codes(self) -> ErrorCodes {
+        let (rpc, http, grpc_status, reason) = match self {
             Kind::Parse => (-32700, 400, "INVALID_ARGUMENT", "INVALID_REQUEST"),
             Kind::InvalidRequest => (-32600, 400, "INVALID_ARGUMENT", "INVALID_REQUEST"),
             Kind::MethodNotFound => (-32601, 404, "NOT_FOUND", "METHOD_NOT_FOUND"),
@@ -45,18 +58,20 @@ impl Kind {
                 (-32007, 400, "FAILED_PRECONDITION", "EXTENDED_AGENT_CARD_NOT_CONFIGURED")
             }
             Kind::Version => (-32009, 400, "FAILED_PRECONDITION", "VERSION_NOT_SUPPORTED"),
-        }
+        };
+        ErrorCodes { rpc, http, grpc_status, reason }
     }
 
-    pub(crate) fn code(self) -> i64 {
-        self.codes().0
+    pub(crate) fn rpc_code(self) -> i64 {
+        self.codes().rpc
     }
 }
 
 impl Dialect {
-    /// The HTTP status and the body. `id` is the JSON-RPC request's.
+    /// Returns the HTTP status and the body that report an error. `id` is the id of the JSON-RPC request.
+    #[deprecated(note = "rename:write_error")]
     pub fn write_fault(self, id: &Value, Fault { kind, message }: &Fault) -> (u16, Value) {
-        let (code, http, status, reason) = kind.codes();
+        let ErrorCodes { rpc: code, http, grpc_status: status, reason } = kind.codes();
         let details = json!([
             {
                 "@type": "type.googleapis.com/google.rpc.ErrorInfo",

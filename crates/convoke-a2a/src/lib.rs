@@ -1,9 +1,11 @@
-//! The A2A wire, both versions, and the client. Internal to Convoke: nothing here is a stable API.
+//! The A2A (agent-to-agent) protocol in versions 1.0 and 0.3, and a client for it. Internal to Convoke: nothing
+//! here is a stable API.
 //!
-//! Everything is held in the shapes of version 1.0. `older` rewrites JSON for 0.3 at the edge.
+//! All types have the shapes of version 1.0. JSON in version 0.3 is rewritten as it is read and written.
 
 pub mod card;
 mod client;
+mod client_error;
 mod dialect;
 mod endpoint;
 mod fault;
@@ -11,16 +13,19 @@ mod older;
 mod operation;
 mod wire;
 
-pub use client::{Agent, Origin, Reply, Trouble};
-pub use dialect::{Binding, Dialect, Method, Version};
-pub use fault::{Fault, Kind};
-pub use operation::{Answer, Listing, Operation, Page};
-pub use wire::*;
+pub use crate::client::{AddressProbe, Agent, TaskSnapshot};
+pub use crate::client_error::ClientError;
+pub use crate::dialect::{Binding, Dialect, Method, Version};
+pub use crate::endpoint::Origin;
+pub use crate::fault::{Fault, Kind};
+pub use crate::operation::{Answer, Listing, Operation, Page};
+pub use crate::wire::*;
 
-/// The header that carries the hop count. A message's metadata has it too, for proxies that drop headers.
+/// The header that counts the agents that a request has passed through, so that a circle of calls can be stopped.
 pub const HOPS_HEADER: &str = "convoke-hops";
+/// The key in a message's metadata that repeats [`HOPS_HEADER`], for proxies that drop headers.
 pub const HOPS_KEY: &str = "convoke/hops";
-/// In the metadata of a question from a Convoke: its kind in the inbox.
+/// The key in the metadata of a question from a Convoke server that gives the kind of its inbox item.
 pub const KIND_KEY: &str = "convoke/kind";
-/// In an answer's metadata: the id of the message that it answers, so that it can settle no other.
+/// The key in an answer's metadata that gives the id of the question, so that the answer cannot settle another.
 pub const ANSWERS_KEY: &str = "convoke/answers";

@@ -1,16 +1,21 @@
-//! Version 0.3, as a rewriting of 1.0's JSON. Its JSON-RPC has tags and lower-case enums, and its HTTP+JSON
-//! is the ProtoJSON of an older proto file. What does not fit is left for the typed reader to refuse.
+//! Converts JSON between A2A 1.0 and 0.3, so that the rest of the crate needs only the types of 1.0.
+//!
+//! The two bindings of 0.3 differ. JSON-RPC has `kind` tags and lower-case enums, and HTTP+JSON is the ProtoJSON
+//! of an older proto file. Malformed JSON is passed through, and deserializing it reports the error.
 
-use crate::Binding;
+use crate::dialect::{Binding, Dialect, Version};
+use crate::wire::TaskState;
+use serde::Serialize;
 use serde_json::{Map, Value, json};
 
 type Fields = Map<String, Value>;
 
-/// Data in 0.3 is an object. The official SDKs mark with this one that only wraps another value.
-const WRAPPED: &str = "data_part_compat";
+/// In 0.3, a data part must be an object. The official SDKs wrap any other value, and set this key in the metadata.
+const WRAPPED_DATA_KEY: &str = "data_part_compat";
 
+/// Which A2A object a JSON value is. That decides how it is converted.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Node {
+pub(crate) enum ObjectKind {
     Send,
     Configuration,
     Update,
@@ -25,17 +30,37 @@ pub(crate) enum Node {
     Hook,
 }
 
-/// An update's key in 1.0, and its `kind` in 0.3.
-const UPDATES: [(&str, &str); 4] = [
+/// For each kind of update, its key in 1.0 and its `kind` tag in 0.3.
+const UPDATE_KINDS: [(&str, &str); 4] = [
     ("task", "task"),
     ("message", "message"),
     ("statusUpdate", "status-update"),
     ("artifactUpdate", "artifact-update"),
 ];
 
-impl Node {
-    fn children(self) -> &'static [(&'static str, Node)] {
-        use Node::*;
+impl Dialect {
+    /// Converts JSON that was received in this dialect to the shape of 1.0.
+    pub(crate) fn upgrade(self, object: ObjectKind, mut value: Value) -> Value {
+        if self.version == Version::V03 {
+            upgrade(object, &mut value, self.binding);
+        }
+        value
+    }
+
+    /// Serializes an object for sending in this dialect.
+    pub(crate) fn encode(self, object: ObjectKind, content: &impl Serialize) -> Value {
+        let mut value = json!(content);
+        if self.version == Version::V03 {
+            downgrade(object, &mut value, self.binding);
+        }
+        value
+    }
+}
+
+impl ObjectKind {
+    /// The fields that hold other A2A objects, by their names in 1.0.
+    fn children(self) -> &'static [(&'static str, ObjectKind)] {
+        use ObjectKind::*;
         match self {
             Send => &[("message", Message), ("configuration", Configuration)],
             Configuration => &[("taskPushNotificationConfig", Hook)],
@@ -55,7 +80,7 @@ impl Node {
         }
     }
 
-    fn each_child(self, fields: &mut Fields, visit: impl Fn(Node, &mut Value)) {
+    fn each_child(self, fields: &mut Fields, visit: impl Fn(ObjectKind, &mut Value)) {
         for (key, child) in self.children() {
             match fields.get_mut(*key) {
                 Some(Value::Array(items)) => items.iter_mut().for_each(|item| visit(*child, item)),
@@ -72,13 +97,13 @@ fn rename(fields: &mut Fields, from: &str, to: &str) {
     }
 }
 
-fn respell(fields: &mut Fields, key: &str, spell: impl Fn(&str) -> String) {
+fn map_string(fields: &mut Fields, key: &str, convert: impl Fn(&str) -> String) {
     if let Some(Value::String(text)) = fields.get_mut(key) {
-        *text = spell(text);
+        *text = convert(text);
     }
 }
 
-/// A file's keys in 1.0, and in this binding of 0.3.
+/// For each field of a file part, its key in 1.0 and its key in this binding of 0.3.
 fn file_keys(binding: Binding) -> [(&'static str, &'static str); 4] {
     let (raw, url) =
         if binding == Binding::Rpc { ("bytes", "uri") } else { ("fileWithBytes", "fileWithUri") };
@@ -89,8 +114,8 @@ fn hook_key(binding: Binding) -> &'static str {
     if binding == Binding::Rpc { "pushNotificationConfig" } else { "pushNotification" }
 }
 
-/// Any spelling of a state, in 1.0's.
-pub(crate) fn state(name: &str) -> String {
+/// Converts any dialect's name for a task state to the name in 1.0.
+pub(crate) fn normalize_state(name: &str) -> String {
     let name = name
         .to_uppercase()
         .replace('-', "_")
@@ -99,59 +124,61 @@ pub(crate) fn state(name: &str) -> String {
     format!("TASK_STATE_{}", name.trim_start_matches("TASK_STATE_"))
 }
 
-/// From 1.0 to 0.3.
-pub(crate) fn lower(node: Node, value: &mut Value, binding: Binding) {
+/// Rewrites an object from 1.0 to 0.3.
+fn downgrade(object: ObjectKind, value: &mut Value, binding: Binding) {
     let Some(fields) = value.as_object_mut() else { return };
     let is_rpc = binding == Binding::Rpc;
-    if node == Node::StatusUpdate {
+    if object == ObjectKind::StatusUpdate {
         let state = serde_json::from_value(fields["status"]["state"].clone());
-        fields.insert("final".into(), state.is_ok_and(crate::TaskState::is_settled).into());
+        fields.insert("final".into(), state.is_ok_and(TaskState::is_settled).into());
     }
-    node.each_child(fields, |child, value| lower(child, value, binding));
-    match node {
-        Node::Configuration => {
-            let at_once = fields.remove("returnImmediately") == Some(true.into());
-            fields.insert("blocking".into(), (!at_once).into());
+    object.each_child(fields, |child, value| downgrade(child, value, binding));
+    match object {
+        ObjectKind::Configuration => {
+            let returns_immediately = fields.remove("returnImmediately") == Some(true.into());
+            fields.insert("blocking".into(), (!returns_immediately).into());
             rename(fields, "taskPushNotificationConfig", hook_key(binding));
         }
-        Node::Update if is_rpc => {
+        ObjectKind::Update if is_rpc => {
             if let Some((mut inner, kind)) =
-                UPDATES.iter().find_map(|(key, kind)| Some((fields.remove(*key)?, *kind)))
+                UPDATE_KINDS.iter().find_map(|(key, kind)| Some((fields.remove(*key)?, *kind)))
             {
                 inner["kind"] = kind.into();
                 *value = inner;
             }
         }
-        Node::Task if is_rpc => drop(fields.insert("kind".into(), "task".into())),
-        Node::Status if is_rpc => respell(fields, "state", |name| {
+        ObjectKind::Task if is_rpc => {
+            fields.insert("kind".into(), "task".into());
+        }
+        ObjectKind::Status if is_rpc => map_string(fields, "state", |name| {
             name.trim_start_matches("TASK_STATE_").to_lowercase().replace('_', "-")
         }),
-        Node::Status => respell(fields, "state", |name| name.replace("CANCELED", "CANCELLED")),
-        Node::Message if is_rpc => {
+        ObjectKind::Status => map_string(fields, "state", |name| name.replace("CANCELED", "CANCELLED")),
+        ObjectKind::Message if is_rpc => {
             fields.insert("kind".into(), "message".into());
-            respell(fields, "role", |name| name.trim_start_matches("ROLE_").to_lowercase());
+            map_string(fields, "role", |name| name.trim_start_matches("ROLE_").to_lowercase());
         }
-        Node::Message => rename(fields, "parts", "content"),
-        Node::Part => *fields = lower_part(std::mem::take(fields), binding),
-        Node::Hook => {
+        ObjectKind::Message => rename(fields, "parts", "content"),
+        ObjectKind::Part => *fields = downgrade_part(std::mem::take(fields), binding),
+        ObjectKind::Hook => {
             fields.remove("taskId");
-            if let Some(login) = fields.get_mut("authentication").and_then(Value::as_object_mut) {
-                let schemes = json!([login.remove("scheme")]);
-                login.insert("schemes".into(), schemes);
+            if let Some(authentication) = fields.get_mut("authentication").and_then(Value::as_object_mut) {
+                let schemes = json!([authentication.remove("scheme")]);
+                authentication.insert("schemes".into(), schemes);
             }
         }
         _ => {}
     }
 }
 
-fn lower_part(mut fields: Fields, binding: Binding) -> Fields {
+fn downgrade_part(mut fields: Fields, binding: Binding) -> Fields {
     let mut part = Fields::new();
     let (kind, content) = match (fields.remove("text"), fields.remove("data")) {
         (Some(text), _) => ("text", text),
         (_, Some(mut data)) => {
             if !data.is_object() {
                 data = json!({"value": data});
-                part.insert("metadata".into(), json!({WRAPPED: true}));
+                part.insert("metadata".into(), json!({WRAPPED_DATA_KEY: true}));
             }
             ("data", if binding == Binding::Rpc { data } else { json!({"data": data}) })
         }
@@ -164,68 +191,77 @@ fn lower_part(mut fields: Fields, binding: Binding) -> Fields {
         ),
     };
     part.insert(kind.into(), content);
-    part.extend((binding == Binding::Rpc).then(|| ("kind".into(), kind.into())));
+    if binding == Binding::Rpc {
+        part.insert("kind".into(), kind.into());
+    }
     part
 }
 
-/// From 0.3 to 1.0.
-pub(crate) fn raise(node: Node, value: &mut Value, binding: Binding) {
+/// Rewrites an object from 0.3 to 1.0.
+fn upgrade(object: ObjectKind, value: &mut Value, binding: Binding) {
     let Some(fields) = value.as_object_mut() else { return };
     fields.retain(|_, field| !field.is_null());
-    match node {
-        Node::Configuration => {
-            // ProtoJSON leaves out a false. In JSON-RPC, the SDKs take a missing one as true.
+    match object {
+        ObjectKind::Configuration => {
+            // ProtoJSON omits a field that is false. In JSON-RPC, the SDKs treat a missing `blocking` as true.
             let blocks =
                 fields.remove("blocking").map_or(binding == Binding::Rpc, |blocking| blocking == true);
             fields.insert("returnImmediately".into(), (!blocks).into());
             rename(fields, hook_key(binding), "taskPushNotificationConfig");
         }
-        Node::Update if binding == Binding::Rpc => {
+        ObjectKind::Update if binding == Binding::Rpc => {
             if let Some((key, _)) =
-                UPDATES.iter().find(|(_, kind)| fields.get("kind").is_some_and(|tag| tag == kind))
+                UPDATE_KINDS.iter().find(|(_, kind)| fields.get("kind").is_some_and(|tag| tag == kind))
             {
                 *fields = Fields::from_iter([((*key).into(), std::mem::take(fields).into())]);
             }
         }
-        Node::Status => respell(fields, "state", state),
-        Node::Message => {
+        ObjectKind::Status => map_string(fields, "state", normalize_state),
+        ObjectKind::Message => {
             rename(fields, "content", "parts");
-            respell(fields, "role", |name| {
+            map_string(fields, "role", |name| {
                 format!("ROLE_{}", name.to_uppercase().trim_start_matches("ROLE_"))
             });
         }
-        Node::Part => raise_part(fields, binding),
-        Node::Hook => {
-            if let Some(login) = fields.get_mut("authentication").and_then(Value::as_object_mut) {
-                let first = login.get("schemes").and_then(|schemes| schemes.get(0)).cloned();
-                login.insert("scheme".into(), first.unwrap_or("Bearer".into()));
+        ObjectKind::Part => upgrade_part(fields, binding),
+        ObjectKind::Hook => {
+            if let Some(authentication) = fields.get_mut("authentication").and_then(Value::as_object_mut) {
+                let first = authentication.get("schemes").and_then(|schemes| schemes.get(0)).cloned();
+                authentication.insert("scheme".into(), first.unwrap_or("Bearer".into()));
             }
         }
         _ => {}
     }
-    node.each_child(fields, |child, value| raise(child, value, binding));
+    object.each_child(fields, |child, value| upgrade(child, value, binding));
 }
 
-fn raise_part(fields: &mut Fields, binding: Binding) {
+fn upgrade_part(fields: &mut Fields, binding: Binding) {
     if let Some(Value::Object(mut file)) = fields.remove("file") {
         file.retain(|_, field| !field.is_null());
         fields.extend(
             file_keys(binding).into_iter().filter_map(|(new, old)| Some((new.into(), file.remove(old)?))),
         );
     }
-    let is_wrapped = fields.get("metadata").is_some_and(|metadata| metadata[WRAPPED] == true);
-    let wrappers = [(binding == Binding::Rest).then_some("data"), is_wrapped.then_some("value")];
-    for key in wrappers.into_iter().flatten() {
-        if let Some(data) = fields.get_mut("data") {
-            *data = data.get_mut(key).map_or(json!({}), Value::take);
-        }
+    let is_wrapped = fields.get("metadata").is_some_and(|metadata| metadata[WRAPPED_DATA_KEY] == true);
+    if binding == Binding::Rest {
+        unwrap_data(fields, "data");
+    }
+    if is_wrapped {
+        unwrap_data(fields, "value");
+    }
+}
+
+/// Replaces a part's data with the field `key` inside that data.
+fn unwrap_data(fields: &mut Fields, key: &str) {
+    if let Some(data) = fields.get_mut("data") {
+        *data = data.get_mut(key).map_or(json!({}), Value::take);
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::Update;
+    use crate::wire::Update;
 
     #[test]
     fn a_task_survives_both_older_bindings() {
@@ -250,9 +286,9 @@ mod tests {
             (Binding::Rest, "/task/status/state", "TASK_STATE_CANCELLED"),
         ] {
             let mut sent = task.clone();
-            lower(Node::Update, &mut sent, binding);
+            downgrade(ObjectKind::Update, &mut sent, binding);
             assert_eq!(sent.pointer(pointer).unwrap(), state);
-            raise(Node::Update, &mut sent, binding);
+            upgrade(ObjectKind::Update, &mut sent, binding);
             assert_eq!(json!(serde_json::from_value::<Update>(sent).unwrap()), task);
         }
     }

@@ -1,11 +1,14 @@
-//! What a server is asked and what it answers, apart from any dialect.
+//! The server's side of A2A: decoding a request in any dialect to an [`Operation`], and encoding its result.
 
-use crate::older::{self, Node, lower, raise};
-use crate::{Binding, Dialect, Fault, Hook, Kind, Method, Send, Task, TaskState, Update, Version};
+use crate::dialect::{Binding, Dialect, Method, Version};
+use crate::fault::{Fault, Kind};
+use crate::older::{ObjectKind, normalize_state};
+use crate::wire::{Hook, Send, Task, TaskState, Update};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
 
+/// A client's request, decoded and validated. A bare `String` is the id of a task.
 pub enum Operation {
     Send {
         request: Box<Send>,
@@ -19,7 +22,7 @@ pub enum Operation {
     Cancel(String),
     Subscribe(String),
     SetHook(Hook),
-    /// Without an `id`, which 0.3 allows, the first.
+    /// Version 0.3 allows a request with no `id`, which means the task's first webhook.
     GetHook {
         task: String,
         id: Option<String>,
@@ -32,6 +35,8 @@ pub enum Operation {
     ExtendedCard,
 }
 
+/// The filters and the paging of a request to list tasks.
+#[deprecated(note = "rename:ListTasksRequest")]
 pub struct Listing {
     pub context: Option<String>,
     pub state: Option<TaskState>,
@@ -42,8 +47,10 @@ pub struct Listing {
     pub with_artifacts: bool,
 }
 
+/// One page of a list of tasks.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
+#[deprecated(note = "rename:TaskPage")]
 pub struct Page {
     pub tasks: Vec<Task>,
     pub next_page_token: String,
@@ -51,6 +58,8 @@ pub struct Page {
     pub total_size: i64,
 }
 
+/// The result of an [`Operation`], before it is encoded for a dialect.
+#[deprecated(note = "rename:OperationResult")]
 pub enum Answer {
     Update(Update),
     Task(Task),
@@ -60,26 +69,27 @@ pub enum Answer {
     Nothing,
 }
 
-/// Parameters from a body or a query, where every value is text.
-struct Params(Map<String, Value>);
+/// A request's parameters, from its body or from its query string.
+struct Params {
+    values: Map<String, Value>,
+}
 
 impl Params {
+    /// Reads a parameter by its name in camel case or snake case. A null or an empty string counts as absent.
     fn optional<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>, Fault> {
-        let plain = |key: &str| key.replace('_', "").to_lowercase();
-        let given =
-            self.0.iter().find(|(key, value)| plain(key) == plain(name) && !value.is_null() && *value != "");
-        let read = |value: &Value| {
-            T::deserialize(value)
-                .or_else(|error| value.as_str().and_then(|text| serde_json::from_str(text).ok()).ok_or(error))
-        };
-        given
-            .map(|(_, value)| {
-                read(value).map_err(|error| Kind::InvalidParams.because(format!("`{name}`: {error}")))
-            })
-            .transpose()
+        let normalize = |key: &str| key.replace('_', "").to_lowercase();
+        let found = self
+            .values
+            .iter()
+            .find(|(key, value)| normalize(key) == normalize(name) && !value.is_null() && *value != "");
+        let Some((_, value)) = found else { return Ok(None) };
+        // In a query string, numbers and booleans arrive as text.
+        let parsed = T::deserialize(value)
+            .or_else(|error| value.as_str().and_then(|text| serde_json::from_str(text).ok()).ok_or(error));
+        parsed.map(Some).map_err(|error| Kind::InvalidParams.because(format!("`{name}`: {error}")))
     }
 
-    fn text(&self, name: &str) -> Result<String, Fault> {
+    fn required(&self, name: &str) -> Result<String, Fault> {
         self.optional(name)?.ok_or_else(|| Kind::InvalidParams.because(format!("`{name}` is missing")))
     }
 
@@ -88,8 +98,10 @@ impl Params {
         if !(1..=100).contains(&page_size) {
             return Err(Kind::InvalidParams.because("`pageSize` is from 1 to 100"));
         }
-        let state =
-            self.optional::<String>("status")?.map(|name| read(older::state(&name).into())).transpose()?;
+        let state = match self.optional::<String>("status")? {
+            Some(name) => Some(deserialize::<TaskState>(normalize_state(&name).into())?),
+            None => None,
+        };
         Ok(Listing {
             context: self.optional("contextId")?,
             state: state.filter(|state| *state != TaskState::Unspecified),
@@ -102,78 +114,75 @@ impl Params {
     }
 }
 
-fn read<T: DeserializeOwned>(value: Value) -> Result<T, Fault> {
+fn deserialize<T: DeserializeOwned>(value: Value) -> Result<T, Fault> {
     serde_json::from_value(value).map_err(|error| Kind::InvalidParams.because(error))
 }
 
 impl Dialect {
-    pub(crate) fn raised(self, node: Node, mut value: Value) -> Value {
-        if self.version == Version::V03 {
-            raise(node, &mut value, self.binding);
-        }
-        value
+    fn is_v03_rpc(self) -> bool {
+        self.version == Version::V03 && self.binding == Binding::Rpc
     }
 
-    pub(crate) fn lowered(self, node: Node, what: &impl Serialize) -> Value {
-        let mut value = json!(what);
-        if self.version == Version::V03 {
-            lower(node, &mut value, self.binding);
-        }
-        value
-    }
-
+    /// Decodes and validates a request's parameters.
+    #[deprecated(note = "rename:decode_request")]
     pub fn read(self, method: Method, params: Map<String, Value>) -> Result<Operation, Fault> {
-        let params = Params(params);
-        // In 0.3's JSON-RPC, `id` is always the task's.
-        let is_old_rpc = self == Dialect { version: Version::V03, binding: Binding::Rpc };
+        let params = Params { values: params };
+        // In 0.3's JSON-RPC, `id` is always the id of the task.
         let (task_key, hook_key) =
-            if is_old_rpc { ("id", "pushNotificationConfigId") } else { ("taskId", "id") };
+            if self.is_v03_rpc() { ("id", "pushNotificationConfigId") } else { ("taskId", "id") };
         Ok(match method {
             Method::Send | Method::Stream => {
-                let request: Send = read(self.raised(Node::Send, params.0.into()))?;
+                let request: Send = deserialize(self.upgrade(ObjectKind::Send, params.values.into()))?;
                 if request.message.parts.is_empty() || request.message.message_id.is_empty() {
                     return Err(Kind::InvalidParams.because("a message needs an id and at least one part"));
                 }
                 Operation::Send { request: request.into(), streams: method == Method::Stream }
             }
             Method::Get => {
-                Operation::Get { task: params.text("id")?, history: params.optional("historyLength")? }
+                Operation::Get { task: params.required("id")?, history: params.optional("historyLength")? }
             }
             Method::List => Operation::List(params.listing()?),
-            Method::Cancel => Operation::Cancel(params.text("id")?),
-            Method::Subscribe => Operation::Subscribe(params.text("id")?),
+            Method::Cancel => Operation::Cancel(params.required("id")?),
+            Method::Subscribe => Operation::Subscribe(params.required("id")?),
             Method::SetHook => {
-                let (task_id, all) = (params.text("taskId")?, Value::from(params.0));
+                let task_id = params.required("taskId")?;
+                let all = Value::from(params.values);
+                // Version 0.3 nests the configuration, and each of its bindings does so differently.
                 let inner = all
                     .pointer("/config/pushNotificationConfig")
                     .or(all.get("pushNotificationConfig"))
                     .unwrap_or(&all);
-                Operation::SetHook(Hook { task_id, ..read(self.raised(Node::Hook, inner.clone()))? })
+                Operation::SetHook(Hook {
+                    task_id,
+                    ..deserialize(self.upgrade(ObjectKind::Hook, inner.clone()))?
+                })
             }
             Method::GetHook => {
-                Operation::GetHook { task: params.text(task_key)?, id: params.optional(hook_key)? }
+                Operation::GetHook { task: params.required(task_key)?, id: params.optional(hook_key)? }
             }
-            Method::ListHooks => Operation::ListHooks(params.text(task_key)?),
+            Method::ListHooks => Operation::ListHooks(params.required(task_key)?),
             Method::DeleteHook => {
-                Operation::DeleteHook { task: params.text(task_key)?, id: params.text(hook_key)? }
+                Operation::DeleteHook { task: params.required(task_key)?, id: params.required(hook_key)? }
             }
             Method::ExtendedCard => Operation::ExtendedCard,
         })
     }
 
-    /// The body of a reply, or of one event. `id` is the JSON-RPC request's.
+    /// Encodes the body of a reply, or of one event of a stream. `id` is the id of the JSON-RPC request.
+    #[deprecated(note = "rename:encode_result")]
     pub fn write(self, id: &Value, answer: &Answer) -> Value {
-        let is_old_rpc = self == Dialect { version: Version::V03, binding: Binding::Rpc };
         let result = match answer {
-            Answer::Update(update) => self.lowered(Node::Update, update),
-            Answer::Task(task) => self.lowered(Node::Task, task),
-            Answer::Page(page) => self.lowered(Node::Page, page),
-            Answer::Hook(hook) => self.hook(hook),
-            Answer::Hooks(hooks) if is_old_rpc => hooks.iter().map(|hook| self.hook(hook)).collect(),
-            Answer::Hooks(hooks) => {
-                json!({"configs": hooks.iter().map(|hook| self.hook(hook)).collect::<Value>()})
+            Answer::Update(update) => self.encode(ObjectKind::Update, update),
+            Answer::Task(task) => self.encode(ObjectKind::Task, task),
+            Answer::Page(page) => self.encode(ObjectKind::Page, page),
+            Answer::Hook(hook) => self.encode_hook(hook),
+            Answer::Hooks(hooks) if self.is_v03_rpc() => {
+                hooks.iter().map(|hook| self.encode_hook(hook)).collect()
             }
-            Answer::Nothing if is_old_rpc => Value::Null,
+            Answer::Hooks(hooks) => {
+                json!({"configs": hooks.iter().map(|hook| self.encode_hook(hook)).collect::<Value>()})
+            }
+            Answer::Nothing if self.is_v03_rpc() => Value::Null,
             Answer::Nothing => json!({}),
         };
         if self.binding == Binding::Rpc {
@@ -183,8 +192,8 @@ impl Dialect {
         }
     }
 
-    fn hook(self, hook: &Hook) -> Value {
-        let config = self.lowered(Node::Hook, hook);
+    fn encode_hook(self, hook: &Hook) -> Value {
+        let config = self.encode(ObjectKind::Hook, hook);
         match (self.version, self.binding) {
             (Version::V1, _) => config,
             (_, Binding::Rpc) => json!({"taskId": hook.task_id, "pushNotificationConfig": config}),
@@ -199,13 +208,13 @@ impl Dialect {
 }
 
 impl Version {
-    /// What a webhook is sent: in 1.0 an event, and in 0.3 the whole task.
+    /// The body to post to a webhook, if any. Version 1.0 posts each update, and 0.3 posts the whole task.
     pub fn notification(self, update: &Update, task: &Task) -> Option<Value> {
         match (self, update) {
             (Version::V1, _) => Some(json!(update)),
             (Version::V03, Update::ArtifactUpdate { .. }) => None,
             (Version::V03, _) => {
-                Some(Dialect { version: self, binding: Binding::Rpc }.lowered(Node::Task, task))
+                Some(Dialect { version: self, binding: Binding::Rpc }.encode(ObjectKind::Task, task))
             }
         }
     }

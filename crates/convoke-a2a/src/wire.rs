@@ -1,5 +1,6 @@
-//! The objects of A2A 1.0. Reading one checks it: required fields, enums and one-ofs.
-//! ProtoJSON readers must take `snake_case` names too, hence the aliases.
+//! The objects of A2A 1.0. Deserializing one validates its required fields, enums and one-ofs.
+//!
+//! A ProtoJSON reader must also accept `snake_case` names, which is why fields have aliases.
 
 use base64::Engine;
 use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
@@ -8,10 +9,11 @@ use serde::de::Error;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::{Map, Value};
 
+/// One piece of a message or an artifact: text, a file or JSON data.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Part {
-    #[serde(flatten, deserialize_with = "content")]
+    #[serde(flatten, deserialize_with = "deserialize_content")]
     pub content: Content,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub filename: Option<String>,
@@ -19,15 +21,17 @@ pub struct Part {
     pub media_type: Option<String>,
 }
 
+/// What a part holds. A file comes either as `Raw` bytes or as a `Url`.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Content {
     Text(String),
-    Raw(#[serde(serialize_with = "base64")] Vec<u8>),
+    Raw(#[serde(serialize_with = "serialize_base64")] Vec<u8>),
     Url(String),
     Data(Value),
 }
 
+/// Who sent a message. The client is the `User`, even if it is an agent itself.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Role {
     #[serde(rename = "ROLE_USER")]
@@ -36,6 +40,7 @@ pub enum Role {
     Agent,
 }
 
+/// One turn of the conversation between a client and an agent.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Message {
@@ -44,14 +49,14 @@ pub struct Message {
     #[serde(
         default,
         alias = "context_id",
-        deserialize_with = "filled",
+        deserialize_with = "non_empty",
         skip_serializing_if = "Option::is_none"
     )]
     pub context_id: Option<String>,
     #[serde(
         default,
         alias = "task_id",
-        deserialize_with = "filled",
+        deserialize_with = "non_empty",
         skip_serializing_if = "Option::is_none"
     )]
     pub task_id: Option<String>,
@@ -62,6 +67,7 @@ pub struct Message {
     pub metadata: Option<Map<String, Value>>,
 }
 
+/// The stage that a task has reached.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum TaskState {
     #[default]
@@ -85,6 +91,7 @@ pub enum TaskState {
     Rejected,
 }
 
+/// A task's state, with the agent's message about it, such as a question or the reason for a failure.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Status {
     pub state: TaskState,
@@ -94,6 +101,7 @@ pub struct Status {
     pub timestamp: Option<String>,
 }
 
+/// An output of a task.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Artifact {
@@ -104,6 +112,7 @@ pub struct Artifact {
     pub parts: Vec<Part>,
 }
 
+/// A unit of work that an agent does for a client. A Convoke server presents each run as one task.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Task {
@@ -117,7 +126,7 @@ pub struct Task {
     pub history: Option<Vec<Message>>,
 }
 
-/// The reply to a send, or one event of a stream.
+/// The reply to a sent message, or one event of a stream. A2A calls it `StreamResponse`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", rename_all_fields = "camelCase")]
 pub enum Update {
@@ -139,13 +148,16 @@ pub enum Update {
     },
 }
 
+/// The parameters of the `SendMessage` method.
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[deprecated(note = "rename:SendMessageRequest")]
 pub struct Send {
     pub message: Message,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub configuration: Option<Configuration>,
 }
 
+/// How the sender of a message wants to get the result.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Configuration {
@@ -157,7 +169,7 @@ pub struct Configuration {
     pub task_push_notification_config: Option<Hook>,
 }
 
-/// Where a task's updates are pushed.
+/// A webhook that receives a task's updates. A2A calls it `TaskPushNotificationConfig`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Hook {
@@ -166,12 +178,13 @@ pub struct Hook {
     #[serde(default, alias = "task_id")]
     pub task_id: String,
     pub url: String,
-    #[serde(default, deserialize_with = "filled", skip_serializing_if = "Option::is_none")]
+    #[serde(default, deserialize_with = "non_empty", skip_serializing_if = "Option::is_none")]
     pub token: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub authentication: Option<Authentication>,
 }
 
+/// The `Authorization` header to send to a webhook.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Authentication {
     pub scheme: String,
@@ -185,7 +198,7 @@ impl From<Content> for Part {
     }
 }
 
-/// Text as a text part, and anything else as data.
+/// A string becomes a text part, and any other value becomes a data part.
 impl From<Value> for Part {
     fn from(value: Value) -> Part {
         match value {
@@ -200,6 +213,7 @@ impl Message {
         Message { message_id, context_id: None, task_id: None, role, parts, metadata: None }
     }
 
+    /// The text parts, joined by line breaks.
     pub fn text(&self) -> String {
         let texts = self.parts.iter().filter_map(|part| {
             if let Content::Text(text) = &part.content { Some(text.as_str()) } else { None }
@@ -207,6 +221,7 @@ impl Message {
         texts.collect::<Vec<_>>().join("\n")
     }
 
+    /// The values of the data parts.
     pub fn data(&self) -> impl Iterator<Item = &Value> {
         self.parts
             .iter()
@@ -223,34 +238,34 @@ impl TaskState {
         matches!(self, TaskState::InputRequired | TaskState::AuthRequired)
     }
 
-    /// Whether it goes no further by itself.
+    /// Whether the task has ended or is waiting for the client, so that polling it is of no use.
     pub fn is_settled(self) -> bool {
         self.is_final() || self.is_asking()
     }
 }
 
-fn base64<S: Serializer>(bytes: &[u8], serializer: S) -> Result<S::Ok, S::Error> {
+fn serialize_base64<S: Serializer>(bytes: &[u8], serializer: S) -> Result<S::Ok, S::Error> {
     serializer.serialize_str(&BASE64_STANDARD.encode(bytes))
 }
 
-/// To protobuf, an empty string is an absent one.
-fn filled<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<String>, D::Error> {
+/// Protobuf does not distinguish an empty string from an absent one.
+fn non_empty<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<String>, D::Error> {
     Ok(Option::<String>::deserialize(deserializer)?.filter(|text| !text.is_empty()))
 }
 
-fn content<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Content, D::Error> {
-    // ProtoJSON takes either alphabet, with or without padding.
+fn deserialize_content<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Content, D::Error> {
+    // ProtoJSON allows either alphabet, with or without padding.
     const LENIENT: GeneralPurpose = GeneralPurpose::new(
         &base64::alphabet::STANDARD,
         GeneralPurposeConfig::new().with_decode_padding_mode(DecodePaddingMode::Indifferent),
     );
     let mut fields = Map::deserialize(deserializer)?;
-    let mut given =
+    let mut present =
         ["text", "raw", "url", "data"].into_iter().filter_map(|key| Some((key, fields.remove(key)?)));
-    match (given.next(), given.next()) {
+    match (present.next(), present.next()) {
         (Some(("text", Value::String(text))), None) => Ok(Content::Text(text)),
         (Some(("url", Value::String(url))), None) => Ok(Content::Url(url)),
-        (Some(("data", data)), None) => Ok(Content::Data(whole_numbers(data))),
+        (Some(("data", data)), None) => Ok(Content::Data(restore_integers(data))),
         (Some(("raw", Value::String(raw))), None) => LENIENT
             .decode(raw.replace('-', "+").replace('_', "/"))
             .map(Content::Raw)
@@ -261,15 +276,19 @@ fn content<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Content, D::Err
     }
 }
 
-/// Protobuf has only doubles, so 42 arrives as 42.0.
-fn whole_numbers(value: Value) -> Value {
-    const EXACT: f64 = (1_u64 << 53) as f64;
+/// Protobuf's JSON values have only doubles, so 42 arrives as 42.0. This turns it back into 42.
+fn restore_integers(value: Value) -> Value {
+    const MAX_EXACT_INTEGER: f64 = (1_u64 << 53) as f64;
     match value {
-        Value::Array(items) => items.into_iter().map(whole_numbers).collect(),
-        Value::Object(fields) => fields.into_iter().map(|(key, field)| (key, whole_numbers(field))).collect(),
-        value => match value.as_f64().filter(|number| number.fract() == 0.0 && number.abs() < EXACT) {
-            Some(number) => (number as i64).into(),
-            None => value,
-        },
+        Value::Array(items) => items.into_iter().map(restore_integers).collect(),
+        Value::Object(fields) => {
+            fields.into_iter().map(|(key, field)| (key, restore_integers(field))).collect()
+        }
+        value => {
+            match value.as_f64().filter(|number| number.fract() == 0.0 && number.abs() < MAX_EXACT_INTEGER) {
+                Some(number) => (number as i64).into(),
+                None => value,
+            }
+        }
     }
 }
