@@ -1,136 +1,173 @@
-//! Trying everything that a cluster file names, to say what works and how to mend the rest.
+//! Checks the models, MCP servers, remote agents and skills of a cluster, for `check`, `doctor` and a server's health
+//! probes. Each finding says what works, or how to fix what does not.
 
-use crate::{Runtime, Site, preflight};
-use convoke_a2a::Agent;
+use crate::Runtime;
+use crate::preflight::catalog;
+use crate::site::{Site, servers};
+use convoke_a2a::{AddressProbe, Agent};
 use convoke_core::provider::Wire;
 use convoke_core::tool::Catalog;
+use convoke_mcp::Servers;
 use convoke_models::Models;
 use convoke_spec::{Cluster, Report};
-use futures::future::BoxFuture;
-use futures::future::join_all;
+use futures::future::{BoxFuture, join_all};
 
+/// The result of checking one dependency.
 #[derive(Clone, PartialEq)]
 pub struct Finding {
-    /// `model`, `server`, `agent` or `skill`.
+    /// What was checked, as it is shown to the user. It is one of the constants below, or a kind that the caller adds.
     pub kind: &'static str,
     pub name: String,
-    /// What was found or, if it does not work, the cause and the next step.
+    /// The text to show. It describes what was found or, for a failure, gives the cause and the next step.
     pub result: Result<String, String>,
 }
 
-/// Starts every server, for the problems in the file that only their tools can show.
-pub fn inspect<'a>(cluster: &'a Cluster, site: &'a Site, caller: &'a str) -> BoxFuture<'a, Report> {
+impl Finding {
+    pub const MODEL: &'static str = "model";
+    pub const SERVER: &'static str = "server";
+    pub const AGENT: &'static str = "agent";
+    pub const SKILL: &'static str = "skill";
+}
+
+/// Starts every MCP server, and reports the problems in the cluster file that only their lists of tools can reveal.
+#[deprecated(note = "rename:check_with_tools")]
+pub fn inspect<'a>(cluster: &'a Cluster, location: &'a Site, caller: &'a str) -> BoxFuture<'a, Report> {
     Box::pin(async move {
-        let servers = crate::servers(cluster, site);
-        let usable = cluster.servers.keys().map(String::as_str).filter(|name| servers.check(name).is_ok());
-        let (catalog, failed) = preflight::catalog(&servers, caller, usable).await;
-        servers.close().await;
-        cluster.report_with(&catalog, &failed)
+        let clients = servers(cluster, location);
+        let usable = cluster.servers.keys().map(String::as_str).filter(|name| clients.check(name).is_ok());
+        let (tools, failed) = catalog(&clients, caller, usable).await;
+        clients.close().await;
+        cluster.report_with(&tools, &failed)
     })
 }
 
-/// Each model costs two or three short requests. The report is that of [`inspect`], less the servers that failed.
+/// Checks everything that the cluster file names. Each model costs two or three short requests.
+///
+/// The report is that of `check_with_tools`, except that a server that fails appears only among the findings.
+#[deprecated(note = "rename:probe_cluster")]
 pub fn examine<'a>(
     cluster: &'a Cluster,
-    site: &'a Site,
+    location: &'a Site,
     caller: &'a str,
 ) -> BoxFuture<'a, (Vec<Finding>, Report)> {
     Box::pin(async move {
-        let (models, servers) = (Models::new(&cluster.models), crate::servers(cluster, site));
-        let used = cluster.definitions.reach(cluster.definitions.names()).models;
-        // A file with no agents still has a `default`, which nobody asked for.
-        let declared = cluster
-            .models
+        let models = Models::new(&cluster.models);
+        let clients = servers(cluster, location);
+        let used_models = cluster.definitions.reach(cluster.definitions.names()).models;
+        let mut model_probes = Vec::new();
+        for (name, model) in &cluster.models {
+            // Even a file with no agents has an embedded `default` model. It is not checked unless it is used.
+            if model.wire != Wire::Local || used_models.contains(name.as_str()) {
+                model_probes.push(probe_model(&models, name));
+            }
+        }
+        let mut server_probes = Vec::new();
+        for name in cluster.servers.keys() {
+            server_probes.push(probe_server(&clients, name, caller));
+        }
+        let (mut findings, server_findings) = tokio::join!(join_all(model_probes), join_all(server_probes));
+
+        let tools = server_findings
             .iter()
-            .filter(|(name, model)| model.wire != Wire::Local || used.contains(name.as_str()));
-        let model = async |(name, _): (&String, _)| Finding {
-            kind: "model",
-            name: name.clone(),
-            result: models.probe(name).await,
-        };
-        let server = async |name: &String| {
-            let result = servers.about(name, caller).await.and_then(|about| match about.tools.len() {
-                0 => Err(format!(
-                    "the server `{name}` started, and has no tools. Check its arguments and its \
-                `env`: many hide their tools until they are set up"
-                )),
-                1 => Ok(format!("1 tool; {}", about.via)),
-                count => Ok(format!("{count} tools; {}", about.via)),
-            });
-            Finding { kind: "server", name: name.clone(), result }
-        };
-        let (mut findings, tried) =
-            tokio::join!(join_all(declared.map(model)), join_all(cluster.servers.keys().map(server)));
-        let catalog = tried
-            .iter()
-            .filter(|it| it.result.is_ok())
-            .filter_map(|it| Some((it.name.clone(), servers.known_tools(&it.name)?)));
-        let report = cluster.report_with(&Catalog { servers: catalog.collect(), ..Catalog::default() }, &[]);
-        servers.close().await;
-        findings.extend(tried);
+            .filter(|finding| finding.result.is_ok())
+            .filter_map(|finding| Some((finding.name.clone(), clients.known_tools(&finding.name)?)));
+        let report = cluster.report_with(&Catalog { servers: tools.collect(), ..Catalog::default() }, &[]);
+        clients.close().await;
+        findings.extend(server_findings);
+
         let agents: Vec<_> =
             cluster.peers.iter().map(|(name, peer)| (name, Agent::new(peer.clone()))).collect();
-        findings.extend(join_all(agents.iter().map(|(name, agent)| try_agent(name, agent))).await.concat());
-        findings.extend(cluster.definitions.skills.iter().map(|(name, skill)| Finding {
-            kind: "skill",
-            name: name.clone(),
-            result: Ok(format!(
-                "{} characters, {} other files",
-                skill.body.chars().count(),
-                skill.files.len()
-            )),
-        }));
-        findings.extend(cluster.skill_problems.iter().filter(|problem| problem.is_fatal).map(|problem| {
-            Finding {
-                kind: "skill",
-                name: problem.path.display().to_string(),
-                result: Err(problem.message.clone()),
-            }
-        }));
-        for finding in &mut findings {
-            finding.result = finding.result.clone().map_err(|why| cluster.secrets.mask(why));
-        }
-        (findings, report)
+        findings.extend(
+            join_all(agents.iter().map(|(name, agent)| probe_remote_agent(name, agent))).await.concat(),
+        );
+        findings.extend(skill_findings(cluster));
+        (mask_errors(cluster, findings), report)
     })
 }
 
-/// A finding for each of its addresses.
-async fn try_agent(name: &str, agent: &Agent) -> Vec<Finding> {
-    let finding = |result| Finding { kind: "agent", name: name.into(), result };
+async fn probe_model(models: &Models, name: &str) -> Finding {
+    let result = models.probe(name).await.map_err(|error| error.to_string());
+    Finding { kind: Finding::MODEL, name: name.into(), result }
+}
+
+async fn probe_server(clients: &Servers, name: &str, caller: &str) -> Finding {
+    let result = match clients.about(name, caller).await {
+        Ok(about) => match about.tools.len() {
+            0 => Err(format!(
+                "the server `{name}` started, and has no tools. Check its arguments and its \
+                 `env`: many hide their tools until they are set up"
+            )),
+            1 => Ok(format!("1 tool; {}", about.via)),
+            count => Ok(format!("{count} tools; {}", about.via)),
+        },
+        Err(error) => Err(error.to_string()),
+    };
+    Finding { kind: Finding::SERVER, name: name.into(), result }
+}
+
+/// Returns a finding for each of the agent's addresses.
+async fn probe_remote_agent(name: &str, agent: &Agent) -> Vec<Finding> {
+    let finding = |result| Finding { kind: Finding::AGENT, name: name.into(), result };
     if let Some(why) = &agent.settings().unusable {
         return vec![finding(Err(format!("the agent `{name}` cannot be used: {why}")))];
     }
-    let worded = |(address, result): (String, Result<String, String>)| {
-        finding(
-            result
-                .map(|dialect| format!("{dialect} at {address}"))
-                .map_err(|why| format!("the agent `{name}` at {address} {why}")),
-        )
+    let mut findings = Vec::new();
+    for AddressProbe { address, result } in agent.probe().await {
+        findings.push(finding(match result {
+            Ok(dialect) => Ok(format!("{dialect} at {address}")),
+            Err(error) => Err(format!("the agent `{name}` at {address} {error}")),
+        }));
+    }
+    findings
+}
+
+/// Returns a finding for each skill that was loaded, and for each that could not be.
+fn skill_findings(cluster: &Cluster) -> Vec<Finding> {
+    let loaded = cluster.definitions.skills.iter().map(|(name, skill)| Finding {
+        kind: Finding::SKILL,
+        name: name.clone(),
+        result: Ok(format!("{} characters, {} other files", skill.body.chars().count(), skill.files.len())),
+    });
+    let broken = cluster.skill_problems.iter().filter(|problem| problem.is_fatal).map(|problem| Finding {
+        kind: Finding::SKILL,
+        name: problem.path.display().to_string(),
+        result: Err(problem.message.clone()),
+    });
+    loaded.chain(broken).collect()
+}
+
+fn mask_errors(cluster: &Cluster, findings: Vec<Finding>) -> Vec<Finding> {
+    let mask = |finding: Finding| Finding {
+        result: finding.result.map_err(|why| cluster.secrets.mask(why)),
+        ..finding
     };
-    agent.probe().await.into_iter().map(worded).collect()
+    findings.into_iter().map(mask).collect()
 }
 
 impl Runtime {
-    /// The servers and remote agents that runs share, as [`Runtime::probe`] takes them.
+    /// The kind and name of each MCP server and remote agent that this process should pass to [`Runtime::probe`].
+    #[deprecated(note = "rename:probe_targets")]
     pub async fn probed(&self) -> Vec<(&'static str, String)> {
-        let (cluster, own) = (&self.0.cluster, self.own_servers().await);
-        let servers = cluster.servers.keys().filter(|name| own.contains(name.as_str()));
-        let servers = servers.map(|name| ("server", name.clone()));
-        servers.chain(cluster.peers.keys().map(|name| ("agent", name.clone()))).collect()
+        let cluster = self.cluster();
+        let assigned = self.assigned_servers().await;
+        let server_names = cluster.servers.keys().filter(|name| assigned.contains(name.as_str()));
+        let mut targets: Vec<_> = server_names.map(|name| (Finding::SERVER, name.clone())).collect();
+        targets.extend(cluster.peers.keys().map(|name| (Finding::AGENT, name.clone())));
+        targets
     }
 
-    /// Tries one server, or each address of one remote agent. New work goes to the addresses that answer.
+    /// Checks one MCP server, or each address of one remote agent. New work then goes to the addresses that answered.
     pub fn probe<'a>(&'a self, kind: &'static str, name: &'a str) -> BoxFuture<'a, Vec<Finding>> {
         Box::pin(async move {
-            let findings = match self.0.peers.get(name).filter(|_| kind == "agent") {
-                Some(agent) => try_agent(name, agent).await,
-                None => {
-                    let about = self.0.servers.probe(name, convoke_spec::LOCAL).await;
-                    vec![Finding { kind, name: name.into(), result: about.map(|about| about.via) }]
+            let findings = match self.shared.remote_agents.get(name) {
+                Some(agent) if kind == Finding::AGENT => probe_remote_agent(name, agent).await,
+                _ => {
+                    let about = self.shared.servers.probe(name, convoke_spec::LOCAL).await;
+                    let result = about.map(|about| about.via).map_err(|error| error.to_string());
+                    vec![Finding { kind, name: name.into(), result }]
                 }
             };
-            let masked = |it: Finding| Finding { result: it.result.map_err(|why| self.mask(why)), ..it };
-            findings.into_iter().map(masked).collect()
+            mask_errors(self.cluster(), findings)
         })
     }
 }

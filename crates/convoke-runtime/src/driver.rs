@@ -1,14 +1,14 @@
-//! Works one run until it ends or nothing in it can move.
+//! Drives one run until it ends or no task in it can make progress.
 //!
-//! Each round advances every task that has news, puts all their events on disk in one commit, and only then
-//! starts their calls. The driver holds nothing that the journal does not, so a crash loses only what was in
-//! flight.
+//! Each round advances every task that has new events, commits all their decisions together, and only then starts
+//! their calls. All of the driver's state can be rebuilt from the journal, so a crash loses only the calls in flight.
 
 mod advance;
+mod auto_approve;
 mod launch;
 
-use crate::flights::Flights;
-use crate::station::Share;
+use crate::flights::InFlightCalls;
+use crate::station::AssignedAgents;
 use crate::{Error, Notice, Rest, Runtime};
 use convoke_core::definition::Definitions;
 use convoke_core::tool::Catalog;
@@ -18,241 +18,290 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
+/// The in-memory state of a run whose lease this process holds.
 pub(crate) struct Driver<'a> {
     runtime: &'a Runtime,
     lease: Lease,
     request: Arc<Request>,
-    kept: Arc<Definitions>,
-    kept_hash: String,
+    /// The definitions that the run started with. The cluster file may have changed since.
+    definitions: Arc<Definitions>,
+    definitions_hash: String,
     catalog: Catalog,
-    share: Share,
-    /// The tasks whose next call is another worker's to make, each with the agent or workflow that it is for.
-    elsewhere: HashMap<TaskId, String>,
+    assigned: AssignedAgents,
+    /// The tasks whose next call another worker must make, each with the agent or workflow that the call is for.
+    for_other_workers: HashMap<TaskId, String>,
     ledger: Ledger,
-    /// The unfinished tasks, and those whose end is not yet on disk.
+    /// The unfinished tasks, and those whose end is not yet committed.
     tasks: HashMap<TaskId, Task>,
-    /// Tasks with news, by depth. Parents go first, so that a cancel reaches a child before it acts.
-    news: BTreeMap<usize, VecDeque<TaskId>>,
-    has_news: HashSet<TaskId>,
-    /// The tasks that count towards `limits.parallel`, and those that wait to.
+    /// The tasks that have new events to decide on, by depth. Parents go first, so that a cancel reaches a child
+    /// before the child acts.
+    ready: BTreeMap<usize, VecDeque<TaskId>>,
+    /// The same tasks as a set, so that none is queued twice.
+    is_ready: HashSet<TaskId>,
+    /// The tasks that count towards `limits.parallel`.
     slots: HashSet<TaskId>,
-    queue: VecDeque<TaskId>,
+    /// The tasks that are waiting for a slot.
+    slot_queue: VecDeque<TaskId>,
     timers: BTreeSet<(Time, TaskId)>,
-    /// Where each task was last reopened. Mail from before then was meant for its earlier life.
+    /// The sequence number at which each task was last reopened. Older external events no longer apply to it.
     reopened: HashMap<TaskId, i64>,
+    /// What this round will commit.
     uncommitted: Commit,
-    /// Mail in `uncommitted` for tasks that have ended. One that is reopened before the commit must be given it.
+    /// The events in `uncommitted` for tasks that have ended. A task that is reopened before the commit needs them.
     undelivered: HashMap<TaskId, Vec<Event>>,
-    unlaunched: Vec<(TaskId, Effect)>,
-    flights: Flights,
+    /// The calls that will start once this round is committed.
+    pending_effects: Vec<(TaskId, Effect)>,
+    in_flight: InFlightCalls,
 }
 
 impl<'a> Driver<'a> {
+    /// Drives a claimed run, and gives its lease up before returning. `catalog` is given for a new run, whose tools
+    /// were listed when it was submitted.
     pub(crate) async fn drive(
         runtime: &'a Runtime,
         claimed: Claimed,
         catalog: Option<Catalog>,
     ) -> Result<Rest, Error> {
-        let stored = claimed.catalog.clone();
+        let catalog_hash = claimed.catalog.clone();
         let mut driver = Driver::load(runtime, claimed).await?;
-        let outcome = async {
-            driver.share = runtime.share(&runtime.0.patient).await?;
-            driver.catalog = match catalog {
-                Some(catalog) => catalog,
-                None if driver
-                    .tasks
-                    .get(&TaskId::root())
-                    .is_some_and(|root| root.is_canceled() || root.is_doomed()) =>
-                {
-                    Catalog::default()
-                }
-                None => {
-                    runtime
-                        .take_stock((&driver.lease, &stored), &driver.kept, &driver.request, &driver.share)
-                        .await?
-                }
-            };
-            driver.work().await
+        let result = match driver.prepare(catalog, &catalog_hash).await {
+            Ok(()) => driver.run_rounds().await,
+            Err(error) => Err(error),
         };
-        match outcome.await {
-            Ok(rest) => Ok(rest),
-            Err(error) => {
-                // If the store cannot take this either, dropping the lease frees the run for this process, and
-                // this process's end frees it for others.
-                drop(runtime.0.store.abandon(&driver.lease).await);
-                if let Error::Stopped = error { Ok(Rest::Stopped) } else { Err(error) }
-            }
+        let error = match result {
+            Ok(outcome) => return Ok(outcome),
+            Err(error) => error,
+        };
+        // If this fails too, dropping the lease frees the run for this process, and the end of this process frees it
+        // for others.
+        if let Err(cause) = runtime.shared.store.abandon(&driver.lease).await {
+            tracing::debug!(run = %driver.lease.run(), error = %cause, "cannot give up the run's lease");
+        }
+        match error {
+            Error::Stopped => Ok(Rest::Stopped),
+            error => Err(error),
         }
     }
 
+    /// Rebuilds the run's unfinished tasks from its journal.
     async fn load(
         runtime: &'a Runtime,
-        Claimed { lease, definitions, journal, .. }: Claimed,
+        Claimed { lease, definitions: definitions_hash, journal, .. }: Claimed,
     ) -> Result<Driver<'a>, Error> {
-        let fresh = &runtime.0.cluster.definitions;
-        let kept = if definitions == runtime.0.kept.hash() {
-            fresh.clone()
+        let shared = &runtime.shared;
+        let current_definitions = &shared.cluster.definitions;
+        let definitions = if definitions_hash == shared.encoded_definitions.hash() {
+            current_definitions.clone()
         } else {
-            let mut stored: Definitions = runtime.0.patient.kept(&definitions).await?;
-            stored.drop_embedded_changes(|model| runtime.0.cluster.is_embedded(model));
+            let mut stored: Definitions = shared.retrying_store.kept(&definitions_hash).await?;
+            stored.drop_embedded_changes(|model| shared.cluster.is_embedded(model));
             Arc::new(stored)
         };
         let Some(Event::RunStarted { request }) = journal.first().map(|record| &record.event) else {
             return Err(convoke_store::Error::Damaged(format!("run {} has no beginning", lease.run())).into());
         };
-        runtime.check_sessions(lease.run(), &journal);
-        let mut by_task: HashMap<&TaskId, Vec<&Event>> = HashMap::new();
-        journal.iter().for_each(|record| by_task.entry(&record.task).or_default().push(&record.event));
-        let tasks = by_task
-            .into_iter()
-            .filter_map(|(id, events)| Some((id.clone(), Task::fold(id.clone(), events, &kept)?)));
+        runtime.detect_lost_connections(lease.run(), &journal);
+        let events = journal.iter().map(|record| (&record.task, record.time, &record.event));
         let mut driver = Driver {
             runtime,
             lease,
             request: request.clone(),
             catalog: Catalog::default(),
-            share: Share::default(),
-            elsewhere: HashMap::new(),
-            ledger: Ledger::from_journal(
-                fresh.clone(),
-                journal.iter().map(|record| (&record.task, record.time, &record.event)),
-            ),
-            tasks: tasks.filter(|(_, task)| !task.has_ended()).collect(),
-            kept,
-            kept_hash: definitions,
-            news: BTreeMap::new(),
-            has_news: HashSet::new(),
+            assigned: AssignedAgents::All,
+            for_other_workers: HashMap::new(),
+            ledger: Ledger::from_journal(current_definitions.clone(), events),
+            tasks: unfinished_tasks(&journal, &definitions),
+            definitions,
+            definitions_hash,
+            ready: BTreeMap::new(),
+            is_ready: HashSet::new(),
             slots: HashSet::new(),
-            queue: VecDeque::new(),
+            slot_queue: VecDeque::new(),
             timers: BTreeSet::new(),
             reopened: HashMap::new(),
             uncommitted: Commit::default(),
             undelivered: HashMap::new(),
-            unlaunched: Vec::new(),
-            flights: Flights::default(),
+            pending_effects: Vec::new(),
+            in_flight: InFlightCalls::default(),
         };
-        journal.iter().for_each(|record| driver.notify(&record.task));
+        for record in &journal {
+            driver.mark_ready(&record.task);
+        }
         Ok(driver)
     }
 
-    async fn work(&mut self) -> Result<Rest, Error> {
-        let shared = &self.runtime.0;
+    /// Works out which calls are this process's to make, and which tools the run has.
+    async fn prepare(&mut self, catalog: Option<Catalog>, stored_hash: &str) -> Result<(), Error> {
+        let runtime = self.runtime;
+        self.assigned = runtime.assigned_agents(&runtime.shared.retrying_store).await?;
+        // A run that is about to be canceled or to fail must not depend on its servers and models starting.
+        let is_ending =
+            self.tasks.get(&TaskId::root()).is_some_and(|root| root.is_canceled() || root.is_doomed());
+        self.catalog = match catalog {
+            Some(catalog) => catalog,
+            None if is_ending => Catalog::default(),
+            None => {
+                runtime
+                    .preflight_resumed(
+                        &self.lease,
+                        stored_hash,
+                        &self.definitions,
+                        &self.request,
+                        &self.assigned,
+                    )
+                    .await?
+            }
+        };
+        Ok(())
+    }
+
+    /// The main loop: decide, commit, start calls, and wait for something to happen.
+    async fn run_rounds(&mut self) -> Result<Rest, Error> {
+        let shared = &self.runtime.shared;
         loop {
             self.advance_all().await?;
             self.commit().await?;
             if !self.tasks.contains_key(&TaskId::root()) {
                 return Ok(Rest::Ended);
             }
-            if !self.has_news.is_empty() {
+            if !self.is_ready.is_empty() {
                 continue;
             }
-            self.launch_all();
-            if !self.has_news.is_empty() {
+            self.launch_pending();
+            // A model call that is over budget fails at launch, which makes its task ready again.
+            if !self.is_ready.is_empty() {
                 continue;
             }
             let until =
                 self.timers.iter().find(|(_, task)| self.tasks.contains_key(task)).map(|(time, _)| *time);
-            if self.flights.is_empty() {
-                let for_person = self.elsewhere.is_empty() && self.needs_person();
-                let wants = BTreeSet::from_iter(self.elsewhere.values().cloned()).into_iter().collect();
+            if self.in_flight.is_empty() {
+                let for_person = self.for_other_workers.is_empty() && self.needs_person();
+                let wanted_agents: BTreeSet<_> = self.for_other_workers.values().cloned().collect();
                 let pause = Pause {
                     needs_person: for_person,
                     until,
-                    wants,
+                    wants: wanted_agents.into_iter().collect(),
                     is_home: shared.servers.holds(self.lease.run()),
                 };
-                if shared.patient.release(&self.lease, pause).await? {
+                if shared.retrying_store.release(&self.lease, pause).await? {
                     return Ok(Rest::Waiting { for_person, until });
                 }
-                self.read_mail().await?;
+                // The store refused the release, because an external event arrived in the meantime.
+                self.read_external_events().await?;
                 continue;
             }
             let wait = until.map_or(Duration::MAX, |time| time.since(now()).into());
             tokio::select! {
                 biased;
                 () = shared.stop.cancelled() => return self.stop().await,
-                landed = self.flights.next() => {
-                    self.land(landed)?;
-                    self.land_ready()?;
+                finished = self.in_flight.next() => {
+                    self.record_outcome(finished)?;
+                    self.record_finished_calls()?;
                 }
-                () = self.lease.rung() => self.read_mail().await?,
+                () = self.lease.rung() => self.read_external_events().await?,
                 () = tokio::time::sleep(wait) => {}
             }
         }
     }
 
+    /// Writes this round's events. The store returns any external events that arrived since the last commit.
     async fn commit(&mut self) -> Result<(), Error> {
         if self.uncommitted.is_empty() {
             return Ok(());
         }
-        let (records, mail) =
-            self.runtime.0.patient.commit(&mut self.lease, std::mem::take(&mut self.uncommitted)).await?;
-        self.runtime.tell(Notice::Recorded(&self.request, &records));
-        self.runtime.count_calls(&records);
+        let (records, external_events) = self
+            .runtime
+            .shared
+            .retrying_store
+            .commit(&mut self.lease, std::mem::take(&mut self.uncommitted))
+            .await?;
+        self.runtime.notify(Notice::Recorded(&self.request, &records));
+        self.runtime.count_connection_calls(&records);
         self.undelivered.clear();
         for Record { task, event, seq, .. } in records {
             match event {
                 Event::TaskEnded { .. } if self.tasks.get(&task).is_some_and(Task::has_ended) => {
                     self.tasks.remove(&task);
-                    self.runtime.release(self.lease.run(), &task);
+                    self.runtime.close_connections(self.lease.run(), &task);
                 }
-                Event::Reopened { .. } => drop(self.reopened.insert(task, seq)),
-                Event::Asked { item, ask, .. } => self.runtime.grant(&item, &ask).await?,
+                Event::Reopened { .. } => {
+                    self.reopened.insert(task, seq);
+                }
+                Event::Asked { item, ask, .. } => self.runtime.auto_approve(&item, &ask).await?,
                 _ => {}
             }
         }
-        self.receive(mail);
+        self.apply_external_events(external_events);
         Ok(())
     }
 
-    async fn read_mail(&mut self) -> Result<(), Error> {
-        let mail = self.runtime.0.patient.mail(self.lease.run(), self.lease.seen).await?;
-        self.lease.seen = mail.last().map_or(self.lease.seen, |record| record.seq);
-        self.receive(mail);
-        Ok(())
-    }
-
-    fn receive(&mut self, mail: Vec<Record>) {
-        if !mail.is_empty() {
-            self.runtime.tell(Notice::Recorded(&self.request, &mail));
+    /// Reads the events that were appended from outside the driver, such as approvals and cancels.
+    async fn read_external_events(&mut self) -> Result<(), Error> {
+        let external_events =
+            self.runtime.shared.retrying_store.mail(self.lease.run(), self.lease.seen).await?;
+        if let Some(last) = external_events.last() {
+            self.lease.seen = last.seq;
         }
-        for Record { task, event, seq, .. } in mail {
-            if matches!(event, Event::Decided { .. })
-                || self.reopened.get(&task).is_none_or(|since| seq > *since)
-            {
+        self.apply_external_events(external_events);
+        Ok(())
+    }
+
+    fn apply_external_events(&mut self, external_events: Vec<Record>) {
+        if !external_events.is_empty() {
+            self.runtime.notify(Notice::Recorded(&self.request, &external_events));
+        }
+        for Record { task, event, seq, .. } in external_events {
+            let is_outdated = self.reopened.get(&task).is_some_and(|reopened_at| seq <= *reopened_at);
+            if !is_outdated || matches!(event, Event::Decided { .. }) {
                 self.apply(&task, &event);
             }
         }
     }
 
-    /// Whether only a person can move the run on. A lock that one of its own tasks holds is no other way.
+    /// Whether the run can continue only after a person acts. A task that waits for a lock does not count as another
+    /// way forward if a task of this same run holds the lock.
     fn needs_person(&self) -> bool {
-        let held: HashSet<_> = self
+        let held_locks: HashSet<_> = self
             .tasks
             .values()
             .filter_map(Task::lock)
-            .filter(|(_, held)| *held)
+            .filter(|(_, is_held)| *is_held)
             .map(|(name, _)| name)
             .collect();
-        let is_outside = |task: &Task| {
-            task.state() == State::WaitingEvent
-                && !task.lock().is_some_and(|(name, own)| !own && held.contains(name))
+        let waits_for_outside = |task: &Task| {
+            let waits_for_own_lock =
+                task.lock().is_some_and(|(name, is_held)| !is_held && held_locks.contains(name));
+            task.state() == State::WaitingEvent && !waits_for_own_lock
         };
         self.tasks.values().any(|task| task.state() == State::InputRequired)
-            && !self.tasks.values().any(is_outside)
+            && !self.tasks.values().any(waits_for_outside)
     }
 
-    /// Records what has come back and what the writes in flight come to, and starts nothing.
+    /// Records the calls that have finished, aborts the reads, and waits for the writes. It starts nothing new.
     async fn stop(&mut self) -> Result<Rest, Error> {
-        self.land_ready()?;
-        self.flights.tasks().iter().for_each(|task| self.abort(task));
+        self.record_finished_calls()?;
+        for task in self.in_flight.tasks() {
+            self.abort(&task);
+        }
         loop {
             self.commit().await?;
-            if self.flights.is_empty() {
+            if self.in_flight.is_empty() {
                 return Err(Error::Stopped);
             }
-            let landed = self.flights.next().await;
-            self.land(landed)?;
+            let finished = self.in_flight.next().await;
+            self.record_outcome(finished)?;
         }
     }
+}
+
+fn unfinished_tasks(journal: &[Record], definitions: &Arc<Definitions>) -> HashMap<TaskId, Task> {
+    let mut events_by_task: HashMap<&TaskId, Vec<&Event>> = HashMap::new();
+    for record in journal {
+        events_by_task.entry(&record.task).or_default().push(&record.event);
+    }
+    events_by_task
+        .into_iter()
+        .filter_map(|(id, events)| Some((id.clone(), Task::fold(id.clone(), events, definitions)?)))
+        .filter(|(_, task)| !task.has_ended())
+        .collect()
 }

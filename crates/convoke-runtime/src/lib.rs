@@ -1,29 +1,43 @@
-//! Carries out what the core decides: commit, then act. Internal to Convoke: nothing here is a stable API.
+//! Carries out what the core decides: it commits each decision to the store, and then makes the calls. Internal to
+//! Convoke: nothing here is a stable API.
+//!
+//! [`Runtime`] is the entry point, and each module adds the methods for its job. `runs` submits and resumes runs,
+//! `driver` advances one run, and `calls` makes the calls to models, tools and remote agents.
 
 pub mod doctor;
 mod driver;
 mod effects;
+mod eval;
 mod flights;
-pub mod outline;
+mod model_calls;
 mod preflight;
 mod remote;
-pub mod replay;
+mod remote_reply;
+mod resume;
 mod retry;
+mod scheduler;
 mod sessions;
 mod site;
 mod station;
-pub mod stats;
 mod steering;
-mod traces;
-pub mod trial;
+mod telemetry;
+mod tool_calls;
 
+pub use crate::effects::Blobs;
+pub use crate::eval::TEST_CALLER;
+pub use crate::preflight::catalog;
+pub use crate::remote_reply::read_reply;
+pub use crate::scheduler::Handover;
+pub use crate::site::{Site, open_store, servers};
+pub use crate::station::Station;
+pub use crate::steering::{Order, Ticket, Upload};
 pub use convoke_models::Progress;
-pub use preflight::catalog;
-pub use remote::{Blobs, read_reply};
-pub use site::{Site, open_store, servers};
-pub use station::{Handover, Station};
-pub use steering::{Order, Ticket, Upload};
 
+use crate::preflight::CachedCatalog;
+use crate::sessions::ConnectionTracker;
+use convoke_analysis::replay::find_prompt;
+use convoke_analysis::traces::Tracer;
+use convoke_core::prompt::Prompt;
 use convoke_core::tool::Catalog;
 use convoke_core::{Request, RunId, TaskId, Time};
 use convoke_mcp::Servers;
@@ -33,150 +47,173 @@ use convoke_store::{Kept, Record, Store};
 use futures::future::BoxFuture;
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
 use tokio_util::sync::CancellationToken;
 
-/// How often a process looks at a run that it waits on.
-const POLL: Duration = Duration::from_millis(100);
-
+/// Why a run could not be submitted or driven. A run that fails is not an error: its failure is in its journal.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    /// The request or the cluster file must be mended. Nothing was changed.
+    /// The user must fix the request or the cluster file. Nothing was changed.
     #[error("{0}")]
     Usage(String),
-    /// The cluster file names a key, a variable or a tool that is not there. Nothing was changed.
+    /// The cluster file names an API key, a variable or a tool that does not exist. Nothing was changed.
     #[error("{0}")]
+    #[deprecated(note = "rename:Misconfigured")]
     Unset(String),
-    /// A server or the embedded model would not start. Nothing was changed.
+    /// An MCP server or the embedded model did not start. Nothing was changed.
     #[error("{0}")]
+    #[deprecated(note = "rename:StartupFailed")]
     Unready(String),
+    /// The runtime was told to stop.
     #[error("stopped")]
     Stopped,
     #[error(transparent)]
     Store(#[from] convoke_store::Error),
 }
 
-/// Why a process is no longer working on a run.
+/// Why this process stopped driving a run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[deprecated(note = "rename:DriveOutcome")]
 pub enum Rest {
     Ended,
-    /// It can move again at `until`, if nothing happens before.
+    /// No task of the run can make progress here for now.
     Waiting {
+        /// Whether the run is waiting only for a person.
         for_person: bool,
+        /// When the run's next timer fires, if it has one.
         until: Option<Time>,
     },
-    /// This process was asked to stop.
+    /// This process was told to stop.
     Stopped,
-    /// Another process has it.
+    /// Another process holds the run's lease.
     Busy,
 }
 
-/// What an observer is told, in order.
+/// What an [`Observer`] is told while runs execute. Notices arrive in order.
 #[derive(Clone)]
 pub enum Notice<'a> {
-    /// These events are on disk. Nothing has been done about them yet.
+    /// These events are on disk. No call that they lead to has been made yet.
     Recorded(&'a Request, &'a [Record]),
-    /// Without a task, this is about getting a model ready.
+    /// Progress of a task's call or, with no task, of other work such as downloading a model.
     Progress(Option<(&'a RunId, &'a TaskId)>, Progress),
-    /// A server's word on how a task's call is getting on.
+    /// An MCP server's progress message about a task's tool call.
     ToolProgress(&'a TaskId, String),
 }
 
+/// A callback that watches runs, for a display, a log or metrics.
 pub type Observer = Box<dyn Fn(Notice) + Send + Sync>;
 
+/// The settings of a [`Runtime`] that do not come from the cluster file.
 #[derive(Default)]
 pub struct Options {
-    /// Grants routine approvals under this name, without asking.
+    /// If set, routine approvals are granted automatically and recorded under this name.
     pub approve_as: Option<String>,
     pub observer: Option<Observer>,
-    /// Canceling it does what [`Runtime::stop`] does. Several runtimes may share one.
+    /// Canceling this has the same effect as [`Runtime::stop`]. Several runtimes may share one token.
     pub stop: CancellationToken,
+    #[deprecated(note = "rename:role")]
     pub station: Station,
 }
 
-/// A cluster at work on a store. Clones share models and servers.
+/// Executes the runs of one cluster against a store. Clones share their models and MCP servers.
 #[derive(Clone)]
-pub struct Runtime(Arc<Shared>);
+pub struct Runtime {
+    shared: Arc<Shared>,
+}
 
 struct Shared {
     cluster: Cluster,
-    kept: Kept,
-    catalogs: Mutex<HashMap<String, (Catalog, Kept)>>,
+    /// The cluster's definitions, encoded once for storing with each new run.
+    encoded_definitions: Kept,
+    /// The latest tool catalog for each agent or workflow that a run was submitted to.
+    catalogs: Mutex<HashMap<String, CachedCatalog>>,
     store: Store,
-    /// The same store, for a driver and its calls.
-    patient: Store,
-    sessions: sessions::Sessions,
+    /// The same store, through a handle that retries while the database restarts. Drivers and their calls use it,
+    /// because they hold results that must not be lost.
+    retrying_store: Store,
+    connections: ConnectionTracker,
     models: Models,
     servers: Servers,
-    peers: HashMap<String, convoke_a2a::Agent>,
+    remote_agents: HashMap<String, convoke_a2a::Agent>,
     options: Options,
     stop: CancellationToken,
-    tracer: Option<traces::Tracer>,
+    tracer: Option<Tracer>,
 }
 
 impl Runtime {
-    pub fn new(cluster: Cluster, store: Store, options: Options) -> Runtime {
-        let options = Options { station: options.station.under(&cluster.definitions), ..options };
-        Runtime(Arc::new(Shared {
-            kept: Kept::new(&cluster.definitions),
+    pub fn new(cluster: Cluster, store: Store, mut options: Options) -> Runtime {
+        options.station.add_runnable_workflows(&cluster.definitions);
+        let shared = Shared {
+            encoded_definitions: Kept::new(&cluster.definitions),
             catalogs: Mutex::default(),
             models: Models::new(&cluster.models),
             servers: servers(&cluster, &Site::of(&store)),
-            patient: store.patient(),
-            sessions: Default::default(),
-            peers: cluster
+            retrying_store: store.patient(),
+            connections: ConnectionTracker::default(),
+            remote_agents: cluster
                 .peers
                 .iter()
                 .map(|(name, peer)| (name.clone(), convoke_a2a::Agent::new(peer.clone())))
                 .collect(),
             stop: options.stop.clone(),
-            tracer: traces::Tracer::from_environment(),
+            tracer: Tracer::from_environment(),
             cluster,
             store,
             options,
-        }))
+        };
+        Runtime { shared: Arc::new(shared) }
     }
 
     pub fn cluster(&self) -> &Cluster {
-        &self.0.cluster
+        &self.shared.cluster
     }
 
     pub fn store(&self) -> &Store {
-        &self.0.store
+        &self.shared.store
     }
 
-    /// Makes every run come to rest as soon as the writes that it has sent are answered.
+    /// Tells every driver to stop. Each first waits for the results of the writes that it has sent.
     pub fn stop(&self) {
-        self.0.stop.cancel();
+        self.shared.stop.cancel();
     }
 
+    /// Shuts down the MCP servers and exports the remaining traces.
     pub fn close(&self) -> BoxFuture<'_, ()> {
         Box::pin(async move {
-            tokio::join!(self.0.servers.close(), self.export_spans());
+            tokio::join!(self.shared.servers.close(), self.export_traces());
         })
     }
 
-    /// The tools that its servers have listed so far.
+    /// The tools that the MCP servers have listed so far. This starts no server.
     pub fn known_tools(&self) -> Catalog {
-        let servers = self
-            .0
-            .cluster
-            .servers
-            .keys()
-            .filter_map(|name| Some((name.clone(), self.0.servers.known_tools(name)?)));
+        let names = self.shared.cluster.servers.keys();
+        let servers = names.filter_map(|name| Some((name.clone(), self.shared.servers.known_tools(name)?)));
         Catalog { servers: servers.collect(), ..Catalog::default() }
     }
 
-    fn tell(&self, notice: Notice) {
+    /// Rebuilds a prompt that a task sent, as [`find_prompt`] describes.
+    pub fn prompt<'a>(
+        &'a self,
+        run: &'a RunId,
+        task: &'a TaskId,
+        seq: i64,
+    ) -> BoxFuture<'a, Result<Option<Prompt>, Error>> {
+        Box::pin(
+            async move { Ok(find_prompt(&self.shared.store, &self.shared.models, run, task, seq).await?) },
+        )
+    }
+
+    /// Passes a notice to the tracer and the observer.
+    fn notify(&self, notice: Notice) {
         if let Notice::Recorded(request, records) = notice {
-            self.trace(request, records);
+            self.queue_traces(request, records);
         }
-        if let Some(observer) = &self.0.options.observer {
+        if let Some(observer) = &self.shared.options.observer {
             observer(notice);
         }
     }
 
+    /// Hides the cluster's secrets in a text.
     fn mask(&self, text: String) -> String {
-        self.0.cluster.secrets.mask(text)
+        self.shared.cluster.secrets.mask(text)
     }
 }

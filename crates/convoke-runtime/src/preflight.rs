@@ -1,119 +1,188 @@
-//! Before a run spends anything, everything that it can reach is made ready.
+//! Prepares everything that a run can reach before the run spends anything. It starts the MCP servers, lists their
+//! tools, fetches the cards of remote agents and loads the embedded model.
 
-use crate::station::Share;
+use crate::station::AssignedAgents;
 use crate::{Error, Notice, Runtime};
+use convoke_a2a::card::AgentCard;
 use convoke_core::Request;
 use convoke_core::definition::Definitions;
 use convoke_core::schema::Schema;
 use convoke_core::text::{clip, listed};
 use convoke_core::tool::{Card, Catalog};
 use convoke_mcp::Servers;
-use convoke_store::Kept;
+use convoke_store::{Kept, Lease};
+use futures::future::join_all;
 use std::collections::BTreeSet;
+use std::sync::{Arc, LazyLock, PoisonError};
 
-use std::sync::{Arc, PoisonError};
+/// How much of a remote agent's description a planner is shown.
+const MAX_DESCRIPTION_CHARS: usize = 1_000;
+/// A remote agent's input schema is left out if it is larger than this.
+const MAX_SCHEMA_BYTES: usize = 8_000;
 
-/// How much of a remote agent's card a planner is shown.
-const CARD_CHARS: usize = 1_000;
+/// The catalog that a run is stored with until a worker has listed its tools.
+static EMPTY_CATALOG: LazyLock<Kept> = LazyLock::new(|| Kept::new(&Catalog::default()));
 
-/// The tools of the servers that start, and why the others do not.
+/// A tool catalog with its encoding for the store.
+pub(crate) struct CachedCatalog {
+    catalog: Catalog,
+    encoded: Kept,
+}
+
+/// Starts the named servers and lists their tools. It also returns the name and the error of each server that did
+/// not start.
+#[deprecated(note = "rename:list_tools")]
 pub async fn catalog<'a>(
     servers: &Servers,
     caller: &str,
     names: impl Iterator<Item = &'a str>,
 ) -> (Catalog, Vec<(String, String)>) {
-    let lists = names.map(|name| async move {
+    let listings = names.map(|name| async move {
         (name.to_owned(), servers.about(name, caller).await.map(|about| about.tools))
     });
-    let (mut catalog, mut failed) = (Catalog::default(), Vec::new());
-    for (name, tools) in futures::future::join_all(lists).await {
-        match tools {
-            Ok(tools) => drop(catalog.servers.insert(name, tools)),
-            Err(why) => failed.push((name, why)),
+    let mut available = Catalog::default();
+    let mut failed = Vec::new();
+    for (name, listing) in join_all(listings).await {
+        match listing {
+            Ok(tools) => {
+                available.servers.insert(name, tools);
+            }
+            Err(error) => failed.push((name, error.to_string())),
         }
     }
-    (catalog, failed)
+    (available, failed)
 }
 
 impl Runtime {
-    /// The tools as a run to `to` stores them, encoded again only when a server's list has changed.
-    pub(crate) fn kept_catalog(&self, to: &str, catalog: &Catalog) -> Kept {
-        let mut known = self.0.catalogs.lock().unwrap_or_else(PoisonError::into_inner);
-        let is_same = |last: &Catalog| {
-            last.agents == catalog.agents
-                && last.servers.values().zip(catalog.servers.values()).all(|(a, b)| Arc::ptr_eq(a, b))
-        };
-        match known.get(to).filter(|(last, _)| is_same(last)) {
-            Some((_, kept)) => kept.clone(),
-            None => {
-                known.entry(to.into()).insert_entry((catalog.clone(), Kept::new(catalog))).get().1.clone()
-            }
+    /// Encodes the catalog of a new run to `target`. The last encoding is reused until a list of tools changes.
+    pub(crate) fn encode_catalog(&self, target: &str, catalog: &Catalog) -> Kept {
+        let mut cache = self.shared.catalogs.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(cached) = cache.get(target)
+            && cached.catalog.agents == catalog.agents
+            && cached.catalog.servers.values().zip(catalog.servers.values()).all(|(a, b)| Arc::ptr_eq(a, b))
+        {
+            return cached.encoded.clone();
         }
+        let encoded = Kept::new(catalog);
+        cache.insert(target.into(), CachedCatalog { catalog: catalog.clone(), encoded: encoded.clone() });
+        encoded
     }
 
-    /// An agent that is down holds up no run: it may not be needed, or be back by then, or have a fallback.
-    async fn card(&self, name: &str) -> Option<(String, Card)> {
-        let read = |card: &convoke_a2a::card::Card| {
-            let skills = card
-                .skills()
-                .filter(|(_, about)| *about != card.description())
-                .map(|(name, about)| format!(" {name}: {about}"));
-            let description = card.description().to_owned() + &skills.collect::<String>();
-            let input = card.input().filter(|schema| schema.to_string().len() <= 8 * CARD_CHARS);
+    /// Fetches a remote agent's card, and summarizes it for planners. An agent that is down does not block the run,
+    /// because it may not be needed, may be back in time, or may have a fallback.
+    async fn fetch_card(&self, name: &str) -> Option<(String, Card)> {
+        let summarize = |card: &AgentCard| {
+            let mut description = card.description().to_owned();
+            for (skill, skill_description) in card.skills() {
+                if skill_description != card.description() {
+                    description += &format!(" {skill}: {skill_description}");
+                }
+            }
+            let input = card.input().filter(|schema| schema.to_string().len() <= MAX_SCHEMA_BYTES);
             Card {
-                description: self.mask(clip(&description, CARD_CHARS).into()),
-                input: input.map(|schema| Schema::new(self.0.cluster.secrets.mask_value(schema.clone()))),
+                description: self.mask(clip(&description, MAX_DESCRIPTION_CHARS).into()),
+                input: input
+                    .map(|schema| Schema::new(self.shared.cluster.secrets.mask_value(schema.clone()))),
             }
         };
-        Some((name.into(), self.peer(name).ok()?.card(read).await.ok()?))
+        let agent = self.remote_agent(name).ok()?;
+        let card = agent.card(summarize).await.ok()?;
+        Some((name.into(), card))
     }
 
-    /// A new run is refused if it names a tool that does not exist. One under way is told so when it calls.
+    /// Prepares what this process needs for a run, and returns the run's tools.
+    ///
+    /// A new run is refused if it names a tool that does not exist. A resumed run is not: its task gets the error
+    /// when it calls the tool.
     pub(crate) async fn preflight(
         &self,
-        kept: &Definitions,
+        definitions: &Definitions,
         request: &Request,
         is_new: bool,
-        share: &Share,
+        assigned: &AssignedAgents,
     ) -> Result<Catalog, Error> {
-        let (shared, reach) = (&self.0, kept.reach_for([request.to.as_str()], |name| share.takes(name)));
-        // A planner is shown the cards of agents that other workers call.
-        let remotes = kept.reach([request.to.as_str()]).remotes;
+        let shared = &self.shared;
+        let reach = definitions.reach_for([request.to.as_str()], |name| assigned.contains(name));
+        // A planner needs the cards of all remote agents, including those that other workers call.
+        let remotes = definitions.reach([request.to.as_str()]).remotes;
         let servers: BTreeSet<_> = reach.tools.iter().map(|(_, tool)| tool.server.as_str()).collect();
-        reach.models.iter().try_for_each(|name| shared.models.check(name)).map_err(Error::Unset)?;
-        servers.iter().try_for_each(|name| shared.servers.check(name)).map_err(Error::Unset)?;
+        for name in &reach.models {
+            shared.models.check(name).map_err(|error| Error::Unset(error.to_string()))?;
+        }
+        for name in &servers {
+            shared.servers.check(name).map_err(|error| Error::Unset(error.to_string()))?;
+        }
         for name in &reach.remotes {
             if let Some(why) = shared.cluster.peers.get(*name).and_then(|peer| peer.unusable.as_ref()) {
                 return Err(Error::Unset(format!("the agent `{name}` cannot be used: {why}")));
             }
         }
-        let ready = async {
-            let ((mut catalog, failed), cards) = tokio::join!(
-                catalog(&shared.servers, request.account(), servers.iter().copied()),
-                futures::future::join_all(remotes.iter().map(|name| self.card(name)))
-            );
-            catalog.agents = cards.into_iter().flatten().collect();
+        let prepare = async {
+            let listing = catalog(&shared.servers, request.account(), servers.iter().copied());
+            let cards = join_all(remotes.iter().map(|name| self.fetch_card(name)));
+            let ((mut available, failed), cards) = tokio::join!(listing, cards);
+            available.agents = cards.into_iter().flatten().collect();
             if !failed.is_empty() {
-                return Err(Error::Unready(
-                    self.mask(failed.into_iter().map(|(_, why)| why).collect::<Vec<_>>().join("\n")),
-                ));
+                let reasons: Vec<_> = failed.into_iter().map(|(_, why)| why).collect();
+                return Err(Error::Unready(self.mask(reasons.join("\n"))));
             }
-            let absent = reach
-                .tools
-                .iter()
-                .find(|(_, tool)| is_new && catalog.matching(std::slice::from_ref(tool)).is_empty());
-            if let Some((user, tool)) = absent {
-                let there = listed(catalog.of_server(&tool.server).iter().map(|tool| &tool.name.name));
-                return Err(Error::Unset(self.mask(format!(
-                    "`{user}` uses {tool}, and that server has no such tool. Its tools: {there}"
-                ))));
+            if is_new {
+                for (user, tool) in &reach.tools {
+                    if available.matching(std::slice::from_ref(*tool)).is_empty() {
+                        let existing =
+                            listed(available.of_server(&tool.server).iter().map(|tool| &tool.name.name));
+                        return Err(Error::Unset(self.mask(format!(
+                            "`{user}` uses {tool}, and that server has no such tool. Its tools: {existing}"
+                        ))));
+                    }
+                }
             }
             for name in &reach.models {
-                let tell = |progress| self.tell(Notice::Progress(None, progress));
-                shared.models.prepare(name, &tell).await.map_err(|why| Error::Unready(self.mask(why)))?;
+                let on_progress = |progress| self.notify(Notice::Progress(None, progress));
+                if let Err(error) = shared.models.prepare(name, &on_progress).await {
+                    return Err(Error::Unready(self.mask(error.to_string())));
+                }
             }
-            Ok(catalog)
+            Ok(available)
         };
-        shared.stop.run_until_cancelled(ready).await.unwrap_or(Err(Error::Stopped))
+        shared.stop.run_until_cancelled(prepare).await.unwrap_or(Err(Error::Stopped))
+    }
+
+    /// Prepares a resumed run and returns its tools. `stored_hash` identifies the catalog that is stored with it.
+    ///
+    /// This process lists the tools of its own servers. When the work is divided, the tools of the other servers
+    /// come from the stored catalog, which is then updated for the other workers.
+    pub(crate) async fn preflight_resumed(
+        &self,
+        lease: &Lease,
+        stored_hash: &str,
+        definitions: &Definitions,
+        request: &Request,
+        assigned: &AssignedAgents,
+    ) -> Result<Catalog, Error> {
+        let shared = &self.shared;
+        let mut catalog = self.preflight(definitions, request, false, assigned).await?;
+        if stored_hash != EMPTY_CATALOG.hash() {
+            if matches!(assigned, AssignedAgents::All) {
+                return Ok(catalog);
+            }
+            let stored: Catalog = shared.retrying_store.kept(stored_hash).await?;
+            for (name, tools) in stored.servers {
+                if let Some(server) = shared.cluster.servers.get(&name) {
+                    let with_current_settings =
+                        || tools.iter().map(|tool| tool.clone().under(server)).collect();
+                    catalog.servers.entry(name).or_insert_with(with_current_settings);
+                }
+            }
+            for (name, card) in stored.agents {
+                catalog.agents.entry(name).or_insert(card);
+            }
+            catalog.servers.sort_keys();
+        }
+        let encoded = Kept::new(&catalog);
+        if encoded.hash() != stored_hash {
+            shared.retrying_store.keep_catalog(lease, encoded).await?;
+        }
+        Ok(catalog)
     }
 }

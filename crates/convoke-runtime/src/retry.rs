@@ -1,4 +1,4 @@
-//! Reopening a run that has ended, to do again what failed or the step that a person names.
+//! Reopens a run that has ended, to repeat what failed or the step that a person names.
 
 use crate::{Error, Runtime};
 use convoke_core::text::listed;
@@ -6,12 +6,22 @@ use convoke_core::{Rerun, RunId, State, TaskId, Work};
 use convoke_store::TaskRow;
 use std::collections::{BTreeMap, BTreeSet};
 
-const AGAIN: &str = "A person has asked for this task to be done again. Do it afresh.";
+/// What an agent is told when a person retries a run that it completed.
+const REDO_FEEDBACK: &str = "A person has asked for this task to be done again. Do it afresh.";
+
+/// A step of one task's plan or workflow, or a single `for_each` item of that step.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct StepRef<'a> {
+    parent: &'a TaskId,
+    step: &'a str,
+    item: Option<usize>,
+}
 
 impl Runtime {
-    /// `step` is a step's id, or a task's. An item's id, such as `pay[2]`, names that item alone.
+    /// Reopens a run, without driving it. `step` is the id of a step or of a task. The id of an item, such as
+    /// `pay[2]`, repeats only that item. With no `step`, whatever failed is repeated.
     pub async fn retry(&self, run: &RunId, step: Option<&str>, by: &str) -> Result<(), Error> {
-        let store = &self.0.store;
+        let store = self.store();
         let tasks = store.tasks(run).await?;
         let Some(wanted) = step.map(str::trim) else {
             if tasks.iter().all(|task| matches!(task.state, State::Completed | State::Skipped)) {
@@ -20,49 +30,56 @@ impl Runtime {
             }
             return Ok(store.retry(run, by, None, None).await?);
         };
-        let root = tasks.iter().find(|task| task.id.as_str() == wanted && task.id.is_root());
-        let (rerun, feedback) = match (find_step(run, &tasks, wanted), root) {
-            (Ok(rerun), _) => (Some(rerun), None),
-            (Err(error), None) => return Err(error),
-            // The finished writes of a run that failed stand.
-            (Err(_), Some(root)) if root.state != State::Completed => (None, None),
-            (Err(_), Some(root)) => match store.beginnings(run).await?.0.work(&root.agent) {
-                Some(Work::Workflow(_)) => {
-                    (Some(Rerun { parent: TaskId::root(), step: None, item: None }), None)
-                }
-                _ => (None, Some(AGAIN.into())),
-            },
+        let not_a_step = match find_step(run, &tasks, wanted) {
+            Ok(rerun) => return Ok(store.retry(run, by, Some(rerun), None).await?),
+            Err(error) => error,
         };
-        Ok(store.retry(run, by, rerun, feedback).await?)
+        let Some(root) = tasks.iter().find(|task| task.id.as_str() == wanted && task.id.is_root()) else {
+            return Err(not_a_step);
+        };
+        if root.state != State::Completed {
+            // Only what failed is repeated, so that finished writes are not made twice.
+            return Ok(store.retry(run, by, None, None).await?);
+        }
+        let (definitions, _) = store.beginnings(run).await?;
+        if matches!(definitions.work(&root.agent), Some(Work::Workflow(_))) {
+            let all_steps = Rerun { parent: TaskId::root(), step: None, item: None };
+            store.retry(run, by, Some(all_steps), None).await?;
+        } else {
+            store.retry(run, by, None, Some(REDO_FEEDBACK.into())).await?;
+        }
+        Ok(())
     }
 }
 
+/// Finds the one step that `wanted` names, among those that the run has reached.
 fn find_step(run: &RunId, tasks: &[TaskRow], wanted: &str) -> Result<Rerun, Error> {
-    let steps =
-        || tasks.iter().filter_map(|task| Some((task.parent.as_ref()?, task.step.as_deref()?, &task.id)));
-    let named = steps().filter_map(|(parent, step, id)| {
-        let item = id.step().1;
-        let is_this_task =
-            id.as_str() == wanted || item.is_some_and(|item| wanted == format!("{step}[{item}]"));
-        let is_its_step = step == wanted || parent.child(step).as_str() == wanted;
-        (is_this_task || is_its_step).then(|| ((parent, step, item.filter(|_| is_this_task)), id))
-    });
-    let found: BTreeMap<_, _> = named.collect();
-    match found.keys().collect::<Vec<_>>()[..] {
-        [&(parent, step, item)] => Ok(Rerun { parent: parent.clone(), step: Some(step.into()), item }),
-        [] => {
-            let names: BTreeSet<_> = steps().map(|(_, step, _)| step).collect();
-            Err(Error::Usage(format!(
-                "run {run} has reached no step `{wanted}`. Its steps: {}",
-                listed(names)
-            )))
+    let mut step_names = BTreeSet::new();
+    let mut matches = BTreeMap::new();
+    for task in tasks {
+        let (Some(parent), Some(step)) = (task.parent.as_ref(), task.step.as_deref()) else { continue };
+        step_names.insert(step);
+        let (_, item) = task.id.step();
+        if task.id.as_str() == wanted || item.is_some_and(|item| wanted == format!("{step}[{item}]")) {
+            matches.insert(StepRef { parent, step, item }, &task.id);
+        } else if step == wanted || parent.child(step).as_str() == wanted {
+            matches.insert(StepRef { parent, step, item: None }, &task.id);
         }
-        _ => {
-            let ids = found.iter().map(|((parent, step, item), id)| match item {
-                Some(_) => id.to_string(),
-                None => parent.child(step).to_string(),
-            });
-            Err(Error::Usage(format!("several steps are named `{wanted}`. Give one of {}", listed(ids))))
+    }
+    if matches.len() > 1 {
+        let ids = matches.iter().map(|(found, task)| match found.item {
+            Some(_) => task.to_string(),
+            None => found.parent.child(found.step).to_string(),
+        });
+        return Err(Error::Usage(format!("several steps are named `{wanted}`. Give one of {}", listed(ids))));
+    }
+    match matches.into_keys().next() {
+        Some(StepRef { parent, step, item }) => {
+            Ok(Rerun { parent: parent.clone(), step: Some(step.into()), item })
         }
+        None => Err(Error::Usage(format!(
+            "run {run} has reached no step `{wanted}`. Its steps: {}",
+            listed(step_names)
+        ))),
     }
 }

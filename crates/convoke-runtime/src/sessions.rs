@@ -1,5 +1,7 @@
-//! Noticing that a connection with `scope: run` or `task` has been lost with its process. The journal counts
-//! the calls that went over it. If this process did not make them all, it does not hold what they built up.
+//! Detects that an MCP connection with `scope: run` or `scope: task` was lost with the process that held it.
+//!
+//! The journal records every call over such a connection. If this process did not make all of those calls, it lacks
+//! the state that they built up, such as open pages or a login, and the task must be told.
 
 use crate::Runtime;
 use convoke_core::settings::Scope;
@@ -8,61 +10,86 @@ use convoke_store::Record;
 use std::collections::{HashMap, HashSet};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-/// A server, and the task whose own the connection is.
-type Key = (String, Option<TaskId>);
+/// Identifies a connection within a run.
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct ConnectionKey {
+    server: String,
+    /// The task that owns the connection, if its scope is `task`.
+    task: Option<TaskId>,
+}
 
 #[derive(Default)]
-pub(crate) struct Sessions(Mutex<HashMap<RunId, HashMap<Key, Session>>>);
-
-#[derive(Default)]
-struct Session {
+struct Connection {
+    /// How many of the journal's calls over this connection are accounted for in this process.
     calls: usize,
-    /// Once the connection has been lost, the tasks that have been told.
-    told: Option<HashSet<TaskId>>,
+    was_lost: bool,
+    /// The tasks that have been told of the loss.
+    warned_tasks: HashSet<TaskId>,
+}
+
+type ConnectionsByRun = HashMap<RunId, HashMap<ConnectionKey, Connection>>;
+
+/// What this process knows of each run's own connections.
+#[derive(Default)]
+pub(crate) struct ConnectionTracker {
+    runs: Mutex<ConnectionsByRun>,
 }
 
 impl Runtime {
-    fn sessions(&self) -> MutexGuard<'_, HashMap<RunId, HashMap<Key, Session>>> {
-        self.0.sessions.0.lock().unwrap_or_else(PoisonError::into_inner)
+    fn lock_connections(&self) -> MutexGuard<'_, ConnectionsByRun> {
+        self.shared.connections.runs.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn key(&self, server: &str, task: &TaskId) -> Option<Key> {
-        let scope =
-            self.0.cluster.servers.get(server).map(|it| it.scope).filter(|scope| *scope != Scope::Shared)?;
-        Some((server.into(), (scope == Scope::Task).then(|| task.clone())))
+    /// Returns `None` for a server whose connection is shared between runs.
+    fn connection_key(&self, server: &str, task: &TaskId) -> Option<ConnectionKey> {
+        let scope = self.shared.cluster.servers.get(server)?.scope;
+        if scope == Scope::Shared {
+            return None;
+        }
+        let task = if scope == Scope::Task { Some(task.clone()) } else { None };
+        Some(ConnectionKey { server: server.into(), task })
     }
 
-    fn scoped_calls<'r>(&self, records: &'r [Record]) -> impl Iterator<Item = (Key, &'r Record)> {
-        records.iter().filter_map(|record| match &record.event {
-            Event::CallStarted { tool, .. } => Some((self.key(&tool.server, &record.task)?, record)),
-            _ => None,
-        })
+    /// The connection over which this record starts a call, if it is one of the run's own.
+    fn connection_used_by(&self, record: &Record) -> Option<ConnectionKey> {
+        let Event::CallStarted { tool, .. } = &record.event else { return None };
+        self.connection_key(&tool.server, &record.task)
     }
 
-    /// When a run is taken up.
-    pub(crate) fn check_sessions(&self, run: &RunId, journal: &[Record]) {
-        let mut recorded: HashMap<Key, usize> = HashMap::new();
-        self.scoped_calls(journal).for_each(|(key, _)| *recorded.entry(key).or_default() += 1);
-        for (key, calls) in recorded {
-            let mut sessions = self.sessions();
-            let ours = sessions.entry(run.clone()).or_default().entry(key.clone()).or_default();
-            if ours.calls != calls {
-                *ours = Session { calls, told: Some(HashSet::new()) };
-                self.0.servers.disconnect(&key.0, run, key.1.as_ref());
+    /// Compares the journal of a run that is being loaded with the calls that this process made. Where they differ,
+    /// the connection is marked as lost, and any stale one in this process is closed.
+    pub(crate) fn detect_lost_connections(&self, run: &RunId, journal: &[Record]) {
+        let mut recorded_calls: HashMap<ConnectionKey, usize> = HashMap::new();
+        for key in journal.iter().filter_map(|record| self.connection_used_by(record)) {
+            *recorded_calls.entry(key).or_default() += 1;
+        }
+        for (key, calls) in recorded_calls {
+            let mut connections = self.lock_connections();
+            let connection = connections.entry(run.clone()).or_default().entry(key.clone()).or_default();
+            if connection.calls != calls {
+                *connection = Connection { calls, was_lost: true, warned_tasks: HashSet::new() };
+                self.shared.servers.disconnect(&key.server, run, key.task.as_ref());
             }
         }
     }
 
-    /// When this process has committed these.
-    pub(crate) fn count_calls(&self, records: &[Record]) {
-        for (key, record) in self.scoped_calls(records) {
-            self.sessions().entry(record.run.clone()).or_default().entry(key).or_default().calls += 1;
+    /// Counts the calls in records that this process has just committed.
+    pub(crate) fn count_connection_calls(&self, records: &[Record]) {
+        for record in records {
+            if let Some(key) = self.connection_used_by(record) {
+                self.lock_connections()
+                    .entry(record.run.clone())
+                    .or_default()
+                    .entry(key)
+                    .or_default()
+                    .calls += 1;
+            }
         }
     }
 
-    /// Puts word of the loss before a task's first result from the new connection. The result's value stays
-    /// as it is, for workflows and checks. Returns the same as a warning for people.
-    pub(crate) fn report_loss(
+    /// If `event` is a task's first result since its connection was lost, this puts a note before the text that the
+    /// model will see, and returns a warning for people. The value that workflows and checks read is not changed.
+    pub(crate) fn report_lost_connection(
         &self,
         run: &RunId,
         task: &TaskId,
@@ -70,38 +97,44 @@ impl Runtime {
         event: &mut Event,
     ) -> Option<Event> {
         let Event::CallEnded { value, verbatim, error, .. } = event else { return None };
-        let key = self.key(server, task)?;
-        self.sessions().get_mut(run)?.get_mut(&key)?.told.as_mut()?.insert(task.clone()).then_some(())?;
+        let key = self.connection_key(server, task)?;
+        let must_warn = {
+            let mut connections = self.lock_connections();
+            let connection = connections.get_mut(run)?.get_mut(&key)?;
+            connection.was_lost && connection.warned_tasks.insert(task.clone())
+        };
+        if !must_warn {
+            return None;
+        }
         let message = format!(
             "The connection to `{server}` was lost with the process that held it, and this call went over a \
              new one. What earlier calls left there, such as open pages or a login, is gone"
         );
-        let shown =
-            error.as_mut().unwrap_or_else(|| verbatim.get_or_insert_with(|| value::to_text(value).into()));
-        *shown = format!("[{message}.]\n{shown}");
+        let text = match error {
+            Some(error) => error,
+            None => verbatim.get_or_insert_with(|| value::to_text(value).into()),
+        };
+        *text = format!("[{message}.]\n{text}");
         Some(Event::Warned { message })
     }
 
-    /// Ends what is kept for a task that has ended.
-    pub(crate) fn release(&self, run: &RunId, task: &TaskId) {
-        self.0.servers.release(run, task);
+    /// Closes the connections of a task that has ended. For the root task, those are all of the run's.
+    pub(crate) fn close_connections(&self, run: &RunId, task: &TaskId) {
+        self.shared.servers.release(run, task);
         if task.is_root() {
-            self.sessions().remove(run);
+            self.lock_connections().remove(run);
         }
     }
 
-    /// Closes the connections of runs that another process has ended.
+    /// Closes the connections of runs that another process has ended or deleted.
+    #[deprecated(note = "rename:close_connections_of_ended_runs")]
     pub async fn release_ended(&self) {
-        let runs: Vec<_> = self.sessions().keys().cloned().collect();
+        let runs: Vec<_> = self.lock_connections().keys().cloned().collect();
         for run in runs {
-            if self
-                .0
-                .store
-                .head(run.as_str())
-                .await
-                .is_ok_and(|head| head.is_none_or(|head| head.state.is_final()))
-            {
-                self.release(&run, &TaskId::root());
+            match self.shared.store.head(run.as_str()).await {
+                Ok(Some(head)) if !head.state.is_final() => {}
+                Ok(_) => self.close_connections(&run, &TaskId::root()),
+                Err(error) => tracing::debug!(%run, %error, "cannot read whether the run has ended"),
             }
         }
     }

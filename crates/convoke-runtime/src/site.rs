@@ -1,4 +1,4 @@
-//! A cluster's store, and what its servers must know of it.
+//! Opens a cluster's store, and tells the cluster's MCP servers where that store is.
 
 use convoke_mcp::{Servers, Surroundings, Vault};
 use convoke_spec::Cluster;
@@ -7,58 +7,68 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+/// What MCP servers need to know about the store: its folder, and where OAuth logins are saved.
+#[deprecated(note = "rename:StoreLocation")]
 pub struct Site {
     folder: PathBuf,
+    /// The logins in a store that several machines share. Without it, they are files in `folder`.
     logins: Option<Logins>,
 }
 
 impl Site {
+    /// The location of an open store.
     pub fn of(store: &Store) -> Site {
         Site { folder: store.folder().into(), logins: store.logins() }
     }
 
-    /// For a store that is not open.
+    /// The location of a store that is not open.
     pub fn at(folder: &Path) -> Site {
         Site { folder: folder.into(), logins: None }
     }
 }
 
-/// Opens the store for the cluster in `file` or, if there is no such file, for all clusters. That handle can read and
-/// decide, and there is nothing to run with it.
+/// Opens the store for the cluster in `file`. If there is no such file, the handle covers all clusters: it can read
+/// runs and decide inbox items, but there are no definitions to run anything with.
 pub async fn open_store(address: Address, file: &Path) -> convoke_store::Result<Store> {
     let store = Store::open(address).await?;
     if !file.exists() {
         return Ok(store);
     }
     let store = store.for_cluster(file, convoke_spec::declared_name(file).as_deref()).await?;
-    let is_in_doubt = store.has_runs_of_no_cluster().await? && convoke_spec::has_siblings(file);
-    Ok(if is_in_doubt { store.beside_other_files() } else { store })
+    let may_hold_runs_of_other_files =
+        store.has_runs_of_no_cluster().await? && convoke_spec::has_siblings(file);
+    Ok(if may_hold_runs_of_other_files { store.beside_other_files() } else { store })
 }
 
-/// The cluster's servers, kept away from its store and its secrets.
-pub fn servers(cluster: &Cluster, site: &Site) -> Servers {
+/// Creates the clients for the cluster's MCP servers, without starting any. The servers are kept away from the store
+/// and from the cluster's secrets.
+#[deprecated(note = "rename:mcp_servers")]
+pub fn servers(cluster: &Cluster, location: &Site) -> Servers {
     let surroundings = Surroundings {
         secrets: cluster.secrets.clone(),
-        tokens: site.folder.join("tokens"),
-        vault: site.logins.clone().map(|logins| Arc::new(Shared(logins)) as _),
-        private: vec![site.folder.clone(), cluster.path.with_file_name(".env")],
+        tokens: location.folder.join("tokens"),
+        vault: location.logins.clone().map(|logins| Arc::new(StoreVault { logins }) as _),
+        private: vec![location.folder.clone(), cluster.path.with_file_name(".env")],
         protected: vec![cluster.path.clone()],
     };
     Servers::new(&cluster.servers, surroundings)
 }
 
-struct Shared(Logins);
+/// Lets the MCP client save its OAuth logins in the store.
+struct StoreVault {
+    logins: Logins,
+}
 
-impl Vault for Shared {
+impl Vault for StoreVault {
     fn read(&self, name: &str) -> io::Result<Option<Vec<u8>>> {
-        self.0.read(name).map_err(io::Error::other)
+        self.logins.read(name).map_err(io::Error::other)
     }
 
     fn write(&self, name: &str, bytes: &[u8]) -> io::Result<()> {
-        self.0.write(name, bytes).map_err(io::Error::other)
+        self.logins.write(name, bytes).map_err(io::Error::other)
     }
 
     fn turn(&self, name: &str) -> io::Result<Box<dyn Send + Sync>> {
-        Ok(Box::new(self.0.turn(name).map_err(io::Error::other)?))
+        Ok(Box::new(self.logins.turn(name).map_err(io::Error::other)?))
     }
 }

@@ -1,149 +1,112 @@
-//! A process's part in a deployment: which of a run's calls are its to make.
+//! The role of this process in a deployment, which decides for which agents and workflows it makes the calls.
 
-use crate::{Error, Rest, Runtime};
+use crate::{Error, Runtime};
+use convoke_core::RunId;
 use convoke_core::definition::Definitions;
-use convoke_core::tool::Catalog;
-use convoke_core::{Request, RunId};
-use convoke_store::{Crew, Kept, Lease, Roster, Store};
-use futures::future::BoxFuture;
+use convoke_store::{Crew, Roster, Store};
 use std::collections::BTreeSet;
-use std::sync::{Arc, LazyLock};
-use tokio::sync::{Notify, watch};
-use tokio_util::sync::CancellationToken;
 
-/// What a run keeps until a worker has listed its tools.
-pub(crate) static NO_TOOLS: LazyLock<Kept> = LazyLock::new(|| Kept::new(&Catalog::default()));
-
+/// What a process does with the runs in its store.
 #[derive(Clone, Default, PartialEq)]
+#[deprecated(note = "rename:ProcessRole")]
 pub enum Station {
-    /// It starts its runs itself.
+    /// It drives the runs that it submits.
     #[default]
+    #[deprecated(note = "rename:Standalone")]
     Alone,
-    /// It stores runs for others, and needs no model or server.
+    /// It only stores runs for workers to drive, so it needs no model or MCP server.
+    #[deprecated(note = "rename:FrontEnd")]
     Front,
-    /// It leaves to other workers what is not its crew's.
+    /// It makes the calls of these agents, and leaves the rest to other workers.
     Worker(Crew),
 }
 
-/// What a scheduler outside the process is given.
-pub struct Handover {
-    pub store: Store,
-    /// Where it takes work from, and how many runs at once from each. A front end has none.
-    pub queues: Vec<String>,
-    pub slots: usize,
-    /// Works on a run until it ends or must wait.
-    pub advance: Arc<dyn Fn(RunId) -> BoxFuture<'static, Result<Rest, Error>> + Send + Sync>,
-    /// This process may have made a run due.
-    pub news: Arc<Notify>,
-    pub is_reachable: watch::Sender<bool>,
-    pub draining: CancellationToken,
-    /// The drain is over.
-    pub closed: CancellationToken,
+/// The agents and workflows whose calls this process makes at the moment.
+pub(crate) enum AssignedAgents {
+    All,
+    /// The work is divided. What this worker takes also depends on what the other workers in `roster` have named.
+    Subset {
+        own: Crew,
+        roster: Roster,
+    },
 }
 
-/// The agents and workflows that are this process's now. By default, all.
-#[derive(Default)]
-pub(crate) struct Share(Option<(Crew, Roster)>);
-
-impl Share {
-    pub(crate) fn takes(&self, name: &str) -> bool {
-        self.0.as_ref().is_none_or(|(crew, roster)| roster.lets(crew, name))
-    }
-}
-
-fn servers_of(definitions: &Definitions, takes: impl Fn(&str) -> bool) -> BTreeSet<&str> {
-    definitions
-        .reach_for(definitions.names(), takes)
-        .tools
-        .iter()
-        .map(|(_, tool)| tool.server.as_str())
-        .collect()
-}
-
-impl Station {
-    /// Works out the workflows that a worker can take besides those that it names.
-    pub(crate) fn under(self, definitions: &Definitions) -> Station {
+impl AssignedAgents {
+    pub(crate) fn contains(&self, name: &str) -> bool {
         match self {
-            Station::Worker(crew) if !crew.named.is_empty() => {
-                let own = servers_of(definitions, |name| crew.named.contains(name));
-                let is_able =
-                    |workflow: &&String| servers_of(definitions, |name| name == *workflow).is_subset(&own);
-                Station::Worker(Crew {
-                    able: definitions.workflows.keys().filter(is_able).cloned().collect(),
-                    ..crew
-                })
-            }
-            other => other,
+            AssignedAgents::All => true,
+            AssignedAgents::Subset { own, roster } => roster.lets(own, name),
         }
     }
 }
 
+/// The MCP servers that are used by the agents and workflows that `is_assigned` accepts.
+fn servers_used_by(definitions: &Definitions, is_assigned: impl Fn(&str) -> bool) -> BTreeSet<&str> {
+    let reach = definitions.reach_for(definitions.names(), is_assigned);
+    reach.tools.iter().map(|(_, tool)| tool.server.as_str()).collect()
+}
+
+impl Station {
+    /// A worker that names its agents can also run any workflow that needs only their MCP servers. This records
+    /// those workflows.
+    pub(crate) fn add_runnable_workflows(&mut self, definitions: &Definitions) {
+        let Station::Worker(worker) = self else { return };
+        if worker.named.is_empty() {
+            return;
+        }
+        let own_servers = servers_used_by(definitions, |name| worker.named.contains(name));
+        let is_runnable = |workflow: &&String| {
+            servers_used_by(definitions, |name| name == *workflow).is_subset(&own_servers)
+        };
+        worker.able = definitions.workflows.keys().filter(is_runnable).cloned().collect();
+    }
+}
+
 impl Runtime {
-    /// Tells the store what this process takes.
+    /// Records in the store which agents and workflows this process takes.
+    #[deprecated(note = "rename:register_worker")]
     pub async fn enlist(&self) -> Result<(), Error> {
-        match &self.0.options.station {
-            Station::Alone => self.0.store.enlist(&Crew::default()).await?,
-            Station::Worker(crew) => self.0.store.enlist(crew).await?,
+        match &self.shared.options.station {
+            Station::Alone => self.shared.store.enlist(&Crew::default()).await?,
+            Station::Worker(worker) => self.shared.store.enlist(worker).await?,
             Station::Front => {}
         }
         Ok(())
     }
 
-    /// Even a command on somebody's laptop keeps off the agents that a worker has named.
-    pub(crate) async fn share(&self, store: &Store) -> Result<Share, Error> {
-        let crew = match &self.0.options.station {
-            Station::Worker(crew) => crew.clone(),
+    /// Works out which calls this process should make. On a shared store, even a standalone command leaves alone
+    /// the agents that a worker has named.
+    pub(crate) async fn assigned_agents(&self, store: &Store) -> Result<AssignedAgents, Error> {
+        let own = match &self.shared.options.station {
+            Station::Worker(worker) => worker.clone(),
             Station::Alone if store.is_postgres() => Crew::default(),
-            Station::Alone | Station::Front => return Ok(Share(None)),
+            Station::Alone | Station::Front => return Ok(AssignedAgents::All),
         };
         let roster = store.roster().await?;
-        Ok(Share((roster.is_divided() || !crew.named.is_empty()).then_some((crew, roster))))
+        if roster.is_divided() || !own.named.is_empty() {
+            Ok(AssignedAgents::Subset { own, roster })
+        } else {
+            Ok(AssignedAgents::All)
+        }
     }
 
-    /// Whether the run would lose a connection if another process carried it on.
+    /// Whether the run has MCP connections of its own here, which it would lose if another process resumed it.
+    #[deprecated(note = "rename:holds_connections_of")]
     pub fn is_home_of(&self, run: &RunId) -> bool {
-        self.0.servers.holds(run)
+        self.shared.servers.holds(run)
     }
 
-    /// The servers that this process may come to call.
-    pub(crate) async fn own_servers(&self) -> BTreeSet<&str> {
-        let cluster = &self.0.cluster;
-        match self.share(&self.0.store).await {
-            Ok(_) if self.0.options.station == Station::Front => BTreeSet::new(),
-            Ok(Share(None)) => cluster.servers.keys().map(String::as_str).collect(),
-            Ok(share) => servers_of(&cluster.definitions, |name| share.takes(name)),
-            Err(_) => BTreeSet::new(),
-        }
-    }
-
-    /// The tools of a run that is taken up: this process's own as they are, and other workers' as those last
-    /// saw them.
-    pub(crate) async fn take_stock(
-        &self,
-        (lease, stored): (&Lease, &str),
-        kept: &Definitions,
-        request: &Request,
-        share: &Share,
-    ) -> Result<Catalog, Error> {
-        let (shared, mut catalog) = (&self.0, self.preflight(kept, request, false, share).await?);
-        if stored != NO_TOOLS.hash() {
-            if share.0.is_none() {
-                return Ok(catalog);
+    /// The MCP servers that this process may have to call. It is empty while the store cannot be read.
+    pub(crate) async fn assigned_servers(&self) -> BTreeSet<&str> {
+        let cluster = &self.shared.cluster;
+        match self.assigned_agents(&self.shared.store).await {
+            Ok(_) if self.shared.options.station == Station::Front => BTreeSet::new(),
+            Ok(AssignedAgents::All) => cluster.servers.keys().map(String::as_str).collect(),
+            Ok(assigned) => servers_used_by(&cluster.definitions, |name| assigned.contains(name)),
+            Err(error) => {
+                tracing::debug!(%error, "cannot read which agents are assigned to this process");
+                BTreeSet::new()
             }
-            let Catalog { servers, agents } = shared.patient.kept(stored).await?;
-            for (name, tools) in servers {
-                if let Some(server) = shared.cluster.servers.get(&name) {
-                    let today = || tools.iter().map(|tool| tool.clone().under(server)).collect();
-                    catalog.servers.entry(name).or_insert_with(today);
-                }
-            }
-            agents.into_iter().for_each(|(name, card)| _ = catalog.agents.entry(name).or_insert(card));
-            catalog.servers.sort_keys();
         }
-        let whole = Kept::new(&catalog);
-        if whole.hash() != stored {
-            shared.patient.keep_catalog(lease, whole).await?;
-        }
-        Ok(catalog)
     }
 }

@@ -1,11 +1,10 @@
-//! Crashes each of several runs after each of its commits, recovers, and expects the uninterrupted result.
+//! Crashes a run after each of its commits in turn, resumes it, and expects the result of an uninterrupted run.
 
 use convoke_core::inbox::{Ask, Ruling};
 use convoke_core::{Event, State};
 use convoke_runtime::{Notice, Options, Order, Rest, Runtime, Ticket};
 use convoke_spec::Cluster;
-use convoke_store::Address;
-use convoke_store::Store;
+use convoke_store::{Address, Store};
 use convoke_testkit::{Project, Reply, Seen};
 use serde_json::{Value, json};
 use std::error::Error;
@@ -55,7 +54,8 @@ workflows:
     result: ['{{ steps.draft }}', '{{ steps.ship }}', '{{ steps.lost }}']
 ";
 
-/// Replies depend only on the request. Every write has an amount of its own.
+/// The scripted model. Its replies depend only on the request, so they are the same after a crash. Every write has a
+/// distinct amount, so a repeated one can be detected.
 fn script(seed: u64) -> impl Fn(&Seen) -> Reply {
     move |seen| {
         let amount = || seen.task.lines().next().and_then(|line| line.parse::<i64>().ok());
@@ -97,10 +97,10 @@ fn script(seed: u64) -> impl Fn(&Seen) -> Reply {
     }
 }
 
-type Fallible<T> = Result<T, Box<dyn Error + Send + Sync>>;
+type TestResult<T> = Result<T, Box<dyn Error + Send + Sync>>;
 
-/// One process's life, with a truthful person at hand. It dies when `commits` runs out.
-async fn process(project: Arc<Project>, to: &'static str, commits: Arc<AtomicI64>) -> Fallible<()> {
+/// Simulates one process, with a person who answers every inbox item truthfully. It panics when `commits` reaches zero.
+async fn run_process(project: Arc<Project>, to: &'static str, commits: Arc<AtomicI64>) -> TestResult<()> {
     let observer = move |notice: Notice| {
         if matches!(notice, Notice::Recorded(..)) && commits.fetch_sub(1, Ordering::SeqCst) == 1 {
             std::panic::resume_unwind(Box::new("crash"));
@@ -113,19 +113,19 @@ async fn process(project: Arc<Project>, to: &'static str, commits: Arc<AtomicI64
         store.clone(),
         Options { observer: Some(Box::new(observer)), ..Options::default() },
     );
-    let order = Order {
+    let request = Order {
         to: Some(to.into()),
         input: "Go.".into(),
         caller: "test".into(),
         key: Some("k".into()),
         ..Order::default()
     };
-    let mut ticket = runtime.start(order).await?;
-    let run = ticket.run.clone();
-    while runtime.see_through(ticket, |rest| rest == Rest::Busy).await? != Rest::Ended {
+    let mut submitted = runtime.start(request).await?;
+    let run = submitted.run.clone();
+    while runtime.see_through(submitted, |outcome| outcome == Rest::Busy).await? != Rest::Ended {
         let open = store.inbox(Some(&run)).await?;
         let item = open.first().ok_or("the run waits for nothing")?;
-        let ruling = match &*item.ask {
+        let decision = match &*item.ask {
             Ask::Question { .. } | Ask::Failure { .. } => Ruling::Answered { answer: "yes".into() },
             Ask::Uncertain { tool, args, .. }
                 if project
@@ -136,13 +136,14 @@ async fn process(project: Arc<Project>, to: &'static str, commits: Arc<AtomicI64
             }
             _ => Ruling::Approved { args: None },
         };
-        store.decide(&item.id, ruling, "person").await?;
-        ticket = Ticket::from(run.clone());
+        store.decide(&item.id, decision, "person").await?;
+        submitted = Ticket::from(run.clone());
     }
     runtime.close().await;
     Ok(())
 }
 
+/// What must be the same with and without a crash.
 #[derive(Debug, PartialEq)]
 struct Outcome {
     state: State,
@@ -152,23 +153,24 @@ struct Outcome {
     replies: usize,
 }
 
-/// Also says whether the crash came before the run's end.
-fn crashed_after(to: &'static str, seed: u64, commits: i64) -> Fallible<(Outcome, bool)> {
+/// Runs `to` with a crash after this many commits. It also returns whether the crash came before the run's end.
+fn crashed_after(to: &'static str, seed: u64, commits: i64) -> TestResult<(Outcome, bool)> {
     let project = Arc::new(Project::new(AGENTS, script(seed)));
-    let left = Arc::new(AtomicI64::new(commits));
+    let commits_left = Arc::new(AtomicI64::new(commits));
     // Each process has an executor of its own, so that nothing of it outlives its crash.
     let executor = || tokio::runtime::Builder::new_current_thread().enable_all().build();
-    let life = || {
-        executor()
-            .map(|executor| executor.block_on(executor.spawn(process(project.clone(), to, left.clone()))))
+    let run_to_exit = || {
+        executor().map(|executor| {
+            executor.block_on(executor.spawn(run_process(project.clone(), to, commits_left.clone())))
+        })
     };
-    let first = life()?;
+    let first = run_to_exit()?;
     let crashed = first.is_err();
     if crashed {
         // A person looks into an uncertain call only once the old server is done with it.
         project.wait_for_shops_to_end();
     }
-    if crashed { life()? } else { first }??;
+    if crashed { run_to_exit()? } else { first }??;
     executor()?.block_on(async {
         let store = Store::open(Address { folder: project.path("store"), ..Address::default() }).await?;
         let run = store.run(&store.find("last").await?).await?;
@@ -186,7 +188,7 @@ fn crashed_after(to: &'static str, seed: u64, commits: i64) -> Fallible<(Outcome
             .count();
         // Whatever the crash did to the order of events, the same definitions must replay without a difference.
         let cluster = Cluster::load(project.folder(), &Default::default())?;
-        let replay = convoke_runtime::replay::replay(&cluster, &store, &run.run, true).await?;
+        let replay = convoke_analysis::replay::replay(&cluster, &store, &run.run, true).await?;
         assert!(
             replay.difference.is_none() && replay.replies >= replies,
             "after commit {commits}: {replay:?}"
@@ -198,16 +200,16 @@ fn crashed_after(to: &'static str, seed: u64, commits: i64) -> Fallible<(Outcome
     })
 }
 
-fn survives_every_crash(to: &'static str, seed: u64, state: State, paid: &[&str]) -> Fallible<()> {
-    let (whole, _) = crashed_after(to, seed, i64::MAX)?;
+fn survives_every_crash(to: &'static str, seed: u64, state: State, paid: &[&str]) -> TestResult<()> {
+    let (uninterrupted, _) = crashed_after(to, seed, i64::MAX)?;
     assert_eq!(
-        (whole.state, whole.paid.iter().map(String::as_str).collect::<Vec<_>>()),
+        (uninterrupted.state, uninterrupted.paid.iter().map(String::as_str).collect::<Vec<_>>()),
         (state, paid.to_vec()),
-        "{whole:?}"
+        "{uninterrupted:?}"
     );
     for commits in 1.. {
         let (result, crashed) = crashed_after(to, seed, commits)?;
-        assert_eq!(result, whole, "{to} with seed {seed}, crashed after commit {commits}");
+        assert_eq!(result, uninterrupted, "{to} with seed {seed}, crashed after commit {commits}");
         if !crashed {
             assert!(commits > 5, "only {commits} commits");
             println!("{to} with seed {seed}: {} crashes", commits - 1);
@@ -218,28 +220,28 @@ fn survives_every_crash(to: &'static str, seed: u64, state: State, paid: &[&str]
 }
 
 #[test]
-fn random_plans_with_reviews_questions_and_approvals() -> Fallible<()> {
+fn random_plans_with_reviews_questions_and_approvals() -> TestResult<()> {
     survives_every_crash("lead", 0, State::Completed, &["0", "3", "refund 1"])?;
     survives_every_crash("lead", 1, State::Completed, &["2", "refund 0", "refund 3"])?;
     survives_every_crash("lead", 2, State::Completed, &["1", "refund 2"])
 }
 
 #[test]
-fn a_workflow_with_locks_that_fails_and_is_undone() -> Fallible<()> {
+fn a_workflow_with_locks_that_fails_and_is_undone() -> TestResult<()> {
     survives_every_crash("saga", 0, State::Failed, &["-3", "1", "2", "3", "refund 1", "refund 2"])
 }
 
 #[test]
-fn a_workflow_with_events_a_judge_and_a_fallback() -> Fallible<()> {
+fn a_workflow_with_events_a_judge_and_a_fallback() -> TestResult<()> {
     survives_every_crash("build", 0, State::Completed, &["4"])
 }
 
 #[test]
-fn a_workflow_that_undoes_the_steps_of_one_inside_it() -> Fallible<()> {
+fn a_workflow_that_undoes_the_steps_of_one_inside_it() -> TestResult<()> {
     survives_every_crash("order", 0, State::Failed, &["7", "refund 7"])
 }
 
 #[test]
-fn a_deadlock_that_fails_one_side() -> Fallible<()> {
+fn a_deadlock_that_fails_one_side() -> TestResult<()> {
     survives_every_crash("crossed", 0, State::Completed, &["8"])
 }

@@ -1,4 +1,4 @@
-//! Advancing tasks in memory. What they decide waits for the round's commit.
+//! Advances tasks in memory by calling the core's `decide`. Their decisions take effect after the round's commit.
 
 use super::Driver;
 use crate::Error;
@@ -7,23 +7,30 @@ use convoke_store::now;
 use std::collections::VecDeque;
 
 impl Driver<'_> {
-    pub(super) fn notify(&mut self, task: &TaskId) {
-        if self.tasks.contains_key(task) && self.has_news.insert(task.clone()) {
-            self.news.entry(task.lineage().count()).or_default().push_back(task.clone());
+    /// Queues a task to be advanced in this round.
+    pub(super) fn mark_ready(&mut self, task: &TaskId) {
+        if self.tasks.contains_key(task) && self.is_ready.insert(task.clone()) {
+            self.ready.entry(task.lineage().count()).or_default().push_back(task.clone());
         }
     }
 
-    /// An ended task is not in memory, and has no use for an event until it is reopened from the journal.
+    /// Applies an event to a task. A task that has ended is not in memory, and will get the event from the journal if
+    /// it is reopened.
     pub(super) fn apply(&mut self, id: &TaskId, event: &Event) {
-        self.tasks.get_mut(id).into_iter().for_each(|task| task.apply(event, &self.kept));
-        self.notify(id);
+        if let Some(task) = self.tasks.get_mut(id) {
+            task.apply(event, &self.definitions);
+        }
+        self.mark_ready(id);
     }
 
-    /// Goes on until every task has had its say on the latest news, its relatives' included.
+    /// Fires the timers that are due, and advances tasks until none is ready. One task's decision can make its parent
+    /// or its children ready.
     pub(super) async fn advance_all(&mut self) -> Result<(), Error> {
-        let present = now();
-        while self.timers.first().is_some_and(|(time, _)| *time <= present) {
-            self.timers.pop_first().into_iter().for_each(|(_, task)| self.notify(&task));
+        let current_time = now();
+        while self.timers.first().is_some_and(|(time, _)| *time <= current_time) {
+            if let Some((_, task)) = self.timers.pop_first() {
+                self.mark_ready(&task);
+            }
         }
         while let Some(task) = self.next_task() {
             self.advance(task).await?;
@@ -31,28 +38,29 @@ impl Driver<'_> {
         Ok(())
     }
 
+    /// Ready tasks go first. After them comes a task that is waiting for a slot, if one is free.
     fn next_task(&mut self) -> Option<TaskId> {
-        match self.news.values_mut().find_map(VecDeque::pop_front) {
-            Some(task) => self.has_news.take(&task),
-            None if self.slots.len() < self.ledger.parallel() => self.queue.pop_front(),
+        match self.ready.values_mut().find_map(VecDeque::pop_front) {
+            Some(task) => self.is_ready.take(&task),
+            None if self.slots.len() < self.ledger.parallel() => self.slot_queue.pop_front(),
             None => None,
         }
     }
 
-    /// The one path by which a task moves: it decides, and its decision is taken in.
+    /// Lets one task decide, and adds its decision to the round. This is the only way that a task advances.
     async fn advance(&mut self, id: TaskId) -> Result<(), Error> {
         let Some(mut task) = self.tasks.remove(&id) else { return Ok(()) };
         let has_slot = self.slots.remove(&id) || self.slots.len() < self.ledger.parallel();
         let world = World {
             run: self.lease.run(),
             request: &self.request,
-            kept: &self.kept,
-            fresh: &self.runtime.0.cluster.definitions,
+            kept: &self.definitions,
+            fresh: &self.runtime.shared.cluster.definitions,
             catalog: &self.catalog,
-            context: &|model| self.runtime.0.models.context(model),
+            context: &|model| self.runtime.shared.models.context(model),
             author: task.author().and_then(|author| self.tasks.get(&author)),
             has_slot,
-            takes: &|name| self.share.takes(name),
+            takes: &|name| self.assigned.contains(name),
             only_new_messages: false,
             now: now(),
         };
@@ -60,14 +68,16 @@ impl Driver<'_> {
         if has_slot && task.is_busy() {
             self.slots.insert(id.clone());
         } else if decision.wants_slot {
-            self.queue.push_back(id.clone());
+            self.slot_queue.push_back(id.clone());
         }
         self.tasks.insert(id.clone(), task);
-        self.elsewhere.remove(&id);
-        self.elsewhere.extend(decision.wants_worker.map(|name| (id.clone(), name)));
+        self.for_other_workers.remove(&id);
+        if let Some(name) = decision.wants_worker {
+            self.for_other_workers.insert(id.clone(), name);
+        }
         if decision.abort {
             self.abort(&id);
-            self.unlaunched.retain(|(task, effect)| *task != id || effect.is_write());
+            self.pending_effects.retain(|(task, effect)| *task != id || effect.is_write());
         }
         for (to, event) in decision.events {
             if to != id {
@@ -77,21 +87,24 @@ impl Driver<'_> {
         }
         self.uncommitted.blobs.extend(decision.blobs);
         self.uncommitted.expired.extend(decision.expired);
-        self.unlaunched.extend(decision.effects.into_iter().map(|effect| (id.clone(), effect)));
-        self.timers.extend(decision.wake_at.map(|time| (time, id)));
+        self.pending_effects.extend(decision.effects.into_iter().map(|effect| (id.clone(), effect)));
+        if let Some(time) = decision.wake_at {
+            self.timers.insert((time, id));
+        }
         Ok(())
     }
 
+    /// Applies an event that one task addresses to another. The recipient is created or reloaded first if need be.
     async fn deliver(&mut self, to: &TaskId, event: &Event) -> Result<(), Error> {
         let task = match event {
-            Event::TaskCreated { .. } => Task::fold(to.clone(), [event], &self.kept),
+            Event::TaskCreated { .. } => Task::fold(to.clone(), [event], &self.definitions),
             Event::Reopened { .. } if !self.tasks.contains_key(to) => {
-                let records = self.runtime.0.patient.task_events(self.lease.run(), to).await?;
+                let records = self.runtime.shared.retrying_store.task_events(self.lease.run(), to).await?;
                 let undelivered = self.undelivered.remove(to).unwrap_or_default();
                 Task::fold(
                     to.clone(),
                     records.iter().map(|record| &record.event).chain(&undelivered),
-                    &self.kept,
+                    &self.definitions,
                 )
             }
             Event::UndoneBelow { .. } if !self.tasks.contains_key(to) => {
@@ -100,7 +113,9 @@ impl Driver<'_> {
             }
             _ => None,
         };
-        self.tasks.extend(task.map(|task| (to.clone(), task)));
+        if let Some(task) = task {
+            self.tasks.insert(to.clone(), task);
+        }
         self.apply(to, event);
         Ok(())
     }

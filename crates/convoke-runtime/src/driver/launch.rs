@@ -1,115 +1,121 @@
-//! Starting the calls of a committed round, and taking in what they come to.
+//! Starts the calls of a committed round, and records their outcomes as events.
 
 use super::Driver;
 use crate::Error;
-use crate::effects::{Landing, ModelCall, ToolCall};
-use crate::flights::Kind;
+use crate::effects::{CallOutcome, ModelCall, TimeLimit};
+use crate::flights::{CallKind, FinishedCall};
 use crate::remote::RemoteCall;
-use convoke_core::Work;
+use crate::tool_calls::PreparedToolCall;
 use convoke_core::remote::Action;
-use convoke_core::{Effect, Event, Millis, TaskId, value};
+use convoke_core::{Effect, Event, Millis, TaskId, Work, value};
 use convoke_mcp::Party;
 use convoke_models::Permit;
 use convoke_store::now;
 use serde_json::{Value, json};
 
 impl Driver<'_> {
-    pub(super) fn launch_all(&mut self) {
-        for (task, effect) in std::mem::take(&mut self.unlaunched) {
-            let runtime = self.runtime.clone();
-            match effect {
-                Effect::Model { model, prompt, summary } => match runtime.0.models.try_permit(&model) {
-                    Some(permit) => self.ask_model(&task, ModelCall { model, prompt, summary }, permit),
-                    None => self.flights.launch(
-                        &task,
-                        Kind::Untimed,
-                        runtime.await_permit(ModelCall { model, prompt, summary }),
-                    ),
-                },
-                Effect::Tool { call, tool, args, is_write, resume, bounds } => {
-                    // Only an undo is sent once the time is up, and nothing should cut that short.
-                    let limit = Some(self.ledger.time_left(&task, now()))
-                        .filter(|(left, _)| !is_write && *left > Millis(0));
-                    let party = Party {
-                        caller: self.request.account().into(),
-                        run: Some(self.lease.run().clone()),
-                        task: Some(task.clone()),
-                    };
-                    self.ledger.call_began(&task, now());
-                    let hops = self.tasks.get(&task).map_or(0, |task| task.assignment().hops) + 1;
-                    let traceparent = self.request.traceparent(self.lease.run(), &task);
-                    let sent = runtime.call_tool(
-                        ToolCall { party, call, tool, args, is_write, resume, bounds, hops, traceparent },
-                        limit,
-                    );
-                    self.flights.launch(&task, if is_write { Kind::Write } else { Kind::Read }, sent);
+    pub(super) fn launch_pending(&mut self) {
+        for (task, effect) in std::mem::take(&mut self.pending_effects) {
+            self.launch(&task, effect);
+        }
+    }
+
+    fn launch(&mut self, task: &TaskId, effect: Effect) {
+        let runtime = self.runtime.clone();
+        match effect {
+            Effect::Model { model, prompt, summary } => {
+                let call = ModelCall { model, prompt, summary };
+                match runtime.shared.models.try_permit(&call.model) {
+                    Some(permit) => self.launch_model_call(task, call, permit),
+                    None => self.in_flight.spawn(task, CallKind::Untimed, runtime.await_permit(call)),
                 }
-                Effect::Remote { agent, action } => {
-                    let (run, kind) = (
-                        self.lease.run().clone(),
-                        if matches!(action, Action::Follow(_)) { Kind::Read } else { Kind::Write },
-                    );
-                    let (traceparent, left) =
-                        (self.request.traceparent(&run, &task), self.ledger.time_left(&task, now()));
-                    self.ledger.call_began(&task, now());
-                    self.flights.launch(
-                        &task,
-                        kind,
-                        runtime.call_remote(
-                            RemoteCall { run, task: task.clone(), agent, traceparent, left },
-                            action,
-                        ),
-                    );
-                }
-                Effect::Recall { call, memory, query } => {
-                    self.flights.launch(
-                        &task,
-                        Kind::Untimed,
-                        runtime.recall(call, self.request.caller.clone(), memory, query),
-                    );
-                }
-                Effect::ReadCache { identity, must_miss } => {
-                    let key = self.cache_key(&task, identity);
-                    self.flights.launch(&task, Kind::Untimed, runtime.read_cache(key, must_miss));
-                }
+            }
+            Effect::Tool { call, tool, args, is_write, resume, bounds } => {
+                let party = Party {
+                    caller: self.request.account().into(),
+                    run: Some(self.lease.run().clone()),
+                    task: Some(task.clone()),
+                };
+                let hops = self.tasks.get(task).map_or(0, |task| task.assignment().hops) + 1;
+                let traceparent = self.request.traceparent(self.lease.run(), task);
+                self.launch_tool_call(
+                    task,
+                    PreparedToolCall { party, call, tool, args, is_write, resume, bounds, hops, traceparent },
+                );
+            }
+            Effect::Remote { agent, action } => self.launch_remote_call(task, agent, action),
+            Effect::Recall { call, memory, query } => {
+                let caller = self.request.caller.clone();
+                self.in_flight.spawn(task, CallKind::Untimed, runtime.recall(call, caller, memory, query));
+            }
+            Effect::ReadCache { identity, must_miss } => {
+                let key = self.cache_key(task, identity);
+                self.in_flight.spawn(task, CallKind::Untimed, runtime.read_cache(key, must_miss));
             }
         }
     }
 
-    /// The budget is checked again, because others may have spent it while this call queued.
-    fn ask_model(&mut self, task: &TaskId, call: ModelCall, permit: Permit) {
-        if let Err(error) = self.ledger.check_budget(task, now()) {
-            return self.record(task, Event::AttemptFailed { error });
-        }
-        let left = self.ledger.time_left(task, now());
-        self.ledger.call_began(task, now());
-        let place = (self.lease.run().clone(), task.clone());
-        self.flights.launch(task, Kind::Read, self.runtime.clone().ask_model(place, call, permit, left));
+    fn time_limit(&self, task: &TaskId) -> TimeLimit {
+        let (remaining, failure) = self.ledger.time_left(task, now());
+        TimeLimit { remaining, failure }
     }
 
-    /// Everything that the result could depend on: the cluster, the caller, the definitions, and today's models, servers
-    /// and rules.
+    /// The budget is checked again here, because other tasks may have spent it while this call waited for a permit.
+    fn launch_model_call(&mut self, task: &TaskId, call: ModelCall, permit: Permit) {
+        if let Err(error) = self.ledger.check_budget(task, now()) {
+            self.record(task, Event::AttemptFailed { error });
+            return;
+        }
+        let limit = self.time_limit(task);
+        self.ledger.call_began(task, now());
+        let run = self.lease.run().clone();
+        let reply = self.runtime.clone().call_model(run, task.clone(), call, permit, limit);
+        self.in_flight.spawn(task, CallKind::Read, reply);
+    }
+
+    fn launch_tool_call(&mut self, task: &TaskId, call: PreparedToolCall) {
+        let kind = if call.is_write { CallKind::Write } else { CallKind::Read };
+        let limit = self.time_limit(task);
+        // The task's time limit never cuts a write short. Nor does it apply to a call that starts when the time is
+        // already up, because that can only be an undo.
+        let limit = if call.is_write || limit.remaining == Millis(0) { None } else { Some(limit) };
+        self.ledger.call_began(task, now());
+        self.in_flight.spawn(task, kind, self.runtime.clone().call_tool(call, limit));
+    }
+
+    fn launch_remote_call(&mut self, task: &TaskId, agent: String, action: Action) {
+        let kind = if matches!(action, Action::Follow(_)) { CallKind::Read } else { CallKind::Write };
+        let call = RemoteCall {
+            run: self.lease.run().clone(),
+            task: task.clone(),
+            agent,
+            traceparent: self.request.traceparent(self.lease.run(), task),
+            limit: self.time_limit(task),
+        };
+        self.ledger.call_began(task, now());
+        self.in_flight.spawn(task, kind, self.runtime.clone().call_remote(call, action));
+    }
+
+    /// Hashes everything that a task's result could depend on: the cluster, the caller, the run's definitions, and the
+    /// current models, servers and rules. `identity` stands for the task's own input.
     fn cache_key(&self, task: &TaskId, identity: Value) -> String {
-        let (cluster, work) =
-            (&self.runtime.0.cluster, self.tasks.get(task).map(|task| &task.assignment().work));
+        let cluster = self.runtime.cluster();
+        let work = self.tasks.get(task).map(|task| &task.assignment().work);
         let name = work.map(Work::label).unwrap_or_default();
-        let reach = self.kept.reach([name.as_str()]);
+        let reach = self.definitions.reach([name.as_str()]);
         let models = reach.models.iter().filter_map(|name| cluster.models.get(*name));
         let models = models.map(|model| {
             json!([model.wire.name(), model.base_url, model.model, model.temperature, model.extra])
         });
-        let tools = reach.tools.iter().map(|(_, tool)| *tool).chain(if let Some(Work::Tool(tool)) = work {
-            Some(tool)
-        } else {
-            None
-        });
+        let step_tool = if let Some(Work::Tool(tool)) = work { Some(tool) } else { None };
+        let tools = reach.tools.iter().map(|(_, tool)| *tool).chain(step_tool);
         let servers = tools.filter_map(|tool| Some(cluster.servers.get(&tool.server)?.identity.as_str()));
         let rules =
             reach.agents.iter().filter_map(|name| Some(json!(cluster.definitions.agents.get(*name)?.rules)));
         value::fingerprint(json!([
-            self.runtime.0.store.cluster(),
+            self.runtime.shared.store.cluster(),
             self.request.caller,
-            self.kept_hash,
+            self.definitions_hash,
             Value::from_iter(models),
             Value::from_iter(servers),
             Value::from_iter(rules),
@@ -117,47 +123,62 @@ impl Driver<'_> {
         ]))
     }
 
-    pub(super) fn land(&mut self, (task, kind, landing): (TaskId, Kind, Landing)) -> Result<(), Error> {
-        if kind != Kind::Untimed {
+    /// Adds the events of a finished call to the round.
+    pub(super) fn record_outcome(
+        &mut self,
+        FinishedCall { task, kind, outcome }: FinishedCall,
+    ) -> Result<(), Error> {
+        if kind != CallKind::Untimed {
             self.ledger.call_ended(&task, now());
         }
-        match landing {
-            Landing::Events(events) => events.into_iter().for_each(|event| self.record(&task, event)),
-            Landing::Replied(events, _permit) => {
-                events.into_iter().for_each(|event| self.record(&task, event))
+        match outcome {
+            CallOutcome::Events(events) => self.record_all(&task, events),
+            CallOutcome::ModelReplied { events, permit: _held_until_recorded } => {
+                self.record_all(&task, events)
             }
-            Landing::Called { mut event, server, blobs } => {
-                if let Some(warning) = self.runtime.report_loss(self.lease.run(), &task, &server, &mut event)
-                {
+            CallOutcome::ModelAvailable { call, permit } => self.launch_model_call(&task, call, permit),
+            CallOutcome::ToolReturned { mut event, server, blobs } => {
+                let warning =
+                    self.runtime.report_lost_connection(self.lease.run(), &task, &server, &mut event);
+                if let Some(warning) = warning {
                     self.record(&task, warning);
                 }
                 // The call may have changed the server's tools.
-                self.catalog
-                    .servers
-                    .extend(self.runtime.0.servers.known_tools(&server).map(|tools| (server, tools)));
+                if let Some(tools) = self.runtime.shared.servers.known_tools(&server) {
+                    self.catalog.servers.insert(server, tools);
+                }
                 self.uncommitted.blobs.extend(blobs);
                 self.record(&task, event);
             }
-            Landing::Fetched(events, blobs) => {
+            CallOutcome::RemoteReplied { events, blobs } => {
                 self.uncommitted.blobs.extend(blobs);
-                events.into_iter().for_each(|event| self.record(&task, event));
+                self.record_all(&task, events);
             }
-            Landing::Permitted(call, permit) => self.ask_model(&task, call, permit),
-            Landing::Broken(error) => return Err(error.into()),
+            CallOutcome::StoreFailed(error) => return Err(error.into()),
         }
         Ok(())
     }
 
-    pub(super) fn land_ready(&mut self) -> Result<(), Error> {
-        while let Some(landed) = self.flights.ready() {
-            self.land(landed)?;
+    /// Records every call that has already finished, so that they share one commit.
+    pub(super) fn record_finished_calls(&mut self) -> Result<(), Error> {
+        while let Some(finished) = self.in_flight.try_next() {
+            self.record_outcome(finished)?;
         }
         Ok(())
     }
 
+    /// Aborts all of a task's calls except its writes.
     pub(super) fn abort(&mut self, task: &TaskId) {
-        for _ in self.flights.abort(task).into_iter().filter(|kind| *kind != Kind::Untimed) {
-            self.ledger.call_ended(task, now());
+        for kind in self.in_flight.abort(task) {
+            if kind != CallKind::Untimed {
+                self.ledger.call_ended(task, now());
+            }
+        }
+    }
+
+    fn record_all(&mut self, task: &TaskId, events: Vec<Event>) {
+        for event in events {
+            self.record(task, event);
         }
     }
 

@@ -1,25 +1,26 @@
-//! What a task does, in words. Two runs are the same if their tasks' steps are.
+//! Describes a task's actions in words. A replay compares these descriptions, and shows them when they differ.
 
 use convoke_core::value::{readable, to_text};
 use convoke_core::{Event, TaskId};
 
-/// Early releases did not say why a value fits none of a schema's choices, so the rest cannot be compared.
-pub(super) fn is_same(recorded: &str, today: &str) -> bool {
-    recorded == today
+/// Whether two descriptions are of the same action.
+///
+/// Early releases did not say why a value fits none of a schema's choices. Their journals hold that wording, so such
+/// an error is compared only up to there.
+pub(super) fn is_same(recorded: &str, current: &str) -> bool {
+    recorded == current
         || recorded
             .split_once(" is not valid under any of the schemas listed in the ")
-            .and_then(|(start, _)| today.strip_prefix(start))
+            .and_then(|(start, _)| current.strip_prefix(start))
             .is_some_and(|rest| rest.starts_with(" fits none of the choices"))
 }
 
-/// `None` for an event that is only bookkeeping, or that came from outside.
-pub(super) fn of(task: &TaskId, event: &Event) -> Option<String> {
+/// Describes the action that an event records. Returns `None` for bookkeeping, and for input from outside the core.
+pub(super) fn describe(task: &TaskId, event: &Event) -> Option<String> {
     Some(match event {
         Event::TaskCreated { assignment } if !task.is_root() => {
-            let (text, args) = (
-                assignment.text.as_deref().unwrap_or_default(),
-                assignment.args.as_ref().map(readable).unwrap_or_default(),
-            );
+            let text = assignment.text.as_deref().unwrap_or_default();
+            let args = assignment.args.as_ref().map(readable).unwrap_or_default();
             format!("starts as {}\n{text}\n{args}", assignment.work.label()).trim_end().into()
         }
         Event::CallStarted { tool, args, .. } => format!("calls {tool}\n{}", readable(args)),
