@@ -294,7 +294,7 @@ impl<'a> Driver<'a> {
     }
 }
 
-fn unfinished_tasks(journal: &[Record], definitions: &Arc<Definitions>) -> HashMap<TaskId, Task> {
+fn unfinished_tasks(journal: &[Record], definitions: &Definitions) -> HashMap<TaskId, Task> {
     let mut events_by_task: HashMap<&TaskId, Vec<&Event>> = HashMap::new();
     for record in journal {
         events_by_task.entry(&record.task).or_default().push(&record.event);
