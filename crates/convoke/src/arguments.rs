@@ -1,14 +1,16 @@
-//! The command line. Users' scripts depend on every name here.
+//! The command line. Users' scripts depend on every command and flag name here.
+//!
+//! The doc comments on variants and fields are the `--help` text.
 
 mod machines;
 mod service;
 mod skills;
 mod tools;
 
-pub(crate) use machines::{Store, Temporal, Worker};
-pub(crate) use service::{A2a, Letter, Peer, Scope, Serve, Token};
-pub(crate) use skills::{Skill, Testing};
-pub(crate) use tools::{Call, Mcp, Memory, Toolbox};
+pub(crate) use machines::{StoreCommand, TemporalFlags, WorkerArgs};
+pub(crate) use service::{A2aCommand, RemoteAgentArgs, SendArgs, ServeArgs, TokenCommand, TokenScope};
+pub(crate) use skills::{EvalFlags, SkillCommand};
+pub(crate) use tools::{McpCommand, MemoryCommand, ToolCallArgs, ToolboxCommand};
 
 use clap::{Args, Parser, Subcommand};
 use convoke_core::text::listed;
@@ -19,13 +21,13 @@ use std::path::PathBuf;
 const EXAMPLES: &str = "\
 Examples:
   convoke init requirements                 Copy an example team into this folder
-  convoke check                             Find every problem in cluster.yaml
+  convoke check                             Validate cluster.yaml
   convoke run --out out \"We want a tool that ...\"
-  convoke show last                         What each task did, or waits for
-  convoke inbox                             What waits for a person
-  convoke approve ID && convoke resume      Decide, then carry on
+  convoke show last                         Show what each task did, or is waiting for
+  convoke inbox                             List the items that are waiting for a person
+  convoke approve ID && convoke resume      Approve an item, then resume its run
 
-Exit: 0 completed, 1 failed, canceled or refused, 2 bad usage or a bad file, 3 waiting, 130 interrupted.";
+Exit codes: 0 completed; 1 failed, canceled or refused; 2 bad usage or an invalid file; 3 waiting; 130 interrupted.";
 
 const RUN_EXAMPLES: &str = "\
 Examples:
@@ -46,298 +48,340 @@ pub(crate) struct Arguments {
     #[command(subcommand)]
     pub(crate) command: Command,
     #[command(flatten)]
-    pub(crate) common: Common,
+    pub(crate) global: GlobalOptions,
 }
 
+/// The options that every command accepts.
 #[derive(Args)]
 #[command(next_help_heading = "Common options")]
-pub(crate) struct Common {
-    /// The cluster file, or its folder [default: ./cluster.yaml]
+pub(crate) struct GlobalOptions {
+    /// The cluster file, or the folder that contains it [default: ./cluster.yaml]
     #[arg(short, long, global = true, value_name = "FILE_OR_DIR")]
     pub(crate) file: Option<PathBuf>,
-    /// The store: a folder or a postgres:// URL [default: .convoke beside the cluster file]
+    /// Where runs are stored: a folder or a postgres:// URL [default: .convoke beside the cluster file]
     #[arg(long, global = true, env = "CONVOKE_STORE", hide_env_values = true, value_name = "DIR_OR_URL")]
     pub(crate) store: Option<String>,
-    /// Print JSON on stdout
+    /// Print the result as JSON on stdout
     #[arg(long, global = true)]
     pub(crate) json: bool,
-    /// The name to record for your decisions [default: your login]
+    /// The name to record with your decisions [default: your login name]
     #[arg(long, global = true, value_name = "NAME")]
     pub(crate) by: Option<String>,
-    /// Send the run and inbox commands to this `convoke serve`, with the token in CONVOKE_TOKEN
+    /// Send a run or inbox command to the `convoke serve` at this URL. Set CONVOKE_TOKEN to authenticate
     #[arg(id = "remote", long = "server", global = true, value_name = "URL")]
     pub(crate) server: Option<String>,
 }
 
+/// The top-level commands.
 #[derive(Subcommand)]
 pub(crate) enum Command {
-    /// Write an example cluster to start from
+    /// Copy an example cluster into a folder. No existing file is overwritten
     #[command(after_help = "Examples:\n  convoke init\n  convoke init requirements my-team")]
     Init {
         #[arg(default_value = "starter")]
-        #[arg(help = format!("One of {}", listed(crate::commands::init::examples())))]
+        #[arg(help = format!("The example to copy: one of {}", listed(crate::examples::names())))]
         example: String,
-        /// Where to write it
+        /// The folder to copy it into
         #[arg(default_value = ".")]
         dir: PathBuf,
     },
-    /// Report every problem in the cluster file. Starts its servers to list their tools
+    /// Validate the cluster file. Its MCP servers are started, so that tool names can be checked
     Check {
-        /// Start no server
+        /// Do not start the MCP servers
         #[arg(long)]
         offline: bool,
-        /// Use this for the `default` model
+        /// Replace the `default` model with this one: a name under `models`, or PROVIDER/MODEL
         #[arg(long)]
         model: Option<String>,
     },
-    /// Try every model, server and skill, and say how to mend what fails. Each model is sent a few short requests
+    /// Test the models, MCP servers, remote agents, skills and store, and explain how to fix what fails. Each
+    /// model except the embedded one is sent a few short requests
     Doctor {
-        /// Use this for the `default` model
+        /// Replace the `default` model with this one: a name under `models`, or PROVIDER/MODEL
         #[arg(long)]
         model: Option<String>,
         #[command(flatten)]
-        temporal: Temporal,
+        temporal: TemporalFlags,
     },
-    /// Print the cluster file's JSON Schema, for editors
+    /// Print the JSON Schema of the cluster file, for use in editors
     Schema,
-    /// Give the team a request
+    /// Start a run of an agent or workflow, and print its output
     #[command(after_help = RUN_EXAMPLES)]
-    Run(Request),
-    /// Carry on with a run, or with every unfinished run that no live process is working on
+    Run(RunArgs),
+    /// Resume a run that was interrupted or is waiting
     Resume {
-        /// A run's id, or `last`
+        /// A run's id, or `last` [default: every unfinished run that no other process is working on]
         run: Option<String>,
         #[command(flatten)]
-        working: Working,
+        flags: RunFlags,
     },
-    /// Run again what failed, or one step, and everything after it
+    /// Retry a run from where it failed, or from a given step
     #[command(after_help = "Examples:\n  convoke retry last\n  convoke retry last --step stock")]
     Retry {
         /// A run's id, or `last`
         run: String,
-        /// A step's id, or a task's as `show` prints it
+        /// Repeat this step and everything after it: a step's id, or a task's id as `show` prints it
         #[arg(long)]
         step: Option<String>,
         #[command(flatten)]
-        working: Working,
+        flags: RunFlags,
     },
-    /// Stop a run and all its tasks
+    /// Cancel a run and all of its tasks
     Cancel {
         /// A run's id, or `last`
         run: String,
     },
     /// List runs, newest first
     Runs {
+        /// List only the runs in this state, such as completed, failed or input_required
         #[arg(long)]
         state: Option<State>,
+        /// List only the runs of this thread
         #[arg(long)]
         thread: Option<String>,
+        /// List at most this many runs
         #[arg(long, default_value_t = 1000)]
         limit: u32,
     },
-    /// Show a run: its tasks, what they wait for, and its result
+    /// Show a run's tasks, what they are waiting for, and its result
     Show {
         /// A run's id, or `last`
         run: String,
-        /// Write its artifacts into this folder
+        /// Write the run's artifacts (the files that it produced) into this folder
         #[arg(long, value_name = "DIR")]
         out: Option<PathBuf>,
-        /// Print its plans as a Mermaid flowchart
+        /// Print the run's steps as a Mermaid flowchart instead
         #[arg(long, conflicts_with = "out")]
         graph: bool,
     },
-    /// Print a run's journal as JSON lines
+    /// Print the events in a run's journal, as one JSON object per line
     Events {
         /// A run's id, or `last`
         run: String,
-        /// Go on until the run ends
+        /// Keep printing new events until the run ends
         #[arg(long)]
         follow: bool,
-        /// Start after this event
+        /// Print only the events after this sequence number
         #[arg(long, value_name = "SEQ", default_value_t = 0)]
         after: i64,
     },
-    /// List what waits for a person
+    /// List the approvals, questions and other items that are waiting for a person
     Inbox {
-        /// Only this run's items
+        /// List only the items of this run: its id, or `last`
         #[arg(long)]
         run: Option<String>,
     },
-    /// Say yes to an inbox item. For an uncertain call, this sends it again
+    /// Approve an inbox item. If it is a tool call whose outcome is unknown, the call is sent again
     #[command(after_help = "Examples:\
             \n  convoke approve 3f9c21d04b7e\
             \n  convoke approve 3f9c21d04b7e --args '{\"amount\": 10}'")]
     Approve {
+        /// The item's id, as `inbox` prints it
         id: String,
-        /// Use these arguments in place of all those shown: JSON, `-` or @FILE
+        /// Replace all of the item's arguments with these: JSON, `-` for stdin, or @FILE
         #[arg(long, value_name = "JSON")]
         args: Option<String>,
     },
-    /// Say no to an inbox item. For an uncertain call, this counts it as failed
+    /// Reject an inbox item. If it is a tool call whose outcome is unknown, the call counts as failed
     Reject {
+        /// The item's id, as `inbox` prints it
         id: String,
-        /// The model is told this
+        /// Why you reject it. The model is shown this text
         #[arg(long)]
         reason: Option<String>,
     },
-    /// Answer a question. For an uncertain call, this says that it happened and gives its result
+    /// Answer a question in the inbox. If the item is a tool call whose outcome is unknown, this confirms that
+    /// the call happened and gives its result
     Answer {
+        /// The item's id, as `inbox` prints it
         id: String,
-        /// Text, `-` or @FILE
+        /// The answer: text, `-` for stdin, or @FILE
         #[arg(allow_negative_numbers = true)]
         text: String,
     },
-    /// Send an event to the steps that `wait_for` it
+    /// Send a named event to the workflow steps that `wait_for` it
     #[command(after_help = "Example:\n  convoke emit order.paid '{\"id\": \"A1001\"}'")]
     Emit {
+        /// The event's name
         name: String,
-        /// JSON, `-` or @FILE
+        /// The event's data: JSON, `-` for stdin, or @FILE
         #[arg(default_value = "{}")]
         payload: String,
     },
-    /// Where tokens, cost and time went, and which tools are unused or misused
+    /// Show tokens, cost and time by agent, model, skill and tool, and list unused and misused tools
     Stats {
-        /// Only this run
+        /// Count only this run: its id, or `last`
         #[arg(long)]
         run: Option<String>,
-        /// A date, a time, or an age such as 2h
-        #[arg(long, value_parser = moment, value_name = "WHEN", default_value = "30d")]
+        /// Count the runs since this date, time, or age such as 2h
+        #[arg(long, value_parser = parse_time, value_name = "WHEN", default_value = "30d")]
         since: Time,
     },
-    /// List who called which tool with which arguments, and who approved
+    /// List tool calls, with the agent that made each one, its arguments, and who approved it
     #[command(after_help = AUDIT_EXAMPLES)]
-    Audit(Audit),
-    /// Offer the cluster over HTTP, A2A and MCP, with a console, and fire its triggers
-    Serve(Serve),
-    /// Work on the runs that front ends have stored
+    Audit(AuditArgs),
+    /// Serve the cluster over HTTP, A2A and MCP, with a web console, and fire its triggers
+    Serve(ServeArgs),
+    /// Start a worker, which executes the runs that `serve` has put in a shared store
     #[command(after_help = "Examples:\
             \n  export CONVOKE_STORE=postgres://convoke@db.internal/convoke\
             \n  convoke worker --temporal temporal.internal:7233\
             \n  convoke worker --temporal temporal.internal:7233 --agents tester --workers 4")]
-    Worker(Worker),
-    /// Look after the store
+    Worker(WorkerArgs),
+    /// Move the store to PostgreSQL, or take over the runs of a renamed cluster file
     #[command(subcommand)]
-    Store(Store),
-    /// Make, list and revoke the tokens that `serve` takes
+    Store(StoreCommand),
+    /// Create, list and revoke the access tokens for `serve`
     #[command(subcommand)]
-    Token(Token),
-    /// Talk to any A2A agent
+    Token(TokenCommand),
+    /// Call any agent that speaks the A2A protocol
     #[command(subcommand)]
-    A2a(A2a),
-    /// Print a completion script for a shell
+    A2a(A2aCommand),
+    /// Print a shell completion script
     #[command(after_help = "Example:\
             \n  convoke completions bash > ~/.local/share/bash-completion/completions/convoke")]
-    Completions { shell: clap_complete::Shell },
-    /// List, check, test, make and update skills
+    Completions {
+        /// The shell to write the script for
+        shell: clap_complete::Shell,
+    },
+    /// List, check, test, create and update skills
     #[command(subcommand)]
-    Skill(Skill),
-    /// Run test cases against the whole cluster, for the pass rate, tokens, cost and time
+    Skill(SkillCommand),
+    /// Run test cases against the whole cluster, and report the pass rate, tokens, cost and time
     #[command(after_help = "Examples:\
             \n  convoke eval\
             \n  convoke eval smoke.yaml --repeat 5 --model cheap --model default --junit report.xml")]
     Eval {
-        /// Files of cases [default: tests/test_cases.yaml beside the cluster file]
+        /// The files of test cases [default: tests/test_cases.yaml beside the cluster file]
         cases: Vec<PathBuf>,
         #[command(flatten)]
-        testing: Testing,
+        eval_flags: EvalFlags,
     },
-    /// Play a run's recorded replies to today's definitions, and show the first difference. Nothing is called
+    /// Replay a recorded run against the current cluster file, and show the first difference. No model or tool
+    /// is called
     Replay {
         /// A run's id, or `last`
         run: String,
-        /// Go on past a changed prompt, to the first change in what a task does
+        /// Ignore changed prompts, and report only a change in what a task does
         #[arg(long)]
         ignore_prompts: bool,
     },
-    /// Use the cluster's MCP servers without a model, or offer its agents as one
+    /// Use the cluster's MCP servers without a model, or serve its agents as MCP tools
     #[command(subcommand)]
-    Mcp(Mcp),
-    /// Offer a built-in server to another MCP host, over stdio
+    Mcp(McpCommand),
+    /// Run one of the built-in MCP servers on stdio, for another MCP host
     #[command(subcommand)]
-    Toolbox(Toolbox),
-    /// See and remove what agents remember
+    Toolbox(ToolboxCommand),
+    /// List, search and delete the facts that agents remember
     #[command(subcommand)]
-    Memory(Memory),
-    /// Remove old finished runs
+    Memory(MemoryCommand),
+    /// Delete old finished runs from the store
     Prune {
-        /// How long ago a run must have ended
+        /// Delete the runs that ended more than this long ago
         #[arg(long, default_value = "30d", value_parser = parse_duration, value_name = "AGE")]
         older_than: Millis,
-        /// Only say what would go
+        /// Report what would be deleted, and delete nothing
         #[arg(long)]
         dry_run: bool,
     },
 }
 
+/// The arguments of `run`.
 #[derive(Args)]
-pub(crate) struct Request {
-    /// Text, `-` for stdin, or @FILE. It is JSON where the target declares `input`
+pub(crate) struct RunArgs {
+    /// The request: text, `-` for stdin, or @FILE. It must be JSON if the agent or workflow declares `input`
     pub(crate) input: Option<String>,
-    /// The agent or workflow [default: the cluster's entry]
+    /// The agent or workflow to run [default: the cluster's `entry`]
     #[arg(long, value_name = "NAME")]
     pub(crate) to: Option<String>,
-    /// The same key again gives the same run
+    /// An idempotency key. Repeating the command with the same key returns the same run
     #[arg(long)]
     pub(crate) key: Option<String>,
-    /// Follow on from this thread's earlier runs
+    /// Continue this conversation thread, so that the run sees the thread's earlier runs
     #[arg(long)]
     pub(crate) thread: Option<String>,
-    /// Give the agents a file: text, or an image. May be repeated
+    /// Attach a text file or an image to the request. May be repeated
     #[arg(long, value_name = "FILE")]
     pub(crate) attach: Vec<PathBuf>,
     #[command(flatten)]
-    pub(crate) working: Working,
+    pub(crate) flags: RunFlags,
 }
 
+/// The flags that `run`, `resume` and `retry` share.
 #[derive(Args, Clone, Default)]
-pub(crate) struct Working {
-    /// Write the run's artifacts into this folder
+pub(crate) struct RunFlags {
+    /// Write the run's artifacts (the files that it produces) into this folder
     #[arg(long, value_name = "DIR")]
     pub(crate) out: Option<PathBuf>,
-    /// Use this for the `default` model: a name under `models`, or provider/model
+    /// Replace the `default` model with this one: a name under `models`, or PROVIDER/MODEL
     #[arg(long)]
     pub(crate) model: Option<String>,
-    /// Grant approvals. Questions, failures and uncertain calls still wait for you
+    /// Grant approvals without asking. Questions, failures and calls with an unknown outcome still wait for you
     #[arg(short, long)]
     pub(crate) yes: bool,
-    /// Exit with 3 instead of asking in place, or waiting for an event or a lock
+    /// Exit with code 3 instead of prompting on the terminal, or waiting for an event or a lock
     #[arg(long)]
     pub(crate) no_wait: bool,
-    /// Show no progress
+    /// Do not show progress
     #[arg(short, long)]
     pub(crate) quiet: bool,
 }
 
+/// The filters of `audit`.
 #[derive(Args)]
-pub(crate) struct Audit {
+pub(crate) struct AuditArgs {
+    /// List only the calls of this run: its id, or `last`
     #[arg(long)]
     pub(crate) run: Option<String>,
-    /// An agent or, for tool steps, a workflow
+    /// List only the calls of this agent, or the tool steps of this workflow
     #[arg(long)]
     pub(crate) agent: Option<String>,
-    /// server.tool, a pattern, a server or a tool's name
+    /// List only the calls to this tool: SERVER.TOOL, a pattern, a server's name or a tool's name
     #[arg(long)]
     pub(crate) tool: Option<String>,
-    /// A date, a time, or an age such as 2h
-    #[arg(long, value_parser = moment, value_name = "WHEN")]
+    /// List only the calls since this date, time, or age such as 2h
+    #[arg(long, value_parser = parse_time, value_name = "WHEN")]
     pub(crate) since: Option<Time>,
-    /// Likewise. A date means its start
-    #[arg(long, value_parser = moment, value_name = "WHEN")]
+    /// List only the calls before this date, time, or age such as 2h. A date means the start of that day
+    #[arg(long, value_parser = parse_time, value_name = "WHEN")]
     pub(crate) until: Option<Time>,
 }
 
-/// Without an offset, a date or time is in this machine's zone.
-fn moment(text: &str) -> Result<Time, String> {
-    let local = || {
+#[derive(Debug, thiserror::Error)]
+#[error("write 2026-12-01, 2026-12-01T09:30, or an age such as 2h")]
+struct ParseTimeError;
+
+/// Parses a date, a time or an age. A date or time without an offset is in this machine's time zone.
+fn parse_time(text: &str) -> Result<Time, ParseTimeError> {
+    let parse_local = || {
         text.trim()
             .parse::<jiff::civil::DateTime>()?
             .to_zoned_datetime(jiff::tz::TimeZone::system())
             .map(|time| time.timestamp())
     };
-    match text.trim().parse::<jiff::Timestamp>().or_else(|_| local()) {
-        Ok(time) => Ok(Time(time.as_millisecond())),
-        Err(_) => parse_duration(text)
-            .map(|age| convoke_store::now() - age)
-            .map_err(|_| "write 2026-12-01, 2026-12-01T09:30, or an age such as 2h".into()),
+    if let Ok(time) = text.trim().parse::<jiff::Timestamp>().or_else(|_| parse_local()) {
+        return Ok(Time(time.as_millisecond()));
+    }
+    let age = parse_duration(text).map_err(|_| ParseTimeError)?;
+    Ok(convoke_store::now() - age)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use clap::CommandFactory;
+
+    fn assert_has_help(command: &clap::Command) {
+        let name = command.get_name();
+        assert!(command.get_about().is_some(), "`{name}` has no help");
+        for argument in command.get_arguments() {
+            assert!(argument.get_help().is_some(), "`{}` of `{name}` has no help", argument.get_id());
+        }
+        command.get_subcommands().for_each(assert_has_help);
+    }
+
+    #[test]
+    fn every_command_and_argument_has_help() {
+        assert_has_help(&Arguments::command());
     }
 }

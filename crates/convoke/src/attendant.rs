@@ -1,148 +1,193 @@
-//! Asking the person at the terminal about a run's inbox, while the rest of the run goes on.
+//! Prompts the user at the terminal about a run's inbox items, while the rest of the run continues.
 
 use crate::display::{Display, items};
-use crate::exit::Outcome;
+use crate::exit::CommandResult;
 use crate::output;
-use crate::place::Place;
+use crate::place::CommandContext;
 use convoke_core::inbox::{Ask, Ruling};
 use convoke_core::{RunId, value};
 use convoke_runtime::Runtime;
 use convoke_store::{Error, Item};
 use std::cell::Cell;
 use std::collections::HashSet;
-use std::io::Write;
+use std::io::{IsTerminal, Write};
 use std::time::Duration;
 use tokio::sync::oneshot;
 
-const POLL: Duration = Duration::from_millis(100);
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
-pub(crate) struct Attendant<'a> {
-    runtime: &'a Runtime,
-    display: &'a Display,
-    place: &'a Place,
-    /// Routine approvals are granted without asking.
-    yes: bool,
-    present: Cell<bool>,
+/// Whether there is a terminal on which to show a prompt and read the reply.
+pub(crate) fn can_prompt() -> bool {
+    std::io::stdin().is_terminal() && std::io::stderr().is_terminal()
 }
 
-/// A read cannot be taken back, so one that outlives its question is kept for the next.
-#[derive(Default)]
-pub(crate) struct Keyboard(Option<oneshot::Receiver<Option<String>>>);
+/// Watches a run's inbox, shows each item to the user, and records the decision in the store.
+pub(crate) struct InboxPrompter<'a> {
+    runtime: &'a Runtime,
+    display: &'a Display,
+    context: &'a CommandContext,
+    /// With `--yes`, the runtime grants routine approvals, so the user is not asked about them.
+    auto_approves: bool,
+    expects_decision: Cell<bool>,
+}
 
-impl<'a> Attendant<'a> {
-    pub(crate) fn new(runtime: &'a Runtime, display: &'a Display, place: &'a Place, yes: bool) -> Self {
-        Attendant { runtime, display, place, yes, present: Cell::new(true) }
+impl<'a> InboxPrompter<'a> {
+    pub(crate) fn new(
+        runtime: &'a Runtime,
+        display: &'a Display,
+        context: &'a CommandContext,
+        auto_approves: bool,
+    ) -> Self {
+        InboxPrompter { runtime, display, context, auto_approves, expects_decision: Cell::new(true) }
     }
 
-    /// False while the person has put off everything that is open.
-    pub(crate) fn is_present(&self) -> bool {
-        self.present.get()
+    /// Whether the run should keep waiting for the user. This is false once they have postponed every open item.
+    pub(crate) fn expects_decision(&self) -> bool {
+        self.expects_decision.get()
     }
 
-    /// Goes on until it is dropped.
-    pub(crate) async fn attend(&self, run: &RunId) -> Outcome<()> {
+    /// Prompts for each item as it appears. This returns only on an error, so drop the future to stop it.
+    pub(crate) async fn watch_inbox(&self, run: &RunId) -> CommandResult<()> {
         let store = self.runtime.store();
-        let (mut keyboard, mut put_off) = (Keyboard::default(), HashSet::new());
+        let mut keyboard = Keyboard::default();
+        let mut postponed = HashSet::new();
         loop {
             let open = store.inbox(Some(run)).await?;
-            let is_live = |item: &&Item| item.expires.is_none_or(|time| time > convoke_store::now());
-            let next = open
-                .iter()
-                .filter(is_live)
-                .find(|item| !(put_off.contains(&item.id) || self.yes && item.ask.is_routine()));
-            self.present.set(next.is_some() || !open.iter().any(|item| put_off.contains(&item.id)));
+            let needs_prompt = |item: &&Item| {
+                let has_expired = item.expires.is_some_and(|time| time <= convoke_store::now());
+                let is_auto_approved = self.auto_approves && item.ask.is_routine();
+                !has_expired && !is_auto_approved && !postponed.contains(&item.id)
+            };
+            let next = open.iter().find(needs_prompt);
+            let has_postponed = open.iter().any(|item| postponed.contains(&item.id));
+            self.expects_decision.set(next.is_some() || !has_postponed);
             let Some(item) = next else {
-                tokio::time::sleep(POLL).await;
+                tokio::time::sleep(POLL_INTERVAL).await;
                 continue;
             };
             let _paused = self.display.pause();
             output::note(&format!("\n{}", items::describe(item)));
-            let settled = async {
+            let closed_elsewhere = async {
                 while store.item(&item.id).await.is_ok() {
-                    tokio::time::sleep(POLL).await;
+                    tokio::time::sleep(POLL_INTERVAL).await;
                 }
             };
-            let decide = async |ruling: Ruling| {
-                let ruling = ruling.masked(&self.runtime.cluster().secrets).map_err(Error::Refused)?;
-                store.decide(&item.id, ruling, &self.place.person).await
-            };
             tokio::select! {
-                () = settled => output::note("\nIt has been settled elsewhere, or has expired."),
-                ruling = keyboard.ruling(&item.ask) => match ruling {
-                    None => drop(put_off.insert(item.id.clone())),
-                    Some(ruling) => match decide(ruling).await {
-                        Err(Error::Refused(why)) => output::note(&why),
-                        decided => drop(decided?),
-                    },
+                () = closed_elsewhere => output::note("\nIt has been settled elsewhere, or has expired."),
+                decision = keyboard.read_decision(&item.ask) => match decision {
+                    Some(decision) => self.record_decision(item, decision).await?,
+                    None => {
+                        postponed.insert(item.id.clone());
+                    }
                 },
             }
         }
     }
+
+    /// If the decision is refused, this prints the reason and leaves the item open, so the user is asked again.
+    async fn record_decision(&self, item: &Item, decision: Ruling) -> CommandResult<()> {
+        let decision = match decision.masked(&self.runtime.cluster().secrets) {
+            Ok(decision) => decision,
+            Err(error) => {
+                output::note(&error.to_string());
+                return Ok(());
+            }
+        };
+        match self.runtime.store().decide(&item.id, decision, &self.context.user_name).await {
+            Ok(_) => {}
+            Err(Error::Refused(why)) => output::note(&why),
+            Err(error) => return Err(error.into()),
+        }
+        Ok(())
+    }
+}
+
+/// What the user can do with an inbox item.
+#[derive(Clone, Copy)]
+enum Choice {
+    Approve,
+    Reject,
+    EditArguments,
+    Answer,
+    Postpone,
+}
+
+/// Reads the user's replies from stdin without blocking the executor.
+#[derive(Default)]
+pub(crate) struct Keyboard {
+    /// A blocking read cannot be canceled, so one that outlives its prompt is reused for the next prompt.
+    pending_read: Option<oneshot::Receiver<Option<String>>>,
 }
 
 impl Keyboard {
-    /// `None` at the end of input.
-    async fn line(&mut self, prompt: &str) -> Option<String> {
-        drop(write!(std::io::stderr(), "{prompt} "));
-        // A line that is already there was meant for an earlier question.
-        self.0.take_if(|read| read.try_recv().is_ok());
-        let read = self.0.get_or_insert_with(|| {
+    /// Returns `None` at the end of input.
+    async fn read_line(&mut self, prompt: &str) -> Option<String> {
+        // If stderr cannot be written, there is nowhere left to report that.
+        write!(std::io::stderr(), "{prompt} ").ok();
+        // A line that has already arrived was meant for an earlier prompt, so it is discarded.
+        self.pending_read.take_if(|read| read.try_recv().is_ok());
+        let read = self.pending_read.get_or_insert_with(|| {
             let (sender, read) = oneshot::channel();
             std::thread::spawn(|| sender.send(std::io::stdin().lines().next().and_then(Result::ok)));
             read
         });
         let line = read.await;
-        self.0 = None;
+        self.pending_read = None;
         Some(line.ok()??.trim().to_owned())
     }
 
-    /// `None` puts it off.
-    pub(crate) async fn ruling(&mut self, ask: &Ask) -> Option<Ruling> {
-        // Each choice's word, in the order: approve, reject, edit, answer. Sending again is never a plain yes.
-        let words = match ask {
+    /// Asks the user to decide an item. Returns `None` if they postpone it, or at the end of input.
+    pub(crate) async fn read_decision(&mut self, ask: &Ask) -> Option<Ruling> {
+        use Choice::{Answer, Approve, EditArguments, Postpone, Reject};
+        // A choice that repeats a call is never labelled with a plain "yes".
+        let mut choices = match ask {
             Ask::Question { .. } => {
-                return self
-                    .line("Your answer, or Enter for later:")
-                    .await
-                    .filter(|text| !text.is_empty())
-                    .map(|text| Ruling::answer(ask, text));
+                let text = self.read_line("Your answer, or Enter for later:").await?;
+                return if text.is_empty() { None } else { Some(Ruling::answer(ask, text)) };
             }
-            Ask::Call { .. } | Ask::Start { .. } => ["yes", "no", "edit", ""],
-            Ask::Form { schema: Some(_), .. } => ["defaults", "no", "", "answer"],
-            Ask::Remote { .. } | Ask::Review { .. } | Ask::Form { .. } => ["yes", "no", "", ""],
-            Ask::Failure { .. } => ["retry", "fail", "", "value"],
-            Ask::Undo { .. } => ["retry", "skip", "", "done"],
-            Ask::Uncertain { .. } => ["send again", "failed", "", "happened"],
+            Ask::Call { .. } | Ask::Start { .. } => {
+                vec![("yes", Approve), ("no", Reject), ("edit", EditArguments)]
+            }
+            Ask::Form { schema: Some(_), .. } => {
+                vec![("defaults", Approve), ("no", Reject), ("answer", Answer)]
+            }
+            Ask::Remote { .. } | Ask::Review { .. } | Ask::Form { .. } => {
+                vec![("yes", Approve), ("no", Reject)]
+            }
+            Ask::Failure { .. } => vec![("retry", Approve), ("fail", Reject), ("value", Answer)],
+            Ask::Undo { .. } => vec![("retry", Approve), ("skip", Reject), ("done", Answer)],
+            Ask::Uncertain { .. } => vec![("send again", Approve), ("failed", Reject), ("happened", Answer)],
         };
-        let menu: Vec<_> = words
-            .iter()
-            .chain(&["later"])
-            .filter(|word| !word.is_empty())
-            .map(|word| format!("[{}]{}", &word[..1], &word[1..]))
-            .collect();
+        choices.push(("later", Postpone));
+        let menu: Vec<_> =
+            choices.iter().map(|(label, _)| format!("[{}]{}", &label[..1], &label[1..])).collect();
         loop {
-            let typed = self.line(&format!("{}?", menu.join(", "))).await?.to_lowercase();
-            match words
-                .iter()
-                .chain(&["later"])
-                .position(|word| !typed.is_empty() && word.starts_with(&typed))
-            {
-                Some(0) => return Some(Ruling::Approved { args: None }),
-                Some(1) => {
-                    return Some(Ruling::Rejected {
-                        reason: Some(self.line("Why? (Enter for no reason)").await?)
-                            .filter(|reason| !reason.is_empty()),
-                    });
+            let typed = self.read_line(&format!("{}?", menu.join(", "))).await?.to_lowercase();
+            if typed.is_empty() {
+                continue;
+            }
+            let Some(&(_, choice)) = choices.iter().find(|(label, _)| label.starts_with(&typed)) else {
+                continue;
+            };
+            match choice {
+                Approve => return Some(Ruling::Approved { args: None }),
+                Reject => {
+                    let text = self.read_line("Why? (Enter for no reason)").await?;
+                    let reason = if text.is_empty() { None } else { Some(text) };
+                    return Some(Ruling::Rejected { reason });
                 }
-                Some(2) => match value::parse(&self.line("All the arguments, as JSON on one line:").await?) {
-                    Ok(args) => return Some(Ruling::Approved { args: Some(args) }),
-                    Err(why) => output::note(&format!("That is not JSON: {why}")),
-                },
-                Some(3) => {
-                    return Some(Ruling::answer(ask, self.line("As text, or as JSON on one line:").await?));
+                EditArguments => {
+                    let text = self.read_line("All the arguments, as JSON on one line:").await?;
+                    match value::parse(&text) {
+                        Ok(args) => return Some(Ruling::Approved { args: Some(args) }),
+                        Err(why) => output::note(&format!("That is not JSON: {why}")),
+                    }
                 }
-                Some(_) => return None,
-                None => {}
+                Answer => {
+                    let text = self.read_line("As text, or as JSON on one line:").await?;
+                    return Some(Ruling::answer(ask, text));
+                }
+                Postpone => return None,
             }
         }
     }

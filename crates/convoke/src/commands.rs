@@ -1,4 +1,4 @@
-//! One module for each family of commands.
+//! The implementation of the commands, with one module for each command or family of commands.
 
 pub(crate) mod a2a;
 pub(crate) mod cluster;
@@ -11,8 +11,9 @@ pub(crate) mod mcp;
 pub(crate) mod memory;
 pub(crate) mod records;
 pub(crate) mod remote;
+pub(crate) mod replay;
 pub(crate) mod run;
-mod scheduler;
+pub(crate) mod scheduler;
 pub(crate) mod serve;
 pub(crate) mod skill;
 pub(crate) mod stats;

@@ -1,92 +1,134 @@
-//! How the command ends.
+//! How a command ends: its exit code, or the error that stopped it.
 
-use crate::output;
 use convoke_core::State;
-use serde_json::json;
+use serde::Serialize;
 
+/// The exit codes of the process. Users' scripts depend on the numbers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Exit {
-    Done = 0,
+pub(crate) enum ExitCode {
+    Success = 0,
     Failed = 1,
     Usage = 2,
     Waiting = 3,
     Interrupted = 130,
 }
 
-impl From<State> for Exit {
-    fn from(state: State) -> Exit {
+impl From<State> for ExitCode {
+    fn from(state: State) -> ExitCode {
         match state {
-            State::Completed => Exit::Done,
-            state if state.is_final() => Exit::Failed,
-            _ => Exit::Waiting,
+            State::Completed => ExitCode::Success,
+            state if state.is_final() => ExitCode::Failed,
+            _ => ExitCode::Waiting,
         }
     }
 }
 
-pub(crate) type Outcome<T> = Result<T, Trouble>;
+pub(crate) type CommandResult<T> = Result<T, CommandError>;
 
-pub(crate) enum Trouble {
-    Message(Exit, &'static str, String),
-    File(convoke_spec::Report),
+/// Why a command could not do its job. A run that fails is not such an error: it is reported as a result.
+pub(crate) enum CommandError {
+    Message {
+        kind: ErrorKind,
+        message: String,
+    },
+    /// A cluster file, or a file of test cases, did not pass validation.
+    InvalidFile(convoke_spec::Report),
 }
 
-impl Trouble {
-    pub(crate) fn usage(message: impl ToString) -> Trouble {
-        Trouble::Message(Exit::Usage, "usage", message.to_string())
-    }
+/// The category of an error. It sets the exit code, and `--json` prints it as `error.kind`.
+#[derive(Clone, Copy, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum ErrorKind {
+    /// The command line or the input is wrong.
+    Usage,
+    /// Something that the command needs, such as a server or a folder, does not work.
+    Setup,
+    /// The request is well formed, but is not allowed in the current state.
+    Refused,
+    Store,
+    Interrupted,
+    /// The server that `--server` names did not accept the token.
+    Unauthorized,
+    /// The agent that `a2a send` called failed.
+    Remote,
+    /// The tool that `mcp call` called failed.
+    Tool,
+    /// The tool that `mcp call` called asked a question, and no `--answer` was given.
+    Question,
+}
 
-    pub(crate) fn failed(message: impl ToString) -> Trouble {
-        Trouble::Message(Exit::Failed, "setup", message.to_string())
-    }
-
-    pub(crate) fn refused(message: impl ToString) -> Trouble {
-        Trouble::Message(Exit::Failed, "refused", message.to_string())
-    }
-
-    pub(crate) fn report(self, as_json: bool) -> Exit {
-        let (exit, json) = match self {
-            Trouble::Message(exit, kind, message) => {
-                output::note(&format!("error: {message}"));
-                (exit, json!({"error": {"kind": kind, "message": message}}))
-            }
-            Trouble::File(report) => {
-                let tally = output::tally(&report);
-                output::note(&format!("{report}{tally}"));
-                (
-                    Exit::Usage,
-                    json!({
-                        "error": {"kind": "file", "message": tally},
-                        "ok": false,
-                        "diagnostics": report.diagnostics,
-                    }),
-                )
-            }
-        };
-        if as_json {
-            drop(output::json(&json));
+impl ErrorKind {
+    pub(crate) fn exit_code(self) -> ExitCode {
+        match self {
+            ErrorKind::Usage => ExitCode::Usage,
+            ErrorKind::Interrupted => ExitCode::Interrupted,
+            ErrorKind::Question => ExitCode::Waiting,
+            ErrorKind::Setup
+            | ErrorKind::Refused
+            | ErrorKind::Store
+            | ErrorKind::Unauthorized
+            | ErrorKind::Remote
+            | ErrorKind::Tool => ExitCode::Failed,
         }
-        exit
     }
 }
 
-impl From<convoke_store::Error> for Trouble {
-    fn from(error: convoke_store::Error) -> Trouble {
+impl CommandError {
+    pub(crate) fn new(kind: ErrorKind, message: impl ToString) -> CommandError {
+        CommandError::Message { kind, message: message.to_string() }
+    }
+
+    pub(crate) fn usage(message: impl ToString) -> CommandError {
+        CommandError::new(ErrorKind::Usage, message)
+    }
+
+    pub(crate) fn setup(message: impl ToString) -> CommandError {
+        CommandError::new(ErrorKind::Setup, message)
+    }
+
+    pub(crate) fn refused(message: impl ToString) -> CommandError {
+        CommandError::new(ErrorKind::Refused, message)
+    }
+
+    /// Adds a sentence that tells the user what to do next.
+    pub(crate) fn with_advice(self, advice: &str) -> CommandError {
+        match self {
+            CommandError::Message { kind, message } => {
+                CommandError::new(kind, format!("{message}. {advice}"))
+            }
+            CommandError::InvalidFile(_) => self,
+        }
+    }
+}
+
+impl From<convoke_store::Error> for CommandError {
+    fn from(error: convoke_store::Error) -> CommandError {
         match error {
-            convoke_store::Error::Refused(why) => Trouble::refused(why),
-            other => Trouble::Message(Exit::Failed, "store", other.to_string()),
+            convoke_store::Error::Refused(why) => CommandError::refused(why),
+            other => CommandError::new(ErrorKind::Store, other),
         }
     }
 }
 
-impl From<convoke_runtime::Error> for Trouble {
-    fn from(error: convoke_runtime::Error) -> Trouble {
+impl From<convoke_runtime::Error> for CommandError {
+    fn from(error: convoke_runtime::Error) -> CommandError {
         match error {
-            convoke_runtime::Error::Unset(why) | convoke_runtime::Error::Usage(why) => Trouble::usage(why),
-            convoke_runtime::Error::Unready(why) => Trouble::failed(why),
-            convoke_runtime::Error::Stopped => {
-                Trouble::Message(Exit::Interrupted, "interrupted", error.to_string())
+            convoke_runtime::Error::Unset(why) | convoke_runtime::Error::Usage(why) => {
+                CommandError::usage(why)
             }
+            convoke_runtime::Error::Unready(why) => CommandError::setup(why),
+            convoke_runtime::Error::Stopped => CommandError::new(ErrorKind::Interrupted, error),
             convoke_runtime::Error::Store(error) => error.into(),
+        }
+    }
+}
+
+impl From<convoke_server::Error> for CommandError {
+    fn from(error: convoke_server::Error) -> CommandError {
+        match error {
+            convoke_server::Error::Usage(why) => CommandError::usage(why),
+            convoke_server::Error::Setup(why) => CommandError::setup(why),
+            convoke_server::Error::Store(error) => error.into(),
         }
     }
 }

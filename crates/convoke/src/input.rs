@@ -1,51 +1,62 @@
-//! Text given on the command line, on stdin or in a file.
+//! Reads a command's input from an argument, from stdin or from a file.
 
-use crate::exit::{Outcome, Trouble};
+use crate::exit::{CommandError, CommandResult};
 use convoke_core::{text, value};
 use convoke_runtime::Upload;
 use serde_json::Value;
+use std::fmt::Display;
+use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
-const INPUT_BYTES: u64 = 16 << 20;
+const MAX_INPUT_BYTES: u64 = 16 << 20;
 
-/// The argument itself, stdin for `-`, or a file for `@FILE`.
-pub(crate) fn text(argument: &str) -> Outcome<String> {
-    let (source, name): (Box<dyn Read>, _) = match argument.strip_prefix('@') {
-        None if argument == "-" => (Box::new(std::io::stdin()), "stdin"),
-        None => return Ok(argument.into()),
-        Some(path) => {
-            let hint = "Text that starts with @ can be given on stdin, with `-`";
-            (
-                Box::new(
-                    std::fs::File::open(path)
-                        .map_err(|error| Trouble::usage(format!("cannot read {path}: {error}. {hint}")))?,
-                ),
-                path,
-            )
-        }
-    };
-    let mut bytes = Vec::new();
-    let read = match source.take(INPUT_BYTES + 1).read_to_end(&mut bytes) {
-        Ok(count) if count as u64 > INPUT_BYTES => Err("it is larger than 16 MiB".into()),
-        Ok(_) => text::decode(&bytes).map_err(Into::into),
-        Err(error) => Err(error.to_string()),
-    };
-    read.map(|text| text.trim_end_matches('\n').into())
-        .map_err(|why: String| Trouble::usage(format!("cannot read {name}: {why}")))
+#[derive(Debug, thiserror::Error)]
+enum ReadError {
+    #[error("it is larger than 16 MiB")]
+    TooLarge,
+    #[error(transparent)]
+    Io(#[from] std::io::Error),
 }
 
-/// Its kind is read from its first bytes, since a provider refuses an image that is not what it is said to be.
-pub(crate) fn attachment(path: &Path) -> Outcome<Upload> {
+fn read_limited(source: impl Read) -> Result<Vec<u8>, ReadError> {
     let mut bytes = Vec::new();
-    let read = std::fs::File::open(path).and_then(|file| file.take(INPUT_BYTES + 1).read_to_end(&mut bytes));
-    let refuse = |why: String| Trouble::usage(format!("cannot attach {}: {why}", path.display()));
-    if read.map_err(|error| refuse(error.to_string()))? as u64 > INPUT_BYTES {
-        return Err(refuse("it is larger than 16 MiB".into()));
+    source.take(MAX_INPUT_BYTES + 1).read_to_end(&mut bytes)?;
+    if bytes.len() as u64 > MAX_INPUT_BYTES {
+        return Err(ReadError::TooLarge);
     }
-    // A few letters are all that marks some formats, and a text may start with them too.
-    let kind = infer::get(&bytes).map(|kind| kind.mime_type());
-    let media_type = match kind {
+    Ok(bytes)
+}
+
+/// Returns the text of stdin for `-`, the text of a file for `@FILE`, and otherwise the argument itself.
+pub(crate) fn text(argument: &str) -> CommandResult<String> {
+    if argument == "-" {
+        return read_text(std::io::stdin(), "stdin");
+    }
+    let Some(path) = argument.strip_prefix('@') else { return Ok(argument.into()) };
+    let hint = "Text that starts with @ can be given on stdin, with `-`";
+    let file = File::open(path)
+        .map_err(|error| CommandError::usage(format!("cannot read {path}: {error}. {hint}")))?;
+    read_text(file, path)
+}
+
+fn read_text(source: impl Read, name: &str) -> CommandResult<String> {
+    let cannot_read = |why: &dyn Display| CommandError::usage(format!("cannot read {name}: {why}"));
+    let bytes = read_limited(source).map_err(|error| cannot_read(&error))?;
+    let text = text::decode(&bytes).map_err(|error| cannot_read(&error))?;
+    Ok(text.trim_end_matches('\n').into())
+}
+
+/// Reads a file to attach to a request. Its media type is detected from its first bytes, because providers reject
+/// an image whose declared type is wrong.
+pub(crate) fn attachment(path: &Path) -> CommandResult<Upload> {
+    let bytes = File::open(path)
+        .map_err(ReadError::Io)
+        .and_then(read_limited)
+        .map_err(|why| CommandError::usage(format!("cannot attach {}: {why}", path.display())))?;
+    // Some formats are marked by only a few letters, which a plain text may also start with.
+    let detected = infer::get(&bytes).map(|kind| kind.mime_type());
+    let media_type = match detected {
         Some(kind) if kind == "application/pdf" || kind.starts_with("text/") => kind,
         _ if text::decode(&bytes).is_ok() => "text/plain",
         kind => kind.unwrap_or("application/octet-stream"),
@@ -57,6 +68,7 @@ pub(crate) fn attachment(path: &Path) -> Outcome<Upload> {
     })
 }
 
-pub(crate) fn json(text: &str, what: &str) -> Outcome<Value> {
-    value::typed(text).map_err(|why| Trouble::usage(format!("{what} must be JSON: {why}")))
+/// Reads an argument as [`text()`] does, and parses it as JSON. `what` names the argument in the error.
+pub(crate) fn json(argument: &str, what: &str) -> CommandResult<Value> {
+    value::typed(&text(argument)?).map_err(|why| CommandError::usage(format!("{what} must be JSON: {why}")))
 }

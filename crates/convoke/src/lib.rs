@@ -20,33 +20,40 @@ use std::sync::Arc;
 use std::time::Duration;
 use tokio::task::JoinHandle;
 
-/// Why Convoke could not do what it was asked, worded for a person. A run that fails is not an error: see
-/// [`Run::wait`].
+/// Why Convoke could not do what it was asked, as a message for a person. A run that fails is not an
+/// error: see [`Run::wait`].
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct Error(String);
 
-fn error(cause: impl Display) -> Error {
+fn to_error(cause: impl Display) -> Error {
     Error(cause.to_string())
 }
 
-/// A checked cluster file.
-pub struct Cluster(convoke_spec::Cluster);
+/// A cluster file that has been loaded and validated.
+pub struct Cluster {
+    spec: convoke_spec::Cluster,
+}
 
 /// A function that agents and workflows can call.
-pub struct Tool(Function);
+pub struct Tool {
+    function: Function,
+}
 
-/// A cluster at work on a store. Clones share its models and servers.
+/// A cluster with an open store, ready to start runs. Clones share its models and MCP servers.
 #[derive(Clone)]
-pub struct Team(Runtime);
+pub struct Team {
+    runtime: Runtime,
+}
 
-/// A run that is being worked on. Dropping this does not stop it.
+/// A handle to a run in progress. Dropping the handle does not stop the run.
 pub struct Run {
     id: RunId,
     store: Store,
-    work: JoinHandle<Result<Rest, convoke_runtime::Error>>,
+    driver: JoinHandle<Result<Rest, convoke_runtime::Error>>,
+    /// Events that have been fetched from the store and not yet returned.
     unread: VecDeque<Record>,
-    seq: i64,
+    last_fetched_seq: i64,
 }
 
 impl Tool {
@@ -65,103 +72,111 @@ impl Tool {
         F: Future<Output = Result<Value, String>> + Send + 'static,
     {
         let parameters = parameters.as_object().cloned().unwrap_or_default();
-        Tool(Function {
+        let function = Function {
             name: name.into(),
             description: description.into(),
             parameters,
             read_only: false,
             call: Arc::new(move |args| Box::pin(call(args))),
-        })
+        };
+        Tool { function }
     }
 
-    /// Declares that it changes nothing, so it runs freely and may be repeated after a crash.
+    /// Declares that the tool changes nothing, so it needs no approval and may be repeated after a crash.
     #[must_use]
     pub fn read_only(self) -> Tool {
-        Tool(Function { read_only: true, ..self.0 })
+        Tool { function: Function { read_only: true, ..self.function } }
     }
 }
 
 impl Cluster {
     /// Reads a cluster file, or the `cluster.yaml` in a folder. The error lists every problem in it.
     pub fn load(path: impl AsRef<Path>) -> Result<Cluster, Error> {
-        convoke_spec::Cluster::load(path.as_ref(), &Default::default()).map(Cluster).map_err(error)
+        let spec = convoke_spec::Cluster::load(path.as_ref(), &Default::default()).map_err(to_error)?;
+        Ok(Cluster { spec })
     }
 
     /// Adds a tool to a server that the file declares as `SERVER: {builtin: functions}`.
-    pub fn tool(mut self, server: &str, Tool(function): Tool) -> Result<Cluster, Error> {
-        let Some(Transport::Builtin(Builtin::Functions(all))) =
-            self.0.servers.get_mut(server).map(|server| &mut server.transport)
+    pub fn tool(mut self, server: &str, tool: Tool) -> Result<Cluster, Error> {
+        let function = tool.function;
+        let Some(Transport::Builtin(Builtin::Functions(functions))) =
+            self.spec.servers.get_mut(server).map(|server| &mut server.transport)
         else {
-            return Err(error(format!(
+            return Err(to_error(format!(
                 "the cluster file needs `{server}: {{builtin: functions}}` under `mcp_servers`"
             )));
         };
-        if all.iter().any(|other| other.name == function.name) {
-            return Err(error(format!("`{server}` already has a tool `{}`", function.name)));
+        if functions.iter().any(|other| other.name == function.name) {
+            return Err(to_error(format!("`{server}` already has a tool `{}`", function.name)));
         }
-        all.push(function);
+        functions.push(function);
         Ok(self)
     }
 
-    /// Opens the store in this folder or at this `postgres://` URL, making it if need be. The command's
-    /// default is `.convoke` beside the file.
+    /// Opens the store in this folder or at this `postgres://` URL, and creates it if necessary. The
+    /// `convoke` command uses `.convoke` beside the cluster file by default.
     pub async fn open(self, store: impl AsRef<Path>) -> Result<Team, Error> {
-        let store = convoke_runtime::open_store(
-            convoke_store::Address::new(Some(store.as_ref()), &self.0.path),
-            &self.0.path,
-        )
-        .await
-        .map_err(error)?;
-        Ok(Team(Runtime::new(self.0, store, Default::default())))
+        let address = convoke_store::Address::new(Some(store.as_ref()), &self.spec.path);
+        let store = convoke_runtime::open_store(address, &self.spec.path).await.map_err(to_error)?;
+        Ok(Team { runtime: Runtime::new(self.spec, store, Default::default()) })
     }
 }
 
 impl Team {
     /// Starts a run of the agent or workflow `to`. The run is on disk when this returns.
     pub async fn start(&self, to: &str, input: impl Into<Value>) -> Result<Run, Error> {
-        let order = Order {
+        let request = Order {
             to: Some(to.into()),
             input: input.into(),
             caller: convoke_spec::LOCAL.into(),
             ..Order::default()
         };
-        Ok(self.work_on(self.0.start(order).await.map_err(error)?))
+        let submitted = self.runtime.start(request).await.map_err(to_error)?;
+        Ok(self.spawn_driver(submitted))
     }
 
-    /// Carries on with a run after a crash or a person's decision. Its events start again from the first.
+    /// Resumes a run after a crash or a person's decision. [`Run::next_event`] starts again from its first
+    /// event.
     pub async fn resume(&self, id: &str) -> Result<Run, Error> {
-        Ok(self.work_on(self.0.store().find_own(id).await.map_err(error)?.into()))
+        let id = self.runtime.store().find_own(id).await.map_err(to_error)?;
+        Ok(self.spawn_driver(id.into()))
     }
 
-    fn work_on(&self, ticket: Ticket) -> Run {
-        let (id, runtime) = (ticket.run.clone(), self.0.clone());
-        let work = tokio::spawn(async move {
-            runtime.see_through(ticket, |rest| !matches!(rest, Rest::Waiting { for_person: true, .. })).await
+    /// Drives the run in the background, until it ends or waits for a person.
+    fn spawn_driver(&self, submitted: Ticket) -> Run {
+        let id = submitted.run.clone();
+        let runtime = self.runtime.clone();
+        let driver = tokio::spawn(async move {
+            runtime
+                .see_through(submitted, |outcome| !matches!(outcome, Rest::Waiting { for_person: true, .. }))
+                .await
         });
-        Run { id, store: self.0.store().clone(), work, unread: VecDeque::new(), seq: 0 }
+        Run { id, store: self.runtime.store().clone(), driver, unread: VecDeque::new(), last_fetched_seq: 0 }
     }
 
-    /// Ends the cluster's servers and closes the store. Wait for the runs first.
+    /// Stops the cluster's MCP servers and closes the store. Wait for the runs first.
     pub async fn close(self) {
-        self.0.stop();
-        self.0.close().await;
-        self.0.store().close().await;
+        self.runtime.stop();
+        self.runtime.close().await;
+        self.runtime.store().close().await;
     }
 }
 
 impl Run {
-    /// What [`Team::resume`] and the command take.
+    /// The run's id, which [`Team::resume`] and the `convoke` command accept.
     pub fn id(&self) -> &str {
         self.id.as_str()
     }
 
-    /// The next event of its journal. `None` once the run has ended or waits for a person.
+    /// Returns the next event of the run's journal, or `None` once the run has ended or waits for a person.
     pub async fn next_event(&mut self) -> Result<Option<Value>, Error> {
         while self.unread.is_empty() {
-            let is_last = self.work.is_finished();
-            self.unread = self.store.some_events(&self.id, self.seq, 256).await.map_err(error)?.into();
+            // This is checked before the fetch, so that events written just before the end are not missed.
+            let is_last = self.driver.is_finished();
+            self.unread =
+                self.store.some_events(&self.id, self.last_fetched_seq, 256).await.map_err(to_error)?.into();
             match self.unread.back() {
-                Some(record) => self.seq = record.seq,
+                Some(record) => self.last_fetched_seq = record.seq,
                 None if is_last => break,
                 None => tokio::time::sleep(Duration::from_millis(20)).await,
             }
@@ -169,9 +184,10 @@ impl Run {
         Ok(self.unread.pop_front().map(|record| json!(record)))
     }
 
-    /// The run once it has ended or waits for a person, with its `state`, `output`, `error` and `inbox`.
+    /// Waits until the run ends or needs a person. Returns the run as JSON, with its `state`, `output`,
+    /// `error` and `inbox`.
     pub async fn wait(self) -> Result<Value, Error> {
-        self.work.await.map_err(error)?.map_err(error)?;
-        Ok(json!(self.store.run(&self.id).await.map_err(error)?))
+        self.driver.await.map_err(to_error)?.map_err(to_error)?;
+        Ok(json!(self.store.run(&self.id).await.map_err(to_error)?))
     }
 }

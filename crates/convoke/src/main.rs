@@ -1,10 +1,11 @@
-//! The `convoke` command.
+//! The `convoke` command: parses the command line and dispatches to a module under `commands`.
 
 mod arguments;
 mod attendant;
 mod client;
 mod commands;
 mod display;
+mod examples;
 mod exit;
 mod input;
 mod logs;
@@ -12,92 +13,103 @@ mod output;
 mod place;
 mod signals;
 
-use arguments::{Arguments, Command};
+use crate::arguments::{Arguments, Command};
+use crate::commands::cluster;
+use crate::commands::completions;
+use crate::commands::graph;
+use crate::commands::init;
+use crate::commands::memory;
+use crate::commands::records;
+use crate::commands::serve;
+use crate::commands::stats;
+use crate::commands::store;
+use crate::commands::token;
+use crate::commands::{a2a, eval, inbox, mcp, remote, replay, run, skill};
+use crate::exit::{CommandError, CommandResult, ExitCode};
+use crate::place::CommandContext;
 use clap::Parser;
-use commands::{a2a, cluster, eval, inbox, init, mcp, memory, records, remote, run, serve, skill, token};
 use convoke_core::inbox::Ruling;
 use convoke_store::RunFilter;
-use exit::{Exit, Outcome};
-use place::Place;
 use tokio::runtime::{Builder, Runtime};
 
 fn main() -> std::process::ExitCode {
-    let Arguments { command, common } = Arguments::parse();
-    let place = Place::new(common);
-    let outcome = executor(&command).map_err(exit::Trouble::failed).and_then(|runtime| {
-        let outcome = runtime.block_on(async {
-            let outcome = perform(command, &place).await;
-            place.close().await;
-            outcome
-        });
-        runtime.shutdown_background();
-        outcome
-    });
-    let exit = outcome.unwrap_or_else(|trouble| trouble.report(place.json));
-    (exit as u8).into()
+    let Arguments { command, global } = Arguments::parse();
+    let context = CommandContext::new(global);
+    let exit_code =
+        execute(command, &context).unwrap_or_else(|error| output::report_error(error, context.json));
+    (exit_code as u8).into()
 }
 
-fn executor(command: &Command) -> std::io::Result<Runtime> {
-    // Threads cost time at the start, and one run has no use for them.
+fn execute(command: Command, context: &CommandContext) -> CommandResult<ExitCode> {
+    let executor = build_executor(&command).map_err(CommandError::setup)?;
+    let result = executor.block_on(async {
+        let result = dispatch(command, context).await;
+        context.close().await;
+        result
+    });
+    executor.shutdown_background();
+    result
+}
+
+fn build_executor(command: &Command) -> std::io::Result<Runtime> {
+    // Threads slow down start-up, and only a server has enough work for more than one.
     let (Command::Serve(_) | Command::Worker(_)) = command else {
         return Builder::new_current_thread().enable_all().build();
     };
-    // The store's writer keeps a core busy, and a thread that must share one only adds wake-ups.
+    // The store's writer thread keeps one core busy. An executor thread on that core would only add wake-ups.
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
     Builder::new_multi_thread().worker_threads(1.max(cores - 1)).enable_all().build()
 }
 
-async fn perform(command: Command, place: &Place) -> Outcome<Exit> {
-    if let Some(url) = &place.server {
-        return remote::perform(command, place, &client::Client::new(url)?).await;
+async fn dispatch(command: Command, context: &CommandContext) -> CommandResult<ExitCode> {
+    if let Some(url) = &context.server {
+        return remote::dispatch(command, context, url).await;
     }
     match command {
-        Command::Serve(options) => serve::serve(place, options).await,
-        Command::Worker(options) => serve::worker(place, options).await,
-        Command::Store(command) => commands::store::store(place, command).await,
-        Command::Token(command) => token::token(place, command).await,
-        Command::A2a(command) => a2a::a2a(place, command).await,
-        Command::Completions { shell } => commands::completions::completions(shell),
-        Command::Init { example, dir } => init::init(place, &example, &dir),
-        Command::Check { offline, model } => cluster::check(place, offline, model).await,
-        Command::Doctor { model, temporal } => cluster::doctor(place, model, temporal).await,
-        Command::Mcp(command) => mcp::mcp(place, command).await,
-        Command::Toolbox(server) => mcp::toolbox(place, server).await,
-        Command::Memory(command) => memory::memory(place, command).await,
-        Command::Skill(command) => skill::skill(place, command).await,
-        Command::Eval { cases, testing } => eval::eval(place, cases, testing).await,
-        Command::Replay { run, ignore_prompts } => eval::replay(place, &run, !ignore_prompts).await,
+        Command::Serve(options) => serve::serve(context, options).await,
+        Command::Worker(options) => serve::worker(context, options).await,
+        Command::Store(command) => store::store(context, command).await,
+        Command::Token(command) => token::token(context, command).await,
+        Command::A2a(command) => a2a::a2a(context, command).await,
+        Command::Completions { shell } => completions::completions(shell),
+        Command::Init { example, dir } => init::init(context, &example, &dir),
+        Command::Check { offline, model } => cluster::check(context, offline, model).await,
+        Command::Doctor { model, temporal } => cluster::doctor(context, model, temporal).await,
+        Command::Mcp(command) => mcp::mcp(context, command).await,
+        Command::Toolbox(server) => mcp::toolbox(context, server).await,
+        Command::Memory(command) => memory::memory(context, command).await,
+        Command::Skill(command) => skill::skill(context, command).await,
+        Command::Eval { cases, eval_flags } => eval::eval(context, cases, eval_flags).await,
+        Command::Replay { run, ignore_prompts } => replay::replay(context, &run, !ignore_prompts).await,
         Command::Schema => cluster::schema(),
-        Command::Run(request) => run::run(place, request).await,
-        Command::Resume { run: Some(run), working } => run::resume(place, &run, working).await,
-        Command::Resume { run: None, working } => run::resume_all(place, working).await,
-        Command::Retry { run, step, working } => run::retry(place, &run, step, working).await,
-        Command::Cancel { run } => run::cancel(place, &run).await,
+        Command::Run(request) => run::run(context, request).await,
+        Command::Resume { run: Some(run), flags } => run::resume(context, &run, flags).await,
+        Command::Resume { run: None, flags } => run::resume_all(context, flags).await,
+        Command::Retry { run, step, flags } => run::retry(context, &run, step, flags).await,
+        Command::Cancel { run } => run::cancel(context, &run).await,
         Command::Runs { state, thread, limit } => {
-            records::runs(
-                place,
-                RunFilter { states: state.into_iter().collect(), thread, limit, ..RunFilter::default() },
-            )
-            .await
+            let filter =
+                RunFilter { states: state.into_iter().collect(), thread, limit, ..RunFilter::default() };
+            records::runs(context, filter).await
         }
-        Command::Stats { run, since } => commands::stats::stats(place, run, since).await,
-        Command::Show { run, graph: true, .. } => commands::graph::graph(place, &run).await,
-        Command::Show { run, out, .. } => records::show(place, &run, out).await,
-        Command::Events { run, follow, after } => records::events(place, &run, after, follow).await,
-        Command::Audit(filter) => records::audit(place, filter).await,
-        Command::Prune { older_than, dry_run } => records::prune(place, older_than, dry_run).await,
-        Command::Inbox { run } => inbox::list(place, run).await,
+        Command::Stats { run, since } => stats::stats(context, run, since).await,
+        Command::Show { run, graph: true, .. } => graph::graph(context, &run).await,
+        Command::Show { run, out, .. } => records::show(context, &run, out).await,
+        Command::Events { run, follow, after } => records::events(context, &run, after, follow).await,
+        Command::Audit(filter) => records::audit(context, filter).await,
+        Command::Prune { older_than, dry_run } => records::prune(context, older_than, dry_run).await,
+        Command::Inbox { run } => inbox::list(context, run).await,
         Command::Approve { id, args } => {
-            let args = args.map(|args| input::json(&input::text(&args)?, "`--args`")).transpose()?;
-            inbox::decide(place, &id, |_| Ruling::Approved { args }).await
+            let args = args.map(|args| input::json(&args, "`--args`")).transpose()?;
+            inbox::decide(context, &id, |_| Ruling::Approved { args }).await
         }
-        Command::Reject { id, reason } => inbox::decide(place, &id, |_| Ruling::Rejected { reason }).await,
+        Command::Reject { id, reason } => inbox::decide(context, &id, |_| Ruling::Rejected { reason }).await,
         Command::Answer { id, text } => {
             let text = input::text(&text)?;
-            inbox::decide(place, &id, |ask| Ruling::answer(ask, text)).await
+            inbox::decide(context, &id, |ask| Ruling::answer(ask, text)).await
         }
         Command::Emit { name, payload } => {
-            inbox::emit(place, &name, input::json(&input::text(&payload)?, "the payload")?).await
+            inbox::emit(context, &name, input::json(&payload, "the payload")?).await
         }
     }
 }

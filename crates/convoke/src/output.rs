@@ -1,54 +1,61 @@
-//! Writing to stdout and stderr. Text from users, models and tools passes through here, so that it can never
-//! move the cursor, recolour the screen or reorder what a person is asked to approve.
+//! Writes a command's output: results to stdout, notes and errors to stderr, and files to disk.
+//!
+//! Text from users, models and tools has its control characters neutralised here, so that it can never move the
+//! cursor, recolour the screen or reorder what a person is asked to approve.
 
-use crate::exit::{Outcome, Trouble};
+use crate::exit::{CommandError, CommandResult, ExitCode};
 use console::{Alignment, measure_text_width, pad_str};
-use convoke_core::text::clip;
-use convoke_core::text::inert as plain;
+use convoke_core::text::{clip, inert};
 pub(crate) use convoke_core::value::readable;
 use convoke_spec::{Report, Severity};
 use serde::Serialize;
-use serde_json::Value;
+use serde_json::{Value, json};
+use std::fs;
 use std::io::{self, ErrorKind, IsTerminal, Write};
+use std::path::Path;
 
-/// At most `chars` characters, on one line.
-pub(crate) fn brief(text: &str, chars: usize) -> String {
-    plain(&clip(text.trim(), chars)).replace(['\n', '\t'], " ")
+/// Shortens text to at most `chars` characters on one line.
+pub(crate) fn one_line(text: &str, chars: usize) -> String {
+    inert(&clip(text.trim(), chars)).replace(['\n', '\t'], " ")
 }
 
-/// A reader that has gone, as `head` does, is no failure.
-fn write(text: &str) -> Outcome<()> {
+/// A closed pipe is not an error, because a reader such as `head` may stop early.
+fn write_stdout(text: &str) -> CommandResult<()> {
     match writeln!(io::stdout(), "{text}") {
         Err(error) if error.kind() != ErrorKind::BrokenPipe => {
-            Err(Trouble::failed(format!("cannot write to stdout: {error}")))
+            Err(CommandError::setup(format!("cannot write to stdout: {error}")))
         }
         _ => Ok(()),
     }
 }
 
-pub(crate) fn line(text: &str) -> Outcome<()> {
-    write(&plain(text))
+/// Prints a line of the result on stdout.
+pub(crate) fn line(text: &str) -> CommandResult<()> {
+    write_stdout(&inert(text))
 }
 
+/// Prints a message for the user on stderr.
 pub(crate) fn note(text: &str) {
-    drop(writeln!(io::stderr(), "{}", plain(text)));
+    // If stderr cannot be written, there is nowhere left to report that.
+    writeln!(io::stderr(), "{}", inert(text)).ok();
 }
 
-pub(crate) fn json(value: &impl Serialize) -> Outcome<()> {
+/// Prints JSON on stdout, indented if that is a terminal.
+pub(crate) fn json(value: &impl Serialize) -> CommandResult<()> {
     let text = if io::stdout().is_terminal() {
         serde_json::to_string_pretty(value)
     } else {
         serde_json::to_string(value)
     };
-    line(&text.map_err(Trouble::failed)?)
+    line(&text.map_err(CommandError::setup)?)
 }
 
-/// A run's output. A program that reads it through a pipe gets the text exactly.
-pub(crate) fn result(value: &Value) -> Outcome<()> {
-    if io::stdout().is_terminal() { line(&readable(value)) } else { write(&readable(value)) }
+/// Prints the output of a run or tool. A program that reads it through a pipe gets the text unaltered.
+pub(crate) fn value(value: &Value) -> CommandResult<()> {
+    if io::stdout().is_terminal() { line(&readable(value)) } else { write_stdout(&readable(value)) }
 }
 
-/// Columns line up for wide characters too. Cells must be on one line.
+/// Aligns rows into columns, allowing for wide characters. No cell may contain a line break.
 pub(crate) fn columns<const N: usize>(rows: &[[String; N]]) -> Vec<String> {
     let widths: [usize; N] = std::array::from_fn(|column| {
         rows.iter().map(|row| measure_text_width(&row[column])).max().unwrap_or(0)
@@ -65,20 +72,63 @@ pub(crate) fn columns<const N: usize>(rows: &[[String; N]]) -> Vec<String> {
 }
 
 pub(crate) fn table<const N: usize>(
-    heads: [&str; N],
+    headings: [&str; N],
     rows: impl Iterator<Item = [String; N]>,
-) -> Outcome<()> {
-    line(&columns(&std::iter::once(heads.map(Into::into)).chain(rows).collect::<Vec<_>>()).join("\n"))
+) -> CommandResult<()> {
+    let mut all_rows = vec![headings.map(String::from)];
+    all_rows.extend(rows);
+    line(&columns(&all_rows).join("\n"))
 }
 
+/// Formats a count with its noun, such as "1 run" or "2 runs".
 pub(crate) fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
-pub(crate) fn tally(report: &Report) -> String {
-    format!(
-        "{}, {}",
-        counted(report.count(Severity::Error), "error"),
-        counted(report.count(Severity::Warning), "warning")
-    )
+/// Prints an error on stderr, and also as JSON on stdout if `as_json` is set. Returns the exit code for it.
+pub(crate) fn report_error(error: CommandError, as_json: bool) -> ExitCode {
+    let (exit_code, body) = match error {
+        CommandError::Message { kind, message } => {
+            note(&format!("error: {message}"));
+            (kind.exit_code(), json!({"error": {"kind": kind, "message": message}}))
+        }
+        CommandError::InvalidFile(report) => {
+            let counts = diagnostic_counts(&report);
+            note(&format!("{report}{counts}"));
+            let body = json!({
+                "error": {"kind": "file", "message": counts},
+                "ok": false,
+                "diagnostics": report.diagnostics,
+            });
+            (ExitCode::Usage, body)
+        }
+    };
+    if as_json {
+        // The error is already on stderr, and a failure to repeat it must not change the exit code.
+        json(&body).ok();
+    }
+    exit_code
+}
+
+fn diagnostic_counts(report: &Report) -> String {
+    let errors = counted(report.count(Severity::Error), "error");
+    let warnings = counted(report.count(Severity::Warning), "warning");
+    format!("{errors}, {warnings}")
+}
+
+/// Writes a file, creating its folder if necessary.
+pub(crate) fn write_file(path: &Path, bytes: &[u8]) -> CommandResult<()> {
+    let cannot_write =
+        |error: io::Error| CommandError::setup(format!("cannot write {}: {error}", path.display()));
+    if let Some(folder) = path.parent() {
+        fs::create_dir_all(folder).map_err(cannot_write)?;
+    }
+    fs::write(path, bytes).map_err(cannot_write)
+}
+
+/// Writes a file, and tells the user where it is.
+pub(crate) fn write_file_and_note(path: &Path, bytes: &[u8]) -> CommandResult<()> {
+    write_file(path, bytes)?;
+    note(&format!("Wrote {}", path.display()));
+    Ok(())
 }

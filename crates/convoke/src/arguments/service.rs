@@ -5,45 +5,50 @@ use convoke_core::Millis;
 use convoke_spec::parse_duration;
 use std::path::PathBuf;
 
+/// The arguments of `serve`.
 #[derive(Args)]
-pub(crate) struct Serve {
-    /// [default: the file's `server.listen`, or 127.0.0.1:8700]
+pub(crate) struct ServeArgs {
+    /// The address to listen on [default: `server.listen` in the cluster file, or 127.0.0.1:8700]
     #[arg(long, value_name = "ADDR")]
     pub(crate) listen: Option<String>,
-    /// Take requests without a token. Loopback only
+    /// Accept requests without a token. This is allowed only on a loopback address
     #[arg(long)]
     pub(crate) no_auth: bool,
-    /// Use this for the `default` model
+    /// Replace the `default` model with this one: a name under `models`, or PROVIDER/MODEL
     #[arg(long)]
     pub(crate) model: Option<String>,
-    /// How many runs it works on at once. With 0 it is only a front end [default: the file's `server.workers`]
+    /// How many runs to execute concurrently. With 0, runs are left to `convoke worker` processes [default:
+    /// `server.workers` in the cluster file]
     #[arg(long, value_name = "N")]
     pub(crate) workers: Option<usize>,
     #[command(flatten)]
-    pub(crate) temporal: super::Temporal,
+    pub(crate) temporal: super::TemporalFlags,
 }
 
+/// The values of `--scope`.
 #[derive(Clone, Copy, ValueEnum)]
-pub(crate) enum Scope {
+pub(crate) enum TokenScope {
     /// Start, cancel and retry runs, answer their questions, and send events
     Run,
-    /// See runs and the inbox
+    /// Read runs and the inbox
     Read,
-    /// Decide approvals and uncertain calls
+    /// Decide approvals, and tool calls whose outcome is unknown
     Approve,
-    /// Everything, over every caller's runs
+    /// Do everything, on every caller's runs
     Admin,
 }
 
+/// The subcommands of `token`.
 #[derive(Subcommand)]
-pub(crate) enum Token {
-    /// Make a token and print it, this once
+pub(crate) enum TokenCommand {
+    /// Create a token and print its secret. The secret cannot be shown again
     #[command(after_help = "Examples:\
             \n  convoke token create shop-app --agent fulfil --expires 90d\
             \n  convoke token create shop-manager --caller shop-app --scope read,approve")]
     Create {
+        /// A name for the token: up to 64 letters, digits, `_` and `-`
         name: String,
-        /// May be repeated
+        /// What the token may do. May be repeated
         #[arg(
             long,
             visible_alias = "scopes",
@@ -51,66 +56,72 @@ pub(crate) enum Token {
             default_value = "run,read",
             ignore_case = true
         )]
-        scope: Vec<Scope>,
-        /// An agent or workflow that it may call, or a pattern. May be repeated [default: all]
+        scope: Vec<TokenScope>,
+        /// An agent or workflow that the token may call, or a pattern. May be repeated [default: all]
         #[arg(long, visible_alias = "agents", value_delimiter = ',', value_name = "NAME")]
         agent: Vec<String>,
-        /// Whose runs it starts and sees [default: its name]
+        /// The caller that the token acts as. It starts and sees that caller's runs [default: the token's name]
         #[arg(long)]
         caller: Option<String>,
-        /// How long it lasts [default: until it is revoked]
+        /// How long the token is valid, such as 90d [default: until it is revoked]
         #[arg(long, value_parser = parse_duration, value_name = "AGE")]
         expires: Option<Millis>,
     },
     /// List the tokens, without their secrets
     List,
-    /// Stop a token from working, at once
-    Revoke { name: String },
+    /// Revoke a token, with immediate effect
+    Revoke {
+        /// The token's name
+        name: String,
+    },
 }
 
+/// Which A2A agent to call, and how to authenticate.
 #[derive(Args)]
-pub(crate) struct Peer {
-    /// The agent's URL, its card's, or the name of a remote agent in the cluster file
+pub(crate) struct RemoteAgentArgs {
+    /// The URL of the agent or of its card, or the name of a remote agent in the cluster file
     pub(crate) agent: String,
-    /// A bearer token
+    /// The bearer token to send to an agent that is given by URL
     #[arg(long, env = "A2A_TOKEN", hide_env_values = true)]
     pub(crate) token: Option<String>,
 }
 
+/// The subcommands of `a2a`.
 #[derive(Subcommand)]
-pub(crate) enum A2a {
-    /// Print an agent's card
-    Card(Peer),
-    /// Send an agent a message, and wait for its answer or its question
+pub(crate) enum A2aCommand {
+    /// Print an agent's card, which describes what it can do
+    Card(RemoteAgentArgs),
+    /// Send a message to an agent, and wait until it answers or asks a question
     #[command(after_help = "Examples:\
             \n  convoke a2a send https://warehouse.example \"Ship order A1003\"\
             \n  convoke a2a send warehouse --data '{\"order_id\": \"A1003\"}'")]
-    Send(Letter),
+    Send(SendArgs),
 }
 
+/// The arguments of `a2a send`.
 #[derive(Args)]
-pub(crate) struct Letter {
+pub(crate) struct SendArgs {
     #[command(flatten)]
-    pub(crate) peer: Peer,
-    /// Text, `-` or @FILE
+    pub(crate) remote_agent: RemoteAgentArgs,
+    /// The message: text, `-` for stdin, or @FILE
     #[arg(required_unless_present_any = ["data", "attach"])]
     pub(crate) text: Option<String>,
-    /// A data part: JSON, `-` or @FILE
+    /// Add structured data to the message: JSON, `-` for stdin, or @FILE
     #[arg(long, value_name = "JSON")]
     pub(crate) data: Option<String>,
-    /// A file part. May be repeated
+    /// Attach a file to the message. May be repeated
     #[arg(long, value_name = "FILE")]
     pub(crate) attach: Vec<PathBuf>,
-    /// Answer this task's question
+    /// Send the message as the answer to this task's question
     #[arg(long, value_name = "ID")]
     pub(crate) task: Option<String>,
-    /// Follow on in this context
+    /// Continue the conversation that has this A2A context id
     #[arg(long, value_name = "ID")]
     pub(crate) context: Option<String>,
-    /// Write the files in its answer into this folder
+    /// Write the files in the agent's answer into this folder
     #[arg(long, value_name = "DIR")]
     pub(crate) out: Option<PathBuf>,
-    /// [default: 5m]
+    /// How long to wait before canceling the task [default: the agent's `timeout` in the cluster file, or 5m]
     #[arg(long, value_parser = parse_duration)]
     pub(crate) timeout: Option<Millis>,
 }

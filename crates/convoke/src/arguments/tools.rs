@@ -5,60 +5,68 @@ use convoke_core::Millis;
 use convoke_spec::parse_duration;
 use std::path::PathBuf;
 
+/// The subcommands of `mcp`.
 #[derive(Subcommand)]
-pub(crate) enum Mcp {
-    /// List a server's tools with their rules, or every server's
-    Tools { server: Option<String> },
-    /// Call a tool. Nothing is journalled, and no approval is asked for
+pub(crate) enum McpCommand {
+    /// List the tools of the MCP servers, with the rule that applies to each tool
+    Tools {
+        /// A server's name in the cluster file [default: all servers]
+        server: Option<String>,
+    },
+    /// Call a tool directly. The call needs no approval and is not recorded in a journal
     #[command(after_help = "Examples:\
             \n  convoke mcp call shop.get_order '{\"id\": \"A1001\"}'\
             \n  convoke mcp call shop.read_resource")]
-    Call(Call),
-    /// Offer the exposed agents as tools to another MCP host, over stdio
+    Call(ToolCallArgs),
+    /// Serve the cluster's exposed agents as MCP tools on stdio, for another MCP host
     Serve,
-    /// Log in to a server that uses OAuth. BROWSER names the program that opens the page
+    /// Log in to an MCP server that uses OAuth. Set BROWSER to choose the program that opens the login page
     Login {
+        /// The server's name in the cluster file
         server: String,
-        /// Whose runs will use this login
-        #[arg(long, default_value = crate::place::CALLER)]
+        /// The caller whose runs will use this login
+        #[arg(long, default_value = convoke_spec::LOCAL)]
         caller: String,
     },
 }
 
+/// The subcommands of `toolbox`, one for each built-in server.
 #[derive(Subcommand)]
-pub(crate) enum Toolbox {
-    /// Read, list and search the files in a folder
+pub(crate) enum ToolboxCommand {
+    /// Serve tools that read, list and search the files in a folder
     Files {
+        /// The folder to serve
         #[arg(long, default_value = ".")]
         root: PathBuf,
-        /// Also write and edit them
+        /// Also allow writing and editing files
         #[arg(long)]
         write: bool,
     },
-    /// Run read-only queries
+    /// Serve a tool that runs read-only SQL queries
     Sql {
-        /// An SQLite file, or a postgres:// or mysql:// URL
+        /// The database: a SQLite file, or a postgres:// or mysql:// URL
         #[arg(long, env = "DATABASE_URL", hide_env_values = true)]
         url: String,
-        /// [default: 100]
+        /// The most rows that a query returns [default: 100]
         #[arg(long)]
         max_rows: Option<usize>,
         #[command(flatten)]
-        patience: Patience,
+        call_timeout: CallTimeout,
     },
-    /// Fetch pages as Markdown
+    /// Serve a tool that fetches web pages as Markdown
     Web {
-        /// A domain, an address or a network. May be repeated [default: every public address]
+        /// A domain, address or network that may be fetched from. May be repeated [default: every public address]
         #[arg(long)]
         allow: Vec<String>,
-        /// [default: 2 MiB]
+        /// Truncate each page to this many bytes [default: 2 MiB]
         #[arg(long)]
         max_bytes: Option<usize>,
         #[command(flatten)]
-        patience: Patience,
+        call_timeout: CallTimeout,
     },
-    /// Run commands, confined to a folder
+    /// Serve a tool that runs shell commands in a sandbox
     Shell {
+        /// The folder in which commands run and may write
         #[arg(long)]
         root: PathBuf,
         /// Another folder that commands may read. May be repeated
@@ -67,43 +75,53 @@ pub(crate) enum Toolbox {
         /// Let commands use the network
         #[arg(long)]
         network: bool,
-        /// Run commands with all your own rights
+        /// Turn off the sandbox, and run commands with all of your own permissions
         #[arg(long)]
         unconfined: bool,
         #[command(flatten)]
-        patience: Patience,
+        call_timeout: CallTimeout,
     },
 }
 
+/// The `--timeout` flag that the built-in servers share.
 #[derive(Args)]
-pub(crate) struct Patience {
-    /// For each call
+pub(crate) struct CallTimeout {
+    /// How long each tool call may take
     #[arg(long, default_value = "120s", value_parser = parse_duration)]
     pub(crate) timeout: Millis,
 }
 
+/// The subcommands of `memory`.
 #[derive(Subcommand)]
-pub(crate) enum Memory {
-    /// List the newest facts, or search them as `recall` does
-    List { query: Option<String> },
-    /// Remove a fact
-    Forget { id: i64 },
+pub(crate) enum MemoryCommand {
+    /// List the facts that agents remember, newest first, or search them
+    List {
+        /// Search for these words, as an agent's `recall` tool does
+        query: Option<String>,
+    },
+    /// Delete a fact
+    Forget {
+        /// The fact's id, as `memory list` prints it
+        id: i64,
+    },
 }
 
+/// The arguments of `mcp call`.
 #[derive(Args)]
-pub(crate) struct Call {
-    /// server.tool
+pub(crate) struct ToolCallArgs {
+    /// The tool to call, as SERVER.TOOL
     pub(crate) tool: String,
-    /// JSON, `-` or @FILE
+    /// The tool's arguments: JSON, `-` for stdin, or @FILE
     #[arg(default_value = "{}")]
     pub(crate) args: String,
-    /// The answer to a question from the server. May be repeated, and the last serves for any further ones
+    /// The answer to give if the server asks a question. May be repeated, and the last answer is reused for
+    /// any further questions
     #[arg(long, value_name = "TEXT_OR_JSON")]
     pub(crate) answer: Vec<String>,
-    /// Write the files in its result into this folder
+    /// Write the files in the tool's result into this folder
     #[arg(long, value_name = "DIR")]
     pub(crate) out: Option<PathBuf>,
-    /// Send the arguments even if they do not fit the tool's schema
+    /// Send the arguments even if they do not match the tool's schema
     #[arg(long)]
     pub(crate) no_check: bool,
 }

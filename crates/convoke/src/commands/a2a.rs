@@ -1,9 +1,8 @@
-//! `a2a card` and `a2a send`: any agent, with nothing journalled.
+//! `a2a card` and `a2a send`, which call any A2A agent directly. Nothing is recorded in the store.
 
-use super::records::write_file;
-use crate::arguments::{A2a, Letter, Peer};
-use crate::exit::{Exit, Outcome, Trouble};
-use crate::place::{Place, flag};
+use crate::arguments::{A2aCommand, RemoteAgentArgs, SendArgs};
+use crate::exit::{CommandError, CommandResult, ErrorKind, ExitCode};
+use crate::place::{CommandContext, shell_flag};
 use crate::{input, output};
 use convoke_a2a::{Agent, Content, Message, Origin, Part, Role};
 use convoke_core::remote::{Handle, Phase};
@@ -11,63 +10,73 @@ use convoke_core::text::listed;
 use convoke_core::{Millis, Secrets, settings};
 use serde_json::{Value, json};
 
-pub(crate) async fn a2a(place: &Place, command: A2a) -> Outcome<Exit> {
+const DEFAULT_TIMEOUT: Millis = Millis(300_000);
+
+pub(crate) async fn a2a(context: &CommandContext, command: A2aCommand) -> CommandResult<ExitCode> {
     match command {
-        A2a::Card(peer) => {
-            let (agent, secrets) = find(place, &peer)?;
-            let card = agent.card(|card| (card.json.clone(), card.dialect)).await;
-            let (card, dialect) =
-                card.map_err(|why| Trouble::failed(secrets.mask(format!("the agent {why}"))))?;
-            if place.json { output::json(&card) } else { output::line(&format!("{card:#}")) }?;
-            output::note(&format!("Convoke would speak {dialect}."));
-            Ok(Exit::Done)
-        }
-        A2a::Send(letter) => send(place, letter).await,
+        A2aCommand::Card(remote_agent) => print_card(context, &remote_agent).await,
+        A2aCommand::Send(args) => send(context, args).await,
     }
 }
 
-fn find(place: &Place, Peer { agent, token }: &Peer) -> Outcome<(Agent, Secrets)> {
+async fn print_card(context: &CommandContext, remote_agent: &RemoteAgentArgs) -> CommandResult<ExitCode> {
+    let (agent, secrets) = find_agent(context, remote_agent)?;
+    let (card, dialect) = agent
+        .card(|card| (card.json.clone(), card.dialect))
+        .await
+        .map_err(|why| CommandError::setup(secrets.mask(format!("the agent {why}"))))?;
+    if context.json {
+        output::json(&card)?;
+    } else {
+        output::line(&format!("{card:#}"))?;
+    }
+    output::note(&format!("Convoke would speak {dialect}."));
+    Ok(ExitCode::Success)
+}
+
+/// Returns a client for the agent, and the secrets to mask in whatever is printed about it.
+fn find_agent(
+    context: &CommandContext,
+    RemoteAgentArgs { agent, token }: &RemoteAgentArgs,
+) -> CommandResult<(Agent, Secrets)> {
     if agent.contains("://") {
         reqwest::Url::parse(agent)
-            .map_err(|why| Trouble::usage(format!("the agent's URL is wrong: {why}")))?;
-        let (mut secrets, (headers, allow, ca, client_cert, unusable)) =
-            (Secrets::default(), Default::default());
-        token.iter().for_each(|token| secrets.add(token));
+            .map_err(|why| CommandError::usage(format!("the agent's URL is wrong: {why}")))?;
+        let mut secrets = Secrets::default();
+        if let Some(token) = token {
+            secrets.add(token);
+        }
         let peer = settings::Peer {
             urls: vec![agent.clone()],
             token: token.clone(),
-            timeout: Millis(300_000),
-            headers,
-            allow,
-            ca,
-            client_cert,
-            unusable,
+            timeout: DEFAULT_TIMEOUT,
+            headers: Default::default(),
+            allow: Vec::new(),
+            ca: None,
+            client_cert: None,
+            unusable: None,
         };
         return Ok((Agent::new(peer), secrets));
     }
-    let cluster = if place.file.exists() { place.cluster(None)? } else { Default::default() };
-    let unknown = || {
-        Trouble::usage(format!(
+    let cluster = if context.file.exists() { context.load_cluster(None)? } else { Default::default() };
+    let Some(peer) = cluster.peers.get(agent) else {
+        return Err(CommandError::usage(format!(
             "`{agent}` is neither a URL with http:// or https:// nor a remote agent. The file's: {}",
             listed(cluster.peers.keys())
-        ))
+        )));
     };
-    Ok((Agent::new(cluster.peers.get(agent).ok_or_else(unknown)?.clone()), cluster.secrets))
+    Ok((Agent::new(peer.clone()), cluster.secrets))
 }
 
-async fn send(place: &Place, letter: Letter) -> Outcome<Exit> {
-    let (agent, secrets) = find(place, &letter.peer)?;
-    let mut parts: Vec<Part> = Vec::from_iter(
-        letter.text.as_deref().map(input::text).transpose()?.map(|text| Content::Text(text).into()),
-    );
-    parts.extend(
-        letter
-            .data
-            .map(|data| input::json(&input::text(&data)?, "`--data`"))
-            .transpose()?
-            .map(|data| Content::Data(data).into()),
-    );
-    for path in &letter.attach {
+fn build_message(args: &SendArgs) -> CommandResult<Message> {
+    let mut parts: Vec<Part> = Vec::new();
+    if let Some(text) = &args.text {
+        parts.push(Content::Text(input::text(text)?).into());
+    }
+    if let Some(data) = &args.data {
+        parts.push(Content::Data(input::json(data, "`--data`")?).into());
+    }
+    for path in &args.attach {
         let file = input::attachment(path)?;
         parts.push(Part {
             content: Content::Raw(file.bytes),
@@ -75,41 +84,44 @@ async fn send(place: &Place, letter: Letter) -> Outcome<Exit> {
             media_type: Some(file.media_type),
         });
     }
-    let message = Message {
-        context_id: letter.context.clone(),
-        ..Message::new(format!("{:032x}", fastrand::u128(..)), Role::User, parts)
-    };
-    let failed =
-        |why: String| Trouble::Message(Exit::Failed, "remote", secrets.mask(format!("the agent {why}")));
-    let follows = match letter.task {
-        // This notes its present question, so that it is not taken for a new one.
-        Some(task) => Some(
-            agent
-                .get(&Handle { task: Some(task), ..Handle::default() })
-                .await
-                .map_err(|trouble| failed(trouble.to_string()))?
-                .handle,
-        ),
-        None => None,
-    };
-    let patience = letter.timeout.unwrap_or(agent.settings().timeout);
-    let deadline = tokio::time::Instant::now() + patience.into();
-    let sent =
-        tokio::time::timeout_at(deadline, agent.send(message, follows.as_ref(), &Origin::default())).await;
-    let sent =
-        sent.map_err(|_| failed(format!("gave no reply within {patience}, and may have taken the message")))?;
-    let mut reply = sent.map_err(|trouble| failed(trouble.to_string()))?;
+    let id = format!("{:032x}", fastrand::u128(..));
+    Ok(Message { context_id: args.context.clone(), ..Message::new(id, Role::User, parts) })
+}
+
+async fn send(context: &CommandContext, args: SendArgs) -> CommandResult<ExitCode> {
+    let (agent, secrets) = find_agent(context, &args.remote_agent)?;
+    let message = build_message(&args)?;
+    let agent_error =
+        |why: String| CommandError::new(ErrorKind::Remote, secrets.mask(format!("the agent {why}")));
+    let mut continued_task = None;
+    if let Some(task) = args.task {
+        // Fetching the task notes its current question, so that it is not mistaken for a new one afterwards.
+        let handle = Handle { task: Some(task), ..Handle::default() };
+        let reply = agent.get(&handle).await.map_err(|error| agent_error(error.to_string()))?;
+        continued_task = Some(reply.handle);
+    }
+
+    let timeout = args.timeout.unwrap_or(agent.settings().timeout);
+    let deadline = tokio::time::Instant::now() + timeout.into();
+    let origin = Origin::default();
+    let mut reply = tokio::time::timeout_at(deadline, agent.send(message, continued_task.as_ref(), &origin))
+        .await
+        .map_err(|_| agent_error(format!("gave no reply within {timeout}, and may have taken the message")))?
+        .map_err(|error| agent_error(error.to_string()))?;
     if !reply.task.status.state.is_settled() {
         let handle = reply.handle;
-        let setback = |why: &str| output::note(&secrets.mask(format!("The agent {why}. Trying again.")));
-        let Ok(followed) = tokio::time::timeout_at(deadline, agent.follow(&handle, &setback)).await else {
-            drop(agent.cancel(&handle).await);
-            return Err(failed(format!(
-                "did not finish within {patience}, and was told to cancel. Raise `--timeout`"
+        let on_retry = |why: &str| output::note(&secrets.mask(format!("The agent {why}. Trying again.")));
+        let Ok(followed) = tokio::time::timeout_at(deadline, agent.follow(&handle, &on_retry)).await else {
+            if let Err(error) = agent.cancel(&handle).await {
+                tracing::debug!(error = secrets.mask(error.to_string()), "cannot cancel the remote task");
+            }
+            return Err(agent_error(format!(
+                "did not finish within {timeout}, and was told to cancel. Raise `--timeout`"
             )));
         };
-        reply = followed.map_err(|trouble| failed(trouble.to_string()))?;
+        reply = followed.map_err(|error| agent_error(error.to_string()))?;
     }
+
     let (handle, phase, blobs) = convoke_runtime::read_reply(&agent, reply, &secrets).await;
     let mut report = json!({
         "task": handle.task,
@@ -120,35 +132,39 @@ async fn send(place: &Place, letter: Letter) -> Outcome<Exit> {
         "error": null,
         "files": [],
     });
-    let exit = match phase {
+    let exit_code = match phase {
         Phase::Completed { output, files } => {
-            for ((file, (_, bytes)), folder) in files.iter().zip(&blobs).zip(letter.out.iter().cycle()) {
-                write_file(&folder.join(&file.name), bytes).map_err(Trouble::failed)?;
+            if let Some(folder) = &args.out {
+                for (file, (_, bytes)) in files.iter().zip(&blobs) {
+                    output::write_file_and_note(&folder.join(&file.name), bytes)?;
+                }
             }
-            (report["state"], report["output"]) = ("completed".into(), Value::clone(&output));
+            report["state"] = "completed".into();
+            report["output"] = Value::clone(&output);
             report["files"] = files.iter().map(|file| file.name.as_str()).collect();
-            if !place.json {
-                output::result(&output)?;
+            if !context.json {
+                output::value(&output)?;
             }
-            Exit::Done
+            ExitCode::Success
         }
         Phase::Asking { question, .. } => {
             output::note(&format!(
                 "It asks: {question}\nTo answer, send again with{}",
-                flag("--task", handle.task.as_ref())
+                shell_flag("--task", handle.task.as_ref())
             ));
-            (report["state"], report["question"]) = ("input_required".into(), question.into());
-            Exit::Waiting
+            report["state"] = "input_required".into();
+            report["question"] = question.into();
+            ExitCode::Waiting
         }
         Phase::Ended { why } => {
             output::note(&format!("error: the agent {why}"));
             report["error"] = json!({"kind": "remote", "message": why});
-            Exit::Failed
+            ExitCode::Failed
         }
-        Phase::Working => return Err(failed("is still at work".into())),
+        Phase::Working => return Err(agent_error("is still at work".into())),
     };
-    if place.json {
+    if context.json {
         output::json(&report)?;
     }
-    Ok(exit)
+    Ok(exit_code)
 }

@@ -1,27 +1,31 @@
-//! `check`, `doctor` and `schema`.
+//! `check`, `doctor` and `schema`, which help the user to get a cluster file right.
 
-use super::scheduler::Scheduler;
 use crate::arguments;
-use crate::exit::{Exit, Outcome, Trouble};
+use crate::commands::scheduler::Scheduler;
+use crate::exit::{CommandError, CommandResult, ExitCode};
 use crate::output::{self, counted};
-use crate::place::{CALLER, Place};
+use crate::place::{CALLER, CommandContext};
 use convoke_runtime::doctor;
 use convoke_spec::Severity;
 use serde_json::json;
 
-pub(crate) async fn check(place: &Place, offline: bool, model: Option<String>) -> Outcome<Exit> {
-    let cluster = place.cluster(model)?;
+pub(crate) async fn check(
+    context: &CommandContext,
+    offline: bool,
+    model: Option<String>,
+) -> CommandResult<ExitCode> {
+    let cluster = context.load_cluster(model)?;
     let report = if offline {
         cluster.report_with(&Default::default(), &[])
     } else {
-        doctor::inspect(&cluster, &place.site().await?, CALLER).await
+        doctor::inspect(&cluster, &context.site().await?, CALLER).await
     };
     if report.count(Severity::Error) > 0 {
-        return Err(Trouble::File(report));
+        return Err(CommandError::InvalidFile(report));
     }
-    if place.json {
+    if context.json {
         output::json(&json!({"ok": true, "diagnostics": report.diagnostics}))?;
-        return Ok(Exit::Done);
+        return Ok(ExitCode::Success);
     }
     if !report.diagnostics.is_empty() {
         output::note(report.to_string().trim_end());
@@ -36,33 +40,38 @@ pub(crate) async fn check(place: &Place, offline: bool, model: Option<String>) -
     ];
     let parts: Vec<_> =
         parts.into_iter().filter(|(count, _)| *count > 0).map(|(count, noun)| counted(count, noun)).collect();
-    output::line(&format!("{} is valid: {}", place.file.display(), parts.join(", ")))?;
-    Ok(Exit::Done)
+    output::line(&format!("{} is valid: {}", context.file.display(), parts.join(", ")))?;
+    Ok(ExitCode::Success)
 }
 
 pub(crate) async fn doctor(
-    place: &Place,
+    context: &CommandContext,
     model: Option<String>,
-    temporal: arguments::Temporal,
-) -> Outcome<Exit> {
-    let (cluster, folder) = (place.cluster(model)?, place.store_folder()?);
-    let site = place.site().await.unwrap_or_else(|_| convoke_runtime::Site::at(folder));
+    temporal: arguments::TemporalFlags,
+) -> CommandResult<ExitCode> {
+    let cluster = context.load_cluster(model)?;
+    let folder = context.store_folder()?;
+    // A store that does not open is reported as a finding below, and must not prevent the other checks.
+    let site = context.site().await.unwrap_or_else(|_| convoke_runtime::Site::at(folder));
     let (mut findings, report) = doctor::examine(&cluster, &site, CALLER).await;
-    let store = match place.store().await {
+    let store = match context.store().await {
         Ok(store) => store
             .unfinished()
             .await
             .map(|runs| counted(runs.len(), "unfinished run"))
             .map_err(|error| error.to_string()),
-        Err(Trouble::Message(.., why)) => Err(why),
+        Err(CommandError::Message { message, .. }) => Err(message),
         Err(other) => return Err(other),
     };
-    findings.push(doctor::Finding { kind: "store", name: place.address.shown()?, result: store });
-    if let (Ok(store), Some(_), Some(_)) = (place.store().await, &place.address.url, &place.address.key) {
+    findings.push(doctor::Finding { kind: "store", name: context.store_address.shown()?, result: store });
+    if let Ok(store) = context.store().await
+        && context.store_address.url.is_some()
+        && context.store_address.key.is_some()
+    {
         let result = store.seal().map(|_| "it is long enough".into()).map_err(|error| error.to_string());
         findings.push(doctor::Finding { kind: "key", name: "CONVOKE_STORE_KEY".into(), result });
     }
-    if let Some(result) = Scheduler::new(place, &temporal)?.probe().await {
+    if let Some(result) = Scheduler::new(context, &temporal)?.probe().await {
         findings.push(doctor::Finding {
             kind: "temporal",
             name: temporal.address.unwrap_or_default(),
@@ -70,21 +79,27 @@ pub(crate) async fn doctor(
         });
     }
     let ok = findings.iter().all(|finding| finding.result.is_ok()) && report.count(Severity::Error) == 0;
-    let said = |finding: &doctor::Finding| finding.result.clone().unwrap_or_else(|why| why);
-    if place.json {
-        let checks = findings.iter().map(
-            |it| json!({"kind": it.kind, "name": it.name, "ok": it.result.is_ok(), "message": said(it)}),
-        );
-        output::json(
-            &json!({"ok": ok, "checks": checks.collect::<Vec<_>>(), "diagnostics": report.diagnostics}),
-        )?;
+    let message = |finding: &doctor::Finding| match &finding.result {
+        Ok(message) | Err(message) => message.clone(),
+    };
+    if context.json {
+        let to_json = |finding: &doctor::Finding| {
+            json!({
+                "kind": finding.kind,
+                "name": finding.name,
+                "ok": finding.result.is_ok(),
+                "message": message(finding),
+            })
+        };
+        let checks: Vec<_> = findings.iter().map(to_json).collect();
+        output::json(&json!({"ok": ok, "checks": checks, "diagnostics": report.diagnostics}))?;
     } else {
-        let rows = findings.iter().map(|it| {
+        let rows = findings.iter().map(|finding| {
             [
-                if it.result.is_ok() { "ok" } else { "FAILED" }.into(),
-                it.kind.into(),
-                output::brief(&it.name, 80),
-                said(it),
+                if finding.result.is_ok() { "ok" } else { "FAILED" }.into(),
+                finding.kind.into(),
+                output::one_line(&finding.name, 80),
+                message(finding),
             ]
         });
         output::line(&output::columns(&rows.collect::<Vec<_>>()).join("\n"))?;
@@ -92,10 +107,10 @@ pub(crate) async fn doctor(
             output::note(&format!("\n{}", report.to_string().trim_end()));
         }
     }
-    Ok(if ok { Exit::Done } else { Exit::Failed })
+    Ok(if ok { ExitCode::Success } else { ExitCode::Failed })
 }
 
-pub(crate) fn schema() -> Outcome<Exit> {
+pub(crate) fn schema() -> CommandResult<ExitCode> {
     output::line(&format!("{:#}", convoke_spec::schema()))?;
-    Ok(Exit::Done)
+    Ok(ExitCode::Success)
 }

@@ -1,74 +1,88 @@
-//! `inbox`, `approve`, `reject`, `answer` and `emit`: what a person tells a waiting run.
+//! `inbox`, `approve`, `reject`, `answer` and `emit`, which give a waiting run what it is waiting for.
 
 use crate::display::items;
-use crate::exit::{Exit, Outcome, Trouble};
+use crate::exit::{CommandError, CommandResult, ExitCode};
 use crate::output;
-use crate::place::{CALLER, Place};
+use crate::place::{CALLER, CommandContext};
 use convoke_core::inbox::{Ask, Ruling};
 use convoke_core::{ItemId, Secrets};
 use serde_json::{Value, json};
 
-pub(crate) async fn list(place: &Place, run: Option<String>) -> Outcome<Exit> {
-    let store = place.store().await?;
+pub(crate) async fn list(context: &CommandContext, run: Option<String>) -> CommandResult<ExitCode> {
+    let store = context.store().await?;
     let run = match run {
         Some(name) => Some(store.find(&name).await?),
-        None => place.note_other_clusters().await.map(|()| None)?,
+        None => {
+            context.note_other_clusters().await?;
+            None
+        }
     };
-    print_items(place, &store.inbox(run.as_ref()).await?).map(|()| Exit::Done)
+    print_items(context, &store.inbox(run.as_ref()).await?)?;
+    Ok(ExitCode::Success)
 }
 
-pub(super) fn print_items(place: &Place, open: &[convoke_store::Item]) -> Outcome<()> {
-    match open {
-        _ if place.json => output::json(&open)?,
-        [] => output::note("Nothing waits for a person."),
-        _ => output::line(&items::with_commands(open, place))?,
+pub(super) fn print_items(context: &CommandContext, open: &[convoke_store::Item]) -> CommandResult<()> {
+    if context.json {
+        output::json(&open)?;
+    } else if open.is_empty() {
+        output::note("Nothing waits for a person.");
+    } else {
+        output::line(&items::describe_with_commands(open, context))?;
     }
     Ok(())
 }
 
-/// Deciding needs only the store, so it works without the cluster file too.
-fn secrets(place: &Place) -> Secrets {
-    place.cluster(None).map(|cluster| cluster.secrets).unwrap_or_default()
+/// Returns the secrets to mask. Deciding needs only the store, so a cluster file that does not load is no error.
+fn secrets(context: &CommandContext) -> Secrets {
+    context.load_cluster(None).map(|cluster| cluster.secrets).unwrap_or_default()
 }
 
-pub(crate) async fn decide(place: &Place, id: &str, ruling: impl FnOnce(&Ask) -> Ruling) -> Outcome<Exit> {
-    let (store, id) = (place.store().await?, ItemId::new(id.trim().to_lowercase()));
-    let ruling = ruling(&store.item(&id).await?.ask).masked(&secrets(place)).map_err(Trouble::refused)?;
-    let is_yes = matches!(ruling, Ruling::Approved { .. });
-    let run = store.decide(&id, ruling, &place.person).await?.run;
-    let state = store.run(&run).await?;
-    if place.json {
-        output::json(&state)?;
-    } else if state.state.is_final() && is_yes {
-        let retry = place.suggest(&format!("retry {run}"));
+/// Records a decision on an inbox item. `make_decision` is given what the item asks.
+pub(crate) async fn decide(
+    context: &CommandContext,
+    id: &str,
+    make_decision: impl FnOnce(&Ask) -> Ruling,
+) -> CommandResult<ExitCode> {
+    let store = context.store().await?;
+    let id = ItemId::new(id.trim().to_lowercase());
+    let item = store.item(&id).await?;
+    let decision = make_decision(&item.ask).masked(&secrets(context)).map_err(CommandError::refused)?;
+    let is_approval = matches!(decision, Ruling::Approved { .. });
+    let run = store.decide(&id, decision, &context.user_name).await?.run;
+    let stored_run = store.run(&run).await?;
+    if context.json {
+        output::json(&stored_run)?;
+    } else if stored_run.state.is_final() && is_approval {
+        let retry = context.suggest_command(&format!("retry {run}"));
         output::note(&format!(
             "Recorded, and nothing is sent yet, because run {run} is {}. To send it: {retry}",
-            state.state
+            stored_run.state
         ));
-    } else if state.state.is_final() {
-        output::note(&format!("Recorded. Run {run} is {}.", state.state));
+    } else if stored_run.state.is_final() {
+        output::note(&format!("Recorded. Run {run} is {}.", stored_run.state));
     } else if store.is_owned(&run).await? {
         output::note(&format!("Recorded. The process that is working on run {run} carries on."));
     } else {
-        output::note(&format!("Recorded. To carry on: {}", place.suggest(&format!("resume {run}"))));
+        output::note(&format!(
+            "Recorded. To carry on: {}",
+            context.suggest_command(&format!("resume {run}"))
+        ));
     }
-    Ok(Exit::Done)
+    Ok(ExitCode::Success)
 }
 
-pub(crate) async fn emit(place: &Place, name: &str, payload: Value) -> Outcome<Exit> {
-    let (_, runs) = place
-        .store_of_one_cluster()
-        .await?
-        .emit(CALLER, None, name.trim(), secrets(place).mask_value(payload), None)
-        .await?;
+pub(crate) async fn emit(context: &CommandContext, name: &str, payload: Value) -> CommandResult<ExitCode> {
+    let store = context.store_for_one_cluster().await?;
+    let payload = secrets(context).mask_value(payload);
+    let (_, runs) = store.emit(CALLER, None, name.trim(), payload, None).await?;
     match runs.len() {
-        _ if place.json => output::json(&json!({"event": name.trim(), "runs": runs}))?,
+        _ if context.json => output::json(&json!({"event": name.trim(), "runs": runs}))?,
         0 => output::note("Recorded. No step waits for it now. Runs under way will hear it when they do."),
         count => output::note(&format!(
             "Heard by {}. To carry on: {}",
             output::counted(count, "run"),
-            place.suggest("resume")
+            context.suggest_command("resume")
         )),
     }
-    Ok(Exit::Done)
+    Ok(ExitCode::Success)
 }

@@ -1,39 +1,39 @@
-//! `memory`: what agents remember.
+//! `memory`, which lists, searches and deletes the facts that agents remember.
 
-use crate::arguments::Memory;
+use crate::arguments::MemoryCommand;
 use crate::display::local_time;
-use crate::exit::{Exit, Outcome};
-use crate::output::{self, brief};
-use crate::place::{CALLER, Place};
+use crate::exit::{CommandResult, ExitCode};
+use crate::output::{self, one_line};
+use crate::place::{CALLER, CommandContext};
 
-pub(crate) async fn memory(place: &Place, command: Memory) -> Outcome<Exit> {
-    let store = place.store().await?;
+pub(crate) async fn memory(context: &CommandContext, command: MemoryCommand) -> CommandResult<ExitCode> {
+    let store = context.store().await?;
     match command {
-        Memory::List { query } => {
+        MemoryCommand::List { query } => {
             let facts = store.recall(CALLER, None, &query.unwrap_or_default(), u32::MAX).await?;
             let rows = facts.iter().map(|fact| {
                 [
                     fact.id.to_string(),
-                    brief(&fact.memory, 40),
+                    one_line(&fact.memory, 40),
                     fact.agent.clone(),
                     local_time(fact.time),
-                    brief(&fact.text, 2_000),
+                    one_line(&fact.text, 2_000),
                 ]
             });
-            if place.json {
-                output::json(&facts)
+            if context.json {
+                output::json(&facts)?;
             } else {
-                output::table(["ID", "MEMORY", "AGENT", "SAVED", "TEXT"], rows)
-            }?;
+                output::table(["ID", "MEMORY", "AGENT", "SAVED", "TEXT"], rows)?;
+            }
         }
-        Memory::Forget { id } => {
+        MemoryCommand::Forget { id } => {
             store.forget(CALLER, id).await?;
-            if place.json {
-                output::json(&serde_json::json!({"id": id}))
+            if context.json {
+                output::json(&serde_json::json!({"id": id}))?;
             } else {
-                output::line("Forgotten.")
-            }?;
+                output::line("Forgotten.")?;
+            }
         }
     }
-    Ok(Exit::Done)
+    Ok(ExitCode::Success)
 }

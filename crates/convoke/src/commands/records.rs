@@ -1,28 +1,29 @@
-//! `runs`, `show`, `events`, `audit` and `prune`: what the store holds.
+//! `runs`, `show`, `events`, `audit` and `prune`, which read and delete the runs in the store.
 
-use crate::arguments::Audit;
-use crate::display::{items, local_time, spent, tree};
-use crate::exit::{Exit, Outcome, Trouble};
-use crate::output::{self, brief, counted};
-use crate::place::Place;
+use crate::arguments::AuditArgs;
+use crate::display::{format_usage, items, local_time, tree};
+use crate::exit::{CommandError, CommandResult, ExitCode};
+use crate::output::{self, counted, one_line};
+use crate::place::CommandContext;
 use convoke_core::value::{to_text, word};
 use convoke_core::{Millis, State};
 use convoke_store::{AuditFilter, Run, RunFilter, Store, TaskRow, now};
 use serde::Serialize;
 use serde_json::json;
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 /// How many of a run's latest warnings `show` prints.
-const WARNINGS: u32 = 10;
+const WARNINGS_SHOWN: u32 = 10;
 
-pub(crate) async fn runs(place: &Place, filter: RunFilter) -> Outcome<Exit> {
-    place.note_other_clusters().await?;
-    print_runs(place, &place.store().await?.runs(&filter).await?, filter.limit).map(|()| Exit::Done)
+pub(crate) async fn runs(context: &CommandContext, filter: RunFilter) -> CommandResult<ExitCode> {
+    context.note_other_clusters().await?;
+    let runs = context.store().await?.runs(&filter).await?;
+    print_runs(context, &runs, filter.limit)?;
+    Ok(ExitCode::Success)
 }
 
-pub(super) fn print_runs(place: &Place, runs: &[Run], limit: u32) -> Outcome<()> {
+pub(crate) fn print_runs(context: &CommandContext, runs: &[Run], limit: u32) -> CommandResult<()> {
     let row = |run: &Run| {
         [
             run.run.to_string(),
@@ -32,12 +33,12 @@ pub(super) fn print_runs(place: &Place, runs: &[Run], limit: u32) -> Outcome<()>
             },
             run.to.clone(),
             local_time(run.started),
-            spent(&run.usage),
-            brief(&to_text(&run.input), 50),
+            format_usage(&run.usage),
+            one_line(&to_text(&run.input), 50),
         ]
     };
     match runs.len() {
-        _ if place.json => output::json(&runs)?,
+        _ if context.json => output::json(&runs)?,
         0 => output::note("There are no such runs."),
         _ => output::table(["RUN", "STATE", "TO", "STARTED", "SPENT", "INPUT"], runs.iter().map(row))?,
     }
@@ -47,8 +48,12 @@ pub(super) fn print_runs(place: &Place, runs: &[Run], limit: u32) -> Outcome<()>
     Ok(())
 }
 
-pub(crate) async fn show(place: &Place, run: &str, out: Option<PathBuf>) -> Outcome<Exit> {
-    let store = place.store().await?;
+pub(crate) async fn show(
+    context: &CommandContext,
+    run: &str,
+    out: Option<PathBuf>,
+) -> CommandResult<ExitCode> {
+    let store = context.store().await?;
     let run = store.run(&store.find(run).await?).await?;
     let tasks = store.tasks(&run.run).await?;
     if let Some(folder) = out {
@@ -61,30 +66,33 @@ pub(crate) async fn show(place: &Place, run: &str, out: Option<PathBuf>) -> Outc
     } else {
         Some(format!(
             "No process is working on it. To carry on: {}",
-            place.suggest(&format!("resume {}", run.run))
+            context.suggest_command(&format!("resume {}", run.run))
         ))
     };
-    print_run(place, &run, &tasks, advice)?;
-    if run.warnings > 0 && !place.json {
-        store
-            .warnings(&run.run, WARNINGS)
-            .await?
-            .iter()
-            .for_each(|it| output::note(&format!("warning: {it}")));
+    print_run(context, &run, &tasks, advice)?;
+    if run.warnings > 0 && !context.json {
+        for warning in store.warnings(&run.run, WARNINGS_SHOWN).await? {
+            output::note(&format!("warning: {warning}"));
+        }
     }
-    Ok(Exit::Done)
+    Ok(ExitCode::Success)
 }
 
-/// `advice` is shown if the run could move on.
-pub(super) fn print_run(place: &Place, run: &Run, tasks: &[TaskRow], advice: Option<String>) -> Outcome<()> {
+/// Prints a run with its tasks. `advice` is shown only if the run is unfinished and does not wait for a person.
+pub(crate) fn print_run(
+    context: &CommandContext,
+    run: &Run,
+    tasks: &[TaskRow],
+    advice: Option<String>,
+) -> CommandResult<()> {
     #[derive(Serialize)]
-    struct Shown<'a> {
+    struct RunWithTasks<'a> {
         #[serde(flatten)]
         run: &'a Run,
         tasks: &'a [TaskRow],
     }
-    if place.json {
-        return output::json(&Shown { run, tasks });
+    if context.json {
+        return output::json(&RunWithTasks { run, tasks });
     }
     let mut parts = vec![
         format!(
@@ -92,62 +100,73 @@ pub(super) fn print_run(place: &Place, run: &Run, tasks: &[TaskRow], advice: Opt
             run.run,
             run.state,
             local_time(run.started),
-            spent(&run.usage),
-            brief(&to_text(&run.input), 500)
+            format_usage(&run.usage),
+            one_line(&to_text(&run.input), 500)
         ),
-        tree::of_rows(tasks).join("\n"),
+        tree::format_stored_tasks(tasks).join("\n"),
     ];
     parts.extend(run.error.as_ref().map(|error| format!("Error: {error}")));
-    parts.extend(
-        (run.state == State::Completed).then(|| format!("Output: {}", output::readable(&run.output))),
-    );
+    if run.state == State::Completed {
+        parts.push(format!("Output: {}", output::readable(&run.output)));
+    }
     parts.extend(
         run.artifacts.iter().map(|artifact| format!("Artifact: {} ({} bytes)", artifact.name, artifact.size)),
     );
-    parts.extend((!run.inbox.is_empty()).then(|| items::with_commands(&run.inbox, place)));
-    parts.extend(advice.filter(|_| !run.state.is_final() && run.state != State::InputRequired));
+    if !run.inbox.is_empty() {
+        parts.push(items::describe_with_commands(&run.inbox, context));
+    }
+    if !run.state.is_final() && run.state != State::InputRequired {
+        parts.extend(advice);
+    }
     output::line(&parts.join("\n\n"))
 }
 
-/// The core has made sure that each name stays inside `folder`.
-pub(crate) async fn write_artifacts(store: &Store, run: &Run, folder: &Path) -> Outcome<()> {
+/// Writes a run's artifacts into `folder`. The core has already checked that no name leads out of it.
+pub(crate) async fn write_artifacts(store: &Store, run: &Run, folder: &Path) -> CommandResult<()> {
     for artifact in &run.artifacts {
         let bytes = store.artifact(&run.run, &artifact.name).await?;
         let bytes = bytes.ok_or_else(|| {
             convoke_store::Error::Damaged(format!("the artifact {} is missing", artifact.name))
         })?;
-        write_file(&folder.join(&artifact.name), &bytes).map_err(|why| {
-            Trouble::failed(format!("{why}. It is kept: `convoke show {} --out DIR` writes it", run.run))
+        output::write_file_and_note(&folder.join(&artifact.name), &bytes).map_err(|error| {
+            error.with_advice(&format!("It is kept: `convoke show {} --out DIR` writes it", run.run))
         })?;
     }
     Ok(())
 }
 
-pub(super) fn write_file(path: &Path, bytes: &[u8]) -> Result<(), String> {
-    let written = path.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| fs::write(path, bytes));
-    written.map_err(|error| format!("cannot write {}: {error}", path.display()))?;
-    output::note(&format!("Wrote {}", path.display()));
-    Ok(())
-}
-
-pub(crate) async fn events(place: &Place, run: &str, mut after: i64, follow: bool) -> Outcome<Exit> {
-    let store = place.store().await?;
+pub(crate) async fn events(
+    context: &CommandContext,
+    run: &str,
+    mut after: i64,
+    follow: bool,
+) -> CommandResult<ExitCode> {
+    let store = context.store().await?;
     let run = store.find(run).await?;
     loop {
-        let is_last = !follow || store.pulse(&run).await?.0.is_final();
+        // The state is read before the events, so that events written just before the end are not missed.
+        let is_last = if follow {
+            let (state, _) = store.pulse(&run).await?;
+            state.is_final()
+        } else {
+            true
+        };
         for record in store.events(&run, after).await? {
-            output::line(&serde_json::to_string(&record).map_err(Trouble::failed)?)?;
+            output::line(&serde_json::to_string(&record).map_err(CommandError::setup)?)?;
             after = record.seq;
         }
         if is_last {
-            return Ok(Exit::Done);
+            return Ok(ExitCode::Success);
         }
         tokio::time::sleep(Duration::from_millis(100)).await;
     }
 }
 
-pub(crate) async fn audit(place: &Place, Audit { run, agent, tool, since, until }: Audit) -> Outcome<Exit> {
-    let store = place.store().await?;
+pub(crate) async fn audit(
+    context: &CommandContext,
+    AuditArgs { run, agent, tool, since, until }: AuditArgs,
+) -> CommandResult<ExitCode> {
+    let store = context.store().await?;
     let (run, store) = match run {
         Some(name) => (Some(store.find(&name).await?), store.for_all_clusters()),
         None => (None, store.clone()),
@@ -155,31 +174,36 @@ pub(crate) async fn audit(place: &Place, Audit { run, agent, tool, since, until 
     let calls =
         store.audit(&AuditFilter { run, agent, tool, since, until, access: Default::default() }).await?;
     let rows = calls.iter().map(|call| {
-        let by = call.decided_by.as_ref().map(|by| format!(" ({})", brief(by, 40))).unwrap_or_default();
+        let by = call.decided_by.as_ref().map(|by| format!(" ({})", one_line(by, 40))).unwrap_or_default();
         let outcome = format!("{}{by}", word(&call.outcome));
-        let approver = brief(call.approved_by.as_deref().unwrap_or("-"), 40);
+        let approver = one_line(call.approved_by.as_deref().unwrap_or("-"), 40);
         [
             local_time(call.time),
             call.run.to_string(),
             call.agent.clone(),
-            brief(&call.tool, 80),
+            one_line(&call.tool, 80),
             outcome,
             approver,
             call.args.to_string(),
         ]
     });
     match calls.len() {
-        _ if place.json => output::json(&calls)?,
+        _ if context.json => output::json(&calls)?,
         0 => output::note("There are no such calls."),
         _ => output::table(["TIME", "RUN", "AGENT", "TOOL", "OUTCOME", "APPROVED BY", "ARGUMENTS"], rows)?,
     }
-    Ok(Exit::Done)
+    Ok(ExitCode::Success)
 }
 
-pub(crate) async fn prune(place: &Place, older_than: Millis, dry_run: bool) -> Outcome<Exit> {
-    let (store, before) = (place.store_of_one_cluster().await?, now() - older_than);
+pub(crate) async fn prune(
+    context: &CommandContext,
+    older_than: Millis,
+    dry_run: bool,
+) -> CommandResult<ExitCode> {
+    let store = context.store_for_one_cluster().await?;
+    let before = now() - older_than;
     let runs = if dry_run { store.prunable(before).await? } else { store.prune(before).await? };
-    if place.json {
+    if context.json {
         output::json(&json!({"runs": runs, "dry_run": dry_run}))?;
     } else {
         let verb = if dry_run { "Would remove" } else { "Removed" };
@@ -189,5 +213,5 @@ pub(crate) async fn prune(place: &Place, older_than: Millis, dry_run: bool) -> O
             local_time(before)
         ))?;
     }
-    Ok(Exit::Done)
+    Ok(ExitCode::Success)
 }

@@ -1,12 +1,14 @@
-//! The run and inbox commands under `--server`. They print what they print without it.
+//! The run and inbox commands when `--server` is given. They use the server's HTTP API instead of the store, and
+//! print the same output as the local commands.
 
-use super::{inbox, records, run};
-use crate::arguments::{Command, Request, Working};
-use crate::attendant::Keyboard;
+use crate::arguments::{Command, RunArgs, RunFlags};
+use crate::attendant::{Keyboard, can_prompt};
 use crate::client::Client;
+use crate::commands::records;
+use crate::commands::{inbox, run};
 use crate::display::{Display, items};
-use crate::exit::{Exit, Outcome, Trouble};
-use crate::place::Place;
+use crate::exit::{CommandError, CommandResult, ExitCode};
+use crate::place::CommandContext;
 use crate::{input, output};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use convoke_core::State;
@@ -16,149 +18,188 @@ use convoke_store::{Item, Record, Run, TaskRow};
 use futures::StreamExt;
 use reqwest::Method;
 use serde_json::{Value, json};
-use std::io::IsTerminal;
 use std::path::Path;
 
-struct Remote<'a> {
-    place: &'a Place,
-    client: &'a Client,
+/// The most runs that one request asks for.
+const PAGE_SIZE: usize = 1_000;
+
+/// Carries out commands on a server.
+struct RemoteRunner<'a> {
+    context: &'a CommandContext,
+    client: Client,
 }
 
-pub(crate) async fn perform(command: Command, place: &Place, client: &Client) -> Outcome<Exit> {
-    let remote = Remote { place, client };
+pub(crate) async fn dispatch(
+    command: Command,
+    context: &CommandContext,
+    url: &str,
+) -> CommandResult<ExitCode> {
+    let remote = RemoteRunner { context, client: Client::new(url)? };
+    let client = &remote.client;
     match command {
-        Command::Run(Request { working: Working { model: Some(_), .. }, .. })
-        | Command::Resume { working: Working { model: Some(_), .. }, .. }
-        | Command::Retry { working: Working { model: Some(_), .. }, .. } => {
-            return Err(Trouble::usage("a server chooses its own models. Give `--model` to `convoke serve`"));
+        Command::Run(RunArgs { flags: RunFlags { model: Some(_), .. }, .. })
+        | Command::Resume { flags: RunFlags { model: Some(_), .. }, .. }
+        | Command::Retry { flags: RunFlags { model: Some(_), .. }, .. } => {
+            return Err(CommandError::usage(
+                "a server chooses its own models. Give `--model` to `convoke serve`",
+            ));
         }
-        Command::Run(request) => return remote.run(request).await,
-        Command::Resume { run: Some(run), working } => {
-            return remote
-                .see_through(client.get(&["runs", &remote.find(&run).await?], &[]).await?, &working, None)
-                .await;
+        Command::Run(args) => return remote.start_run(args).await,
+        Command::Resume { run: Some(run), flags } => {
+            let id = remote.resolve_run_id(&run).await?;
+            return remote.wait_for_run(remote.get_run(&id).await?, &flags, None).await;
         }
         Command::Resume { run: None, .. } => {
-            return Err(Trouble::usage("a server carries its runs on by itself. Name one to wait for it"));
+            return Err(CommandError::usage(
+                "a server carries its runs on by itself. Name one to wait for it",
+            ));
         }
-        Command::Retry { run, step, working } => {
-            let run =
-                client.post(&["runs", &remote.find(&run).await?, "retry"], json!({"step": step})).await?;
-            return remote.see_through(run, &working, None).await;
+        Command::Retry { run, step, flags } => {
+            let id = remote.resolve_run_id(&run).await?;
+            let run = client.post(&["runs", &id, "retry"], json!({"step": step})).await?;
+            return remote.wait_for_run(run, &flags, None).await;
         }
-        Command::Cancel { run } => run::print_canceled(
-            place,
-            &client.post(&["runs", &remote.find(&run).await?, "cancel"], json!({})).await?,
-        )?,
+        Command::Cancel { run } => {
+            let id = remote.resolve_run_id(&run).await?;
+            let run: Run = client.post(&["runs", &id, "cancel"], json!({})).await?;
+            run::print_canceled(context, &run)?;
+        }
         Command::Runs { state, thread, limit } => {
-            let filter = [
-                ("state", state.map(|state| state.to_string()).unwrap_or_default()),
-                ("thread", thread.unwrap_or_default()),
-            ];
-            let mut runs: Vec<Run> = Vec::new();
-            while runs.len() < limit as usize {
-                let page = [
-                    ("limit", (limit as usize - runs.len()).min(1_000).to_string()),
-                    ("before", runs.last().map(|run| run.run.to_string()).unwrap_or_default()),
-                ];
-                match client.get::<Vec<Run>>(&["runs"], &[filter.clone(), page].concat()).await? {
-                    more if more.is_empty() => break,
-                    more => runs.extend(more),
-                }
-            }
-            records::print_runs(place, &runs, limit)?;
+            let runs = remote.list_runs(state, thread, limit as usize).await?;
+            records::print_runs(context, &runs, limit)?;
         }
         Command::Show { graph: true, .. } => {
-            return Err(Trouble::usage("`--graph` reads the store. A server shows the graph in its console"));
+            return Err(CommandError::usage(
+                "`--graph` reads the store. A server shows the graph in its console",
+            ));
         }
         Command::Show { run, out, .. } => {
-            let id = remote.find(&run).await?;
-            let (run, tasks): (Run, Vec<TaskRow>) =
-                (client.get(&["runs", &id], &[]).await?, client.get(&["runs", &id, "tasks"], &[]).await?);
+            let id = remote.resolve_run_id(&run).await?;
+            let run = remote.get_run(&id).await?;
+            let tasks = remote.get_tasks(&id).await?;
             remote.write_artifacts(&run, out.as_deref()).await?;
-            records::print_run(place, &run, &tasks, None)?;
+            records::print_run(context, &run, &tasks, None)?;
         }
-        Command::Events { run, follow, mut after } => {
-            let run = remote.find(&run).await?;
-            loop {
-                let is_last = !follow || client.get::<Run>(&["runs", &run], &[]).await?.state.is_final();
-                let mut events = client.events(&run, after, follow).await?;
-                while let Some((seq, event)) = events.next().await {
-                    after = seq;
-                    output::line(&event)?;
-                }
-                if is_last {
-                    break;
-                }
-            }
+        Command::Events { run, follow, after } => {
+            let id = remote.resolve_run_id(&run).await?;
+            remote.print_events(&id, after, follow).await?;
         }
         Command::Inbox { run: None } => {
-            inbox::print_items(place, &client.get::<Vec<Item>>(&["inbox"], &[]).await?)?
+            let items: Vec<Item> = client.get(&["inbox"], &[]).await?;
+            inbox::print_items(context, &items)?;
         }
-        Command::Inbox { run: Some(run) } => inbox::print_items(
-            place,
-            &client.get::<Run>(&["runs", &remote.find(&run).await?], &[]).await?.inbox,
-        )?,
+        Command::Inbox { run: Some(run) } => {
+            let id = remote.resolve_run_id(&run).await?;
+            inbox::print_items(context, &remote.get_run(&id).await?.inbox)?;
+        }
         Command::Approve { id, args } => {
-            let args = args.map(|args| input::json(&input::text(&args)?, "`--args`")).transpose()?;
-            remote.print_decided(&remote.decide(&id, Ruling::Approved { args }).await?)?;
+            let args = args.map(|args| input::json(&args, "`--args`")).transpose()?;
+            remote.decide_and_print(&id, Ruling::Approved { args }).await?;
         }
-        Command::Reject { id, reason } => {
-            remote.print_decided(&remote.decide(&id, Ruling::Rejected { reason }).await?)?
+        Command::Reject { id, reason } => remote.decide_and_print(&id, Ruling::Rejected { reason }).await?,
+        Command::Answer { id, text } => {
+            let text = input::text(&text)?;
+            remote.decide_and_print(&id, Ruling::Answered { answer: text.into() }).await?;
         }
-        Command::Answer { id, text } => remote.print_decided(
-            &remote.decide(&id, Ruling::Answered { answer: input::text(&text)?.into() }).await?,
-        )?,
         Command::Emit { name, payload } => {
-            let heard: Value = client
-                .post(&["events", name.trim()], input::json(&input::text(&payload)?, "the payload")?)
-                .await?;
-            if place.json { output::json(&heard)? } else { output::note("Recorded.") }
+            let payload = input::json(&payload, "the payload")?;
+            let response: Value = client.post(&["events", name.trim()], payload).await?;
+            if context.json {
+                output::json(&response)?;
+            } else {
+                output::note("Recorded.");
+            }
         }
         _ => {
-            return Err(Trouble::usage(
+            return Err(CommandError::usage(
                 "`--server` goes with run, resume, retry, cancel, runs, show, events, inbox, approve, \
                  reject, answer and emit",
             ));
         }
     }
-    Ok(Exit::Done)
+    Ok(ExitCode::Success)
 }
 
-impl Remote<'_> {
-    async fn find(&self, name: &str) -> Outcome<String> {
+impl RemoteRunner<'_> {
+    /// Turns `last` into the id of the newest run. Any other name is already an id.
+    async fn resolve_run_id(&self, name: &str) -> CommandResult<String> {
         if !name.trim().eq_ignore_ascii_case("last") {
             return Ok(name.trim().into());
         }
         let newest = self.client.get::<Vec<Run>>(&["runs"], &[("limit", "1".into())]).await?.pop();
-        newest.map(|run| run.run.to_string()).ok_or_else(|| Trouble::refused("there is no run yet"))
+        newest.map(|run| run.run.to_string()).ok_or_else(|| CommandError::refused("there is no run yet"))
     }
 
-    async fn run(&self, Request { input, to, key, thread, attach, working }: Request) -> Outcome<Exit> {
-        let file = |path: &_| {
-            input::attachment(Path::new(path)).map(|file| {
-                json!({
-                    "name": file.name,
-                    "media_type": file.media_type,
-                    "base64": BASE64_STANDARD.encode(file.bytes),
-                })
-            })
-        };
-        let (input, attachments) = (
-            input.as_deref().map(input::text).transpose()?,
-            attach.iter().map(file).collect::<Outcome<Vec<_>>>()?,
-        );
-        let request = self
-            .client
-            .request(Method::POST, &["runs"], &[])
-            .json(&json!({"input": input, "to": to, "thread": thread, "attachments": attachments}));
-        let request =
-            key.iter().fold(request, |request, key| request.header("idempotency-key", key.as_bytes()));
-        self.see_through(self.client.read(request).await?, &working, Some(0)).await
+    async fn get_run(&self, id: &str) -> CommandResult<Run> {
+        self.client.get(&["runs", id], &[]).await
     }
 
-    async fn decide(&self, id: &str, ruling: Ruling) -> Outcome<Run> {
-        let (verb, body) = match ruling {
+    async fn get_tasks(&self, id: &str) -> CommandResult<Vec<TaskRow>> {
+        self.client.get(&["runs", id, "tasks"], &[]).await
+    }
+
+    async fn list_runs(
+        &self,
+        state: Option<State>,
+        thread: Option<String>,
+        limit: usize,
+    ) -> CommandResult<Vec<Run>> {
+        let mut runs: Vec<Run> = Vec::new();
+        while runs.len() < limit {
+            let query = [
+                ("state", state.map(|state| state.to_string()).unwrap_or_default()),
+                ("thread", thread.clone().unwrap_or_default()),
+                ("limit", (limit - runs.len()).min(PAGE_SIZE).to_string()),
+                ("before", runs.last().map(|run| run.run.to_string()).unwrap_or_default()),
+            ];
+            let page: Vec<Run> = self.client.get(&["runs"], &query).await?;
+            if page.is_empty() {
+                break;
+            }
+            runs.extend(page);
+        }
+        Ok(runs)
+    }
+
+    /// With `follow`, this reconnects whenever the stream ends before the run does.
+    async fn print_events(&self, id: &str, mut after: i64, follow: bool) -> CommandResult<()> {
+        loop {
+            let is_last = !follow || self.get_run(id).await?.state.is_final();
+            let mut events = self.client.events(id, after, follow).await?;
+            while let Some((seq, event)) = events.next().await {
+                after = seq;
+                output::line(&event)?;
+            }
+            if is_last {
+                return Ok(());
+            }
+        }
+    }
+
+    async fn start_run(
+        &self,
+        RunArgs { input, to, key, thread, attach, flags }: RunArgs,
+    ) -> CommandResult<ExitCode> {
+        let input = input.as_deref().map(input::text).transpose()?;
+        let mut attachments = Vec::new();
+        for path in &attach {
+            let file = input::attachment(path)?;
+            attachments.push(json!({
+                "name": file.name,
+                "media_type": file.media_type,
+                "base64": BASE64_STANDARD.encode(file.bytes),
+            }));
+        }
+        let body = json!({"input": input, "to": to, "thread": thread, "attachments": attachments});
+        let mut request = self.client.request(Method::POST, &["runs"], &[]).json(&body);
+        if let Some(key) = &key {
+            request = request.header("idempotency-key", key.as_bytes());
+        }
+        self.wait_for_run(self.client.read(request).await?, &flags, Some(0)).await
+    }
+
+    async fn decide(&self, id: &str, decision: Ruling) -> CommandResult<Run> {
+        let (verb, body) = match decision {
             Ruling::Approved { args: None } => ("approve", json!({})),
             Ruling::Approved { args } => ("approve", json!({"args": args})),
             Ruling::Answered { answer } => ("answer", json!({"answer": answer})),
@@ -168,83 +209,89 @@ impl Remote<'_> {
         self.client.post(&["inbox", id.trim(), verb], body).await
     }
 
-    fn print_decided(&self, run: &Run) -> Outcome<()> {
-        if self.place.json {
-            return output::json(run);
+    async fn decide_and_print(&self, id: &str, decision: Ruling) -> CommandResult<()> {
+        let run = self.decide(id, decision).await?;
+        if self.context.json {
+            return output::json(&run);
         }
-        output::note(&format!(
-            "Recorded. To wait for the run: {}",
-            self.place.suggest(&format!("resume {}", run.run))
-        ));
+        let resume = self.context.suggest_command(&format!("resume {}", run.run));
+        output::note(&format!("Recorded. To wait for the run: {resume}"));
         Ok(())
     }
 
-    /// The run goes on at the server whatever becomes of this command. Progress is shown from the event
-    /// `after`, or else from now.
-    async fn see_through(&self, run: Run, working: &Working, after: Option<i64>) -> Outcome<Exit> {
-        let advice = format!(
-            "The run is kept. To wait for it: {}",
-            self.place.suggest(&format!("resume {}", run.run))
-        );
-        self.attend(run, working, after).await.map_err(|trouble| match trouble {
-            Trouble::Message(exit, kind, why) => Trouble::Message(exit, kind, format!("{why}. {advice}")),
-            other => other,
-        })
+    /// The run continues on the server even if this command fails, so any error says how to wait for it again.
+    async fn wait_for_run(&self, run: Run, flags: &RunFlags, after: Option<i64>) -> CommandResult<ExitCode> {
+        let resume = self.context.suggest_command(&format!("resume {}", run.run));
+        let advice = format!("The run is kept. To wait for it: {resume}");
+        self.follow_run(run, flags, after).await.map_err(|error| error.with_advice(&advice))
     }
 
-    async fn attend(&self, mut run: Run, working: &Working, mut after: Option<i64>) -> Outcome<Exit> {
-        let (id, display, mut keyboard) =
-            (run.run.to_string(), Display::start(working.quiet, false), Keyboard::default());
-        let attended = !working.no_wait && std::io::stdin().is_terminal() && std::io::stderr().is_terminal();
+    /// Shows a run's progress, decides its inbox items, and prints its result. Progress starts after the event
+    /// `after`, or from now if that is `None`.
+    async fn follow_run(
+        &self,
+        mut run: Run,
+        flags: &RunFlags,
+        mut after: Option<i64>,
+    ) -> CommandResult<ExitCode> {
+        let id = run.run.to_string();
+        let display = Display::start(flags.quiet, false);
+        let mut keyboard = Keyboard::default();
+        let is_interactive = !flags.no_wait && can_prompt();
         if after.is_none() {
-            display.show_earlier(&self.client.get::<Vec<TaskRow>>(&["runs", &id, "tasks"], &[]).await?);
+            display.show_existing_tasks(&self.get_tasks(&id).await?);
         }
         loop {
             let mut events = self.client.events(&id, after.unwrap_or(0), false).await?;
-            let is_shown = after.is_some();
+            let shows_events = after.is_some();
             while let Some((seq, event)) = events.next().await {
                 after = Some(seq);
-                serde_json::from_str::<Record>(&event)
-                    .iter()
-                    .filter(|_| is_shown)
-                    .for_each(|record| display.record(record));
+                // A newer server may send events that this build cannot parse. They are not shown.
+                if shows_events && let Ok(record) = serde_json::from_str::<Record>(&event) {
+                    display.show_record(&record);
+                }
             }
-            let ruling =
-                match (run.inbox.iter().find(|item| working.yes && item.ask.is_routine()), run.inbox.first())
-                {
-                    _ if run.state.is_final() || working.no_wait && run.state == State::WaitingEvent => break,
-                    (Some(item), _) => Some((item, Ruling::Approved { args: None })),
-                    (_, Some(item)) if attended => {
-                        let _paused = display.pause();
-                        output::note(&format!("\n{}", items::describe(item)));
-                        let Some(ruling) = keyboard.ruling(&item.ask).await else { break };
-                        Some((item, ruling))
+            if run.state.is_final() || flags.no_wait && run.state == State::WaitingEvent {
+                break;
+            }
+            let auto_approved = run.inbox.iter().find(|item| flags.yes && item.ask.is_routine());
+            let decided = if let Some(item) = auto_approved {
+                Some((item, Ruling::Approved { args: None }))
+            } else if is_interactive && let Some(item) = run.inbox.first() {
+                let _paused = display.pause();
+                output::note(&format!("\n{}", items::describe(item)));
+                let Some(decision) = keyboard.read_decision(&item.ask).await else { break };
+                Some((item, decision))
+            } else if run.state == State::InputRequired {
+                break;
+            } else {
+                None
+            };
+            if let Some((item, decision)) = decided {
+                match self.decide(item.id.as_str(), decision).await {
+                    Ok(_) => {}
+                    Err(CommandError::Message { message, .. }) if is_interactive && !flags.yes => {
+                        output::note(&message)
                     }
-                    _ if run.state == State::InputRequired => break,
-                    _ => None,
-                };
-            if let Some((item, ruling)) = ruling {
-                match self.decide(item.id.as_str(), ruling).await {
-                    Err(Trouble::Message(.., why)) if attended && !working.yes => output::note(&why),
-                    decided => drop(decided?),
+                    Err(error) => return Err(error),
                 }
             }
             run = self.client.get(&["runs", &id], &[("wait", "0.5".into())]).await?;
         }
         display.finish();
-        self.write_artifacts(&run, working.out.as_deref()).await?;
-        let exit = run::print_standing(self.place, working, &run, false);
+        self.write_artifacts(&run, flags.out.as_deref()).await?;
+        let exit_code = run::print_status(self.context, flags, &run, false);
         let read_artifact = async |name: &str| self.client.bytes(&["runs", &id, "artifacts", name]).await;
-        run::print_result(self.place, working, &run, read_artifact).await?;
-        Ok(exit)
+        run::print_result(self.context, flags, &run, read_artifact).await?;
+        Ok(exit_code)
     }
 
-    async fn write_artifacts(&self, run: &Run, folder: Option<&Path>) -> Outcome<()> {
-        for (artifact, folder) in
-            run.artifacts.iter().filter(|artifact| is_inner_path(&artifact.name)).zip(folder.iter().cycle())
-        {
+    async fn write_artifacts(&self, run: &Run, folder: Option<&Path>) -> CommandResult<()> {
+        let Some(folder) = folder else { return Ok(()) };
+        // The names come from the server, so one that would lead out of the folder is skipped.
+        for artifact in run.artifacts.iter().filter(|artifact| is_inner_path(&artifact.name)) {
             let bytes = self.client.bytes(&["runs", run.run.as_str(), "artifacts", &artifact.name]).await?;
-            records::write_file(&folder.join(&artifact.name), &bytes).map_err(Trouble::failed)?;
+            output::write_file_and_note(&folder.join(&artifact.name), &bytes)?;
         }
         Ok(())
     }

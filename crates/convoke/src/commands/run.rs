@@ -1,282 +1,333 @@
-//! `run`, `resume`, `retry` and `cancel`: the commands that work on runs.
+//! `run`, `resume`, `retry` and `cancel`, which drive runs in this process.
 
 mod result;
 mod warnings;
 
 pub(super) use result::print_result;
 
-use super::records::write_artifacts;
-use crate::arguments::{Request, Working};
-use crate::attendant::Attendant;
-use crate::display::{Display, items, spent};
-use crate::exit::{Exit, Outcome, Trouble};
-use crate::place::{CALLER, Place, flag};
+use crate::arguments::{RunArgs, RunFlags};
+use crate::attendant::{InboxPrompter, can_prompt};
+use crate::commands::records::write_artifacts;
+use crate::display::{Display, format_usage, items};
+use crate::exit::{CommandError, CommandResult, ExitCode};
+use crate::place::{CALLER, CommandContext, shell_flag};
 use crate::{input, output, signals};
 use convoke_core::{RunId, State};
 use convoke_runtime::{Options, Order, Rest, Runtime, Ticket};
-
 use convoke_store::Run;
 use futures::StreamExt;
 use std::collections::btree_map::{BTreeMap, Entry};
-use std::io::IsTerminal;
 use std::time::{Duration, Instant};
 
-/// How many runs a bare `resume` works on at once.
+/// How many runs `resume` drives concurrently when it is given no run.
 const RUNS_AT_ONCE: usize = 64;
-/// How long `cancel` waits for another process to wind the run down.
+/// How long `cancel` waits for another process to finish canceling the run.
 const CANCEL_WAIT: Duration = Duration::from_secs(10);
 
-/// This process, at work for a person.
-struct Shift<'a> {
-    place: &'a Place,
-    working: Working,
+/// A runtime in this process, with the progress display and flags of the command that started it.
+struct LocalRunner<'a> {
+    context: &'a CommandContext,
+    flags: RunFlags,
     runtime: Runtime,
     display: Display,
 }
 
+/// What to do when another process holds the run's lease.
+#[derive(Clone, Copy, PartialEq)]
+enum IfBusy {
+    Wait,
+    Fail,
+}
+
 pub(crate) async fn run(
-    place: &Place,
-    Request { input, to, key, thread, attach, working }: Request,
-) -> Outcome<Exit> {
+    context: &CommandContext,
+    RunArgs { input, to, key, thread, attach, flags }: RunArgs,
+) -> CommandResult<ExitCode> {
     let input = input.as_deref().map(input::text).transpose()?;
-    let shift = Shift::begin(place, working, false).await?;
-    let input = shift.runtime.read_input(to.as_deref(), input)?;
-    let attachments: Vec<_> = attach.iter().map(|path| input::attachment(path)).collect::<Outcome<_>>()?;
-    warnings::warn_of_unseen(shift.runtime.cluster(), &input, &attachments);
-    warnings::warn_of_script(shift.runtime.cluster(), &shift.runtime.target(to.as_deref())?.label(), &input);
-    let ticket = shift
-        .runtime
-        .start(Order { to, input, caller: CALLER.into(), key, thread, attachments, ..Order::default() })
-        .await;
-    shift.display.ready();
-    match ticket {
-        Ok(ticket) => shift.see_through(ticket, true).await,
+    let runner = LocalRunner::open(context, flags, false).await?;
+    let input = runner.runtime.read_input(to.as_deref(), input)?;
+    let attachments: Vec<_> =
+        attach.iter().map(|path| input::attachment(path)).collect::<CommandResult<_>>()?;
+    let cluster = runner.runtime.cluster();
+    warnings::warn_of_hidden_input(cluster, &input, &attachments);
+    warnings::warn_of_non_latin_input(cluster, &runner.runtime.target(to.as_deref())?.label(), &input);
+    let request = Order { to, input, caller: CALLER.into(), key, thread, attachments, ..Order::default() };
+    let submitted = runner.runtime.start(request).await;
+    runner.display.clear_download_bar();
+    match submitted {
+        Ok(submitted) => runner.drive_and_report(submitted, IfBusy::Wait).await,
         Err(error) => {
-            shift.runtime.close().await;
+            runner.runtime.close().await;
             Err(error.into())
         }
     }
 }
 
-pub(crate) async fn resume(place: &Place, run: &str, working: Working) -> Outcome<Exit> {
-    let run = place.store().await?.find_own(run).await?;
-    Shift::begin(place, as_begun(place, &run, working).await?, false)
-        .await?
-        .see_through(run.into(), false)
-        .await
+pub(crate) async fn resume(context: &CommandContext, run: &str, flags: RunFlags) -> CommandResult<ExitCode> {
+    let run = context.store().await?.find_own(run).await?;
+    let flags = with_original_model(context, &run, flags).await?;
+    let runner = LocalRunner::open(context, flags, false).await?;
+    runner.drive_and_report(run.into(), IfBusy::Fail).await
 }
 
-pub(crate) async fn retry(place: &Place, run: &str, step: Option<String>, working: Working) -> Outcome<Exit> {
-    let run = place.store().await?.find_own(run).await?;
-    let shift = Shift::begin(place, as_begun(place, &run, working).await?, false).await?;
-    shift.runtime.retry(&run, step.as_deref(), &place.person).await?;
-    shift.see_through(run.into(), true).await
+pub(crate) async fn retry(
+    context: &CommandContext,
+    run: &str,
+    step: Option<String>,
+    flags: RunFlags,
+) -> CommandResult<ExitCode> {
+    let run = context.store().await?.find_own(run).await?;
+    let flags = with_original_model(context, &run, flags).await?;
+    let runner = LocalRunner::open(context, flags, false).await?;
+    runner.runtime.retry(&run, step.as_deref(), &context.user_name).await?;
+    runner.drive_and_report(run.into(), IfBusy::Wait).await
 }
 
-/// A run keeps the `--model` that it began with, unless it is given another.
-async fn as_begun(place: &Place, run: &RunId, working: Working) -> Outcome<Working> {
-    let begun = place.store().await?.run(run).await?.model;
-    Ok(Working { model: working.model.clone().or(begun), ..working })
+/// Fills in the `--model` that the run started with, unless the flags give another.
+async fn with_original_model(
+    context: &CommandContext,
+    run: &RunId,
+    flags: RunFlags,
+) -> CommandResult<RunFlags> {
+    let original = context.store().await?.run(run).await?.model;
+    Ok(RunFlags { model: flags.model.clone().or(original), ..flags })
 }
 
-/// Goes round until no run can move, since one run's end may free a lock or send an event for another.
-pub(crate) async fn resume_all(place: &Place, working: Working) -> Outcome<Exit> {
-    let store = place.store().await?;
-    place.note_other_clusters().await?;
-    let (mut shifts, mut taken, mut exits) = (BTreeMap::new(), BTreeMap::new(), Vec::new());
+/// A run that [`resume_all`] resumes.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+struct UnfinishedRun {
+    id: RunId,
+    /// The run's `--model`. Runs with the same model share a [`LocalRunner`].
+    model: Option<String>,
+}
+
+/// Resumes every unfinished run. This repeats in rounds until no run can make progress, because one run may
+/// release a lock or emit an event that another is waiting for.
+pub(crate) async fn resume_all(context: &CommandContext, flags: RunFlags) -> CommandResult<ExitCode> {
+    let store = context.store().await?;
+    context.note_other_clusters().await?;
+    let mut runners = BTreeMap::new();
     let mut round = Vec::new();
-    for run in store.unfinished().await? {
-        // A run that cannot be read is reported when its turn comes.
-        let working = as_begun(place, &run, working.clone()).await.unwrap_or_else(|_| working.clone());
-        round.push((run, working.model.clone()));
-        if let Entry::Vacant(entry) = shifts.entry(working.model.clone()) {
-            entry.insert(Shift::begin(place, working, true).await?);
+    for id in store.unfinished().await? {
+        // A run that cannot be read is reported below, when resuming it fails.
+        let flags = with_original_model(context, &id, flags.clone()).await.unwrap_or_else(|_| flags.clone());
+        round.push(UnfinishedRun { id, model: flags.model.clone() });
+        if let Entry::Vacant(entry) = runners.entry(flags.model.clone()) {
+            entry.insert(LocalRunner::open(context, flags, true).await?);
         }
     }
+
+    let mut outcomes = BTreeMap::new();
+    let mut exit_codes = Vec::new();
     while !round.is_empty() {
-        let carry_on = async |job: (RunId, Option<String>)| {
-            (shifts[&job.1].runtime.carry_on(job.0.clone().into()).await, job)
+        let resume_one = async |run: UnfinishedRun| {
+            let result = runners[&run.model].runtime.carry_on(run.id.clone().into()).await;
+            (run, result)
         };
-        for (rest, job) in futures::stream::iter(round.drain(..).map(carry_on))
+        let results: Vec<_> = futures::stream::iter(round.drain(..).map(resume_one))
             .buffer_unordered(RUNS_AT_ONCE)
-            .collect::<Vec<_>>()
-            .await
-        {
-            taken.remove(&job);
-            match rest {
+            .collect()
+            .await;
+        for (run, result) in results {
+            outcomes.remove(&run);
+            match result {
                 Ok(Rest::Busy) => {
-                    output::note(&format!("Run {} is left to the process that is working on it.", job.0))
+                    output::note(&format!("Run {} is left to the process that is working on it.", run.id));
                 }
-                Ok(rest) => drop(taken.insert(job, rest)),
+                Ok(outcome) => {
+                    outcomes.insert(run, outcome);
+                }
                 Err(error) => {
-                    output::note(&format!("Run {} could not be carried on.", job.0));
-                    exits.push(Trouble::from(error).report(false));
+                    output::note(&format!("Run {} could not be carried on.", run.id));
+                    exit_codes.push(output::report_error(error.into(), false));
                 }
             }
         }
-        for (job, _) in taken.iter().filter(|(_, rest)| matches!(rest, Rest::Waiting { .. })) {
-            if matches!(store.pulse(&job.0).await?, (state, true) if state != State::InputRequired) {
-                round.push(job.clone());
+        for (run, outcome) in &outcomes {
+            if matches!(outcome, Rest::Waiting { .. }) {
+                let (state, has_unread_events) = store.pulse(&run.id).await?;
+                if has_unread_events && state != State::InputRequired {
+                    round.push(run.clone());
+                }
             }
         }
     }
-    futures::future::join_all(shifts.values().map(|shift| shift.runtime.close())).await;
+    futures::future::join_all(runners.values().map(|runner| runner.runtime.close())).await;
+
     let mut runs = Vec::new();
-    for ((run, model), rest) in taken {
-        let (run, exit) = shifts[&model].conclude(&run, rest, Some(run.as_str())).await?;
-        if !place.json {
+    for (UnfinishedRun { id, model }, outcome) in outcomes {
+        let (run, exit_code) = runners[&model].report(&id, outcome, Some(id.as_str())).await?;
+        if !context.json {
             output::line(&format!("{}  {}", run.run, run.state))?;
         }
         runs.push(run);
-        exits.push(exit);
+        exit_codes.push(exit_code);
     }
-    if place.json {
+    if context.json {
         output::json(&runs)?;
-    } else if exits.is_empty() {
+    } else if exit_codes.is_empty() {
         output::note("There is nothing to resume.");
     }
-    Ok([Exit::Interrupted, Exit::Usage, Exit::Failed, Exit::Waiting]
-        .into_iter()
-        .find(|exit| exits.contains(exit))
-        .unwrap_or(Exit::Done))
+    let by_precedence = [ExitCode::Interrupted, ExitCode::Usage, ExitCode::Failed, ExitCode::Waiting];
+    Ok(by_precedence.into_iter().find(|code| exit_codes.contains(code)).unwrap_or(ExitCode::Success))
 }
 
-/// Winding down calls no tool or model, so it needs the cluster file only to tell remote agents.
-pub(crate) async fn cancel(place: &Place, run: &str) -> Outcome<Exit> {
-    let store = place.store().await?;
+pub(crate) async fn cancel(context: &CommandContext, run: &str) -> CommandResult<ExitCode> {
+    let store = context.store().await?;
     let run = store.find_own(run).await?;
-    store.cancel(&run, &place.person).await?;
-    let (runtime, began) = (
-        Runtime::new(place.cluster(None).unwrap_or_default(), store.clone(), Options::default()),
-        Instant::now(),
-    );
-    runtime.see_through(run.clone().into(), |_| began.elapsed() < CANCEL_WAIT).await?;
+    store.cancel(&run, &context.user_name).await?;
+    // Canceling calls no tool or model. It needs the cluster file only to notify remote agents.
+    let cluster = context.load_cluster(None).unwrap_or_default();
+    let runtime = Runtime::new(cluster, store.clone(), Options::default());
+    let started = Instant::now();
+    runtime.see_through(run.clone().into(), |_| started.elapsed() < CANCEL_WAIT).await?;
     runtime.close().await;
-    print_canceled(place, &store.run(&run).await?).map(|()| Exit::Done)
+    print_canceled(context, &store.run(&run).await?)?;
+    Ok(ExitCode::Success)
 }
 
-pub(super) fn print_canceled(place: &Place, run: &Run) -> Outcome<()> {
-    output::note(&match run.state.is_final() {
-        true => format!("Run {} is {}.", run.run, run.state),
-        false => format!(
+pub(super) fn print_canceled(context: &CommandContext, run: &Run) -> CommandResult<()> {
+    if run.state.is_final() {
+        output::note(&format!("Run {} is {}.", run.run, run.state));
+    } else {
+        output::note(&format!(
             "Run {} is asked to stop. The process that has it first waits for the writes that it has sent.",
             run.run
-        ),
-    });
-    if place.json {
+        ));
+    }
+    if context.json {
         output::json(&run)?;
     } else if !run.inbox.is_empty() {
-        output::note(&items::with_commands(&run.inbox, place));
+        output::note(&items::describe_with_commands(&run.inbox, context));
     }
     Ok(())
 }
 
-impl<'a> Shift<'a> {
-    async fn begin(place: &'a Place, working: Working, many: bool) -> Outcome<Shift<'a>> {
-        let cluster = place.cluster(working.model.clone())?;
-        super::skill::warn_of_left_out(&cluster);
-        if let Some(folder) = &working.out {
+impl<'a> LocalRunner<'a> {
+    /// Loads the cluster, opens the store, and starts the display and the handler for Ctrl-C.
+    async fn open(
+        context: &'a CommandContext,
+        flags: RunFlags,
+        many_runs: bool,
+    ) -> CommandResult<LocalRunner<'a>> {
+        let cluster = context.load_cluster(flags.model.clone())?;
+        crate::commands::skill::warn_of_unloaded_skills(&cluster);
+        if let Some(folder) = &flags.out {
             std::fs::create_dir_all(folder).map_err(|error| {
-                Trouble::usage(format!("cannot make the folder {}: {error}", folder.display()))
+                CommandError::usage(format!("cannot make the folder {}: {error}", folder.display()))
             })?;
         }
-        let display = Display::start(working.quiet, many);
+        let display = Display::start(flags.quiet, many_runs);
         let options = Options {
-            approve_as: working.yes.then(|| format!("{} (--yes)", place.person)),
+            approve_as: flags.yes.then(|| format!("{} (--yes)", context.user_name)),
             observer: Some(display.observer()),
             ..Options::default()
         };
-        let runtime = Runtime::new(cluster, place.store().await?.clone(), options);
-        let (stopping, screen) = (runtime.clone(), display.clone());
+        let runtime = Runtime::new(cluster, context.store().await?.clone(), options);
+        let signal_runtime = runtime.clone();
+        let signal_display = display.clone();
         signals::on_stop(move || {
-            stopping.stop();
-            screen.note(
+            signal_runtime.stop();
+            signal_display.note(
                 "Stopping, once any write that has been sent is answered. Press Ctrl-C again to stop now."
                     .into(),
             );
         })?;
-        Ok(Shift { place, working, runtime, display })
+        Ok(LocalRunner { context, flags, runtime, display })
     }
 
-    /// `patient` waits for a run that another process has.
-    async fn see_through(self, ticket: Ticket, patient: bool) -> Outcome<Exit> {
-        let (run, store) = (ticket.run.clone(), self.runtime.store());
-        if !ticket.is_new() {
-            self.display.show_earlier(&store.tasks(&run).await?);
+    /// Drives a run until it ends or this command should stop waiting for it, and then prints the result.
+    async fn drive_and_report(self, submitted: Ticket, if_busy: IfBusy) -> CommandResult<ExitCode> {
+        let run = submitted.run.clone();
+        let store = self.runtime.store();
+        if !submitted.is_new() {
+            self.display.show_existing_tasks(&store.tasks(&run).await?);
         }
-        let waits = !self.working.no_wait;
-        let attendant = Attendant::new(&self.runtime, &self.display, self.place, self.working.yes);
-        let attended = waits && std::io::stdin().is_terminal() && std::io::stderr().is_terminal();
-        let stay = |rest| match rest {
-            Rest::Waiting { for_person: true, .. } => attended && attendant.is_present(),
-            Rest::Busy => waits && patient,
-            _ => waits,
+        let may_wait = !self.flags.no_wait;
+        let prompter = InboxPrompter::new(&self.runtime, &self.display, self.context, self.flags.yes);
+        let is_interactive = may_wait && can_prompt();
+        let should_wait = |outcome| match outcome {
+            Rest::Waiting { for_person: true, .. } => is_interactive && prompter.expects_decision(),
+            Rest::Busy => may_wait && if_busy == IfBusy::Wait,
+            _ => may_wait,
         };
-        let rest = tokio::select! {
-            rest = self.runtime.see_through(ticket, stay) => rest.map_err(Trouble::from),
-            Err(trouble) = attendant.attend(&run), if attended => Err(trouble),
+        let result = tokio::select! {
+            result = self.runtime.see_through(submitted, should_wait) => result.map_err(CommandError::from),
+            Err(error) = prompter.watch_inbox(&run), if is_interactive => Err(error),
         };
         self.display.finish();
         self.runtime.close().await;
-        let (run, exit) = match rest? {
+        let (run, exit_code) = match result? {
             Rest::Busy => {
-                return Err(Trouble::refused(format!(
+                return Err(CommandError::refused(format!(
                     "another process is working on run {run}. To watch it: {}",
-                    self.place.suggest(&format!("events {run} --follow"))
+                    self.context.suggest_command(&format!("events {run} --follow"))
                 )));
             }
-            rest => self.conclude(&run, rest, None).await?,
+            outcome => self.report(&run, outcome, None).await?,
         };
         let read_artifact = async |name: &str| Ok(store.artifact(&run.run, name).await?.unwrap_or_default());
-        print_result(self.place, &self.working, &run, read_artifact).await?;
-        Ok(exit)
+        print_result(self.context, &self.flags, &run, read_artifact).await?;
+        Ok(exit_code)
     }
 
-    async fn conclude(&self, id: &RunId, rest: Rest, subfolder: Option<&str>) -> Outcome<(Run, Exit)> {
-        let (store, working) = (self.runtime.store(), &self.working);
+    /// Writes the run's artifacts and prints its status. `subfolder` is the run's own folder inside `--out`.
+    async fn report(
+        &self,
+        id: &RunId,
+        outcome: Rest,
+        subfolder: Option<&str>,
+    ) -> CommandResult<(Run, ExitCode)> {
+        let store = self.runtime.store();
         let run = store.run(id).await?;
-        if let Some(folder) = &working.out {
+        if let Some(folder) = &self.flags.out {
             write_artifacts(store, &run, &folder.join(subfolder.unwrap_or_default())).await?;
         }
-        let exit = print_standing(self.place, working, &run, rest == Rest::Stopped && !run.state.is_final());
-        Ok((run, exit))
+        let stopped = outcome == Rest::Stopped && !run.state.is_final();
+        let exit_code = print_status(self.context, &self.flags, &run, stopped);
+        Ok((run, exit_code))
     }
 }
 
-/// Says where the run stands and what to do next.
-pub(super) fn print_standing(place: &Place, working: &Working, run: &Run, stopped: bool) -> Exit {
+/// Prints the run's state and what the user can do next, and returns the exit code for it.
+pub(super) fn print_status(context: &CommandContext, flags: &RunFlags, run: &Run, stopped: bool) -> ExitCode {
     let id = &run.run;
-    if working.out.is_none() && !run.artifacts.is_empty() && !working.quiet {
+    if flags.out.is_none() && !run.artifacts.is_empty() && !flags.quiet {
         output::note(&format!(
             "To write its {}: {}",
             output::counted(run.artifacts.len(), "artifact"),
-            place.suggest(&format!("show {id} --out DIR"))
+            context.suggest_command(&format!("show {id} --out DIR"))
         ));
     }
     if !run.inbox.is_empty() {
-        output::note(&format!("\n{}\n", items::with_commands(&run.inbox, place)));
+        output::note(&format!("\n{}\n", items::describe_with_commands(&run.inbox, context)));
     }
-    let next = |verb: &str| {
-        place.suggest(&format!("{verb} {id}"))
-            + &flag("--model", working.model.as_ref())
-            + &flag("--out", working.out.as_ref())
+    let next_command = |verb: &str| {
+        context.suggest_command(&format!("{verb} {id}"))
+            + &shell_flag("--model", flags.model.as_ref())
+            + &shell_flag("--out", flags.out.as_ref())
     };
 
     match (&run.error, run.state) {
-        (_, State::Completed) if working.quiet => {}
+        (_, State::Completed) if flags.quiet => {}
         (Some(error), _) => output::note(&format!(
             "error: {error}\nRun {id} failed. To try again from there: {}",
-            next("retry")
+            next_command("retry")
         )),
-        (_, state) if state.is_final() => output::note(&format!("Run {id} {state}. {}", spent(&run.usage))),
+        (_, state) if state.is_final() => {
+            output::note(&format!("Run {id} {state}. {}", format_usage(&run.usage)))
+        }
         _ if stopped => output::note(&format!(
             "Run {id} is stopped, and its finished work is kept. To carry on: {}",
-            next("resume")
+            next_command("resume")
         )),
         (_, State::InputRequired) => {
-            output::note(&format!("Run {id} waits for a person. After deciding: {}", next("resume")))
+            output::note(&format!("Run {id} waits for a person. After deciding: {}", next_command("resume")))
         }
-        _ => output::note(&format!("Run {id} waits for an event or a lock. To carry on: {}", next("resume"))),
+        _ => output::note(&format!(
+            "Run {id} waits for an event or a lock. To carry on: {}",
+            next_command("resume")
+        )),
     }
-    if stopped { Exit::Interrupted } else { run.state.into() }
+    if stopped { ExitCode::Interrupted } else { run.state.into() }
 }

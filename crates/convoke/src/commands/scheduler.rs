@@ -1,8 +1,8 @@
-//! Choosing who schedules a server's runs: the process itself, or Temporal where the build has it.
+//! Chooses what schedules a server's runs: the process itself, or Temporal if the build includes it.
 
 use crate::arguments;
-use crate::exit::{Outcome, Trouble};
-use crate::place::Place;
+use crate::exit::{CommandError, CommandResult};
+use crate::place::CommandContext;
 use convoke_core::text::listed;
 use convoke_runtime::Handover;
 use convoke_spec::Cluster;
@@ -10,68 +10,76 @@ use convoke_store::Crew;
 use std::collections::BTreeSet;
 use wildmatch::WildMatch;
 
-pub(super) enum Scheduler {
-    Own,
+/// What decides which process drives a run, and when.
+pub(crate) enum Scheduler {
+    InProcess,
     #[cfg(feature = "temporal")]
     Temporal(Box<convoke_temporal::Temporal>),
 }
 
 impl Scheduler {
-    pub(super) fn new(place: &Place, flags: &arguments::Temporal) -> Outcome<Scheduler> {
+    pub(crate) fn new(
+        context: &CommandContext,
+        flags: &arguments::TemporalFlags,
+    ) -> CommandResult<Scheduler> {
         match flags.address.as_deref().map(str::trim) {
-            None | Some("") => Ok(Scheduler::Own),
-            _ if place.address.url.is_none() => Err(Trouble::usage(
+            None | Some("") => Ok(Scheduler::InProcess),
+            _ if context.store_address.url.is_none() => Err(CommandError::usage(
                 "`--temporal` needs a store that all machines share. Give `--store` a postgres:// URL",
             )),
             #[cfg(feature = "temporal")]
             _ => Ok(Scheduler::Temporal(
-                convoke_temporal::Temporal::new(flags.variables()).map_err(Trouble::usage)?.into(),
+                convoke_temporal::Temporal::new(flags.variables()).map_err(CommandError::usage)?.into(),
             )),
             #[cfg(not(feature = "temporal"))]
-            _ => Err(Trouble::usage(
+            _ => Err(CommandError::usage(
                 "this build has no Temporal. Build or install Convoke with `--features temporal`",
             )),
         }
     }
 
-    /// What `doctor` says of Temporal, if it is named.
-    pub(super) async fn probe(&self) -> Option<Result<String, String>> {
+    /// Tests the connection to Temporal, if it is in use. The result is that of a `doctor` finding.
+    pub(crate) async fn probe(&self) -> Option<Result<String, String>> {
         match self {
-            Scheduler::Own => None,
+            Scheduler::InProcess => None,
             #[cfg(feature = "temporal")]
             Scheduler::Temporal(temporal) => Some(temporal.probe().await),
         }
     }
 
-    pub(super) async fn crew(
+    /// Resolves the `--agents` patterns into the agents and the task queue that this worker serves. Returns `None`
+    /// without Temporal, where every process serves all agents.
+    pub(crate) async fn worker_agents(
         &self,
-        place: &Place,
+        context: &CommandContext,
         cluster: &Cluster,
         patterns: &[String],
-    ) -> Outcome<Option<Crew>> {
-        if matches!(self, Scheduler::Own) {
+    ) -> CommandResult<Option<Crew>> {
+        if matches!(self, Scheduler::InProcess) {
             return if patterns.is_empty() {
                 Ok(None)
             } else {
-                Err(Trouble::usage("`--agents` needs `--temporal`"))
+                Err(CommandError::usage("`--agents` needs `--temporal`"))
             };
         }
-        let (mut named, names) = (BTreeSet::new(), || cluster.definitions.names());
+        let names = || cluster.definitions.names();
+        let mut named = BTreeSet::new();
         for pattern in patterns.iter().map(|pattern| pattern.trim()) {
             let matching: Vec<_> = names().filter(|name| WildMatch::new(pattern).matches(name)).collect();
             if matching.is_empty() {
                 let all = listed(names());
-                return Err(Trouble::usage(format!(
+                return Err(CommandError::usage(format!(
                     "`--agents` names `{pattern}`, and the cluster has only {all}"
                 )));
             }
             named.extend(matching.into_iter().map(String::from));
         }
-        let queue = Some(place.store().await?.queue_for(&named).await?);
+        let queue = Some(context.store().await?.queue_for(&named).await?);
         Ok(Some(Crew { named, queue, ..Crew::default() }))
     }
 
-    pub(super) async fn schedule(self, handover: Option<Handover>) {
+    /// Runs Temporal's scheduler until the server stops. It returns at once if the process schedules its own runs.
+    pub(crate) async fn schedule(self, handover: Option<Handover>) {
         match (self, handover) {
             #[cfg(feature = "temporal")]
             (Scheduler::Temporal(temporal), Some(handover)) => temporal.schedule(handover).await,

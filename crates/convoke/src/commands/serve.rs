@@ -1,44 +1,46 @@
-//! `serve`, `worker` and `mcp serve`.
+//! `serve`, `worker` and `mcp serve`, which run until they are stopped.
 
-use super::scheduler::Scheduler;
-use crate::arguments::{self, Serve};
-use crate::exit::{Exit, Outcome, Trouble};
-use crate::place::Place;
-use crate::{logs, output, signals};
-use convoke_server::{Error, Launch, Server, Worker};
+use crate::arguments::{self, ServeArgs};
+use crate::commands::scheduler::Scheduler;
+use crate::exit::{CommandError, CommandResult, ExitCode};
+use crate::logs;
+use crate::place::CommandContext;
+use crate::{output, signals};
+use convoke_server::{Launch, Server, Worker};
 use convoke_spec::Cluster;
-
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
 
-async fn launch(place: &Place, cluster: Cluster, no_auth: bool) -> Outcome<Launch> {
-    super::skill::warn_of_left_out(&cluster);
-    place.note_other_clusters().await?;
+/// Opens the store, and sets up logging and the signal handler that starts a graceful shutdown.
+async fn prepare_launch(context: &CommandContext, cluster: Cluster, no_auth: bool) -> CommandResult<Launch> {
+    crate::commands::skill::warn_of_unloaded_skills(&cluster);
+    context.note_other_clusters().await?;
     let drain = CancellationToken::new();
     let stop = drain.clone();
     signals::on_stop(move || stop.cancel())?;
     Ok(Launch {
         cluster,
-        store: place.store().await?.clone(),
+        store: context.store().await?.clone(),
         no_auth,
         drain,
-        observer: logs::start(place.json),
+        observer: logs::start(context.json),
         workers: None,
         crew: None,
     })
 }
 
 pub(crate) async fn serve(
-    place: &Place,
-    Serve { listen, no_auth, model, workers, temporal }: Serve,
-) -> Outcome<Exit> {
+    context: &CommandContext,
+    ServeArgs { listen, no_auth, model, workers, temporal }: ServeArgs,
+) -> CommandResult<ExitCode> {
     #[cfg(unix)]
-    allow_many_files();
-    let (cluster, scheduler) = (place.cluster(model)?, Scheduler::new(place, &temporal)?);
-    let crew = scheduler.crew(place, &cluster, &[]).await?;
-    let server =
-        Server::bind(Launch { workers, crew, ..launch(place, cluster, no_auth).await? }, listen).await?;
-    if place.json {
+    raise_open_file_limit();
+    let cluster = context.load_cluster(model)?;
+    let scheduler = Scheduler::new(context, &temporal)?;
+    let agents = scheduler.worker_agents(context, &cluster, &[]).await?;
+    let launch = prepare_launch(context, cluster, no_auth).await?;
+    let server = Server::bind(Launch { workers, crew: agents, ..launch }, listen).await?;
+    if context.json {
         output::json(&json!({"url": server.url(), "token_file": server.first_token}))?;
     } else {
         output::line(&format!("Listening on {}", server.url()))?;
@@ -51,59 +53,62 @@ pub(crate) async fn serve(
             None if no_auth => {
                 "No token is asked for: every program on this machine has an admin's rights.".into()
             }
-            None => format!("Requests need a token. To make one: {}", place.suggest("token create NAME")),
+            None => format!(
+                "Requests need a token. To make one: {}",
+                context.suggest_command("token create NAME")
+            ),
         });
     }
     tokio::join!(scheduler.schedule(server.hand_over()), server.serve());
-    Ok(Exit::Done)
+    Ok(ExitCode::Success)
 }
 
-pub(crate) async fn worker(place: &Place, options: arguments::Worker) -> Outcome<Exit> {
+pub(crate) async fn worker(
+    context: &CommandContext,
+    options: arguments::WorkerArgs,
+) -> CommandResult<ExitCode> {
     #[cfg(unix)]
-    allow_many_files();
-    let (cluster, scheduler) = (place.cluster(options.model)?, Scheduler::new(place, &options.temporal)?);
-    let (crew, workers) =
-        (scheduler.crew(place, &cluster, &options.agents).await?, options.workers.map(usize::from));
-    let named = crew.as_ref().map(|crew| crew.named.clone()).filter(|named| !named.is_empty());
-    let queue = crew.as_ref().and_then(|crew| crew.queue.clone());
-    let worker =
-        Worker::enlist(Launch { workers, crew, ..launch(place, cluster, false).await? }, options.listen)
-            .await?;
-    if place.json {
+    raise_open_file_limit();
+    let cluster = context.load_cluster(options.model)?;
+    let scheduler = Scheduler::new(context, &options.temporal)?;
+    let agents = scheduler.worker_agents(context, &cluster, &options.agents).await?;
+    let workers = options.workers.map(usize::from);
+    let named = agents.as_ref().map(|agents| agents.named.clone()).filter(|named| !named.is_empty());
+    let queue = agents.as_ref().and_then(|agents| agents.queue.clone());
+    let launch = prepare_launch(context, cluster, false).await?;
+    let worker = Worker::enlist(Launch { workers, crew: agents, ..launch }, options.listen).await?;
+    if context.json {
         output::json(&json!({"agents": named, "task_queue": queue, "url": worker.url()}))?;
     } else {
         let what = named.map_or("all that no other worker names".into(), convoke_core::text::listed);
         output::line(&format!("Working for {what}"))?;
-        worker.url().into_iter().for_each(|url| output::note(&format!("Its health is at {url}/readyz")));
+        if let Some(url) = worker.url() {
+            output::note(&format!("Its health is at {url}/readyz"));
+        }
     }
     tokio::join!(scheduler.schedule(worker.hand_over()), worker.work());
-    Ok(Exit::Done)
+    Ok(ExitCode::Success)
 }
 
-pub(crate) async fn on_stdio(place: &Place, cluster: Cluster) -> Outcome<Exit> {
+pub(crate) async fn serve_mcp(context: &CommandContext, cluster: Cluster) -> CommandResult<ExitCode> {
     if cluster.exposed.is_empty() {
-        return Err(Trouble::usage("nothing is exposed. Name an `entry`, or give an agent `expose: true`"));
+        return Err(CommandError::usage(
+            "nothing is exposed. Name an `entry`, or give an agent `expose: true`",
+        ));
     }
-    convoke_server::serve_mcp_on_stdio(launch(place, cluster, true).await?)?.await;
-    Ok(Exit::Done)
+    convoke_server::serve_mcp_on_stdio(prepare_launch(context, cluster, true).await?)?.await;
+    Ok(ExitCode::Success)
 }
 
 /// Each connection, in or out, is an open file, and the usual soft limit is 1,024.
 #[cfg(unix)]
-fn allow_many_files() {
+fn raise_open_file_limit() {
     use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
     let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
     let wanted = maximum.unwrap_or(u64::MAX).min(65_536);
-    let _ =
-        setrlimit(Resource::Nofile, Rlimit { current: current.map(|current| current.max(wanted)), maximum });
-}
-
-impl From<Error> for Trouble {
-    fn from(error: Error) -> Trouble {
-        match error {
-            Error::Usage(why) => Trouble::usage(why),
-            Error::Setup(why) => Trouble::failed(why),
-            Error::Store(error) => error.into(),
-        }
+    let raised = Rlimit { current: current.map(|current| current.max(wanted)), maximum };
+    // The server still works under the lower limit, with fewer connections.
+    if let Err(error) = setrlimit(Resource::Nofile, raised) {
+        tracing::debug!(%error, "cannot raise the limit on open files");
     }
 }

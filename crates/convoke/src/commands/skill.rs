@@ -1,13 +1,13 @@
-//! `skill list`, `check` and `update`.
+//! `skill list`, `skill check` and `skill update`. The child modules hold `skill new` and `skill test`.
 
 mod new;
 mod test;
 mod versions;
 
-use crate::arguments::Skill;
-use crate::exit::{Exit, Outcome, Trouble};
-use crate::output::{self, brief, counted};
-use crate::place::{CALLER, Place};
+use crate::arguments::SkillCommand;
+use crate::exit::{CommandError, CommandResult, ExitCode};
+use crate::output::{self, counted, one_line};
+use crate::place::{CALLER, CommandContext};
 use convoke_core::text::nearest;
 use convoke_skills::lint::{self, Finding, Setting};
 use convoke_skills::lock::{self, Lock};
@@ -17,102 +17,109 @@ use serde_json::{Value, json};
 use std::path::{Path, PathBuf};
 use wildmatch::WildMatch;
 
-pub(crate) async fn skill(place: &Place, command: Skill) -> Outcome<Exit> {
+pub(crate) async fn skill(context: &CommandContext, command: SkillCommand) -> CommandResult<ExitCode> {
     match command {
-        Skill::List { skills } => list(place, &Selection::of(place, &skills)?),
-        Skill::Check { skills, strict, offline } => {
-            check(place, &Selection::of(place, &skills)?, strict, offline).await
+        SkillCommand::List { skills } => list(context, &SkillSelection::from_arguments(context, &skills)?),
+        SkillCommand::Check { skills, strict, offline } => {
+            check(context, &SkillSelection::from_arguments(context, &skills)?, strict, offline).await
         }
-        Skill::Test { skills, against, testing } => {
-            test::test(place, &Selection::of(place, &skills)?, against, testing).await
+        SkillCommand::Test { skills, against, eval_flags } => {
+            test::test(context, &SkillSelection::from_arguments(context, &skills)?, against, eval_flags).await
         }
-        Skill::New { name, dir, from } => new::new(place, name.trim(), dir, from),
-        Skill::Update => update(place),
+        SkillCommand::New { name, dir, from } => new::new(context, name.trim(), dir, from),
+        SkillCommand::Update => update(context),
     }
 }
 
-pub(crate) fn warn_of_left_out(cluster: &Cluster) {
-    let mut left_out = cluster.skill_problems.iter().filter(|problem| problem.is_fatal);
-    if let Some(Problem { path, message, .. }) = left_out.next() {
-        let more = Some(left_out.count())
-            .filter(|more| *more > 0)
-            .map(|more| format!(". `convoke check` shows {more} more"));
-        output::note(&format!("warning: {}: {message}{}", path.display(), more.unwrap_or_default()));
+/// Warns about the first skill that failed to load, and says how many more did.
+pub(crate) fn warn_of_unloaded_skills(cluster: &Cluster) {
+    let mut unloaded = cluster.skill_problems.iter().filter(|problem| problem.is_fatal);
+    if let Some(Problem { path, message, .. }) = unloaded.next() {
+        let more = match unloaded.count() {
+            0 => String::new(),
+            more => format!(". `convoke check` shows {more} more"),
+        };
+        output::note(&format!("warning: {}: {message}{more}", path.display()));
     }
 }
 
-/// The skills that a command's arguments mean.
-struct Selection {
+/// The skills that a command's arguments select by name, pattern or folder.
+struct SkillSelection {
     cluster: Cluster,
     skills: Vec<Found>,
     problems: Vec<Problem>,
-    /// Those from folders on the command line, which the cluster file may not know.
+    /// The skills in the folders on the command line, which the cluster file may not list.
     given: Vec<Found>,
 }
 
-impl Selection {
-    fn of(place: &Place, arguments: &[String]) -> Outcome<Selection> {
+impl SkillSelection {
+    fn from_arguments(context: &CommandContext, arguments: &[String]) -> CommandResult<SkillSelection> {
         let (folders, names): (Vec<_>, Vec<_>) =
             arguments.iter().partition(|argument| Path::new(argument).exists());
-        let (mut given, mut problems) = (Vec::new(), Vec::new());
+        let mut given = Vec::new();
+        let mut problems = Vec::new();
         for argument in folders {
-            let path = Path::new(argument).canonicalize().map_err(Trouble::usage)?;
-            let (skills, faults) = convoke_skills::find(
-                path.parent().filter(|_| path.is_file()).unwrap_or(&path),
-                Links::Followed,
-            );
+            let path = Path::new(argument).canonicalize().map_err(CommandError::usage)?;
+            let folder = match path.parent() {
+                Some(parent) if path.is_file() => parent,
+                _ => path.as_path(),
+            };
+            let (skills, faults) = convoke_skills::find(folder, Links::Followed);
             if skills.is_empty() && faults.is_empty() {
-                return Err(Trouble::usage(format!("there is no SKILL.md in {argument}")));
+                return Err(CommandError::usage(format!("there is no SKILL.md in {argument}")));
             }
             given.extend(skills);
             problems.extend(faults);
         }
-        let cluster = place.cluster_with(&Options {
+        let cluster = context.load_cluster_with(&Options {
             skills: given.clone(),
             focus: Focus::Skills,
             ..Options::default()
         })?;
         let mut skills = given.clone();
         for name in names {
-            let (pattern, count) = (WildMatch::new(name.trim()), skills.len() + problems.len());
-            // A skill that does not load has only its folder's name.
-            let is_meant = |problem: &&Problem| {
+            let pattern = WildMatch::new(name.trim());
+            let count_before = skills.len() + problems.len();
+            // A skill that does not load has no name, so it is matched by the name of its folder.
+            let is_selected = |problem: &&Problem| {
                 problem.path.iter().rev().take(2).any(|part| pattern.matches(&part.to_string_lossy()))
             };
-            problems.extend(cluster.skill_problems.iter().filter(is_meant).cloned());
+            problems.extend(cluster.skill_problems.iter().filter(is_selected).cloned());
             skills.extend(cluster.skills.iter().filter(|skill| pattern.matches(&skill.name)).cloned());
-            if skills.len() + problems.len() == count {
+            if skills.len() + problems.len() == count_before {
                 let near =
                     nearest(name, cluster.skills.names()).map(|near| format!(" Did you mean `{near}`?"));
-                warn_of_left_out(&cluster);
-                return Err(Trouble::usage(format!(
+                warn_of_unloaded_skills(&cluster);
+                return Err(CommandError::usage(format!(
                     "there is no skill or folder `{name}`.{}",
                     near.unwrap_or_default()
                 )));
             }
         }
         if arguments.is_empty() {
-            (skills, problems) = (cluster.skills.iter().cloned().collect(), cluster.skill_problems.clone());
+            skills = cluster.skills.iter().cloned().collect();
+            problems = cluster.skill_problems.clone();
         }
-        Ok(Selection { cluster, skills, problems, given })
+        Ok(SkillSelection { cluster, skills, problems, given })
     }
 
-    fn warn(&self) {
+    fn warn_of_problems(&self) {
         for Problem { path, message, .. } in &self.problems {
-            output::note(&format!("warning: {}: {message}", nearby(path).display()));
+            output::note(&format!("warning: {}: {message}", relative_path(path).display()));
         }
     }
 }
 
-/// From the current folder, if it lies inside that.
-fn nearby(path: &Path) -> PathBuf {
+/// Makes a path relative to the current folder, if it is inside that folder.
+fn relative_path(path: &Path) -> PathBuf {
     std::env::current_dir().ok().and_then(|here| path.strip_prefix(here).ok()).unwrap_or(path).into()
 }
 
-fn list(place: &Place, selection: &Selection) -> Outcome<Exit> {
-    let (skills, mask) = (&selection.skills, |text: &str| selection.cluster.secrets.mask(text.into()));
-    selection.warn();
-    if place.json {
+fn list(context: &CommandContext, selection: &SkillSelection) -> CommandResult<ExitCode> {
+    let skills = &selection.skills;
+    let mask = |text: &str| selection.cluster.secrets.mask(text.into());
+    selection.warn_of_problems();
+    if context.json {
         let row = |skill: &Found| {
             let origin = skill.origin.as_ref();
             json!({
@@ -134,48 +141,50 @@ fn list(place: &Place, selection: &Selection) -> Outcome<Exit> {
     } else {
         let row = |skill: &Found| {
             let from = skill.origin.as_ref().map_or_else(
-                || nearby(&skill.home.path()).display().to_string(),
-                |source| format!("{source:?}"),
+                || relative_path(&skill.home.path()).display().to_string(),
+                |source| format!("{} at {}", source.public_url(), source.reference),
             );
             [
-                brief(&skill.name, 64),
-                brief(&skill.version().unwrap_or_default(), 16),
-                brief(&from, 70),
-                brief(&mask(&skill.description), 70),
+                one_line(&skill.name, 64),
+                one_line(&skill.version().unwrap_or_default(), 16),
+                one_line(&from, 70),
+                one_line(&mask(&skill.description), 70),
             ]
         };
         output::table(["SKILL", "VERSION", "FROM", "DESCRIPTION"], skills.iter().map(row))?;
     }
-    Ok(Exit::Done)
+    Ok(ExitCode::Success)
 }
 
 async fn check(
-    place: &Place,
-    Selection { cluster, skills, problems, .. }: &Selection,
+    context: &CommandContext,
+    SkillSelection { cluster, skills, problems, .. }: &SkillSelection,
     strict: bool,
     offline: bool,
-) -> Outcome<Exit> {
+) -> CommandResult<ExitCode> {
     let mut tools = None;
-    if !offline && place.file.exists() && skills.iter().any(Found::limits_tools) {
-        let servers = convoke_runtime::servers(cluster, &place.site().await?);
+    if !offline && context.file.exists() && skills.iter().any(Found::limits_tools) {
+        let servers = convoke_runtime::servers(cluster, &context.site().await?);
         let (catalog, failed) =
             convoke_runtime::catalog(&servers, CALLER, cluster.servers.keys().map(String::as_str)).await;
         servers.close().await;
-        failed.iter().for_each(|(_, why)| {
-            output::note(&format!("warning: `allowed-tools` is not checked, because {why}"))
-        });
-        tools = failed.is_empty().then_some(catalog);
+        for (_, why) in &failed {
+            output::note(&format!("warning: `allowed-tools` is not checked, because {why}"));
+        }
+        if failed.is_empty() {
+            tools = Some(catalog);
+        }
     }
     let setting = Setting { skills: &cluster.skills, secrets: &cluster.secrets, tools: tools.as_ref() };
     let mut findings: Vec<_> = problems.iter().map(Finding::from).collect();
     findings.extend(skills.iter().flat_map(|skill| lint::check(skill, &setting)));
     for finding in &mut findings {
-        (finding.file, finding.message) =
-            (nearby(&finding.file), cluster.secrets.mask(std::mem::take(&mut finding.message)));
+        finding.file = relative_path(&finding.file);
+        finding.message = cluster.secrets.mask(std::mem::take(&mut finding.message));
     }
     let errors = findings.iter().filter(|finding| finding.severity == "error").count();
     let ok = errors == 0 && (findings.is_empty() || !strict);
-    if place.json {
+    if context.json {
         output::json(&json!({"ok": ok, "skills": skills.len(), "diagnostics": findings}))?;
     } else {
         for Finding { file, line, severity, message } in &findings {
@@ -188,21 +197,24 @@ async fn check(
             counted(findings.len() - errors, "warning")
         ))?;
     }
-    Ok(if ok { Exit::Done } else { Exit::Usage })
+    Ok(if ok { ExitCode::Success } else { ExitCode::Usage })
 }
 
-fn update(place: &Place) -> Outcome<Exit> {
-    let name = place.file.file_name().unwrap_or_default().to_string_lossy();
-    let read = || -> (Vec<_>, Vec<_>) {
-        let lock = Lock::read(&place.file.with_file_name(lock::FILE)).unwrap_or_default();
+fn update(context: &CommandContext) -> CommandResult<ExitCode> {
+    let name = context.file.file_name().unwrap_or_default().to_string_lossy();
+    // Cluster files in one folder share the lock file. This returns this file's pins, and the others' pins.
+    let read_pins = || -> (Vec<_>, Vec<_>) {
+        let lock = Lock::read(&context.file.with_file_name(lock::FILE)).unwrap_or_default();
         lock.sources.into_iter().partition(|pin| pin.is_of(&name))
     };
-    let (before, others) = read();
-    let cluster = place.cluster_with(&Options { focus: Focus::Update, ..Options::default() })?;
-    warn_of_left_out(&cluster);
-    let (after, mut rows) = (read().0, Vec::new());
+    let (before, others) = read_pins();
+    // Loading the cluster with this focus is what rewrites the lock file.
+    let cluster = context.load_cluster_with(&Options { focus: Focus::Update, ..Options::default() })?;
+    warn_of_unloaded_skills(&cluster);
+    let (after, _) = read_pins();
+    let mut rows = Vec::new();
     for pin in &after {
-        // A file with no pin of its own has been using another's.
+        // A cluster file that had no pin of its own was using the pin of another cluster file.
         let same =
             before.iter().chain(&others).find(|old| old.git == pin.git && old.reference == pin.reference);
         let previous = same.or(before.iter().find(|old| old.git == pin.git)).map(|old| &old.commit);
@@ -212,14 +224,14 @@ fn update(place: &Place) -> Outcome<Exit> {
             Some(previous) => format!("{} → {}", &previous[..12], &pin.commit[..12]),
             None => format!("at {}", &pin.commit[..12]),
         };
-        if !place.json {
+        if !context.json {
             output::line(&format!("{} {}: {change}", pin.git, pin.reference))?;
         }
     }
-    match rows.len() {
-        _ if place.json => output::json(&rows)?,
-        0 => output::note("The cluster has no git source of skills."),
-        _ => {}
+    if context.json {
+        output::json(&rows)?;
+    } else if rows.is_empty() {
+        output::note("The cluster has no git source of skills.");
     }
-    Ok(Exit::Done)
+    Ok(ExitCode::Success)
 }

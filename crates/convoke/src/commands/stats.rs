@@ -1,33 +1,37 @@
-//! `stats`.
+//! `stats`, which prints tables of tokens, cost, time and tool use.
 
 use crate::display::local_time;
-use crate::exit::{Exit, Outcome};
-use crate::output::{self, brief, counted};
-use crate::place::Place;
+use crate::exit::{CommandResult, ExitCode};
+use crate::output::{self, counted, one_line};
+use crate::place::CommandContext;
 use convoke_core::text::listed;
 use convoke_core::{Millis, Time};
 use convoke_runtime::stats::{Shares, Stats, Tally, gather};
 use indicatif::HumanCount;
 use std::collections::BTreeMap;
 
-pub(crate) async fn stats(place: &Place, run: Option<String>, since: Time) -> Outcome<Exit> {
-    let store = place.store().await?;
+pub(crate) async fn stats(
+    context: &CommandContext,
+    run: Option<String>,
+    since: Time,
+) -> CommandResult<ExitCode> {
+    let store = context.store().await?;
     let (only, range) = match run {
         Some(run) => (Some(store.find(&run).await?), String::new()),
         None => (None, format!(" since {}", local_time(since))),
     };
-    // The file gives only the models' context sizes, so the store alone will do.
-    let stats = gather(&place.cluster(None).unwrap_or_default(), store, since, only).await?;
-    if place.json {
+    // The cluster file supplies only the models' context sizes, so one that does not load is no error.
+    let stats = gather(&context.load_cluster(None).unwrap_or_default(), store, since, only).await?;
+    if context.json {
         output::json(&stats)?;
     } else {
         output::line(&format!("{}{range}", counted(stats.runs, "run")))?;
         print(&stats)?;
     }
-    Ok(Exit::Done)
+    Ok(ExitCode::Success)
 }
 
-fn tallies([name, count]: [&str; 2], tallies: &BTreeMap<String, Tally>) -> Outcome<()> {
+fn print_tallies([name, count]: [&str; 2], tallies: &BTreeMap<String, Tally>) -> CommandResult<()> {
     let mut rows: Vec<_> = tallies.iter().collect();
     rows.sort_by_key(|(_, tally)| {
         std::cmp::Reverse((tally.usage.input_tokens.saturating_add(tally.usage.output_tokens), tally.ms))
@@ -42,7 +46,7 @@ fn tallies([name, count]: [&str; 2], tallies: &BTreeMap<String, Tally>) -> Outco
         ]
         .map(|count| HumanCount(count).to_string());
         [
-            brief(name, 60),
+            one_line(name, 60),
             count,
             input,
             output,
@@ -52,22 +56,30 @@ fn tallies([name, count]: [&str; 2], tallies: &BTreeMap<String, Tally>) -> Outco
             rejected,
         ]
     };
-    section(
+    print_section(
         [name, count, "TOKENS IN", "OUT", "COST", "TIME", "FAILED", "SENT BACK"],
         rows.into_iter().map(row),
     )
 }
 
-fn section<const N: usize>(heads: [&str; N], rows: impl Iterator<Item = [String; N]>) -> Outcome<()> {
+/// Prints a table after an empty line, or nothing if there are no rows.
+fn print_section<const N: usize>(
+    headings: [&str; N],
+    rows: impl Iterator<Item = [String; N]>,
+) -> CommandResult<()> {
     let mut rows = rows.peekable();
-    if rows.peek().is_none() { Ok(()) } else { output::line("").and_then(|()| output::table(heads, rows)) }
+    if rows.peek().is_none() {
+        return Ok(());
+    }
+    output::line("")?;
+    output::table(headings, rows)
 }
 
-fn print(stats: &Stats) -> Outcome<()> {
-    tallies(["AGENT", "TASKS"], &stats.agents)?;
-    tallies(["MODEL", "CALLS"], &stats.models)?;
-    tallies(["SKILL", "TASKS"], &stats.skills)?;
-    tallies(["TOOL", "CALLS"], &stats.tools)?;
+fn print(stats: &Stats) -> CommandResult<()> {
+    print_tallies(["AGENT", "TASKS"], &stats.agents)?;
+    print_tallies(["MODEL", "CALLS"], &stats.models)?;
+    print_tallies(["SKILL", "TASKS"], &stats.skills)?;
+    print_tallies(["TOOL", "CALLS"], &stats.tools)?;
     let shares = stats.prompts.iter().filter(|(_, shares)| shares.tokens > 0).map(
         |(agent, Shares { measured, tokens, tool_descriptions, skill_descriptions })| {
             let share = |part: u64| format!("{}%", 100 * part / tokens);
@@ -79,23 +91,23 @@ fn print(stats: &Stats) -> Outcome<()> {
             ]
         },
     );
-    section(["AGENT", "TOKENS A PROMPT", "TOOL DESCRIPTIONS", "SKILL DESCRIPTIONS"], shares)?;
-    section(
+    print_section(["AGENT", "TOKENS A PROMPT", "TOOL DESCRIPTIONS", "SKILL DESCRIPTIONS"], shares)?;
+    print_section(
         ["AGENT", "TOOLS NEVER USED"],
-        stats.unused_tools.iter().map(|(agent, tools)| [agent.clone(), brief(&listed(tools), 2_000)]),
+        stats.unused_tools.iter().map(|(agent, tools)| [agent.clone(), one_line(&listed(tools), 2_000)]),
     )?;
     let wrong = stats.wrong_calls.iter().map(|wrong| {
         let example = wrong
             .examples
             .first()
-            .map(|example| format!("{} → {}", brief(&example.args, 80), brief(&example.message, 120)));
+            .map(|example| format!("{} → {}", one_line(&example.args, 80), one_line(&example.message, 120)));
         [
             wrong.agent.clone(),
-            brief(&wrong.tool, 60),
+            one_line(&wrong.tool, 60),
             wrong.why.clone(),
             wrong.count.to_string(),
             example.unwrap_or_default(),
         ]
     });
-    section(["AGENT", "WRONG CALL TO", "WHY", "TIMES", "EXAMPLE"], wrong)
+    print_section(["AGENT", "WRONG CALL TO", "WHY", "TIMES", "EXAMPLE"], wrong)
 }

@@ -1,33 +1,34 @@
-//! `token`: who may call `serve`. It works on the store, so a running server follows at once.
+//! `token`, which manages the access tokens for `serve`. It changes the store, so a running server sees each
+//! change at once.
 
-use crate::arguments::{self, Token as Command};
+use crate::arguments::{TokenCommand, TokenScope};
 use crate::display::local_time;
-use crate::exit::{Exit, Outcome, Trouble};
+use crate::exit::{CommandError, CommandResult, ExitCode};
 use crate::output;
-use crate::place::Place;
+use crate::place::CommandContext;
 use convoke_core::text::{is_name, listed};
 use convoke_core::value::word;
 use convoke_store::{Scope, Token, now};
 use serde_json::{Value, json};
 use wildmatch::WildMatch;
 
-pub(crate) async fn token(place: &Place, command: Command) -> Outcome<Exit> {
-    let store = &place.store_of_one_cluster().await?;
+pub(crate) async fn token(context: &CommandContext, command: TokenCommand) -> CommandResult<ExitCode> {
+    let store = &context.store_for_one_cluster().await?;
     match command {
-        Command::Create { name, scope, agent, caller, expires } => {
+        TokenCommand::Create { name, scope, agent, caller, expires } => {
             if !is_name(&name) {
-                return Err(Trouble::usage("a token's name is 1 to 64 letters, digits, `_` and `-`"));
+                return Err(CommandError::usage("a token's name is 1 to 64 letters, digits, `_` and `-`"));
             }
             let agents: Vec<_> = agent.iter().map(|name| name.trim().to_owned()).collect();
-            check_agents(place, &agents)?;
+            check_agents(context, &agents)?;
             let scopes = scope.into_iter().map(|scope| match scope {
-                arguments::Scope::Run => Scope::Run,
-                arguments::Scope::Read => Scope::Read,
-                arguments::Scope::Approve => Scope::Approve,
-                arguments::Scope::Admin => Scope::Admin,
+                TokenScope::Run => Scope::Run,
+                TokenScope::Read => Scope::Read,
+                TokenScope::Approve => Scope::Approve,
+                TokenScope::Admin => Scope::Admin,
             });
-            let (agents, caller) =
-                (Some(agents).filter(|agents| !agents.is_empty()), caller.unwrap_or(name.clone()));
+            let agents = if agents.is_empty() { None } else { Some(agents) };
+            let caller = caller.unwrap_or(name.clone());
             let token = Token {
                 name,
                 caller,
@@ -46,45 +47,49 @@ pub(crate) async fn token(place: &Place, command: Command) -> Outcome<Exit> {
                 );
             }
             let secret = convoke_server::issue_token(store, &token).await?;
-            if place.json {
-                output::json(&with(&token, "token", secret.into()))?;
+            if context.json {
+                output::json(&json_with_field(&token, "token", secret.into()))?;
             } else {
                 output::line(&secret)?;
                 output::note("Only its hash is kept, so it cannot be shown again.");
             }
         }
-        Command::List => match store.tokens().await? {
-            tokens if place.json => output::json(
-                &tokens
+        TokenCommand::List => {
+            let tokens = store.tokens().await?;
+            if context.json {
+                let rows = tokens
                     .iter()
-                    .map(|(token, revoked)| with(token, "revoked", (*revoked).into()))
-                    .collect::<Value>(),
-            )?,
-            tokens if tokens.is_empty() => output::note("There are no tokens."),
-            tokens => output::table(["NAME", "CALLER", "SCOPES", "AGENTS", "ENDS"], tokens.iter().map(row))?,
-        },
-        Command::Revoke { name } => {
-            store.revoke_token(name.trim()).await?;
-            if place.json {
-                output::json(&json!({"name": name.trim(), "revoked": true}))
+                    .map(|(token, revoked)| json_with_field(token, "revoked", (*revoked).into()));
+                output::json(&rows.collect::<Value>())?;
+            } else if tokens.is_empty() {
+                output::note("There are no tokens.");
             } else {
-                output::line(&format!("Revoked `{}`.", name.trim()))
-            }?;
+                output::table(["NAME", "CALLER", "SCOPES", "AGENTS", "ENDS"], tokens.iter().map(table_row))?;
+            }
+        }
+        TokenCommand::Revoke { name } => {
+            store.revoke_token(name.trim()).await?;
+            if context.json {
+                output::json(&json!({"name": name.trim(), "revoked": true}))?;
+            } else {
+                output::line(&format!("Revoked `{}`.", name.trim()))?;
+            }
         }
     }
-    Ok(Exit::Done)
+    Ok(ExitCode::Success)
 }
 
-fn check_agents(place: &Place, patterns: &[String]) -> Outcome<()> {
-    if patterns.is_empty() || !place.file.exists() {
+/// Checks that each pattern matches an agent or workflow, if there is a cluster file to check against.
+fn check_agents(context: &CommandContext, patterns: &[String]) -> CommandResult<()> {
+    if patterns.is_empty() || !context.file.exists() {
         return Ok(());
     }
-    let definitions = place.cluster(None)?.definitions;
+    let definitions = context.load_cluster(None)?.definitions;
     match patterns
         .iter()
         .find(|pattern| !definitions.names().any(|name| WildMatch::new(pattern).matches(name)))
     {
-        Some(pattern) => Err(Trouble::usage(format!(
+        Some(pattern) => Err(CommandError::usage(format!(
             "there is no agent or workflow `{pattern}`. There are {}",
             listed(definitions.names())
         ))),
@@ -92,18 +97,18 @@ fn check_agents(place: &Place, patterns: &[String]) -> Outcome<()> {
     }
 }
 
-fn with(token: &Token, key: &str, value: Value) -> Value {
+fn json_with_field(token: &Token, key: &str, value: Value) -> Value {
     let mut json = json!(token);
     json[key] = value;
     json
 }
 
-fn row((token, revoked): &(Token, bool)) -> [String; 5] {
+fn table_row((token, revoked): &(Token, bool)) -> [String; 5] {
     let scopes: Vec<_> = token.scopes.iter().map(word).collect();
     let ends = if *revoked { "revoked".into() } else { token.expires.map_or("never".into(), local_time) };
     [
         token.name.clone(),
-        output::brief(&token.caller, 64),
+        output::one_line(&token.caller, 64),
         scopes.join(","),
         token.agents.as_ref().map_or("all".into(), |agents| agents.join(",")),
         ends,

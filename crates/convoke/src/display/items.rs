@@ -1,8 +1,7 @@
-//! Inbox items as a person reads them. Arguments are shown whole, because they are what gets approved.
+//! Formats inbox items for a person. Arguments are never shortened, because they are what gets approved.
 
 use super::local_time;
-
-use crate::place::Place;
+use crate::place::CommandContext;
 use convoke_core::inbox::Ask;
 use convoke_store::{Item, now};
 
@@ -13,7 +12,7 @@ pub(crate) fn describe(item: &Item) -> String {
         .map(|time| format!(", {} {}", if time > now() { "expires" } else { "expired" }, local_time(time)))
         .unwrap_or_default();
     let Item { id, kind, run, task, agent, since, .. } = item;
-    // The bar sets a model's words apart from ours, so that they cannot pass for another item.
+    // The `|` margin marks the text that a model wrote, so that it cannot be mistaken for another item.
     format!(
         "{id}  {}  from {agent} ({task} of run {run}), since {}{expiry}\n  | {}",
         kind.as_str(),
@@ -22,8 +21,9 @@ pub(crate) fn describe(item: &Item) -> String {
     )
 }
 
-pub(crate) fn with_commands(items: &[Item], place: &Place) -> String {
-    let one = |item: &Item| {
+/// Describes each item, followed by the commands that decide it.
+pub(crate) fn describe_with_commands(items: &[Item], context: &CommandContext) -> String {
+    let describe_one = |item: &Item| {
         let choices: &[_] = match *item.ask {
             Ask::Call { .. } | Ask::Start { .. } => &[
                 ("approve", "", "yes; --args JSON edits the arguments"),
@@ -59,10 +59,13 @@ pub(crate) fn with_commands(items: &[Item], place: &Place) -> String {
                 ("reject", "", "count it as failed"),
             ],
         };
-        let rows = choices.iter().map(|(verb, rest, meaning)| {
-            [format!("  {}", place.suggest(&format!("{verb} {}{rest}", item.id))), format!("# {meaning}")]
+        let rows = choices.iter().map(|(verb, operands, meaning)| {
+            [
+                format!("  {}", context.suggest_command(&format!("{verb} {}{operands}", item.id))),
+                format!("# {meaning}"),
+            ]
         });
         format!("{}\n{}", describe(item), crate::output::columns(&rows.collect::<Vec<_>>()).join("\n"))
     };
-    items.iter().map(one).collect::<Vec<_>>().join("\n\n")
+    items.iter().map(describe_one).collect::<Vec<_>>().join("\n\n")
 }

@@ -1,16 +1,18 @@
-//! Progress as plain lines, for pipes and logs.
+//! Formats progress as plain lines, for pipes and logs.
 
-use crate::output::brief;
+use crate::output::one_line;
 use convoke_core::{Event, State};
 use convoke_store::Record;
 
-/// `None` for an event that is not worth a line.
-pub(super) fn of(record: &Record, with_run: bool) -> Option<String> {
-    let (mut task, mut agent) = (&record.task, record.agent.as_str());
+/// Returns `None` for an event that is too minor to show.
+pub(super) fn format_record(record: &Record, with_run: bool) -> Option<String> {
+    let mut task = &record.task;
+    let mut agent = record.agent.as_str();
     let what = match &record.event {
         Event::RunStarted { .. } => return Some(format!("Run {}", record.run)),
         Event::StepEnded { state, listed_as: Some((id, label)), .. } => {
-            (task, agent) = (id, label);
+            task = id;
+            agent = label;
             state.to_string()
         }
         event => activity(event)?,
@@ -19,11 +21,12 @@ pub(super) fn of(record: &Record, with_run: bool) -> Option<String> {
     Some(format!(
         "{}  {run}{task} ({})  {}",
         &super::local_time(record.time)[11..],
-        brief(agent, 80),
-        brief(&what, 400)
+        one_line(agent, 80),
+        one_line(&what, 400)
     ))
 }
 
+/// Describes in a few words what an event means for its task.
 pub(super) fn activity(event: &Event) -> Option<String> {
     Some(match event {
         Event::TaskCreated { .. } => "created".into(),
@@ -31,7 +34,9 @@ pub(super) fn activity(event: &Event) -> Option<String> {
             state: State::InputRequired | State::WaitingEvent,
             waiting_for: Some(what),
         } => format!("waits for {what}"),
-        Event::ModelReplied { usage, ms, .. } => format!("model replied in {ms}, {}", super::spent(usage)),
+        Event::ModelReplied { usage, ms, .. } => {
+            format!("model replied in {ms}, {}", super::format_usage(usage))
+        }
         Event::Summarised { .. } => "summarises, to save room".into(),
         Event::CallStarted { tool, args, resumed: false, .. } => format!("calls {tool} {args}"),
         Event::CallEnded { error: Some(error), .. } => format!("call failed: {error}"),

@@ -1,80 +1,70 @@
-//! The tree of tasks, redrawn in place.
+//! The live display: a tree of a run's tasks that is redrawn in place on the terminal.
 
 use super::lines::activity;
-use super::tree::{Branch, draw};
+use super::tree::{Detail, TaskNode, format_tree};
 use console::{Style, Term, truncate_str};
 use convoke_core::{Event, State, TaskId};
 use convoke_store::Record;
 use indexmap::IndexMap;
 
-/// How much of a streaming reply is shown.
+/// How many characters of a streaming reply are shown.
 const TAIL_CHARS: usize = 48;
 
+/// The state of the live display.
 #[derive(Default)]
-pub(super) struct Live {
-    pub(super) tasks: IndexMap<TaskId, Branch>,
-    /// How many lines of ours are on the screen.
-    drawn: usize,
+pub(super) struct LiveTree {
+    pub(super) tasks: IndexMap<TaskId, TaskNode>,
+    /// How many lines the last frame took, which must be cleared before the next one.
+    drawn_lines: usize,
     paused: bool,
 }
 
-impl Live {
-    pub(super) fn follow(&mut self, record: &Record) {
-        let branch = |agent: &str, state| Branch {
+impl LiveTree {
+    /// Updates the tree from an event of the run's journal.
+    pub(super) fn apply(&mut self, record: &Record) {
+        let new_node = |agent: &str, state| TaskNode {
             agent: agent.into(),
             state,
             started: record.time,
             since: record.time,
             tokens: 0,
-            detail: String::new(),
+            detail: Detail::None,
         };
         match &record.event {
             Event::TaskCreated { .. } => {
-                drop(self.tasks.insert(record.task.clone(), branch(&record.agent, State::Pending)))
+                self.tasks.insert(record.task.clone(), new_node(&record.agent, State::Pending));
             }
             Event::StepEnded { state, listed_as: Some((id, label)), .. } => {
-                drop(self.tasks.insert(id.clone(), branch(label, *state)))
+                self.tasks.insert(id.clone(), new_node(label, *state));
             }
-            event => {
-                let Some(task) = self.tasks.get_mut(&record.task) else { return };
-                task.agent.clone_from(&record.agent);
-                match event {
-                    Event::StateChanged { state, waiting_for } => {
-                        (task.state, task.since) = (*state, record.time);
-                        if waiting_for.is_some() || task.detail.starts_with("waits for") {
-                            task.detail = activity(event).unwrap_or_default();
-                        }
-                    }
-                    Event::ModelReplied { usage, .. }
-                    | Event::Summarised { usage, .. }
-                    | Event::Wasted { usage, .. } => {
-                        task.tokens += usage.input_tokens + usage.output_tokens;
-                        task.detail.clear();
-                    }
-                    Event::TaskEnded { ending, .. } => {
-                        (task.state, task.since) = (ending.state, record.time);
-                        task.detail = ending
-                            .error
-                            .as_ref()
-                            .filter(|_| !record.task.is_root())
-                            .map(ToString::to_string)
-                            .unwrap_or_default();
-                    }
-                    other => activity(other).into_iter().for_each(|what| task.detail = what),
+            _ => {
+                if let Some(task) = self.tasks.get_mut(&record.task) {
+                    update_node(task, record);
                 }
             }
         }
     }
 
-    pub(super) fn streamed(&mut self, task: &TaskId, text: &str) {
-        let Some(Branch { detail, .. }) = self.tasks.get_mut(task) else { return };
-        let whole = format!("{}{text}", detail.strip_prefix('…').unwrap_or_default());
-        *detail =
-            format!("…{}", &whole[whole.char_indices().rev().nth(TAIL_CHARS).map_or(0, |(at, _)| at)..]);
+    /// Shows the end of the reply that a task's model is streaming. `text` is the newest piece of it.
+    pub(super) fn show_streamed_text(&mut self, task: &TaskId, text: &str) {
+        let Some(task) = self.tasks.get_mut(task) else { return };
+        let reply = match &task.detail {
+            Detail::ReplyTail(earlier) => format!("{earlier}{text}"),
+            _ => text.to_owned(),
+        };
+        let tail_start = reply.char_indices().rev().nth(TAIL_CHARS).map_or(0, |(at, _)| at);
+        task.detail = Detail::ReplyTail(reply[tail_start..].to_owned());
+    }
+
+    pub(super) fn show_tool_progress(&mut self, task: &TaskId, text: String) {
+        if let Some(task) = self.tasks.get_mut(task) {
+            task.detail = Detail::Activity(text);
+        }
     }
 
     pub(super) fn erase(&mut self) {
-        drop(Term::stderr().clear_last_lines(std::mem::take(&mut self.drawn)));
+        // Progress is only decoration, so a terminal that cannot be written must not stop the run.
+        Term::stderr().clear_last_lines(std::mem::take(&mut self.drawn_lines)).ok();
     }
 
     pub(super) fn pause(&mut self, paused: bool) {
@@ -89,22 +79,55 @@ impl Live {
         let terminal = Term::buffered_stderr();
         let (height, width) = terminal.size();
         let room = usize::from(height).saturating_sub(3).max(1);
-        // When they do not all fit, the tasks that are done or not begun give way.
-        let is_active = |(id, task): &(&TaskId, &Branch)| {
+        // When the tasks do not all fit, those that have completed or have not started are left out.
+        let is_active = |(id, task): &(&TaskId, &TaskNode)| {
             id.is_root() || !matches!(task.state, State::Completed | State::Skipped | State::Pending)
         };
-        let mut lines = draw(self.tasks.iter().filter(|task| self.tasks.len() <= room || is_active(task)));
+        let mut lines =
+            format_tree(self.tasks.iter().filter(|task| self.tasks.len() <= room || is_active(task)));
         lines.truncate(room);
         if lines.len() < self.tasks.len() {
             let done = self.tasks.values().filter(|task| task.state.is_final()).count();
             lines.push((State::Pending, format!("{done} of {} tasks have ended", self.tasks.len())));
         }
-        drop(terminal.clear_last_lines(std::mem::replace(&mut self.drawn, lines.len())));
+        // Write errors are ignored for the same reason as in `erase`.
+        terminal.clear_last_lines(std::mem::replace(&mut self.drawn_lines, lines.len())).ok();
         for (state, line) in lines {
             let line = truncate_str(&line, usize::from(width).saturating_sub(1), "…");
-            drop(terminal.write_line(&style(state).apply_to(line).to_string()));
+            terminal.write_line(&style(state).apply_to(line).to_string()).ok();
         }
-        drop(terminal.flush());
+        terminal.flush().ok();
+    }
+}
+
+fn update_node(task: &mut TaskNode, record: &Record) {
+    task.agent.clone_from(&record.agent);
+    match &record.event {
+        Event::StateChanged { state, waiting_for } => {
+            task.state = *state;
+            task.since = record.time;
+            if waiting_for.is_some() || matches!(task.detail, Detail::Waiting(_)) {
+                task.detail = activity(&record.event).map_or(Detail::None, Detail::Waiting);
+            }
+        }
+        Event::ModelReplied { usage, .. } | Event::Summarised { usage, .. } | Event::Wasted { usage, .. } => {
+            task.tokens += usage.input_tokens + usage.output_tokens;
+            task.detail = Detail::None;
+        }
+        Event::TaskEnded { ending, .. } => {
+            task.state = ending.state;
+            task.since = record.time;
+            // The root task's error is the run's error, which is printed below the tree.
+            task.detail = match &ending.error {
+                Some(error) if !record.task.is_root() => Detail::Activity(error.to_string()),
+                _ => Detail::None,
+            };
+        }
+        event => {
+            if let Some(text) = activity(event) {
+                task.detail = Detail::Activity(text);
+            }
+        }
     }
 }
 

@@ -1,56 +1,100 @@
-//! A run's tasks as a tree, with state, time and tokens.
+//! Formats a run's tasks as a tree, with the state, time and tokens of each.
 
 use super::local_time;
-use crate::output::{brief, columns};
+use crate::output::{columns, one_line};
 use convoke_core::{State, TaskId, Time};
 use convoke_store::{TaskRow, now};
 use std::collections::HashMap;
 
-pub(super) struct Branch {
+/// What the tree shows about one task.
+pub(super) struct TaskNode {
     pub(super) agent: String,
     pub(super) state: State,
     pub(super) started: Time,
-    /// When it entered its state.
+    /// When the task entered its state.
     pub(super) since: Time,
     pub(super) tokens: u64,
-    pub(super) detail: String,
+    pub(super) detail: Detail,
 }
 
-impl From<&TaskRow> for Branch {
-    fn from(task: &TaskRow) -> Branch {
-        let waiting = task
-            .waiting_for
-            .as_ref()
-            .map(|what| format!("waits for {what}, since {}", local_time(task.since)));
-        Branch {
+/// The last column of a task's line.
+pub(super) enum Detail {
+    None,
+    /// What the task is waiting for. It is cleared when the task's state changes.
+    Waiting(String),
+    /// The last characters of the reply that the model is streaming.
+    ReplyTail(String),
+    /// What the task did last, or its error.
+    Activity(String),
+}
+
+impl Detail {
+    fn text(&self) -> String {
+        match self {
+            Detail::None => String::new(),
+            Detail::Waiting(text) | Detail::Activity(text) => text.clone(),
+            Detail::ReplyTail(tail) => format!("…{tail}"),
+        }
+    }
+}
+
+impl From<&TaskRow> for TaskNode {
+    fn from(task: &TaskRow) -> TaskNode {
+        let detail = if let Some(what) = &task.waiting_for {
+            Detail::Waiting(format!("waits for {what}, since {}", local_time(task.since)))
+        } else if let Some(error) = &task.error {
+            Detail::Activity(error.to_string())
+        } else {
+            Detail::None
+        };
+        TaskNode {
             agent: task.agent.clone(),
             state: task.state,
             started: task.started,
             since: task.since,
             tokens: task.usage.input_tokens + task.usage.output_tokens,
-            detail: waiting.or(task.error.as_ref().map(ToString::to_string)).unwrap_or_default(),
+            detail,
         }
     }
 }
 
-pub(crate) fn of_rows(tasks: &[TaskRow]) -> Vec<String> {
-    let branches: Vec<Branch> = tasks.iter().map(Into::into).collect();
-    draw(tasks.iter().map(|task| &task.id).zip(&branches)).into_iter().map(|(_, line)| line).collect()
+/// Formats the tasks of a stored run, one per line.
+pub(crate) fn format_stored_tasks(tasks: &[TaskRow]) -> Vec<String> {
+    let nodes: Vec<TaskNode> = tasks.iter().map(Into::into).collect();
+    format_tree(tasks.iter().map(|task| &task.id).zip(&nodes)).into_iter().map(|(_, line)| line).collect()
 }
 
-/// One line a task, each with its state. Siblings keep the order that they are given in.
-pub(super) fn draw<'a>(tasks: impl Iterator<Item = (&'a TaskId, &'a Branch)>) -> Vec<(State, String)> {
+/// A task whose line is yet to be written.
+struct PendingLine<'a> {
+    id: &'a TaskId,
+    task: &'a TaskNode,
+    /// The tree's branches to the left of the task's name.
+    prefix: String,
+    /// What the prefixes of its children start with.
+    indent: String,
+}
+
+/// Returns a line for each task, with the task's state. Siblings keep the order in which they are given.
+pub(super) fn format_tree<'a>(
+    tasks: impl Iterator<Item = (&'a TaskId, &'a TaskNode)>,
+) -> Vec<(State, String)> {
     let mut children: HashMap<Option<TaskId>, Vec<_>> = HashMap::new();
-    tasks.for_each(|task| children.entry(task.0.parent()).or_default().push(task));
+    for (id, task) in tasks {
+        children.entry(id.parent()).or_default().push((id, task));
+    }
     let roots = children.remove(&None).unwrap_or_default();
-    let mut stack: Vec<_> = roots.into_iter().map(|task| (task, String::new(), String::new())).collect();
-    let (mut states, mut rows) = (Vec::new(), Vec::new());
-    while let Some(((id, task), lead, indent)) = stack.pop() {
+    let mut stack: Vec<_> = roots
+        .into_iter()
+        .map(|(id, task)| PendingLine { id, task, prefix: String::new(), indent: String::new() })
+        .collect();
+    let mut states = Vec::new();
+    let mut rows = Vec::new();
+    while let Some(PendingLine { id, task, prefix, indent }) = stack.pop() {
         let end = if task.state.is_final() { task.since } else { now() };
         states.push(task.state);
         rows.push([
-            format!("{lead}{}", id.as_str().rsplit('/').next().unwrap_or_default()),
-            brief(&task.agent, 60),
+            format!("{prefix}{}", id.as_str().rsplit('/').next().unwrap_or_default()),
+            one_line(&task.agent, 60),
             task.state.to_string(),
             end.since(task.started).to_string(),
             if task.tokens > 0 {
@@ -58,11 +102,17 @@ pub(super) fn draw<'a>(tasks: impl Iterator<Item = (&'a TaskId, &'a Branch)>) ->
             } else {
                 String::new()
             },
-            brief(&task.detail, 300),
+            one_line(&task.detail.text(), 300),
         ]);
-        for (from_last, child) in children.remove(&Some(id.clone())).into_iter().flatten().rev().enumerate() {
+        let own_children = children.remove(&Some(id.clone())).unwrap_or_default();
+        for (from_last, (id, task)) in own_children.into_iter().rev().enumerate() {
             let (fork, stem) = if from_last == 0 { ("└─ ", "   ") } else { ("├─ ", "│  ") };
-            stack.push((child, format!("{indent}{fork}"), format!("{indent}{stem}")));
+            stack.push(PendingLine {
+                id,
+                task,
+                prefix: format!("{indent}{fork}"),
+                indent: format!("{indent}{stem}"),
+            });
         }
     }
     states.into_iter().zip(columns(&rows)).collect()

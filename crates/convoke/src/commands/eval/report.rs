@@ -1,7 +1,7 @@
-//! The results of test cases, for a person, as JSON and as JUnit XML.
+//! Reports the results of test cases as text, as JSON and as JUnit XML.
 
-use crate::exit::Outcome;
-use crate::output::{self, brief};
+use crate::exit::CommandResult;
+use crate::output::{self, one_line};
 use convoke_core::{Millis, Usage};
 use convoke_runtime::trial::Attempt;
 use indexmap::IndexMap;
@@ -10,26 +10,28 @@ use serde::Serialize;
 use serde_json::{Value, json};
 use std::path::Path;
 
-/// One of the things being compared.
+/// One combination of a model and a skill version, which the cases are run on.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
-pub(crate) struct Variant {
+pub(crate) struct EvalVariant {
     pub(crate) model: Option<String>,
-    /// What `--against` named. Such a version is there to compare with, and its failures fail nothing.
+    /// The version that `--against` named. It is only a baseline, so its failures do not fail the command.
     pub(crate) version: Option<String>,
 }
 
+/// All the attempts at one case on one variant.
 #[derive(Serialize)]
-pub(super) struct Row {
+pub(super) struct CaseResult {
     pub(super) suite: String,
     pub(super) case: String,
     #[serde(flatten)]
-    pub(super) variant: Variant,
+    pub(super) variant: EvalVariant,
     pub(super) attempts: Vec<Attempt>,
 }
 
+/// The results of every case that has been run.
 #[derive(Default)]
 pub(super) struct Report {
-    pub(super) rows: Vec<Row>,
+    pub(super) results: Vec<CaseResult>,
 }
 
 #[derive(Default, Serialize)]
@@ -38,14 +40,14 @@ struct Totals {
     runs: usize,
     pass_rate: f64,
     usage: Usage,
-    /// Summed over the runs, also where they went side by side.
+    /// The sum of the runs' durations, even if they ran concurrently.
     ms: Millis,
 }
 
 impl Totals {
-    fn of<'a>(rows: impl IntoIterator<Item = &'a Row>) -> Totals {
+    fn of<'a>(results: impl IntoIterator<Item = &'a CaseResult>) -> Totals {
         let mut totals = Totals::default();
-        for Attempt { failures, usage, ms, .. } in rows.into_iter().flat_map(|row| &row.attempts) {
+        for Attempt { failures, usage, ms, .. } in results.into_iter().flat_map(|result| &result.attempts) {
             totals.passed += usize::from(failures.is_empty());
             totals.runs += 1;
             totals.usage += *usage;
@@ -55,13 +57,13 @@ impl Totals {
     }
 }
 
-impl Variant {
+impl EvalVariant {
     fn label(&self) -> Option<String> {
-        self.model
-            .iter()
-            .chain(&self.version)
-            .cloned()
-            .reduce(|model, version| format!("{model} at {version}"))
+        match (&self.model, &self.version) {
+            (Some(model), Some(version)) => Some(format!("{model} at {version}")),
+            (Some(label), None) | (None, Some(label)) => Some(label.clone()),
+            (None, None) => None,
+        }
     }
 
     fn suffix(&self) -> String {
@@ -69,30 +71,30 @@ impl Variant {
     }
 }
 
-impl Row {
-    /// `keeps_runs` says that `convoke show` will still find them.
-    pub(super) fn progress(&self, keeps_runs: bool) -> String {
+impl CaseResult {
+    /// Formats the case's verdict and its distinct failures. Run ids are included only if `runs_are_stored`,
+    /// because otherwise `convoke show` could not find them.
+    pub(super) fn format_verdict(&self, runs_are_stored: bool) -> String {
         let Totals { passed, runs, ms, .. } = Totals::of([self]);
-        let (verdict, tally) = (
-            if passed == runs { "pass" } else { "FAIL" },
-            if runs > 1 { format!("{passed}/{runs}, ") } else { String::new() },
-        );
+        let verdict = if passed == runs { "pass" } else { "FAIL" };
+        let tally = if runs > 1 { format!("{passed}/{runs}, ") } else { String::new() };
         let mut text = format!(
             "{verdict}  {}: {}{}  ({tally}{ms})",
-            brief(&self.suite, 80),
-            brief(&self.case, 120),
+            one_line(&self.suite, 80),
+            one_line(&self.case, 120),
             self.variant.suffix()
         );
-        let mut faults = IndexMap::new();
+        let mut failures = IndexMap::new();
         for attempt in &self.attempts {
-            attempt.failures.iter().for_each(|fault| {
-                _ = faults.entry(fault).or_insert(attempt.run.as_ref().filter(|_| keeps_runs))
-            });
+            let run = if runs_are_stored { attempt.run.as_ref() } else { None };
+            for failure in &attempt.failures {
+                failures.entry(failure).or_insert(run);
+            }
         }
-        for (fault, run) in faults {
+        for (failure, run) in failures {
             text += &format!(
                 "\n        {}{}",
-                brief(fault, 400),
+                one_line(failure, 400),
                 run.map(|run| format!("  (run {run})")).unwrap_or_default()
             );
         }
@@ -101,48 +103,51 @@ impl Row {
 }
 
 impl Report {
-    fn by_variant(&self) -> IndexMap<&Variant, Vec<&Row>> {
+    fn by_variant(&self) -> IndexMap<&EvalVariant, Vec<&CaseResult>> {
         let mut groups: IndexMap<_, Vec<_>> = IndexMap::new();
-        self.rows.iter().for_each(|row| groups.entry(&row.variant).or_default().push(row));
+        for result in &self.results {
+            groups.entry(&result.variant).or_default().push(result);
+        }
         groups
     }
 
-    pub(super) fn passes(&self, share: f64) -> bool {
-        self.by_variant()
-            .into_iter()
-            .all(|(variant, rows)| variant.version.is_some() || Totals::of(rows).pass_rate >= share)
+    pub(super) fn passes(&self, min_pass_rate: f64) -> bool {
+        self.by_variant().into_iter().all(|(variant, results)| {
+            variant.version.is_some() || Totals::of(results).pass_rate >= min_pass_rate
+        })
     }
 
     pub(super) fn json(&self, ok: bool) -> Value {
         let with_totals = |mut head: Value, totals: Totals| {
-            json!(totals)
-                .as_object()
-                .into_iter()
-                .flatten()
-                .for_each(|(key, value)| head[key] = value.clone());
+            if let Value::Object(fields) = json!(totals) {
+                for (key, value) in fields {
+                    head[key] = value;
+                }
+            }
             head
         };
         let variants: Value = self
             .by_variant()
             .into_iter()
-            .map(|(variant, rows)| with_totals(json!(variant), Totals::of(rows)))
+            .map(|(variant, results)| with_totals(json!(variant), Totals::of(results)))
             .collect();
-        let cases: Value = self.rows.iter().map(|row| with_totals(json!(row), Totals::of([row]))).collect();
+        let cases: Value =
+            self.results.iter().map(|result| with_totals(json!(result), Totals::of([result]))).collect();
         with_totals(
             json!({"ok": ok, "variants": variants, "cases": cases}),
-            Totals::of(self.rows.iter().filter(|row| row.variant.version.is_none())),
+            Totals::of(self.results.iter().filter(|result| result.variant.version.is_none())),
         )
     }
 
-    /// The totals and, in a comparison, the cases that came out differently.
-    pub(super) fn print(&self) -> Outcome<()> {
+    /// Prints the totals and, if there are several variants, the cases whose results differ from the first's.
+    pub(super) fn print(&self) -> CommandResult<()> {
         let groups = self.by_variant();
-        let totals = groups.iter().map(|(variant, rows)| {
-            let Totals { passed, runs, pass_rate, usage, ms } = Totals::of(rows.iter().copied());
+        let totals = groups.iter().map(|(variant, results)| {
+            let Totals { passed, runs, pass_rate, usage, ms } = Totals::of(results.iter().copied());
             let cost = usage.shown_cost().unwrap_or("-".into());
             let tokens = indicatif::HumanCount(usage.tokens()).to_string();
             [
-                brief(&variant.label().unwrap_or("current".into()), 80),
+                one_line(&variant.label().unwrap_or("current".into()), 80),
                 format!("{passed}/{runs} ({:.0}%)", 100.0 * pass_rate),
                 tokens,
                 cost,
@@ -151,14 +156,16 @@ impl Report {
         });
         output::table(["", "PASSED", "TOKENS", "COST", "TIME"], totals)?;
         let first = groups.values().next().into_iter().flatten();
-        for (variant, rows) in groups.iter().skip(1) {
-            for (base, row) in first.clone().zip(rows) {
-                let (before, after) = (Totals::of([*base]), Totals::of([*row]));
+        for (variant, results) in groups.iter().skip(1) {
+            for (base, result) in first.clone().zip(results) {
+                let before = Totals::of([*base]);
+                let after = Totals::of([*result]);
                 if before.passed != after.passed {
-                    let (case, runs) = (brief(&row.case, 120), after.runs);
+                    let case = one_line(&result.case, 120);
+                    let runs = after.runs;
                     output::line(&format!(
                         "differs  {}: {case}  {}/{runs}{} and {}/{runs}{}",
-                        row.suite,
+                        result.suite,
                         before.passed,
                         base.variant.suffix(),
                         after.passed,
@@ -170,28 +177,36 @@ impl Report {
         Ok(())
     }
 
-    /// One test for each run of a case.
+    /// Writes a JUnit report with one test for each run of a case.
     pub(super) fn write_junit(&self, path: &Path) -> Result<(), Box<dyn std::error::Error>> {
         let mut suites = IndexMap::new();
-        for row in self.rows.iter().filter(|row| row.variant.version.is_none()) {
-            let name = format!("{}{}", row.suite, row.variant.suffix());
+        for result in self.results.iter().filter(|result| result.variant.version.is_none()) {
+            let name = format!("{}{}", result.suite, result.variant.suffix());
             let suite = suites.entry(name.clone()).or_insert_with(|| TestSuite::new(name.as_str()));
-            for (number, Attempt { failures, ms, run, .. }) in (1..).zip(&row.attempts) {
+            for (number, Attempt { failures, ms, run, .. }) in (1..).zip(&result.attempts) {
                 let mut status = TestCaseStatus::success();
                 if let Some(first) = failures.first() {
                     status = TestCaseStatus::non_success(NonSuccessKind::Failure);
                     status.set_message(first).set_description(failures.join("\n"));
                 }
                 let mut test = TestCase::new(
-                    if row.attempts.len() > 1 { format!("{} #{number}", row.case) } else { row.case.clone() },
+                    if result.attempts.len() > 1 {
+                        format!("{} #{number}", result.case)
+                    } else {
+                        result.case.clone()
+                    },
                     status,
                 );
                 test.set_classname(name.as_str()).set_time((*ms).into());
-                run.iter().for_each(|run| _ = test.set_system_out(format!("run {run}")));
+                if let Some(run) = run {
+                    test.set_system_out(format!("run {run}"));
+                }
                 suite.add_test_case(test);
             }
         }
-        path.parent().map_or(Ok(()), std::fs::create_dir_all)?;
+        if let Some(folder) = path.parent() {
+            std::fs::create_dir_all(folder)?;
+        }
         Ok(quick_junit::Report::new("convoke")
             .add_test_suites(suites.into_values())
             .serialize(std::fs::File::create(path)?)?)

@@ -1,25 +1,27 @@
-//! What a finished run prints on stdout. A program gets its output, and a person at a terminal gets its report.
+//! Prints a finished run's result on stdout. A program gets the output, and a person at a terminal also
+//! gets the artifacts.
 
-use crate::arguments::Working;
-use crate::exit::Outcome;
+use crate::arguments::RunFlags;
+use crate::exit::CommandResult;
 use crate::output;
-use crate::place::Place;
+use crate::place::CommandContext;
 use convoke_core::State;
 use convoke_store::Run;
 use std::io::IsTerminal;
 
-/// Beside artifacts, a terminal is shown data only up to this length.
+/// When a terminal is shown artifacts, an output with more lines than this is left out.
 const SHORT_DATA_LINES: usize = 12;
+/// A text artifact that is larger than this is only named, not printed.
 const LONGEST_REPORT_BYTES: i64 = 200_000;
 
-/// `read_artifact` gives the bytes of the artifact with a name.
+/// `read_artifact` returns the bytes of the artifact with a given name.
 pub(in crate::commands) async fn print_result(
-    place: &Place,
-    working: &Working,
+    context: &CommandContext,
+    flags: &RunFlags,
     run: &Run,
-    read_artifact: impl AsyncFn(&str) -> Outcome<Vec<u8>>,
-) -> Outcome<()> {
-    if place.json {
+    read_artifact: impl AsyncFn(&str) -> CommandResult<Vec<u8>>,
+) -> CommandResult<()> {
+    if context.json {
         return output::json(run);
     }
     if run.state != State::Completed {
@@ -28,16 +30,19 @@ pub(in crate::commands) async fn print_result(
     let shows_artifacts =
         std::io::stdout().is_terminal() && !run.artifacts.is_empty() && !run.output.is_string();
     if shows_artifacts && output::readable(&run.output).lines().count() > SHORT_DATA_LINES {
-        output::note(&format!("To see its data: {}", place.suggest(&format!("show {} --json", run.run))));
+        output::note(&format!(
+            "To see its data: {}",
+            context.suggest_command(&format!("show {} --json", run.run))
+        ));
     } else if !run.output.is_null() {
-        output::result(&run.output)?;
+        output::value(&run.output)?;
     }
     if !shows_artifacts {
         return Ok(());
     }
     for artifact in &run.artifacts {
         let is_report = [".md", ".txt"].iter().any(|ending| artifact.name.ends_with(ending));
-        match &working.out {
+        match &flags.out {
             Some(folder) => output::line(&folder.join(&artifact.name).display().to_string())?,
             None if is_report && artifact.size <= LONGEST_REPORT_BYTES => {
                 let bytes = read_artifact(&artifact.name).await?;

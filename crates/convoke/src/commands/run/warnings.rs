@@ -1,4 +1,4 @@
-//! What `run` says about a request before it starts.
+//! The warnings that `run` gives about a request before it starts.
 
 use crate::output;
 use convoke_core::File;
@@ -7,8 +7,8 @@ use convoke_runtime::Upload;
 use convoke_spec::Cluster;
 use serde_json::Value;
 
-/// Says which parts of a request the agents will not get as they were given.
-pub(super) fn warn_of_unseen(cluster: &Cluster, input: &Value, attachments: &[Upload]) {
+/// Warns about the parts of a request that the agents will not see as they were given.
+pub(super) fn warn_of_hidden_input(cluster: &Cluster, input: &Value, attachments: &[Upload]) {
     if cluster.secrets.mask_value(input.clone()) != *input {
         output::note(
             "warning: the input holds the value of one of the cluster's secrets, which is masked. If it \
@@ -26,8 +26,8 @@ pub(super) fn warn_of_unseen(cluster: &Cluster, input: &Value, attachments: &[Up
     }
 }
 
-/// The default embedded model answers such a request in English, and gets it wrong.
-pub(super) fn warn_of_script(cluster: &Cluster, to: &str, input: &Value) {
+/// The default embedded model answers a request in a non-Latin script in English, and gets it wrong.
+pub(super) fn warn_of_non_latin_input(cluster: &Cluster, to: &str, input: &Value) {
     let is_default_embedded =
         |name: &&str| cluster.is_embedded(name) && cluster.models[*name].model.is_empty();
     if is_mostly_not_latin(input) && cluster.definitions.reach([to]).models.iter().any(is_default_embedded) {
@@ -39,7 +39,8 @@ pub(super) fn warn_of_script(cluster: &Cluster, to: &str, input: &Value) {
     }
 }
 
-/// One Chinese character says about as much as three Latin letters.
+/// Other letters count three times, because one Chinese character says about as much as three Latin
+/// letters.
 fn is_mostly_not_latin(input: &Value) -> bool {
     let letters = leaves(input).filter_map(Value::as_str).flat_map(str::chars).filter(|c| c.is_alphabetic());
     let (latin, other): (Vec<char>, Vec<char>) =

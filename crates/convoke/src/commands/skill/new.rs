@@ -1,9 +1,9 @@
-//! `skill new`: a scaffold, or a copy of another skill. It overwrites nothing.
+//! `skill new`, which creates a skill from a template or by copying another. It never overwrites a file.
 
-use crate::commands::init::write_new;
-use crate::exit::{Exit, Outcome, Trouble};
+use crate::commands::init::write_new_files;
+use crate::exit::{CommandError, CommandResult, ExitCode};
 use crate::output;
-use crate::place::Place;
+use crate::place::{CommandContext, quoted};
 use convoke_core::text::listed;
 use convoke_spec::{Focus, Options};
 use std::path::PathBuf;
@@ -16,62 +16,67 @@ const SCAFFOLD: [(&str, &str); 5] = [
     ("examples/short.output.md", "Summary: the release moved to Friday.\n"),
 ];
 
-pub(super) fn new(place: &Place, name: &str, dir: Option<PathBuf>, from: Option<String>) -> Outcome<Exit> {
+pub(super) fn new(
+    context: &CommandContext,
+    name: &str,
+    dir: Option<PathBuf>,
+    from: Option<String>,
+) -> CommandResult<ExitCode> {
     if !convoke_skills::lint::is_name(name) || name.chars().count() > 64 {
-        return Err(Trouble::usage(
+        return Err(CommandError::usage(
             "a skill's name is up to 64 lower-case letters and digits, with single hyphens between words",
         ));
     }
     let files: Vec<(String, String)> = match from {
         None => SCAFFOLD.iter().map(|(path, text)| (path.to_string(), text.replace("NAME", name))).collect(),
-        Some(from) => copy(place, from.trim(), name)?,
+        Some(from) => copy(context, from.trim(), name)?,
     };
-    let usual = || Some(place.file.with_file_name("skills")).filter(|folder| folder.is_dir());
-    let folder = dir.or_else(usual).unwrap_or_else(|| place.file.with_file_name(".agents/skills")).join(name);
+    let skills_folder = || Some(context.file.with_file_name("skills")).filter(|folder| folder.is_dir());
+    let folder = dir
+        .or_else(skills_folder)
+        .unwrap_or_else(|| context.file.with_file_name(".agents/skills"))
+        .join(name);
     let files: Vec<_> = files.iter().map(|(path, text)| (folder.join(path), text.as_bytes())).collect();
-    let paths = write_new(&files, "Choose another name")?;
-    let cluster = || place.cluster_with(&Options { focus: Focus::Skills, ..Options::default() });
-    if place.file.exists() && cluster().is_ok_and(|cluster| cluster.skills.get(name).is_none()) {
-        let (parent, file) = (folder.parent().unwrap_or(&folder).display(), place.file.display());
+    let paths = write_new_files(&files, "Choose another name")?;
+    let cluster = || context.load_cluster_with(&Options { focus: Focus::Skills, ..Options::default() });
+    if context.file.exists() && cluster().is_ok_and(|cluster| cluster.skills.get(name).is_none()) {
+        let parent = folder.parent().unwrap_or(&folder).display();
+        let file = context.file.display();
         output::note(&format!(
             "warning: agents will not find it yet. Add {parent} to `skills` at the top of {file}"
         ));
     }
-    if place.json {
+    if context.json {
         output::json(&serde_json::json!({"name": name, "path": folder.to_string_lossy(), "files": paths}))?;
     } else {
         output::line(&paths.join("\n"))?;
-        let next = |verb| {
-            place.suggest(&format!(
-                "skill {verb}{}",
-                crate::place::flag("", Some(&folder)).replacen(' ', "", 1)
-            ))
-        };
+        let folder = quoted(&folder.display().to_string());
+        let next = |verb: &str| context.suggest_command(&format!("skill {verb} {folder}"));
         output::note(&format!("\nNext: {}\n      {}", next("check"), next("test")));
     }
-    Ok(Exit::Done)
+    Ok(ExitCode::Success)
 }
 
-fn copy(place: &Place, from: &str, name: &str) -> Outcome<Vec<(String, String)>> {
-    let (own, library) = (
-        place.cluster_with(&Options { focus: Focus::Skills, ..Options::default() })?.skills,
-        convoke_skills::library(),
-    );
+/// Returns the path and text of each file of the skill `from`, renamed to `name`.
+fn copy(context: &CommandContext, from: &str, name: &str) -> CommandResult<Vec<(String, String)>> {
+    let own = context.load_cluster_with(&Options { focus: Focus::Skills, ..Options::default() })?.skills;
+    let library = convoke_skills::library();
     let skill = own.iter().chain(&library).find(|skill| skill.name == from);
     let skill = skill.ok_or_else(|| {
-        Trouble::usage(format!(
+        CommandError::usage(format!(
             "there is no skill `{from}`. The starter library has {}",
             listed(library.iter().map(|skill| &skill.name))
         ))
     })?;
-    let read = |path: String| {
-        let text = skill
-            .home
-            .read(&path)
-            .map_err(|why| output::note(&format!("warning: {path} is not copied, because {why}")))
-            .ok()?;
-        let text = skill.renamed(&path, name).unwrap_or(text);
-        Some((path, text))
-    };
-    Ok(skill.home.list().into_iter().filter_map(read).collect())
+    let mut files = Vec::new();
+    for path in skill.home.list() {
+        match skill.home.read(&path) {
+            Ok(text) => {
+                let text = skill.renamed(&path, name).unwrap_or(text);
+                files.push((path, text));
+            }
+            Err(why) => output::note(&format!("warning: {path} is not copied, because {why}")),
+        }
+    }
+    Ok(files)
 }
