@@ -1,6 +1,6 @@
-//! Getting a model's files into the cache. A file appears under its own name only once it is whole.
+//! Downloads and quantises a model into the cache. A file gets its final name only once it is complete.
 
-use crate::{Error, Preparing, Source, file_error, on_a_thread, weights};
+use crate::{Error, ModelSource, PreparationStep, file_error, run_on_thread, weights};
 use std::fs::{self, File};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::Write;
@@ -10,26 +10,30 @@ use std::time::Duration;
 pub(crate) const QUANTISED: &str = "model-q8_0.gguf";
 const CHECKPOINT: &str = "model.safetensors";
 
-pub(crate) struct Files {
-    /// Holds `config.json` and `tokenizer.json`.
+/// Where the files of a prepared model are.
+pub(crate) struct ModelFiles {
+    /// The folder that holds `config.json` and `tokenizer.json`.
     pub(crate) folder: PathBuf,
     pub(crate) quantised: PathBuf,
 }
 
-pub(crate) async fn gather(source: &Source, progress: &(dyn Fn(Preparing) + Sync)) -> Result<Files, Error> {
+pub(crate) async fn ensure_cached(
+    source: &ModelSource,
+    progress: &(dyn Fn(PreparationStep) + Sync),
+) -> Result<ModelFiles, Error> {
     let cache = cache_folder(source)?;
     fs::create_dir_all(&cache).map_err(file_error(&cache))?;
     let folder = match source {
-        Source::Hub(_) => cache.clone(),
-        Source::Folder(folder) => folder.clone(),
+        ModelSource::Hub(_) => cache.clone(),
+        ModelSource::Folder(folder) => folder.clone(),
     };
-    let files = Files { folder, quantised: cache.join(QUANTISED) };
+    let files = ModelFiles { folder, quantised: cache.join(QUANTISED) };
     if files.quantised.exists() {
         return Ok(files);
     }
-    // A second process waits here, and then finds the work done.
+    // A second process waits for this lock, and then finds that the work is done.
     let lock = cache.join("lock");
-    let _turn = on_a_thread(move || {
+    let _lock_guard = run_on_thread(move || {
         File::create(&lock).and_then(|file| file.lock().map(|()| file)).map_err(file_error(&lock))
     })
     .await?;
@@ -37,38 +41,42 @@ pub(crate) async fn gather(source: &Source, progress: &(dyn Fn(Preparing) + Sync
         return Ok(files);
     }
     for name in ["config.json", "tokenizer.json", CHECKPOINT] {
-        if let Source::Hub(repository) = source {
+        if let ModelSource::Hub(repository) = source {
             let quiet = |_| ();
             fetch(repository, name, &cache, if name == CHECKPOINT { progress } else { &quiet }).await?;
         }
-        // Before gigabytes are spent on a model that could not run.
+        // The configuration is checked first, so that gigabytes are not downloaded for a model that cannot run.
         if name == "config.json" {
             weights::Config::read(&files.folder)?;
         }
     }
-    progress(Preparing::Quantising);
-    let (checkpoint, quantised) = (files.folder.join(CHECKPOINT), files.quantised.clone());
-    on_a_thread(move || write_whole(&quantised, |file| weights::quantise(&checkpoint, file))).await?;
-    if let Source::Hub(_) = source {
-        drop(fs::remove_file(cache.join(CHECKPOINT)));
+    progress(PreparationStep::Quantising);
+    let checkpoint = files.folder.join(CHECKPOINT);
+    let quantised = files.quantised.clone();
+    run_on_thread(move || write_atomically(&quantised, |file| weights::quantise(&checkpoint, file))).await?;
+    // A downloaded checkpoint is no longer needed. If it cannot be deleted, it only wastes space.
+    if let ModelSource::Hub(_) = source
+        && let Err(error) = fs::remove_file(cache.join(CHECKPOINT))
+    {
+        tracing::warn!(%error, "cannot delete the downloaded checkpoint");
     }
     Ok(files)
 }
 
-pub(crate) fn cache_folder(source: &Source) -> Result<PathBuf, Error> {
+pub(crate) fn cache_folder(source: &ModelSource) -> Result<PathBuf, Error> {
     let root = std::env::var_os("CONVOKE_CACHE")
         .map(PathBuf::from)
         .or_else(|| Some(dirs::cache_dir()?.join("convoke")));
     let root = root.ok_or_else(|| file_error("the cache")("this user has no home folder"))?;
     let name = match source {
-        Source::Hub(repository) => repository.replace('/', "--"),
+        ModelSource::Hub(repository) => repository.replace('/', "--"),
         // A checkpoint that is replaced gets a new entry.
-        Source::Folder(folder) => {
+        ModelSource::Folder(folder) => {
             let checkpoint = folder.join(CHECKPOINT);
-            let about = fs::metadata(&checkpoint)
-                .map_err(|error| Error::Unsuitable(format!("{}: {error}", checkpoint.display())))?;
+            let metadata = fs::metadata(&checkpoint)
+                .map_err(|error| Error::UnsupportedModel(format!("{}: {error}", checkpoint.display())))?;
             let mut hasher = DefaultHasher::new();
-            (checkpoint.canonicalize().ok(), about.len(), about.modified().ok()).hash(&mut hasher);
+            (checkpoint.canonicalize().ok(), metadata.len(), metadata.modified().ok()).hash(&mut hasher);
             format!("folder-{:016x}", hasher.finish())
         }
     };
@@ -79,7 +87,7 @@ async fn fetch(
     repository: &str,
     name: &str,
     cache: &Path,
-    progress: &(dyn Fn(Preparing) + Sync),
+    progress: &(dyn Fn(PreparationStep) + Sync),
 ) -> Result<(), Error> {
     let path = cache.join(name);
     if path.exists() {
@@ -103,27 +111,31 @@ async fn fetch(
         request = request.bearer_auth(token);
     }
     let mut response = request.send().await.and_then(reqwest::Response::error_for_status).map_err(failed)?;
-    let (partial, total, mut bytes) = (partial(&path), response.content_length(), 0);
+    let partial = partial_path(&path);
+    let total = response.content_length();
+    let mut bytes = 0;
     let mut file = File::create(&partial).map_err(file_error(&partial))?;
     while let Some(chunk) = response.chunk().await.map_err(failed)? {
         file.write_all(&chunk).map_err(file_error(&partial))?;
         bytes += chunk.len() as u64;
-        progress(Preparing::Downloading { bytes, total });
+        progress(PreparationStep::Downloading { bytes, total });
     }
     publish(&file, &path)
 }
 
-fn write_whole(path: &Path, write: impl FnOnce(&mut File) -> Result<(), Error>) -> Result<(), Error> {
-    let mut file = File::create(partial(path)).map_err(file_error(partial(path)))?;
+fn write_atomically(path: &Path, write: impl FnOnce(&mut File) -> Result<(), Error>) -> Result<(), Error> {
+    let mut file = File::create(partial_path(path)).map_err(file_error(partial_path(path)))?;
     write(&mut file)?;
     publish(&file, path)
 }
 
-/// One fixed name, so that the next attempt overwrites what an interrupted one left.
-fn partial(path: &Path) -> PathBuf {
+/// Returns the name of a file while it is being written. The name is fixed, so that the next attempt
+/// overwrites what an interrupted one left.
+fn partial_path(path: &Path) -> PathBuf {
     path.with_added_extension("partial")
 }
 
+/// Gives a complete file its final name.
 fn publish(file: &File, path: &Path) -> Result<(), Error> {
-    file.sync_all().and_then(|()| fs::rename(partial(path), path)).map_err(file_error(path))
+    file.sync_all().and_then(|()| fs::rename(partial_path(path), path)).map_err(file_error(path))
 }

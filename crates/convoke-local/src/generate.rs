@@ -1,11 +1,11 @@
-//! From a chat to a completion: ChatML in, and tokens out under the schema's grammar.
+//! Generates a reply: encodes the chat as ChatML, and samples tokens under the grammar of the schema.
 
-use crate::download::Files;
+use crate::download::ModelFiles;
 use crate::llama::Llama;
-use crate::reader::Reader;
+use crate::reader::LookaheadReader;
 use crate::sampler::Sampler;
 use crate::weights::{Config, Weights};
-use crate::{Chat, Completion, Error, file_error};
+use crate::{ChatRequest, Completion, Error, Turn, file_error};
 use llguidance::api::TopLevelGrammar;
 use llguidance::{Matcher, ParserFactory};
 use serde_json::{Value, json};
@@ -13,6 +13,7 @@ use tokenizers::Tokenizer;
 use tokio::sync::mpsc::UnboundedSender;
 use toktrie_hf_tokenizers::ByteTokenizer;
 
+/// A loaded model, with its tokenizer and the compiler for grammars.
 pub(crate) struct Engine {
     model: Llama,
     tokenizer: Tokenizer,
@@ -22,18 +23,19 @@ pub(crate) struct Engine {
 }
 
 impl Engine {
-    pub(crate) fn load(files: &Files) -> Result<Engine, Error> {
+    pub(crate) fn load(files: &ModelFiles) -> Result<Engine, Error> {
         let config = Config::read(&files.folder)?;
         let path = files.folder.join("tokenizer.json");
         let mut tokenizer = Tokenizer::from_file(&path).map_err(file_error(&path))?;
-        // Text that spells a control token stays text.
+        // Text that spells out a control token is encoded as ordinary text, so a prompt cannot fake a turn.
         tokenizer.set_encode_special_tokens(true);
         let id = |token| {
             tokenizer
                 .token_to_id(token)
-                .ok_or_else(|| Error::Unsuitable(format!("its tokenizer has no {token}")))
+                .ok_or_else(|| Error::UnsupportedModel(format!("its tokenizer has no {token}")))
         };
-        let (turn_start, turn_end) = (id("<|im_start|>")?, id("<|im_end|>")?);
+        let turn_start = id("<|im_start|>")?;
+        let turn_end = id("<|im_end|>")?;
         let mut bytes = ByteTokenizer::from_tokenizer(tokenizer.clone()).map_err(file_error(&path))?;
         bytes.set_eos_token(turn_end);
         let vocabulary = bytes.into_tok_env(Some(config.vocab_size)).map_err(file_error(&path))?;
@@ -44,26 +46,21 @@ impl Engine {
         Ok(Engine { model, tokenizer, grammars, turn_start, turn_end })
     }
 
-    pub(crate) fn context(&self) -> usize {
+    pub(crate) fn context_window(&self) -> usize {
         self.model.config.max_position_embeddings
     }
 
-    fn encode(&self, chat: &Chat) -> Result<Vec<u32>, Error> {
+    fn encode(&self, chat: &ChatRequest) -> Result<Vec<u32>, Error> {
         let text = |text: &str| match self.tokenizer.encode_fast(text, false) {
             Ok(encoding) => Ok(encoding.get_ids().to_vec()),
             Err(error) => Err(Error::Compute(error.to_string())),
         };
         let mut tokens = Vec::new();
-        for (role, content) in &chat.turns {
-            tokens.extend(
-                [
-                    vec![self.turn_start],
-                    text(&format!("{role}\n{content}"))?,
-                    vec![self.turn_end],
-                    text("\n")?,
-                ]
-                .concat(),
-            );
+        for Turn { role, text: content } in &chat.turns {
+            tokens.push(self.turn_start);
+            tokens.extend(text(&format!("{role}\n{content}"))?);
+            tokens.push(self.turn_end);
+            tokens.extend(text("\n")?);
         }
         tokens.push(self.turn_start);
         tokens.extend(text("assistant\n")?);
@@ -72,8 +69,8 @@ impl Engine {
 
     fn matcher(&self, schema: &Value) -> Result<Matcher, Error> {
         let mut schema = schema.clone();
-        // Given free white space, a small model can write it for ever. Keywords that the grammar cannot
-        // express are passed over here, and enforced when the reply is checked.
+        // White space is fixed, because a small model may otherwise write it for ever. Keywords that the grammar
+        // cannot express are ignored here, and are enforced when the reply is validated.
         schema["x-guidance"] = json!({
             "whitespace_flexible": false, "item_separator": ", ", "key_separator": ": ",
             "coerce_one_of": true, "lenient": true, "json_allowed_escapes": "n\"\\",
@@ -82,34 +79,39 @@ impl Engine {
         matcher.get_error().map_or(Ok(matcher), |error| Err(Error::Grammar(error)))
     }
 
-    /// Sends the text to `listener` as it comes, and gives up once nobody listens.
+    /// Generates a reply and sends its text to `listener` as it is written. It stops early if the channel is
+    /// closed.
     pub(crate) fn complete(
         &mut self,
-        chat: &Chat,
+        chat: &ChatRequest,
         listener: &UnboundedSender<String>,
     ) -> Result<Completion, Error> {
         let prompt = self.encode(chat)?;
-        let context = self.context();
+        let context = self.context_window();
         if prompt.len() >= context {
             return Err(Error::TooLong { tokens: prompt.len(), context });
         }
         let room = chat.max_tokens.min(context - prompt.len());
         let mut matcher = chat.schema.as_ref().map(|schema| self.matcher(schema)).transpose()?;
         let cached_tokens = self.model.rewind_to(&prompt)?;
-        let mut reader = Reader::new(&mut self.model);
-        let (mut unread, mut written) = (prompt[cached_tokens..].to_vec(), Vec::new());
+        let mut reader = LookaheadReader::new(&mut self.model);
+        // The tokens that the model has yet to process, and the tokens of the reply so far.
+        let mut unread = prompt[cached_tokens..].to_vec();
+        let mut written = Vec::new();
         let vocabulary = self.grammars.tok_env().clone();
-        let (mut sampler, mut sent) = (Sampler::new(vocabulary.tok_trie(), chat.temperature), 0);
-        let ran_out = loop {
+        let mut sampler = Sampler::new(vocabulary.tok_trie(), chat.temperature);
+        let mut sent = 0;
+        let hit_token_limit = loop {
             if let Some(matcher) = &mut matcher {
-                // Where the grammar leaves no choice, the model only has to read.
+                // Where the grammar leaves no choice, its tokens are added without sampling.
                 let forced = matcher.consume_ff_tokens();
                 unread.extend(&forced);
                 written.extend(forced);
             }
             if let Ok(text) = String::from_utf8(vocabulary.tok_trie().decode_ext(&written[sent..], false)) {
                 sent = written.len();
-                drop(listener.send(text));
+                // A closed channel is noticed below, before the model processes any more tokens.
+                listener.send(text).ok();
             }
             if matcher.as_ref().is_some_and(|matcher| matcher.is_stopped() && !matcher.is_error()) {
                 break false;
@@ -132,7 +134,7 @@ impl Engine {
             prompt_tokens: prompt.len(),
             cached_tokens,
             output_tokens: written.len(),
-            ran_out,
+            hit_token_limit,
         })
     }
 }

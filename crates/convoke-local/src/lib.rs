@@ -1,4 +1,5 @@
-//! The embedded model: a small Llama-architecture chat model on the CPU, its output held to a JSON schema.
+//! The embedded model: a small chat model of the Llama architecture that runs on the CPU. Its output can be
+//! constrained to a JSON schema.
 //! Internal to Convoke: nothing here is a stable API.
 
 mod download;
@@ -16,8 +17,10 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 use tokio::sync::{OnceCell, mpsc, oneshot};
 
-pub const DEFAULT: &str = "HuggingFaceTB/SmolLM2-1.7B-Instruct";
+/// The Hugging Face repository of the model that is used unless another is named.
+pub const DEFAULT_MODEL: &str = "HuggingFaceTB/SmolLM2-1.7B-Instruct";
 
+/// Why the embedded model could not be prepared or could not reply.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error(
@@ -29,7 +32,7 @@ pub enum Error {
         "{0}. The embedded model must be of the Llama architecture, with a ChatML template and one \
          model.safetensors"
     )]
-    Unsuitable(String),
+    UnsupportedModel(String),
     #[error("cannot use {}: {cause}. CONVOKE_CACHE sets the folder for models", path.display())]
     File { path: PathBuf, cause: String },
     #[error("the prompt has {tokens} tokens, and the model's context holds {context}")]
@@ -52,77 +55,103 @@ fn file_error<E: ToString>(path: impl Into<PathBuf>) -> impl FnOnce(E) -> Error 
 
 /// Where a model's files come from.
 #[derive(Clone, Debug)]
-pub enum Source {
+pub enum ModelSource {
     /// `owner/name` on Hugging Face.
     Hub(String),
     Folder(PathBuf),
 }
 
-/// One-off work before a model's first use.
+/// Progress of the one-off work before a model's first use.
 #[derive(Clone, Copy, Debug)]
-pub enum Preparing {
+pub enum PreparationStep {
     Downloading { bytes: u64, total: Option<u64> },
     Quantising,
 }
 
-pub struct Chat {
-    /// Each turn's role and text.
-    pub turns: Vec<(&'static str, String)>,
+/// One message of a chat.
+pub struct Turn {
+    /// The ChatML role: `system`, `user` or `assistant`.
+    pub role: &'static str,
+    pub text: String,
+}
+
+/// A conversation for the model to continue.
+pub struct ChatRequest {
+    pub turns: Vec<Turn>,
+    /// The JSON schema that the reply must match.
     pub schema: Option<Value>,
     pub max_tokens: usize,
     pub temperature: f32,
 }
 
+/// The model's reply, with its token counts.
 #[derive(Debug, Default)]
 pub struct Completion {
     pub text: String,
     pub prompt_tokens: usize,
-    /// The prompt's tokens that the previous call had already worked through.
+    /// How many of the prompt's tokens an earlier request had already processed.
     pub cached_tokens: usize,
     pub output_tokens: usize,
-    pub ran_out: bool,
+    /// Whether the reply was cut off by `max_tokens` or by the end of the context window.
+    pub hit_token_limit: bool,
 }
 
-pub struct Local {
-    source: Source,
-    /// With its context, which is read while a call holds the lock.
-    engine: OnceCell<(Arc<Mutex<Engine>>, u64)>,
+/// A model that runs in this process. It is downloaded and loaded on first use.
+pub struct LocalModel {
+    source: ModelSource,
+    loaded: OnceCell<LoadedModel>,
 }
 
-impl Local {
-    pub fn new(source: Source) -> Local {
-        Local { source, engine: OnceCell::new() }
+struct LoadedModel {
+    engine: Arc<Mutex<Engine>>,
+    /// A copy that can be read while a request holds the engine's lock.
+    context_window: u64,
+}
+
+impl LocalModel {
+    pub fn new(source: ModelSource) -> LocalModel {
+        LocalModel { source, loaded: OnceCell::new() }
     }
 
-    /// In tokens, once it is loaded.
-    pub fn context(&self) -> Option<u64> {
-        self.engine.get().map(|(_, context)| *context)
+    /// Returns the context window in tokens, once the model is loaded.
+    pub fn context_window(&self) -> Option<u64> {
+        self.loaded.get().map(|loaded| loaded.context_window)
     }
 
+    /// Whether the quantised weights are already on disk.
     pub fn is_cached(&self) -> Result<bool, Error> {
         Ok(download::cache_folder(&self.source)?.join(download::QUANTISED).exists())
     }
 
-    /// Downloads, quantises and loads the model, as far as that has not been done.
-    pub async fn prepare(&self, progress: &(dyn Fn(Preparing) + Sync)) -> Result<(), Error> {
-        self.engine(progress).await.map(drop)
+    /// Downloads, quantises and loads the model, skipping whatever has already been done.
+    pub async fn prepare(&self, progress: &(dyn Fn(PreparationStep) + Sync)) -> Result<(), Error> {
+        self.engine(progress).await?;
+        Ok(())
     }
 
-    async fn engine(&self, progress: &(dyn Fn(Preparing) + Sync)) -> Result<&Arc<Mutex<Engine>>, Error> {
+    async fn engine(
+        &self,
+        progress: &(dyn Fn(PreparationStep) + Sync),
+    ) -> Result<&Arc<Mutex<Engine>>, Error> {
         let load = async || {
-            let files = download::gather(&self.source, progress).await?;
-            let engine = on_a_thread(move || Engine::load(&files)).await?;
-            let context = engine.context() as u64;
-            Ok::<_, Error>((Arc::new(Mutex::new(engine)), context))
+            let files = download::ensure_cached(&self.source, progress).await?;
+            let engine = run_on_thread(move || Engine::load(&files)).await?;
+            let context_window = engine.context_window() as u64;
+            Ok::<_, Error>(LoadedModel { engine: Arc::new(Mutex::new(engine)), context_window })
         };
-        Ok(&self.engine.get_or_try_init(load).await?.0)
+        Ok(&self.loaded.get_or_try_init(load).await?.engine)
     }
 
-    /// Calls take turns. Dropping the future stops the model within a token.
-    pub async fn complete(&self, chat: Chat, on_text: &(dyn Fn(&str) + Sync)) -> Result<Completion, Error> {
+    /// Generates a reply, and passes its text to `on_text` as it is written. Requests run one at a time.
+    /// Dropping the future stops the model within one token.
+    pub async fn complete(
+        &self,
+        chat: ChatRequest,
+        on_text: &(dyn Fn(&str) + Sync),
+    ) -> Result<Completion, Error> {
         let engine = self.engine(&|_| ()).await?.clone();
         let (sender, mut pieces) = mpsc::unbounded_channel::<String>();
-        let completion = on_a_thread(move || {
+        let completion = run_on_thread(move || {
             let mut engine = engine.lock().map_err(|_| Error::Compute("an earlier call crashed".into()))?;
             candle_core::utils::with_threadpool({
                 let engine = &mut *engine;
@@ -136,11 +165,15 @@ impl Local {
     }
 }
 
-/// Starts at once. Unlike tokio's blocking pool, a plain thread does not hold up the process's exit.
-fn on_a_thread<T: Send + 'static>(
+/// Starts `work` at once on its own thread. Unlike tokio's blocking pool, a plain thread does not delay
+/// the process's exit.
+fn run_on_thread<T: Send + 'static>(
     work: impl FnOnce() -> Result<T, Error> + Send + 'static,
 ) -> impl Future<Output = Result<T, Error>> {
     let (sender, result) = oneshot::channel();
-    std::thread::spawn(move || drop(sender.send(work())));
+    std::thread::spawn(move || {
+        // If the caller has dropped the future, nobody needs the result.
+        sender.send(work()).ok();
+    });
     async { result.await.unwrap_or_else(|_| Err(Error::Compute("its thread crashed".into()))) }
 }

@@ -6,10 +6,11 @@ mod avx2;
 use candle_core::quantized::{QMatMul, QTensor};
 use candle_core::{Module, Result, Tensor};
 
+/// A quantised weight matrix, stored in the layout of the kernel that multiplies it.
 pub(crate) enum Matrix {
     Candle(QMatMul),
     #[cfg(target_arch = "x86_64")]
-    Avx2(avx2::Tiled),
+    Avx2(avx2::TiledMatrix),
 }
 
 impl Matrix {
@@ -18,7 +19,7 @@ impl Matrix {
         #[cfg(target_arch = "x86_64")]
         if !is_x86_feature_detected!("avx512vnni")
             && !is_x86_feature_detected!("avxvnni")
-            && let Some(tiled) = avx2::Tiled::new(&weights)?
+            && let Some(tiled) = avx2::TiledMatrix::new(&weights)?
         {
             return Ok(Matrix::Avx2(tiled));
         }

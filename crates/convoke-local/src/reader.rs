@@ -1,32 +1,34 @@
-//! Feeds tokens to the model, and guesses ahead.
+//! Feeds tokens to the model, with speculative lookahead.
 //!
-//! Reading one token costs a pass over all the weights, and reading four costs little more. Agents copy much
-//! from their prompts, so each pass also reads what followed the same words earlier. A guess never changes
-//! what is written: it only has the logits ready, should those tokens be picked.
+//! Processing one token costs a pass over all the weights, and processing four costs little more. Agents copy a lot
+//! from their prompts, so each pass also processes the tokens that followed the same words earlier. A guess never
+//! changes the output: it only has the logits ready in case those tokens are picked.
 
 use crate::llama::Llama;
 use candle_core::Result;
 use std::collections::VecDeque;
 
-/// The prompt is read in pieces, which bounds both attention's memory and the time to notice a cancel.
-const PIECE: usize = 128;
-/// Tokens that the kernels multiply together.
+/// A prompt is processed in chunks, which bounds both the memory for attention and the time to notice a
+/// cancellation.
+const CHUNK_TOKENS: usize = 128;
+/// How many tokens the kernels multiply together.
 const BATCH: usize = 4;
 /// How many of the last tokens are looked for in the earlier text.
-const CLUE: std::ops::RangeInclusive<usize> = 2..=6;
+const MATCH_LENGTHS: std::ops::RangeInclusive<usize> = 2..=6;
 
-pub(crate) struct Reader<'a> {
+/// Feeds tokens to a model, and fills each batch with a guess at the tokens that come next.
+pub(crate) struct LookaheadReader<'a> {
     model: &'a mut Llama,
     /// Tokens that the model has read on a guess, each with the logits after it.
     guessed: VecDeque<(u32, Vec<f32>)>,
 }
 
-impl<'a> Reader<'a> {
-    pub(crate) fn new(model: &'a mut Llama) -> Reader<'a> {
-        Reader { model, guessed: VecDeque::new() }
+impl<'a> LookaheadReader<'a> {
+    pub(crate) fn new(model: &'a mut Llama) -> LookaheadReader<'a> {
+        LookaheadReader { model, guessed: VecDeque::new() }
     }
 
-    /// The logits after `tokens`, or `None` if it is `stopped` first.
+    /// Processes `tokens` and returns the logits after them, or `None` if `stopped` returns true first.
     pub(crate) fn read(
         &mut self,
         mut tokens: &[u32],
@@ -34,14 +36,15 @@ impl<'a> Reader<'a> {
     ) -> Result<Option<Vec<f32>>> {
         let mut logits = None;
         while let Some((_, ready)) = self.guessed.pop_front_if(|(guess, _)| tokens.first() == Some(guess)) {
-            (logits, tokens) = (Some(ready), &tokens[1..]);
+            logits = Some(ready);
+            tokens = &tokens[1..];
         }
-        for piece in tokens.chunks(PIECE) {
+        for piece in tokens.chunks(CHUNK_TOKENS) {
             if stopped() {
                 return Ok(None);
             }
-            self.model.forget(self.guessed.drain(..).len());
-            let text = [self.model.seen(), piece].concat();
+            self.model.discard_last(self.guessed.drain(..).len());
+            let text = [self.model.cached_tokens(), piece].concat();
             let room = self.model.config.max_position_embeddings - text.len();
             let guess = continuation(&text, room.min(piece.len().next_multiple_of(BATCH) - piece.len()));
             let mut rows = self.model.read(&[piece, guess].concat(), 1 + guess.len())?.into_iter();
@@ -52,15 +55,16 @@ impl<'a> Reader<'a> {
     }
 }
 
-/// The `count` tokens that came after the text's ending, where it last occurred at the greatest length.
+/// Finds the longest ending of `text` that also occurs earlier in it, and returns the `count` tokens that
+/// followed its latest such occurrence.
 fn continuation(text: &[u32], count: usize) -> &[u32] {
-    let after = |clue: usize| {
-        let ending = &text[text.len().checked_sub(clue)?..];
-        text.windows(clue + count)
+    let after = |match_length: usize| {
+        let ending = &text[text.len().checked_sub(match_length)?..];
+        text.windows(match_length + count)
             .rfind(|earlier| earlier.starts_with(ending))
-            .map(|earlier| &earlier[clue..])
+            .map(|earlier| &earlier[match_length..])
     };
-    CLUE.rev().find_map(after).unwrap_or_default()
+    MATCH_LENGTHS.rev().find_map(after).unwrap_or_default()
 }
 
 #[cfg(test)]
@@ -105,15 +109,23 @@ mod tests {
 
     #[test]
     fn guesses_right_or_wrong_change_no_logits() {
-        let (mut guessing, mut plain, mut random) = (model(), model(), fastrand::Rng::with_seed(2));
-        let (mut reader, mut right, mut wrong) = (Reader::new(&mut guessing), 0, 0);
-        while plain.seen().len() < 59 {
+        let mut guessing = model();
+        let mut plain = model();
+        let mut random = fastrand::Rng::with_seed(2);
+        let mut reader = LookaheadReader::new(&mut guessing);
+        let mut right = 0;
+        let mut wrong = 0;
+        while plain.cached_tokens().len() < 59 {
             let tokens: Vec<_> = (0..random.usize(1..=2)).map(|_| random.u32(..2)).collect();
             if let Some((guess, _)) = reader.guessed.front() {
-                *if *guess == tokens[0] { &mut right } else { &mut wrong } += 1;
+                if *guess == tokens[0] {
+                    right += 1;
+                } else {
+                    wrong += 1;
+                }
             }
-            let (quick, exact) =
-                (reader.read(&tokens, || false).unwrap().unwrap(), plain.read(&tokens, 1).unwrap());
+            let quick = reader.read(&tokens, || false).unwrap().unwrap();
+            let exact = plain.read(&tokens, 1).unwrap();
             assert!(quick.iter().zip(&exact[0]).all(|(quick, exact)| (quick - exact).abs() < 1e-3));
         }
         assert!(right > 5 && wrong > 5, "{right} right, {wrong} wrong");
@@ -121,7 +133,8 @@ mod tests {
 
     #[test]
     fn a_cache_that_grew_gives_the_logits_of_one_that_did_not() {
-        let (tokens, mut growing) = ((0..40).map(|n| n * 7 % 32).collect::<Vec<u32>>(), model());
+        let tokens: Vec<u32> = (0..40).map(|n| n * 7 % 32).collect();
+        let mut growing = model();
         let piecewise = tokens.chunks(3).map(|piece| growing.read(piece, 1).unwrap()).last().unwrap();
         let whole = model().read(&tokens, 1).unwrap();
         assert!(

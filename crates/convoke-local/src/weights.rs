@@ -1,4 +1,4 @@
-//! A checkpoint's configuration, and its weights as 8-bit blocks.
+//! Reads a checkpoint's configuration, quantises its weights to 8 bits, and loads the quantised weights.
 
 use crate::{Error, file_error};
 use candle_core::quantized::{GgmlDType, QTensor, gguf_file};
@@ -9,6 +9,7 @@ use std::fs::{self, File};
 use std::io::{self, BufReader, BufWriter, Read, Seek, SeekFrom, Write};
 use std::path::Path;
 
+/// The fields of a checkpoint's `config.json` that the forward pass needs.
 #[derive(Deserialize)]
 pub(crate) struct Config {
     pub(crate) hidden_size: usize,
@@ -24,29 +25,30 @@ pub(crate) struct Config {
 impl Config {
     pub(crate) fn read(folder: &Path) -> Result<Config, Error> {
         let path = folder.join("config.json");
-        let unsuitable = |why: String| Error::Unsuitable(format!("{}: {why}", path.display()));
-        let text = fs::read(&path).map_err(|error| unsuitable(error.to_string()))?;
+        let unsupported = |why: String| Error::UnsupportedModel(format!("{}: {why}", path.display()));
+        let text = fs::read(&path).map_err(|error| unsupported(error.to_string()))?;
         let json: serde_json::Value =
-            serde_json::from_slice(&text).map_err(|error| unsuitable(error.to_string()))?;
+            serde_json::from_slice(&text).map_err(|error| unsupported(error.to_string()))?;
         if json["model_type"] != "llama" {
-            return Err(unsuitable(format!("its model_type is {}", json["model_type"])));
+            return Err(unsupported(format!("its model_type is {}", json["model_type"])));
         }
         if !json["rope_scaling"].is_null() || json["attention_bias"] == true {
-            return Err(unsuitable("rope_scaling and attention_bias are not supported".into()));
+            return Err(unsupported("rope_scaling and attention_bias are not supported".into()));
         }
-        serde_json::from_value(json).map_err(|error| unsuitable(error.to_string()))
+        serde_json::from_value(json).map_err(|error| unsupported(error.to_string()))
     }
 }
 
 #[derive(Deserialize)]
-struct Entry {
+struct TensorEntry {
     dtype: String,
     shape: Vec<usize>,
     data_offsets: [u64; 2],
 }
 
-/// Where a safetensors file's data starts, and its tensors. candle's readers would hold all of it in memory.
-fn header(file: &mut File) -> io::Result<(u64, BTreeMap<String, Entry>)> {
+/// Returns the offset at which a safetensors file's data starts, and its list of tensors. candle's own
+/// readers would hold the whole file in memory.
+fn read_header(file: &mut File) -> io::Result<(u64, BTreeMap<String, TensorEntry>)> {
     let mut length = [0; 8];
     file.read_exact(&mut length)?;
     let length = u64::from_le_bytes(length);
@@ -58,9 +60,9 @@ fn header(file: &mut File) -> io::Result<(u64, BTreeMap<String, Entry>)> {
 /// Writes a GGUF container that keeps the checkpoint's own tensor names and row order.
 pub(crate) fn quantise(checkpoint: &Path, to: &mut File) -> Result<(), Error> {
     let mut file = File::open(checkpoint).map_err(file_error(checkpoint))?;
-    let (start, entries) = header(&mut file).map_err(file_error(checkpoint))?;
+    let (start, entries) = read_header(&mut file).map_err(file_error(checkpoint))?;
     let mut quantised = Vec::new();
-    for (name, Entry { dtype, shape, data_offsets: [from, to] }) in entries {
+    for (name, TensorEntry { dtype, shape, data_offsets: [from, to] }) in entries {
         let mut bytes = Vec::new();
         let read = file
             .seek(SeekFrom::Start(start + from))
@@ -80,6 +82,7 @@ pub(crate) fn quantise(checkpoint: &Path, to: &mut File) -> Result<(), Error> {
     writer.flush().map_err(file_error("the cache"))
 }
 
+/// An open GGUF file, from which tensors are loaded by name.
 pub(crate) struct Weights {
     file: File,
     content: gguf_file::Content,

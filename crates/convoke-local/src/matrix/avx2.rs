@@ -1,7 +1,7 @@
 //! 8-bit matrix products on AVX2.
 //!
-//! Its byte multiply takes one unsigned side, and adds pairs in 16 bits. So inputs are rounded to 7 bits
-//! around `ZERO`, where no pair overflows, and what that offset adds is taken off again.
+//! AVX2's byte multiplication needs one unsigned operand, and adds adjacent products in 16 bits. Inputs are
+//! therefore rounded to 7 bits around `ZERO`, so that no sum overflows, and the effect of that offset is subtracted.
 #![expect(unsafe_code, reason = "vector code can be called only after a check of the processor")]
 
 use candle_core::quantized::{GgmlDType, QTensor};
@@ -12,17 +12,18 @@ use std::array::from_fn;
 use std::hint::black_box;
 use std::mem::transmute;
 
-/// Values that share a scale, and their size in a GGUF file: the scale, then a byte each.
+/// How many values share one scale.
 const BLOCK: usize = 32;
+/// The size of a block in a GGUF file: the scale, and then one byte for each value.
 const BLOCK_BYTES: usize = 2 + BLOCK;
-/// Outputs that are worked out together, in two vectors.
+/// How many outputs are computed together, in two vectors.
 const TILE: usize = 16;
 const ZERO: i32 = 64;
-/// In tiles.
-const AHEAD: usize = 6;
+/// How far ahead the weights are prefetched.
+const PREFETCH_TILES: usize = 6;
 
-/// It exists only on a processor with AVX2 and FMA.
-pub(crate) struct Tiled {
+/// A weight matrix rearranged for AVX2. One can be created only on a processor with AVX2 and FMA.
+pub(crate) struct TiledMatrix {
     /// For each 16 outputs, a tile for each block of inputs.
     tiles: Vec<Tile>,
     blocks: usize,
@@ -36,14 +37,14 @@ struct Tile {
     weights: [[[i32; 8]; 2]; BLOCK / 4],
 }
 
-struct Input {
+struct InputBlock {
     scale: f32,
     groups: [i32; BLOCK / 4],
 }
 
-impl Tiled {
-    /// `None` if the processor or the matrix does not suit.
-    pub(super) fn new(weights: &QTensor) -> Result<Option<Tiled>> {
+impl TiledMatrix {
+    /// Returns `None` if the processor or the matrix is not supported.
+    pub(super) fn new(weights: &QTensor) -> Result<Option<TiledMatrix>> {
         let (outputs, inputs) = weights.shape().dims2()?;
         if !is_x86_feature_detected!("avx2")
             || !is_x86_feature_detected!("fma")
@@ -52,11 +53,12 @@ impl Tiled {
         {
             return Ok(None);
         }
-        let (bytes, blocks) = (weights.data()?, inputs / BLOCK);
+        let bytes = weights.data()?;
+        let blocks = inputs / BLOCK;
         let stored = bytes.as_chunks::<BLOCK_BYTES>().0;
-        let tile = |place: usize| {
+        let tile = |index: usize| {
             let block = |half: usize, lane: usize| {
-                &stored[(place / blocks * TILE + half * 8 + lane) * blocks + place % blocks]
+                &stored[(index / blocks * TILE + half * 8 + lane) * blocks + index % blocks]
             };
             Tile {
                 scales: from_fn(|half| {
@@ -80,17 +82,22 @@ impl Tiled {
                 }),
             }
         };
-        Ok(Some(Tiled { tiles: (0..outputs / TILE * blocks).into_par_iter().map(tile).collect(), blocks }))
+        Ok(Some(TiledMatrix {
+            tiles: (0..outputs / TILE * blocks).into_par_iter().map(tile).collect(),
+            blocks,
+        }))
     }
 
     pub(super) fn forward(&self, x: &Tensor) -> Result<Tensor> {
-        let (tokens, values) = (x.dim(0)?, x.flatten_all()?.to_vec1::<f32>()?);
-        let inputs: Vec<_> = values.as_chunks().0.par_iter().with_min_len(512).map(round).collect();
+        let tokens = x.dim(0)?;
+        let values = x.flatten_all()?.to_vec1::<f32>()?;
+        let inputs: Vec<_> = values.as_chunks().0.par_iter().with_min_len(512).map(quantise_block).collect();
         let rows: Vec<_> = inputs.chunks(self.blocks).collect();
         let columns = self.tiles.len() / self.blocks;
         let mut sums = vec![[0.0; TILE]; columns * tokens];
         sums.par_chunks_mut(tokens).zip(self.tiles.par_chunks(self.blocks)).for_each(|(sums, tiles)| {
-            let ((fours, rest), (four_sums, rest_sums)) = (rows.as_chunks::<4>(), sums.as_chunks_mut());
+            let (fours, rest) = rows.as_chunks::<4>();
+            let (four_sums, rest_sums) = sums.as_chunks_mut();
             // SAFETY: `new` has checked the processor.
             unsafe {
                 fours.iter().zip(four_sums).for_each(|(rows, sums)| *sums = multiply(tiles, *rows));
@@ -103,27 +110,28 @@ impl Tiled {
     }
 }
 
-fn round(values: &[f32; BLOCK]) -> Input {
+fn quantise_block(values: &[f32; BLOCK]) -> InputBlock {
     let scale =
         values.iter().fold(f32::MIN_POSITIVE, |most, value| most.max(value.abs())) / (ZERO - 1) as f32;
     let bytes = values.map(|value| (value / scale + (ZERO as f32 + 0.5)) as u8);
-    Input { scale, groups: from_fn(|group| i32::from_le_bytes(from_fn(|byte| bytes[4 * group + byte]))) }
+    InputBlock { scale, groups: from_fn(|group| i32::from_le_bytes(from_fn(|byte| bytes[4 * group + byte]))) }
 }
 
 #[target_feature(enable = "avx2,fma")]
-fn multiply<const ROWS: usize>(tiles: &[Tile], rows: [&[Input]; ROWS]) -> [[f32; TILE]; ROWS] {
+fn multiply<const ROWS: usize>(tiles: &[Tile], rows: [&[InputBlock]; ROWS]) -> [[f32; TILE]; ROWS] {
     // SAFETY, here and at the end: arrays and vectors of numbers of one size, where any bits are valid.
     let integers = |lanes: [i32; 8]| unsafe { transmute::<[i32; 8], __m256i>(lanes) };
     let floats = |lanes: [f32; 8]| unsafe { transmute::<[f32; 8], __m256>(lanes) };
-    let (ones, mut sums) = (_mm256_set1_epi16(1), [[_mm256_setzero_ps(); 2]; ROWS]);
+    let ones = _mm256_set1_epi16(1);
+    let mut sums = [[_mm256_setzero_ps(); 2]; ROWS];
     for (block, tile) in tiles.iter().enumerate() {
         let mut products = [[integers(tile.offsets[0]), integers(tile.offsets[1])]; ROWS];
-        // Unrolled, this loop is reordered until its values no longer fit the registers.
+        // `black_box` prevents unrolling, after which the compiler would reorder this loop and run out of registers.
         for (group, weights) in tile.weights.iter().enumerate().take(black_box(BLOCK / 4)) {
             // The weights come straight from memory, and the processor does not read ahead across pages.
             _mm_prefetch::<_MM_HINT_T0>(
                 std::ptr::from_ref(tile)
-                    .wrapping_add(AHEAD)
+                    .wrapping_add(PREFETCH_TILES)
                     .cast::<i8>()
                     .wrapping_add(group * size_of::<Tile>() / 8),
             );
@@ -158,7 +166,7 @@ mod tests {
                 .reshape((rows, 96))
         };
         let weights = QTensor::quantize(&filled(48, 1.7)?, GgmlDType::Q8_0)?;
-        let tiled = Tiled::new(&weights)?.expect("this test needs AVX2");
+        let tiled = TiledMatrix::new(&weights)?.expect("this test needs AVX2");
         for x in [
             filled(1, 1.7)?,
             filled(7, 0.3)?,
