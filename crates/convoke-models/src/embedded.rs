@@ -1,99 +1,111 @@
-//! The embedded model as one more wire.
+//! Adapts the embedded model to the same requests and completions as the HTTP providers. A build without the
+//! `local` feature gets a stub that always fails.
 
-pub(crate) use implementation::Embedded;
+pub(crate) use implementation::EmbeddedModel;
 
 #[cfg(feature = "local")]
 mod implementation {
     use crate::error::ProviderError;
-    use crate::reply::{Completion, Ending};
-    use crate::usage::Tokens;
+    use crate::reply::{Completion, FinishReason, TokenCounts};
     use crate::wire::WireRequest;
-    use crate::{Listener, Progress};
+    use crate::{Progress, ProgressListener};
     use convoke_core::prompt::Message;
     use convoke_core::settings::Model;
-    use convoke_local::{Chat, Error, Local, Preparing, Source};
+    use convoke_local::{ChatRequest, Error, LocalModel, ModelSource, PreparationStep, Turn};
     use std::path::Path;
     use std::sync::Arc;
 
-    /// A small model that has lost its way writes until it is stopped.
+    /// The default limit on a reply. Without one, a confused small model can keep writing for ever.
     const MAX_TOKENS: u32 = 2_048;
 
+    /// A handle to the embedded model. Clones share its weights.
     #[derive(Clone)]
-    pub(crate) struct Embedded(Arc<Local>);
+    pub(crate) struct EmbeddedModel {
+        local: Arc<LocalModel>,
+    }
 
-    impl Embedded {
-        pub(crate) fn new(model: &Model) -> Embedded {
-            Embedded(Arc::new(Local::new(match model.model.as_str() {
-                "" => Source::Hub(convoke_local::DEFAULT.into()),
-                folder if Path::new(folder).is_absolute() => Source::Folder(folder.into()),
-                repository => Source::Hub(repository.into()),
-            })))
+    impl EmbeddedModel {
+        pub(crate) fn new(model: &Model) -> EmbeddedModel {
+            let source = match model.model.as_str() {
+                "" => ModelSource::Hub(convoke_local::DEFAULT_MODEL.into()),
+                folder if Path::new(folder).is_absolute() => ModelSource::Folder(folder.into()),
+                repository => ModelSource::Hub(repository.into()),
+            };
+            EmbeddedModel { local: Arc::new(LocalModel::new(source)) }
         }
 
-        /// Known once it is loaded.
-        pub(crate) fn context(&self) -> Option<u64> {
-            self.0.context()
+        /// The context window in tokens, which is known only once the model is loaded.
+        pub(crate) fn context_window(&self) -> Option<u64> {
+            self.local.context_window()
         }
 
         pub(crate) fn status(&self) -> Result<String, ProviderError> {
-            Ok(if self.0.is_cached().map_err(provider_error)? {
-                "embedded, and ready"
-            } else {
-                "embedded; the first run prepares it"
-            }
-            .into())
+            let is_cached = self.local.is_cached().map_err(provider_error)?;
+            let status =
+                if is_cached { "embedded, and ready" } else { "embedded; the first run prepares it" };
+            Ok(status.into())
         }
 
-        pub(crate) async fn prepare(&self, listener: Listener<'_>) -> Result<(), ProviderError> {
-            let tell = |step| match step {
-                Preparing::Downloading { bytes, total } => listener(Progress::Downloading { bytes, total }),
-                Preparing::Quantising => listener(Progress::Quantising),
+        pub(crate) async fn prepare(&self, listener: ProgressListener<'_>) -> Result<(), ProviderError> {
+            let report_step = |step| match step {
+                PreparationStep::Downloading { bytes, total } => {
+                    listener(Progress::Downloading { bytes, total })
+                }
+                PreparationStep::Quantising => listener(Progress::Quantising),
             };
-            self.0.prepare(&tell).await.map_err(provider_error)
+            self.local.prepare(&report_step).await.map_err(provider_error)
         }
 
         pub(crate) async fn send(
             &self,
             request: &WireRequest<'_>,
-            listener: Listener<'_>,
+            listener: ProgressListener<'_>,
         ) -> Result<Completion, ProviderError> {
             self.prepare(listener).await?;
             let model = request.model;
             let turns = request.prompt.messages.iter().filter_map(|message| {
                 Some(match message {
                     Message::Images(_) => return None,
-                    Message::User(text) => ("user", text.clone()),
-                    Message::Assistant(reply) => ("assistant", reply.text.clone()),
+                    Message::User(text) => Turn { role: "user", text: text.clone() },
+                    Message::Assistant(reply) => Turn { role: "assistant", text: reply.text.clone() },
                     Message::Results(results) => {
-                        ("user", results.iter().map(|result| result.shown()).collect::<Vec<_>>().join("\n\n"))
+                        let texts: Vec<_> = results.iter().map(|result| result.shown()).collect();
+                        Turn { role: "user", text: texts.join("\n\n") }
                     }
                 })
             });
-            let chat = Chat {
-                turns: std::iter::once(("system", request.prompt.system.clone())).chain(turns).collect(),
+            let system = Turn { role: "system", text: request.prompt.system.clone() };
+            let chat = ChatRequest {
+                turns: std::iter::once(system).chain(turns).collect(),
                 schema: request.reply_schema.cloned(),
                 max_tokens: model.max_tokens.unwrap_or(MAX_TOKENS) as usize,
                 temperature: model.temperature.unwrap_or(0.0) as f32,
             };
-            let done = self
-                .0
+            let completion = self
+                .local
                 .complete(chat, &|text| listener(Progress::Text(text.into())))
                 .await
                 .map_err(provider_error)?;
-            let tokens = Tokens {
-                input: done.prompt_tokens as u64,
-                output: done.output_tokens as u64,
-                cache_read: done.cached_tokens as u64,
-                ..Tokens::default()
+            let tokens = TokenCounts {
+                input: completion.prompt_tokens as u64,
+                output: completion.output_tokens as u64,
+                cache_read: completion.cached_tokens as u64,
+                ..TokenCounts::default()
             };
-            let ending = if done.ran_out { Ending::OutOfTokens } else { Ending::Finished };
-            Ok(Completion { text: done.text, tokens: Some(tokens), ending, ..Completion::default() })
+            let finish_reason =
+                if completion.hit_token_limit { FinishReason::OutOfTokens } else { FinishReason::Finished };
+            Ok(Completion {
+                text: completion.text,
+                tokens: Some(tokens),
+                finish_reason,
+                ..Completion::default()
+            })
         }
     }
 
     fn provider_error(error: Error) -> ProviderError {
         match error {
-            Error::TooLong { .. } => ProviderError::TooLong(format!("has no room: {error}")),
+            Error::TooLong { .. } => ProviderError::PromptTooLong(format!("has no room: {error}")),
             other => ProviderError::Setup(other.to_string()),
         }
     }
@@ -101,41 +113,41 @@ mod implementation {
 
 #[cfg(not(feature = "local"))]
 mod implementation {
-    use crate::Listener;
+    use crate::ProgressListener;
     use crate::error::ProviderError;
     use crate::reply::Completion;
     use crate::wire::WireRequest;
     use convoke_core::settings::Model;
 
-    const ABSENT: &str = "this build of Convoke has no embedded model. Build it with the feature `local`, \
+    const NOT_IN_THIS_BUILD: &str = "this build of Convoke has no embedded model. Build it with the feature `local`, \
         or name another model";
 
     #[derive(Clone)]
-    pub(crate) struct Embedded;
+    pub(crate) struct EmbeddedModel;
 
-    impl Embedded {
-        pub(crate) fn new(_: &Model) -> Embedded {
-            Embedded
+    impl EmbeddedModel {
+        pub(crate) fn new(_: &Model) -> EmbeddedModel {
+            EmbeddedModel
         }
 
-        pub(crate) fn context(&self) -> Option<u64> {
+        pub(crate) fn context_window(&self) -> Option<u64> {
             None
         }
 
         pub(crate) fn status(&self) -> Result<String, ProviderError> {
-            Err(ProviderError::Setup(ABSENT.into()))
+            Err(ProviderError::Setup(NOT_IN_THIS_BUILD.into()))
         }
 
-        pub(crate) async fn prepare(&self, _: Listener<'_>) -> Result<(), ProviderError> {
-            Err(ProviderError::Setup(ABSENT.into()))
+        pub(crate) async fn prepare(&self, _: ProgressListener<'_>) -> Result<(), ProviderError> {
+            Err(ProviderError::Setup(NOT_IN_THIS_BUILD.into()))
         }
 
         pub(crate) async fn send(
             &self,
             _: &WireRequest<'_>,
-            _: Listener<'_>,
+            _: ProgressListener<'_>,
         ) -> Result<Completion, ProviderError> {
-            Err(ProviderError::Setup(ABSENT.into()))
+            Err(ProviderError::Setup(NOT_IN_THIS_BUILD.into()))
         }
     }
 }

@@ -1,10 +1,10 @@
-//! One model: sending it a prompt, retrying, and remembering the form of request that it accepts.
+//! Sends a prompt to one model, retries failed requests, and remembers the request format that it accepts.
 
-use crate::embedded::Embedded;
+use crate::embedded::EmbeddedModel;
 use crate::error::ProviderError;
 use crate::reply::{self, Completion};
-use crate::wire::{self, Format, WireRequest};
-use crate::{Answer, Listener, Progress, adjust, http, json_mode, usage};
+use crate::wire::{self, RequestFormat, WireRequest};
+use crate::{Answer, Progress, ProgressListener, adjust, http, json_mode, usage};
 use backon::{BackoffBuilder, ExponentialBuilder};
 use convoke_core::Millis;
 use convoke_core::prompt::Prompt;
@@ -17,41 +17,47 @@ use tokio::sync::Semaphore;
 
 /// A provider that asks for a longer wait than this is treated as having failed.
 const LONGEST_WAIT: Duration = Duration::from_secs(300);
-/// How often one prompt may be sent again in another form.
+/// How many times one prompt may be sent again in another format.
 const MAX_ADJUSTMENTS: usize = 8;
 
+/// One model from the cluster file, with its HTTP client and what has been learned about its provider.
 pub(crate) struct Endpoint {
     pub(crate) name: String,
     pub(crate) settings: Model,
-    pub(crate) in_flight: Option<Arc<Semaphore>>,
-    pub(crate) embedded: Embedded,
-    client: OnceLock<Result<reqwest::Client, String>>,
-    /// It starts as the provider table says, and follows what the provider has refused since.
-    format: Mutex<Format>,
+    /// Enforces the model's `parallel` setting, if it has one.
+    pub(crate) request_limit: Option<Arc<Semaphore>>,
+    pub(crate) embedded: EmbeddedModel,
+    client: OnceLock<Result<reqwest::Client, http::ClientError>>,
+    /// This starts with the values in the provider table, and is adjusted when the provider rejects a field.
+    format: Mutex<RequestFormat>,
 }
 
 impl Endpoint {
     pub(crate) fn new(name: &str, settings: Model) -> Endpoint {
         Endpoint {
             name: name.to_owned(),
-            in_flight: settings.parallel.map(|count| Arc::new(Semaphore::new(count))),
-            embedded: Embedded::new(&settings),
+            request_limit: settings.parallel.map(|count| Arc::new(Semaphore::new(count))),
+            embedded: EmbeddedModel::new(&settings),
             client: OnceLock::new(),
-            format: Mutex::new(Format::of(&settings)),
+            format: Mutex::new(RequestFormat::of(&settings)),
             settings,
         }
     }
 
     pub(crate) fn client(&self) -> Result<&reqwest::Client, ProviderError> {
         let client = self.client.get_or_init(|| http::client(&self.settings));
-        client.as_ref().map_err(|why| ProviderError::Setup(why.clone()))
+        client.as_ref().map_err(|why| ProviderError::Setup(why.to_string()))
     }
 
-    pub(crate) fn format(&self) -> Format {
+    pub(crate) fn format(&self) -> RequestFormat {
         *self.format.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub(crate) async fn ask(&self, prompt: &Prompt, listener: Listener<'_>) -> Result<Answer, ProviderError> {
+    pub(crate) async fn ask(
+        &self,
+        prompt: &Prompt,
+        listener: ProgressListener<'_>,
+    ) -> Result<Answer, ProviderError> {
         let uses_json = self.settings.json_tools && !prompt.tools.is_empty();
         let rewritten = uses_json.then(|| json_mode::rewrite(prompt));
         let mut answer = match &rewritten {
@@ -70,52 +76,52 @@ impl Endpoint {
         &self,
         prompt: &Prompt,
         reply_schema: Option<&Value>,
-        listener: Listener<'_>,
+        listener: ProgressListener<'_>,
     ) -> Result<Answer, ProviderError> {
-        let mut pauses = ExponentialBuilder::new()
+        let mut delays = ExponentialBuilder::new()
             .with_min_delay(Duration::from_millis(250))
             .with_max_delay(Duration::from_secs(30))
             .with_jitter()
             .with_max_times(self.settings.retries as usize)
             .build();
-        let known = self.format();
-        let mut request = WireRequest::new(&self.settings, known, prompt, reply_schema);
+        let initial_format = self.format();
+        let mut request = WireRequest::new(&self.settings, initial_format, prompt, reply_schema);
         let mut adjustments = 0;
         loop {
             let error = match self.ask_once(&request, listener).await {
                 Ok(mut answer) => {
-                    answer.warnings.extend(self.remember(known, request.format));
+                    answer.warnings.extend(self.remember_format(initial_format, request.format));
                     return Ok(answer);
                 }
                 Err(error) => error,
             };
             if adjustments < MAX_ADJUSTMENTS
-                && let Some(adjusted) = adjust::after_refusal(&request, &error)
+                && let Some(adjusted) = adjust::adjust_after_rejection(&request, &error)
             {
                 adjustments += 1;
                 request = adjusted;
                 continue;
             }
-            let pause = pauses.next().and_then(|usual| error.pause(usual));
-            let Some(pause) = pause.filter(|pause| *pause <= LONGEST_WAIT) else { return Err(error) };
+            let delay = delays.next().and_then(|backoff| error.retry_delay(backoff));
+            let Some(delay) = delay.filter(|delay| *delay <= LONGEST_WAIT) else { return Err(error) };
             listener(Progress::Setback(format!(
                 "the model `{}` {}. Trying again in {}",
                 self.name,
-                error.cause(&self.settings),
-                Millis::from(pause)
+                error.describe(&self.settings),
+                Millis::from(delay)
             )));
-            tokio::time::sleep(pause).await;
+            tokio::time::sleep(delay).await;
         }
     }
 
-    /// Keeps a format that worked. Returns a warning if that overrides what the user set.
-    fn remember(&self, before: Format, accepted: Format) -> Option<String> {
+    /// Remembers a format that worked. Returns a warning if it overrides what the user set.
+    fn remember_format(&self, before: RequestFormat, accepted: RequestFormat) -> Option<String> {
         if accepted == before {
             return None;
         }
-        // Saved parts are refused because of one conversation, so the next request tries them again.
-        let kept = Format { sends_saved_parts: true, ..accepted };
-        *self.format.lock().unwrap_or_else(PoisonError::into_inner) = kept;
+        // A rejection of saved parts concerns only one conversation, so the next request sends them again.
+        let remembered = RequestFormat { sends_saved_parts: true, ..accepted };
+        *self.format.lock().unwrap_or_else(PoisonError::into_inner) = remembered;
         if accepted.wire == Wire::Chat
             && accepted.quirks.cuts_prompts
             && (before.wire == Wire::Ollama || !before.quirks.cuts_prompts)
@@ -126,16 +132,21 @@ impl Endpoint {
                 self.name
             ));
         }
-        (before.quirks.temperature && !accepted.quirks.temperature).then(|| {
-            format!("the model `{}` refused its `temperature`, so it uses the provider's default", self.name)
-        })
+        if before.quirks.temperature && !accepted.quirks.temperature {
+            return Some(format!(
+                "the model `{}` refused its `temperature`, so it uses the provider's default",
+                self.name
+            ));
+        }
+        None
     }
 
-    /// A provider charges for a reply that cannot be used, too, so the listener is told of those.
+    /// Makes one attempt. A provider also charges for a reply that cannot be used, so the usage of such a
+    /// reply is reported to the listener.
     async fn ask_once(
         &self,
         request: &WireRequest<'_>,
-        listener: Listener<'_>,
+        listener: ProgressListener<'_>,
     ) -> Result<Answer, ProviderError> {
         let mut live_text = reply::LiveText::new(listener);
         let mut reported = None;
@@ -145,25 +156,25 @@ impl Endpoint {
         };
         let completion = match sent {
             Ok(completion) => completion,
-            Err(ProviderError::BadCall(why)) => Completion::bad_call(&why),
+            Err(ProviderError::InvalidToolCall(why)) => Completion::invalid_tool_call(&why),
             Err(error) => {
                 if reported.is_some() || !live_text.received().is_empty() {
                     let text = live_text.received().into();
                     let partial = Completion { text, tokens: reported, ..Completion::default() };
-                    let usage = usage::of(request, &partial);
+                    let usage = usage::measure(request, &partial);
                     listener(Progress::Wasted { model: self.name.clone(), usage });
                 }
                 return Err(error);
             }
         };
-        let usage = usage::of(request, &completion);
-        let cut_prompt = usage::cut_prompt(request, &completion);
-        let reply = match &cut_prompt {
-            Some(cut) if cut.is_certain => Err(ProviderError::TooLong(cut.what.clone())),
-            _ => completion.into_reply(request),
+        let usage = usage::measure(request, &completion);
+        let truncated_prompt = usage::detect_truncation(request, &completion);
+        let reply = match &truncated_prompt {
+            Some(cut) if cut.is_certain => Err(ProviderError::PromptTooLong(cut.what.clone())),
+            _ => request.build_reply(completion),
         };
         let reply = reply.inspect_err(|_| listener(Progress::Wasted { model: self.name.clone(), usage }))?;
-        let warning = cut_prompt.map(|usage::CutPrompt { what, .. }| {
+        let warning = truncated_prompt.map(|usage::TruncatedPrompt { what, .. }| {
             format!(
                 "the model `{}` {what}. Raise the server's context: --ctx-size for llama.cpp, or \
                  --max-model-len for vLLM",

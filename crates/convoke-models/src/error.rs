@@ -1,4 +1,4 @@
-//! Why a call to a model failed, sorted by what fixes it: waiting, a shorter prompt, the model, or the user.
+//! Why a request to a model failed, classified by what fixes it: waiting, a shorter prompt, the model, or the user.
 
 mod classify;
 
@@ -9,39 +9,55 @@ use convoke_core::settings::Model;
 use convoke_core::{Failure, FailureKind, Millis};
 use std::time::Duration;
 
-/// A limit for each minute outlasts the usual pauses, so they are this many times as long.
+/// A per-minute rate limit outlasts the usual backoff, so the delays after one are this many times as long.
 const RATE_LIMIT_FACTOR: u32 = 16;
-const LONGEST_RATE_LIMIT_PAUSE: Duration = Duration::from_secs(60);
+const LONGEST_RATE_LIMIT_DELAY: Duration = Duration::from_secs(60);
 
-/// Each text follows "the model `x`", unless its variant says otherwise.
+/// Why a model is not ready for use. The message names the model, the cause and, if possible, the fix.
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct ModelSetupError {
+    message: String,
+}
+
+impl ModelSetupError {
+    pub(crate) fn new(message: String) -> ModelSetupError {
+        ModelSetupError { message }
+    }
+}
+
+impl From<ModelSetupError> for String {
+    fn from(error: ModelSetupError) -> String {
+        error.message
+    }
+}
+
+/// Why one request to a provider failed. Unless a variant says otherwise, its text completes a sentence that
+/// starts with "the model `x`".
 #[derive(Debug, PartialEq)]
 pub(crate) enum ProviderError {
-    /// The text is the network's own error.
+    /// No connection could be made. The text is the network's own error.
     Unreachable(String),
-    /// Overload, a lost connection, or a reply that did not finish.
-    Temporary {
-        what: String,
-        wait: Option<Duration>,
-    },
-    RateLimit {
-        what: String,
-        wait: Option<Duration>,
-    },
-
-    TooLong(String),
-
-    /// The provider checked the model's tool call and rejected it. The text is its reason.
-    BadCall(String),
-
-    /// The model or a filter declined the content.
+    /// The provider is overloaded, the connection was lost, or the reply did not finish.
+    Temporary { what: String, wait: Option<Duration> },
+    /// `wait` is the delay that the provider asked for.
+    RateLimit { what: String, wait: Option<Duration> },
+    /// The prompt does not fit the model's context window.
+    PromptTooLong(String),
+    /// The provider validated the model's tool call and rejected it. The text is the provider's reason.
+    InvalidToolCall(String),
+    /// The model or a content filter declined the content.
     Refusal(String),
-    Key(String),
-    Balance(String),
+    /// The API key is wrong, or lacks permission.
+    Unauthorized(String),
+    /// The account has no credit left.
+    NoBalance(String),
+    /// The address or the model's name is wrong.
     NotFound(String),
+    /// The provider rejected something in the request.
     BadRequest(String),
-    /// The text is a sentence of its own.
+    /// The request could not be made with the model's settings. The text is a sentence of its own.
     Setup(String),
-
     /// A Chat Completions server turned out to be Ollama, whose own API must be used.
     IsOllama,
 }
@@ -51,7 +67,7 @@ impl ProviderError {
         ProviderError::Temporary { what: what.into(), wait: None }
     }
 
-    pub(crate) fn of_network(error: &reqwest::Error) -> ProviderError {
+    pub(crate) fn from_network(error: &reqwest::Error) -> ProviderError {
         // The outer errors repeat the URL, which may hold a secret.
         let cause = std::error::Error::source(error)
             .map_or_else(|| "the request could not be made".into(), convoke_core::text::root_cause);
@@ -66,19 +82,19 @@ impl ProviderError {
         }
     }
 
-    /// How long to wait before another try, if one could help.
-    pub(crate) fn pause(&self, usual: Duration) -> Option<Duration> {
+    /// Returns how long to wait before retrying, or `None` if a retry cannot help.
+    pub(crate) fn retry_delay(&self, backoff: Duration) -> Option<Duration> {
         match self {
-            ProviderError::Unreachable(_) => Some(usual),
-            ProviderError::Temporary { wait, .. } => Some(wait.unwrap_or(usual)),
+            ProviderError::Unreachable(_) => Some(backoff),
+            ProviderError::Temporary { wait, .. } => Some(wait.unwrap_or(backoff)),
             ProviderError::RateLimit { wait, .. } => {
-                Some(wait.unwrap_or((usual * RATE_LIMIT_FACTOR).min(LONGEST_RATE_LIMIT_PAUSE)))
+                Some(wait.unwrap_or((backoff * RATE_LIMIT_FACTOR).min(LONGEST_RATE_LIMIT_DELAY)))
             }
-            ProviderError::TooLong(_)
-            | ProviderError::BadCall(_)
+            ProviderError::PromptTooLong(_)
+            | ProviderError::InvalidToolCall(_)
             | ProviderError::Refusal(_)
-            | ProviderError::Key(_)
-            | ProviderError::Balance(_)
+            | ProviderError::Unauthorized(_)
+            | ProviderError::NoBalance(_)
             | ProviderError::NotFound(_)
             | ProviderError::BadRequest(_)
             | ProviderError::Setup(_)
@@ -86,28 +102,35 @@ impl ProviderError {
         }
     }
 
-    /// Follows "the model `x`".
-    pub(crate) fn cause(&self, model: &Model) -> String {
+    /// Returns text that completes a sentence starting with "the model `x`".
+    pub(crate) fn describe(&self, model: &Model) -> String {
         match self {
-            ProviderError::Unreachable(why) => format!("cannot be reached at {}: {why}", address(model)),
+            ProviderError::Unreachable(why) => {
+                format!("cannot be reached at {}: {why}", public_address(model))
+            }
             ProviderError::Temporary { what, wait: Some(wait) }
             | ProviderError::RateLimit { what, wait: Some(wait) } => {
                 format!("{what}, and asked for a wait of {}", Millis::from(*wait))
             }
-            ProviderError::BadCall(why) => format!("made a call that its provider rejected: {why}"),
+            ProviderError::InvalidToolCall(why) => format!("made a call that its provider rejected: {why}"),
             ProviderError::Setup(why) => format!("cannot be used: {why}"),
             ProviderError::IsOllama => "is served by Ollama, and needs `provider: ollama`".into(),
             ProviderError::Temporary { what, .. }
             | ProviderError::RateLimit { what, .. }
-            | ProviderError::TooLong(what)
+            | ProviderError::PromptTooLong(what)
             | ProviderError::Refusal(what)
-            | ProviderError::Key(what)
-            | ProviderError::Balance(what)
+            | ProviderError::Unauthorized(what)
+            | ProviderError::NoBalance(what)
             | ProviderError::NotFound(what)
             | ProviderError::BadRequest(what) => what.clone(),
         }
     }
 
+    pub(crate) fn into_setup_error(self, name: &str, model: &Model) -> ModelSetupError {
+        ModelSetupError::new(self.into_failure(name, model).message)
+    }
+
+    /// Converts this into the failure that a task stores, with advice on what the user can do.
     pub(crate) fn into_failure(self, name: &str, model: &Model) -> Failure {
         use FailureKind::{Context, Model, Setup};
         let (kind, next_step) = match &self {
@@ -119,24 +142,24 @@ impl ProviderError {
                 if model.fallback.is_some() { "" } else { ". Try again later, or give it a `fallback`" }
                     .into(),
             ),
-            ProviderError::TooLong(_) if model.quirks.cuts_prompts => (
+            ProviderError::PromptTooLong(_) if model.quirks.cuts_prompts => (
                 Context,
                 ". Set a larger `context` on the model, up to the most that it has, or split the task".into(),
             ),
-            ProviderError::TooLong(_) => {
+            ProviderError::PromptTooLong(_) => {
                 (Context, ". Use a model with a larger context, or split the task".into())
             }
-            ProviderError::Key(_) => (Setup, format!(". Check {}", model.key_source)),
-            ProviderError::Balance(_) => (Setup, ". Check the account's balance".into()),
+            ProviderError::Unauthorized(_) => (Setup, format!(". Check {}", model.key_source)),
+            ProviderError::NoBalance(_) => (Setup, ". Check the account's balance".into()),
             ProviderError::NotFound(_) => (
                 Setup,
                 format!(
                     ". Check that {} serves `{}`; many addresses end in /v1",
-                    address(model),
+                    public_address(model),
                     model.model
                 ),
             ),
-            ProviderError::BadRequest(what) if !model.json_tools && refuses_tools(what) => {
+            ProviderError::BadRequest(what) if !model.json_tools && rejects_tools(what) => {
                 (Setup, ". For a model without tool calling, set `tool_mode: json`".into())
             }
             ProviderError::BadRequest(what)
@@ -148,22 +171,22 @@ impl ProviderError {
                 )
             }
             ProviderError::Setup(_) | ProviderError::IsOllama => (Setup, String::new()),
-            ProviderError::BadCall(_) | ProviderError::Refusal(_) | ProviderError::BadRequest(_) => {
+            ProviderError::InvalidToolCall(_) | ProviderError::Refusal(_) | ProviderError::BadRequest(_) => {
                 (Model, String::new())
             }
         };
-        kind.because(format!("the model `{name}` {}{next_step}", self.cause(model)))
+        kind.because(format!("the model `{name}` {}{next_step}", self.describe(model)))
     }
 }
 
-fn refuses_tools(message: &str) -> bool {
+fn rejects_tools(message: &str) -> bool {
     let message = message.to_lowercase();
     (message.contains("tool") || message.contains("function call"))
         && (message.contains("support") || message.contains("requires"))
 }
 
-/// Without the login and the query.
-fn address(model: &Model) -> String {
+/// Returns the model's address without its credentials and query, which may hold secrets.
+fn public_address(model: &Model) -> String {
     reqwest::Url::parse(&model.base_url)
         .map_or_else(|_| "its address".into(), |url| url.origin().ascii_serialization() + url.path())
 }

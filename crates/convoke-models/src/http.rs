@@ -1,18 +1,29 @@
-//! The HTTP client for one model.
+//! Builds the HTTP client for one model.
 
 use convoke_core::settings::Model;
 use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
 use reqwest::{Client, Url, redirect};
 use std::time::Duration;
 
-pub(crate) fn client(model: &Model) -> Result<Client, String> {
-    let url = Url::parse(&model.base_url).map_err(|error| format!("its `base_url` is wrong: {error}"))?;
+/// Why no HTTP client can be built from a model's settings.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum ClientError {
+    #[error("its `base_url` is wrong: {0}")]
+    InvalidUrl(String),
+    #[error("its header `{name}` has a character that HTTP does not allow")]
+    InvalidHeader { name: String },
+    #[error(transparent)]
+    Build(reqwest::Error),
+}
+
+pub(crate) fn client(model: &Model) -> Result<Client, ClientError> {
+    let url = Url::parse(&model.base_url).map_err(|error| ClientError::InvalidUrl(error.to_string()))?;
     let mut headers = HeaderMap::new();
     for (name, value) in &model.headers {
-        let header = HeaderName::try_from(name).ok().zip(HeaderValue::try_from(value).ok());
-        headers
-            .extend([header
-                .ok_or_else(|| format!("its header `{name}` has a character that HTTP does not allow"))?]);
+        let invalid = || ClientError::InvalidHeader { name: name.clone() };
+        let header_name = HeaderName::try_from(name).map_err(|_| invalid())?;
+        let header_value = HeaderValue::try_from(value).map_err(|_| invalid())?;
+        headers.append(header_name, header_value);
     }
     let mut builder = Client::builder()
         .user_agent(concat!("convoke/", env!("CARGO_PKG_VERSION")))
@@ -28,5 +39,5 @@ pub(crate) fn client(model: &Model) -> Result<Client, String> {
             builder = builder.tls_certs_only([]);
         }
     }
-    builder.build().map_err(|error| error.to_string())
+    builder.build().map_err(ClientError::Build)
 }

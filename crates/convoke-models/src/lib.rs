@@ -1,5 +1,8 @@
-//! Model providers behind one call, with retries, fallbacks, usage and cost.
+//! Sends prompts to any model provider, with retries, fallbacks, and accounting of tokens and cost.
 //! Internal to Convoke: nothing here is a stable API.
+//!
+//! [`Models::ask`] tries a model and then its fallbacks. For each one, `endpoint` handles retries, `wire` writes
+//! the HTTP request and reads the response, and `reply` decides whether the response can be used.
 
 mod adjust;
 mod embedded;
@@ -13,6 +16,8 @@ mod schema;
 mod usage;
 mod wire;
 
+pub use error::ModelSetupError;
+
 use convoke_core::prompt::{Message, Prompt, Reply};
 use convoke_core::provider::Wire;
 use convoke_core::settings::Model;
@@ -24,39 +29,48 @@ use indexmap::IndexMap;
 use std::sync::Arc;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-/// What happens on the way to a reply. None of it is stored.
+/// A notice about a request that is still in progress.
 #[derive(Clone, Debug)]
 pub enum Progress {
+    /// The next piece of the reply's text.
     Text(String),
-    /// A call failed, and what is done about it. Text so far is void.
+    /// Something failed without ending the task, such as a request that will be retried. The message says what
+    /// happens next. Any text that has been streamed so far must be discarded.
+    #[deprecated(note = "rename:RecoverableError")]
     Setback(String),
-    /// A provider charges for a reply that broke off, too.
-    Wasted {
-        model: String,
-        usage: Usage,
-    },
-    Downloading {
-        bytes: u64,
-        total: Option<u64>,
-    },
+    /// The usage of a reply that broke off or could not be used, which the provider still charges for.
+    Wasted { model: String, usage: Usage },
+    /// The embedded model is being downloaded.
+    Downloading { bytes: u64, total: Option<u64> },
+    /// The embedded model's weights are being converted to 8 bits.
     Quantising,
 }
 
-pub type Listener<'a> = &'a (dyn Fn(Progress) + Sync);
+/// A callback that receives [`Progress`] notices.
+pub type ProgressListener<'a> = &'a (dyn Fn(Progress) + Sync);
 
+/// A model's reply, with what it cost.
 #[derive(Debug)]
+#[deprecated(note = "rename:ModelResponse")]
 pub struct Answer {
-    /// The model that gave it, which may be a fallback.
+    /// The name of the model that replied, which may be a fallback.
     pub model: String,
     pub reply: Reply,
     pub usage: Usage,
     pub warnings: Vec<String>,
 }
 
-/// A place among a model's requests in flight.
-pub struct Permit(Option<OwnedSemaphorePermit>);
+/// Permission to have one request in flight, under a model's `parallel` limit. Dropping it frees the slot.
+#[deprecated(note = "rename:RequestPermit")]
+pub struct Permit {
+    /// `None` if the model has no limit.
+    slot: Option<OwnedSemaphorePermit>,
+}
 
-pub struct Models(IndexMap<String, Arc<Endpoint>>);
+/// The models of a cluster, by their names in the cluster file.
+pub struct Models {
+    endpoints: IndexMap<String, Arc<Endpoint>>,
+}
 
 impl Models {
     pub fn new(models: &IndexMap<String, Model>) -> Models {
@@ -64,102 +78,128 @@ impl Models {
         for (name, settings) in models {
             let mut endpoint = Endpoint::new(name, settings.clone());
             // Two names for one model share its limit on requests and, if it is embedded, its weights.
-            if let Some(twin) = endpoints.values().find(|other| is_same_model(&other.settings, settings)) {
-                endpoint.in_flight = twin.in_flight.clone();
-                endpoint.embedded = twin.embedded.clone();
+            if let Some(same_model) =
+                endpoints.values().find(|other| is_same_model(&other.settings, settings))
+            {
+                endpoint.request_limit = same_model.request_limit.clone();
+                endpoint.embedded = same_model.embedded.clone();
             }
             endpoints.insert(name.clone(), Arc::new(endpoint));
         }
-        Models(endpoints)
+        Models { endpoints }
     }
 
-    /// The model and its fallbacks, in order.
-    fn chain<'a>(&'a self, name: &str) -> impl Iterator<Item = (&'a String, &'a Arc<Endpoint>)> + use<'a> {
-        let next =
-            |(_, endpoint): &(_, &Arc<Endpoint>)| self.0.get_key_value(endpoint.settings.fallback.as_ref()?);
-        std::iter::successors(self.0.get_key_value(name), next).take(self.0.len())
+    /// Returns the model and its fallbacks, in the order in which they are tried.
+    fn with_fallbacks<'a>(
+        &'a self,
+        name: &str,
+    ) -> impl Iterator<Item = (&'a String, &'a Arc<Endpoint>)> + use<'a> {
+        let next = |(_, endpoint): &(_, &Arc<Endpoint>)| {
+            self.endpoints.get_key_value(endpoint.settings.fallback.as_ref()?)
+        };
+        std::iter::successors(self.endpoints.get_key_value(name), next).take(self.endpoints.len())
     }
 
-    /// Whether the file gives this model and its fallbacks all that they need.
-    pub fn check(&self, name: &str) -> Result<(), String> {
-        self.0
-            .get(name)
-            .ok_or_else(|| format!("the model `{name}` is no longer in the cluster file. Put it back"))?;
-        self.chain(name).try_for_each(|(name, endpoint)| match &endpoint.settings.unusable {
-            Some(why) => Err(format!("the model `{name}` cannot be used: {why}")),
-            None => Ok(()),
-        })
+    /// Checks that the cluster file gives this model and its fallbacks everything that they need, such as a key.
+    pub fn check(&self, name: &str) -> Result<(), ModelSetupError> {
+        if !self.endpoints.contains_key(name) {
+            return Err(ModelSetupError::new(format!(
+                "the model `{name}` is no longer in the cluster file. Put it back"
+            )));
+        }
+        for (name, endpoint) in self.with_fallbacks(name) {
+            if let Some(why) = &endpoint.settings.unusable {
+                return Err(ModelSetupError::new(format!("the model `{name}` cannot be used: {why}")));
+            }
+        }
+        Ok(())
     }
 
-    /// Does an embedded model's download and loading now, so that no task's time is spent on them.
-    pub fn prepare<'a>(&'a self, name: &'a str, listener: Listener<'a>) -> BoxFuture<'a, Result<(), String>> {
+    /// Downloads and loads an embedded model now, so that this does not count against a task's time limit.
+    pub fn prepare<'a>(
+        &'a self,
+        name: &'a str,
+        listener: ProgressListener<'a>,
+    ) -> BoxFuture<'a, Result<(), ModelSetupError>> {
         Box::pin(async move {
-            match self.0.get(name).filter(|endpoint| endpoint.settings.wire == Wire::Local) {
-                Some(endpoint) => endpoint
-                    .embedded
-                    .prepare(listener)
-                    .await
-                    .map_err(|error| error.into_failure(name, &endpoint.settings).message),
-                None => Ok(()),
+            match self.endpoints.get(name) {
+                Some(endpoint) if endpoint.settings.wire == Wire::Local => {
+                    let prepared = endpoint.embedded.prepare(listener).await;
+                    prepared.map_err(|error| error.into_setup_error(name, &endpoint.settings))
+                }
+                _ => Ok(()),
             }
         })
     }
 
-    /// The smallest known context among the model and its fallbacks, in tokens.
+    /// Returns the smallest known context window among the model and its fallbacks, in tokens.
+    #[deprecated(note = "rename:context_window")]
     pub fn context(&self, name: &str) -> Option<u64> {
-        self.chain(name)
-            .filter_map(|(_, endpoint)| endpoint.settings.context.or(endpoint.embedded.context()))
+        self.with_fallbacks(name)
+            .filter_map(|(_, endpoint)| endpoint.settings.context.or(endpoint.embedded.context_window()))
             .min()
     }
 
-    /// Tries what agents need of this model, without its fallbacks. An embedded model is not loaded.
-    pub fn probe<'a>(&'a self, name: &'a str) -> BoxFuture<'a, Result<String, String>> {
+    /// Tests the capabilities that agents need from this model, and describes what works. Its fallbacks are
+    /// not tested, and an embedded model is not loaded.
+    pub fn probe<'a>(&'a self, name: &'a str) -> BoxFuture<'a, Result<String, ModelSetupError>> {
         Box::pin(async move {
             self.check(name)?;
-            let Some((_, endpoint)) = self.chain(name).next() else { return Ok(String::new()) };
+            let Some((_, endpoint)) = self.with_fallbacks(name).next() else { return Ok(String::new()) };
             if endpoint.settings.wire == Wire::Local {
                 return endpoint
                     .embedded
                     .status()
-                    .map_err(|error| error.into_failure(name, &endpoint.settings).message);
+                    .map_err(|error| error.into_setup_error(name, &endpoint.settings));
             }
             probe::probe(name, &endpoint.settings).await
         })
     }
 
-    /// `None` if there would be a wait.
+    /// Returns `None` if the model is at its limit on concurrent requests.
     pub fn try_permit(&self, name: &str) -> Option<Permit> {
-        let limit = self.0.get(name).and_then(|endpoint| endpoint.in_flight.clone());
-        limit.map(Semaphore::try_acquire_owned).transpose().ok().map(Permit)
+        let slot = match self.request_limit(name) {
+            Some(limit) => Some(limit.try_acquire_owned().ok()?),
+            None => None,
+        };
+        Some(Permit { slot })
     }
 
+    /// Waits until the model is below its limit on concurrent requests.
     pub async fn permit(&self, name: &str) -> Permit {
-        match self.0.get(name).and_then(|endpoint| endpoint.in_flight.clone()) {
-            Some(limit) => Permit(limit.acquire_owned().await.ok()),
-            None => Permit(None),
-        }
+        let slot = match self.request_limit(name) {
+            Some(limit) => limit.acquire_owned().await.ok(),
+            None => None,
+        };
+        Permit { slot }
     }
 
-    /// `permit` is for the model `name`. It is exchanged for a fallback's if one takes over.
+    fn request_limit(&self, name: &str) -> Option<Arc<Semaphore>> {
+        self.endpoints.get(name)?.request_limit.clone()
+    }
+
+    /// Sends a prompt to the model `name`, and then to each of its fallbacks until one replies. `permit` must
+    /// be for `name`. It is exchanged for the fallback's own if one takes over.
     pub fn ask<'a>(
         &'a self,
         name: &'a str,
         permit: &'a mut Permit,
         prompt: &'a Prompt,
-        listener: Listener<'a>,
+        listener: ProgressListener<'a>,
     ) -> BoxFuture<'a, Result<Answer, Failure>> {
         Box::pin(async move {
             let mut failure: Option<Failure> = None;
-            for (name, endpoint) in self.chain(name) {
+            for (name, endpoint) in self.with_fallbacks(name) {
                 if let Some(failure) = &failure {
                     listener(Progress::Setback(format!("{failure}. Falling back to `{name}`")));
-                    permit.0.take();
+                    // The old slot is freed first, because the fallback may share the same limit.
+                    permit.slot.take();
                     *permit = self.permit(name).await;
                 }
                 match endpoint.ask(prompt, listener).await {
                     Ok(answer) => return Ok(answer),
-                    // Old turns can be summarised, which is better than changing the model.
-                    Err(error @ ProviderError::TooLong(_))
+                    // The caller can summarise the earlier turns, which is better than changing the model.
+                    Err(error @ ProviderError::PromptTooLong(_))
                         if prompt.messages.iter().any(|message| matches!(message, Message::Assistant(_))) =>
                     {
                         return Err(error.into_failure(name, &endpoint.settings));

@@ -1,64 +1,68 @@
-//! What a wire has read, and whether it makes a reply that an agent may use.
+//! A provider's response in a form that all wires share, and the rules for whether an agent may use it.
 
 mod call_in_text;
 mod thinking;
+mod tokens;
 
 pub(crate) use call_in_text::reject_call_in_text;
 pub(crate) use thinking::{LiveText, without_thinking};
+pub(crate) use tokens::{TokenCounts, token_count};
 
 use crate::error::ProviderError;
-use crate::usage::Tokens;
-use crate::wire::WireRequest;
 use convoke_core::prompt::{Message, Prompt, Reply, ToolCall};
 use serde_json::{Map, Value};
 use std::collections::HashSet;
 
 const OUT_OF_TOKENS: &str =
     "The reply was cut off at the limit on its length, so nothing in it was used. Give a shorter one.";
-const REMARK_ONLY: &str = "That was a remark, and neither a tool call nor the answer. Go on.";
+const COMMENTARY_ONLY: &str = "That was a remark, and neither a tool call nor the answer. Go on.";
 
+/// What a wire has read from one response, before it is checked and turned into a [`Reply`].
 #[derive(Default)]
 pub(crate) struct Completion {
     pub(crate) text: String,
     pub(crate) calls: Vec<ToolCall>,
-    /// What the provider wants back with this reply, in its wire's own form.
+    /// Data that the provider wants sent back with this reply in later requests, such as signed reasoning. It
+    /// is in the wire's own form.
     pub(crate) saved: Map<String, Value>,
-    /// `saved` is valid only after exactly the prompt that it answered.
+    /// Whether `saved` is valid only after exactly the prompt that it answered.
     pub(crate) is_bound_to_prompt: bool,
-    /// The thinking came apart from the text, so a closing tag in the text is not the end of it.
+    /// Whether the thinking came separately from the text. A closing tag in the text then does not mark its
+    /// end.
     pub(crate) has_separate_thinking: bool,
-    pub(crate) tokens: Option<Tokens>,
-    pub(crate) ending: Ending,
+    pub(crate) tokens: Option<TokenCounts>,
+    pub(crate) finish_reason: FinishReason,
 }
 
+/// Why a response ended.
 #[derive(Debug, Default, PartialEq)]
-pub(crate) enum Ending {
+pub(crate) enum FinishReason {
     /// The stream stopped without saying why.
     #[default]
     Missing,
     Finished,
     /// The model said what it would do next, and did not do it.
-    RemarkOnly,
+    CommentaryOnly,
     OutOfTokens,
     ContextFull,
-    /// The provider's own tools are still at work, and it wants the request again.
+    /// The provider's own tools are still running, and the request must be sent again to continue.
     Paused,
-    BadCall(String),
+    InvalidToolCall(String),
     Refused(String),
     Unfinished(String),
 }
 
-impl Ending {
-    /// Gateways pass one provider's reasons on over another's wire, so all wires share this list.
-    pub(crate) fn of(reason: &str) -> Ending {
+impl FinishReason {
+    /// All wires share this list, because a gateway may pass on one provider's reasons over another's wire.
+    pub(crate) fn parse(reason: &str) -> FinishReason {
         match reason.to_lowercase().as_str() {
             "stop" | "tool_calls" | "function_call" | "end_turn" | "tool_use" | "stop_sequence" | "eos"
-            | "eos_token" | "completed" | "complete" | "tool_call" => Ending::Finished,
-            "length" | "max_tokens" | "max_output_tokens" => Ending::OutOfTokens,
-            "model_length" | "model_context_window_exceeded" => Ending::ContextFull,
-            "pause_turn" => Ending::Paused,
+            | "eos_token" | "completed" | "complete" | "tool_call" => FinishReason::Finished,
+            "length" | "max_tokens" | "max_output_tokens" => FinishReason::OutOfTokens,
+            "model_length" | "model_context_window_exceeded" => FinishReason::ContextFull,
+            "pause_turn" => FinishReason::Paused,
             "malformed_function_call" | "unexpected_tool_call" | "malformed_tool_use" => {
-                Ending::BadCall(reason.into())
+                FinishReason::InvalidToolCall(reason.into())
             }
             "content_filter"
             | "content_filtered"
@@ -74,14 +78,15 @@ impl Ending {
             | "model_armor"
             | "image_safety"
             | "image_prohibited_content"
-            | "image_recitation" => Ending::Refused(reason.into()),
-            _ => Ending::Unfinished(reason.into()),
+            | "image_recitation" => FinishReason::Refused(reason.into()),
+            _ => FinishReason::Unfinished(reason.into()),
         }
     }
 
     /// Adds the provider's explanation, where it gave one.
-    pub(crate) fn explained(mut self, explanation: &Value) -> Ending {
-        if let Ending::BadCall(why) | Ending::Refused(why) | Ending::Unfinished(why) = &mut self
+    pub(crate) fn with_explanation(mut self, explanation: &Value) -> FinishReason {
+        if let FinishReason::InvalidToolCall(why) | FinishReason::Refused(why) | FinishReason::Unfinished(why) =
+            &mut self
             && let Some(explanation) = explanation.as_str()
         {
             *why = format!("{why}: {explanation}");
@@ -91,44 +96,42 @@ impl Ending {
 }
 
 impl Completion {
-    pub(crate) fn bad_call(why: &str) -> Completion {
-        Completion { ending: Ending::BadCall(why.into()), ..Completion::default() }
+    pub(crate) fn invalid_tool_call(why: &str) -> Completion {
+        Completion { finish_reason: FinishReason::InvalidToolCall(why.into()), ..Completion::default() }
     }
 
-    /// A flaw is what the model itself can fix. Any other reply that did not finish is an error.
-    pub(crate) fn into_reply(mut self, request: &WireRequest) -> Result<Reply, ProviderError> {
+    /// Returns the message for the model if the reply has a flaw that the model itself can fix. Any other reply
+    /// that did not finish is an error.
+    pub(crate) fn check_finished(&self) -> Result<Option<String>, ProviderError> {
         let shown = |why: &str| convoke_core::text::clip(why.trim(), 500).into_owned();
-        let flaw = match &self.ending {
-            Ending::Finished => None,
-            Ending::RemarkOnly => Some(REMARK_ONLY.to_owned()),
-            Ending::OutOfTokens => Some(OUT_OF_TOKENS.to_owned()),
-            Ending::BadCall(why) => {
+        let flaw = match &self.finish_reason {
+            FinishReason::Finished => None,
+            FinishReason::CommentaryOnly => Some(COMMENTARY_ONLY.to_owned()),
+            FinishReason::OutOfTokens => Some(OUT_OF_TOKENS.to_owned()),
+            FinishReason::InvalidToolCall(why) => {
                 Some(format!("The tool call was not valid, and was not run ({}). Make it again.", shown(why)))
             }
-            Ending::ContextFull => {
-                return Err(ProviderError::TooLong(
+            FinishReason::ContextFull => {
+                return Err(ProviderError::PromptTooLong(
                     "filled its context window before it had finished".into(),
                 ));
             }
-            Ending::Refused(why) => {
+            FinishReason::Refused(why) => {
                 return Err(ProviderError::Refusal(format!("refused to reply ({})", shown(why))));
             }
-            Ending::Missing => return Err(ProviderError::temporary("broke off in the middle of its reply")),
-            Ending::Paused => return Err(ProviderError::temporary("kept pausing for its own tools")),
-            Ending::Unfinished(why) => {
+            FinishReason::Missing => {
+                return Err(ProviderError::temporary("broke off in the middle of its reply"));
+            }
+            FinishReason::Paused => return Err(ProviderError::temporary("kept pausing for its own tools")),
+            FinishReason::Unfinished(why) => {
                 return Err(ProviderError::temporary(format!("did not finish its reply ({})", shown(why))));
             }
         };
-        for call in &mut self.calls {
-            request.restore_property_names(call);
-        }
-        let text = without_thinking(&self.text, self.has_separate_thinking).to_owned();
-        let opaque = request.save(self.saved, self.is_bound_to_prompt);
-        Ok(Reply { text, calls: self.calls, flaw, opaque })
+        Ok(flaw)
     }
 }
 
-/// Some servers send no id, or count from zero in every reply.
+/// Replaces missing and repeated call ids. Some servers send no id, or count from zero in every reply.
 pub(crate) fn give_calls_unique_ids(reply: &mut Reply, prompt: &Prompt) {
     let earlier = prompt.messages.iter().filter_map(|message| match message {
         Message::Assistant(reply) => Some(reply.calls.iter().map(|call| call.id.as_str())),

@@ -1,10 +1,11 @@
-//! Tool schemas in forms that providers and grammars accept. Arguments are still checked against the original.
+//! Rewrites tool schemas into forms that providers and grammars accept. A call's arguments are still validated
+//! against the original schema.
 
 mod aliases;
 mod drafts;
 mod grammar;
 
-pub(crate) use aliases::Aliases;
+pub(crate) use aliases::PropertyAliases;
 pub(crate) use grammar::closed;
 
 use serde_json::{Map, Value, json};
@@ -13,7 +14,7 @@ use std::collections::HashSet;
 const COMBINATORS: [&str; 3] = ["anyOf", "oneOf", "allOf"];
 
 /// Applies `change` to the schema and then to each schema inside it.
-fn each(schema: &mut Value, change: &mut impl FnMut(&mut Map<String, Value>)) {
+fn visit_schemas(schema: &mut Value, change: &mut impl FnMut(&mut Map<String, Value>)) {
     let Value::Object(fields) = schema else { return };
     change(fields);
     for (keyword, value) in fields {
@@ -22,9 +23,9 @@ fn each(schema: &mut Value, change: &mut impl FnMut(&mut Map<String, Value>)) {
                 "properties" | "patternProperties" | "dependentSchemas" | "dependencies" | "$defs"
                 | "definitions",
                 Value::Object(named),
-            ) => named.values_mut().for_each(|inner| each(inner, change)),
+            ) => named.values_mut().for_each(|inner| visit_schemas(inner, change)),
             ("anyOf" | "oneOf" | "allOf" | "prefixItems" | "items", Value::Array(all)) => {
-                all.iter_mut().for_each(|inner| each(inner, change))
+                all.iter_mut().for_each(|inner| visit_schemas(inner, change))
             }
             (
                 "items"
@@ -39,54 +40,52 @@ fn each(schema: &mut Value, change: &mut impl FnMut(&mut Map<String, Value>)) {
                 | "then"
                 | "else",
                 inner,
-            ) => each(inner, change),
+            ) => visit_schemas(inner, change),
             _ => {}
         }
     }
 }
 
-/// What `schema` refers to in `root`, or else itself.
-fn resolved<'a>(schema: &'a Value, root: &'a Value) -> &'a Value {
+/// Returns the schema in `root` that `schema` refers to, or `schema` itself if it is not a reference.
+fn resolve_ref<'a>(schema: &'a Value, root: &'a Value) -> &'a Value {
     schema["$ref"].as_str().and_then(|path| root.pointer(path.strip_prefix('#')?)).unwrap_or(schema)
 }
 
-/// Folds each `allOf` of plain schemas into one, so that a branch that narrows a field neither replaces nor
-/// shuts out the others' fields.
-fn joined(original: &Value) -> Value {
+/// Merges each `allOf` of plain schemas into one schema, so that a branch that narrows one field neither
+/// replaces nor forbids the other branches' fields.
+fn merge_all_of(original: &Value) -> Value {
     let mut schema = original.clone();
     // References are followed only at the top, since one further in may lead back to itself.
     for branch in schema.get_mut("allOf").and_then(Value::as_array_mut).into_iter().flatten() {
-        *branch = resolved(branch, original).clone();
+        *branch = resolve_ref(branch, original).clone();
     }
-    each(&mut schema, &mut |fields| {
+    visit_schemas(&mut schema, &mut |fields| {
         let is_plain = |all: &&Vec<Value>| {
             let with = |keyword| all.iter().filter(|branch| branch.get(keyword).is_some()).count();
             all.iter().all(Value::is_object) && with("$ref") == 0 && with("anyOf") < 2 && with("oneOf") < 2
         };
         if let Some(branches) = fields.get("allOf").and_then(Value::as_array).filter(is_plain).cloned() {
             fields.shift_remove("allOf");
-            branches.iter().for_each(|branch| narrow(fields, branch));
+            branches.iter().for_each(|branch| intersect(fields, branch));
         }
     });
     schema
 }
 
-/// Where two keywords cannot be joined, the first stays. The value is still checked against both.
-fn narrow(fields: &mut Map<String, Value>, by: &Value) {
+/// Adds the constraints of `by` to `fields`. If two keywords cannot be merged, the first stays, and the
+/// value is still validated against both later.
+fn intersect(fields: &mut Map<String, Value>, by: &Value) {
     for (keyword, new) in by.as_object().into_iter().flatten() {
         match (keyword.as_str(), fields.entry(keyword).or_insert_with(|| new.clone())) {
             (_, old) if old == new => {}
             ("properties", Value::Object(named)) => {
                 for (name, schema) in new.as_object().into_iter().flatten() {
-                    named
-                        .entry(name)
-                        .or_insert(json!({}))
-                        .as_object_mut()
-                        .into_iter()
-                        .for_each(|field| narrow(field, schema));
+                    if let Some(field) = named.entry(name).or_insert(json!({})).as_object_mut() {
+                        intersect(field, schema);
+                    }
                 }
             }
-            ("items", Value::Object(item)) => narrow(item, new),
+            ("items", Value::Object(item)) => intersect(item, new),
             ("required", Value::Array(names)) => names.extend(
                 new.as_array()
                     .into_iter()
@@ -109,35 +108,44 @@ fn narrow(fields: &mut Map<String, Value>, by: &Value) {
     }
 }
 
-/// The schemas that `root` reaches through references and combinators alone. Each comes with whether every value
-/// must fit it.
-fn parts_at_top(root: &Value) -> Vec<(bool, &Value)> {
-    let mut parts = vec![(true, root)];
+/// A schema that applies to the same value as the root schema does.
+#[derive(Clone, Copy)]
+struct TopLevelPart<'a> {
+    schema: &'a Value,
+    /// Whether every value must match it, as opposed to its being one of several alternatives.
+    is_binding: bool,
+}
+
+/// Returns the schemas that `root` reaches through references and combinators alone.
+fn parts_at_top(root: &Value) -> Vec<TopLevelPart<'_>> {
+    let mut parts = vec![TopLevelPart { schema: root, is_binding: true }];
     let mut seen = HashSet::new();
     let mut next = 0;
-    while let Some(&(is_binding, part)) = parts.get(next) {
+    while let Some(&TopLevelPart { schema, is_binding }) = parts.get(next) {
         next += 1;
-        if part["$ref"].as_str().is_some_and(|path| seen.insert(path)) {
-            parts.push((is_binding, resolved(part, root)));
+        if schema["$ref"].as_str().is_some_and(|path| seen.insert(path)) {
+            parts.push(TopLevelPart { schema: resolve_ref(schema, root), is_binding });
         }
         for keyword in COMBINATORS {
-            let branches = part[keyword].as_array().into_iter().flatten();
-            parts.extend(branches.map(|branch| (is_binding && keyword == "allOf", branch)));
+            for branch in schema[keyword].as_array().into_iter().flatten() {
+                parts.push(TopLevelPart { schema: branch, is_binding: is_binding && keyword == "allOf" });
+            }
         }
     }
     parts.split_off(1)
 }
 
-/// Draft 2020-12, with an object that has `properties` and no combinator at the top, and `items` on every array.
+/// Returns a schema that every provider accepts. It is in draft 2020-12, its top level is an object with
+/// `properties` and no combinator, and every array has `items`.
 pub(crate) fn portable(original: &Value) -> Value {
-    let original = &joined(&drafts::current(original));
+    let original = &merge_all_of(&drafts::to_draft_2020_12(original));
     let mut top = original.as_object().cloned().unwrap_or_default();
     let parts = parts_at_top(original);
     top.retain(|keyword, _| keyword != "$ref" && !COMBINATORS.contains(&keyword.as_str()));
     top.retain(|keyword, _| !matches!(keyword.as_str(), "enum" | "const" | "not"));
     let mut properties = top.get("properties").and_then(Value::as_object).cloned().unwrap_or_default();
     let mut required = top.get("required").and_then(Value::as_array).cloned().unwrap_or_default();
-    for (is_binding, part) in parts {
+    for TopLevelPart { schema: part, is_binding } in parts {
         for (name, schema) in part["properties"].as_object().into_iter().flatten() {
             let merged = match properties.get(name) {
                 Some(known) if known != schema && !is_binding => json!({"anyOf": [known, schema]}),
@@ -145,12 +153,12 @@ pub(crate) fn portable(original: &Value) -> Value {
             };
             properties.insert(name.clone(), merged);
         }
-        let demanded = part["required"]
+        let newly_required = part["required"]
             .as_array()
             .into_iter()
             .flatten()
             .filter(|name| is_binding && !required.contains(name));
-        required.extend(demanded.cloned().collect::<Vec<_>>());
+        required.extend(newly_required.cloned().collect::<Vec<_>>());
     }
     top.insert("type".into(), "object".into());
     top.insert("properties".into(), properties.into());
@@ -158,7 +166,7 @@ pub(crate) fn portable(original: &Value) -> Value {
         top.insert("required".into(), required.into());
     }
     let mut schema = top.into();
-    each(&mut schema, &mut |fields| {
+    visit_schemas(&mut schema, &mut |fields| {
         let is_array = |kind: &Value| {
             kind == "array" || kind.as_array().is_some_and(|kinds| kinds.contains(&"array".into()))
         };

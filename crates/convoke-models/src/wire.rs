@@ -1,4 +1,5 @@
-//! The providers' HTTP APIs. Each module writes a request's body and reads the events of its reply.
+//! The providers' HTTP APIs, each of which is called a wire. The module for a wire writes the body of a request
+//! and reads the events of the response.
 
 mod anthropic;
 mod chat;
@@ -10,18 +11,17 @@ mod request;
 mod responses;
 mod stream;
 
-pub(crate) use request::{Format, WireRequest};
+pub(crate) use request::{RequestFormat, WireRequest};
 
 use crate::error::{self, ProviderError};
-use crate::reply::{Completion, Ending, LiveText};
-use crate::usage::Tokens;
+use crate::reply::{Completion, FinishReason, LiveText, TokenCounts};
 use convoke_core::provider::Wire;
 use convoke_core::settings::Model;
 use reqwest::header::{CONTENT_TYPE, HeaderName};
 use reqwest::{Client, RequestBuilder, Response, Url};
 use serde_json::Value;
 
-/// How often a reply that the provider has paused is asked to continue.
+/// How many times a reply that the provider has paused is continued.
 const MAX_CONTINUATIONS: usize = 10;
 const ERROR_BYTES: usize = 1 << 16;
 
@@ -40,21 +40,22 @@ trait ReplyReader: Send {
     fn finish(self: Box<Self>) -> Completion;
 }
 
-/// If the reply breaks off, `reported` gets the usage that the provider had given by then.
+/// Sends a request and reads its response. If the response breaks off, `reported_tokens` gets the usage
+/// that the provider had reported by then.
 pub(crate) async fn send(
     client: &Client,
     request: &WireRequest<'_>,
     live_text: &mut LiveText<'_>,
-    reported: &mut Option<Tokens>,
+    reported_tokens: &mut Option<TokenCounts>,
 ) -> Result<Completion, ProviderError> {
-    let mut completion = send_once(client, request, &[], live_text, reported).await?;
+    let mut completion = send_once(client, request, &[], live_text, reported_tokens).await?;
     for _ in 0..MAX_CONTINUATIONS {
-        if completion.ending != Ending::Paused || request.format.wire != Wire::Anthropic {
+        if completion.finish_reason != FinishReason::Paused || request.format.wire != Wire::Anthropic {
             break;
         }
-        let mut tokens: Tokens = completion.tokens.unwrap_or_default();
+        let mut tokens: TokenCounts = completion.tokens.unwrap_or_default();
         completion =
-            send_once(client, request, history::parts(&completion.saved), live_text, reported).await?;
+            send_once(client, request, history::parts(&completion.saved), live_text, reported_tokens).await?;
         tokens += completion.tokens.unwrap_or_default();
         completion.tokens = Some(tokens);
     }
@@ -67,7 +68,7 @@ async fn send_once(
     request: &WireRequest<'_>,
     paused: &[Value],
     live_text: &mut LiveText<'_>,
-    reported: &mut Option<Tokens>,
+    reported_tokens: &mut Option<TokenCounts>,
 ) -> Result<Completion, ProviderError> {
     let model = request.model;
     let wire = request.format.wire;
@@ -79,23 +80,23 @@ async fn send_once(
         Wire::Ollama => (url(model, wire, "api/chat")?, Box::<ollama::Reader>::default()),
     };
     let post = client.post(url).header(CONTENT_TYPE, "application/json").body(request.body(paused));
-    let response = respond(post, model, wire).await?;
+    let response = send_authenticated(post, model, wire).await?;
     let read = stream::read(response, &request.format.quirks, &mut *reader, live_text).await;
     let completion = reader.finish();
-    *reported = completion.tokens.filter(|tokens| tokens.input > 0);
+    *reported_tokens = completion.tokens.filter(|tokens| tokens.input > 0);
     read.map(|()| completion)
 }
 
-/// The names of the models that the provider offers to this key.
+/// Returns the names of the models that the provider offers to this key.
 pub(crate) async fn list_models(client: &Client, model: &Model) -> Result<Vec<String>, ProviderError> {
     let wire = if model.wire == Wire::Ollama { Wire::Chat } else { model.wire };
     let mut url = url(model, wire, "models")?;
-    match wire {
-        Wire::Anthropic => _ = url.query_pairs_mut().append_pair("limit", "1000"),
-        Wire::Gemini => _ = url.query_pairs_mut().append_pair("pageSize", "1000"),
-        _ => {}
+    if wire == Wire::Anthropic {
+        url.query_pairs_mut().append_pair("limit", "1000");
+    } else if wire == Wire::Gemini {
+        url.query_pairs_mut().append_pair("pageSize", "1000");
     }
-    let response = respond(client.get(url), model, wire).await?;
+    let response = send_authenticated(client.get(url), model, wire).await?;
     let body = stream::text(response, stream::MAX_REPLY_BYTES).await?;
     let body: Value = serde_json::from_str(&body)
         .map_err(|error| ProviderError::temporary(format!("sent a list that is not JSON ({error})")))?;
@@ -105,10 +106,14 @@ pub(crate) async fn list_models(client: &Client, model: &Model) -> Result<Vec<St
 }
 
 /// Adds the key, sends the request, and turns a status other than success into an error.
-async fn respond(mut request: RequestBuilder, model: &Model, wire: Wire) -> Result<Response, ProviderError> {
+async fn send_authenticated(
+    mut request: RequestBuilder,
+    model: &Model,
+    wire: Wire,
+) -> Result<Response, ProviderError> {
     // The client adds the model's own `headers`, and only where the request has none of that name.
-    let is_free = |name: &str| model.headers.keys().all(|own| !own.eq_ignore_ascii_case(name));
-    if wire == Wire::Anthropic && is_free("anthropic-version") {
+    let is_not_overridden = |name: &str| model.headers.keys().all(|own| !own.eq_ignore_ascii_case(name));
+    if wire == Wire::Anthropic && is_not_overridden("anthropic-version") {
         request = request.header("anthropic-version", "2023-06-01");
     }
     if let Some(key) = &model.api_key {
@@ -118,7 +123,7 @@ async fn respond(mut request: RequestBuilder, model: &Model, wire: Wire) -> Resu
             _ => request.bearer_auth(key),
         };
     }
-    let response = request.send().await.map_err(|error| ProviderError::of_network(&error))?;
+    let response = request.send().await.map_err(|error| ProviderError::from_network(&error))?;
     if response.status().is_success() {
         return Ok(response);
     }
@@ -128,7 +133,8 @@ async fn respond(mut request: RequestBuilder, model: &Model, wire: Wire) -> Resu
     Err(error::from_response(status, &headers, &body, &model.quirks))
 }
 
-/// The model's address with `route` added to its path. The query stays, and a route that was pasted in goes.
+/// Returns the model's address with `route` added to its path. The query is kept. If the user pasted a
+/// whole route into `base_url`, that is removed first.
 fn url(model: &Model, wire: Wire, route: &str) -> Result<Url, ProviderError> {
     let mut url = Url::parse(&model.base_url).map_err(|error| ProviderError::Setup(error.to_string()))?;
     let mut base = url.path().trim_end_matches('/');
@@ -148,17 +154,17 @@ fn url(model: &Model, wire: Wire, route: &str) -> Result<Url, ProviderError> {
     Ok(url)
 }
 
-/// A list's items, and none for any other value.
+/// Returns the items of an array, or no items for any other value.
 fn items(list: &Value) -> &[Value] {
     list.as_array().map(Vec::as_slice).unwrap_or_default()
 }
 
-/// A string's text, and empty for any other value.
+/// Returns the text of a string, or an empty text for any other value.
 fn string(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
 }
 
-/// Adds `piece` to the string under `key`, which is made if it is not there.
+/// Appends `piece` to the string under `key`, which is created if it is missing.
 fn append(object: &mut Value, key: &str, piece: &str) {
     let Some(fields) = object.as_object_mut() else { return };
     match fields.entry(key).or_insert(Value::Null) {

@@ -1,5 +1,5 @@
-//! Reading a provider's error, whether it came as an HTTP status or inside a stream. Few providers give a code
-//! for the cases that matter, and no two word them alike, so the phrases are listed here.
+//! Classifies a provider's error, whether it came as an HTTP status or inside a stream. Few providers give a code
+//! for the cases that matter, and no two word them alike, so the known phrases are listed here.
 
 use super::ProviderError;
 use convoke_core::provider::Quirks;
@@ -9,7 +9,7 @@ use reqwest::header::HeaderMap;
 use serde_json::Value;
 use std::time::Duration;
 
-const BAD_CALL: &[&str] =
+const INVALID_TOOL_CALL: &[&str] =
     &["tool_use_failed", "output_parse_failed", "error parsing tool call", "failed to parse tool call"];
 const FILTERED: &[&str] = &[
     "content_filter",
@@ -70,7 +70,8 @@ const UNKNOWN_MODEL: &[&str] = &[
     "model_decommissioned",
     "模型不存在",
 ];
-/// The status that an error inside a stream would have had, by its type, code or words.
+/// The HTTP status that an error inside a stream would have had, by a phrase in its type, code or
+/// message.
 const STATUS_IN_STREAM: &[(&str, u16)] = &[
     ("rate_limit", 429),
     ("rate limit", 429),
@@ -86,44 +87,48 @@ const STATUS_IN_STREAM: &[(&str, u16)] = &[
     ("invalid params", 400),
 ];
 
-/// What an error's body says.
-struct Reported {
-    /// For a person.
+/// The parts of an error's body that are needed to classify it.
+struct ErrorBody {
+    /// The message to show to a person.
     message: String,
-    /// The message with the error's codes, in lower case, for matching.
-    words: String,
+    /// The message and the error's codes in lower case, for matching against the phrases.
+    search_text: String,
     status: Option<u16>,
     wait: Option<Duration>,
 }
 
+/// Classifies a response whose status is not a success.
 pub(crate) fn from_response(status: u16, headers: &HeaderMap, body: &str, quirks: &Quirks) -> ProviderError {
     let json = serde_json::from_str(body).unwrap_or_else(|_| Value::from(body));
-    let mut reported = Reported::read(json.get(0).unwrap_or(&json));
-    reported.wait = wait_in_headers(headers).or(reported.wait);
-    let what = format!("answered {status}: {}", reported.message);
-    reported.classify(status, what, quirks)
+    let mut error_body = ErrorBody::read(json.get(0).unwrap_or(&json));
+    error_body.wait = wait_in_headers(headers).or(error_body.wait);
+    let what = format!("answered {status}: {}", error_body.message);
+    error_body.classify(status, what, quirks)
 }
 
-/// The error that an event of a 200 response holds, if it holds one.
+/// Returns the error inside an event of a successful response, if there is one.
 pub(crate) fn error_in_event(event: &Value, quirks: &Quirks) -> Option<ProviderError> {
     let minimax_code = event["base_resp"]["status_code"].as_i64().unwrap_or(0);
     let is_whole_error = event["type"] == "error" || event["object"] == "error" || event["success"] == false;
-    let holder = [event, &event["response"], &event["choices"][0]]
-        .into_iter()
-        .find(|holder| {
-            holder["error"].is_object() || holder["error"].as_str().is_some_and(|it| !it.is_empty())
-        })
-        .or((minimax_code != 0).then(|| &event["base_resp"]))
-        .or(is_whole_error.then_some(event))?;
-    let reported = Reported::read(holder);
-    let by_words = STATUS_IN_STREAM.iter().find(|(sign, _)| reported.words.contains(sign));
-    let status = reported.status.or(by_words.map(|(_, status)| *status)).unwrap_or(500);
-    let what = format!("sent an error: {}", reported.message);
-    Some(reported.classify(status, what, quirks))
+    let has_error = |holder: &&Value| {
+        holder["error"].is_object() || holder["error"].as_str().is_some_and(|text| !text.is_empty())
+    };
+    let holder = match [event, &event["response"], &event["choices"][0]].into_iter().find(has_error) {
+        Some(holder) => holder,
+        None if minimax_code != 0 => &event["base_resp"],
+        None if is_whole_error => event,
+        None => return None,
+    };
+    let error_body = ErrorBody::read(holder);
+    let status_from_text =
+        STATUS_IN_STREAM.iter().find(|(phrase, _)| error_body.search_text.contains(phrase));
+    let status = error_body.status.or(status_from_text.map(|(_, status)| *status)).unwrap_or(500);
+    let what = format!("sent an error: {}", error_body.message);
+    Some(error_body.classify(status, what, quirks))
 }
 
-impl Reported {
-    fn read(body: &Value) -> Reported {
+impl ErrorBody {
+    fn read(body: &Value) -> ErrorBody {
         let error = if body["error"].is_object() { &body["error"] } else { body };
         let texts =
             [&error["message"], &error["error"], &error["detail"], &error["msg"], &error["status_msg"]];
@@ -133,9 +138,9 @@ impl Reported {
         let raw = &error["metadata"]["raw"];
         if !raw.is_null() {
             let inner = serde_json::from_str(&to_text(raw)).unwrap_or_else(|_| raw.clone());
-            let inner = Reported::read(&inner);
+            let inner = ErrorBody::read(&inner);
             message = format!("{message}: {}", inner.message);
-            codes += &inner.words;
+            codes += &inner.search_text;
         }
         if let Some(field) = error["param"].as_str().filter(|field| !field.is_empty())
             && !message.contains(field)
@@ -144,32 +149,37 @@ impl Reported {
         }
         let details = error["details"].as_array().map(Vec::as_slice).unwrap_or_default();
         codes.extend(details.iter().filter_map(|detail| detail["reason"].as_str()));
-        let words = format!("{message} {codes}").to_lowercase();
+        let search_text = format!("{message} {codes}").to_lowercase();
         let retry_delay = details.iter().find_map(|detail| duration(detail["retryDelay"].as_str()?));
         let status = ["code", "status_code", "status", "http_code"]
             .into_iter()
             .filter_map(|key| to_text(&error[key]).parse().ok())
             .find(|status| (400..600).contains(status));
-        Reported { wait: retry_delay.or_else(|| wait_in_words(&words)), message, words, status }
+        ErrorBody {
+            wait: retry_delay.or_else(|| wait_in_message(&search_text)),
+            message,
+            search_text,
+            status,
+        }
     }
 
     fn classify(self, status: u16, what: String, quirks: &Quirks) -> ProviderError {
-        let says = |signs: &[&str]| signs.iter().any(|sign| self.words.contains(sign));
+        let mentions = |phrases: &[&str]| phrases.iter().any(|phrase| self.search_text.contains(phrase));
         // DashScope gives its limit for each minute the code that OpenAI gives an empty account.
-        let is_throttled = quirks.quota_means_rate_limit || says(&["#token-limit"]);
+        let is_throttled = quirks.quota_means_rate_limit || mentions(&["#token-limit"]);
         let wait = self.wait;
         match status {
-            _ if says(BAD_CALL) => ProviderError::BadCall(self.message),
-            _ if says(FILTERED) => ProviderError::Refusal(what),
+            _ if mentions(INVALID_TOOL_CALL) => ProviderError::InvalidToolCall(self.message),
+            _ if mentions(FILTERED) => ProviderError::Refusal(what),
             // One request that is larger than the limit for a whole minute is not helped by waiting.
-            _ if status == 413 || says(&["request too large"]) => ProviderError::TooLong(what),
-            _ if status != 429 && says(TOO_LONG) => ProviderError::TooLong(what),
-            _ if status == 402 || says(NO_BALANCE) => ProviderError::Balance(what),
-            _ if says(&["insufficient_quota"]) && !is_throttled => ProviderError::Balance(what),
-            _ if says(UNKNOWN_MODEL) => ProviderError::NotFound(what),
-            _ if matches!(status, 401 | 403) || says(WRONG_KEY) => ProviderError::Key(what),
+            _ if status == 413 || mentions(&["request too large"]) => ProviderError::PromptTooLong(what),
+            _ if status != 429 && mentions(TOO_LONG) => ProviderError::PromptTooLong(what),
+            _ if status == 402 || mentions(NO_BALANCE) => ProviderError::NoBalance(what),
+            _ if mentions(&["insufficient_quota"]) && !is_throttled => ProviderError::NoBalance(what),
+            _ if mentions(UNKNOWN_MODEL) => ProviderError::NotFound(what),
+            _ if matches!(status, 401 | 403) || mentions(WRONG_KEY) => ProviderError::Unauthorized(what),
             // OpenRouter answers so when no provider of the model takes a field of the request.
-            404 if says(&["no endpoints found that"]) => ProviderError::BadRequest(what),
+            404 if mentions(&["no endpoints found that"]) => ProviderError::BadRequest(what),
             300..400 | 404 | 405 => ProviderError::NotFound(what),
             429 => ProviderError::RateLimit { what, wait },
             408 | 409 | 425 | 498 | 500.. => ProviderError::Temporary { what, wait },
@@ -178,16 +188,17 @@ impl Reported {
     }
 }
 
-/// One line of at most 500 characters. A validator's list of faults also repeats the request, which is left out.
+/// Formats a message as one line of at most 500 characters. A list of validation errors also repeats the
+/// request, and that part is left out.
 fn describe(message: &Value) -> String {
-    let faults = message.as_array().or(message["detail"].as_array());
-    let text = match faults {
-        Some(faults) => {
-            let fault = |fault: &Value| match fault["msg"].as_str() {
-                Some(why) => format!("{}: {why}", fault["loc"]),
-                None => to_text(fault).into_owned(),
+    let errors = message.as_array().or(message["detail"].as_array());
+    let text = match errors {
+        Some(errors) => {
+            let describe_one = |error: &Value| match error["msg"].as_str() {
+                Some(why) => format!("{}: {why}", error["loc"]),
+                None => to_text(error).into_owned(),
             };
-            faults.iter().map(fault).collect::<Vec<_>>().join("; ")
+            errors.iter().map(describe_one).collect::<Vec<_>>().join("; ")
         }
         None => to_text(message).into_owned(),
     };
@@ -199,10 +210,10 @@ fn duration(text: &str) -> Option<Duration> {
     text.trim_end_matches(['.', ',', ')']).parse::<jiff::SignedDuration>().ok()?.try_into().ok()
 }
 
-/// Such as "try again in 1m2.5s" or "retry after 8 seconds".
-fn wait_in_words(words: &str) -> Option<Duration> {
+/// Reads a delay from text such as "try again in 1m2.5s" or "retry after 8 seconds".
+fn wait_in_message(search_text: &str) -> Option<Duration> {
     let openings = ["try again in ", "try again after ", "retry in ", "retry after "];
-    let (_, rest) = openings.into_iter().find_map(|opening| words.split_once(opening))?;
+    let (_, rest) = openings.into_iter().find_map(|opening| search_text.split_once(opening))?;
     let words: Vec<_> = rest.split(' ').take(2).collect();
     duration(&words.join(" ")).or_else(|| duration(words.first()?))
 }

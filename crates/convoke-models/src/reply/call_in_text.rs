@@ -1,10 +1,10 @@
-//! Noticing a tool call that a model wrote as text, as happens when its server fails to parse one.
-//! It is never run, because the model may only be repeating what a tool's result said.
+//! Detects a tool call that a model wrote as text, which happens when its server fails to parse the call.
+//! Such a call is never run, because the model may only be repeating what a tool's result said.
 
 use convoke_core::prompt::{Prompt, Reply};
 use serde_json::Value;
 
-/// How the model families open a call.
+/// The markers with which the model families open a tool call.
 const MARKERS: &[&str] = &[
     "<tool_call>",
     "<tool_calls>",
@@ -24,10 +24,13 @@ const MARKERS: &[&str] = &[
     "```tool_code",
     "```tool_call",
 ];
-/// Each one is parsed, so this keeps the time in step with the text's length.
+/// How many JSON objects in a text are examined. Each is parsed, so this limit keeps the time linear in
+/// the text's length.
 const MAX_OBJECTS: usize = 8;
 const FLAW: &str = "The tool call was written as text, so it was not run. Make it as a real tool call.";
 
+/// Marks a reply as flawed if its text is a tool call, so that the model is told to make the call
+/// properly.
 pub(crate) fn reject_call_in_text(reply: &mut Reply, prompt: &Prompt) {
     let tools: Vec<_> = prompt.tools.iter().map(|tool| tool.name.as_str()).collect();
     if reply.calls.is_empty() && reply.flaw.is_none() && !tools.is_empty() && is_call(&reply.text, &tools) {
@@ -50,7 +53,8 @@ fn is_call(text: &str, tools: &[&str]) -> bool {
     is_marked || is_python_call || has_json_call(text, tools)
 }
 
-/// Whether one of the first JSON objects in the text, fenced or not, is a call. One in inline code is only named.
+/// Whether one of the first JSON objects in the text, fenced or not, is a call. An object in inline code
+/// counts only as a mention.
 fn has_json_call(text: &str, tools: &[&str]) -> bool {
     let starts = text.match_indices('{').take(MAX_OBJECTS).map(|(at, _)| at);
     starts.filter(|at| !text[..*at].ends_with('`') || text[..*at].ends_with("```")).any(|at| {
@@ -65,7 +69,7 @@ fn is_json_call(json: &Value, tools: &[&str]) -> bool {
     let call = list.get(0).unwrap_or(list);
     let call = call.get("function").filter(|function| function.is_object()).unwrap_or(call);
     let names_tool =
-        ["name", "tool"].iter().any(|key| call[key].as_str().is_some_and(|it| tools.contains(&it)));
+        ["name", "tool"].iter().any(|key| call[key].as_str().is_some_and(|name| tools.contains(&name)));
     names_tool && ["arguments", "parameters", "args", "input"].iter().any(|key| call.get(key).is_some())
 }
 

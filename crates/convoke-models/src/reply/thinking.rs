@@ -1,6 +1,6 @@
-//! Keeping a model's thinking out of its answer, where a server leaves it in the text between tags.
+//! Removes a model's thinking from its answer, for servers that leave it in the text between tags.
 
-use crate::{Listener, Progress};
+use crate::{Progress, ProgressListener};
 
 const TAGS: [(&str, &str); 4] = [
     ("<think>", "</think>"),
@@ -11,7 +11,7 @@ const TAGS: [(&str, &str); 4] = [
 /// A text that names the closing tag more often than this is about the tag.
 const MAX_MENTIONS: usize = 16;
 
-/// The answer in `text`. Thinking that was opened and never closed leaves none.
+/// Returns the answer in `text`. If the thinking was opened and never closed, the answer is empty.
 pub(crate) fn without_thinking(text: &str, has_separate_thinking: bool) -> &str {
     for (opening, closing) in TAGS {
         if let Some(rest) = text.trim_start().strip_prefix(opening) {
@@ -43,9 +43,9 @@ fn is_written_about(before: &str, after: &str) -> bool {
         || !right.trim().is_empty() && left.chars().last().is_some_and(continues_sentence)
 }
 
-/// Passes a reply's text to a listener as it comes, less the thinking that it opens with.
+/// Passes a reply's text to a listener as it arrives, without any thinking at its start.
 pub(crate) struct LiveText<'a> {
-    listener: Listener<'a>,
+    listener: ProgressListener<'a>,
     received: String,
     state: State,
 }
@@ -60,7 +60,7 @@ enum State {
 }
 
 impl<'a> LiveText<'a> {
-    pub(crate) fn new(listener: Listener<'a>) -> Self {
+    pub(crate) fn new(listener: ProgressListener<'a>) -> Self {
         LiveText { listener, received: String::new(), state: State::Undecided }
     }
 
@@ -133,17 +133,17 @@ mod tests {
         for (text, shown) in [("<think>想一想</think>巴黎", "巴黎"), ("<table>巴黎", "<table>巴黎")]
         {
             for size in 1..=text.chars().count() {
-                let heard = Mutex::new(String::new());
+                let received = Mutex::new(String::new());
                 let listener = |progress| {
                     if let Progress::Text(piece) = progress {
-                        *heard.lock().unwrap() += &piece;
+                        *received.lock().unwrap() += &piece;
                     }
                 };
                 let mut live = LiveText::new(&listener);
                 for chunk in text.chars().collect::<Vec<_>>().chunks(size) {
                     live.push(&String::from_iter(chunk));
                 }
-                assert_eq!(*heard.lock().unwrap(), shown, "in chunks of {size}");
+                assert_eq!(*received.lock().unwrap(), shown, "in chunks of {size}");
             }
         }
     }

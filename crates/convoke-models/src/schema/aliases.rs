@@ -1,26 +1,32 @@
-//! ASCII names for a tool's top-level properties, for providers that refuse any other.
+//! Gives a tool's top-level properties ASCII names, for providers that reject any others.
 
 use serde_json::{Map, Value};
 use std::collections::HashMap;
 
 const LONGEST_NAME: usize = 64;
 
-/// Each alias, with the property's own name.
+/// The properties of one tool that have been renamed for the provider.
 #[derive(Default)]
-pub(crate) struct Aliases(HashMap<String, String>);
+pub(crate) struct PropertyAliases {
+    /// Maps each alias to the property's original name.
+    original_names: HashMap<String, String>,
+}
 
 fn is_allowed(c: char) -> bool {
     c.is_ascii_alphanumeric() || "_.-".contains(c)
 }
 
-impl Aliases {
-    /// Renames the properties of a schema that [`super::portable`] made. Their descriptions give the own names.
-    pub(crate) fn apply(schema: &mut Value) -> Aliases {
+impl PropertyAliases {
+    /// Renames the properties of a schema that [`super::portable`] made. Each one's description gets its
+    /// original name.
+    pub(crate) fn apply(schema: &mut Value) -> PropertyAliases {
         let mut aliases = HashMap::new();
         let is_refused =
             |name: &String| !(1..=LONGEST_NAME).contains(&name.len()) || !name.chars().all(is_allowed);
-        let Some(properties) = schema["properties"].as_object().filter(|it| it.keys().any(is_refused)) else {
-            return Aliases(aliases);
+        let Some(properties) =
+            schema["properties"].as_object().filter(|properties| properties.keys().any(is_refused))
+        else {
+            return PropertyAliases::default();
         };
         let mut renamed = Map::new();
         for (position, (name, property)) in properties.iter().enumerate() {
@@ -35,8 +41,8 @@ impl Aliases {
                 alias.push('_');
             }
             if property.is_object() {
-                let about = property["description"].as_str().unwrap_or_default();
-                property["description"] = format!("This is `{name}`. {about}").trim_end().into();
+                let description = property["description"].as_str().unwrap_or_default();
+                property["description"] = format!("This is `{name}`. {description}").trim_end().into();
             }
             renamed.insert(alias.clone(), property);
             aliases.insert(alias, name.clone());
@@ -47,14 +53,18 @@ impl Aliases {
                 *required = alias.as_str().into();
             }
         }
-        Aliases(aliases)
+        PropertyAliases { original_names: aliases }
     }
 
     pub(crate) fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.original_names.is_empty()
     }
 
+    /// Gives a call's arguments their original names back.
     pub(crate) fn restore(&self, arguments: Map<String, Value>) -> Map<String, Value> {
-        arguments.into_iter().map(|(key, value)| (self.0.get(&key).cloned().unwrap_or(key), value)).collect()
+        arguments
+            .into_iter()
+            .map(|(key, value)| (self.original_names.get(&key).cloned().unwrap_or(key), value))
+            .collect()
     }
 }

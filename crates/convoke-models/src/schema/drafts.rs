@@ -1,19 +1,19 @@
-//! Rewriting a schema of any draft as draft 2020-12, which is the only one that some providers take.
+//! Rewrites a schema of any draft as draft 2020-12, which is the only one that some providers accept.
 
-use super::each;
+use super::visit_schemas;
 use indexmap::IndexSet;
 use percent_encoding::percent_decode_str;
 use serde_json::{Map, Value, json};
 
 /// Every reference in the result is to an entry of its `$defs`, so its other parts may be moved or renamed.
-pub(super) fn current(original: &Value) -> Value {
+pub(super) fn to_draft_2020_12(original: &Value) -> Value {
     // The JSON pointers that references name, in the order of their entries.
     let mut targets = IndexSet::new();
     let rewrite = |part: &Value, targets: &mut IndexSet<String>| {
         let mut part = part.clone();
-        each(&mut part, &mut |fields| {
-            repoint(fields, original, targets);
-            modernise(fields);
+        visit_schemas(&mut part, &mut |fields| {
+            rewrite_ref(fields, original, targets);
+            upgrade_keywords(fields);
         });
         part
     };
@@ -38,25 +38,29 @@ fn entry_name(pointer: &str, position: usize) -> String {
     }
 }
 
-/// A reference that cannot be followed is left out, so its value is free.
-fn repoint(fields: &mut Map<String, Value>, root: &Value, targets: &mut IndexSet<String>) {
+/// Points a `$ref` at its new entry in `$defs`. One that cannot be followed is removed, so any value is
+/// allowed there.
+fn rewrite_ref(fields: &mut Map<String, Value>, root: &Value, targets: &mut IndexSet<String>) {
     let Some(reference) = fields.get("$ref").and_then(Value::as_str) else { return };
     let own_id = root["$id"].as_str().unwrap_or_default();
     let fragment = reference.strip_prefix(own_id).unwrap_or(reference).strip_prefix('#');
     let pointer = fragment.map(|fragment| percent_decode_str(fragment).decode_utf8_lossy().into_owned());
-    let pointer =
-        pointer.filter(|pointer| root.pointer(pointer).is_some()).or_else(|| named(reference, root));
+    let pointer = pointer
+        .filter(|pointer| root.pointer(pointer).is_some())
+        .or_else(|| find_by_id_or_anchor(reference, root));
     match pointer {
         Some(pointer) => {
             let (position, _) = targets.insert_full(pointer.clone());
             fields["$ref"] = format!("#/$defs/{}", entry_name(&pointer, position)).into();
         }
-        None => _ = fields.shift_remove("$ref"),
+        None => {
+            fields.shift_remove("$ref");
+        }
     }
 }
 
-/// The pointer to the definition that has `reference` as its id or its anchor.
-fn named(reference: &str, root: &Value) -> Option<String> {
+/// Returns the JSON pointer of the definition that has `reference` as its id or its anchor.
+fn find_by_id_or_anchor(reference: &str, root: &Value) -> Option<String> {
     ["$defs", "definitions"].into_iter().find_map(|keyword| {
         let (name, _) = root[keyword].as_object()?.iter().find(|(_, definition)| {
             definition["$id"] == reference
@@ -67,7 +71,7 @@ fn named(reference: &str, root: &Value) -> Option<String> {
     })
 }
 
-fn modernise(fields: &mut Map<String, Value>) {
+fn upgrade_keywords(fields: &mut Map<String, Value>) {
     const LEFT_OUT: [&str; 10] = [
         "$schema",
         "$id",

@@ -1,12 +1,13 @@
-//! Schemas for a server that holds a model to them token by token.
+//! Prepares schemas for constrained decoding, in which a server enforces the schema token by token.
 
-use super::{COMBINATORS, drafts, each, joined};
+use super::{COMBINATORS, drafts, merge_all_of, visit_schemas};
 use serde_json::Value;
 
-/// Forbids keys that the schema does not name. Left free to, a small model invents them.
+/// Returns the schema with unnamed keys forbidden, because a small model invents keys if it is allowed
+/// to.
 pub(crate) fn closed(schema: &Value) -> Value {
-    let mut schema = joined(&drafts::current(schema));
-    each(&mut schema, &mut |fields| {
+    let mut schema = merge_all_of(&drafts::to_draft_2020_12(schema));
+    visit_schemas(&mut schema, &mut |fields| {
         let extended = COMBINATORS
             .iter()
             .chain(&["$ref", "patternProperties"])
@@ -20,7 +21,7 @@ pub(crate) fn closed(schema: &Value) -> Value {
             fields.entry("additionalProperties").or_insert(false.into());
         }
         if let Some(Value::String(pattern)) = fields.get_mut("pattern") {
-            *pattern = unescaped(pattern);
+            *pattern = exclude_escaped_characters(pattern);
         }
     });
     schema
@@ -28,12 +29,17 @@ pub(crate) fn closed(schema: &Value) -> Value {
 
 /// Narrows a pattern's `.` and `[^…]` to the characters that JSON writes as they are. Grammar engines mishandle
 /// the others: llama.cpp lets a quote end the string in mid-pattern, and llguidance lets a barred backslash by.
-fn unescaped(pattern: &str) -> String {
+fn exclude_escaped_characters(pattern: &str) -> String {
     const ESCAPED: &str = r#"[^\x00-\x1f\\""#;
-    let (mut narrowed, mut rest, mut in_class) = (String::new(), pattern, false);
+    let mut narrowed = String::new();
+    let mut rest = pattern;
+    let mut in_class = false;
     while let Some(first) = rest.chars().next() {
-        let width = first.len_utf8()
-            + rest[first.len_utf8()..].chars().next().filter(|_| first == '\\').map_or(0, char::len_utf8);
+        // A backslash and the character after it are copied together.
+        let mut width = first.len_utf8();
+        if first == '\\' {
+            width += rest[width..].chars().next().map_or(0, char::len_utf8);
+        }
         let (length, written) = match rest.as_bytes() {
             [b'.', ..] if !in_class => (1, format!("{ESCAPED}]")),
             [b'[', b'^', b'-', ..] if !in_class => (3, format!(r"{ESCAPED}\x2d")),

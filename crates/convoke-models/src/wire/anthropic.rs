@@ -1,11 +1,10 @@
 //! Anthropic's Messages API.
 
-use super::history::{self, PARTS, Saved, Turn};
+use super::history::{self, PARTS, SavedData, Turn};
 use super::request::{call_arguments, call_name};
 use super::{ReplyReader, WireRequest, append, items, string};
 use crate::error::ProviderError;
-use crate::reply::{Completion, Ending, LiveText};
-use crate::usage::{Tokens, count};
+use crate::reply::{Completion, FinishReason, LiveText, TokenCounts, token_count};
 use convoke_core::prompt::{Reply, ToolCall};
 use convoke_core::value;
 use indexmap::IndexMap;
@@ -74,11 +73,13 @@ pub(super) fn body(request: &WireRequest, paused: &[Value]) -> Vec<u8> {
 fn max_tokens(request: &WireRequest) -> u64 {
     let default = u64::from(request.format.quirks.default_max_tokens);
     let free = request.model.context.map_or(default, |context| context.div_ceil(4));
-    let thinking_budget = request.model.extra.get("thinking").map_or(0, |it| count(&it["budget_tokens"]));
+    let thinking_budget =
+        request.model.extra.get("thinking").map_or(0, |thinking| token_count(&thinking["budget_tokens"]));
     request.model.max_tokens.map_or(default.min(free + thinking_budget), u64::from)
 }
 
-fn assistant(request: &WireRequest, reply: &Reply, saved: Option<&Saved>) -> Vec<Value> {
+/// Returns the content blocks of an earlier reply.
+fn assistant(request: &WireRequest, reply: &Reply, saved: Option<&SavedData>) -> Vec<Value> {
     let mut blocks = saved.map_or(&[][..], history::parts).to_vec();
     if blocks.is_empty() {
         let thoughts = history::format_1_thoughts(saved);
@@ -89,7 +90,9 @@ fn assistant(request: &WireRequest, reply: &Reply, saved: Option<&Saved>) -> Vec
             }
             None => thought.get("block").cloned(),
         }));
-        blocks.extend((!reply.text.trim().is_empty()).then(|| json!({"type": "text", "text": reply.text})));
+        if !reply.text.trim().is_empty() {
+            blocks.push(json!({"type": "text", "text": reply.text}));
+        }
         blocks.extend(
             reply.calls.iter().map(|call| json!({"type": "tool_use", "input": call_arguments(call)})),
         );
@@ -101,15 +104,30 @@ fn assistant(request: &WireRequest, reply: &Reply, saved: Option<&Saved>) -> Vec
     blocks
 }
 
+/// A content block that is still being streamed.
+struct PartialBlock {
+    block: Value,
+    /// The JSON text of its `input` so far.
+    input: String,
+}
+
+impl PartialBlock {
+    fn new(block: Value) -> PartialBlock {
+        PartialBlock { block, input: String::new() }
+    }
+}
+
+/// Assembles a reply from the events of a Messages stream.
 pub(super) struct Reader {
     /// The blocks of the paused reply that this one continues.
     earlier: Vec<Value>,
-    /// Each with the JSON of its `input` so far.
-    blocks: IndexMap<u64, (Value, String)>,
-    /// Past calls must then go back under the names that the model knows.
+    /// The blocks of this reply, by their index in the stream.
+    blocks: IndexMap<u64, PartialBlock>,
+    /// Whether any tool's properties were renamed. The calls must then be saved, so that they go back under
+    /// the names that the model used.
     has_aliases: bool,
     usage: Map<String, Value>,
-    ending: Ending,
+    finish_reason: FinishReason,
     is_done: bool,
 }
 
@@ -120,7 +138,7 @@ impl Reader {
             blocks: IndexMap::new(),
             has_aliases: request.has_aliases(),
             usage: Map::new(),
-            ending: Ending::Missing,
+            finish_reason: FinishReason::Missing,
             is_done: false,
         })
     }
@@ -130,13 +148,13 @@ impl Reader {
             live_text.push(string(&block["text"]));
         }
         if block.is_object() {
-            self.blocks.insert(index, (block.clone(), String::new()));
+            self.blocks.insert(index, PartialBlock::new(block.clone()));
         }
     }
 
     fn add_delta(&mut self, index: u64, delta: &Value, live_text: &mut LiveText) {
-        let (block, input) =
-            self.blocks.entry(index).or_insert_with(|| (json!({"type": "text"}), String::new()));
+        let PartialBlock { block, input } =
+            self.blocks.entry(index).or_insert_with(|| PartialBlock::new(json!({"type": "text"})));
         match string(&delta["type"]) {
             "text_delta" => {
                 append(block, "text", string(&delta["text"]));
@@ -149,7 +167,7 @@ impl Reader {
                 Value::Array(citations) => citations.push(delta["citation"].clone()),
                 other => *other = json!([delta["citation"]]),
             },
-            // Such as a compaction's. Each holds the next piece of its block's fields.
+            // Any other delta, such as a compaction's, holds the next piece of each of its block's fields.
             _ => {
                 for (key, piece) in delta.as_object().into_iter().flatten().filter(|(key, _)| *key != "type")
                 {
@@ -163,23 +181,25 @@ impl Reader {
 
     /// Later counts are totals that replace the earlier ones.
     fn add_usage(&mut self, usage: &Value) {
-        let reported = usage.as_object().into_iter().flatten().filter(|(_, it)| !it.is_null() && **it != 0);
+        let reported =
+            usage.as_object().into_iter().flatten().filter(|(_, count)| !count.is_null() && **count != 0);
         self.usage.extend(reported.map(|(key, value)| (key.clone(), value.clone())));
     }
 
-    fn set_ending(&mut self, holder: &Value) {
+    fn set_finish_reason(&mut self, holder: &Value) {
         if let Some(reason) = holder["stop_reason"].as_str() {
-            self.ending = Ending::of(reason).explained(&holder["stop_details"]["explanation"]);
+            self.finish_reason =
+                FinishReason::parse(reason).with_explanation(&holder["stop_details"]["explanation"]);
         }
     }
 
-    /// A whole message, or the start of one, which may have blocks already.
+    /// Reads a whole message, or the start of one, which may already have blocks.
     fn add_message(&mut self, message: &Value, live_text: &mut LiveText) {
         for (index, block) in (0..).zip(items(&message["content"])) {
             self.start_block(index, block, live_text);
         }
         self.add_usage(&message["usage"]);
-        self.set_ending(message);
+        self.set_finish_reason(message);
     }
 }
 
@@ -193,7 +213,7 @@ impl ReplyReader for Reader {
             "content_block_delta" => self.add_delta(index, &event["delta"], live_text),
             "message_delta" => {
                 self.add_usage(&event["usage"]);
-                self.set_ending(&event["delta"]);
+                self.set_finish_reason(&event["delta"]);
             }
             "message_stop" => self.is_done = true,
             _ => {}
@@ -207,9 +227,9 @@ impl ReplyReader for Reader {
 
     fn finish(self: Box<Self>) -> Completion {
         let mut completion = Completion { tokens: Some(tokens(&self.usage.into())), ..Completion::default() };
-        let earlier = self.earlier.into_iter().map(|block| (block, String::new()));
+        let earlier = self.earlier.into_iter().map(PartialBlock::new);
         let mut blocks = Vec::new();
-        for (mut block, input) in earlier.chain(self.blocks.into_values()) {
+        for PartialBlock { mut block, input } in earlier.chain(self.blocks.into_values()) {
             if block["type"] == "tool_use" {
                 let arguments = if input.is_empty() { block["input"].to_string() } else { input.clone() };
                 let id = string(&block["id"]).into();
@@ -236,29 +256,29 @@ impl ReplyReader for Reader {
         completion.has_separate_thinking = blocks.iter().any(is_thinking);
         completion.is_bound_to_prompt = completion.has_separate_thinking;
         let is_plain = |block: &Value| matches!(string(&block["type"]), "text" | "tool_use");
-        let must_be_saved = match self.ending {
-            Ending::Finished => self.has_aliases || !blocks.iter().all(is_plain),
-            Ending::Paused => true,
+        let must_be_saved = match self.finish_reason {
+            FinishReason::Finished => self.has_aliases || !blocks.iter().all(is_plain),
+            FinishReason::Paused => true,
             // The last block of a reply that was cut off would be refused.
             _ => false,
         };
         if must_be_saved {
             completion.saved.insert(PARTS.into(), blocks.into());
         }
-        Completion { ending: self.ending, ..completion }
+        Completion { finish_reason: self.finish_reason, ..completion }
     }
 }
 
-fn tokens(usage: &Value) -> Tokens {
+fn tokens(usage: &Value) -> TokenCounts {
     let of_one = |usage: &Value| {
-        let cache_read = count(&usage["cache_read_input_tokens"]);
-        let cache_write = count(&usage["cache_creation_input_tokens"]);
-        Tokens {
-            input: count(&usage["input_tokens"]) + cache_read + cache_write,
-            output: count(&usage["output_tokens"]),
+        let cache_read = token_count(&usage["cache_read_input_tokens"]);
+        let cache_write = token_count(&usage["cache_creation_input_tokens"]);
+        TokenCounts {
+            input: token_count(&usage["input_tokens"]) + cache_read + cache_write,
+            output: token_count(&usage["output_tokens"]),
             cache_read,
             cache_write,
-            reasoning: count(&usage["output_tokens_details"]["thinking_tokens"]),
+            reasoning: token_count(&usage["output_tokens_details"]["thinking_tokens"]),
         }
     };
     let mut tokens = of_one(usage);

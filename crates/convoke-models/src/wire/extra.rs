@@ -1,12 +1,13 @@
-//! Merging a model's `extra` into a request.
+//! Merges a model's `extra` setting, which holds raw fields for the provider's API, into a request.
 
 use convoke_core::provider::Wire;
 use serde_json::{Map, Value};
 
-/// Lists that `extra` adds to. It replaces any other.
+/// The lists that `extra` adds to. It replaces any other list.
 const ADDED_TO: [&str; 2] = ["tools", "include"];
 
-/// Where a wire keeps the Chat Completions fields that it has too. People write `extra` from that API's docs.
+/// Where other wires keep the fields that Chat Completions also has. People often write `extra` from that
+/// API's documentation.
 const MOVED: &[(Wire, &str, &[&str])] = &[
     (Wire::Responses, "reasoning_effort", &["reasoning", "effort"]),
     (Wire::Responses, "verbosity", &["text", "verbosity"]),
@@ -23,7 +24,7 @@ const MOVED: &[(Wire, &str, &[&str])] = &[
     (Wire::Ollama, "presence_penalty", &["options", "presence_penalty"]),
 ];
 
-/// Null, on either side, leaves a field out.
+/// A field that is null in either `settings` or `extra` is left out.
 pub(super) fn merge(mut settings: Value, extra: &Map<String, Value>, wire: Wire) -> Value {
     for (key, value) in extra {
         let moved = MOVED.iter().find(|(to, from, _)| *to == wire && from == key);

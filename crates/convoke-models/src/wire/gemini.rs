@@ -2,12 +2,11 @@
 
 mod partial_arguments;
 
-use super::history::{self, PARTS, Saved, Turn};
+use super::history::{self, PARTS, SavedData, Turn};
 use super::request::{call_arguments, call_name};
 use super::{ReplyReader, WireRequest, append, items, string};
 use crate::error::ProviderError;
-use crate::reply::{Completion, Ending, LiveText};
-use crate::usage::{Tokens, count};
+use crate::reply::{Completion, FinishReason, LiveText, TokenCounts, token_count};
 use convoke_core::prompt::{Reply, ToolCall};
 use convoke_core::provider::Wire;
 use convoke_core::settings::Model;
@@ -79,11 +78,15 @@ pub(super) fn body(request: &WireRequest) -> Vec<u8> {
     request.encode(settings, "contents", &contents)
 }
 
-fn assistant(reply: &Reply, saved: Option<&Saved>) -> Vec<Value> {
+/// Returns the parts of an earlier reply.
+fn assistant(reply: &Reply, saved: Option<&SavedData>) -> Vec<Value> {
     let mut parts = saved.map_or(&[][..], history::parts).to_vec();
     if parts.is_empty() {
-        let signature = history::format_1_thoughts(saved).iter().find_map(|it| it["signature"].as_str());
-        parts.extend((!reply.text.is_empty()).then(|| json!({"text": reply.text})));
+        let signature =
+            history::format_1_thoughts(saved).iter().find_map(|thought| thought["signature"].as_str());
+        if !reply.text.is_empty() {
+            parts.push(json!({"text": reply.text}));
+        }
         for (position, call) in reply.calls.iter().enumerate() {
             let mut part = json!({"functionCall": {"args": call_arguments(call)}});
             if position == 0 {
@@ -99,11 +102,12 @@ fn assistant(reply: &Reply, saved: Option<&Saved>) -> Vec<Value> {
     parts
 }
 
+/// Assembles a reply from the chunks of a Gemini stream.
 #[derive(Default)]
 pub(super) struct Reader {
     parts: Vec<Value>,
     usage: Value,
-    ending: Ending,
+    finish_reason: FinishReason,
 }
 
 impl Reader {
@@ -128,7 +132,9 @@ impl Reader {
         // A part with a signature is never joined to another.
         let is_bare_text = |part: &Value| {
             part["text"].is_string()
-                && part.as_object().is_some_and(|it| it.keys().all(|key| key == "text" || key == "thought"))
+                && part
+                    .as_object()
+                    .is_some_and(|fields| fields.keys().all(|key| key == "text" || key == "thought"))
         };
         match self.parts.last_mut() {
             _ if fields.is_empty() || is_bare_text(part) && part["text"] == "" => {}
@@ -144,8 +150,11 @@ impl Reader {
     fn continue_call(&mut self, part: &Value) -> Result<(), ProviderError> {
         let unreadable =
             || ProviderError::temporary("sent a call's arguments in pieces that do not fit together");
-        let whole =
-            self.parts.iter_mut().rfind(|it| it["functionCall"].is_object()).ok_or_else(unreadable)?;
+        let whole = self
+            .parts
+            .iter_mut()
+            .rfind(|earlier| earlier["functionCall"].is_object())
+            .ok_or_else(unreadable)?;
         if let Some(signature) = part.get("thoughtSignature") {
             whole["thoughtSignature"] = signature.clone();
         }
@@ -164,44 +173,45 @@ impl ReplyReader for Reader {
         let feedback = &chunk["promptFeedback"];
         if let Some(reason) = feedback["blockReason"].as_str() {
             let why = format!("the prompt was blocked, {reason}");
-            self.ending = Ending::Refused(why).explained(&feedback["blockReasonMessage"]);
+            self.finish_reason = FinishReason::Refused(why).with_explanation(&feedback["blockReasonMessage"]);
         }
-        let is_first = |candidate: &&Value| count(&candidate["index"]) == 0;
+        let is_first = |candidate: &&Value| candidate["index"].as_u64().unwrap_or(0) == 0;
         let Some(candidate) = items(&chunk["candidates"]).iter().find(is_first) else { return Ok(()) };
         for part in items(&candidate["content"]["parts"]) {
             self.add_part(part, live_text)?;
         }
         if let Some(reason) = candidate["finishReason"].as_str() {
-            self.ending = Ending::of(reason).explained(&candidate["finishMessage"]);
+            self.finish_reason = FinishReason::parse(reason).with_explanation(&candidate["finishMessage"]);
         }
         Ok(())
     }
 
     fn finish(self: Box<Self>) -> Completion {
-        let spoken = self.parts.iter().filter(|part| part["thought"] != true);
+        let answer_parts = self.parts.iter().filter(|part| part["thought"] != true);
         let calls = self.parts.iter().filter_map(|part| part.get("functionCall")).map(|function| ToolCall {
             id: string(&function["id"]).into(),
             name: string(&function["name"]).into(),
             arguments: function.get("args").map(Value::to_string).unwrap_or_default(),
         });
         let usage = &self.usage;
-        let reasoning = count(&usage["thoughtsTokenCount"]);
+        let reasoning = token_count(&usage["thoughtsTokenCount"]);
         let mut completion = Completion {
-            text: spoken.map(|part| string(&part["text"])).collect(),
+            text: answer_parts.map(|part| string(&part["text"])).collect(),
             calls: calls.collect(),
             has_separate_thinking: reasoning > 0,
-            tokens: Some(Tokens {
-                input: count(&usage["promptTokenCount"]) + count(&usage["toolUsePromptTokenCount"]),
-                output: count(&usage["candidatesTokenCount"]) + reasoning,
-                cache_read: count(&usage["cachedContentTokenCount"]),
+            tokens: Some(TokenCounts {
+                input: token_count(&usage["promptTokenCount"])
+                    + token_count(&usage["toolUsePromptTokenCount"]),
+                output: token_count(&usage["candidatesTokenCount"]) + reasoning,
+                cache_read: token_count(&usage["cachedContentTokenCount"]),
                 cache_write: 0,
                 reasoning,
             }),
-            ending: self.ending,
+            finish_reason: self.finish_reason,
             ..Completion::default()
         };
         let is_signed = self.parts.iter().any(|part| part["thoughtSignature"].is_string());
-        if completion.ending == Ending::Finished && (is_signed || !completion.calls.is_empty()) {
+        if completion.finish_reason == FinishReason::Finished && (is_signed || !completion.calls.is_empty()) {
             completion.saved.insert(PARTS.into(), self.parts.into());
         }
         completion

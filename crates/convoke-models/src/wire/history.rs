@@ -1,10 +1,11 @@
-//! The conversation as a wire is to send it, and which of the providers' saved parts go back with it.
+//! Prepares the conversation for a wire, and decides which saved data goes back with it. Saved data is what a
+//! provider wants returned with its earlier replies, such as signed reasoning.
 //!
-//! A reply's `opaque` is stored in the journal. It holds the wire's own data, beside these fields:
+//! The journal stores that data in a reply's `opaque`, in the wire's own form, beside these fields:
 //!
-//! - `issuer` and `host` say who gave it. Any other model would refuse it.
-//! - `prompt` is a hash of what the reply answered, if the data is valid only after exactly that.
-//! - `restarts` says that the reply was made without the saved parts of the replies before it.
+//! - `issuer` and `host` say which model produced it. Any other model would reject it.
+//! - `prompt` is a hash of the prompt that the reply answered, if the data is valid only after exactly that prompt.
+//! - `restarts` says that the reply was made without the saved data of the replies before it.
 
 use super::WireRequest;
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -17,11 +18,13 @@ use sha2::{Digest, Sha256};
 /// The key under which the wires other than Chat Completions save a reply's parts.
 pub(super) const PARTS: &str = "parts";
 
-pub(super) type Saved = Map<String, Value>;
+/// The data that a provider wants sent back with one of its replies, such as signed reasoning.
+pub(super) type SavedData = Map<String, Value>;
 
+/// One message of the conversation, ready for a wire to encode.
 pub(super) enum Turn<'a> {
     User(&'a str),
-    /// There is at least one.
+    /// The list is never empty.
     Images(Vec<Image<'a>>),
     Assistant {
         reply: &'a Reply,
@@ -30,6 +33,7 @@ pub(super) enum Turn<'a> {
     Results(&'a [ToolResult]),
 }
 
+/// An image, encoded for a request.
 pub(super) struct Image<'a> {
     pub(super) name: &'a str,
     pub(super) media_type: &'a str,
@@ -46,8 +50,9 @@ pub(super) fn parts(saved: &Map<String, Value>) -> &[Value] {
     saved.get(PARTS).map(super::items).unwrap_or_default()
 }
 
-/// What a reply of store format 1 has in place of parts: entries with a `signature`, `reasoning` or `block`.
-pub(super) fn format_1_thoughts(saved: Option<&Saved>) -> &[Value] {
+/// Returns what a reply of store format 1 has instead of parts: entries with a `signature`, `reasoning`
+/// or `block`.
+pub(super) fn format_1_thoughts(saved: Option<&SavedData>) -> &[Value] {
     saved.and_then(|saved| saved.get("thoughts")).map(super::items).unwrap_or_default()
 }
 
@@ -55,7 +60,7 @@ pub(super) fn format_1_thoughts(saved: Option<&Saved>) -> &[Value] {
 pub(super) fn turns<'a>(request: &WireRequest<'a>) -> Vec<Turn<'a>> {
     let prompt = request.prompt;
     let issuer = Issuer::of(request);
-    let first_valid = first_with_valid_parts(request, &issuer);
+    let first_valid = first_message_with_valid_parts(request, &issuer);
     let turn = |(position, message): (usize, &'a Message)| match message {
         Message::User(text) if text.trim().is_empty() => Some(Turn::User("(empty)")),
         Message::User(text) => Some(Turn::User(text)),
@@ -77,6 +82,8 @@ fn image<'a>(file: &'a File, prompt: &Prompt) -> Option<Image<'a>> {
     Some(Image { name: &file.name, media_type: &file.media_type, base64 })
 }
 
+/// Returns the `opaque` value for a reply: the provider's data, marked with the model that may be sent
+/// it.
 pub(super) fn save(
     request: &WireRequest,
     mut saved: Map<String, Value>,
@@ -102,7 +109,7 @@ pub(super) fn save(
 
 /// The position from which replies' saved parts may be sent. Each part also depends on those before it, so
 /// parts are only ever left out from the front.
-fn first_with_valid_parts<'a>(request: &WireRequest<'a>, issuer: &Issuer) -> usize {
+fn first_message_with_valid_parts<'a>(request: &WireRequest<'a>, issuer: &Issuer) -> usize {
     let messages = &request.prompt.messages;
     if !request.format.sends_saved_parts {
         return messages.len();
@@ -133,6 +140,7 @@ fn first_with_valid_parts<'a>(request: &WireRequest<'a>, issuer: &Issuer) -> usi
     first
 }
 
+/// The model and host that produced some saved data. No other model is sent that data.
 struct Issuer {
     model: String,
     host: String,
@@ -156,11 +164,13 @@ impl Issuer {
 }
 
 /// A hash of a prompt's system message, its tools, and the messages that have been added so far.
-struct PromptHash(Sha256);
+struct PromptHash {
+    hasher: Sha256,
+}
 
 impl PromptHash {
     fn new(prompt: &Prompt) -> PromptHash {
-        let mut hash = PromptHash(Sha256::new());
+        let mut hash = PromptHash { hasher: Sha256::new() };
         hash.add_json(&(&prompt.system, &prompt.tools));
         hash
     }
@@ -173,10 +183,10 @@ impl PromptHash {
     }
 
     fn add_json(&mut self, value: &impl serde::Serialize) {
-        self.0.update(serde_json::to_vec(value).expect("a prompt has only string keys"));
+        self.hasher.update(serde_json::to_vec(value).expect("a prompt has only string keys"));
     }
 
     fn current(&self) -> String {
-        BASE64_STANDARD.encode(&self.0.clone().finalize()[..12])
+        BASE64_STANDARD.encode(&self.hasher.clone().finalize()[..12])
     }
 }

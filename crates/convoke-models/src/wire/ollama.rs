@@ -5,8 +5,7 @@ use super::history::Turn;
 use super::request::call_arguments;
 use super::{ReplyReader, WireRequest, items, string};
 use crate::error::ProviderError;
-use crate::reply::{Completion, Ending, LiveText};
-use crate::usage::{Tokens, count};
+use crate::reply::{Completion, FinishReason, LiveText, TokenCounts, token_count};
 use convoke_core::prompt::ToolCall;
 use serde_json::{Value, json};
 
@@ -54,6 +53,7 @@ pub(super) fn body(request: &WireRequest) -> Vec<u8> {
     request.encode(settings, "messages", &messages)
 }
 
+/// Assembles a reply from the chunks of an Ollama stream.
 #[derive(Default)]
 pub(super) struct Reader {
     completion: Completion,
@@ -73,20 +73,20 @@ impl ReplyReader for Reader {
             arguments: call["function"]["arguments"].to_string(),
         }));
         if chunk["done"] == true {
-            completion.ending = Ending::of(string(&chunk["done_reason"]));
-            let input = count(&chunk["prompt_eval_count"]);
-            completion.tokens = Some(Tokens {
+            completion.finish_reason = FinishReason::parse(string(&chunk["done_reason"]));
+            let input = token_count(&chunk["prompt_eval_count"]);
+            completion.tokens = Some(TokenCounts {
                 input,
-                output: count(&chunk["eval_count"]),
-                cache_read: count(&chunk["prompt_eval_cached_count"]),
-                ..Tokens::default()
+                output: token_count(&chunk["eval_count"]),
+                cache_read: token_count(&chunk["prompt_eval_cached_count"]),
+                ..TokenCounts::default()
             });
         }
         Ok(())
     }
 
     fn is_done(&self) -> bool {
-        self.completion.ending != Ending::Missing
+        self.completion.finish_reason != FinishReason::Missing
     }
 
     fn finish(mut self: Box<Self>) -> Completion {

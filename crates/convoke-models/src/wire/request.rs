@@ -1,67 +1,73 @@
-//! A prompt made ready for one model, in the terms that all wires share.
+//! A prompt prepared for one model, with the helpers that all wires use to write their requests.
 
 use super::history::{self, Turn};
 use super::{anthropic, chat, extra, gemini, ollama, responses};
-use crate::schema::{self, Aliases};
-use convoke_core::prompt::{Prompt, ToolCall};
+use crate::error::ProviderError;
+use crate::reply::{Completion, without_thinking};
+use crate::schema::{self, PropertyAliases};
+use convoke_core::prompt::{Prompt, Reply, ToolCall};
 use convoke_core::provider::{Quirks, ToolChoice, Wire};
 use convoke_core::settings::Model;
 use convoke_core::{digest, value};
+use indexmap::IndexMap;
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 use std::borrow::Cow;
 
-/// The form in which a model takes its requests.
+/// The wire and the quirks with which a model's requests are written.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) struct Format {
+pub(crate) struct RequestFormat {
     pub(crate) wire: Wire,
     pub(crate) quirks: Quirks,
-    /// False for one request, after the provider has refused what it gave for safekeeping.
+    /// Whether earlier replies' saved data is sent back. This is false for one request, after the provider
+    /// has rejected that data.
     pub(crate) sends_saved_parts: bool,
 }
 
-impl Format {
-    pub(crate) fn of(model: &Model) -> Format {
-        Format { wire: model.wire, quirks: model.quirks, sends_saved_parts: true }
+impl RequestFormat {
+    pub(crate) fn of(model: &Model) -> RequestFormat {
+        RequestFormat { wire: model.wire, quirks: model.quirks, sends_saved_parts: true }
     }
 }
 
+/// A prompt together with the model and the format that it is to be sent in.
 pub(crate) struct WireRequest<'a> {
     pub(crate) model: &'a Model,
-    pub(crate) format: Format,
+    pub(crate) format: RequestFormat,
     pub(crate) prompt: &'a Prompt,
-    /// The JSON Schema that the reply's text is held to.
+    /// The JSON Schema that the reply's text must match.
     pub(crate) reply_schema: Option<&'a Value>,
     tools: Vec<WireTool<'a>>,
 }
 
+/// A tool, with its schema rewritten for the provider.
 pub(super) struct WireTool<'a> {
     pub(super) name: &'a str,
     pub(super) description: &'a str,
     pub(super) parameters: Value,
-    aliases: Aliases,
+    aliases: PropertyAliases,
 }
 
 impl<'a> WireRequest<'a> {
     pub(crate) fn new(
         model: &'a Model,
-        format: Format,
+        format: RequestFormat,
         prompt: &'a Prompt,
         reply_schema: Option<&'a Value>,
     ) -> Self {
         let tools = prompt.tools.iter().map(|tool| {
             let mut parameters = schema::portable(&tool.parameters);
             let aliases = if format.quirks.ascii_property_names {
-                Aliases::apply(&mut parameters)
+                PropertyAliases::apply(&mut parameters)
             } else {
-                Aliases::default()
+                PropertyAliases::default()
             };
             WireTool { name: &tool.name, description: &tool.description, parameters, aliases }
         });
         WireRequest { model, format, prompt, reply_schema, tools: tools.collect() }
     }
 
-    pub(crate) fn in_format(&self, format: Format) -> Self {
+    pub(crate) fn with_format(&self, format: RequestFormat) -> Self {
         WireRequest::new(self.model, format, self.prompt, self.reply_schema)
     }
 
@@ -83,10 +89,12 @@ impl<'a> WireRequest<'a> {
             #[serde(flatten)]
             settings: Value,
             #[serde(flatten)]
-            conversation: indexmap::IndexMap<&'a str, &'a T>,
+            conversation: IndexMap<&'a str, &'a T>,
         }
         let settings = extra::merge(settings, &self.model.extra, self.format.wire);
-        let conversation = settings.get(key).is_none().then_some((key, conversation)).into_iter().collect();
+        // A model's `extra` may replace even the conversation.
+        let conversation =
+            if settings.get(key).is_none() { IndexMap::from([(key, conversation)]) } else { IndexMap::new() };
         serde_json::to_vec(&Body { settings, conversation }).expect("a request has only string keys")
     }
 
@@ -94,12 +102,18 @@ impl<'a> WireRequest<'a> {
         history::turns(self)
     }
 
-    /// What a reply keeps of the provider's own data, marked with who may be sent it.
-    pub(crate) fn save(&self, saved: Map<String, Value>, is_bound_to_prompt: bool) -> Option<Value> {
-        history::save(self, saved, is_bound_to_prompt)
+    /// Turns the response to this request into the reply that the journal stores.
+    pub(crate) fn build_reply(&self, mut completion: Completion) -> Result<Reply, ProviderError> {
+        let flaw = completion.check_finished()?;
+        for call in &mut completion.calls {
+            self.restore_property_names(call);
+        }
+        let text = without_thinking(&completion.text, completion.has_separate_thinking).to_owned();
+        let opaque = history::save(self, completion.saved, completion.is_bound_to_prompt);
+        Ok(Reply { text, calls: completion.calls, flaw, opaque })
     }
 
-    /// The tools as Chat Completions and Ollama take them. Null if there are none.
+    /// Returns the tools as Chat Completions and Ollama take them, or null if there are none.
     pub(super) fn function_tools(&self) -> Value {
         self.tool_list(|tool| {
             let function =
@@ -108,27 +122,30 @@ impl<'a> WireRequest<'a> {
         })
     }
 
-    /// Null if there are no tools, because providers refuse an empty list.
+    /// Returns the tools in a wire's own form, or null if there are none, because providers reject an empty
+    /// list.
     pub(super) fn tool_list(&self, form: impl Fn(&WireTool) -> Value) -> Value {
         if self.tools.is_empty() { Value::Null } else { self.tools.iter().map(form).collect() }
     }
 
     pub(super) fn temperature(&self) -> Option<f64> {
-        self.model.temperature.filter(|_| self.format.quirks.temperature)
+        if self.format.quirks.temperature { self.model.temperature } else { None }
     }
 
-    /// The same for all of an agent's tasks, so that they reach the same cache.
+    /// Returns a key that is the same for all of an agent's tasks, so that they use the same prompt cache.
     pub(super) fn cache_key(&self) -> Option<String> {
         self.format.quirks.cache_hints.then(|| digest(self.prompt.system.as_bytes())[..32].to_owned())
     }
 
-    /// The tool that the model must call, where the provider can make it.
+    /// Returns the tool that the model must call, if the provider can enforce that.
     pub(super) fn required_tool(&self) -> Option<&'a str> {
-        let is_possible = self.format.quirks.tool_choice != ToolChoice::Unsupported;
-        self.prompt.required_tool.as_deref().filter(|_| is_possible)
+        if self.format.quirks.tool_choice == ToolChoice::Unsupported {
+            return None;
+        }
+        self.prompt.required_tool.as_deref()
     }
 
-    /// A past call's id in a form that this provider takes. Another provider may have made it.
+    /// Returns an earlier call's id in a form that this provider accepts. Another provider may have made it.
     pub(super) fn call_id<'i>(&self, id: &'i str) -> Cow<'i, str> {
         let is_accepted = match self.format.wire {
             _ if self.format.quirks.short_call_ids => {
@@ -145,7 +162,7 @@ impl<'a> WireRequest<'a> {
         self.tools.iter().any(|tool| !tool.aliases.is_empty())
     }
 
-    pub(crate) fn restore_property_names(&self, call: &mut ToolCall) {
+    fn restore_property_names(&self, call: &mut ToolCall) {
         if let Some(tool) = self.tools.iter().find(|tool| tool.name == call.name && !tool.aliases.is_empty())
             && let Ok(Value::Object(arguments)) = value::parse(&call.arguments)
         {
@@ -158,7 +175,7 @@ fn is_name_character(c: char) -> bool {
     c.is_ascii_alphanumeric() || c == '-' || c == '_'
 }
 
-/// A past call's name as providers will take it back, whatever the model made up.
+/// Returns an earlier call's name in a form that providers accept, whatever name the model made up.
 pub(super) fn call_name(name: &str) -> Cow<'_, str> {
     match convoke_core::text::prefix(name, 64) {
         "" => "_".into(),
@@ -167,12 +184,14 @@ pub(super) fn call_name(name: &str) -> Cow<'_, str> {
     }
 }
 
-/// A past call's arguments. Servers refuse the whole request unless they are an object.
+/// Returns an earlier call's arguments as an object. Servers reject the whole request if they are
+/// anything else.
 pub(super) fn call_arguments(call: &ToolCall) -> Value {
     value::parse(&call.arguments).ok().filter(Value::is_object).unwrap_or_else(|| Map::new().into())
 }
 
-/// The same as text, which stays as the model wrote it where that is an object.
+/// Like [`call_arguments`], but returns text, which stays exactly as the model wrote it if it is an
+/// object.
 pub(super) fn call_arguments_text(call: &ToolCall) -> &str {
     let is_json = serde_json::from_str::<serde::de::IgnoredAny>(&call.arguments).is_ok();
     if is_json && call.arguments.trim_start().starts_with('{') { &call.arguments } else { "{}" }

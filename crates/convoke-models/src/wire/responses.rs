@@ -1,11 +1,10 @@
 //! OpenAI's Responses API. The provider is asked to store nothing, so each request carries the whole history.
 
-use super::history::{self, PARTS, Saved, Turn};
+use super::history::{self, PARTS, SavedData, Turn};
 use super::request::{call_arguments_text, call_name};
 use super::{ReplyReader, WireRequest, append, items, string};
 use crate::error::ProviderError;
-use crate::reply::{Completion, Ending, LiveText};
-use crate::usage::{Tokens, count};
+use crate::reply::{Completion, FinishReason, LiveText, TokenCounts, token_count};
 use convoke_core::prompt::{Reply, ToolCall};
 use convoke_core::provider::JsonOutput;
 use serde_json::{Value, json};
@@ -66,14 +65,18 @@ pub(super) fn body(request: &WireRequest) -> Vec<u8> {
     request.encode(settings, "input", &input)
 }
 
-fn assistant(request: &WireRequest, reply: &Reply, saved: Option<&Saved>) -> Vec<Value> {
+/// Returns the input items for an earlier reply.
+fn assistant(request: &WireRequest, reply: &Reply, saved: Option<&SavedData>) -> Vec<Value> {
     let mut items = saved.map_or(&[][..], history::parts).to_vec();
     if items.is_empty() {
-        let signatures = history::format_1_thoughts(saved).iter().filter_map(|it| it.get("signature"));
-        items.extend(
-            signatures.map(|it| json!({"type": "reasoning", "encrypted_content": it, "summary": []})),
-        );
-        items.extend((!reply.text.is_empty()).then(|| json!({"role": "assistant", "content": reply.text})));
+        for thought in history::format_1_thoughts(saved) {
+            if let Some(signature) = thought.get("signature") {
+                items.push(json!({"type": "reasoning", "encrypted_content": signature, "summary": []}));
+            }
+        }
+        if !reply.text.is_empty() {
+            items.push(json!({"role": "assistant", "content": reply.text}));
+        }
         items.extend(reply.calls.iter().map(|_| json!({"type": "function_call"})));
     }
     for (item, call) in items.iter_mut().filter(|item| item["type"] == "function_call").zip(&reply.calls) {
@@ -86,15 +89,16 @@ fn assistant(request: &WireRequest, reply: &Reply, saved: Option<&Saved>) -> Vec
     items
 }
 
+/// Assembles a reply from the events of a Responses stream.
 #[derive(Default)]
 pub(super) struct Reader {
     items: BTreeMap<u64, Value>,
-    /// How many of them came again when they were whole.
+    /// How many items the stream has also sent in their finished form.
     whole_items: usize,
     /// For a server that sends text without the items that hold it.
     streamed_text: String,
     streamed_refusal: String,
-    /// As the last event gives it.
+    /// The whole response, as the last event gives it.
     response: Option<Value>,
 }
 
@@ -144,18 +148,18 @@ impl ReplyReader for Reader {
         let refusal = content(output.iter(), "refusal", "refusal");
         let refusal = if refusal.is_empty() { self.streamed_refusal } else { refusal };
         let reason = response["incomplete_details"]["reason"].as_str().or(response["status"].as_str());
-        // A model's remarks while it works are marked apart from its answer.
+        // The API marks a model's commentary on its own work separately from its answer.
         let has_answer = output.iter().any(|item| item["phase"] == "final_answer");
-        let is_remark = |item: &Value| item["phase"] == "commentary";
-        let only_remarks = output.iter().any(is_remark)
-            && output.iter().all(|item| is_remark(item) || item["type"] == "reasoning");
-        let ending = match reason.map(Ending::of) {
-            _ if !refusal.is_empty() => Ending::Refused(refusal),
-            Some(Ending::Finished) if only_remarks => Ending::RemarkOnly,
-            ending => ending.unwrap_or_default(),
+        let is_commentary = |item: &Value| item["phase"] == "commentary";
+        let only_commentary = output.iter().any(is_commentary)
+            && output.iter().all(|item| is_commentary(item) || item["type"] == "reasoning");
+        let finish_reason = match reason.map(FinishReason::parse) {
+            _ if !refusal.is_empty() => FinishReason::Refused(refusal),
+            Some(FinishReason::Finished) if only_commentary => FinishReason::CommentaryOnly,
+            finish_reason => finish_reason.unwrap_or_default(),
         };
-        let spoken = output.iter().filter(|item| !has_answer || !is_remark(item));
-        let text = content(spoken, "output_text", "text");
+        let answer_parts = output.iter().filter(|item| !has_answer || !is_commentary(item));
+        let text = content(answer_parts, "output_text", "text");
         let calls = output.iter().filter(|item| item["type"] == "function_call").map(|item| ToolCall {
             id: string(&item["call_id"]).into(),
             name: string(&item["name"]).into(),
@@ -166,13 +170,14 @@ impl ReplyReader for Reader {
             calls: calls.collect(),
             has_separate_thinking: output.iter().any(|item| item["type"] == "reasoning"),
             tokens: response["usage"].is_object().then(|| tokens(&response["usage"])),
-            ending,
+            finish_reason,
             ..Completion::default()
         };
         let is_plain = |item: &Value| {
             matches!(string(&item["type"]), "message" | "function_call") && item["phase"].is_null()
         };
-        if matches!(completion.ending, Ending::Finished | Ending::RemarkOnly) && !output.iter().all(is_plain)
+        if matches!(completion.finish_reason, FinishReason::Finished | FinishReason::CommentaryOnly)
+            && !output.iter().all(is_plain)
         {
             completion.saved.insert(PARTS.into(), as_input(output).into());
         }
@@ -192,13 +197,13 @@ fn content<'a>(output: impl Iterator<Item = &'a Value>, kind: &str, key: &str) -
 /// The output as it may be sent back. A reasoning item that is only an id names something that was not stored,
 /// and without that item the API refuses the ids of those after it.
 fn as_input(mut output: Vec<Value>) -> Vec<Value> {
-    let count = output.len();
+    let original_len = output.len();
     output.retain(|item| {
         item["type"] != "reasoning"
             || item["encrypted_content"].is_string()
             || !items(&item["content"]).is_empty()
     });
-    let keeps_ids = output.len() == count;
+    let keeps_ids = output.len() == original_len;
     for item in &mut output {
         let is_reasoning = item["type"] == "reasoning";
         let loses_id = !keeps_ids && matches!(string(&item["type"]), "message" | "function_call");
@@ -212,14 +217,15 @@ fn as_input(mut output: Vec<Value>) -> Vec<Value> {
     output
 }
 
-fn tokens(usage: &Value) -> Tokens {
-    let input = count(&usage["input_tokens"]);
-    Tokens {
+fn tokens(usage: &Value) -> TokenCounts {
+    let input = token_count(&usage["input_tokens"]);
+    TokenCounts {
         input,
         // xAI has left reasoning out of `output_tokens`, and counted it in the total.
-        output: count(&usage["output_tokens"]).max(count(&usage["total_tokens"]).saturating_sub(input)),
-        cache_read: count(&usage["input_tokens_details"]["cached_tokens"]),
-        cache_write: count(&usage["input_tokens_details"]["cache_write_tokens"]),
-        reasoning: count(&usage["output_tokens_details"]["reasoning_tokens"]),
+        output: token_count(&usage["output_tokens"])
+            .max(token_count(&usage["total_tokens"]).saturating_sub(input)),
+        cache_read: token_count(&usage["input_tokens_details"]["cached_tokens"]),
+        cache_write: token_count(&usage["input_tokens_details"]["cache_write_tokens"]),
+        reasoning: token_count(&usage["output_tokens_details"]["reasoning_tokens"]),
     }
 }

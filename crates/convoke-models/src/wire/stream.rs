@@ -13,7 +13,7 @@ use std::time::Duration;
 use tokio_util::bytes::BytesMut;
 use tokio_util::codec::{Decoder, LinesCodec};
 
-/// The longest real replies, framed a token at a time, take half of this.
+/// The longest real replies, framed one token at a time, take half of this.
 pub(super) const MAX_REPLY_BYTES: usize = 96 << 20;
 /// How long to wait for the end of the body after the last event, so that the connection can be used again.
 const CLOSE_WAIT: Duration = Duration::from_millis(200);
@@ -29,33 +29,34 @@ pub(super) async fn read(
     if media_type.starts_with("text/html") {
         return Err(ProviderError::NotFound("answered with a web page".into()));
     }
-    let mut events = Events { quirks, reader, live_text, data: String::new(), is_done: false };
+    let mut parser = EventParser { quirks, reader, live_text, data: String::new(), is_done: false };
     let mut codec = LinesCodec::new();
     let mut buffer = BytesMut::new();
     let mut received = 0;
     let unreadable = |error| ProviderError::temporary(format!("sent a stream that cannot be read ({error})"));
-    while let Some(chunk) = response.chunk().await.map_err(|error| ProviderError::of_network(&error))? {
+    while let Some(chunk) = response.chunk().await.map_err(|error| ProviderError::from_network(&error))? {
         received += chunk.len();
         if received > MAX_REPLY_BYTES {
             return Err(ProviderError::BadRequest("sent a reply without end".into()));
         }
         buffer.extend_from_slice(&chunk);
         while let Some(line) = codec.decode(&mut buffer).map_err(unreadable)? {
-            events.line(&line)?;
-            if events.is_done {
-                // The reply is whole, so it does not matter how this ends.
-                _ = tokio::time::timeout(CLOSE_WAIT, response.chunk()).await;
+            parser.line(&line)?;
+            if parser.is_done {
+                // The reply is complete, so a timeout or an error here does not matter.
+                tokio::time::timeout(CLOSE_WAIT, response.chunk()).await.ok();
                 return Ok(());
             }
         }
     }
     if let Some(line) = codec.decode_eof(&mut buffer).map_err(unreadable)? {
-        events.line(&line)?;
+        parser.line(&line)?;
     }
-    events.dispatch()
+    parser.dispatch()
 }
 
-struct Events<'a, 'b> {
+/// Collects the lines of a response into JSON events, and passes each event to the wire's reader.
+struct EventParser<'a, 'b> {
     quirks: &'a Quirks,
     reader: &'a mut dyn ReplyReader,
     live_text: &'a mut LiveText<'b>,
@@ -64,8 +65,9 @@ struct Events<'a, 'b> {
     is_done: bool,
 }
 
-impl Events<'_, '_> {
-    /// Servers label these forms wrongly too often for the media type to say which one this is.
+impl EventParser<'_, '_> {
+    /// Reads one line in any of the three forms. Servers mislabel them too often for the media type to be
+    /// trusted.
     fn line(&mut self, line: &str) -> Result<(), ProviderError> {
         let line = line.trim_start_matches('\u{feff}');
         let is_other_field = [":", "event:", "id:", "retry:"].iter().any(|field| line.starts_with(field));
@@ -120,11 +122,11 @@ impl Events<'_, '_> {
     }
 }
 
-/// The body, or about its first `limit` bytes.
+/// Returns the body, or about its first `limit` bytes.
 pub(super) async fn text(mut response: Response, limit: usize) -> Result<String, ProviderError> {
     let mut body = Vec::new();
     while body.len() < limit
-        && let Some(chunk) = response.chunk().await.map_err(|error| ProviderError::of_network(&error))?
+        && let Some(chunk) = response.chunk().await.map_err(|error| ProviderError::from_network(&error))?
     {
         body.extend(chunk);
     }

@@ -1,9 +1,10 @@
 //! What `doctor` reports of a model.
 
 use crate::*;
+use convoke_models::ModelSetupError;
 
 /// A model that passes, except where `fault` gives a reply.
-async fn probe(wire: Wire, fault: fn(&Seen) -> Option<Reply>) -> Result<String, String> {
+async fn probe(wire: Wire, fault: fn(&Seen) -> Option<Reply>) -> Result<String, ModelSetupError> {
     let mock = Mock::start(move |seen| {
         fault(seen).unwrap_or_else(|| match seen.results.first() {
             Some(code) => Reply::text(format!("It is {code}.")),
@@ -40,7 +41,7 @@ async fn the_capability_that_fails_is_named() {
         ),
     ];
     for (fault, says) in faults {
-        let found = probe(Wire::Chat, fault).await.unwrap_err();
+        let found = probe(Wire::Chat, fault).await.unwrap_err().to_string();
         assert!(found.contains(says), "{found}");
     }
 }

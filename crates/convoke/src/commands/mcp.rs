@@ -233,6 +233,7 @@ async fn login(
                 .map(|line| sender.send(line))
         });
     } else {
+        // Without a terminal nothing can be pasted, so the login waits only for the browser.
         drop(sender);
     }
     let pasted = async {

@@ -1,19 +1,20 @@
-//! Putting a Chat Completions reply together from its chunks.
+//! Assembles a Chat Completions reply from its chunks.
 
-use super::calls::Calls;
+use super::calls::ToolCallAssembler;
 use super::{CALLS, MESSAGE};
 use crate::error::ProviderError;
-use crate::reply::{Completion, Ending, LiveText, without_thinking};
-use crate::usage::{Tokens, count};
+use crate::reply::{Completion, FinishReason, LiveText, TokenCounts, token_count, without_thinking};
 use crate::wire::{ReplyReader, WireRequest, append, items, string};
 use serde_json::{Map, Value, json};
 
 /// The fields that hold reasoning as text, or in a form that only the provider can read.
 const SAVED_TEXTS: [&str; 3] = ["reasoning_content", "reasoning", "encrypted_content"];
 
+/// The state of a Chat Completions reply while it is streamed.
 #[derive(Default)]
 pub(in crate::wire) struct Reader {
-    /// Ollama's own API has not been tried yet.
+    /// Whether to fail if the server turns out to be Ollama. This is true until Ollama's own API has been
+    /// tried.
     looks_for_ollama: bool,
     text: String,
     refusal: String,
@@ -22,9 +23,9 @@ pub(in crate::wire) struct Reader {
     reasoning_details: Vec<Value>,
     /// What goes back on the message, under the name that the server gave it.
     fields: Value,
-    calls: Calls,
-    ending: Ending,
-    tokens: Option<Tokens>,
+    calls: ToolCallAssembler,
+    finish_reason: FinishReason,
+    tokens: Option<TokenCounts>,
     /// The latest chunk had the usage and no text, as only a stream's last one does.
     ends_with_usage: bool,
     /// Some chunk had the field `finish_reason`, even if it was null.
@@ -112,9 +113,9 @@ impl ReplyReader for Reader {
         // A gateway may add a chunk that says "stop" after the one that gave the real reason.
         if let Some(reason) =
             choice["finish_reason"].as_str().filter(|reason| !matches!(*reason, "" | "null"))
-            && matches!(self.ending, Ending::Missing | Ending::Finished)
+            && matches!(self.finish_reason, FinishReason::Missing | FinishReason::Finished)
         {
-            self.ending = Ending::of(reason);
+            self.finish_reason = FinishReason::parse(reason);
         }
         // With `n` in `extra` there are more choices, and only the first is the reply.
         if choice["index"].as_u64().is_some_and(|index| index > 0) {
@@ -142,19 +143,20 @@ impl ReplyReader for Reader {
     /// A few servers, such as Snowflake's, do not have the field `finish_reason` at all. From any other, a reply
     /// without one is not whole: a gateway also sends the usage and `[DONE]` after it has lost its provider.
     fn mark_done(&mut self) {
-        if self.ending == Ending::Missing {
-            self.ending = if !self.knows_finish_reason && (self.ends_with_usage || self.calls.are_whole()) {
-                Ending::Finished
-            } else {
-                Ending::Unfinished("its server sent no `finish_reason`".into())
-            };
+        if self.finish_reason == FinishReason::Missing {
+            self.finish_reason =
+                if !self.knows_finish_reason && (self.ends_with_usage || self.calls.are_whole()) {
+                    FinishReason::Finished
+                } else {
+                    FinishReason::Unfinished("its server sent no `finish_reason`".into())
+                };
         }
     }
 
     fn finish(mut self: Box<Self>) -> Completion {
-        let ending = match self.ending {
-            _ if !self.refusal.is_empty() => Ending::Refused(self.refusal),
-            ending => ending,
+        let finish_reason = match self.finish_reason {
+            _ if !self.refusal.is_empty() => FinishReason::Refused(self.refusal),
+            finish_reason => finish_reason,
         };
         let has_separate_thinking = !self.content_parts.is_empty()
             || SAVED_TEXTS.iter().any(|key| !string(&self.fields[key]).trim().is_empty());
@@ -184,20 +186,20 @@ impl ReplyReader for Reader {
             is_bound_to_prompt,
             has_separate_thinking,
             tokens,
-            ending,
+            finish_reason,
         }
     }
 }
 
-fn tokens(usage: &Value) -> Tokens {
-    let largest = |counts: &[&Value]| counts.iter().map(|value| count(value)).max().unwrap_or(0);
+fn tokens(usage: &Value) -> TokenCounts {
+    let largest = |counts: &[&Value]| counts.iter().map(|value| token_count(value)).max().unwrap_or(0);
     let details = &usage["prompt_tokens_details"];
-    let input = count(&usage["prompt_tokens"]);
-    let completion = count(&usage["completion_tokens"]);
+    let input = token_count(&usage["prompt_tokens"]);
+    let completion = token_count(&usage["completion_tokens"]);
     // xAI and Gemini leave reasoning out of `completion_tokens`, and count it in the total.
-    let beyond_input = if input > 0 { count(&usage["total_tokens"]).saturating_sub(input) } else { 0 };
+    let beyond_input = if input > 0 { token_count(&usage["total_tokens"]).saturating_sub(input) } else { 0 };
     let output = completion.max(beyond_input);
-    Tokens {
+    TokenCounts {
         input,
         output,
         cache_read: largest(&[

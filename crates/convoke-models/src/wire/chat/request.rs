@@ -32,7 +32,7 @@ enum ChatMessage<'a> {
         #[serde(flatten)]
         saved: IndexMap<&'a str, Cow<'a, Value>>,
         #[serde(skip_serializing_if = "Vec::is_empty")]
-        tool_calls: Vec<PastCall<'a>>,
+        tool_calls: Vec<PastToolCall<'a>>,
     },
     Tool {
         tool_call_id: Cow<'a, str>,
@@ -42,7 +42,7 @@ enum ChatMessage<'a> {
 
 #[derive(Serialize)]
 #[serde(tag = "type", rename = "function")]
-struct PastCall<'a> {
+struct PastToolCall<'a> {
     id: Cow<'a, str>,
     function: Function<'a>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -116,6 +116,7 @@ fn settings(request: &WireRequest) -> Value {
     settings
 }
 
+/// Returns the message for an earlier reply.
 fn assistant<'a>(
     request: &WireRequest,
     reply: &'a Reply,
@@ -127,7 +128,7 @@ fn assistant<'a>(
         let extra_content = extra_contents.and_then(|all| all.get(position)).filter(|extra| !extra.is_null());
         let placeholder = (quirks.signed_calls && position == 0)
             .then(|| Cow::Owned(json!({"google": {"thought_signature": PLACEHOLDER_SIGNATURE}})));
-        PastCall {
+        PastToolCall {
             id: request.call_id(&call.id),
             function: Function { name: call_name(&call.name), arguments: call_arguments_text(call) },
             extra_content: extra_content.map(Cow::Borrowed).or(placeholder),

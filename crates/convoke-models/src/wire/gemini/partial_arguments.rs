@@ -1,32 +1,33 @@
-//! A call's arguments, where Vertex streams them as values at JSON paths.
+//! Assembles a call's arguments when Vertex streams them as values at JSON paths.
 
 use crate::wire::string;
 use convoke_core::value::MAX_DEPTH;
 use serde_json::{Value, json};
 
-/// `None` if the piece's path cannot be followed.
+/// Adds one streamed piece to the arguments. Returns `None` if the piece's path cannot be followed.
 pub(super) fn add(arguments: &mut Value, piece: &Value) -> Option<()> {
-    let mut place = arguments;
+    let mut target = arguments;
     let mut path = string(&piece["jsonPath"]).strip_prefix('$')?;
     for _ in 0..MAX_DEPTH {
         if path.is_empty() {
-            match (place, piece["stringValue"].as_str()) {
+            match (target, piece["stringValue"].as_str()) {
                 (Value::String(text), Some(more)) => *text += more,
-                (place, _) => {
+                (target, _) => {
                     let value =
                         ["stringValue", "numberValue", "boolValue"].iter().find_map(|key| piece.get(key));
-                    *place = value.cloned().unwrap_or_default();
+                    *target = value.cloned().unwrap_or_default();
                 }
             }
             return Some(());
         }
-        (place, path) = step(place, path)?;
+        (target, path) = follow_segment(target, path)?;
     }
     None
 }
 
-/// Follows `.name`, `['name']` or `[0]`, making what is not there yet. Gives the rest of the path too.
-fn step<'v, 'p>(place: &'v mut Value, path: &'p str) -> Option<(&'v mut Value, &'p str)> {
+/// Follows `.name`, `['name']` or `[0]`, creating what does not exist yet. Also returns the rest of the
+/// path.
+fn follow_segment<'v, 'p>(target: &'v mut Value, path: &'p str) -> Option<(&'v mut Value, &'p str)> {
     let (name, rest) = if let Some(path) = path.strip_prefix('.') {
         path.split_at(path.find(['.', '[']).unwrap_or(path.len()))
     } else if let Some(path) = path.strip_prefix("['") {
@@ -34,17 +35,17 @@ fn step<'v, 'p>(place: &'v mut Value, path: &'p str) -> Option<(&'v mut Value, &
     } else {
         let (position, rest) = path.strip_prefix('[')?.split_once(']')?;
         let position: usize = position.parse().ok()?;
-        if place.is_null() {
-            *place = json!([]);
+        if target.is_null() {
+            *target = json!([]);
         }
-        let list = place.as_array_mut()?;
+        let list = target.as_array_mut()?;
         if position == list.len() {
             list.push(Value::Null);
         }
         return Some((list.get_mut(position)?, rest));
     };
-    if place.is_null() {
-        *place = json!({});
+    if target.is_null() {
+        *target = json!({});
     }
-    Some((place.as_object_mut()?.entry(name).or_insert(Value::Null), rest))
+    Some((target.as_object_mut()?.entry(name).or_insert(Value::Null), rest))
 }
