@@ -1,5 +1,6 @@
 //! How a command ends: its exit code, or the error that stopped it.
 
+use convoke_analysis::replay::ReplayError;
 use convoke_core::State;
 use serde::Serialize;
 
@@ -119,6 +120,15 @@ impl From<convoke_runtime::Error> for CommandError {
             convoke_runtime::Error::Unready(why) => CommandError::setup(why),
             convoke_runtime::Error::Stopped => CommandError::new(ErrorKind::Interrupted, error),
             convoke_runtime::Error::Store(error) => error.into(),
+        }
+    }
+}
+
+impl From<ReplayError> for CommandError {
+    fn from(error: ReplayError) -> CommandError {
+        match error {
+            ReplayError::Store(error) => error.into(),
+            other => CommandError::usage(other),
         }
     }
 }

@@ -3,8 +3,8 @@
 use crate::exit::{CommandResult, ExitCode};
 use crate::output;
 use crate::place::CommandContext;
+use convoke_analysis::outline;
 use convoke_core::State;
-use convoke_runtime::outline;
 use std::collections::HashMap;
 
 /// Models choose the names of steps, so every character that Mermaid could read as syntax is escaped.

@@ -3,7 +3,7 @@
 use crate::exit::{CommandResult, ExitCode};
 use crate::output::{self, counted};
 use crate::place::CommandContext;
-use convoke_runtime::replay::Difference;
+use convoke_analysis::replay::{Difference, DifferenceKind};
 use std::time::Duration;
 
 pub(crate) async fn replay(
@@ -14,7 +14,7 @@ pub(crate) async fn replay(
     let store = context.store().await?;
     let run = store.run(&store.find(run).await?).await?;
     let cluster = context.load_cluster(run.model)?;
-    let replay = convoke_runtime::replay::replay(&cluster, store, &run.run, compare_prompts).await?;
+    let replay = convoke_analysis::replay::replay(&cluster, store, &run.run, compare_prompts).await?;
     if context.json {
         output::json(&replay)?;
     } else if let Some(difference) = &replay.difference {
@@ -28,7 +28,7 @@ pub(crate) async fn replay(
 
 fn print_difference(run: &str, difference: &Difference) -> CommandResult<()> {
     let Difference { seq, task, agent, kind, recorded, today } = difference;
-    let prompt_differs = *kind == "prompt";
+    let prompt_differs = *kind == DifferenceKind::Prompt;
     let what = if prompt_differs { "sends its model another prompt" } else { "does something else" };
     let recorded = format!("{}\n", recorded.trim_end());
     let today = format!("{}\n", today.trim_end());

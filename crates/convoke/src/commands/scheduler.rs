@@ -43,7 +43,7 @@ impl Scheduler {
         match self {
             Scheduler::InProcess => None,
             #[cfg(feature = "temporal")]
-            Scheduler::Temporal(temporal) => Some(temporal.probe().await),
+            Scheduler::Temporal(temporal) => Some(temporal.probe().await.map_err(|error| error.to_string())),
         }
     }
 

@@ -64,12 +64,12 @@ impl SkillSelection {
                 Some(parent) if path.is_file() => parent,
                 _ => path.as_path(),
             };
-            let (skills, faults) = convoke_skills::find(folder, Links::Followed);
-            if skills.is_empty() && faults.is_empty() {
+            let found = convoke_skills::find(folder, Links::Followed);
+            if found.skills.is_empty() && found.problems.is_empty() {
                 return Err(CommandError::usage(format!("there is no SKILL.md in {argument}")));
             }
-            given.extend(skills);
-            problems.extend(faults);
+            given.extend(found.skills);
+            problems.extend(found.problems);
         }
         let cluster = context.load_cluster_with(&Options {
             skills: given.clone(),
@@ -142,7 +142,7 @@ fn list(context: &CommandContext, selection: &SkillSelection) -> CommandResult<E
         let row = |skill: &Found| {
             let from = skill.origin.as_ref().map_or_else(
                 || relative_path(&skill.home.path()).display().to_string(),
-                |source| format!("{} at {}", source.public_url(), source.reference),
+                |source| source.to_string(),
             );
             [
                 one_line(&skill.name, 64),
@@ -182,7 +182,7 @@ async fn check(
         finding.file = relative_path(&finding.file);
         finding.message = cluster.secrets.mask(std::mem::take(&mut finding.message));
     }
-    let errors = findings.iter().filter(|finding| finding.severity == "error").count();
+    let errors = findings.iter().filter(|finding| finding.severity == lint::Severity::Error).count();
     let ok = errors == 0 && (findings.is_empty() || !strict);
     if context.json {
         output::json(&json!({"ok": ok, "skills": skills.len(), "diagnostics": findings}))?;

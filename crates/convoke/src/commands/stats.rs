@@ -4,9 +4,9 @@ use crate::display::local_time;
 use crate::exit::{CommandResult, ExitCode};
 use crate::output::{self, counted, one_line};
 use crate::place::CommandContext;
+use convoke_analysis::stats::{Shares, Stats, Tally, gather};
 use convoke_core::text::listed;
 use convoke_core::{Millis, Time};
-use convoke_runtime::stats::{Shares, Stats, Tally, gather};
 use indicatif::HumanCount;
 use std::collections::BTreeMap;
 

@@ -2,8 +2,8 @@
 
 use crate::exit::CommandResult;
 use crate::output::{self, one_line};
+use convoke_analysis::eval::Attempt;
 use convoke_core::{Millis, Usage};
-use convoke_runtime::trial::Attempt;
 use indexmap::IndexMap;
 use quick_junit::{NonSuccessKind, TestCase, TestCaseStatus, TestSuite};
 use serde::Serialize;

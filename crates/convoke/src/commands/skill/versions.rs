@@ -103,7 +103,6 @@ impl Origin {
                 folder
             }
         };
-        let (skills, _problems) = convoke_skills::find(&folder, Links::Left);
-        Ok(skills)
+        Ok(convoke_skills::find(&folder, Links::Left).skills)
     }
 }
