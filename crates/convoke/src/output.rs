@@ -12,7 +12,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 use std::fs;
 use std::io::{self, ErrorKind, IsTerminal, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 /// Shortens text to at most `chars` characters on one line.
 pub(crate) fn one_line(text: &str, chars: usize) -> String {
@@ -131,4 +131,18 @@ pub(crate) fn write_file_and_note(path: &Path, bytes: &[u8]) -> CommandResult<()
     write_file(path, bytes)?;
     note(&format!("Wrote {}", path.display()));
     Ok(())
+}
+
+/// Writes all the files and returns their paths. If any of them exists, it writes none and fails with `advice`.
+pub(crate) fn write_new_files(files: &[(PathBuf, &[u8])], advice: &str) -> CommandResult<Vec<String>> {
+    if let Some((path, _)) = files.iter().find(|(path, _)| path.symlink_metadata().is_ok()) {
+        return Err(CommandError::refused(format!(
+            "{} already exists, so nothing was written. {advice}",
+            path.display()
+        )));
+    }
+    for (path, bytes) in files {
+        write_file(path, bytes)?;
+    }
+    Ok(files.iter().map(|(path, _)| path.strip_prefix(".").unwrap_or(path).display().to_string()).collect())
 }

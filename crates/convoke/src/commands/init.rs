@@ -4,7 +4,7 @@ use crate::exit::{CommandError, CommandResult, ExitCode};
 use crate::place::{CommandContext, shell_flag};
 use crate::{examples, output};
 use convoke_core::text::listed;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 pub(crate) fn init(context: &CommandContext, example: &str, folder: &Path) -> CommandResult<ExitCode> {
     let mut files = Vec::new();
@@ -22,7 +22,7 @@ pub(crate) fn init(context: &CommandContext, example: &str, folder: &Path) -> Co
             listed(examples::names())
         )));
     }
-    let paths = write_new_files(&files, &format!("Name another folder: convoke init {example} DIR"))?;
+    let paths = output::write_new_files(&files, &format!("Name another folder: convoke init {example} DIR"))?;
     if context.json {
         output::json(&serde_json::json!({"example": example, "files": paths}))?;
     } else {
@@ -35,18 +35,4 @@ pub(crate) fn init(context: &CommandContext, example: &str, folder: &Path) -> Co
         });
     }
     Ok(ExitCode::Success)
-}
-
-/// Writes all the files and returns their paths. If any of them exists, it writes none and fails with `advice`.
-pub(crate) fn write_new_files(files: &[(PathBuf, &[u8])], advice: &str) -> CommandResult<Vec<String>> {
-    if let Some((path, _)) = files.iter().find(|(path, _)| path.symlink_metadata().is_ok()) {
-        return Err(CommandError::refused(format!(
-            "{} already exists, so nothing was written. {advice}",
-            path.display()
-        )));
-    }
-    for (path, bytes) in files {
-        output::write_file(path, bytes)?;
-    }
-    Ok(files.iter().map(|(path, _)| path.strip_prefix(".").unwrap_or(path).display().to_string()).collect())
 }

@@ -1,6 +1,5 @@
 //! `skill new`, which creates a skill from a template or by copying another. It never overwrites a file.
 
-use crate::commands::init::write_new_files;
 use crate::exit::{CommandError, CommandResult, ExitCode};
 use crate::output;
 use crate::place::{CommandContext, quoted};
@@ -37,7 +36,7 @@ pub(super) fn new(
         .unwrap_or_else(|| context.file.with_file_name(".agents/skills"))
         .join(name);
     let files: Vec<_> = files.iter().map(|(path, text)| (folder.join(path), text.as_bytes())).collect();
-    let paths = write_new_files(&files, "Choose another name")?;
+    let paths = output::write_new_files(&files, "Choose another name")?;
     let cluster = || context.load_cluster_with(&Options { focus: Focus::Skills, ..Options::default() });
     if context.file.exists() && cluster().is_ok_and(|cluster| cluster.skills.get(name).is_none()) {
         let parent = folder.parent().unwrap_or(&folder).display();
