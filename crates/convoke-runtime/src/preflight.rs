@@ -59,6 +59,7 @@ impl Runtime {
         let mut cache = self.shared.catalogs.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(cached) = cache.get(target)
             && cached.catalog.agents == catalog.agents
+            && cached.catalog.servers.keys().eq(catalog.servers.keys())
             && cached.catalog.servers.values().zip(catalog.servers.values()).all(|(a, b)| Arc::ptr_eq(a, b))
         {
             return cached.encoded.clone();

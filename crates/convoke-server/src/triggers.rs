@@ -8,7 +8,7 @@ use convoke_store::TriggerCause;
 use convoke_core::template::Scope;
 use convoke_core::{Failure, FailureKind, Millis, RunId, Time};
 use convoke_runtime::Order;
-use convoke_runtime::trial::TEST_CALLER;
+use convoke_runtime::TEST_CALLER;
 use convoke_spec::service::{Cause, Schedule, Trigger};
 use convoke_store::{Cursor, Head, Signal, now, rfc3339};
 use std::collections::HashMap;

@@ -11,6 +11,8 @@ mod input;
 mod logs;
 mod output;
 mod place;
+#[cfg(test)]
+mod reference;
 mod signals;
 
 use crate::arguments::{Arguments, Command};

@@ -6,7 +6,7 @@ use crate::problem::{ApiError, Result};
 use convoke_core::definition::{Definitions, Test};
 use convoke_core::text::clip;
 use convoke_core::{Event, RunId, TaskId};
-use convoke_runtime::outline;
+use convoke_analysis::outline;
 use convoke_store::{Head, Run, Store, TaskRow};
 use serde::Deserialize;
 use serde_json::{Value, json};

@@ -2,7 +2,7 @@
 //! large run stays readable.
 
 use convoke_core::{State, TaskId, Time};
-use convoke_runtime::outline::state_of;
+use convoke_analysis::outline::state_of;
 use convoke_store::{TaskRow, now};
 use serde_json::{Value, json};
 use std::collections::HashMap;
