@@ -1,16 +1,22 @@
 //! What a run and each of its tasks are asked to do. These types are stored in events.
 
+use crate::definition::{Definitions, Step, Work};
+use crate::failure::Failure;
+use crate::file::Attachment;
+use crate::id::{RunId, TaskId, digest};
 use crate::memo::Memo;
+use crate::needs::{Hidden, Needs, json_pointer};
+use crate::template::to_template_value;
 use crate::usage::is_zero;
-use crate::{Attachment, Failure, Hidden, Millis, Needs, RunId, TaskId, tool::ToolName};
+use crate::value;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use std::sync::Arc;
 
-/// What a run was asked.
+/// The request that started a run: its target, input and caller, and how it arrived.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Request {
-    /// The agent or workflow.
+    /// The name of the agent or workflow to run.
     pub to: String,
     pub input: Value,
     pub caller: String,
@@ -24,7 +30,7 @@ pub struct Request {
     /// What the run was told to use for the `default` model.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub model: Option<String>,
-    /// The hops that it had made before it came here.
+    /// How often the request had been delegated before it reached this cluster.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub hops: u64,
     /// The W3C `traceparent` that it came with.
@@ -43,7 +49,7 @@ pub struct Request {
     pub(crate) for_templates: Memo<(), minijinja::Value>,
     #[serde(skip)]
     pub(crate) fingerprint: Memo<(), String>,
-    /// As agents see it, by what is left out.
+    /// The request as agents see it, cached by the list of hidden parts.
     #[serde(skip)]
     pub(crate) shown: Memo<Vec<String>, Request>,
 }
@@ -70,15 +76,16 @@ impl Request {
         Request { to, input, caller, thread, earlier, ..Request::default() }
     }
 
-    /// The caller whose logins it uses. A test case has a caller of its own, and the logins of whoever runs it.
+    /// The caller whose logins the run uses. An eval case has a caller of its own, but uses the logins of
+    /// whoever runs it.
     pub fn account(&self) -> &str {
         self.tested_by.as_deref().unwrap_or(&self.caller)
     }
 
     /// The `traceparent` for a task's calls: the run's own trace, unless it came with one.
     pub fn traceparent(&self, run: &RunId, task: &TaskId) -> String {
-        let (own, span) =
-            (crate::digest(run.as_str().as_bytes()), crate::digest(format!("{run}/{task}").as_bytes()));
+        let own = digest(run.as_str().as_bytes());
+        let span = digest(format!("{run}/{task}").as_bytes());
         let given = self.traceparent.as_ref().and_then(|given| given.get(3..35).zip(given.get(53..55)));
         let (trace, flags) = given.unwrap_or((&own[..32], "01"));
         format!("00-{trace}-{}-{flags}", &span[..16])
@@ -88,17 +95,18 @@ impl Request {
         self.traceparent(run, &TaskId::root())[3..35].into()
     }
 
-    /// A hash of all that a task can be told of it.
+    /// A hash of everything in the request that a task can be shown.
     pub(crate) fn fingerprint(&self) -> Arc<String> {
-        let told = || serde_json::json!([self.input, self.earlier, self.attachments, self.today]);
-        self.fingerprint.get(&(), || crate::value::fingerprint(told()))
+        let visible = || serde_json::json!([self.input, self.earlier, self.attachments, self.today]);
+        self.fingerprint.get(&(), || value::fingerprint(visible()))
     }
 
-    pub(crate) fn view(&self) -> minijinja::Value {
-        minijinja::Value::clone(&self.for_templates.get(&(), || crate::template::view(&self.input)))
+    pub(crate) fn input_for_templates(&self) -> minijinja::Value {
+        minijinja::Value::clone(&self.for_templates.get(&(), || to_template_value(&self.input)))
     }
 }
 
+/// The input and output of an earlier run in the same thread.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Exchange {
     pub request: Value,
@@ -122,7 +130,7 @@ pub struct Assignment {
     pub needs: Arc<Needs>,
     #[serde(default, skip_serializing_if = "Hidden::is_nothing")]
     pub hidden: Hidden,
-    /// Its item of a `for_each`, where the list is hidden.
+    /// Its item of a `for_each`, if the list itself is hidden from it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub item: Option<Value>,
     /// The parts of the workflow's scope that the step's checks read.
@@ -133,12 +141,13 @@ pub struct Assignment {
     /// The locks that its ancestors hold.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub locks_above: Vec<String>,
-    /// A person has asked for this work to be done again, so no cached result will do.
+    /// Whether a person has asked for this work to be done again, in which case no cached result is used.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub afresh: bool,
     /// Why its templates could not be filled in. The task fails with this.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub fault: Option<Failure>,
+    /// How many delegations lie between the original request and this task.
     #[serde(default)]
     pub hops: u64,
     #[serde(default)]
@@ -166,7 +175,7 @@ impl Assignment {
         }
     }
 
-    /// A run's root task.
+    /// The assignment of a run's root task.
     pub fn root(work: Work, input: &Value) -> Self {
         match input {
             Value::String(text) => Assignment { text: Some(text.clone()), ..Assignment::new(work) },
@@ -177,20 +186,19 @@ impl Assignment {
         }
     }
 
-    /// A hash of its text, its arguments and what it is shown of its needs. Of the needs that have a result for
-    /// each item, `by_item`, only the one at its own `position` counts.
-    pub(crate) fn given(&self, by_item: &[String], position: usize) -> String {
+    /// A hash of its text, its arguments and what it is shown of its needs. `by_item` names the needs that
+    /// have one result for each item, and of those only the result at `position` counts.
+    pub(crate) fn input_hash(&self, by_item: &[String], position: usize) -> String {
         let own: Vec<_> = by_item.iter().map(|step| self.needs.get(step)?.get(position)).collect();
-        let others = by_item.iter().map(|step| crate::view::pointer("", step));
+        let others = by_item.iter().map(|step| json_pointer("", step));
         let needs = &self.needs.shown(&self.hidden.in_needs.iter().cloned().chain(others).collect()).hash;
-        crate::digest(&serde_json::to_vec(&(&self.text, &self.args, needs, own)).unwrap_or_default())[..20]
-            .into()
+        digest(&serde_json::to_vec(&(&self.text, &self.args, needs, own)).unwrap_or_default())[..20].into()
     }
 
     /// Whether `given` is its hash in store format 1, which is shorter and covers all of its needs.
-    pub(crate) fn was_given_in_format_1(&self, given: &str) -> bool {
+    pub(crate) fn has_format_1_hash(&self, given: &str) -> bool {
         let whole = || serde_json::to_vec(&(&self.text, &self.args, &self.needs)).unwrap_or_default();
-        given.len() == 16 && crate::digest(&whole()).starts_with(given)
+        given.len() == 16 && digest(&whole()).starts_with(given)
     }
 
     /// What templates call `input`: the arguments or, without any, the text.
@@ -199,33 +207,7 @@ impl Assignment {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Work {
-    Agent(String),
-    Workflow(String),
-    Tool(ToolName),
-    Emit(String),
-    WaitFor { event: String, timeout: Option<Millis> },
-}
-
-impl Work {
-    /// The agent or the workflow.
-    pub fn name(&self) -> Option<&str> {
-        if let Work::Agent(name) | Work::Workflow(name) = self { Some(name) } else { None }
-    }
-
-    /// What listings show as the task's agent.
-    pub fn label(&self) -> String {
-        match self {
-            Work::Agent(name) | Work::Workflow(name) => name.clone(),
-            Work::Tool(tool) => tool.to_string(),
-            Work::Emit(event) => format!("emit {event}"),
-            Work::WaitFor { event, .. } => format!("wait_for {event}"),
-        }
-    }
-}
-
+/// Whether a task does work or gives a verdict on other work.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Role {
@@ -233,6 +215,13 @@ pub enum Role {
     Worker,
     /// Reviews its parent's answer.
     Reviewer,
-    /// A step with `redo`.
+    /// A step with `redo`, which may send earlier steps back.
     Judge,
+}
+
+impl Definitions {
+    /// The workflow step that a task was made for.
+    pub fn step(&self, assignment: &Assignment) -> Option<&Step> {
+        self.workflows.get(assignment.workflow.as_ref()?)?.steps.get(assignment.step.as_ref()?)
+    }
 }

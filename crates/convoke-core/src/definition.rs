@@ -1,18 +1,20 @@
 //! Checked definitions of agents, workflows and skills. A run stores the ones it began with, so these types
 //! are part of the store's format: add fields with defaults, and rename nothing.
 
-use crate::graph::Graph;
+use crate::limits::Limits;
 use crate::schema::Schema;
 use crate::template::{Expression, Template};
+use crate::time::Millis;
 use crate::tool::{Rules, ToolName};
-use crate::{Assignment, Limits, Millis, Work};
 use indexmap::{IndexMap, IndexSet};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
 
+/// The agents, workflows and skills of a cluster file, after they have been checked.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Definitions {
+    /// Text that is added to every agent's system prompt.
     pub constraints: Option<String>,
     pub agents: IndexMap<String, Agent>,
     pub workflows: IndexMap<String, Workflow>,
@@ -20,6 +22,7 @@ pub struct Definitions {
     pub limits: Limits,
 }
 
+/// An agent: a model with instructions, tools, skills and delegates, or a remote agent.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Agent {
@@ -29,52 +32,58 @@ pub struct Agent {
     pub tools: Vec<ToolName>,
     pub rules: Rules,
     pub skills: Vec<String>,
-    /// Skills that it has from the start.
+    /// The skills that are loaded from the start.
     pub preload: Vec<String>,
-    /// With more skills than this, it is offered a search for them.
+    /// If the agent has more skills than this, it is offered `find_skills` instead of a list.
     pub max_skills: Option<usize>,
     pub delegates: Vec<String>,
-    /// Its plans have one step, whose output is the answer.
+    /// Whether it is a router: each of its plans has one step, whose output is the answer.
     pub route: bool,
     pub must_use: Vec<Duty>,
     pub ask_user: bool,
-    /// It is shown its own task and inputs, and not the run's request.
+    /// Whether it sees only its own task and inputs, and not the run's request.
     pub isolated: bool,
-    /// The memory that it shares, by name.
+    /// The name of the memory that `remember` and `recall` use.
     pub memory: Option<String>,
-    /// With more tools than this, it is offered a search for them.
+    /// If the agent has more tools than this, it is offered `find_tools` instead of all of them.
     pub max_tools: Option<usize>,
     pub summary_model: Option<String>,
     pub remote: Option<Remote>,
+    #[serde(rename = "terms")]
+    #[deprecated(note = "rename:contract")]
     pub terms: Terms,
-    /// Set where the file's `embedded` section has changed this agent: what it is on any other model.
+    /// If the file's `embedded` section has changed this agent, its definition for any other model.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub on_other_models: Option<Box<Agent>>,
 }
 
-/// An agent that is reached over A2A. Its address and its token are read afresh, and are not here.
+/// An agent that is reached over A2A. Its address and token are settings, which a run does not store.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
+#[deprecated(note = "rename:RemoteAgent")]
 pub struct Remote {
     pub retries: u32,
     pub fallback: Option<Work>,
 }
 
-/// Something that an agent must have used before its answer is taken.
+/// An entry of `must_use`: something that an agent must use before its answer is accepted.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[deprecated(note = "rename:RequiredUse")]
 pub enum Duty {
     Plan,
     Skill(String),
-    /// With these among its arguments.
+    /// A tool call that includes these arguments.
     Tool(ToolName, serde_json::Map<String, serde_json::Value>),
-    /// Nothing more: a model whose output is held to a schema must now answer.
+    /// The last entry. Once the others are met, a model whose output is constrained to a schema must answer.
     Finish,
 }
 
-/// What a task is held to. Agents, workflows and steps share these keys.
+/// What a task must satisfy: its schemas, checks, review, limits and approval, and the artifacts to render.
+/// Agents, workflows and steps share these keys.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
+#[deprecated(note = "rename:Contract")]
 pub struct Terms {
     pub input: Option<Schema>,
     pub output: Option<Schema>,
@@ -85,39 +94,50 @@ pub struct Terms {
     pub approve: bool,
 }
 
+/// A test that an answer must pass, with an optional message for when it fails.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Check {
     pub test: Test,
     pub message: Option<Template>,
 }
 
+/// How a check tests an answer.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[deprecated(note = "rename:CheckKind")]
 pub enum Test {
+    /// The expression must be true.
     Expr(Expression),
+    /// Every string and number in the expression's value must occur in something that the task was given or
+    /// read.
     Grounded(Expression),
+    /// The tool call must succeed.
     Tool(ToolUse),
 }
 
+/// A tool call that the cluster file spells out, for a check or an `undo`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ToolUse {
     pub tool: ToolName,
     pub args: Template,
 }
 
+/// Who reviews an answer, and after how many rejections the task fails.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Review {
-    /// An agent, or a person if `None`.
+    /// The reviewing agent, or `None` for a person.
     pub by: Option<String>,
     pub rounds: u32,
 }
 
+/// The templates for the name and the content of a file that is rendered from a task's output.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ArtifactTemplate {
     pub name: Template,
     pub source: String,
 }
 
+/// A graph of steps that the cluster file spells out.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Workflow {
@@ -125,19 +145,26 @@ pub struct Workflow {
     pub steps: IndexMap<String, Step>,
     /// Without one, the result is the last step's value.
     pub result: Option<Template>,
+    #[serde(rename = "terms")]
+    #[deprecated(note = "rename:contract")]
     pub terms: Terms,
 }
 
+/// One step of a workflow.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Step {
     pub work: Work,
     pub task: Option<Template>,
     /// For `wait_for`, the fields to match.
     pub args: Option<Template>,
+    /// The steps that must complete first. If one does not, this step is skipped.
     pub needs: Vec<String>,
+    /// The steps that must end first, in whatever state.
     pub after: Vec<String>,
     pub when: Option<Expression>,
     pub for_each: Option<Expression>,
+    #[serde(rename = "terms")]
+    #[deprecated(note = "rename:contract")]
     pub terms: Terms,
     pub retries: u32,
     pub fallback: Option<Work>,
@@ -148,6 +175,7 @@ pub struct Step {
     pub cache: Option<Millis>,
 }
 
+/// What happens when a step has failed and has no retry or fallback left.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum OnFailure {
@@ -157,12 +185,14 @@ pub enum OnFailure {
     Ask,
 }
 
+/// Makes a step a judge, which may send the listed steps back to be done again.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Redo {
     pub steps: Vec<String>,
     pub rounds: u32,
 }
 
+/// Instructions and files that an agent can load, and the restrictions that come with them.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Skill {
@@ -172,14 +202,15 @@ pub struct Skill {
     pub files: IndexMap<String, String>,
     pub dependencies: Vec<String>,
     pub allowed_tools: Option<Vec<String>>,
-    /// As hosts are spelled in a parsed URL.
+    /// Spelled as hosts are in a parsed URL.
     pub allowed_domains: Option<Vec<String>>,
     pub input: Option<Schema>,
     pub output: Option<Schema>,
 }
 
-/// Everything that work on one agent or workflow can come to need.
+/// Everything that a run of some agents or workflows may come to use.
 #[derive(Debug, Default)]
+#[deprecated(note = "rename:Dependencies")]
 pub struct Reach<'a> {
     pub agents: IndexSet<&'a str>,
     pub workflows: IndexSet<&'a str>,
@@ -187,6 +218,34 @@ pub struct Reach<'a> {
     pub remotes: IndexSet<&'a str>,
     /// Tools and patterns, each with the agent or workflow that names it.
     pub tools: Vec<(&'a str, &'a ToolName)>,
+}
+
+impl<'a> Reach<'a> {
+    fn add_calls_of_agent(&mut self, name: &'a str, agent: &'a Agent) {
+        if agent.remote.is_some() {
+            self.remotes.insert(name);
+        } else {
+            self.models.insert(agent.model.as_str());
+            self.models.extend(agent.summary_model.as_deref());
+        }
+        self.tools.extend(agent.tools.iter().map(|tool| (name, tool)));
+    }
+
+    fn add_calls_of_step(&mut self, workflow: &'a str, step: &'a Step) {
+        for work in step.works() {
+            if let Work::Tool(tool) = work {
+                self.tools.push((workflow, tool));
+            }
+        }
+        self.tools.extend(step.undo.iter().map(|undo| (workflow, &undo.tool)));
+    }
+}
+
+impl Step {
+    /// Its work, and then its fallback if it has one.
+    pub(crate) fn works(&self) -> impl Iterator<Item = &Work> {
+        std::iter::once(&self.work).chain(&self.fallback)
+    }
 }
 
 impl Check {
@@ -201,16 +260,27 @@ impl Check {
 }
 
 impl Workflow {
-    /// Whether the step `later` starts only once `earlier` has ended.
+    /// Whether the step `later` starts only once `earlier` has ended. It is also true if either is not a step.
     pub fn comes_after(&self, later: &str, earlier: &str) -> bool {
-        let graph = Graph::of_workflow(self);
-        let nodes = graph.index(later).zip(graph.index(earlier));
-        nodes.is_none_or(|(later, earlier)| graph.ancestors(later).contains(&earlier))
+        if !self.steps.contains_key(later) || !self.steps.contains_key(earlier) {
+            return true;
+        }
+        let mut ancestors = BTreeSet::new();
+        let mut queue = vec![later];
+        while let Some(id) = queue.pop() {
+            let Some(step) = self.steps.get(id) else { continue };
+            for before in step.needs.iter().chain(&step.after) {
+                if ancestors.insert(before.as_str()) {
+                    queue.push(before.as_str());
+                }
+            }
+        }
+        ancestors.contains(earlier)
     }
 }
 
 impl Definitions {
-    /// For a run that began on the embedded model and is resumed with another.
+    /// Restores the usual definitions for a run that began on the embedded model and resumes on another.
     pub fn drop_embedded_changes(&mut self, is_embedded: impl Fn(&str) -> bool) {
         for agent in self.agents.values_mut().filter(|agent| !is_embedded(&agent.model)) {
             if let Some(usual) = agent.on_other_models.take() {
@@ -232,6 +302,7 @@ impl Definitions {
         self.agents.keys().chain(self.workflows.keys()).map(String::as_str)
     }
 
+    #[deprecated(note = "rename:contract")]
     pub fn terms(&self, work: &Work) -> Option<&Terms> {
         match work {
             Work::Agent(name) => self.agents.get(name).map(|agent| &agent.terms),
@@ -249,62 +320,87 @@ impl Definitions {
         agent.or(self.workflows.get(name).map(|workflow| &workflow.description)).map_or("", String::as_str)
     }
 
-    /// The workflow step that a task was made for.
-    pub fn step(&self, assignment: &Assignment) -> Option<&Step> {
-        self.workflows.get(assignment.workflow.as_ref()?)?.steps.get(assignment.step.as_ref()?)
-    }
-
+    /// Everything that the agents and workflows in `start` may use, directly or through others.
+    #[deprecated(note = "rename:dependencies")]
     pub fn reach<'a>(&'a self, start: impl IntoIterator<Item = &'a str>) -> Reach<'a> {
         self.reach_for(start, |_| true)
     }
 
-    /// With only the models, remote agents and tools that are called by the agents and workflows that `takes` names.
+    /// Like [`Definitions::dependencies`], but lists a model, remote agent or tool only if the agent or workflow
+    /// that calls it is assigned to this process.
+    #[deprecated(note = "rename:assigned_dependencies")]
     pub fn reach_for<'a>(
         &'a self,
         start: impl IntoIterator<Item = &'a str>,
-        takes: impl Fn(&str) -> bool,
+        is_assigned: impl Fn(&str) -> bool,
     ) -> Reach<'a> {
-        let mut reach = Reach::default();
+        let mut found = Reach::default();
         let mut queue: Vec<&str> = start.into_iter().collect();
         while let Some(name) = queue.pop() {
-            let (is_taken, mut terms) = (takes(name), Vec::new());
-            if let Some(agent) = self.agents.get(name).filter(|_| reach.agents.insert(name)) {
-                match &agent.remote {
-                    None if is_taken => reach
-                        .models
-                        .extend([agent.model.as_str()].into_iter().chain(agent.summary_model.as_deref())),
-                    None => {}
-                    Some(remote) => {
-                        reach.remotes.extend(is_taken.then_some(name));
-                        queue.extend(remote.fallback.iter().filter_map(Work::name));
-                    }
+            let runs_here = is_assigned(name);
+            // Each contract, and whether its checks run in this process.
+            let mut contracts = Vec::new();
+            if let Some(agent) = self.agents.get(name)
+                && found.agents.insert(name)
+            {
+                if runs_here {
+                    found.add_calls_of_agent(name, agent);
                 }
-                reach.tools.extend(agent.tools.iter().filter(|_| is_taken).map(|tool| (name, tool)));
+                queue.extend(agent.remote.iter().flat_map(|remote| &remote.fallback).filter_map(Work::name));
                 queue.extend(agent.delegates.iter().map(String::as_str));
-                terms.push((&agent.terms, is_taken));
+                contracts.push((&agent.terms, runs_here));
             }
-            if let Some(workflow) = self.workflows.get(name).filter(|_| reach.workflows.insert(name)) {
-                terms.push((&workflow.terms, is_taken));
+            if let Some(workflow) = self.workflows.get(name)
+                && found.workflows.insert(name)
+            {
+                contracts.push((&workflow.terms, runs_here));
                 for step in workflow.steps.values() {
-                    let works = || std::iter::once(&step.work).chain(&step.fallback);
-                    queue.extend(works().filter_map(Work::name));
-                    let own = works()
-                        .filter_map(|work| if let Work::Tool(tool) = work { Some(tool) } else { None });
-                    let tools = own.chain(step.undo.iter().map(|undo| &undo.tool));
-                    reach.tools.extend(tools.filter(|_| is_taken).map(|tool| (name, tool)));
-                    // A step's checks are made by its task.
-                    terms.push((&step.terms, works().any(|work| work.name().map_or(is_taken, &takes))));
+                    queue.extend(step.works().filter_map(Work::name));
+                    if runs_here {
+                        found.add_calls_of_step(name, step);
+                    }
+                    // A step's checks are run by the step's own task.
+                    let checks_here = step.works().any(|work| work.name().map_or(runs_here, &is_assigned));
+                    contracts.push((&step.terms, checks_here));
                 }
             }
-            for (terms, is_taken) in terms {
-                queue.extend(terms.review.iter().filter_map(|review| review.by.as_deref()));
-                for check in terms.checks.iter().filter(|_| is_taken) {
-                    if let Test::Tool(check) = &check.test {
-                        reach.tools.push((name, &check.tool));
+            for (contract, checks_here) in contracts {
+                queue.extend(contract.review.iter().filter_map(|review| review.by.as_deref()));
+                for check in &contract.checks {
+                    if checks_here && let Test::Tool(call) = &check.test {
+                        found.tools.push((name, &call.tool));
                     }
                 }
             }
         }
-        reach
+        found
+    }
+}
+
+/// What a task runs: an agent, a workflow, one tool call, the emitting of an event, or a wait for one.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Work {
+    Agent(String),
+    Workflow(String),
+    Tool(ToolName),
+    Emit(String),
+    WaitFor { event: String, timeout: Option<Millis> },
+}
+
+impl Work {
+    /// The name of the agent or workflow. Other kinds of work have none.
+    pub fn name(&self) -> Option<&str> {
+        if let Work::Agent(name) | Work::Workflow(name) = self { Some(name) } else { None }
+    }
+
+    /// What listings show as the task's agent.
+    pub fn label(&self) -> String {
+        match self {
+            Work::Agent(name) | Work::Workflow(name) => name.clone(),
+            Work::Tool(tool) => tool.to_string(),
+            Work::Emit(event) => format!("emit {event}"),
+            Work::WaitFor { event, .. } => format!("wait_for {event}"),
+        }
     }
 }

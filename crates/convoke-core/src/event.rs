@@ -1,33 +1,45 @@
-//! The journal's vocabulary. Events are stored and printed as they are, so they are part of the store's
-//! format and of the command's output: add variants and defaulted fields, and rename nothing.
+//! The events of a run's journal. They are stored and printed as they are, so they are part of the store's
+//! format and of the command's output. Add variants and fields with defaults, and change no serialized name.
 
-use crate::Subject;
+use crate::assignment::{Assignment, Request};
+use crate::definition::Work;
+use crate::failure::Failure;
+use crate::file::Artifact;
+use crate::id::{CallId, ItemId, TaskId};
 use crate::inbox::{Ask, Ruling};
 use crate::pause::Pause;
 use crate::plan::Plan;
 use crate::prompt::Reply;
 use crate::remote::{Handle, Phase};
+use crate::state::State;
+use crate::time::{Millis, Time};
 use crate::tool::{Rule, ToolName};
-use crate::{Assignment, CallId, Failure, ItemId, Millis, Request, State, TaskId, Time, Usage, Work};
+use crate::usage::Usage;
+use crate::value;
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
-use std::{ops, sync::Arc};
+use std::ops;
+use std::sync::Arc;
 
 /// Something that happened to a task.
 ///
-/// Most events are written by the task's owner. The rest are *mail* (see [`Event::is_mail`]). Mail only fills
-/// slots that the owner's events leave alone, so the owner may learn of it late and still fold to the state
-/// that the journal's order gives.
+/// Most events record the task's own decisions and the outcomes of its calls. The rest are external (see
+/// [`Event::is_external`]): another task or process appends them. An external event only sets state that the
+/// task's own events leave alone, so the task may receive it late and still reach the state that the
+/// journal's order gives.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
 pub enum Event {
+    /// The first event of every run.
     RunStarted {
         request: Arc<Request>,
     },
+    /// The first event of every task.
     TaskCreated {
         assignment: Arc<Assignment>,
     },
+    /// The task's state, as listings show it, has changed.
     StateChanged {
         state: State,
         #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -43,18 +55,19 @@ pub enum Event {
         usage: Usage,
         ms: Millis,
     },
-    /// Tokens that a provider charges for a reply that broke off.
+    /// The provider charged these tokens for a reply that broke off.
     Wasted {
         model: String,
         usage: Usage,
     },
-    /// The model refused a prompt of about this many tokens as too long.
+    /// The model rejected a prompt of about this many tokens as too long.
     Overflowed {
         error: Failure,
         tokens: u64,
-        /// It was the prompt for a summary, which may go to another model.
+        /// Whether the prompt asked for a summary, which may go to another model.
         summarising: bool,
     },
+    /// A model summarised part of the prompt, to make it fit the context window.
     Summarised {
         of: Subject,
         text: String,
@@ -62,12 +75,14 @@ pub enum Event {
         usage: Usage,
         ms: Millis,
     },
-    /// The runtime tells the model something outside any tool call. `fault` marks a mistake of the model's.
+    /// The engine tells the model something outside any tool call. `fault` says that it reports the model's
+    /// mistake.
     Noted {
         text: String,
         #[serde(default, skip_serializing_if = "ops::Not::not")]
         fault: bool,
     },
+    /// A warning for people. It does not change the task.
     Warned {
         message: String,
     },
@@ -81,10 +96,11 @@ pub enum Event {
         repeatable: bool,
         #[serde(default, skip_serializing_if = "Option::is_none")]
         approved_by: Option<String>,
-        /// It takes up a paused call.
+        /// Whether it resumes a paused call.
         #[serde(default, skip_serializing_if = "ops::Not::not")]
         resumed: bool,
     },
+    /// The server needs answers from a person, or more time, before it can finish the call.
     CallPaused {
         call: CallId,
         pause: Arc<Pause>,
@@ -108,7 +124,7 @@ pub enum Event {
         call: CallId,
         reason: String,
         ms: Millis,
-        /// Convoke's own stopping was the cause.
+        /// Whether Convoke caused the loss itself, by stopping.
         #[serde(default, skip_serializing_if = "ops::Not::not")]
         ours: bool,
     },
@@ -125,16 +141,17 @@ pub enum Event {
         #[serde(default, skip_serializing_if = "Option::is_none")]
         by: Option<String>,
     },
+    /// A remote agent's task has changed its phase.
     RemoteMoved {
         handle: Handle,
         #[serde(flatten)]
         phase: Phase,
-        /// This is what a send came to.
+        /// Whether this is the reply to a message that the task sent.
         #[serde(default, skip_serializing_if = "ops::Not::not")]
         sent: bool,
         ms: Millis,
     },
-    /// The run has come to rest, and these wait for a person.
+    /// The run can make no more progress until a person decides these items.
     RunWaiting {
         items: Vec<ItemId>,
     },
@@ -148,32 +165,37 @@ pub enum Event {
     ToolsFound {
         tools: Vec<String>,
     },
+    /// The agent saved a fact with `remember`.
     Remembered {
         memory: String,
         text: String,
     },
+    /// The task opened an inbox item.
     Asked {
         item: ItemId,
         ask: Arc<Ask>,
         #[serde(default, skip_serializing_if = "Option::is_none")]
         expires: Option<Time>,
     },
+    /// An inbox item was settled, by a person or by expiring.
     Decided {
         item: ItemId,
         #[serde(flatten)]
+        #[deprecated(note = "rename:decision")]
         ruling: Ruling,
         by: String,
         /// The id of the A2A message that it came in.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         message: Option<String>,
     },
+    /// The plan in the model's call passed validation, and its steps join the task's graph.
     PlanAccepted {
         call: CallId,
         plan: Arc<Plan>,
     },
     StepStarted {
         step: String,
-        /// Its place in the task's graph. A later plan may reuse a step's id.
+        /// Its index in the task's graph. The id is not enough, since a later plan may reuse it.
         node: usize,
         #[serde(default, skip_serializing_if = "Option::is_none")]
         items: Option<Vec<Value>>,
@@ -201,7 +223,7 @@ pub enum Event {
         /// A hash of its text, arguments and needs.
         given: String,
     },
-    /// A retry would give this completed child what it had before, so its result stands.
+    /// A retry would give this completed child the same inputs as before, so its result is reused.
     ChildKept {
         child: TaskId,
     },
@@ -217,19 +239,22 @@ pub enum Event {
     Reviewed {
         /// Which answer was reviewed.
         answer: String,
-        /// The agent's or workflow's own review is 0, and its step's is 1.
+        /// 0 for the review that the agent or workflow declares, and 1 for its step's.
         review: usize,
         approved: bool,
         feedback: String,
         by: String,
     },
+    /// The failed workflow has begun to undo its steps.
     UndoBegan,
-    /// `child` may also lie further below. `undone` is false where a person chose to leave the step as it is.
+    /// The undo of `child`, which may be any descendant, is over. `undone` is false if a person chose to
+    /// leave the step as it is.
     UndoEnded {
         child: TaskId,
         undone: bool,
     },
-    /// A workflow above this task has undone this task below it, which a retry must therefore run again.
+    /// A workflow above this task has undone its descendant `step_task`, which a retry must therefore run
+    /// again.
     UndoneBelow {
         step_task: TaskId,
     },
@@ -239,7 +264,7 @@ pub enum Event {
     LockGranted {
         lock: String,
     },
-    /// Waiting for it would be a deadlock.
+    /// Waiting for the lock would be a deadlock.
     LockRefused {
         lock: String,
         reason: String,
@@ -250,21 +275,25 @@ pub enum Event {
         #[serde(default, skip_serializing_if = "Value::is_null")]
         value: Arc<Value>,
     },
+    /// An `emit` step published a named event, for `wait_for` steps and triggers.
     Emitted {
         event: String,
         payload: Value,
     },
+    /// A `wait_for` step has begun to wait.
     Listening {
         listener: Listener,
         #[serde(default, skip_serializing_if = "Option::is_none")]
         until: Option<Time>,
     },
+    /// The named event that a `wait_for` step waits for has arrived.
     Heard {
         payload: Value,
     },
     AttemptFailed {
         error: Failure,
     },
+    /// A retry begins, or `fallback` takes the task over.
     AttemptStarted {
         #[serde(default, skip_serializing_if = "Option::is_none")]
         fallback: Option<Work>,
@@ -274,7 +303,7 @@ pub enum Event {
         #[serde(default, skip_serializing_if = "Option::is_none")]
         by: Option<String>,
     },
-    /// An ended task is to carry on, as a new attempt.
+    /// An ended task is to run again, as a new attempt.
     Reopened {
         /// The person who asked for the retry, if one did.
         #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -306,7 +335,8 @@ impl Event {
         }
     }
 
-    /// The length of the call that it ends.
+    /// How long the call took, if this event ends one.
+    #[deprecated(note = "rename:duration")]
     pub fn took(&self) -> Option<Millis> {
         use Event::*;
         match self {
@@ -320,7 +350,8 @@ impl Event {
         }
     }
 
-    /// Whether someone other than the task's own `advance` writes it.
+    /// Whether another task or process appends this event, and not the task itself.
+    #[deprecated(note = "rename:is_external")]
     pub fn is_mail(&self) -> bool {
         matches!(
             self,
@@ -339,6 +370,7 @@ impl Event {
     }
 }
 
+/// The value that a write returned. The wrapper tells a stored null from no value at all.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Written {
     pub value: Arc<Value>,
@@ -353,22 +385,23 @@ pub struct FileVersion {
 
 /// How a task ended, as its parent learns it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[deprecated(note = "rename:TaskOutcome")]
 pub struct Ending {
     pub state: State,
     #[serde(default, skip_serializing_if = "Value::is_null")]
     pub output: Arc<Value>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub error: Option<Failure>,
-    /// It, or a task below it, sent a write, emitted an event or made an artifact.
+    /// Whether it or a descendant sent a write, emitted an event or made an artifact.
     #[serde(default, skip_serializing_if = "ops::Not::not")]
     pub wrote: bool,
-    /// It, or a task below it, left a write whose outcome is unknown.
+    /// Whether it or a descendant left a write whose outcome is unknown.
     #[serde(default, skip_serializing_if = "ops::Not::not")]
     pub uncertain: bool,
     /// What a tool step's write returned, if the step was then canceled or failed a check.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub written: Option<Written>,
-    /// What would undo the steps below it, oldest first, if a workflow above it fails.
+    /// The calls that would undo the steps below it, oldest first, in case a workflow above it fails.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub undos: Vec<Undo>,
 }
@@ -380,15 +413,17 @@ pub struct Undo {
     pub task: TaskId,
     pub workflow: String,
     pub tool: ToolName,
-    /// Or why its template could not be filled in.
+    /// The arguments, or the message that says why their template could not be filled in.
     pub args: Result<Value, String>,
     /// The step stopped after making only some of its writes.
     #[serde(default, skip_serializing_if = "ops::Not::not")]
     pub is_partial: bool,
 }
 
+/// Why a call was not carried out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[deprecated(note = "rename:RefusalReason")]
 pub enum Refusal {
     UnknownTool,
     BadArguments,
@@ -402,32 +437,28 @@ pub enum Refusal {
     SentBack,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Artifact {
-    pub name: String,
-    /// The hash of the stored blob.
-    pub file: String,
-    pub size: u64,
-}
-
+/// Asks the store to cache a task's output under `key`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct CacheEntry {
     pub key: String,
     pub until: Time,
 }
 
-/// The step to run afresh, named by the task whose plan or workflow holds it.
+/// The step that a person's retry runs again from the start. `parent` is the task whose plan or workflow has
+/// the step.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Rerun {
     pub parent: TaskId,
-    /// `None` is all its steps.
+    /// `None` means all its steps.
     pub step: Option<String>,
     /// Only this item of the step.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub item: Option<usize>,
 }
 
+/// The named events that a `wait_for` step accepts.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[deprecated(note = "rename:EventFilter")]
 pub struct Listener {
     pub event: String,
     /// Dotted paths into the payload, and the values that they must have.
@@ -437,7 +468,7 @@ pub struct Listener {
 
 impl Listener {
     pub fn matches(&self, payload: &Value) -> bool {
-        self.fields.iter().all(|(path, wanted)| match (crate::value::at(payload, path), wanted) {
+        self.fields.iter().all(|(path, wanted)| match (value::at(payload, path), wanted) {
             // 42 and 42.0 are one number, and senders differ in which they write.
             (Some(Value::Number(a)), Value::Number(b)) if a.is_f64() || b.is_f64() => {
                 a.as_f64() == b.as_f64()
@@ -445,4 +476,15 @@ impl Listener {
             (found, wanted) => found == Some(wanted),
         })
     }
+}
+
+/// The part of a prompt that a summary replaces.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[deprecated(note = "rename:SummarySubject")]
+pub enum Subject {
+    /// The transcript's entries before this one.
+    Turns(usize),
+    /// The long output of a step that the task needs.
+    Need(String),
 }

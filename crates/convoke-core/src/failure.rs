@@ -3,20 +3,24 @@
 use serde::{Deserialize, Serialize};
 use std::fmt;
 
+/// The stored reason why a task failed.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Failure {
     pub kind: FailureKind,
     pub message: String,
 }
 
+/// The class of a failure, which decides whether it can be retried automatically.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum FailureKind {
-    /// The user must mend a key, an address or the file. No planner can work around it.
+    /// The user must fix a key, an address or the cluster file. No planner can work around it.
     Setup,
     /// The run's or an ancestor's tokens, cost or tasks are spent.
     Budget,
+    /// The limit on working time was reached.
     Time,
+    /// The agent used all its turns without giving an accepted answer.
     Turns,
     /// The provider kept failing.
     Model,
@@ -24,10 +28,13 @@ pub enum FailureKind {
     Context,
     /// The model made the same mistake three times in a row.
     Mistake,
+    /// A tool step's call returned an error.
     Tool,
     /// The task's input does not fit its schema.
     Input,
+    /// A template or a condition could not be evaluated.
     Template,
+    /// The output failed its schema or a check.
     Check,
     /// A reviewer or judge still rejected the work in the last round.
     Rejected,
@@ -39,9 +46,9 @@ pub enum FailureKind {
     Timeout,
     /// A remote agent failed, or could not be reached.
     Remote,
-    /// Another cluster was not called, since the request has been handed on too often.
+    /// A remote agent was not called, because the request has already been delegated too often.
     Hops,
-    /// Its lock is held by a task that waits for one that this task's own ancestors hold.
+    /// Waiting for its lock would never end: the holder waits for a lock that this task's ancestors hold.
     Deadlock,
 }
 
@@ -56,6 +63,7 @@ impl FailureKind {
         }
     }
 
+    /// Makes a failure of this kind.
     pub fn because(self, message: impl Into<String>) -> Failure {
         Failure { kind: self, message: message.into() }
     }

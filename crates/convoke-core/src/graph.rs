@@ -1,43 +1,46 @@
 //! The steps of one task, whether a model planned them or a person wrote them, and how far each has got.
 
 use crate::definition::Workflow;
+use crate::failure::Failure;
+use crate::id::TaskId;
 use crate::memo::Memo;
+use crate::needs::{Hidden, Needs};
 use crate::plan::{Plan, PlanStep};
-use crate::template::view;
-use crate::{Failure, Hidden, Needs, State, TaskId};
-use indexmap::IndexMap;
+use crate::state::State;
+use crate::template::to_template_value;
 use serde_json::Value;
 use std::collections::{BTreeSet, HashMap};
 use std::ops::Range;
 use std::sync::Arc;
 
+/// A task's steps and their dependencies. A step is referred to by its index in `nodes`.
 #[derive(Debug, Default, PartialEq)]
-pub(crate) struct Graph {
-    pub(crate) nodes: Vec<Node>,
-    /// The latest node of each id.
+pub(crate) struct StepGraph {
+    pub(crate) nodes: Vec<StepNode>,
+    /// The index of the latest step with each id. A later plan may reuse an id.
     by_id: HashMap<String, usize>,
-    /// Nodes that have not ended.
+    /// The steps that have not ended.
     pub(crate) unsettled: BTreeSet<usize>,
-    pub(crate) agenda: Agenda,
+    pub(crate) worklist: Worklist,
 }
 
-/// The nodes that a decision need look at, so that one step's end does not cost a pass over all the others.
-/// It is no part of the task's state: after a restart it only holds more.
+/// The steps that the next decision must look at, so that the end of one step does not cost a pass over all
+/// the others. It is ignored when tasks are compared, because a restart only adds steps to it.
 #[derive(Debug, Default)]
-pub(crate) struct Agenda {
+pub(crate) struct Worklist {
     /// Something has happened to these, or to a node before them.
     pub(crate) changed: BTreeSet<usize>,
     /// These have a task to start once `parallel` leaves room.
     pub(crate) queued: BTreeSet<usize>,
 }
 
-impl PartialEq for Agenda {
+impl PartialEq for Worklist {
     fn eq(&self, _: &Self) -> bool {
         true
     }
 }
 
-impl Agenda {
+impl Worklist {
     /// Takes the first node from `start` on that has changed or, if there is room, that is queued.
     pub(crate) fn take(&mut self, start: usize, has_room: bool) -> Option<usize> {
         let queued = if has_room { self.queued.range(start..).next() } else { None };
@@ -48,18 +51,20 @@ impl Agenda {
     }
 }
 
+/// One step, and the progress of its task or of the tasks of its items.
 #[derive(Debug, Default, PartialEq)]
-pub(crate) struct Node {
+pub(crate) struct StepNode {
     pub(crate) id: String,
     pub(crate) needs: Vec<usize>,
     pub(crate) after: Vec<usize>,
     dependents: Vec<usize>,
     /// `None` for a workflow's step.
     pub(crate) planned: Option<PlanStep>,
-    pub(crate) phase: Phase,
+    pub(crate) phase: StepPhase,
     /// The `for_each` list.
     pub(crate) items: Option<Vec<Value>>,
-    /// The task for each item, or the step's only task. They outlast a retry, so finished items stand.
+    /// The task for each item, or the step's only task. They survive a retry, so finished items are not
+    /// redone.
     pub(crate) slots: Vec<Option<TaskId>>,
     /// Slots whose task is still to be started or reopened.
     pub(crate) todo: BTreeSet<usize>,
@@ -69,11 +74,11 @@ pub(crate) struct Node {
     pub(crate) failed: BTreeSet<usize>,
     /// A judge's message for the step's task.
     pub(crate) feedback: Option<String>,
-    /// Its completed tasks stand only if they would be given the same again.
+    /// Whether its completed tasks are reused only if their inputs are unchanged.
     pub(crate) recheck: bool,
     /// How often this step, as a judge, has sent work back.
     pub(crate) redos: u32,
-    /// A person is retrying another of its items, so those that have failed stay so.
+    /// Whether its failed items stay failed, because a person is retrying only another item.
     pub(crate) keeps_failures: bool,
     pub(crate) shared: Memo<(), SharedByItems>,
 }
@@ -82,33 +87,43 @@ pub(crate) struct Node {
 pub(crate) struct SharedByItems {
     pub(crate) needs: Arc<Needs>,
     pub(crate) hidden: Hidden,
-    /// Each is shown its item, since the list that has it is hidden.
+    /// Whether each task is shown its item, because the list that has it is hidden.
     pub(crate) shows_item: bool,
     /// The needs that have one result for each of the same items.
     pub(crate) by_item: Vec<String>,
 }
 
+/// How far a step has got.
 #[derive(Debug, Default, PartialEq)]
-pub(crate) enum Phase {
+pub(crate) enum StepPhase {
     #[default]
     Pending,
     Running,
-    Ended(Ended),
+    Ended(StepResult),
 }
 
+/// How a step ended.
 #[derive(Debug, PartialEq)]
-pub(crate) struct Ended {
+pub(crate) struct StepResult {
     pub(crate) state: State,
     pub(crate) value: Arc<Value>,
     /// `value` as templates see it, converted once.
-    pub(crate) view: minijinja::Value,
+    pub(crate) for_templates: minijinja::Value,
     pub(crate) error: Option<Failure>,
 }
 
-impl Node {
-    pub(crate) fn ended(&self) -> Option<&Ended> {
+/// A step that is about to be added, whose dependencies are still named by id.
+struct NewStep<'a> {
+    id: &'a str,
+    needs: Vec<&'a str>,
+    after: &'a [String],
+    planned: Option<PlanStep>,
+}
+
+impl StepNode {
+    pub(crate) fn ended(&self) -> Option<&StepResult> {
         match &self.phase {
-            Phase::Ended(ended) => Some(ended),
+            StepPhase::Ended(ended) => Some(ended),
             _ => None,
         }
     }
@@ -118,32 +133,37 @@ impl Node {
     }
 }
 
-impl Graph {
-    pub(crate) fn of_workflow(workflow: &Workflow) -> Graph {
-        let mut graph = Graph::default();
-        graph.extend(workflow.steps.iter().map(|(id, step)| {
-            (id.as_str(), step.needs.iter().map(String::as_str).collect(), step.after.as_slice(), None)
-        }));
+impl StepGraph {
+    pub(crate) fn of_workflow(workflow: &Workflow) -> StepGraph {
+        let steps = workflow.steps.iter().map(|(id, step)| NewStep {
+            id: id.as_str(),
+            needs: step.needs.iter().map(String::as_str).collect(),
+            after: step.after.as_slice(),
+            planned: None,
+        });
+        let mut graph = StepGraph::default();
+        graph.extend(steps.collect());
         graph
     }
 
+    /// Adds the plan's steps, and returns their indexes.
     pub(crate) fn add_plan(&mut self, plan: &Plan) -> Range<usize> {
-        self.extend(plan.steps.iter().map(|step| {
-            (step.id.as_str(), step.waits_on().into_iter().collect(), &[][..], Some(step.clone()))
-        }))
+        let steps = plan.steps.iter().map(|step| NewStep {
+            id: step.id.as_str(),
+            needs: step.waits_on().into_iter().collect(),
+            after: &[],
+            planned: Some(step.clone()),
+        });
+        self.extend(steps.collect())
     }
 
-    fn extend<'a>(
-        &mut self,
-        steps: impl Iterator<Item = (&'a str, Vec<&'a str>, &'a [String], Option<PlanStep>)>,
-    ) -> Range<usize> {
-        let steps: Vec<_> = steps.collect();
+    fn extend(&mut self, steps: Vec<NewStep>) -> Range<usize> {
         let added = self.nodes.len()..self.nodes.len() + steps.len();
-        self.by_id.extend(steps.iter().map(|step| step.0.to_owned()).zip(added.clone()));
-        for (id, needs, after, planned) in steps {
+        self.by_id.extend(steps.iter().map(|step| step.id.to_owned()).zip(added.clone()));
+        for NewStep { id, needs, after, planned } in steps {
             let needs = needs.into_iter().filter_map(|id| self.index(id)).collect();
             let after = after.iter().filter_map(|id| self.index(id)).collect();
-            self.nodes.push(Node { id: id.to_owned(), needs, after, planned, ..Node::default() });
+            self.nodes.push(StepNode { id: id.to_owned(), needs, after, planned, ..StepNode::default() });
         }
         for index in added.clone() {
             for before in self.before(index).collect::<Vec<_>>() {
@@ -151,7 +171,7 @@ impl Graph {
             }
         }
         self.unsettled.extend(added.clone());
-        self.agenda.changed.extend(added.clone());
+        self.worklist.changed.extend(added.clone());
         added
     }
 
@@ -159,20 +179,12 @@ impl Graph {
         self.by_id.get(id).copied()
     }
 
-    pub(crate) fn node(&self, id: &str) -> Option<&Node> {
+    pub(crate) fn node(&self, id: &str) -> Option<&StepNode> {
         self.index(id).map(|index| &self.nodes[index])
     }
 
     pub(crate) fn output_of(&self, id: &str) -> Option<&Arc<Value>> {
         self.node(id)?.output()
-    }
-
-    /// The ids whose latest step has completed or still may, oldest first.
-    pub(crate) fn usable(&self) -> impl Iterator<Item = &str> {
-        let is_usable = |(index, node): &(usize, &Node)| {
-            self.index(&node.id) == Some(*index) && (node.ended().is_none() || node.output().is_some())
-        };
-        self.nodes.iter().enumerate().filter(is_usable).map(|(_, node)| node.id.as_str())
     }
 
     /// The nodes that must end before this one starts.
@@ -182,70 +194,40 @@ impl Graph {
 
     /// Everything after `start`, not counting `start` unless it follows another of its members.
     pub(crate) fn descendants(&self, start: impl IntoIterator<Item = usize>) -> BTreeSet<usize> {
-        closure(start, |index| self.nodes[index].dependents.clone())
+        reachable(start, |index| self.nodes[index].dependents.clone())
     }
 
     pub(crate) fn ancestors(&self, index: usize) -> BTreeSet<usize> {
-        closure([index], |index| self.before(index).collect())
+        reachable([index], |index| self.before(index).collect())
     }
 
     pub(crate) fn end(&mut self, index: usize, state: State, value: Arc<Value>, error: Option<Failure>) {
-        self.nodes[index].phase = Phase::Ended(Ended { state, view: view(&value), value, error });
+        self.nodes[index].phase =
+            StepPhase::Ended(StepResult { state, for_templates: to_template_value(&value), value, error });
         self.unsettled.remove(&index);
-        self.agenda.changed.extend(&self.nodes[index].dependents);
+        self.worklist.changed.extend(&self.nodes[index].dependents);
     }
 
-    /// Makes a step pending again. With `keep_tasks`, its finished tasks stand and the others carry on.
+    /// Makes a step pending again. With `keep_tasks`, its completed tasks are reused and the others resume.
     pub(crate) fn reset(&mut self, index: usize, keep_tasks: bool) {
         let node = &mut self.nodes[index];
-        (node.phase, node.recheck, node.keeps_failures) = (Phase::Pending, false, false);
+        node.phase = StepPhase::Pending;
+        node.recheck = false;
+        node.keeps_failures = false;
         if !keep_tasks {
             node.slots.clear();
             node.feedback = None;
         }
         self.unsettled.insert(index);
-        self.agenda.changed.insert(index);
+        self.worklist.changed.insert(index);
     }
 }
 
-fn closure(start: impl IntoIterator<Item = usize>, next: impl Fn(usize) -> Vec<usize>) -> BTreeSet<usize> {
+fn reachable(start: impl IntoIterator<Item = usize>, next: impl Fn(usize) -> Vec<usize>) -> BTreeSet<usize> {
     let mut found = BTreeSet::new();
     let mut queue: Vec<usize> = start.into_iter().collect();
     while let Some(index) = queue.pop() {
         queue.extend(next(index).into_iter().filter(|index| found.insert(*index)));
     }
     found
-}
-
-/// A cycle among `edges`, with its first name repeated at the end. Names without an entry are ignored.
-pub fn find_cycle<'a>(edges: &IndexMap<&'a str, Vec<&'a str>>) -> Option<Vec<&'a str>> {
-    // For each name seen: whether it is on the path being followed.
-    let mut on_path = HashMap::new();
-    for &start in edges.keys() {
-        if on_path.contains_key(start) {
-            continue;
-        }
-        on_path.insert(start, true);
-        let mut path = vec![(start, edges[start].iter())];
-        while let Some((name, rest)) = path.last_mut() {
-            match rest.next() {
-                None => {
-                    on_path.insert(*name, false);
-                    path.pop();
-                }
-                Some(&next) => match (on_path.get(next), edges.get(next)) {
-                    (Some(true), _) => {
-                        let cycle = path.iter().map(|(name, _)| *name).skip_while(|name| *name != next);
-                        return Some(cycle.chain([next]).collect());
-                    }
-                    (None, Some(onward)) => {
-                        on_path.insert(next, true);
-                        path.push((next, onward.iter()));
-                    }
-                    _ => {}
-                },
-            }
-        }
-    }
-    None
 }

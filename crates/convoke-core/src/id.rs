@@ -1,8 +1,10 @@
-//! Identifiers. All but a run's are derived from their place in the run, so deciding twice gives the same ids.
+//! Identifiers. Every id except a run's is derived from its position in the run, so making the same decision
+//! twice gives the same ids.
 
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
-use std::{fmt, sync::Arc};
+use std::fmt;
+use std::sync::Arc;
 
 macro_rules! id {
     ($(#[$doc:meta])* $name:ident) => {
@@ -36,7 +38,7 @@ macro_rules! id {
 }
 
 id! {
-    /// One request and everything done for it.
+    /// Identifies a run: one request and all the work done for it.
     RunId
 }
 id! {
@@ -44,11 +46,12 @@ id! {
     TaskId
 }
 id! {
-    /// A tool call within its task. A model's calls are `TURN.INDEX`.
+    /// Identifies a tool call within its task. A model's calls are spelled `TURN.NUMBER`, and the others start
+    /// with a word for their origin, as in `step.1`. The spelling is stored in events.
     CallId
 }
 id! {
-    /// Something in the inbox.
+    /// Identifies an item in the inbox.
     ItemId
 }
 
@@ -74,22 +77,24 @@ impl TaskId {
         self.0.contains('[')
     }
 
-    /// The step that it is a task of, and its position if it is an item.
+    /// The id of the step that this task runs, and its position if it is an item of a `for_each`.
     pub fn step(&self) -> (&str, Option<usize>) {
         let name = self.0.rsplit('/').next().unwrap_or_default();
         let position = name.split_once('[').and_then(|(_, rest)| rest.split_once(']')?.0.parse().ok());
         (name.split(['[', '~']).next().unwrap_or_default(), position)
     }
 
-    /// The nearest ancestor of both, and its two children that lead to them. `None` if one lies within the other.
+    /// The nearest common ancestor of the two tasks, and its children that lead to `self` and to `other`.
+    /// `None` if one task lies within the other.
     pub fn fork(&self, other: &TaskId) -> Option<(TaskId, TaskId, TaskId)> {
         let shared = self.lineage().find(|id| other.lineage().any(|theirs| theirs == *id))?;
         let parent = TaskId::new(shared);
-        let (ours, theirs) = (parent.child_towards(self)?, parent.child_towards(other)?);
+        let ours = parent.child_towards(self)?;
+        let theirs = parent.child_towards(other)?;
         Some((parent, ours, theirs))
     }
 
-    /// Its child that is `descendant` or lies above it.
+    /// The child of this task that is `descendant` or one of its ancestors.
     pub(crate) fn child_towards(&self, descendant: &TaskId) -> Option<TaskId> {
         let rest = descendant.0.strip_prefix(self.as_str())?.strip_prefix('/')?;
         rest.split('/').next().map(|name| self.child(name))
@@ -106,13 +111,56 @@ impl TaskId {
     }
 }
 
+/// What made a tool call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum CallOrigin {
+    /// The model's reply in `turn`. `position` counts that reply's calls from 0.
+    Model { turn: u64, position: usize },
+    /// A workflow's `tool` step.
+    ToolStep,
+    /// A check on an answer.
+    Check,
+    /// A step's `undo`.
+    Undo,
+    /// A message to a remote agent.
+    RemoteSend,
+}
+
 impl CallId {
+    pub(crate) fn of_model(turn: u64, position: usize) -> Self {
+        Self::new(format!("{turn}.{}", position + 1))
+    }
+
     pub(crate) fn of_tool_step(number: u32) -> Self {
         Self::new(format!("step.{number}"))
     }
 
-    pub(crate) fn is_of_tool_step(&self) -> bool {
-        self.0.starts_with("step.")
+    /// `contract` is 0 for the checks of the agent or workflow, and 1 for those of its step.
+    pub(crate) fn of_check(answer_key: &str, contract: usize, position: usize) -> Self {
+        Self::new(format!("check.{answer_key}.{contract}.{position}"))
+    }
+
+    pub(crate) fn of_undo(step_path: &str, round: u32) -> Self {
+        Self::new(format!("undo.{step_path}.{round}"))
+    }
+
+    pub(crate) fn of_remote_send(number: u32) -> Self {
+        Self::new(format!("send.{number}"))
+    }
+
+    /// Parses the spelling that the constructors above write. `None` for any other text.
+    pub(crate) fn origin(&self) -> Option<CallOrigin> {
+        let (first, rest) = self.0.split_once('.')?;
+        Some(match first {
+            "step" => CallOrigin::ToolStep,
+            "check" => CallOrigin::Check,
+            "undo" => CallOrigin::Undo,
+            "send" => CallOrigin::RemoteSend,
+            turn => {
+                let position = rest.parse::<usize>().ok()?.checked_sub(1)?;
+                CallOrigin::Model { turn: turn.parse().ok()?, position }
+            }
+        })
     }
 }
 
@@ -125,4 +173,23 @@ impl ItemId {
 /// SHA-256, in hex.
 pub fn digest(bytes: &[u8]) -> String {
     Sha256::digest(bytes).iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_call_id_keeps_its_stored_spelling_and_tells_its_origin() {
+        for (id, spelling, origin) in [
+            (CallId::of_model(3, 0), "3.1", CallOrigin::Model { turn: 3, position: 0 }),
+            (CallId::of_tool_step(1), "step.1", CallOrigin::ToolStep),
+            (CallId::of_check("2-ab", 1, 0), "check.2-ab.1.0", CallOrigin::Check),
+            (CallId::of_undo("a/b", 1), "undo.a/b.1", CallOrigin::Undo),
+            (CallId::of_remote_send(2), "send.2", CallOrigin::RemoteSend),
+        ] {
+            assert_eq!(id.as_str(), spelling);
+            assert_eq!(id.origin(), Some(origin));
+        }
+    }
 }

@@ -1,76 +1,57 @@
-//! What waits for a person, and what a person can say to it.
+//! The inbox: the requests that wait for a person, and the decisions that a person can make on them.
 
-use crate::{CallId, Failure, Secrets, schema::Schema, tool::ToolName};
+use crate::error::message_error;
+use crate::failure::Failure;
+use crate::id::CallId;
+use crate::pause;
+use crate::schema::Schema;
+use crate::secrets::Secrets;
+use crate::tool::ToolName;
+use crate::value;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+/// The broad class of an inbox item, by which listings and `limits.expiry` group items.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[deprecated(note = "rename:InboxItemKind")]
 pub enum Kind {
     Approval,
     Question,
     Uncertain,
 }
 
+/// What an inbox item asks of a person.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "about", rename_all = "snake_case")]
+#[deprecated(note = "rename:InboxRequest")]
 pub enum Ask {
     /// A tool call under the `ask` rule.
-    Call {
-        call: CallId,
-        tool: ToolName,
-        args: Value,
-        schema: Schema,
-    },
+    Call { call: CallId, tool: ToolName, args: Value, schema: Schema },
     /// A task under `approve: true`.
-    Start {
-        name: String,
-        text: Option<String>,
-        args: Option<Value>,
-        schema: Option<Schema>,
-    },
+    Start { name: String, text: Option<String>, args: Option<Value>, schema: Option<Schema> },
     /// Work under `review: {by: person}`.
-    Review {
-        text: Option<String>,
-        output: Value,
-    },
+    Review { text: Option<String>, output: Value },
     /// A step that failed under `on_failure: ask`. `schema` is what a value given in its place must fit.
-    Failure {
-        error: Failure,
-        schema: Option<Schema>,
-    },
+    Failure { error: Failure, schema: Option<Schema> },
     /// A step's `undo` that failed.
-    Undo {
-        step: String,
-        error: String,
-    },
-    Question {
-        question: String,
-    },
+    Undo { step: String, error: String },
+    /// A question from an agent's `ask_user`, or from a remote agent.
+    Question { question: String },
     /// An approval that a remote agent has passed on.
-    Remote {
-        question: String,
-    },
+    Remote { question: String },
     /// A server's question in the middle of a call. `schema` is its form.
-    Form {
-        call: CallId,
-        tool: ToolName,
-        question: String,
-        schema: Option<Schema>,
-    },
+    Form { call: CallId, tool: ToolName, question: String, schema: Option<Schema> },
     /// A write that may or may not have happened.
-    Uncertain {
-        call: CallId,
-        tool: ToolName,
-        args: Value,
-        schema: Option<Schema>,
-        reason: String,
-    },
+    Uncertain { call: CallId, tool: ToolName, args: Value, schema: Option<Schema>, reason: String },
 }
 
+/// How an inbox item was settled.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "decision", rename_all = "snake_case")]
+#[deprecated(note = "rename:InboxDecision")]
 pub enum Ruling {
+    /// `args`, if given, replace the arguments that were shown.
     Approved {
         #[serde(default, skip_serializing_if = "Option::is_none")]
         args: Option<Value>,
@@ -83,8 +64,13 @@ pub enum Ruling {
         answer: Value,
     },
     Expired,
-    /// A remote agent has had its answer from someone else.
+    /// The remote agent that asked has had its answer from someone else.
     Withdrawn,
+}
+
+message_error! {
+    /// A person's decision cannot be accepted for this item.
+    pub struct InboxDecisionError;
 }
 
 impl Kind {
@@ -111,8 +97,8 @@ impl Ask {
         }
     }
 
-    /// Whether a blanket yes, given before the fact, can stand for a person here. It cannot where yes means
-    /// "send it again".
+    /// Whether an approval given in advance, as by `--yes`, covers this request. It never covers one where
+    /// yes means "send it again".
     pub fn is_routine(&self) -> bool {
         matches!(self, Ask::Call { .. } | Ask::Start { .. } | Ask::Review { .. })
     }
@@ -125,48 +111,53 @@ impl Ask {
         }
     }
 
-    /// Whether `ruling` makes sense here.
-    pub fn admits(&self, ruling: &Ruling) -> Result<(), String> {
-        // A tool's server checks `format` itself. The other schemas are the cluster's own.
-        let check = if self.arguments().is_some() { Schema::check_arguments } else { Schema::check };
-        let fits = |schema: Option<&Schema>, value: &Value, what: &str| match schema
-            .map(|schema| check(schema, value))
-        {
-            Some(Err(fault)) => Err(format!("{what} do not fit the schema: {fault}")),
-            _ => Ok(()),
-        };
-        match (self, ruling) {
+    /// Checks that `decision` is a valid response to this request.
+    #[deprecated(note = "rename:check_decision")]
+    pub fn admits(&self, decision: &Ruling) -> Result<(), InboxDecisionError> {
+        let invalid = |message: &str| Err(InboxDecisionError::new(message));
+        match (self, decision) {
             (Ask::Question { .. }, Ruling::Approved { .. }) => {
-                Err("it is a question: answer or reject it".into())
+                invalid("it is a question: answer or reject it")
             }
             (Ask::Form { schema: Some(form), .. }, Ruling::Answered { answer }) => {
-                crate::pause::fill(form, Some(answer)).map(drop)
+                check_form(form, Some(answer))
             }
-            (Ask::Form { schema: Some(form), .. }, Ruling::Approved { args: None }) => {
-                crate::pause::fill(form, None).map(drop)
-            }
+            (Ask::Form { schema: Some(form), .. }, Ruling::Approved { args: None }) => check_form(form, None),
             (_, Ruling::Approved { args: Some(Value::Null) }) => {
-                Err("the new arguments are null. Give them as a JSON object, or leave them out".into())
+                invalid("the new arguments are null. Give them as a JSON object, or leave them out")
             }
             (_, Ruling::Approved { args: Some(args) }) => match self {
-                Ask::Call { schema, .. } => fits(Some(schema), args, "the new arguments"),
+                Ask::Call { schema, .. } => self.check_schema(Some(schema), args, "the new arguments"),
                 Ask::Start { schema, .. } | Ask::Uncertain { schema, .. } => {
-                    fits(schema.as_ref(), args, "the new arguments")
+                    self.check_schema(schema.as_ref(), args, "the new arguments")
                 }
-                _ => Err("it has no arguments to edit".into()),
+                _ => invalid("it has no arguments to edit"),
             },
             (
                 Ask::Call { .. } | Ask::Start { .. } | Ask::Remote { .. } | Ask::Review { .. },
                 Ruling::Answered { .. },
-            ) => Err("it is an approval: approve or reject it".into()),
+            ) => invalid("it is an approval: approve or reject it"),
             (Ask::Failure { schema, .. }, Ruling::Answered { answer }) => {
-                fits(schema.as_ref(), answer, "the values in the answer")
+                self.check_schema(schema.as_ref(), answer, "the values in the answer")
             }
             _ => Ok(()),
         }
     }
 
-    /// What is being asked, in full. Arguments are shown whole, because they are what gets approved.
+    fn check_schema(
+        &self,
+        schema: Option<&Schema>,
+        value: &Value,
+        what: &str,
+    ) -> Result<(), InboxDecisionError> {
+        let Some(schema) = schema else { return Ok(()) };
+        // A tool's server checks `format` itself. The other schemas are the cluster's own.
+        let checked =
+            if self.arguments().is_some() { schema.check_arguments(value) } else { schema.check(value) };
+        checked.map_err(|error| InboxDecisionError::new(format!("{what} do not fit the schema: {error}")))
+    }
+
+    /// The full text of the request. Arguments are shown whole, because they are what gets approved.
     pub fn wording(&self) -> String {
         let labelled = |label: &str, text: Option<String>| {
             text.map(|text| format!("\n{label}: {text}")).unwrap_or_default()
@@ -181,7 +172,7 @@ impl Ask {
             Ask::Review { text, output } => format!(
                 "Accept this work?{}\nOutput: {}",
                 labelled("Task", text.clone()),
-                crate::value::readable(output)
+                value::readable(output)
             ),
             Ask::Failure { error, .. } => format!("The step failed: {error}"),
             Ask::Undo { step, error } => format!("The undo of `{step}` failed: {error}"),
@@ -196,7 +187,7 @@ impl Ask {
         }
     }
 
-    /// What is being asked, in a few words.
+    /// The request in a few words, to follow "waits for".
     pub fn subject(&self) -> String {
         match self {
             Ask::Call { tool, .. } => format!("approval to call {tool}"),
@@ -213,19 +204,22 @@ impl Ask {
 }
 
 impl Ruling {
-    /// An answer to a question is text. One that stands for a result is JSON, if it can be read as that.
-    pub fn answer(ask: &Ask, text: String) -> Ruling {
-        let parsed = crate::value::read(&text).filter(|_| ask.kind() != Kind::Question);
+    /// Makes an answer from typed text. An answer to a question stays text. One that stands in for a result is
+    /// parsed as JSON, if it is JSON.
+    pub fn answer(request: &Ask, text: String) -> Ruling {
+        let parsed = if request.kind() == Kind::Question { None } else { value::read(&text) };
         Ruling::Answered { answer: parsed.unwrap_or(text.into()) }
     }
 
-    /// Words are masked. Arguments cannot be, since the tool would be sent the mask.
-    pub fn masked(self, secrets: &Secrets) -> Result<Ruling, String> {
+    /// Masks secrets in a reason or an answer. Arguments that hold a secret are rejected instead, since the
+    /// tool would be sent the mask.
+    pub fn masked(self, secrets: &Secrets) -> Result<Ruling, InboxDecisionError> {
         Ok(match self {
             Ruling::Approved { args: Some(args) } if secrets.mask_value(args.clone()) != args => {
-                return Err("the arguments hold the value of one of the cluster's secrets, which is never \
-                    stored. If it is no secret, list its variable under `not_secret`"
-                    .into());
+                return Err(InboxDecisionError::new(
+                    "the arguments hold the value of one of the cluster's secrets, which is never \
+                    stored. If it is no secret, list its variable under `not_secret`",
+                ));
             }
             Ruling::Rejected { reason } => {
                 Ruling::Rejected { reason: reason.map(|reason| secrets.mask(reason)) }
@@ -234,4 +228,9 @@ impl Ruling {
             other => other,
         })
     }
+}
+
+fn check_form(form: &Schema, answer: Option<&Value>) -> Result<(), InboxDecisionError> {
+    pause::fill(form, answer).map_err(InboxDecisionError::new)?;
+    Ok(())
 }

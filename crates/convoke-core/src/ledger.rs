@@ -1,23 +1,32 @@
-//! What a run has spent against its limits, and which files it has seen. A task's spending counts towards the run and towards each
-//! ancestor that has limits of its own. The ledger is rebuilt from the journal, so budgets survive restarts.
+//! What a run has spent against its limits, and which versions of files its tasks have seen.
+//!
+//! A task's spending counts towards the run and towards each ancestor that has limits of its own. The ledger
+//! is rebuilt from the journal, so budgets survive restarts.
 
-use crate::definition::Definitions;
+use crate::assignment::Assignment;
+use crate::definition::{Definitions, Work};
+use crate::event::Event;
+use crate::failure::{Failure, FailureKind};
+use crate::id::{CallId, CallOrigin, TaskId};
 use crate::inbox::Kind;
-use crate::{Assignment, CallId, Event, Failure, FailureKind, Limits, Millis, TaskId, Time, Work};
+use crate::limits::Limits;
+use crate::time::{Millis, Time};
 use indexmap::IndexMap;
 use std::collections::HashMap;
 use std::sync::Arc;
 
+/// Tracks one run's tokens, cost, time and tasks, and says when a limit is reached.
 pub struct Ledger {
-    /// Today's definitions, because a person may have raised a limit since the run began.
-    fresh: Arc<Definitions>,
+    /// The current definitions, because a person may have raised a limit since the run began.
+    definitions: Arc<Definitions>,
     run: Account,
     /// Only tasks with limits of their own have an account.
     accounts: HashMap<TaskId, Account>,
-    /// The latest version of each file that a task has seen. A workflow's tool steps see for the workflow.
-    versions: HashMap<TaskId, IndexMap<String, String>>,
+    /// The latest version of each file that a task has seen. What a tool step sees counts for its workflow.
+    file_versions: HashMap<TaskId, IndexMap<String, String>>,
 }
 
+/// The limits and the spending of the run, or of one task and its descendants.
 #[derive(Default)]
 struct Account {
     /// How messages name the holder.
@@ -25,8 +34,9 @@ struct Account {
     limits: Limits,
     /// The limits that stay when a fallback takes over from the step's agent.
     step_limits: Limits,
+    /// The holder's own hop count, from which its limit on hops is measured.
     hops: u64,
-    /// Its time is a remote agent's `timeout`.
+    /// Whether its time limit is a remote agent's `timeout`.
     is_remote: bool,
     tokens: u64,
     cost: f64,
@@ -34,7 +44,7 @@ struct Account {
     clock: Clock,
 }
 
-/// Runs while at least one model or tool call is in flight under its account.
+/// Measures working time. It runs while at least one model or tool call is in flight under its account.
 #[derive(Default)]
 struct Clock {
     calls: usize,
@@ -67,23 +77,30 @@ impl Clock {
 
 impl Ledger {
     pub fn from_journal<'a>(
-        fresh: Arc<Definitions>,
+        definitions: Arc<Definitions>,
         journal: impl IntoIterator<Item = (&'a TaskId, Time, &'a Event)>,
     ) -> Self {
-        let run =
-            Account { holder: "the run".into(), limits: fresh.limits.or_defaults(), ..Account::default() };
-        let mut ledger = Ledger { fresh, run, accounts: HashMap::new(), versions: HashMap::new() };
+        let run = Account {
+            holder: "the run".into(),
+            limits: definitions.limits.or_defaults(),
+            ..Account::default()
+        };
+        let mut ledger = Ledger { definitions, run, accounts: HashMap::new(), file_versions: HashMap::new() };
         for (task, time, event) in journal {
             ledger.note(task, event);
             if let Some(ms) = event.took() {
                 ledger.charge(task, |account| account.clock.past.push((time - ms, time)));
             }
         }
-        ledger.accounts.values_mut().chain([&mut ledger.run]).for_each(|account| account.clock.merge_past());
+        for account in ledger.accounts.values_mut().chain([&mut ledger.run]) {
+            account.clock.merge_past();
+        }
         ledger
     }
 
-    /// Counts an event of `task`. Time is counted apart, by [`Ledger::call_began`] and [`Ledger::call_ended`].
+    /// Counts an event of `task`. Time is counted separately, by [`Ledger::call_began`] and
+    /// [`Ledger::call_ended`].
+    #[deprecated(note = "rename:record")]
     pub fn note(&mut self, task: &TaskId, event: &Event) {
         if let Some(usage) = event.usage() {
             self.charge(task, |account| {
@@ -97,43 +114,46 @@ impl Ledger {
                 self.open_account(task, assignment);
             }
             Event::CallEnded { call, version: Some(version), .. } => {
-                let versions = self.versions.entry(reader(task, call)).or_default();
-                versions.insert(version.path.clone(), version.content.clone());
+                let file_versions = self.file_versions.entry(receiver_of(task, call)).or_default();
+                file_versions.insert(version.path.clone(), version.content.clone());
             }
             Event::AttemptStarted { .. } | Event::Reopened { .. } => {
                 if task.is_root() {
                     self.run.clock.restart();
                 }
                 if let Event::AttemptStarted { fallback: Some(work) } = event {
-                    let (limits, is_remote) = (self.own_limits(work), self.is_remote(work));
+                    let limits = self.own_limits(work);
+                    let is_remote = self.is_remote(work);
                     let account = self.accounts.entry(task.clone()).or_default();
-                    account.limits = limits.and(account.step_limits);
+                    account.limits = limits.tightened_by(account.step_limits);
                     account.is_remote = is_remote;
                     account.holder = format!("`{}`", work.label());
                 }
-                self.accounts.get_mut(task).into_iter().for_each(|account| account.clock.restart());
+                if let Some(account) = self.accounts.get_mut(task) {
+                    account.clock.restart();
+                }
             }
             _ => {}
         }
     }
 
-    pub(crate) fn versions(&self, task: &TaskId, call: &CallId) -> IndexMap<String, String> {
-        self.versions.get(&reader(task, call)).cloned().unwrap_or_default()
+    pub(crate) fn file_versions(&self, task: &TaskId, call: &CallId) -> IndexMap<String, String> {
+        self.file_versions.get(&receiver_of(task, call)).cloned().unwrap_or_default()
     }
 
     fn own_limits(&self, work: &Work) -> Limits {
-        self.fresh.terms(work).map(|terms| terms.limits).unwrap_or_default()
+        self.definitions.terms(work).map(|contract| contract.limits).unwrap_or_default()
     }
 
     fn is_remote(&self, work: &Work) -> bool {
         let Work::Agent(name) = work else { return false };
-        self.fresh.agents.get(name).is_some_and(|agent| agent.remote.is_some())
+        self.definitions.agents.get(name).is_some_and(|agent| agent.remote.is_some())
     }
 
     fn open_account(&mut self, task: &TaskId, assignment: &Assignment) {
-        let step = self.fresh.step(assignment);
+        let step = self.definitions.step(assignment);
         let step_limits = step.map(|step| step.terms.limits).unwrap_or_default();
-        let limits = self.own_limits(&assignment.work).and(step_limits);
+        let limits = self.own_limits(&assignment.work).tightened_by(step_limits);
         if limits != Limits::default() || step.is_some_and(|step| step.fallback.is_some()) {
             let holder = format!("`{}`", assignment.work.label());
             let account = Account {
@@ -151,12 +171,14 @@ impl Ledger {
     fn charge(&mut self, task: &TaskId, change: impl Fn(&mut Account)) {
         change(&mut self.run);
         for id in task.lineage() {
-            self.accounts.get_mut(id).into_iter().for_each(&change);
+            if let Some(account) = self.accounts.get_mut(id) {
+                change(account);
+            }
         }
     }
 
-    /// The accounts that `task` answers to, nearest first.
-    fn over<'a>(&'a self, task: &'a TaskId) -> impl Iterator<Item = &'a Account> {
+    /// The accounts that `task` is charged to, nearest first.
+    fn accounts_above<'a>(&'a self, task: &'a TaskId) -> impl Iterator<Item = &'a Account> {
         task.lineage().filter_map(|id| self.accounts.get(id)).chain([&self.run])
     }
 
@@ -182,12 +204,13 @@ impl Ledger {
         let left = |account: &Account| {
             account.limits.time.map_or(u64::MAX, |limit| limit.0.saturating_sub(account.clock.spent(now)))
         };
-        let tightest = self.over(task).min_by_key(|account| left(account)).unwrap_or(&self.run);
+        let tightest = self.accounts_above(task).min_by_key(|account| left(account)).unwrap_or(&self.run);
         let limit = tightest.limits.time.unwrap_or_default();
-        let failure = match tightest.is_remote {
-            true => FailureKind::Timeout
-                .because(format!("{} did not finish within {limit}. Raise its `timeout`", tightest.holder)),
-            false => tightest.out_of(FailureKind::Time, format!("{limit} of working time"), "time"),
+        let failure = if tightest.is_remote {
+            FailureKind::Timeout
+                .because(format!("{} did not finish within {limit}. Raise its `timeout`", tightest.holder))
+        } else {
+            tightest.limit_reached(FailureKind::Time, format!("{limit} of working time"), "time")
         };
         (Millis(left(tightest)), failure)
     }
@@ -201,20 +224,20 @@ impl Ledger {
 
     /// Whether `task` may call a model now.
     pub fn check_budget(&self, task: &TaskId, now: Time) -> Result<(), Failure> {
-        for account in self.over(task) {
+        for account in self.accounts_above(task) {
             if let Some(limit) = account.limits.tokens.filter(|limit| account.tokens >= *limit) {
-                return Err(account.out_of(FailureKind::Budget, format!("{limit} tokens"), "tokens"));
+                return Err(account.limit_reached(FailureKind::Budget, format!("{limit} tokens"), "tokens"));
             }
             if let Some(limit) = account.limits.cost.filter(|limit| account.cost >= *limit) {
-                return Err(account.out_of(FailureKind::Budget, format!("{limit} in cost"), "cost"));
+                return Err(account.limit_reached(FailureKind::Budget, format!("{limit} in cost"), "cost"));
             }
         }
         self.check_time(task, now)
     }
 
     /// Whether `task` may start `count` more tasks.
-    pub(crate) fn check_room(&self, task: &TaskId, count: usize) -> Result<(), Failure> {
-        for account in self.over(task) {
+    pub(crate) fn check_task_limit(&self, task: &TaskId, count: usize) -> Result<(), Failure> {
+        for account in self.accounts_above(task) {
             let wanted = account.tasks + count as u64;
             if let Some(limit) = account.limits.tasks.filter(|limit| wanted > *limit) {
                 return Err(FailureKind::Budget.because(format!(
@@ -228,7 +251,7 @@ impl Ledger {
 
     /// Whether a task that is `hops` delegations from the root may delegate again.
     pub(crate) fn may_hop(&self, task: &TaskId, hops: u64) -> bool {
-        self.over(task)
+        self.accounts_above(task)
             .all(|account| account.limits.hops.is_none_or(|limit| hops.saturating_sub(account.hops) < limit))
     }
 
@@ -239,7 +262,11 @@ impl Ledger {
     }
 
     pub(crate) fn expiry(&self, task: &TaskId, kind: Kind) -> Option<Millis> {
-        self.over(task).find_map(|account| account.limits.expiry.of(kind))
+        self.accounts_above(task).find_map(|account| match kind {
+            Kind::Approval => account.limits.expiry.approval,
+            Kind::Question => account.limits.expiry.question,
+            Kind::Uncertain => account.limits.expiry.uncertain,
+        })
     }
 
     /// How many of the run's tasks may work at once.
@@ -248,13 +275,16 @@ impl Ledger {
     }
 }
 
-/// The task that is given a call's result.
-fn reader(task: &TaskId, call: &CallId) -> TaskId {
-    task.parent().filter(|_| call.is_of_tool_step()).unwrap_or_else(|| task.clone())
+/// The task that receives a call's result.
+fn receiver_of(task: &TaskId, call: &CallId) -> TaskId {
+    match (call.origin(), task.parent()) {
+        (Some(CallOrigin::ToolStep), Some(workflow)) => workflow,
+        _ => task.clone(),
+    }
 }
 
 impl Account {
-    fn out_of(&self, kind: FailureKind, limit: String, key: &str) -> Failure {
+    fn limit_reached(&self, kind: FailureKind, limit: String, key: &str) -> Failure {
         kind.because(format!("{} reached its limit of {limit}. Raise `limits.{key}`", self.holder))
     }
 }

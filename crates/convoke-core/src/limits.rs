@@ -1,38 +1,31 @@
 //! Limits as the cluster file sets them, on a run, an agent, a workflow or a step.
 
-use crate::{Millis, inbox::Kind};
+use crate::time::Millis;
 use serde::{Deserialize, Serialize};
 
+/// The limits on a run or a task. `None` means that this level sets no limit.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Limits {
     pub tokens: Option<u64>,
     pub cost: Option<f64>,
+    /// Working time, which passes only while a model or tool call is in flight.
     pub time: Option<Millis>,
     pub turns: Option<u64>,
+    /// How many delegations deep the work may go.
     pub hops: Option<u64>,
     pub tasks: Option<u64>,
     pub parallel: Option<u64>,
     pub expiry: Expiry,
 }
 
-/// How long each kind of inbox item waits for a person. Unset means for ever.
+/// How long each kind of inbox item waits for a person. `None` means forever.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Expiry {
     pub approval: Option<Millis>,
     pub question: Option<Millis>,
     pub uncertain: Option<Millis>,
-}
-
-impl Expiry {
-    pub(crate) fn of(&self, kind: Kind) -> Option<Millis> {
-        match kind {
-            Kind::Approval => self.approval,
-            Kind::Question => self.question,
-            Kind::Uncertain => self.uncertain,
-        }
-    }
 }
 
 impl Limits {
@@ -49,10 +42,13 @@ impl Limits {
         }
     }
 
-    /// The tighter of each pair.
-    pub(crate) fn and(self, other: Limits) -> Limits {
+    /// Combines two sets of limits by taking the tighter value of each.
+    pub(crate) fn tightened_by(self, other: Limits) -> Limits {
         fn least<T: PartialOrd + Copy>(a: Option<T>, b: Option<T>) -> Option<T> {
-            a.zip(b).map(|(a, b)| if a < b { a } else { b }).or(a).or(b)
+            match (a, b) {
+                (Some(a), Some(b)) => Some(if a < b { a } else { b }),
+                _ => a.or(b),
+            }
         }
         Limits {
             tokens: least(self.tokens, other.tokens),

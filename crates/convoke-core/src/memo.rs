@@ -1,20 +1,22 @@
-//! Values that are worked out once and kept beside stored data. They are no part of it: a copy starts empty, and
-//! all are equal.
+//! A cache for values that are computed from stored data.
 
 use std::collections::HashMap;
 use std::hash::Hash;
 use std::sync::{Arc, Mutex, PoisonError};
 
+/// Computes the value for each key once. It is not part of the data that holds it: a clone starts empty, and
+/// all memos compare equal.
 pub(crate) struct Memo<K, V>(Mutex<HashMap<K, Arc<V>>>);
 
 impl<K: Eq + Hash + Clone, V> Memo<K, V> {
+    /// Returns the cached value for `key`, or computes it. The lock is not held while `make` runs.
     pub(crate) fn get(&self, key: &K, make: impl FnOnce() -> V) -> Arc<V> {
-        let known = || self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(value) = known().get(key) {
+        let cache = || self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(value) = cache().get(key) {
             return value.clone();
         }
         let value = Arc::new(make());
-        known().insert(key.clone(), value.clone());
+        cache().insert(key.clone(), value.clone());
         value
     }
 }

@@ -1,24 +1,28 @@
 //! A tool call that its server has not finished: it wants answers from a person, or is still at work.
 
+use crate::error::message_error;
 use crate::schema::Schema;
+use crate::text::listed;
 use crate::value;
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
+/// Why a server paused a call, and what is needed to resume it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Pause {
     pub held: Held,
-    /// By the key under which each answer goes back.
+    /// The server's questions, by the key under which each answer is sent back.
     #[serde(default, skip_serializing_if = "IndexMap::is_empty")]
     pub questions: IndexMap<String, Question>,
-    /// What the client needs to take the call up again.
+    /// What the client needs to resume the call.
     pub state: Value,
 }
 
-/// Where a paused call lives on.
+/// Where the server holds a paused call, which decides how it is resumed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[deprecated(note = "rename:PauseKind")]
 pub enum Held {
     /// The server has returned. It is sent the call again, with the answers.
     Nowhere,
@@ -28,6 +32,7 @@ pub enum Held {
     Task,
 }
 
+/// A question that a server asks a person in the middle of a call.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Question {
     pub message: String,
@@ -35,6 +40,7 @@ pub struct Question {
     pub form: Option<Schema>,
 }
 
+/// What became of a server's question.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Answer {
     Accepted(Option<Value>),
@@ -42,6 +48,7 @@ pub enum Answer {
     Expired,
 }
 
+/// What the client is given to resume a paused call.
 #[derive(Clone, Debug)]
 pub struct Resume {
     pub held: Held,
@@ -49,33 +56,45 @@ pub struct Resume {
     pub answers: IndexMap<String, Answer>,
 }
 
-/// A person's answer as the form wants it. A form with one field takes that field's value alone, and
-/// defaults fill what is left out.
-pub fn fill(form: &Schema, answer: Option<&Value>) -> Result<Value, String> {
+message_error! {
+    /// A person's answer does not fit the form that a server asked them to fill in.
+    pub struct FormError;
+}
+
+/// Converts a person's answer to the object that the form asks for. A form with one field also accepts that
+/// field's value alone. Defaults fill in what is left out.
+pub fn fill(form: &Schema, answer: Option<&Value>) -> Result<Value, FormError> {
     let fields = form.json()["properties"].as_object().cloned().unwrap_or_default();
-    let text = answer.map(value::to_text).unwrap_or_default();
-    let mut filled = match (value::parse(&text), fields.iter().next().filter(|_| fields.len() == 1)) {
-        _ if answer.is_none() => json!({}),
-        (Ok(whole @ Value::Object(_)), _) => whole,
-        (parsed, Some((name, field))) => {
-            json!({name: match (field["type"].as_str(), text.trim().to_lowercase().as_str()) {
-                (Some("boolean"), "yes" | "y" | "是") => true.into(),
-                (Some("boolean"), "no" | "n" | "否") => false.into(),
-                (Some("string"), _) => text.as_ref().into(),
-                _ => parsed.unwrap_or_else(|_| text.as_ref().into()),
-            }})
-        }
-        _ => {
-            return Err(format!(
-                "the answer must be a JSON object with the fields {}",
-                crate::text::listed(fields.keys())
-            ));
-        }
+    let mut filled = match answer {
+        Some(answer) => answer_as_object(&fields, &value::to_text(answer))?,
+        None => json!({}),
     };
-    for (name, default) in fields.iter().filter_map(|(name, field)| Some((name, field.get("default")?))) {
-        if filled.get(name).is_none() {
+    for (name, field) in &fields {
+        if let Some(default) = field.get("default")
+            && filled.get(name).is_none()
+        {
             filled[name] = default.clone();
         }
     }
-    form.check(&filled).map(|()| filled).map_err(|fault| format!("the answer does not fit the form: {fault}"))
+    form.check(&filled)
+        .map_err(|error| FormError::new(format!("the answer does not fit the form: {error}")))?;
+    Ok(filled)
+}
+
+fn answer_as_object(fields: &Map<String, Value>, text: &str) -> Result<Value, FormError> {
+    let parsed = value::parse(text).ok();
+    if let Some(whole @ Value::Object(_)) = parsed {
+        return Ok(whole);
+    }
+    let (Some((name, field)), 1) = (fields.iter().next(), fields.len()) else {
+        let message = format!("the answer must be a JSON object with the fields {}", listed(fields.keys()));
+        return Err(FormError::new(message));
+    };
+    let answer: Value = match (field["type"].as_str(), text.trim().to_lowercase().as_str()) {
+        (Some("boolean"), "yes" | "y" | "是") => true.into(),
+        (Some("boolean"), "no" | "n" | "否") => false.into(),
+        (Some("string"), _) => text.into(),
+        _ => parsed.unwrap_or_else(|| text.into()),
+    };
+    Ok(json!({name: answer}))
 }

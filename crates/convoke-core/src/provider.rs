@@ -1,7 +1,7 @@
 //! The table of model providers: where each one is, which API it speaks, and how it departs from that API.
 //! A row is a starting point. Where a provider refuses a field, `convoke-models` adjusts that model's quirks.
 
-/// An HTTP API for models, or the embedded model.
+/// The wire format that a model is called with: one of the HTTP APIs, or the embedded model.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Wire {
     Chat,
@@ -26,13 +26,14 @@ impl Wire {
     }
 }
 
+/// A row of [`PROVIDERS`]: the defaults for the models of one provider.
 #[derive(Clone, Copy)]
 pub struct Provider {
     pub name: &'static str,
     pub wire: Wire,
-    /// Empty where each account has its own.
+    /// Empty if each account has its own address.
     pub base_url: &'static str,
-    /// What its variables start with: `…_API_KEY` and `…_BASE_URL`.
+    /// The prefix of its environment variables `…_API_KEY` and `…_BASE_URL`.
     pub variables: &'static str,
     pub takes_images: bool,
     /// The usual price of writing to its cache, as a multiple of the price of input.
@@ -40,13 +41,14 @@ pub struct Provider {
     pub quirks: Quirks,
 }
 
+/// The ways in which a provider or a model departs from the API that it implements.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Quirks {
     /// On Chat Completions, the name of the limit on a reply's length.
     pub max_tokens_field: MaxTokensField,
     /// On Anthropic's API, which requires that limit, what is sent when the model sets none.
     pub default_max_tokens: u32,
-    /// Whether it takes `temperature`.
+    /// Whether it accepts `temperature`.
     pub temperature: bool,
     /// Whether it takes `stream_options`. Most servers report no usage without it.
     pub stream_options: bool,
@@ -71,13 +73,14 @@ pub struct Quirks {
     pub cuts_prompts: bool,
 }
 
+/// The request field that limits a reply's length on Chat Completions.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum MaxTokensField {
     MaxTokens,
     MaxCompletionTokens,
 }
 
-/// How far a model can be made to call a tool.
+/// Whether a request can force the model to call a named tool, to call some tool, or neither.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ToolChoice {
     Named,
@@ -85,7 +88,7 @@ pub enum ToolChoice {
     Unsupported,
 }
 
-/// What `response_format` can hold a reply to.
+/// What `response_format` can constrain a reply to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum JsonOutput {
     Schema,
@@ -93,7 +96,7 @@ pub enum JsonOutput {
     Unsupported,
 }
 
-/// What a provider wants of the reasoning on earlier turns.
+/// Whether a provider wants the reasoning of earlier turns sent back.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum PastReasoning {
     AsReceived,
@@ -102,7 +105,7 @@ pub enum PastReasoning {
     Refused,
 }
 
-const USUAL: Quirks = Quirks {
+const DEFAULT_QUIRKS: Quirks = Quirks {
     max_tokens_field: MaxTokensField::MaxTokens,
     default_max_tokens: 64_000,
     temperature: true,
@@ -120,9 +123,10 @@ const USUAL: Quirks = Quirks {
     cuts_prompts: false,
 };
 const OPENAI: Quirks =
-    Quirks { max_tokens_field: MaxTokensField::MaxCompletionTokens, cache_hints: true, ..USUAL };
+    Quirks { max_tokens_field: MaxTokensField::MaxCompletionTokens, cache_hints: true, ..DEFAULT_QUIRKS };
 const OPENAI_URL: &str = "https://api.openai.com/v1";
 
+/// Every provider that a cluster file can name.
 pub const PROVIDERS: &[Provider] = &[
     Provider::new("openai", Wire::Responses, OPENAI_URL, "OPENAI").with(OPENAI).with_images(),
     Provider::new("openai-chat", Wire::Chat, OPENAI_URL, "OPENAI").with(OPENAI).with_images(),
@@ -131,44 +135,44 @@ pub const PROVIDERS: &[Provider] = &[
     Provider {
         cache_write_factor: 1.25,
         ..Provider::new("anthropic", Wire::Anthropic, "https://api.anthropic.com", "ANTHROPIC")
-            .with(Quirks { cache_hints: true, ascii_property_names: true, ..USUAL })
+            .with(Quirks { cache_hints: true, ascii_property_names: true, ..DEFAULT_QUIRKS })
             .with_images()
     },
     Provider::new("gemini", Wire::Gemini, "https://generativelanguage.googleapis.com", "GEMINI")
-        .with(Quirks { ascii_property_names: true, ..USUAL })
+        .with(Quirks { ascii_property_names: true, ..DEFAULT_QUIRKS })
         .with_images(),
     Provider::new("deepseek", Wire::Chat, "https://api.deepseek.com/v1", "DEEPSEEK").with(Quirks {
         json_output: JsonOutput::Object,
         past_reasoning: PastReasoning::Required,
-        ..USUAL
+        ..DEFAULT_QUIRKS
     }),
     Provider::new("qwen", Wire::Chat, "https://dashscope.aliyuncs.com/compatible-mode/v1", "DASHSCOPE")
-        .with(Quirks { quota_means_rate_limit: true, ..USUAL }),
+        .with(Quirks { quota_means_rate_limit: true, ..DEFAULT_QUIRKS }),
     Provider::new("moonshot", Wire::Chat, "https://api.moonshot.cn/v1", "MOONSHOT")
-        .with(Quirks { past_reasoning: PastReasoning::Required, ..USUAL }),
+        .with(Quirks { past_reasoning: PastReasoning::Required, ..DEFAULT_QUIRKS }),
     Provider::new("zhipu", Wire::Chat, "https://open.bigmodel.cn/api/paas/v4", "ZHIPUAI").with(Quirks {
         tool_choice: ToolChoice::Unsupported,
         json_output: JsonOutput::Object,
-        ..USUAL
+        ..DEFAULT_QUIRKS
     }),
     Provider::new("minimax", Wire::Chat, "https://api.minimaxi.com/v1", "MINIMAX"),
     Provider::new("doubao", Wire::Chat, "https://ark.cn-beijing.volces.com/api/v3", "ARK"),
     Provider::new("siliconflow", Wire::Chat, "https://api.siliconflow.cn/v1", "SILICONFLOW"),
     Provider::new("openrouter", Wire::Chat, "https://openrouter.ai/api/v1", "OPENROUTER"),
     Provider::new("xai", Wire::Chat, "https://api.x.ai/v1", "XAI")
-        .with(Quirks { max_tokens_field: MaxTokensField::MaxCompletionTokens, ..USUAL }),
+        .with(Quirks { max_tokens_field: MaxTokensField::MaxCompletionTokens, ..DEFAULT_QUIRKS }),
     Provider::new("mistral", Wire::Chat, "https://api.mistral.ai/v1", "MISTRAL").with(Quirks {
         stream_options: false,
         short_call_ids: true,
         user_after_results: false,
-        ..USUAL
+        ..DEFAULT_QUIRKS
     }),
     Provider::new("groq", Wire::Chat, "https://api.groq.com/openai/v1", "GROQ"),
     Provider::new("ollama", Wire::Ollama, "http://127.0.0.1:11434/v1", "OLLAMA")
-        .with(Quirks { cuts_prompts: true, ..USUAL }),
+        .with(Quirks { cuts_prompts: true, ..DEFAULT_QUIRKS }),
     Provider::new("vllm", Wire::Chat, "http://127.0.0.1:8000/v1", "VLLM"),
     Provider::new("llama.cpp", Wire::Chat, "http://127.0.0.1:8080/v1", "LLAMA_CPP")
-        .with(Quirks { tool_choice: ToolChoice::AnyTool, ..USUAL }),
+        .with(Quirks { tool_choice: ToolChoice::AnyTool, ..DEFAULT_QUIRKS }),
     Provider::new("local", Wire::Local, "", ""),
 ];
 
@@ -186,7 +190,7 @@ impl Provider {
             variables,
             takes_images: false,
             cache_write_factor: 1.0,
-            quirks: USUAL,
+            quirks: DEFAULT_QUIRKS,
         }
     }
 
@@ -198,7 +202,8 @@ impl Provider {
         Provider { takes_images: true, ..self }
     }
 
-    /// What holds at `base_url`. Away from OpenAI's own hosts, `openai` means any Chat Completions server.
+    /// The row that applies at `base_url`. Away from OpenAI's own hosts, `openai` means any Chat Completions
+    /// server.
     pub fn at(self, base_url: &str) -> Provider {
         let url = url::Url::parse(base_url).ok();
         let host = url.as_ref().and_then(url::Url::host_str).unwrap_or_default();

@@ -1,6 +1,7 @@
-//! A remote agent's task, as far as its own side has told us. These types are stored in events.
+//! What is known about a remote agent's task, and what can be sent to it. These types are stored in events.
 
-use crate::{Artifact, CallId, File};
+use crate::file::{Artifact, File};
+use crate::id::CallId;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use std::sync::Arc;
@@ -8,21 +9,25 @@ use std::sync::Arc;
 /// Sends to a remote agent are journalled and audited as calls to `AGENT.send`.
 pub const SEND: &str = "send";
 
-/// Enough to find the task again from any process.
+/// Identifies a remote agent's task well enough for any process to find it again.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
+#[deprecated(note = "rename:RemoteTaskHandle")]
 pub struct Handle {
     /// Which of the agent's addresses has it.
     pub address: String,
     /// `None` after a direct reply, which has no task.
     pub task: Option<String>,
     pub context: Option<String>,
-    /// Tells its latest question from the next. A task may still show one for a moment after the answer.
+    /// Identifies its latest question. A task may still show a question for a moment after the answer, and
+    /// this tells that from a new one.
     pub asked: Option<String>,
 }
 
+/// How far a remote agent's task has got.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "phase", rename_all = "snake_case")]
+#[deprecated(note = "rename:RemotePhase")]
 pub enum Phase {
     Working,
     Asking {
@@ -41,22 +46,26 @@ pub enum Phase {
     },
 }
 
-/// Each ends in `remote_moved` or `attempt_failed`. A send also ends its call.
+/// What the runtime is to do with a remote agent. Each action ends in `remote_moved` or `attempt_failed`, and
+/// a send also ends its call.
 #[derive(Debug)]
+#[deprecated(note = "rename:RemoteAction")]
 pub enum Action {
+    /// Sends a message. `follows` is the task or context that it continues.
     Send {
         call: CallId,
         letter: Letter,
         follows: Option<Handle>,
     },
-    /// Until it asks something or ends.
+    /// Watches the task until it asks something or ends.
     Follow(Handle),
     Cancel(Handle),
 }
 
-/// All that a remote agent is sent.
+/// A message to a remote agent. The agent is told nothing else about the run.
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
+#[deprecated(note = "rename:RemoteMessage")]
 pub struct Letter {
     #[serde(skip_serializing_if = "String::is_empty")]
     pub text: String,
@@ -66,29 +75,6 @@ pub struct Letter {
     pub files: Vec<File>,
     #[serde(skip)]
     pub hops: u64,
-}
-
-#[derive(Debug, Default, PartialEq)]
-pub(crate) struct Remote {
-    pub(crate) standing: Option<(Handle, Phase)>,
-    /// Sends that have had their reply.
-    pub(crate) sends: u32,
-    /// What the agent is to be told next, such as a reviewer's feedback.
-    pub(crate) note: Option<String>,
-}
-
-impl Remote {
-    pub(crate) fn call(&self) -> CallId {
-        CallId::new(format!("send.{}", self.sends + 1))
-    }
-
-    /// The task that is still open on the other side.
-    pub(crate) fn open(&self) -> Option<&Handle> {
-        self.standing
-            .as_ref()
-            .filter(|(_, phase)| matches!(phase, Phase::Working | Phase::Asking { .. }))
-            .map(|(handle, _)| handle)
-    }
 }
 
 impl Phase {

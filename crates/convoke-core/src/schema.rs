@@ -1,7 +1,8 @@
-//! JSON Schemas, compiled once, with faults worded for the model or person who must mend the value.
+//! JSON Schema validation, with errors worded for the model or person who must fix the value.
 
 mod repair;
 
+use crate::error::message_error;
 use crate::text::clip;
 use jsonschema::Validator;
 use jsonschema::error::ValidationErrorKind::{AnyOf, OneOfNotValid};
@@ -9,10 +10,17 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use std::sync::{Arc, OnceLock};
 
-const FAULTS_SHOWN: usize = 8;
-/// In characters. Choices may nest, and each has its own fault.
-const CHOICES_SHOWN: usize = 600;
+message_error! {
+    /// A value does not fit its schema, or the schema itself is invalid.
+    pub struct SchemaError;
+}
 
+const MAX_ERRORS_SHOWN: usize = 8;
+/// The longest explanation of why a value fits no choice of an `anyOf` or `oneOf`. Choices may nest, and each
+/// has its own error.
+const MAX_CHOICES_CHARS: usize = 600;
+
+/// A JSON Schema. It is compiled at its first use, and clones share the result.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct Schema {
@@ -23,8 +31,8 @@ pub struct Schema {
 
 #[derive(Debug, Default)]
 struct Compiled {
-    as_written: OnceLock<Result<Validator, String>>,
-    without_formats: OnceLock<Result<Validator, String>>,
+    as_written: OnceLock<Result<Validator, SchemaError>>,
+    without_formats: OnceLock<Result<Validator, SchemaError>>,
 }
 
 impl PartialEq for Schema {
@@ -38,7 +46,7 @@ impl Schema {
         Self { json: json.into(), compiled: Arc::default() }
     }
 
-    /// What fits every one of `schemas`. `None` if there are none.
+    /// A schema for the values that fit every one of `schemas`. `None` if there are none.
     pub fn all_of(mut schemas: Vec<Schema>) -> Option<Schema> {
         schemas.dedup();
         if schemas.len() < 2 {
@@ -59,35 +67,38 @@ impl Schema {
         &self.json
     }
 
-    fn validator(&self) -> &Result<Validator, String> {
-        let compile = || jsonschema::validator_for(&self.json).map_err(|error| describe(&error));
+    fn validator(&self) -> &Result<Validator, SchemaError> {
+        let compile =
+            || jsonschema::validator_for(&self.json).map_err(|error| SchemaError::new(describe(&error)));
         self.compiled.as_written.get_or_init(compile)
     }
 
-    fn validator_without_formats(&self) -> &Result<Validator, String> {
+    fn validator_without_formats(&self) -> &Result<Validator, SchemaError> {
         self.compiled.without_formats.get_or_init(|| {
             let options = jsonschema::options().should_validate_formats(false);
-            options.build(&self.json).map_err(|error| describe(&error))
+            options.build(&self.json).map_err(|error| SchemaError::new(describe(&error)))
         })
     }
 
-    /// Why this is not a valid schema.
+    /// Why this is not a valid schema, if it is not.
+    #[deprecated(note = "rename:compile_error")]
     pub fn fault(&self) -> Option<&str> {
-        self.validator().as_ref().err().map(String::as_str)
+        self.validator().as_ref().err().map(|error| error.message.as_str())
     }
 
     /// A schema that does not compile passes everything: the cluster file's are refused at load, and a
     /// server that publishes a broken one is left to judge its own arguments.
-    pub fn check(&self, value: &Value) -> Result<(), String> {
+    pub fn check(&self, value: &Value) -> Result<(), SchemaError> {
         check(self.validator(), value)
     }
 
-    /// The same, but `format` is left to the tool's server. Servers differ in what they take for a URL or a date.
-    pub fn check_arguments(&self, arguments: &Value) -> Result<(), String> {
+    /// Like [`Schema::check`], but leaves `format` to the tool's server. Servers differ in what they accept
+    /// as a URL or a date.
+    pub fn check_arguments(&self, arguments: &Value) -> Result<(), SchemaError> {
         check(self.validator_without_formats(), arguments)
     }
 
-    /// A model's value, with the slips fixed that have only one reading.
+    /// Fixes the small mistakes in a model's value that have only one possible meaning, such as "5" for 5.
     pub fn repair(&self, value: Value) -> Value {
         match self.validator_without_formats() {
             Ok(validator) => repair::repair(validator, value),
@@ -104,11 +115,11 @@ impl Schema {
     }
 }
 
-fn check(validator: &Result<Validator, String>, value: &Value) -> Result<(), String> {
+fn check(validator: &Result<Validator, SchemaError>, value: &Value) -> Result<(), SchemaError> {
     match validator {
         Ok(validator) if !validator.is_valid(value) => {
-            let faults = validator.iter_errors(value).take(FAULTS_SHOWN).map(|error| describe(&error));
-            Err(faults.collect::<Vec<_>>().join("; "))
+            let errors = validator.iter_errors(value).take(MAX_ERRORS_SHOWN).map(|error| describe(&error));
+            Err(SchemaError::new(errors.collect::<Vec<_>>().join("; ")))
         }
         _ => Ok(()),
     }
@@ -120,10 +131,11 @@ fn describe(error: &jsonschema::ValidationError<'_>) -> String {
     let what = match error.kind() {
         AnyOf { context } | OneOfNotValid { context } => {
             let mut choices: Vec<_> = context.iter().collect();
-            choices.sort_by_key(|faults| faults.len());
-            let faults = choices.iter().filter_map(|faults| faults.first()).take(FAULTS_SHOWN).map(describe);
-            let faults = faults.collect::<Vec<_>>().join("; or ");
-            format!("{value} fits none of the choices ({})", clip(&faults, CHOICES_SHOWN))
+            choices.sort_by_key(|errors| errors.len());
+            let errors =
+                choices.iter().filter_map(|errors| errors.first()).take(MAX_ERRORS_SHOWN).map(describe);
+            let errors = errors.collect::<Vec<_>>().join("; or ");
+            format!("{value} fits none of the choices ({})", clip(&errors, MAX_CHOICES_CHARS))
         }
         _ => error.masked_with(value).to_string(),
     };
@@ -173,6 +185,20 @@ pub fn compose(build: impl FnOnce(&mut Map<String, Value>) -> Value) -> Value {
     schema
 }
 
+/// Whether `schema` itself is marked `x-quote: true`, which says that the string must be quoted from a source.
+pub fn is_marked_as_quote(schema: &Value) -> bool {
+    schema["x-quote"] == true
+}
+
+/// Whether any part of `schema` is marked `x-quote: true`.
+pub(crate) fn has_quote_marks(schema: &Value) -> bool {
+    match schema {
+        Value::Object(fields) => is_marked_as_quote(schema) || fields.values().any(has_quote_marks),
+        Value::Array(items) => items.iter().any(has_quote_marks),
+        _ => false,
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -184,10 +210,16 @@ mod tests {
             let choices =
                 json!([{"type": "object", "required": ["a", "b"]}, {"properties": {"n": {"minimum": 2}}}]);
             assert_eq!(
-                Schema::new(json!({keyword: choices})).check(&json!({"n": 1})).unwrap_err(),
+                Schema::new(json!({keyword: choices})).check(&json!({"n": 1})).unwrap_err().to_string(),
                 r#"{"n":1} fits none of the choices (at /n: 1 is less than the minimum of 2; or "a" is a required property)"#
             );
         }
+    }
+
+    #[test]
+    fn a_quote_mark_is_found_at_any_depth() {
+        assert!(has_quote_marks(&json!({"anyOf": [{"properties": {"a": {"x-quote": true}}}]})));
+        assert!(!has_quote_marks(&json!({"type": "string"})));
     }
 
     #[test]
@@ -198,7 +230,7 @@ mod tests {
         assert_eq!(outer.fault(), None);
         assert_eq!(outer.check(&json!({"a": [1]})), Ok(()));
         assert_eq!(
-            outer.check(&json!({"a": ["x"]})).unwrap_err(),
+            outer.check(&json!({"a": ["x"]})).unwrap_err().to_string(),
             "at /a/0: \"x\" is not of type \"integer\""
         );
     }

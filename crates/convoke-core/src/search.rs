@@ -1,5 +1,6 @@
-//! Words as searches see them, in scripts with spaces and without, and a small ranking over them.
+//! Keyword search: splits text into terms, in scripts with or without spaces, and ranks candidates by them.
 
+use crate::text;
 use std::collections::{BTreeSet, HashMap};
 
 fn is_unspaced(c: char) -> bool {
@@ -18,9 +19,10 @@ pub fn terms(text: &str) -> Vec<String> {
     };
     let mut terms = Vec::new();
     for run in chars.chunk_by(joined).filter(|run| run[0].is_alphanumeric()) {
-        match is_unspaced(run[0]) && run.len() > 1 {
-            true => terms.extend(run.windows(2).map(String::from_iter)),
-            false => terms.push(String::from_iter(run).to_lowercase()),
+        if is_unspaced(run[0]) && run.len() > 1 {
+            terms.extend(run.windows(2).map(String::from_iter));
+        } else {
+            terms.push(String::from_iter(run).to_lowercase());
         }
     }
     // `iPhone` is also one word.
@@ -31,31 +33,30 @@ pub fn terms(text: &str) -> Vec<String> {
     terms
 }
 
-/// What a text can be found by: its terms, and for a query of one character, its characters.
+/// The terms under which to index a text. Single Chinese characters are included, for one-character queries.
 pub fn index_terms(text: &str) -> Vec<String> {
     terms(text).into_iter().chain(text.chars().filter(|c| is_unspaced(*c)).map(String::from)).collect()
 }
 
-/// The positions of the best `most` candidates, each a name and a description. Rare words count for more,
-/// and so do words in the name.
+/// The positions of the best candidates, at most `limit` of them. Each candidate is a name and a description.
+/// Rare words count for more, and so do words in the name.
 pub(crate) fn rank<'a>(
     query: &str,
     candidates: impl Iterator<Item = (&'a str, &'a str)>,
-    most: usize,
+    limit: usize,
 ) -> Vec<usize> {
     let stems = |terms: Vec<String>| -> BTreeSet<String> {
-        terms.iter().map(|term| crate::text::prefix(term.trim_end_matches('s'), 6).to_owned()).collect()
+        terms.iter().map(|term| text::prefix(term.trim_end_matches('s'), 6).to_owned()).collect()
     };
     let wanted = stems(terms(query));
     let hits = |text: &str| &stems(index_terms(text)) & &wanted;
     let found: Vec<_> = candidates.map(|(name, description)| (hits(name), hits(description))).collect();
-    let mut holders: HashMap<&String, f64> = HashMap::new();
-    found
-        .iter()
-        .flat_map(|(name, description)| name.union(description))
-        .for_each(|term| *holders.entry(term).or_default() += 1.0);
+    let mut candidates_with_term: HashMap<&String, f64> = HashMap::new();
+    for term in found.iter().flat_map(|(name, description)| name.union(description)) {
+        *candidates_with_term.entry(term).or_default() += 1.0;
+    }
     let weight = |terms: &BTreeSet<String>| {
-        terms.iter().map(|term| (1.0 + found.len() as f64 / holders[term]).ln()).sum::<f64>()
+        terms.iter().map(|term| (1.0 + found.len() as f64 / candidates_with_term[term]).ln()).sum::<f64>()
     };
     let mut scored: Vec<_> = found
         .iter()
@@ -64,7 +65,7 @@ pub(crate) fn rank<'a>(
         .filter(|(score, _)| *score > 0.0)
         .collect();
     scored.sort_by(|a, b| b.0.total_cmp(&a.0));
-    scored.into_iter().take(most).map(|(_, position)| position).collect()
+    scored.into_iter().take(limit).map(|(_, position)| position).collect()
 }
 
 #[cfg(test)]

@@ -1,5 +1,6 @@
 //! The cluster's secrets, masked in everything that comes from outside before it is stored or shown.
 
+use crate::value;
 use aho_corasick::{AhoCorasick, MatchKind};
 use base64::prelude::{BASE64_STANDARD_NO_PAD, Engine};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
@@ -10,18 +11,24 @@ use std::ops::Bound;
 
 pub(crate) const MASK: &str = "[secret]";
 /// Masking a shorter value, such as `1` or `true`, would garble every result that happens to hold it.
-const SHORTEST: usize = 6;
+const MIN_SECRET_CHARS: usize = 6;
 /// This much of a token is masked even without the rest.
-const TELLING: usize = 12;
+const MIN_FRAGMENT_BYTES: usize = 12;
 const RESERVED_IN_URLS: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
 
+/// The set of secret values, with the means to mask them in text, bytes and JSON.
 #[derive(Clone, Default)]
-pub struct Secrets(BTreeSet<String>, Option<AhoCorasick>);
+pub struct Secrets {
+    /// Every form in which a secret may appear: plain, escaped, encoded or truncated.
+    forms: BTreeSet<String>,
+    /// Finds any of `forms`. `None` while there are none.
+    finder: Option<AhoCorasick>,
+}
 
 impl Secrets {
     pub fn add(&mut self, secret: &str) {
         let secret = secret.trim();
-        if secret.chars().count() < SHORTEST || self.0.contains(secret) {
+        if secret.chars().count() < MIN_SECRET_CHARS || self.forms.contains(secret) {
             return;
         }
         // Errors often quote JSON, where quotes and backslashes are escaped.
@@ -29,36 +36,37 @@ impl Secrets {
         // A server that cuts a long line may leave the start of a token. Paths and URLs have harmless starts.
         let is_token =
             secret.len() <= 256 && secret.chars().all(|c| c.is_ascii_alphanumeric() || "-_.=+".contains(c));
-        let starts = (TELLING..secret.len()).filter(|_| is_token).map(|end| &secret[..end]);
+        let start_lengths = if is_token { MIN_FRAGMENT_BYTES..secret.len() } else { 0..0 };
+        let starts = start_lengths.map(|end| &secret[..end]);
         let quoted = &quoted[1..quoted.len() - 1];
         let in_url = utf8_percent_encode(secret, RESERVED_IN_URLS).to_string();
-        self.0.extend([secret, quoted].into_iter().chain(starts).map(Into::into));
-        self.0.extend([quoted.replace('/', "\\/"), in_url].into_iter().chain(in_base64(secret)));
+        self.forms.extend([secret, quoted].into_iter().chain(starts).map(Into::into));
+        self.forms.extend([quoted.replace('/', "\\/"), in_url].into_iter().chain(in_base64(secret)));
         // One pass, longest first: a secret that contains another is masked whole, and no mask is masked again.
-        self.1 = AhoCorasick::builder().match_kind(MatchKind::LeftmostLongest).build(&self.0).ok();
+        self.finder = AhoCorasick::builder().match_kind(MatchKind::LeftmostLongest).build(&self.forms).ok();
     }
 
     /// Whether some text in `value` has been masked.
     pub(crate) fn has_mask(value: &Value) -> bool {
-        crate::value::leaves(value)
+        value::leaves(value)
             .filter_map(Value::as_str)
             .any(|text| text.contains(MASK) || text.contains(&MASK.to_uppercase()))
     }
 
-    /// Masks text that comes in pieces. `pending` gets `piece`, and keeps whatever may yet turn out to be part of a
-    /// secret. The rest is returned.
+    /// Masks streamed text. Appends `piece` to `pending`, leaves there whatever may still turn out to be part
+    /// of a secret, and returns the rest, masked.
     pub fn mask_piece(&self, pending: &mut String, piece: &str) -> String {
         *pending += piece;
-        let longest = self.1.as_ref().map_or(0, AhoCorasick::max_pattern_len);
+        let longest = self.finder.as_ref().map_or(0, AhoCorasick::max_pattern_len);
         let may_begin_secret = |at: &usize| {
             let rest = &pending[*at..];
-            let mut longer = self.0.range::<str, _>((Bound::Excluded(rest), Bound::Unbounded));
+            let mut longer = self.forms.range::<str, _>((Bound::Excluded(rest), Bound::Unbounded));
             longer.next().is_some_and(|form| form.starts_with(rest))
         };
         let mut ends =
             (pending.len().saturating_sub(longest)..pending.len()).filter(|at| pending.is_char_boundary(*at));
         let undecided = ends.find(may_begin_secret).unwrap_or(pending.len());
-        let mut found = self.1.iter().flat_map(|finder| finder.find_iter(pending.as_str()));
+        let mut found = self.finder.iter().flat_map(|finder| finder.find_iter(pending.as_str()));
         let end = found
             .find(|secret| secret.range().contains(&undecided))
             .map_or(undecided, |secret| secret.start());
@@ -66,27 +74,29 @@ impl Secrets {
     }
 
     pub fn occurs_in(&self, text: &str) -> bool {
-        self.1.as_ref().is_some_and(|finder| finder.is_match(text))
+        self.finder.as_ref().is_some_and(|finder| finder.is_match(text))
     }
 
     pub fn mask(&self, text: String) -> String {
         self.replace(text, |_| MASK.to_owned())
     }
 
-    /// Keeps every byte offset, for a file that diagnostics point into.
+    /// Masks with asterisks so that every byte offset stays the same, for a file that diagnostics point into.
     pub fn mask_in_place(&self, text: String) -> String {
         self.replace(text, |secret| "*".repeat(secret.len()))
     }
 
-    /// Keeps the length.
+    /// Masks with asterisks, so that the length stays the same.
     pub fn mask_bytes(&self, mut bytes: Vec<u8>) -> Vec<u8> {
-        let found: Vec<_> = self.1.iter().flat_map(|finder| finder.find_iter(&bytes)).collect();
-        found.into_iter().for_each(|secret| bytes[secret.range()].fill(b'*'));
+        let found: Vec<_> = self.finder.iter().flat_map(|finder| finder.find_iter(&bytes)).collect();
+        for secret in found {
+            bytes[secret.range()].fill(b'*');
+        }
         bytes
     }
 
     fn replace(&self, text: String, mask: impl Fn(&str) -> String) -> String {
-        let Some(finder) = self.1.as_ref().filter(|finder| finder.is_match(&text)) else { return text };
+        let Some(finder) = self.finder.as_ref().filter(|finder| finder.is_match(&text)) else { return text };
         let mut masked = String::with_capacity(text.len());
         finder.replace_all_with(&text, &mut masked, |_, secret, masked| {
             *masked += &mask(secret);
@@ -97,9 +107,9 @@ impl Secrets {
 
     pub fn mask_value(&self, value: Value) -> Value {
         match value {
-            _ if self.0.is_empty() => value,
+            _ if self.forms.is_empty() => value,
             Value::String(text) => self.mask(text).into(),
-            Value::Number(number) if self.0.contains(&number.to_string()) => MASK.into(),
+            Value::Number(number) if self.forms.contains(&number.to_string()) => MASK.into(),
             Value::Array(items) => items.into_iter().map(|item| self.mask_value(item)).collect(),
             Value::Object(fields) => {
                 fields.into_iter().map(|(key, field)| (self.mask(key), self.mask_value(field))).collect()
@@ -115,7 +125,7 @@ fn in_base64(secret: &str) -> impl Iterator<Item = String> {
         let encoded = BASE64_STANDARD_NO_PAD.encode([&[0, 0][..offset], secret.as_bytes()].concat());
         encoded[(offset * 4).div_ceil(3)..(offset + secret.len()) * 4 / 3].to_owned()
     };
-    (0..3).map(form).filter(|form| form.len() >= TELLING)
+    (0..3).map(form).filter(|form| form.len() >= MIN_FRAGMENT_BYTES)
 }
 
 impl fmt::Debug for Secrets {

@@ -1,15 +1,17 @@
-//! How to reach models, MCP servers and remote agents. These hold secrets and are read afresh by each
-//! process, so none of them can be serialized.
+//! How to reach models, MCP servers and remote agents. These settings hold secrets, so they cannot be
+//! serialized, and each process reads them from the cluster file.
 
-use crate::Millis;
 use crate::provider::{Quirks, Wire};
-use crate::tool::Rules;
+use crate::time::Millis;
+use crate::tool::{Rule, Rules, Tool};
 use indexmap::IndexMap;
 use serde_json::{Map, Value};
 use std::path::PathBuf;
 use std::pin::Pin;
 use std::sync::Arc;
+use wildmatch::WildMatch;
 
+/// The settings of one entry under `models`.
 #[derive(Clone)]
 pub struct Model {
     pub wire: Wire,
@@ -18,7 +20,7 @@ pub struct Model {
     pub model: String,
     pub base_url: String,
     pub api_key: Option<String>,
-    /// Where a person would mend the key.
+    /// Where the key comes from, so that an error can tell a person what to fix.
     pub key_source: String,
     pub headers: IndexMap<String, String>,
     /// Merged into each request's body.
@@ -27,19 +29,20 @@ pub struct Model {
     pub max_tokens: Option<u32>,
     pub temperature: Option<f64>,
     pub price: Option<Price>,
+    /// Whether it has `tool_mode: json`.
     pub json_tools: bool,
     pub takes_images: bool,
     pub fallback: Option<String>,
     pub retries: u32,
-    /// Requests in flight.
+    /// The most requests that may be in flight at once.
     pub parallel: Option<usize>,
-    /// The longest silence from the server.
+    /// How long the server may stay silent.
     pub timeout: Millis,
     /// Why it cannot be used, such as an unset variable. This matters only to a run that can reach it.
     pub unusable: Option<String>,
 }
 
-/// Per million tokens.
+/// A model's prices per million tokens.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Price {
     pub input: f64,
@@ -48,6 +51,7 @@ pub struct Price {
     pub cache_write: f64,
 }
 
+/// The settings of one entry under `mcp_servers`.
 #[derive(Clone)]
 pub struct Server {
     pub transport: Transport,
@@ -57,8 +61,9 @@ pub struct Server {
     /// Patterns. A tool that is excluded, or not included, is denied whatever the rules say.
     pub include_tools: Option<Vec<String>>,
     pub exclude_tools: Vec<String>,
+    /// How often a repeatable call is sent again after a time-out or a lost connection.
     pub repeats: u32,
-    /// By tool, in place of the server's own.
+    /// Descriptions that replace the server's own, by tool name.
     pub descriptions: IndexMap<String, String>,
     /// A hash of its entry in the file.
     pub identity: String,
@@ -67,25 +72,43 @@ pub struct Server {
 }
 
 impl Server {
-    /// With the defaults.
+    /// A server with the default settings.
     pub fn new(transport: Transport) -> Server {
-        let (rules, descriptions, identity) = Default::default();
         Server {
             transport,
             scope: Scope::Shared,
             timeout: Millis(120_000),
-            rules,
+            rules: Rules::default(),
             include_tools: None,
             exclude_tools: Vec::new(),
             repeats: 1,
-            descriptions,
-            identity,
+            descriptions: IndexMap::new(),
+            identity: String::new(),
             unusable: None,
         }
     }
 }
 
-/// Who shares a connection.
+impl Tool {
+    /// Applies what the cluster file says about the tool's server: its rules, descriptions and repeats.
+    #[deprecated(note = "rename:with_settings")]
+    pub fn under(self, server: &Server) -> Tool {
+        let is_matched_by = |patterns: &Vec<String>| {
+            patterns.iter().any(|pattern| WildMatch::new(pattern.trim()).matches(&self.name.name))
+        };
+        let is_included =
+            server.include_tools.as_ref().is_none_or(is_matched_by) && !is_matched_by(&server.exclude_tools);
+        let default_rule = if self.read_only { Rule::Read } else { Rule::Ask };
+        let rule = if is_included { server.rules.of(&self.name).unwrap_or(default_rule) } else { Rule::Deny };
+        let description = match server.descriptions.get(&self.name.name) {
+            Some(text) => text.trim().to_owned(),
+            None => self.description,
+        };
+        Tool { rule, description, repeats: server.repeats, ..self }
+    }
+}
+
+/// Who shares one connection to a server: all runs, the tasks of one run, or nobody.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Scope {
     Shared,
@@ -93,6 +116,7 @@ pub enum Scope {
     Task,
 }
 
+/// How an MCP server is reached.
 #[derive(Clone)]
 pub enum Transport {
     Stdio(Command),
@@ -100,15 +124,18 @@ pub enum Transport {
     Builtin(Builtin),
 }
 
+/// An MCP server that is reached over the network.
 #[derive(Clone)]
+#[deprecated(note = "rename:RemoteServer")]
 pub struct Remote {
     pub url: String,
-    /// Found by trying, if `None`.
+    /// If `None`, the client detects it.
     pub protocol: Option<Protocol>,
     pub headers: IndexMap<String, String>,
     pub oauth: OAuth,
 }
 
+/// The network protocol of a remote MCP server.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Protocol {
     Http,
@@ -116,6 +143,7 @@ pub enum Protocol {
     WebSocket,
 }
 
+/// How to sign in to a remote MCP server.
 #[derive(Clone, Default)]
 pub struct OAuth {
     pub client_id: Option<String>,
@@ -126,10 +154,11 @@ pub struct OAuth {
     pub client_credentials: bool,
     /// One person's login serves every caller.
     pub shared: bool,
-    /// Of the login's redirect address. 0 takes any.
+    /// The port of the login's redirect address. 0 picks any free port.
     pub port: u16,
 }
 
+/// The process to start for an MCP server on standard input and output.
 #[derive(Clone)]
 pub struct Command {
     pub program: String,
@@ -138,6 +167,7 @@ pub struct Command {
     pub folder: PathBuf,
 }
 
+/// An MCP server that is built into Convoke, with its settings.
 #[derive(Clone)]
 pub enum Builtin {
     Files {
@@ -158,8 +188,11 @@ pub enum Builtin {
     Functions(Vec<Function>),
 }
 
+/// What a [`Function`] returns. The error is the text that its caller is shown.
+#[deprecated(note = "rename:FunctionFuture")]
 pub type Returned = Pin<Box<dyn Future<Output = Result<Value, String>> + Send>>;
 
+/// A Rust function that an embedding program offers as a tool.
 #[derive(Clone)]
 pub struct Function {
     pub name: String,
@@ -169,6 +202,7 @@ pub struct Function {
     pub call: Arc<dyn Fn(Value) -> Returned + Send + Sync>,
 }
 
+/// The settings of the built-in `shell` server and its sandbox.
 #[derive(Clone)]
 pub struct Shell {
     pub root: PathBuf,
@@ -179,10 +213,11 @@ pub struct Shell {
     pub unconfined: bool,
 }
 
-/// A remote agent.
+/// How to reach a remote agent over A2A.
 #[derive(Clone)]
+#[deprecated(note = "rename:RemoteAgentSettings")]
 pub struct Peer {
-    /// The first that is healthy gets new work.
+    /// The first healthy address gets new work.
     pub urls: Vec<String>,
     pub token: Option<String>,
     pub headers: IndexMap<String, String>,

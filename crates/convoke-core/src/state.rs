@@ -1,9 +1,12 @@
 //! The states that a task or a run can be in.
 
+use crate::error::message_error;
 use serde::de::value::{Error, StrDeserializer};
 use serde::{Deserialize, Serialize};
-use std::{fmt, str::FromStr};
+use std::fmt;
+use std::str::FromStr;
 
+/// Where a task stands. A run's state is derived from the states of its tasks.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum State {
@@ -36,6 +39,7 @@ impl State {
         State::Skipped,
     ];
 
+    /// Whether the task has ended.
     pub fn is_final(self) -> bool {
         matches!(self, State::Completed | State::Failed | State::Canceled | State::Skipped)
     }
@@ -63,12 +67,17 @@ impl fmt::Display for State {
     }
 }
 
-impl FromStr for State {
-    type Err = String;
+message_error! {
+    /// Text that is not the name of a [`State`].
+    pub struct UnknownStateError;
+}
 
-    fn from_str(name: &str) -> Result<State, String> {
+impl FromStr for State {
+    type Err = UnknownStateError;
+
+    fn from_str(name: &str) -> Result<State, UnknownStateError> {
         let name = name.trim().to_lowercase();
         State::deserialize(StrDeserializer::<Error>::new(&name))
-            .map_err(|error| error.to_string().replace("variant", "state"))
+            .map_err(|error| UnknownStateError::new(error.to_string().replace("variant", "state")))
     }
 }

@@ -3,11 +3,14 @@
 
 mod ordering;
 
+use crate::error::message_error;
+use crate::text::occurs_whole;
+use crate::value;
 use minijinja::machinery::{Token, tokenize};
 use minijinja::syntax::SyntaxConfig;
 use minijinja::value::{Rest, Serde, ValueKind};
 use minijinja::{
-    AutoEscape, Environment, Error, ErrorKind, State, UndefinedBehavior, Value as View, filters,
+    AutoEscape, Environment, Error, ErrorKind, State, UndefinedBehavior, Value as TemplateValue, filters,
 };
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -19,6 +22,11 @@ const FUEL: u64 = 20_000_000;
 
 static ENVIRONMENT: LazyLock<Environment<'static>> = LazyLock::new(environment);
 
+message_error! {
+    /// A template or an expression has a syntax error, or cannot be evaluated with the values at hand.
+    pub struct TemplateError;
+}
+
 /// A Jinja expression, without braces.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(transparent)]
@@ -29,26 +37,27 @@ pub struct Expression(pub String);
 #[serde(transparent)]
 pub struct Template(pub Value);
 
-/// The names that a template can see. Cheap to clone.
+/// The variables that a template can read. It is cheap to clone.
 #[derive(Clone, Default)]
-pub struct Scope(BTreeMap<String, View>);
+pub struct Scope(BTreeMap<String, TemplateValue>);
 
-pub(crate) fn view(value: &impl Serialize) -> View {
-    View::from(Serde(value))
+/// Converts a value to minijinja's representation. Callers keep the result where they use it often.
+pub(crate) fn to_template_value(value: &impl Serialize) -> TemplateValue {
+    TemplateValue::from(Serde(value))
 }
 
 impl Scope {
     pub fn with(self, name: &str, value: &impl Serialize) -> Self {
-        self.with_view(name, view(value))
+        self.with_converted(name, to_template_value(value))
     }
 
-    pub(crate) fn with_view(mut self, name: &str, value: View) -> Self {
+    pub(crate) fn with_converted(mut self, name: &str, value: TemplateValue) -> Self {
         self.0.insert(name.to_owned(), value);
         self
     }
 
-    fn root(&self) -> View {
-        View::from(self.0.clone())
+    fn root(&self) -> TemplateValue {
+        TemplateValue::from(self.0.clone())
     }
 
     /// The parts of this scope that `names` reach, to carry into another task.
@@ -57,12 +66,15 @@ impl Scope {
         for name in names {
             let mut parts = name.split('.');
             let Some((top, whole)) = parts.next().and_then(|top| self.0.get_key_value(top)) else { continue };
-            match parts.next().filter(|_| matches!(top.as_str(), "steps" | "states" | "errors")) {
-                Some(step) => {
+            let is_keyed_by_step = matches!(top.as_str(), "steps" | "states" | "errors");
+            match parts.next() {
+                Some(step) if is_keyed_by_step => {
                     let part = whole.get_attr(step).ok().and_then(|part| to_json(&part).ok());
                     excerpt.entry(top).or_insert(Value::Null)[step] = part.unwrap_or_default();
                 }
-                None => drop(excerpt.insert(top.clone(), to_json(whole).unwrap_or_default())),
+                _ => {
+                    excerpt.insert(top.clone(), to_json(whole).unwrap_or_default());
+                }
             }
         }
         excerpt
@@ -76,30 +88,33 @@ impl Expression {
     }
 
     /// The dotted names that it reads, or its syntax error.
-    pub fn names(&self) -> Result<BTreeSet<String>, String> {
+    pub fn names(&self) -> Result<BTreeSet<String>, TemplateError> {
         let names = ENVIRONMENT.compile_expression(&self.0).map_err(describe)?.undeclared_variables(true);
-        Ok(own_names(names.into_iter().chain(scan(&self.0, true)?)))
+        Ok(without_globals(names.into_iter().chain(scan(&self.0, true)?)))
     }
 
-    fn view(&self, scope: &Scope) -> Result<View, String> {
+    fn evaluate(&self, scope: &Scope) -> Result<TemplateValue, TemplateError> {
         let value = ordering::evaluate(&ENVIRONMENT, &self.0, scope.root());
         match value {
-            Ok(value) if value.is_undefined() => Err(format!("`{}` is undefined", self.0)),
+            Ok(value) if value.is_undefined() => {
+                Err(TemplateError::new(format!("`{}` is undefined", self.0)))
+            }
             Ok(value) => Ok(value),
-            Err(error) => Err(format!("in `{}`: {}", self.0, describe(error))),
+            Err(error) => Err(TemplateError::new(format!("in `{}`: {}", self.0, describe(error)))),
         }
     }
 
-    pub(crate) fn value(&self, scope: &Scope) -> Result<Value, String> {
-        to_json(&self.view(scope)?).map_err(|error| format!("in `{}`: {error}", self.0))
+    pub(crate) fn value(&self, scope: &Scope) -> Result<Value, TemplateError> {
+        to_json(&self.evaluate(scope)?)
+            .map_err(|error| TemplateError::new(format!("in `{}`: {error}", self.0)))
     }
 
     /// The values of the names that it reads.
     pub(crate) fn values_read(&self, scope: &Scope) -> Vec<Value> {
         let value = |name: &String| {
             // The end of a dotted name may be a method.
-            let step = |value: View, part| {
-                value.get_attr(part).ok().filter(|it| !it.is_undefined()).unwrap_or(value)
+            let step = |value: TemplateValue, part| {
+                value.get_attr(part).ok().filter(|attribute| !attribute.is_undefined()).unwrap_or(value)
             };
             let (top, rest) = name.split_once('.').unwrap_or((name, ""));
             to_json(&rest.split('.').fold(scope.0.get(top)?.clone(), step)).ok()
@@ -107,17 +122,19 @@ impl Expression {
         self.names().unwrap_or_default().iter().filter_map(value).collect()
     }
 
-    pub fn holds(&self, scope: &Scope) -> Result<bool, String> {
-        Ok(self.view(scope)?.is_true())
+    /// Evaluates the expression as a condition.
+    #[deprecated(note = "rename:is_true")]
+    pub fn holds(&self, scope: &Scope) -> Result<bool, TemplateError> {
+        Ok(self.evaluate(scope)?.is_true())
     }
 }
 
 impl Template {
     /// The dotted names that it reads, or its first syntax error.
-    pub fn names(&self) -> Result<BTreeSet<String>, String> {
+    pub fn names(&self) -> Result<BTreeSet<String>, TemplateError> {
         let mut names = BTreeSet::new();
-        for source in crate::value::leaves(&self.0).filter_map(Value::as_str) {
-            names.extend(own_names(
+        for source in value::leaves(&self.0).filter_map(Value::as_str) {
+            names.extend(without_globals(
                 ENVIRONMENT.template_from_str(source).map_err(describe)?.undeclared_variables(true),
             ));
             names.extend(scan(source, false)?);
@@ -125,8 +142,8 @@ impl Template {
         Ok(names)
     }
 
-    pub fn value(&self, scope: &Scope) -> Result<Value, String> {
-        fn fill(template: &Value, scope: &Scope) -> Result<Value, String> {
+    pub fn value(&self, scope: &Scope) -> Result<Value, TemplateError> {
+        fn fill(template: &Value, scope: &Scope) -> Result<Value, TemplateError> {
             match template {
                 Value::String(source) => match lone_expression(source) {
                     Some(expression) => Expression::new(expression).value(scope),
@@ -139,16 +156,16 @@ impl Template {
                 other => Ok(other.clone()),
             }
         }
-        crate::value::bounded(fill(&self.0, scope)?)
+        value::bounded(fill(&self.0, scope)?).map_err(TemplateError::new)
     }
 
-    pub(crate) fn text(&self, scope: &Scope) -> Result<String, String> {
-        Ok(crate::value::to_text(&self.value(scope)?).into_owned())
+    pub(crate) fn text(&self, scope: &Scope) -> Result<String, TemplateError> {
+        Ok(value::to_text(&self.value(scope)?).into_owned())
     }
 }
 
 /// Renders `source` as text. If `name` ends in `.html`, `.htm`, `.svg` or `.xml`, values are escaped.
-pub(crate) fn render_file(name: &str, source: &str, scope: &Scope) -> Result<String, String> {
+pub(crate) fn render_file(name: &str, source: &str, scope: &Scope) -> Result<String, TemplateError> {
     let escape = match name.to_ascii_lowercase().rsplit('.').next() {
         Some("html" | "htm" | "svg" | "xml") => AutoEscape::Html,
         _ => AutoEscape::None,
@@ -156,7 +173,7 @@ pub(crate) fn render_file(name: &str, source: &str, scope: &Scope) -> Result<Str
     ordering::render(&ENVIRONMENT, &guard_loops(source), scope.root(), escape).map_err(describe)
 }
 
-fn render(source: &str, scope: &Scope) -> Result<String, String> {
+fn render(source: &str, scope: &Scope) -> Result<String, TemplateError> {
     if source.contains('{') { render_file("text", source, scope) } else { Ok(source.to_owned()) }
 }
 
@@ -188,14 +205,14 @@ fn environment() -> Environment<'static> {
         }
         _ => minijinja::escape_formatter(out, state, &to_json(value).map_err(invalid)?.to_string().into()),
     });
-    environment.add_function("_looped", |list: View| not_null(&list).map(|()| list));
+    environment.add_function("_looped", |list: TemplateValue| not_null(&list).map(|()| list));
     ordering::add_functions(&mut environment);
     environment.add_filter("cell", markdown_cell);
     environment.add_filter("csv", csv_field);
-    environment.add_filter("mentions", |text: &str, part: &str| crate::grounding::occurs_whole(part, text));
+    environment.add_filter("mentions", |text: &str, part: &str| occurs_whole(part, text));
     macro_rules! guard {
         ($($name:ident)*) => {$(
-            let filter = View::from_function(filters::$name);
+            let filter = TemplateValue::from_function(filters::$name);
             let guarded = move |state: &mut State, args: Rest<minijinja::value::ValueOrKwargs>| {
                 let args = args.into_values();
                 check_list(stringify!($name), &args)?;
@@ -213,12 +230,12 @@ fn environment() -> Environment<'static> {
 }
 
 /// Jinja's list filters take null for an empty list, and a missing attribute for a false one.
-fn check_list(filter: &str, args: &[View]) -> Result<(), Error> {
+fn check_list(filter: &str, args: &[TemplateValue]) -> Result<(), Error> {
     let Some(list) = args.first() else { return Ok(()) };
     not_null(list)?;
     let attribute = match filter {
         "selectattr" | "rejectattr"
-            if !matches!(args.get(2).and_then(View::as_str), Some("defined" | "undefined")) =>
+            if !matches!(args.get(2).and_then(TemplateValue::as_str), Some("defined" | "undefined")) =>
         {
             args.get(1).cloned()
         }
@@ -230,7 +247,7 @@ fn check_list(filter: &str, args: &[View]) -> Result<(), Error> {
             .and_then(|named| named.get_attr("attribute").ok()),
         _ => None,
     };
-    let Some(path) = attribute.as_ref().and_then(View::as_str) else { return Ok(()) };
+    let Some(path) = attribute.as_ref().and_then(TemplateValue::as_str) else { return Ok(()) };
     for item in list.try_iter()? {
         if attribute_at(item, path).is_ok_and(|value| value.is_undefined()) {
             return Err(invalid(format!("`{filter}` met an item with no `{path}`")));
@@ -240,7 +257,7 @@ fn check_list(filter: &str, args: &[View]) -> Result<(), Error> {
 }
 
 /// The value at a dotted path of attributes and positions. The empty path is the item itself.
-fn attribute_at(item: View, path: &str) -> Result<View, Error> {
+fn attribute_at(item: TemplateValue, path: &str) -> Result<TemplateValue, Error> {
     let mut parts = path.split('.').filter(|part| !part.is_empty());
     parts.try_fold(item, |value, part| match part.parse::<usize>() {
         Ok(index) => value.get_item_by_index(index),
@@ -248,44 +265,47 @@ fn attribute_at(item: View, path: &str) -> Result<View, Error> {
     })
 }
 
-fn not_null(list: &View) -> Result<(), Error> {
+fn not_null(list: &TemplateValue) -> Result<(), Error> {
     if list.is_none() { Err(invalid("cannot loop over null")) } else { Ok(()) }
 }
 
 /// Wraps the list of each `{% for %}` in `_looped(…)`, since Jinja loops over null as over an empty list.
 fn guard_loops(source: &str) -> String {
-    enum Place {
+    enum LoopHeader {
         Outside,
         BlockStart,
         Target,
         List { depth: usize },
     }
-    let (mut guarded, mut copied, mut place, mut last_end) = (String::new(), 0, Place::Outside, 0);
+    let mut guarded = String::new();
+    let mut copied = 0;
+    let mut place = LoopHeader::Outside;
+    let mut last_end = 0;
     let mut insert = |at: usize, text: &str| {
         guarded.extend([&source[copied..at], text]);
         copied = at;
     };
     for (token, span) in tokenize(source, false, syntax()).map_while(Result::ok) {
         place = match (place, token) {
-            (_, Token::BlockStart) => Place::BlockStart,
-            (Place::BlockStart, Token::Ident("for")) => Place::Target,
-            (Place::Target, Token::Ident("in")) => {
+            (_, Token::BlockStart) => LoopHeader::BlockStart,
+            (LoopHeader::BlockStart, Token::Ident("for")) => LoopHeader::Target,
+            (LoopHeader::Target, Token::Ident("in")) => {
                 insert(span.end_offset as usize, " _looped((");
-                Place::List { depth: 0 }
+                LoopHeader::List { depth: 0 }
             }
-            (Place::Target, _) => Place::Target,
-            (Place::List { depth: 0 }, Token::BlockEnd | Token::Ident("if" | "recursive")) => {
+            (LoopHeader::Target, _) => LoopHeader::Target,
+            (LoopHeader::List { depth: 0 }, Token::BlockEnd | Token::Ident("if" | "recursive")) => {
                 insert(last_end, "))");
-                Place::Outside
+                LoopHeader::Outside
             }
-            (Place::List { depth }, token) => Place::List {
+            (LoopHeader::List { depth }, token) => LoopHeader::List {
                 depth: match token {
                     Token::ParenOpen | Token::BracketOpen | Token::BraceOpen => depth + 1,
                     Token::ParenClose | Token::BracketClose | Token::BraceClose => depth.saturating_sub(1),
                     _ => depth,
                 },
             },
-            _ => Place::Outside,
+            _ => LoopHeader::Outside,
         };
         last_end = span.end_offset as usize;
     }
@@ -293,9 +313,9 @@ fn guard_loops(source: &str) -> String {
 }
 
 /// Keeps a value inside one cell of a Markdown table, as plain text.
-fn markdown_cell(value: View) -> Result<String, Error> {
+fn markdown_cell(value: TemplateValue) -> Result<String, Error> {
     let mut cell = String::new();
-    for c in plain(&value)?.trim().chars() {
+    for c in to_plain_text(&value)?.trim().chars() {
         match c {
             '\n' => cell.push_str("<br>"),
             '\\' | '|' | '<' | '[' | '`' | '*' => cell.extend(['\\', c]),
@@ -307,27 +327,29 @@ fn markdown_cell(value: View) -> Result<String, Error> {
 }
 
 /// Keeps a value inside one CSV field, where no spreadsheet takes text for a formula.
-fn csv_field(value: View) -> Result<String, Error> {
-    let text = plain(&value)?;
+fn csv_field(value: TemplateValue) -> Result<String, Error> {
+    let text = to_plain_text(&value)?;
     let formula = value.kind() == ValueKind::String && text.trim_start().starts_with(['=', '+', '-', '@']);
     Ok(format!("\"{}{}\"", if formula { "'" } else { "" }, text.replace('"', "\"\"")))
 }
 
-fn plain(value: &View) -> Result<String, Error> {
-    Ok(crate::value::to_text(&to_json(value).map_err(invalid)?).into_owned())
+fn to_plain_text(value: &TemplateValue) -> Result<String, Error> {
+    Ok(value::to_text(&to_json(value).map_err(invalid)?).into_owned())
 }
 
 /// What stands between the braces, if `source` is one `{{ … }}` and nothing else.
 fn lone_expression(source: &str) -> Option<&str> {
     let inner = source.trim().strip_prefix("{{")?.strip_suffix("}}")?;
-    ENVIRONMENT.compile_expression(inner).is_ok().then_some(inner).filter(|_| !inner.starts_with('-'))
+    // `{{-` strips whitespace, and is not a minus sign.
+    let is_expression = !inner.starts_with('-') && ENVIRONMENT.compile_expression(inner).is_ok();
+    is_expression.then_some(inner)
 }
 
-fn to_json(value: &View) -> Result<Value, String> {
-    fn defined(value: &View, room: usize) -> Result<(), String> {
+fn to_json(value: &TemplateValue) -> Result<Value, TemplateError> {
+    fn defined(value: &TemplateValue, room: usize) -> Result<(), TemplateError> {
         let mut parts = match value.kind() {
-            ValueKind::Undefined => return Err("a value is undefined".into()),
-            _ if room == 0 => return Err("the value is nested too deeply".into()),
+            ValueKind::Undefined => return Err(TemplateError::new("a value is undefined")),
+            _ if room == 0 => return Err(TemplateError::new("the value is nested too deeply")),
             ValueKind::Seq | ValueKind::Iterable | ValueKind::Map => value.try_iter().map_err(describe)?,
             _ => return Ok(()),
         };
@@ -336,12 +358,13 @@ fn to_json(value: &View) -> Result<Value, String> {
             _ => defined(&part, room - 1),
         })
     }
-    defined(value, crate::value::MAX_DEPTH + 8)?;
-    serde_json::to_value(value).map_err(|error| error.to_string())
+    defined(value, value::MAX_DEPTH + 8)?;
+    serde_json::to_value(value).map_err(TemplateError::new)
 }
 
-/// What the compiler leaves until run time: it refuses an unknown filter, and finds names written as `steps["x"]`.
-fn scan(source: &str, is_expression: bool) -> Result<Vec<String>, String> {
+/// Checks what the compiler leaves until run time. It rejects an unknown filter, and returns the names that
+/// are written as `steps["x"]`.
+fn scan(source: &str, is_expression: bool) -> Result<Vec<String>, TemplateError> {
     let tokens: Vec<_> =
         tokenize(source, is_expression, syntax()).map_while(Result::ok).map(|(token, _)| token).collect();
     let mut names = Vec::new();
@@ -353,7 +376,7 @@ fn scan(source: &str, is_expression: bool) -> Result<Vec<String>, String> {
                     .apply_filter(filter, &[])
                     .is_err_and(|error| error.kind() == ErrorKind::UnknownFilter) =>
             {
-                return Err(format!("there is no filter `{filter}`"));
+                return Err(TemplateError::new(format!("there is no filter `{filter}`")));
             }
             [
                 Token::Ident(top @ ("steps" | "states" | "errors")),
@@ -370,7 +393,7 @@ fn scan(source: &str, is_expression: bool) -> Result<Vec<String>, String> {
     Ok(names)
 }
 
-fn own_names(names: impl IntoIterator<Item = String>) -> BTreeSet<String> {
+fn without_globals(names: impl IntoIterator<Item = String>) -> BTreeSet<String> {
     names.into_iter().filter(|name| !ENVIRONMENT.globals().any(|(global, _)| global == name)).collect()
 }
 
@@ -378,11 +401,11 @@ fn invalid(message: impl Into<String>) -> Error {
     Error::new(ErrorKind::InvalidOperation, message.into())
 }
 
-fn describe(error: Error) -> String {
+fn describe(error: Error) -> TemplateError {
     let what = error.detail().map_or_else(|| error.kind().to_string(), str::to_owned);
     match error.line() {
-        Some(line) if line > 1 => format!("{what} (line {line})"),
-        _ => what,
+        Some(line) if line > 1 => TemplateError::new(format!("{what} (line {line})")),
+        _ => TemplateError::new(what),
     }
 }
 
@@ -398,7 +421,7 @@ mod tests {
             .with("said", &"{{ rows }}")
     }
 
-    fn fill(source: &str) -> Result<Value, String> {
+    fn fill(source: &str) -> Result<Value, TemplateError> {
         Template(source.into()).value(&scope())
     }
 
@@ -441,7 +464,10 @@ mod tests {
             assert_eq!(render(source, &scope).as_deref(), Ok(expected), "{source}");
         }
         assert!(
-            render("a\n{% if 'n/a' > 5 %}{% endif %}", &scope).unwrap_err().ends_with("a number (line 2)")
+            render("a\n{% if 'n/a' > 5 %}{% endif %}", &scope)
+                .unwrap_err()
+                .to_string()
+                .ends_with("a number (line 2)")
         );
     }
 

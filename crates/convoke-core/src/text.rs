@@ -1,16 +1,18 @@
-//! Text as models and people are shown it. Lengths count characters, so nothing is cut inside one.
+//! Clipping, paging, searching and listing text for models and people. Lengths count characters, so no
+//! character is cut in half.
 
 mod encoding;
 
 pub use encoding::{decode, decode_as};
+
 use std::borrow::Cow;
 
 /// A result longer than this is shown to a model as a preview and a handle.
-pub(crate) const LONG: usize = 8_000;
-const PREVIEW: usize = 2_000;
-pub(crate) const PAGE: usize = 6_000;
-const MATCHES: usize = 12;
-const AROUND_MATCH: usize = 160;
+pub(crate) const LONG_CHARS: usize = 8_000;
+const PREVIEW_CHARS: usize = 2_000;
+pub(crate) const PAGE_CHARS: usize = 6_000;
+const MAX_MATCHES: usize = 12;
+const CHARS_AROUND_MATCH: usize = 160;
 
 /// The first `chars` characters.
 pub fn prefix(text: &str, chars: usize) -> &str {
@@ -25,8 +27,9 @@ pub fn clip(text: &str, chars: usize) -> Cow<'_, str> {
     }
 }
 
-/// Spells out the characters that command a terminal or reorder what a person reads. The spelling is JSON's,
-/// so JSON stays the same JSON.
+/// Escapes the characters that control a terminal or reorder displayed text. The escapes are JSON's, so JSON
+/// text still has the same value.
+#[deprecated(note = "rename:escape_controls")]
 pub fn inert(text: &str) -> String {
     let is_command = |c: char| {
         c.is_control() && c != '\n' && c != '\t'
@@ -39,25 +42,28 @@ pub fn inert(text: &str) -> String {
     shown
 }
 
-/// About how many tokens this is. Four bytes a token fits English, and Chinese at three bytes a character.
+/// Estimates the number of tokens. Four bytes a token fits English, and also Chinese at three bytes a
+/// character.
 pub fn tokens(text: &str) -> u64 {
     text.len().div_ceil(4) as u64
 }
 
+/// The start of `text` that fits in about `tokens` tokens.
 pub(crate) fn clip_tokens(text: &str, tokens: u64) -> &str {
     &text[..text.floor_char_boundary(tokens.saturating_mul(4).try_into().unwrap_or(usize::MAX))]
 }
 
 pub(crate) fn is_long(text: &str) -> bool {
-    prefix(text, LONG).len() < text.len()
+    prefix(text, LONG_CHARS).len() < text.len()
 }
 
-/// A preview that names `handle`, if `text` is too long to show whole.
+/// If `text` is too long to show whole, returns its start and a note on how to read the rest by `handle`.
 pub(crate) fn preview(text: &str, handle: &str) -> Option<String> {
     is_long(text).then(|| {
         format!(
-            "{}\n[The first {PREVIEW} of {} characters. Call read_result with handle \"{handle}\" for more.]",
-            prefix(text, PREVIEW),
+            "{}\n[The first {PREVIEW_CHARS} of {} characters. \
+             Call read_result with handle \"{handle}\" for more.]",
+            prefix(text, PREVIEW_CHARS),
             text.chars().count(),
         )
     })
@@ -80,20 +86,21 @@ pub(crate) fn search(text: &str, needle: &str, offset: usize) -> String {
     let haystack = text[start..].to_ascii_lowercase();
     let wanted = needle.to_ascii_lowercase();
     let mut lines = Vec::new();
-    for (at, _) in haystack.match_indices(&wanted).take(MATCHES + 1) {
+    for (at, _) in haystack.match_indices(&wanted).take(MAX_MATCHES + 1) {
         let before = &text[..start + at];
         let position = before.chars().count();
-        lines.push(if lines.len() == MATCHES {
+        lines.push(if lines.len() == MAX_MATCHES {
             format!("[More matches. Search again with offset {position}.]")
         } else {
-            let from = before.char_indices().rev().take(AROUND_MATCH).last().map_or(before.len(), |(i, _)| i);
-            format!("[offset {position}] {}", prefix(&text[from..], 2 * AROUND_MATCH))
+            let from =
+                before.char_indices().rev().take(CHARS_AROUND_MATCH).last().map_or(before.len(), |(i, _)| i);
+            format!("[offset {position}] {}", prefix(&text[from..], 2 * CHARS_AROUND_MATCH))
         });
     }
     if lines.is_empty() { format!("[No match for \"{}\".]", clip(needle, 80)) } else { lines.join("\n") }
 }
 
-/// The candidate that `name` is most likely a slip for.
+/// The candidate that `name` is most likely a misspelling of.
 pub fn nearest<'a>(name: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let plain = |name: &str| prefix(name.trim(), 100).to_lowercase().replace(['-', '_', ' '], "");
     let wanted = plain(name);
@@ -105,13 +112,13 @@ pub fn nearest<'a>(name: &str, candidates: impl IntoIterator<Item = &'a str>) ->
         .map(|(_, candidate)| candidate)
 }
 
-/// "`a`, `b`, `c`", or "none".
+/// Formats names for a message, as "`a`, `b`, `c`" or "none".
 pub fn listed<T: AsRef<str>>(names: impl IntoIterator<Item = T>) -> String {
     let names: Vec<_> = names.into_iter().map(|name| format!("`{}`", name.as_ref())).collect();
     if names.is_empty() { "none".into() } else { names.join(", ") }
 }
 
-/// Letters of any script, digits, `_` and `-`; at most 64 of them.
+/// Whether `name` has 1 to 64 characters, each a letter of any script, a digit, `_` or `-`.
 pub fn is_name(name: &str) -> bool {
     (1..=64).contains(&name.chars().count())
         && name.chars().all(|c| c.is_alphanumeric() || c == '_' || c == '-')
@@ -129,6 +136,24 @@ pub fn root_cause(error: &dyn std::error::Error) -> String {
     error.source().map_or_else(|| error.to_string(), root_cause)
 }
 
+/// Whether `claim` occurs in `text` and is not just part of a longer word or number there. `SKU-X1` is not in
+/// `SKU-X12`, nor `25` in `25.5`. Scripts without spaces have no word boundaries to check.
+pub(crate) fn occurs_whole(claim: &str, text: &str) -> bool {
+    fn joined(edge: Option<char>, mut beyond: impl Iterator<Item = char>) -> bool {
+        let in_word = |c: Option<char>| c.is_some_and(|c| c.is_alphanumeric() && c < '\u{0E00}');
+        in_word(edge)
+            && match beyond.next() {
+                Some('-' | '_' | '.') => in_word(beyond.next()),
+                next => in_word(next),
+            }
+    }
+    !claim.is_empty()
+        && text.match_indices(claim).any(|(at, _)| {
+            !joined(claim.chars().next(), text[..at].chars().rev())
+                && !joined(claim.chars().last(), text[at + claim.len()..].chars())
+        })
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -136,11 +161,12 @@ mod tests {
     #[test]
     fn pages_of_chinese_text_join_up_to_the_whole() {
         let text = "周报汇总🙂".repeat(3_000);
-        let pages: String =
-            (0..3).map(|n| page(&text, n * PAGE, PAGE).split("\n[").next().unwrap().to_owned()).collect();
+        let pages: String = (0..3)
+            .map(|n| page(&text, n * PAGE_CHARS, PAGE_CHARS).split("\n[").next().unwrap().to_owned())
+            .collect();
         assert_eq!(pages, text);
         assert!(preview(&text, "1.1").unwrap().contains("first 2000 of 15000 characters"));
-        assert_eq!(preview(prefix(&text, LONG), "1.1"), None);
+        assert_eq!(preview(prefix(&text, LONG_CHARS), "1.1"), None);
         assert_eq!(clip("周报汇总", 3), "周报汇…");
     }
 

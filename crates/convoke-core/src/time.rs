@@ -1,13 +1,16 @@
-//! Moments and lengths of time as plain numbers. The runtime supplies the present.
+//! Instants and durations as plain numbers. The core has no clock, so the runtime supplies the current time.
 
 use serde::{Deserialize, Serialize};
-use std::{fmt, ops, time::Duration};
+use std::fmt;
+use std::ops;
+use std::time::Duration;
 
 /// Milliseconds since the Unix epoch.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct Time(pub i64);
 
+/// A duration in milliseconds.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct Millis(pub u64);

@@ -1,9 +1,14 @@
-//! Tools as the gate knows them: their names, their rules, and which of them an agent is offered.
+//! MCP tools: their names, the rules that say whether a call needs approval, and the catalog of a run's
+//! tools.
 
-use crate::{digest, schema::Schema, settings::Server, text};
+use crate::error::message_error;
+use crate::id::digest;
+use crate::schema::Schema;
+use crate::text;
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
-use std::{fmt, sync::Arc};
+use std::fmt;
+use std::sync::Arc;
 use wildmatch::WildMatch;
 
 /// A server's tool or, in an agent's `tools` and `rules`, a pattern for several.
@@ -27,11 +32,17 @@ impl From<ToolName> for String {
     }
 }
 
-impl TryFrom<String> for ToolName {
-    type Error = String;
+message_error! {
+    /// A stored tool name lacks the dot between its server and its tool.
+    pub struct ToolNameError;
+}
 
-    fn try_from(text: String) -> Result<ToolName, String> {
-        let (mut server, mut rest) = (String::new(), text.chars());
+impl TryFrom<String> for ToolName {
+    type Error = ToolNameError;
+
+    fn try_from(text: String) -> Result<ToolName, ToolNameError> {
+        let mut server = String::new();
+        let mut rest = text.chars();
         while let Some(c) = rest.next() {
             match c {
                 '.' => return Ok(ToolName { server, name: rest.collect() }),
@@ -39,7 +50,7 @@ impl TryFrom<String> for ToolName {
                 c => server.push(c),
             }
         }
-        Err(format!("`{text}` is not server.tool"))
+        Err(ToolNameError::new(format!("`{text}` is not server.tool")))
     }
 }
 
@@ -49,8 +60,8 @@ impl ToolName {
         self.server == tool.server && WildMatch::new(&self.name).matches(&tool.name)
     }
 
-    /// `server__tool`. A name that providers would refuse, or that another pair could also spell, is
-    /// cleaned and given a hash.
+    /// The name that a model is offered: `server__tool`. A name that providers would reject, or that another
+    /// server and tool could also spell, is cleaned and given a hash.
     pub fn offered(&self) -> String {
         let plain = format!("{}__{}", self.server, self.name);
         let allowed = |c: char| c.is_ascii_alphanumeric() || c == '_' || c == '-';
@@ -68,16 +79,21 @@ impl ToolName {
     }
 }
 
-/// From the loosest to the strictest.
+/// How calls to a tool are treated, from the loosest rule to the strictest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Rule {
+    /// The call changes nothing, so it can be repeated or abandoned.
     Read,
+    /// The call changes something, and is sent without asking.
     Write,
+    /// The call is a write that a person must approve.
     Ask,
+    /// The call is never sent.
     Deny,
 }
 
+/// Tool patterns, each with the rule for the tools that it matches.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct Rules(pub Vec<(ToolName, Rule)>);
@@ -90,11 +106,11 @@ impl Rules {
     }
 }
 
-/// A run stores the tools that it began with, for `replay`.
+/// A tool that a server has listed. A run stores the tools that it began with, for `replay`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Tool {
     pub name: ToolName,
-    /// What a model calls it.
+    /// The name by which a model calls it.
     pub offered: String,
     pub description: String,
     pub parameters: Schema,
@@ -110,34 +126,14 @@ pub struct Tool {
 }
 
 impl Tool {
-    /// Takes on what the cluster file says of its server.
-    pub fn under(self, server: &Server) -> Tool {
-        let is_in = |patterns: &Vec<String>| {
-            patterns.iter().any(|it| WildMatch::new(it.trim()).matches(&self.name.name))
-        };
-        let is_included = server.include_tools.as_ref().is_none_or(is_in) && !is_in(&server.exclude_tools);
-        let usual = if self.read_only { Rule::Read } else { Rule::Ask };
-        Tool {
-            rule: if is_included { server.rules.of(&self.name).unwrap_or(usual) } else { Rule::Deny },
-            description: server
-                .descriptions
-                .get(&self.name.name)
-                .map_or(self.description, |text| text.trim().into()),
-            repeats: server.repeats,
-            ..self
-        }
-    }
-
-    pub fn runs_scripts(&self) -> bool {
-        self.built_in && self.name.name == crate::skills::RUN_SCRIPT
-    }
-
+    /// The rule for an agent with these rules of its own, which can only tighten the server's.
+    #[deprecated(note = "rename:effective_rule")]
     pub fn rule_under(&self, own: &Rules) -> Rule {
         own.of(&self.name).map_or(self.rule, |own| own.max(self.rule))
     }
 }
 
-/// The servers and remote agents that a run can reach.
+/// The tools and remote agents that a run can use.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Catalog {
     pub servers: IndexMap<String, Arc<[Tool]>>,
@@ -145,7 +141,9 @@ pub struct Catalog {
     pub agents: IndexMap<String, Card>,
 }
 
+/// What a remote agent's A2A card tells a planner about it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[deprecated(note = "rename:RemoteAgentInfo")]
 pub struct Card {
     pub description: String,
     pub input: Option<Schema>,

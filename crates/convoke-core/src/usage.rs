@@ -3,13 +3,14 @@
 use serde::{Deserialize, Serialize};
 use std::ops::{AddAssign, Not};
 
+/// The tokens and cost of one model call, or the sum of several.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Usage {
     /// The whole prompt, with what was read from the provider's cache or written to it.
     pub input_tokens: u64,
     /// The whole reply, with its reasoning.
     pub output_tokens: u64,
-    /// Read from the cache.
+    /// The input tokens that were read from the provider's cache.
     #[serde(default)]
     pub cached_tokens: u64,
     #[serde(default, skip_serializing_if = "is_zero")]
@@ -18,7 +19,7 @@ pub struct Usage {
     pub reasoning_tokens: u64,
     /// `None` if none of the models has a price.
     pub cost: Option<f64>,
-    /// `cost` leaves out a model that has no price.
+    /// Whether `cost` leaves out a model that has no price.
     #[serde(default, skip_serializing_if = "Not::not")]
     pub cost_is_partial: bool,
 }

@@ -1,7 +1,11 @@
-//! JSON values as they travel between tasks.
+//! Parsing and inspecting the JSON values that travel between tasks, without losing the digits of long
+//! numbers.
 
+use crate::error::message_error;
+use crate::id::digest;
 use indexmap::IndexMap;
-use serde_json::{Value, value::RawValue};
+use serde_json::Value;
+use serde_json::value::RawValue;
 use std::borrow::Cow;
 
 /// The deepest value taken from outside. It leaves the journal room to wrap a value and still read it back.
@@ -9,7 +13,12 @@ pub const MAX_DEPTH: usize = 64;
 /// The most significant digits that a float is ever written with.
 const F64_DIGITS: usize = 17;
 
-/// Text as it is, and anything else as JSON.
+message_error! {
+    /// Text is not valid JSON, or a value is nested too deeply.
+    pub struct ValueError;
+}
+
+/// Returns a string as it is, and any other value as JSON.
 pub fn to_text(value: &Value) -> Cow<'_, str> {
     match value {
         Value::String(text) => text.into(),
@@ -17,40 +26,45 @@ pub fn to_text(value: &Value) -> Cow<'_, str> {
     }
 }
 
-/// Text as it is, and anything else as indented JSON.
+/// Returns a string as it is, and any other value as indented JSON.
+#[deprecated(note = "rename:to_pretty_text")]
 pub fn readable(value: &Value) -> String {
     value.as_str().map_or_else(|| format!("{value:#}"), Into::into)
 }
 
 /// Parses JSON from a person, a model or a tool. A whole number too long for 64 bits, such as a parcel's
 /// tracking number, becomes text rather than lose its digits.
-pub fn parse(text: &str) -> Result<Value, String> {
-    let value = bounded(serde_json::from_str(text).map_err(|error| error.to_string())?)?;
+pub fn parse(text: &str) -> Result<Value, ValueError> {
+    let value = bounded(serde_json::from_str(text).map_err(ValueError::new)?)?;
     if !has_rounded_number(&value) {
         return Ok(value);
     }
     let is_whole = |number: &str| !number.contains(['.', 'e', 'E']);
-    serde_json::from_str(text).and_then(|raw| exact(raw, &is_whole)).map_err(|error| error.to_string())
+    serde_json::from_str(text).and_then(|raw| parse_raw(raw, &is_whole)).map_err(ValueError::new)
 }
 
-/// The same for JSON that a person typed, perhaps with a Chinese input method.
-pub fn typed(text: &str) -> Result<Value, String> {
+/// Like [`parse`], for JSON that a person typed. The error has a hint for the punctuation of a Chinese input
+/// method.
+#[deprecated(note = "rename:parse_user_input")]
+pub fn typed(text: &str) -> Result<Value, ValueError> {
     let hint = if text.contains(['“', '”', '：', '，']) {
         ". Its quotes, colons and commas must be the plain ASCII ones"
     } else {
         ""
     };
-    parse(text).map_err(|why| why + hint)
+    parse(text).map_err(|error| ValueError::new(format!("{error}{hint}")))
 }
 
-/// Text as the value that it spells, if writing that value gives the same text again. So `3.10` and `1e5` stay text.
-/// A list or a map is always read, since templates need its parts. In it, a number that would lose digits is text.
+/// Parses text as a value only if writing that value gives the same text again, so `3.10` and `1e5` give
+/// `None`. A list or a map is always parsed, since templates need its parts. Inside one, a number that would
+/// lose digits becomes a string.
+#[deprecated(note = "rename:parse_lossless")]
 pub fn read(text: &str) -> Option<Value> {
     let value = parse(text).ok().filter(|value| !value.is_number() || to_text(value) == text.trim())?;
     if !leaves(&value).any(Value::is_f64) {
         return Some(value);
     }
-    exact(serde_json::from_str(text).ok()?, &loses_digits).ok()
+    parse_raw(serde_json::from_str(text).ok()?, &loses_digits).ok()
 }
 
 /// Whether the nearest float, written with as many digits, is another number.
@@ -64,29 +78,31 @@ fn loses_digits(number: &str) -> bool {
             .trim_matches('0')
             .to_owned()
     };
-    let (written, float) = (digits(number), number.parse::<f64>().unwrap_or_default());
+    let written = digits(number);
+    let float = number.parse::<f64>().unwrap_or_default();
     let decimals = written.len().saturating_sub(1);
     !number.contains(['.', 'e', 'E'])
         || written.len() > F64_DIGITS
         || digits(&format!("{float:.decimals$e}")) != written
 }
 
+/// Whether `value` holds a number too large for 64 bits, which parsing has rounded to a float.
 pub fn has_rounded_number(value: &Value) -> bool {
     leaves(value)
         .any(|leaf| leaf.is_f64() && leaf.as_f64().is_some_and(|number| number.abs() >= i64::MAX as f64))
 }
 
-/// A number that is read as a float stays text where `keeps_text` says so.
-fn exact(raw: &RawValue, keeps_text: &dyn Fn(&str) -> bool) -> serde_json::Result<Value> {
+/// Parses `raw`. A number that would become a float stays a string where `keeps_text` says so.
+fn parse_raw(raw: &RawValue, keeps_text: &dyn Fn(&str) -> bool) -> serde_json::Result<Value> {
     let text = raw.get();
     match text.as_bytes().first() {
         Some(b'[') => serde_json::from_str::<Vec<&RawValue>>(text)?
             .into_iter()
-            .map(|item| exact(item, keeps_text))
+            .map(|item| parse_raw(item, keeps_text))
             .collect(),
         Some(b'{') => serde_json::from_str::<IndexMap<String, &RawValue>>(text)?
             .into_iter()
-            .map(|(key, field)| Ok((key, exact(field, keeps_text)?)))
+            .map(|(key, field)| Ok((key, parse_raw(field, keeps_text)?)))
             .collect(),
         _ => {
             let value: Value = serde_json::from_str(text)?;
@@ -95,7 +111,9 @@ fn exact(raw: &RawValue, keeps_text: &dyn Fn(&str) -> bool) -> serde_json::Resul
     }
 }
 
-pub fn bounded(value: Value) -> Result<Value, String> {
+/// Returns `value`, unless it is nested more than [`MAX_DEPTH`] levels deep.
+#[deprecated(note = "rename:check_depth")]
+pub fn bounded(value: Value) -> Result<Value, ValueError> {
     fn fits(value: &Value, room: usize) -> bool {
         match value {
             Value::Array(items) => room > 0 && items.iter().all(|item| fits(item, room - 1)),
@@ -106,7 +124,7 @@ pub fn bounded(value: Value) -> Result<Value, String> {
     if fits(&value, MAX_DEPTH) {
         Ok(value)
     } else {
-        Err(format!("it is nested more than {MAX_DEPTH} levels deep"))
+        Err(ValueError::new(format!("it is nested more than {MAX_DEPTH} levels deep")))
     }
 }
 
@@ -130,15 +148,16 @@ pub fn leaves(value: &Value) -> Box<dyn Iterator<Item = &Value> + '_> {
 /// A hash that does not depend on the order of keys.
 pub fn fingerprint(mut value: Value) -> String {
     value.sort_all_objects();
-    crate::digest(value.to_string().as_bytes())
+    digest(value.to_string().as_bytes())
 }
 
-/// The name that a plain enum has in JSON.
+/// The name that a variant without fields has in JSON.
+#[deprecated(note = "rename:variant_name")]
 pub fn word(choice: &impl serde::Serialize) -> String {
     to_text(&serde_json::json!(choice)).into_owned()
 }
 
-/// Reads an optional field whose null is a value, and not the lack of one.
+/// Deserializes an optional field so that an explicit null is `Some(Value::Null)`, and not `None`.
 pub fn even_if_null<'de, D: serde::Deserializer<'de>>(field: D) -> Result<Option<Value>, D::Error> {
     serde::Deserialize::deserialize(field).map(Some)
 }

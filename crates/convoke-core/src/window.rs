@@ -1,13 +1,15 @@
-//! Keeping a prompt inside the model's context window. The journal keeps everything: this is only about
-//! what is shown. Sizes are estimated tokens.
+//! Keeps a prompt inside the model's context window, by cutting results and summarising old turns. This
+//! affects only what the model is shown: the journal keeps everything. Sizes are in estimated tokens.
 
+use crate::builtin_tool::BuiltinTool;
 use crate::prompt::{Message, Prompt, ToolResult};
+use crate::prompt_files;
 use crate::task::Task;
 use crate::template::{Scope, render_prompt};
-use crate::text::{self, clip_tokens};
-use crate::transcript::{Entry, Transcript};
-use crate::{World, builtin::Builtin};
-use serde::{Deserialize, Serialize};
+use crate::text;
+use crate::text::clip_tokens;
+use crate::transcript::{Entry, Summary, Transcript};
+use crate::world::World;
 use serde_json::json;
 use std::sync::Arc;
 
@@ -16,194 +18,149 @@ const UNKNOWN_CONTEXT: u64 = 64_000;
 const UNBOUNDED: u64 = u64::MAX / 4;
 const LONGEST_SUMMARY: u64 = 1_500;
 
-/// What a summary stands for.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Subject {
-    /// The transcript's entries before this one.
-    Turns(usize),
-    /// The long output of a step that the task needs.
-    Need(String),
+/// The size of a model's context window, and the shares of it that each part of a prompt may take.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct ContextWindow {
+    tokens: u64,
 }
 
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Window(u64);
-
-impl Window {
-    /// The model's declared context, or less if it has refused a prompt as too long. Else unbounded.
-    pub(crate) fn of(task: &Task, model: &str, world: &World) -> Window {
-        Window(
-            (world.context)(model)
-                .into_iter()
-                .chain(task.transcript.overflow.room)
-                .min()
-                .unwrap_or(UNBOUNDED),
-        )
+impl ContextWindow {
+    /// The model's declared context, or less if it has rejected a prompt as too long. Otherwise it is unbounded.
+    pub(crate) fn of(task: &Task, model: &str, world: &World) -> ContextWindow {
+        let bounds = [(world.context)(model), task.agent.transcript.overflow.room];
+        ContextWindow { tokens: bounds.into_iter().flatten().min().unwrap_or(UNBOUNDED) }
     }
 
     pub(crate) fn is_unbounded(self) -> bool {
-        self.0 == UNBOUNDED
+        self.tokens == UNBOUNDED
     }
 
-    /// The rest is left for the reply, and for the estimate being low.
-    fn limit(self) -> u64 {
-        self.0 / 4 * 3
+    /// The most that a prompt may take. The rest is left for the reply, and in case the estimate is low.
+    fn prompt_limit(self) -> u64 {
+        self.tokens / 4 * 3
     }
 
-    /// For one turn's results, and for the turns that stay after a summary.
-    fn share(self) -> u64 {
-        self.0 / 4
+    /// The most that one turn's results may take, and also the turns that stay after a summary.
+    fn turn_share(self) -> u64 {
+        self.tokens / 4
     }
 
-    pub(crate) fn summary(self) -> u64 {
-        (self.0 / 10).min(LONGEST_SUMMARY)
+    pub(crate) fn summary_tokens(self) -> u64 {
+        (self.tokens / 10).min(LONGEST_SUMMARY)
     }
 
     /// Characters in a page of `read_result`. A character can take a whole token.
-    pub(crate) fn page(self) -> usize {
-        self.share().saturating_sub(50).clamp(200, text::PAGE as u64) as usize
+    pub(crate) fn page_chars(self) -> usize {
+        self.turn_share().saturating_sub(50).clamp(200, text::PAGE_CHARS as u64) as usize
     }
 
     /// Characters in a page of a skill's file.
-    pub(crate) fn skill_page(self) -> usize {
-        4 * self.page()
+    pub(crate) fn skill_page_chars(self) -> usize {
+        4 * self.page_chars()
     }
 
     /// Each result's room, if a turn's results are too long together. A skill is always shown whole.
-    fn squeeze(self, results: &[ToolResult]) -> Option<u64> {
+    fn room_per_result(self, results: &[ToolResult]) -> Option<u64> {
         let sizes = results
             .iter()
-            .filter(|result| result.name != Builtin::LoadSkill.name())
+            .filter(|result| result.name != BuiltinTool::LoadSkill.name())
             .map(|result| text::tokens(&result.text));
-        (sizes.sum::<u64>() > self.share()).then(|| self.share() / results.len() as u64)
+        if sizes.sum::<u64>() > self.turn_share() {
+            Some(self.turn_share() / results.len() as u64)
+        } else {
+            None
+        }
     }
 
+    /// Whether the prompt lacks some tool result, or part of one.
     pub(crate) fn hides_results(self, transcript: &Transcript) -> bool {
         // Whatever lies before a summary is hidden, so only the entries after it need to be measured.
-        let upto = transcript.summary.as_ref().map_or(0, |(upto, _)| *upto);
-        let (summarised, kept) = transcript.entries.split_at(upto);
-        let is_squeezed =
-            |entry: &Entry| matches!(entry, Entry::Results(_, results) if self.squeeze(results).is_some());
+        let (summarised, recent) = transcript.entries.split_at(transcript.summarised_entries());
+        let is_cut = |entry: &Entry| match entry {
+            Entry::Results(_, results) => self.room_per_result(results).is_some(),
+            _ => false,
+        };
         summarised.iter().any(|entry| matches!(entry, Entry::Results(..)))
-            || !self.is_unbounded() && kept.iter().any(is_squeezed)
+            || !self.is_unbounded() && recent.iter().any(is_cut)
     }
 
-    pub(crate) fn fit(self, turn: u64, results: &Arc<[ToolResult]>) -> Arc<[ToolResult]> {
-        let Some(room) = self.squeeze(results) else { return results.clone() };
-        let fit = |(position, result): (usize, &ToolResult)| match clip_tokens(
-            &result.text,
-            room.saturating_sub(20),
-        ) {
-            head if text::tokens(&result.text) <= room.max(20)
-                || head.len() == result.text.len()
-                || result.name == Builtin::LoadSkill.name() =>
-            {
-                result.clone()
+    /// Cuts a turn's results if they are too long together. Each cut result names its handle.
+    pub(crate) fn fit_results(self, turn: u64, results: &Arc<[ToolResult]>) -> Arc<[ToolResult]> {
+        let Some(room) = self.room_per_result(results) else { return results.clone() };
+        let cut = |(position, result): (usize, &ToolResult)| {
+            let head = clip_tokens(&result.text, room.saturating_sub(20));
+            let fits = text::tokens(&result.text) <= room.max(20) || head.len() == result.text.len();
+            if fits || result.name == BuiltinTool::LoadSkill.name() {
+                return result.clone();
             }
-            head => ToolResult {
+            ToolResult {
                 text: format!("{head}\n[Cut for room. Call read_result with handle \"{turn}.{position}\".]"),
                 ..result.clone()
-            },
+            }
         };
-        (1..).zip(results.iter()).map(fit).collect()
+        (1..).zip(results.iter()).map(cut).collect()
     }
 
-    /// The entry from which the transcript is to be kept, if older turns must be summarised now. It is always
-    /// the start of a turn, so no call is parted from its result.
-    pub(crate) fn cut(self, transcript: &Transcript, prompt: &Prompt) -> Option<usize> {
+    /// If older turns must be summarised now, the position of the first entry to keep. It is always the start of
+    /// a turn, so no call is separated from its result.
+    pub(crate) fn summary_boundary(self, transcript: &Transcript, prompt: &Prompt) -> Option<usize> {
         if self.is_unbounded() {
             return None;
         }
         let turn_starts: Vec<_> = (0..prompt.messages.len())
             .filter(|&at| matches!(prompt.messages[at], Message::Assistant(_)))
             .collect();
-        let from = |at: usize| prompt.messages[at..].iter().map(Message::tokens).sum::<u64>();
-        let (&first, &last) = turn_starts.first().zip(turn_starts.last())?;
-        let used = prompt.tokens().max(transcript.reported + from(last));
-        if used <= self.limit() {
+        let tokens_from = |at: usize| prompt.messages[at..].iter().map(Message::tokens).sum::<u64>();
+        let (&first, later) = turn_starts.split_first()?;
+        let last = later.last().copied().unwrap_or(first);
+        let used = prompt.tokens().max(transcript.reported_tokens + tokens_from(last));
+        if used <= self.prompt_limit() {
             return None;
         }
-        let is_over = used > self.0;
-        let keep = match turn_starts
-            .iter()
-            .rev()
-            .take(turn_starts.len() - 1)
-            .take_while(|&&at| from(at) <= self.share())
-            .count()
-        {
-            0 if is_over && first == last => return Some(transcript.entries.len()),
-            kept => kept.max(1),
-        };
+        let is_over = used > self.tokens;
+        if is_over && later.is_empty() {
+            return Some(transcript.entries.len());
+        }
+        let fitting_turns =
+            later.iter().rev().take_while(|&&at| tokens_from(at) <= self.turn_share()).count();
+        let turns_to_keep = fitting_turns.max(1);
         // Where the fixed part fills most of the window, a summary at every turn would gain nothing.
-        let gain = from(first) - from(turn_starts[turn_starts.len() - keep]);
+        let gain = tokens_from(first) - tokens_from(turn_starts[turn_starts.len() - turns_to_keep]);
+        let least_gain = if is_over { 0 } else { self.summary_tokens() };
+        if gain <= least_gain {
+            return None;
+        }
         let replies =
             transcript.entries.iter().enumerate().filter(|(_, entry)| matches!(entry, Entry::Reply(_)));
-        replies
-            .rev()
-            .nth(keep - 1)
-            .map(|(at, _)| at)
-            .filter(|_| gain > if is_over { 0 } else { self.summary() })
+        replies.rev().nth(turns_to_keep - 1).map(|(at, _)| at)
     }
 
-    /// What stands in the prompt for the turns before `upto`.
-    pub(crate) fn earlier(self, task: &Task, upto: usize, summary: &str, world: &World) -> String {
-        let mut room = self.summary() / 2;
-        let writes = task
-            .calls
-            .values()
-            .rev()
-            .filter(|call| call.is_write() && call.value().is_some())
-            .filter_map(|call| call.sent.as_ref());
-        let writes =
-            writes.map(|sent| format!("{} {}", sent.tool.offered(), text::clip(&sent.args.to_string(), 120)));
-        let writes: Vec<_> = writes
-            .take_while(|write| room.checked_sub(text::tokens(write)).map(|left| room = left).is_some())
-            .collect();
-        let skills = task.loaded_skills.iter().filter(|(_, at)| **at < upto);
+    /// The message that replaces the summarised turns: the notes, the latest writes, and the skills loaded there.
+    pub(crate) fn summary_message(self, task: &Task, summary: &Summary, world: &World) -> String {
+        let mut room = self.summary_tokens() / 2;
+        let mut writes = Vec::new();
+        let done = task.calls.values().rev().filter(|call| call.is_write() && call.value().is_some());
+        for sent in done.filter_map(|call| call.sent.as_ref()) {
+            let write = format!("{} {}", sent.tool.offered(), text::clip(&sent.args.to_string(), 120));
+            let Some(left) = room.checked_sub(text::tokens(&write)) else { break };
+            room = left;
+            writes.push(write);
+        }
+        let skills = task.agent.loaded_skills.iter().filter(|(_, at)| **at < summary.end);
         let skills: Vec<_> = skills
             .filter_map(|(name, _)| Some(json!({"name": name, "body": world.kept.skills.get(name)?.body})))
             .collect();
         let scope = Scope::default()
-            .with("summary", &clip_tokens(summary, self.summary()))
+            .with("summary", &clip_tokens(&summary.notes, self.summary_tokens()))
             .with("writes", &writes)
             .with("skills", &skills);
-        render_prompt(include_str!("prompts/earlier.j2"), &scope)
+        render_prompt(prompt_files::SUMMARY_MESSAGE, &scope)
     }
 }
 
-/// The turns from the last summary up to `upto`, as pieces of text.
-pub(crate) fn turns(transcript: &Transcript, upto: usize) -> Vec<String> {
-    let (from, notes) = transcript
-        .summary
-        .as_ref()
-        .map_or((0, None), |(from, notes)| (*from, Some(format!("Earlier notes: {notes}"))));
-    let pieces = transcript.entries[from..upto].iter().flat_map(|entry| match entry {
-        Entry::Brief(_) => Vec::new(),
-        Entry::Note(note) => vec![format!("The agent was told: {note}")],
-        Entry::Reply(reply) => {
-            let calls =
-                reply.calls.iter().map(|call| format!("The agent called {} {}", call.name, call.arguments));
-            (!reply.text.is_empty())
-                .then(|| format!("The agent said: {}", reply.text))
-                .into_iter()
-                .chain(calls)
-                .collect()
-        }
-        Entry::Results(turn, results) => {
-            let results =
-                (1..).zip(results.iter()).filter(|(_, result)| result.name != Builtin::LoadSkill.name());
-            results
-                .map(|(position, result)| {
-                    format!("Result (handle \"{turn}.{position}\"): {}", result.shown())
-                })
-                .collect()
-        }
-    });
-    notes.into_iter().chain(pieces).collect()
-}
-
-/// Asks for notes of at most `length` on `pieces`. The longest pieces are cut until all fit in `context`.
-pub(crate) fn summarising(task: &str, pieces: &[String], length: u64, context: Option<u64>) -> Prompt {
+/// A prompt that asks for notes of at most `length` tokens on `pieces`. The longest pieces are cut until all
+/// fit in `context`.
+pub(crate) fn summary_prompt(task: &str, pieces: &[String], length: u64, context: Option<u64>) -> Prompt {
     let context = context.unwrap_or(UNKNOWN_CONTEXT);
     let room = context / 5 * 3;
     let total = |each: u64| pieces.iter().map(|piece| text::tokens(piece).min(each) + 1).sum::<u64>();
@@ -216,8 +173,8 @@ pub(crate) fn summarising(task: &str, pieces: &[String], length: u64, context: O
         .with("material", &material.join("\n"))
         .with("words", &(length / 2));
     Prompt {
-        system: include_str!("prompts/summarise.txt").trim_end().into(),
-        messages: vec![Message::User(render_prompt(include_str!("prompts/material.j2"), &scope))],
+        system: prompt_files::SUMMARISER_SYSTEM.trim_end().into(),
+        messages: vec![Message::User(render_prompt(prompt_files::SUMMARISER_REQUEST, &scope))],
         ..Prompt::default()
     }
 }

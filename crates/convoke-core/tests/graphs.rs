@@ -11,6 +11,7 @@ use serde_json::json;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+/// One step of a random graph. It depends only on steps with lower numbers.
 struct Node {
     needs: Vec<usize>,
     after: Vec<usize>,
@@ -26,7 +27,7 @@ fn names(steps: &[usize]) -> Vec<String> {
 }
 
 /// The same graph as a model's plan, or as a workflow. Steps are listed in a random order.
-fn definitions(nodes: &[Node], random: &mut Rng) -> (Definitions, Reply) {
+fn as_definitions_and_plan(nodes: &[Node], random: &mut Rng) -> (Definitions, Reply) {
     let mut order: Vec<_> = (0..nodes.len()).collect();
     random.shuffle(&mut order);
     let step = |node: &Node| Step {
@@ -76,24 +77,28 @@ fn simulate(seed: u64) {
             .partition(|_| is_plan || random.bool());
         nodes.push(Node { needs, after, fails: random.u8(..6) == 0 });
     }
-    let (kept, plan) = definitions(&nodes, &mut random);
-    let kept = Arc::new(kept);
+    let (definitions, plan) = as_definitions_and_plan(&nodes, &mut random);
+    let definitions = Arc::new(definitions);
     let root = Assignment::new(if is_plan {
         Work::Agent("planner".into())
     } else {
         Work::Workflow("workflow".into())
     });
     let mut journal = vec![(TaskId::root(), Event::TaskCreated { assignment: root.into() })];
-    let (mut tasks, mut flying, mut read) = (BTreeMap::<TaskId, Task>::new(), Vec::new(), 0);
-    let mut ledger = Ledger::from_journal(kept.clone(), []);
-    let (run, request, catalog) = (RunId::new("r"), Request::default(), Default::default());
+    let mut tasks = BTreeMap::<TaskId, Task>::new();
+    let mut in_flight = Vec::new();
+    let mut read = 0;
+    let mut ledger = Ledger::from_journal(definitions.clone(), []);
+    let run = RunId::new("r");
+    let request = Request::default();
+    let catalog = Default::default();
     let world = World {
         only_new_messages: false,
         takes: &|_| true,
         run: &run,
         request: &request,
-        kept: &kept,
-        fresh: &kept,
+        kept: &definitions,
+        fresh: &definitions,
         catalog: &catalog,
         context: &|_| None,
         author: None,
@@ -101,26 +106,29 @@ fn simulate(seed: u64) {
         now: Time(0),
     };
     let fold = |id: &TaskId, journal: &[(TaskId, Event)]| {
-        Task::fold(id.clone(), journal.iter().filter(|(task, _)| task == id).map(|(_, event)| event), &kept)
+        Task::fold(
+            id.clone(),
+            journal.iter().filter(|(task, _)| task == id).map(|(_, event)| event),
+            &definitions,
+        )
     };
-    // What each step has come to, as far as its calls tell. `None` while it is still to run.
+    // Whether each step should have completed, judging by its calls. `None` while it is still to run.
     let mut completed: Vec<Option<bool>> = vec![None; nodes.len()];
     loop {
-        // Deliver the mail and decide, until nothing new is said.
+        // Deliver the external events and decide, until no task adds an event.
         loop {
             for (id, event) in journal[read..].iter().filter(|(_, event)| event.is_mail()) {
                 match tasks.get_mut(id) {
-                    Some(task) => task.apply(event, &kept),
-                    None => {
-                        tasks.extend(Task::fold(id.clone(), [event], &kept).map(|task| (id.clone(), task)))
-                    }
+                    Some(task) => task.apply(event, &definitions),
+                    None => tasks
+                        .extend(Task::fold(id.clone(), [event], &definitions).map(|task| (id.clone(), task))),
                 }
             }
             read = journal.len();
             for (id, task) in &mut tasks {
                 let decision = decide(task, &mut ledger, &world);
                 journal.extend(decision.events);
-                flying.extend(
+                in_flight.extend(
                     decision
                         .effects
                         .iter()
@@ -137,26 +145,27 @@ fn simulate(seed: u64) {
             if completed[step].is_none()
                 && node.needs.iter().chain(&node.after).all(|&before| completed[before].is_some())
             {
-                match node.needs.iter().all(|&need| completed[need] == Some(true)) {
-                    true => ready.push(TaskId::root().child(&name(step))),
-                    false => completed[step] = Some(false),
+                if node.needs.iter().all(|&need| completed[need] == Some(true)) {
+                    ready.push(TaskId::root().child(&name(step)));
+                } else {
+                    completed[step] = Some(false);
                 }
             }
         }
-        if !flying.contains(&TaskId::root()) {
-            flying.sort();
+        if !in_flight.contains(&TaskId::root()) {
+            in_flight.sort();
             ready.sort();
-            assert_eq!(flying, ready, "seed {seed}: exactly the steps whose needs are done are running");
+            assert_eq!(in_flight, ready, "seed {seed}: exactly the steps whose needs are done are running");
         }
-        if flying.is_empty() {
+        if in_flight.is_empty() {
             break;
         }
         if random.u8(..8) == 0 {
-            flying.clear();
+            in_flight.clear();
             tasks = tasks.keys().filter_map(|id| Some((id.clone(), fold(id, &journal)?))).collect();
             continue;
         }
-        let id = flying.swap_remove(random.usize(..flying.len()));
+        let id = in_flight.swap_remove(random.usize(..in_flight.len()));
         let replied = |reply: Reply| Event::ModelReplied {
             model: String::new(),
             reply: reply.into(),
@@ -176,7 +185,9 @@ fn simulate(seed: u64) {
             None if tasks.len() == 1 => replied(plan.clone()),
             None => done,
         };
-        tasks.get_mut(&id).into_iter().for_each(|task| task.apply(&event, &kept));
+        if let Some(task) = tasks.get_mut(&id) {
+            task.apply(&event, &definitions);
+        }
         journal.push((id, event));
     }
     assert!(

@@ -1,23 +1,24 @@
-//! `tool_mode: json`: tools are described in the system message, and every reply is one JSON object of calls.
+//! `tool_mode: json`, for models without tool calling. The tools are described in the system message, and every
+//! reply is one JSON object that lists calls.
 
-use crate::schema::closed;
-use convoke_core::prompt::{Expect, Message, Offer, Prompt, Reply, ToolCall};
-use convoke_core::schema::{compose, nest};
+mod quotes;
+mod reply_schema;
+
+use convoke_core::builtin_tool::BuiltinTool;
+use convoke_core::prompt::{Message, Offer, Prompt, Reply, ToolCall};
 use convoke_core::template::{Scope, render_prompt};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use std::sync::Arc;
 
-/// Stands for a plain reply. No MCP tool is offered under a name without `__`.
+/// The made-up tool that stands for a plain reply. It cannot clash, since an MCP tool's name always has `__`.
 const REPLY: &str = "reply";
-const FINISH: &str = "finish";
-const MOST_CALLS: usize = 8;
 
-/// The prompt without native tools, and the schema of a reply.
+/// Returns the prompt without native tools, and the schema that a reply must fit.
 pub(crate) fn rewrite(prompt: &Prompt) -> (Prompt, Value) {
     let mut tools = prompt.tools.clone();
-    if tools.iter().all(|tool| tool.name != FINISH) {
+    if tools.iter().all(|tool| tool.name != BuiltinTool::Finish.name()) {
         let parameters =
             json!({"type": "object", "properties": {"text": {"type": "string"}}, "required": ["text"]});
         tools.push(Offer {
@@ -29,7 +30,7 @@ pub(crate) fn rewrite(prompt: &Prompt) -> (Prompt, Value) {
     let messages = prompt.messages.iter().enumerate().map(|(at, message)| match message {
         Message::User(_) | Message::Images(_) => message.clone(),
         Message::Assistant(reply) => {
-            Message::Assistant(Arc::new(Reply { text: written(reply), ..Reply::default() }))
+            Message::Assistant(Arc::new(Reply { text: as_json_text(reply), ..Reply::default() }))
         }
         Message::Results(results) => {
             let results = results.iter().map(|result| {
@@ -47,67 +48,30 @@ pub(crate) fn rewrite(prompt: &Prompt) -> (Prompt, Value) {
         include_str!("prompts/json_mode.j2"),
         &Scope::default().with("system", &prompt.system).with("tools", &tools),
     );
-    (
-        Prompt { system, messages: messages.collect(), blobs: prompt.blobs.clone(), ..Prompt::default() },
-        schema(&tools, &prompt.expect),
-    )
+    let rewritten =
+        Prompt { system, messages: messages.collect(), blobs: prompt.blobs.clone(), ..Prompt::default() };
+    (rewritten, reply_schema::build(&tools, &prompt.facts))
 }
 
-/// A small model takes the last thing that it read for its task. So after its skills, it reads the start
-/// of its task again. This is the one case in which an earlier message changes: when another skill follows.
+/// A small model takes the last thing that it read for its task, so the start of the task is repeated after the
+/// last of a series of skills. When another skill follows, the reminder moves, and so an earlier message changes.
 fn reminder(messages: &[Message], at: usize) -> Option<String> {
-    let loads = |at| match messages.get(at) {
-        Some(Message::Results(results)) => results.iter().any(|result| result.name == "load_skill"),
+    let loads_skill = |at| match messages.get(at) {
+        Some(Message::Results(results)) => {
+            results.iter().any(|result| result.name == BuiltinTool::LoadSkill.name())
+        }
         _ => false,
     };
     match messages.first()? {
-        Message::User(task) if loads(at) && !loads(at + 2) => {
+        Message::User(task) if loads_skill(at) && !loads_skill(at + 2) => {
             Some(format!("Now use that for your task:\n{}", task.split("\n\n").next()?))
         }
         _ => None,
     }
 }
 
-fn schema(tools: &[Offer], expect: &Expect) -> Value {
-    compose(|definitions| {
-        let mut list = |tools: Vec<&Offer>, most: usize| {
-            let calls = tools.iter().map(|tool| {
-                let fields = json!({
-                    "tool": {"enum": [tool.name]},
-                    "args": nest(&closed(&tool.parameters), definitions),
-                });
-                json!({
-                    "type": "object",
-                    "properties": fields,
-                    "required": ["tool", "args"],
-                    "additionalProperties": false,
-                })
-            });
-            let calls: Vec<_> = calls.collect();
-            (!calls.is_empty())
-                .then(|| json!({"type": "array", "items": {"anyOf": calls}, "minItems": 1, "maxItems": most}))
-        };
-        let ends = |tool: &&Offer| tool.name == FINISH || tool.name == REPLY;
-        let useful = if let Expect::Among(useful) = expect { useful } else { tools };
-        let choices = match expect {
-            Expect::Only(tool) => [list(vec![tool], 1), None],
-            _ => [
-                list(useful.iter().filter(|tool| !ends(tool)).collect(), MOST_CALLS),
-                list(useful.iter().chain(tools).find(ends).into_iter().collect(), 1),
-            ],
-        };
-        let choices: Vec<_> = choices.into_iter().flatten().collect();
-        json!({
-            "type": "object",
-            "properties": {"calls": {"anyOf": choices}},
-            "required": ["calls"],
-            "additionalProperties": false,
-        })
-    })
-}
-
-/// A past reply, spaced as the embedded model wrote it so that its cache still matches.
-fn written(reply: &Reply) -> String {
+/// Writes a past reply as JSON, spaced as the embedded model writes it so that its prefix cache still matches.
+fn as_json_text(reply: &Reply) -> String {
     let call = |tool: &str, args: &str| format!(r#"{{"tool": {}, "args": {args}}}"#, Value::from(tool));
     let calls = match reply.calls.as_slice() {
         [] if reply.flaw.is_some() => return reply.text.clone(),
@@ -117,13 +81,14 @@ fn written(reply: &Reply) -> String {
     format!(r#"{{"calls": [{}]}}"#, calls.join(", "))
 }
 
+/// Parses the JSON in a reply into tool calls or a plain answer. A reply that does not parse is marked as flawed.
 pub(crate) fn read(reply: Reply) -> Reply {
     #[derive(Deserialize)]
     struct Calls {
-        calls: Vec<Call>,
+        calls: Vec<WrittenCall>,
     }
     #[derive(Deserialize)]
-    struct Call {
+    struct WrittenCall {
         tool: String,
         args: Option<Box<RawValue>>,
     }
@@ -149,7 +114,7 @@ pub(crate) fn read(reply: Reply) -> Reply {
         return reply;
     }
     let form = r#"{"calls": [{"tool": NAME, "args": ARGUMENTS}]}"#;
-    // A model that is not held to the schema often puts its JSON in a code block.
+    // A model that is not constrained to the schema often puts its JSON in a code block.
     let text = reply.text.trim();
     let fenced = text.strip_prefix("```").and_then(|text| text.strip_suffix("```"));
     parse(fenced.map_or(text, |text| text.trim_start_matches("json"))).unwrap_or_else(|error| Reply {

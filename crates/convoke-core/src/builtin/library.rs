@@ -1,26 +1,30 @@
-//! What `load_skill` takes: in general, and at this point of a task.
+//! The parameters of the `load_skill` tool, and how much of each skill the model has read.
 
-use super::{Builtin, Toolbox, arguments, object};
-use crate::Task;
+use super::{AgentContext, object, parse_arguments};
+use crate::builtin_tool::BuiltinTool;
 use crate::definition::Skill;
+use crate::prompt::SkillStatus;
+use crate::task::Task;
 use crate::transcript::Entry;
 use indexmap::IndexMap;
 use serde_json::{Value, json};
 
-impl<'a> Toolbox<'a> {
-    fn own_skills(&self) -> IndexMap<&'a str, &'a Skill> {
+impl<'a> AgentContext<'a> {
+    /// The skills that the agent can load, with their dependencies.
+    pub(crate) fn own_skills(&self) -> IndexMap<&'a str, &'a Skill> {
         let own = self.agent.skills.iter().chain(&self.agent.preload);
         self.world.kept.with_dependencies(own.map(String::as_str))
     }
 
     fn is_paged(&self, text: &str) -> bool {
-        text.len() > self.window.skill_page()
+        text.len() > self.window.skill_page_chars()
     }
 
     /// Where the skills are too many to list, the schema does not list them either.
     pub(super) fn skill_schema(&self) -> Value {
-        let (text, offset) = (json!({"type": "string"}), json!({"type": "integer", "minimum": 0}));
-        if self.has(Builtin::FindSkills) {
+        let text = json!({"type": "string"});
+        let offset = json!({"type": "integer", "minimum": 0});
+        if self.has(BuiltinTool::FindSkills) {
             let fields = json!({"name": text, "file": text, "offset": offset, "input": {"type": "object"}});
             return object(fields, &["name"]);
         }
@@ -38,36 +42,32 @@ impl<'a> Toolbox<'a> {
         object(fields, &["name"])
     }
 
-    /// Arguments for the skills and files that the model does not have before it. A small model that may ask
-    /// for what it has will do so at every turn.
-    pub(super) fn unread(&self, task: &Task) -> Vec<Value> {
-        let transcript = &task.transcript;
-        let sees_all = transcript.summary.is_none() && !self.window.hides_results(transcript);
-        let replies = transcript.entries.iter().filter_map(|entry| match entry {
-            Entry::Reply(reply) if sees_all => Some(&reply.calls),
-            _ => None,
-        });
-        let loads = replies.flatten().filter(|call| call.name == Builtin::LoadSkill.name());
-        let read: Vec<_> = loads.filter_map(|call| arguments(call).ok()).collect();
-
-        let choices = self.own_skills().into_iter().filter_map(|(name, skill)| {
-            let mut fields = json!({"name": {"enum": [name]}});
-            if !self.skills.has(name) {
-                if skill.input.is_some() {
-                    fields["input"] = json!({"type": "object"});
+    /// For each skill that the agent can load, how much of it the prompt holds.
+    pub(super) fn skill_statuses(&self, task: &Task) -> Vec<SkillStatus> {
+        let transcript = &task.agent.transcript;
+        // Once anything has been summarised or cut, the model may have lost a file that it read.
+        let mut loads: Vec<Value> = Vec::new();
+        if transcript.summary.is_none() && !self.window.hides_results(transcript) {
+            for entry in &transcript.entries {
+                if let Entry::Reply(reply) = entry {
+                    let calls = reply.calls.iter().filter(|call| call.name == BuiltinTool::LoadSkill.name());
+                    loads.extend(calls.filter_map(|call| parse_arguments(call).ok()));
                 }
-                return Some(object(fields, &["name"]));
             }
+        }
+        let mut statuses = Vec::new();
+        for (name, skill) in self.own_skills() {
             let is_read =
-                |file: &String| read.iter().any(|args| args["name"] == name && args["file"] == *file);
-            let files = skill.files.iter().filter(|(file, text)| self.is_paged(text) || !is_read(file));
-            let files: Vec<_> = files.map(|(file, _)| file).collect();
-            fields["file"] = json!({"enum": files});
-            if skill.files.values().any(|text| self.is_paged(text)) {
-                fields["offset"] = json!({"type": "integer", "minimum": 0});
-            }
-            (!files.is_empty()).then(|| object(fields, &["name", "file"]))
-        });
-        choices.collect()
+                |file: &String| loads.iter().any(|args| args["name"] == name && args["file"] == *file);
+            let unread = skill.files.iter().filter(|(file, text)| self.is_paged(text) || !is_read(file));
+            statuses.push(SkillStatus {
+                name: name.to_owned(),
+                is_loaded: self.skills.has(name),
+                takes_input: skill.input.is_some(),
+                unread_files: unread.map(|(file, _)| file.clone()).collect(),
+                has_paged_files: skill.files.values().any(|text| self.is_paged(text)),
+            });
+        }
+        statuses
     }
 }

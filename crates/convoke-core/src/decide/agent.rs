@@ -1,37 +1,41 @@
-//! The agent loop: ask the model, carry out its calls side by side, and go round until an answer passes.
+//! The agent loop: call the model, run its tool calls concurrently, and repeat until an answer is accepted.
 
 use super::verdict::Objection;
 use super::{Decider, Progress, Stop, unless_waiting};
-use crate::builtin::{Builtin, Toolbox, arguments};
+use crate::builtin::{AgentContext, parse_arguments};
+use crate::builtin_tool::BuiltinTool;
 use crate::definition::Agent;
+use crate::event::{Event, Refusal};
+use crate::failure::FailureKind;
+use crate::id::CallId;
 use crate::prompt::{Reply, ToolCall};
-use crate::task::Flight;
+use crate::task::InFlightCall;
 use crate::text::{clip, listed};
-use crate::{CallId, Event, FailureKind, Refusal};
 use serde_json::Value;
 use std::sync::Arc;
 
 /// The same failure this many turns in a row ends the task.
-const STRIKES: u32 = 3;
+const MAX_SAME_FAILURES: u32 = 3;
 
 impl Decider<'_> {
-    pub(super) fn agent(&mut self, name: &str) -> Progress<Arc<Value>> {
+    pub(super) fn run_agent(&mut self, name: &str) -> Progress<Arc<Value>> {
         let agent = self.world.kept.agents.get(name);
         let agent = agent.ok_or_else(|| FailureKind::Setup.because(format!("there is no agent `{name}`")))?;
         loop {
-            if self.task.flying.contains(&Flight::Model) {
+            if self.task.in_flight.contains(&InFlightCall::Model) {
                 return Err(Stop::Wait);
             }
             self.finish_rerun()?;
             self.await_plans()?;
             let may_hop = self.ledger.may_hop(&self.task.id, self.task.assignment.hops);
-            let toolbox = Toolbox::new(self.task, name, agent, may_hop, self.view(), self.world);
-            let Some(reply) = self.task.transcript.open.as_ref().map(|turn| turn.reply.clone()) else {
-                return self.ask_model(name, agent, &toolbox);
+            let context = AgentContext::new(self.task, name, agent, may_hop, self.view(), self.world);
+            let Some(reply) = self.task.agent.transcript.open.as_ref().map(|turn| turn.reply.clone()) else {
+                return self.ask_model(name, agent, &context);
             };
-            let answer = match reply.calls.is_empty() {
-                true => self.plain_reply(&reply, &toolbox)?,
-                false => self.calls(&reply, agent, &toolbox)?,
+            let answer = if reply.calls.is_empty() {
+                self.handle_plain_reply(&reply, &context)?
+            } else {
+                self.run_calls(&reply, agent, &context)?
             };
             if let Some(answer) = answer {
                 return Ok(answer);
@@ -39,11 +43,13 @@ impl Decider<'_> {
         }
     }
 
-    fn ask_model<T>(&mut self, name: &str, agent: &Agent, toolbox: &Toolbox) -> Progress<T> {
-        let transcript = &self.task.transcript;
-        if let Some((fault, STRIKES..)) = &transcript.strikes {
-            let message =
-                format!("`{name}` met the same failure three times in a row: {}", clip(&fault.message, 600));
+    fn ask_model<T>(&mut self, name: &str, agent: &Agent, context: &AgentContext) -> Progress<T> {
+        let transcript = &self.task.agent.transcript;
+        if let Some((failure, MAX_SAME_FAILURES..)) = &transcript.repeated_failure {
+            let message = format!(
+                "`{name}` met the same failure three times in a row: {}",
+                clip(&failure.message, 600)
+            );
             return Err(FailureKind::Mistake.because(message).into());
         }
         let turns = self.ledger.turns(&self.task.id);
@@ -54,125 +60,143 @@ impl Decider<'_> {
             return Err(FailureKind::Turns.because(message).into());
         }
         self.ledger.check_budget(&self.task.id, self.world.now)?;
-        self.take_slot()?;
-        self.send_prompt(agent, toolbox)
+        self.require_slot()?;
+        self.send_prompt(agent, context)
     }
 
-    fn plain_reply(&mut self, reply: &Reply, toolbox: &Toolbox) -> Progress<Option<Arc<Value>>> {
+    /// Takes a reply without calls as the answer, or tells the model why it is not one.
+    fn handle_plain_reply(&mut self, reply: &Reply, context: &AgentContext) -> Progress<Option<Arc<Value>>> {
         let mistake = match &reply.flaw {
             Some(flaw) => flaw,
-            None if toolbox.output.is_some() => {
+            None if context.output.is_some() => {
                 "A plain reply does not end this task. Call `finish` with the result."
             }
             None if reply.text.trim().is_empty() => "The reply was empty. Give the answer.",
-            None => return self.answer(None, Arc::new(reply.text.trim().into()), toolbox),
+            None => return self.submit_answer(None, Arc::new(reply.text.trim().into()), context),
         };
         self.record(Event::Noted { text: mistake.to_owned(), fault: true });
         Ok(None)
     }
 
-    /// Returns `None` if the agent loop is to go round again.
-    fn calls(&mut self, reply: &Reply, agent: &Agent, toolbox: &Toolbox) -> Progress<Option<Arc<Value>>> {
+    /// Runs the open turn's calls. Returns `None` if the loop is to continue.
+    fn run_calls(
+        &mut self,
+        reply: &Reply,
+        agent: &Agent,
+        context: &AgentContext,
+    ) -> Progress<Option<Arc<Value>>> {
         let mut open: Vec<_> =
-            self.task.transcript.open_calls().map(|(id, call)| (id, call.clone())).collect();
-        // A skill binds the calls that are made beside it, so it is loaded first and the toolbox made afresh.
-        if let Some(position) = open.iter().position(|(_, call)| call.name == Builtin::LoadSkill.name()) {
+            self.task.agent.transcript.open_calls().map(|(id, call)| (id, call.clone())).collect();
+        // A skill restricts the other calls of its turn, so it is loaded first and the loop rebuilds the context.
+        if let Some(position) = open.iter().position(|(_, call)| call.name == BuiltinTool::LoadSkill.name()) {
             let (id, call) = open.swap_remove(position);
-            return self.call(&id, &call, reply, agent, toolbox);
+            return self.run_call(&id, &call, reply, agent, context);
         }
         for (id, call) in open {
-            if let Some(Some(answer)) = unless_waiting(self.call(&id, &call, reply, agent, toolbox))? {
+            if let Some(Some(answer)) = unless_waiting(self.run_call(&id, &call, reply, agent, context))? {
                 return Ok(Some(answer));
             }
         }
-        if self.task.transcript.open.is_some() { Err(Stop::Wait) } else { Ok(None) }
+        if self.task.agent.transcript.open.is_some() { Err(Stop::Wait) } else { Ok(None) }
     }
 
-    fn call(
+    /// Runs one of the model's calls. Returns the task's answer if the call gives one that is accepted.
+    fn run_call(
         &mut self,
         id: &CallId,
         call: &ToolCall,
         reply: &Reply,
         agent: &Agent,
-        toolbox: &Toolbox,
+        context: &AgentContext,
     ) -> Progress<Option<Arc<Value>>> {
-        let args = match reply.flaw.clone().map_or_else(|| arguments(call), Err) {
+        if let Some(flaw) = &reply.flaw {
+            return self.refuse_model_call(id, Refusal::BadArguments, flaw.clone());
+        }
+        let args = match parse_arguments(call) {
             Ok(args) => args,
-            Err(fault) => return self.mistake(id, Refusal::BadArguments, fault),
+            Err(error) => return self.refuse_model_call(id, Refusal::BadArguments, error.to_string()),
         };
-        // A call that is already out is seen through, even if the agent has since lost the tool.
+        // A call that has been sent is followed to its end, even if the agent has since lost the tool.
         let sent = self.task.calls.get(id).and_then(|call| Some(call.sent.as_ref()?.tool.clone()));
-        let offered = toolbox.tool(&call.name);
+        let offered = context.tool(&call.name);
         if let Some(tool) = sent.as_ref().or(offered.map(|tool| &tool.name)) {
             let args = match offered {
                 Some(offered) => offered.parameters.repair(args),
                 None => args,
             };
-            return self.gate(id, tool, args, Some(toolbox)).map(|_| None);
+            return self.call_tool(id, tool, args, Some(context)).map(|_| None);
         }
-        let alone = reply.calls.len() == 1;
-        let builtin = Builtin::named(&call.name);
-        match builtin.filter(|builtin| toolbox.has(*builtin) || self.task.plans.contains_key(id)) {
-            Some(Builtin::Plan) => self.plan(id, args, alone, agent, toolbox),
-            Some(Builtin::Finish) if !alone => {
-                let fault = "call `finish` alone, once you have seen the other calls' results";
-                self.mistake(id, Refusal::BadArguments, fault.into())
+        let is_only_call = reply.calls.len() == 1;
+        let builtin = BuiltinTool::named(&call.name);
+        match builtin.filter(|builtin| context.has(*builtin) || self.task.agent.plans.contains_key(id)) {
+            Some(BuiltinTool::Plan) => self.run_plan(id, args, is_only_call, agent, context),
+            Some(BuiltinTool::Finish) if !is_only_call => {
+                let message = "call `finish` alone, once you have seen the other calls' results";
+                self.refuse_model_call(id, Refusal::BadArguments, message.into())
             }
-            Some(Builtin::Finish) => match toolbox.finished_with(args) {
-                Ok(output) => self.answer(Some(id), Arc::new(output), toolbox),
-                Err(fault) => self.mistake(id, Refusal::BadArguments, fault),
+            Some(BuiltinTool::Finish) => match context.output_from_finish(args) {
+                Ok(output) => self.submit_answer(Some(id), Arc::new(output), context),
+                Err(error) => self.refuse_model_call(id, Refusal::BadArguments, error.to_string()),
             },
-            Some(builtin) => self.simple_call(id, builtin, &args, toolbox),
-            None if builtin == Some(Builtin::Plan) && !agent.delegates.is_empty() => {
-                let fault = "the hop limit is reached, so you cannot delegate. Do the task yourself, or say \
+            Some(builtin) => self.run_builtin(id, builtin, &args, context),
+            None if builtin == Some(BuiltinTool::Plan) && !agent.delegates.is_empty() => {
+                let message = "the hop limit is reached, so you cannot delegate. Do the task yourself, or say \
                     what is missing";
-                self.mistake(id, Refusal::Denied, fault.into())
+                self.refuse_model_call(id, Refusal::Denied, message.into())
             }
             None => {
                 // Only its own worker has seen the servers' latest lists.
-                self.take_worker()?;
-                let names = listed(toolbox.offers().iter().map(|offer| &offer.name));
-                let fault = format!("there is no tool `{}`. Your tools: {names}", clip(&call.name, 80));
-                self.mistake(id, Refusal::UnknownTool, fault)
+                self.require_worker()?;
+                let names = listed(context.tool_specs().iter().map(|spec| &spec.name));
+                let message = format!("there is no tool `{}`. Your tools: {names}", clip(&call.name, 80));
+                self.refuse_model_call(id, Refusal::UnknownTool, message)
             }
         }
     }
 
-    pub(super) fn mistake<T>(&mut self, id: &CallId, why: Refusal, message: String) -> Progress<Option<T>> {
+    /// Refuses a call that the model got wrong, and lets the loop continue.
+    pub(super) fn refuse_model_call<T>(
+        &mut self,
+        id: &CallId,
+        why: Refusal,
+        message: String,
+    ) -> Progress<Option<T>> {
         // The arguments are already in the model's reply.
         self.refuse(id, None, Value::Null, why, message, None);
         Ok(None)
     }
 
-    /// Puts an answer to the verdict. If it does not pass, the model is told why, as the result of the call
-    /// that gave it or in a message.
-    pub(super) fn answer(
+    /// Submits an answer to its checks and reviews. If it is not accepted, the model is told why, as the result
+    /// of the call that gave it or in a message.
+    pub(super) fn submit_answer(
         &mut self,
         call: Option<&CallId>,
         output: Arc<Value>,
-        toolbox: &Toolbox,
+        context: &AgentContext,
     ) -> Progress<Option<Arc<Value>>> {
-        let objection = match toolbox.next_duty {
-            Some(duty) => Objection::Check(format!("you must use {} first", duty.label())),
-            None => match self.verdict(&output)? {
+        let objection = match context.next_required {
+            Some(required) => Objection::Check(format!("you must use {} first", required.label())),
+            None => match self.judge_output(&output)? {
                 Ok(()) => return Ok(Some(output)),
                 Err(objection) => objection,
             },
         };
         let (why, text) = match &objection {
-            Objection::Check(fault) => {
-                (Refusal::FailedCheck, format!("The answer was not accepted: {fault}"))
+            Objection::Check(message) => {
+                (Refusal::FailedCheck, format!("The answer was not accepted: {message}"))
             }
             Objection::Review { by, feedback, .. } => {
                 (Refusal::SentBack, format!("{by} sent the answer back: {feedback}"))
             }
         };
         match call {
-            Some(id) => drop(self.mistake::<()>(id, why, text)),
+            Some(id) => {
+                self.refuse(id, None, Value::Null, why, text, None);
+            }
             None => self.record(Event::Noted { text, fault: why == Refusal::FailedCheck }),
         }
         match objection {
-            Objection::Review { last: true, .. } => Err(objection.into_failure().into()),
+            Objection::Review { is_last_round: true, .. } => Err(objection.into_failure().into()),
             _ => Ok(None),
         }
     }

@@ -1,105 +1,110 @@
-//! The built-in tools that end in a result: all but `plan` and `finish`.
+//! The built-in tools that only return a result, which is all of them but `plan` and `finish`.
 
 use super::{Decider, Effect, Progress, Stop};
-use crate::builtin::{Builtin, Toolbox};
+use crate::builtin::{AgentContext, ToolCallError};
+use crate::builtin_tool::BuiltinTool;
+use crate::event::{Event, Refusal};
+use crate::id::CallId;
 use crate::inbox::{Ask, Ruling};
+use crate::prompt_builder::{AUTHOR_PREFIX, attachment_handle};
 use crate::schema::Schema;
-use crate::task::{Call, Flight};
-
-use crate::text::{self, clip, listed};
+use crate::search;
+use crate::task::{CallRecord, InFlightCall};
+use crate::text;
+use crate::text::{clip, listed};
 use crate::value::to_text;
-use crate::view::{REQUEST, View};
-use crate::{CallId, Event, Refusal, prompt, search};
+use crate::view::{InputView, REQUEST_HANDLE, earlier_texts};
 use serde_json::Value;
 
 /// How many matches a search gives.
-pub(super) const FOUND: usize = 5;
+pub(super) const MAX_SEARCH_RESULTS: usize = 5;
 
 impl Decider<'_> {
-    pub(super) fn simple_call<T>(
+    pub(super) fn run_builtin<T>(
         &mut self,
         id: &CallId,
-        builtin: Builtin,
+        builtin: BuiltinTool,
         args: &Value,
-        toolbox: &Toolbox,
+        context: &AgentContext,
     ) -> Progress<Option<T>> {
-        if self.task.flying.contains(&Flight::Call(id.clone())) {
+        if self.task.in_flight.contains(&InFlightCall::Tool(id.clone())) {
             return Err(Stop::Wait);
         }
         // Many models write null for a parameter that they mean to leave out.
         let given = args.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null());
         let args: Value = given.map(|(name, value)| (name.clone(), value.clone())).collect();
-        let schema = Schema::new(toolbox.offer(builtin).parameters);
+        let schema = Schema::new(context.builtin_spec(builtin).parameters);
         let args = schema.repair(args);
-        if let Err(fault) = schema.check_arguments(&args) {
-            return self.mistake(
+        if let Err(error) = schema.check_arguments(&args) {
+            return self.refuse_model_call(
                 id,
                 Refusal::BadArguments,
-                format!("the arguments for {} are wrong: {fault}", builtin.name()),
+                format!("the arguments for {} are wrong: {error}", builtin.name()),
             );
         }
         let text = |name: &str| args[name].as_str().filter(|text| !text.is_empty());
         let required = |name: &str| text(name).unwrap_or_default();
         let offset = args["offset"].as_u64().map_or(0, |offset| offset.try_into().unwrap_or(usize::MAX));
         let result = match builtin {
-            Builtin::FindSkills => Ok(self.find_skills(required("query"), toolbox)),
-            Builtin::LoadSkill => {
-                self.load_skill(required("name"), text("file"), offset, args.get("input"), toolbox)
+            BuiltinTool::FindSkills => Ok(self.find_skills(required("query"), context)),
+            BuiltinTool::LoadSkill => {
+                self.load_skill(required("name"), text("file"), offset, args.get("input"), context)
             }
-            Builtin::AskUser => self.ask_user(id, required("question"))?,
-            Builtin::FindTools => self.find_tools(required("query"), toolbox),
-            Builtin::Remember => {
+            BuiltinTool::AskUser => self.ask_user(id, required("question"))?,
+            BuiltinTool::FindTools => Ok(self.find_tools(required("query"), context)),
+            BuiltinTool::Remember => {
                 self.record(Event::Remembered {
-                    memory: toolbox.memory().into(),
+                    memory: context.memory().into(),
                     text: required("text").trim().into(),
                 });
                 Ok("Saved.".into())
             }
-            Builtin::Recall => {
+            BuiltinTool::Recall => {
                 let recall = Effect::Recall {
                     call: id.clone(),
-                    memory: toolbox.memory().into(),
+                    memory: context.memory().into(),
                     query: required("query").into(),
                 };
-                return self.launch(Flight::Call(id.clone()), recall);
+                return self.launch(InFlightCall::Tool(id.clone()), recall);
             }
-            Builtin::ReadResult | Builtin::Plan | Builtin::Finish => {
-                self.read_result(required("handle"), offset, text("search"), toolbox)
+            BuiltinTool::ReadResult | BuiltinTool::Plan | BuiltinTool::Finish => {
+                self.read_result(required("handle"), offset, text("search"), context)
             }
         };
-        self.conclude(id, result);
+        self.end_call(id, result);
         Ok(None)
     }
 
-    fn find_tools(&mut self, query: &str, toolbox: &Toolbox) -> Result<Value, String> {
-        let tools: Vec<_> = toolbox.allowed().collect();
+    fn find_tools(&mut self, query: &str, context: &AgentContext) -> Value {
+        let tools: Vec<_> = context.allowed().collect();
         let best = search::rank(
             query,
             tools.iter().map(|tool| (tool.offered.as_str(), tool.description.as_str())),
-            FOUND,
+            MAX_SEARCH_RESULTS,
         );
         if best.is_empty() {
-            return Ok(format!(
+            return format!(
                 "No tool matches. Try other words. Some that there are: {}",
                 listed(tools.iter().take(40).map(|tool| &tool.offered))
             )
-            .into());
+            .into();
         }
         let tools: Vec<_> = best.into_iter().map(|at| tools[at].offered.clone()).collect();
-        let told = format!("You can now call {}.", listed(&tools));
+        let message = format!("You can now call {}.", listed(&tools));
         self.record(Event::ToolsFound { tools });
-        Ok(told.into())
+        message.into()
     }
 
-    fn ask_user(&mut self, id: &CallId, question: &str) -> Progress<Result<Value, String>> {
+    fn ask_user(&mut self, id: &CallId, question: &str) -> Progress<Result<Value, ToolCallError>> {
         let key = format!("question {id} {}", self.task.attempt.number);
-        Ok(match self.ask(&key, || Ask::Question { question: question.to_owned() })?.0 {
+        let resolution = self.ask_person(&key, || Ask::Question { question: question.to_owned() })?;
+        Ok(match resolution.decision {
             Ruling::Answered { answer } => Ok(answer),
             Ruling::Rejected { reason: Some(reason) } => {
-                Err(format!("the user declined to answer: {reason}"))
+                Err(ToolCallError::new(format!("the user declined to answer: {reason}")))
             }
-            Ruling::Expired | Ruling::Withdrawn => Err("nobody answered in time".into()),
-            _ => Err("the user declined to answer".into()),
+            Ruling::Expired | Ruling::Withdrawn => Err(ToolCallError::new("nobody answered in time")),
+            _ => Err(ToolCallError::new("the user declined to answer")),
         })
     }
 
@@ -108,45 +113,49 @@ impl Decider<'_> {
         handle: &str,
         offset: usize,
         search: Option<&str>,
-        toolbox: &Toolbox,
-    ) -> Result<Value, String> {
-        let View { request, needs, .. } = toolbox.view.readable();
-        let whole =
-            || (handle == REQUEST && !request.input.is_null()).then(|| to_text(&request.input).into_owned());
-        let step = || {
-            let own = self.task.graph.output_of(handle).map(|output| to_text(output).into_owned());
-            own.or_else(|| Some(needs.outputs.get(handle)?.text.clone()))
+        context: &AgentContext,
+    ) -> Result<Value, ToolCallError> {
+        let Some(stored) = self.text_by_handle(handle, context.view.readable()) else {
+            return Err(ToolCallError::new(format!(
+                "there is no result with the handle \"{}\"",
+                clip(handle, 80)
+            )));
         };
-        let attached =
-            || request.attachments.iter().find(|it| prompt::attachment_handle(it) == handle)?.text.clone();
-        let earlier = || {
-            let mut texts = prompt::earlier_texts(&self.task.assignment, request);
-            texts.find(|(own, _)| own == handle).map(|(_, text)| text.into_owned())
+        let part = match search {
+            Some(needle) => text::search(&stored, needle, offset),
+            None => text::page(&stored, offset, context.window.page_chars()),
         };
-        let stored = match handle.strip_prefix(prompt::AUTHOR) {
-            Some(call) => self.world.author.and_then(|author| {
-                author
-                    .tool_results()
-                    .find(|(id, ..)| id.as_str() == call)
-                    .map(|(.., value)| to_text(value).into_owned())
-            }),
-            None => self
-                .task
-                .calls
-                .get(handle)
-                .and_then(Call::text)
-                .or_else(step)
-                .or_else(attached)
-                .or_else(earlier)
-                .or_else(whole),
-        };
-        let stored =
-            stored.ok_or_else(|| format!("there is no result with the handle \"{}\"", clip(handle, 80)))?;
-        Ok(search
-            .map_or_else(
-                || text::page(&stored, offset, toolbox.window.page()),
-                |needle| text::search(&stored, needle, offset),
-            )
-            .into())
+        Ok(part.into())
+    }
+
+    /// A handle names a tool call, a step, an attachment, an earlier exchange of the thread, or the request.
+    fn text_by_handle(&self, handle: &str, view: &InputView) -> Option<String> {
+        if let Some(call) = handle.strip_prefix(AUTHOR_PREFIX) {
+            let (.., value) = self.world.author?.tool_results().find(|(id, ..)| id.as_str() == call)?;
+            return Some(to_text(value).into_owned());
+        }
+        if let Some(text) = self.task.calls.get(handle).and_then(CallRecord::text) {
+            return Some(text);
+        }
+        if let Some(output) = self.task.graph.output_of(handle) {
+            return Some(to_text(output).into_owned());
+        }
+        if let Some(output) = view.needs.outputs.get(handle) {
+            return Some(output.text.clone());
+        }
+        let request = &*view.request;
+        let attachment =
+            request.attachments.iter().find(|attachment| attachment_handle(attachment) == handle);
+        if let Some(text) = attachment.and_then(|attachment| attachment.text.clone()) {
+            return Some(text);
+        }
+        if let Some((_, text)) = earlier_texts(&self.task.assignment, request).find(|(own, _)| own == handle)
+        {
+            return Some(text.into_owned());
+        }
+        if handle == REQUEST_HANDLE && !request.input.is_null() {
+            return Some(to_text(&request.input).into_owned());
+        }
+        None
     }
 }

@@ -1,16 +1,21 @@
 //! Starting, reopening and canceling child tasks.
 
 use super::Decider;
-use crate::{Assignment, Event, Hidden, TaskId, Work};
+use crate::assignment::Assignment;
+use crate::definition::Work;
+use crate::event::Event;
+use crate::id::TaskId;
+use crate::needs::Hidden;
+use crate::task::Slot;
 use std::sync::Arc;
 
 impl Decider<'_> {
-    /// What every child inherits.
+    /// A new assignment with what every child inherits.
     pub(super) fn assignment_for(&self, work: Work) -> Assignment {
         let own = &self.task.assignment;
         let locks_above = own.locks_above.iter().chain(&own.lock).cloned().collect();
-        let afresh =
-            own.afresh || self.task.life.rerun.as_ref().is_some_and(|rerun| rerun.parent == self.task.id);
+        let afresh = own.afresh
+            || self.task.activation.rerun.as_ref().is_some_and(|rerun| rerun.parent == self.task.id);
         Assignment {
             locks_above,
             afresh,
@@ -20,7 +25,8 @@ impl Decider<'_> {
         }
     }
 
-    /// A delegate that saw the request could hand it back to an `isolated` planner.
+    /// Isolation is inherited, since a delegate that saw the request could pass it back to an `isolated`
+    /// planner.
     pub(super) fn hidden_from_children(&self) -> Hidden {
         let own = &self.task.assignment.hidden;
         Hidden {
@@ -31,47 +37,50 @@ impl Decider<'_> {
         }
     }
 
-    /// `name`, or `name~2` and so on for a step that is run afresh.
+    /// An unused child id: `name`, or `name~2` and so on for a step that gets a new task.
     pub(super) fn free_id(&self, name: &str) -> TaskId {
         let mut ids =
             (1..).map(|n| self.task.id.child(&if n == 1 { name.to_owned() } else { format!("{name}~{n}") }));
-        ids.find(|id| !self.task.children.contains_key(id)).unwrap_or_else(|| self.task.id.child(name))
+        ids.find(|id| !self.task.children.by_id.contains_key(id)).unwrap_or_else(|| self.task.id.child(name))
     }
 
     /// Starts the child `id`, or reopens it if it has run before.
     pub(super) fn start_child(
         &mut self,
         id: TaskId,
-        slot: Option<(usize, usize)>,
-        (assignment, given): (Assignment, String),
+        slot: Option<Slot>,
+        assignment: Assignment,
+        input_hash: String,
         feedback: Option<String>,
     ) {
         let assignment = Arc::new(assignment);
-        let event = if self.task.children.contains_key(&id) {
-            let life = &self.task.life;
-            let by = life.retried_by.clone().filter(|_| feedback.is_none());
-            let rerun = life.rerun.clone().filter(|rerun| by.is_some() && rerun.parent.is_within(&id));
+        let event = if self.task.children.by_id.contains_key(&id) {
+            let activation = &self.task.activation;
+            // Work that a judge sends back is not part of a person's retry.
+            let by = if feedback.is_none() { activation.retried_by.clone() } else { None };
+            let rerun = activation.rerun.clone().filter(|rerun| by.is_some() && rerun.parent.is_within(&id));
             Event::Reopened { by, rerun, assignment: Some(assignment), feedback }
         } else {
             Event::TaskCreated { assignment }
         };
-        self.record(Event::ChildStarted { child: id.clone(), slot, given });
+        let slot = slot.map(|slot| (slot.node, slot.position));
+        self.record(Event::ChildStarted { child: id.clone(), slot, given: input_hash });
         self.send(id, event);
     }
 
     /// Asks each unfinished child to stop: once, and once more if a person cancels in the meantime.
     pub(super) fn cancel_children(&mut self, by: &Option<String>) {
-        let asked = self
+        let is_repeat = self
             .task
             .attempt
             .children_canceled
             .as_ref()
-            .is_some_and(|earlier| earlier.is_some() || by.is_none());
-        if asked || self.task.open_children.is_empty() {
+            .is_some_and(|earlier| earlier.by.is_some() || by.is_none());
+        if is_repeat || self.task.children.open.is_empty() {
             return;
         }
         self.record(Event::ChildrenCanceled { by: by.clone() });
-        for child in self.task.open_children.clone() {
+        for child in self.task.children.open.clone() {
             self.send(child, Event::CancelRequested { by: by.clone() });
         }
     }

@@ -1,58 +1,73 @@
-//! Asking the model, once its prompt has been brought to a size that fits.
+//! Sends an agent's prompt to its model, after summarising whatever keeps the prompt from fitting.
 
 use super::{Decider, Effect, Progress};
-use crate::builtin::Toolbox;
+use crate::builtin::AgentContext;
 use crate::definition::Agent;
-use crate::prompt;
-use crate::task::Flight;
+use crate::event::Subject;
+use crate::prompt_builder::build_prompt;
+use crate::task::InFlightCall;
 use crate::value::to_text;
-use crate::window::{Subject, summarising, turns};
+use crate::window::summary_prompt;
 
-/// How often in a row a model may refuse a prompt as too long.
-const OVERFLOWS: u32 = 4;
+/// How often in a row a model may reject a prompt as too long.
+const MAX_OVERFLOWS: u32 = 4;
 
 impl Decider<'_> {
-    pub(super) fn send_prompt<T>(&mut self, agent: &Agent, toolbox: &Toolbox) -> Progress<T> {
-        let (task, window) = (&*self.task, toolbox.window);
-        let (transcript, view) = (&task.transcript, &toolbox.view);
-        let need = view.needs.outputs.iter().find(|(step, output)| {
-            agent.summary_model.is_some()
-                && output.preview.is_some()
-                && !transcript.summarised_needs.contains_key(*step)
-        });
-        let prompt = prompt::build(task, agent, toolbox, self.world);
-        let (subject, pieces) = match (need, window.cut(transcript, &prompt)) {
-            (Some((step, output)), _) => (Subject::Need(step.clone()), vec![output.text.clone()]),
-            (None, Some(upto)) => (Subject::Turns(upto), turns(transcript, upto)),
-            (None, None) => {
-                return match &transcript.overflow.latest {
-                    Some((error, tokens))
-                        if prompt.tokens() >= *tokens || transcript.overflow.count >= OVERFLOWS =>
-                    {
-                        Err(error.clone().into())
-                    }
-                    _ => self.launch(
-                        Flight::Model,
-                        Effect::Model { model: agent.model.clone(), prompt, summary: None },
-                    ),
-                };
+    /// Calls the model for the next turn, or for a summary if one is needed first.
+    pub(super) fn send_prompt<T>(&mut self, agent: &Agent, context: &AgentContext) -> Progress<T> {
+        let transcript = &self.task.agent.transcript;
+        if agent.summary_model.is_some() {
+            let long_need = context.view.needs.outputs.iter().find(|(step, output)| {
+                output.preview.is_some() && !transcript.summarised_needs.contains_key(*step)
+            });
+            if let Some((step, output)) = long_need {
+                let pieces = std::slice::from_ref(&output.text);
+                return self.request_summary(Subject::Need(step.clone()), pieces, agent, context);
             }
-        };
-        let refused = &transcript.summary_overflow;
-        if let Some((error, _)) = refused.latest.as_ref().filter(|_| refused.count > OVERFLOWS) {
-            return Err(error.clone().into());
+        }
+        let prompt = build_prompt(self.task, agent, context, self.world);
+        if let Some(end) = context.window.summary_boundary(transcript, &prompt) {
+            let pieces = transcript.summary_material(end);
+            return self.request_summary(Subject::Turns(end), &pieces, agent, context);
+        }
+        // A prompt that is no smaller than the rejected one would only be rejected again.
+        if let Some(rejected) = &transcript.overflow.latest
+            && (prompt.tokens() >= rejected.tokens || transcript.overflow.count >= MAX_OVERFLOWS)
+        {
+            return Err(rejected.error.clone().into());
+        }
+        self.launch(InFlightCall::Model, Effect::Model { model: agent.model.clone(), prompt, summary: None })
+    }
+
+    fn request_summary<T>(
+        &mut self,
+        subject: Subject,
+        pieces: &[String],
+        agent: &Agent,
+        context: &AgentContext,
+    ) -> Progress<T> {
+        let transcript = &self.task.agent.transcript;
+        let overflow = &transcript.summary_overflow;
+        if overflow.count > MAX_OVERFLOWS
+            && let Some(rejected) = &overflow.latest
+        {
+            return Err(rejected.error.clone().into());
         }
         let model = agent.summary_model.as_ref().unwrap_or(&agent.model);
-        let own_room = transcript.overflow.room.filter(|_| *model == agent.model);
-        let context = [(self.world.context)(model), refused.room, own_room].into_iter().flatten().min();
-        let brief = task.assignment.text.clone().unwrap_or_else(|| {
-            let request = Some(&view.request.input).filter(|request| !request.is_null());
-            request
-                .or(task.assignment.args.as_ref())
-                .map(|brief| to_text(brief).into_owned())
-                .unwrap_or_default()
-        });
-        let prompt = summarising(&brief, &pieces, window.summary(), context);
-        self.launch(Flight::Model, Effect::Model { model: model.clone(), prompt, summary: Some(subject) })
+        let agents_room = if *model == agent.model { transcript.overflow.room } else { None };
+        let room = [(self.world.context)(model), overflow.room, agents_room].into_iter().flatten().min();
+        let assignment = &self.task.assignment;
+        let request = &context.view.request.input;
+        let task_text = match (&assignment.text, &assignment.args) {
+            (Some(text), _) => text.clone(),
+            _ if !request.is_null() => to_text(request).into_owned(),
+            (None, Some(args)) => to_text(args).into_owned(),
+            (None, None) => String::new(),
+        };
+        let prompt = summary_prompt(&task_text, pieces, context.window.summary_tokens(), room);
+        self.launch(
+            InFlightCall::Model,
+            Effect::Model { model: model.clone(), prompt, summary: Some(subject) },
+        )
     }
 }

@@ -1,115 +1,97 @@
-//! The one gate for every call to an MCP tool, whoever asks: allowed? valid? approved? Then send it, and
-//! if no reply comes, repeat it only where that is safe.
+//! The gate that every call to an MCP tool passes, whether a model, a step, a check or an undo makes it.
+//!
+//! The gate checks that the call is allowed and valid, waits for approval if its rule asks for one, and sends
+//! it. If no reply comes, it repeats the call only where that is safe.
 
-use super::lifecycle::refused;
 use super::{Decider, Effect, Progress, Stop};
-use crate::builtin::Toolbox;
+use crate::builtin::{AgentContext, ToolCallError};
+use crate::event::{Event, Refusal};
+use crate::failure::FailureKind;
+use crate::id::CallId;
 use crate::inbox::{Ask, Ruling};
 use crate::pause::Held;
-use crate::secrets::MASK;
+use crate::secrets::{MASK, Secrets};
 use crate::skills::Bounds;
-use crate::task::{Flight, Outcome, Sent};
+use crate::task::{CallResult, InFlightCall, Resolution, SentCall};
+use crate::time::Millis;
 use crate::tool::{Rule, Tool, ToolName};
-use crate::{CallId, Event, FailureKind, Millis, Refusal, Secrets};
 use serde_json::Value;
 use std::sync::Arc;
 
 impl Decider<'_> {
-    /// Gives the outcome of the call `id`. `args` count only until it is first sent or put to a person.
-    pub(super) fn gate(
+    /// Returns the result of the call `id`, once it has one. `args` matter only until the call is first sent or
+    /// shown to a person. `context` is given if an agent's model made the call.
+    pub(super) fn call_tool(
         &mut self,
         id: &CallId,
         name: &ToolName,
         args: Value,
-        own: Option<&Toolbox>,
-    ) -> Progress<Outcome> {
+        context: Option<&AgentContext>,
+    ) -> Progress<CallResult> {
         let call = self.task.calls.get(id);
-        if let Some(outcome) = call.and_then(|call| call.outcome.clone()) {
-            return Ok(outcome);
+        if let Some(result) = call.and_then(|call| call.result.clone()) {
+            return Ok(result);
         }
-        if self.task.flying.contains(&Flight::Call(id.clone())) {
+        if self.task.in_flight.contains(&InFlightCall::Tool(id.clone())) {
             return Err(Stop::Wait);
         }
         let sent = call.and_then(|call| call.sent.clone());
         let paused = call.and_then(|call| call.paused.clone());
-        let is_denied = self
-            .world
-            .catalog
-            .get(name)
-            .is_some_and(|tool| own.map_or(tool.rule, |own| tool.rule_under(own.rules)) == Rule::Deny)
-            || own.is_some_and(|own| !own.has_tool(name));
+        // The rules are read in each decision, so a tool that was denied while its approval waited does not run.
+        let tool = self.world.catalog.get(name);
+        let is_denied = tool.is_some_and(|tool| rule_for(tool, context) == Rule::Deny)
+            || context.is_some_and(|context| !context.has_tool(name));
         let (args, approved_by) = match (sent, paused) {
+            // Resuming this call would send it again, so it goes on to be refused.
             (Some(_), Some(pause)) if is_denied && pause.held == Held::Nowhere => (args, None),
             (Some(sent), Some(pause)) => return self.resume_call(id, sent, &pause),
-            (None, _) => (args, self.start_approver().filter(|_| *id == self.task.step_call())),
+            (None, _) if *id == self.task.step_call() => (args, self.start_approver()),
+            (None, _) => (args, None),
             (Some(sent), None) => match self.recover_call(id, sent)? {
-                Recovery::Send { args, by } => (args, by),
-                Recovery::Settled(outcome) => return Ok(outcome),
+                Recovery::Send { args, approved_by } => (args, approved_by),
+                Recovery::Settled(result) => return Ok(result),
             },
         };
-        // The rules are read at each pass, so a tool denied while its approval waited does not run.
-        let Some(tool) = self.world.catalog.get(name) else {
-            // Only its own worker has seen the server's list.
-            self.take_worker()?;
+        let Some(tool) = tool else {
+            // Only the task's own worker has seen the server's list.
+            self.require_worker()?;
             let message = format!("the server `{}` has no tool `{}`", name.server, name.name);
             return Ok(self.refuse(id, Some(name.clone()), args, Refusal::UnknownTool, message, None));
         };
-        let rule = own.map_or(tool.rule, |own| tool.rule_under(own.rules));
-        if rule == Rule::Deny {
-            let message = format!("{name} is denied by a rule, and was not run");
-            return Ok(self.refuse(id, Some(name.clone()), args, Refusal::Denied, message, None));
-        }
-        if own.is_some_and(|own| !own.has_tool(name)) {
-            let message = format!("{name} has been taken from this agent, and was not run");
-            return Ok(self.refuse(id, Some(name.clone()), args, Refusal::Denied, message, None));
-        }
-        if rule > Rule::Read && Secrets::has_mask(&args) {
-            let message = format!(
-                "{name} was not run, because its arguments hold `{MASK}`. That stands for one of the cluster's \
-                 secrets, and would be written in its place. Leave that part as it is, as by editing around it. If \
-                 the value is no secret, a person can list its variable under `not_secret`"
-            );
-            return Ok(self.refuse(id, Some(name.clone()), args, Refusal::BadArguments, message, None));
-        }
-        if let Some(Err(why)) = own.map(|own| own.skills.check(tool, &args)) {
-            let message = format!("{name} was not run, because {why}");
-            return Ok(self.refuse(id, Some(name.clone()), args, Refusal::Denied, message, None));
-        }
-        if let Err(fault) = tool.parameters.check_arguments(&args) {
-            let message = format!("the arguments for {name} are wrong: {fault}");
-            return Ok(self.refuse(id, Some(name.clone()), args, Refusal::BadArguments, message, None));
+        let rule = rule_for(tool, context);
+        if let Some(Denial { why, message }) = find_denial(tool, rule, &args, context) {
+            return Ok(self.refuse(id, Some(name.clone()), args, why, message, None));
         }
         let key = format!("call {id} {}", self.task.attempt.number);
-        // A question once put is waited for, even if the rule has since been loosened.
-        if approved_by.is_some() || rule != Rule::Ask && !self.task.items.contains_key(&self.item_id(&key)) {
-            return self.send_call(id, tool, rule, args, approved_by, own);
+        // An approval that has been requested is waited for, even if the rule has since been loosened.
+        let needs_approval =
+            approved_by.is_none() && (rule == Rule::Ask || self.task.inbox.contains_key(&self.item_id(&key)));
+        if !needs_approval {
+            return self.send_call(id, tool, rule, args, approved_by, context);
         }
-        let ask = || Ask::Call {
+        let resolution = self.ask_person(&key, || Ask::Call {
             call: id.clone(),
             tool: name.clone(),
             args: args.clone(),
             schema: tool.parameters.clone(),
-        };
-        match self.ask(&key, ask)? {
-            (Ruling::Approved { args: edited }, by) => {
-                // The person saw the item's arguments. A server's new schema could repair the model's otherwise.
-                let shown =
-                    self.task.items[&self.item_id(&key)].ask.as_deref().and_then(Ask::arguments).cloned();
-                self.send_call(id, tool, rule, edited.or(shown).unwrap_or(args), Some(by), own)
-            }
-            (ruling, by) => {
-                let why = if ruling == Ruling::Expired { Refusal::Expired } else { Refusal::Rejected };
-                let message = refused(&format!("the call to {name}"), &ruling, &by);
-                Ok(self.refuse(id, Some(name.clone()), args, why, message, Some(by)))
-            }
+        })?;
+        if let Ruling::Approved { args: edited } = &resolution.decision {
+            // Send what the person saw. A server's new schema could repair the model's arguments differently.
+            let request = self.task.inbox[&self.item_id(&key)].request.as_deref();
+            let approved = edited.as_ref().or(request.and_then(Ask::arguments)).cloned().unwrap_or(args);
+            return self.send_call(id, tool, rule, approved, Some(resolution.by), context);
         }
+        let why = if resolution.decision == Ruling::Expired { Refusal::Expired } else { Refusal::Rejected };
+        let message = resolution.refusal_message(&format!("the call to {name}"));
+        Ok(self.refuse(id, Some(name.clone()), args, why, message, Some(resolution.by)))
     }
 
+    /// Waits for a slot, and fails if the task's time is up. An undo is sent even then.
     pub(super) fn ready_to_send(&mut self) -> Progress<()> {
         if !self.task.attempt.undoing {
             self.ledger.check_time(&self.task.id, self.world.now)?;
         }
-        self.take_slot()
+        self.require_slot()
     }
 
     fn send_call(
@@ -119,28 +101,18 @@ impl Decider<'_> {
         rule: Rule,
         args: Value,
         approved_by: Option<String>,
-        own: Option<&Toolbox>,
-    ) -> Progress<Outcome> {
+        context: Option<&AgentContext>,
+    ) -> Progress<CallResult> {
         self.ready_to_send()?;
-        let bounds = tool.built_in.then(|| {
-            let skill = args["skill"]
-                .as_str()
-                .filter(|_| tool.runs_scripts())
-                .and_then(|name| self.world.kept.skills.get(name));
-            Box::new(Bounds {
-                domains: own.and_then(|own| own.skills.domains()),
-                files: skill.map(|skill| skill.files.clone()).unwrap_or_default(),
-                is_step: own.is_none(),
-                versions: if matches!(tool.name.name.as_str(), "write" | "edit") {
-                    self.ledger.versions(&self.task.id, id)
-                } else {
-                    Default::default()
-                },
-            })
-        });
-        let (call, args, is_write) = (id.clone(), Arc::new(args), rule > Rule::Read);
+        let bounds = if tool.built_in {
+            Some(Box::new(self.builtin_call_context(id, tool, &args, context)))
+        } else {
+            None
+        };
+        let args = Arc::new(args);
+        let is_write = rule > Rule::Read;
         self.record(Event::CallStarted {
-            call: call.clone(),
+            call: id.clone(),
             tool: tool.name.clone(),
             args: args.clone(),
             rule,
@@ -148,80 +120,116 @@ impl Decider<'_> {
             approved_by,
             resumed: false,
         });
-        self.launch(
-            Flight::Call(call.clone()),
-            Effect::Tool { call, tool: tool.name.clone(), args, is_write, resume: None, bounds },
-        )
+        let effect =
+            Effect::Tool { call: id.clone(), tool: tool.name.clone(), args, is_write, resume: None, bounds };
+        self.launch(InFlightCall::Tool(id.clone()), effect)
     }
 
-    /// A call was sent and no reply came.
-    pub(super) fn recover_call(&mut self, id: &CallId, sent: Sent) -> Progress<Recovery> {
+    fn builtin_call_context(
+        &self,
+        id: &CallId,
+        tool: &Tool,
+        args: &Value,
+        context: Option<&AgentContext>,
+    ) -> Bounds {
+        let mut bounds = Bounds {
+            domains: context.and_then(|context| context.skills.domains()),
+            is_step: context.is_none(),
+            ..Bounds::default()
+        };
+        if tool.runs_scripts()
+            && let Some(name) = args["skill"].as_str()
+            && let Some(skill) = self.world.kept.skills.get(name)
+        {
+            bounds.files = skill.files.clone();
+        }
+        if matches!(tool.name.name.as_str(), "write" | "edit") {
+            bounds.versions = self.ledger.file_versions(&self.task.id, id);
+        }
+        bounds
+    }
+
+    /// Decides what to do about a call that was sent and got no reply. A repeatable call is sent again, a read that
+    /// has no repeats left fails, and for a write a person must say whether it happened.
+    pub(super) fn recover_call(&mut self, id: &CallId, sent: SentCall) -> Progress<Recovery> {
         let call = &self.task.calls[id];
         let repeats = self.world.catalog.get(&sent.tool).map_or(0, |tool| tool.repeats);
-        // Our own stopping is no fault of the server's, so it uses up no repeat.
-        if sent.repeatable && (call.losses <= repeats || call.lost.is_none()) {
-            return Ok(Recovery::Send { args: Value::clone(&sent.args), by: sent.approved_by });
+        // If Convoke itself stopped, the server is not to blame, so that uses up no repeat.
+        if sent.repeatable && (call.losses <= repeats || call.loss_reason.is_none()) {
+            return Ok(Recovery::Send { args: Value::clone(&sent.args), approved_by: sent.approved_by });
         }
         if !call.is_write() {
-            let reason = call.lost.clone().unwrap_or_default();
-            return Ok(Recovery::Settled(self.conclude(id, Err(reason))));
+            let error = ToolCallError::new(call.loss_reason.as_deref().unwrap_or_default());
+            return Ok(Recovery::Settled(self.end_call(id, Err(error))));
         }
-        Ok(match self.ask_if_it_happened(id, &sent)? {
-            (Ruling::Approved { args }, by) => {
-                Recovery::Send { args: args.unwrap_or_else(|| Value::clone(&sent.args)), by: Some(by) }
-            }
-            (Ruling::Answered { answer }, _) => Recovery::Settled(self.conclude(id, Ok(answer))),
-            (Ruling::Rejected { reason }, by) => {
+        let Resolution { decision, by } = self.ask_if_it_happened(id, &sent)?;
+        match decision {
+            Ruling::Approved { args } => Ok(Recovery::Send {
+                args: args.unwrap_or_else(|| Value::clone(&sent.args)),
+                approved_by: Some(by),
+            }),
+            Ruling::Answered { answer } => Ok(Recovery::Settled(self.end_call(id, Ok(answer)))),
+            Ruling::Rejected { reason } => {
                 let reason = reason.map(|reason| format!(": {reason}")).unwrap_or_default();
-                Recovery::Settled(
-                    self.conclude(id, Err(format!("no reply came, and {by} counted it as failed{reason}"))),
-                )
+                let error =
+                    ToolCallError::new(format!("no reply came, and {by} counted it as failed{reason}"));
+                Ok(Recovery::Settled(self.end_call(id, Err(error))))
             }
-            (Ruling::Expired | Ruling::Withdrawn, _) => {
+            Ruling::Expired | Ruling::Withdrawn => {
                 let message = format!("nobody said in time whether the call to {} happened", sent.tool);
-                return Err(FailureKind::Uncertain.because(message).into());
+                Err(FailureKind::Uncertain.because(message).into())
             }
-        })
+        }
     }
 
-    fn ask_if_it_happened(&mut self, id: &CallId, sent: &Sent) -> Progress<(Ruling, String)> {
+    fn ask_if_it_happened(&mut self, id: &CallId, sent: &SentCall) -> Progress<Resolution> {
         let call = &self.task.calls[id];
-        let reason = call.lost.clone().unwrap_or_else(|| "Convoke stopped before the reply came".into());
+        let reason =
+            call.loss_reason.clone().unwrap_or_else(|| "Convoke stopped before the reply came".into());
         let schema = self.world.catalog.get(&sent.tool).map(|tool| tool.parameters.clone());
-        // The item outlives the attempt. Only one that expired in an earlier attempt is put again.
-        let mut keys = (0..).map(|asking| format!("uncertain {id} {} {asking}", call.sends));
-        let spent = |key: &String| {
+        // The item outlives the attempt. Only one that expired in an earlier attempt is opened again.
+        let mut keys = (0..).map(|round| format!("uncertain {id} {} {round}", call.sends));
+        let has_expired = |key: &String| {
             self.task
-                .items
+                .inbox
                 .get(&self.item_id(key))
                 .is_some_and(|item| item.expired_before(self.task.attempt.number))
         };
-        let key = keys.find(|key| !spent(key)).unwrap_or_default();
-        let (tool, args) = (sent.tool.clone(), Value::clone(&sent.args));
-        self.ask(&key, || Ask::Uncertain { call: id.clone(), tool, args, schema, reason })
+        let key = keys.find(|key| !has_expired(key)).unwrap_or_default();
+
+        self.ask_person(&key, || Ask::Uncertain {
+            call: id.clone(),
+            tool: sent.tool.clone(),
+            args: Value::clone(&sent.args),
+            schema,
+            reason,
+        })
     }
 
     /// A task that is stopping will not come back to its unanswered writes, so a person is told of them now.
     pub(super) fn report_lost_writes(&mut self) {
         let lost = self.task.calls.iter().filter(|(id, call)| {
-            call.is_open_write() && !self.task.flying.contains(&Flight::Call((*id).clone()))
+            call.is_open_write() && !self.task.in_flight.contains(&InFlightCall::Tool((*id).clone()))
         });
         let lost: Vec<_> = lost.filter_map(|(id, call)| Some((id.clone(), call.sent.clone()?))).collect();
         let waits = self.waits.len();
         for (id, sent) in lost {
-            // The ruling, if there is one, is acted on when the task is retried.
-            let _ = self.ask_if_it_happened(&id, &sent);
+            // Only opening the item matters here. The decision is acted on when the task is retried.
+            self.ask_if_it_happened(&id, &sent).ok();
         }
         self.waits.truncate(waits);
     }
 
-    /// Ends a call without a reply from a server.
-    pub(super) fn conclude(&mut self, id: &CallId, result: Result<Value, String>) -> Outcome {
+    /// Ends a call with a result that does not come from a server.
+    pub(super) fn end_call(&mut self, id: &CallId, result: Result<Value, ToolCallError>) -> CallResult {
         let (value, error) = match result {
             Ok(value) => (Arc::new(value), None),
-            Err(error) => (Arc::default(), Some(error)),
+            Err(error) => (Arc::default(), Some(error.to_string())),
         };
-        let outcome = error.clone().map_or_else(|| Outcome::Value(value.clone()), Outcome::Error);
+        let result = match &error {
+            Some(message) => CallResult::Error(message.clone()),
+            None => CallResult::Value(Arc::clone(&value)),
+        };
         self.record(Event::CallEnded {
             call: id.clone(),
             value,
@@ -230,9 +238,10 @@ impl Decider<'_> {
             error,
             ms: Millis(0),
         });
-        outcome
+        result
     }
 
+    /// Ends a call without carrying it out. `by` is the person who rejected it, if one did.
     pub(super) fn refuse(
         &mut self,
         id: &CallId,
@@ -241,13 +250,59 @@ impl Decider<'_> {
         why: Refusal,
         message: String,
         by: Option<String>,
-    ) -> Outcome {
+    ) -> CallResult {
         self.record(Event::CallRefused { call: id.clone(), tool, args, why, message: message.clone(), by });
-        Outcome::Refused(why, message)
+        CallResult::Refused(why, message)
     }
 }
 
+/// What to do about a call that was sent and got no reply.
 pub(super) enum Recovery {
-    Send { args: Value, by: Option<String> },
-    Settled(Outcome),
+    Send { args: Value, approved_by: Option<String> },
+    Settled(CallResult),
+}
+
+/// Why the gate will not send a call.
+struct Denial {
+    why: Refusal,
+    message: String,
+}
+
+/// Checks a call against its rule, the agent's tools and skills, and the tool's schema.
+fn find_denial(tool: &Tool, rule: Rule, args: &Value, context: Option<&AgentContext>) -> Option<Denial> {
+    let name = &tool.name;
+    if rule == Rule::Deny {
+        let message = format!("{name} is denied by a rule, and was not run");
+        return Some(Denial { why: Refusal::Denied, message });
+    }
+    if context.is_some_and(|context| !context.has_tool(name)) {
+        let message = format!("{name} has been taken from this agent, and was not run");
+        return Some(Denial { why: Refusal::Denied, message });
+    }
+    if rule > Rule::Read && Secrets::has_mask(args) {
+        let message = format!(
+            "{name} was not run, because its arguments hold `{MASK}`. That stands for one of the cluster's \
+             secrets, and would be written in its place. Leave that part as it is, as by editing around it. If \
+             the value is no secret, a person can list its variable under `not_secret`"
+        );
+        return Some(Denial { why: Refusal::BadArguments, message });
+    }
+    if let Some(context) = context
+        && let Err(error) = context.skills.check(tool, args)
+    {
+        return Some(Denial {
+            why: Refusal::Denied,
+            message: format!("{name} was not run, because {error}"),
+        });
+    }
+    if let Err(error) = tool.parameters.check_arguments(args) {
+        let message = format!("the arguments for {name} are wrong: {error}");
+        return Some(Denial { why: Refusal::BadArguments, message });
+    }
+    None
+}
+
+/// An agent's own rules can tighten the server's.
+fn rule_for(tool: &Tool, context: Option<&AgentContext>) -> Rule {
+    context.map_or(tool.rule, |context| tool.rule_under(context.rules))
 }

@@ -1,8 +1,9 @@
-//! Works out what a task does next, from its state alone.
+//! Decides what a task does next, from its state alone.
 //!
-//! The code here reads as if it ran the task from the top each time. Whatever is already settled answers at
-//! once from the task's state; the first thing that is not records its intent and stops with [`Stop::Wait`].
-//! So deciding after a restart is no different from deciding after a reply.
+//! Each decision runs the task's logic from the top, starting in `lifecycle.rs`. Whatever has already
+//! happened is answered at once from the task's state. The first thing that has not happened records its
+//! intent and returns [`Stop::Wait`]. So deciding after a restart is no different from deciding after a
+//! reply.
 
 mod agent;
 mod builtins;
@@ -11,6 +12,7 @@ mod context;
 mod gate;
 mod lifecycle;
 mod pauses;
+mod plan_validation;
 mod planner;
 mod remote;
 mod skills;
@@ -19,70 +21,54 @@ mod undo;
 mod verdict;
 mod workflow;
 
-use crate::Subject;
-use crate::definition::{Definitions, Remote, Step};
-use crate::inbox::{Ask, Ruling};
+use crate::definition::{Agent, Remote, Step, Work};
+use crate::event::{Event, Subject};
+use crate::failure::Failure;
+use crate::id::{CallId, ItemId, TaskId};
+use crate::inbox::Ask;
+use crate::ledger::Ledger;
 use crate::pause::Resume;
 use crate::prompt::Prompt;
 use crate::remote::Action;
 use crate::skills::Bounds;
-use crate::task::Flight;
-use crate::tool::{Catalog, ToolName};
-use crate::view::View;
-use crate::{CallId, Event, Failure, ItemId, Ledger, Request, RunId, State, Task, TaskId, Time, Work};
+use crate::state::State;
+use crate::task::{InFlightCall, Resolution, Status, Task};
+use crate::time::Time;
+use crate::tool::ToolName;
+use crate::view::InputView;
+use crate::world::World;
 use serde_json::Value;
 use std::sync::Arc;
 
-/// Everything outside the task that a decision may depend on.
-pub struct World<'a> {
-    pub run: &'a RunId,
-    pub request: &'a Request,
-    /// The definitions that the run began with.
-    pub kept: &'a Definitions,
-    /// Today's definitions, which supply rules and limits.
-    pub fresh: &'a Definitions,
-    pub catalog: &'a Catalog,
-    /// A model's context window in tokens, where it is known.
-    pub context: &'a (dyn Fn(&str) -> Option<u64> + Sync),
-    /// For a reviewer, the task under review.
-    pub author: Option<&'a Task>,
-    /// Whether the task holds one of the run's `parallel` slots, without which it starts no call.
-    pub has_slot: bool,
-    /// Whether this process makes the calls of the agent or workflow of this name.
-    pub takes: &'a (dyn Fn(&str) -> bool + Sync),
-    /// Where nothing is ever summarised, a prompt then holds only the messages from the model's latest reply on.
-    /// That is for following a journal, in a time that grows only with its length.
-    pub only_new_messages: bool,
-    pub now: Time,
-}
+/// How many running steps a task's status names.
+const MAX_STEPS_NAMED: usize = 8;
 
-/// The events and blobs are committed together, and only then are the effects carried out.
+/// What [`decide`] asks the runtime to do. The runtime commits the events and blobs together, and only then
+/// carries out the effects.
 #[derive(Debug, Default)]
 pub struct Decision {
-    /// This task's events, already applied to it, and mail for its parent and children.
+    /// This task's events, which are already applied to it, and events for its parent and its descendants.
     pub events: Vec<(TaskId, Event)>,
+    /// The contents of new artifacts, by hash.
     pub blobs: Vec<(String, Vec<u8>)>,
     pub effects: Vec<Effect>,
-    /// Drop everything in flight except writes.
+    /// Whether to abandon everything that the task has in flight, except writes.
     pub abort: bool,
     /// Inbox items whose time is up.
     pub expired: Vec<ItemId>,
+    /// Whether it has a call to make, and waits for one of the run's `parallel` slots.
     pub wants_slot: bool,
-    /// It has a call to make, and only a worker that takes this agent or workflow may make it.
+    /// It has a call to make, which only a worker that is assigned this agent or workflow may make.
     pub wants_worker: Option<String>,
-    /// Decide again then, even if nothing has happened.
+    /// When to decide again, even if nothing has happened.
     pub wake_at: Option<Time>,
 }
 
-/// Work for the runtime. Each ends in one event, named here.
+/// A call for the runtime to make. Each ends in one of the events that its variant names.
 #[derive(Debug)]
 pub enum Effect {
     /// `model_replied`, `overflowed` or `attempt_failed`. With `summary`, `summarised` or `attempt_failed`.
-    Model {
-        model: String,
-        prompt: Prompt,
-        summary: Option<Subject>,
-    },
+    Model { model: String, prompt: Prompt, summary: Option<Subject> },
     /// `call_ended`, `call_paused` or `call_lost`. A write is never abandoned, so that its outcome is known.
     Tool {
         call: CallId,
@@ -92,25 +78,16 @@ pub enum Effect {
         resume: Option<Resume>,
         bounds: Option<Box<Bounds>>,
     },
-    Remote {
-        agent: String,
-        action: Action,
-    },
+    /// `remote_moved` or `attempt_failed`.
+    Remote { agent: String, action: Action },
     /// `call_ended`.
-    Recall {
-        call: CallId,
-        memory: String,
-        query: String,
-    },
+    Recall { call: CallId, memory: String, query: String },
     /// `cache_read`. `identity` is the task's full input.
-    ReadCache {
-        identity: Value,
-        must_miss: bool,
-    },
+    ReadCache { identity: Value, must_miss: bool },
 }
 
 impl Effect {
-    /// Whether it is seen through even when its task is stopping.
+    /// Whether it must run to its end even when its task is stopping.
     pub fn is_write(&self) -> bool {
         matches!(
             self,
@@ -120,6 +97,8 @@ impl Effect {
     }
 }
 
+/// Advances `task` as far as it can go without waiting. The new events are applied to it and counted in
+/// `ledger`.
 pub fn decide(task: &mut Task, ledger: &mut Ledger, world: &World) -> Decision {
     let mut decider =
         Decider { task, ledger, world, decision: Decision::default(), waits: Vec::new(), worker: None };
@@ -129,13 +108,16 @@ pub fn decide(task: &mut Task, ledger: &mut Ledger, world: &World) -> Decision {
     decider.decision
 }
 
-/// What a task waits for, when its calls are not this process's to make.
+/// The `waiting_for` text of a task whose calls only another worker may make.
 pub fn worker_for(name: &str) -> String {
     format!("a worker for `{name}`")
 }
 
+/// Why the task's logic stopped before it had a result.
 enum Stop {
+    /// Something must happen first. The task is decided again when it has.
     Wait,
+    /// The attempt fails.
     Fail(Failure),
 }
 
@@ -145,9 +127,10 @@ impl From<Failure> for Stop {
     }
 }
 
+/// The result of a piece of the task's logic, or the reason why it has none yet.
 type Progress<T> = Result<T, Stop>;
 
-/// For things that go on side by side: one's wait must not hold up the next, though its failure does.
+/// Turns a wait into `None`. Concurrent work uses this so that one wait does not hold up the rest.
 fn unless_waiting<T>(progress: Progress<T>) -> Progress<Option<T>> {
     match progress {
         Ok(value) => Ok(Some(value)),
@@ -156,30 +139,39 @@ fn unless_waiting<T>(progress: Progress<T>) -> Progress<Option<T>> {
     }
 }
 
+/// One thing that a task waits for, and the state that the task shows meanwhile.
+struct Wait {
+    state: State,
+    what: String,
+}
+
+/// The working state of one decision. Each file of this module adds the methods for one part of the logic.
 struct Decider<'a> {
     task: &'a mut Task,
     ledger: &'a mut Ledger,
     world: &'a World<'a>,
     decision: Decision,
     /// What the task waits for, besides its children and its calls.
-    waits: Vec<(State, String)>,
+    waits: Vec<Wait>,
     /// The workflow whose worker makes the next call, if it is not this task's own.
     worker: Option<String>,
 }
 
 impl<'a> Decider<'a> {
+    /// Adds an event of this task, and applies it at once.
     fn record(&mut self, event: Event) {
         self.task.apply(&event, self.world.kept);
         self.send(self.task.id.clone(), event);
     }
 
+    /// Adds an event to the decision, for any task of the run.
     fn send(&mut self, to: TaskId, event: Event) {
         self.ledger.note(&to, &event);
         self.decision.events.push((to, event));
     }
 
     fn wait<T>(&mut self, state: State, what: String) -> Progress<T> {
-        self.waits.push((state, what));
+        self.waits.push(Wait { state, what });
         Err(Stop::Wait)
     }
 
@@ -187,8 +179,9 @@ impl<'a> Decider<'a> {
         self.decision.wake_at = Some(self.decision.wake_at.map_or(time, |other| other.min(time)));
     }
 
-    /// Any process may decide for any task, up to the point where it would call something.
-    fn take_worker(&mut self) -> Progress<()> {
+    /// Waits unless this process may make the task's calls. Any process may decide for any task up to that
+    /// point.
+    fn require_worker(&mut self) -> Progress<()> {
         let assignment = &self.task.assignment;
         let name = self
             .worker
@@ -203,8 +196,9 @@ impl<'a> Decider<'a> {
         self.wait(State::Pending, worker_for(name))
     }
 
-    fn take_slot(&mut self) -> Progress<()> {
-        self.take_worker()?;
+    /// Waits unless the task may start a call in this process now.
+    fn require_slot(&mut self) -> Progress<()> {
+        self.require_worker()?;
         if self.world.has_slot {
             return Ok(());
         }
@@ -212,8 +206,9 @@ impl<'a> Decider<'a> {
         self.wait(State::Pending, "its turn under `limits.parallel`".into())
     }
 
-    fn launch<T>(&mut self, flight: Flight, effect: Effect) -> Progress<T> {
-        self.task.flying.insert(flight);
+    /// Asks the runtime to make a call, and waits for its outcome.
+    fn launch<T>(&mut self, call: InFlightCall, effect: Effect) -> Progress<T> {
+        self.task.in_flight.insert(call);
         self.decision.effects.push(effect);
         Err(Stop::Wait)
     }
@@ -223,38 +218,44 @@ impl<'a> Decider<'a> {
         self.world.kept.step(&self.task.assignment)
     }
 
-    /// An agent that a person addresses is given the request as its task.
-    fn is_isolated(&self) -> bool {
-        let Work::Agent(name) = &self.task.assignment.work else { return false };
-        !self.task.id.is_root() && self.world.kept.agents.get(name).is_some_and(|agent| agent.isolated)
+    /// The agent that runs this task, unless it is another kind of work.
+    fn own_agent(&self) -> Option<&'a Agent> {
+        let Work::Agent(name) = &self.task.assignment.work else { return None };
+        self.world.kept.agents.get(name)
     }
 
-    fn view(&self) -> View {
-        View::of(&self.task.assignment, self.is_isolated(), self.world.request)
+    /// A root task is never isolated, because the request is its task.
+    fn is_isolated(&self) -> bool {
+        !self.task.id.is_root() && self.own_agent().is_some_and(|agent| agent.isolated)
+    }
+
+    fn view(&self) -> InputView {
+        InputView::of(&self.task.assignment, self.is_isolated(), self.world.request)
     }
 
     fn own_remote(&self) -> Option<&'a Remote> {
-        let Work::Agent(name) = &self.task.assignment.work else { return None };
-        self.world.kept.agents.get(name)?.remote.as_ref()
+        self.own_agent()?.remote.as_ref()
     }
 
+    /// The id of the inbox item for `key`. Keys are hashed into stored ids, so their spelling must not
+    /// change.
     fn item_id(&self, key: &str) -> ItemId {
         ItemId::derive(self.world.run, &self.task.id, key)
     }
 
-    /// Puts a question to a person, once for each `key`, and gives the ruling and who made it.
-    fn ask(&mut self, key: &str, ask: impl FnOnce() -> Ask) -> Progress<(Ruling, String)> {
+    /// Opens an inbox item, once for each `key`, and waits for its resolution.
+    fn ask_person(&mut self, key: &str, request: impl FnOnce() -> Ask) -> Progress<Resolution> {
         let id = self.item_id(key);
-        if !self.task.items.contains_key(&id) {
-            let ask = Arc::new(ask());
+        if !self.task.inbox.contains_key(&id) {
+            let ask = Arc::new(request());
             let expires = self.ledger.expiry(&self.task.id, ask.kind()).map(|length| self.world.now + length);
             self.record(Event::Asked { item: id.clone(), ask, expires });
         }
-        let item = &self.task.items[&id];
-        if let Some(ruling) = &item.ruling {
-            return Ok(ruling.clone());
+        let item = &self.task.inbox[&id];
+        if let Some(resolution) = &item.resolution {
+            return Ok(resolution.clone());
         }
-        let subject = item.ask.as_ref().map(|ask| ask.subject()).unwrap_or_default();
+        let subject = item.request.as_ref().map(|request| request.subject()).unwrap_or_default();
         match item.expires {
             Some(time) if time <= self.world.now => self.decision.expired.push(id.clone()),
             Some(time) => self.wake_at(time),
@@ -263,36 +264,41 @@ impl<'a> Decider<'a> {
         self.wait(State::InputRequired, format!("{subject} ({id})"))
     }
 
+    /// Records the status of a task that is waiting, if it has changed.
     fn report_state(&mut self) {
         let status = self.status();
         if status != self.task.status {
-            self.record(Event::StateChanged { state: status.0, waiting_for: status.1 });
+            self.record(Event::StateChanged { state: status.state, waiting_for: status.waiting_for });
         }
     }
 
-    fn status(&self) -> (State, Option<String>) {
-        if !self.task.flying.is_empty() {
-            let plans = matches!(&self.task.assignment.work, Work::Agent(name)
-                if self.world.kept.agents.get(name).is_some_and(|agent| !agent.delegates.is_empty()));
-            let planning = plans && self.task.flying.contains(&Flight::Model);
-            return (if planning { State::Planning } else { State::Running }, None);
+    fn status(&self) -> Status {
+        if self.task.is_busy() {
+            let is_planner = self.own_agent().is_some_and(|agent| !agent.delegates.is_empty());
+            let is_planning = is_planner && self.task.in_flight.contains(&InFlightCall::Model);
+            return Status {
+                state: if is_planning { State::Planning } else { State::Running },
+                waiting_for: None,
+            };
         }
-        let queued = self.waits.iter().find(|(state, _)| *state == State::Pending);
-        if let Some((state, _)) = queued.or(self.waits.first()) {
-            let same = self.waits.iter().filter(|wait| wait.0 == *state).map(|wait| wait.1.as_str());
-            let mut what: Vec<_> = same.collect();
+        let queued = self.waits.iter().find(|wait| wait.state == State::Pending);
+        if let Some(first) = queued.or(self.waits.first()) {
+            let alike = self.waits.iter().filter(|wait| wait.state == first.state);
+            let mut what: Vec<_> = alike.map(|wait| wait.what.as_str()).collect();
             what.dedup();
-            return (*state, Some(what.join("; ")));
+            return Status { state: first.state, waiting_for: Some(what.join("; ")) };
         }
         let graph = &self.task.graph;
         let running = graph.unsettled.iter().map(|&index| &graph.nodes[index]).filter(|node| node.open > 0);
-        let steps: Vec<_> = running.map(|node| node.id.as_str()).take(9).collect();
-        match steps.as_slice() {
-            [] => (State::Reviewing, Some("its reviewer".into())),
-            [shown @ .., _] if steps.len() == 9 => {
-                (State::WaitingSubagent, Some(format!("{} and more", shown.join(", "))))
-            }
-            _ => (State::WaitingSubagent, Some(steps.join(", "))),
+        let steps: Vec<_> = running.map(|node| node.id.as_str()).take(MAX_STEPS_NAMED + 1).collect();
+        if steps.is_empty() {
+            return Status { state: State::Reviewing, waiting_for: Some("its reviewer".into()) };
         }
+        let names = if steps.len() > MAX_STEPS_NAMED {
+            format!("{} and more", steps[..MAX_STEPS_NAMED].join(", "))
+        } else {
+            steps.join(", ")
+        };
+        Status { state: State::WaitingSubagent, waiting_for: Some(names) }
     }
 }

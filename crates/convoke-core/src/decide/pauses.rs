@@ -1,34 +1,37 @@
-//! Taking up a call that its server paused.
+//! Resumes a call that its server paused, once people have answered the server's questions.
 
 use super::{Decider, Effect, Progress, Stop, unless_waiting};
+use crate::event::Event;
+use crate::id::CallId;
 use crate::inbox::{Ask, Ruling};
 use crate::pause::{Answer, Held, Pause, Resume, fill};
-use crate::task::{Flight, Outcome, Sent};
+use crate::task::{CallResult, InFlightCall, SentCall};
+use crate::time::Millis;
 use crate::tool::Rule;
-use crate::{CallId, Event, Millis, value};
+use crate::value;
 use indexmap::IndexMap;
 use serde_json::json;
 
 impl Decider<'_> {
-    pub(super) fn resume_call(&mut self, id: &CallId, sent: Sent, pause: &Pause) -> Progress<Outcome> {
+    pub(super) fn resume_call(&mut self, id: &CallId, sent: SentCall, pause: &Pause) -> Progress<CallResult> {
         let mut answers = IndexMap::new();
         for (position, (name, question)) in pause.questions.iter().enumerate() {
-            // A call that had to be sent afresh asks the same again, and this key finds the answer already given.
-            let asked = json!([self.task.calls[id].pauses, position, question, self.task.attempt.number]);
+            // A call that is sent again from the start asks the same questions, and this key finds the earlier answer.
+            let identity = json!([self.task.calls[id].pauses, position, question, self.task.attempt.number]);
             let ask = || Ask::Form {
                 call: id.clone(),
                 tool: sent.tool.clone(),
                 question: question.message.clone(),
                 schema: question.form.clone(),
             };
-            let Some((ruling, _)) =
-                unless_waiting(self.ask(&format!("form {id} {}", value::fingerprint(asked)), ask))?
+            let Some(resolution) =
+                unless_waiting(self.ask_person(&format!("form {id} {}", value::fingerprint(identity)), ask))?
             else {
                 continue;
             };
             let accepted =
                 |given| Answer::Accepted(question.form.as_ref().and_then(|form| fill(form, given).ok()));
-            let answer = match &ruling {
+            let answer = match &resolution.decision {
                 Ruling::Answered { answer } => accepted(Some(answer)),
                 Ruling::Approved { .. } => accepted(None),
                 Ruling::Rejected { .. } => Answer::Declined,
@@ -40,7 +43,7 @@ impl Decider<'_> {
             return Err(Stop::Wait);
         }
         self.ready_to_send()?;
-        let Sent { tool, args, rule, repeatable, approved_by } = sent;
+        let SentCall { tool, args, rule, repeatable, approved_by } = sent;
         self.record(Event::CallStarted {
             call: id.clone(),
             tool: tool.clone(),
@@ -53,7 +56,7 @@ impl Decider<'_> {
         let is_write = rule > Rule::Read && pause.held != Held::Task;
         let resume = Some(Resume { held: pause.held, state: pause.state.clone(), answers });
         self.launch(
-            Flight::Call(id.clone()),
+            InFlightCall::Tool(id.clone()),
             Effect::Tool { call: id.clone(), tool, args, is_write, resume, bounds: None },
         )
     }

@@ -1,76 +1,95 @@
-//! The `plan` tool: accept a model's plan, run it, and either answer with its `result` or report back.
+//! The `plan` tool: accepts a model's plan, runs its steps, and either answers with its `result` or reports
+//! back to the model.
 
+use super::plan_validation::parse_plan;
 use super::{Decider, Progress, Stop};
-use crate::builtin::{Builtin, Toolbox};
+use crate::builtin::AgentContext;
+use crate::builtin_tool::BuiltinTool;
 use crate::definition::Agent;
-use crate::graph::Node;
-use crate::plan::Plan;
+use crate::event::{Event, Refusal};
+use crate::failure::FailureKind;
+use crate::id::CallId;
+use crate::plan::PlanError;
 use crate::schema::Schema;
-use crate::{CallId, Event, FailureKind, Refusal, text, value};
+use crate::task::AcceptedPlan;
+use crate::text;
+use crate::value;
 use serde_json::{Map, Value, json};
 use std::ops::Range;
 use std::sync::Arc;
 
 impl Decider<'_> {
-    /// `alone` says that the turn has no other call. Only then can the plan's `result` end the task.
-    pub(super) fn plan(
+    /// The plan's `result` can end the task only if `is_only_call`, which says that the turn has no other call.
+    pub(super) fn run_plan(
         &mut self,
         id: &CallId,
         args: Value,
-        alone: bool,
+        is_only_call: bool,
         agent: &Agent,
-        toolbox: &Toolbox,
+        context: &AgentContext,
     ) -> Progress<Option<Arc<Value>>> {
-        if !self.task.plans.contains_key(id) {
-            let args = Schema::new(toolbox.offer(Builtin::Plan).parameters).repair(args);
-            let plan = Plan::read(args, agent, self.world.kept, self.task).and_then(|plan| {
-                let room = self.ledger.check_room(&self.task.id, plan.steps.len());
-                room.map(|()| plan)
-                    .map_err(|_| "it has more steps than the limit on tasks leaves room for".to_owned())
-            });
-            match plan {
-                Ok(plan) => self.record(Event::PlanAccepted { call: id.clone(), plan: Arc::new(plan) }),
-                Err(faults) => {
-                    return self.mistake(
-                        id,
-                        Refusal::BadArguments,
-                        format!("Nothing was run. The plan is wrong: {faults}"),
-                    );
-                }
-            }
+        if !self.task.agent.plans.contains_key(id)
+            && let Err(error) = self.accept_plan(id, args, agent, context)
+        {
+            return self.refuse_model_call(
+                id,
+                Refusal::BadArguments,
+                format!("Nothing was run. The plan is wrong: {error}"),
+            );
         }
-        let (plan, nodes) = self.task.plans[id].clone();
+        let AcceptedPlan { plan, nodes } = self.task.agent.plans[id].clone();
         self.run_steps(None)?;
         if self.is_running(nodes.clone()) {
             return Err(Stop::Wait);
         }
-        if let Some(answer) =
-            plan.result.as_ref().filter(|_| alone).and_then(|result| result.answer(&self.task.graph))
+        let graph = &self.task.graph;
+        if is_only_call
+            && let Some(result) = &plan.result
+            && let Some(answer) =
+                result.answer(|step| graph.output_of(step).map(|output| Value::clone(output)))
         {
-            return self.answer(Some(id), Arc::new(answer), toolbox);
+            return self.submit_answer(Some(id), Arc::new(answer), context);
         }
         // A router's one step is its whole work, so that step's failure is its own.
-        let failure = |node: &Node| Some(node.ended()?.error.as_ref()?.in_step(&node.id));
-        if let Some(failure) =
-            self.task.graph.nodes[nodes.clone()].iter().find_map(failure).filter(|_| agent.route)
-        {
-            return Err(failure.into());
+        if agent.route {
+            for node in &graph.nodes[nodes.clone()] {
+                if let Some(error) = node.ended().and_then(|ended| ended.error.as_ref()) {
+                    return Err(error.in_step(&node.id).into());
+                }
+            }
         }
         let report = self.report(nodes)?;
-        self.conclude(id, Ok(report));
+        self.end_call(id, Ok(report));
         Ok(None)
+    }
+
+    fn accept_plan(
+        &mut self,
+        id: &CallId,
+        args: Value,
+        agent: &Agent,
+        context: &AgentContext,
+    ) -> Result<(), PlanError> {
+        let args = Schema::new(context.builtin_spec(BuiltinTool::Plan).parameters).repair(args);
+        let plan = parse_plan(args, agent, self.world.kept, &self.task.graph)?;
+        if self.ledger.check_task_limit(&self.task.id, plan.steps.len()).is_err() {
+            return Err(PlanError::new("it has more steps than the limit on tasks leaves room for"));
+        }
+        self.record(Event::PlanAccepted { call: id.clone(), plan: Arc::new(plan) });
+        Ok(())
     }
 
     fn is_running(&self, nodes: Range<usize>) -> bool {
         let unsettled = &self.task.graph.unsettled;
         unsettled.range(nodes).next().is_some()
-            || self.task.rerun_nodes.iter().any(|index| unsettled.contains(index))
+            || self.task.agent.rerun_nodes.iter().any(|index| unsettled.contains(index))
     }
 
-    /// Waits while all that the open turn has left are plans under way. A planner decides at the end of each of
-    /// its steps, so this does none of the work that grows with the plan.
+    /// Waits if the open turn's only unfinished calls are running plans. A planner is decided again whenever
+    /// one of its steps ends, so this early exit skips the work that grows with the size of the plan.
     pub(super) fn await_plans(&mut self) -> Progress<()> {
-        let open = self.task.transcript.open_calls().map(|(id, _)| Some(self.task.plans.get(&id)?.1.clone()));
+        let agent = &self.task.agent;
+        let open = agent.transcript.open_calls().map(|(id, _)| Some(agent.plans.get(&id)?.nodes.clone()));
         let Some(plans) = open.collect::<Option<Vec<_>>>().filter(|plans| !plans.is_empty()) else {
             return Ok(());
         };
@@ -80,17 +99,18 @@ impl Decider<'_> {
 
     /// After `retry --step` on a step whose result the model has already had, runs it and tells the model.
     pub(super) fn finish_rerun(&mut self) -> Progress<()> {
-        if self.task.rerun_nodes.is_empty() || !self.task.open_plan_nodes().is_empty() {
+        if self.task.agent.rerun_nodes.is_empty() || !self.task.agent.open_plan_nodes().is_empty() {
             return Ok(());
         }
         self.run_steps(None)?;
         if !self.task.graph.unsettled.is_empty() {
             return Err(Stop::Wait);
         }
-        let report = self.report(self.task.rerun_nodes.clone())?;
-        let finishes = self.task.transcript.open_calls().filter(|(_, call)| call.name == "finish");
+        let report = self.report(self.task.agent.rerun_nodes.clone())?;
+        let open_calls = self.task.agent.transcript.open_calls();
+        let finishes = open_calls.filter(|(_, call)| call.name == BuiltinTool::Finish.name());
         for id in finishes.map(|(id, _)| id).collect::<Vec<_>>() {
-            self.conclude(&id, Ok("Submitted.".into()));
+            self.end_call(&id, Ok("Submitted.".into()));
         }
         self.record(Event::Noted {
             text: format!("These steps were run again. Take their new results into account: {report}"),
@@ -99,18 +119,19 @@ impl Decider<'_> {
         Ok(())
     }
 
-    /// How these steps ended, for the model. A failure that no plan can get round fails the planner instead,
-    /// with its plan still open, so that a retry carries on with the same steps.
+    /// Tells the model how these steps ended. A failure that no plan can work around fails the planner
+    /// instead. Its plan then stays open, so that a retry resumes the same steps.
     fn report(&self, nodes: impl IntoIterator<Item = usize>) -> Progress<Value> {
         let mut report = Map::new();
         for node in nodes.into_iter().map(|index| &self.task.graph.nodes[index]) {
             let Some(ended) = node.ended() else { continue };
+            let endings = || {
+                node.slots.iter().flatten().filter_map(|id| self.task.children.by_id.get(id)?.ending.as_ref())
+            };
             let mut entry = json!({"state": ended.state});
             if let Some(error) = &ended.error {
                 // Planning the step again could repeat a write whose outcome nobody knows.
-                let mut endings =
-                    node.slots.iter().flatten().filter_map(|id| self.task.children.get(id)?.ending.as_ref());
-                if error.kind == FailureKind::Setup || endings.any(|ending| ending.uncertain) {
+                if error.kind == FailureKind::Setup || endings().any(|ending| ending.uncertain) {
                     return Err(error.in_step(&node.id).into());
                 }
                 self.ledger.check_budget(&self.task.id, self.world.now)?;
@@ -120,9 +141,8 @@ impl Decider<'_> {
                 entry["output"] = text::preview(&value::to_text(output), &node.id)
                     .map_or_else(|| Value::clone(output), Value::from);
             }
-            let mut tasks =
-                node.slots.iter().flatten().filter_map(|id| self.task.children.get(id)?.ending.as_ref());
-            if node.output().is_none() && tasks.any(|ending| ending.wrote) {
+
+            if node.output().is_none() && endings().any(|ending| ending.wrote) {
                 entry["note"] = "It had already made writes. Running it again may repeat them.".into();
             }
             report.insert(node.id.clone(), entry);

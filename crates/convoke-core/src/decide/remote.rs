@@ -1,93 +1,104 @@
-//! A remote agent's task: send it, follow it, bring its questions to the inbox, and cancel it with ours.
+//! Runs a task on a remote agent: sends it, follows it, brings its questions to the inbox, and cancels it
+//! with the local task.
 //!
-//! A send is a write until the reply that names the remote task is stored. From then on only reads follow.
+//! A send counts as a write until the reply that names the remote task is stored. Following the task is a
+//! read.
 
 use super::gate::Recovery;
-use super::lifecycle::refused;
 use super::verdict::Objection;
 use super::{Decider, Effect, Progress, Stop};
+use crate::builtin::output_schema;
+use crate::event::Event;
+use crate::failure::FailureKind;
+use crate::file::File;
 use crate::inbox::{Ask, Ruling};
+use crate::prompt_files;
 use crate::remote::{Action, Handle, Letter, Phase, SEND};
-use crate::task::{Flight, Outcome};
+use crate::task::{CallResult, InFlightCall};
 use crate::template::{Scope, render_prompt};
+use crate::time::Millis;
 use crate::tool::{Rule, ToolName};
-use crate::value::{self, to_text};
-use crate::{Event, FailureKind, File, Millis};
+use crate::value;
+use crate::value::to_text;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use std::sync::Arc;
 
 impl Decider<'_> {
-    pub(super) fn remote(&mut self, name: &str) -> Progress<Arc<Value>> {
+    pub(super) fn run_remote_agent(&mut self, name: &str) -> Progress<Arc<Value>> {
         loop {
-            if !self.task.flying.is_empty() {
+            if self.task.is_busy() {
                 return Err(Stop::Wait);
             }
-            match (self.task.remote.standing.clone(), self.task.remote.note.clone()) {
-                (None, note) => self.send_letter(name, self.first_letter(note), None)?,
-                (Some((handle, Phase::Working)), _) => {
+            let note = self.task.remote.note.clone();
+            let Some((handle, phase)) = self.task.remote.latest.clone() else {
+                self.send_message(name, self.opening_message(note), None)?;
+                continue;
+            };
+            match phase {
+                Phase::Working => {
                     self.ready_to_send()?;
-                    return self.launch(
-                        Flight::Remote,
-                        Effect::Remote { agent: name.into(), action: Action::Follow(handle) },
-                    );
+                    let effect = Effect::Remote { agent: name.into(), action: Action::Follow(handle) };
+                    return self.launch(InFlightCall::FollowRemote, effect);
                 }
-                (Some((handle, Phase::Asking { question, is_approval })), _) => {
-                    let key = format!("remote {} {}", self.task.remote.sends, self.task.attempt.number);
-                    let text = match self.ask(&key, || {
-                        if is_approval { Ask::Remote { question } } else { Ask::Question { question } }
-                    })? {
-                        (Ruling::Answered { answer }, _) => to_text(&answer).into(),
-                        (Ruling::Approved { .. }, _) => "approve".into(),
-                        (Ruling::Rejected { .. }, _) if is_approval => "reject".into(),
-                        (Ruling::Withdrawn, _) => {
-                            self.record(Event::RemoteMoved {
-                                handle,
-                                phase: Phase::Working,
-                                sent: true,
-                                ms: Millis(0),
-                            });
-                            continue;
-                        }
-                        (ruling, by) => {
-                            return Err(FailureKind::Refused
-                                .because(refused(&format!("the question from `{name}`"), &ruling, &by))
-                                .into());
-                        }
-                    };
-                    self.send_letter(name, Letter { text, ..Letter::default() }, Some(handle))?;
+                Phase::Asking { question, is_approval } => {
+                    self.relay_question(name, handle, question, is_approval)?
                 }
                 // A task that has ended takes no more messages, so feedback starts another in its context.
-                (Some((handle, Phase::Completed { .. })), Some(text)) => {
-                    self.send_letter(
-                        name,
-                        self.first_letter(Some(text)),
-                        Some(Handle { task: None, asked: None, ..handle }),
-                    )?;
+                Phase::Completed { .. } if note.is_some() => {
+                    let same_context = Handle { task: None, asked: None, ..handle };
+                    self.send_message(name, self.opening_message(note), Some(same_context))?;
                 }
-                (Some((_, Phase::Completed { output, .. })), None) => {
-                    match self.verdict(&self.as_declared(&output))? {
-                        Ok(()) => return Ok(self.as_declared(&output)),
-                        Err(Objection::Review { by, feedback, last: false }) => {
-                            self.record(Event::Noted {
-                                text: format!("{by} sent your answer back: {feedback}"),
-                                fault: false,
-                            });
+                Phase::Completed { output, .. } => {
+                    let output = self.extract_declared_output(&output);
+                    match self.judge_output(&output)? {
+                        Ok(()) => return Ok(output),
+                        Err(Objection::Review { by, feedback, is_last_round: false }) => {
+                            let text = format!("{by} sent your answer back: {feedback}");
+                            self.record(Event::Noted { text, fault: false });
                         }
                         Err(objection) => return Err(objection.into_failure().into()),
                     }
                 }
-                (Some((_, Phase::Ended { why })), _) => {
+                Phase::Ended { why } => {
                     return Err(FailureKind::Remote.because(format!("`{name}` {why}")).into());
                 }
             }
         }
     }
 
-    /// Many agents give JSON as text, or beside a few words.
-    fn as_declared(&self, output: &Arc<Value>) -> Arc<Value> {
-        let Some(schema) = crate::builtin::output_schema(self.task, self.world)
-            .filter(|schema| schema.check(output).is_err())
+    /// Puts the remote agent's question in the inbox, and sends the decision back.
+    fn relay_question(
+        &mut self,
+        name: &str,
+        handle: Handle,
+        question: String,
+        is_approval: bool,
+    ) -> Progress<()> {
+        let key = format!("remote {} {}", self.task.remote.sends, self.task.attempt.number);
+        let request = || if is_approval { Ask::Remote { question } } else { Ask::Question { question } };
+        let resolution = self.ask_person(&key, request)?;
+        let text: String = match &resolution.decision {
+            Ruling::Answered { answer } => to_text(answer).into_owned(),
+            Ruling::Approved { .. } => "approve".into(),
+            Ruling::Rejected { .. } if is_approval => "reject".into(),
+            Ruling::Withdrawn => {
+                self.record(Event::RemoteMoved { handle, phase: Phase::Working, sent: true, ms: Millis(0) });
+                return Ok(());
+            }
+            Ruling::Rejected { .. } | Ruling::Expired => {
+                let message = resolution.refusal_message(&format!("the question from `{name}`"));
+                return Err(FailureKind::Refused.because(message).into());
+            }
+        };
+        self.send_message(name, Letter { text, ..Letter::default() }, Some(handle))
+    }
+
+    /// Finds the part of `output` that fits the task's schema. Many agents return JSON as text, or beside a
+    /// few words.
+    fn extract_declared_output(&self, output: &Arc<Value>) -> Arc<Value> {
+        let Some(schema) =
+            output_schema(self.task, self.world).filter(|schema| schema.check(output).is_err())
         else {
             return output.clone();
         };
@@ -100,22 +111,18 @@ impl Decider<'_> {
         found.map_or_else(|| output.clone(), Arc::new)
     }
 
-    /// Its task, `args` and needs, whole, and never the run's request.
-    fn first_letter(&self, note: Option<String>) -> Letter {
+    /// The message that starts a remote task: the task's text, `args` and needs in full, and never the run's
+    /// request.
+    fn opening_message(&self, note: Option<String>) -> Letter {
         let assignment = &self.task.assignment;
         let shown = self.view().needs;
         let needs: Vec<_> =
             shown.outputs.iter().map(|(step, output)| json!({"step": step, "output": output.text})).collect();
         let scope = Scope::default().with("text", &assignment.text).with("needs", &needs).with("note", &note);
-        let attached = self
-            .world
-            .request
-            .attachments
-            .iter()
-            .filter(|_| self.task.id.is_root())
-            .map(|attachment| attachment.value.clone());
+        let attachments = if self.task.id.is_root() { &self.world.request.attachments[..] } else { &[][..] };
+        let attached = attachments.iter().map(|attachment| attachment.value.clone());
         Letter {
-            text: render_prompt(include_str!("../prompts/letter.j2"), &scope).trim_start().into(),
+            text: render_prompt(prompt_files::REMOTE_MESSAGE, &scope).trim_start().into(),
             args: assignment.args.clone(),
             files: attached
                 .chain(assignment.args.iter().flat_map(File::within))
@@ -125,10 +132,11 @@ impl Decider<'_> {
         }
     }
 
-    /// Returns `Ok` if the send came to something without leaving this process.
-    fn send_letter(&mut self, name: &str, letter: Letter, follows: Option<Handle>) -> Progress<()> {
-        let (call, assignment) = (self.task.remote.call(), self.task.assignment.clone());
-        // A planned step has counted its hop. Any other way across counts one now, or two clusters could loop.
+    /// Sends a message. It returns `Ok` without sending if an earlier send has been settled, as by a person.
+    fn send_message(&mut self, name: &str, outgoing: Letter, follows: Option<Handle>) -> Progress<()> {
+        let call = self.task.remote.send_id();
+        let assignment = self.task.assignment.clone();
+        // A planned step has counted its hop. Any other task counts one now, or two clusters could loop.
         let is_planned = assignment.step.is_some() && assignment.workflow.is_none();
         if !is_planned && !self.ledger.may_hop(&self.task.id, assignment.hops) {
             let message = format!(
@@ -138,18 +146,18 @@ impl Decider<'_> {
             );
             return Err(FailureKind::Hops.because(message).into());
         }
-        let earlier = self.task.calls.get(&call).map(|call| (call.sent.clone(), call.outcome.clone()));
+        let earlier = self.task.calls.get(&call).map(|call| (call.sent.clone(), call.result.clone()));
         let recovery = match earlier {
-            Some((_, Some(outcome))) => Recovery::Settled(outcome),
+            Some((_, Some(result))) => Recovery::Settled(result),
             Some((Some(sent), None)) => self.recover_call(&call, sent)?,
-            _ => Recovery::Send { args: json!(letter), by: None },
+            _ => Recovery::Send { args: json!(outgoing), approved_by: None },
         };
         let (args, approved_by) = match recovery {
-            Recovery::Send { args, by } => (args, by),
-            Recovery::Settled(outcome) => {
-                let phase = match outcome {
-                    Outcome::Value(output) => Phase::Completed { output, files: Vec::new() },
-                    Outcome::Error(why) | Outcome::Refused(_, why) => {
+            Recovery::Send { args, approved_by } => (args, approved_by),
+            Recovery::Settled(result) => {
+                let phase = match result {
+                    CallResult::Value(output) => Phase::Completed { output, files: Vec::new() },
+                    CallResult::Error(why) | CallResult::Refused(_, why) => {
                         Phase::Ended { why: format!("could not be given its task: {why}") }
                     }
                 };
@@ -163,34 +171,34 @@ impl Decider<'_> {
             }
         };
         self.ready_to_send()?;
-        let letter = Letter {
+        let outgoing = Letter {
             hops: assignment.hops + u64::from(!is_planned),
-            ..Letter::deserialize(&args).unwrap_or(letter)
+            ..Letter::deserialize(&args).unwrap_or(outgoing)
         };
         let tool = ToolName { server: name.into(), name: SEND.into() };
         self.record(Event::CallStarted {
             call: call.clone(),
             tool,
-            args: Arc::new(json!(letter)),
+            args: Arc::new(json!(outgoing)),
             rule: Rule::Write,
             repeatable: false,
             approved_by,
             resumed: false,
         });
         self.launch(
-            Flight::Call(call.clone()),
-            Effect::Remote { agent: name.into(), action: Action::Send { call, letter, follows } },
+            InFlightCall::Tool(call.clone()),
+            Effect::Remote { agent: name.into(), action: Action::Send { call, letter: outgoing, follows } },
         )
     }
 
-    /// Part of winding down. A send in flight is seen through first, since its reply names the task.
+    /// Part of winding down. A send in flight must end first, since its reply names the remote task.
     pub(super) fn cancel_remote(&mut self) {
-        if let Some(handle) = self.task.remote.open().filter(|_| self.task.flying.is_empty()) {
-            let effect = Effect::Remote {
-                agent: self.task.assignment.work.label(),
-                action: Action::Cancel(handle.clone()),
-            };
-            let _: Progress<()> = self.launch(Flight::Cancel, effect);
+        if self.task.is_busy() {
+            return;
         }
+        let Some(handle) = self.task.remote.open_task().cloned() else { return };
+        let agent = self.task.assignment.work.label();
+        self.task.in_flight.insert(InFlightCall::CancelRemote);
+        self.decision.effects.push(Effect::Remote { agent, action: Action::Cancel(handle) });
     }
 }

@@ -1,17 +1,20 @@
-//! `find_skills` and `load_skill`.
+//! The built-in tools `find_skills` and `load_skill`.
 
 use super::Decider;
-use super::builtins::FOUND;
-use crate::builtin::Toolbox;
-use crate::text::{self, clip, listed, nearest};
-use crate::{Event, prompt, search};
+use super::builtins::MAX_SEARCH_RESULTS;
+use crate::builtin::{AgentContext, ToolCallError};
+use crate::event::Event;
+use crate::prompt_builder::skill_instructions;
+use crate::search;
+use crate::text;
+use crate::text::{clip, listed, nearest};
 use serde_json::Value;
 
 impl Decider<'_> {
-    pub(super) fn find_skills(&self, query: &str, toolbox: &Toolbox) -> Value {
+    pub(super) fn find_skills(&self, query: &str, context: &AgentContext) -> Value {
         let described = |name| Some((name, self.world.kept.skills.get(name)?.description.as_str()));
-        let skills: Vec<_> = toolbox.agent.skills.iter().map(String::as_str).filter_map(described).collect();
-        let best = search::rank(query, skills.iter().copied(), FOUND);
+        let skills: Vec<_> = context.agent.skills.iter().map(String::as_str).filter_map(described).collect();
+        let best = search::rank(query, skills.iter().copied(), MAX_SEARCH_RESULTS);
         let lines: Vec<_> =
             best.into_iter().map(|at| format!("- {}: {}", skills[at].0, clip(skills[at].1, 1_024))).collect();
         if lines.is_empty() {
@@ -21,46 +24,54 @@ impl Decider<'_> {
         }
     }
 
-    /// Without `input`, it is the task's own input that must fit the skill's schema.
+    /// Loads a skill, reads one of its files, or both. Without `input`, the task's own input must fit the skill's schema.
     pub(super) fn load_skill(
         &mut self,
         name: &str,
         file: Option<&str>,
         offset: usize,
         input: Option<&Value>,
-        toolbox: &Toolbox,
-    ) -> Result<Value, String> {
-        let (kept, agent) = (self.world.kept, toolbox.agent);
-        let own = kept.with_dependencies(agent.skills.iter().chain(&agent.preload).map(String::as_str));
+        context: &AgentContext,
+    ) -> Result<Value, ToolCallError> {
+        let own = context.own_skills();
         let Some((&name, skill)) = own.get_key_value(name) else {
             let near = nearest(name, own.keys().copied()).map(|near| format!(". Did you mean `{near}`?"));
-            return Err(format!("you have no skill `{}`{}", clip(name, 80), near.unwrap_or_default()));
+            return Err(ToolCallError::new(format!(
+                "you have no skill `{}`{}",
+                clip(name, 80),
+                near.unwrap_or_default()
+            )));
         };
-        // Reading a file is following the skill, so it loads the skill too.
-        let text = file.map(|file| {
-            skill.files.get(file.trim_start_matches("./")).ok_or_else(|| {
-                format!(
+        let mut page = None;
+        if let Some(file) = file {
+            let Some(content) = skill.files.get(file.trim_start_matches("./")) else {
+                return Err(ToolCallError::new(format!(
                     "`{name}` has no text file `{}`. It has: {}",
                     clip(file, 200),
-                    clip(&listed(skill.files.keys()), text::PAGE)
-                )
-            })
-        });
-        let text = text.transpose()?.map(|text| text::page(text, offset, toolbox.window.skill_page()));
-        let is_repeat = toolbox.skills.has(name) || self.task.loaded_skills.contains_key(name);
-        if let Some(text) = text.as_ref().filter(|_| is_repeat) {
-            return Ok(text.as_str().into());
+                    clip(&listed(skill.files.keys()), text::PAGE_CHARS)
+                )));
+            };
+            page = Some(text::page(content, offset, context.window.skill_page_chars()));
         }
+        let is_loaded =
+            |skill: &str| context.skills.has(skill) || self.task.agent.loaded_skills.contains_key(skill);
+        let is_repeat = is_loaded(name);
+        if is_repeat && let Some(page) = &page {
+            return Ok(page.as_str().into());
+        }
+        // Reading a file is following the skill, so it loads the skill too.
         if let Some(schema) = &skill.input {
-            schema.check(&input.cloned().unwrap_or_else(|| self.task.assignment.input())).map_err(
-                |fault| format!("the skill `{name}` needs an `input` that fits {}: {fault}", schema.json()),
-            )?;
+            let input = input.cloned().unwrap_or_else(|| self.task.assignment.input());
+            schema.check(&input).map_err(|error| {
+                ToolCallError::new(format!(
+                    "the skill `{name}` needs an `input` that fits {}: {error}",
+                    schema.json()
+                ))
+            })?;
         }
-        let mut fresh = kept.with_dependencies([name]);
-        fresh.retain(|other, _| {
-            *other == name || !toolbox.skills.has(other) && !self.task.loaded_skills.contains_key(*other)
-        });
-        for (other, skill) in &fresh {
+        let mut to_load = self.world.kept.with_dependencies([name]);
+        to_load.retain(|other, _| *other == name || !is_loaded(other));
+        for (other, skill) in &to_load {
             let foreign = skill.foreign_tools(self.world.catalog);
             if !foreign.is_empty() {
                 let message = format!(
@@ -71,14 +82,14 @@ impl Decider<'_> {
             }
             self.record(Event::SkillLoaded { skill: (*other).into(), dependency: *other != name });
         }
-        // A small model may ask for one again at every turn, and would fill its window with copies.
+        // A model that asks for a skill again at every turn would otherwise fill its window with copies.
         if is_repeat {
             let text =
                 format!("`{name}` is already loaded, and its instructions are above. Follow them now.");
             return Ok(text.into());
         }
-        let bodies = prompt::skills(&fresh, fresh.len() > 1, toolbox);
-        Ok(match file.zip(text) {
+        let bodies = skill_instructions(&to_load, to_load.len() > 1, context);
+        Ok(match file.zip(page) {
             Some((file, text)) => format!("{bodies}\n\nIts file {file}:\n{text}").into(),
             None => bodies.into(),
         })

@@ -1,31 +1,40 @@
-//! The one scheduler for plans and workflows. A step starts the moment that its own needs are done.
+//! The scheduler that plans and workflows share. A step starts as soon as the steps that it depends on have
+//! ended.
+//!
+//! In this file, `declared` is a step's definition in a workflow. It is `None` for a step that a model
+//! planned.
 
 use super::{Decider, Progress};
-use crate::definition::{OnFailure, Step, Workflow};
-use crate::graph::Phase;
-use crate::plan::{self, PlanStep};
-use crate::{Assignment, Event, Failure, FailureKind, State};
-use serde_json::Value;
+use crate::assignment::Assignment;
+use crate::definition::{OnFailure, Step, Work, Workflow};
+use crate::event::Event;
+use crate::failure::{Failure, FailureKind};
+use crate::graph::StepPhase;
+use crate::plan::{PlanStep, resolve_references};
+use crate::state::State;
+use crate::task::Slot;
+use crate::value;
+use serde_json::{Value, json};
 use std::collections::HashMap;
 use std::sync::Arc;
 
 impl<'a> Decider<'a> {
-    /// Moves every step on as far as it can go. Fails if a workflow's step does and may not.
+    /// Advances every step as far as it can go. Fails if a workflow's step fails and is not allowed to.
     pub(super) fn run_steps(&mut self, workflow: Option<&'a Workflow>) -> Progress<()> {
         loop {
             let before = self.decision.events.len();
             let mut start = 0;
             while let Some(index) = self.next_step(start) {
                 start = index + 1;
-                let written =
+                let declared =
                     workflow.and_then(|workflow| workflow.steps.get_index(index)).map(|(_, step)| step);
-                if let Err(failure) = self.step(index, written) {
+                if let Err(failure) = self.advance_step(index, declared) {
                     let node = &self.task.graph.nodes[index];
                     let in_step = failure.in_step(&node.id);
                     if node.open == 0 && node.ended().is_none() {
                         self.end_step(index, State::Failed, Some(failure));
                     }
-                    if written.is_some() {
+                    if declared.is_some() {
                         return Err(in_step.into());
                     }
                 }
@@ -38,40 +47,40 @@ impl<'a> Decider<'a> {
 
     fn next_step(&mut self, start: usize) -> Option<usize> {
         let has_room = self.has_room_for_child();
-        self.task.graph.agenda.take(start, has_room)
+        self.task.graph.worklist.take(start, has_room)
     }
 
-    fn step(&mut self, index: usize, written: Option<&Step>) -> Result<(), Failure> {
-        if self.task.graph.nodes[index].phase == Phase::Pending {
-            self.begin_step(index, written)?;
+    fn advance_step(&mut self, index: usize, declared: Option<&Step>) -> Result<(), Failure> {
+        if self.task.graph.nodes[index].phase == StepPhase::Pending {
+            self.begin_step(index, declared)?;
         }
-        if self.task.graph.nodes[index].phase != Phase::Running {
+        if self.task.graph.nodes[index].phase != StepPhase::Running {
             return Ok(());
         }
-        let tolerant = written.is_none_or(|step| step.on_failure == OnFailure::Continue);
+        let may_fail = declared.is_none_or(|step| step.on_failure == OnFailure::Continue);
         let failure = self.step_failure(index);
         if let Some(failure) = &failure {
-            if !tolerant {
+            if !may_fail {
                 return Err(failure.clone());
             }
-            // With the run's own budget gone, carrying on would only turn every later result into null.
-            if written.is_some() && matches!(failure.kind, FailureKind::Budget | FailureKind::Time) {
+            // With the run's own budget gone, continuing would only turn every later result into null.
+            if declared.is_some() && matches!(failure.kind, FailureKind::Budget | FailureKind::Time) {
                 self.ledger.check_budget(&self.task.id, self.world.now)?;
             }
         }
-        self.start_tasks(index, written)?;
+        self.start_tasks(index, declared)?;
         let node = &self.task.graph.nodes[index];
         if !node.todo.is_empty() {
-            self.task.graph.agenda.queued.insert(index);
+            self.task.graph.worklist.queued.insert(index);
             return Ok(());
         }
         if node.open > 0 {
             return Ok(());
         }
-        match (failure, written.and_then(|step| step.redo.as_ref())) {
+        match (failure, declared.and_then(|step| step.redo.as_ref())) {
             (Some(failure), _) if node.items.is_none() => self.end_step(index, State::Failed, Some(failure)),
             (None, Some(redo)) => match self.follow_judge(index, redo) {
-                Err(failure) if tolerant => self.end_step(index, State::Failed, Some(failure)),
+                Err(failure) if may_fail => self.end_step(index, State::Failed, Some(failure)),
                 other => other?,
             },
             (failure, _) => self.end_step(index, State::Completed, failure),
@@ -79,92 +88,98 @@ impl<'a> Decider<'a> {
         Ok(())
     }
 
-    fn begin_step(&mut self, index: usize, written: Option<&Step>) -> Result<(), Failure> {
+    /// Starts or skips a pending step, if everything before it has ended.
+    fn begin_step(&mut self, index: usize, declared: Option<&Step>) -> Result<(), Failure> {
         let graph = &self.task.graph;
         // Steps tend to end in order, so the last is the likeliest to be unsettled.
         if graph.before(index).rev().any(|before| graph.unsettled.contains(&before)) {
             return Ok(());
         }
         let node = &graph.nodes[index];
-        let mut runs = node.needs.iter().all(|&need| graph.nodes[need].output().is_some());
+        let mut should_run = node.needs.iter().all(|&need| graph.nodes[need].output().is_some());
         let mut items = None;
-        if let Some(step) = written.filter(|_| runs) {
+        if should_run && let Some(step) = declared {
             let scope = self.workflow_scope();
-            let template = |message| FailureKind::Template.because(message);
-            runs = step.when.as_ref().map_or(Ok(true), |when| when.holds(&scope)).map_err(template)?;
-            if let Some(list) = step.for_each.as_ref().filter(|_| runs) {
-                let Value::Array(list) = list.value(&scope).map_err(template)? else {
-                    return Err(template(format!("`for_each` needs a list, and `{}` is not one", list.0)));
+            if let Some(condition) = &step.when {
+                should_run = condition.holds(&scope).map_err(|error| FailureKind::Template.because(error))?;
+            }
+            if should_run && let Some(for_each) = &step.for_each {
+                let value = for_each.value(&scope).map_err(|error| FailureKind::Template.because(error))?;
+                let Value::Array(list) = value else {
+                    let message = format!("`for_each` needs a list, and `{}` is not one", for_each.0);
+                    return Err(FailureKind::Template.because(message));
                 };
-                self.ledger.check_room(
-                    &self.task.id,
-                    list.len().saturating_sub(node.slots.iter().flatten().count()),
-                )?;
+                let existing_tasks = node.slots.iter().flatten().count();
+                self.ledger.check_task_limit(&self.task.id, list.len().saturating_sub(existing_tasks))?;
                 items = Some(list);
             }
         }
-        match runs {
-            true => self.record(Event::StepStarted { step: node.id.clone(), node: index, items }),
-            false => self.end_step(index, State::Skipped, None),
+        if should_run {
+            self.record(Event::StepStarted { step: node.id.clone(), node: index, items });
+        } else {
+            self.end_step(index, State::Skipped, None);
         }
         Ok(())
     }
 
-    fn start_tasks(&mut self, index: usize, written: Option<&Step>) -> Result<(), Failure> {
+    /// Starts or reopens as many of the step's tasks as `parallel` allows.
+    fn start_tasks(&mut self, index: usize, declared: Option<&Step>) -> Result<(), Failure> {
         let mut scope = None;
-        while let Some(&position) = self.task.graph.nodes[index].todo.first().filter(|_| self.has_room(index))
-        {
+        while let Some(&position) = self.task.graph.nodes[index].todo.first() {
+            if !self.has_room(index) {
+                break;
+            }
             let node = &self.task.graph.nodes[index];
-            let assignment = match (written, &node.planned) {
-                (Some(step), _) => self.written_assignment(
-                    index,
-                    position,
-                    step,
-                    scope.get_or_insert_with(|| self.workflow_scope()),
-                )?,
+            let assignment = match (declared, &node.planned) {
+                (Some(step), _) => {
+                    let scope = scope.get_or_insert_with(|| self.workflow_scope());
+                    self.workflow_step_assignment(index, position, step, scope)?
+                }
                 (None, Some(step)) => self.planned_assignment(index, step)?,
                 (None, None) => return Err(FailureKind::Setup.because("the step has no definition")),
             };
-            let shared = written.map(|step| self.shared_by_items(index, step));
-            let given = assignment.given(shared.as_ref().map_or(&[], |shared| &shared.by_item), position);
+            let input_hash = match declared {
+                Some(step) => assignment.input_hash(&self.shared_by_items(index, step).by_item, position),
+                None => assignment.input_hash(&[], position),
+            };
             let mut earlier = node.slots[position].clone();
-            let finished = earlier
-                .as_ref()
-                .map(|id| (id, &self.task.children[id]))
-                .filter(|(_, child)| node.recheck && child.output().is_some() && !child.is_partly_undone());
-            match finished {
-                Some((id, child))
-                    if child.given == given || assignment.was_given_in_format_1(&child.given) =>
-                {
-                    self.record(Event::ChildKept { child: id.clone() });
-                    continue;
+            // After a person's retry of an earlier step, a completed task is reused only if its inputs are the same.
+            if node.recheck
+                && let Some(id) = &node.slots[position]
+            {
+                let child = &self.task.children.by_id[id];
+                if child.output().is_some() && !child.is_partly_undone() {
+                    if child.input_hash == input_hash || assignment.has_format_1_hash(&child.input_hash) {
+                        self.record(Event::ChildKept { child: id.clone() });
+                        continue;
+                    }
+                    earlier = None;
                 }
-                Some(_) => earlier = None,
-                None => {}
             }
             let id = match earlier {
                 Some(id) => id,
                 None => {
-                    self.ledger.check_room(&self.task.id, 1)?;
-                    self.free_id(&if node.items.is_some() {
+                    self.ledger.check_task_limit(&self.task.id, 1)?;
+                    let name = if node.items.is_some() {
                         format!("{}[{position}]", node.id)
                     } else {
                         node.id.clone()
-                    })
+                    };
+                    self.free_id(&name)
                 }
             };
             let feedback = node.feedback.clone();
-            self.start_child(id, Some((index, position)), (assignment, given), feedback);
+            self.start_child(id, Some(Slot { node: index, position }), assignment, input_hash, feedback);
         }
         Ok(())
     }
 
     /// A step's own `parallel` bounds its items, and an agent's or workflow's bounds all its children.
     fn has_room(&self, index: usize) -> bool {
-        let (fresh, own, node) = (self.world.fresh, &self.task.assignment, &self.task.graph.nodes[index]);
-        let step = match &own.work {
-            crate::Work::Workflow(name) => {
-                fresh.workflows.get(name).and_then(|workflow| workflow.steps.get(&node.id))
+        let node = &self.task.graph.nodes[index];
+        let step = match &self.task.assignment.work {
+            Work::Workflow(name) => {
+                self.world.fresh.workflows.get(name).and_then(|workflow| workflow.steps.get(&node.id))
             }
             _ => None,
         };
@@ -174,8 +189,8 @@ impl<'a> Decider<'a> {
 
     fn has_room_for_child(&self) -> bool {
         let limit =
-            self.world.fresh.terms(&self.task.assignment.work).and_then(|terms| terms.limits.parallel);
-        limit.is_none_or(|limit| (self.task.open_children.len() as u64) < limit)
+            self.world.fresh.terms(&self.task.assignment.work).and_then(|contract| contract.limits.parallel);
+        limit.is_none_or(|limit| (self.task.children.open.len() as u64) < limit)
     }
 
     fn planned_assignment(&self, index: usize, step: &PlanStep) -> Result<Assignment, Failure> {
@@ -187,19 +202,21 @@ impl<'a> Decider<'a> {
         let outputs: HashMap<_, _> =
             needs.filter_map(|need| Some((need.id.as_str(), &**need.output()?))).collect();
         let output = |id: &str| outputs.get(id).copied();
-        let args = step
-            .args
-            .as_ref()
-            .map(|args| plan::resolve(args, &output).and_then(crate::value::bounded))
-            .transpose();
+        let mut args = None;
+        if let Some(planned) = &step.args {
+            let resolved =
+                resolve_references(planned, &output).map_err(|error| FailureKind::Input.because(error))?;
+            let resolved = value::bounded(resolved).map_err(|error| FailureKind::Input.because(error))?;
+            // Models often send `args: {}` to say that there are none.
+            if resolved != json!({}) || self.world.kept.input_of(&step.agent).is_some() {
+                args = Some(resolved);
+            }
+        }
         let inherited = self.assignment_for(work);
         Ok(Assignment {
             step: Some(step.id.clone()),
             text: Some(step.task.clone()).filter(|task| !task.trim().is_empty()),
-            // Models often send `args: {}` to say that there are none.
-            args: args.map_err(|fault| FailureKind::Input.because(fault))?.filter(|args| {
-                *args != serde_json::json!({}) || self.world.kept.input_of(&step.agent).is_some()
-            }),
+            args,
             needs: Arc::new(
                 step.needs
                     .iter()
@@ -216,8 +233,8 @@ impl<'a> Decider<'a> {
     fn step_failure(&self, index: usize) -> Option<Failure> {
         let node = &self.task.graph.nodes[index];
         node.failed.iter().find_map(|&position| {
-            let error =
-                self.task.children.get(node.slots[position].as_ref()?)?.ending.as_ref()?.error.as_ref()?;
+            let child = self.task.children.by_id.get(node.slots[position].as_ref()?)?;
+            let error = child.ending.as_ref()?.error.as_ref()?;
             Some(match node.items {
                 Some(_) => error.kind.because(format!("item {position}: {error}")),
                 None => error.clone(),
@@ -227,8 +244,8 @@ impl<'a> Decider<'a> {
 
     pub(super) fn end_step(&mut self, index: usize, state: State, error: Option<Failure>) {
         let node = &self.task.graph.nodes[index];
-        let listed_as =
-            node.slots.iter().all(Option::is_none).then(|| (self.free_id(&node.id), self.step_label(index)));
+        let had_tasks = node.slots.iter().any(Option::is_some);
+        let listed_as = if had_tasks { None } else { Some((self.free_id(&node.id), self.step_label(index))) };
         self.record(Event::StepEnded { step: node.id.clone(), node: index, state, error, listed_as });
     }
 
@@ -243,7 +260,7 @@ impl<'a> Decider<'a> {
     pub(super) fn close_running_steps(&mut self) {
         for index in self.task.graph.unsettled.clone() {
             let node = &self.task.graph.nodes[index];
-            if node.phase != Phase::Running {
+            if node.phase != StepPhase::Running {
                 continue;
             }
             let is_judge = self

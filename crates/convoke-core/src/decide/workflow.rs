@@ -1,14 +1,18 @@
-//! What is particular to a written workflow: its templates' scope, its result, and following a judge.
+//! What only a declared workflow has: its templates' variables, its result, and its judges.
 
 use super::{Decider, Progress, Stop};
-use crate::definition::{Check, OnFailure, Redo, Step, Workflow};
+use crate::assignment::{Assignment, Role};
+use crate::definition::{Check, OnFailure, Redo, Step, Work, Workflow};
+use crate::event::Event;
+use crate::failure::{Failure, FailureKind};
 use crate::graph::SharedByItems;
-use crate::template::{Scope, view};
+use crate::needs::Needs;
+use crate::state::State;
+use crate::template::{Scope, TemplateError, to_template_value};
 use crate::text::listed;
 use crate::value::to_text;
-use crate::{Assignment, Event, Failure, FailureKind, Role, State, Work};
 use indexmap::IndexMap;
-use minijinja::Value as View;
+use minijinja::Value as TemplateValue;
 use serde_json::Value;
 use std::sync::Arc;
 
@@ -20,7 +24,7 @@ impl<'a> Decider<'a> {
         }
     }
 
-    pub(super) fn workflow(&mut self, name: &str) -> Progress<Arc<Value>> {
+    pub(super) fn run_workflow(&mut self, name: &str) -> Progress<Arc<Value>> {
         let workflow = self.own_workflow();
         let workflow =
             workflow.ok_or_else(|| FailureKind::Setup.because(format!("there is no workflow `{name}`")))?;
@@ -29,54 +33,52 @@ impl<'a> Decider<'a> {
             return Err(Stop::Wait);
         }
         let Some(result) = &workflow.result else {
-            return Ok(self
-                .task
-                .graph
-                .nodes
-                .last()
-                .and_then(|node| node.output().cloned())
-                .unwrap_or_default());
+            let last_step = self.task.graph.nodes.last();
+            return Ok(last_step.and_then(|node| node.output().cloned()).unwrap_or_default());
         };
-        let result = result.value(&self.workflow_scope());
-        Ok(Arc::new(
-            result.map_err(|fault| {
-                FailureKind::Template.because(format!("the `result` of `{name}`: {fault}"))
-            })?,
-        ))
+        let output = result
+            .value(&self.workflow_scope())
+            .map_err(|error| FailureKind::Template.because(format!("the `result` of `{name}`: {error}")))?;
+        Ok(Arc::new(output))
     }
 
-    /// `input`, `request`, and `steps`, `states` and `errors` for the steps that have ended.
+    /// The variables that templates can read: `input`, `request`, `today` and `attachments`, and `steps`,
+    /// `states` and `errors` for the steps that have ended.
     pub(super) fn workflow_scope(&self) -> Scope {
         let ended =
             || self.task.graph.nodes.iter().filter_map(|node| Some((node.id.as_str(), node.ended()?)));
+        let steps = TemplateValue::from_pairs(ended().map(|(id, ended)| (id, ended.for_templates.clone())));
+        let states = TemplateValue::from_pairs(ended().map(|(id, ended)| (id, ended.state.as_str())));
+        let errors =
+            TemplateValue::from_pairs(ended().map(|(id, ended)| (id, to_template_value(&ended.error))));
+        let attachments: Vec<_> =
+            self.world.request.attachments.iter().map(|attachment| &attachment.value).collect();
         Scope::default()
-            .with_view("input", self.task.input.clone())
-            .with_view("request", self.world.request.view())
+            .with_converted("input", self.task.template_input.clone())
+            .with_converted("request", self.world.request.input_for_templates())
             .with("today", &self.world.request.today.as_ref().map(|today| &today.date))
-            .with(
-                "attachments",
-                &self
-                    .world
-                    .request
-                    .attachments
-                    .iter()
-                    .map(|attachment| &attachment.value)
-                    .collect::<Vec<_>>(),
-            )
-            .with_view("steps", View::from_pairs(ended().map(|(id, ended)| (id, ended.view.clone()))))
-            .with_view("states", View::from_pairs(ended().map(|(id, ended)| (id, ended.state.as_str()))))
-            .with_view("errors", View::from_pairs(ended().map(|(id, ended)| (id, view(&ended.error)))))
+            .with("attachments", &attachments)
+            .with_converted("steps", steps)
+            .with_converted("states", states)
+            .with_converted("errors", errors)
     }
 
+    /// Computes what all the items of a step have in common, once for the step.
     pub(super) fn shared_by_items(&self, index: usize, step: &Step) -> Arc<SharedByItems> {
-        let (graph, node) = (&self.task.graph, &self.task.graph.nodes[index]);
+        let graph = &self.task.graph;
+        let node = &graph.nodes[index];
         node.shared.get(&(), || {
             // Only a model reads the outputs of `needs`. Other steps get what their templates pick out.
-            let reads_needs =
-                std::iter::once(&step.work).chain(&step.fallback).any(|work| matches!(work, Work::Agent(_)));
-            let needs = node.needs.iter().map(|&need| &graph.nodes[need]).filter(|_| reads_needs);
-            let needs =
-                needs.filter_map(|need| Some((need.id.clone(), Value::clone(need.output()?)))).collect();
+            let reads_needs = step.works().any(|work| matches!(work, Work::Agent(_)));
+            let needed: Vec<_> = if reads_needs {
+                node.needs.iter().map(|&need| &graph.nodes[need]).collect()
+            } else {
+                Vec::new()
+            };
+            let needs: Needs = needed
+                .iter()
+                .filter_map(|need| Some((need.id.clone(), Value::clone(need.output()?))))
+                .collect();
             let mut hidden = self.hidden_from_children();
             let shows_item = node.items.as_ref().zip(step.for_each.as_ref()).is_some_and(|(items, list)| {
                 hidden.hide_list(
@@ -86,15 +88,14 @@ impl<'a> Decider<'a> {
                     &needs,
                 )
             });
-            let by_item = node.needs.iter().map(|&need| &graph.nodes[need]);
-            let by_item =
-                by_item.filter(|need| reads_needs && need.items.is_some() && need.items == node.items);
+            let by_item = needed.iter().filter(|need| need.items.is_some() && need.items == node.items);
             let by_item = by_item.map(|need| need.id.clone()).collect();
             SharedByItems { needs: Arc::new(needs), hidden, shows_item: shows_item && reads_needs, by_item }
         })
     }
 
-    pub(super) fn written_assignment(
+    /// The assignment for the task at `position` of the step at `index`.
+    pub(super) fn workflow_step_assignment(
         &self,
         index: usize,
         position: usize,
@@ -112,45 +113,38 @@ impl<'a> Decider<'a> {
             workflow: Some(self.task.assignment.work.label()),
             needs: shared.needs.clone(),
             hidden: shared.hidden.clone(),
-            item: node.items.as_ref().filter(|_| shared.shows_item).map(|items| items[position].clone()),
+            item: match &node.items {
+                Some(items) if shared.shows_item => Some(items[position].clone()),
+                _ => None,
+            },
             scope: scope.excerpt(&step.terms.checks.iter().flat_map(Check::names).collect()),
             role: if step.redo.is_some() { Role::Judge } else { Role::Worker },
             ..self.assignment_for(step.work.clone())
         };
-        let mut fill = || -> Result<(), String> {
-            let under = |key: &'static str| move |fault| format!("its `{key}`: {fault}");
-            assignment.text =
-                step.task.as_ref().map(|task| task.text(&scope)).transpose().map_err(under("task"))?;
-            assignment.args = step
-                .args
-                .as_ref()
-                .map(|args| args.value(&scope))
-                .transpose()
-                .map_err(under("args"))?
-                .filter(|args| !args.is_null());
-            assignment.lock =
-                step.lock.as_ref().map(|lock| lock.text(&scope)).transpose().map_err(under("lock"))?;
-            Ok(())
-        };
-        match fill() {
-            // Failing here starts none of the step's items.
-            Err(fault) if step.on_failure == OnFailure::Fail => Err(FailureKind::Template
-                .because(if node.items.is_some() { format!("item {position}: {fault}") } else { fault })),
-            filled => Ok(Assignment {
-                fault: filled.err().map(|fault| FailureKind::Template.because(fault)),
-                ..assignment
-            }),
+        if let Err(error) = fill_templates(&mut assignment, step, &scope) {
+            // Failing here starts none of the step's later items.
+            if step.on_failure == OnFailure::Fail {
+                let message = if node.items.is_some() {
+                    format!("item {position}: {error}")
+                } else {
+                    error.to_string()
+                };
+                return Err(FailureKind::Template.because(message));
+            }
+            assignment.fault = Some(FailureKind::Template.because(error));
         }
+        Ok(assignment)
     }
 
-    /// The judge at `index` has given its verdict: its step completes, or the steps that it names go again.
+    /// Acts on the verdict of the judge at `index`: its step completes, or the steps that it names are done
+    /// again.
     pub(super) fn follow_judge(&mut self, index: usize, redo: &Redo) -> Result<(), Failure> {
         let node = &self.task.graph.nodes[index];
         let verdict = node
             .slots
             .iter()
             .flatten()
-            .find_map(|id| self.task.children.get(id)?.output().cloned())
+            .find_map(|id| self.task.children.by_id.get(id)?.output().cloned())
             .unwrap_or_default();
         if verdict["approved"] == true {
             self.end_step(index, State::Completed, None);
@@ -176,4 +170,20 @@ impl<'a> Decider<'a> {
         self.record(Event::Redone { judge: index, feedback });
         Ok(())
     }
+}
+
+/// Fills in the step's `task`, `args` and `lock`, and stops at the first that cannot be evaluated.
+fn fill_templates(assignment: &mut Assignment, step: &Step, scope: &Scope) -> Result<(), TemplateError> {
+    let in_key = |key: &str, error: TemplateError| TemplateError::new(format!("its `{key}`: {error}"));
+    if let Some(task) = &step.task {
+        assignment.text = Some(task.text(scope).map_err(|error| in_key("task", error))?);
+    }
+    if let Some(args) = &step.args {
+        let args = args.value(scope).map_err(|error| in_key("args", error))?;
+        assignment.args = if args.is_null() { None } else { Some(args) };
+    }
+    if let Some(lock) = &step.lock {
+        assignment.lock = Some(lock.text(scope).map_err(|error| in_key("lock", error))?);
+    }
+    Ok(())
 }

@@ -1,5 +1,5 @@
-//! Fixing a model's nearly right value where its schema leaves one reading: JSON inside a string, "5" for an
-//! integer, or null for a field that may be left out.
+//! Repairs a model's nearly valid value where the schema leaves only one interpretation: JSON inside a
+//! string, "5" for an integer, or null for a field that may be left out.
 
 use crate::value;
 use jsonschema::error::{TypeKind, ValidationErrorKind};
@@ -7,21 +7,23 @@ use jsonschema::{JsonType, ValidationError, Validator};
 use serde_json::Value;
 
 /// Each round can uncover the next level of JSON inside strings.
-const ROUNDS: usize = 6;
+const MAX_ROUNDS: usize = 6;
 
 /// A JSON pointer, and the value to put there. `None` removes the field.
 type Edit = (String, Option<Value>);
 
 /// What cannot be fixed stays as it is, for the check to report.
 pub(super) fn repair(validator: &Validator, mut value: Value) -> Value {
-    for _ in 0..ROUNDS {
+    for _ in 0..MAX_ROUNDS {
         if validator.is_valid(&value) {
             break;
         }
         let edits: Vec<_> =
             validator.iter_errors(&value).filter_map(|error| edits_for(&error)).flatten().collect();
         let mut edited = value.clone();
-        edits.into_iter().for_each(|edit| apply(&mut edited, edit));
+        for edit in edits {
+            apply(&mut edited, edit);
+        }
         match value::bounded(edited) {
             Ok(edited) if edited != value => value = edited,
             _ => break,
@@ -40,21 +42,21 @@ fn edits_for(error: &ValidationError<'_>) -> Option<Vec<Edit>> {
             let for_choice = |errors: &Vec<ValidationError>| {
                 Some(errors.iter().map(edits_for).collect::<Option<Vec<_>>>()?.concat())
             };
-            return only(context.iter().filter_map(for_choice));
+            return unanimous(context.iter().filter_map(for_choice));
         }
         ValidationErrorKind::Type { kind } => {
             let is_wanted = |wanted: JsonType| match kind {
                 TypeKind::Single(single) => *single == wanted,
                 TypeKind::Multiple(set) => set.contains(wanted),
             };
-            Some(other_reading(given).filter(|reading| types_of(reading).iter().copied().any(is_wanted))?)
+            Some(reinterpret(given).filter(|reading| types_of(reading).iter().copied().any(is_wanted))?)
         }
         ValidationErrorKind::Enum { options } => Some(
-            other_reading(given)
+            reinterpret(given)
                 .filter(|reading| options.as_array().is_some_and(|all| all.contains(reading)))?,
         ),
         ValidationErrorKind::Constant { expected_value } => {
-            Some(other_reading(given).filter(|reading| *reading == **expected_value)?)
+            Some(reinterpret(given).filter(|reading| *reading == **expected_value)?)
         }
         _ => return None,
     };
@@ -67,15 +69,15 @@ fn is_of_map_entry(error: &ValidationError<'_>) -> bool {
     keywords.find(|keyword| keyword.ends_with("roperties")).is_some_and(|keyword| *keyword != "properties")
 }
 
-/// The one reading, if all are the same.
-fn only(mut readings: impl Iterator<Item = Vec<Edit>>) -> Option<Vec<Edit>> {
+/// The edits that every choice asks for. `None` if the choices disagree.
+fn unanimous(mut readings: impl Iterator<Item = Vec<Edit>>) -> Option<Vec<Edit>> {
     let first = readings.next()?;
     readings.all(|other| other == first).then_some(first)
 }
 
 /// A string as the JSON that it holds, or a whole number as its digits. A fraction may have lost zeros, so it
 /// is never made text.
-fn other_reading(given: &Value) -> Option<Value> {
+fn reinterpret(given: &Value) -> Option<Value> {
     match given {
         Value::String(text) if matches!(text.trim(), "True" | "False") => {
             Some((text.trim() == "True").into())

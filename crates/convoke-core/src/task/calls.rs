@@ -1,30 +1,57 @@
-//! The part of the fold that tracks a task's tool calls, and what its model is shown of them.
+//! The part of a task's state that tracks its tool calls, and what its model is shown of them.
 
-use super::{Flight, Task};
-use crate::pause::Pause;
+use super::Task;
+use crate::event::Refusal;
+use crate::file::File;
+use crate::id::{CallId, CallOrigin};
+use crate::pause::{Held, Pause};
+use crate::text;
 use crate::tool::{Rule, ToolName};
-use crate::transcript::Fault;
-use crate::{CallId, File, Refusal, text, value};
+use crate::transcript::TurnFailure;
+use crate::value;
 use serde_json::Value;
 use std::sync::Arc;
 
+/// A call that this process has started for a task, and whose outcome has not been recorded yet.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum InFlightCall {
+    Model,
+    Cache,
+    Tool(CallId),
+    FollowRemote,
+    CancelRemote,
+}
+
+/// Tells a `tool` step's calls apart across attempts, so that a write is not repeated.
+#[derive(Debug, PartialEq)]
+pub(crate) struct ToolStepState {
+    /// How many calls came before the current one. An attempt that finds a write done or in doubt makes no new call.
+    pub(super) earlier_calls: u32,
+    /// The arguments as the parent gave them, before any person's edit.
+    pub(super) original_args: Option<Value>,
+}
+
+/// The history of one tool call, which may be sent more than once.
 #[derive(Debug, Default, PartialEq)]
-pub(crate) struct Call {
+pub(crate) struct CallRecord {
     /// `None` for a built-in tool and for a call that was refused before it was ever sent.
-    pub(crate) sent: Option<Sent>,
+    pub(crate) sent: Option<SentCall>,
     pub(crate) sends: u32,
+    /// How many sends got no reply, not counting those that Convoke cut short by stopping.
     pub(crate) losses: u32,
     /// Why the latest send got no reply. `None` if the process stopped first.
-    pub(crate) lost: Option<String>,
+    pub(crate) loss_reason: Option<String>,
     pub(crate) paused: Option<Arc<Pause>>,
-    /// How often the latest fresh send has been paused.
+    /// How often the call has been paused since it was last sent from the start.
     pub(crate) pauses: u32,
-    pub(crate) outcome: Option<Outcome>,
+    pub(crate) result: Option<CallResult>,
+    /// The result as the server sent it, where its value would not read the same.
     pub(super) verbatim: Option<String>,
 }
 
+/// What was sent to a server, and under which rule.
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Sent {
+pub(crate) struct SentCall {
     pub(crate) tool: ToolName,
     pub(crate) args: Arc<Value>,
     pub(crate) rule: Rule,
@@ -32,77 +59,112 @@ pub(crate) struct Sent {
     pub(crate) approved_by: Option<String>,
 }
 
+/// How a tool call ended.
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) enum Outcome {
+pub(crate) enum CallResult {
     Value(Arc<Value>),
     Error(String),
     Refused(Refusal, String),
 }
 
-impl Call {
+impl CallRecord {
     pub(crate) fn is_write(&self) -> bool {
         self.sent.as_ref().is_some_and(|sent| sent.rule > Rule::Read)
     }
 
     /// A write that was sent, has no reply, and is not merely paused.
     pub(crate) fn is_open_write(&self) -> bool {
-        self.is_write() && self.outcome.is_none() && self.paused.is_none()
+        self.is_write() && self.result.is_none() && self.paused.is_none()
     }
 
-    fn shown(&self, value: &Value) -> String {
+    fn value_text(&self, value: &Value) -> String {
         self.verbatim.clone().unwrap_or_else(|| value::to_text(value).into_owned())
     }
 
-    /// Its whole result or error.
+    /// The full text of its result or error.
     pub(crate) fn text(&self) -> Option<String> {
-        Some(match self.outcome.as_ref()? {
-            Outcome::Value(value) => self.shown(value),
-            Outcome::Error(message) | Outcome::Refused(_, message) => message.clone(),
+        Some(match self.result.as_ref()? {
+            CallResult::Value(value) => self.value_text(value),
+            CallResult::Error(message) | CallResult::Refused(_, message) => message.clone(),
         })
     }
 
     pub(crate) fn value(&self) -> Option<&Arc<Value>> {
-        match &self.outcome {
-            Some(Outcome::Value(value)) => Some(value),
+        match &self.result {
+            Some(CallResult::Value(value)) => Some(value),
             _ => None,
         }
     }
 }
 
 impl Task {
-    pub(super) fn conclude(&mut self, id: &CallId, outcome: Outcome) {
-        self.flying.remove(&Flight::Call(id.clone()));
+    pub(super) fn call_started(&mut self, id: &CallId, sent: SentCall, is_resumed: bool) {
         let call = self.calls.entry(id.clone()).or_default();
-        if let Some(asked) = self.transcript.open_call(id).map(|(_, asked)| asked.clone()) {
-            let (mut shown, fault) = match &outcome {
-                Outcome::Value(value) => (call.shown(value), None),
-                Outcome::Error(message) => (message.clone(), Some(Some(asked.arguments.clone()))),
-                Outcome::Refused(Refusal::SentBack, message) => (message.clone(), None),
-                Outcome::Refused(_, message) => (message.clone(), Some(None)),
+        call.sent = Some(sent);
+        call.sends += 1;
+        call.loss_reason = None;
+        // A pause that the server holds as a task is remembered, because it can be polled again after a crash.
+        call.paused.take_if(|pause| pause.held != Held::Task);
+        if !is_resumed {
+            call.pauses = 0;
+        }
+    }
+
+    pub(super) fn call_paused(&mut self, id: &CallId, pause: &Arc<Pause>) {
+        self.in_flight.remove(&InFlightCall::Tool(id.clone()));
+        let call = self.calls.entry(id.clone()).or_default();
+        call.paused = Some(pause.clone());
+        call.pauses += 1;
+    }
+
+    pub(super) fn call_lost(&mut self, id: &CallId, reason: &str, was_stopped_by_us: bool) {
+        self.in_flight.remove(&InFlightCall::Tool(id.clone()));
+        let call = self.calls.entry(id.clone()).or_default();
+        if !was_stopped_by_us {
+            call.losses += 1;
+        }
+        call.paused = None;
+        call.loss_reason = Some(reason.to_owned());
+    }
+
+    /// Stores the result and, if the model made the call, adds it to the transcript.
+    pub(super) fn call_ended(&mut self, id: &CallId, result: CallResult) {
+        self.in_flight.remove(&InFlightCall::Tool(id.clone()));
+        let call = self.calls.entry(id.clone()).or_default();
+        let transcript = &mut self.agent.transcript;
+        if let Some(arguments) = transcript.open_call(id).map(|(_, tool_call)| tool_call.arguments.clone()) {
+            let (mut text, files) = match &result {
+                CallResult::Value(value) => (call.value_text(value), File::within(value)),
+                CallResult::Error(message) | CallResult::Refused(_, message) => (message.clone(), Vec::new()),
             };
-            self.transcript.has_refused_plan |= asked.name == crate::builtin::Builtin::Plan.name()
-                && matches!(outcome, Outcome::Refused(Refusal::BadArguments, _));
-            // A built-in tool bounds its own result.
+            // A built-in tool is never sent, and limits the length of its own result.
             if let Some(sent) = &call.sent {
-                if let Some(preview) = text::preview(&shown, id.as_str()) {
-                    shown = preview;
-                    self.transcript.has_previews = true;
+                if let Some(preview) = text::preview(&text, id.as_str()) {
+                    text = preview;
+                    transcript.has_previews = true;
                 }
-                if sent.approved_by.is_some() && self.items.values().any(|item| item.changed_arguments_of(id))
+                if sent.approved_by.is_some() && self.inbox.values().any(|item| item.changed_arguments_of(id))
                 {
-                    shown = format!("[A person changed the arguments to {}]\n{shown}", sent.args);
+                    text = format!("[A person changed the arguments to {}]\n{text}", sent.args);
                 }
             }
-            let fault = fault.map(|arguments| Fault { message: shown.clone(), arguments });
-            let files = if let Outcome::Value(value) = &outcome { File::within(value) } else { Vec::new() };
-            self.transcript.resolve(id, shown, files, !matches!(outcome, Outcome::Value(_)), fault);
+            let failure = match &result {
+                CallResult::Value(_) | CallResult::Refused(Refusal::SentBack, _) => None,
+                CallResult::Error(_) => {
+                    Some(TurnFailure { message: text.clone(), arguments: Some(arguments) })
+                }
+                CallResult::Refused(..) => Some(TurnFailure { message: text.clone(), arguments: None }),
+            };
+            let is_error = !matches!(result, CallResult::Value(_));
+            transcript.resolve(id, text, files, is_error, failure);
         }
-        (call.outcome, call.paused) = (Some(outcome), None);
+        call.result = Some(result);
+        call.paused = None;
     }
 
     /// The id of a tool step's call.
     pub(crate) fn step_call(&self) -> CallId {
-        CallId::of_tool_step(self.call_number + 1)
+        CallId::of_tool_step(self.tool_step.earlier_calls + 1)
     }
 
     /// What a tool step's write returned.
@@ -111,7 +173,12 @@ impl Task {
     }
 
     /// The calls to MCP tools that returned a value.
-    pub(crate) fn tool_results(&self) -> impl Iterator<Item = (&CallId, &Sent, &Arc<Value>)> {
+    pub(crate) fn tool_results(&self) -> impl Iterator<Item = (&CallId, &SentCall, &Arc<Value>)> {
         self.calls.iter().filter_map(|(id, call)| Some((id, call.sent.as_ref()?, call.value()?)))
+    }
+
+    /// The tool results that count as the task's own work, which those of its checks do not.
+    pub(crate) fn results_of_own_calls(&self) -> impl Iterator<Item = (&CallId, &SentCall, &Arc<Value>)> {
+        self.tool_results().filter(|(id, ..)| id.origin() != Some(CallOrigin::Check))
     }
 }

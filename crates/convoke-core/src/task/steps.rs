@@ -1,24 +1,27 @@
-//! The part of the fold that tracks a task's steps and children, and works out what a retry runs again.
+//! Applies the events of a task's steps to its graph, and works out which steps a retry runs again.
 
-use super::{Child, Task};
-use crate::definition::{Definitions, OnFailure};
-use crate::graph::Phase;
-use crate::{Ending, Failure, State, TaskId, Work};
+use super::Task;
+use crate::definition::{Definitions, OnFailure, Work, Workflow};
+use crate::failure::Failure;
+use crate::graph::StepPhase;
+use crate::state::State;
 use indexmap::IndexMap;
 use serde_json::Value;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-/// The steps of this task that a person's retry names, or that hold the step that it names.
+/// The steps of this task that a person's retry names, or that contain the step that it names.
 #[derive(Default)]
-struct Named {
+struct RetryTargets {
     nodes: BTreeSet<usize>,
-    /// They are named themselves, and so get new tasks.
-    afresh: bool,
+    /// Whether the retry names these very steps, which then get new tasks.
+    get_new_tasks: bool,
+    /// The only item to run again, if the retry is for one item.
     item: Option<usize>,
 }
 
 impl Task {
+    /// Marks the step as running, and works out which of its slots need a task to be started or reopened.
     pub(super) fn step_started(&mut self, index: usize, items: Option<&[Value]>) {
         let Some(node) = self.graph.nodes.get_mut(index) else { return };
         node.slots.resize(items.map_or(1, <[Value]>::len), None);
@@ -27,19 +30,19 @@ impl Task {
         node.shared = Default::default();
         for (position, slot) in node.slots.iter_mut().enumerate() {
             let item = items.map(|items| &items[position]);
-            let kept = slot.as_ref().and_then(|id| Some((id, self.children.get(id)?)));
-            match kept.filter(|(_, child)| !child.undone && child.item.as_ref() == item) {
+            let earlier = slot.as_ref().and_then(|id| Some((id, self.children.by_id.get(id)?)));
+            match earlier.filter(|(_, child)| !child.undone && child.item.as_ref() == item) {
                 Some((id, child)) => {
-                    let holds_rerun =
-                        self.life.rerun.as_ref().is_some_and(|rerun| rerun.parent.is_within(id))
+                    let contains_rerun =
+                        self.activation.rerun.as_ref().is_some_and(|rerun| rerun.parent.is_within(id))
                             && child.attempt < self.attempt.number;
-                    let stands = !holds_rerun && !child.is_partly_undone() && node.feedback.is_none();
-                    if stands && child.output().is_some() && !node.recheck {
+                    let is_reusable = !contains_rerun && !child.is_partly_undone() && node.feedback.is_none();
+                    if is_reusable && child.output().is_some() && !node.recheck {
                         continue;
                     }
                     let has_failed =
                         child.ending.as_ref().is_some_and(|ending| ending.state == State::Failed);
-                    if stands && has_failed && node.keeps_failures {
+                    if is_reusable && has_failed && node.keeps_failures {
                         node.failed.insert(position);
                         continue;
                     }
@@ -49,13 +52,13 @@ impl Task {
             node.todo.insert(position);
         }
         node.items = items.map(<[Value]>::to_vec);
-        node.phase = Phase::Running;
+        node.phase = StepPhase::Running;
     }
 
     pub(super) fn step_ended(&mut self, index: usize, state: State, error: Option<Failure>) {
         let Some(node) = self.graph.nodes.get(index) else { return };
         let mut outputs = node.slots.iter().map(|slot| {
-            slot.as_ref().and_then(|id| self.children.get(id)?.output()).cloned().unwrap_or_default()
+            slot.as_ref().and_then(|id| self.children.by_id.get(id)?.output()).cloned().unwrap_or_default()
         });
         let value = match (state, &node.items) {
             (State::Completed, Some(_)) => Arc::new(outputs.map(|output| Value::clone(&output)).collect()),
@@ -65,68 +68,9 @@ impl Task {
         self.graph.end(index, state, value, error);
     }
 
-    pub(super) fn child_started(&mut self, id: &TaskId, slot: Option<(usize, usize)>, given: &str) {
-        let mut item = None;
-        if let Some((node, position)) =
-            slot.and_then(|(index, at)| Some((self.graph.nodes.get_mut(index)?, at)))
-            && let Some(place) = node.slots.get_mut(position)
-        {
-            *place = Some(id.clone());
-            node.todo.remove(&position);
-            node.open += 1;
-            node.feedback = None;
-            item = node.items.as_ref().and_then(|items| items.get(position).cloned());
-        }
-        self.open_children.insert(id.clone());
-        self.children.insert(
-            id.clone(),
-            Child {
-                slot,
-                item,
-                given: given.into(),
-                attempt: self.attempt.number,
-                ending: None,
-                undone: false,
-                undone_below: BTreeSet::new(),
-            },
-        );
-    }
-
-    pub(super) fn child_kept(&mut self, id: &TaskId) {
-        if let Some((index, position)) = self.children.get(id).and_then(|child| child.slot) {
-            self.graph.nodes[index].todo.remove(&position);
-        }
-    }
-
-    pub(super) fn child_ended(&mut self, id: &TaskId, ending: &Arc<Ending>) {
-        let Some(child) = self.children.get_mut(id).filter(|_| self.open_children.remove(id)) else { return };
-        child.ending = Some(ending.clone());
-        if ending.state == State::Completed || ending.wrote {
-            self.completed.push(id.clone());
-        }
-        self.graph.agenda.changed.extend(child.slot.map(|(index, _)| index));
-        if let Some((node, position)) =
-            child.slot.and_then(|(index, at)| Some((self.graph.nodes.get_mut(index)?, at)))
-        {
-            node.open = node.open.saturating_sub(1);
-            if ending.state != State::Completed {
-                node.failed.insert(position);
-            }
-        }
-    }
-
-    /// `id` is a child, or lies below one.
-    pub(super) fn mark_undone(&mut self, id: &TaskId) {
-        let Some(child_id) = self.id.child_towards(id) else { return };
-        match self.children.get_mut(&child_id) {
-            Some(child) if child_id == *id => child.undone = true,
-            Some(child) => _ = child.undone_below.insert(id.clone()),
-            None => {}
-        }
-    }
-
-    /// The named steps carry on with their message. What lies between them and the judge starts afresh.
-    pub(super) fn redone(&mut self, judge: usize, feedback: &IndexMap<String, String>) {
+    /// The steps that the judge names resume with its message. The judge, and the steps between them and it,
+    /// get new tasks.
+    pub(super) fn steps_sent_back(&mut self, judge: usize, feedback: &IndexMap<String, String>) {
         let Some(node) = self.graph.nodes.get_mut(judge) else { return };
         node.redos += 1;
         let named: IndexMap<usize, &String> =
@@ -141,104 +85,112 @@ impl Task {
         }
     }
 
-    /// Decides what a new attempt runs again.
+    /// Decides which steps a new attempt runs again.
     ///
-    /// Whatever did not complete carries on in its old task, so its finished writes stand. A completed step
-    /// runs afresh only if it was undone or, when a person asked for the retry, if it comes after the step
-    /// that they named or is now given something else.
-    pub(super) fn reset_steps(&mut self, kept: &Definitions) {
-        let by_person = self.life.retried_by.is_some();
+    /// A step that did not complete resumes in its old task, so its finished writes are not repeated. A completed
+    /// step gets a new task only if it was undone or, when a person asked for the retry, if it comes after the
+    /// step that they named or its inputs have changed.
+    pub(super) fn reset_steps(&mut self, definitions: &Definitions) {
+        let by_person = self.activation.retried_by.is_some();
         let workflow = match &self.assignment.work {
-            Work::Workflow(name) => kept.workflows.get(name),
+            Work::Workflow(name) => definitions.workflows.get(name),
             _ => None,
         };
         // A planner has already been told how its earlier plans ended, and has moved on from them.
         let current: BTreeSet<usize> = match workflow {
             Some(_) => (0..self.graph.nodes.len()).collect(),
-            None => self.open_plan_nodes(),
+            None => self.agent.open_plan_nodes(),
         };
-        let tolerated = |index: usize| {
-            let step = workflow.and_then(|workflow| workflow.steps.get_index(index));
-            !by_person && step.is_some_and(|(_, step)| step.on_failure == OnFailure::Continue)
+        let targets = self.retry_targets(&current);
+        let mut again = self.failed_or_undone_steps(&current, workflow);
+        again.extend(&targets.nodes);
+        // After a retry of one item, later work is done again only if its inputs have changed.
+        let after_targets = match targets.item {
+            Some(_) => BTreeSet::new(),
+            None => self.graph.descendants(targets.nodes.iter().copied()),
         };
-        let mut again: BTreeSet<usize> = current
-            .iter()
-            .copied()
-            .filter(|&index| {
-                let node = &self.graph.nodes[index];
-                node.slots.iter().flatten().any(|id| self.children.get(id).is_some_and(|child| child.undone))
-                    || node.ended().is_some_and(|ended| match ended.state {
-                        State::Canceled => true,
-                        _ => ended.error.is_some() && !tolerated(index),
-                    })
-            })
-            .collect();
-
-        again.extend(
-            self.children
-                .values()
-                .filter(|child| child.is_partly_undone())
-                .filter_map(|child| Some(child.slot?.0)),
-        );
-
-        let Named { nodes: named, afresh, item } = self.named_by_retry(&current);
-        again.extend(&named);
-        // After one item, only the work that is now given something else is done again.
-        let after_named =
-            if item.is_some() { BTreeSet::new() } else { self.graph.descendants(named.iter().copied()) };
-        let after = self.graph.descendants(again.iter().copied());
-        for &index in again.union(&after) {
+        let downstream = self.graph.descendants(again.iter().copied());
+        for &index in again.union(&downstream) {
             let node = &mut self.graph.nodes[index];
             node.redos = 0;
-            let completed = node.output().is_some();
-            let follows = after.contains(&index);
-            if completed && follows && !by_person && !again.contains(&index) {
+            let is_completed = node.output().is_some();
+            let is_downstream = downstream.contains(&index);
+            if is_completed && is_downstream && !by_person && !again.contains(&index) {
                 continue;
             }
             // A judge that ran out of rounds has failed although its task completed.
-            let overruled = node.ended().is_some_and(|ended| ended.state == State::Failed)
+            let is_exhausted_judge = node.ended().is_some_and(|ended| ended.state == State::Failed)
                 && node.failed.is_empty()
                 && node.todo.is_empty();
-            let is_named = named.contains(&index);
-            let drops_tasks = is_named && afresh && item.is_none();
-            let keep_tasks = !(drops_tasks || overruled || completed && after_named.contains(&index));
-            self.graph.reset(index, keep_tasks);
+            let is_target = targets.nodes.contains(&index);
+            let needs_new_tasks = is_target && targets.get_new_tasks && targets.item.is_none()
+                || is_exhausted_judge
+                || is_completed && after_targets.contains(&index);
+            self.graph.reset(index, !needs_new_tasks);
             let node = &mut self.graph.nodes[index];
-            node.recheck = follows && by_person && !is_named;
-            if let Some(position) = item.filter(|_| is_named) {
-                node.keeps_failures = completed;
-                if afresh && let Some(slot) = node.slots.get_mut(position) {
+            node.recheck = is_downstream && by_person && !is_target;
+            if is_target && let Some(position) = targets.item {
+                node.keeps_failures = is_completed;
+                if targets.get_new_tasks
+                    && let Some(slot) = node.slots.get_mut(position)
+                {
                     *slot = None;
                 }
             }
             if !current.contains(&index) {
-                self.rerun_nodes.insert(index);
+                self.agent.rerun_nodes.insert(index);
             }
         }
-        self.graph.agenda.changed.clone_from(&self.graph.unsettled);
+        self.graph.worklist.changed.clone_from(&self.graph.unsettled);
     }
 
-    fn named_by_retry(&self, current: &BTreeSet<usize>) -> Named {
-        let Some(rerun) = self.life.rerun.as_ref().filter(|_| self.life.retried_by.is_some()) else {
-            return Named::default();
+    /// The steps among `current` that failed, were canceled or were undone, and any step that was partly undone.
+    /// A failure under `on_failure: continue` counts only if a person asked for the retry.
+    fn failed_or_undone_steps(
+        &self,
+        current: &BTreeSet<usize>,
+        workflow: Option<&Workflow>,
+    ) -> BTreeSet<usize> {
+        let by_person = self.activation.retried_by.is_some();
+        let children = &self.children.by_id;
+        let mut found = BTreeSet::new();
+        for &index in current {
+            let node = &self.graph.nodes[index];
+            let step = workflow.and_then(|workflow| workflow.steps.get_index(index));
+            let may_fail = !by_person && step.is_some_and(|(_, step)| step.on_failure == OnFailure::Continue);
+            let was_undone =
+                node.slots.iter().flatten().any(|id| children.get(id).is_some_and(|child| child.undone));
+            let ended_badly = node
+                .ended()
+                .is_some_and(|ended| ended.state == State::Canceled || ended.error.is_some() && !may_fail);
+            if was_undone || ended_badly {
+                found.insert(index);
+            }
+        }
+        let partly_undone = children.values().filter(|child| child.is_partly_undone());
+        found.extend(partly_undone.filter_map(|child| child.slot).map(|slot| slot.node));
+        found
+    }
+
+    fn retry_targets(&self, current: &BTreeSet<usize>) -> RetryTargets {
+        let (Some(rerun), Some(_)) = (&self.activation.rerun, &self.activation.retried_by) else {
+            return RetryTargets::default();
         };
         if rerun.parent == self.id {
             let nodes = match &rerun.step {
                 Some(step) => self.graph.index(step).into_iter().collect(),
                 None => current.clone(),
             };
-            return Named { nodes, afresh: true, item: rerun.item };
+            return RetryTargets { nodes, get_new_tasks: true, item: rerun.item };
         }
-        let holder = self.id.child_towards(&rerun.parent).and_then(|id| self.children.get(&id)?.slot);
-        let item = holder
-            .filter(|(index, _)| self.graph.nodes[*index].items.is_some())
-            .map(|(_, position)| position);
-        Named { nodes: holder.map(|(index, _)| index).into_iter().collect(), afresh: false, item }
-    }
-
-    /// The steps of the plans whose results the model has not had yet.
-    pub(crate) fn open_plan_nodes(&self) -> BTreeSet<usize> {
-        let open = self.transcript.open_calls().filter_map(|(id, _)| self.plans.get(&id));
-        open.flat_map(|(_, nodes)| nodes.clone()).collect()
+        let container =
+            self.id.child_towards(&rerun.parent).and_then(|id| self.children.by_id.get(&id)?.slot);
+        let Some(slot) = container else { return RetryTargets::default() };
+        let has_items = self.graph.nodes[slot.node].items.is_some();
+        RetryTargets {
+            nodes: BTreeSet::from([slot.node]),
+            get_new_tasks: false,
+            item: has_items.then_some(slot.position),
+        }
     }
 }

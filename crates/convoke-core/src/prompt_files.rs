@@ -1,0 +1,25 @@
+//! The texts that models are sent. Each is a file in `prompts/`, and those that end in `.j2` are templates.
+
+// Messages to agents.
+pub(crate) const SYSTEM_MESSAGE: &str = include_str!("prompts/system.j2");
+pub(crate) const ASSIGNMENT_MESSAGE: &str = include_str!("prompts/brief.j2");
+pub(crate) const SKILL_INSTRUCTIONS: &str = include_str!("prompts/skill.j2");
+pub(crate) const REVIEW_TASK: &str = include_str!("prompts/review.j2");
+pub(crate) const REMOTE_MESSAGE: &str = include_str!("prompts/letter.j2");
+
+// Asking for a summary, and showing it to the agent.
+pub(crate) const SUMMARISER_SYSTEM: &str = include_str!("prompts/summarise.txt");
+pub(crate) const SUMMARISER_REQUEST: &str = include_str!("prompts/material.j2");
+pub(crate) const SUMMARY_MESSAGE: &str = include_str!("prompts/earlier.j2");
+
+// The descriptions of the built-in tools.
+pub(crate) const PLAN_TOOL: &str = include_str!("prompts/plan.txt");
+pub(crate) const ROUTE_TOOL: &str = include_str!("prompts/route.txt");
+pub(crate) const FIND_SKILLS_TOOL: &str = include_str!("prompts/find_skills.txt");
+pub(crate) const LOAD_SKILL_TOOL: &str = include_str!("prompts/load_skill.txt");
+pub(crate) const FIND_TOOLS_TOOL: &str = include_str!("prompts/find_tools.txt");
+pub(crate) const REMEMBER_TOOL: &str = include_str!("prompts/remember.txt");
+pub(crate) const RECALL_TOOL: &str = include_str!("prompts/recall.txt");
+pub(crate) const ASK_USER_TOOL: &str = include_str!("prompts/ask_user.txt");
+pub(crate) const READ_RESULT_TOOL: &str = include_str!("prompts/read_result.txt");
+pub(crate) const FINISH_TOOL: &str = include_str!("prompts/finish.txt");
