@@ -24,7 +24,8 @@ impl Decider<'_> {
         }
     }
 
-    /// Loads a skill, reads one of its files, or both. Without `input`, the task's own input must fit the skill's schema.
+    /// Loads a skill, reads one of its files, or both. Without `input`, the task's own input must fit the
+    /// skill's schema.
     pub(super) fn load_skill(
         &mut self,
         name: &str,
