@@ -104,7 +104,7 @@ fn comparable(left: Value, right: Value) -> Result<(Value, Value), Error> {
         return Err(invalid("a value that is compared is undefined"));
     }
     let refusal = |value: &Value| {
-        let shown = text::clip(&format!("{value:?}"), 40).into_owned();
+        let shown = crate::text::clip(&format!("{value:?}"), 40).into_owned();
         invalid(format!("{shown} cannot be compared with a number"))
     };
     match (as_number(&left), as_number(&right)) {

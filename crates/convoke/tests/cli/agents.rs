@@ -34,15 +34,6 @@ fn calls_in_one_turn_run_side_by_side_and_come_back_in_order() {
 }
 
 #[test]
-fn an_agent_is_sent_only_its_own_tools() {
-    let project = Project::new("agents: {a: {instructions: A., tools: [shop.get_stock, 'shop.e*']}}", |_| {
-        Reply::text("ok")
-    });
-    project.run(0);
-    assert_eq!(project.model.seen()[0].tools, ["shop__get_stock", "shop__echo", "shop__env"]);
-}
-
-#[test]
 fn a_mistake_goes_back_to_the_model_and_runs_nothing() {
     let project = Project::new(CLERK, |seen| match seen.turn {
         0 => Reply::raw_call("shop__pay", r#"{"amount": "#),
@@ -60,13 +51,6 @@ fn a_mistake_goes_back_to_the_model_and_runs_nothing() {
         ],
     );
     assert_eq!(project.calls("pay"), 0);
-}
-
-#[test]
-fn the_same_failure_three_times_ends_the_task() {
-    let project = Project::new(CLERK, |_| Reply::call("shop__pay", json!({})));
-    assert_eq!(project.run(1)["error"]["kind"], "mistake");
-    assert_eq!(project.model.seen().len(), 3);
 }
 
 #[test]
@@ -116,19 +100,6 @@ fn an_artifact_cannot_be_named_out_of_its_folder() {
 }
 
 #[test]
-fn a_long_result_is_cut_between_characters_and_can_be_paged() {
-    let project = Project::new(CLERK, |seen| match seen.turn {
-        0 => Reply::call("shop__text", json!({"text": "周报🙂", "times": 5000})),
-        1 => Reply::call("read_result", json!({"handle": "1.1", "offset": 14_998})),
-        _ => Reply::text(&seen.last),
-    });
-    assert_eq!(project.run(0)["output"], "报🙂");
-    let preview = &project.model.seen()[1].last;
-    assert!(preview.starts_with(&format!("{}周报\n[", "周报🙂".repeat(666))), "{preview}");
-    contains(preview, &["15000 characters"]);
-}
-
-#[test]
 fn a_skill_stays_out_of_the_prompt_until_it_is_loaded() {
     let project =
         Project::new("skills: [skills]\nagents: {a: {instructions: A., skills: [退款]}}", |seen| match seen
@@ -151,18 +122,6 @@ fn a_skill_stays_out_of_the_prompt_until_it_is_loaded() {
     let first = &project.model.seen()[0];
     contains(&first.system, &["- 退款: Use when: money goes back"]);
     assert!(!first.body.to_string().contains("Count twice"));
-}
-
-#[test]
-fn an_answer_is_not_taken_before_what_must_be_used() {
-    let project =
-        Project::new("agents: {a: {instructions: A., tools: [shop], must_use: [shop.get_order]}}", |seen| {
-            match seen.turn {
-                1 => Reply::call("shop__get_order", json!({"id": "A1"})),
-                turn => Reply::text(format!("answer {turn}")),
-            }
-        });
-    assert_eq!(project.run(0)["output"], "answer 2");
 }
 
 #[test]

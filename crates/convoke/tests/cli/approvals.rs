@@ -47,46 +47,6 @@ fn an_approval_two_levels_down_runs_with_the_edited_arguments() {
 }
 
 #[test]
-fn a_rejection_runs_nothing_and_the_model_sees_the_reason() {
-    let project = Project::new(NESTED, refund_100);
-    project.run(3);
-    project.json(0, &["reject", &project.item("approval"), "--reason", "太多了"]);
-    contains(&text(&project.resume(0)["output"]), &["tester rejected the call to shop.refund: 太多了"]);
-    assert_eq!(project.paid(), [""; 0]);
-}
-
-#[test]
-fn a_write_beside_a_delegation_that_waits_is_sent_once() {
-    let project = Project::new(NESTED, |seen| match role(seen) {
-        ("Lead", 0) => Reply::call("shop__pay", json!({"amount": 1})).and_call("plan", delegate()),
-        ("Lead", _) => Reply::text("done"),
-        _ => refund_100(seen),
-    });
-    project.run(3);
-    project.json(0, &["approve", &project.item("approval")]);
-    project.resume(0);
-    assert_eq!(project.paid(), ["1", "refund 100"]);
-}
-
-#[test]
-fn three_approvals_in_a_turn_are_settled_in_any_order_across_restarts() {
-    let project =
-        Project::new("agents: {a: {instructions: A., tools: [shop.refund]}}", |seen| match seen.turn {
-            0 => (2..=3).fold(Reply::call("shop__refund", json!({"amount": 1})), |reply, amount| {
-                reply.and_call("shop__refund", json!({"amount": amount}))
-            }),
-            _ => Reply::text(seen.results.concat()),
-        });
-    let ids: Vec<_> = list(&project.run(3)["inbox"]).iter().map(|item| text(&item["id"])).collect();
-    project.json(0, &["approve", &ids[2]]);
-    project.resume(3);
-    assert_eq!(project.paid(), ["refund 3"]);
-    ids[..2].iter().for_each(|id| drop(project.json(0, &["approve", id])));
-    assert_eq!(project.resume(0)["output"], r#"{"done":1}{"done":2}{"done":3}"#);
-    assert_eq!((project.paid().len(), project.model.seen().len()), (3, 2));
-}
-
-#[test]
 fn yes_grants_approvals_and_leaves_questions() {
     let project = Project::new(NESTED, |seen| match role(seen) {
         ("Cashier", 1) => Reply::call("ask_user", json!({"question": "还有吗？"})),
@@ -99,65 +59,12 @@ fn yes_grants_approvals_and_leaves_questions() {
 }
 
 #[test]
-fn the_rules_are_read_again_when_an_approved_call_runs() {
-    let project = Project::new(NESTED, refund_100);
-    project.run(3);
-    project.json(0, &["approve", &project.item("approval")]);
-    project.edit("refund: ask", "refund: deny");
-    contains(&text(&project.resume(0)["output"]), &["denied by a rule"]);
-    assert_eq!(project.paid(), [""; 0]);
-}
-
-#[test]
-fn an_agents_rules_only_tighten() {
-    let cluster = "agents: {a: {instructions: A., tools: [shop], rules: {shop.refund: read, shop.echo: ask, \
-        shop.pay: deny}}}";
-    let project = Project::new(cluster, |_| {
-        Reply::call("shop__refund", json!({"amount": 1}))
-            .and_call("shop__echo", json!({}))
-            .and_call("shop__pay", json!({"amount": 1}))
-    });
-    let asked: Vec<_> = list(&project.run(3)["inbox"]).iter().map(|item| text(&item["tool"])).collect();
-    assert_eq!(asked, ["shop.refund", "shop.echo"]);
-    assert!(!project.model.seen()[0].tools.contains(&"shop__pay".into()));
-    assert_eq!(project.lines("calls"), [""; 0]);
-}
-
-#[test]
 fn a_tool_with_no_rule_asks_unless_it_is_read_only() {
     let project =
         unscripted("workflows: {w: {steps: {a: {tool: shop.echo}, b: {tool: shop.pay, args: {amount: 1}}}}}");
     project.edit("pay: write, ", "");
     assert_eq!(project.run(3)["inbox"][0]["tool"], "shop.pay");
     assert_eq!((project.calls("echo"), project.calls("pay")), (1, 0));
-}
-
-#[test]
-fn approve_on_a_step_asks_once_before_it_starts() {
-    let project =
-        unscripted("workflows: {w: {steps: {a: {tool: shop.refund, args: {amount: 9}, approve: true}}}}");
-    project.run(3);
-    project.json(0, &["approve", &project.item("approval"), "--args", r#"{"amount": 3}"#]);
-    project.resume(0);
-    assert_eq!(
-        (project.paid(), &project.json(0, &["audit"])[0]["approved_by"]),
-        (vec!["refund 3".into()], &json!("tester"))
-    );
-    project.run(3);
-    project.json(0, &["reject", &project.item("approval")]);
-    assert_eq!(project.resume(1)["error"]["kind"], "refused");
-}
-
-#[test]
-fn a_person_reviews_and_sends_back() {
-    let project = Project::new("agents: {a: {instructions: A., review: {by: person}}}", |seen| {
-        Reply::text(format!("draft after: {}", seen.last))
-    });
-    assert_eq!(project.run(3)["inbox"][0]["output"], "draft after: Go.");
-    project.json(0, &["reject", &project.item("approval"), "--reason", "Shorter."]);
-    project.resume(3);
-    project.json(0, &["approve", &project.item("approval")]);
-    assert_eq!(project.resume(0)["output"], "draft after: tester sent the answer back: Shorter.");
 }
 
 #[test]

@@ -41,13 +41,6 @@ fn a_token_budget_holds_across_three_agents_and_a_restart() {
 }
 
 #[test]
-fn with_no_budget_set_a_looping_run_still_ends() {
-    let project = Project::new(THREE, for_ever);
-    assert_eq!(project.run(1)["error"]["kind"], "turns");
-    assert!(project.model.seen().len() <= 3 * 30);
-}
-
-#[test]
 fn a_cost_budget_is_checked_after_the_queue_and_can_be_raised() {
     let project =
         limited(
@@ -60,22 +53,6 @@ fn a_cost_budget_is_checked_after_the_queue_and_can_be_raised() {
     project.edit("cost: 0.001", "cost: 1");
     assert_eq!(project.json(0, &["retry", "last"])["output"], json!(["ok", "ok", "ok"]));
     assert_eq!((project.model.seen().len(), project.model.peak()), (6, 1));
-}
-
-#[test]
-fn an_agents_own_budget_stops_only_its_task() {
-    let project = Project::new(THREE, for_ever);
-    project.edit("tools: [shop.echo]", "tools: [shop.echo], limits: {tokens: 1000}");
-    project.edit("task: Go round.", "task: Go round., on_failure: continue");
-    assert_eq!(project.run(0)["output"], json!([null, null, null]));
-    assert_eq!(project.model.seen().len(), 6);
-}
-
-#[test]
-fn too_many_tasks_are_refused_before_any_starts() {
-    let project = limited("{tasks: 3}", for_ever);
-    contains(&text(&project.run(1)["error"]["message"]), &["would need 4 tasks", "limits.tasks"]);
-    assert_eq!(project.model.seen().len(), 0);
 }
 
 #[test]

@@ -4,30 +4,32 @@ use serde_json::Value;
 use std::process::Command;
 
 /// Each crate, and the others that it may use.
-const INWARD: [(&str, &str); 14] = [
+const INWARD: [(&str, &str); 16] = [
     ("convoke-core", ""),
     ("convoke-local", ""),
     ("convoke-testkit", ""),
     ("convoke-postgres", ""),
     ("convoke-skills", "core"),
     ("convoke-store", "core postgres"),
-    ("convoke-mcp", "core postgres"),
+    ("convoke-toolbox", "core postgres"),
+    ("convoke-mcp", "core toolbox"),
     ("convoke-a2a", "core"),
     ("convoke-models", "core local"),
     ("convoke-spec", "core skills"),
-    ("convoke-runtime", "core spec store models mcp a2a"),
+    ("convoke-analysis", "core spec store models"),
+    ("convoke-runtime", "core spec store models toolbox mcp a2a analysis"),
     ("convoke-temporal", "core store runtime"),
-    ("convoke-server", "core spec store mcp a2a runtime"),
-    ("convoke", "core skills spec store models mcp a2a runtime server temporal"),
+    ("convoke-server", "core spec store toolbox mcp a2a analysis runtime"),
+    ("convoke", "core skills spec store models toolbox mcp a2a analysis runtime server temporal"),
 ];
 
 /// Each outside library and the crates that adapt it for the rest.
 const ADAPTED: [(&str, &str); 8] = [
     ("rusqlite", "convoke-store"),
-    ("sqlx", "convoke-mcp"),
+    ("sqlx", "convoke-toolbox"),
     ("tokio-postgres", "convoke-postgres"),
     ("temporalio-sdk", "convoke-temporal"),
-    ("rmcp", "convoke-mcp convoke-server"),
+    ("rmcp", "convoke-toolbox convoke-mcp convoke-server"),
     ("candle-core", "convoke-local"),
     ("minijinja", "convoke-core convoke-server"),
     ("clap", "convoke"),

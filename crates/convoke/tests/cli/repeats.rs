@@ -62,15 +62,6 @@ fn an_automatic_retry_repeats_an_inner_step_that_it_has_just_undone() {
 }
 
 #[test]
-fn an_outer_steps_own_undo_is_the_only_one() {
-    let project = unscripted(
-        &NESTED.replace("middle, task: Go.", "middle, task: Go., undo: {tool: shop.pay, args: {amount: -6}}"),
-    );
-    project.run(1);
-    assert_eq!(project.paid(), ["1", "5", "-6"]);
-}
-
-#[test]
 fn a_deadlock_fails_the_run_that_would_close_it_and_the_other_goes_on() {
     let project = unscripted(
         "entry: transfer

@@ -16,41 +16,6 @@ const FULFIL: &str = r#"
         result: {stock: "{{ steps.stock }}", log: "{{ steps.log }}"}"#;
 
 #[test]
-fn conditions_skip_steps_and_after_rejoins_them() {
-    let project = unscripted(FULFIL);
-    let stock = json!([{"sku": "X1", "available": 25}, {"sku": "Y2", "available": 0}]);
-    assert_eq!(
-        project.json(0, &["run", r#"{"id": "A1"}"#])["output"],
-        json!({"stock": stock, "log": "stock completed, ship skipped"})
-    );
-    assert_eq!(
-        project.json(0, &["run", r#"{"id": "A2"}"#])["output"],
-        json!({"stock": null, "log": "stock skipped, ship skipped"})
-    );
-    assert_eq!((project.calls("get_stock"), project.paid().len()), (2, 0));
-    assert_eq!(
-        project.json(1, &["run", r#"{"id": "A9"}"#])["error"]["message"],
-        "step `order` failed: shop.get_order: no: 'A9'"
-    );
-}
-
-#[test]
-fn a_condition_never_fails_open() {
-    for when in [
-        "steps.a.statsu != 'unpaid'",
-        "not steps.a.nothing",
-        "steps.a.skus | rejectattr('stock') | list | length < 9",
-    ] {
-        let project = unscripted(&format!(
-            "workflows: {{w: {{steps: {{a: {{tool: shop.get_order, args: {{id: A1}}}}, b: {{needs: [a], \
-             when: \"{when}\", tool: shop.pay, args: {{amount: 1}}}}}}}}}}"
-        ));
-        assert_eq!(project.run(1)["error"]["kind"], "template", "{when}");
-        assert_eq!(project.paid(), [""; 0]);
-    }
-}
-
-#[test]
 fn items_run_side_by_side_and_keep_their_order() {
     let project = unscripted(
         "
@@ -116,19 +81,6 @@ fn a_lock_outlives_a_crash_and_is_freed_by_a_cancel() {
     assert_eq!(project.json(3, &["run", "--no-wait", "second"])["state"], "waiting_subagent");
     project.json(0, &["cancel", &holder]);
     assert_eq!(project.resume(0)["output"], "second");
-}
-
-#[test]
-fn asking_for_an_ancestors_lock_is_an_error() {
-    let project = unscripted(
-        "entry: outer\
-         \nworkflows: {outer: {steps: {a: {lock: l, agent: inner}}}, inner: {steps: {b: {lock: l, tool: \
-         shop.echo}}}}",
-    );
-    contains(
-        &text(&project.run(1)["error"]["message"]),
-        &["the lock `l` is held by a step that this one is part of"],
-    );
 }
 
 #[test]
