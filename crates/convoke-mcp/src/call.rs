@@ -1,156 +1,189 @@
-//! One call on one connection, until it ends or pauses.
+//! Makes one tool call on one connection, until it ends or pauses.
+//!
+//! A call can pause in three ways. The server may return its questions and expect the call again with the answers. It
+//! may ask while the request stays open (`paused.rs`). Or it may turn the call into a task to poll (`tasks.rs`).
 
-mod held;
+mod paused;
 mod questions;
+mod results;
 mod tasks;
 
-pub(crate) use held::Held;
+pub(crate) use paused::PausedCalls;
 
 use crate::catalog::{self, GET_PROMPT, READ_RESOURCE};
 use crate::connection::Connection;
-use crate::failure::Failure;
-use crate::handler::{BACKLOG, Heard, InFlight};
-use crate::{Call, Outcome, lock, results};
-use convoke_core::pause::{self, Resume};
+use crate::error::TransportError;
+use crate::handler::{InterimMessage, MAX_UNREAD_MESSAGES, PendingRequest};
+use crate::lock;
+use crate::outcome::Outcome;
+use crate::request::{Call, HOPS};
+use crate::transport::TransportKind;
+use convoke_core::pause::{Held, Resume};
+use convoke_toolbox::BOUNDS_META_KEY;
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use rmcp::ServiceError;
 use rmcp::model::{CancelledNotificationParam, ClientRequest, ErrorCode, ServerResult};
 use rmcp::service::PeerRequestOptions;
+use rmcp::{ErrorData, ServiceError};
 use serde_json::{Value, json};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 use tokio::sync::mpsc;
 
+/// The JSON-RPC errors which show that the server rejected the request without running the tool.
+const REJECTION_CODES: [ErrorCode; 5] = [
+    ErrorCode::PARSE_ERROR,
+    ErrorCode::INVALID_REQUEST,
+    ErrorCode::METHOD_NOT_FOUND,
+    ErrorCode::INVALID_PARAMS,
+    ErrorCode::HEADER_MISMATCH,
+];
+
+/// The result of trying a call on one connection.
 pub(crate) enum Attempt {
-    Done(Outcome),
-    /// `why` follows "the server `x`".
-    Unsent {
-        why: String,
-        may_mend: bool,
+    Finished(Outcome),
+    /// The request did not reach the tool.
+    Undelivered {
+        /// It continues a sentence that begins "the server `x`".
+        reason: String,
+        reconnect_may_help: bool,
     },
 }
 
-/// A request that is out. Dropping it tells the server to cancel.
-pub(crate) struct Open {
+/// A request that has been sent, as its sender sees it. Dropping it before the reply tells the server to cancel.
+struct OpenRequest {
     connection: Arc<Connection>,
-    call: Arc<InFlight>,
+    pending: Arc<PendingRequest>,
     is_answered: bool,
     reply: BoxFuture<'static, Result<ServerResult, ServiceError>>,
-    heard: mpsc::Receiver<Heard>,
+    messages: mpsc::Receiver<InterimMessage>,
 }
 
-impl Drop for Open {
+impl Drop for OpenRequest {
     fn drop(&mut self) {
-        if let (false, Ok(executor)) = (self.is_answered, tokio::runtime::Handle::try_current()) {
-            self.connection.handler().calls().note_canceled(&self.call);
-            let (peer, id) = (self.connection.peer.clone(), self.call.id.clone());
-            executor.spawn(async move {
-                peer.notify_cancelled(CancelledNotificationParam::new(Some(id), None)).await
-            });
+        if self.is_answered {
+            return;
         }
+        let Ok(executor) = tokio::runtime::Handle::try_current() else { return };
+        self.connection.handler().pending().record_canceled(&self.pending);
+        let peer = self.connection.peer.clone();
+        let id = self.pending.id.clone();
+        executor.spawn(async move {
+            // This fails if the connection has closed, which cancels the request too.
+            peer.notify_cancelled(CancelledNotificationParam::new(Some(id), None)).await.ok();
+        });
     }
 }
 
-/// The outcome of a call that could not be sent. One that was paused may have done part of its work.
-pub(crate) fn unsent(call: &Call, why: String) -> Outcome {
-    if call.resume.is_some_and(|resume| resume.held != pause::Held::Nowhere) {
-        Outcome::Lost(why)
+/// The outcome of a call that did not reach its tool. If the server was still holding it from before a pause, it may
+/// have done part of its work, so it counts as lost.
+pub(crate) fn undelivered(request: &Call, reason: String) -> Outcome {
+    if request.resume.is_some_and(|resume| resume.held != Held::Nowhere) {
+        Outcome::Lost(reason)
     } else {
-        Outcome::Error(why)
+        Outcome::Error(reason)
     }
 }
 
-pub(crate) async fn perform(connection: &Arc<Connection>, call: &Call<'_>, held: &Held) -> Attempt {
-    let performed = match call.resume {
-        // A task has no time-out as a whole. Each poll has one, and the run has its limit on time.
-        Some(resume @ Resume { held: pause::Held::Task, .. }) => {
-            Ok(tasks::follow(connection, call, resume, held).await)
+/// Makes or resumes the call, within the server's time-out.
+pub(crate) async fn attempt(
+    connection: &Arc<Connection>,
+    request: &Call<'_>,
+    paused: &PausedCalls,
+) -> Attempt {
+    let result = match request.resume {
+        // A task has no time-out as a whole. Each poll has one, and the run has its own time limit.
+        Some(resume @ Resume { held: Held::Task, .. }) => {
+            Ok(tasks::poll(connection, request, resume, paused).await)
         }
         _ => {
-            let _turn = connection.handler().calls().take_turn().await;
-            tokio::time::timeout(connection.timeout.into(), rounds(connection, call, held)).await
+            let _serialized = connection.handler().pending().lock_if_serialized().await;
+            tokio::time::timeout(connection.timeout.into(), send_and_wait(connection, request, paused)).await
         }
     };
-    if performed.is_err() {
+    if result.is_err() {
         connection.retire_if_stuck().await;
     }
-    Attempt::Done(match performed {
-        Ok(Ok(outcome)) => outcome,
-        Err(_) | Ok(Err(ServiceError::Timeout { .. })) => {
-            Outcome::Lost(format!("no reply came within {}, the server's `timeout`", connection.timeout))
-        }
-        Ok(Err(ServiceError::McpError(error))) => {
-            let proofs = [
-                ErrorCode::PARSE_ERROR,
-                ErrorCode::INVALID_REQUEST,
-                ErrorCode::METHOD_NOT_FOUND,
-                ErrorCode::INVALID_PARAMS,
-                ErrorCode::HEADER_MISMATCH,
-            ];
-            match error.message.into_owned() {
-                // The specification asks for a 404 here. Servers built on the TypeScript examples send this.
-                why if why == "Bad Request: No valid session ID provided"
-                    && error.code.0 == -32000
-                    && connection.via.starts_with("Streamable") =>
-                {
-                    return Attempt::Unsent { why: format!("said: {why}"), may_mend: true };
-                }
-                why if proofs.contains(&error.code) => Outcome::Error(why),
-                why => Outcome::Fault(why),
-            }
-        }
+    match result {
+        Ok(Ok(outcome)) => Attempt::Finished(outcome),
+        Err(_) | Ok(Err(ServiceError::Timeout { .. })) => Attempt::Finished(Outcome::Lost(format!(
+            "no reply came within {}, the server's `timeout`",
+            connection.timeout
+        ))),
+        Ok(Err(ServiceError::McpError(error))) => classify_error_reply(connection, error),
         Ok(Err(error)) => {
-            let failure = Failure::of_request(&error);
-            let why = connection.explain(&failure).await;
-            if failure.is_refusal() {
-                return Attempt::Unsent { why, may_mend: connection.may_mend(&failure) };
+            let error = TransportError::from_request(&error);
+            let reason = connection.explain(&error).await;
+            if error.is_refusal() {
+                return Attempt::Undelivered {
+                    reason,
+                    reconnect_may_help: connection.reconnect_may_help(&error),
+                };
             }
-            Outcome::Lost(format!("the server {why}"))
+            Attempt::Finished(Outcome::Lost(format!("the server {reason}")))
         }
-    })
+    }
 }
 
-/// Sends the call, and again for as long as the server only wants its own state handed back.
-async fn rounds(connection: &Arc<Connection>, call: &Call<'_>, held: &Held) -> Result<Outcome, ServiceError> {
-    let (name, args) = (call.tool.name.as_str(), call.args);
-    let is_added = lock(&connection.added_tools).contains(name);
-    let (method, mut params) = match (name, is_added) {
-        (READ_RESOURCE, true) if args["uri"].as_str().is_none_or(str::is_empty) => {
-            return Ok(results::plain(catalog::resources(&connection.peer).await?));
+/// Decides from a JSON-RPC error whether the tool may have run.
+fn classify_error_reply(connection: &Connection, error: ErrorData) -> Attempt {
+    let message = error.message.into_owned();
+    // The specification asks for HTTP 404 when a session has expired. Servers built on the TypeScript SDK's examples
+    // send this instead. Its code is a generic one, so only its text identifies it.
+    let is_expired_session = connection.transport == TransportKind::StreamableHttp
+        && error.code == ErrorCode(-32000)
+        && message == "Bad Request: No valid session ID provided";
+    if is_expired_session {
+        return Attempt::Undelivered { reason: format!("said: {message}"), reconnect_may_help: true };
+    }
+    if REJECTION_CODES.contains(&error.code) {
+        Attempt::Finished(Outcome::Error(message))
+    } else {
+        Attempt::Finished(Outcome::Fault(message))
+    }
+}
+
+/// Sends the request, or picks up one that is still open, and waits until it ends or pauses.
+async fn send_and_wait(
+    connection: &Arc<Connection>,
+    request: &Call<'_>,
+    paused: &PausedCalls,
+) -> Result<Outcome, ServiceError> {
+    let name = request.tool.name.as_str();
+    let args = request.args;
+    let is_added_tool = lock(&connection.added_tools).contains(name);
+    let (method, mut params) = match name {
+        READ_RESOURCE if is_added_tool => {
+            if args["uri"].as_str().is_none_or(str::is_empty) {
+                return Ok(results::from_value(catalog::list_resources(&connection.peer).await?));
+            }
+            ("resources/read", json!({"uri": args["uri"]}))
         }
-        (GET_PROMPT, true) if args["name"].as_str().is_none_or(str::is_empty) => {
-            return Ok(results::plain(catalog::prompts(&connection.peer).await?));
+        GET_PROMPT if is_added_tool => {
+            if args["name"].as_str().is_none_or(str::is_empty) {
+                return Ok(results::from_value(catalog::list_prompts(&connection.peer).await?));
+            }
+            let arguments = args.get("arguments").cloned().unwrap_or_else(|| json!({}));
+            ("prompts/get", json!({"name": args["name"], "arguments": arguments}))
         }
-        (READ_RESOURCE, true) => ("resources/read", json!({"uri": args["uri"]})),
-        (GET_PROMPT, true) => (
-            "prompts/get",
-            json!({"name": args["name"], "arguments": args.get("arguments").unwrap_or(&json!({}))}),
-        ),
         _ => ("tools/call", json!({"name": name, "arguments": args})),
     };
-    if let Some(bounds) = call.bounds {
-        params["_meta"] = json!({crate::toolbox::BOUNDS: bounds});
-    }
-    if let Some((hops, traceparent)) = call.origin {
-        params["_meta"][crate::HOPS] = hops.into();
-        params["_meta"]["traceparent"] = traceparent.into();
-    }
-    let mut open = match call.resume {
-        Some(resume @ Resume { held: pause::Held::Connection, .. }) => match held.take_request(resume) {
-            Some(open) => {
-                open.call.is_paused.store(false, Ordering::SeqCst);
-                open
-            }
-            None => return Ok(Outcome::Gone),
-        },
-        Some(resume) => {
-            send(connection, call, method, &params, &resume.state, questions::responses(resume)).await?
+    add_meta(&mut params, request);
+
+    let mut open = match request.resume {
+        Some(resume @ Resume { held: Held::Connection, .. }) => {
+            let Some(open) = paused.resume_request(resume) else { return Ok(Outcome::Gone) };
+            open.pending.is_paused.store(false, Ordering::SeqCst);
+            open
         }
-        None => send(connection, call, method, &params, &Value::Null, Value::Null).await?,
+        Some(resume) => {
+            send(connection, request, method, &params, resume.state.clone(), questions::responses(resume))
+                .await?
+        }
+        None => send(connection, request, method, &params, Value::Null, Value::Null).await?,
     };
-    let mut lost_question = false;
+    let mut had_unmatched_question = false;
     loop {
         let result = tokio::select! {
             biased;
@@ -158,99 +191,104 @@ async fn rounds(connection: &Arc<Connection>, call: &Call<'_>, held: &Held) -> R
                 open.is_answered = true;
                 result?
             }
-            Some(heard) = open.heard.recv() => match heard {
-                Heard::Progress(text) => {
-                    (call.on_progress)(text);
+            Some(message) = open.messages.recv() => match message {
+                InterimMessage::Progress(text) => {
+                    (request.on_progress)(text);
                     continue;
                 }
-                Heard::UnmatchedQuestion => {
-                    lost_question = true;
+                InterimMessage::UnmatchedQuestion => {
+                    had_unmatched_question = true;
                     continue;
                 }
-                Heard::Question(params, reply) => {
-                    return Ok(held.keep_request(call.party, open, &params, reply));
+                InterimMessage::Question(question, reply) => {
+                    return Ok(paused.pause_request(request.party, open, &question, reply));
                 }
             },
         };
         match result {
             ServerResult::CreateTaskResult(created) => {
-                return Ok(tasks::begun(connection, call, created.task.task_id, held));
+                return Ok(tasks::pause_for_new_task(connection, request, created.task.task_id, paused));
             }
-            ServerResult::InputRequiredResult(wanted) => {
-                match wanted.input_requests.filter(|requests| !requests.is_empty()) {
-                    Some(requests) => {
-                        return Ok(questions::pause(
-                            &json!(requests),
-                            pause::Held::Nowhere,
-                            wanted.request_state.into(),
-                        ));
-                    }
-                    None => {
-                        tokio::time::sleep(Duration::from_millis(100)).await;
-                        open = send(
-                            connection,
-                            call,
-                            method,
-                            &params,
-                            &wanted.request_state.into(),
-                            Value::Null,
-                        )
-                        .await?;
-                    }
+            ServerResult::InputRequiredResult(required) => {
+                let state = Value::from(required.request_state);
+                if let Some(inputs) = required.input_requests
+                    && !inputs.is_empty()
+                {
+                    return Ok(questions::pause(&json!(inputs), Held::Nowhere, state));
                 }
+                // The server has no question, and only wants the request again with its own state.
+                tokio::time::sleep(Duration::from_millis(100)).await;
+                open = send(connection, request, method, &params, state, Value::Null).await?;
             }
-            done => {
-                let mut unread = std::iter::from_fn(|| open.heard.try_recv().ok());
-                lost_question |= unread.any(|heard| matches!(heard, Heard::UnmatchedQuestion));
-                let outcome = results::outcome(json!(done), name);
-                return Ok(if lost_question { without_question(outcome) } else { outcome });
+            finished => {
+                let mut unread = std::iter::from_fn(|| open.messages.try_recv().ok());
+                had_unmatched_question |=
+                    unread.any(|message| matches!(message, InterimMessage::UnmatchedQuestion));
+                let outcome = results::from_result(json!(finished), name);
+                return Ok(if had_unmatched_question { report_unmatched_question(outcome) } else { outcome });
             }
         }
     }
 }
 
-/// It is a fault, because the call may have gone ahead all the same.
-fn without_question(outcome: Outcome) -> Outcome {
-    let said = match outcome {
+fn add_meta(params: &mut Value, request: &Call) {
+    if let Some(bounds) = request.bounds {
+        params["_meta"] = json!({BOUNDS_META_KEY: bounds});
+    }
+    if let Some((hops, traceparent)) = request.origin {
+        params["_meta"][HOPS] = hops.into();
+        params["_meta"]["traceparent"] = traceparent.into();
+    }
+}
+
+/// Reports a call whose question was canceled as a server fault, because the tool may have gone ahead regardless.
+fn report_unmatched_question(outcome: Outcome) -> Outcome {
+    let reply = match outcome {
         Outcome::Value { value, .. } => convoke_core::value::to_text(&value).into_owned(),
-        Outcome::Error(why) => why,
+        Outcome::Error(message) => message,
         other => return other,
     };
     Outcome::Fault(format!(
         "it asked a question without saying which of several runs' calls that was for, so the question was canceled. \
-         It is now sent one call at a time. Its reply: {said}"
+         It is now sent one call at a time. Its reply: {reply}"
     ))
 }
 
+/// Sends one JSON-RPC request. `state` and `responses` are null unless the server has asked for the request again.
 async fn send(
     connection: &Arc<Connection>,
-    call: &Call<'_>,
+    request: &Call<'_>,
     method: &str,
     params: &Value,
-    state: &Value,
+    state: Value,
     responses: Value,
-) -> Result<Open, ServiceError> {
-    let mut request = json!({"method": method, "params": params});
-    for (key, value) in [("requestState", state.clone()), ("inputResponses", responses)]
-        .into_iter()
-        .filter(|(_, value)| !value.is_null())
-    {
-        request["params"][key] = value;
+) -> Result<OpenRequest, ServiceError> {
+    let mut message = json!({"method": method, "params": params});
+    if !state.is_null() {
+        message["params"]["requestState"] = state;
     }
-    let request: ClientRequest = serde_json::from_value(request)
-        .map_err(|error| ServiceError::McpError(rmcp::ErrorData::invalid_params(error.to_string(), None)))?;
-    let calls = connection.handler().calls();
-    let _sending = calls.sending.read().await;
-    let handle = connection.peer.send_cancellable_request(request, PeerRequestOptions::no_options()).await?;
-    let (sender, heard) = mpsc::channel(BACKLOG);
-    let (id, token, run) = (handle.id.clone(), handle.progress_token.clone(), call.party.run.clone());
-    let call = Arc::new(InFlight { id, token, run, sender, is_paused: false.into() });
-    calls.add(call.clone());
-    Ok(Open {
+    if !responses.is_null() {
+        message["params"]["inputResponses"] = responses;
+    }
+    let message: ClientRequest = serde_json::from_value(message)
+        .map_err(|error| ServiceError::McpError(ErrorData::invalid_params(error.to_string(), None)))?;
+    let pending_requests = connection.handler().pending();
+    let _sending = pending_requests.sending.read().await;
+    let handle = connection.peer.send_cancellable_request(message, PeerRequestOptions::no_options()).await?;
+    let (sender, messages) = mpsc::channel(MAX_UNREAD_MESSAGES);
+    let pending = Arc::new(PendingRequest {
+        id: handle.id.clone(),
+        progress_token: handle.progress_token.clone(),
+        run: request.party.run.clone(),
+        sender,
+        is_paused: false.into(),
+    });
+    pending_requests.add(pending.clone());
+    Ok(OpenRequest {
         connection: connection.clone(),
-        call,
+        pending,
         is_answered: false,
         reply: handle.await_response().boxed(),
-        heard,
+        messages,
     })
 }

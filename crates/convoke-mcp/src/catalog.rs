@@ -1,9 +1,10 @@
-//! A server's tools. Its resources and prompts become two more, so that they are read only on demand and
-//! pass the same gate.
+//! Lists a server's tools. Its resources and its prompts are offered as two extra tools, so that they are read only on
+//! demand and pass the same rules as any other call.
 
-use crate::connection::{Connection, patience};
-use crate::failure::Failure;
-use crate::{Context, lock};
+use crate::connection::{Connection, startup_timeout};
+use crate::error::{ConnectError, TransportError};
+use crate::lock;
+use crate::settings::SharedSettings;
 use convoke_core::schema::Schema;
 use convoke_core::settings::{Server, Transport};
 use convoke_core::tool::{Rule, Tool, ToolName};
@@ -14,69 +15,82 @@ use std::sync::Arc;
 
 pub(crate) const READ_RESOURCE: &str = "read_resource";
 pub(crate) const GET_PROMPT: &str = "get_prompt";
-const PAGES: usize = 100;
+const MAX_PAGES: usize = 100;
 
-/// Lists the tools, if they have not been listed since they last changed.
-pub(crate) async fn if_changed(
+/// Lists the tools, or returns `None` if they have not changed since they were last listed.
+pub(crate) async fn list_if_changed(
     connection: &Connection,
     settings: &Server,
-    context: &Context,
-) -> Result<Option<Arc<[Tool]>>, String> {
+    shared: &SharedSettings,
+) -> Result<Option<Arc<[Tool]>>, ConnectError> {
     if !connection.handler().tools_changed() {
         return Ok(None);
     }
     connection.handler().set_tools_changed(false);
-    let failure = match tokio::time::timeout(patience(settings), list(connection)).await {
+    let error = match tokio::time::timeout(startup_timeout(settings), list_tools(connection)).await {
         Ok(Ok(tools)) => {
-            let secrets = &context.get().secrets;
+            let secrets = &shared.lock().secrets;
             return Ok(Some(
-                tools.into_iter().map(|tool| describe(&connection.name, settings, tool, secrets)).collect(),
+                tools
+                    .into_iter()
+                    .map(|tool| convert_tool(&connection.name, settings, tool, secrets))
+                    .collect(),
             ));
         }
-        Ok(Err(error)) => Failure::of_request(&error),
-        Err(_) => Failure::Other("it said nothing".into()),
+        Ok(Err(error)) => TransportError::from_request(&error),
+        Err(_) => TransportError::Other("it said nothing".into()),
     };
     connection.handler().set_tools_changed(true);
-    Err(match connection.explain(&failure).await {
-        why if failure.is_refusal() => why,
-        why => format!("did not list its tools. It {why}"),
-    })
+    let explanation = connection.explain(&error).await;
+    if error.is_refusal() {
+        return Err(ConnectError::new(explanation));
+    }
+    Err(ConnectError::new(format!("did not list its tools. It {explanation}")))
 }
 
-async fn list(connection: &Connection) -> Result<Vec<rmcp::model::Tool>, ServiceError> {
+/// A read-only tool that the client adds to a server's own.
+struct AddedTool {
+    name: &'static str,
+    description: &'static str,
+    properties: Value,
+}
+
+async fn list_tools(connection: &Connection) -> Result<Vec<rmcp::model::Tool>, ServiceError> {
     let peer = &connection.peer;
-    let offers = peer.peer_info().map(|info| info.capabilities.clone()).unwrap_or_default();
-    let mut tools = match peer.list_all_tools_with_max_pages(PAGES).await {
-        Err(ServiceError::McpError(_)) if offers.tools.is_none() => Vec::new(),
+    let capabilities = peer.peer_info().map(|info| info.capabilities.clone()).unwrap_or_default();
+    let mut tools = match peer.list_all_tools_with_max_pages(MAX_PAGES).await {
+        Err(ServiceError::McpError(_)) if capabilities.tools.is_none() => Vec::new(),
         listed => listed?.items,
     };
-    // Many servers declare resources and prompts and have none.
+    // Many servers declare resources and prompts but have none.
     let has_any =
         |listed: Result<Value, _>| listed.is_ok_and(|listed| value::leaves(&listed).next().is_some());
     let text = json!({"type": "string"});
-    let added = [
-        (
-            offers.resources.is_some() && has_any(resources(peer).await),
-            READ_RESOURCE,
-            "Reads one of this server's resources. Without `uri`, lists them.",
-            json!({"uri": text}),
-        ),
-        (
-            offers.prompts.is_some() && has_any(prompts(peer).await),
-            GET_PROMPT,
-            "Fills in one of this server's prompts. Without `name`, lists them.",
-            json!({"name": text, "arguments": {"type": "object", "additionalProperties": text}}),
-        ),
-    ];
-    let mut names = lock(&connection.added_tools);
-    names.clear();
-    for (_, name, description, fields) in added.into_iter().filter(|(is_there, ..)| *is_there) {
+    let mut added = Vec::new();
+    if capabilities.resources.is_some() && has_any(list_resources(peer).await) {
+        added.push(AddedTool {
+            name: READ_RESOURCE,
+            description: "Reads one of this server's resources. Without `uri`, lists them.",
+            properties: json!({"uri": text}),
+        });
+    }
+    if capabilities.prompts.is_some() && has_any(list_prompts(peer).await) {
+        added.push(AddedTool {
+            name: GET_PROMPT,
+            description: "Fills in one of this server's prompts. Without `name`, lists them.",
+            properties: json!({"name": text, "arguments": {"type": "object", "additionalProperties": text}}),
+        });
+    }
+    let mut added_names = lock(&connection.added_tools);
+    added_names.clear();
+    for AddedTool { name, description, properties } in added {
+        // A tool of the server's own with this name takes precedence.
         if tools.iter().all(|tool| tool.name != name) {
-            names.insert(name);
+            added_names.insert(name);
             let tool = json!({
                 "name": name,
                 "description": description,
-                "inputSchema": {"type": "object", "properties": fields},
+                "inputSchema": {"type": "object", "properties": properties},
                 "annotations": {"readOnlyHint": true},
             });
             tools.extend(serde_json::from_value(tool).ok());
@@ -85,34 +99,35 @@ async fn list(connection: &Connection) -> Result<Vec<rmcp::model::Tool>, Service
     Ok(tools)
 }
 
-/// Only what a model needs in order to choose.
-fn trimmed(items: Value, keys: &[&str]) -> Value {
+/// Keeps only these keys of each item, which are all that a model needs in order to choose one.
+fn select_keys(items: Value, keys: &[&str]) -> Value {
     let trim =
         |item: &Value| keys.iter().filter_map(|key| Some((*key, item.get(key)?.clone()))).collect::<Value>();
     items.as_array().into_iter().flatten().map(trim).collect()
 }
 
-pub(crate) async fn resources(peer: &Peer<RoleClient>) -> Result<Value, ServiceError> {
-    let fixed = peer.list_all_resources_with_max_pages(PAGES).await?.items;
+pub(crate) async fn list_resources(peer: &Peer<RoleClient>) -> Result<Value, ServiceError> {
+    let fixed = peer.list_all_resources_with_max_pages(MAX_PAGES).await?.items;
     let templates = peer
-        .list_all_resource_templates_with_max_pages(PAGES)
+        .list_all_resource_templates_with_max_pages(MAX_PAGES)
         .await
         .map(|listed| listed.items)
         .unwrap_or_default();
     Ok(json!({
-        "resources": trimmed(json!(fixed), &["uri", "name", "description"]),
-        "templates": trimmed(json!(templates), &["uriTemplate", "name", "description"]),
+        "resources": select_keys(json!(fixed), &["uri", "name", "description"]),
+        "templates": select_keys(json!(templates), &["uriTemplate", "name", "description"]),
     }))
 }
 
-pub(crate) async fn prompts(peer: &Peer<RoleClient>) -> Result<Value, ServiceError> {
-    Ok(trimmed(
-        json!(peer.list_all_prompts_with_max_pages(PAGES).await?.items),
+pub(crate) async fn list_prompts(peer: &Peer<RoleClient>) -> Result<Value, ServiceError> {
+    Ok(select_keys(
+        json!(peer.list_all_prompts_with_max_pages(MAX_PAGES).await?.items),
         &["name", "description", "arguments"],
     ))
 }
 
-fn describe(server: &str, settings: &Server, tool: rmcp::model::Tool, secrets: &Secrets) -> Tool {
+/// Converts rmcp's description of a tool to Convoke's, and applies the server's settings to it.
+fn convert_tool(server: &str, settings: &Server, tool: rmcp::model::Tool, secrets: &Secrets) -> Tool {
     let name = ToolName { server: server.into(), name: tool.name.into_owned() };
     let hints = tool.annotations.unwrap_or_default();
     let parameters = value::bounded(Arc::unwrap_or_clone(tool.input_schema).into()).unwrap_or(json!({}));

@@ -1,17 +1,14 @@
-//! One live connection to a server.
+//! One open connection to a server: opening it, telling whether it is still usable, and closing it.
 
-use crate::failure::Failure;
+use crate::error::{ConnectError, TransportError};
 use crate::handler::Handler;
-use crate::malformed::corrected_lines;
 use crate::oauth::Account;
-use crate::process::Process;
-use crate::throttle::Throttled;
-use crate::{Context, remote, toolbox};
+use crate::settings::SharedSettings;
+use crate::transport::stdio::{self, ServerProcess};
+use crate::transport::{Handshake, HandshakeMode, Service, TransportKind, handshake, remote};
 use convoke_core::Millis;
-use convoke_core::settings::{Server, Transport};
+use convoke_core::settings::{Builtin, Server, Transport};
 use rmcp::model::{ClientRequest, ProtocolVersion, SubscriptionFilter};
-use rmcp::service::{ClientLifecycleMode, ClientServiceExt, RunningService};
-use rmcp::transport::IntoTransport;
 use rmcp::{Peer, RoleClient};
 use std::collections::HashSet;
 use std::sync::Mutex;
@@ -19,121 +16,122 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 use tokio::time::timeout;
 
-pub(crate) type Service = RunningService<RoleClient, Handler>;
+/// A built-in server enforces the time-out itself, and can then say what became of the work. The client waits this
+/// much longer, so that it gets that reply.
+const BUILTIN_TIMEOUT_MARGIN_MS: u64 = 5_000;
 
-/// Dropping it ends the connection, and the server if we started it.
+/// A connection that has completed its handshake. Dropping it closes it, and ends the server if Convoke started that.
 pub(crate) struct Connection {
+    /// The server's name in the cluster file.
     pub(crate) name: String,
-    pub(crate) via: String,
+    pub(crate) transport: TransportKind,
+    /// rmcp's handle for sending requests.
     pub(crate) peer: Peer<RoleClient>,
+    /// How long to wait for the reply to a call.
     pub(crate) timeout: Millis,
-    /// The names of our own tools for its resources and prompts.
+    /// The names of the tools that the client has added for reading the server's resources and prompts.
     pub(crate) added_tools: Mutex<HashSet<&'static str>>,
+    /// The MCP revision that was agreed on.
+    revision: String,
     handler: Handler,
+    /// `None` once the connection is closed.
     service: Mutex<Option<Service>>,
-    process: Option<Process>,
+    /// Only a stdio server has one.
+    process: Option<ServerProcess>,
+    /// Only a server at a URL has one.
     account: Option<Account>,
-    retired: AtomicBool,
+    is_retired: AtomicBool,
 }
 
-/// The newer revision if the server has it, and else the handshake.
-pub(crate) async fn greet<E, A>(
-    transport: impl IntoTransport<RoleClient, E, A>,
-    handshake_only: bool,
-) -> Result<Service, Failure>
-where
-    E: std::error::Error + Send + Sync + 'static,
-{
-    let (newest, with_handshake) = (ProtocolVersion::V_2026_07_28, ProtocolVersion::V_2025_11_25);
-    let lifecycle = match handshake_only {
-        true => ClientLifecycleMode::Initialize,
-        false => ClientLifecycleMode::Auto {
-            preferred_versions: vec![newest],
-            legacy_version: Some(with_handshake),
-        },
-    };
-    Box::pin(Handler::default().serve_with_lifecycle(Throttled::new(transport.into_transport()), lifecycle))
-        .await
-        .map_err(|error| Failure::of_start(&error))
-}
-
-/// How long a server may take to start or to list. `npx` and `uvx` may have a download to do first.
-pub(crate) fn patience(settings: &Server) -> Duration {
+/// How long a server may take to start, or to list its tools. `npx` and `uvx` may have to download it first.
+pub(crate) fn startup_timeout(settings: &Server) -> Duration {
     Duration::from(settings.timeout).max(Duration::from_secs(15))
 }
 
+fn call_timeout(settings: &Server) -> Millis {
+    let Millis(millis) = settings.timeout;
+    match settings.transport {
+        Transport::Builtin(_) => Millis(millis.saturating_add(BUILTIN_TIMEOUT_MARGIN_MS)),
+        _ => Millis(millis),
+    }
+}
+
+async fn connect_builtin(
+    builtin: &Builtin,
+    tool_timeout: Duration,
+    shared: &SharedSettings,
+) -> Result<Handshake, ConnectError> {
+    let protected = shared.protected_paths();
+    let pipe = convoke_toolbox::start_in_process(builtin, tool_timeout, &protected)
+        .await
+        .map_err(ConnectError::new)?;
+    let result = handshake(pipe, HandshakeMode::Negotiate).await;
+    Ok(Handshake { transport: TransportKind::Builtin, result })
+}
+
 impl Connection {
-    /// An error follows "the server `x`".
+    /// Starts or reaches the server, and performs the handshake. `caller` selects the OAuth token.
     pub(crate) async fn open(
         name: &str,
         settings: &Server,
         caller: &str,
-        context: &Context,
-    ) -> Result<Connection, String> {
-        let (mut process, mut account, mut call_timeout) = (None, None, settings.timeout);
+        shared: &SharedSettings,
+    ) -> Result<Connection, ConnectError> {
+        // These live outside the future, so that they can explain a failure even after it has timed out.
+        let mut process: Option<ServerProcess> = None;
+        let mut account: Option<Account> = None;
         let connect = async {
-            Ok::<_, String>(match &settings.transport {
-                Transport::Stdio(command) => {
-                    let (started, output, input) = Process::start(command)?;
-                    let started = process.insert(started);
-                    match greet((corrected_lines(output), input), false).await {
-                        // Some older servers end, or talk nonsense, at a first message that is not the handshake.
-                        Err(_) => {
-                            let (again, output, input) = Process::start(command)?;
-                            *started = again;
-                            ("stdio", greet((corrected_lines(output), input), true).await)
-                        }
-                        service => ("stdio", service),
-                    }
-                }
+            match &settings.transport {
+                Transport::Stdio(command) => stdio::connect(command, &mut process).await,
                 Transport::Builtin(builtin) => {
-                    // It keeps to the time-out itself, and then says what became of the work.
-                    call_timeout.0 = call_timeout.0.saturating_add(5_000);
-                    let surroundings = context.get().clone();
-                    let pipe = toolbox::start(builtin, settings.timeout.into(), &surroundings).await?;
-                    ("built in", greet(pipe, false).await)
+                    connect_builtin(builtin, settings.timeout.into(), shared).await
                 }
-                Transport::Remote(settings) => {
-                    Box::pin(remote::connect(
-                        settings,
-                        account.insert(Account::new(name, settings, caller, context)),
-                    ))
-                    .await?
+                Transport::Remote(server) => {
+                    let account = account.insert(Account::new(name, server, caller, shared));
+                    Box::pin(remote::connect(server, account)).await
                 }
-            })
+            }
         };
-        let (transport, service) = match timeout(patience(settings), connect).await {
-            Ok(connected) => match connected? {
-                (transport, Ok(service)) => (transport, service),
-                (_, Err(failure)) => return Err(explain(process.as_ref(), account.as_ref(), &failure).await),
-            },
-            Err(_) => {
-                let silence = Failure::Other(format!(
-                    "it said nothing for {}. Check that it speaks MCP this way",
-                    Millis::from(patience(settings))
-                ));
-                return Err(explain(process.as_ref(), None, &silence).await);
+        let connected = timeout(startup_timeout(settings), connect).await;
+        let Ok(connected) = connected else {
+            let silence = TransportError::Other(format!(
+                "it said nothing for {}. Check that it speaks MCP this way",
+                Millis::from(startup_timeout(settings))
+            ));
+            return Err(ConnectError::new(explain(process.as_ref(), None, &silence).await));
+        };
+        let Handshake { transport, result } = connected?;
+        let service = match result {
+            Ok(service) => service,
+            Err(error) => {
+                return Err(ConnectError::new(explain(process.as_ref(), account.as_ref(), &error).await));
             }
         };
         let revision = service.peer_info().map(|info| info.protocol_version.to_string()).unwrap_or_default();
         let connection = Connection {
             name: name.into(),
-            via: format!("{transport}, {revision}"),
+            transport,
             peer: service.peer().clone(),
-            timeout: call_timeout,
+            timeout: call_timeout(settings),
             added_tools: Mutex::default(),
+            revision,
             handler: service.service().clone(),
             service: Mutex::new(Some(service)),
             process,
             account,
-            retired: AtomicBool::new(false),
+            is_retired: AtomicBool::new(false),
         };
-        connection.subscribe().await;
+        connection.subscribe_to_tool_changes().await;
         Ok(connection)
     }
 
-    /// From 2026-07-28, a server tells only those who ask that its tools have changed.
-    async fn subscribe(&self) {
+    /// The transport and the MCP revision, for display.
+    pub(crate) fn describe_protocol(&self) -> String {
+        format!("{}, {}", self.transport.display_name(), self.revision)
+    }
+
+    /// Since the 2026-07-28 revision, a server announces changes to its tools only to clients that subscribe.
+    async fn subscribe_to_tool_changes(&self) {
         let Some(info) =
             self.peer.peer_info().filter(|info| info.protocol_version == ProtocolVersion::V_2026_07_28)
         else {
@@ -159,18 +157,18 @@ impl Connection {
     }
 
     pub(crate) fn is_alive(&self) -> bool {
-        !self.retired.load(Ordering::SeqCst)
+        !self.is_retired.load(Ordering::SeqCst)
             && !self.peer.is_transport_closed()
-            && !self.process.as_ref().is_some_and(Process::has_exited)
+            && !self.process.as_ref().is_some_and(ServerProcess::has_exited)
     }
 
-    /// Later calls get a new connection. Those in flight keep this one.
+    /// Makes later calls open a new connection. Calls in flight keep this one.
     pub(crate) fn retire(&self) {
-        self.retired.store(true, Ordering::SeqCst);
+        self.is_retired.store(true, Ordering::SeqCst);
     }
 
-    /// A server that does one thing at a time and has hung would hang every later call too. Any reply, even
-    /// "no such method", shows that it has not.
+    /// Retires a stdio server that does not answer a ping. If it handles one request at a time and has hung, every
+    /// later call would hang too. Any reply, even "no such method", shows that it has not hung.
     pub(crate) async fn retire_if_stuck(&self) {
         let ping = self.peer.send_request(ClientRequest::PingRequest(Default::default()));
         if self.process.is_some() && timeout(Duration::from_secs(2), ping).await.is_err() {
@@ -178,41 +176,56 @@ impl Connection {
         }
     }
 
-    /// Whether a new connection could get past this refusal. A person's token has already been refreshed once.
-    pub(crate) fn may_mend(&self, failure: &Failure) -> bool {
-        match failure {
-            Failure::Unauthorized(_) => self.account.as_ref().is_some_and(Account::signs_in_alone),
-            Failure::Unreachable(_) | Failure::Status(400 | 404 | 410) => true,
+    /// Whether a new connection could succeed where this one was refused. On Streamable HTTP, rmcp has already tried
+    /// to refresh a person's token.
+    pub(crate) fn reconnect_may_help(&self, error: &TransportError) -> bool {
+        match error {
+            TransportError::Unauthorized(_) => {
+                self.account.as_ref().is_some_and(Account::can_renew_token_on_connect)
+            }
+            TransportError::Unreachable(_) | TransportError::Status(400 | 404 | 410) => true,
             _ => false,
         }
     }
 
-    /// Follows "the server `x`".
-    pub(crate) async fn explain(&self, failure: &Failure) -> String {
-        // The next call starts afresh, and so takes up a new login.
-        if matches!(failure, Failure::Unauthorized(_) | Failure::NeedsScope(_)) {
+    /// Words an error, to continue a sentence that begins "the server `x`". An authorization error also retires the
+    /// connection.
+    pub(crate) async fn explain(&self, error: &TransportError) -> String {
+        // The next call then opens a new connection, which picks up a new login.
+        if matches!(error, TransportError::Unauthorized(_) | TransportError::NeedsScope(_)) {
             self.retire();
         }
-        explain(self.process.as_ref(), self.account.as_ref(), failure).await
+        explain(self.process.as_ref(), self.account.as_ref(), error).await
     }
 
     pub(crate) async fn close(&self) {
         let service = crate::lock(&self.service).take();
-        if let Some(mut service) = service {
-            drop(service.close_with_timeout(Duration::from_secs(1)).await);
+        if let Some(mut service) = service
+            && let Err(error) = service.close_with_timeout(Duration::from_secs(1)).await
+        {
+            tracing::warn!(server = self.name.as_str(), %error, "a connection to a server ended abnormally");
         }
         if let Some(process) = &self.process {
-            process.exit().await;
+            process.wait_briefly().await;
         }
     }
 }
 
-/// A process's exit says more than the protocol error that it causes.
-async fn explain(process: Option<&Process>, account: Option<&Account>, failure: &Failure) -> String {
+/// Words an error with advice about the login, or with the exit status and stderr of the server's process. Those say
+/// more than the protocol error that they cause.
+async fn explain(
+    process: Option<&ServerProcess>,
+    account: Option<&Account>,
+    error: &TransportError,
+) -> String {
     let Some(process) = process else {
-        return account.and_then(|account| account.explain(failure)).unwrap_or_else(|| failure.to_string());
+        return account
+            .and_then(|account| account.handle_refusal(error))
+            .unwrap_or_else(|| error.to_string());
     };
-    let ended =
-        process.exit().await.map(|status| format!("ended ({status}). Run its command by hand to see why"));
-    ended.unwrap_or_else(|| failure.to_string()) + &process.last_words().await
+    let summary = match process.wait_briefly().await {
+        Some(status) => format!("ended ({status}). Run its command by hand to see why"),
+        None => error.to_string(),
+    };
+    summary + &process.stderr_excerpt().await
 }

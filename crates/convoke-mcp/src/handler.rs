@@ -1,8 +1,9 @@
-//! What a server sends unasked: progress, word that its tools have changed, and questions for a person.
+//! Receives the messages that a server initiates: progress, changes to its tools, and questions for a person, which
+//! MCP calls elicitations.
 
-mod calls;
+mod pending;
 
-pub(crate) use calls::{Calls, InFlight};
+pub(crate) use pending::{PendingRequest, PendingRequests};
 
 use rmcp::model::{
     ClientConfig, ElicitRequestParams, ElicitResult, ElicitationAction, Implementation,
@@ -15,37 +16,42 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use tokio::sync::oneshot;
 
-/// Progress beyond this many unread notices is dropped.
-pub(crate) const BACKLOG: usize = 16;
+/// How many unread messages a request can have. Further progress notifications are dropped.
+pub(crate) const MAX_UNREAD_MESSAGES: usize = 16;
 
-pub(crate) enum Heard {
+/// What the handler passes on to the code that is waiting for a request's reply.
+pub(crate) enum InterimMessage {
     Progress(String),
-    /// An elicitation's parameters, and where its result goes.
+    /// The parameters of an elicitation, and the channel for its result.
     Question(Value, oneshot::Sender<Value>),
-    /// A question was canceled, because it may have been another run's.
+    /// A question was canceled, because it may have belonged to another run.
     UnmatchedQuestion,
 }
 
+/// The client's side of one connection, as rmcp calls it. Clones share their state.
 #[derive(Clone, Default)]
-pub(crate) struct Handler(Arc<Shared>);
+pub(crate) struct Handler {
+    state: Arc<HandlerState>,
+}
 
 #[derive(Default)]
-struct Shared {
-    listed: AtomicBool,
-    calls: Calls,
+struct HandlerState {
+    /// It starts as false, so that the tools of a new connection get listed.
+    is_tool_list_current: AtomicBool,
+    pending: PendingRequests,
 }
 
 impl Handler {
     pub(crate) fn tools_changed(&self) -> bool {
-        !self.0.listed.load(Ordering::SeqCst)
+        !self.state.is_tool_list_current.load(Ordering::SeqCst)
     }
 
     pub(crate) fn set_tools_changed(&self, changed: bool) {
-        self.0.listed.store(!changed, Ordering::SeqCst);
+        self.state.is_tool_list_current.store(!changed, Ordering::SeqCst);
     }
 
-    pub(crate) fn calls(&self) -> &Calls {
-        &self.0.calls
+    pub(crate) fn pending(&self) -> &PendingRequests {
+        &self.state.pending
     }
 }
 
@@ -66,13 +72,15 @@ impl ClientHandler for Handler {
     }
 
     async fn on_progress(&self, notice: ProgressNotificationParam, _: NotificationContext<RoleClient>) {
-        if let Some(call) = self.0.calls.find(|call| call.token == notice.progress_token) {
-            let total = notice.total.map(|total| format!("/{total}")).unwrap_or_default();
-            let message = convoke_core::text::prefix(notice.message.as_deref().unwrap_or_default(), 1_000);
-            drop(call.sender.try_send(Heard::Progress(
-                format!("{}{total} {message}", notice.progress).trim_end().into(),
-            )));
-        }
+        let Some(pending) = self.pending().find(|pending| pending.progress_token == notice.progress_token)
+        else {
+            return;
+        };
+        let total = notice.total.map(|total| format!("/{total}")).unwrap_or_default();
+        let message = convoke_core::text::prefix(notice.message.as_deref().unwrap_or_default(), 1_000);
+        let text = format!("{}{total} {message}", notice.progress);
+        // Progress is only for display, so it can be dropped if the channel is full or the call has ended.
+        pending.sender.try_send(InterimMessage::Progress(text.trim_end().into())).ok();
     }
 
     async fn create_elicitation(
@@ -84,12 +92,13 @@ impl ClientHandler for Handler {
             Some(InboundStreamOrigin::OutboundRequest(id)) => Some(id),
             _ => None,
         };
-        let call = self.0.calls.asker(origin).await;
+        let pending = self.pending().match_question(origin).await;
         let (reply, answer) = oneshot::channel();
         let answered = async {
-            call?.sender.send(Heard::Question(json!(request), reply)).await.ok()?;
+            pending?.sender.send(InterimMessage::Question(json!(request), reply)).await.ok()?;
             serde_json::from_value(answer.await.ok()?).ok()
         };
+        // The question is canceled if it matches no request, or if its request ends before there is an answer.
         Ok(answered.await.unwrap_or_else(|| ElicitResult::new(ElicitationAction::Cancel)))
     }
 }

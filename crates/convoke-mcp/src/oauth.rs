@@ -1,41 +1,39 @@
-//! OAuth for servers at a URL. rmcp speaks the protocol. This decides whose token is used, and keeps it.
+//! OAuth for servers at a URL. rmcp implements the protocol. This module decides whose token is used, and stores it.
 
 mod login;
 mod tokens;
-mod vault;
 
 pub use login::Login;
-pub use vault::Vault;
 
-use crate::Context;
-use crate::failure::Failure;
+use crate::error::{ConnectError, TransportError};
+use crate::settings::SharedSettings;
 use convoke_core::settings::{Protocol, Remote};
 use rmcp::transport::auth::{AuthError, AuthorizationManager, ClientCredentialsConfig, OAuthClientConfig};
 use std::sync::atomic::{AtomicBool, Ordering};
-use tokens::Tokens;
+use tokens::{StoredLogin, Tokens};
 
-fn has_own_header(remote: &Remote) -> bool {
+fn has_authorization_header(remote: &Remote) -> bool {
     remote.headers.keys().any(|name| name.eq_ignore_ascii_case("authorization"))
 }
 
-/// Whether each caller signs in for itself. Otherwise the credentials are the deployment's, and neither kind
-/// ever stands in for the other.
+/// Whether each caller logs in separately. Otherwise all callers share the deployment's credentials. One kind is never
+/// used in place of the other.
 pub(crate) fn is_personal(remote: &Remote) -> bool {
-    !has_own_header(remote) && !remote.oauth.client_credentials && !remote.oauth.shared
+    !has_authorization_header(remote) && !remote.oauth.client_credentials && !remote.oauth.shared
 }
 
-/// One party's standing with one server.
+/// The credentials of one caller, or of the whole deployment, for one server.
 pub(crate) struct Account {
     server: String,
     remote: Remote,
     tokens: Tokens,
-    /// The transport in use cannot refresh a refused token by itself.
+    /// Whether the transport is one that cannot refresh a refused token, so that only a new connection does.
     refreshes_on_connect: AtomicBool,
 }
 
 impl Account {
-    pub(crate) fn new(server: &str, remote: &Remote, caller: &str, context: &Context) -> Account {
-        let tokens = Tokens::new(remote, caller, context);
+    pub(crate) fn new(server: &str, remote: &Remote, caller: &str, shared: &SharedSettings) -> Account {
+        let tokens = Tokens::new(remote, caller, shared);
         Account {
             server: server.into(),
             remote: remote.clone(),
@@ -44,80 +42,96 @@ impl Account {
         }
     }
 
-    /// Whether a new connection would bring a new token without a person.
-    pub(crate) fn signs_in_alone(&self) -> bool {
+    /// Whether a new connection would get a new token without a person's help.
+    pub(crate) fn can_renew_token_on_connect(&self) -> bool {
         self.remote.oauth.client_credentials
-            || self.refreshes_on_connect.load(Ordering::SeqCst) && self.tokens.read().credentials.is_some()
+            || (self.refreshes_on_connect.load(Ordering::SeqCst) && self.tokens.read().credentials.is_some())
     }
 
-    /// `None` if there is no token to be had. The server is then tried without one.
-    pub(crate) async fn sign_in(&self) -> Result<Option<AuthorizationManager>, String> {
-        let (oauth, kept) = (&self.remote.oauth, self.tokens.read());
-        if has_own_header(&self.remote) || !oauth.client_credentials && kept.credentials.is_none() {
+    /// Returns rmcp's manager of this account's token, or `None` if no token can be had. The server is then tried
+    /// without one.
+    pub(crate) async fn sign_in(&self) -> Result<Option<AuthorizationManager>, ConnectError> {
+        let stored = self.tokens.read();
+        let has_credentials = self.remote.oauth.client_credentials || stored.credentials.is_some();
+        if has_authorization_header(&self.remote) || !has_credentials {
             return Ok(None);
         }
-        let sign_in = async {
-            let mut manager = discover(&self.remote, kept.challenge.as_deref(), &self.tokens).await?;
-            if oauth.client_credentials {
-                let (client_id, client_secret) = (
-                    oauth.client_id.clone().unwrap_or_default(),
-                    oauth.client_secret.clone().unwrap_or_default(),
-                );
-                let config = ClientCredentialsConfig::ClientSecret {
-                    client_id,
-                    client_secret,
-                    scopes: oauth.scopes.clone(),
-                    resource: Some(resource(&self.remote)),
-                };
-                manager.configure_client_credentials(&config)?;
-                manager.exchange_client_credentials(&config).await?;
-            } else if !manager.initialize_from_store().await? {
-                // The server has moved to another authorization server, which must not see the old tokens.
-                return Ok(None);
-            } else if let (Some(secret), Some(credentials)) =
-                (oauth.client_secret.clone().or(kept.client_secret), kept.credentials)
-            {
-                manager.configure_client(
-                    OAuthClientConfig::new(credentials.client_id, resource(&self.remote))
-                        .with_client_secret(secret),
-                )?;
-            }
-            Ok::<_, AuthError>(Some(manager))
-        };
-        Box::pin(sign_in).await.map_err(|error| format!("cannot be signed in to: {error}. Check its `oauth`"))
+        Box::pin(self.authorize(stored))
+            .await
+            .map_err(|error| ConnectError::new(format!("cannot be signed in to: {error}. Check its `oauth`")))
     }
 
-    /// For a transport that takes one token for its whole life.
-    pub(crate) async fn token(&self) -> Result<Option<String>, String> {
+    /// Gets a token with the client credentials, or loads the one from a person's login.
+    async fn authorize(&self, stored: StoredLogin) -> Result<Option<AuthorizationManager>, AuthError> {
+        let oauth = &self.remote.oauth;
+        let mut manager = discover(&self.remote, stored.challenge.as_deref(), &self.tokens).await?;
+        if oauth.client_credentials {
+            let config = ClientCredentialsConfig::ClientSecret {
+                client_id: oauth.client_id.clone().unwrap_or_default(),
+                client_secret: oauth.client_secret.clone().unwrap_or_default(),
+                scopes: oauth.scopes.clone(),
+                resource: Some(resource_url(&self.remote)),
+            };
+            manager.configure_client_credentials(&config)?;
+            manager.exchange_client_credentials(&config).await?;
+            return Ok(Some(manager));
+        }
+        if !manager.initialize_from_store().await? {
+            // The server has moved to another authorization server, which must not see the old tokens.
+            return Ok(None);
+        }
+        if let Some(secret) = oauth.client_secret.clone().or(stored.client_secret)
+            && let Some(credentials) = stored.credentials
+        {
+            let client = OAuthClientConfig::new(credentials.client_id, resource_url(&self.remote));
+            manager.configure_client(client.with_client_secret(secret))?;
+        }
+        Ok(Some(manager))
+    }
+
+    /// The token for a transport that uses one token for the whole connection. It is refreshed first if the server has
+    /// refused it.
+    pub(crate) async fn access_token(&self) -> Result<Option<String>, ConnectError> {
         self.refreshes_on_connect.store(true, Ordering::SeqCst);
         let Some(manager) = self.sign_in().await? else { return Ok(None) };
-        if self.tokens.read().was_refused {
-            drop(manager.refresh_token().await);
+        // If either step fails, the server refuses the connection and the person is asked to log in again. The errors
+        // are left out of the log, since they may quote a secret.
+        if self.tokens.read().was_refused && manager.refresh_token().await.is_err() {
+            tracing::debug!(server = self.server.as_str(), "cannot refresh a refused token");
         }
         Ok(manager.get_access_token().await.ok())
     }
 
-    /// What to tell a person about a refusal. Its challenge is kept for their next login.
-    pub(crate) fn explain(&self, failure: &Failure) -> Option<String> {
-        let challenge = match failure {
-            Failure::Unauthorized(challenge) => challenge.as_ref(),
-            Failure::NeedsScope(challenge) => Some(challenge),
+    /// For an authorization error, saves the server's challenge for the next login, and returns advice that continues
+    /// the sentence "the server `x`". Returns `None` for any other error.
+    pub(crate) fn handle_refusal(&self, error: &TransportError) -> Option<String> {
+        let challenge = match error {
+            TransportError::Unauthorized(challenge) => challenge.as_ref(),
+            TransportError::NeedsScope(challenge) => Some(challenge),
             _ => return None,
         };
-        if has_own_header(&self.remote) || challenge.is_none() && !self.remote.headers.is_empty() {
-            return Some(format!("{failure}. The token in its `headers` may be wrong or have expired"));
+        // A refusal with no challenge suggests that one of the configured headers is an API key.
+        if has_authorization_header(&self.remote) || (challenge.is_none() && !self.remote.headers.is_empty())
+        {
+            return Some(format!("{error}. The token in its `headers` may be wrong or have expired"));
         }
-        drop(self.tokens.change(|kept| {
-            (kept.challenge, kept.was_refused) = (challenge.cloned().or(kept.challenge.take()), true)
-        }));
+        let saved = self.tokens.update(|stored| {
+            if let Some(challenge) = challenge {
+                stored.challenge = Some(challenge.clone());
+            }
+            stored.was_refused = true;
+        });
+        if let Err(error) = saved {
+            tracing::warn!(server = self.server.as_str(), %error, "cannot record that a server refused its token");
+        }
         let command = format!("`convoke mcp login {}`", self.server);
         Some(match self.tokens.read().credentials {
             _ if self.remote.oauth.client_credentials => {
-                format!("{failure}. Check the client and the `scopes` under its `oauth`")
+                format!("{error}. Check the client and the `scopes` under its `oauth`")
             }
             None => format!("needs a login. Run {command}, or put a token in its `headers`"),
-            Some(_) if matches!(failure, Failure::NeedsScope(_)) => {
-                format!("{failure}. To grant them, log in again: {command}")
+            Some(_) if matches!(error, TransportError::NeedsScope(_)) => {
+                format!("{error}. To grant them, log in again: {command}")
             }
             Some(_) => format!(
                 "refused the token, which has expired or been revoked. Please log in again: {command}"
@@ -126,18 +140,18 @@ impl Account {
     }
 }
 
-/// The server's address as its authorization server knows it.
-fn resource(remote: &Remote) -> String {
+/// The server's URL as its authorization server knows it, with `ws` and `wss` written as `http` and `https`.
+fn resource_url(remote: &Remote) -> String {
     remote.url.strip_prefix("ws").map_or_else(|| remote.url.clone(), |rest| format!("http{rest}"))
 }
 
-/// A company's authorization server is often at a private address, so those are allowed.
+/// Finds the server's authorization server. A company's is often at a private address, so those are allowed.
 async fn discover(
     remote: &Remote,
     challenge: Option<&str>,
     tokens: &Tokens,
 ) -> Result<AuthorizationManager, AuthError> {
-    let mut manager = AuthorizationManager::new_allowing_private_addresses(resource(remote)).await?;
+    let mut manager = AuthorizationManager::new_allowing_private_addresses(resource_url(remote)).await?;
     manager.set_credential_store(tokens.clone());
     let metadata = manager.resolve_metadata_from_challenge(challenge).await?.metadata;
     manager.set_metadata(metadata);

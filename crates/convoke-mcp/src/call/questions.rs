@@ -1,49 +1,44 @@
-//! Elicitations as questions, and a person's answers as their results.
+//! Converts MCP elicitations to questions for a person, and the answers back to elicitation results.
 
-use crate::Outcome;
+use crate::outcome::Outcome;
 use convoke_core::pause::{Answer, Held, Pause, Question, Resume};
 use convoke_core::schema::Schema;
 use convoke_core::value;
+use indexmap::IndexMap;
 use serde_json::{Value, json};
 
-/// More than this many at once are not meant for a person.
-const QUESTIONS: usize = 32;
+/// A server that asks more than this at once cannot mean them for a person.
+const MAX_QUESTIONS: usize = 32;
 
-/// `requests` maps each key to a request's `method` and `params`.
+/// Pauses a call with the server's questions. `requests` maps a key to each request's `method` and `params`, and is
+/// null if there are none. A request that a person cannot answer makes the outcome a server fault.
 pub(super) fn pause(requests: &Value, held: Held, state: Value) -> Outcome {
-    let question = |(key, request): (&String, &Value)| {
-        let params = &request["params"];
+    let mut questions = IndexMap::new();
+    for (key, request) in requests.as_object().into_iter().flatten() {
         if request["method"] != "elicitation/create" {
-            return Err(format!("the server asks for {}, which Convoke does not offer", request["method"]));
+            return Outcome::Fault(format!(
+                "the server asks for {}, which Convoke does not offer",
+                request["method"]
+            ));
         }
-        let link = params["url"]
-            .as_str()
-            .map(|url| format!("\nOpen {url} yourself, and approve once you are done there."))
-            .unwrap_or_default();
-        let form = params.get("requestedSchema").map(|form| value::bounded(form.clone())).transpose()?;
-        Ok((
-            key.clone(),
-            Question {
-                message: value::to_text(&params["message"]).into_owned() + &link,
-                form: form.map(Schema::new),
-            },
-        ))
-    };
-    match requests
-        .as_object()
-        .into_iter()
-        .flatten()
-        .map(question)
-        .collect::<Result<indexmap::IndexMap<_, _>, _>>()
-    {
-        Ok(questions) if questions.len() > QUESTIONS => {
-            Outcome::Fault(format!("the server asks more than {QUESTIONS} questions at once"))
+        let params = &request["params"];
+        let form = match params.get("requestedSchema").cloned().map(value::bounded).transpose() {
+            Ok(form) => form.map(Schema::new),
+            Err(error) => return Outcome::Fault(error.to_string()),
+        };
+        let mut message = value::to_text(&params["message"]).into_owned();
+        if let Some(url) = params["url"].as_str() {
+            message += &format!("\nOpen {url} yourself, and approve once you are done there.");
         }
-        Ok(questions) => Outcome::Paused(Pause { held, questions, state }),
-        Err(why) => Outcome::Fault(why),
+        questions.insert(key.clone(), Question { message, form });
     }
+    if questions.len() > MAX_QUESTIONS {
+        return Outcome::Fault(format!("the server asks more than {MAX_QUESTIONS} questions at once"));
+    }
+    Outcome::Paused(Pause { held, questions, state })
 }
 
+/// The elicitation result for one answer.
 pub(super) fn response(answer: &Answer) -> Value {
     match answer {
         Answer::Accepted(Some(content)) => json!({"action": "accept", "content": content}),
@@ -53,6 +48,7 @@ pub(super) fn response(answer: &Answer) -> Value {
     }
 }
 
+/// The elicitation results for all the answers, under the keys of their questions.
 pub(super) fn responses(resume: &Resume) -> Value {
     resume.answers.iter().map(|(key, answer)| (key.clone(), response(answer))).collect()
 }

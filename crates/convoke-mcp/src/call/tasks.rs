@@ -1,10 +1,11 @@
-//! Long-running calls, which a server keeps as tasks. The task's id is journalled before it is polled, so
-//! another process can take it up.
+//! Long-running calls, which a server turns into MCP tasks for the client to poll. These are unrelated to the tasks
+//! of a Convoke run.
 
-use super::{Held, questions};
+use super::{PausedCalls, questions, results};
 use crate::connection::Connection;
-use crate::{Call, Outcome, results};
-use convoke_core::pause::{self, Resume};
+use crate::outcome::Outcome;
+use crate::request::Call;
+use convoke_core::pause::{Held, Resume};
 use rmcp::ServiceError;
 use rmcp::model::{GetTaskParams, TaskPayload, UpdateTaskParams};
 use serde_json::{Value, json};
@@ -12,57 +13,69 @@ use std::sync::Arc;
 use std::time::Duration;
 
 /// How many polls in a row may fail before the task counts as lost.
-const MISSES: u32 = 5;
+const MAX_FAILED_POLLS: u32 = 5;
 
-pub(super) fn begun(connection: &Arc<Connection>, call: &Call, id: String, held: &Held) -> Outcome {
-    held.keep_task(call.party, &id, connection);
-    questions::pause(&Value::Null, pause::Held::Task, id.into())
+/// Pauses the call before its first poll. The task's id then reaches the journal, so that any process can resume it.
+pub(super) fn pause_for_new_task(
+    connection: &Arc<Connection>,
+    request: &Call,
+    id: String,
+    paused: &PausedCalls,
+) -> Outcome {
+    paused.track_task(request.party, &id, connection);
+    questions::pause(&Value::Null, Held::Task, id.into())
 }
 
-pub(super) async fn follow(
+/// Sends the task any answers, then polls it until it ends or has a new question.
+pub(super) async fn poll(
     connection: &Arc<Connection>,
-    call: &Call<'_>,
+    request: &Call<'_>,
     resume: &Resume,
-    held: &Held,
+    paused: &PausedCalls,
 ) -> Result<Outcome, ServiceError> {
-    let (peer, id, timeout) =
-        (&connection.peer, resume.state.as_str().unwrap_or_default(), connection.timeout.into());
-    held.keep_task(call.party, id, connection);
-    let mut unsent = (!resume.answers.is_empty()).then(|| {
-        resume.answers.iter().map(|(key, answer)| (key.clone(), questions::response(answer))).collect()
-    });
-    let (mut misses, mut said) = (0, None);
+    let peer = &connection.peer;
+    let id = resume.state.as_str().unwrap_or_default();
+    let timeout = Duration::from(connection.timeout);
+    paused.track_task(request.party, id, connection);
+    let mut unsent_answers = if resume.answers.is_empty() {
+        None
+    } else {
+        Some(resume.answers.iter().map(|(key, answer)| (key.clone(), questions::response(answer))).collect())
+    };
+    let mut failed_polls = 0;
+    let mut last_status: Option<String> = None;
     let outcome = loop {
-        let poll = async {
-            if let Some(responses) = unsent.clone() {
-                // A refusal may only mean that they were given before a restart. The task's status tells.
+        let one_poll = async {
+            if let Some(responses) = unsent_answers.clone() {
+                // A refusal may only mean that the answers were already sent before a restart, so it is ignored. The
+                // task's status will show whether they arrived.
                 if let Err(error @ (ServiceError::TransportSend(_) | ServiceError::TransportClosed)) =
                     peer.update_task(UpdateTaskParams::new(id, responses)).await
                 {
                     return Err(error);
                 }
-                unsent = None;
+                unsent_answers = None;
             }
             peer.get_task(GetTaskParams::new(id)).await
         };
-        let task =
-            match tokio::time::timeout(timeout, poll).await.unwrap_or(Err(ServiceError::Timeout { timeout }))
-            {
-                Ok(polled) => polled.task,
-                Err(ServiceError::McpError(error)) => {
-                    break Outcome::Lost(format!("the server no longer knows its task: {}", error.message));
-                }
-                Err(error) if misses == MISSES || !connection.is_alive() => return Err(error),
-                Err(_) => {
-                    misses += 1;
-                    tokio::time::sleep(Duration::from_millis(250 << misses)).await;
-                    continue;
-                }
-            };
-        misses = 0;
+        let polled =
+            tokio::time::timeout(timeout, one_poll).await.unwrap_or(Err(ServiceError::Timeout { timeout }));
+        let task = match polled {
+            Ok(polled) => polled.task,
+            Err(ServiceError::McpError(error)) => {
+                break Outcome::Lost(format!("the server no longer knows its task: {}", error.message));
+            }
+            Err(error) if failed_polls == MAX_FAILED_POLLS || !connection.is_alive() => return Err(error),
+            Err(_) => {
+                failed_polls += 1;
+                tokio::time::sleep(Duration::from_millis(250 << failed_polls)).await;
+                continue;
+            }
+        };
+        failed_polls = 0;
         match task.payload {
             TaskPayload::Completed { result } => {
-                break results::outcome(result.into(), &call.tool.name);
+                break results::from_result(result.into(), &request.tool.name);
             }
             TaskPayload::Failed { error } => {
                 break Outcome::Fault(
@@ -74,20 +87,20 @@ pub(super) async fn follow(
                 // A server may go on listing a question for a moment after its answer.
                 input_requests.retain(|key, _| !resume.answers.contains_key(key));
                 if !input_requests.is_empty() {
-                    return Ok(questions::pause(&json!(input_requests), pause::Held::Task, id.into()));
+                    return Ok(questions::pause(&json!(input_requests), Held::Task, id.into()));
                 }
             }
             _ => {}
         }
-        if said != task.task.status_message {
-            said = task.task.status_message;
-            said.iter().for_each(|message| (call.on_progress)(message.clone()));
+        if last_status != task.task.status_message {
+            last_status = task.task.status_message;
+            if let Some(message) = &last_status {
+                (request.on_progress)(message.clone());
+            }
         }
-        tokio::time::sleep(Duration::from_millis(
-            task.task.poll_interval_ms.unwrap_or(1_000).clamp(20, 60_000),
-        ))
-        .await;
+        let interval_ms = task.task.poll_interval_ms.unwrap_or(1_000).clamp(20, 60_000);
+        tokio::time::sleep(Duration::from_millis(interval_ms)).await;
     };
-    held.forget_task(call.party, id);
+    paused.forget_task(request.party, id);
     Ok(outcome)
 }

@@ -1,123 +1,122 @@
-//! A person's login: the authorization code flow with PKCE, ending at an address on loopback.
+//! A person's login: OAuth's authorization code flow with PKCE, which redirects the browser to a port on loopback.
 
-use super::tokens::Tokens;
-use crate::Context;
+use super::tokens::{StoredLogin, Tokens};
+use crate::error::ServerError;
+use crate::settings::SharedSettings;
 use axum::http::Uri;
 use convoke_core::settings::Remote;
 use rmcp::transport::auth::{
     AuthorizationManager, AuthorizationRequest, AuthorizationSession, WWWAuthenticateParams,
 };
 use std::collections::BTreeSet;
+use std::fmt::Display;
 use tokio::net::TcpListener;
 use tokio::sync::mpsc;
 
+/// Why a login could not begin. The message may still hold secrets.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub(crate) struct LoginError(String);
+
+impl LoginError {
+    fn new(message: impl Display) -> LoginError {
+        LoginError(message.to_string())
+    }
+}
+
+/// A login that has begun. Send the person to [`Login::url`], then call [`Login::finish`].
 pub struct Login {
     session: AuthorizationSession,
     listener: TcpListener,
     tokens: Tokens,
+    /// The secret that dynamic client registration gave, which is saved with the tokens.
     client_secret: Option<String>,
-    context: Context,
+    shared: SharedSettings,
 }
 
 impl Login {
-    pub(crate) async fn begin(remote: &Remote, caller: &str, context: &Context) -> Result<Login, String> {
-        let (oauth, tokens) = (&remote.oauth, Tokens::new(remote, caller, context));
-        if oauth.client_credentials || super::has_own_header(remote) {
-            return Err("it takes its credentials from the cluster file, so it needs no login".into());
+    pub(crate) async fn begin(
+        remote: &Remote,
+        caller: &str,
+        shared: &SharedSettings,
+    ) -> Result<Login, LoginError> {
+        let oauth = &remote.oauth;
+        let tokens = Tokens::new(remote, caller, shared);
+        if oauth.client_credentials || super::has_authorization_header(remote) {
+            return Err(LoginError::new(
+                "it takes its credentials from the cluster file, so it needs no login",
+            ));
         }
         let listener = TcpListener::bind(("127.0.0.1", oauth.port))
             .await
-            .map_err(|error| format!("port {}: {error}", oauth.port))?;
-        let redirect =
-            format!("http://{}/callback", listener.local_addr().map_err(|error| error.to_string())?);
-        let kept = tokens.read();
-        let mut manager = AuthorizationManager::new_allowing_private_addresses(super::resource(remote))
+            .map_err(|error| LoginError::new(format!("port {}: {error}", oauth.port)))?;
+        let redirect = format!("http://{}/callback", listener.local_addr().map_err(LoginError::new)?);
+        let stored = tokens.read();
+        let mut manager = AuthorizationManager::new_allowing_private_addresses(super::resource_url(remote))
             .await
-            .map_err(|error| error.to_string())?;
+            .map_err(LoginError::new)?;
         manager.set_credential_store(tokens.clone());
         let metadata = manager
-            .resolve_metadata_from_challenge(kept.challenge.as_deref())
+            .resolve_metadata_from_challenge(stored.challenge.as_deref())
             .await
-            .map_err(|error| error.to_string())?
+            .map_err(LoginError::new)?
             .metadata;
-        let takes_document =
+        let supports_metadata_document =
             metadata.additional_fields.get("client_id_metadata_document_supported") == Some(&true.into());
         manager.set_metadata(metadata);
 
-        // When the server asks for more, what was already granted is asked for again with it.
-        let url = url::Url::parse(&remote.url).map_err(|error| error.to_string())?;
-        let challenge =
-            kept.challenge.as_deref().map(|challenge| WWWAuthenticateParams::parse(challenge, &url));
-        let mut scopes: BTreeSet<_> = oauth.scopes.iter().cloned().collect();
-        if let Some(challenge) =
-            challenge.filter(|challenge| scopes.is_empty() || challenge.is_insufficient_scope())
-        {
-            scopes.extend(
-                kept.credentials
-                    .into_iter()
-                    .filter(|_| challenge.scope.is_some())
-                    .flat_map(|credentials| credentials.granted_scopes),
-            );
-            scopes
-                .extend(challenge.scope.iter().flat_map(|scope| scope.split_whitespace()).map(String::from));
+        let mut scopes = required_scopes(remote, stored)?;
+        if scopes.is_empty() {
+            scopes = manager.select_scopes(None, &[]);
         }
-        let scopes: Vec<_> =
-            if scopes.is_empty() { manager.select_scopes(None, &[]) } else { scopes.into_iter().collect() };
 
         let mut request = AuthorizationRequest::new(&redirect).with_scopes(scopes.clone());
         let mut client_secret = None;
-        match (&oauth.client_id, oauth.client_metadata_url.as_ref().filter(|_| takes_document)) {
-            (Some(id), _) => {
-                (request.client_id, request.client_secret) = (Some(id.clone()), oauth.client_secret.clone())
-            }
-            (None, Some(document)) => request.client_metadata_url = Some(document.clone()),
-            // Registering here, and not inside the session, gives us the secret that a refresh will need.
-            (None, None) => {
-                let client = manager
-                    .register_client(
-                        "Convoke",
-                        &redirect,
-                        &scopes.iter().map(String::as_str).collect::<Vec<_>>(),
-                    )
-                    .await;
-                let client = client.map_err(|error| {
-                    format!("{error}. If it takes no new clients, give its `oauth` a `client_id`")
+        if oauth.client_id.is_some() {
+            request.client_id.clone_from(&oauth.client_id);
+            request.client_secret.clone_from(&oauth.client_secret);
+        } else if supports_metadata_document && oauth.client_metadata_url.is_some() {
+            request.client_metadata_url.clone_from(&oauth.client_metadata_url);
+        } else {
+            // The session could register the client itself, but would not reveal the secret that a refresh needs.
+            let scope_names: Vec<&str> = scopes.iter().map(String::as_str).collect();
+            let client =
+                manager.register_client("Convoke", &redirect, &scope_names).await.map_err(|error| {
+                    LoginError::new(format!(
+                        "{error}. If it takes no new clients, give its `oauth` a `client_id`"
+                    ))
                 })?;
-                client_secret.clone_from(&client.client_secret);
-                (request.client_id, request.client_secret) = (Some(client.client_id), client.client_secret);
-            }
+            client_secret.clone_from(&client.client_secret);
+            request.client_id = Some(client.client_id);
+            request.client_secret = client.client_secret;
         }
         let session =
-            AuthorizationSession::new(manager, request).await.map_err(|(_, error)| error.to_string())?;
+            AuthorizationSession::new(manager, request).await.map_err(|(_, error)| LoginError::new(error))?;
         if !session.auth_url.starts_with("http://") && !session.auth_url.starts_with("https://") {
-            return Err("its login page is not an http or https address".into());
+            return Err(LoginError::new("its login page is not an http or https address"));
         }
-        Ok(Login { session, listener, tokens, client_secret, context: context.clone() })
+        Ok(Login { session, listener, tokens, client_secret, shared: shared.clone() })
     }
 
-    /// Where the person goes.
+    /// The page that the person must open.
     pub fn url(&self) -> &str {
         &self.session.auth_url
     }
 
-    /// Waits for the browser to come back or, where it runs on another machine, for `pasted` to give the
-    /// address that it ended at.
-    pub async fn finish(self, pasted: impl Future<Output = String>) -> Result<(), String> {
-        let state = |url: &str| {
-            url::Url::parse(url)
-                .ok()?
-                .query_pairs()
-                .find(|(name, _)| name == "state")
-                .map(|(_, state)| state.into_owned())
-        };
-        let (ours, (sender, mut visits)) = (state(self.url()), mpsc::channel(1));
-        let page = async move |uri: Uri| match format!("http://127.0.0.1{uri}") {
+    /// Waits for the browser's redirect, exchanges its code for tokens, and saves them. If the browser is on another
+    /// machine, `pasted` gives the URL that it was redirected to.
+    pub async fn finish(self, pasted: impl Future<Output = String>) -> Result<(), ServerError> {
+        let expected_state = state_parameter(self.url());
+        let (sender, mut visits) = mpsc::channel(1);
+        let page = async move |uri: Uri| {
+            let url = format!("http://127.0.0.1{uri}");
             // Any web page can send a request here, and must not be able to spoil the login.
-            url if state(&url) != ours => "This is not the login that Convoke is waiting for.",
-            url => {
-                drop(sender.try_send(url));
-                "You can close this page and go back to Convoke."
+            if state_parameter(&url) != expected_state {
+                return "This is not the login that Convoke is waiting for.";
             }
+            // Only the first redirect counts, so a full or closed channel is fine.
+            sender.try_send(url).ok();
+            "You can close this page and go back to Convoke."
         };
         let router = axum::Router::new().route("/callback", axum::routing::get(page));
         let server = tokio::spawn(axum::serve(self.listener, router).into_future());
@@ -127,9 +126,36 @@ impl Login {
         };
         let exchanged = self.session.handle_callback_url(url.trim()).await;
         server.abort();
-        exchanged.map_err(|error| self.context.mask(format!("the login failed: {error}")))?;
+        exchanged
+            .map_err(|error| ServerError::new(self.shared.mask(format!("the login failed: {error}"))))?;
         self.tokens
-            .change(|kept| kept.client_secret = self.client_secret)
-            .map_err(|error| format!("the token cannot be saved: {error}"))
+            .update(|stored| stored.client_secret = self.client_secret)
+            .map_err(|error| ServerError::new(format!("the token cannot be saved: {error}")))
     }
+}
+
+/// The scopes in the settings. If there are none, or the server has asked for more, this adds those in its challenge.
+fn required_scopes(remote: &Remote, stored: StoredLogin) -> Result<Vec<String>, LoginError> {
+    let url = url::Url::parse(&remote.url).map_err(LoginError::new)?;
+    let challenge =
+        stored.challenge.as_deref().map(|challenge| WWWAuthenticateParams::parse(challenge, &url));
+    let mut scopes: BTreeSet<String> = remote.oauth.scopes.iter().cloned().collect();
+    if let Some(challenge) = challenge
+        && (scopes.is_empty() || challenge.is_insufficient_scope())
+        && let Some(challenged_scopes) = &challenge.scope
+    {
+        // The new token replaces the old one, so what was already granted must be requested again.
+        if let Some(credentials) = stored.credentials {
+            scopes.extend(credentials.granted_scopes);
+        }
+        scopes.extend(challenged_scopes.split_whitespace().map(String::from));
+    }
+    Ok(scopes.into_iter().collect())
+}
+
+/// OAuth's `state` parameter, which ties a redirect to the login that caused it.
+fn state_parameter(url: &str) -> Option<String> {
+    let url = url::Url::parse(url).ok()?;
+    let (_, state) = url.query_pairs().find(|(name, _)| name == "state")?;
+    Some(state.into_owned())
 }

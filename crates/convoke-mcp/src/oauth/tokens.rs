@@ -1,82 +1,87 @@
-//! One party's tokens for one server.
+//! Reads and writes one account's entry in the token store, and adds its tokens to the secrets that are masked.
 
-use super::vault::{Folder, Vault};
-use crate::Context;
+use crate::settings::{SharedSettings, Vault};
 use convoke_core::settings::Remote;
 use rmcp::transport::auth::{AuthError, CredentialRefreshGuard, CredentialStore, StoredCredentials};
 use serde::{Deserialize, Serialize};
 use std::io;
 use std::sync::Arc;
 
+/// An account's entry in the token store. The field names are stored, so they must not change.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
-pub(super) struct Kept {
+pub(super) struct StoredLogin {
     pub(super) credentials: Option<StoredCredentials>,
-    /// From dynamic registration.
+    /// The secret that dynamic client registration gave.
     pub(super) client_secret: Option<String>,
     /// The server's latest `WWW-Authenticate`, which says where to log in and for which scopes.
     pub(super) challenge: Option<String>,
+    /// Whether the server has refused the current token.
     pub(super) was_refused: bool,
 }
 
+/// A handle on one account's entry. rmcp uses it as its credential store.
 #[derive(Clone)]
 pub(super) struct Tokens {
-    vault: Arc<dyn Vault>,
+    store: Arc<dyn Vault>,
+    /// The entry's name, a hash of whatever identifies the account.
     name: String,
-    context: Context,
+    shared: SharedSettings,
 }
 
 impl Tokens {
-    pub(super) fn new(remote: &Remote, caller: &str, context: &Context) -> Tokens {
-        let party = serde_json::json!([
-            super::is_personal(remote).then_some(caller),
+    pub(super) fn new(remote: &Remote, caller: &str, shared: &SharedSettings) -> Tokens {
+        let personal_caller = if super::is_personal(remote) { Some(caller) } else { None };
+        let identity = serde_json::json!([
+            personal_caller,
             remote.url,
             remote.oauth.client_id,
             remote.oauth.client_credentials
         ]);
-        let surroundings = context.get();
         Tokens {
-            vault: surroundings
-                .vault
-                .clone()
-                .unwrap_or_else(|| Arc::new(Folder(surroundings.tokens.clone()))),
-            name: convoke_core::value::fingerprint(party)[..32].into(),
-            context: context.clone(),
+            store: shared.token_store(),
+            name: convoke_core::value::fingerprint(identity)[..32].into(),
+            shared: shared.clone(),
         }
     }
 
-    pub(super) fn read(&self) -> Kept {
-        self.try_read().unwrap_or_default()
+    /// Treats a store that cannot be read as having no login.
+    pub(super) fn read(&self) -> StoredLogin {
+        self.try_read().unwrap_or_else(|error| {
+            tracing::warn!(%error, "cannot read the stored OAuth tokens");
+            StoredLogin::default()
+        })
     }
 
-    /// What cannot be parsed is no login, and the next one replaces it.
-    fn try_read(&self) -> io::Result<Kept> {
-        let kept = self
-            .vault
-            .read(&self.name)?
-            .and_then(|bytes| serde_json::from_slice(&bytes).ok())
-            .unwrap_or_default();
-        self.add_secrets(&kept);
-        Ok(kept)
+    /// An entry that cannot be parsed counts as no login, and the next login replaces it.
+    fn try_read(&self) -> io::Result<StoredLogin> {
+        let bytes = self.store.read(&self.name)?;
+        let stored: StoredLogin =
+            bytes.and_then(|bytes| serde_json::from_slice(&bytes).ok()).unwrap_or_default();
+        self.add_secrets(&stored);
+        Ok(stored)
     }
 
-    pub(super) fn change(&self, change: impl FnOnce(&mut Kept)) -> io::Result<()> {
-        let _turn = self.vault.turn(&format!("{}.write", self.name))?;
-        let mut kept = self.try_read()?;
-        change(&mut kept);
-        self.add_secrets(&kept);
-        self.vault.write(&self.name, &serde_json::to_vec(&kept)?)
+    /// Reads, changes and writes the entry, under a lock that other processes respect.
+    pub(super) fn update(&self, change: impl FnOnce(&mut StoredLogin)) -> io::Result<()> {
+        let _lock = self.store.lock(&format!("{}.write", self.name))?;
+        let mut stored = self.try_read()?;
+        change(&mut stored);
+        self.add_secrets(&stored);
+        self.store.write(&self.name, &serde_json::to_vec(&stored)?)
     }
 
-    fn add_secrets(&self, kept: &Kept) {
+    fn add_secrets(&self, stored: &StoredLogin) {
         let response =
-            serde_json::json!(kept.credentials.as_ref().map(|credentials| &credentials.token_response));
+            serde_json::json!(stored.credentials.as_ref().map(|credentials| &credentials.token_response));
         let tokens = ["access_token", "refresh_token"].into_iter().filter_map(|key| response[key].as_str());
-        tokens.chain(kept.client_secret.as_deref()).for_each(|secret| self.context.get().secrets.add(secret));
+        for secret in tokens.chain(stored.client_secret.as_deref()) {
+            self.shared.lock().secrets.add(secret);
+        }
     }
 }
 
-fn unsaved(error: impl ToString) -> AuthError {
+fn save_error(error: impl ToString) -> AuthError {
     AuthError::InternalError(format!("the token cannot be saved: {}", error.to_string()))
 }
 
@@ -84,28 +89,37 @@ fn unsaved(error: impl ToString) -> AuthError {
 impl CredentialStore for Tokens {
     async fn load(&self) -> Result<Option<StoredCredentials>, AuthError> {
         let tokens = self.clone();
-        let kept =
-            tokio::task::spawn_blocking(move || tokens.try_read()).await.map_err(io::Error::other).flatten();
-        Ok(kept
-            .map_err(|error| AuthError::InternalError(format!("the token cannot be read: {error}")))?
-            .credentials)
+        let stored = tokio::task::spawn_blocking(move || tokens.try_read())
+            .await
+            .map_err(io::Error::other)
+            .flatten()
+            .map_err(|error| AuthError::InternalError(format!("the token cannot be read: {error}")))?;
+        Ok(stored.credentials)
     }
 
     async fn save(&self, credentials: StoredCredentials) -> Result<(), AuthError> {
-        self.change(|kept| (kept.credentials, kept.was_refused) = (Some(credentials), false)).map_err(unsaved)
+        self.update(|stored| {
+            stored.credentials = Some(credentials);
+            stored.was_refused = false;
+        })
+        .map_err(save_error)
     }
 
     async fn clear(&self) -> Result<(), AuthError> {
-        self.change(|kept| (kept.credentials, kept.client_secret) = (None, None)).map_err(unsaved)
+        self.update(|stored| {
+            stored.credentials = None;
+            stored.client_secret = None;
+        })
+        .map_err(save_error)
     }
 
-    /// Many servers take each refresh token only once, so processes refresh in turn.
+    /// Many servers accept each refresh token only once, so only one process may refresh at a time.
     async fn acquire_refresh_guard(&self) -> Result<Option<CredentialRefreshGuard>, AuthError> {
         let tokens = self.clone();
-        let turn =
-            tokio::task::spawn_blocking(move || tokens.vault.turn(&format!("{}.refresh", tokens.name)))
+        let lock =
+            tokio::task::spawn_blocking(move || tokens.store.lock(&format!("{}.refresh", tokens.name)))
                 .await
-                .map_err(unsaved)?;
-        Ok(Some(CredentialRefreshGuard::new(turn.map_err(unsaved)?)))
+                .map_err(save_error)?;
+        Ok(Some(CredentialRefreshGuard::new(lock.map_err(save_error)?)))
     }
 }

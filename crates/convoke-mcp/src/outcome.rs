@@ -1,0 +1,67 @@
+//! The ways in which a tool call can end. They differ in whether the tool may have done its work, which decides
+//! whether a write can safely be retried.
+
+use convoke_core::pause::{Pause, Question};
+use convoke_core::schema::Schema;
+use convoke_core::{FileVersion, Secrets};
+use serde_json::Value;
+
+/// How a tool call ended. Secrets are masked before it leaves this crate.
+#[derive(Debug)]
+#[deprecated(note = "rename:ToolOutcome")]
+pub enum Outcome {
+    /// The tool succeeded.
+    Value {
+        value: Value,
+        /// The result's text as the server sent it, if that differs from `value` as text. A model is shown this.
+        verbatim: Option<String>,
+        /// The version of the file that the built-in `files` server read or wrote.
+        version: Option<FileVersion>,
+        /// The hash and the content of each file that `value` refers to.
+        blobs: Vec<(String, Vec<u8>)>,
+    },
+    /// The tool returned an error, or the call was never sent.
+    Error(String),
+    /// The server or a proxy reported an internal error. The tool may still have done its work.
+    #[deprecated(note = "rename:ServerFault")]
+    Fault(String),
+    /// The call was sent and no reply came. The tool may have done its work.
+    Lost(String),
+    /// The call was paused on a connection that belonged to a process which has since ended.
+    #[deprecated(note = "rename:ConnectionGone")]
+    Gone,
+    /// The server needs answers from a person, or is still working on a long-running task.
+    Paused(Pause),
+}
+
+impl Outcome {
+    pub(crate) fn mask_secrets(self, secrets: &Secrets) -> Outcome {
+        match self {
+            Outcome::Value { value, verbatim, version, blobs } => {
+                // The mask keeps a file's length, so a format with offsets in it still opens.
+                let blobs = blobs.into_iter().map(|(hash, bytes)| (hash, secrets.mask_bytes(bytes)));
+                Outcome::Value {
+                    value: secrets.mask_value(value),
+                    verbatim: verbatim.map(|text| secrets.mask(text)),
+                    version,
+                    blobs: blobs.collect(),
+                }
+            }
+            Outcome::Error(message) => Outcome::Error(secrets.mask(message)),
+            Outcome::Fault(message) => Outcome::Fault(secrets.mask(message)),
+            Outcome::Lost(message) => Outcome::Lost(secrets.mask(message)),
+            Outcome::Gone => Outcome::Gone,
+            Outcome::Paused(Pause { held, questions, state }) => {
+                let mask = |Question { message, form }| Question {
+                    message: secrets.mask(message),
+                    form: form.map(|form| Schema::new(secrets.mask_value(Value::clone(form.json())))),
+                };
+                Outcome::Paused(Pause {
+                    held,
+                    questions: questions.into_iter().map(|(key, question)| (key, mask(question))).collect(),
+                    state: secrets.mask_value(state),
+                })
+            }
+        }
+    }
+}

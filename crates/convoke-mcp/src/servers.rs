@@ -1,0 +1,275 @@
+//! The client's entry point. It keeps the connections to a cluster's servers, and routes each call to one of them.
+
+use crate::call::{self, Attempt, PausedCalls};
+use crate::connection::Connection;
+use crate::error::{ConnectError, ServerError};
+use crate::oauth::{self, Login};
+use crate::outcome::Outcome;
+use crate::request::{Call, Party};
+use crate::settings::{SharedSettings, Surroundings};
+use crate::{catalog, lock};
+use convoke_core::settings::{Scope, Server, Transport};
+use convoke_core::tool::Tool;
+use convoke_core::{RunId, TaskId};
+use futures::future::BoxFuture;
+use indexmap::IndexMap;
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+
+/// What a connected server speaks and offers.
+#[deprecated(note = "rename:ServerDetails")]
+pub struct About {
+    /// The transport and the MCP revision, for display, such as "stdio, 2025-11-25".
+    #[deprecated(note = "rename:protocol")]
+    pub via: String,
+    pub tools: Arc<[Tool]>,
+}
+
+/// The client for all of a cluster's MCP servers. It connects to each when first needed, reuses the connection, and
+/// reconnects if that dies.
+pub struct Servers {
+    servers: IndexMap<String, ServerState>,
+    shared: SharedSettings,
+    paused: PausedCalls,
+}
+
+/// One server's settings, tools and connections.
+struct ServerState {
+    settings: Server,
+    /// `None` until the tools have been listed.
+    tools: Mutex<Option<Arc<[Tool]>>>,
+    /// Keyed by [`ServerState::connection_key`].
+    connections: Mutex<HashMap<Party, Arc<ConnectionSlot>>>,
+}
+
+/// It stays locked while its connection opens, so that two concurrent calls do not start two servers.
+type ConnectionSlot = tokio::sync::Mutex<Option<Arc<Connection>>>;
+
+impl ServerState {
+    /// Keeps only those parts of `owner` that need a separate connection, given the server's `scope` and its login.
+    fn connection_key(&self, owner: &Party) -> Party {
+        let scope = self.settings.scope;
+        let is_personal =
+            matches!(&self.settings.transport, Transport::Remote(remote) if oauth::is_personal(remote));
+        Party {
+            caller: if is_personal { owner.caller.clone() } else { String::new() },
+            run: if scope == Scope::Shared { None } else { owner.run.clone() },
+            task: if scope == Scope::Task { owner.task.clone() } else { None },
+        }
+    }
+
+    fn slot_for(&self, owner: &Party) -> Arc<ConnectionSlot> {
+        let key = self.connection_key(owner);
+        let mut slots = lock(&self.connections);
+        if let Some(slot) = slots.get(&key) {
+            return slot.clone();
+        }
+        // A connection that was opened only to list the tools is handed to the first run that needs one.
+        let listing_key = Party { caller: key.caller.clone(), run: None, task: None };
+        let slot = slots.remove(&listing_key).unwrap_or_default();
+        slots.insert(key, slot.clone());
+        slot
+    }
+}
+
+impl Servers {
+    /// Connects to nothing yet.
+    pub fn new(servers: &IndexMap<String, Server>, settings: Surroundings) -> Servers {
+        let new_state = |server: &Server| ServerState {
+            settings: server.clone(),
+            tools: Mutex::default(),
+            connections: Mutex::default(),
+        };
+        Servers {
+            servers: servers.iter().map(|(name, server)| (name.clone(), new_state(server))).collect(),
+            shared: SharedSettings::new(settings),
+            paused: PausedCalls::default(),
+        }
+    }
+
+    /// Checks, without connecting, that the cluster file has this server and gives it all that it needs.
+    pub fn check(&self, name: &str) -> Result<(), ServerError> {
+        self.usable_server(name)?;
+        Ok(())
+    }
+
+    fn usable_server(&self, name: &str) -> Result<&ServerState, ServerError> {
+        let Some(server) = self.servers.get(name) else {
+            return Err(ServerError::new(format!(
+                "the server `{name}` is no longer in the cluster file. Put it back, with a `deny` rule if \
+                 it must not be used"
+            )));
+        };
+        if let Some(reason) = &server.settings.unusable {
+            return Err(ServerError::new(format!("the server `{name}` cannot be used: {reason}")));
+        }
+        Ok(server)
+    }
+
+    /// Returns a live connection, opening one if necessary, and brings the list of the server's tools up to date.
+    async fn connect(&self, name: &str, owner: &Party) -> Result<Arc<Connection>, ServerError> {
+        let server = self.usable_server(name)?;
+        let slot = server.slot_for(owner);
+        let mut slot = slot.lock().await;
+        let with_name =
+            |error: ConnectError| ServerError::new(self.shared.mask(format!("the server `{name}` {error}")));
+        let connection = match slot.clone().filter(|connection| connection.is_alive()) {
+            Some(connection) => connection,
+            None => {
+                let opened = Connection::open(name, &server.settings, &owner.caller, &self.shared).await;
+                Arc::new(opened.map_err(with_name)?)
+            }
+        };
+        *slot = Some(connection.clone());
+        let listed = catalog::list_if_changed(&connection, &server.settings, &self.shared).await;
+        if let Some(tools) = listed.map_err(with_name)? {
+            *lock(&server.tools) = Some(tools);
+        }
+        Ok(connection)
+    }
+
+    /// Returns the server's protocol and tools, connecting if necessary.
+    #[deprecated(note = "rename:describe")]
+    pub fn about<'a>(&'a self, name: &'a str, caller: &'a str) -> BoxFuture<'a, Result<About, ServerError>> {
+        Box::pin(async move {
+            let owner = Party { caller: caller.into(), ..Party::default() };
+            let connection = self.connect(name, &owner).await?;
+            Ok(About {
+                via: connection.describe_protocol(),
+                tools: self.known_tools(name).unwrap_or_default(),
+            })
+        })
+    }
+
+    /// Checks that the server still answers, and replaces the connection if it is broken.
+    pub fn probe<'a>(&'a self, name: &'a str, caller: &'a str) -> BoxFuture<'a, Result<About, ServerError>> {
+        Box::pin(async move {
+            let owner = Party { caller: caller.into(), ..Party::default() };
+            let connection = self.connect(name, &owner).await?;
+            match tokio::time::timeout(connection.timeout.into(), connection.peer.list_tools(None)).await {
+                // A server that is only slow may be in the middle of a write, so its connection is left open.
+                Err(_) => {
+                    return Err(ServerError::new(format!(
+                        "the server `{name}` gave no reply within {}",
+                        connection.timeout
+                    )));
+                }
+                Ok(Ok(_) | Err(rmcp::ServiceError::McpError(_))) => {}
+                Ok(Err(_)) => connection.retire(),
+            }
+            self.about(name, caller).await
+        })
+    }
+
+    /// The server's tools as they were last listed, or `None` if they never were.
+    pub fn known_tools(&self, name: &str) -> Option<Arc<[Tool]>> {
+        lock(&self.servers.get(name)?.tools).clone()
+    }
+
+    /// Calls a tool. Dropping the future tells the server to cancel the call.
+    pub fn call<'a>(&'a self, request: Call<'a>) -> BoxFuture<'a, Outcome> {
+        Box::pin(async move {
+            let outcome = self.call_with_one_retry(&request).await;
+            outcome.mask_secrets(&self.shared.lock().secrets)
+        })
+    }
+
+    async fn call_with_one_retry(&self, request: &Call<'_>) -> Outcome {
+        let name = &request.tool.server;
+        let mut may_retry = true;
+        loop {
+            let connection = match self.connect(name, request.party).await {
+                Ok(connection) => connection,
+                Err(error) => return call::undelivered(request, error.to_string()),
+            };
+            match call::attempt(&connection, request, &self.paused).await {
+                // The tool did not run, so even a write can be sent again on a new connection.
+                Attempt::Undelivered { reconnect_may_help: true, .. } if may_retry => {
+                    may_retry = false;
+                    connection.retire();
+                }
+                Attempt::Undelivered { reason, .. } => {
+                    return call::undelivered(request, format!("the server `{name}` {reason}"));
+                }
+                Attempt::Finished(outcome) => {
+                    // A notification that the tools have changed comes just before the reply, but is handled on
+                    // another task. Yielding lets that task run first.
+                    tokio::task::yield_now().await;
+                    if connection.handler().tools_changed()
+                        && connection.is_alive()
+                        && let Err(error) = self.connect(name, request.party).await
+                    {
+                        tracing::debug!(%error, "cannot list a server's changed tools until its next call");
+                    }
+                    return outcome;
+                }
+            }
+        }
+    }
+
+    /// Closes the connections of a task that has ended, and cancels its paused calls. For the root task, it does so
+    /// for the whole run.
+    pub fn release(&self, run: &RunId, task: &TaskId) {
+        let has_ended = |owner: &Party| {
+            owner.run.as_ref() == Some(run) && (task.is_root() || owner.task.as_ref() == Some(task))
+        };
+        self.paused.cancel_where(has_ended);
+        for server in self.servers.values().filter(|server| server.settings.scope != Scope::Shared) {
+            lock(&server.connections).retain(|owner, _| !has_ended(owner));
+        }
+    }
+
+    /// Whether this process has a connection or an open request that belongs to the run, which would be lost if
+    /// another process resumed it.
+    #[deprecated(note = "rename:has_state_for")]
+    pub fn holds(&self, run: &RunId) -> bool {
+        let is_of_run = |owner: &Party| owner.run.as_ref() == Some(run);
+        self.paused.has_open_request(is_of_run)
+            || self.servers.values().any(|server| lock(&server.connections).keys().any(is_of_run))
+    }
+
+    /// Closes one run's or one task's connection to a server, so that its next call opens a new one.
+    pub fn disconnect(&self, name: &str, run: &RunId, task: Option<&TaskId>) {
+        if let Some(server) = self.servers.get(name) {
+            lock(&server.connections)
+                .retain(|owner, _| owner.run.as_ref() != Some(run) || owner.task.as_ref() != task);
+        }
+    }
+
+    /// Starts a person's login to a server that uses OAuth.
+    #[deprecated(note = "rename:begin_login")]
+    pub fn login<'a>(&'a self, name: &'a str, caller: &'a str) -> BoxFuture<'a, Result<Login, ServerError>> {
+        Box::pin(async move {
+            let Transport::Remote(remote) = &self.usable_server(name)?.settings.transport else {
+                return Err(ServerError::new(format!(
+                    "the server `{name}` has no `url`, so there is nothing to log in to"
+                )));
+            };
+            // This usually fails. The refusal's challenge is saved with the tokens, and says where to log in.
+            if let Err(error) = self.about(name, caller).await {
+                tracing::debug!(%error, "a server cannot be used before its login");
+            }
+            Login::begin(remote, caller, &self.shared).await.map_err(|error| {
+                ServerError::new(self.shared.mask(format!("cannot log in to `{name}`: {error}")))
+            })
+        })
+    }
+
+    /// Closes every connection, and gives each server a moment to exit by itself.
+    pub fn close(&self) -> BoxFuture<'_, ()> {
+        Box::pin(async move {
+            self.paused.wait_for_cancellations().await;
+            let slots: Vec<_> = self
+                .servers
+                .values()
+                .flat_map(|server| std::mem::take(&mut *lock(&server.connections)).into_values())
+                .collect();
+            let close = async |slot: Arc<ConnectionSlot>| {
+                if let Some(connection) = slot.lock().await.take() {
+                    connection.close().await;
+                }
+            };
+            futures::future::join_all(slots.into_iter().map(close)).await;
+        })
+    }
+}

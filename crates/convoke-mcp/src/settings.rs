@@ -1,0 +1,64 @@
+//! The client's settings that are common to all servers.
+
+mod token_store;
+
+pub use token_store::Vault;
+
+use convoke_core::Secrets;
+use convoke_toolbox::ProtectedPaths;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, MutexGuard};
+use token_store::FolderTokenStore;
+
+/// What the client must know of the deployment: its secrets, where its OAuth tokens are, and which files to protect.
+#[derive(Clone, Default)]
+#[deprecated(note = "rename:ClientSettings")]
+pub struct Surroundings {
+    /// The values to mask in everything that a server sends.
+    pub secrets: Secrets,
+    /// The folder for OAuth tokens, used when there is no `token_store`.
+    #[deprecated(note = "rename:token_folder")]
+    pub tokens: PathBuf,
+    /// A store for OAuth tokens that several machines can share.
+    #[deprecated(note = "rename:token_store")]
+    pub vault: Option<Arc<dyn Vault>>,
+    /// The paths that built-in servers may neither read nor write, such as the store.
+    pub private: Vec<PathBuf>,
+    /// The files that built-in servers may read but not write, such as the cluster file.
+    #[deprecated(note = "rename:read_only")]
+    pub protected: Vec<PathBuf>,
+}
+
+/// The settings, shared by all connections. They are mutable because each OAuth token that is read or refreshed is
+/// added to the secrets.
+#[derive(Clone)]
+pub(crate) struct SharedSettings {
+    settings: Arc<Mutex<Surroundings>>,
+}
+
+impl SharedSettings {
+    pub(crate) fn new(settings: Surroundings) -> SharedSettings {
+        SharedSettings { settings: Arc::new(Mutex::new(settings)) }
+    }
+
+    pub(crate) fn lock(&self) -> MutexGuard<'_, Surroundings> {
+        crate::lock(&self.settings)
+    }
+
+    pub(crate) fn mask(&self, text: String) -> String {
+        self.lock().secrets.mask(text)
+    }
+
+    pub(crate) fn protected_paths(&self) -> ProtectedPaths {
+        let settings = self.lock();
+        ProtectedPaths { private: settings.private.clone(), read_only: settings.protected.clone() }
+    }
+
+    pub(crate) fn token_store(&self) -> Arc<dyn Vault> {
+        let settings = self.lock();
+        match &settings.vault {
+            Some(store) => store.clone(),
+            None => Arc::new(FolderTokenStore { folder: settings.tokens.clone() }),
+        }
+    }
+}

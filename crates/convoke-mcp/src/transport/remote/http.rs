@@ -1,0 +1,133 @@
+//! Wraps rmcp's Streamable HTTP client, to repair malformed messages before rmcp reads them.
+
+use crate::transport::MAX_MESSAGE_BYTES;
+use crate::transport::malformed::{repair, unreadable_reply};
+use futures::stream::{BoxStream, StreamExt, TryStreamExt};
+use reqwest::header::{HeaderName, HeaderValue};
+use rmcp::model::{ClientJsonRpcMessage, JsonRpcMessage};
+use rmcp::transport::streamable_http_client::{
+    SseError, StreamableHttpClient, StreamableHttpError, StreamableHttpPostResponse as Response,
+    StreamableHttpResponseLimits,
+};
+use serde_json::json;
+use sse_stream::Sse;
+use std::collections::HashMap;
+use std::sync::Arc;
+
+type Events = BoxStream<'static, Result<Sse, SseError>>;
+type Headers = HashMap<HeaderName, HeaderValue>;
+type HttpResult<T> = Result<T, StreamableHttpError<reqwest::Error>>;
+
+#[derive(Clone)]
+pub(super) struct RepairingClient {
+    pub(super) inner: reqwest::Client,
+}
+
+fn repair_events(events: Events) -> Events {
+    events
+        .map_ok(|event| Sse { data: event.data.as_deref().map(|data| repair(data).into()), ..event })
+        .boxed()
+}
+
+/// Repairs the response to a POST, or replaces it with an error. rmcp reports a JSON body that it cannot read as
+/// `Accepted`. That is never a valid answer to a request, so for the request `id` it becomes an error.
+async fn check_response(
+    id: Option<serde_json::Value>,
+    post: impl Future<Output = HttpResult<Response>>,
+) -> HttpResult<Response> {
+    Ok(match (post.await?, id) {
+        (Response::Sse(events, session), _) => Response::Sse(repair_events(events), session),
+        (Response::Accepted, Some(id)) => {
+            let reason = "the body is empty or malformed, as with half of an emoji or NaN";
+            Response::Json(serde_json::from_value(unreadable_reply(&id, reason))?, None)
+        }
+        (Response::Json(message, session), Some(id)) if has_lost_digits(&json!(message)["result"]) => {
+            let reason =
+                "its structured content has a number too long for 64 bits, and no text with its digits";
+            Response::Json(serde_json::from_value(unreadable_reply(&id, reason))?, session)
+        }
+        (response, _) => response,
+    })
+}
+
+/// rmcp parses a plain JSON body itself, so a long number in it is already rounded. Only text could have kept it.
+fn has_lost_digits(result: &serde_json::Value) -> bool {
+    result["content"].as_array().is_none_or(Vec::is_empty)
+        && convoke_core::value::has_rounded_number(&result["structuredContent"])
+}
+
+/// The id of a request whose response must be checked. Other requests already cope with getting no answer.
+fn id_to_check(message: &ClientJsonRpcMessage) -> Option<serde_json::Value> {
+    let JsonRpcMessage::Request(request) = message else { return None };
+    matches!(request.request.method(), "tools/call" | "tools/list" | "resources/read" | "prompts/get")
+        .then(|| json!(request.id))
+}
+
+impl StreamableHttpClient for RepairingClient {
+    type Error = reqwest::Error;
+
+    async fn post_message(
+        &self,
+        uri: Arc<str>,
+        message: ClientJsonRpcMessage,
+        session: Option<Arc<str>>,
+        token: Option<String>,
+        headers: Headers,
+    ) -> HttpResult<Response> {
+        check_response(id_to_check(&message), self.inner.post_message(uri, message, session, token, headers))
+            .await
+    }
+
+    async fn post_message_with_response_limits(
+        &self,
+        uri: Arc<str>,
+        message: ClientJsonRpcMessage,
+        session: Option<Arc<str>>,
+        token: Option<String>,
+        headers: Headers,
+        limits: StreamableHttpResponseLimits,
+    ) -> HttpResult<Response> {
+        let id = id_to_check(&message);
+        check_response(
+            id,
+            self.inner.post_message_with_response_limits(uri, message, session, token, headers, limits),
+        )
+        .await
+    }
+
+    async fn delete_session(
+        &self,
+        uri: Arc<str>,
+        session: Arc<str>,
+        token: Option<String>,
+        headers: Headers,
+    ) -> HttpResult<()> {
+        self.inner.delete_session(uri, session, token, headers).await
+    }
+
+    async fn get_stream(
+        &self,
+        uri: Arc<str>,
+        session: Option<Arc<str>>,
+        last_event: Option<String>,
+        token: Option<String>,
+        headers: Headers,
+    ) -> HttpResult<Events> {
+        self.get_stream_with_max_sse_event_size(uri, session, last_event, token, headers, MAX_MESSAGE_BYTES)
+            .await
+    }
+
+    async fn get_stream_with_max_sse_event_size(
+        &self,
+        uri: Arc<str>,
+        session: Option<Arc<str>>,
+        last_event: Option<String>,
+        token: Option<String>,
+        headers: Headers,
+        limit: usize,
+    ) -> HttpResult<Events> {
+        let events =
+            self.inner.get_stream_with_max_sse_event_size(uri, session, last_event, token, headers, limit);
+        events.await.map(repair_events)
+    }
+}

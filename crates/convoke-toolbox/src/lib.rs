@@ -1,0 +1,22 @@
+//! The built-in MCP servers: `files`, `shell`, `sql`, `web` and `functions`. Internal to Convoke: nothing here is a
+//! stable API.
+//!
+//! They are ordinary MCP servers. Convoke's client reaches them over a pipe inside the process, and other MCP hosts
+//! reach them over stdio. Start reading at `servers.rs`.
+//!
+//! Other crates also use two safeguards from here: the policy on which URLs may be fetched, and the guard that ends
+//! a child process when this process ends.
+
+mod error;
+mod meta;
+mod paths;
+mod process_group;
+mod servers;
+mod url_policy;
+
+pub use error::{FetchError, StartError};
+pub use meta::{BOUNDS_META_KEY, VERSION_META_KEY};
+pub use paths::ProtectedPaths;
+pub use process_group::spawn_group_guard;
+pub use servers::{serve_on_stdio, start_in_process};
+pub use url_policy::Screen;

@@ -1,0 +1,263 @@
+//! The `files` server: reads, lists and searches under one root folder, and writes and edits if that is enabled.
+//! Every path goes through cap-std, which refuses an absolute path, and a `..` or a symlink that leads out of the root.
+
+mod search;
+mod writing;
+
+use crate::error::{StartError, ToolError};
+use crate::meta::VERSION_META_KEY;
+use crate::paths::{ProtectedPaths, resolve_links};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use cap_std::{ambient_authority, fs::Dir};
+use convoke_core::text::{clip, decode, listed};
+use convoke_core::{FileVersion, digest};
+use rmcp::handler::server::router::tool::ToolRouter;
+use rmcp::handler::server::wrapper::Parameters;
+use rmcp::model::{CallToolResult, ContentBlock};
+use rmcp::{ServerHandler, tool, tool_handler, tool_router};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::json;
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use wildmatch::WildMatch;
+
+const MAX_FILE_BYTES: u64 = 4 << 20;
+const MAX_LISTED_FILES: usize = 10_000;
+
+#[derive(Clone)]
+pub(super) struct FilesServer {
+    /// The open root folder. All file access goes through it.
+    dir: Arc<Dir>,
+    /// The root's resolved path, used only to compare and identify files.
+    root: PathBuf,
+    protected: ProtectedPaths,
+    tools: ToolRouter<FilesServer>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct ReadArgs {
+    path: String,
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct ListArgs {
+    /// A folder, or a pattern such as *.md
+    #[serde(default)]
+    path: String,
+}
+
+/// The files in a folder, or those that match a pattern.
+#[derive(Default)]
+struct Listing {
+    files: Vec<String>,
+    skipped: Vec<SkippedPath>,
+}
+
+/// A file or folder that was left out of a listing or a search.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct SkippedPath {
+    path: String,
+    reason: String,
+}
+
+impl Listing {
+    fn skip(&mut self, path: String, reason: impl Into<String>) {
+        self.skipped.push(SkippedPath { path, reason: reason.into() });
+    }
+}
+
+#[tool_router]
+impl FilesServer {
+    /// Returns the text of a file, or an image.
+    #[tool(annotations(read_only_hint = true))]
+    async fn read(
+        &self,
+        Parameters(ReadArgs { path }): Parameters<ReadArgs>,
+    ) -> Result<CallToolResult, ToolError> {
+        self.run_blocking(move |server| {
+            server.read_content(normalize(&path)).map_err(|error| server.tool_error(&path, error))
+        })
+        .await
+    }
+
+    /// Lists the paths of files, in subfolders too.
+    #[tool(annotations(read_only_hint = true))]
+    async fn list(&self, Parameters(ListArgs { path }): Parameters<ListArgs>) -> Result<String, ToolError> {
+        self.run_blocking(move |server| {
+            let listing =
+                server.list_files(normalize(&path)).map_err(|error| server.tool_error(&path, error))?;
+            Ok(json!(listing.files).to_string())
+        })
+        .await
+    }
+}
+
+#[tool_handler(router = self.tools)]
+impl ServerHandler for FilesServer {
+    fn get_info(&self) -> rmcp::model::ServerConfig {
+        super::tool_server_info("files")
+    }
+}
+
+/// Tidies a path that a model gave. Models write the root as `.`, `./` or `/`.
+fn normalize(path: &str) -> &str {
+    match path.trim().trim_start_matches("./").trim_end_matches('/') {
+        "" => ".",
+        path => path,
+    }
+}
+
+/// A successful result, with the file's version in its `_meta` if one is given.
+fn versioned_result(block: ContentBlock, version: Option<FileVersion>) -> CallToolResult {
+    let mut result = CallToolResult::success(vec![block]);
+    result.meta = version.and_then(|version| serde_json::from_value(json!({VERSION_META_KEY: version})).ok());
+    result
+}
+
+impl FilesServer {
+    /// Opens the root folder. A server that may write creates the folder if it is missing.
+    pub(super) fn open(
+        root: &Path,
+        may_write: bool,
+        protected: &ProtectedPaths,
+    ) -> Result<FilesServer, StartError> {
+        let cannot_open = |error: io::Error| {
+            StartError::new(format!("cannot open {}: {error}. Check its `root`", root.display()))
+        };
+        if may_write {
+            std::fs::create_dir_all(root).map_err(cannot_open)?;
+        }
+        let dir = Dir::open_ambient_dir(root, ambient_authority()).map_err(cannot_open)?;
+        let reading_tools = FilesServer::tool_router() + FilesServer::search_tool();
+        Ok(FilesServer {
+            dir: Arc::new(dir),
+            root: resolve_links(root),
+            protected: protected.resolved(),
+            tools: if may_write { reading_tools + FilesServer::writing_tools() } else { reading_tools },
+        })
+    }
+
+    /// Whether the path leads, even through a link, to a store or an `.env` file. A root of `.` contains both.
+    fn is_private(&self, path: &str) -> bool {
+        let path = resolve_links(&self.root.join(path));
+        let is_private_name = |part: &str| part == ".convoke" || part == ".env" || part.starts_with(".env.");
+        let relative = path.strip_prefix(&self.root).unwrap_or(Path::new(""));
+        self.protected.private.iter().any(|private| path.starts_with(private))
+            || relative.iter().any(|part| is_private_name(&part.to_string_lossy().to_lowercase()))
+    }
+
+    /// Runs file I/O on a thread where it may block.
+    async fn run_blocking<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&FilesServer) -> Result<T, ToolError> + Send + 'static,
+    ) -> Result<T, ToolError> {
+        let server = self.clone();
+        tokio::task::spawn_blocking(move || work(&server)).await.map_err(ToolError::new)?
+    }
+
+    fn read_content(&self, path: &str) -> io::Result<CallToolResult> {
+        let bytes = self.read_bytes(path, MAX_FILE_BYTES)?;
+        let image = |media_type| ContentBlock::image(BASE64_STANDARD.encode(&bytes), media_type);
+        let block = match path.to_lowercase().rsplit('.').next() {
+            Some("png") => image("image/png"),
+            Some("jpg" | "jpeg") => image("image/jpeg"),
+            Some("webp") => image("image/webp"),
+            _ => ContentBlock::text(decode(&bytes).map_err(io::Error::other)?),
+        };
+        Ok(versioned_result(block, Some(self.version(path, &bytes))))
+    }
+
+    /// Identifies a file and its content. It hashes the resolved path, so two servers on one folder agree.
+    fn version(&self, path: &str, bytes: &[u8]) -> FileVersion {
+        let resolved = resolve_links(&self.root.join(path));
+        FileVersion {
+            path: digest(resolved.as_os_str().as_encoded_bytes())[..16].into(),
+            content: digest(bytes)[..16].into(),
+        }
+    }
+
+    /// Reads a whole file. A private file is reported as missing.
+    fn read_bytes(&self, path: &str, max_bytes: u64) -> io::Result<Vec<u8>> {
+        let metadata = self.dir.metadata(path)?;
+        if self.is_private(path) {
+            return Err(ErrorKind::NotFound.into());
+        }
+        if !metadata.is_file() {
+            return Err(ErrorKind::IsADirectory.into());
+        }
+        if metadata.len() > max_bytes {
+            return Err(io::Error::other(format!("it is larger than {} MiB", max_bytes >> 20)));
+        }
+        self.dir.read(path)
+    }
+
+    /// Lists the files in or below a folder, or those that match a pattern. Links to folders are not followed.
+    fn list_files(&self, path: &str) -> io::Result<Listing> {
+        let pattern = if path.contains(['*', '?']) {
+            Some(WildMatch::new_case_insensitive(&path.replace("**/", "*")))
+        } else {
+            None
+        };
+        if pattern.is_none() && self.dir.metadata(path)?.is_file() {
+            return Ok(Listing { files: vec![path.into()], skipped: Vec::new() });
+        }
+        let mut listing = Listing::default();
+        let start = if pattern.is_some() { "." } else { path };
+        let mut folders = vec![start.to_owned()];
+        while let Some(folder) = folders.pop() {
+            let entries = match self.dir.read_dir(&folder).and_then(Iterator::collect::<io::Result<Vec<_>>>) {
+                Ok(entries) => entries,
+                Err(error) => {
+                    listing.skip(folder, error.to_string());
+                    continue;
+                }
+            };
+            for entry in entries {
+                let name = entry.file_name().to_string_lossy().into_owned();
+                let path = if folder == "." { name.clone() } else { format!("{folder}/{name}") };
+                let is_wanted =
+                    self.dir.is_dir(&path) || pattern.as_ref().is_none_or(|pattern| pattern.matches(&path));
+                if !is_wanted || self.is_private(&path) {
+                    continue;
+                }
+                if name.starts_with('.') {
+                    listing.skip(path, "it is hidden. Name it to search it");
+                } else if entry.file_type()?.is_dir() {
+                    folders.push(path);
+                } else if self.dir.is_file(&path) {
+                    listing.files.push(path);
+                } else {
+                    listing.skip(path, "it is a link that is not followed, or cannot be opened");
+                }
+            }
+            if listing.files.len() > MAX_LISTED_FILES {
+                return Err(io::Error::other(format!(
+                    "it has more than {MAX_LISTED_FILES} files. Name a folder inside it, or a pattern"
+                )));
+            }
+        }
+        listing.files.sort();
+        Ok(listing)
+    }
+
+    /// Words an I/O error so that the model can correct its call.
+    fn tool_error(&self, path: &str, error: io::Error) -> ToolError {
+        let suggestions = || match self.list_files(".") {
+            Ok(listing) => format!(". Some files that there are: {}", listed(listing.files.iter().take(20))),
+            Err(_) => String::new(),
+        };
+        let path = clip(path, 200);
+        ToolError::new(match error.kind() {
+            ErrorKind::NotFound => format!("there is no `{path}`{}", suggestions()),
+            ErrorKind::IsADirectory => format!("`{path}` is not a file{}", suggestions()),
+            ErrorKind::PermissionDenied => {
+                format!(
+                    "`{path}` is outside the root, or may not be touched. Give a path relative to the root"
+                )
+            }
+            _ => format!("`{path}`: {error}"),
+        })
+    }
+}
