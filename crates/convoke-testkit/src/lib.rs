@@ -1,22 +1,27 @@
 //! Internal to Convoke: a scripted model server and an MCP server for tests. Its API may change in any release.
 //!
-//! A [`Mock`] speaks five providers' streaming wires on loopback. It refuses what the provider refuses,
-//! and answers the rest with the [`Reply`] that the test's script picks.
+//! A [`Mock`] serves five providers' streaming APIs on loopback. Each API is called a [`Wire`]. The mock refuses the
+//! requests that the real provider would, and answers the rest with the [`Reply`] that the test's script picks.
+//!
+//! Most tests start from a [`Project`], which is a temporary folder with a cluster file, a mock, and the MCP server in
+//! `shop.py`.
 
-/// Returns a reason for refusing the request if the condition holds.
+/// If the condition holds, returns an `InvalidRequestError` with the formatted reason.
 macro_rules! refuse_if {
     ($condition:expr, $($reason:tt)+) => {
         if $condition {
-            return Err(format!($($reason)+));
+            return Err($crate::error::InvalidRequestError::new(format!($($reason)+)));
         }
     };
 }
 
+mod error;
+mod json;
 mod postgres;
 mod project;
 mod reply;
+mod request;
 mod schema;
-mod seen;
 mod server;
 mod thinking;
 mod wait;
@@ -25,8 +30,7 @@ mod wire;
 pub use postgres::{new_database, psql};
 pub use project::{Project, python};
 pub use reply::Reply;
-pub use seen::Seen;
+pub use request::{Seen, Wire};
 pub use server::Mock;
 pub use thinking::sign;
 pub use wait::{Gate, wait_until};
-pub use wire::Wire;

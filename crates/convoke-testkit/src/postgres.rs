@@ -1,8 +1,9 @@
 //! Databases on the PostgreSQL server that `scripts/with-peers` starts.
 
 use std::process::Command;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
-/// What a statement prints, a row a line.
+/// Runs a statement with `psql`, and returns its output with one row on each line. Panics if it fails.
 #[track_caller]
 pub fn psql(url: &str, statement: &str) -> String {
     let output = Command::new("psql").args(["-XAtq", "-v", "ON_ERROR_STOP=1", url, "-c", statement]).output();
@@ -11,12 +12,12 @@ pub fn psql(url: &str, statement: &str) -> String {
     String::from_utf8_lossy(&output.stdout).trim().into()
 }
 
-/// An empty database's URL.
+/// Creates an empty database, and returns its URL.
 pub fn new_database() -> String {
-    static COUNT: std::sync::atomic::AtomicUsize = std::sync::atomic::AtomicUsize::new(0);
+    static COUNT: AtomicUsize = AtomicUsize::new(0);
     let server = std::env::var("PEER_POSTGRES").expect("this test runs under scripts/with-peers");
-    let name =
-        format!("test_{}_{}", std::process::id(), COUNT.fetch_add(1, std::sync::atomic::Ordering::Relaxed));
+    let name = format!("test_{}_{}", std::process::id(), COUNT.fetch_add(1, Ordering::Relaxed));
     psql(&server, &format!("CREATE DATABASE {name}"));
-    format!("{}/{name}", server.rsplit_once('/').expect("a URL").0)
+    let (base, _) = server.rsplit_once('/').expect("a URL");
+    format!("{base}/{name}")
 }

@@ -1,29 +1,34 @@
-//! A cluster file in a folder of its own, with a scripted model and the `shop` server.
+//! A test's temporary folder, with a cluster file, a scripted model and the `shop` MCP server.
 
-use crate::{Mock, Reply, Seen, wait_until};
+use crate::postgres::new_database;
+use crate::reply::Reply;
+use crate::request::Seen;
+use crate::server::Mock;
+use crate::wait::wait_until;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
 use tempfile::TempDir;
 
-const MODELS: &str = r#"
+const DEFAULT_MODELS: &str = r#"
 models:
   default: {provider: openai, model: scripted, base_url: "${MOCK}/v1", retries: 0, price: {input: 1, output: 2}}
 "#;
-const SERVERS: &str = r#"
+const DEFAULT_SERVERS: &str = r#"
 mcp_servers:
   shop: {command: "${PYTHON}", args: [-IS, shop.py], rules: {pay: write, put: write, refund: ask}}
 "#;
 
+/// A folder in which a test runs Convoke. Dropping it deletes the folder and stops the model.
 pub struct Project {
     folder: TempDir,
     pub model: Mock,
-    /// Its store's URL, if that is not the folder `.convoke`. With `TEST_STORE=postgres`, every project has one.
+    /// The URL of the store, or `None` for the folder `.convoke`. With `TEST_STORE=postgres`, every project has a URL.
     pub store: Option<String>,
 }
 
-/// The interpreter itself, since a version manager's shim is slow and needs its environment.
+/// The path of the Python interpreter itself. A version manager's shim would be slow, and needs its environment.
 pub fn python() -> &'static str {
     static PATH: LazyLock<String> = LazyLock::new(|| {
         let output = Command::new("python3").args(["-c", "import sys; print(sys.executable)"]).output();
@@ -33,13 +38,16 @@ pub fn python() -> &'static str {
 }
 
 impl Project {
+    /// Creates a project whose model answers with `script`.
     pub fn new(cluster: &str, script: impl Fn(&Seen) -> Reply + Send + Sync + 'static) -> Project {
         Project::with(cluster, Mock::start(script))
     }
 
-    /// The file can use `${MOCK}` and `${PYTHON}`.
+    /// Creates a project with this model. The cluster file can use `${MOCK}` for its URL, and `${PYTHON}`.
+    #[deprecated(note = "rename:with_model")]
     pub fn with(cluster: &str, model: Mock) -> Project {
-        let store = (std::env::var("TEST_STORE").as_deref() == Ok("postgres")).then(crate::new_database);
+        let uses_postgres = std::env::var("TEST_STORE").as_deref() == Ok("postgres");
+        let store = if uses_postgres { Some(new_database()) } else { None };
         let project = Project { folder: TempDir::new().expect("a temporary folder"), model, store };
         project.write(".env", format!("MOCK={}\nPYTHON='{}'\n", project.model.url(), python()));
         project.write("shop.py", include_str!("shop.py"));
@@ -47,21 +55,22 @@ impl Project {
         project
     }
 
-    /// Takes off the first line's indentation, and adds `models` and `mcp_servers` where they are left out.
+    /// Writes the cluster file. It removes the first line's indentation from every line, and adds the default `models`
+    /// and `mcp_servers` if they are missing.
     pub fn set_cluster(&self, cluster: &str) {
         let cluster = cluster.trim_start_matches('\n');
         let indent = &cluster[..cluster.len() - cluster.trim_start().len()];
         let mut text: String =
             cluster.lines().map(|line| line.strip_prefix(indent).unwrap_or(line).to_owned() + "\n").collect();
-        for (key, usual) in [("models:", MODELS), ("mcp_servers:", SERVERS)] {
+        for (key, section) in [("models:", DEFAULT_MODELS), ("mcp_servers:", DEFAULT_SERVERS)] {
             if !text.contains(key) {
-                text += usual;
+                text += section;
             }
         }
         self.write("cluster.yaml", text);
     }
 
-    /// Changes the cluster file, as a person would between two commands.
+    /// Replaces text in the cluster file, as a person would between two commands.
     #[track_caller]
     pub fn edit(&self, from: &str, to: &str) {
         let text = self.read("cluster.yaml");
@@ -79,13 +88,13 @@ impl Project {
 
     pub fn write(&self, name: &str, bytes: impl AsRef<[u8]>) {
         let path = self.path(name);
-        path.parent()
-            .map_or(Ok(()), fs::create_dir_all)
-            .and_then(|()| fs::write(&path, bytes))
-            .expect("a writable folder");
+        if let Some(parent) = path.parent() {
+            fs::create_dir_all(parent).expect("a writable folder");
+        }
+        fs::write(&path, bytes).expect("a writable folder");
     }
 
-    /// Empty if there is no such file.
+    /// Reads a file in the folder. A missing file reads as empty.
     pub fn read(&self, name: &str) -> String {
         fs::read_to_string(self.path(name)).unwrap_or_default()
     }
@@ -94,12 +103,14 @@ impl Project {
         self.read(name).lines().map(Into::into).collect()
     }
 
-    /// What `--store` takes.
+    /// The value to pass to `--store`.
+    #[deprecated(note = "rename:store_address")]
     pub fn address(&self) -> String {
         self.store.clone().unwrap_or_else(|| self.path(".convoke").display().to_string())
     }
 
-    /// All that is in its database, as text.
+    /// The raw content of the whole database, for checking that some text was or was not stored.
+    #[deprecated(note = "rename:dump_store")]
     pub fn stored(&self) -> String {
         let bytes = match &self.store {
             Some(url) => Command::new("pg_dump").arg(url).output().expect("pg_dump is installed").stdout,
@@ -111,7 +122,7 @@ impl Project {
         String::from_utf8_lossy(&bytes).into()
     }
 
-    /// What the shop's writes have appended, in order.
+    /// One line for each write that the shop has performed (`pay`, `refund` or `put`), in order.
     pub fn paid(&self) -> Vec<String> {
         self.lines("paid")
     }
@@ -126,7 +137,7 @@ impl Project {
         wait_until(&format!("the shop has had {count} calls to {tool}"), || self.calls(tool) >= count);
     }
 
-    /// One that is too slow to end by itself is killed, and so writes nothing to `ended`.
+    /// Waits until every shop process has ended. One that was killed wrote nothing to `ended`, so this checks `/proc`.
     #[track_caller]
     pub fn wait_for_shops_to_end(&self) {
         let is_gone = |pid: &String| {

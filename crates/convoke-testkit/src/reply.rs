@@ -1,20 +1,20 @@
-//! What a script answers, in terms common to all wires.
+//! The answer that a test's script gives to a request, in terms that are common to all wires.
 
 use std::time::Duration;
 
 use serde_json::Value;
 
-use crate::Gate;
+use crate::wait::Gate;
 
 /// One scripted answer: pick a constructor, then chain modifiers.
 #[derive(Clone, Debug)]
 pub struct Reply {
-    pub(crate) kind: Kind,
+    pub(crate) kind: ReplyKind,
     pub(crate) ending: Ending,
     pub(crate) text: String,
-    pub(crate) calls: Vec<Call>,
+    pub(crate) calls: Vec<ScriptedToolCall>,
     pub(crate) thinking: Option<String>,
-    pub(crate) usage: Option<(u64, u64)>,
+    pub(crate) usage: Option<TokenCounts>,
     pub(crate) cached: u64,
     pub(crate) no_usage: bool,
     pub(crate) retry_after: Option<u64>,
@@ -23,7 +23,7 @@ pub struct Reply {
 }
 
 #[derive(Clone, Debug)]
-pub(crate) enum Kind {
+pub(crate) enum ReplyKind {
     Message,
     Error(u16),
     ErrorBody(u16, Value),
@@ -31,6 +31,13 @@ pub(crate) enum Kind {
     Frames(Vec<Value>),
 }
 
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct TokenCounts {
+    pub(crate) input: u64,
+    pub(crate) output: u64,
+}
+
+/// How a streamed reply ends.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Ending {
     Complete,
@@ -40,7 +47,7 @@ pub(crate) enum Ending {
 }
 
 #[derive(Clone, Debug)]
-pub(crate) struct Call {
+pub(crate) struct ScriptedToolCall {
     pub(crate) name: String,
     pub(crate) args: String,
 }
@@ -48,7 +55,7 @@ pub(crate) struct Call {
 impl Reply {
     pub fn text(text: impl Into<String>) -> Self {
         Self {
-            kind: Kind::Message,
+            kind: ReplyKind::Message,
             ending: Ending::Complete,
             text: text.into(),
             calls: Vec::new(),
@@ -62,6 +69,7 @@ impl Reply {
         }
     }
 
+    /// A reply that calls one tool.
     pub fn call(name: &str, args: Value) -> Self {
         Self::text("").and_call(name, args)
     }
@@ -69,49 +77,56 @@ impl Reply {
     /// A call whose arguments may be malformed. Gemini's wire cannot carry those, so there the reply ends
     /// with `MALFORMED_FUNCTION_CALL` instead.
     pub fn raw_call(name: &str, args: &str) -> Self {
-        Self { calls: vec![Call { name: name.to_owned(), args: args.to_owned() }], ..Self::text("") }
+        Self {
+            calls: vec![ScriptedToolCall { name: name.to_owned(), args: args.to_owned() }],
+            ..Self::text("")
+        }
     }
 
     /// An HTTP error, in the provider's error body.
     pub fn error(status: u16, message: &str) -> Self {
-        Self { kind: Kind::Error(status), ..Self::text(message) }
+        Self { kind: ReplyKind::Error(status), ..Self::text(message) }
     }
 
     /// An HTTP error with exactly this body.
     pub fn error_body(status: u16, body: Value) -> Self {
-        Self { kind: Kind::ErrorBody(status, body), ..Self::text("") }
+        Self { kind: ReplyKind::ErrorBody(status, body), ..Self::text("") }
     }
 
-    /// A 400, except on Responses, which reports this inside the stream after a 200.
+    /// The provider's error for a prompt that is too long. It is a 400, except that Responses reports it inside the
+    /// stream after a 200.
     pub fn context_too_long() -> Self {
-        Self { kind: Kind::ContextTooLong, ..Self::text("") }
+        Self { kind: ReplyKind::ContextTooLong, ..Self::text("") }
     }
 
     /// These SSE data frames, then `[DONE]` on Chat Completions; the other wires have no such sentinel.
     /// Where the wire names its events, a frame's `type` is its name.
     pub fn frames(frames: Vec<Value>) -> Self {
-        Self { kind: Kind::Frames(frames), ..Self::text("") }
+        Self { kind: ReplyKind::Frames(frames), ..Self::text("") }
     }
 
+    /// Adds a tool call to the reply.
     pub fn and_call(mut self, name: &str, args: Value) -> Self {
-        self.calls.push(Call { name: name.to_owned(), args: args.to_string() });
+        self.calls.push(ScriptedToolCall { name: name.to_owned(), args: args.to_string() });
         self
     }
 
-    /// Thinks first. If the reply calls a tool, later requests must bring the thinking back unchanged.
+    /// Sends this reasoning first. If the reply calls a tool, later requests must send it back unchanged.
     pub fn thinking(self, thinking: &str) -> Self {
         Self { thinking: Some(thinking.to_owned()), ..self }
     }
 
-    /// `input` is the whole prompt, cached tokens included. The default is a token per four bytes.
+    /// Reports these token counts. `input` includes cached tokens. The default is one token for every four bytes.
     pub fn usage(self, input: u64, output: u64) -> Self {
-        Self { usage: Some((input, output)), ..self }
+        Self { usage: Some(TokenCounts { input, output }), ..self }
     }
 
+    /// Reports this many of the input tokens as cached.
     pub fn cached(self, tokens: u64) -> Self {
         Self { cached: tokens, ..self }
     }
 
+    /// Reports no token counts at all.
     pub fn no_usage(self) -> Self {
         Self { no_usage: true, ..self }
     }
@@ -138,11 +153,13 @@ impl Reply {
     }
 
     /// Waits this long before sending the headers.
+    #[deprecated(note = "rename:delayed")]
     pub fn after(self, delay: Duration) -> Self {
         Self { delay: Some(delay), ..self }
     }
 
-    /// Sends the headers and the first frame, then waits for the gate. An HTTP error waits whole.
+    /// Sends the headers and the first frame, then waits for the gate. An HTTP error sends nothing until then.
+    #[deprecated(note = "rename:held_until")]
     pub fn held(self, gate: &Gate) -> Self {
         Self { gate: Some(gate.clone()), ..self }
     }

@@ -1,11 +1,12 @@
-//! The JSON Schema forms that each provider refuses.
+//! Checks a JSON Schema against each provider's restrictions.
 
 use serde_json::Value;
 
-use crate::wire::{Checked, list};
+use crate::error::CheckResult;
+use crate::json::list;
 
 /// The schema and every schema inside it.
-fn nodes(schema: &Value) -> Vec<&Value> {
+fn subschemas(schema: &Value) -> Vec<&Value> {
     let mut found = vec![schema];
     for (keyword, value) in schema.as_object().into_iter().flatten() {
         let children: Vec<&Value> = match (keyword.as_str(), value) {
@@ -14,7 +15,7 @@ fn nodes(schema: &Value) -> Vec<&Value> {
             ("items" | "additionalProperties", Value::Object(_)) => vec![value],
             _ => Vec::new(),
         };
-        found.extend(children.into_iter().flat_map(nodes));
+        found.extend(children.into_iter().flat_map(subschemas));
     }
     found
 }
@@ -25,36 +26,39 @@ fn has_type(schema: &Value, name: &str) -> bool {
 }
 
 /// Refuses a schema that has any of the space-separated `keywords`.
-fn forbid(schema: &Value, keywords: &str, place: &str) -> Checked {
+fn forbid(schema: &Value, keywords: &str, place: &str) -> CheckResult {
     for keyword in keywords.split(' ') {
         refuse_if!(schema.get(keyword).is_some(), "Invalid schema: '{keyword}' is not permitted {place}");
     }
     Ok(())
 }
 
-fn closed(node: &Value) -> Checked {
-    let open = has_type(node, "object") && node["additionalProperties"] != false;
-    refuse_if!(open, "Invalid schema: a strict object must set 'additionalProperties' to false");
+fn check_closed(node: &Value) -> CheckResult {
+    let allows_extra_properties = has_type(node, "object") && node["additionalProperties"] != false;
+    refuse_if!(
+        allows_extra_properties,
+        "Invalid schema: a strict object must set 'additionalProperties' to false"
+    );
     Ok(())
 }
 
-pub(crate) fn object_root(schema: &Value) -> Checked {
+pub(crate) fn check_object_root(schema: &Value) -> CheckResult {
     refuse_if!(schema["type"] != "object", "Invalid schema: the root must have type 'object'");
     Ok(())
 }
 
 /// Function parameters and output formats; strict mode follows OpenAI's Structured Outputs guide.
-pub(crate) fn openai(schema: &Value, strict: bool) -> Checked {
-    object_root(schema)?;
+pub(crate) fn check_openai(schema: &Value, strict: bool) -> CheckResult {
+    check_object_root(schema)?;
     forbid(schema, "oneOf anyOf allOf enum not", "at the top level")?;
     refuse_if!(!schema["properties"].is_object(), "Invalid schema: object schema missing properties");
-    for node in nodes(schema) {
-        let bare = has_type(node, "array") && node["items"].is_null();
-        refuse_if!(bare, "Invalid schema: array schema missing items");
+    for node in subschemas(schema) {
+        let lacks_items = has_type(node, "array") && node["items"].is_null();
+        refuse_if!(lacks_items, "Invalid schema: array schema missing items");
         if !strict {
             continue;
         }
-        closed(node)?;
+        check_closed(node)?;
         forbid(node, "oneOf allOf not if then else dependentRequired dependentSchemas", "in strict mode")?;
         let typed = ["type", "anyOf", "$ref"].iter().any(|keyword| node.get(*keyword).is_some());
         refuse_if!(!typed, "Invalid schema: a strict schema must have a 'type'");
@@ -66,15 +70,15 @@ pub(crate) fn openai(schema: &Value, strict: bool) -> Checked {
     Ok(())
 }
 
-pub(crate) fn anthropic_tool(schema: &Value) -> Checked {
-    object_root(schema)?;
+pub(crate) fn check_anthropic_tool(schema: &Value) -> CheckResult {
+    check_object_root(schema)?;
     forbid(schema, "oneOf anyOf allOf", "at the top level of input_schema")
 }
 
 /// Strict tools and output formats, after Anthropic's "Structured outputs schema rules".
-pub(crate) fn anthropic_strict(schema: &Value) -> Checked {
-    for node in nodes(schema) {
-        closed(node)?;
+pub(crate) fn check_anthropic_strict(schema: &Value) -> CheckResult {
+    for node in subschemas(schema) {
+        check_closed(node)?;
         forbid(node, "oneOf not minLength maxLength maxItems uniqueItems", "in strict mode")?;
         forbid(node, "minimum maximum exclusiveMinimum exclusiveMaximum multipleOf", "in strict mode")?;
         refuse_if!(node["minItems"].as_u64() > Some(1), "Invalid schema: 'minItems' must be 0 or 1");
@@ -86,11 +90,11 @@ pub(crate) fn anthropic_strict(schema: &Value) -> Checked {
 }
 
 /// Gemini's `parameters` and `responseSchema`, which are protobuf `Schema` messages, not JSON Schema.
-pub(crate) fn gemini(schema: &Value) -> Checked {
+pub(crate) fn check_gemini(schema: &Value) -> CheckResult {
     const FIELDS: &str = "type format title description nullable enum items minItems maxItems properties \
         required minProperties maxProperties minimum maximum minLength maxLength pattern example anyOf \
         propertyOrdering default";
-    for node in nodes(schema) {
+    for node in subschemas(schema) {
         for (keyword, _) in node.as_object().into_iter().flatten() {
             let known = FIELDS.split(' ').any(|field| field == keyword.as_str());
             refuse_if!(!known, "Invalid JSON payload received. Unknown name \"{keyword}\" in a schema");

@@ -1,4 +1,4 @@
-//! The loopback HTTP server: admits a request, asks the script, and paces the answer.
+//! The mock's HTTP server. It validates a request, asks the script for a reply, and streams that with any delay.
 
 use std::convert::Infallible;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -16,9 +16,12 @@ use futures::{StreamExt, stream};
 use serde_json::Value;
 use tokio::sync::oneshot;
 
-use crate::thinking::Thoughts;
-use crate::wire::{Answer, Failure};
-use crate::{Gate, Reply, Seen, Wire};
+use crate::error::HttpError;
+use crate::reply::Reply;
+use crate::request::{Seen, Wire};
+use crate::thinking::IssuedThinking;
+use crate::wait::Gate;
+use crate::wire::Exchange;
 
 type Script = Box<dyn Fn(&Seen) -> Reply + Send + Sync>;
 
@@ -26,7 +29,13 @@ type Script = Box<dyn Fn(&Seen) -> Reply + Send + Sync>;
 pub struct Mock {
     url: String,
     shared: Arc<Shared>,
-    running: Option<(oneshot::Sender<()>, JoinHandle<()>)>,
+    running: Option<ServerThread>,
+}
+
+struct ServerThread {
+    /// Dropping it stops the server.
+    stop: oneshot::Sender<()>,
+    thread: JoinHandle<()>,
 }
 
 struct Shared {
@@ -37,9 +46,9 @@ struct Shared {
 
 #[derive(Default)]
 struct Log {
-    seen: Vec<Seen>,
-    refused: Vec<String>,
-    thoughts: Thoughts,
+    accepted: Vec<Seen>,
+    refusals: Vec<String>,
+    issued: IssuedThinking,
     in_flight: usize,
     peak: usize,
 }
@@ -50,7 +59,7 @@ impl Mock {
         Self::launch(None, Box::new(script))
     }
 
-    /// Starts a server that demands this key and the provider's version header, and echoes a wrong key.
+    /// Starts a server that requires this key and the provider's version header. Its error quotes a wrong key.
     pub fn with_key(key: &str, script: impl Fn(&Seen) -> Reply + Send + Sync + 'static) -> Mock {
         Self::launch(Some(key.to_owned()), Box::new(script))
     }
@@ -61,16 +70,19 @@ impl Mock {
     }
 
     /// The accepted requests, in order.
+    #[deprecated(note = "rename:requests")]
     pub fn seen(&self) -> Vec<Seen> {
-        self.shared.log().seen.clone()
+        self.shared.log().accepted.clone()
     }
 
     /// Why each refused request was refused. Scripted errors are not among them.
+    #[deprecated(note = "rename:refusals")]
     pub fn refused(&self) -> Vec<String> {
-        self.shared.log().refused.clone()
+        self.shared.log().refusals.clone()
     }
 
-    /// The most requests in flight at once. Use [`Reply::after`] or [`Reply::held`] to make them overlap.
+    /// The most requests in flight at once. Use `Reply::delayed` or `Reply::held_until` to make them overlap.
+    #[deprecated(note = "rename:peak_in_flight")]
     pub fn peak(&self) -> usize {
         self.shared.log().peak
     }
@@ -89,7 +101,8 @@ impl Mock {
                 let listener = tokio::net::TcpListener::from_std(listener).expect("the runtime has I/O");
                 // Small writes would otherwise wait for delayed acknowledgements.
                 let listener = listener.tap_io(|socket| {
-                    let _ = socket.set_nodelay(true);
+                    // If this fails, the replies are only slower.
+                    socket.set_nodelay(true).ok();
                 });
                 tokio::select! {
                     _ = axum::serve(listener, app).into_future() => {}
@@ -99,15 +112,16 @@ impl Mock {
             // Drops held connections, and does not wait for a script that is still blocked.
             runtime.shutdown_background();
         });
-        Mock { url, shared, running: Some((stop, thread)) }
+        Mock { url, shared, running: Some(ServerThread { stop, thread }) }
     }
 }
 
 impl Drop for Mock {
     fn drop(&mut self) {
-        if let Some((stop, thread)) = self.running.take() {
+        if let Some(ServerThread { stop, thread }) = self.running.take() {
             drop(stop);
-            let _ = thread.join();
+            // A panic on that thread has already been printed, and panicking again in `drop` could abort the tests.
+            thread.join().ok();
         }
     }
 }
@@ -118,57 +132,64 @@ impl Shared {
     }
 
     /// Checks and logs a request, and returns it with its serial number.
-    fn admit(&self, wire: Wire, head: &Parts, bytes: &[u8], at: Instant) -> Result<(Seen, usize), Failure> {
+    fn accept(
+        &self,
+        wire: Wire,
+        head: &Parts,
+        bytes: &[u8],
+        arrival: Instant,
+    ) -> Result<(Seen, usize), HttpError> {
         if let Some(key) = &self.key {
             wire.authorize(head, key)?;
         }
-        let invalid = |why: String| Failure::new(400, why);
-        let body: Value =
-            serde_json::from_slice(bytes).map_err(|why| invalid(format!("Invalid JSON: {why}")))?;
-        let mut seen = Seen::new(wire, wire.model(head, &body).map_err(invalid)?, bytes.len(), at);
+        let body: Value = serde_json::from_slice(bytes)
+            .map_err(|error| HttpError::new(400, format!("Invalid JSON: {error}")))?;
+        let mut request = Seen::new(wire, wire.requested_model(head, &body)?, bytes.len(), arrival);
         let mut log = self.log();
-        wire.read(&body, &log.thoughts, &mut seen).map_err(invalid)?;
-        seen.body = body;
-        seen.target = head.uri.to_string();
-        log.seen.push(seen.clone());
-        Ok((seen, log.seen.len()))
+        wire.read_request(&body, &log.issued, &mut request)?;
+        request.body = body;
+        request.target = head.uri.to_string();
+        log.accepted.push(request.clone());
+        Ok((request, log.accepted.len()))
     }
 
-    fn refuse(&self, wire: Wire, failure: &Failure) -> Response {
-        self.log().refused.push(failure.message.clone());
-        error_response(wire, failure)
+    fn refuse(&self, wire: Wire, error: &HttpError) -> Response {
+        self.log().refusals.push(error.message.clone());
+        error_response(wire, error)
     }
 }
 
-/// Counts a request until its answer is free to go. Counting to the last byte would race with the
-/// client's next request, and overstate the peak.
-struct InFlight(Arc<Shared>);
+/// Counts a request as in flight until nothing holds back its reply. Counting to the last byte would race
+/// with the client's next request, and overstate the peak.
+struct InFlightGuard {
+    shared: Arc<Shared>,
+}
 
-impl InFlight {
+impl InFlightGuard {
     fn new(shared: &Arc<Shared>) -> Self {
         let mut log = shared.log();
         log.in_flight += 1;
         log.peak = log.peak.max(log.in_flight);
-        Self(Arc::clone(shared))
+        Self { shared: Arc::clone(shared) }
     }
 
-    async fn until(self, gate: Option<Gate>) {
+    async fn release_after(self, gate: Option<Gate>) {
         if let Some(gate) = gate {
-            gate.opened().await;
+            gate.wait_until_open().await;
         }
     }
 }
 
-impl Drop for InFlight {
+impl Drop for InFlightGuard {
     fn drop(&mut self) {
-        self.0.log().in_flight -= 1;
+        self.shared.log().in_flight -= 1;
     }
 }
 
-async fn handle(State(shared): State<Arc<Shared>>, request: Request) -> Response {
-    let at = Instant::now();
-    let flight = InFlight::new(&shared);
-    let (head, body) = request.into_parts();
+async fn handle(State(shared): State<Arc<Shared>>, http_request: Request) -> Response {
+    let arrival = Instant::now();
+    let in_flight = InFlightGuard::new(&shared);
+    let (head, body) = http_request.into_parts();
     let Ok(bytes) = to_bytes(body, usize::MAX).await else {
         // The client went away while sending.
         return StatusCode::BAD_REQUEST.into_response();
@@ -177,55 +198,59 @@ async fn handle(State(shared): State<Arc<Shared>>, request: Request) -> Response
         return Json(serde_json::json!({"data": [{"id": "scripted"}, {"id": "scripted-mini"}]}))
             .into_response();
     }
-    let Some(wire) = Wire::at(head.uri.path()).filter(|_| head.method == Method::POST) else {
+    let wire = if head.method == Method::POST { Wire::for_path(head.uri.path()) } else { None };
+    let Some(wire) = wire else {
         let message = format!("Invalid URL ({} {})", head.method, head.uri.path());
-        return shared.refuse(Wire::Chat, &Failure::new(404, message));
+        return shared.refuse(Wire::Chat, &HttpError::new(404, message));
     };
-    let (seen, serial) = match shared.admit(wire, &head, &bytes, at) {
-        Ok(admitted) => admitted,
-        Err(failure) => return shared.refuse(wire, &failure),
+    let (request, serial) = match shared.accept(wire, &head, &bytes, arrival) {
+        Ok(accepted) => accepted,
+        Err(error) => return shared.refuse(wire, &error),
     };
     let owner = Arc::clone(&shared);
     let scripted = tokio::task::spawn_blocking(move || {
-        let reply = (owner.script)(&seen);
-        (seen, reply)
+        let reply = (owner.script)(&request);
+        (request, reply)
     });
-    let (seen, reply) = match scripted.await {
+    let (request, reply) = match scripted.await {
         Ok(both) => both,
-        Err(why) => return shared.refuse(wire, &Failure::new(400, format!("the script failed: {why}"))),
+        Err(error) => {
+            return shared.refuse(wire, &HttpError::new(400, format!("the script failed: {error}")));
+        }
     };
 
-    let answer = Answer { seen: &seen, reply: &reply, serial };
-    if let (Some(thinking), Some(call)) = (&reply.thinking, answer.first_call()) {
-        shared.log().thoughts.record(&seen, &call, thinking);
+    let exchange = Exchange { request: &request, reply: &reply, serial };
+    if let (Some(thinking), Some(call)) = (&reply.thinking, exchange.first_call_key()) {
+        shared.log().issued.record(&request, &call, thinking);
     }
     if let Some(delay) = reply.delay {
         tokio::time::sleep(delay).await;
     }
-    match answer.events() {
-        Ok(events) => stream_response(&events, flight, reply.gate.clone()),
-        Err(mut failure) => {
-            flight.until(reply.gate.clone()).await;
-            failure.retry_after = reply.retry_after;
-            error_response(wire, &failure)
+    match exchange.events() {
+        Ok(events) => stream_response(&events, in_flight, reply.gate.clone()),
+        Err(mut error) => {
+            in_flight.release_after(reply.gate.clone()).await;
+            error.retry_after = reply.retry_after;
+            error_response(wire, &error)
         }
     }
 }
 
-fn error_response(wire: Wire, failure: &Failure) -> Response {
-    let status = StatusCode::from_u16(failure.status).expect("a scripted status has three digits");
-    let mut response = (status, Json(wire.error(failure))).into_response();
-    if let Some(seconds) = failure.retry_after {
+fn error_response(wire: Wire, error: &HttpError) -> Response {
+    let status = StatusCode::from_u16(error.status).expect("a scripted status has three digits");
+    let mut response = (status, Json(wire.error_body(error))).into_response();
+    if let Some(seconds) = error.retry_after {
         response.headers_mut().insert(header::RETRY_AFTER, HeaderValue::from(seconds));
     }
     response
 }
 
-fn stream_response(events: &[String], flight: InFlight, gate: Option<Gate>) -> Response {
+fn stream_response(events: &[String], in_flight: InFlightGuard, gate: Option<Gate>) -> Response {
     let (first, rest) = events.split_at(events.len().min(1));
-    let (first, rest) = (chunks(first), chunks(rest));
+    let first = split_into_chunks(first);
+    let rest = split_into_chunks(rest);
     let rest = stream::once(async move {
-        flight.until(gate).await;
+        in_flight.release_after(gate).await;
         stream::iter(rest)
     });
     let body = stream::iter(first).chain(rest.flatten()).map(Ok::<Vec<u8>, Infallible>);
@@ -233,11 +258,11 @@ fn stream_response(events: &[String], flight: InFlight, gate: Option<Gate>) -> R
 }
 
 /// Makes two HTTP chunks of each event, split inside its first multi-byte character or else in half.
-fn chunks(events: &[String]) -> Vec<Vec<u8>> {
+fn split_into_chunks(events: &[String]) -> Vec<Vec<u8>> {
     let mut chunks = Vec::new();
     for event in events {
-        let at = event.bytes().position(|byte| !byte.is_ascii()).map_or(event.len() / 2, |lead| lead + 1);
-        let (before, after) = event.as_bytes().split_at(at);
+        let middle = event.bytes().position(|byte| !byte.is_ascii()).map_or(event.len() / 2, |lead| lead + 1);
+        let (before, after) = event.as_bytes().split_at(middle);
         chunks.extend([before.to_vec(), after.to_vec()]);
     }
     chunks

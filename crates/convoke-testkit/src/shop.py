@@ -1,7 +1,13 @@
-"""An MCP server over stdio for tests. It keeps its records in its working folder.
+"""An MCP server over stdio for tests. It records what it does in files in its working folder.
 
-`calls` gets a line for every call, and `paid` one for every write. After doing its
-work, any call waits for the file named by `hold`, and ends the server if `die` is set.
+`calls` gets a line for every call, and `paid` one for every write. `pids` and `ended` get the
+process id when the server starts and when its input ends.
+
+Any call takes these arguments, which act after its work is done and before it replies:
+`seconds` sleeps, `hold` waits until the file of that name exists, and `die` ends the server.
+
+The variable MORE_TOOLS adds read-only tools, BROKEN_LIST makes listing the tools fail, and
+STUBBORN keeps the server running after its input ends.
 """
 
 import json
@@ -11,7 +17,7 @@ import threading
 import time
 
 LOCK = threading.Lock()
-UNDER_WAY = []
+CALLS_IN_PROGRESS = []
 READS = ["echo", "get_order", "get_stock", "flaky", "text", "env"]
 ORDERS = {"A1": {"status": "paid", "skus": ["X1", "Y2"]}, "A2": {"status": "unpaid", "skus": []}}
 
@@ -50,7 +56,7 @@ def call(tool, args):
     except LookupError as error:
         result = {"content": [{"type": "text", "text": f"no: {error}"}], "isError": True}
     append("calls", f"{tool} {json.dumps(args, ensure_ascii=False)}")
-    UNDER_WAY.pop()
+    CALLS_IN_PROGRESS.pop()
     time.sleep(args.get("seconds", 0))
     while "hold" in args and not os.path.exists(args["hold"]):
         time.sleep(0.005)
@@ -96,9 +102,9 @@ for line in sys.stdin.buffer:
     message = json.loads(line)
     if "id" in message and "method" in message:
         if message["method"] == "tools/call":
-            UNDER_WAY.append(message)
+            CALLS_IN_PROGRESS.append(message)
         threading.Thread(target=answer, args=(message,), daemon=True).start()
-while UNDER_WAY:
+while CALLS_IN_PROGRESS:
     time.sleep(0.001)
 append("ended", str(os.getpid()))
 while "STUBBORN" in os.environ:

@@ -1,30 +1,41 @@
-//! Signs thinking, and remembers which tool calls it led to so that a wire can demand it back.
+//! Signs the reasoning that the mock sends, and remembers its tool calls so that later requests must send it back.
 //!
-//! The demand covers the whole history, as DeepSeek's does. The other providers let some omissions pass
-//! (earlier turns, for one) but then answer without the lost reasoning, which a test could not notice.
+//! The mock requires this for the whole history, as DeepSeek does. Other providers accept some omissions, such as in
+//! earlier turns, but then answer without the lost reasoning, which a test could not notice.
 
 use std::collections::HashMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use crate::{Seen, Wire};
+use crate::request::{Seen, Wire};
 
 /// The thinking issued so far, by wire, model and the turn's first call.
 #[derive(Default)]
-pub(crate) struct Thoughts(HashMap<String, Vec<String>>);
+pub(crate) struct IssuedThinking {
+    by_call: HashMap<CallKey, Vec<String>>,
+}
 
-impl Thoughts {
-    pub(crate) fn record(&mut self, seen: &Seen, call: &str, thinking: &str) {
-        self.0.entry(key(seen, call)).or_default().push(thinking.to_owned());
+#[derive(PartialEq, Eq, Hash)]
+struct CallKey {
+    wire: Wire,
+    model: String,
+    call: String,
+}
+
+impl IssuedThinking {
+    pub(crate) fn record(&mut self, request: &Seen, call: &str, thinking: &str) {
+        self.by_call.entry(key(request, call)).or_default().push(thinking.to_owned());
     }
 
-    /// Whether thinking was issued with this call and `present` does not find it in the request.
-    pub(crate) fn lost(&self, seen: &Seen, call: &str, present: impl Fn(&str) -> bool) -> bool {
-        self.0.get(&key(seen, call)).is_some_and(|issued| !issued.iter().any(|text| present(text.as_str())))
+    /// Whether thinking was issued with this call and `is_present` does not find it in the request.
+    pub(crate) fn is_missing(&self, request: &Seen, call: &str, is_present: impl Fn(&str) -> bool) -> bool {
+        self.by_call
+            .get(&key(request, call))
+            .is_some_and(|issued| !issued.iter().any(|text| is_present(text.as_str())))
     }
 }
 
-fn key(seen: &Seen, call: &str) -> String {
-    format!("{:?} {} {call}", seen.wire, seen.model)
+fn key(request: &Seen, call: &str) -> CallKey {
+    CallKey { wire: request.wire, model: request.model.clone(), call: call.to_owned() }
 }
 
 /// An opaque base64 token that depends on the wire and the text.

@@ -1,12 +1,14 @@
-//! Waiting for a condition instead of a length of time.
+//! Lets a test wait for a condition instead of sleeping.
 
 use std::time::{Duration, Instant};
 
 use tokio::sync::watch;
 
-/// Holds replies until the test lets them go. Clones share one gate, and it never closes again.
+/// Holds back replies until the test opens it. Clones share one gate, and once open it stays open.
 #[derive(Clone, Debug, Default)]
-pub struct Gate(watch::Sender<bool>);
+pub struct Gate {
+    is_open: watch::Sender<bool>,
+}
 
 impl Gate {
     pub fn new() -> Self {
@@ -14,11 +16,11 @@ impl Gate {
     }
 
     pub fn open(&self) {
-        self.0.send_replace(true);
+        self.is_open.send_replace(true);
     }
 
-    pub(crate) async fn opened(&self) {
-        let mut state = self.0.subscribe();
+    pub(crate) async fn wait_until_open(&self) {
+        let mut state = self.is_open.subscribe();
         state.wait_for(|open| *open).await.expect("this gate keeps the sender alive");
     }
 }

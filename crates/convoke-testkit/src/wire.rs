@@ -1,4 +1,7 @@
-//! Picks the wire for a request, and holds what the wires share.
+//! Dispatches a request to its wire's module, and holds what those modules share.
+//!
+//! Each module has `read_request`, which validates a request as the provider would, and `write_frames`, which turns a
+//! reply into the provider's stream.
 
 mod anthropic;
 mod chat;
@@ -9,55 +12,24 @@ mod responses;
 use axum::http::request::Parts;
 use serde_json::Value;
 
-use crate::reply::{Ending, Kind};
-use crate::thinking::Thoughts;
-use crate::{Reply, Seen};
-
-/// A provider's streaming protocol.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Wire {
-    Chat,
-    Responses,
-    Anthropic,
-    Gemini,
-    Ollama,
-}
-
-/// The error is the reason for a 400.
-pub(crate) type Checked = Result<(), String>;
-
-/// An HTTP error, before a wire gives it a body.
-pub(crate) struct Failure {
-    pub(crate) status: u16,
-    pub(crate) message: String,
-    code: Option<&'static str>,
-    pub(crate) retry_after: Option<u64>,
-    /// In place of the wire's own.
-    body: Option<Box<Value>>,
-}
-
-impl Failure {
-    pub(crate) fn new(status: u16, message: impl Into<String>) -> Self {
-        Self { status, message: message.into(), code: None, retry_after: None, body: None }
-    }
-
-    fn code(self, code: &'static str) -> Self {
-        Self { code: Some(code), ..self }
-    }
-}
+use crate::error::{CheckResult, HttpError, InvalidRequestError};
+use crate::json::string;
+use crate::reply::{Ending, Reply, ReplyKind, TokenCounts};
+use crate::request::{Seen, Wire};
+use crate::thinking::IssuedThinking;
 
 impl Wire {
-    pub(crate) fn at(path: &str) -> Option<Self> {
+    pub(crate) fn for_path(path: &str) -> Option<Self> {
         match path {
             "/v1/chat/completions" => Some(Self::Chat),
             "/v1/responses" => Some(Self::Responses),
             "/v1/messages" => Some(Self::Anthropic),
             "/api/chat" => Some(Self::Ollama),
-            _ => gemini::model(path).map(|_| Self::Gemini),
+            _ => gemini::model_in_path(path).map(|_| Self::Gemini),
         }
     }
 
-    pub(crate) fn authorize(self, head: &Parts, key: &str) -> Result<(), Failure> {
+    pub(crate) fn authorize(self, head: &Parts, key: &str) -> Result<(), HttpError> {
         match self {
             Self::Chat | Self::Responses | Self::Ollama => chat::authorize(head, key),
             Self::Anthropic => anthropic::authorize(head, key),
@@ -65,37 +37,42 @@ impl Wire {
         }
     }
 
-    /// The model asked for. Refuses a request that is not for a stream, which no provider would.
-    pub(crate) fn model(self, head: &Parts, body: &Value) -> Result<String, String> {
-        let (model, streams) = match gemini::model(head.uri.path()) {
-            Some(model) => (model, gemini::streams(head)),
+    /// Returns the name of the model. Unlike a real provider, it refuses a request that does not ask for a stream.
+    pub(crate) fn requested_model(self, head: &Parts, body: &Value) -> Result<String, InvalidRequestError> {
+        let (model, is_streaming) = match gemini::model_in_path(head.uri.path()) {
+            Some(model) => (model, gemini::is_streaming(head)),
             None => (string(&body["model"]), body["stream"] == true),
         };
         refuse_if!(model.is_empty(), "model: a model is required");
-        refuse_if!(!streams, "this server answers {self:?} requests only as an SSE stream");
+        refuse_if!(!is_streaming, "this server answers {self:?} requests only as an SSE stream");
         Ok(model.to_owned())
     }
 
-    /// Checks the body and fills in `seen` from it.
-    pub(crate) fn read(self, body: &Value, thoughts: &Thoughts, seen: &mut Seen) -> Checked {
+    /// Checks the body and fills in `request` from it.
+    pub(crate) fn read_request(
+        self,
+        body: &Value,
+        issued: &IssuedThinking,
+        request: &mut Seen,
+    ) -> CheckResult {
         match self {
-            Self::Chat => chat::read(body, thoughts, seen),
-            Self::Responses => responses::read(body, thoughts, seen),
-            Self::Anthropic => anthropic::read(body, thoughts, seen),
-            Self::Gemini => gemini::read(body, thoughts, seen),
-            Self::Ollama => ollama::read(body, thoughts, seen),
+            Self::Chat => chat::read_request(body, issued, request),
+            Self::Responses => responses::read_request(body, issued, request),
+            Self::Anthropic => anthropic::read_request(body, issued, request),
+            Self::Gemini => gemini::read_request(body, issued, request),
+            Self::Ollama => ollama::read_request(body, issued, request),
         }
     }
 
-    pub(crate) fn error(self, failure: &Failure) -> Value {
-        if let Some(body) = &failure.body {
+    pub(crate) fn error_body(self, error: &HttpError) -> Value {
+        if let Some(body) = &error.body {
             return Value::clone(body);
         }
         match self {
-            Self::Chat | Self::Responses => chat::error(failure),
-            Self::Anthropic => anthropic::error(failure),
-            Self::Gemini => gemini::error(failure),
-            Self::Ollama => serde_json::json!({"error": failure.message}),
+            Self::Chat | Self::Responses => chat::error_body(error),
+            Self::Anthropic => anthropic::error_body(error),
+            Self::Gemini => gemini::error_body(error),
+            Self::Ollama => serde_json::json!({"error": error.message}),
         }
     }
 
@@ -109,34 +86,37 @@ impl Wire {
     }
 }
 
-/// A reply on its way to one request.
-pub(crate) struct Answer<'a> {
-    pub(crate) seen: &'a Seen,
+/// A request together with the script's reply to it.
+pub(crate) struct Exchange<'a> {
+    pub(crate) request: &'a Seen,
     pub(crate) reply: &'a Reply,
-    /// The request's place among those accepted.
+    /// The request's position among those accepted, counting from 1.
     pub(crate) serial: usize,
 }
 
-impl Answer<'_> {
+impl Exchange<'_> {
     /// The SSE events to send, or the HTTP error.
-    pub(crate) fn events(&self) -> Result<Vec<String>, Failure> {
-        let (wire, reply) = (self.seen.wire, self.reply);
+    pub(crate) fn events(&self) -> Result<Vec<String>, HttpError> {
+        let wire = self.request.wire;
+        let reply = self.reply;
         let frames = match (&reply.kind, wire) {
-            (Kind::Error(status), _) => return Err(Failure::new(*status, reply.text.as_str())),
-            (Kind::ContextTooLong, Wire::Chat) => return Err(chat::too_long()),
-            (Kind::ContextTooLong, Wire::Responses) => responses::too_long(self),
-            (Kind::ContextTooLong, Wire::Anthropic) => return Err(anthropic::too_long()),
-            (Kind::ContextTooLong, Wire::Gemini) => return Err(gemini::too_long()),
-            (Kind::ContextTooLong, Wire::Ollama) => return Err(Failure::new(400, ollama::TOO_LONG)),
-            (Kind::ErrorBody(status, body), _) => {
-                return Err(Failure { body: Some(Box::new(body.clone())), ..Failure::new(*status, "") });
+            (ReplyKind::Error(status), _) => return Err(HttpError::new(*status, reply.text.as_str())),
+            (ReplyKind::ContextTooLong, Wire::Chat) => return Err(chat::context_too_long()),
+            (ReplyKind::ContextTooLong, Wire::Responses) => responses::context_too_long(self),
+            (ReplyKind::ContextTooLong, Wire::Anthropic) => return Err(anthropic::context_too_long()),
+            (ReplyKind::ContextTooLong, Wire::Gemini) => return Err(gemini::context_too_long()),
+            (ReplyKind::ContextTooLong, Wire::Ollama) => {
+                return Err(HttpError::new(400, ollama::CONTEXT_TOO_LONG));
             }
-            (Kind::Frames(frames), _) => frames.clone(),
-            (Kind::Message, Wire::Chat) => chat::write(self),
-            (Kind::Message, Wire::Responses) => responses::write(self),
-            (Kind::Message, Wire::Anthropic) => anthropic::write(self),
-            (Kind::Message, Wire::Gemini) => gemini::write(self),
-            (Kind::Message, Wire::Ollama) => ollama::write(self),
+            (ReplyKind::ErrorBody(status, body), _) => {
+                return Err(HttpError { body: Some(Box::new(body.clone())), ..HttpError::new(*status, "") });
+            }
+            (ReplyKind::Frames(frames), _) => frames.clone(),
+            (ReplyKind::Message, Wire::Chat) => chat::write_frames(self),
+            (ReplyKind::Message, Wire::Responses) => responses::write_frames(self),
+            (ReplyKind::Message, Wire::Anthropic) => anthropic::write_frames(self),
+            (ReplyKind::Message, Wire::Gemini) => gemini::write_frames(self),
+            (ReplyKind::Message, Wire::Ollama) => ollama::write_frames(self),
         };
         let mut events: Vec<String> = frames.iter().map(|frame| wire.encode(frame)).collect();
         if wire == Wire::Chat && matches!(reply.ending, Ending::Complete | Ending::OutOfTokens) {
@@ -145,35 +125,40 @@ impl Answer<'_> {
         Ok(events)
     }
 
-    /// How a later request will name this reply's first call.
-    pub(crate) fn first_call(&self) -> Option<String> {
+    /// The key by which a later request will identify this reply's first tool call.
+    pub(crate) fn first_call_key(&self) -> Option<String> {
         let call = self.reply.calls.first()?;
-        match self.seen.wire {
+        match self.request.wire {
             Wire::Gemini => gemini::function_call(self, 0, call).as_ref().map(gemini::call_key),
             _ => Some(self.call_id(0)),
         }
     }
 
-    /// Has the turn in it so that ids stay distinct in a conversation that moves between two mocks.
+    /// The id includes the turn, so that ids stay distinct in a conversation that moves between two mocks.
     fn call_id(&self, index: usize) -> String {
-        let prefix = if self.seen.wire == Wire::Anthropic { "toolu" } else { "call" };
-        format!("{prefix}_{}_{}_{index}", self.seen.turn, self.serial)
+        let prefix = if self.request.wire == Wire::Anthropic { "toolu" } else { "call" };
+        format!("{prefix}_{}_{}_{index}", self.request.turn, self.serial)
     }
 
-    /// Input and output tokens, unless the reply hides them.
-    fn usage(&self) -> Option<(u64, u64)> {
+    /// The token counts to report, which are estimated unless the reply gives them.
+    fn usage(&self) -> Option<TokenCounts> {
         let reply = self.reply;
+        if reply.no_usage {
+            return None;
+        }
         let calls: usize = reply.calls.iter().map(|call| call.name.len() + call.args.len()).sum();
         let written = reply.text.len() + calls + reply.thinking.as_ref().map_or(0, String::len);
-        let estimate = (self.seen.bytes.div_ceil(4) as u64, written.div_ceil(4) as u64);
-        (!reply.no_usage).then_some(reply.usage.unwrap_or(estimate))
+        let estimate =
+            TokenCounts { input: self.request.bytes.div_ceil(4) as u64, output: written.div_ceil(4) as u64 };
+        Some(reply.usage.unwrap_or(estimate))
     }
 }
 
-/// A whole stream, and the place where a broken one stops.
+/// Builds the frames of a stream.
 #[derive(Default)]
 struct Frames {
     all: Vec<Value>,
+    /// The index of the last frame with content. A stream that is cut stops just before it.
     last_piece: Option<usize>,
 }
 
@@ -182,20 +167,21 @@ impl Frames {
         self.all.push(frame);
     }
 
-    fn piece(&mut self, frame: Value) {
+    fn push_piece(&mut self, frame: Value) {
         self.last_piece = Some(self.all.len());
         self.all.push(frame);
     }
 
     /// Streams `text` in up to three pieces.
-    fn pieces(&mut self, text: &str, frame: impl Fn(String) -> Value) {
+    fn push_pieces(&mut self, text: &str, frame: impl Fn(String) -> Value) {
         let chars: Vec<char> = text.chars().collect();
         for piece in chars.chunks(chars.len().div_ceil(3).max(1)) {
-            self.piece(frame(piece.iter().collect()));
+            self.push_piece(frame(piece.iter().collect()));
         }
     }
 
-    fn end(mut self, ending: Ending, overloaded: Value) -> Vec<Value> {
+    /// Cuts the stream short if `ending` says so. `overloaded` is the wire's error frame.
+    fn finish(mut self, ending: Ending, overloaded: Value) -> Vec<Value> {
         if matches!(ending, Ending::Cut | Ending::Overloaded) {
             let opening = usize::from(self.all.len() > 1);
             self.all.truncate(self.last_piece.unwrap_or(opening));
@@ -207,40 +193,23 @@ impl Frames {
     }
 }
 
-pub(crate) fn list(value: &Value) -> &[Value] {
-    value.as_array().map(Vec::as_slice).unwrap_or_default()
-}
-
-fn string(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
-}
-
-/// The text of content that is either a string or a list of parts.
-fn text(content: &Value) -> String {
-    content.as_str().map_or_else(|| joined(list(content)), str::to_owned)
-}
-
-fn joined(parts: &[Value]) -> String {
-    parts.iter().filter_map(|part| part["text"].as_str()).collect::<Vec<_>>().join("\n")
-}
-
 fn header<'a>(head: &'a Parts, name: &str) -> &'a str {
     head.headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default()
 }
 
-/// Allows ASCII letters, digits and `marks`.
-fn check_name(what: &str, name: &str, marks: &str, longest: usize) -> Checked {
+/// Checks that a name has only ASCII letters, digits and the characters in `marks`.
+fn check_name(what: &str, name: &str, marks: &str, longest: usize) -> CheckResult {
     let allowed = name.chars().all(|c| c.is_ascii_alphanumeric() || marks.contains(c));
     let fits = allowed && (1..=longest).contains(&name.len());
     refuse_if!(!fits, "Invalid {what} '{name}': expected 1 to {longest} letters, digits or any of '{marks}'");
     Ok(())
 }
 
-/// Takes `id` off the calls that await a result, and says whether it was there.
-fn settle(open: &mut Vec<&str>, id: &str) -> bool {
-    let place = open.iter().position(|call| *call == id);
-    if let Some(place) = place {
-        open.remove(place);
+/// Removes `id` from the calls that await a result, and returns whether it was there.
+fn remove_unanswered(unanswered: &mut Vec<&str>, id: &str) -> bool {
+    let position = unanswered.iter().position(|call| *call == id);
+    if let Some(position) = position {
+        unanswered.remove(position);
     }
-    place.is_some()
+    position.is_some()
 }

@@ -1,13 +1,24 @@
-//! A request as a script sees it, in terms common to all wires.
+//! A request as a test's script sees it, in terms that are common to all wires.
 
 use std::time::Instant;
 
 use serde_json::Value;
 
-use crate::Wire;
+/// A provider's streaming HTTP API.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Wire {
+    /// OpenAI's Chat Completions.
+    Chat,
+    /// OpenAI's Responses.
+    Responses,
+    Anthropic,
+    Gemini,
+    Ollama,
+}
 
 /// A request that the mock accepted.
 #[derive(Clone, Debug)]
+#[deprecated(note = "rename:ReceivedRequest")]
 pub struct Seen {
     pub wire: Wire,
     /// The path and the query.
@@ -15,32 +26,34 @@ pub struct Seen {
     pub body: Value,
     /// The size of the HTTP body.
     pub bytes: usize,
+    #[deprecated(note = "rename:received_at")]
     pub at: Instant,
     pub model: String,
-    /// All system text, joined by newlines, less the line that gives the date.
+    /// All system text, joined by newlines, without the line that gives the date.
     pub system: String,
     /// What follows "Today is " in that line.
     pub today: String,
     /// The first user message.
     pub task: String,
     /// The text of the last user message or tool result.
+    #[deprecated(note = "rename:last_message")]
     pub last: String,
     /// All tool results, in order.
     pub results: Vec<String>,
     /// The names of the function tools offered.
     pub tools: Vec<String>,
-    /// Assistant turns so far.
+    /// How many assistant turns the conversation already has.
     pub turn: usize,
 }
 
 impl Seen {
-    pub(crate) fn new(wire: Wire, model: String, bytes: usize, at: Instant) -> Self {
+    pub(crate) fn new(wire: Wire, model: String, bytes: usize, arrival: Instant) -> Self {
         Self {
             wire,
             target: String::new(),
             body: Value::Null,
             bytes,
-            at,
+            at: arrival,
             model,
             system: String::new(),
             today: String::new(),
