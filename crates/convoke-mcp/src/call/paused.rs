@@ -52,7 +52,7 @@ impl PausedCalls {
         questions::pause(&requests, Held::Connection, id.into())
     }
 
-    /// Sends the server its answer, and returns the request to wait on. Returns `None` if this process does not have it.
+    /// Sends the server its answer, and returns the request to wait on, or `None` if this process does not have it.
     pub(super) fn resume_request(&self, resume: &Resume) -> Option<OpenRequest> {
         let PausedRequest { open, answer_sender, .. } =
             lock(&self.requests).remove(resume.state.as_str()?)?;

@@ -128,7 +128,8 @@ mod peers {
     #[tokio::test]
     #[ignore = "needs scripts/with-peers"]
     async fn mariadb() {
-        let (url, folder) = (std::env::var("PEER_MARIADB").unwrap(), tempfile::tempdir().unwrap());
+        let url = std::env::var("PEER_MARIADB").unwrap();
+        let folder = tempfile::tempdir().unwrap();
         let mut admin = sqlx::MySqlConnection::connect(&url).await.unwrap();
         raw_sql(CREATE_TABLES).execute(&mut admin).await.unwrap();
         raw_sql("CREATE OR REPLACE FUNCTION wipe() RETURNS INT BEGIN DELETE FROM orders; RETURN 1; END")

@@ -59,8 +59,9 @@ fn has_lost_digits(result: &serde_json::Value) -> bool {
 /// The id of a request whose response must be checked. Other requests already cope with getting no answer.
 fn id_to_check(message: &ClientJsonRpcMessage) -> Option<serde_json::Value> {
     let JsonRpcMessage::Request(request) = message else { return None };
-    matches!(request.request.method(), "tools/call" | "tools/list" | "resources/read" | "prompts/get")
-        .then(|| json!(request.id))
+    let is_checked =
+        matches!(request.request.method(), "tools/call" | "tools/list" | "resources/read" | "prompts/get");
+    if is_checked { Some(json!(request.id)) } else { None }
 }
 
 impl StreamableHttpClient for RepairingClient {

@@ -121,7 +121,8 @@ fn seccomp_filter(network: bool, group: Pid) -> Result<BpfProgram, Box<dyn Error
         (libc::SYS_socketpair, vec![SeccompRule::new(vec![datagrams])?]),
         (libc::SYS_setpgid, vec![SeccompRule::new(vec![is_not(1, group.as_raw_pid())?])?]),
     ];
-    // `setsid` would leave the process group, and io_uring can open sockets. The rest would let root bypass the sandbox.
+    // `setsid` would leave the process group, and io_uring can open sockets. The rest would let root bypass
+    // the sandbox.
     let always = [
         libc::SYS_setsid,
         libc::SYS_io_uring_setup,

@@ -77,7 +77,8 @@ impl From<driver::Error> for QueryError {
     }
 }
 
-/// Writes a parameter as a SQL literal. Everything but ASCII letters and digits is escaped, so nothing can end it early.
+/// Writes a parameter as a SQL literal. Everything but ASCII letters and digits is escaped, so no
+/// character can end the literal early.
 fn to_literal(value: &Value) -> String {
     let escape =
         |c: char| if c.is_ascii_alphanumeric() { c.to_string() } else { format!("\\U{:08X}", c as u32) };

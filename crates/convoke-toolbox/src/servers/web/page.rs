@@ -79,7 +79,8 @@ async fn on_large_stack<T: Send + 'static>(
 
 /// Finds the `charset=` in a Content-Type header or a `<meta>` tag.
 fn charset(declaration: &str) -> Option<&'static Encoding> {
-    let label = declaration.split_once("charset")?.1.trim_start_matches([' ', '=', '"', '\'']);
+    let (_, rest) = declaration.split_once("charset")?;
+    let label = rest.trim_start_matches([' ', '=', '"', '\'']);
     Encoding::for_label(label.split([';', '"', '\'', ' ', '/']).next()?.as_bytes())
 }
 
