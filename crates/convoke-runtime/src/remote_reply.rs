@@ -8,7 +8,7 @@ use convoke_core::remote::{Handle, Phase};
 use convoke_core::text::{clip, is_inner_path};
 use convoke_core::value::to_text;
 use convoke_core::{Artifact, File, Secrets};
-use convoke_mcp::Screen;
+use convoke_toolbox::Screen;
 use serde_json::{Value, json};
 
 /// The most files that one result may name by URL.

@@ -68,7 +68,7 @@ impl Vault for StoreVault {
         self.logins.write(name, bytes).map_err(io::Error::other)
     }
 
-    fn turn(&self, name: &str) -> io::Result<Box<dyn Send + Sync>> {
+    fn lock(&self, name: &str) -> io::Result<Box<dyn Send + Sync>> {
         Ok(Box::new(self.logins.turn(name).map_err(io::Error::other)?))
     }
 }

@@ -4,12 +4,12 @@
 use crate::auth::Caller;
 use crate::problem::{ApiError, Result};
 use crate::service::Service;
-use convoke_store::TriggerCause;
 use convoke_core::template::Scope;
 use convoke_core::{Failure, FailureKind, Millis, RunId, Time};
 use convoke_runtime::Order;
 use convoke_runtime::TEST_CALLER;
 use convoke_spec::service::{Cause, Schedule, Trigger};
+use convoke_store::TriggerCause;
 use convoke_store::{Cursor, Head, Signal, now, rfc3339};
 use std::collections::HashMap;
 use std::time::{Duration, Instant};

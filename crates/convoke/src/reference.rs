@@ -53,8 +53,12 @@ fn write_command(page: &mut String, command: &Command, parent: &str) {
 
 fn argument_table<'a>(arguments: impl Iterator<Item = &'a Arg>) -> String {
     let rows: String = arguments
-        .filter(|argument| !argument.is_hide_set() && !["help", "version"].contains(&argument.get_id().as_str()))
-        .map(|argument| format!("| `{}` | {} |\n", cell(&argument.to_string()), cell(&argument_help(argument))))
+        .filter(|argument| {
+            !argument.is_hide_set() && !["help", "version"].contains(&argument.get_id().as_str())
+        })
+        .map(|argument| {
+            format!("| `{}` | {} |\n", cell(&argument.to_string()), cell(&argument_help(argument)))
+        })
         .collect();
     if rows.is_empty() { rows } else { format!("\n| Argument | Meaning |\n|---|---|\n{rows}") }
 }
@@ -62,8 +66,10 @@ fn argument_table<'a>(arguments: impl Iterator<Item = &'a Arg>) -> String {
 fn argument_help(argument: &Arg) -> String {
     let mut help = argument.get_help().unwrap_or_else(|| panic!("`{argument}` has no help text")).to_string();
     if argument.get_action().takes_values() {
-        let choices: Vec<_> = argument.get_possible_values().iter().map(|value| value.get_name().to_owned()).collect();
-        let defaults: Vec<_> = argument.get_default_values().iter().map(|value| value.to_string_lossy()).collect();
+        let choices: Vec<_> =
+            argument.get_possible_values().iter().map(|value| value.get_name().to_owned()).collect();
+        let defaults: Vec<_> =
+            argument.get_default_values().iter().map(|value| value.to_string_lossy()).collect();
         if !choices.is_empty() {
             help += &format!(" [one of: {}]", choices.join(", "));
         }
@@ -100,7 +106,8 @@ fn write_keys(page: &mut String, title: &str, object: &Value, schema: &Value) {
     *page += "| Key | Type | Meaning |\n|---|---|---|\n";
     for (key, property) in object["properties"].as_object().unwrap() {
         let description = property["description"].as_str();
-        let mut meaning = description.unwrap_or_else(|| panic!("`{key}` of {title} has no doc comment")).to_owned();
+        let mut meaning =
+            description.unwrap_or_else(|| panic!("`{key}` of {title} has no doc comment")).to_owned();
         if object["required"].as_array().is_some_and(|keys| keys.contains(&key.as_str().into())) {
             meaning.insert_str(0, "Required. ");
         }
@@ -129,7 +136,8 @@ fn type_name(property: &Value, schema: &Value, meaning: &mut String) -> String {
         _ => {}
     }
     let mut names = Vec::new();
-    for alternative in ["anyOf", "oneOf", "allOf"].iter().filter_map(|key| property[key].as_array()).flatten() {
+    for alternative in ["anyOf", "oneOf", "allOf"].iter().filter_map(|key| property[key].as_array()).flatten()
+    {
         if alternative["type"] != "null" {
             names.push(type_name(alternative, schema, meaning));
         }

@@ -274,7 +274,23 @@ async fn json_mode_offers_no_native_tools_and_holds_replies_to_a_schema() {
     assert_eq!(calls(&first), [r#"a {"x": "一"}"#]);
     assert!(ask(model.clone(), &answered(prompt(), &first)).await.reply.flaw.unwrap().contains("only JSON"));
     assert_eq!(
-        ask(model, &Prompt { facts: TaskFacts { next_call: Some(NextCall::Tool { tool: prompt().tools[1].clone(), arguments: Default::default() }), ..TaskFacts::default() }.into(), ..prompt() }).await.reply.text,
+        ask(
+            model,
+            &Prompt {
+                facts: TaskFacts {
+                    next_call: Some(NextCall::Tool {
+                        tool: prompt().tools[1].clone(),
+                        arguments: Default::default()
+                    }),
+                    ..TaskFacts::default()
+                }
+                .into(),
+                ..prompt()
+            }
+        )
+        .await
+        .reply
+        .text,
         "好"
     );
 

@@ -3,10 +3,10 @@
 use super::{PageRequest, graph, inbox_card, timeline};
 use crate::file_names::{encode_segment, guess_media_type};
 use crate::problem::{ApiError, Result};
+use convoke_analysis::outline;
 use convoke_core::definition::{Definitions, Test};
 use convoke_core::text::clip;
 use convoke_core::{Event, RunId, TaskId};
-use convoke_analysis::outline;
 use convoke_store::{Head, Run, Store, TaskRow};
 use serde::Deserialize;
 use serde_json::{Value, json};

@@ -1,8 +1,8 @@
 //! Shows a run's tasks as a tree of time bars. A large group of similar tasks folds into one row, so that a
 //! large run stays readable.
 
-use convoke_core::{State, TaskId, Time};
 use convoke_analysis::outline::state_of;
+use convoke_core::{State, TaskId, Time};
 use convoke_store::{TaskRow, now};
 use serde_json::{Value, json};
 use std::collections::HashMap;

@@ -10,7 +10,7 @@ use convoke_core::settings::{Builtin, Shell};
 use convoke_core::text::{listed, nearest};
 use convoke_core::tool::{Rule, ToolName};
 use convoke_core::{File, Millis, value};
-use convoke_mcp::{Call, Outcome as ToolOutcome, Party, Servers, Surroundings};
+use convoke_mcp::{Call, Outcome as ToolOutcome, Party, Servers};
 use convoke_spec::Cluster;
 use serde_json::{Value, json};
 use std::io::IsTerminal;
@@ -283,11 +283,11 @@ pub(crate) async fn toolbox(context: &CommandContext, server: ToolboxCommand) ->
             call_timeout.timeout,
         ),
     };
-    let surroundings = Surroundings {
+    let protected = convoke_toolbox::ProtectedPaths {
         private: context.existing_store_folder().into_iter().collect(),
-        ..Surroundings::default()
+        ..Default::default()
     };
-    convoke_mcp::serve_on_stdio(&builtin, timeout.into(), &surroundings)
+    convoke_toolbox::serve_on_stdio(&builtin, timeout.into(), &protected)
         .await
         .map_err(|why| CommandError::setup(format!("the server {why}")))?;
     Ok(ExitCode::Success)

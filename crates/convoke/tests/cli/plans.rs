@@ -1,7 +1,7 @@
 //! Plans made by a model.
 
 use crate::team::*;
-use convoke_testkit::{Gate, Project, Reply};
+use convoke_testkit::{Project, Reply};
 use serde_json::{Value, json};
 
 const TEAM: &str = "

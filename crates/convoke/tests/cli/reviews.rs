@@ -1,22 +1,8 @@
 //! Reviewers and judges.
 
 use crate::team::*;
-use convoke_testkit::{Project, Reply, Seen};
+use convoke_testkit::{Project, Reply};
 use serde_json::json;
-
-const REVIEWED: &str = "
-    entry: author
-    agents:
-      author: {instructions: Write., tools: [shop.echo], review: {by: critic, rounds: 2}, checks: [{expr: output != 'bad'}]}
-      critic: {instructions: Criticise.}";
-
-fn author(seen: &Seen) -> Reply {
-    match seen.turn {
-        0 => Reply::text("my private thoughts").and_call("shop__echo", json!({"value": "the evidence"})),
-        1 => Reply::text("bad"),
-        turn => Reply::text(format!("draft {turn}")),
-    }
-}
 
 const JUDGED: &str = "
     entry: build
@@ -44,4 +30,3 @@ fn a_judge_sends_back_only_the_steps_it_names_and_what_lies_between() {
     assert_eq!((asked(&project, "Data").len(), project.calls("echo")), (1, 2));
     assert_eq!(asked(&project, "Ui")[1].last, "`test` sent the work back: Bigger.");
 }
-

@@ -4,17 +4,6 @@ use crate::team::*;
 use convoke_testkit::{Project, Reply, wait_until};
 use serde_json::json;
 
-const FULFIL: &str = r#"
-    workflows:
-      fulfil:
-        input: {type: object, required: [id]}
-        steps:
-          order: {tool: shop.get_order, args: {id: "{{ input.id }}"}}
-          stock: {needs: [order], when: steps.order.status == "paid", for_each: steps.order.skus, tool: shop.get_stock, args: {sku: "{{ item }}"}}
-          ship: {needs: [stock], when: "steps.stock | selectattr('available', 'eq', 0) | list | length == 0", tool: shop.pay, args: {amount: 1}}
-          log: {after: [ship], tool: shop.echo, args: {value: "stock {{ states.stock }}, ship {{ states.ship }}"}}
-        result: {stock: "{{ steps.stock }}", log: "{{ steps.log }}"}"#;
-
 #[test]
 fn items_run_side_by_side_and_keep_their_order() {
     let project = unscripted(
