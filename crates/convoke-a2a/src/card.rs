@@ -9,8 +9,7 @@ use serde_json::{Value, json};
 const SCHEMAS_EXTENSION: &str = "urn:convoke:schemas:v1";
 
 /// What the card of one of our agents or workflows should say.
-#[deprecated(note = "rename:CardSpec")]
-pub struct Offer<'a> {
+pub struct CardSpec<'a> {
     pub name: &'a str,
     pub description: &'a str,
     pub url: String,
@@ -22,7 +21,7 @@ pub struct Offer<'a> {
     pub wants_certificate: bool,
 }
 
-impl Offer<'_> {
+impl CardSpec<'_> {
     /// Builds the card. Unless the client asked for 1.0, the card has the fields of both 1.0 and 0.3.
     pub fn card(&self, version: Option<Version>) -> Value {
         let description = if self.description.is_empty() { self.name } else { self.description };

@@ -6,11 +6,11 @@ use crate::client_error::{ClientError, ConnectError};
 use crate::dialect::{Dialect, Method};
 use crate::endpoint::{Endpoint, Origin, is_this_machine};
 use crate::older::ObjectKind;
-use crate::wire::{Configuration, Message, Send, Status, Task, TaskState, Update};
+use crate::wire::{Configuration, Message, SendMessageRequest, Status, Task, TaskState, Update};
 use crate::{ANSWERS_KEY, HOPS_KEY};
 use convoke_core::digest;
-use convoke_core::remote::Handle;
-use convoke_core::settings::Peer;
+use convoke_core::remote::RemoteTaskHandle;
+use convoke_core::settings::RemoteAgentSettings;
 use futures::future::{BoxFuture, join_all};
 use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderName, HeaderValue};
 use reqwest::{Certificate, Client, Identity, redirect};
@@ -34,7 +34,7 @@ const MAX_REDIRECTS: usize = 5;
 /// A remote task as it was last read, with the handle to store for the next request. A reply that is a plain
 /// message is presented as a completed task with no id.
 pub struct TaskSnapshot {
-    pub handle: Handle,
+    pub handle: RemoteTaskHandle,
     pub task: Task,
 }
 
@@ -46,9 +46,8 @@ pub struct AddressProbe {
 }
 
 /// A client for one remote agent, which may have several addresses. It connects on first use.
-#[deprecated(note = "rename:RemoteAgent")]
-pub struct Agent {
-    settings: Peer,
+pub struct RemoteAgent {
+    settings: RemoteAgentSettings,
     addresses: Vec<Address>,
     client: OnceLock<Result<Client, ConnectError>>,
 }
@@ -101,17 +100,17 @@ impl Discovery {
     }
 }
 
-impl Agent {
-    pub fn new(settings: Peer) -> Agent {
+impl RemoteAgent {
+    pub fn new(settings: RemoteAgentSettings) -> RemoteAgent {
         let addresses = settings
             .urls
             .iter()
             .filter_map(|url| Some(Address { url: url.parse().ok()?, discovery: Mutex::default() }))
             .collect();
-        Agent { settings, addresses, client: OnceLock::new() }
+        RemoteAgent { settings, addresses, client: OnceLock::new() }
     }
 
-    pub fn settings(&self) -> &Peer {
+    pub fn settings(&self) -> &RemoteAgentSettings {
         &self.settings
     }
 
@@ -250,7 +249,7 @@ impl Agent {
 
     /// The address that has the task. If the cluster file no longer lists it, the agent is assumed to have moved to
     /// its first address.
-    fn address_of(&self, handle: &Handle) -> Option<&Address> {
+    fn address_of(&self, handle: &RemoteTaskHandle) -> Option<&Address> {
         self.addresses.iter().find(|address| address.name() == handle.address).or(self.addresses.first())
     }
 
@@ -259,7 +258,7 @@ impl Agent {
     pub fn send<'a>(
         &'a self,
         message: Message,
-        follows: Option<&'a Handle>,
+        follows: Option<&'a RemoteTaskHandle>,
         origin: &'a Origin,
     ) -> BoxFuture<'a, Result<TaskSnapshot, ClientError>> {
         Box::pin(async move {
@@ -283,7 +282,7 @@ impl Agent {
     async fn answer(
         &self,
         mut message: Message,
-        handle: &Handle,
+        handle: &RemoteTaskHandle,
         origin: &Origin,
     ) -> Result<TaskSnapshot, ClientError> {
         let current = self.get(handle).await.map_err(as_not_sent)?;
@@ -313,7 +312,7 @@ impl Agent {
     async fn deliver(
         &self,
         mut message: Message,
-        follows: Option<&Handle>,
+        follows: Option<&RemoteTaskHandle>,
         origin: &Origin,
     ) -> Result<TaskSnapshot, ClientError> {
         let addresses: Vec<&Address> = match follows {
@@ -329,7 +328,7 @@ impl Agent {
         };
         message.metadata.get_or_insert_default().insert(HOPS_KEY.into(), origin.hops.into());
         let configuration = Configuration { return_immediately: true, ..Configuration::default() };
-        let request = Send { message, configuration: Some(configuration) };
+        let request = SendMessageRequest { message, configuration: Some(configuration) };
 
         let mut failures = Vec::new();
         for (index, address) in addresses.iter().enumerate() {
@@ -337,7 +336,8 @@ impl Agent {
             let refresh = index + 1 == addresses.len() && address.has_failed().await;
             match self.send_to(address, refresh, &request, origin).await {
                 Ok(task) => {
-                    let handle = Handle { address: address.name(), ..follows.cloned().unwrap_or_default() };
+                    let handle =
+                        RemoteTaskHandle { address: address.name(), ..follows.cloned().unwrap_or_default() };
                     return Ok(TaskSnapshot::new(&handle, task));
                 }
                 Err(ClientError::Unreachable(reason)) => {
@@ -354,7 +354,7 @@ impl Agent {
         &self,
         address: &Address,
         refresh: bool,
-        request: &Send,
+        request: &SendMessageRequest,
         origin: &Origin,
     ) -> Result<Task, ClientError> {
         let endpoint = self.endpoint(address, refresh).await?;
@@ -377,7 +377,7 @@ impl Agent {
     fn call_on_task<'a>(
         &'a self,
         method: Method,
-        handle: &'a Handle,
+        handle: &'a RemoteTaskHandle,
     ) -> BoxFuture<'a, Result<(Arc<Endpoint>, Task), ClientError>> {
         Box::pin(async move {
             let Some(address) = self.address_of(handle) else {
@@ -390,9 +390,9 @@ impl Agent {
     }
 
     /// Reads the task's current state. Unlike [`Self::follow`], it reports a question that was seen before.
-    pub async fn get(&self, handle: &Handle) -> Result<TaskSnapshot, ClientError> {
+    pub async fn get(&self, handle: &RemoteTaskHandle) -> Result<TaskSnapshot, ClientError> {
         let (_, task) = self.call_on_task(Method::Get, handle).await?;
-        Ok(TaskSnapshot::new(&Handle { asked: None, ..handle.clone() }, task))
+        Ok(TaskSnapshot::new(&RemoteTaskHandle { asked: None, ..handle.clone() }, task))
     }
 
     /// Waits until the task asks a new question or ends.
@@ -401,7 +401,7 @@ impl Agent {
     /// for each outage. A stream is used only as a signal to read the task again, so a missed event does no harm.
     pub fn follow<'a>(
         &'a self,
-        handle: &'a Handle,
+        handle: &'a RemoteTaskHandle,
         on_outage: &'a (dyn Fn(&str) + Sync),
     ) -> BoxFuture<'a, Result<TaskSnapshot, ClientError>> {
         Box::pin(async move {
@@ -436,7 +436,7 @@ impl Agent {
         })
     }
 
-    pub async fn cancel(&self, handle: &Handle) -> Result<(), ClientError> {
+    pub async fn cancel(&self, handle: &RemoteTaskHandle) -> Result<(), ClientError> {
         self.call_on_task(Method::Cancel, handle).await?;
         Ok(())
     }
@@ -445,7 +445,7 @@ impl Agent {
     /// or if the agent's card cannot be read.
     pub fn download<'a>(
         &'a self,
-        handle: &'a Handle,
+        handle: &'a RemoteTaskHandle,
         url: &'a Url,
     ) -> BoxFuture<'a, Option<Result<Vec<u8>, ClientError>>> {
         Box::pin(async move {
@@ -471,19 +471,19 @@ fn as_not_sent(error: ClientError) -> ClientError {
 
 impl TaskSnapshot {
     /// Whether the task is still asking the question that `previous` recorded.
-    pub fn still_asks(&self, previous: &Handle) -> bool {
+    pub fn still_asks(&self, previous: &RemoteTaskHandle) -> bool {
         self.task.status.state.is_asking() && self.handle.asked == previous.asked
     }
 
     /// A task may show a question for a moment after it was answered. So if `previous` has already seen this
     /// question, the task counts as working.
-    fn new(previous: &Handle, mut task: Task) -> TaskSnapshot {
+    fn new(previous: &RemoteTaskHandle, mut task: Task) -> TaskSnapshot {
         let question = question_fingerprint(&task.status);
         if question.is_some() && question == previous.asked {
             task.status.state = TaskState::Working;
         }
         let non_empty = |text: &String| Some(text.clone()).filter(|text| !text.is_empty());
-        let handle = Handle {
+        let handle = RemoteTaskHandle {
             address: previous.address.clone(),
             task: non_empty(&task.id),
             context: non_empty(&task.context_id),

@@ -162,16 +162,14 @@ impl fmt::Display for Dialect {
 
 impl Method {
     /// Finds the method with this JSON-RPC name, and the version that uses the name.
-    #[deprecated(note = "rename:from_rpc_name")]
-    pub fn named(name: &str) -> Option<(Method, Version)> {
+    pub fn from_rpc_name(name: &str) -> Option<(Method, Version)> {
         let route = ROUTES.iter().find(|route| name == route.rpc_v1 || name == route.rpc_v03)?;
         let version = if name == route.rpc_v1 { Version::V1 } else { Version::V03 };
         Some((route.method, version))
     }
 
     /// Finds the method at an HTTP+JSON path, and returns it with the parameters in that path.
-    #[deprecated(note = "rename:from_http_route")]
-    pub fn at(verb: &str, path: &str) -> Option<(Method, Map<String, Value>)> {
+    pub fn from_http_route(verb: &str, path: &str) -> Option<(Method, Map<String, Value>)> {
         // The specification's text and its proto file disagree on the verb for subscribing, so both are accepted.
         ROUTES
             .iter()
@@ -208,8 +206,8 @@ mod tests {
     fn each_method_is_found_by_its_own_route() {
         for Route { method, .. } in ROUTES {
             let route = method.route();
-            assert_eq!(Method::named(route.rpc_name(Version::V03)), Some((method, Version::V03)));
-            assert_eq!(Method::at(route.verb, route.path).map(|(found, _)| found), Some(method));
+            assert_eq!(Method::from_rpc_name(route.rpc_name(Version::V03)), Some((method, Version::V03)));
+            assert_eq!(Method::from_http_route(route.verb, route.path).map(|(found, _)| found), Some(method));
         }
     }
 }

@@ -4,7 +4,7 @@ use crate::HOPS_HEADER;
 use crate::card::AgentCard;
 use crate::client_error::{ClientError, ConnectError};
 use crate::dialect::{Binding, Method, Version};
-use crate::fault::Kind;
+use crate::fault::ProtocolErrorKind;
 use crate::older::ObjectKind;
 use crate::wire::{Task, Update};
 use convoke_core::text::clip;
@@ -210,7 +210,7 @@ fn parse_json(body: &[u8]) -> Result<Value, ClientError> {
 /// After an internal error, the agent may have done part of the work. Any other JSON-RPC error is a rejection.
 fn rpc_error(error: &Value) -> ClientError {
     let message = format!("said: {}", clip(&value::to_text(error.get("message").unwrap_or(error)), 1_000));
-    if error["code"] == Kind::Internal.rpc_code() {
+    if error["code"] == ProtocolErrorKind::Internal.rpc_code() {
         ClientError::Lost(message)
     } else {
         ClientError::refused(message)

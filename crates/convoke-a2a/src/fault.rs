@@ -5,8 +5,7 @@ use serde_json::{Value, json};
 
 /// The errors that JSON-RPC and A2A define, as far as Convoke reports them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[deprecated(note = "rename:ProtocolErrorKind")]
-pub enum Kind {
+pub enum ProtocolErrorKind {
     Parse,
     InvalidRequest,
     MethodNotFound,
@@ -22,9 +21,8 @@ pub enum Kind {
 
 /// An error to send to an A2A client.
 #[derive(Clone, Debug)]
-#[deprecated(note = "rename:ProtocolError")]
-pub struct Fault {
-    pub kind: Kind,
+pub struct ProtocolError {
+    pub kind: ProtocolErrorKind,
     pub message: String,
 }
 
@@ -36,28 +34,30 @@ struct ErrorCodes {
     reason: &'static str,
 }
 
-impl Kind {
+impl ProtocolErrorKind {
     /// Makes an error of this kind with a message.
-    pub fn because(self, message: impl ToString) -> Fault {
-        Fault { kind: self, message: message.to_string() }
+    pub fn because(self, message: impl ToString) -> ProtocolError {
+        ProtocolError { kind: self, message: message.to_string() }
     }
 
     /// The mapping is that of A2A 1.0.1.
     fn codes(self) -> ErrorCodes {
         let (rpc, http, grpc_status, reason) = match self {
-            Kind::Parse => (-32700, 400, "INVALID_ARGUMENT", "INVALID_REQUEST"),
-            Kind::InvalidRequest => (-32600, 400, "INVALID_ARGUMENT", "INVALID_REQUEST"),
-            Kind::MethodNotFound => (-32601, 404, "NOT_FOUND", "METHOD_NOT_FOUND"),
-            Kind::InvalidParams => (-32602, 400, "INVALID_ARGUMENT", "INVALID_PARAMS"),
-            Kind::Internal => (-32603, 500, "INTERNAL", "INTERNAL_ERROR"),
-            Kind::TaskNotFound => (-32001, 404, "NOT_FOUND", "TASK_NOT_FOUND"),
-            Kind::TaskNotCancelable => (-32002, 400, "FAILED_PRECONDITION", "TASK_NOT_CANCELABLE"),
-            Kind::Unsupported => (-32004, 400, "FAILED_PRECONDITION", "UNSUPPORTED_OPERATION"),
-            Kind::ContentType => (-32005, 400, "INVALID_ARGUMENT", "CONTENT_TYPE_NOT_SUPPORTED"),
-            Kind::NoExtendedCard => {
+            ProtocolErrorKind::Parse => (-32700, 400, "INVALID_ARGUMENT", "INVALID_REQUEST"),
+            ProtocolErrorKind::InvalidRequest => (-32600, 400, "INVALID_ARGUMENT", "INVALID_REQUEST"),
+            ProtocolErrorKind::MethodNotFound => (-32601, 404, "NOT_FOUND", "METHOD_NOT_FOUND"),
+            ProtocolErrorKind::InvalidParams => (-32602, 400, "INVALID_ARGUMENT", "INVALID_PARAMS"),
+            ProtocolErrorKind::Internal => (-32603, 500, "INTERNAL", "INTERNAL_ERROR"),
+            ProtocolErrorKind::TaskNotFound => (-32001, 404, "NOT_FOUND", "TASK_NOT_FOUND"),
+            ProtocolErrorKind::TaskNotCancelable => {
+                (-32002, 400, "FAILED_PRECONDITION", "TASK_NOT_CANCELABLE")
+            }
+            ProtocolErrorKind::Unsupported => (-32004, 400, "FAILED_PRECONDITION", "UNSUPPORTED_OPERATION"),
+            ProtocolErrorKind::ContentType => (-32005, 400, "INVALID_ARGUMENT", "CONTENT_TYPE_NOT_SUPPORTED"),
+            ProtocolErrorKind::NoExtendedCard => {
                 (-32007, 400, "FAILED_PRECONDITION", "EXTENDED_AGENT_CARD_NOT_CONFIGURED")
             }
-            Kind::Version => (-32009, 400, "FAILED_PRECONDITION", "VERSION_NOT_SUPPORTED"),
+            ProtocolErrorKind::Version => (-32009, 400, "FAILED_PRECONDITION", "VERSION_NOT_SUPPORTED"),
         };
         ErrorCodes { rpc, http, grpc_status, reason }
     }
@@ -69,8 +69,7 @@ impl Kind {
 
 impl Dialect {
     /// Returns the HTTP status and the body that report an error. `id` is the id of the JSON-RPC request.
-    #[deprecated(note = "rename:write_error")]
-    pub fn write_fault(self, id: &Value, Fault { kind, message }: &Fault) -> (u16, Value) {
+    pub fn write_error(self, id: &Value, ProtocolError { kind, message }: &ProtocolError) -> (u16, Value) {
         let ErrorCodes { rpc: code, http, grpc_status: status, reason } = kind.codes();
         let details = json!([
             {

@@ -13,12 +13,12 @@ mod older;
 mod operation;
 mod wire;
 
-pub use crate::client::{AddressProbe, Agent, TaskSnapshot};
+pub use crate::client::{AddressProbe, RemoteAgent, TaskSnapshot};
 pub use crate::client_error::ClientError;
 pub use crate::dialect::{Binding, Dialect, Method, Version};
 pub use crate::endpoint::Origin;
-pub use crate::fault::{Fault, Kind};
-pub use crate::operation::{Answer, Listing, Operation, Page};
+pub use crate::fault::{ProtocolError, ProtocolErrorKind};
+pub use crate::operation::{ListTasksRequest, Operation, OperationResult, TaskPage};
 pub use crate::wire::*;
 
 /// The header that counts the agents that a request has passed through, so that a circle of calls can be stopped.

@@ -1,9 +1,9 @@
 //! The server's side of A2A: decoding a request in any dialect to an [`Operation`], and encoding its result.
 
 use crate::dialect::{Binding, Dialect, Method, Version};
-use crate::fault::{Fault, Kind};
+use crate::fault::{ProtocolError, ProtocolErrorKind};
 use crate::older::{ObjectKind, normalize_state};
-use crate::wire::{Hook, Send, Task, TaskState, Update};
+use crate::wire::{Hook, SendMessageRequest, Task, TaskState, Update};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
@@ -11,14 +11,14 @@ use serde_json::{Map, Value, json};
 /// A client's request, decoded and validated. A bare `String` is the id of a task.
 pub enum Operation {
     Send {
-        request: Box<Send>,
+        request: Box<SendMessageRequest>,
         streams: bool,
     },
     Get {
         task: String,
         history: Option<u32>,
     },
-    List(Listing),
+    List(ListTasksRequest),
     Cancel(String),
     Subscribe(String),
     SetHook(Hook),
@@ -36,8 +36,7 @@ pub enum Operation {
 }
 
 /// The filters and the paging of a request to list tasks.
-#[deprecated(note = "rename:ListTasksRequest")]
-pub struct Listing {
+pub struct ListTasksRequest {
     pub context: Option<String>,
     pub state: Option<TaskState>,
     pub page_size: u32,
@@ -50,8 +49,7 @@ pub struct Listing {
 /// One page of a list of tasks.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-#[deprecated(note = "rename:TaskPage")]
-pub struct Page {
+pub struct TaskPage {
     pub tasks: Vec<Task>,
     pub next_page_token: String,
     pub page_size: u32,
@@ -59,11 +57,10 @@ pub struct Page {
 }
 
 /// The result of an [`Operation`], before it is encoded for a dialect.
-#[deprecated(note = "rename:OperationResult")]
-pub enum Answer {
+pub enum OperationResult {
     Update(Update),
     Task(Task),
-    Page(Page),
+    Page(TaskPage),
     Hook(Hook),
     Hooks(Vec<Hook>),
     Nothing,
@@ -76,7 +73,7 @@ struct Params {
 
 impl Params {
     /// Reads a parameter by its name in camel case or snake case. A null or an empty string counts as absent.
-    fn optional<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>, Fault> {
+    fn optional<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>, ProtocolError> {
         let normalize = |key: &str| key.replace('_', "").to_lowercase();
         let found = self
             .values
@@ -86,23 +83,26 @@ impl Params {
         // In a query string, numbers and booleans arrive as text.
         let parsed = T::deserialize(value)
             .or_else(|error| value.as_str().and_then(|text| serde_json::from_str(text).ok()).ok_or(error));
-        parsed.map(Some).map_err(|error| Kind::InvalidParams.because(format!("`{name}`: {error}")))
+        parsed
+            .map(Some)
+            .map_err(|error| ProtocolErrorKind::InvalidParams.because(format!("`{name}`: {error}")))
     }
 
-    fn required(&self, name: &str) -> Result<String, Fault> {
-        self.optional(name)?.ok_or_else(|| Kind::InvalidParams.because(format!("`{name}` is missing")))
+    fn required(&self, name: &str) -> Result<String, ProtocolError> {
+        self.optional(name)?
+            .ok_or_else(|| ProtocolErrorKind::InvalidParams.because(format!("`{name}` is missing")))
     }
 
-    fn listing(&self) -> Result<Listing, Fault> {
+    fn listing(&self) -> Result<ListTasksRequest, ProtocolError> {
         let page_size = self.optional("pageSize")?.unwrap_or(50);
         if !(1..=100).contains(&page_size) {
-            return Err(Kind::InvalidParams.because("`pageSize` is from 1 to 100"));
+            return Err(ProtocolErrorKind::InvalidParams.because("`pageSize` is from 1 to 100"));
         }
         let state = match self.optional::<String>("status")? {
             Some(name) => Some(deserialize::<TaskState>(normalize_state(&name).into())?),
             None => None,
         };
-        Ok(Listing {
+        Ok(ListTasksRequest {
             context: self.optional("contextId")?,
             state: state.filter(|state| *state != TaskState::Unspecified),
             page_size,
@@ -114,8 +114,8 @@ impl Params {
     }
 }
 
-fn deserialize<T: DeserializeOwned>(value: Value) -> Result<T, Fault> {
-    serde_json::from_value(value).map_err(|error| Kind::InvalidParams.because(error))
+fn deserialize<T: DeserializeOwned>(value: Value) -> Result<T, ProtocolError> {
+    serde_json::from_value(value).map_err(|error| ProtocolErrorKind::InvalidParams.because(error))
 }
 
 impl Dialect {
@@ -124,17 +124,22 @@ impl Dialect {
     }
 
     /// Decodes and validates a request's parameters.
-    #[deprecated(note = "rename:decode_request")]
-    pub fn read(self, method: Method, params: Map<String, Value>) -> Result<Operation, Fault> {
+    pub fn decode_request(
+        self,
+        method: Method,
+        params: Map<String, Value>,
+    ) -> Result<Operation, ProtocolError> {
         let params = Params { values: params };
         // In 0.3's JSON-RPC, `id` is always the id of the task.
         let (task_key, hook_key) =
             if self.is_v03_rpc() { ("id", "pushNotificationConfigId") } else { ("taskId", "id") };
         Ok(match method {
             Method::Send | Method::Stream => {
-                let request: Send = deserialize(self.upgrade(ObjectKind::Send, params.values.into()))?;
+                let request: SendMessageRequest =
+                    deserialize(self.upgrade(ObjectKind::Send, params.values.into()))?;
                 if request.message.parts.is_empty() || request.message.message_id.is_empty() {
-                    return Err(Kind::InvalidParams.because("a message needs an id and at least one part"));
+                    return Err(ProtocolErrorKind::InvalidParams
+                        .because("a message needs an id and at least one part"));
                 }
                 Operation::Send { request: request.into(), streams: method == Method::Stream }
             }
@@ -169,21 +174,20 @@ impl Dialect {
     }
 
     /// Encodes the body of a reply, or of one event of a stream. `id` is the id of the JSON-RPC request.
-    #[deprecated(note = "rename:encode_result")]
-    pub fn write(self, id: &Value, answer: &Answer) -> Value {
+    pub fn encode_result(self, id: &Value, answer: &OperationResult) -> Value {
         let result = match answer {
-            Answer::Update(update) => self.encode(ObjectKind::Update, update),
-            Answer::Task(task) => self.encode(ObjectKind::Task, task),
-            Answer::Page(page) => self.encode(ObjectKind::Page, page),
-            Answer::Hook(hook) => self.encode_hook(hook),
-            Answer::Hooks(hooks) if self.is_v03_rpc() => {
+            OperationResult::Update(update) => self.encode(ObjectKind::Update, update),
+            OperationResult::Task(task) => self.encode(ObjectKind::Task, task),
+            OperationResult::Page(page) => self.encode(ObjectKind::Page, page),
+            OperationResult::Hook(hook) => self.encode_hook(hook),
+            OperationResult::Hooks(hooks) if self.is_v03_rpc() => {
                 hooks.iter().map(|hook| self.encode_hook(hook)).collect()
             }
-            Answer::Hooks(hooks) => {
+            OperationResult::Hooks(hooks) => {
                 json!({"configs": hooks.iter().map(|hook| self.encode_hook(hook)).collect::<Value>()})
             }
-            Answer::Nothing if self.is_v03_rpc() => Value::Null,
-            Answer::Nothing => json!({}),
+            OperationResult::Nothing if self.is_v03_rpc() => Value::Null,
+            OperationResult::Nothing => json!({}),
         };
         if self.binding == Binding::Rpc {
             json!({"jsonrpc": "2.0", "id": id, "result": result})

@@ -150,8 +150,7 @@ pub enum Update {
 
 /// The parameters of the `SendMessage` method.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-#[deprecated(note = "rename:SendMessageRequest")]
-pub struct Send {
+pub struct SendMessageRequest {
     pub message: Message,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub configuration: Option<Configuration>,

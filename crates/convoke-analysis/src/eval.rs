@@ -2,7 +2,7 @@
 
 mod similarity;
 
-use convoke_core::inbox::Ask;
+use convoke_core::inbox::InboxRequest;
 use convoke_core::skills::names_tool;
 use convoke_core::template::Scope;
 use convoke_core::text::listed;
@@ -10,7 +10,7 @@ use convoke_core::tool::{Catalog, ToolName};
 use convoke_core::value::{self, to_text};
 use convoke_core::{Event, Millis, RunId, Usage};
 use convoke_spec::Cluster;
-use convoke_spec::cases::{Case, Expectation};
+use convoke_spec::cases::{EvalCase, Expectation};
 use convoke_store::{Run, Store};
 use serde::Serialize;
 use serde_json::{Map, Value, json};
@@ -20,8 +20,7 @@ use std::collections::BTreeSet;
 
 /// The result of running an eval case once.
 #[derive(Debug, Serialize)]
-#[deprecated(note = "rename:CaseResult")]
-pub struct Attempt {
+pub struct CaseAttempt {
     /// `None` if the input was refused before a run began.
     pub run: Option<RunId>,
     /// The reasons that the case failed. It passed if there are none.
@@ -74,7 +73,7 @@ impl RunFacts {
             }
         }
         for item in &run.inbox {
-            if let Ask::Call { tool, args, .. } = &*item.ask {
+            if let InboxRequest::Call { tool, args, .. } = &*item.ask {
                 attempted_calls.push(AttemptedToolCall { tool: tool.clone(), args: args.clone() });
             }
         }
@@ -87,7 +86,7 @@ impl RunFacts {
     }
 
     /// Returns the reasons that the run fails the case. `catalog` holds the tools that the run had.
-    pub fn failures(&self, case: &Case, cluster: &Cluster, catalog: &Catalog) -> Vec<String> {
+    pub fn failures(&self, case: &EvalCase, cluster: &Cluster, catalog: &Catalog) -> Vec<String> {
         let mut failures = Vec::new();
         if self.run.state == case.state {
             for expectation in &case.expectations {
@@ -106,7 +105,7 @@ impl RunFacts {
         failures
     }
 
-    fn describe_wrong_state(&self, case: &Case) -> String {
+    fn describe_wrong_state(&self, case: &EvalCase) -> String {
         let Run { state, error, inbox, .. } = &self.run;
         let summary = format!("the run is {state}, not {}", case.state);
         if let Some(error) = error {
@@ -131,15 +130,15 @@ impl RunFacts {
                 let matches = searchable_texts(output).any(|text| pattern.is_match(&text));
                 require(matches, format!("the answer does not match /{pattern}/"))
             }
-            Expectation::Call(tool, true) => {
+            Expectation::ToolCall(tool, true) => {
                 let was_called = self.called_tools.iter().any(|called| names_tool(tool, called));
                 require(was_called, format!("`{tool}` was not called"))
             }
-            Expectation::Call(tool, false) => {
+            Expectation::ToolCall(tool, false) => {
                 let was_attempted = self.attempted_calls.iter().any(|call| names_tool(tool, &call.tool));
                 require(!was_attempted, format!("`{tool}` was called, or the model tried to"))
             }
-            Expectation::Picked(skill, is_wanted) => {
+            Expectation::SkillLoaded(skill, is_wanted) => {
                 let not = if *is_wanted { "not " } else { "" };
                 require(
                     self.loaded_skills.contains(skill) == *is_wanted,
@@ -164,7 +163,7 @@ impl RunFacts {
                     .with("usage", &self.run.usage)
                     .with("artifacts", &self.artifacts);
                 let is_true =
-                    expression.holds(&scope).map_err(|error| ExpectationError(error.to_string()))?;
+                    expression.is_true(&scope).map_err(|error| ExpectationError(error.to_string()))?;
                 require(is_true, format!("`{}` is false", expression.0))
             }
         }
@@ -193,7 +192,7 @@ fn check_can_fail(
     catalog: &Catalog,
 ) -> Result<(), ExpectationError> {
     match expectation {
-        Expectation::Call(name, false) => {
+        Expectation::ToolCall(name, false) => {
             // Only the servers that the run could reach have listed their tools. Any other may have this one.
             let may_exist = cluster
                 .servers
@@ -206,7 +205,7 @@ fn check_can_fail(
                 format!("`never_calls` names `{name}`, and there is no such tool"),
             )
         }
-        Expectation::Picked(name, false) => {
+        Expectation::SkillLoaded(name, false) => {
             let skill = cluster.skills.get(name);
             require(skill.is_some(), format!("`not_picked` names `{name}`, and there is no such skill"))
         }

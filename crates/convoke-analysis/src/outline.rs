@@ -29,8 +29,7 @@ struct DeclaredStep {
 }
 
 /// The state to show for a group of tasks, which is the one that most needs a person's attention.
-#[deprecated(note = "rename:combined_state")]
-pub fn state_of(states: impl Iterator<Item = State>) -> Option<State> {
+pub fn combined_state(states: impl Iterator<Item = State>) -> Option<State> {
     use State::*;
     let by_urgency = [
         InputRequired,
@@ -74,7 +73,7 @@ pub async fn steps(
             step_tasks.drain(..step_tasks.len() - 1);
         }
         steps.push(Step {
-            state: state_of(step_tasks.iter().map(|task| task.state)).unwrap_or(state_if_not_started),
+            state: combined_state(step_tasks.iter().map(|task| task.state)).unwrap_or(state_if_not_started),
             tasks: step_tasks.iter().map(|task| task.id.clone()).collect(),
             ended: step_tasks.iter().filter(|task| task.state.is_final()).count(),
             id,

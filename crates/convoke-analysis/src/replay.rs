@@ -70,7 +70,7 @@ pub fn replay<'a>(
     compare_prompts: bool,
 ) -> BoxFuture<'a, Result<Replay, ReplayError>> {
     Box::pin(async move {
-        let (definitions, catalog) = store.beginnings(run).await?;
+        let (definitions, catalog) = store.definitions_of_run(run).await?;
         let journal = store.events(run, 0).await?;
         let [
             Record { event: Event::RunStarted { request }, .. },
@@ -85,7 +85,7 @@ pub fn replay<'a>(
         };
         let root = |work| Assignment { work, ..Assignment::clone(assignment) };
         let models = Models::new(&cluster.models);
-        let context_size = |model: &str| models.context(model);
+        let context_size = |model: &str| models.context_window(model);
         let mut current = Simulation::new(
             run,
             request,
@@ -167,7 +167,7 @@ pub(crate) fn visit_prompts(
     else {
         return;
     };
-    let context_size = |model: &str| models.context(model);
+    let context_size = |model: &str| models.context_window(model);
     let root = Assignment::clone(assignment);
     let mut simulation = Simulation::new(run, request, root, definitions, catalog, &context_size);
     simulation.only_new_messages = only_new_messages;
@@ -193,7 +193,7 @@ pub fn find_prompt<'a>(
     seq: i64,
 ) -> BoxFuture<'a, convoke_store::Result<Option<Prompt>>> {
     Box::pin(async move {
-        let (definitions, catalog) = store.beginnings(run).await?;
+        let (definitions, catalog) = store.definitions_of_run(run).await?;
         let journal = store.events(run, 0).await?;
         let mut found = None;
         visit_prompts(models, Arc::new(definitions), catalog, &journal, false, |sender, reply, prompt| {
@@ -209,7 +209,7 @@ pub fn find_prompt<'a>(
 fn with_current_settings(recorded: &Catalog, cluster: &Cluster) -> Catalog {
     let servers = recorded.servers.iter().filter_map(|(name, tools)| {
         let server = cluster.servers.get(name)?;
-        Some((name.clone(), tools.iter().map(|tool| tool.clone().under(server)).collect()))
+        Some((name.clone(), tools.iter().map(|tool| tool.clone().with_settings(server)).collect()))
     });
     Catalog { servers: servers.collect(), agents: recorded.agents.clone() }
 }
@@ -225,7 +225,7 @@ fn prompt_text(prompt: &Prompt) -> String {
             Message::User(content) => text += &format!("[user]\n{content}\n"),
             Message::Results(results) => {
                 for result in results.iter() {
-                    text += &format!("[result of {}]\n{}\n", result.name, result.shown());
+                    text += &format!("[result of {}]\n{}\n", result.name, result.display_text());
                 }
             }
             // These come from the recording, so they are the same on both sides.

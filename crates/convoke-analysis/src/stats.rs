@@ -6,8 +6,8 @@ use convoke_core::definition::Definitions;
 use convoke_core::prompt::{Message, Reply};
 use convoke_core::text::{clip, tokens};
 use convoke_core::tool::{Catalog, Rule};
-use convoke_core::value::word;
-use convoke_core::{CallId, Event, FailureKind, Refusal, RunId, State, TaskId, Time, Usage, Work};
+use convoke_core::value::variant_name;
+use convoke_core::{CallId, Event, FailureKind, RefusalReason, RunId, State, TaskId, Time, Usage, Work};
 use convoke_models::Models;
 use convoke_spec::Cluster;
 use convoke_store::{Record, Result, Store};
@@ -26,13 +26,13 @@ const MAX_EXAMPLES: usize = 3;
 #[derive(Debug, Default, Serialize)]
 pub struct Stats {
     pub runs: usize,
-    pub agents: BTreeMap<String, Tally>,
-    pub models: BTreeMap<String, Tally>,
+    pub agents: BTreeMap<String, Totals>,
+    pub models: BTreeMap<String, Totals>,
     /// A skill is charged for the whole of each task that had it loaded.
-    pub skills: BTreeMap<String, Tally>,
-    pub tools: BTreeMap<String, Tally>,
+    pub skills: BTreeMap<String, Totals>,
+    pub tools: BTreeMap<String, Totals>,
     /// The sizes of each agent's prompts.
-    pub prompts: BTreeMap<String, Shares>,
+    pub prompts: BTreeMap<String, PromptSizes>,
     /// The tools that each agent has and never called.
     pub unused_tools: BTreeMap<String, BTreeSet<String>>,
     /// The most frequent come first.
@@ -41,8 +41,7 @@ pub struct Stats {
 
 /// The totals for one agent, model, skill or tool.
 #[derive(Clone, Copy, Debug, Default, Serialize)]
-#[deprecated(note = "rename:Totals")]
-pub struct Tally {
+pub struct Totals {
     /// The number of tasks for an agent or a skill, and the number of calls for a model or a tool.
     pub count: u64,
     #[serde(flatten)]
@@ -55,8 +54,7 @@ pub struct Tally {
 
 /// What one agent's prompts are made of, in estimated tokens summed over the `measured` prompts.
 #[derive(Debug, Default, Serialize)]
-#[deprecated(note = "rename:PromptSizes")]
-pub struct Shares {
+pub struct PromptSizes {
     pub measured: u64,
     pub tokens: u64,
     pub tool_descriptions: u64,
@@ -87,7 +85,7 @@ pub struct Example {
 struct TaskTotals<'a> {
     /// `None` for a step that is neither an agent nor a workflow.
     agent: Option<&'a str>,
-    tally: Tally,
+    tally: Totals,
     skills: BTreeSet<&'a str>,
     /// The latest model reply, which holds the arguments of any call that is refused next.
     reply: Option<&'a Reply>,
@@ -95,8 +93,8 @@ struct TaskTotals<'a> {
     calls: HashMap<&'a CallId, String>,
 }
 
-impl std::ops::AddAssign for Tally {
-    fn add_assign(&mut self, more: Tally) {
+impl std::ops::AddAssign for Totals {
+    fn add_assign(&mut self, more: Totals) {
         self.count += more.count;
         self.usage += more.usage;
         self.ms += more.ms;
@@ -106,8 +104,7 @@ impl std::ops::AddAssign for Tally {
 }
 
 /// Reports on the run `only` or, without one, on all runs since `since`.
-#[deprecated(note = "rename:compute_stats")]
-pub fn gather<'a>(
+pub fn compute_stats<'a>(
     cluster: &'a Cluster,
     store: &'a Store,
     since: Time,
@@ -128,7 +125,7 @@ pub fn gather<'a>(
             let (definitions, catalog) = match loaded.entry(key) {
                 Entry::Occupied(entry) => entry.into_mut(),
                 Entry::Vacant(entry) => {
-                    let (definitions, catalog) = store.beginnings(&run).await?;
+                    let (definitions, catalog) = store.definitions_of_run(&run).await?;
                     entry.insert((Arc::new(definitions), catalog))
                 }
             };
@@ -167,7 +164,7 @@ impl Stats {
             catalog
                 .matching(&agent.tools)
                 .into_iter()
-                .filter(|tool| tool.rule_under(&agent.rules) != Rule::Deny)
+                .filter(|tool| tool.effective_rule(&agent.rules) != Rule::Deny)
                 .map(|tool| tool.name.to_string())
                 .collect()
         });
@@ -217,10 +214,10 @@ impl Stats {
         let mut tasks: HashMap<&TaskId, TaskTotals> = HashMap::new();
         for record @ Record { task, agent, event, .. } in journal {
             let totals = tasks.entry(task).or_default();
-            let delta = Tally {
+            let delta = Totals {
                 usage: event.usage().copied().unwrap_or_default(),
-                ms: event.took().unwrap_or_default().0,
-                ..Tally::default()
+                ms: event.duration().unwrap_or_default().0,
+                ..Totals::default()
             };
             totals.tally += delta;
             match event {
@@ -235,18 +232,19 @@ impl Stats {
                 }
                 Event::ModelReplied { model, reply, .. } => {
                     totals.reply = Some(reply);
-                    *self.models.entry(model.clone()).or_default() += Tally { count: 1, ..delta };
+                    *self.models.entry(model.clone()).or_default() += Totals { count: 1, ..delta };
                 }
                 Event::Summarised { model, .. } => {
-                    *self.models.entry(model.clone()).or_default() += Tally { count: 1, ..delta }
+                    *self.models.entry(model.clone()).or_default() += Totals { count: 1, ..delta }
                 }
                 Event::Wasted { model, .. } => {
-                    *self.models.entry(model.clone()).or_default() += Tally { count: 1, failures: 1, ..delta }
+                    *self.models.entry(model.clone()).or_default() +=
+                        Totals { count: 1, failures: 1, ..delta }
                 }
                 Event::AttemptFailed { error } if error.kind == FailureKind::Model => {
                     if let Some(agent) = definitions.agents.get(agent) {
                         *self.models.entry(agent.model.clone()).or_default() +=
-                            Tally { count: 1, failures: 1, ..delta };
+                            Totals { count: 1, failures: 1, ..delta };
                     }
                 }
                 Event::CallStarted { call, tool, resumed, .. } => {
@@ -261,7 +259,7 @@ impl Stats {
                         matches!(event, Event::CallLost { .. } | Event::CallEnded { error: Some(_), .. })
                             .into();
                     if let Some(tool) = totals.calls.get(call) {
-                        *self.tools.entry(tool.clone()).or_default() += Tally { failures, ..delta };
+                        *self.tools.entry(tool.clone()).or_default() += Totals { failures, ..delta };
                     }
                 }
                 Event::CallRefused { .. } => self.add_refused_call(record, totals.reply),
@@ -291,7 +289,7 @@ impl Stats {
         let Event::CallRefused {
             call,
             tool,
-            why: why @ (Refusal::UnknownTool | Refusal::Denied | Refusal::BadArguments),
+            why: why @ (RefusalReason::UnknownTool | RefusalReason::Denied | RefusalReason::BadArguments),
             message,
             ..
         } = event
@@ -304,7 +302,7 @@ impl Stats {
             Some(tool) => tool.to_string(),
             None => clip(&requested.name, 80).into(),
         };
-        let why = word(why);
+        let why = variant_name(why);
         let existing = self
             .wrong_calls
             .iter()

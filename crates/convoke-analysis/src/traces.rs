@@ -151,7 +151,7 @@ impl Tracer {
         run: &RunId,
         tasks: &[EndedTask],
     ) -> convoke_store::Result<Vec<SpanData>> {
-        let first = source.store.some_events(run, 0, 1).await?.pop();
+        let first = source.store.events_page(run, 0, 1).await?.pop();
         let Some(Record { event: Event::RunStarted { request }, .. }) = first else {
             return Ok(Vec::new());
         };
@@ -174,7 +174,7 @@ async fn rebuild_prompts(
     run: &RunId,
     tasks: &[EndedTask],
 ) -> convoke_store::Result<HashMap<i64, Prompt>> {
-    let (definitions, catalog) = source.store.beginnings(run).await?;
+    let (definitions, catalog) = source.store.definitions_of_run(run).await?;
     let journal = source.store.events(run, 0).await?;
     let mut prompts = HashMap::new();
     visit_prompts(source.models, Arc::new(definitions), catalog, &journal, false, |task, reply, prompt| {

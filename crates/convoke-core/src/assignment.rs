@@ -5,7 +5,7 @@ use crate::failure::Failure;
 use crate::file::Attachment;
 use crate::id::{RunId, TaskId, digest};
 use crate::memo::Memo;
-use crate::needs::{Hidden, Needs, json_pointer};
+use crate::needs::{HiddenInputs, Needs, json_pointer};
 use crate::template::to_template_value;
 use crate::usage::is_zero;
 use crate::value;
@@ -128,8 +128,8 @@ pub struct Assignment {
     pub args: Option<Value>,
     #[serde(default, skip_serializing_if = "Needs::is_empty")]
     pub needs: Arc<Needs>,
-    #[serde(default, skip_serializing_if = "Hidden::is_nothing")]
-    pub hidden: Hidden,
+    #[serde(default, skip_serializing_if = "HiddenInputs::is_nothing")]
+    pub hidden: HiddenInputs,
     /// Its item of a `for_each`, if the list itself is hidden from it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub item: Option<Value>,
@@ -163,7 +163,7 @@ impl Assignment {
             text: None,
             args: None,
             needs: Arc::default(),
-            hidden: Hidden::default(),
+            hidden: HiddenInputs::default(),
             item: None,
             afresh: false,
             fault: None,

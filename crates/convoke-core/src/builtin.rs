@@ -7,10 +7,10 @@ mod plans;
 
 use crate::assignment::Role;
 use crate::builtin_tool::BuiltinTool;
-use crate::definition::{Agent, Duty, Work};
+use crate::definition::{Agent, RequiredUse, Work};
 use crate::error::message_error;
 use crate::loaded_skills::{LoadedSkills, skill_output_schemas};
-use crate::prompt::{Offer, ToolCall};
+use crate::prompt::{ToolCall, ToolSpec};
 use crate::prompt_files;
 use crate::schema::{Schema, compose, nest};
 use crate::task::Task;
@@ -19,7 +19,7 @@ use crate::tool::{Rule, Rules, Tool, ToolName};
 use crate::value;
 use crate::view::{InputView, earlier_texts};
 use crate::window::ContextWindow;
-use crate::world::World;
+use crate::world::DecisionContext;
 use serde_json::{Value, json};
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -52,22 +52,22 @@ pub(crate) fn parse_arguments(call: &ToolCall) -> Result<Value, ToolCallError> {
     }
 }
 
-impl Duty {
+impl RequiredUse {
     /// How messages to the model name it.
     pub(crate) fn label(&self) -> String {
         match self {
-            Duty::Plan => "`plan`".into(),
-            Duty::Finish => "`finish`".into(),
-            Duty::Skill(name) => format!("the skill `{name}`"),
-            Duty::Tool(tool, args) if args.is_empty() => format!("`{}`", tool.offered()),
-            Duty::Tool(tool, args) => format!("`{}` with {}", tool.offered(), json!(args)),
+            RequiredUse::Plan => "`plan`".into(),
+            RequiredUse::Finish => "`finish`".into(),
+            RequiredUse::Skill(name) => format!("the skill `{name}`"),
+            RequiredUse::Tool(tool, args) if args.is_empty() => format!("`{}`", tool.offered()),
+            RequiredUse::Tool(tool, args) => format!("`{}` with {}", tool.offered(), json!(args)),
         }
     }
 }
 
 /// An agent's tools, skills and view for one turn. It is computed from the task's state for each decision.
 pub(crate) struct AgentContext<'a> {
-    world: &'a World<'a>,
+    world: &'a DecisionContext<'a>,
     pub(crate) agent: &'a Agent,
     pub(crate) skills: LoadedSkills<'a>,
     /// The agent's own rules, from the current definitions.
@@ -85,7 +85,7 @@ pub(crate) struct AgentContext<'a> {
     /// The schema that its answer must fit. With one, it answers by calling `finish`.
     pub(crate) output: Option<Schema>,
     /// The first `must_use` entry that is still to be met.
-    pub(crate) next_required: Option<&'a Duty>,
+    pub(crate) next_required: Option<&'a RequiredUse>,
 }
 
 impl<'a> AgentContext<'a> {
@@ -95,11 +95,11 @@ impl<'a> AgentContext<'a> {
         agent: &'a Agent,
         may_hop: bool,
         view: InputView,
-        world: &'a World<'a>,
+        world: &'a DecisionContext<'a>,
     ) -> Self {
         let window = ContextWindow::of(task, &agent.model, world);
         // Like a stricter rule, the removal of a tool also applies to runs that are under way.
-        let current = world.fresh.agents.get(name).unwrap_or(agent);
+        let current = world.current_definitions.agents.get(name).unwrap_or(agent);
         let mut tools = world.catalog.matching(&agent.tools);
         if current.tools != agent.tools {
             let current_tools = world.catalog.matching(&current.tools);
@@ -108,7 +108,7 @@ impl<'a> AgentContext<'a> {
         let mut context = AgentContext {
             world,
             agent,
-            skills: LoadedSkills::of(task, agent, world.kept, world.catalog),
+            skills: LoadedSkills::of(task, agent, world.stored_definitions, world.catalog),
             rules: &current.rules,
             tools,
             may_plan: may_hop && !agent.delegates.is_empty(),
@@ -125,12 +125,12 @@ impl<'a> AgentContext<'a> {
         context
     }
 
-    fn has_met(&self, task: &Task, required: &Duty) -> bool {
+    fn has_met(&self, task: &Task, required: &RequiredUse) -> bool {
         match required {
-            Duty::Plan => !task.agent.plans.is_empty(),
-            Duty::Finish => true,
-            Duty::Skill(name) => self.skills.has(name),
-            Duty::Tool(tool, args) => task.tool_results().any(|(_, sent, _)| {
+            RequiredUse::Plan => !task.agent.plans.is_empty(),
+            RequiredUse::Finish => true,
+            RequiredUse::Skill(name) => self.skills.has(name),
+            RequiredUse::Tool(tool, args) => task.tool_results().any(|(_, sent, _)| {
                 sent.tool == *tool && args.iter().all(|(name, value)| sent.args[name] == *value)
             }),
         }
@@ -147,7 +147,7 @@ impl<'a> AgentContext<'a> {
             self.agent
                 .must_use
                 .iter()
-                .any(|required| matches!(required, Duty::Tool(name, _) if *name == tool.name))
+                .any(|required| matches!(required, RequiredUse::Tool(name, _) if *name == tool.name))
         };
         let required =
             self.allowed().filter(|tool| is_required(tool) && !found_tools.contains(&tool.offered));
@@ -161,11 +161,11 @@ impl<'a> AgentContext<'a> {
         self.tools
             .iter()
             .copied()
-            .filter(|tool| tool.rule_under(self.rules) != Rule::Deny && self.skills.offers(tool))
+            .filter(|tool| tool.effective_rule(self.rules) != Rule::Deny && self.skills.offers(tool))
     }
 
     pub(crate) fn may_run_scripts(&self) -> bool {
-        self.tools.iter().any(|tool| tool.runs_scripts() && tool.rule_under(self.rules) != Rule::Deny)
+        self.tools.iter().any(|tool| tool.runs_scripts() && tool.effective_rule(self.rules) != Rule::Deny)
     }
 
     pub(crate) fn memory(&self) -> &'a str {
@@ -173,11 +173,10 @@ impl<'a> AgentContext<'a> {
     }
 
     /// The entries of `must_use` that apply. An agent at the hop limit need not plan.
-    pub(crate) fn required_uses(&self) -> impl Iterator<Item = &'a Duty> {
-        self.agent
-            .must_use
-            .iter()
-            .filter(|required| **required != Duty::Finish && (self.may_plan || **required != Duty::Plan))
+    pub(crate) fn required_uses(&self) -> impl Iterator<Item = &'a RequiredUse> {
+        self.agent.must_use.iter().filter(|required| {
+            **required != RequiredUse::Finish && (self.may_plan || **required != RequiredUse::Plan)
+        })
     }
 
     /// The MCP tool that the model knows by this name.
@@ -195,8 +194,10 @@ impl<'a> AgentContext<'a> {
             BuiltinTool::Plan => self.may_plan,
             BuiltinTool::FindSkills => self.agent.skills.len() > self.agent.max_skills.unwrap_or(MAX_SKILLS),
             BuiltinTool::LoadSkill => {
-                let preloaded =
-                    self.world.kept.with_dependencies(self.agent.preload.iter().map(String::as_str));
+                let preloaded = self
+                    .world
+                    .stored_definitions
+                    .with_dependencies(self.agent.preload.iter().map(String::as_str));
                 !self.agent.skills.is_empty() || preloaded.values().any(|skill| !skill.files.is_empty())
             }
             BuiltinTool::FindTools => self.found.is_some(),
@@ -208,7 +209,7 @@ impl<'a> AgentContext<'a> {
     }
 
     /// Every tool to describe to the model.
-    pub(crate) fn tool_specs(&self) -> Vec<Offer> {
+    pub(crate) fn tool_specs(&self) -> Vec<ToolSpec> {
         let tools = self.found.clone().unwrap_or_else(|| self.allowed().collect());
         let builtins = BuiltinTool::ALL.into_iter().filter(|builtin| self.has(*builtin));
         tools
@@ -225,7 +226,7 @@ impl<'a> AgentContext<'a> {
             && task.agent.transcript.last_reply_was_plain()
     }
 
-    pub(crate) fn builtin_spec(&self, builtin: BuiltinTool) -> Offer {
+    pub(crate) fn builtin_spec(&self, builtin: BuiltinTool) -> ToolSpec {
         let text = json!({"type": "string"});
         let (description, parameters): (_, Arc<Value>) = match builtin {
             BuiltinTool::Plan if self.agent.route => (prompt_files::ROUTE_TOOL, self.route_schema().into()),
@@ -277,7 +278,7 @@ impl<'a> AgentContext<'a> {
                 (prompt_files::FINISH_TOOL, parameters)
             }
         };
-        Offer { name: builtin.name().into(), description: description.trim_end().into(), parameters }
+        ToolSpec { name: builtin.name().into(), description: description.trim_end().into(), parameters }
     }
 
     /// The output that `finish` was called with.
@@ -294,7 +295,12 @@ impl<'a> AgentContext<'a> {
 }
 
 /// Whether anything is shown to the model only in part, so that it has a use for `read_result`.
-fn has_results_to_read(task: &Task, view: &InputView, window: ContextWindow, world: &World) -> bool {
+fn has_results_to_read(
+    task: &Task,
+    view: &InputView,
+    window: ContextWindow,
+    world: &DecisionContext,
+) -> bool {
     let mut step_outputs = task.graph.nodes.iter().filter_map(|node| node.output());
     task.agent.transcript.has_previews
         || window.hides_results(&task.agent.transcript)
@@ -304,8 +310,8 @@ fn has_results_to_read(task: &Task, view: &InputView, window: ContextWindow, wor
         || step_outputs.any(|output| text::is_long(&value::to_text(output)))
 }
 
-fn mcp_tool_spec(tool: &Tool) -> Offer {
-    Offer {
+fn mcp_tool_spec(tool: &Tool) -> ToolSpec {
+    ToolSpec {
         name: tool.offered.clone(),
         description: tool.description.clone(),
         parameters: tool.parameters.json().clone(),
@@ -318,7 +324,7 @@ fn object(properties: Value, required: &[&str]) -> Value {
 }
 
 /// What a task's answer must fit. A reviewer or a judge gives a verdict in place of its own kind of output.
-pub(crate) fn output_schema(task: &Task, world: &World) -> Option<Schema> {
+pub(crate) fn output_schema(task: &Task, world: &DecisionContext) -> Option<Schema> {
     let verdict = |feedback: Value| {
         Some(Schema::new(object(
             json!({"approved": {"type": "boolean"}, "feedback": feedback}),
@@ -327,16 +333,20 @@ pub(crate) fn output_schema(task: &Task, world: &World) -> Option<Schema> {
     };
     match task.assignment.role {
         Role::Worker => {
-            let own = world.kept.terms(&task.assignment.work)?.output.clone();
+            let own = world.stored_definitions.contract(&task.assignment.work)?.output.clone();
             let of_skills = match &task.assignment.work {
-                Work::Agent(name) => skill_output_schemas(task, world.kept.agents.get(name)?, world.kept),
+                Work::Agent(name) => skill_output_schemas(
+                    task,
+                    world.stored_definitions.agents.get(name)?,
+                    world.stored_definitions,
+                ),
                 _ => Vec::new(),
             };
             Schema::all_of(own.into_iter().chain(of_skills).collect())
         }
         Role::Reviewer => verdict(json!({"type": "string"})),
         Role::Judge => {
-            let steps = &world.kept.step(&task.assignment)?.redo.as_ref()?.steps;
+            let steps = &world.stored_definitions.step(&task.assignment)?.redo.as_ref()?.steps;
             let note = json!({"step": {"type": "string", "enum": steps}, "message": {"type": "string"}});
             verdict(json!({"type": "array", "items": object(note, &["step", "message"])}))
         }

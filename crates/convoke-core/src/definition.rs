@@ -39,7 +39,7 @@ pub struct Agent {
     pub delegates: Vec<String>,
     /// Whether it is a router: each of its plans has one step, whose output is the answer.
     pub route: bool,
-    pub must_use: Vec<Duty>,
+    pub must_use: Vec<RequiredUse>,
     pub ask_user: bool,
     /// Whether it sees only its own task and inputs, and not the run's request.
     pub isolated: bool,
@@ -48,10 +48,9 @@ pub struct Agent {
     /// If the agent has more tools than this, it is offered `find_tools` instead of all of them.
     pub max_tools: Option<usize>,
     pub summary_model: Option<String>,
-    pub remote: Option<Remote>,
+    pub remote: Option<RemoteAgent>,
     #[serde(rename = "terms")]
-    #[deprecated(note = "rename:contract")]
-    pub terms: Terms,
+    pub contract: Contract,
     /// If the file's `embedded` section has changed this agent, its definition for any other model.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub on_other_models: Option<Box<Agent>>,
@@ -60,8 +59,7 @@ pub struct Agent {
 /// An agent that is reached over A2A. Its address and token are settings, which a run does not store.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-#[deprecated(note = "rename:RemoteAgent")]
-pub struct Remote {
+pub struct RemoteAgent {
     pub retries: u32,
     pub fallback: Option<Work>,
 }
@@ -69,8 +67,7 @@ pub struct Remote {
 /// An entry of `must_use`: something that an agent must use before its answer is accepted.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-#[deprecated(note = "rename:RequiredUse")]
-pub enum Duty {
+pub enum RequiredUse {
     Plan,
     Skill(String),
     /// A tool call that includes these arguments.
@@ -83,8 +80,7 @@ pub enum Duty {
 /// Agents, workflows and steps share these keys.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-#[deprecated(note = "rename:Contract")]
-pub struct Terms {
+pub struct Contract {
     pub input: Option<Schema>,
     pub output: Option<Schema>,
     pub checks: Vec<Check>,
@@ -97,15 +93,14 @@ pub struct Terms {
 /// A test that an answer must pass, with an optional message for when it fails.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Check {
-    pub test: Test,
+    pub test: CheckKind,
     pub message: Option<Template>,
 }
 
 /// How a check tests an answer.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-#[deprecated(note = "rename:CheckKind")]
-pub enum Test {
+pub enum CheckKind {
     /// The expression must be true.
     Expr(Expression),
     /// Every string and number in the expression's value must occur in something that the task was given or
@@ -146,8 +141,7 @@ pub struct Workflow {
     /// Without one, the result is the last step's value.
     pub result: Option<Template>,
     #[serde(rename = "terms")]
-    #[deprecated(note = "rename:contract")]
-    pub terms: Terms,
+    pub contract: Contract,
 }
 
 /// One step of a workflow.
@@ -164,8 +158,7 @@ pub struct Step {
     pub when: Option<Expression>,
     pub for_each: Option<Expression>,
     #[serde(rename = "terms")]
-    #[deprecated(note = "rename:contract")]
-    pub terms: Terms,
+    pub contract: Contract,
     pub retries: u32,
     pub fallback: Option<Work>,
     pub on_failure: OnFailure,
@@ -210,8 +203,7 @@ pub struct Skill {
 
 /// Everything that a run of some agents or workflows may come to use.
 #[derive(Debug, Default)]
-#[deprecated(note = "rename:Dependencies")]
-pub struct Reach<'a> {
+pub struct Dependencies<'a> {
     pub agents: IndexSet<&'a str>,
     pub workflows: IndexSet<&'a str>,
     pub models: IndexSet<&'a str>,
@@ -220,7 +212,7 @@ pub struct Reach<'a> {
     pub tools: Vec<(&'a str, &'a ToolName)>,
 }
 
-impl<'a> Reach<'a> {
+impl<'a> Dependencies<'a> {
     fn add_calls_of_agent(&mut self, name: &'a str, agent: &'a Agent) {
         if agent.remote.is_some() {
             self.remotes.insert(name);
@@ -252,8 +244,8 @@ impl Check {
     /// The dotted names that it reads.
     pub(crate) fn names(&self) -> BTreeSet<String> {
         let test = match &self.test {
-            Test::Expr(expression) | Test::Grounded(expression) => expression.names(),
-            Test::Tool(tool) => tool.args.names(),
+            CheckKind::Expr(expression) | CheckKind::Grounded(expression) => expression.names(),
+            CheckKind::Tool(tool) => tool.args.names(),
         };
         test.into_iter().chain(self.message.iter().flat_map(Template::names)).flatten().collect()
     }
@@ -302,17 +294,16 @@ impl Definitions {
         self.agents.keys().chain(self.workflows.keys()).map(String::as_str)
     }
 
-    #[deprecated(note = "rename:contract")]
-    pub fn terms(&self, work: &Work) -> Option<&Terms> {
+    pub fn contract(&self, work: &Work) -> Option<&Contract> {
         match work {
-            Work::Agent(name) => self.agents.get(name).map(|agent| &agent.terms),
-            Work::Workflow(name) => self.workflows.get(name).map(|workflow| &workflow.terms),
+            Work::Agent(name) => self.agents.get(name).map(|agent| &agent.contract),
+            Work::Workflow(name) => self.workflows.get(name).map(|workflow| &workflow.contract),
             Work::Tool(_) | Work::Emit(_) | Work::WaitFor { .. } => None,
         }
     }
 
     pub fn input_of(&self, name: &str) -> Option<&Schema> {
-        self.terms(&self.work(name)?)?.input.as_ref()
+        self.contract(&self.work(name)?)?.input.as_ref()
     }
 
     pub fn description_of(&self, name: &str) -> &str {
@@ -321,20 +312,18 @@ impl Definitions {
     }
 
     /// Everything that the agents and workflows in `start` may use, directly or through others.
-    #[deprecated(note = "rename:dependencies")]
-    pub fn reach<'a>(&'a self, start: impl IntoIterator<Item = &'a str>) -> Reach<'a> {
-        self.reach_for(start, |_| true)
+    pub fn dependencies<'a>(&'a self, start: impl IntoIterator<Item = &'a str>) -> Dependencies<'a> {
+        self.assigned_dependencies(start, |_| true)
     }
 
     /// Like [`Definitions::dependencies`], but lists a model, remote agent or tool only if the agent or workflow
     /// that calls it is assigned to this process.
-    #[deprecated(note = "rename:assigned_dependencies")]
-    pub fn reach_for<'a>(
+    pub fn assigned_dependencies<'a>(
         &'a self,
         start: impl IntoIterator<Item = &'a str>,
         is_assigned: impl Fn(&str) -> bool,
-    ) -> Reach<'a> {
-        let mut found = Reach::default();
+    ) -> Dependencies<'a> {
+        let mut found = Dependencies::default();
         let mut queue: Vec<&str> = start.into_iter().collect();
         while let Some(name) = queue.pop() {
             let runs_here = is_assigned(name);
@@ -348,12 +337,12 @@ impl Definitions {
                 }
                 queue.extend(agent.remote.iter().flat_map(|remote| &remote.fallback).filter_map(Work::name));
                 queue.extend(agent.delegates.iter().map(String::as_str));
-                contracts.push((&agent.terms, runs_here));
+                contracts.push((&agent.contract, runs_here));
             }
             if let Some(workflow) = self.workflows.get(name)
                 && found.workflows.insert(name)
             {
-                contracts.push((&workflow.terms, runs_here));
+                contracts.push((&workflow.contract, runs_here));
                 for step in workflow.steps.values() {
                     queue.extend(step.works().filter_map(Work::name));
                     if runs_here {
@@ -361,13 +350,13 @@ impl Definitions {
                     }
                     // A step's checks are run by the step's own task.
                     let checks_here = step.works().any(|work| work.name().map_or(runs_here, &is_assigned));
-                    contracts.push((&step.terms, checks_here));
+                    contracts.push((&step.contract, checks_here));
                 }
             }
             for (contract, checks_here) in contracts {
                 queue.extend(contract.review.iter().filter_map(|review| review.by.as_deref()));
                 for check in &contract.checks {
-                    if checks_here && let Test::Tool(call) = &check.test {
+                    if checks_here && let CheckKind::Tool(call) = &check.test {
                         found.tools.push((name, &call.tool));
                     }
                 }

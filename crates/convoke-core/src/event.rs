@@ -6,11 +6,11 @@ use crate::definition::Work;
 use crate::failure::Failure;
 use crate::file::Artifact;
 use crate::id::{CallId, ItemId, TaskId};
-use crate::inbox::{Ask, Ruling};
+use crate::inbox::{InboxDecision, InboxRequest};
 use crate::pause::Pause;
 use crate::plan::Plan;
 use crate::prompt::Reply;
-use crate::remote::{Handle, Phase};
+use crate::remote::{RemotePhase, RemoteTaskHandle};
 use crate::state::State;
 use crate::time::{Millis, Time};
 use crate::tool::{Rule, ToolName};
@@ -69,7 +69,7 @@ pub enum Event {
     },
     /// A model summarised part of the prompt, to make it fit the context window.
     Summarised {
-        of: Subject,
+        of: SummarySubject,
         text: String,
         model: String,
         usage: Usage,
@@ -136,16 +136,16 @@ pub enum Event {
         tool: Option<ToolName>,
         #[serde(default, skip_serializing_if = "Value::is_null")]
         args: Value,
-        why: Refusal,
+        why: RefusalReason,
         message: String,
         #[serde(default, skip_serializing_if = "Option::is_none")]
         by: Option<String>,
     },
     /// A remote agent's task has changed its phase.
     RemoteMoved {
-        handle: Handle,
+        handle: RemoteTaskHandle,
         #[serde(flatten)]
-        phase: Phase,
+        phase: RemotePhase,
         /// Whether this is the reply to a message that the task sent.
         #[serde(default, skip_serializing_if = "ops::Not::not")]
         sent: bool,
@@ -173,7 +173,7 @@ pub enum Event {
     /// The task opened an inbox item.
     Asked {
         item: ItemId,
-        ask: Arc<Ask>,
+        ask: Arc<InboxRequest>,
         #[serde(default, skip_serializing_if = "Option::is_none")]
         expires: Option<Time>,
     },
@@ -181,8 +181,7 @@ pub enum Event {
     Decided {
         item: ItemId,
         #[serde(flatten)]
-        #[deprecated(note = "rename:decision")]
-        ruling: Ruling,
+        decision: InboxDecision,
         by: String,
         /// The id of the A2A message that it came in.
         #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -229,7 +228,7 @@ pub enum Event {
     },
     ChildEnded {
         child: TaskId,
-        ending: Arc<Ending>,
+        ending: Arc<TaskOutcome>,
     },
     /// Every unfinished child has been asked to stop.
     ChildrenCanceled {
@@ -282,7 +281,7 @@ pub enum Event {
     },
     /// A `wait_for` step has begun to wait.
     Listening {
-        listener: Listener,
+        listener: EventFilter,
         #[serde(default, skip_serializing_if = "Option::is_none")]
         until: Option<Time>,
     },
@@ -317,7 +316,7 @@ pub enum Event {
     },
     TaskEnded {
         #[serde(flatten)]
-        ending: Arc<Ending>,
+        ending: Arc<TaskOutcome>,
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         artifacts: Vec<Artifact>,
         #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -336,8 +335,7 @@ impl Event {
     }
 
     /// How long the call took, if this event ends one.
-    #[deprecated(note = "rename:duration")]
-    pub fn took(&self) -> Option<Millis> {
+    pub fn duration(&self) -> Option<Millis> {
         use Event::*;
         match self {
             ModelReplied { ms, .. }
@@ -351,8 +349,7 @@ impl Event {
     }
 
     /// Whether another task or process appends this event, and not the task itself.
-    #[deprecated(note = "rename:is_external")]
-    pub fn is_mail(&self) -> bool {
+    pub fn is_external(&self) -> bool {
         matches!(
             self,
             Event::RunStarted { .. }
@@ -385,8 +382,7 @@ pub struct FileVersion {
 
 /// How a task ended, as its parent learns it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[deprecated(note = "rename:TaskOutcome")]
-pub struct Ending {
+pub struct TaskOutcome {
     pub state: State,
     #[serde(default, skip_serializing_if = "Value::is_null")]
     pub output: Arc<Value>,
@@ -423,8 +419,7 @@ pub struct Undo {
 /// Why a call was not carried out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-#[deprecated(note = "rename:RefusalReason")]
-pub enum Refusal {
+pub enum RefusalReason {
     UnknownTool,
     BadArguments,
     Denied,
@@ -458,15 +453,14 @@ pub struct Rerun {
 
 /// The named events that a `wait_for` step accepts.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[deprecated(note = "rename:EventFilter")]
-pub struct Listener {
+pub struct EventFilter {
     pub event: String,
     /// Dotted paths into the payload, and the values that they must have.
     #[serde(default, skip_serializing_if = "Map::is_empty")]
     pub fields: Map<String, Value>,
 }
 
-impl Listener {
+impl EventFilter {
     pub fn matches(&self, payload: &Value) -> bool {
         self.fields.iter().all(|(path, wanted)| match (value::at(payload, path), wanted) {
             // 42 and 42.0 are one number, and senders differ in which they write.
@@ -481,8 +475,7 @@ impl Listener {
 /// The part of a prompt that a summary replaces.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-#[deprecated(note = "rename:SummarySubject")]
-pub enum Subject {
+pub enum SummarySubject {
     /// The transcript's entries before this one.
     Turns(usize),
     /// The long output of a step that the task needs.

@@ -4,7 +4,7 @@ use crate::definition::Workflow;
 use crate::failure::Failure;
 use crate::id::TaskId;
 use crate::memo::Memo;
-use crate::needs::{Hidden, Needs};
+use crate::needs::{HiddenInputs, Needs};
 use crate::plan::{Plan, PlanStep};
 use crate::state::State;
 use crate::template::to_template_value;
@@ -86,7 +86,7 @@ pub(crate) struct StepNode {
 /// What all the items of a workflow's step have in common.
 pub(crate) struct SharedByItems {
     pub(crate) needs: Arc<Needs>,
-    pub(crate) hidden: Hidden,
+    pub(crate) hidden: HiddenInputs,
     /// Whether each task is shown its item, because the list that has it is hidden.
     pub(crate) shows_item: bool,
     /// The needs that have one result for each of the same items.

@@ -1,6 +1,6 @@
 //! The sources that an answer may quote, for the `grounded` check and for `x-quote` in a schema.
 
-use crate::inbox::Ruling;
+use crate::inbox::InboxDecision;
 use crate::task::Task;
 use crate::text::occurs_whole;
 use crate::value::{leaves, to_text};
@@ -32,7 +32,7 @@ impl GroundingSources {
         values.extend(task.graph.nodes.iter().filter_map(|node| node.output()).map(|output| &**output));
         values.extend(task.results_of_own_calls().map(|(.., value)| &**value));
         values.extend(task.inbox.values().filter_map(|item| match item.decision() {
-            Some(Ruling::Answered { answer }) => Some(answer),
+            Some(InboxDecision::Answered { answer }) => Some(answer),
             _ => None,
         }));
         GroundingSources::new(values.into_iter())

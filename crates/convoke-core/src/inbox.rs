@@ -14,8 +14,7 @@ use serde_json::Value;
 /// The broad class of an inbox item, by which listings and `limits.expiry` group items.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-#[deprecated(note = "rename:InboxItemKind")]
-pub enum Kind {
+pub enum InboxItemKind {
     Approval,
     Question,
     Uncertain,
@@ -24,8 +23,7 @@ pub enum Kind {
 /// What an inbox item asks of a person.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "about", rename_all = "snake_case")]
-#[deprecated(note = "rename:InboxRequest")]
-pub enum Ask {
+pub enum InboxRequest {
     /// A tool call under the `ask` rule.
     Call { call: CallId, tool: ToolName, args: Value, schema: Schema },
     /// A task under `approve: true`.
@@ -49,8 +47,7 @@ pub enum Ask {
 /// How an inbox item was settled.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "decision", rename_all = "snake_case")]
-#[deprecated(note = "rename:InboxDecision")]
-pub enum Ruling {
+pub enum InboxDecision {
     /// `args`, if given, replace the arguments that were shown.
     Approved {
         #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -73,71 +70,77 @@ message_error! {
     pub struct InboxDecisionError;
 }
 
-impl Kind {
+impl InboxItemKind {
     pub fn as_str(self) -> &'static str {
         match self {
-            Kind::Approval => "approval",
-            Kind::Question => "question",
-            Kind::Uncertain => "uncertain",
+            InboxItemKind::Approval => "approval",
+            InboxItemKind::Question => "question",
+            InboxItemKind::Uncertain => "uncertain",
         }
     }
 }
 
-impl Ask {
-    pub fn kind(&self) -> Kind {
+impl InboxRequest {
+    pub fn kind(&self) -> InboxItemKind {
         match self {
-            Ask::Question { .. } | Ask::Form { .. } => Kind::Question,
-            Ask::Uncertain { .. } => Kind::Uncertain,
-            Ask::Call { .. }
-            | Ask::Start { .. }
-            | Ask::Review { .. }
-            | Ask::Failure { .. }
-            | Ask::Remote { .. }
-            | Ask::Undo { .. } => Kind::Approval,
+            InboxRequest::Question { .. } | InboxRequest::Form { .. } => InboxItemKind::Question,
+            InboxRequest::Uncertain { .. } => InboxItemKind::Uncertain,
+            InboxRequest::Call { .. }
+            | InboxRequest::Start { .. }
+            | InboxRequest::Review { .. }
+            | InboxRequest::Failure { .. }
+            | InboxRequest::Remote { .. }
+            | InboxRequest::Undo { .. } => InboxItemKind::Approval,
         }
     }
 
     /// Whether an approval given in advance, as by `--yes`, covers this request. It never covers one where
     /// yes means "send it again".
     pub fn is_routine(&self) -> bool {
-        matches!(self, Ask::Call { .. } | Ask::Start { .. } | Ask::Review { .. })
+        matches!(self, InboxRequest::Call { .. } | InboxRequest::Start { .. } | InboxRequest::Review { .. })
     }
 
     /// The arguments of the call that it is about.
     pub(crate) fn arguments(&self) -> Option<&Value> {
         match self {
-            Ask::Call { args, .. } | Ask::Uncertain { args, .. } => Some(args),
+            InboxRequest::Call { args, .. } | InboxRequest::Uncertain { args, .. } => Some(args),
             _ => None,
         }
     }
 
     /// Checks that `decision` is a valid response to this request.
-    #[deprecated(note = "rename:check_decision")]
-    pub fn admits(&self, decision: &Ruling) -> Result<(), InboxDecisionError> {
+    pub fn check_decision(&self, decision: &InboxDecision) -> Result<(), InboxDecisionError> {
         let invalid = |message: &str| Err(InboxDecisionError::new(message));
         match (self, decision) {
-            (Ask::Question { .. }, Ruling::Approved { .. }) => {
+            (InboxRequest::Question { .. }, InboxDecision::Approved { .. }) => {
                 invalid("it is a question: answer or reject it")
             }
-            (Ask::Form { schema: Some(form), .. }, Ruling::Answered { answer }) => {
+            (InboxRequest::Form { schema: Some(form), .. }, InboxDecision::Answered { answer }) => {
                 check_form(form, Some(answer))
             }
-            (Ask::Form { schema: Some(form), .. }, Ruling::Approved { args: None }) => check_form(form, None),
-            (_, Ruling::Approved { args: Some(Value::Null) }) => {
+            (InboxRequest::Form { schema: Some(form), .. }, InboxDecision::Approved { args: None }) => {
+                check_form(form, None)
+            }
+            (_, InboxDecision::Approved { args: Some(Value::Null) }) => {
                 invalid("the new arguments are null. Give them as a JSON object, or leave them out")
             }
-            (_, Ruling::Approved { args: Some(args) }) => match self {
-                Ask::Call { schema, .. } => self.check_schema(Some(schema), args, "the new arguments"),
-                Ask::Start { schema, .. } | Ask::Uncertain { schema, .. } => {
+            (_, InboxDecision::Approved { args: Some(args) }) => match self {
+                InboxRequest::Call { schema, .. } => {
+                    self.check_schema(Some(schema), args, "the new arguments")
+                }
+                InboxRequest::Start { schema, .. } | InboxRequest::Uncertain { schema, .. } => {
                     self.check_schema(schema.as_ref(), args, "the new arguments")
                 }
                 _ => invalid("it has no arguments to edit"),
             },
             (
-                Ask::Call { .. } | Ask::Start { .. } | Ask::Remote { .. } | Ask::Review { .. },
-                Ruling::Answered { .. },
+                InboxRequest::Call { .. }
+                | InboxRequest::Start { .. }
+                | InboxRequest::Remote { .. }
+                | InboxRequest::Review { .. },
+                InboxDecision::Answered { .. },
             ) => invalid("it is an approval: approve or reject it"),
-            (Ask::Failure { schema, .. }, Ruling::Answered { answer }) => {
+            (InboxRequest::Failure { schema, .. }, InboxDecision::Answered { answer }) => {
                 self.check_schema(schema.as_ref(), answer, "the values in the answer")
             }
             _ => Ok(()),
@@ -163,25 +166,25 @@ impl Ask {
             text.map(|text| format!("\n{label}: {text}")).unwrap_or_default()
         };
         match self {
-            Ask::Call { tool, args, .. } => format!("Call {tool} with {args}?"),
-            Ask::Start { name, text, args, .. } => format!(
+            InboxRequest::Call { tool, args, .. } => format!("Call {tool} with {args}?"),
+            InboxRequest::Start { name, text, args, .. } => format!(
                 "Start {name}?{}{}",
                 labelled("Task", text.clone()),
                 labelled("Arguments", args.as_ref().map(ToString::to_string))
             ),
-            Ask::Review { text, output } => format!(
+            InboxRequest::Review { text, output } => format!(
                 "Accept this work?{}\nOutput: {}",
                 labelled("Task", text.clone()),
-                value::readable(output)
+                value::to_pretty_text(output)
             ),
-            Ask::Failure { error, .. } => format!("The step failed: {error}"),
-            Ask::Undo { step, error } => format!("The undo of `{step}` failed: {error}"),
-            Ask::Form { tool, question, schema, .. } => format!(
+            InboxRequest::Failure { error, .. } => format!("The step failed: {error}"),
+            InboxRequest::Undo { step, error } => format!("The undo of `{step}` failed: {error}"),
+            InboxRequest::Form { tool, question, schema, .. } => format!(
                 "{tool} asks: {question}{}",
                 labelled("Its form", schema.as_ref().map(|form| form.json()["properties"].to_string()))
             ),
-            Ask::Question { question } | Ask::Remote { question } => question.clone(),
-            Ask::Uncertain { tool, args, reason, .. } => {
+            InboxRequest::Question { question } | InboxRequest::Remote { question } => question.clone(),
+            InboxRequest::Uncertain { tool, args, reason, .. } => {
                 format!("{tool} was sent with {args}, and may or may not have happened: {reason}")
             }
         }
@@ -190,41 +193,44 @@ impl Ask {
     /// The request in a few words, to follow "waits for".
     pub fn subject(&self) -> String {
         match self {
-            Ask::Call { tool, .. } => format!("approval to call {tool}"),
-            Ask::Start { name, .. } => format!("approval to start {name}"),
-            Ask::Review { .. } => "a person's review".into(),
-            Ask::Failure { .. } => "a decision on its failure".into(),
-            Ask::Undo { step, .. } => format!("a decision on the failed undo of {step}"),
-            Ask::Question { .. } => "an answer to its question".into(),
-            Ask::Remote { .. } => "an approval for its remote task".into(),
-            Ask::Form { tool, .. } => format!("an answer to a question from {tool}"),
-            Ask::Uncertain { tool, .. } => format!("word on whether {tool} happened"),
+            InboxRequest::Call { tool, .. } => format!("approval to call {tool}"),
+            InboxRequest::Start { name, .. } => format!("approval to start {name}"),
+            InboxRequest::Review { .. } => "a person's review".into(),
+            InboxRequest::Failure { .. } => "a decision on its failure".into(),
+            InboxRequest::Undo { step, .. } => format!("a decision on the failed undo of {step}"),
+            InboxRequest::Question { .. } => "an answer to its question".into(),
+            InboxRequest::Remote { .. } => "an approval for its remote task".into(),
+            InboxRequest::Form { tool, .. } => format!("an answer to a question from {tool}"),
+            InboxRequest::Uncertain { tool, .. } => format!("word on whether {tool} happened"),
         }
     }
 }
 
-impl Ruling {
+impl InboxDecision {
     /// Makes an answer from typed text. An answer to a question stays text. One that stands in for a result is
     /// parsed as JSON, if it is JSON.
-    pub fn answer(request: &Ask, text: String) -> Ruling {
-        let parsed = if request.kind() == Kind::Question { None } else { value::read(&text) };
-        Ruling::Answered { answer: parsed.unwrap_or(text.into()) }
+    pub fn answer(request: &InboxRequest, text: String) -> InboxDecision {
+        let parsed =
+            if request.kind() == InboxItemKind::Question { None } else { value::parse_lossless(&text) };
+        InboxDecision::Answered { answer: parsed.unwrap_or(text.into()) }
     }
 
     /// Masks secrets in a reason or an answer. Arguments that hold a secret are rejected instead, since the
     /// tool would be sent the mask.
-    pub fn masked(self, secrets: &Secrets) -> Result<Ruling, InboxDecisionError> {
+    pub fn masked(self, secrets: &Secrets) -> Result<InboxDecision, InboxDecisionError> {
         Ok(match self {
-            Ruling::Approved { args: Some(args) } if secrets.mask_value(args.clone()) != args => {
+            InboxDecision::Approved { args: Some(args) } if secrets.mask_value(args.clone()) != args => {
                 return Err(InboxDecisionError::new(
                     "the arguments hold the value of one of the cluster's secrets, which is never \
                     stored. If it is no secret, list its variable under `not_secret`",
                 ));
             }
-            Ruling::Rejected { reason } => {
-                Ruling::Rejected { reason: reason.map(|reason| secrets.mask(reason)) }
+            InboxDecision::Rejected { reason } => {
+                InboxDecision::Rejected { reason: reason.map(|reason| secrets.mask(reason)) }
             }
-            Ruling::Answered { answer } => Ruling::Answered { answer: secrets.mask_value(answer) },
+            InboxDecision::Answered { answer } => {
+                InboxDecision::Answered { answer: secrets.mask_value(answer) }
+            }
             other => other,
         })
     }

@@ -8,7 +8,7 @@ use crate::definition::{Definitions, Work};
 use crate::event::Event;
 use crate::failure::{Failure, FailureKind};
 use crate::id::{CallId, CallOrigin, TaskId};
-use crate::inbox::Kind;
+use crate::inbox::InboxItemKind;
 use crate::limits::Limits;
 use crate::time::{Millis, Time};
 use indexmap::IndexMap;
@@ -87,8 +87,8 @@ impl Ledger {
         };
         let mut ledger = Ledger { definitions, run, accounts: HashMap::new(), file_versions: HashMap::new() };
         for (task, time, event) in journal {
-            ledger.note(task, event);
-            if let Some(ms) = event.took() {
+            ledger.record(task, event);
+            if let Some(ms) = event.duration() {
                 ledger.charge(task, |account| account.clock.past.push((time - ms, time)));
             }
         }
@@ -100,8 +100,7 @@ impl Ledger {
 
     /// Counts an event of `task`. Time is counted separately, by [`Ledger::call_began`] and
     /// [`Ledger::call_ended`].
-    #[deprecated(note = "rename:record")]
-    pub fn note(&mut self, task: &TaskId, event: &Event) {
+    pub fn record(&mut self, task: &TaskId, event: &Event) {
         if let Some(usage) = event.usage() {
             self.charge(task, |account| {
                 account.tokens = account.tokens.saturating_add(usage.tokens());
@@ -142,7 +141,7 @@ impl Ledger {
     }
 
     fn own_limits(&self, work: &Work) -> Limits {
-        self.definitions.terms(work).map(|contract| contract.limits).unwrap_or_default()
+        self.definitions.contract(work).map(|contract| contract.limits).unwrap_or_default()
     }
 
     fn is_remote(&self, work: &Work) -> bool {
@@ -152,7 +151,7 @@ impl Ledger {
 
     fn open_account(&mut self, task: &TaskId, assignment: &Assignment) {
         let step = self.definitions.step(assignment);
-        let step_limits = step.map(|step| step.terms.limits).unwrap_or_default();
+        let step_limits = step.map(|step| step.contract.limits).unwrap_or_default();
         let limits = self.own_limits(&assignment.work).tightened_by(step_limits);
         if limits != Limits::default() || step.is_some_and(|step| step.fallback.is_some()) {
             let holder = format!("`{}`", assignment.work.label());
@@ -261,11 +260,11 @@ impl Ledger {
         own.or(self.run.limits.turns).unwrap_or(u64::MAX)
     }
 
-    pub(crate) fn expiry(&self, task: &TaskId, kind: Kind) -> Option<Millis> {
+    pub(crate) fn expiry(&self, task: &TaskId, kind: InboxItemKind) -> Option<Millis> {
         self.accounts_above(task).find_map(|account| match kind {
-            Kind::Approval => account.limits.expiry.approval,
-            Kind::Question => account.limits.expiry.question,
-            Kind::Uncertain => account.limits.expiry.uncertain,
+            InboxItemKind::Approval => account.limits.expiry.approval,
+            InboxItemKind::Question => account.limits.expiry.question,
+            InboxItemKind::Uncertain => account.limits.expiry.uncertain,
         })
     }
 

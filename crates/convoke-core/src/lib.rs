@@ -60,16 +60,18 @@ pub use crate::assignment::{Assignment, Exchange, Request, Role, Today};
 pub use crate::cycle::find_cycle;
 pub use crate::decide::{Decision, Effect, decide, worker_for};
 pub use crate::definition::Work;
-pub use crate::event::{CacheEntry, Ending, Event, FileVersion, Listener, Refusal, Rerun, Subject, Undo};
+pub use crate::event::{
+    CacheEntry, Event, EventFilter, FileVersion, RefusalReason, Rerun, SummarySubject, TaskOutcome, Undo,
+};
 pub use crate::failure::{Failure, FailureKind};
 pub use crate::file::{Artifact, Attachment, File};
 pub use crate::id::{CallId, ItemId, RunId, TaskId, digest};
 pub use crate::ledger::Ledger;
 pub use crate::limits::{Expiry, Limits};
-pub use crate::needs::{Hidden, Needs};
+pub use crate::needs::{HiddenInputs, Needs};
 pub use crate::secrets::Secrets;
 pub use crate::state::{State, UnknownStateError};
 pub use crate::task::Task;
 pub use crate::time::{Millis, Time};
 pub use crate::usage::Usage;
-pub use crate::world::World;
+pub use crate::world::DecisionContext;

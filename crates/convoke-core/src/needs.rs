@@ -49,8 +49,7 @@ pub(crate) struct ShownOutput {
 /// The parts of the request and of the needs that a task is not shown, as JSON pointers.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-#[deprecated(note = "rename:HiddenInputs")]
-pub struct Hidden {
+pub struct HiddenInputs {
     /// Whether the whole request is hidden, because an `isolated` agent delegated the task.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub isolated: bool,
@@ -64,9 +63,9 @@ pub struct Hidden {
     pub is_readable: bool,
 }
 
-impl Hidden {
+impl HiddenInputs {
     pub(crate) fn is_nothing(&self) -> bool {
-        *self == Hidden::default()
+        *self == HiddenInputs::default()
     }
 
     /// Hides the values that `items` come from. `read` holds the values that the step's `for_each` reads.
@@ -193,7 +192,7 @@ mod tests {
 
     /// The pointers, and whether they can be read by handle.
     fn hidden(items: Value, read: &Value, request: &Value) -> (Vec<String>, bool) {
-        let mut hidden = Hidden::default();
+        let mut hidden = HiddenInputs::default();
         hidden.hide_list(items.as_array().unwrap(), std::slice::from_ref(read), request, &Needs::default());
         (hidden.in_request, hidden.is_readable)
     }

@@ -11,7 +11,7 @@ use serde_json::{Map, Value, json};
 /// Why a server paused a call, and what is needed to resume it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Pause {
-    pub held: Held,
+    pub held: PauseKind,
     /// The server's questions, by the key under which each answer is sent back.
     #[serde(default, skip_serializing_if = "IndexMap::is_empty")]
     pub questions: IndexMap<String, Question>,
@@ -22,8 +22,7 @@ pub struct Pause {
 /// Where the server holds a paused call, which decides how it is resumed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-#[deprecated(note = "rename:PauseKind")]
-pub enum Held {
+pub enum PauseKind {
     /// The server has returned. It is sent the call again, with the answers.
     Nowhere,
     /// The request is still open, and is lost with its connection.
@@ -51,7 +50,7 @@ pub enum Answer {
 /// What the client is given to resume a paused call.
 #[derive(Clone, Debug)]
 pub struct Resume {
-    pub held: Held,
+    pub held: PauseKind,
     pub state: Value,
     pub answers: IndexMap<String, Answer>,
 }

@@ -17,7 +17,7 @@ const IMAGE_TOKENS: u64 = 1_500;
 pub struct Prompt {
     pub system: String,
     pub messages: Vec<Message>,
-    pub tools: Vec<Offer>,
+    pub tools: Vec<ToolSpec>,
     #[serde(skip)]
     pub facts: Arc<TaskFacts>,
     /// The model must call this tool, where its provider can make it.
@@ -40,8 +40,7 @@ pub enum Message {
 
 /// A tool as it is described to a model.
 #[derive(Clone, Debug, Serialize)]
-#[deprecated(note = "rename:ToolSpec")]
-pub struct Offer {
+pub struct ToolSpec {
     pub name: String,
     pub description: String,
     pub parameters: Arc<Value>,
@@ -72,7 +71,7 @@ pub enum NextCall {
     },
     /// A call to an MCP tool that includes these arguments.
     Tool {
-        tool: Offer,
+        tool: ToolSpec,
         arguments: Map<String, Value>,
     },
 }
@@ -135,8 +134,7 @@ pub struct ToolResult {
 
 impl ToolResult {
     /// The text with an error marked in words, for APIs that have no flag for a failed call.
-    #[deprecated(note = "rename:display_text")]
-    pub fn shown(&self) -> Cow<'_, str> {
+    pub fn display_text(&self) -> Cow<'_, str> {
         match self.text.as_str() {
             text if self.is_error => format!("Error: {text}").into(),
             "" => "(empty)".into(),

@@ -5,7 +5,7 @@
 use crate::assignment::Assignment;
 use crate::builtin::AgentContext;
 use crate::builtin_tool::BuiltinTool;
-use crate::definition::{Agent, Duty, Skill};
+use crate::definition::{Agent, RequiredUse, Skill};
 use crate::file::{Attachment, File};
 use crate::needs::{ShownNeeds, ShownOutput};
 use crate::prompt::{Message, Prompt};
@@ -17,7 +17,7 @@ use crate::text;
 use crate::transcript::Entry;
 use crate::value::to_text;
 use crate::view::{InputView, REQUEST_HANDLE, earlier_texts};
-use crate::world::World;
+use crate::world::DecisionContext;
 use indexmap::IndexMap;
 use serde_json::{Value, json};
 use std::collections::HashMap;
@@ -32,7 +32,12 @@ const MAX_SKILL_FILES: usize = 60;
 /// The prefix of the handles by which a reviewer reads the tool results of the task under review.
 pub(crate) const AUTHOR_PREFIX: &str = "author.";
 
-pub(crate) fn build_prompt(task: &Task, agent: &Agent, context: &AgentContext, world: &World) -> Prompt {
+pub(crate) fn build_prompt(
+    task: &Task,
+    agent: &Agent,
+    context: &AgentContext,
+    world: &DecisionContext,
+) -> Prompt {
     Prompt {
         system: system_message(agent, context, world),
         messages: with_latest_images(conversation(task, context, world)),
@@ -44,7 +49,7 @@ pub(crate) fn build_prompt(task: &Task, agent: &Agent, context: &AgentContext, w
 }
 
 /// Turns the transcript into messages. Its summary replaces the entries that it covers, except assignments.
-fn conversation(task: &Task, context: &AgentContext, world: &World) -> Vec<Message> {
+fn conversation(task: &Task, context: &AgentContext, world: &DecisionContext) -> Vec<Message> {
     let transcript = &task.agent.transcript;
     let window = context.window;
     let summarised = transcript.summarised_entries();
@@ -121,8 +126,8 @@ fn with_latest_images(messages: Vec<Message>) -> Vec<Message> {
     newest_first
 }
 
-fn system_message(agent: &Agent, context: &AgentContext, world: &World) -> String {
-    let definitions = world.kept;
+fn system_message(agent: &Agent, context: &AgentContext, world: &DecisionContext) -> String {
+    let definitions = world.stored_definitions;
     let mut delegates = Vec::new();
     if context.has(BuiltinTool::Plan) {
         for name in &agent.delegates {
@@ -155,7 +160,7 @@ fn system_message(agent: &Agent, context: &AgentContext, world: &World) -> Strin
         .with("searched", &is_searched.then_some(agent.skills.len()))
         .with("preloaded", &preloaded)
         .with("today", &world.request.today)
-        .with("duties", &context.required_uses().map(Duty::label).collect::<Vec<_>>());
+        .with("duties", &context.required_uses().map(RequiredUse::label).collect::<Vec<_>>());
     render_prompt(prompt_files::SYSTEM_MESSAGE, &scope)
 }
 

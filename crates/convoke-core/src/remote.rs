@@ -12,8 +12,7 @@ pub const SEND: &str = "send";
 /// Identifies a remote agent's task well enough for any process to find it again.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-#[deprecated(note = "rename:RemoteTaskHandle")]
-pub struct Handle {
+pub struct RemoteTaskHandle {
     /// Which of the agent's addresses has it.
     pub address: String,
     /// `None` after a direct reply, which has no task.
@@ -27,8 +26,7 @@ pub struct Handle {
 /// How far a remote agent's task has got.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "phase", rename_all = "snake_case")]
-#[deprecated(note = "rename:RemotePhase")]
-pub enum Phase {
+pub enum RemotePhase {
     Working,
     Asking {
         question: String,
@@ -49,24 +47,22 @@ pub enum Phase {
 /// What the runtime is to do with a remote agent. Each action ends in `remote_moved` or `attempt_failed`, and
 /// a send also ends its call.
 #[derive(Debug)]
-#[deprecated(note = "rename:RemoteAction")]
-pub enum Action {
+pub enum RemoteAction {
     /// Sends a message. `follows` is the task or context that it continues.
     Send {
         call: CallId,
-        letter: Letter,
-        follows: Option<Handle>,
+        letter: RemoteMessage,
+        follows: Option<RemoteTaskHandle>,
     },
     /// Watches the task until it asks something or ends.
-    Follow(Handle),
-    Cancel(Handle),
+    Follow(RemoteTaskHandle),
+    Cancel(RemoteTaskHandle),
 }
 
 /// A message to a remote agent. The agent is told nothing else about the run.
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-#[deprecated(note = "rename:RemoteMessage")]
-pub struct Letter {
+pub struct RemoteMessage {
     #[serde(skip_serializing_if = "String::is_empty")]
     pub text: String,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -77,13 +73,13 @@ pub struct Letter {
     pub hops: u64,
 }
 
-impl Phase {
+impl RemotePhase {
     pub fn as_str(&self) -> &'static str {
         match self {
-            Phase::Working => "working",
-            Phase::Asking { .. } => "asking",
-            Phase::Completed { .. } => "completed",
-            Phase::Ended { .. } => "ended",
+            RemotePhase::Working => "working",
+            RemotePhase::Asking { .. } => "asking",
+            RemotePhase::Completed { .. } => "completed",
+            RemotePhase::Ended { .. } => "ended",
         }
     }
 }

@@ -81,8 +81,7 @@ impl Schema {
     }
 
     /// Why this is not a valid schema, if it is not.
-    #[deprecated(note = "rename:compile_error")]
-    pub fn fault(&self) -> Option<&str> {
+    pub fn compile_error(&self) -> Option<&str> {
         self.validator().as_ref().err().map(|error| error.message.as_str())
     }
 
@@ -227,7 +226,7 @@ mod tests {
         let inner =
             json!({"type": "array", "items": {"$ref": "#/$defs/n"}, "$defs": {"n": {"type": "integer"}}});
         let outer = Schema::new(compose(|defs| json!({"properties": {"a": nest(&inner, defs)}})));
-        assert_eq!(outer.fault(), None);
+        assert_eq!(outer.compile_error(), None);
         assert_eq!(outer.check(&json!({"a": [1]})), Ok(()));
         assert_eq!(
             outer.check(&json!({"a": ["x"]})).unwrap_err().to_string(),

@@ -91,8 +91,7 @@ impl Server {
 
 impl Tool {
     /// Applies what the cluster file says about the tool's server: its rules, descriptions and repeats.
-    #[deprecated(note = "rename:with_settings")]
-    pub fn under(self, server: &Server) -> Tool {
+    pub fn with_settings(self, server: &Server) -> Tool {
         let is_matched_by = |patterns: &Vec<String>| {
             patterns.iter().any(|pattern| WildMatch::new(pattern.trim()).matches(&self.name.name))
         };
@@ -120,14 +119,13 @@ pub enum Scope {
 #[derive(Clone)]
 pub enum Transport {
     Stdio(Command),
-    Remote(Remote),
+    Remote(RemoteServer),
     Builtin(Builtin),
 }
 
 /// An MCP server that is reached over the network.
 #[derive(Clone)]
-#[deprecated(note = "rename:RemoteServer")]
-pub struct Remote {
+pub struct RemoteServer {
     pub url: String,
     /// If `None`, the client detects it.
     pub protocol: Option<Protocol>,
@@ -189,8 +187,7 @@ pub enum Builtin {
 }
 
 /// What a [`Function`] returns. The error is the text that its caller is shown.
-#[deprecated(note = "rename:FunctionFuture")]
-pub type Returned = Pin<Box<dyn Future<Output = Result<Value, String>> + Send>>;
+pub type FunctionFuture = Pin<Box<dyn Future<Output = Result<Value, String>> + Send>>;
 
 /// A Rust function that an embedding program offers as a tool.
 #[derive(Clone)]
@@ -199,7 +196,7 @@ pub struct Function {
     pub description: String,
     pub parameters: Map<String, Value>,
     pub read_only: bool,
-    pub call: Arc<dyn Fn(Value) -> Returned + Send + Sync>,
+    pub call: Arc<dyn Fn(Value) -> FunctionFuture + Send + Sync>,
 }
 
 /// The settings of the built-in `shell` server and its sandbox.
@@ -215,8 +212,7 @@ pub struct Shell {
 
 /// How to reach a remote agent over A2A.
 #[derive(Clone)]
-#[deprecated(note = "rename:RemoteAgentSettings")]
-pub struct Peer {
+pub struct RemoteAgentSettings {
     /// The first healthy address gets new work.
     pub urls: Vec<String>,
     pub token: Option<String>,

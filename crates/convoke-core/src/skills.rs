@@ -17,8 +17,7 @@ pub const RUN_SCRIPT: &str = "run_script";
 /// What a built-in server is told beside a call's arguments.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-#[deprecated(note = "rename:BuiltinCallContext")]
-pub struct Bounds {
+pub struct BuiltinCallContext {
     pub domains: Option<Domains>,
     /// The files of the skill whose script is to run, from the run's stored definitions.
     pub files: IndexMap<String, String>,

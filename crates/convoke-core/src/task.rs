@@ -16,7 +16,7 @@ pub(crate) use inbox::{InboxItem, Resolution};
 pub(crate) use remote::RemoteState;
 
 use crate::assignment::{Assignment, Role};
-use crate::event::{Ending, Rerun};
+use crate::event::{Rerun, TaskOutcome};
 use crate::failure::Failure;
 use crate::graph::StepGraph;
 use crate::id::{CallId, ItemId, TaskId};
@@ -39,7 +39,7 @@ pub struct Task {
     pub(crate) template_input: minijinja::Value,
     pub(crate) status: Status,
     /// `Some` while the task has ended.
-    pub(crate) ending: Option<Arc<Ending>>,
+    pub(crate) ending: Option<Arc<TaskOutcome>>,
     pub(crate) activation: Activation,
     pub(crate) attempt: Attempt,
 
@@ -162,8 +162,7 @@ impl Task {
     }
 
     /// Whether it will fail before it does anything, and so needs no server or model.
-    #[deprecated(note = "rename:fails_at_start")]
-    pub fn is_doomed(&self) -> bool {
+    pub fn fails_at_start(&self) -> bool {
         self.assignment.fault.is_some()
     }
 

@@ -123,8 +123,7 @@ impl Expression {
     }
 
     /// Evaluates the expression as a condition.
-    #[deprecated(note = "rename:is_true")]
-    pub fn holds(&self, scope: &Scope) -> Result<bool, TemplateError> {
+    pub fn is_true(&self, scope: &Scope) -> Result<bool, TemplateError> {
         Ok(self.evaluate(scope)?.is_true())
     }
 }
@@ -156,7 +155,7 @@ impl Template {
                 other => Ok(other.clone()),
             }
         }
-        value::bounded(fill(&self.0, scope)?).map_err(TemplateError::new)
+        value::check_depth(fill(&self.0, scope)?).map_err(TemplateError::new)
     }
 
     pub(crate) fn text(&self, scope: &Scope) -> Result<String, TemplateError> {
@@ -441,7 +440,7 @@ mod tests {
         for (source, holds) in
             [("price > 1000", false), ("10 > price", true), ("price >= 9.5", true), ("price < 'a'", true)]
         {
-            assert_eq!(Expression::new(source).holds(&scope), Ok(holds), "{source}");
+            assert_eq!(Expression::new(source).is_true(&scope), Ok(holds), "{source}");
         }
     }
 

@@ -29,8 +29,7 @@ pub fn clip(text: &str, chars: usize) -> Cow<'_, str> {
 
 /// Escapes the characters that control a terminal or reorder displayed text. The escapes are JSON's, so JSON
 /// text still has the same value.
-#[deprecated(note = "rename:escape_controls")]
-pub fn inert(text: &str) -> String {
+pub fn escape_controls(text: &str) -> String {
     let is_command = |c: char| {
         c.is_control() && c != '\n' && c != '\t'
             || matches!(c, '\u{202A}'..='\u{202E}' | '\u{2066}'..='\u{2069}' | '\u{2028}' | '\u{2029}')

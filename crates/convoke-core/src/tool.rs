@@ -127,8 +127,7 @@ pub struct Tool {
 
 impl Tool {
     /// The rule for an agent with these rules of its own, which can only tighten the server's.
-    #[deprecated(note = "rename:effective_rule")]
-    pub fn rule_under(&self, own: &Rules) -> Rule {
+    pub fn effective_rule(&self, own: &Rules) -> Rule {
         own.of(&self.name).map_or(self.rule, |own| own.max(self.rule))
     }
 }
@@ -138,13 +137,12 @@ impl Tool {
 pub struct Catalog {
     pub servers: IndexMap<String, Arc<[Tool]>>,
     /// What each remote agent's card says of it.
-    pub agents: IndexMap<String, Card>,
+    pub agents: IndexMap<String, RemoteAgentInfo>,
 }
 
 /// What a remote agent's A2A card tells a planner about it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[deprecated(note = "rename:RemoteAgentInfo")]
-pub struct Card {
+pub struct RemoteAgentInfo {
     pub description: String,
     pub input: Option<Schema>,
 }

@@ -3,7 +3,7 @@
 
 use crate::assignment::Assignment;
 use crate::builtin_tool::BuiltinTool;
-use crate::event::Subject;
+use crate::event::SummarySubject;
 use crate::failure::Failure;
 use crate::file::File;
 use crate::id::{CallId, CallOrigin};
@@ -117,7 +117,10 @@ impl Transcript {
                 Entry::Results(turn, results) => {
                     for (position, result) in (1..).zip(results.iter()) {
                         if result.name != BuiltinTool::LoadSkill.name() {
-                            pieces.push(format!("Result (handle \"{turn}.{position}\"): {}", result.shown()));
+                            pieces.push(format!(
+                                "Result (handle \"{turn}.{position}\"): {}",
+                                result.display_text()
+                            ));
                         }
                     }
                 }
@@ -164,10 +167,10 @@ impl Transcript {
         overflow.count += 1;
     }
 
-    pub(crate) fn summarised(&mut self, subject: &Subject, text: &str) {
+    pub(crate) fn summarised(&mut self, subject: &SummarySubject, text: &str) {
         self.summary_overflow = Overflow { room: self.summary_overflow.room, ..Overflow::default() };
         match subject {
-            Subject::Turns(end) => {
+            SummarySubject::Turns(end) => {
                 let notes = if text.trim().is_empty() {
                     // A reasoning model may spend its whole reply on thinking. Excerpts are better than no notes.
                     let pieces = self.summary_material(*end);
@@ -178,7 +181,7 @@ impl Transcript {
                 self.summary = Some(Summary { end: *end, notes });
                 self.reported_tokens = 0;
             }
-            Subject::Need(step) => {
+            SummarySubject::Need(step) => {
                 self.summarised_needs.insert(step.clone(), text.into());
             }
         }

@@ -27,15 +27,14 @@ pub fn to_text(value: &Value) -> Cow<'_, str> {
 }
 
 /// Returns a string as it is, and any other value as indented JSON.
-#[deprecated(note = "rename:to_pretty_text")]
-pub fn readable(value: &Value) -> String {
+pub fn to_pretty_text(value: &Value) -> String {
     value.as_str().map_or_else(|| format!("{value:#}"), Into::into)
 }
 
 /// Parses JSON from a person, a model or a tool. A whole number too long for 64 bits, such as a parcel's
 /// tracking number, becomes text rather than lose its digits.
 pub fn parse(text: &str) -> Result<Value, ValueError> {
-    let value = bounded(serde_json::from_str(text).map_err(ValueError::new)?)?;
+    let value = check_depth(serde_json::from_str(text).map_err(ValueError::new)?)?;
     if !has_rounded_number(&value) {
         return Ok(value);
     }
@@ -45,8 +44,7 @@ pub fn parse(text: &str) -> Result<Value, ValueError> {
 
 /// Like [`parse`], for JSON that a person typed. The error has a hint for the punctuation of a Chinese input
 /// method.
-#[deprecated(note = "rename:parse_user_input")]
-pub fn typed(text: &str) -> Result<Value, ValueError> {
+pub fn parse_user_input(text: &str) -> Result<Value, ValueError> {
     let hint = if text.contains(['“', '”', '：', '，']) {
         ". Its quotes, colons and commas must be the plain ASCII ones"
     } else {
@@ -58,8 +56,7 @@ pub fn typed(text: &str) -> Result<Value, ValueError> {
 /// Parses text as a value only if writing that value gives the same text again, so `3.10` and `1e5` give
 /// `None`. A list or a map is always parsed, since templates need its parts. Inside one, a number that would
 /// lose digits becomes a string.
-#[deprecated(note = "rename:parse_lossless")]
-pub fn read(text: &str) -> Option<Value> {
+pub fn parse_lossless(text: &str) -> Option<Value> {
     let value = parse(text).ok().filter(|value| !value.is_number() || to_text(value) == text.trim())?;
     if !leaves(&value).any(Value::is_f64) {
         return Some(value);
@@ -112,8 +109,7 @@ fn parse_raw(raw: &RawValue, keeps_text: &dyn Fn(&str) -> bool) -> serde_json::R
 }
 
 /// Returns `value`, unless it is nested more than [`MAX_DEPTH`] levels deep.
-#[deprecated(note = "rename:check_depth")]
-pub fn bounded(value: Value) -> Result<Value, ValueError> {
+pub fn check_depth(value: Value) -> Result<Value, ValueError> {
     fn fits(value: &Value, room: usize) -> bool {
         match value {
             Value::Array(items) => room > 0 && items.iter().all(|item| fits(item, room - 1)),
@@ -152,8 +148,7 @@ pub fn fingerprint(mut value: Value) -> String {
 }
 
 /// The name that a variant without fields has in JSON.
-#[deprecated(note = "rename:variant_name")]
-pub fn word(choice: &impl serde::Serialize) -> String {
+pub fn variant_name(choice: &impl serde::Serialize) -> String {
     to_text(&serde_json::json!(choice)).into_owned()
 }
 
@@ -168,7 +163,7 @@ mod tests {
 
     #[test]
     fn a_number_that_a_float_would_change_is_read_as_text() {
-        let read = read("[99999999999999.99, 0.10000000000000001, 19.90, 0.0, 1e-7]").unwrap();
+        let read = parse_lossless("[99999999999999.99, 0.10000000000000001, 19.90, 0.0, 1e-7]").unwrap();
         assert_eq!(read, serde_json::json!(["99999999999999.99", 0.1, 19.9, 0.0, 1e-7]));
     }
 }

@@ -9,7 +9,7 @@ use crate::template::{Scope, render_prompt};
 use crate::text;
 use crate::text::clip_tokens;
 use crate::transcript::{Entry, Summary, Transcript};
-use crate::world::World;
+use crate::world::DecisionContext;
 use serde_json::json;
 use std::sync::Arc;
 
@@ -26,8 +26,8 @@ pub(crate) struct ContextWindow {
 
 impl ContextWindow {
     /// The model's declared context, or less if it has rejected a prompt as too long. Otherwise it is unbounded.
-    pub(crate) fn of(task: &Task, model: &str, world: &World) -> ContextWindow {
-        let bounds = [(world.context)(model), task.agent.transcript.overflow.room];
+    pub(crate) fn of(task: &Task, model: &str, world: &DecisionContext) -> ContextWindow {
+        let bounds = [(world.context_window)(model), task.agent.transcript.overflow.room];
         ContextWindow { tokens: bounds.into_iter().flatten().min().unwrap_or(UNBOUNDED) }
     }
 
@@ -136,7 +136,7 @@ impl ContextWindow {
     }
 
     /// The message that replaces the summarised turns: the notes, the latest writes, and the skills loaded there.
-    pub(crate) fn summary_message(self, task: &Task, summary: &Summary, world: &World) -> String {
+    pub(crate) fn summary_message(self, task: &Task, summary: &Summary, world: &DecisionContext) -> String {
         let mut room = self.summary_tokens() / 2;
         let mut writes = Vec::new();
         let done = task.calls.values().rev().filter(|call| call.is_write() && call.value().is_some());
@@ -148,7 +148,9 @@ impl ContextWindow {
         }
         let skills = task.agent.loaded_skills.iter().filter(|(_, at)| **at < summary.end);
         let skills: Vec<_> = skills
-            .filter_map(|(name, _)| Some(json!({"name": name, "body": world.kept.skills.get(name)?.body})))
+            .filter_map(|(name, _)| {
+                Some(json!({"name": name, "body": world.stored_definitions.skills.get(name)?.body}))
+            })
             .collect();
         let scope = Scope::default()
             .with("summary", &clip_tokens(&summary.notes, self.summary_tokens()))

@@ -8,27 +8,22 @@ use crate::time::Time;
 use crate::tool::Catalog;
 
 /// Everything outside the task that a decision may depend on.
-#[deprecated(note = "rename:DecisionContext")]
-pub struct World<'a> {
+pub struct DecisionContext<'a> {
     pub run: &'a RunId,
     pub request: &'a Request,
     /// The definitions that the run began with, and stored.
-    #[deprecated(note = "rename:stored_definitions")]
-    pub kept: &'a Definitions,
+    pub stored_definitions: &'a Definitions,
     /// The definitions in the cluster file now, which supply rules and limits.
-    #[deprecated(note = "rename:current_definitions")]
-    pub fresh: &'a Definitions,
+    pub current_definitions: &'a Definitions,
     pub catalog: &'a Catalog,
     /// A model's context window in tokens, where it is known.
-    #[deprecated(note = "rename:context_window")]
-    pub context: &'a (dyn Fn(&str) -> Option<u64> + Sync),
+    pub context_window: &'a (dyn Fn(&str) -> Option<u64> + Sync),
     /// For a reviewer, the task under review.
     pub author: Option<&'a Task>,
     /// Whether the task holds one of the run's `parallel` slots. It starts no call without one.
     pub has_slot: bool,
     /// Whether this process makes the calls of the agent or workflow of this name.
-    #[deprecated(note = "rename:is_assigned")]
-    pub takes: &'a (dyn Fn(&str) -> bool + Sync),
+    pub is_assigned: &'a (dyn Fn(&str) -> bool + Sync),
     /// Asks for prompts that hold only the messages from the model's latest reply on, unless something may be
     /// summarised. Statistics use this to follow a journal in time that is linear in its length.
     pub only_new_messages: bool,

@@ -3,8 +3,8 @@
 use convoke_core::definition::{Agent, Definitions, OnFailure, Step, Workflow};
 use convoke_core::prompt::{Reply, ToolCall};
 use convoke_core::{
-    Assignment, Effect, Event, FailureKind, Ledger, Millis, Request, RunId, State, Task, TaskId, Time, Usage,
-    Work, World, decide,
+    Assignment, DecisionContext, Effect, Event, FailureKind, Ledger, Millis, Request, RunId, State, Task,
+    TaskId, Time, Usage, Work, decide,
 };
 use fastrand::Rng;
 use serde_json::json;
@@ -39,7 +39,7 @@ fn as_definitions_and_plan(nodes: &[Node], random: &mut Rng) -> (Definitions, Re
         args: None,
         when: None,
         for_each: None,
-        terms: Default::default(),
+        contract: Default::default(),
         retries: 0,
         fallback: None,
         undo: None,
@@ -92,15 +92,15 @@ fn simulate(seed: u64) {
     let run = RunId::new("r");
     let request = Request::default();
     let catalog = Default::default();
-    let world = World {
+    let world = DecisionContext {
         only_new_messages: false,
-        takes: &|_| true,
+        is_assigned: &|_| true,
         run: &run,
         request: &request,
-        kept: &definitions,
-        fresh: &definitions,
+        stored_definitions: &definitions,
+        current_definitions: &definitions,
         catalog: &catalog,
-        context: &|_| None,
+        context_window: &|_| None,
         author: None,
         has_slot: true,
         now: Time(0),
@@ -117,7 +117,7 @@ fn simulate(seed: u64) {
     loop {
         // Deliver the external events and decide, until no task adds an event.
         loop {
-            for (id, event) in journal[read..].iter().filter(|(_, event)| event.is_mail()) {
+            for (id, event) in journal[read..].iter().filter(|(_, event)| event.is_external()) {
                 match tasks.get_mut(id) {
                     Some(task) => task.apply(event, &definitions),
                     None => tasks

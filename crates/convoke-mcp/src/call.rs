@@ -15,10 +15,10 @@ use crate::connection::Connection;
 use crate::error::TransportError;
 use crate::handler::{InterimMessage, MAX_UNREAD_MESSAGES, PendingRequest};
 use crate::lock;
-use crate::outcome::Outcome;
-use crate::request::{Call, HOPS};
+use crate::outcome::ToolOutcome;
+use crate::request::{HOPS_META_KEY, ToolRequest};
 use crate::transport::TransportKind;
-use convoke_core::pause::{Held, Resume};
+use convoke_core::pause::{PauseKind, Resume};
 use convoke_toolbox::BOUNDS_META_KEY;
 use futures::FutureExt;
 use futures::future::BoxFuture;
@@ -42,7 +42,7 @@ const REJECTION_CODES: [ErrorCode; 5] = [
 
 /// The result of trying a call on one connection.
 pub(crate) enum Attempt {
-    Finished(Outcome),
+    Finished(ToolOutcome),
     /// The request did not reach the tool.
     Undelivered {
         /// It continues a sentence that begins "the server `x`".
@@ -78,23 +78,23 @@ impl Drop for OpenRequest {
 
 /// The outcome of a call that did not reach its tool. If the server was still holding it from before a pause, it may
 /// have done part of its work, so it counts as lost.
-pub(crate) fn undelivered(request: &Call, reason: String) -> Outcome {
-    if request.resume.is_some_and(|resume| resume.held != Held::Nowhere) {
-        Outcome::Lost(reason)
+pub(crate) fn undelivered(request: &ToolRequest, reason: String) -> ToolOutcome {
+    if request.resume.is_some_and(|resume| resume.held != PauseKind::Nowhere) {
+        ToolOutcome::Lost(reason)
     } else {
-        Outcome::Error(reason)
+        ToolOutcome::Error(reason)
     }
 }
 
 /// Makes or resumes the call, within the server's time-out.
 pub(crate) async fn attempt(
     connection: &Arc<Connection>,
-    request: &Call<'_>,
+    request: &ToolRequest<'_>,
     paused: &PausedCalls,
 ) -> Attempt {
     let result = match request.resume {
         // A task has no time-out as a whole. Each poll has one, and the run has its own time limit.
-        Some(resume @ Resume { held: Held::Task, .. }) => {
+        Some(resume @ Resume { held: PauseKind::Task, .. }) => {
             Ok(tasks::poll(connection, request, resume, paused).await)
         }
         _ => {
@@ -107,7 +107,7 @@ pub(crate) async fn attempt(
     }
     match result {
         Ok(Ok(outcome)) => Attempt::Finished(outcome),
-        Err(_) | Ok(Err(ServiceError::Timeout { .. })) => Attempt::Finished(Outcome::Lost(format!(
+        Err(_) | Ok(Err(ServiceError::Timeout { .. })) => Attempt::Finished(ToolOutcome::Lost(format!(
             "no reply came within {}, the server's `timeout`",
             connection.timeout
         ))),
@@ -121,7 +121,7 @@ pub(crate) async fn attempt(
                     reconnect_may_help: connection.reconnect_may_help(&error),
                 };
             }
-            Attempt::Finished(Outcome::Lost(format!("the server {reason}")))
+            Attempt::Finished(ToolOutcome::Lost(format!("the server {reason}")))
         }
     }
 }
@@ -138,18 +138,18 @@ fn classify_error_reply(connection: &Connection, error: ErrorData) -> Attempt {
         return Attempt::Undelivered { reason: format!("said: {message}"), reconnect_may_help: true };
     }
     if REJECTION_CODES.contains(&error.code) {
-        Attempt::Finished(Outcome::Error(message))
+        Attempt::Finished(ToolOutcome::Error(message))
     } else {
-        Attempt::Finished(Outcome::Fault(message))
+        Attempt::Finished(ToolOutcome::ServerFault(message))
     }
 }
 
 /// Sends the request, or picks up one that is still open, and waits until it ends or pauses.
 async fn send_and_wait(
     connection: &Arc<Connection>,
-    request: &Call<'_>,
+    request: &ToolRequest<'_>,
     paused: &PausedCalls,
-) -> Result<Outcome, ServiceError> {
+) -> Result<ToolOutcome, ServiceError> {
     let name = request.tool.name.as_str();
     let args = request.args;
     let is_added_tool = lock(&connection.added_tools).contains(name);
@@ -172,8 +172,8 @@ async fn send_and_wait(
     add_meta(&mut params, request);
 
     let mut open = match request.resume {
-        Some(resume @ Resume { held: Held::Connection, .. }) => {
-            let Some(open) = paused.resume_request(resume) else { return Ok(Outcome::Gone) };
+        Some(resume @ Resume { held: PauseKind::Connection, .. }) => {
+            let Some(open) = paused.resume_request(resume) else { return Ok(ToolOutcome::ConnectionGone) };
             open.pending.is_paused.store(false, Ordering::SeqCst);
             open
         }
@@ -201,7 +201,7 @@ async fn send_and_wait(
                     continue;
                 }
                 InterimMessage::Question(question, reply) => {
-                    return Ok(paused.pause_request(request.party, open, &question, reply));
+                    return Ok(paused.pause_request(request.owner, open, &question, reply));
                 }
             },
         };
@@ -214,7 +214,7 @@ async fn send_and_wait(
                 if let Some(inputs) = required.input_requests
                     && !inputs.is_empty()
                 {
-                    return Ok(questions::pause(&json!(inputs), Held::Nowhere, state));
+                    return Ok(questions::pause(&json!(inputs), PauseKind::Nowhere, state));
                 }
                 // The server has no question, and only wants the request again with its own state.
                 tokio::time::sleep(Duration::from_millis(100)).await;
@@ -231,24 +231,24 @@ async fn send_and_wait(
     }
 }
 
-fn add_meta(params: &mut Value, request: &Call) {
+fn add_meta(params: &mut Value, request: &ToolRequest) {
     if let Some(bounds) = request.bounds {
         params["_meta"] = json!({BOUNDS_META_KEY: bounds});
     }
     if let Some((hops, traceparent)) = request.origin {
-        params["_meta"][HOPS] = hops.into();
+        params["_meta"][HOPS_META_KEY] = hops.into();
         params["_meta"]["traceparent"] = traceparent.into();
     }
 }
 
 /// Reports a call whose question was canceled as a server fault, because the tool may have gone ahead regardless.
-fn report_unmatched_question(outcome: Outcome) -> Outcome {
+fn report_unmatched_question(outcome: ToolOutcome) -> ToolOutcome {
     let reply = match outcome {
-        Outcome::Value { value, .. } => convoke_core::value::to_text(&value).into_owned(),
-        Outcome::Error(message) => message,
+        ToolOutcome::Value { value, .. } => convoke_core::value::to_text(&value).into_owned(),
+        ToolOutcome::Error(message) => message,
         other => return other,
     };
-    Outcome::Fault(format!(
+    ToolOutcome::ServerFault(format!(
         "it asked a question without saying which of several runs' calls that was for, so the question was canceled. \
          It is now sent one call at a time. Its reply: {reply}"
     ))
@@ -257,7 +257,7 @@ fn report_unmatched_question(outcome: Outcome) -> Outcome {
 /// Sends one JSON-RPC request. `state` and `responses` are null unless the server has asked for the request again.
 async fn send(
     connection: &Arc<Connection>,
-    request: &Call<'_>,
+    request: &ToolRequest<'_>,
     method: &str,
     params: &Value,
     state: Value,
@@ -279,7 +279,7 @@ async fn send(
     let pending = Arc::new(PendingRequest {
         id: handle.id.clone(),
         progress_token: handle.progress_token.clone(),
-        run: request.party.run.clone(),
+        run: request.owner.run.clone(),
         sender,
         is_paused: false.into(),
     });

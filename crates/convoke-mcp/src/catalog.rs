@@ -130,7 +130,7 @@ pub(crate) async fn list_prompts(peer: &Peer<RoleClient>) -> Result<Value, Servi
 fn convert_tool(server: &str, settings: &Server, tool: rmcp::model::Tool, secrets: &Secrets) -> Tool {
     let name = ToolName { server: server.into(), name: tool.name.into_owned() };
     let hints = tool.annotations.unwrap_or_default();
-    let parameters = value::bounded(Arc::unwrap_or_clone(tool.input_schema).into()).unwrap_or(json!({}));
+    let parameters = value::check_depth(Arc::unwrap_or_clone(tool.input_schema).into()).unwrap_or(json!({}));
     Tool {
         offered: name.offered(),
         description: secrets.mask(tool.description.as_deref().unwrap_or_default().trim().into()),
@@ -142,5 +142,5 @@ fn convert_tool(server: &str, settings: &Server, tool: rmcp::model::Tool, secret
         repeats: 0,
         name,
     }
-    .under(settings)
+    .with_settings(settings)
 }

@@ -18,10 +18,10 @@ mod transport;
 
 pub use error::ServerError;
 pub use oauth::Login;
-pub use outcome::Outcome;
-pub use request::{Call, HOPS, Party};
-pub use servers::{About, Servers};
-pub use settings::{Surroundings, Vault};
+pub use outcome::ToolOutcome;
+pub use request::{CallOwner, HOPS_META_KEY, ToolRequest};
+pub use servers::{ServerDetails, Servers};
+pub use settings::{ClientSettings, TokenStore};
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

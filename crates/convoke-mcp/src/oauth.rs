@@ -7,32 +7,32 @@ pub use login::Login;
 
 use crate::error::{ConnectError, TransportError};
 use crate::settings::SharedSettings;
-use convoke_core::settings::{Protocol, Remote};
+use convoke_core::settings::{Protocol, RemoteServer};
 use rmcp::transport::auth::{AuthError, AuthorizationManager, ClientCredentialsConfig, OAuthClientConfig};
 use std::sync::atomic::{AtomicBool, Ordering};
 use tokens::{StoredLogin, Tokens};
 
-fn has_authorization_header(remote: &Remote) -> bool {
+fn has_authorization_header(remote: &RemoteServer) -> bool {
     remote.headers.keys().any(|name| name.eq_ignore_ascii_case("authorization"))
 }
 
 /// Whether each caller logs in separately. Otherwise all callers share the deployment's credentials. One kind is never
 /// used in place of the other.
-pub(crate) fn is_personal(remote: &Remote) -> bool {
+pub(crate) fn is_personal(remote: &RemoteServer) -> bool {
     !has_authorization_header(remote) && !remote.oauth.client_credentials && !remote.oauth.shared
 }
 
 /// The credentials of one caller, or of the whole deployment, for one server.
 pub(crate) struct Account {
     server: String,
-    remote: Remote,
+    remote: RemoteServer,
     tokens: Tokens,
     /// Whether the transport is one that cannot refresh a refused token, so that only a new connection does.
     refreshes_on_connect: AtomicBool,
 }
 
 impl Account {
-    pub(crate) fn new(server: &str, remote: &Remote, caller: &str, shared: &SharedSettings) -> Account {
+    pub(crate) fn new(server: &str, remote: &RemoteServer, caller: &str, shared: &SharedSettings) -> Account {
         let tokens = Tokens::new(remote, caller, shared);
         Account {
             server: server.into(),
@@ -141,13 +141,13 @@ impl Account {
 }
 
 /// The server's URL as its authorization server knows it, with `ws` and `wss` written as `http` and `https`.
-fn resource_url(remote: &Remote) -> String {
+fn resource_url(remote: &RemoteServer) -> String {
     remote.url.strip_prefix("ws").map_or_else(|| remote.url.clone(), |rest| format!("http{rest}"))
 }
 
 /// Finds the server's authorization server. A company's is often at a private address, so those are allowed.
 async fn discover(
-    remote: &Remote,
+    remote: &RemoteServer,
     challenge: Option<&str>,
     tokens: &Tokens,
 ) -> Result<AuthorizationManager, AuthError> {

@@ -8,8 +8,7 @@ use serde_json::Value;
 
 /// How a tool call ended. Secrets are masked before it leaves this crate.
 #[derive(Debug)]
-#[deprecated(note = "rename:ToolOutcome")]
-pub enum Outcome {
+pub enum ToolOutcome {
     /// The tool succeeded.
     Value {
         value: Value,
@@ -23,40 +22,38 @@ pub enum Outcome {
     /// The tool returned an error, or the call was never sent.
     Error(String),
     /// The server or a proxy reported an internal error. The tool may still have done its work.
-    #[deprecated(note = "rename:ServerFault")]
-    Fault(String),
+    ServerFault(String),
     /// The call was sent and no reply came. The tool may have done its work.
     Lost(String),
     /// The call was paused on a connection that belonged to a process which has since ended.
-    #[deprecated(note = "rename:ConnectionGone")]
-    Gone,
+    ConnectionGone,
     /// The server needs answers from a person, or is still working on a long-running task.
     Paused(Pause),
 }
 
-impl Outcome {
-    pub(crate) fn mask_secrets(self, secrets: &Secrets) -> Outcome {
+impl ToolOutcome {
+    pub(crate) fn mask_secrets(self, secrets: &Secrets) -> ToolOutcome {
         match self {
-            Outcome::Value { value, verbatim, version, blobs } => {
+            ToolOutcome::Value { value, verbatim, version, blobs } => {
                 // The mask keeps a file's length, so a format with offsets in it still opens.
                 let blobs = blobs.into_iter().map(|(hash, bytes)| (hash, secrets.mask_bytes(bytes)));
-                Outcome::Value {
+                ToolOutcome::Value {
                     value: secrets.mask_value(value),
                     verbatim: verbatim.map(|text| secrets.mask(text)),
                     version,
                     blobs: blobs.collect(),
                 }
             }
-            Outcome::Error(message) => Outcome::Error(secrets.mask(message)),
-            Outcome::Fault(message) => Outcome::Fault(secrets.mask(message)),
-            Outcome::Lost(message) => Outcome::Lost(secrets.mask(message)),
-            Outcome::Gone => Outcome::Gone,
-            Outcome::Paused(Pause { held, questions, state }) => {
+            ToolOutcome::Error(message) => ToolOutcome::Error(secrets.mask(message)),
+            ToolOutcome::ServerFault(message) => ToolOutcome::ServerFault(secrets.mask(message)),
+            ToolOutcome::Lost(message) => ToolOutcome::Lost(secrets.mask(message)),
+            ToolOutcome::ConnectionGone => ToolOutcome::ConnectionGone,
+            ToolOutcome::Paused(Pause { held, questions, state }) => {
                 let mask = |Question { message, form }| Question {
                     message: secrets.mask(message),
                     form: form.map(|form| Schema::new(secrets.mask_value(Value::clone(form.json())))),
                 };
-                Outcome::Paused(Pause {
+                ToolOutcome::Paused(Pause {
                     held,
                     questions: questions.into_iter().map(|(key, question)| (key, mask(question))).collect(),
                     state: secrets.mask_value(state),

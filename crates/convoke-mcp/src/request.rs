@@ -1,19 +1,17 @@
 //! What the client is given in order to call a tool.
 
 use convoke_core::pause::Resume;
-use convoke_core::skills::Bounds;
+use convoke_core::skills::BuiltinCallContext;
 use convoke_core::tool::ToolName;
 use convoke_core::{RunId, TaskId};
 use serde_json::Value;
 
 /// The key in a request's `_meta` for the hop count, which limits how deeply clusters can call each other.
-#[deprecated(note = "rename:HOPS_META_KEY")]
-pub const HOPS: &str = "convoke/hops";
+pub const HOPS_META_KEY: &str = "convoke/hops";
 
 /// Whom a call is made for. This decides whose OAuth token it uses, and which connection.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-#[deprecated(note = "rename:CallOwner")]
-pub struct Party {
+pub struct CallOwner {
     /// The name of the person or program that started the run.
     pub caller: String,
     /// `None` outside a run, as when listing tools.
@@ -22,16 +20,14 @@ pub struct Party {
 }
 
 /// A request to call a tool, or to resume a call that paused.
-#[deprecated(note = "rename:ToolRequest")]
-pub struct Call<'a> {
-    #[deprecated(note = "rename:owner")]
-    pub party: &'a Party,
+pub struct ToolRequest<'a> {
+    pub owner: &'a CallOwner,
     pub tool: &'a ToolName,
     pub args: &'a Value,
     /// The state of the paused call, and the answers to its questions.
     pub resume: Option<&'a Resume>,
     /// What a built-in server must know of the calling task. It is `None` for other servers.
-    pub bounds: Option<&'a Bounds>,
+    pub bounds: Option<&'a BuiltinCallContext>,
     /// The hop count and the W3C `traceparent` to send in `_meta`.
     pub origin: Option<(u64, &'a str)>,
     /// Receives the text of each progress notification. Its secrets are not masked.

@@ -4,9 +4,9 @@ use crate::call::{self, Attempt, PausedCalls};
 use crate::connection::Connection;
 use crate::error::{ConnectError, ServerError};
 use crate::oauth::{self, Login};
-use crate::outcome::Outcome;
-use crate::request::{Call, Party};
-use crate::settings::{SharedSettings, Surroundings};
+use crate::outcome::ToolOutcome;
+use crate::request::{CallOwner, ToolRequest};
+use crate::settings::{ClientSettings, SharedSettings};
 use crate::{catalog, lock};
 use convoke_core::settings::{Scope, Server, Transport};
 use convoke_core::tool::Tool;
@@ -17,11 +17,9 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
 /// What a connected server speaks and offers.
-#[deprecated(note = "rename:ServerDetails")]
-pub struct About {
+pub struct ServerDetails {
     /// The transport and the MCP revision, for display, such as "stdio, 2025-11-25".
-    #[deprecated(note = "rename:protocol")]
-    pub via: String,
+    pub protocol: String,
     pub tools: Arc<[Tool]>,
 }
 
@@ -39,7 +37,7 @@ struct ServerState {
     /// `None` until the tools have been listed.
     tools: Mutex<Option<Arc<[Tool]>>>,
     /// Keyed by [`ServerState::connection_key`].
-    connections: Mutex<HashMap<Party, Arc<ConnectionSlot>>>,
+    connections: Mutex<HashMap<CallOwner, Arc<ConnectionSlot>>>,
 }
 
 /// It stays locked while its connection opens, so that two concurrent calls do not start two servers.
@@ -47,25 +45,25 @@ type ConnectionSlot = tokio::sync::Mutex<Option<Arc<Connection>>>;
 
 impl ServerState {
     /// Keeps only those parts of `owner` that need a separate connection, given the server's `scope` and its login.
-    fn connection_key(&self, owner: &Party) -> Party {
+    fn connection_key(&self, owner: &CallOwner) -> CallOwner {
         let scope = self.settings.scope;
         let is_personal =
             matches!(&self.settings.transport, Transport::Remote(remote) if oauth::is_personal(remote));
-        Party {
+        CallOwner {
             caller: if is_personal { owner.caller.clone() } else { String::new() },
             run: if scope == Scope::Shared { None } else { owner.run.clone() },
             task: if scope == Scope::Task { owner.task.clone() } else { None },
         }
     }
 
-    fn slot_for(&self, owner: &Party) -> Arc<ConnectionSlot> {
+    fn slot_for(&self, owner: &CallOwner) -> Arc<ConnectionSlot> {
         let key = self.connection_key(owner);
         let mut slots = lock(&self.connections);
         if let Some(slot) = slots.get(&key) {
             return slot.clone();
         }
         // A connection that was opened only to list the tools is handed to the first run that needs one.
-        let listing_key = Party { caller: key.caller.clone(), run: None, task: None };
+        let listing_key = CallOwner { caller: key.caller.clone(), run: None, task: None };
         let slot = slots.remove(&listing_key).unwrap_or_default();
         slots.insert(key, slot.clone());
         slot
@@ -74,7 +72,7 @@ impl ServerState {
 
 impl Servers {
     /// Connects to nothing yet.
-    pub fn new(servers: &IndexMap<String, Server>, settings: Surroundings) -> Servers {
+    pub fn new(servers: &IndexMap<String, Server>, settings: ClientSettings) -> Servers {
         let new_state = |server: &Server| ServerState {
             settings: server.clone(),
             tools: Mutex::default(),
@@ -107,7 +105,7 @@ impl Servers {
     }
 
     /// Returns a live connection, opening one if necessary, and brings the list of the server's tools up to date.
-    async fn connect(&self, name: &str, owner: &Party) -> Result<Arc<Connection>, ServerError> {
+    async fn connect(&self, name: &str, owner: &CallOwner) -> Result<Arc<Connection>, ServerError> {
         let server = self.usable_server(name)?;
         let slot = server.slot_for(owner);
         let mut slot = slot.lock().await;
@@ -129,22 +127,29 @@ impl Servers {
     }
 
     /// Returns the server's protocol and tools, connecting if necessary.
-    #[deprecated(note = "rename:describe")]
-    pub fn about<'a>(&'a self, name: &'a str, caller: &'a str) -> BoxFuture<'a, Result<About, ServerError>> {
+    pub fn describe<'a>(
+        &'a self,
+        name: &'a str,
+        caller: &'a str,
+    ) -> BoxFuture<'a, Result<ServerDetails, ServerError>> {
         Box::pin(async move {
-            let owner = Party { caller: caller.into(), ..Party::default() };
+            let owner = CallOwner { caller: caller.into(), ..CallOwner::default() };
             let connection = self.connect(name, &owner).await?;
-            Ok(About {
-                via: connection.describe_protocol(),
+            Ok(ServerDetails {
+                protocol: connection.describe_protocol(),
                 tools: self.known_tools(name).unwrap_or_default(),
             })
         })
     }
 
     /// Checks that the server still answers, and replaces the connection if it is broken.
-    pub fn probe<'a>(&'a self, name: &'a str, caller: &'a str) -> BoxFuture<'a, Result<About, ServerError>> {
+    pub fn probe<'a>(
+        &'a self,
+        name: &'a str,
+        caller: &'a str,
+    ) -> BoxFuture<'a, Result<ServerDetails, ServerError>> {
         Box::pin(async move {
-            let owner = Party { caller: caller.into(), ..Party::default() };
+            let owner = CallOwner { caller: caller.into(), ..CallOwner::default() };
             let connection = self.connect(name, &owner).await?;
             match tokio::time::timeout(connection.timeout.into(), connection.peer.list_tools(None)).await {
                 // A server that is only slow may be in the middle of a write, so its connection is left open.
@@ -157,7 +162,7 @@ impl Servers {
                 Ok(Ok(_) | Err(rmcp::ServiceError::McpError(_))) => {}
                 Ok(Err(_)) => connection.retire(),
             }
-            self.about(name, caller).await
+            self.describe(name, caller).await
         })
     }
 
@@ -167,18 +172,18 @@ impl Servers {
     }
 
     /// Calls a tool. Dropping the future tells the server to cancel the call.
-    pub fn call<'a>(&'a self, request: Call<'a>) -> BoxFuture<'a, Outcome> {
+    pub fn call<'a>(&'a self, request: ToolRequest<'a>) -> BoxFuture<'a, ToolOutcome> {
         Box::pin(async move {
             let outcome = self.call_with_one_retry(&request).await;
             outcome.mask_secrets(&self.shared.lock().secrets)
         })
     }
 
-    async fn call_with_one_retry(&self, request: &Call<'_>) -> Outcome {
+    async fn call_with_one_retry(&self, request: &ToolRequest<'_>) -> ToolOutcome {
         let name = &request.tool.server;
         let mut may_retry = true;
         loop {
-            let connection = match self.connect(name, request.party).await {
+            let connection = match self.connect(name, request.owner).await {
                 Ok(connection) => connection,
                 Err(error) => return call::undelivered(request, error.to_string()),
             };
@@ -197,7 +202,7 @@ impl Servers {
                     tokio::task::yield_now().await;
                     if connection.handler().tools_changed()
                         && connection.is_alive()
-                        && let Err(error) = self.connect(name, request.party).await
+                        && let Err(error) = self.connect(name, request.owner).await
                     {
                         tracing::debug!(%error, "cannot list a server's changed tools until its next call");
                     }
@@ -210,7 +215,7 @@ impl Servers {
     /// Closes the connections of a task that has ended, and cancels its paused calls. For the root task, it does so
     /// for the whole run.
     pub fn release(&self, run: &RunId, task: &TaskId) {
-        let has_ended = |owner: &Party| {
+        let has_ended = |owner: &CallOwner| {
             owner.run.as_ref() == Some(run) && (task.is_root() || owner.task.as_ref() == Some(task))
         };
         self.paused.cancel_where(has_ended);
@@ -221,9 +226,8 @@ impl Servers {
 
     /// Whether this process has a connection or an open request that belongs to the run, which would be lost if
     /// another process resumed it.
-    #[deprecated(note = "rename:has_state_for")]
-    pub fn holds(&self, run: &RunId) -> bool {
-        let is_of_run = |owner: &Party| owner.run.as_ref() == Some(run);
+    pub fn has_state_for(&self, run: &RunId) -> bool {
+        let is_of_run = |owner: &CallOwner| owner.run.as_ref() == Some(run);
         self.paused.has_open_request(is_of_run)
             || self.servers.values().any(|server| lock(&server.connections).keys().any(is_of_run))
     }
@@ -237,8 +241,11 @@ impl Servers {
     }
 
     /// Starts a person's login to a server that uses OAuth.
-    #[deprecated(note = "rename:begin_login")]
-    pub fn login<'a>(&'a self, name: &'a str, caller: &'a str) -> BoxFuture<'a, Result<Login, ServerError>> {
+    pub fn begin_login<'a>(
+        &'a self,
+        name: &'a str,
+        caller: &'a str,
+    ) -> BoxFuture<'a, Result<Login, ServerError>> {
         Box::pin(async move {
             let Transport::Remote(remote) = &self.usable_server(name)?.settings.transport else {
                 return Err(ServerError::new(format!(
@@ -246,7 +253,7 @@ impl Servers {
                 )));
             };
             // This usually fails. The refusal's challenge is saved with the tokens, and says where to log in.
-            if let Err(error) = self.about(name, caller).await {
+            if let Err(error) = self.describe(name, caller).await {
                 tracing::debug!(%error, "a server cannot be used before its login");
             }
             Login::begin(remote, caller, &self.shared).await.map_err(|error| {

@@ -2,7 +2,7 @@
 
 mod token_store;
 
-pub use token_store::Vault;
+pub use token_store::TokenStore;
 
 use convoke_core::Secrets;
 use convoke_toolbox::ProtectedPaths;
@@ -12,36 +12,32 @@ use token_store::FolderTokenStore;
 
 /// What the client must know of the deployment: its secrets, where its OAuth tokens are, and which files to protect.
 #[derive(Clone, Default)]
-#[deprecated(note = "rename:ClientSettings")]
-pub struct Surroundings {
+pub struct ClientSettings {
     /// The values to mask in everything that a server sends.
     pub secrets: Secrets,
     /// The folder for OAuth tokens, used when there is no `token_store`.
-    #[deprecated(note = "rename:token_folder")]
-    pub tokens: PathBuf,
+    pub token_folder: PathBuf,
     /// A store for OAuth tokens that several machines can share.
-    #[deprecated(note = "rename:token_store")]
-    pub vault: Option<Arc<dyn Vault>>,
+    pub token_store: Option<Arc<dyn TokenStore>>,
     /// The paths that built-in servers may neither read nor write, such as the store.
     pub private: Vec<PathBuf>,
     /// The files that built-in servers may read but not write, such as the cluster file.
-    #[deprecated(note = "rename:read_only")]
-    pub protected: Vec<PathBuf>,
+    pub read_only: Vec<PathBuf>,
 }
 
 /// The settings, shared by all connections. They are mutable because each OAuth token that is read or refreshed is
 /// added to the secrets.
 #[derive(Clone)]
 pub(crate) struct SharedSettings {
-    settings: Arc<Mutex<Surroundings>>,
+    settings: Arc<Mutex<ClientSettings>>,
 }
 
 impl SharedSettings {
-    pub(crate) fn new(settings: Surroundings) -> SharedSettings {
+    pub(crate) fn new(settings: ClientSettings) -> SharedSettings {
         SharedSettings { settings: Arc::new(Mutex::new(settings)) }
     }
 
-    pub(crate) fn lock(&self) -> MutexGuard<'_, Surroundings> {
+    pub(crate) fn lock(&self) -> MutexGuard<'_, ClientSettings> {
         crate::lock(&self.settings)
     }
 
@@ -51,14 +47,14 @@ impl SharedSettings {
 
     pub(crate) fn protected_paths(&self) -> ProtectedPaths {
         let settings = self.lock();
-        ProtectedPaths { private: settings.private.clone(), read_only: settings.protected.clone() }
+        ProtectedPaths { private: settings.private.clone(), read_only: settings.read_only.clone() }
     }
 
-    pub(crate) fn token_store(&self) -> Arc<dyn Vault> {
+    pub(crate) fn token_store(&self) -> Arc<dyn TokenStore> {
         let settings = self.lock();
-        match &settings.vault {
+        match &settings.token_store {
             Some(store) => store.clone(),
-            None => Arc::new(FolderTokenStore { folder: settings.tokens.clone() }),
+            None => Arc::new(FolderTokenStore { folder: settings.token_folder.clone() }),
         }
     }
 }

@@ -69,7 +69,7 @@ mod implementation {
                     Message::User(text) => Turn { role: "user", text: text.clone() },
                     Message::Assistant(reply) => Turn { role: "assistant", text: reply.text.clone() },
                     Message::Results(results) => {
-                        let texts: Vec<_> = results.iter().map(|result| result.shown()).collect();
+                        let texts: Vec<_> = results.iter().map(|result| result.display_text()).collect();
                         Turn { role: "user", text: texts.join("\n\n") }
                     }
                 })

@@ -4,7 +4,7 @@ use crate::embedded::EmbeddedModel;
 use crate::error::ProviderError;
 use crate::reply::{self, Completion};
 use crate::wire::{self, RequestFormat, WireRequest};
-use crate::{Answer, Progress, ProgressListener, adjust, http, json_mode, usage};
+use crate::{ModelResponse, Progress, ProgressListener, adjust, http, json_mode, usage};
 use backon::{BackoffBuilder, ExponentialBuilder};
 use convoke_core::Millis;
 use convoke_core::prompt::Prompt;
@@ -57,7 +57,7 @@ impl Endpoint {
         &self,
         prompt: &Prompt,
         listener: ProgressListener<'_>,
-    ) -> Result<Answer, ProviderError> {
+    ) -> Result<ModelResponse, ProviderError> {
         let uses_json = self.settings.json_tools && !prompt.tools.is_empty();
         let rewritten = uses_json.then(|| json_mode::rewrite(prompt));
         let mut answer = match &rewritten {
@@ -77,7 +77,7 @@ impl Endpoint {
         prompt: &Prompt,
         reply_schema: Option<&Value>,
         listener: ProgressListener<'_>,
-    ) -> Result<Answer, ProviderError> {
+    ) -> Result<ModelResponse, ProviderError> {
         let mut delays = ExponentialBuilder::new()
             .with_min_delay(Duration::from_millis(250))
             .with_max_delay(Duration::from_secs(30))
@@ -104,7 +104,7 @@ impl Endpoint {
             }
             let delay = delays.next().and_then(|backoff| error.retry_delay(backoff));
             let Some(delay) = delay.filter(|delay| *delay <= LONGEST_WAIT) else { return Err(error) };
-            listener(Progress::Setback(format!(
+            listener(Progress::RecoverableError(format!(
                 "the model `{}` {}. Trying again in {}",
                 self.name,
                 error.describe(&self.settings),
@@ -147,7 +147,7 @@ impl Endpoint {
         &self,
         request: &WireRequest<'_>,
         listener: ProgressListener<'_>,
-    ) -> Result<Answer, ProviderError> {
+    ) -> Result<ModelResponse, ProviderError> {
         let mut live_text = reply::LiveText::new(listener);
         let mut reported = None;
         let sent = match request.format.wire {
@@ -181,6 +181,6 @@ impl Endpoint {
                 self.name
             )
         });
-        Ok(Answer { model: self.name.clone(), reply, usage, warnings: warning.into_iter().collect() })
+        Ok(ModelResponse { model: self.name.clone(), reply, usage, warnings: warning.into_iter().collect() })
     }
 }

@@ -5,7 +5,7 @@ mod quotes;
 mod reply_schema;
 
 use convoke_core::builtin_tool::BuiltinTool;
-use convoke_core::prompt::{Message, Offer, Prompt, Reply, ToolCall};
+use convoke_core::prompt::{Message, Prompt, Reply, ToolCall, ToolSpec};
 use convoke_core::template::{Scope, render_prompt};
 use serde::Deserialize;
 use serde_json::value::RawValue;
@@ -21,7 +21,7 @@ pub(crate) fn rewrite(prompt: &Prompt) -> (Prompt, Value) {
     if tools.iter().all(|tool| tool.name != BuiltinTool::Finish.name()) {
         let parameters =
             json!({"type": "object", "properties": {"text": {"type": "string"}}, "required": ["text"]});
-        tools.push(Offer {
+        tools.push(ToolSpec {
             name: REPLY.into(),
             description: "Ends the task with your answer.".into(),
             parameters: parameters.into(),

@@ -36,8 +36,7 @@ pub enum Progress {
     Text(String),
     /// Something failed without ending the task, such as a request that will be retried. The message says what
     /// happens next. Any text that has been streamed so far must be discarded.
-    #[deprecated(note = "rename:RecoverableError")]
-    Setback(String),
+    RecoverableError(String),
     /// The usage of a reply that broke off or could not be used, which the provider still charges for.
     Wasted { model: String, usage: Usage },
     /// The embedded model is being downloaded.
@@ -51,8 +50,7 @@ pub type ProgressListener<'a> = &'a (dyn Fn(Progress) + Sync);
 
 /// A model's reply, with what it cost.
 #[derive(Debug)]
-#[deprecated(note = "rename:ModelResponse")]
-pub struct Answer {
+pub struct ModelResponse {
     /// The name of the model that replied, which may be a fallback.
     pub model: String,
     pub reply: Reply,
@@ -61,8 +59,7 @@ pub struct Answer {
 }
 
 /// Permission to have one request in flight, under a model's `parallel` limit. Dropping it frees the slot.
-#[deprecated(note = "rename:RequestPermit")]
-pub struct Permit {
+pub struct RequestPermit {
     /// `None` if the model has no limit.
     slot: Option<OwnedSemaphorePermit>,
 }
@@ -133,8 +130,7 @@ impl Models {
     }
 
     /// Returns the smallest known context window among the model and its fallbacks, in tokens.
-    #[deprecated(note = "rename:context_window")]
-    pub fn context(&self, name: &str) -> Option<u64> {
+    pub fn context_window(&self, name: &str) -> Option<u64> {
         self.with_fallbacks(name)
             .filter_map(|(_, endpoint)| endpoint.settings.context.or(endpoint.embedded.context_window()))
             .min()
@@ -157,21 +153,21 @@ impl Models {
     }
 
     /// Returns `None` if the model is at its limit on concurrent requests.
-    pub fn try_permit(&self, name: &str) -> Option<Permit> {
+    pub fn try_permit(&self, name: &str) -> Option<RequestPermit> {
         let slot = match self.request_limit(name) {
             Some(limit) => Some(limit.try_acquire_owned().ok()?),
             None => None,
         };
-        Some(Permit { slot })
+        Some(RequestPermit { slot })
     }
 
     /// Waits until the model is below its limit on concurrent requests.
-    pub async fn permit(&self, name: &str) -> Permit {
+    pub async fn permit(&self, name: &str) -> RequestPermit {
         let slot = match self.request_limit(name) {
             Some(limit) => limit.acquire_owned().await.ok(),
             None => None,
         };
-        Permit { slot }
+        RequestPermit { slot }
     }
 
     fn request_limit(&self, name: &str) -> Option<Arc<Semaphore>> {
@@ -183,15 +179,15 @@ impl Models {
     pub fn ask<'a>(
         &'a self,
         name: &'a str,
-        permit: &'a mut Permit,
+        permit: &'a mut RequestPermit,
         prompt: &'a Prompt,
         listener: ProgressListener<'a>,
-    ) -> BoxFuture<'a, Result<Answer, Failure>> {
+    ) -> BoxFuture<'a, Result<ModelResponse, Failure>> {
         Box::pin(async move {
             let mut failure: Option<Failure> = None;
             for (name, endpoint) in self.with_fallbacks(name) {
                 if let Some(failure) = &failure {
-                    listener(Progress::Setback(format!("{failure}. Falling back to `{name}`")));
+                    listener(Progress::RecoverableError(format!("{failure}. Falling back to `{name}`")));
                     // The old slot is freed first, because the fallback may share the same limit.
                     permit.slot.take();
                     *permit = self.permit(name).await;

@@ -3,7 +3,7 @@
 use crate::endpoint::Endpoint;
 use crate::error::{ModelSetupError, ProviderError};
 use crate::wire;
-use convoke_core::prompt::{Message, Offer, Prompt, Reply, ToolResult};
+use convoke_core::prompt::{Message, Prompt, Reply, ToolResult, ToolSpec};
 use convoke_core::settings::Model;
 use convoke_core::text::{clip, listed, nearest};
 use convoke_core::{File, Millis};
@@ -30,7 +30,7 @@ pub(crate) async fn probe(name: &str, model: &Model) -> Result<String, ModelSetu
     let mut prompt = Prompt {
         system: format!("Call {TOOL} once. Then reply with the code that it returns."),
         messages: vec![Message::User("What is the code?".into())],
-        tools: vec![Offer {
+        tools: vec![ToolSpec {
             name: TOOL.into(),
             description: "Returns the code.".into(),
             parameters: json!({"type": "object", "properties": {}}).into(),

@@ -222,7 +222,7 @@ mod tests {
         let narrow = json!({"properties": {"tags": {"maxItems": 1}}});
         let both = Schema::all_of(vec![Schema::new(part), Schema::new(narrow)]).unwrap();
         for sent in [portable(both.json()), closed(both.json())].map(Schema::new) {
-            assert_eq!(sent.fault(), None);
+            assert_eq!(sent.compile_error(), None);
             let fits = |tags: Value| sent.check(&json!({"tags": tags})).is_ok();
             assert_eq!([json!(["a"]), json!([1]), json!(["a", "b"])].map(fits), [true, false, false]);
         }

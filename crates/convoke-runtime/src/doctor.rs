@@ -2,14 +2,14 @@
 //! probes. Each finding says what works, or how to fix what does not.
 
 use crate::Runtime;
-use crate::preflight::catalog;
-use crate::site::{Site, servers};
-use convoke_a2a::{AddressProbe, Agent};
+use crate::preflight::list_tools;
+use crate::site::{StoreLocation, mcp_servers};
+use convoke_a2a::{AddressProbe, RemoteAgent};
 use convoke_core::provider::Wire;
 use convoke_core::tool::Catalog;
 use convoke_mcp::Servers;
 use convoke_models::Models;
-use convoke_spec::{Cluster, Report};
+use convoke_spec::{Cluster, DiagnosticReport};
 use futures::future::{BoxFuture, join_all};
 
 /// The result of checking one dependency.
@@ -30,30 +30,32 @@ impl Finding {
 }
 
 /// Starts every MCP server, and reports the problems in the cluster file that only their lists of tools can reveal.
-#[deprecated(note = "rename:check_with_tools")]
-pub fn inspect<'a>(cluster: &'a Cluster, location: &'a Site, caller: &'a str) -> BoxFuture<'a, Report> {
+pub fn check_with_tools<'a>(
+    cluster: &'a Cluster,
+    location: &'a StoreLocation,
+    caller: &'a str,
+) -> BoxFuture<'a, DiagnosticReport> {
     Box::pin(async move {
-        let clients = servers(cluster, location);
+        let clients = mcp_servers(cluster, location);
         let usable = cluster.servers.keys().map(String::as_str).filter(|name| clients.check(name).is_ok());
-        let (tools, failed) = catalog(&clients, caller, usable).await;
+        let (tools, failed) = list_tools(&clients, caller, usable).await;
         clients.close().await;
-        cluster.report_with(&tools, &failed)
+        cluster.report_with_tools(&tools, &failed)
     })
 }
 
 /// Checks everything that the cluster file names. Each model costs two or three short requests.
 ///
 /// The report is that of `check_with_tools`, except that a server that fails appears only among the findings.
-#[deprecated(note = "rename:probe_cluster")]
-pub fn examine<'a>(
+pub fn probe_cluster<'a>(
     cluster: &'a Cluster,
-    location: &'a Site,
+    location: &'a StoreLocation,
     caller: &'a str,
-) -> BoxFuture<'a, (Vec<Finding>, Report)> {
+) -> BoxFuture<'a, (Vec<Finding>, DiagnosticReport)> {
     Box::pin(async move {
         let models = Models::new(&cluster.models);
-        let clients = servers(cluster, location);
-        let used_models = cluster.definitions.reach(cluster.definitions.names()).models;
+        let clients = mcp_servers(cluster, location);
+        let used_models = cluster.definitions.dependencies(cluster.definitions.names()).models;
         let mut model_probes = Vec::new();
         for (name, model) in &cluster.models {
             // Even a file with no agents has an embedded `default` model. It is not checked unless it is used.
@@ -71,12 +73,13 @@ pub fn examine<'a>(
             .iter()
             .filter(|finding| finding.result.is_ok())
             .filter_map(|finding| Some((finding.name.clone(), clients.known_tools(&finding.name)?)));
-        let report = cluster.report_with(&Catalog { servers: tools.collect(), ..Catalog::default() }, &[]);
+        let report =
+            cluster.report_with_tools(&Catalog { servers: tools.collect(), ..Catalog::default() }, &[]);
         clients.close().await;
         findings.extend(server_findings);
 
         let agents: Vec<_> =
-            cluster.peers.iter().map(|(name, peer)| (name, Agent::new(peer.clone()))).collect();
+            cluster.peers.iter().map(|(name, peer)| (name, RemoteAgent::new(peer.clone()))).collect();
         findings.extend(
             join_all(agents.iter().map(|(name, agent)| probe_remote_agent(name, agent))).await.concat(),
         );
@@ -91,14 +94,14 @@ async fn probe_model(models: &Models, name: &str) -> Finding {
 }
 
 async fn probe_server(clients: &Servers, name: &str, caller: &str) -> Finding {
-    let result = match clients.about(name, caller).await {
+    let result = match clients.describe(name, caller).await {
         Ok(about) => match about.tools.len() {
             0 => Err(format!(
                 "the server `{name}` started, and has no tools. Check its arguments and its \
                  `env`: many hide their tools until they are set up"
             )),
-            1 => Ok(format!("1 tool; {}", about.via)),
-            count => Ok(format!("{count} tools; {}", about.via)),
+            1 => Ok(format!("1 tool; {}", about.protocol)),
+            count => Ok(format!("{count} tools; {}", about.protocol)),
         },
         Err(error) => Err(error.to_string()),
     };
@@ -106,7 +109,7 @@ async fn probe_server(clients: &Servers, name: &str, caller: &str) -> Finding {
 }
 
 /// Returns a finding for each of the agent's addresses.
-async fn probe_remote_agent(name: &str, agent: &Agent) -> Vec<Finding> {
+async fn probe_remote_agent(name: &str, agent: &RemoteAgent) -> Vec<Finding> {
     let finding = |result| Finding { kind: Finding::AGENT, name: name.into(), result };
     if let Some(why) = &agent.settings().unusable {
         return vec![finding(Err(format!("the agent `{name}` cannot be used: {why}")))];
@@ -146,8 +149,7 @@ fn mask_errors(cluster: &Cluster, findings: Vec<Finding>) -> Vec<Finding> {
 
 impl Runtime {
     /// The kind and name of each MCP server and remote agent that this process should pass to [`Runtime::probe`].
-    #[deprecated(note = "rename:probe_targets")]
-    pub async fn probed(&self) -> Vec<(&'static str, String)> {
+    pub async fn probe_targets(&self) -> Vec<(&'static str, String)> {
         let cluster = self.cluster();
         let assigned = self.assigned_servers().await;
         let server_names = cluster.servers.keys().filter(|name| assigned.contains(name.as_str()));
@@ -162,8 +164,8 @@ impl Runtime {
             let findings = match self.shared.remote_agents.get(name) {
                 Some(agent) if kind == Finding::AGENT => probe_remote_agent(name, agent).await,
                 _ => {
-                    let about = self.shared.servers.probe(name, convoke_spec::LOCAL).await;
-                    let result = about.map(|about| about.via).map_err(|error| error.to_string());
+                    let about = self.shared.servers.probe(name, convoke_spec::LOCAL_CALLER).await;
+                    let result = about.map(|about| about.protocol).map_err(|error| error.to_string());
                     vec![Finding { kind, name: name.into(), result }]
                 }
             };

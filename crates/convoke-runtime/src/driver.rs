@@ -9,11 +9,11 @@ mod launch;
 
 use crate::flights::InFlightCalls;
 use crate::station::AssignedAgents;
-use crate::{Error, Notice, Rest, Runtime};
+use crate::{DriveOutcome, Error, Notice, Runtime};
 use convoke_core::definition::Definitions;
 use convoke_core::tool::Catalog;
 use convoke_core::{Effect, Event, Ledger, Request, State, Task, TaskId, Time};
-use convoke_store::{Claimed, Commit, Lease, Pause, Record, now};
+use convoke_store::{Claimed, Commit, Lease, Record, ReleaseReason, now};
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
@@ -61,7 +61,7 @@ impl<'a> Driver<'a> {
         runtime: &'a Runtime,
         claimed: Claimed,
         catalog: Option<Catalog>,
-    ) -> Result<Rest, Error> {
+    ) -> Result<DriveOutcome, Error> {
         let catalog_hash = claimed.catalog.clone();
         let mut driver = Driver::load(runtime, claimed).await?;
         let result = match driver.prepare(catalog, &catalog_hash).await {
@@ -78,7 +78,7 @@ impl<'a> Driver<'a> {
             tracing::debug!(run = %driver.lease.run(), error = %cause, "cannot give up the run's lease");
         }
         match error {
-            Error::Stopped => Ok(Rest::Stopped),
+            Error::Stopped => Ok(DriveOutcome::Stopped),
             error => Err(error),
         }
     }
@@ -93,7 +93,7 @@ impl<'a> Driver<'a> {
         let definitions = if definitions_hash == shared.encoded_definitions.hash() {
             current_definitions.clone()
         } else {
-            let mut stored: Definitions = shared.retrying_store.kept(&definitions_hash).await?;
+            let mut stored: Definitions = shared.retrying_store.stored_definitions(&definitions_hash).await?;
             stored.drop_embedded_changes(|model| shared.cluster.is_embedded(model));
             Arc::new(stored)
         };
@@ -136,7 +136,7 @@ impl<'a> Driver<'a> {
         self.assigned = runtime.assigned_agents(&runtime.shared.retrying_store).await?;
         // A run that is about to be canceled or to fail must not depend on its servers and models starting.
         let is_ending =
-            self.tasks.get(&TaskId::root()).is_some_and(|root| root.is_canceled() || root.is_doomed());
+            self.tasks.get(&TaskId::root()).is_some_and(|root| root.is_canceled() || root.fails_at_start());
         self.catalog = match catalog {
             Some(catalog) => catalog,
             None if is_ending => Catalog::default(),
@@ -156,13 +156,13 @@ impl<'a> Driver<'a> {
     }
 
     /// The main loop: decide, commit, start calls, and wait for something to happen.
-    async fn run_rounds(&mut self) -> Result<Rest, Error> {
+    async fn run_rounds(&mut self) -> Result<DriveOutcome, Error> {
         let shared = &self.runtime.shared;
         loop {
             self.advance_all().await?;
             self.commit().await?;
             if !self.tasks.contains_key(&TaskId::root()) {
-                return Ok(Rest::Ended);
+                return Ok(DriveOutcome::Ended);
             }
             if !self.is_ready.is_empty() {
                 continue;
@@ -177,14 +177,14 @@ impl<'a> Driver<'a> {
             if self.in_flight.is_empty() {
                 let for_person = self.for_other_workers.is_empty() && self.needs_person();
                 let wanted_agents: BTreeSet<_> = self.for_other_workers.values().cloned().collect();
-                let pause = Pause {
+                let pause = ReleaseReason {
                     needs_person: for_person,
                     until,
                     wants: wanted_agents.into_iter().collect(),
-                    is_home: shared.servers.holds(self.lease.run()),
+                    is_home: shared.servers.has_state_for(self.lease.run()),
                 };
                 if shared.retrying_store.release(&self.lease, pause).await? {
-                    return Ok(Rest::Waiting { for_person, until });
+                    return Ok(DriveOutcome::Waiting { for_person, until });
                 }
                 // The store refused the release, because an external event arrived in the meantime.
                 self.read_external_events().await?;
@@ -198,7 +198,7 @@ impl<'a> Driver<'a> {
                     self.record_outcome(finished)?;
                     self.record_finished_calls()?;
                 }
-                () = self.lease.rung() => self.read_external_events().await?,
+                () = self.lease.wait_for_wakeup() => self.read_external_events().await?,
                 () = tokio::time::sleep(wait) => {}
             }
         }
@@ -238,7 +238,7 @@ impl<'a> Driver<'a> {
     /// Reads the events that were appended from outside the driver, such as approvals and cancels.
     async fn read_external_events(&mut self) -> Result<(), Error> {
         let external_events =
-            self.runtime.shared.retrying_store.mail(self.lease.run(), self.lease.seen).await?;
+            self.runtime.shared.retrying_store.external_events(self.lease.run(), self.lease.seen).await?;
         if let Some(last) = external_events.last() {
             self.lease.seen = last.seq;
         }
@@ -278,7 +278,7 @@ impl<'a> Driver<'a> {
     }
 
     /// Records the calls that have finished, aborts the reads, and waits for the writes. It starts nothing new.
-    async fn stop(&mut self) -> Result<Rest, Error> {
+    async fn stop(&mut self) -> Result<DriveOutcome, Error> {
         self.record_finished_calls()?;
         for task in self.in_flight.tasks() {
             self.abort(&task);

@@ -2,8 +2,8 @@
 //! secrets are already masked in an outcome's events.
 
 use convoke_core::prompt::Prompt;
-use convoke_core::{Event, Failure, Millis, Subject};
-use convoke_models::Permit;
+use convoke_core::{Event, Failure, Millis, SummarySubject};
+use convoke_models::RequestPermit;
 use std::time::Duration;
 
 /// Files to store with a run. Each entry is the hash of a file and its bytes.
@@ -16,12 +16,12 @@ pub(crate) enum CallOutcome {
     /// The call's permit is held until its events are counted, so that the next call sees the current budget.
     ModelReplied {
         events: Vec<Event>,
-        permit: Permit,
+        permit: RequestPermit,
     },
     /// A model call that had to queue may now be sent.
     ModelAvailable {
         call: ModelCall,
-        permit: Permit,
+        permit: RequestPermit,
     },
     ToolReturned {
         event: Event,
@@ -41,7 +41,7 @@ pub(crate) struct ModelCall {
     pub(crate) model: String,
     pub(crate) prompt: Prompt,
     /// What is being summarized, if the call asks for a summary and not for the task's next turn.
-    pub(crate) summary: Option<Subject>,
+    pub(crate) summary: Option<SummarySubject>,
 }
 
 /// How long a call may take.

@@ -1,17 +1,16 @@
 //! Runs one eval case. `convoke-analysis` judges the run.
 
-use crate::steering::Order;
-use crate::{Error, Rest, Runtime};
-use convoke_analysis::eval::{Attempt, RunFacts};
+use crate::steering::RunRequest;
+use crate::{DriveOutcome, Error, Runtime};
+use convoke_analysis::eval::{CaseAttempt, RunFacts};
 use convoke_core::{Millis, State, Usage};
-use convoke_spec::cases::Case;
+use convoke_spec::cases::EvalCase;
 use convoke_store::now;
 use futures::future::BoxFuture;
 use std::time::Instant;
 
 /// The caller of every eval run has a name that starts with this.
-#[deprecated(note = "rename:EVAL_CALLER_PREFIX")]
-pub const TEST_CALLER: &str = "test case ";
+pub const EVAL_CALLER_PREFIX: &str = "test case ";
 /// An eval waits for a run's timer, such as the timeout of a `wait_for`, only if it fires within this time.
 const MAX_WAIT: Millis = Millis(60_000);
 
@@ -19,13 +18,12 @@ impl Runtime {
     /// Runs a case and judges it. If the run stops to wait, it is judged in that state and then canceled.
     ///
     /// `to` is the target for a case that names none, and `caller` is whoever is running the evals.
-    #[deprecated(note = "rename:run_eval_case")]
-    pub fn try_case<'a>(
+    pub fn run_eval_case<'a>(
         &'a self,
-        case: &'a Case,
+        case: &'a EvalCase,
         to: Option<&'a str>,
         caller: &'a str,
-    ) -> BoxFuture<'a, Result<Attempt, Error>> {
+    ) -> BoxFuture<'a, Result<CaseAttempt, Error>> {
         Box::pin(async move {
             let store = self.store();
             let to = self.target(case.to.as_deref().or(to))?.label();
@@ -37,39 +35,43 @@ impl Runtime {
                 if case.state != State::Failed {
                     failures.push(format!("the input does not fit its schema: {error}"));
                 }
-                return Ok(Attempt { run: None, failures, usage: Usage::default(), ms: Millis(0) });
+                return Ok(CaseAttempt { run: None, failures, usage: Usage::default(), ms: Millis(0) });
             }
-            let request = Order {
+            let request = RunRequest {
                 to: Some(to),
                 input: case.input.clone(),
                 // Events and memories belong to a caller. With a caller of its own, a case affects no real run and
                 // no other case.
-                caller: format!("{}{:016x}", TEST_CALLER, u64::from_le_bytes(convoke_store::random())),
+                caller: format!(
+                    "{}{:016x}",
+                    EVAL_CALLER_PREFIX,
+                    u64::from_le_bytes(convoke_store::random_bytes())
+                ),
                 tested_by: Some(caller.into()),
-                afresh: true,
-                ..Order::default()
+                skip_cache: true,
+                ..RunRequest::default()
             };
-            let submitted = self.start(request).await?;
+            let submitted = self.submit(request).await?;
             let run = submitted.run.clone();
             let started = Instant::now();
-            let outcome = self.see_through(submitted, is_short_wait).await?;
+            let outcome = self.drive_while(submitted, is_short_wait).await?;
             let ms = started.elapsed().into();
 
             let facts = RunFacts::read(store, &run).await?;
             if !facts.run.state.is_final() {
                 store.cancel(&run, "the test").await?;
-                self.carry_on(run.clone().into()).await?;
+                self.resume(run.clone().into()).await?;
             }
-            if outcome == Rest::Stopped {
+            if outcome == DriveOutcome::Stopped {
                 return Err(Error::Stopped);
             }
-            let (_, catalog) = store.beginnings(&run).await?;
+            let (_, catalog) = store.definitions_of_run(&run).await?;
             let failures = facts.failures(case, self.cluster(), &catalog);
-            Ok(Attempt { run: Some(run), failures, usage: facts.run.usage, ms })
+            Ok(CaseAttempt { run: Some(run), failures, usage: facts.run.usage, ms })
         })
     }
 }
 
-fn is_short_wait(outcome: Rest) -> bool {
-    matches!(outcome, Rest::Waiting { for_person: false, until: Some(time) } if time <= now() + MAX_WAIT)
+fn is_short_wait(outcome: DriveOutcome) -> bool {
+    matches!(outcome, DriveOutcome::Waiting { for_person: false, until: Some(time) } if time <= now() + MAX_WAIT)
 }

@@ -24,13 +24,13 @@ mod telemetry;
 mod tool_calls;
 
 pub use crate::effects::Blobs;
-pub use crate::eval::TEST_CALLER;
-pub use crate::preflight::catalog;
-pub use crate::remote_reply::read_reply;
-pub use crate::scheduler::Handover;
-pub use crate::site::{Site, open_store, servers};
-pub use crate::station::Station;
-pub use crate::steering::{Order, Ticket, Upload};
+pub use crate::eval::EVAL_CALLER_PREFIX;
+pub use crate::preflight::list_tools;
+pub use crate::remote_reply::read_remote_task;
+pub use crate::scheduler::SchedulerContext;
+pub use crate::site::{StoreLocation, mcp_servers, open_store};
+pub use crate::station::ProcessRole;
+pub use crate::steering::{RunRequest, SubmittedRun, Upload};
 pub use convoke_models::Progress;
 
 use crate::preflight::CachedCatalog;
@@ -43,7 +43,7 @@ use convoke_core::{Request, RunId, TaskId, Time};
 use convoke_mcp::Servers;
 use convoke_models::Models;
 use convoke_spec::Cluster;
-use convoke_store::{Kept, Record, Store};
+use convoke_store::{DefinitionSnapshot, Record, Store};
 use futures::future::BoxFuture;
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
@@ -57,12 +57,10 @@ pub enum Error {
     Usage(String),
     /// The cluster file names an API key, a variable or a tool that does not exist. Nothing was changed.
     #[error("{0}")]
-    #[deprecated(note = "rename:Misconfigured")]
-    Unset(String),
+    Misconfigured(String),
     /// An MCP server or the embedded model did not start. Nothing was changed.
     #[error("{0}")]
-    #[deprecated(note = "rename:StartupFailed")]
-    Unready(String),
+    StartupFailed(String),
     /// The runtime was told to stop.
     #[error("stopped")]
     Stopped,
@@ -72,8 +70,7 @@ pub enum Error {
 
 /// Why this process stopped driving a run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[deprecated(note = "rename:DriveOutcome")]
-pub enum Rest {
+pub enum DriveOutcome {
     Ended,
     /// No task of the run can make progress here for now.
     Waiting {
@@ -110,8 +107,7 @@ pub struct Options {
     pub observer: Option<Observer>,
     /// Canceling this has the same effect as [`Runtime::stop`]. Several runtimes may share one token.
     pub stop: CancellationToken,
-    #[deprecated(note = "rename:role")]
-    pub station: Station,
+    pub role: ProcessRole,
 }
 
 /// Executes the runs of one cluster against a store. Clones share their models and MCP servers.
@@ -123,7 +119,7 @@ pub struct Runtime {
 struct Shared {
     cluster: Cluster,
     /// The cluster's definitions, encoded once for storing with each new run.
-    encoded_definitions: Kept,
+    encoded_definitions: DefinitionSnapshot,
     /// The latest tool catalog for each agent or workflow that a run was submitted to.
     catalogs: Mutex<HashMap<String, CachedCatalog>>,
     store: Store,
@@ -133,7 +129,7 @@ struct Shared {
     connections: ConnectionTracker,
     models: Models,
     servers: Servers,
-    remote_agents: HashMap<String, convoke_a2a::Agent>,
+    remote_agents: HashMap<String, convoke_a2a::RemoteAgent>,
     options: Options,
     stop: CancellationToken,
     tracer: Option<Tracer>,
@@ -141,18 +137,18 @@ struct Shared {
 
 impl Runtime {
     pub fn new(cluster: Cluster, store: Store, mut options: Options) -> Runtime {
-        options.station.add_runnable_workflows(&cluster.definitions);
+        options.role.add_runnable_workflows(&cluster.definitions);
         let shared = Shared {
-            encoded_definitions: Kept::new(&cluster.definitions),
+            encoded_definitions: DefinitionSnapshot::new(&cluster.definitions),
             catalogs: Mutex::default(),
             models: Models::new(&cluster.models),
-            servers: servers(&cluster, &Site::of(&store)),
-            retrying_store: store.patient(),
+            servers: mcp_servers(&cluster, &StoreLocation::of(&store)),
+            retrying_store: store.with_retries(),
             connections: ConnectionTracker::default(),
             remote_agents: cluster
                 .peers
                 .iter()
-                .map(|(name, peer)| (name.clone(), convoke_a2a::Agent::new(peer.clone())))
+                .map(|(name, peer)| (name.clone(), convoke_a2a::RemoteAgent::new(peer.clone())))
                 .collect(),
             stop: options.stop.clone(),
             tracer: Tracer::from_environment(),

@@ -5,7 +5,7 @@ use crate::{Notice, Progress, Runtime};
 use convoke_core::prompt::{self, Message, Prompt, Reply};
 use convoke_core::text::listed;
 use convoke_core::{Event, FailureKind, RunId, TaskId};
-use convoke_models::Permit;
+use convoke_models::RequestPermit;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Instant;
 
@@ -24,7 +24,7 @@ impl Runtime {
         run: RunId,
         task: TaskId,
         call: ModelCall,
-        mut permit: Permit,
+        mut permit: RequestPermit,
         limit: TimeLimit,
     ) -> CallOutcome {
         let started = Instant::now();
@@ -55,9 +55,9 @@ impl Runtime {
                     .unwrap_or_else(PoisonError::into_inner)
                     .push(Event::Wasted { model: model.clone(), usage });
             }
-            Progress::Setback(message) => {
+            Progress::RecoverableError(message) => {
                 lock_held_text().clear();
-                report(Progress::Setback(self.mask(message)));
+                report(Progress::RecoverableError(self.mask(message)));
             }
             other => report(other),
         };

@@ -8,9 +8,9 @@ use convoke_core::Request;
 use convoke_core::definition::Definitions;
 use convoke_core::schema::Schema;
 use convoke_core::text::{clip, listed};
-use convoke_core::tool::{Card, Catalog};
+use convoke_core::tool::{Catalog, RemoteAgentInfo};
 use convoke_mcp::Servers;
-use convoke_store::{Kept, Lease};
+use convoke_store::{DefinitionSnapshot, Lease};
 use futures::future::join_all;
 use std::collections::BTreeSet;
 use std::sync::{Arc, LazyLock, PoisonError};
@@ -21,24 +21,24 @@ const MAX_DESCRIPTION_CHARS: usize = 1_000;
 const MAX_SCHEMA_BYTES: usize = 8_000;
 
 /// The catalog that a run is stored with until a worker has listed its tools.
-static EMPTY_CATALOG: LazyLock<Kept> = LazyLock::new(|| Kept::new(&Catalog::default()));
+static EMPTY_CATALOG: LazyLock<DefinitionSnapshot> =
+    LazyLock::new(|| DefinitionSnapshot::new(&Catalog::default()));
 
 /// A tool catalog with its encoding for the store.
 pub(crate) struct CachedCatalog {
     catalog: Catalog,
-    encoded: Kept,
+    encoded: DefinitionSnapshot,
 }
 
 /// Starts the named servers and lists their tools. It also returns the name and the error of each server that did
 /// not start.
-#[deprecated(note = "rename:list_tools")]
-pub async fn catalog<'a>(
+pub async fn list_tools<'a>(
     servers: &Servers,
     caller: &str,
     names: impl Iterator<Item = &'a str>,
 ) -> (Catalog, Vec<(String, String)>) {
     let listings = names.map(|name| async move {
-        (name.to_owned(), servers.about(name, caller).await.map(|about| about.tools))
+        (name.to_owned(), servers.describe(name, caller).await.map(|about| about.tools))
     });
     let mut available = Catalog::default();
     let mut failed = Vec::new();
@@ -55,7 +55,7 @@ pub async fn catalog<'a>(
 
 impl Runtime {
     /// Encodes the catalog of a new run to `target`. The last encoding is reused until a list of tools changes.
-    pub(crate) fn encode_catalog(&self, target: &str, catalog: &Catalog) -> Kept {
+    pub(crate) fn encode_catalog(&self, target: &str, catalog: &Catalog) -> DefinitionSnapshot {
         let mut cache = self.shared.catalogs.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(cached) = cache.get(target)
             && cached.catalog.agents == catalog.agents
@@ -64,14 +64,14 @@ impl Runtime {
         {
             return cached.encoded.clone();
         }
-        let encoded = Kept::new(catalog);
+        let encoded = DefinitionSnapshot::new(catalog);
         cache.insert(target.into(), CachedCatalog { catalog: catalog.clone(), encoded: encoded.clone() });
         encoded
     }
 
     /// Fetches a remote agent's card, and summarizes it for planners. An agent that is down does not block the run,
     /// because it may not be needed, may be back in time, or may have a fallback.
-    async fn fetch_card(&self, name: &str) -> Option<(String, Card)> {
+    async fn fetch_card(&self, name: &str) -> Option<(String, RemoteAgentInfo)> {
         let summarize = |card: &AgentCard| {
             let mut description = card.description().to_owned();
             for (skill, skill_description) in card.skills() {
@@ -80,7 +80,7 @@ impl Runtime {
                 }
             }
             let input = card.input().filter(|schema| schema.to_string().len() <= MAX_SCHEMA_BYTES);
-            Card {
+            RemoteAgentInfo {
                 description: self.mask(clip(&description, MAX_DESCRIPTION_CHARS).into()),
                 input: input
                     .map(|schema| Schema::new(self.shared.cluster.secrets.mask_value(schema.clone()))),
@@ -103,36 +103,36 @@ impl Runtime {
         assigned: &AssignedAgents,
     ) -> Result<Catalog, Error> {
         let shared = &self.shared;
-        let reach = definitions.reach_for([request.to.as_str()], |name| assigned.contains(name));
+        let reach = definitions.assigned_dependencies([request.to.as_str()], |name| assigned.contains(name));
         // A planner needs the cards of all remote agents, including those that other workers call.
-        let remotes = definitions.reach([request.to.as_str()]).remotes;
+        let remotes = definitions.dependencies([request.to.as_str()]).remotes;
         let servers: BTreeSet<_> = reach.tools.iter().map(|(_, tool)| tool.server.as_str()).collect();
         for name in &reach.models {
-            shared.models.check(name).map_err(|error| Error::Unset(error.to_string()))?;
+            shared.models.check(name).map_err(|error| Error::Misconfigured(error.to_string()))?;
         }
         for name in &servers {
-            shared.servers.check(name).map_err(|error| Error::Unset(error.to_string()))?;
+            shared.servers.check(name).map_err(|error| Error::Misconfigured(error.to_string()))?;
         }
         for name in &reach.remotes {
             if let Some(why) = shared.cluster.peers.get(*name).and_then(|peer| peer.unusable.as_ref()) {
-                return Err(Error::Unset(format!("the agent `{name}` cannot be used: {why}")));
+                return Err(Error::Misconfigured(format!("the agent `{name}` cannot be used: {why}")));
             }
         }
         let prepare = async {
-            let listing = catalog(&shared.servers, request.account(), servers.iter().copied());
+            let listing = list_tools(&shared.servers, request.account(), servers.iter().copied());
             let cards = join_all(remotes.iter().map(|name| self.fetch_card(name)));
             let ((mut available, failed), cards) = tokio::join!(listing, cards);
             available.agents = cards.into_iter().flatten().collect();
             if !failed.is_empty() {
                 let reasons: Vec<_> = failed.into_iter().map(|(_, why)| why).collect();
-                return Err(Error::Unready(self.mask(reasons.join("\n"))));
+                return Err(Error::StartupFailed(self.mask(reasons.join("\n"))));
             }
             if is_new {
                 for (user, tool) in &reach.tools {
                     if available.matching(std::slice::from_ref(*tool)).is_empty() {
                         let existing =
                             listed(available.of_server(&tool.server).iter().map(|tool| &tool.name.name));
-                        return Err(Error::Unset(self.mask(format!(
+                        return Err(Error::Misconfigured(self.mask(format!(
                             "`{user}` uses {tool}, and that server has no such tool. Its tools: {existing}"
                         ))));
                     }
@@ -141,7 +141,7 @@ impl Runtime {
             for name in &reach.models {
                 let on_progress = |progress| self.notify(Notice::Progress(None, progress));
                 if let Err(error) = shared.models.prepare(name, &on_progress).await {
-                    return Err(Error::Unready(self.mask(error.to_string())));
+                    return Err(Error::StartupFailed(self.mask(error.to_string())));
                 }
             }
             Ok(available)
@@ -167,11 +167,11 @@ impl Runtime {
             if matches!(assigned, AssignedAgents::All) {
                 return Ok(catalog);
             }
-            let stored: Catalog = shared.retrying_store.kept(stored_hash).await?;
+            let stored: Catalog = shared.retrying_store.stored_definitions(stored_hash).await?;
             for (name, tools) in stored.servers {
                 if let Some(server) = shared.cluster.servers.get(&name) {
                     let with_current_settings =
-                        || tools.iter().map(|tool| tool.clone().under(server)).collect();
+                        || tools.iter().map(|tool| tool.clone().with_settings(server)).collect();
                     catalog.servers.entry(name).or_insert_with(with_current_settings);
                 }
             }
@@ -180,9 +180,9 @@ impl Runtime {
             }
             catalog.servers.sort_keys();
         }
-        let encoded = Kept::new(&catalog);
+        let encoded = DefinitionSnapshot::new(&catalog);
         if encoded.hash() != stored_hash {
-            shared.retrying_store.keep_catalog(lease, encoded).await?;
+            shared.retrying_store.replace_catalog(lease, encoded).await?;
         }
         Ok(catalog)
     }

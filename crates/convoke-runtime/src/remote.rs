@@ -1,13 +1,13 @@
 //! Calls a remote A2A agent for a task: it sends a message, follows the remote task, or cancels it.
 
 use crate::effects::{Blobs, CallOutcome, TimeLimit};
-use crate::remote_reply::read_reply;
+use crate::remote_reply::read_remote_task;
 use crate::{Notice, Progress, Runtime};
-use convoke_a2a::{Agent, ClientError, Content, Message, Origin, Part, Role};
-use convoke_core::inbox::{Ask, Ruling};
-use convoke_core::remote::{Action, Handle, Letter, Phase};
+use convoke_a2a::{ClientError, Content, Message, Origin, Part, RemoteAgent, Role};
+use convoke_core::inbox::{InboxDecision, InboxRequest};
+use convoke_core::remote::{RemoteAction, RemoteMessage, RemotePhase, RemoteTaskHandle};
 use convoke_core::{CallId, Event, FailureKind, File, Millis, RunId, TaskId, digest};
-use convoke_store::Item;
+use convoke_store::InboxItem;
 use serde_json::{Value, json};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -29,7 +29,7 @@ pub(crate) struct RemoteCall {
 }
 
 impl Runtime {
-    pub(crate) fn remote_agent(&self, name: &str) -> Result<&Agent, ClientError> {
+    pub(crate) fn remote_agent(&self, name: &str) -> Result<&RemoteAgent, ClientError> {
         self.shared
             .remote_agents
             .get(name)
@@ -38,8 +38,8 @@ impl Runtime {
 
     /// Withdraws an inbox item if it relays a remote agent's question, and the agent is no longer asking it. Returns
     /// whether it did.
-    pub async fn withdraw_if_settled(&self, item: &Item) -> convoke_store::Result<bool> {
-        if !matches!(*item.ask, Ask::Question { .. } | Ask::Remote { .. }) {
+    pub async fn withdraw_if_settled(&self, item: &InboxItem) -> convoke_store::Result<bool> {
+        if !matches!(*item.ask, InboxRequest::Question { .. } | InboxRequest::Remote { .. }) {
             return Ok(false);
         }
         let Some(agent) = self.shared.remote_agents.get(&item.agent) else { return Ok(false) };
@@ -54,7 +54,7 @@ impl Runtime {
         if snapshot.still_asks(handle) {
             return Ok(false);
         }
-        match self.store().decide(&item.id, Ruling::Withdrawn, &item.agent).await {
+        match self.store().decide(&item.id, InboxDecision::Withdrawn, &item.agent).await {
             Ok(_) => Ok(true),
             Err(error) => {
                 // The usual cause is that a person has just decided the item.
@@ -64,26 +64,28 @@ impl Runtime {
         }
     }
 
-    pub(crate) async fn call_remote(self, call: RemoteCall, action: Action) -> CallOutcome {
+    pub(crate) async fn call_remote(self, call: RemoteCall, action: RemoteAction) -> CallOutcome {
         match action {
-            Action::Send { call: id, letter, follows } => self.send_remote(&call, id, letter, follows).await,
-            Action::Follow(handle) => self.follow_remote(call, &handle).await,
-            Action::Cancel(handle) => self.cancel_remote(&call.agent, handle).await,
+            RemoteAction::Send { call: id, letter, follows } => {
+                self.send_remote(&call, id, letter, follows).await
+            }
+            RemoteAction::Follow(handle) => self.follow_remote(call, &handle).await,
+            RemoteAction::Cancel(handle) => self.cancel_remote(&call.agent, handle).await,
         }
     }
 
     /// Waits until the remote task ends or asks a question.
-    async fn follow_remote(&self, call: RemoteCall, handle: &Handle) -> CallOutcome {
+    async fn follow_remote(&self, call: RemoteCall, handle: &RemoteTaskHandle) -> CallOutcome {
         let started = Instant::now();
         let RemoteCall { run, task, agent: name, limit, .. } = call;
         let on_outage = |why: &str| {
             let message = self.mask(format!("`{name}` {why}. Trying again"));
-            self.notify(Notice::Progress(Some((&run, &task)), Progress::Setback(message)));
+            self.notify(Notice::Progress(Some((&run, &task)), Progress::RecoverableError(message)));
         };
         let follow = async {
             let agent = self.remote_agent(&name)?;
             let snapshot = agent.follow(handle, &on_outage).await?;
-            Ok::<_, ClientError>(read_reply(agent, snapshot, &self.cluster().secrets).await)
+            Ok::<_, ClientError>(read_remote_task(agent, snapshot, &self.cluster().secrets).await)
         };
         let error = match timeout(limit.timeout(), follow).await {
             Ok(Ok((handle, phase, blobs))) => {
@@ -98,7 +100,7 @@ impl Runtime {
     }
 
     /// The remote task counts as canceled even if the agent does not confirm it. In that case there is a warning.
-    async fn cancel_remote(&self, name: &str, handle: Handle) -> CallOutcome {
+    async fn cancel_remote(&self, name: &str, handle: RemoteTaskHandle) -> CallOutcome {
         let started = Instant::now();
         let result = timeout(CANCEL_TIMEOUT, async { self.remote_agent(name)?.cancel(&handle).await })
             .await
@@ -110,7 +112,7 @@ impl Runtime {
                 format!("`{name}` may still be at work on its task {task}. When told to cancel, it {error}");
             events.push(Event::Warned { message: self.mask(message) });
         }
-        let phase = Phase::Ended { why: "was canceled".into() };
+        let phase = RemotePhase::Ended { why: "was canceled".into() };
         events.push(Event::RemoteMoved { handle, phase, sent: false, ms: started.elapsed().into() });
         CallOutcome::Events(events)
     }
@@ -119,8 +121,8 @@ impl Runtime {
         &self,
         call: &RemoteCall,
         id: CallId,
-        letter: Letter,
-        follows: Option<Handle>,
+        letter: RemoteMessage,
+        follows: Option<RemoteTaskHandle>,
     ) -> CallOutcome {
         let started = Instant::now();
         let origin = Origin { hops: letter.hops, traceparent: Some(call.traceparent.clone()) };
@@ -159,8 +161,8 @@ impl Runtime {
             (ClientError::Unreachable(_), Some(handle)) => vec![
                 call_ended(Value::Null, Some(reason)),
                 Event::RemoteMoved {
-                    handle: Handle { asked: None, ..handle },
-                    phase: Phase::Working,
+                    handle: RemoteTaskHandle { asked: None, ..handle },
+                    phase: RemotePhase::Working,
                     sent: true,
                     ms: Millis(0),
                 },
@@ -178,16 +180,16 @@ impl Runtime {
         &self,
         name: &str,
         message: Message,
-        follows: Option<&Handle>,
+        follows: Option<&RemoteTaskHandle>,
         origin: &Origin,
-    ) -> Result<(Handle, Phase, Blobs), ClientError> {
+    ) -> Result<(RemoteTaskHandle, RemotePhase, Blobs), ClientError> {
         let agent = self.remote_agent(name)?;
         let snapshot = agent.send(message, follows, origin).await?;
-        Ok(read_reply(agent, snapshot, &self.cluster().secrets).await)
+        Ok(read_remote_task(agent, snapshot, &self.cluster().secrets).await)
     }
 
     /// Converts the text, the arguments and the files of a message to A2A parts.
-    async fn message_parts(&self, run: &RunId, letter: Letter) -> convoke_store::Result<Vec<Part>> {
+    async fn message_parts(&self, run: &RunId, letter: RemoteMessage) -> convoke_store::Result<Vec<Part>> {
         let mut parts = Vec::new();
         if !letter.text.is_empty() {
             parts.push(Part::from(Content::Text(letter.text)));

@@ -2,13 +2,13 @@
 
 use crate::effects::Blobs;
 use convoke_a2a::{
-    Agent, ClientError, Content, KIND_KEY, Message, Part, Role, Task, TaskSnapshot, TaskState,
+    ClientError, Content, KIND_KEY, Message, Part, RemoteAgent, Role, Task, TaskSnapshot, TaskState,
 };
-use convoke_core::remote::{Handle, Phase};
+use convoke_core::remote::{RemotePhase, RemoteTaskHandle};
 use convoke_core::text::{clip, is_inner_path};
 use convoke_core::value::to_text;
 use convoke_core::{Artifact, File, Secrets};
-use convoke_toolbox::Screen;
+use convoke_toolbox::UrlPolicy;
 use serde_json::{Value, json};
 
 /// The most files that one result may name by URL.
@@ -36,22 +36,21 @@ struct ResultSection {
 }
 
 /// Returns the handle and the phase of a remote task, and the files of its result. Secrets are masked.
-#[deprecated(note = "rename:read_remote_task")]
-pub async fn read_reply(
-    agent: &Agent,
+pub async fn read_remote_task(
+    agent: &RemoteAgent,
     TaskSnapshot { handle, task }: TaskSnapshot,
     secrets: &Secrets,
-) -> (Handle, Phase, Blobs) {
+) -> (RemoteTaskHandle, RemotePhase, Blobs) {
     let status_message = task.status.message.as_ref();
     let detail = status_message.and_then(|message| status_text(message, secrets));
     let mut blobs = Vec::new();
     let phase = match task.status.state {
-        TaskState::Unspecified | TaskState::Submitted | TaskState::Working => Phase::Working,
-        TaskState::InputRequired => Phase::Asking {
+        TaskState::Unspecified | TaskState::Submitted | TaskState::Working => RemotePhase::Working,
+        TaskState::InputRequired => RemotePhase::Asking {
             question: detail.unwrap_or("It needs more input, and does not say what.".into()),
             is_approval: status_message.is_some_and(asks_for_approval),
         },
-        TaskState::AuthRequired => Phase::Asking {
+        TaskState::AuthRequired => RemotePhase::Asking {
             question: format!(
                 "It needs authorisation. Give that, then answer here. {}",
                 detail.unwrap_or_default()
@@ -63,7 +62,7 @@ pub async fn read_reply(
         TaskState::Rejected => ended("rejected the task", detail),
         TaskState::Completed => read_result(agent, &handle, result_sections(task), secrets, &mut blobs)
             .await
-            .unwrap_or_else(|error| Phase::Ended { why: secrets.mask(error.to_string()) }),
+            .unwrap_or_else(|error| RemotePhase::Ended { why: secrets.mask(error.to_string()) }),
     };
     (handle, phase, blobs)
 }
@@ -86,12 +85,12 @@ fn asks_for_approval(message: &Message) -> bool {
     kind.is_some_and(|kind| kind != "question")
 }
 
-fn ended(how: &str, detail: Option<String>) -> Phase {
+fn ended(how: &str, detail: Option<String>) -> RemotePhase {
     let why = match detail {
         Some(detail) => format!("{how}: {detail}"),
         None => how.into(),
     };
-    Phase::Ended { why }
+    RemotePhase::Ended { why }
 }
 
 /// A task's result is its artifacts. If it has none, the result is the agent's last message.
@@ -113,12 +112,12 @@ fn result_sections(task: Task) -> Vec<ResultSection> {
 
 /// Builds the output and the artifacts of a completed task. The bytes of its files are added to `blobs`.
 async fn read_result(
-    agent: &Agent,
-    handle: &Handle,
+    agent: &RemoteAgent,
+    handle: &RemoteTaskHandle,
     sections: Vec<ResultSection>,
     secrets: &Secrets,
     blobs: &mut Blobs,
-) -> Result<Phase, DownloadError> {
+) -> Result<RemotePhase, DownloadError> {
     let mut texts_and_files = Vec::new();
     let mut data = Vec::new();
     let mut files: Vec<Artifact> = Vec::new();
@@ -168,7 +167,7 @@ async fn read_result(
         }
     }
     let output = combine_output(texts_and_files, data);
-    Ok(Phase::Completed { output: secrets.mask_value(output).into(), files })
+    Ok(RemotePhase::Completed { output: secrets.mask_value(output).into(), files })
 }
 
 /// A single value is the output itself. Several texts are joined, and any other mix becomes a list.
@@ -188,11 +187,15 @@ fn combine_output(texts_and_files: Vec<Value>, data: Vec<Value>) -> Value {
 
 /// A file at the agent's own origin is fetched with its token. Any other is fetched without it, and only from a
 /// public host or one that the agent's `allow` lists.
-async fn download(agent: &Agent, handle: &Handle, url: &str) -> Result<Vec<u8>, DownloadError> {
+async fn download(
+    agent: &RemoteAgent,
+    handle: &RemoteTaskHandle,
+    url: &str,
+) -> Result<Vec<u8>, DownloadError> {
     let url = reqwest::Url::parse(url).map_err(|error| DownloadError::BadUrl(error.to_string()))?;
     if let Some(result) = agent.download(handle, &url).await {
         return result.map_err(DownloadError::FromAgent);
     }
-    let policy = Screen::new(&[agent.settings().allow.as_slice(), &["*".into()]].concat());
+    let policy = UrlPolicy::new(&[agent.settings().allow.as_slice(), &["*".into()]].concat());
     policy.download(url).await.map_err(|error| DownloadError::FromOtherHost(error.to_string()))
 }

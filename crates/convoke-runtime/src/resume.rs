@@ -1,8 +1,8 @@
 //! Claims a stored run and drives it, either once or through its waits.
 
 use crate::driver::Driver;
-use crate::steering::{NewRun, Ticket};
-use crate::{Error, Rest, Runtime};
+use crate::steering::{NewRun, SubmittedRun};
+use crate::{DriveOutcome, Error, Runtime};
 use convoke_core::{RunId, State};
 use convoke_store::{Claim, now};
 use futures::future::BoxFuture;
@@ -13,8 +13,7 @@ const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 impl Runtime {
     /// Drives a run, new or old, until it ends or must wait.
-    #[deprecated(note = "rename:resume")]
-    pub fn carry_on(&self, submitted: Ticket) -> BoxFuture<'_, Result<Rest, Error>> {
+    pub fn resume(&self, submitted: SubmittedRun) -> BoxFuture<'_, Result<DriveOutcome, Error>> {
         Box::pin(async move {
             let store = self.store();
             let run = &submitted.run;
@@ -30,35 +29,34 @@ impl Runtime {
             }
             // If the run is still waiting for a person, return before any server or model is started.
             let until = open_items.iter().filter_map(|item| item.expires).min();
-            let (state, _) = store.pulse(run).await?;
+            let (state, _) = store.poll_state(run).await?;
             if state == State::InputRequired && until.is_none_or(|until| until > now()) {
-                return Ok(Rest::Waiting { for_person: true, until });
+                return Ok(DriveOutcome::Waiting { for_person: true, until });
             }
             match store.claim(run).await? {
                 Claim::Claimed(claimed) => Driver::drive(self, claimed, None).await,
-                Claim::Busy => Ok(Rest::Busy),
-                Claim::Ended => Ok(Rest::Ended),
+                Claim::Busy => Ok(DriveOutcome::Busy),
+                Claim::Ended => Ok(DriveOutcome::Ended),
             }
         })
     }
 
     /// Drives a run whenever it can make progress, until it ends or the runtime stops. While the run is waiting or
     /// busy, `keep_waiting` is asked at every poll, and this returns as soon as it says no.
-    #[deprecated(note = "rename:drive_while")]
-    pub async fn see_through(
+    pub async fn drive_while(
         &self,
-        mut submitted: Ticket,
-        keep_waiting: impl Fn(Rest) -> bool,
-    ) -> Result<Rest, Error> {
+        mut submitted: SubmittedRun,
+        keep_waiting: impl Fn(DriveOutcome) -> bool,
+    ) -> Result<DriveOutcome, Error> {
         let run = submitted.run.clone();
         loop {
-            let outcome = self.carry_on(submitted).await?;
+            let outcome = self.resume(submitted).await?;
             loop {
-                if matches!(outcome, Rest::Ended | Rest::Stopped) || !keep_waiting(outcome) {
+                if matches!(outcome, DriveOutcome::Ended | DriveOutcome::Stopped) || !keep_waiting(outcome) {
                     return Ok(outcome);
                 }
                 if self.shared.stop.run_until_cancelled(tokio::time::sleep(POLL_INTERVAL)).await.is_none() {
-                    return Ok(Rest::Stopped);
+                    return Ok(DriveOutcome::Stopped);
                 }
                 if self.is_worth_resuming(&run, outcome).await? {
                     break;
@@ -69,10 +67,10 @@ impl Runtime {
     }
 
     /// Whether something has changed since the run's last drive, and no process is driving it now.
-    async fn is_worth_resuming(&self, run: &RunId, last_outcome: Rest) -> Result<bool, Error> {
-        let (state, has_new_events) = self.store().pulse(run).await?;
+    async fn is_worth_resuming(&self, run: &RunId, last_outcome: DriveOutcome) -> Result<bool, Error> {
+        let (state, has_new_events) = self.store().poll_state(run).await?;
         let may_progress = match last_outcome {
-            Rest::Waiting { for_person, until } => {
+            DriveOutcome::Waiting { for_person, until } => {
                 has_new_events
                     || state.is_final()
                     || for_person != (state == State::InputRequired)

@@ -41,7 +41,7 @@ impl Runtime {
             // Only what failed is repeated, so that finished writes are not made twice.
             return Ok(store.retry(run, by, None, None).await?);
         }
-        let (definitions, _) = store.beginnings(run).await?;
+        let (definitions, _) = store.definitions_of_run(run).await?;
         if matches!(definitions.work(&root.agent), Some(Work::Workflow(_))) {
             let all_steps = Rerun { parent: TaskId::root(), step: None, item: None };
             store.retry(run, by, Some(all_steps), None).await?;

@@ -127,11 +127,10 @@ impl Runtime {
     }
 
     /// Closes the connections of runs that another process has ended or deleted.
-    #[deprecated(note = "rename:close_connections_of_ended_runs")]
-    pub async fn release_ended(&self) {
+    pub async fn close_connections_of_ended_runs(&self) {
         let runs: Vec<_> = self.lock_connections().keys().cloned().collect();
         for run in runs {
-            match self.shared.store.head(run.as_str()).await {
+            match self.shared.store.summary(run.as_str()).await {
                 Ok(Some(head)) if !head.state.is_final() => {}
                 Ok(_) => self.close_connections(&run, &TaskId::root()),
                 Err(error) => tracing::debug!(%run, %error, "cannot read whether the run has ended"),

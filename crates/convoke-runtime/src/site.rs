@@ -1,6 +1,6 @@
 //! Opens a cluster's store, and tells the cluster's MCP servers where that store is.
 
-use convoke_mcp::{Servers, Surroundings, Vault};
+use convoke_mcp::{ClientSettings, Servers, TokenStore};
 use convoke_spec::Cluster;
 use convoke_store::{Address, Logins, Store};
 use std::io;
@@ -8,22 +8,21 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 /// What MCP servers need to know about the store: its folder, and where OAuth logins are saved.
-#[deprecated(note = "rename:StoreLocation")]
-pub struct Site {
+pub struct StoreLocation {
     folder: PathBuf,
     /// The logins in a store that several machines share. Without it, they are files in `folder`.
     logins: Option<Logins>,
 }
 
-impl Site {
+impl StoreLocation {
     /// The location of an open store.
-    pub fn of(store: &Store) -> Site {
-        Site { folder: store.folder().into(), logins: store.logins() }
+    pub fn of(store: &Store) -> StoreLocation {
+        StoreLocation { folder: store.folder().into(), logins: store.logins() }
     }
 
     /// The location of a store that is not open.
-    pub fn at(folder: &Path) -> Site {
-        Site { folder: folder.into(), logins: None }
+    pub fn at(folder: &Path) -> StoreLocation {
+        StoreLocation { folder: folder.into(), logins: None }
     }
 }
 
@@ -36,20 +35,19 @@ pub async fn open_store(address: Address, file: &Path) -> convoke_store::Result<
     }
     let store = store.for_cluster(file, convoke_spec::declared_name(file).as_deref()).await?;
     let may_hold_runs_of_other_files =
-        store.has_runs_of_no_cluster().await? && convoke_spec::has_siblings(file);
-    Ok(if may_hold_runs_of_other_files { store.beside_other_files() } else { store })
+        store.has_runs_of_no_cluster().await? && convoke_spec::has_sibling_cluster_files(file);
+    Ok(if may_hold_runs_of_other_files { store.with_sibling_files() } else { store })
 }
 
 /// Creates the clients for the cluster's MCP servers, without starting any. The servers are kept away from the store
 /// and from the cluster's secrets.
-#[deprecated(note = "rename:mcp_servers")]
-pub fn servers(cluster: &Cluster, location: &Site) -> Servers {
-    let surroundings = Surroundings {
+pub fn mcp_servers(cluster: &Cluster, location: &StoreLocation) -> Servers {
+    let surroundings = ClientSettings {
         secrets: cluster.secrets.clone(),
-        tokens: location.folder.join("tokens"),
-        vault: location.logins.clone().map(|logins| Arc::new(StoreVault { logins }) as _),
+        token_folder: location.folder.join("tokens"),
+        token_store: location.logins.clone().map(|logins| Arc::new(StoreVault { logins }) as _),
         private: vec![location.folder.clone(), cluster.path.with_file_name(".env")],
-        protected: vec![cluster.path.clone()],
+        read_only: vec![cluster.path.clone()],
     };
     Servers::new(&cluster.servers, surroundings)
 }
@@ -59,7 +57,7 @@ struct StoreVault {
     logins: Logins,
 }
 
-impl Vault for StoreVault {
+impl TokenStore for StoreVault {
     fn read(&self, name: &str) -> io::Result<Option<Vec<u8>>> {
         self.logins.read(name).map_err(io::Error::other)
     }
@@ -69,6 +67,6 @@ impl Vault for StoreVault {
     }
 
     fn lock(&self, name: &str) -> io::Result<Box<dyn Send + Sync>> {
-        Ok(Box::new(self.logins.turn(name).map_err(io::Error::other)?))
+        Ok(Box::new(self.logins.lock(name).map_err(io::Error::other)?))
     }
 }

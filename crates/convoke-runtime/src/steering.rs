@@ -1,6 +1,6 @@
 //! Validates a request and stores it as a new run.
 
-use crate::station::Station;
+use crate::station::ProcessRole;
 use crate::{Error, Notice, Runtime};
 use convoke_core::text::{clip, decode, listed, nearest};
 use convoke_core::tool::Catalog;
@@ -16,8 +16,7 @@ const MAX_LABEL_CHARS: usize = 256;
 
 /// A request for a new run, from the command line, the library, an endpoint or a trigger.
 #[derive(Default)]
-#[deprecated(note = "rename:RunRequest")]
-pub struct Order {
+pub struct RunRequest {
     /// The agent or workflow to run. `None` means the cluster's `entry`.
     pub to: Option<String>,
     pub input: Value,
@@ -28,8 +27,7 @@ pub struct Order {
     pub thread: Option<String>,
     pub attachments: Vec<Upload>,
     /// Whether to ignore cached results.
-    #[deprecated(note = "rename:skip_cache")]
-    pub afresh: bool,
+    pub skip_cache: bool,
     /// Text that came along with a structured input.
     pub text: Option<String>,
     /// How many agents the request has passed through.
@@ -47,8 +45,7 @@ pub struct Order {
     /// For an eval case, the caller who is running the evals.
     pub tested_by: Option<String>,
     /// The reason that the run cannot start. It is stored anyway and fails with this, so that a person sees it.
-    #[deprecated(note = "rename:failure")]
-    pub fault: Option<Failure>,
+    pub failure: Option<Failure>,
 }
 
 /// A file that is attached to a request.
@@ -59,8 +56,7 @@ pub struct Upload {
 }
 
 /// A stored run that can be driven. It is made by submitting a request, or from the id of any run.
-#[deprecated(note = "rename:SubmittedRun")]
-pub struct Ticket {
+pub struct SubmittedRun {
     pub run: RunId,
     /// This is set for a run that this process has just created and not queued.
     pub(crate) new_run: Option<NewRun>,
@@ -72,16 +68,16 @@ pub(crate) struct NewRun {
     pub(crate) catalog: Catalog,
 }
 
-impl Ticket {
+impl SubmittedRun {
     /// Whether this process has just created the run and holds its lease.
     pub fn is_new(&self) -> bool {
         self.new_run.is_some()
     }
 }
 
-impl From<RunId> for Ticket {
-    fn from(run: RunId) -> Ticket {
-        Ticket { run, new_run: None }
+impl From<RunId> for SubmittedRun {
+    fn from(run: RunId) -> SubmittedRun {
+        SubmittedRun { run, new_run: None }
     }
 }
 
@@ -119,22 +115,21 @@ impl Runtime {
             (Some(text), Some(schema)) if schema.json()["type"] == "string" => {
                 Ok(value::parse(&text).ok().filter(Value::is_string).unwrap_or(text.into()))
             }
-            (Some(text), Some(_)) => value::typed(&text).map_err(|why| {
+            (Some(text), Some(_)) => value::parse_user_input(&text).map_err(|why| {
                 Error::Usage(format!("`{name}` declares `input`, so the input must be JSON: {why}"))
             }),
         }
     }
 
     /// Stores a new run, or finds the existing run with the same idempotency key. It does not drive the run.
-    #[deprecated(note = "rename:submit")]
-    pub fn start(&self, incoming: Order) -> BoxFuture<'_, Result<Ticket, Error>> {
+    pub fn submit(&self, incoming: RunRequest) -> BoxFuture<'_, Result<SubmittedRun, Error>> {
         Box::pin(async move {
             let store = self.store();
             let cluster = self.cluster();
             let work = self.target(incoming.to.as_deref())?;
             let to = work.label();
             // A run that is stored only to report a failure must not be refused for another reason.
-            let will_fail = incoming.fault.is_some();
+            let will_fail = incoming.failure.is_some();
             let key = self.accept_label(incoming.key)?;
             let thread = self.accept_label(incoming.thread)?;
             if !will_fail {
@@ -148,8 +143,8 @@ impl Runtime {
                 None => Vec::new(),
             };
             let mut root = Assignment {
-                fault: incoming.fault,
-                afresh: incoming.afresh,
+                fault: incoming.failure,
+                afresh: incoming.skip_cache,
                 hops: incoming.hops,
                 ..Assignment::root(work, &input)
             };
@@ -167,12 +162,12 @@ impl Runtime {
                 blobs.push((attachment.value.file.clone(), bytes));
                 request.attachments.push(attachment);
             }
-            if let Some(existing) = store.with_key(&request, key.as_deref()).await? {
+            if let Some(existing) = store.find_by_key(&request, key.as_deref()).await? {
                 return Ok(existing.into());
             }
 
             // In any other role, the run's servers and models may be on other machines, so its worker prepares it.
-            let catalog = if self.shared.options.station == Station::Alone && !will_fail {
+            let catalog = if self.shared.options.role == ProcessRole::Standalone && !will_fail {
                 let assigned = self.assigned_agents(store).await?;
                 self.preflight(&cluster.definitions, &request, true, &assigned).await?
             } else {
@@ -184,7 +179,7 @@ impl Runtime {
                 key,
                 queued: incoming.queued,
                 signal: incoming.signal,
-                kept: self.shared.encoded_definitions.clone(),
+                definitions: self.shared.encoded_definitions.clone(),
                 catalog: self.encode_catalog(&to, &catalog),
                 blobs,
             };
@@ -198,7 +193,7 @@ impl Runtime {
                 self.notify_run_started(&claimed);
                 return Ok(run.into());
             }
-            Ok(Ticket { run, new_run: Some(NewRun { claimed, catalog }) })
+            Ok(SubmittedRun { run, new_run: Some(NewRun { claimed, catalog }) })
         })
     }
 
@@ -226,7 +221,7 @@ impl Runtime {
     /// Validates and masks the input for the agent or workflow `to`.
     fn accept_input(&self, to: &str, input: Value, check_schema: bool) -> Result<Value, Error> {
         let refusal = |why: String| Error::Usage(format!("the input does not fit `{to}`: {why}"));
-        let input = value::bounded(input).map_err(|error| refusal(error.to_string()))?;
+        let input = value::check_depth(input).map_err(|error| refusal(error.to_string()))?;
         let input = self.cluster().secrets.mask_value(input);
         if check_schema && let Some(schema) = self.cluster().definitions.input_of(to) {
             schema.check(&input).map_err(|error| refusal(error.to_string()))?;

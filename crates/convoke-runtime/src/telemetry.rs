@@ -29,7 +29,7 @@ impl Runtime {
             TraceSource { store: self.store(), cluster: self.cluster(), models: &self.shared.models };
         let on_error = |error: ExportError| {
             let message = self.mask(format!("traces could not be exported: {error}"));
-            self.notify(Notice::Progress(None, Progress::Setback(message)));
+            self.notify(Notice::Progress(None, Progress::RecoverableError(message)));
         };
         tracer.export(source, &on_error).await;
     }

@@ -3,10 +3,10 @@
 use crate::effects::{CallOutcome, TimeLimit};
 use crate::{Notice, Runtime};
 use convoke_core::pause::Resume;
-use convoke_core::skills::Bounds;
+use convoke_core::skills::BuiltinCallContext;
 use convoke_core::tool::ToolName;
 use convoke_core::{CallId, Event, Millis};
-use convoke_mcp::{Call, Outcome, Party};
+use convoke_mcp::{CallOwner, ToolOutcome, ToolRequest};
 use serde_json::{Value, json};
 use std::sync::Arc;
 use std::time::Instant;
@@ -16,13 +16,13 @@ const MAX_RECALLED_FACTS: u32 = 8;
 
 /// A tool call that has passed the gate and been committed, with everything needed to send it.
 pub(crate) struct PreparedToolCall {
-    pub(crate) party: Party,
+    pub(crate) party: CallOwner,
     pub(crate) call: CallId,
     pub(crate) tool: ToolName,
     pub(crate) args: Arc<Value>,
     pub(crate) is_write: bool,
     pub(crate) resume: Option<Resume>,
-    pub(crate) bounds: Option<Box<Bounds>>,
+    pub(crate) bounds: Option<Box<BuiltinCallContext>>,
     pub(crate) hops: u64,
     pub(crate) traceparent: String,
 }
@@ -37,8 +37,8 @@ impl Runtime {
             }
         };
         let started = Instant::now();
-        let response = self.shared.servers.call(Call {
-            party: &party,
+        let response = self.shared.servers.call(ToolRequest {
+            owner: &party,
             tool: &tool,
             args: &args,
             resume: resume.as_ref(),
@@ -49,24 +49,24 @@ impl Runtime {
         let outcome = match limit {
             Some(limit) => tokio::time::timeout(limit.timeout(), response)
                 .await
-                .unwrap_or(Outcome::Lost(limit.failure.message)),
+                .unwrap_or(ToolOutcome::Lost(limit.failure.message)),
             None => response.await,
         };
         let ms = started.elapsed().into();
         let mut blobs = Vec::new();
         let event = match outcome {
-            Outcome::Value { value, verbatim, version, blobs: files } => {
+            ToolOutcome::Value { value, verbatim, version, blobs: files } => {
                 blobs = files;
                 Event::CallEnded { call, value: value.into(), verbatim, version, error: None, ms }
             }
             // After an internal error of the server, a write may or may not have happened.
-            Outcome::Fault(why) if is_write => Event::CallLost {
+            ToolOutcome::ServerFault(why) if is_write => Event::CallLost {
                 call,
                 reason: format!("the server reported a fault of its own: {why}"),
                 ms,
                 ours: false,
             },
-            Outcome::Error(why) | Outcome::Fault(why) => Event::CallEnded {
+            ToolOutcome::Error(why) | ToolOutcome::ServerFault(why) => Event::CallEnded {
                 call,
                 value: Arc::default(),
                 verbatim: None,
@@ -74,14 +74,14 @@ impl Runtime {
                 error: Some(why),
                 ms,
             },
-            Outcome::Lost(reason) => Event::CallLost { call, reason, ms, ours: false },
-            Outcome::Gone => Event::CallLost {
+            ToolOutcome::Lost(reason) => Event::CallLost { call, reason, ms, ours: false },
+            ToolOutcome::ConnectionGone => Event::CallLost {
                 call,
                 reason: "Convoke stopped while the server waited for an answer".into(),
                 ms,
                 ours: true,
             },
-            Outcome::Paused(pause) => Event::CallPaused { call, pause: pause.into(), ms },
+            ToolOutcome::Paused(pause) => Event::CallPaused { call, pause: pause.into(), ms },
         };
         CallOutcome::ToolReturned { event, server: tool.server, blobs }
     }

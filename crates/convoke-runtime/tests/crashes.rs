@@ -1,11 +1,11 @@
 //! Crashes a run after each of its commits in turn, resumes it, and expects the result of an uninterrupted run.
 
-use convoke_core::inbox::{Ask, Ruling};
+use convoke_core::inbox::{InboxDecision, InboxRequest};
 use convoke_core::{Event, State};
-use convoke_runtime::{Notice, Options, Order, Rest, Runtime, Ticket};
+use convoke_runtime::{DriveOutcome, Notice, Options, RunRequest, Runtime, SubmittedRun};
 use convoke_spec::Cluster;
 use convoke_store::{Address, Store};
-use convoke_testkit::{Project, Reply, Seen};
+use convoke_testkit::{Project, ReceivedRequest, Reply};
 use serde_json::{Value, json};
 use std::error::Error;
 use std::sync::Arc;
@@ -56,7 +56,7 @@ workflows:
 
 /// The scripted model. Its replies depend only on the request, so they are the same after a crash. Every write has a
 /// distinct amount, so a repeated one can be detected.
-fn script(seed: u64) -> impl Fn(&Seen) -> Reply {
+fn script(seed: u64) -> impl Fn(&ReceivedRequest) -> Reply {
     move |seen| {
         let amount = || seen.task.lines().next().and_then(|line| line.parse::<i64>().ok());
         match (seen.system.split('.').next().unwrap_or_default(), seen.turn) {
@@ -113,31 +113,35 @@ async fn run_process(project: Arc<Project>, to: &'static str, commits: Arc<Atomi
         store.clone(),
         Options { observer: Some(Box::new(observer)), ..Options::default() },
     );
-    let request = Order {
+    let request = RunRequest {
         to: Some(to.into()),
         input: "Go.".into(),
         caller: "test".into(),
         key: Some("k".into()),
-        ..Order::default()
+        ..RunRequest::default()
     };
-    let mut submitted = runtime.start(request).await?;
+    let mut submitted = runtime.submit(request).await?;
     let run = submitted.run.clone();
-    while runtime.see_through(submitted, |outcome| outcome == Rest::Busy).await? != Rest::Ended {
+    while runtime.drive_while(submitted, |outcome| outcome == DriveOutcome::Busy).await?
+        != DriveOutcome::Ended
+    {
         let open = store.inbox(Some(&run)).await?;
         let item = open.first().ok_or("the run waits for nothing")?;
         let decision = match &*item.ask {
-            Ask::Question { .. } | Ask::Failure { .. } => Ruling::Answered { answer: "yes".into() },
-            Ask::Uncertain { tool, args, .. }
+            InboxRequest::Question { .. } | InboxRequest::Failure { .. } => {
+                InboxDecision::Answered { answer: "yes".into() }
+            }
+            InboxRequest::Uncertain { tool, args, .. }
                 if project
                     .paid()
                     .contains(&format!("{} {}", tool.name, args["amount"]).replace("pay ", "")) =>
             {
-                Ruling::Answered { answer: json!({"done": args["amount"]}) }
+                InboxDecision::Answered { answer: json!({"done": args["amount"]}) }
             }
-            _ => Ruling::Approved { args: None },
+            _ => InboxDecision::Approved { args: None },
         };
         store.decide(&item.id, decision, "person").await?;
-        submitted = Ticket::from(run.clone());
+        submitted = SubmittedRun::from(run.clone());
     }
     runtime.close().await;
     Ok(())

@@ -19,13 +19,14 @@ use axum::response::sse::{Event, KeepAlive, Sse};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{any, post};
 use axum::{Extension, Json, Router};
-use convoke_a2a::card::Offer;
+use convoke_a2a::card::CardSpec;
 use convoke_a2a::{
-    Answer, Binding, Dialect, Fault, Kind, Listing, Method, Operation, Page, TaskState, Update, Version,
+    Binding, Dialect, ListTasksRequest, Method, Operation, OperationResult, ProtocolError, ProtocolErrorKind,
+    TaskPage, TaskState, Update, Version,
 };
 use convoke_core::text::clip;
 use convoke_core::{RunId, State as RunState, Time, digest};
-use convoke_store::{Head, RunFilter, Scope};
+use convoke_store::{RunFilter, RunSummary, Scope};
 use futures::StreamExt;
 use futures::stream::BoxStream;
 use serde_json::{Map, Value};
@@ -57,15 +58,15 @@ pub(crate) fn unlisted_router() -> Router<Service> {
 /// Why an A2A operation failed.
 enum OperationError {
     /// A2A defines an error code for it.
-    Protocol(Fault),
+    Protocol(ProtocolError),
     /// A2A leaves it to HTTP, as it does for a missing token.
     Http(ApiError),
 }
 
 type Result<T> = std::result::Result<T, OperationError>;
 
-impl From<Fault> for OperationError {
-    fn from(fault: Fault) -> OperationError {
+impl From<ProtocolError> for OperationError {
+    fn from(fault: ProtocolError) -> OperationError {
         OperationError::Protocol(fault)
     }
 }
@@ -73,9 +74,9 @@ impl From<Fault> for OperationError {
 impl From<ApiError> for OperationError {
     fn from(error: ApiError) -> OperationError {
         match error.status {
-            400 => Kind::InvalidParams.because(error.message).into(),
-            404 => Kind::TaskNotFound.because(error.message).into(),
-            409 => Kind::Unsupported.because(error.message).into(),
+            400 => ProtocolErrorKind::InvalidParams.because(error.message).into(),
+            404 => ProtocolErrorKind::TaskNotFound.because(error.message).into(),
+            409 => ProtocolErrorKind::Unsupported.because(error.message).into(),
             _ => OperationError::Http(error),
         }
     }
@@ -89,12 +90,12 @@ impl From<convoke_store::Error> for OperationError {
 
 /// The result of an operation: one answer, or a stream of updates.
 enum Reply {
-    Once(Box<Answer>),
+    Once(Box<OperationResult>),
     Stream(BoxStream<'static, Update>),
 }
 
-impl From<Answer> for Reply {
-    fn from(answer: Answer) -> Reply {
+impl From<OperationResult> for Reply {
+    fn from(answer: OperationResult) -> Reply {
         Reply::Once(answer.into())
     }
 }
@@ -124,11 +125,11 @@ pub(crate) fn agent_card(
 ) -> Value {
     let current = service.current();
     let definitions = &current.cluster().definitions;
-    let contract = definitions.work(name).and_then(|work| definitions.terms(&work));
+    let contract = definitions.work(name).and_then(|work| definitions.contract(&work));
     let skills = definitions.agents.get(name).into_iter().flat_map(|agent| {
         agent.preload.iter().chain(agent.skills.iter().filter(|skill| !agent.preload.contains(skill)))
     });
-    let description = Offer {
+    let description = CardSpec {
         name,
         description: definitions.description_of(name),
         url: format!("{base_url}/a2a/{}", encode_segment(name)),
@@ -196,7 +197,7 @@ fn check_version(headers: &HeaderMap) -> Result<()> {
         return Ok(());
     }
     let message = format!("this agent speaks A2A 1.0 and 0.3, and not {}", clip(requested, 20));
-    Err(Kind::Version.because(message).into())
+    Err(ProtocolErrorKind::Version.because(message).into())
 }
 
 async fn read_json(service: &Service, headers: &HeaderMap, body: Body) -> Result<Value> {
@@ -205,9 +206,9 @@ async fn read_json(service: &Service, headers: &HeaderMap, body: Body) -> Result
         && header_text(headers, "content-type")
             .is_some_and(|media_type| !media_type.to_lowercase().contains("json"))
     {
-        return Err(Kind::ContentType.because("send `Content-Type: application/json`").into());
+        return Err(ProtocolErrorKind::ContentType.because("send `Content-Type: application/json`").into());
     }
-    Ok(parse_json(&bytes).map_err(|error| Kind::Parse.because(error.to_string()))?)
+    Ok(parse_json(&bytes).map_err(|error| ProtocolErrorKind::Parse.because(error.to_string()))?)
 }
 
 async fn json_rpc(
@@ -230,20 +231,24 @@ async fn json_rpc(
         let is_well_formed = request["jsonrpc"] == "2.0" && id == request["id"];
         let method = match request["method"].as_str() {
             Some(method) if is_well_formed => method,
-            _ => return Err(Kind::InvalidRequest.because("this is not one JSON-RPC 2.0 request").into()),
+            _ => {
+                return Err(ProtocolErrorKind::InvalidRequest
+                    .because("this is not one JSON-RPC 2.0 request")
+                    .into());
+            }
         };
-        let (method, version) = Method::named(method).ok_or_else(|| {
-            Kind::MethodNotFound.because(format!("there is no method `{}`", clip(method, 80)))
+        let (method, version) = Method::from_rpc_name(method).ok_or_else(|| {
+            ProtocolErrorKind::MethodNotFound.because(format!("there is no method `{}`", clip(method, 80)))
         })?;
         dialect.version = version;
         check_version(&headers)?;
         let params = match request["params"].take() {
             Value::Object(params) => params,
             Value::Null => Map::new(),
-            _ => return Err(Kind::InvalidParams.because("`params` is an object").into()),
+            _ => return Err(ProtocolErrorKind::InvalidParams.because("`params` is an object").into()),
         };
         AgentRequest { service, caller, agent, base_url, headers, version }
-            .perform(dialect.read(method, params)?)
+            .perform(dialect.decode_request(method, params)?)
             .await
     };
     let reply = reply.await;
@@ -269,15 +274,15 @@ async fn http_json(
     let dialect = Dialect { version, binding: Binding::Rest };
     let reply = async {
         let agent = find_exposed(&service, Some(&name)).map_err(OperationError::Http)?;
-        let (method, path_params) = Method::at(head.method.as_str(), path)
-            .ok_or_else(|| Kind::MethodNotFound.because("A2A has no such operation"))?;
+        let (method, path_params) = Method::from_http_route(head.method.as_str(), path)
+            .ok_or_else(|| ProtocolErrorKind::MethodNotFound.because("A2A has no such operation"))?;
         check_version(&head.headers)?;
         let Value::Object(mut params) = read_json(&service, &head.headers, body).await? else {
-            return Err(Kind::InvalidRequest.because("the body is an object").into());
+            return Err(ProtocolErrorKind::InvalidRequest.because("the body is an object").into());
         };
         params.extend(query.into_iter().map(|(key, value)| (key, value.into())).chain(path_params));
         AgentRequest { service, caller, agent, base_url, headers: head.headers, version }
-            .perform(dialect.read(method, params)?)
+            .perform(dialect.decode_request(method, params)?)
             .await
     };
     respond(dialect, Value::Null, reply.await)
@@ -285,14 +290,15 @@ async fn http_json(
 
 fn respond(dialect: Dialect, id: Value, reply: Result<Reply>) -> Response {
     match reply {
-        Ok(Reply::Once(answer)) => Json(dialect.write(&id, &answer)).into_response(),
+        Ok(Reply::Once(answer)) => Json(dialect.encode_result(&id, &answer)).into_response(),
         Ok(Reply::Stream(updates)) => {
-            let events = updates
-                .map(move |update| Event::default().json_data(dialect.write(&id, &Answer::Update(update))));
+            let events = updates.map(move |update| {
+                Event::default().json_data(dialect.encode_result(&id, &OperationResult::Update(update)))
+            });
             Sse::new(events).keep_alive(KeepAlive::default()).into_response()
         }
         Err(OperationError::Protocol(fault)) => {
-            let (status, body) = dialect.write_fault(&id, &fault);
+            let (status, body) = dialect.write_error(&id, &fault);
             (StatusCode::from_u16(status).unwrap_or_default(), Json(body)).into_response()
         }
         Err(OperationError::Http(error)) => error.into_response(),
@@ -313,36 +319,42 @@ impl AgentRequest {
         let answer = match operation {
             Operation::Send { request, streams } => return self.send(*request, streams).await,
             Operation::Subscribe(task) => return self.subscribe(&task).await,
-            Operation::Get { task, history } => Answer::Task(self.load_task(&task).await?.task(history)),
-            Operation::List(listing) => Answer::Page(self.list_tasks(listing).await?),
+            Operation::Get { task, history } => {
+                OperationResult::Task(self.load_task(&task).await?.task(history))
+            }
+            Operation::List(listing) => OperationResult::Page(self.list_tasks(listing).await?),
             Operation::Cancel(task) => {
                 self.cancel(&task).await?;
-                Answer::Task(self.load_task(&task).await?.task(None))
+                OperationResult::Task(self.load_task(&task).await?.task(None))
             }
             Operation::SetHook(hook) => {
                 self.caller.require_scope(Scope::Run)?;
                 let head = self.find_run(&hook.task_id).await?;
                 self.validate_webhook(&hook).await?;
                 let cursor = if head.state.is_final() { None } else { Some(head.last_seq) };
-                Answer::Hook(self.set_webhook(&head.run, hook, cursor).await?)
+                OperationResult::Hook(self.set_webhook(&head.run, hook, cursor).await?)
             }
             Operation::GetHook { task, id } => {
                 let hooks = self.list_webhooks(&task).await?;
                 let Some(hook) = hooks.into_iter().find(|hook| id.as_ref().is_none_or(|id| *id == hook.id))
                 else {
-                    return Err(Kind::TaskNotFound.because("the task has no such push configuration").into());
+                    return Err(ProtocolErrorKind::TaskNotFound
+                        .because("the task has no such push configuration")
+                        .into());
                 };
-                Answer::Hook(hook)
+                OperationResult::Hook(hook)
             }
-            Operation::ListHooks(task) => Answer::Hooks(self.list_webhooks(&task).await?),
+            Operation::ListHooks(task) => OperationResult::Hooks(self.list_webhooks(&task).await?),
             Operation::DeleteHook { task, id } => {
                 self.caller.require_scope(Scope::Run)?;
                 let head = self.find_run(&task).await?;
                 self.service.store.delete_webhook(&head.run, &id).await?;
-                Answer::Nothing
+                OperationResult::Nothing
             }
             Operation::ExtendedCard => {
-                return Err(Kind::Unsupported.because("this agent has only its public card").into());
+                return Err(ProtocolErrorKind::Unsupported
+                    .because("this agent has only its public card")
+                    .into());
             }
         };
         Ok(answer.into())
@@ -353,7 +365,9 @@ impl AgentRequest {
         self.find_run(task).await?;
         match self.service.cancel_run(&self.caller, task).await {
             Ok(_) => Ok(()),
-            Err(error) if error.status == 409 => Err(Kind::TaskNotCancelable.because(error.message).into()),
+            Err(error) if error.status == 409 => {
+                Err(ProtocolErrorKind::TaskNotCancelable.because(error.message).into())
+            }
             Err(error) => Err(error.into()),
         }
     }
@@ -361,7 +375,7 @@ impl AgentRequest {
     async fn subscribe(&self, task: &str) -> Result<Reply> {
         let view = self.load_task(task).await?;
         if view.state().is_final() {
-            return Err(Kind::Unsupported.because("the task has ended. Get it instead").into());
+            return Err(ProtocolErrorKind::Unsupported.because("the task has ended. Get it instead").into());
         }
         // In A2A 0.3, a question also ends the stream.
         let is_last = if self.version == Version::V1 { TaskState::is_final } else { TaskState::is_settled };
@@ -370,11 +384,11 @@ impl AgentRequest {
 
     /// Finds the run behind one of this agent's tasks. Any scope is enough, since whoever may send a message
     /// must be able to follow its task.
-    async fn find_run(&self, task: &str) -> Result<Head> {
+    async fn find_run(&self, task: &str) -> Result<RunSummary> {
         self.caller.require_any_scope(&[Scope::Read, Scope::Run, Scope::Approve])?;
         let head = self.service.find_run(&self.caller, task).await?;
         if head.to != self.agent {
-            return Err(Kind::TaskNotFound.because(format!("there is no run `{task}`")).into());
+            return Err(ProtocolErrorKind::TaskNotFound.because(format!("there is no run `{task}`")).into());
         }
         Ok(head)
     }
@@ -389,7 +403,7 @@ impl AgentRequest {
         Ok(TaskView::load(&self.service, run, &self.base_url, seq, true).await?)
     }
 
-    async fn list_tasks(&self, listing: Listing) -> Result<Page> {
+    async fn list_tasks(&self, listing: ListTasksRequest) -> Result<TaskPage> {
         self.caller.require_scope(Scope::Read)?;
         let page_start = listing.page_token.as_deref().map(parse_page_token).transpose()?;
         let filter = RunFilter {
@@ -402,7 +416,8 @@ impl AgentRequest {
             limit: listing.page_size + 1,
         };
         let since = Time(listing.since.map_or(i64::MIN, |time| time.as_millisecond()));
-        let (mut runs, total_size) = self.service.store.by_status(&filter, since, page_start).await?;
+        let (mut runs, total_size) =
+            self.service.store.runs_by_status_time(&filter, since, page_start).await?;
         let has_more = runs.len() > listing.page_size as usize;
         runs.truncate(listing.page_size as usize);
         let mut tasks = Vec::new();
@@ -418,7 +433,7 @@ impl AgentRequest {
             Some((time, run)) if has_more => format!("{}.{run}", time.0),
             _ => String::new(),
         };
-        Ok(Page { tasks, next_page_token, page_size: listing.page_size, total_size })
+        Ok(TaskPage { tasks, next_page_token, page_size: listing.page_size, total_size })
     }
 }
 
@@ -444,5 +459,5 @@ fn parse_page_token(token: &str) -> Result<(Time, String)> {
     {
         return Ok((Time(time), run.to_owned()));
     }
-    Err(Kind::InvalidParams.because("`pageToken` is not one of ours").into())
+    Err(ProtocolErrorKind::InvalidParams.because("`pageToken` is not one of ours").into())
 }

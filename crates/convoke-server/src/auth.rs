@@ -7,8 +7,8 @@ pub(crate) use jwt::{JwtKeyError, JwtVerifier};
 use crate::problem::{ApiError, Error, Result};
 use crate::service::Service;
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
-use convoke_core::value::word;
-use convoke_store::{Access, Head, Scope, Store, Token, now, private_file, random};
+use convoke_core::value::variant_name;
+use convoke_store::{Access, RunSummary, Scope, Store, Token, now, private_file, random_bytes};
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -61,7 +61,7 @@ impl Caller {
         if scopes.iter().any(|scope| self.has_scope(*scope)) {
             return Ok(());
         }
-        Err(ApiError::forbidden(format!("this needs a token with the `{}` scope", word(&scopes[0]))))
+        Err(ApiError::forbidden(format!("this needs a token with the `{}` scope", variant_name(&scopes[0]))))
     }
 
     pub(crate) fn may_call(&self, agent: &str) -> bool {
@@ -77,7 +77,7 @@ impl Caller {
         Err(ApiError::forbidden(format!("this token may not call `{agent}`")))
     }
 
-    pub(crate) fn can_see(&self, run: &Head) -> bool {
+    pub(crate) fn can_see(&self, run: &RunSummary) -> bool {
         (self.has_scope(Scope::Admin) || self.name == run.caller) && self.may_call(&run.to)
     }
 }
@@ -134,7 +134,7 @@ impl Service {
 }
 
 fn new_secret() -> String {
-    format!("{TOKEN_PREFIX}{}", BASE64_URL_SAFE_NO_PAD.encode(random::<32>()))
+    format!("{TOKEN_PREFIX}{}", BASE64_URL_SAFE_NO_PAD.encode(random_bytes::<32>()))
 }
 
 /// Stores a new token and returns its secret, which cannot be recovered later.
@@ -166,7 +166,7 @@ pub(crate) async fn create_first_token(store: &Store) -> std::result::Result<Opt
     };
     let token = Token {
         name: "admin".into(),
-        caller: convoke_spec::LOCAL.into(),
+        caller: convoke_spec::LOCAL_CALLER.into(),
         scopes: [Scope::Admin].into(),
         agents: None,
         created: now(),

@@ -17,7 +17,7 @@ use axum::extract::{FromRequestParts, Request, State};
 use axum::http::{StatusCode, Uri, header};
 use axum::response::{Html, IntoResponse, Response};
 use axum::routing::{MethodRouter, get, post};
-use convoke_store::{Item, Scope};
+use convoke_store::{InboxItem, Scope};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
@@ -106,7 +106,7 @@ async fn viewer(service: &Service, caller: &Caller) -> Value {
 }
 
 /// The template values for an inbox item's card.
-fn inbox_card(item: &Item) -> Value {
+fn inbox_card(item: &InboxItem) -> Value {
     let mut values = json!(item);
     values["wording"] = item.ask.wording().into();
     values

@@ -30,7 +30,7 @@ impl FromRequestParts<Service> for Caller {
             None => session_credentials(service, request).await?,
         };
         let caller = if service.no_auth {
-            Caller::admin(convoke_spec::LOCAL)
+            Caller::admin(convoke_spec::LOCAL_CALLER)
         } else if let Some(Credentials { token, session }) = credentials {
             Caller { session, ..service.authenticate(&token).await? }
         } else {

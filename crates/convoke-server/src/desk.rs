@@ -6,12 +6,12 @@ use crate::auth::Caller;
 use crate::pool::Slot;
 use crate::problem::{ApiError, Result};
 use crate::service::Service;
-use convoke_core::inbox::{Ask, Kind, Ruling};
+use convoke_core::inbox::{InboxDecision, InboxItemKind, InboxRequest};
 use convoke_core::text::clip;
 use convoke_core::{ItemId, RunId, State};
-use convoke_runtime::Order;
-use convoke_spec::service::Cause;
-use convoke_store::{Head, Item, Run, RunFilter, Scope};
+use convoke_runtime::RunRequest;
+use convoke_spec::service::TriggerCause;
+use convoke_store::{InboxItem, Run, RunFilter, RunSummary, Scope};
 use serde_json::Value;
 use std::time::Duration;
 
@@ -22,8 +22,8 @@ const CANCEL_WAIT: Duration = Duration::from_secs(5);
 
 /// An inbox item, and the run that it belongs to.
 pub(crate) struct FoundItem {
-    pub(crate) head: Head,
-    pub(crate) item: Item,
+    pub(crate) head: RunSummary,
+    pub(crate) item: InboxItem,
 }
 
 /// An event that a caller has sent.
@@ -33,7 +33,7 @@ pub(crate) struct SentEvent {
     pub(crate) runs: Vec<RunId>,
 }
 
-fn require_visible(caller: &Caller, head: Option<Head>, noun: &str, id: &str) -> Result<Head> {
+fn require_visible(caller: &Caller, head: Option<RunSummary>, noun: &str, id: &str) -> Result<RunSummary> {
     match head {
         Some(head) if caller.can_see(&head) => Ok(head),
         _ => Err(ApiError::not_found(format!("there is no {noun} `{}`", clip(id, 80)))),
@@ -46,7 +46,7 @@ fn is_valid_label(label: &str) -> bool {
 
 impl Service {
     /// Starts a run, which is on disk when this returns. Text input is parsed as the command line parses it.
-    pub(crate) async fn start_run(&self, caller: &Caller, mut request: Order) -> Result<RunId> {
+    pub(crate) async fn start_run(&self, caller: &Caller, mut request: RunRequest) -> Result<RunId> {
         caller.require_scope(Scope::Run)?;
         let current = self.current();
         caller.require_agent(&current.runtime.target(request.to.as_deref())?.label())?;
@@ -58,20 +58,20 @@ impl Service {
         request.visible = self.run_access(caller).targets;
         // A run that an event triggers was admitted when the event was sent.
         if request.signal.is_some() {
-            let run = current.runtime.start(Order { queued: true, ..request }).await?.run;
+            let run = current.runtime.submit(RunRequest { queued: true, ..request }).await?.run;
             self.wake_run(&run, &caller.name);
             return Ok(run);
         }
         let reservation = match (self.admit(&caller.name), &request.key) {
             (Ok(reservation), _) => Some(reservation),
             // A repeated request starts nothing, so it needs no room.
-            (Err(_), Some(key)) if self.store.head_with_key(&caller.name, key).await?.is_some() => None,
+            (Err(_), Some(key)) if self.store.summary_with_key(&caller.name, key).await?.is_some() => None,
             (Err(error), _) => return Err(error),
         };
         request.queued = reservation.as_ref().is_none_or(|reservation| reservation.slot == Slot::Queue);
         // This is spawned, so that a stored run reaches its worker even if the caller disconnects now.
         let started = tokio::spawn(async move {
-            let submitted = current.runtime.start(request).await?;
+            let submitted = current.runtime.submit(request).await?;
             let run = submitted.run.clone();
             if let Some(reservation) = reservation {
                 reservation.schedule(current, submitted);
@@ -82,16 +82,16 @@ impl Service {
     }
 
     /// Finds a run that the caller may see. It checks no scope.
-    pub(crate) async fn find_run(&self, caller: &Caller, id: &str) -> Result<Head> {
-        require_visible(caller, self.store.head(&id.trim().to_lowercase()).await?, "run", id)
+    pub(crate) async fn find_run(&self, caller: &Caller, id: &str) -> Result<RunSummary> {
+        require_visible(caller, self.store.summary(&id.trim().to_lowercase()).await?, "run", id)
     }
 
-    pub(crate) async fn find_run_to_read(&self, caller: &Caller, id: &str) -> Result<Head> {
+    pub(crate) async fn find_run_to_read(&self, caller: &Caller, id: &str) -> Result<RunSummary> {
         caller.require_scope(Scope::Read)?;
         self.find_run(caller, id).await
     }
 
-    async fn find_run_to_change(&self, caller: &Caller, id: &str) -> Result<Head> {
+    async fn find_run_to_change(&self, caller: &Caller, id: &str) -> Result<RunSummary> {
         caller.require_scope(Scope::Run)?;
         self.find_run(caller, id).await
     }
@@ -111,8 +111,9 @@ impl Service {
         let mut subscription = self.subscribe_to_run(run);
         loop {
             let state = self.run_state(run).await?;
-            let is_done =
-                state.is_final() || state == State::InputRequired || self.store.is_asking(run).await?;
+            let is_done = state.is_final()
+                || state == State::InputRequired
+                || self.store.is_waiting_on_inbox(run).await?;
             if is_done || !subscription.wait_for_state_change().await {
                 return Ok(());
             }
@@ -137,7 +138,7 @@ impl Service {
     }
 
     async fn run_state(&self, run: &RunId) -> Result<State> {
-        let (state, _) = self.store.pulse(run).await?;
+        let (state, _) = self.store.poll_state(run).await?;
         Ok(state)
     }
 
@@ -150,7 +151,7 @@ impl Service {
         let service = self.clone();
         let canceled = run.clone();
         tokio::spawn(async move {
-            if let Err(error) = current.runtime.carry_on(canceled.clone().into()).await {
+            if let Err(error) = current.runtime.resume(canceled.clone().into()).await {
                 // The request is stored, so whichever worker next resumes the run ends it.
                 tracing::debug!(run = %canceled, error = error.to_string(), "a canceled run has not ended yet");
             }
@@ -169,7 +170,7 @@ impl Service {
     }
 
     /// The `approve` scope is enough, since an approver must see what there is to approve.
-    pub(crate) async fn list_inbox(&self, caller: &Caller) -> Result<Vec<Item>> {
+    pub(crate) async fn list_inbox(&self, caller: &Caller) -> Result<Vec<InboxItem>> {
         caller.require_any_scope(&[Scope::Read, Scope::Approve])?;
         Ok(self.store.inbox_of(&self.run_access(caller)).await?)
     }
@@ -177,7 +178,7 @@ impl Service {
     /// Finds an open inbox item that the caller may see. It checks no scope.
     pub(crate) async fn find_item(&self, caller: &Caller, id: &str) -> Result<FoundItem> {
         let normalized = id.trim().to_lowercase();
-        let head = require_visible(caller, self.store.head_of_item(&normalized).await?, "item", id)?;
+        let head = require_visible(caller, self.store.summary_of_item(&normalized).await?, "item", id)?;
         let item = self.store.item(&ItemId::new(normalized)).await?;
         Ok(FoundItem { head, item })
     }
@@ -190,17 +191,17 @@ impl Service {
         caller: &Caller,
         id: &str,
         message_id: Option<String>,
-        make_decision: impl FnOnce(&Ask) -> Ruling,
+        make_decision: impl FnOnce(&InboxRequest) -> InboxDecision,
     ) -> Result<RunId> {
         caller.require_any_scope(&[Scope::Approve, Scope::Run])?;
         let FoundItem { head, item } = self.find_item(caller, id).await?;
-        if item.kind != Kind::Question {
+        if item.kind != InboxItemKind::Question {
             caller.require_scope(Scope::Approve)?;
         }
         let decision =
             make_decision(&item.ask).masked(&self.current().cluster().secrets).map_err(ApiError::usage)?;
         item.ask
-            .admits(&decision)
+            .check_decision(&decision)
             .map_err(|reason| ApiError::usage(format!("{} is still open, because {reason}", item.id)))?;
         self.store.decide_by_message(&item.id, decision, &caller.audit_name, message_id).await?;
         self.wake_run(&head.run, &head.caller);
@@ -224,7 +225,7 @@ impl Service {
         let current = self.current();
         let mut starts_runs = false;
         for trigger in current.cluster().triggers.values() {
-            if matches!(&trigger.cause, Cause::Event(event) if event == name) {
+            if matches!(&trigger.cause, TriggerCause::Event(event) if event == name) {
                 caller.require_agent(&trigger.to)?;
                 starts_runs = true;
             }

@@ -7,7 +7,7 @@ use axum::extract::{FromRequest, FromRequestParts, Request};
 use axum::http::request::Parts;
 use axum::http::{HeaderMap, Uri};
 use convoke_core::{text, value};
-use convoke_runtime::Order;
+use convoke_runtime::RunRequest;
 use futures::TryStreamExt;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -49,17 +49,17 @@ pub(crate) fn idempotency_key(headers: &HeaderMap) -> Result<Option<String>> {
 
 /// A run request that has only what the headers give: the idempotency key, the hop count and the trace
 /// context.
-pub(crate) fn run_request_from_headers(headers: &HeaderMap) -> Result<Order> {
+pub(crate) fn run_request_from_headers(headers: &HeaderMap) -> Result<RunRequest> {
     let key = idempotency_key(headers)?;
     let hops = match header_text(headers, convoke_a2a::HOPS_HEADER) {
         Some(hops) => hops.parse().map_err(|_| ApiError::usage("`Convoke-Hops` is a whole number"))?,
         None => 0,
     };
-    Ok(Order {
+    Ok(RunRequest {
         key,
         hops,
         traceparent: header_text(headers, "traceparent").map(Into::into),
-        ..Order::default()
+        ..RunRequest::default()
     })
 }
 
@@ -106,7 +106,7 @@ pub(crate) fn parse_json(bytes: &[u8]) -> std::result::Result<Value, JsonError> 
     }
     let decoded = text::decode(bytes).map_err(|error| JsonError::Malformed(error.to_string()))?;
     let json = if decoded.trim().is_empty() { "{}" } else { decoded.as_str() };
-    value::typed(json).map_err(|error| JsonError::Malformed(error.to_string()))
+    value::parse_user_input(json).map_err(|error| JsonError::Malformed(error.to_string()))
 }
 
 /// Extracts a JSON body, whatever its `Content-Type` says.

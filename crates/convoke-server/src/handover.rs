@@ -5,13 +5,13 @@ use crate::pool::Reservation;
 use crate::problem::Error;
 use crate::service::{LoadedCluster, Service};
 use convoke_core::RunId;
-use convoke_runtime::{Handover, Rest};
+use convoke_runtime::{DriveOutcome, SchedulerContext};
 use std::sync::Arc;
 
 impl Service {
     /// Records in the store which agents this process works for. It must come before any run is sent here.
     pub(crate) async fn register_worker(&self) -> Result<(), Error> {
-        self.current().runtime.enlist().await.map_err(|error| Error::Setup(error.to_string()))?;
+        self.current().runtime.register_worker().await.map_err(|error| Error::Setup(error.to_string()))?;
         if let Some(agents) = &self.worker_agents
             && self.worker_count() > 0
         {
@@ -22,11 +22,11 @@ impl Service {
     }
 
     /// What the external scheduler needs from this process. `None` if there is no such scheduler.
-    pub(crate) fn scheduler_link(&self) -> Option<Handover> {
+    pub(crate) fn scheduler_link(&self) -> Option<SchedulerContext> {
         self.worker_agents.as_ref()?;
         let service = self.clone();
         let executor = tokio::runtime::Handle::current();
-        Some(Handover {
+        Some(SchedulerContext {
             store: self.store.clone(),
             queues: self.task_queues.get().cloned().unwrap_or_default(),
             slots: self.worker_count(),
@@ -34,9 +34,9 @@ impl Service {
             // of its lease in the store takes it away.
             advance: Arc::new(move |run| {
                 let task = executor.spawn(resume_scheduled(service.reserve_worker(), service.current(), run));
-                Box::pin(async { task.await.unwrap_or(Ok(Rest::Stopped)) })
+                Box::pin(async { task.await.unwrap_or(Ok(DriveOutcome::Stopped)) })
             }),
-            news: self.pool.scheduler_wakeup.clone(),
+            wakeup: self.pool.scheduler_wakeup.clone(),
             is_reachable: self.scheduler_is_reachable.clone(),
             draining: self.draining.clone(),
             closed: self.closed.clone(),
@@ -49,13 +49,13 @@ async fn resume_scheduled(
     reservation: Option<Reservation>,
     loaded: Arc<LoadedCluster>,
     run: RunId,
-) -> Result<Rest, convoke_runtime::Error> {
-    let Some(reservation) = reservation else { return Ok(Rest::Stopped) };
+) -> Result<DriveOutcome, convoke_runtime::Error> {
+    let Some(reservation) = reservation else { return Ok(DriveOutcome::Stopped) };
     match reservation.resume(loaded.clone(), run.clone().into()).await? {
         // The run has a connection open in this process. The scheduler's timer could send it to any worker,
         // so it gets no timer, and the store's outbox sends it back here.
-        Rest::Waiting { for_person, .. } if loaded.runtime.is_home_of(&run) => {
-            Ok(Rest::Waiting { for_person, until: None })
+        DriveOutcome::Waiting { for_person, .. } if loaded.runtime.holds_connections_of(&run) => {
+            Ok(DriveOutcome::Waiting { for_person, until: None })
         }
         outcome => Ok(outcome),
     }

@@ -38,12 +38,12 @@ pub(crate) async fn probe_periodically(service: Service) {
     loop {
         let current = reloads.borrow_and_update().clone();
         // Register again, since a reload may change which workflows this process takes.
-        if let Err(error) = current.runtime.enlist().await {
+        if let Err(error) = current.runtime.register_worker().await {
             // If the store is down, `poll_due_runs` reports that.
             tracing::debug!(error = error.to_string(), "the worker could not be registered again");
         }
-        current.runtime.release_ended().await;
-        let targets = current.runtime.probed().await;
+        current.runtime.close_connections_of_ended_runs().await;
+        let targets = current.runtime.probe_targets().await;
         lock(&service.health).latest.retain(|target, _| targets.contains(target));
         while probes.try_join_next().is_some() {}
         for target in targets {
@@ -76,7 +76,7 @@ async fn probe_once(service: Service, current: Arc<LoadedCluster>, (kind, name):
     record_findings(&service, (kind, name.clone()), findings);
     if kind == "agent" {
         // Someone may have answered the remote agent's questions over there.
-        for item in service.store.asked_by(&name).await.unwrap_or_default() {
+        for item in service.store.inbox_of_agent(&name).await.unwrap_or_default() {
             if let Err(error) = current.runtime.withdraw_if_settled(&item).await {
                 // The next probe tries again.
                 tracing::debug!(item = %item.id, error = error.to_string(), "an item could not be withdrawn");

@@ -33,5 +33,5 @@ mod worker;
 pub use crate::auth::issue_token;
 pub use crate::problem::Error;
 pub use crate::server::{Server, serve_mcp_on_stdio};
-pub use crate::service::Launch;
+pub use crate::service::ServiceConfig;
 pub use crate::worker::Worker;

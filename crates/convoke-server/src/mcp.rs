@@ -12,9 +12,9 @@ use axum::extract::{Request, State};
 use axum::http::Method;
 use axum::http::request::Parts;
 use axum::routing::any;
-use convoke_core::inbox::{Kind, Ruling};
+use convoke_core::inbox::{InboxDecision, InboxItemKind};
 use convoke_core::{Event, RunId, State as RunState};
-use convoke_runtime::Order;
+use convoke_runtime::RunRequest;
 use convoke_store::{Record, Run, Scope};
 use rmcp::model::{
     CallToolRequestParams, CallToolResponse, Implementation, ListToolsResult, PaginatedRequestParams,
@@ -116,7 +116,7 @@ pub(crate) async fn serve_stdio(service: &Service) {
 fn caller_of(context: &Context) -> Caller {
     match context.extensions.get::<Parts>().and_then(|head| head.extensions.get::<Caller>()) {
         Some(http_caller) => http_caller.clone(),
-        None => Caller { scopes: [Scope::Run].into(), ..Caller::admin(convoke_spec::LOCAL) },
+        None => Caller { scopes: [Scope::Run].into(), ..Caller::admin(convoke_spec::LOCAL_CALLER) },
     }
 }
 
@@ -151,9 +151,10 @@ impl ServerHandler for AgentTools {
         let call = async {
             let run = match run_request {
                 Some(run_request) => {
-                    let hops = context.meta.get(convoke_mcp::HOPS).and_then(Value::as_u64).unwrap_or(0);
+                    let hops =
+                        context.meta.get(convoke_mcp::HOPS_META_KEY).and_then(Value::as_u64).unwrap_or(0);
                     let traceparent = context.meta.get("traceparent").and_then(Value::as_str).map(Into::into);
-                    self.service.start_run(&caller, Order { hops, traceparent, ..run_request }).await?
+                    self.service.start_run(&caller, RunRequest { hops, traceparent, ..run_request }).await?
                 }
                 None => self.answer(&caller, &args).await?,
             };
@@ -170,10 +171,10 @@ impl AgentTools {
             .as_str()
             .zip(args["answer"].as_str())
             .ok_or_else(|| ApiError::usage("give `id` and `answer`, both as text"))?;
-        if self.service.find_item(caller, id).await?.item.kind != Kind::Question {
+        if self.service.find_item(caller, id).await?.item.kind != InboxItemKind::Question {
             return Err(ApiError::forbidden("this is for a person to decide, in the inbox"));
         }
-        self.service.decide_item(caller, id, None, |ask| Ruling::answer(ask, text.into())).await
+        self.service.decide_item(caller, id, None, |ask| InboxDecision::answer(ask, text.into())).await
     }
 
     /// Waits until the run ends or has a question for the caller. It goes on waiting through an approval,
@@ -191,7 +192,7 @@ impl AgentTools {
             let run = service.store.run(id).await?;
             progress.report(service, id, context).await?;
             let has_question = run.state == RunState::InputRequired
-                && run.inbox.iter().any(|item| item.kind == Kind::Question);
+                && run.inbox.iter().any(|item| item.kind == InboxItemKind::Question);
             if run.state.is_final() || has_question {
                 return Ok(run);
             }

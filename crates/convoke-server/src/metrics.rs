@@ -2,10 +2,10 @@
 
 use crate::problem::{ApiError, Result};
 use crate::service::{Service, lock};
-use convoke_core::value::word;
+use convoke_core::value::variant_name;
 use convoke_core::{Event, Millis, Time};
 use convoke_runtime::Notice;
-use convoke_store::{Record, birth, now};
+use convoke_store::{Record, now, submission_time};
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
@@ -78,7 +78,7 @@ impl Metrics {
                 } else {
                     self.unpriced_tokens.get_or_create(&labels("model", model)).inc_by(usage.tokens());
                 }
-                if let Some(duration) = event.took() {
+                if let Some(duration) = event.duration() {
                     self.model_calls.get_or_create(&labels("model", model)).observe(seconds(duration));
                 }
             }
@@ -89,12 +89,12 @@ impl Metrics {
                         .observe(seconds(*ms));
                 }
                 Event::CallLost { .. } => count_error("call_lost"),
-                Event::CallRefused { why, .. } => count_error(&word(why)),
-                Event::AttemptFailed { error: failure } => count_error(&word(&failure.kind)),
+                Event::CallRefused { why, .. } => count_error(&variant_name(why)),
+                Event::AttemptFailed { error: failure } => count_error(&variant_name(&failure.kind)),
                 Event::TaskEnded { ending, .. } if task.is_root() => {
                     self.runs
                         .get_or_create(&vec![("to", request.to.clone()), ("state", ending.state.to_string())])
-                        .observe(seconds(time.since(birth(run))));
+                        .observe(seconds(time.since(submission_time(run))));
                 }
                 _ => {}
             }

@@ -71,7 +71,8 @@ struct ReadinessCheck {
 async fn readiness(State(service): State<Service>) -> (StatusCode, Json<Readiness>) {
     let check =
         |kind: &str, name: &str, ok: bool| ReadinessCheck { kind: kind.into(), name: name.into(), ok };
-    let store_is_up = matches!(tokio::time::timeout(STORE_TIMEOUT, service.store.head("")).await, Ok(Ok(_)));
+    let store_is_up =
+        matches!(tokio::time::timeout(STORE_TIMEOUT, service.store.summary("")).await, Ok(Ok(_)));
     let has_scheduler = service.worker_agents.is_some();
     let scheduler_is_down = has_scheduler && !scheduler_responds(&service).await;
 

@@ -8,7 +8,7 @@ pub(crate) use queue::{Load, Slot};
 use crate::problem::ApiError;
 use crate::service::{LoadedCluster, Service, lock};
 use convoke_core::RunId;
-use convoke_runtime::{Error, Rest, Ticket};
+use convoke_runtime::{DriveOutcome, Error, SubmittedRun};
 use queue::{Queue, QueuedRun};
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
@@ -133,7 +133,7 @@ impl Service {
 
 impl Reservation {
     /// Starts the run now if this holds a worker, and queues it otherwise.
-    pub(crate) fn schedule(self, loaded: Arc<LoadedCluster>, submitted: Ticket) {
+    pub(crate) fn schedule(self, loaded: Arc<LoadedCluster>, submitted: SubmittedRun) {
         match self.slot {
             Slot::Queue => self.service.enqueue(submitted.run, &self.caller),
             Slot::Worker => {
@@ -145,10 +145,14 @@ impl Reservation {
 
     /// Works on the run until it ends or must wait. After an error, the run is retried with exponential
     /// backoff.
-    pub(crate) async fn resume(self, loaded: Arc<LoadedCluster>, submitted: Ticket) -> Result<Rest, Error> {
+    pub(crate) async fn resume(
+        self,
+        loaded: Arc<LoadedCluster>,
+        submitted: SubmittedRun,
+    ) -> Result<DriveOutcome, Error> {
         let run = submitted.run.clone();
         let service = &self.service;
-        let outcome = loaded.runtime.carry_on(submitted).await;
+        let outcome = loaded.runtime.resume(submitted).await;
         let previous = lock(&service.pool.backoffs).remove(&run);
         match &outcome {
             Ok(_) => service.pool.scheduler_wakeup.notify_one(),
@@ -194,7 +198,7 @@ pub(crate) async fn poll_due_runs(service: Service, accepts: impl Fn(&RunId) -> 
         let started = Instant::now();
         lock(&service.pool.backoffs).retain(|_, backoff| backoff.failed_at.elapsed() < 10 * MAX_BACKOFF);
         let polled = if service.schedules_own_runs() {
-            service.store.due().await.map(|due| service.pool.enqueue_due(due, &accepts))
+            service.store.due_runs().await.map(|due| service.pool.enqueue_due(due, &accepts))
         } else {
             service.store.backlog().await.map(|backlog| lock(&service.pool.queue).set_stored(backlog))
         };

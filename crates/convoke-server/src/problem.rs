@@ -103,7 +103,7 @@ impl From<convoke_runtime::Error> for ApiError {
     fn from(error: convoke_runtime::Error) -> ApiError {
         match error {
             convoke_runtime::Error::Usage(reason) => ApiError::usage(reason),
-            convoke_runtime::Error::Unset(reason) | convoke_runtime::Error::Unready(reason) => {
+            convoke_runtime::Error::Misconfigured(reason) | convoke_runtime::Error::StartupFailed(reason) => {
                 ApiError::unavailable(reason)
             }
             convoke_runtime::Error::Stopped => ApiError::stopping(),

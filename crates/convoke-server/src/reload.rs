@@ -1,7 +1,7 @@
 //! Reloads the cluster file when it changes. If the new file is invalid, the old one stays in use.
 
 use crate::service::{Service, SettingsError, lock};
-use convoke_spec::{Cluster, Options};
+use convoke_spec::{Cluster, LoadOptions};
 use futures::StreamExt;
 use std::path::Path;
 use std::time::{Duration, SystemTime};
@@ -81,7 +81,7 @@ pub(crate) fn reload_on_change(service: Service) -> impl Future<Output = ()> {
 async fn reload(service: &Service) -> Result<(), ReloadError> {
     let old = service.current();
     let path = old.cluster().path.clone();
-    let options = Options { model: old.cluster().model.clone(), ..Options::default() };
+    let options = LoadOptions { model: old.cluster().model.clone(), ..LoadOptions::default() };
     let loading = tokio::task::spawn_blocking(move || {
         Cluster::load(&path, &options).map_err(|report| ReloadError::Invalid(report.to_string()))
     });

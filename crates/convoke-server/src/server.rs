@@ -10,13 +10,13 @@ use crate::pool::poll_due_runs;
 use crate::problem::{ApiError, Error};
 use crate::reload::reload_on_change;
 use crate::route::into_router;
-use crate::service::{Launch, Service};
+use crate::service::{Service, ServiceConfig};
 use crate::triggers::run_triggers;
 use crate::watch::poll_subscribed_runs;
 use crate::{a2a, console, mcp, monitoring, rest};
 use axum::Router;
 use axum::middleware::from_fn_with_state;
-use convoke_runtime::Handover;
+use convoke_runtime::SchedulerContext;
 use futures::future::BoxFuture;
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -35,7 +35,7 @@ pub struct Server {
 
 impl Server {
     /// Binds the port. `listen` overrides the cluster file's `server.listen`.
-    pub fn bind(config: Launch, listen: Option<String>) -> BoxFuture<'static, Result<Server, Error>> {
+    pub fn bind(config: ServiceConfig, listen: Option<String>) -> BoxFuture<'static, Result<Server, Error>> {
         Box::pin(async move {
             let listen = listen.unwrap_or_else(|| config.cluster.service.listen.clone());
             let addresses = resolve_address(&listen).await?;
@@ -58,8 +58,7 @@ impl Server {
     }
 
     /// What an external scheduler needs to send runs to this process. `None` if there is no such scheduler.
-    #[deprecated(note = "rename:scheduler_link")]
-    pub fn hand_over(&self) -> Option<Handover> {
+    pub fn scheduler_link(&self) -> Option<SchedulerContext> {
         self.service.scheduler_link()
     }
 
@@ -102,7 +101,7 @@ fn router(service: &Service) -> Router {
 
 /// Serves the exposed agents as MCP tools until stdin ends. It resumes only the runs that its client waits
 /// for.
-pub fn serve_mcp_on_stdio(config: Launch) -> Result<BoxFuture<'static, ()>, Error> {
+pub fn serve_mcp_on_stdio(config: ServiceConfig) -> Result<BoxFuture<'static, ()>, Error> {
     let service = Service::new(config)?;
     let subscriptions = service.subscriptions.clone();
     service.spawn_background(poll_due_runs(service.clone(), move |run| subscriptions.has_subscriber(run)));

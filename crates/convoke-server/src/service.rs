@@ -8,11 +8,11 @@ use crate::problem::Error;
 use crate::tls::{TlsError, tls_acceptor};
 use crate::triggers::TriggerProgress;
 use crate::watch::Subscriptions;
-use convoke_runtime::{Observer, Options, Runtime, Station};
+use convoke_runtime::{Observer, Options, ProcessRole, Runtime};
 use convoke_spec::Cluster;
-use convoke_spec::service::Service as Settings;
-use convoke_store::{Crew, Seal, Store};
-use convoke_toolbox::Screen;
+use convoke_spec::service::ServiceSettings;
+use convoke_store::{SealingKey, Store, WorkerAgents};
+use convoke_toolbox::UrlPolicy;
 use governor::{DefaultKeyedRateLimiter, Quota, RateLimiter};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
@@ -21,8 +21,7 @@ use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
 /// What the command gives a server or a worker to start with.
-#[deprecated(note = "rename:ServiceConfig")]
-pub struct Launch {
+pub struct ServiceConfig {
     pub cluster: Cluster,
     pub store: Store,
     pub no_auth: bool,
@@ -33,8 +32,7 @@ pub struct Launch {
     /// Overrides the cluster file's `server.workers`. With `Some(0)`, the process is only a front end.
     pub workers: Option<usize>,
     /// If set, the process works only on the runs that an external scheduler sends it.
-    #[deprecated(note = "rename:worker_agents")]
-    pub crew: Option<Crew>,
+    pub worker_agents: Option<WorkerAgents>,
 }
 
 /// A handle to the process's shared state. It is cheap to clone.
@@ -49,13 +47,13 @@ pub(crate) struct Shared {
     pub(crate) pool: Pool,
     pub(crate) subscriptions: Subscriptions,
     /// Encrypts session cookies and stored webhooks.
-    pub(crate) encryption_key: Seal,
+    pub(crate) encryption_key: SealingKey,
     pub(crate) trigger_progress: TriggerProgress,
     pub(crate) metrics: Arc<Metrics>,
     pub(crate) health: Mutex<Health>,
     pub(crate) no_auth: bool,
     /// Set if an external scheduler sends this process its runs.
-    pub(crate) worker_agents: Option<Crew>,
+    pub(crate) worker_agents: Option<WorkerAgents>,
     /// The external scheduler's queues that this process takes runs from.
     pub(crate) task_queues: OnceLock<Vec<String>>,
     pub(crate) scheduler_is_reachable: watch::Sender<bool>,
@@ -74,7 +72,7 @@ struct RuntimeInputs {
     observer: Arc<Observer>,
     /// Canceling this stops each run as soon as its writes in flight have returned.
     stop: CancellationToken,
-    role: Station,
+    role: ProcessRole,
 }
 
 /// One version of the cluster file, and what is built from it. An active run keeps its version until it ends
@@ -85,7 +83,7 @@ pub(crate) struct LoadedCluster {
     pub(crate) jwt: Option<JwtVerifier>,
     pub(crate) tls: Option<TlsAcceptor>,
     /// Applies to the URLs that callers give, for webhooks and files.
-    pub(crate) url_policy: Screen,
+    pub(crate) url_policy: UrlPolicy,
     pub(crate) loaded_at: jiff::Timestamp,
 }
 
@@ -125,12 +123,12 @@ fn combined_observer(metrics: Arc<Metrics>, subscriptions: Subscriptions, next: 
 }
 
 impl Service {
-    pub(crate) fn new(config: Launch) -> Result<Service, Error> {
+    pub(crate) fn new(config: ServiceConfig) -> Result<Service, Error> {
         let subscriptions = Subscriptions::default();
         let metrics = Arc::new(Metrics::default());
         let role = match config.workers {
-            Some(0) => Station::Front,
-            _ => config.crew.clone().map_or(Station::Alone, Station::Worker),
+            Some(0) => ProcessRole::FrontEnd,
+            _ => config.worker_agents.clone().map_or(ProcessRole::Standalone, ProcessRole::Worker),
         };
         let runtime_inputs = RuntimeInputs {
             store: config.store.clone(),
@@ -142,7 +140,7 @@ impl Service {
             .map_err(|error| Error::Usage(error.to_string()))?;
         let shared = Shared {
             current: watch::Sender::new(loaded),
-            encryption_key: config.store.seal().map_err(|error| Error::Setup(error.to_string()))?,
+            encryption_key: config.store.sealing_key().map_err(|error| Error::Setup(error.to_string()))?,
             pool: Pool::default(),
             trigger_progress: TriggerProgress::default(),
             health: Mutex::default(),
@@ -154,7 +152,7 @@ impl Service {
             no_auth: config.no_auth,
             runtime_inputs,
             workers_override: config.workers,
-            worker_agents: config.crew,
+            worker_agents: config.worker_agents,
             scheduler_is_reachable: watch::Sender::new(false),
             task_queues: OnceLock::new(),
         };
@@ -174,7 +172,7 @@ impl Service {
     /// Whether this process queues and starts its runs itself. If not, they wait in the store for any
     /// machine.
     pub(crate) fn schedules_own_runs(&self) -> bool {
-        self.runtime_inputs.role == Station::Alone
+        self.runtime_inputs.role == ProcessRole::Standalone
     }
 
     pub(crate) fn subscribe_to_reloads(&self) -> watch::Receiver<Arc<LoadedCluster>> {
@@ -209,7 +207,7 @@ impl Service {
 
 impl LoadedCluster {
     fn new(cluster: Cluster, inputs: &RuntimeInputs) -> Result<Arc<LoadedCluster>, SettingsError> {
-        if let Some(reason) = &cluster.service_fault {
+        if let Some(reason) = &cluster.service_error {
             return Err(SettingsError::Invalid(reason.to_string()));
         }
         let settings = &cluster.service;
@@ -221,13 +219,13 @@ impl LoadedCluster {
             observer: Some(Box::new(move |notice| observer(notice))),
             stop: inputs.stop.clone(),
             approve_as: None,
-            station: inputs.role.clone(),
+            role: inputs.role.clone(),
         };
         Ok(Arc::new(LoadedCluster {
             rate_limiter: RateLimiter::keyed(quota.allow_burst(count)),
             jwt: settings.jwt.as_ref().map(JwtVerifier::new).transpose()?,
             tls: settings.tls.as_ref().map(tls_acceptor).transpose()?,
-            url_policy: Screen::new(&settings.allow),
+            url_policy: UrlPolicy::new(&settings.allow),
             loaded_at: jiff::Timestamp::now(),
             runtime: Runtime::new(cluster, inputs.store.clone(), options),
         }))
@@ -238,7 +236,7 @@ impl LoadedCluster {
     }
 
     /// The cluster file's `server` section.
-    pub(crate) fn settings(&self) -> &Settings {
+    pub(crate) fn settings(&self) -> &ServiceSettings {
         &self.cluster().service
     }
 

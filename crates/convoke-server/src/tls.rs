@@ -1,6 +1,6 @@
 //! Builds the server's TLS configuration from the files that `server.tls` names.
 
-use convoke_spec::service::Tls;
+use convoke_spec::service::TlsSettings;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use tokio_rustls::TlsAcceptor;
@@ -37,7 +37,9 @@ fn read_certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, TlsErr
 }
 
 /// With `client_ca`, the acceptor requires a certificate from each client.
-pub(crate) fn tls_acceptor(Tls { cert, key, client_ca }: &Tls) -> Result<TlsAcceptor, TlsError> {
+pub(crate) fn tls_acceptor(
+    TlsSettings { cert, key, client_ca }: &TlsSettings,
+) -> Result<TlsAcceptor, TlsError> {
     let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
     let builder = ServerConfig::builder_with_provider(provider.clone())
         .with_safe_default_protocol_versions()

@@ -6,11 +6,11 @@ use crate::problem::{ApiError, Result};
 use crate::service::Service;
 use convoke_core::template::Scope;
 use convoke_core::{Failure, FailureKind, Millis, RunId, Time};
-use convoke_runtime::Order;
-use convoke_runtime::TEST_CALLER;
-use convoke_spec::service::{Cause, Schedule, Trigger};
-use convoke_store::TriggerCause;
-use convoke_store::{Cursor, Head, Signal, now, rfc3339};
+use convoke_runtime::EVAL_CALLER_PREFIX;
+use convoke_runtime::RunRequest;
+use convoke_spec::service::{Schedule, Trigger, TriggerCause};
+use convoke_store::StoredTriggerCause;
+use convoke_store::{RunSummary, Signal, TriggerCursor, now, rfc3339};
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 use tokio::sync::watch;
@@ -51,14 +51,14 @@ struct TriggerRunner<'a> {
     service: &'a Service,
     name: &'a str,
     trigger: &'a Trigger,
-    cursor: &'a mut Cursor,
+    cursor: &'a mut TriggerCursor,
 }
 
 /// The trigger's cause, as it is stored. A trigger whose cause changes gets a new cursor.
-fn stored_cause(trigger: &Trigger) -> TriggerCause {
+fn stored_cause(trigger: &Trigger) -> StoredTriggerCause {
     match &trigger.cause {
-        Cause::Cron(schedule) => TriggerCause::Cron(schedule.identity().to_string()),
-        Cause::Event(event) => TriggerCause::Event(event.to_string()),
+        TriggerCause::Cron(schedule) => StoredTriggerCause::Cron(schedule.identity().to_string()),
+        TriggerCause::Event(event) => StoredTriggerCause::Event(event.to_string()),
     }
 }
 
@@ -91,8 +91,8 @@ pub(crate) async fn run_triggers(service: Service) {
                 let Some(cursor) = cursors.get_mut(name) else { continue };
                 let mut runner = TriggerRunner { service: &service, name, trigger, cursor };
                 let result = match &trigger.cause {
-                    Cause::Cron(schedule) => runner.handle_tick(schedule, server_started).await,
-                    Cause::Event(event) => runner.handle_events(event).await,
+                    TriggerCause::Cron(schedule) => runner.handle_tick(schedule, server_started).await,
+                    TriggerCause::Event(event) => runner.handle_events(event).await,
                 };
                 if let Err(error) = result {
                     tracing::warn!(trigger = name, error = error.message, "a trigger will be tried again");
@@ -133,7 +133,7 @@ impl TriggerRunner<'_> {
 
     /// The latest tick up to `time`, with its text, unless the cursor has passed it.
     fn unhandled_tick(&self, schedule: &Schedule, time: Time) -> Option<(Time, String)> {
-        schedule.latest(time).filter(|(tick, _)| tick.0 > self.cursor.at)
+        schedule.latest_tick(time).filter(|(tick, _)| tick.0 > self.cursor.at)
     }
 
     fn missed_ticks_message(&self, until: &str) -> String {
@@ -144,8 +144,8 @@ impl TriggerRunner<'_> {
         )
     }
 
-    async fn latest_run(&self) -> Result<Option<Head>> {
-        Ok(self.service.store.head(self.cursor.run.as_ref().map_or("", RunId::as_str)).await?)
+    async fn latest_run(&self) -> Result<Option<RunSummary>> {
+        Ok(self.service.store.summary(self.cursor.run.as_ref().map_or("", RunId::as_str)).await?)
     }
 
     /// Records a skipped tick as a warning on the trigger's latest run or, if it has none, as a failed run.
@@ -160,9 +160,9 @@ impl TriggerRunner<'_> {
         }
     }
 
-    async fn record_failed_run(&mut self, caller: &str, request: Order, failure: Failure) -> Result<()> {
-        let request = Order { caller: caller.into(), fault: Some(failure), queued: true, ..request };
-        let run = match self.service.current().runtime.start(request).await {
+    async fn record_failed_run(&mut self, caller: &str, request: RunRequest, failure: Failure) -> Result<()> {
+        let request = RunRequest { caller: caller.into(), failure: Some(failure), queued: true, ..request };
+        let run = match self.service.current().runtime.submit(request).await {
             // Another server has handled the same tick or event.
             Err(convoke_runtime::Error::Store(convoke_store::Error::Refused(_))) => return Ok(()),
             submitted => submitted?.run,
@@ -173,13 +173,13 @@ impl TriggerRunner<'_> {
     }
 
     /// `occasion` is the tick's time or the event's id.
-    fn request_without_input(&self, occasion: &str, event: Option<&Signal>) -> Order {
-        Order {
+    fn request_without_input(&self, occasion: &str, event: Option<&Signal>) -> RunRequest {
+        RunRequest {
             to: Some(self.trigger.to.clone()),
             hops: event.map_or(0, |event| event.hops),
             signal: event.map(|event| event.id),
             key: Some(format!("trigger {} {occasion}", self.name)),
-            ..Order::default()
+            ..RunRequest::default()
         }
     }
 
@@ -192,7 +192,7 @@ impl TriggerRunner<'_> {
                 return Ok(());
             }
             for event in events {
-                if event.caller.starts_with(TEST_CALLER) {
+                if event.caller.starts_with(EVAL_CALLER_PREFIX) {
                     continue;
                 }
                 let variables = Scope::default().with("event", &event.payload);
@@ -213,7 +213,7 @@ impl TriggerRunner<'_> {
     ) -> Result<()> {
         let started = match self.trigger.input.value(&variables) {
             Ok(input) => {
-                let request = Order { input, ..self.request_without_input(occasion, event) };
+                let request = RunRequest { input, ..self.request_without_input(occasion, event) };
                 self.service.start_run(&Caller::admin(caller), request).await
             }
             Err(error) => Err(ApiError::usage(error)),
@@ -231,7 +231,7 @@ impl TriggerRunner<'_> {
                 let message =
                     format!("the trigger `{}` could not start its run: {}", self.name, error.message);
                 let input = event.map(|event| event.payload.clone()).unwrap_or_default();
-                let request = Order { input, ..self.request_without_input(occasion, event) };
+                let request = RunRequest { input, ..self.request_without_input(occasion, event) };
                 self.record_failed_run(caller, request, FailureKind::Input.because(message)).await?;
             }
         }

@@ -83,8 +83,11 @@ pub(crate) async fn poll_subscribed_runs(service: Service) {
         let started = Instant::now();
         let runs = Vec::from_iter(lock(&service.subscriptions.channels).keys().cloned());
         // If the store fails, `poll_due_runs` logs it.
-        let versions =
-            if runs.is_empty() { Vec::new() } else { service.store.marks(&runs).await.unwrap_or_default() };
+        let versions = if runs.is_empty() {
+            Vec::new()
+        } else {
+            service.store.change_markers(&runs).await.unwrap_or_default()
+        };
         for (run, version) in &versions {
             if known_versions.get(run) != Some(version) {
                 service.subscriptions.notify_changed(run);

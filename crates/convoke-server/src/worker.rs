@@ -8,9 +8,9 @@ use crate::pool::poll_due_runs;
 use crate::problem::Error;
 use crate::reload::reload_on_change;
 use crate::route::into_router;
-use crate::service::{Launch, Service};
+use crate::service::{Service, ServiceConfig};
 use axum::middleware::from_fn_with_state;
-use convoke_runtime::Handover;
+use convoke_runtime::SchedulerContext;
 use futures::future::BoxFuture;
 use std::net::SocketAddr;
 use tokio::net::TcpListener;
@@ -24,8 +24,10 @@ pub struct Worker {
 
 impl Worker {
     /// Registers the worker in the store. With `listen`, it also serves `/healthz`, `/readyz` and `/metrics`.
-    #[deprecated(note = "rename:register")]
-    pub fn enlist(config: Launch, listen: Option<String>) -> BoxFuture<'static, Result<Worker, Error>> {
+    pub fn register(
+        config: ServiceConfig,
+        listen: Option<String>,
+    ) -> BoxFuture<'static, Result<Worker, Error>> {
         Box::pin(async move {
             let socket = match listen {
                 Some(listen) => Some(bind_socket(&resolve_address(&listen).await?)?),
@@ -43,8 +45,7 @@ impl Worker {
     }
 
     /// What an external scheduler needs to send runs to this process. `None` if there is no such scheduler.
-    #[deprecated(note = "rename:scheduler_link")]
-    pub fn hand_over(&self) -> Option<Handover> {
+    pub fn scheduler_link(&self) -> Option<SchedulerContext> {
         self.service.scheduler_link()
     }
 

@@ -1,7 +1,7 @@
 //! The catalog of skills, and the resolution of their dependencies.
 
 use crate::error::SkillError;
-use crate::skill::{Found, Problem};
+use crate::skill::{DiscoveredSkill, SkillProblem};
 use convoke_core::find_cycle;
 use convoke_core::text::nearest;
 use indexmap::IndexMap;
@@ -10,40 +10,40 @@ use indexmap::map::Entry;
 /// All the skills that a cluster can use, in the order in which they were found.
 #[derive(Clone, Debug, Default)]
 pub struct SkillCatalog {
-    by_name: IndexMap<String, Found>,
+    by_name: IndexMap<String, DiscoveredSkill>,
 }
 
 impl SkillCatalog {
     /// Adds a skill, unless its name is taken. That is reported as a problem, except where both are the same
     /// folder reached by two paths.
-    pub fn add(&mut self, skill: Found) -> Option<Problem> {
+    pub fn add(&mut self, skill: DiscoveredSkill) -> Option<SkillProblem> {
         let first = match self.by_name.entry(skill.name.clone()) {
-            Entry::Occupied(first) => first.get().home.path(),
+            Entry::Occupied(first) => first.get().location.path(),
             Entry::Vacant(entry) => {
                 entry.insert(skill);
                 return None;
             }
         };
-        let path = skill.home.path();
+        let path = skill.location.path();
         let is_same = first == path
             || first.canonicalize().is_ok_and(|first| path.canonicalize().is_ok_and(|path| path == first));
         if is_same {
             return None;
         }
         let message = format!("it is not used, because {} is also named `{}`", first.display(), skill.name);
-        Some(Problem { path, message, is_fatal: false })
+        Some(SkillProblem { path, message, is_fatal: false })
     }
 
     /// Adds a skill, replacing any other of the same name.
-    pub fn replace(&mut self, skill: Found) {
+    pub fn replace(&mut self, skill: DiscoveredSkill) {
         self.by_name.insert(skill.name.clone(), skill);
     }
 
-    pub fn get(&self, name: &str) -> Option<&Found> {
+    pub fn get(&self, name: &str) -> Option<&DiscoveredSkill> {
         self.by_name.get(name)
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = &Found> {
+    pub fn iter(&self) -> impl Iterator<Item = &DiscoveredSkill> {
         self.by_name.values()
     }
 
@@ -55,9 +55,9 @@ impl SkillCatalog {
     /// returns true is left out, and its own dependencies are not followed.
     pub fn with_dependencies<'a>(
         &'a self,
-        skill: &'a Found,
+        skill: &'a DiscoveredSkill,
         is_loaded: impl Fn(&str) -> bool,
-    ) -> Result<Vec<&'a Found>, SkillError> {
+    ) -> Result<Vec<&'a DiscoveredSkill>, SkillError> {
         let mut edges = IndexMap::new();
         let mut reached = Vec::new();
         let mut queue = vec![skill];
@@ -80,7 +80,7 @@ impl SkillCatalog {
         }
     }
 
-    fn missing_dependency(&self, skill: &Found, name: &str) -> SkillError {
+    fn missing_dependency(&self, skill: &DiscoveredSkill, name: &str) -> SkillError {
         let suggestion = nearest(name, self.names()).map(|near| format!(". Did you mean `{near}`?"));
         SkillError::new(format!(
             "`{}` depends on `{name}`, and there is no such skill{}",

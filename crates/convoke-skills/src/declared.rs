@@ -3,7 +3,7 @@
 
 use crate::error::SkillError;
 use crate::frontmatter::{self, Fields};
-use crate::home::Home;
+use crate::home::SkillLocation;
 use convoke_core::schema::Schema;
 use convoke_core::value::{self, to_text};
 use serde_json::Value;
@@ -92,7 +92,11 @@ fn parse_host(entry: &str) -> Result<String, SkillError> {
 /// Reads the skill's input or output schema, where `side` is `input` or `output`. The key is `SIDE-schema`,
 /// or the bare `SIDE` if that holds a schema. Skills for other hosts put prose under the bare key, and that
 /// is ignored.
-pub(crate) fn schema(fields: &Fields, side: &str, location: &Home) -> Result<Option<Schema>, SkillError> {
+pub(crate) fn schema(
+    fields: &Fields,
+    side: &str,
+    location: &SkillLocation,
+) -> Result<Option<Schema>, SkillError> {
     let is_schema = |value: &&Value| match value.as_str() {
         Some(path) => {
             [".json", ".yaml", ".yml"].iter().any(|ending| path.ends_with(ending)) && location.has(path)
@@ -109,7 +113,7 @@ pub(crate) fn schema(fields: &Fields, side: &str, location: &Home) -> Result<Opt
 }
 
 /// Loads a schema that is given as a map, as JSON text, or as the path of a file in the skill.
-fn load_schema(raw: &Value, location: &Home) -> Result<Schema, SkillError> {
+fn load_schema(raw: &Value, location: &SkillLocation) -> Result<Schema, SkillError> {
     let json = match raw.as_str().map(str::trim) {
         Some(text) if text.starts_with('{') => value::parse(text).map_err(SkillError::new)?,
         Some(path) => {
@@ -117,14 +121,14 @@ fn load_schema(raw: &Value, location: &Home) -> Result<Schema, SkillError> {
         }
         None => raw.clone(),
     };
-    let schema = Schema::new(value::bounded(json).map_err(SkillError::new)?);
-    if let Some(error) = schema.fault() {
+    let schema = Schema::new(value::check_depth(json).map_err(SkillError::new)?);
+    if let Some(error) = schema.compile_error() {
         return Err(SkillError::new(error));
     }
     Ok(schema)
 }
 
-fn read_yaml(path: &str, location: &Home) -> Result<Value, SkillError> {
+fn read_yaml(path: &str, location: &SkillLocation) -> Result<Value, SkillError> {
     let text = location.read(path).map_err(SkillError::new)?;
     frontmatter::parse_yaml(&text)
 }

@@ -53,8 +53,7 @@ impl From<GitError> for String {
 /// A git repository at a tag, branch or commit. The URL and the reference are validated, so that git cannot
 /// take either for an option, a refspec or a command.
 #[derive(Clone, PartialEq, Eq, Hash)]
-#[deprecated(note = "rename:GitSource")]
-pub struct Source {
+pub struct GitSource {
     url: String,
     pub reference: String,
     /// The folder that a relative `url` is resolved against.
@@ -63,22 +62,22 @@ pub struct Source {
     subfolder: PathBuf,
 }
 
-impl fmt::Display for Source {
+impl fmt::Display for GitSource {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} at {}", self.public_url(), self.reference)
     }
 }
 
 /// This is not derived, because the URL may hold a token.
-impl fmt::Debug for Source {
+impl fmt::Debug for GitSource {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         fmt::Display::fmt(self, f)
     }
 }
 
-impl Source {
+impl GitSource {
     /// Validates a source. Without a `reference`, the repository's default branch is used.
-    pub fn new(url: &str, reference: Option<&str>, base: &Path) -> Result<Source, GitError> {
+    pub fn new(url: &str, reference: Option<&str>, base: &Path) -> Result<GitSource, GitError> {
         let url = url.trim();
         let reference = reference.unwrap_or("HEAD").trim();
         let host = url.rsplit("://").next().unwrap_or(url);
@@ -99,7 +98,7 @@ impl Source {
         {
             return Err(GitError::InvalidReference(clip(reference, 80).into_owned()));
         }
-        Ok(Source {
+        Ok(GitSource {
             url: url.into(),
             reference: reference.into(),
             base: base.into(),
@@ -108,30 +107,28 @@ impl Source {
     }
 
     /// Narrows the source to one folder of the repository.
-    pub fn with_subfolder(self, path: Option<&str>) -> Result<Source, GitError> {
+    pub fn with_subfolder(self, path: Option<&str>) -> Result<GitSource, GitError> {
         match path.unwrap_or_default().trim().trim_start_matches("./").trim_end_matches('/') {
             "" | "." => Ok(self),
-            path if is_inner_path(path) => Ok(Source { subfolder: path.into(), ..self }),
+            path if is_inner_path(path) => Ok(GitSource { subfolder: path.into(), ..self }),
             _ => Err(GitError::PathOutsideRepository),
         }
     }
 
     /// Returns the same source at another tag, branch or commit.
-    #[deprecated(note = "rename:with_reference")]
-    pub fn at(&self, reference: &str) -> Result<Source, GitError> {
-        Ok(Source {
+    pub fn with_reference(&self, reference: &str) -> Result<GitSource, GitError> {
+        Ok(GitSource {
             subfolder: self.subfolder.clone(),
-            ..Source::new(&self.url, Some(reference), &self.base)?
+            ..GitSource::new(&self.url, Some(reference), &self.base)?
         })
     }
 
     /// Returns the local repository that contains a skill's `folder`, narrowed to that folder's parent.
-    #[deprecated(note = "rename:enclosing_repository")]
-    pub fn holding(folder: &Path) -> Result<Source, GitError> {
+    pub fn enclosing_repository(folder: &Path) -> Result<GitSource, GitError> {
         let root = run_git(folder, &["rev-parse", "--show-toplevel"])?;
         let mut subfolder = PathBuf::from(run_git(folder, &["rev-parse", "--show-prefix"])?);
         subfolder.pop();
-        Ok(Source { subfolder, ..Source::new(&root, None, Path::new(&root))? })
+        Ok(GitSource { subfolder, ..GitSource::new(&root, None, Path::new(&root))? })
     }
 
     /// Returns the source's subfolder in a checkout. A symlink that leads out of the checkout is refused.
@@ -173,21 +170,20 @@ pub(crate) fn is_commit(text: &str) -> bool {
 }
 
 /// This user's cache of checkouts, which has one folder for each commit.
-#[deprecated(note = "rename:GitCache")]
-pub struct Cache {
+pub struct GitCache {
     folder: PathBuf,
 }
 
-impl Cache {
+impl GitCache {
     /// Locates the cache. `root` is the value of `CONVOKE_CACHE`, if that is set.
-    pub fn open(root: Option<String>) -> Result<Cache, GitError> {
+    pub fn open(root: Option<String>) -> Result<GitCache, GitError> {
         let root = root.map(PathBuf::from).or_else(|| Some(dirs::cache_dir()?.join("convoke")));
         let root = root.and_then(|root| std::path::absolute(root).ok());
-        Ok(Cache { folder: root.ok_or(GitError::NoCacheFolder)?.join("skills") })
+        Ok(GitCache { folder: root.ok_or(GitError::NoCacheFolder)?.join("skills") })
     }
 
     /// Returns the folder with the commit's files, and fetches them if they are not cached.
-    pub fn checkout(&self, source: &Source, commit: &str) -> Result<PathBuf, GitError> {
+    pub fn checkout(&self, source: &GitSource, commit: &str) -> Result<PathBuf, GitError> {
         if !self.folder.join(commit).is_dir() {
             self.fetch(source, commit)?;
         }
@@ -195,7 +191,7 @@ impl Cache {
     }
 
     /// Returns the commit that the source's reference points to now.
-    pub fn resolve(&self, source: &Source) -> Result<String, GitError> {
+    pub fn resolve(&self, source: &GitSource) -> Result<String, GitError> {
         if is_commit(&source.reference) && self.folder.join(&source.reference).is_dir() {
             return Ok(source.reference.clone());
         }
@@ -208,15 +204,14 @@ impl Cache {
     }
 
     /// Returns the commit that the reference pointed to when this machine last resolved it.
-    #[deprecated(note = "rename:last_resolved")]
-    pub fn recall(&self, source: &Source) -> Option<String> {
+    pub fn last_resolved(&self, source: &GitSource) -> Option<String> {
         fs::read_to_string(self.reference_file(source))
             .ok()
             .filter(|commit| is_commit(commit) && self.folder.join(commit).is_dir())
     }
 
     /// The file that records the commit that the source's reference last pointed to.
-    fn reference_file(&self, source: &Source) -> PathBuf {
+    fn reference_file(&self, source: &GitSource) -> PathBuf {
         let repository = if source.url.contains(':') {
             source.public_url()
         } else {
@@ -227,7 +222,7 @@ impl Cache {
 
     /// Checks out `reference`, and returns its commit id. The checkout is made in a temporary folder and then
     /// renamed, so the cache never holds a partial one.
-    fn fetch(&self, source: &Source, reference: &str) -> Result<String, GitError> {
+    fn fetch(&self, source: &GitSource, reference: &str) -> Result<String, GitError> {
         let cache_error =
             |error| GitError::CacheNotWritable { folder: self.folder.display().to_string(), error };
         fs::create_dir_all(&self.folder).map_err(cache_error)?;

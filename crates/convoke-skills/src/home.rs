@@ -12,8 +12,7 @@ const MAX_FILE_BYTES: u64 = 1 << 20;
 
 /// The folder that holds a skill's files. `convoke eval` uses one for the folder of a file of test cases.
 #[derive(Clone, Debug)]
-#[deprecated(note = "rename:SkillLocation")]
-pub enum Home {
+pub enum SkillLocation {
     /// A folder on disk.
     Folder(PathBuf),
     /// A folder of the starter library, which is compiled into the program.
@@ -47,12 +46,12 @@ pub(crate) fn is_searched(name: &std::ffi::OsStr) -> bool {
     ![".git", ".convoke", "node_modules", "__pycache__", ".venv"].iter().any(|skipped| name == *skipped)
 }
 
-impl Home {
+impl SkillLocation {
     /// The path to show in messages. For a built-in skill it is not a real path.
     pub fn path(&self) -> PathBuf {
         match self {
-            Home::Folder(folder) => folder.clone(),
-            Home::BuiltIn(folder) => Path::new("(built in)").join(folder.path()),
+            SkillLocation::Folder(folder) => folder.clone(),
+            SkillLocation::BuiltIn(folder) => Path::new("(built in)").join(folder.path()),
         }
     }
 
@@ -63,8 +62,8 @@ impl Home {
     /// Reads a text file by its path inside the folder.
     pub fn read(&self, path: &str) -> Result<String, ReadError> {
         let text = match self {
-            Home::Folder(folder) => decode(&read_inside(folder, path)?),
-            Home::BuiltIn(folder) => {
+            SkillLocation::Folder(folder) => decode(&read_inside(folder, path)?),
+            SkillLocation::BuiltIn(folder) => {
                 let file = folder.get_file(folder.path().join(path.trim_start_matches("./")));
                 decode(file.ok_or(ReadError::NotFound)?.contents())
             }
@@ -75,10 +74,12 @@ impl Home {
     /// Whether `path` exists inside the folder.
     pub(crate) fn has(&self, path: &str) -> bool {
         match self {
-            Home::Folder(folder) => {
+            SkillLocation::Folder(folder) => {
                 Dir::open_ambient_dir(folder, ambient_authority()).is_ok_and(|dir| dir.exists(path))
             }
-            Home::BuiltIn(folder) => folder.contains(folder.path().join(path.trim_start_matches("./"))),
+            SkillLocation::BuiltIn(folder) => {
+                folder.contains(folder.path().join(path.trim_start_matches("./")))
+            }
         }
     }
 
@@ -88,7 +89,7 @@ impl Home {
             Some(path.strip_prefix(root).ok()?.to_str()?.replace(std::path::MAIN_SEPARATOR, "/"))
         };
         match self {
-            Home::Folder(folder) => {
+            SkillLocation::Folder(folder) => {
                 let is_shown = |entry: &DirEntry| {
                     is_searched(entry.file_name()) && !entry.file_name().as_encoded_bytes().starts_with(b".")
                 };
@@ -100,7 +101,7 @@ impl Home {
                     .filter_map(|entry| relative(entry.path(), folder))
                     .collect()
             }
-            Home::BuiltIn(root) => {
+            SkillLocation::BuiltIn(root) => {
                 let mut paths = Vec::new();
                 let mut folders = vec![*root];
                 while let Some(folder) = folders.pop() {

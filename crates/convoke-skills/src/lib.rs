@@ -17,6 +17,6 @@ mod skill;
 
 pub use crate::catalogue::SkillCatalog;
 pub use crate::error::SkillError;
-pub use crate::home::{Home, ReadError};
-pub use crate::search::{Links, SearchResult, find, library};
-pub use crate::skill::{Found, Problem};
+pub use crate::home::{ReadError, SkillLocation};
+pub use crate::search::{SearchResult, SymlinkPolicy, find_skills, starter_skills};
+pub use crate::skill::{DiscoveredSkill, SkillProblem};

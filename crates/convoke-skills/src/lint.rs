@@ -4,7 +4,7 @@
 use crate::catalogue::SkillCatalog;
 use crate::declared;
 use crate::frontmatter;
-use crate::skill::{Found, Problem};
+use crate::skill::{DiscoveredSkill, SkillProblem};
 use convoke_core::Secrets;
 use convoke_core::definition::Skill;
 use convoke_core::skills::names_tool;
@@ -56,8 +56,7 @@ static CREDENTIAL: LazyLock<Regex> = LazyLock::new(|| {
 
 /// One problem that `convoke skill check` reports.
 #[derive(Debug, Serialize)]
-#[deprecated(note = "rename:LintFinding")]
-pub struct Finding {
+pub struct LintFinding {
     pub file: PathBuf,
     /// The line number, counted from 1.
     pub line: usize,
@@ -82,23 +81,21 @@ impl std::fmt::Display for Severity {
     }
 }
 
-impl From<&Problem> for Finding {
-    fn from(problem: &Problem) -> Finding {
+impl From<&SkillProblem> for LintFinding {
+    fn from(problem: &SkillProblem) -> LintFinding {
         let severity = if problem.is_fatal { Severity::Error } else { Severity::Warning };
-        Finding { file: problem.path.clone(), line: 1, severity, message: problem.message.clone() }
+        LintFinding { file: problem.path.clone(), line: 1, severity, message: problem.message.clone() }
     }
 }
 
 /// Whether the specification allows this name for a skill. The name's length is not checked here.
-#[deprecated(note = "rename:is_skill_name")]
-pub fn is_name(name: &str) -> bool {
+pub fn is_skill_name(name: &str) -> bool {
     name.split('-')
         .all(|word| !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() && !c.is_uppercase()))
 }
 
 /// The cluster's skills, secrets and tools, which a skill is checked against.
-#[deprecated(note = "rename:LintContext")]
-pub struct Setting<'a> {
+pub struct LintContext<'a> {
     pub skills: &'a SkillCatalog,
     pub secrets: &'a Secrets,
     /// `None` if the cluster's tools are not known.
@@ -107,12 +104,12 @@ pub struct Setting<'a> {
 
 /// Collects the findings for one skill.
 struct Linter<'a> {
-    skill: &'a Found,
-    findings: Vec<Finding>,
+    skill: &'a DiscoveredSkill,
+    findings: Vec<LintFinding>,
 }
 
 /// Runs every check on one skill.
-pub fn check(skill: &Found, context: &Setting) -> Vec<Finding> {
+pub fn check(skill: &DiscoveredSkill, context: &LintContext) -> Vec<LintFinding> {
     let mut linter = Linter { skill, findings: Vec::new() };
     linter.check_name();
     linter.check_lengths();
@@ -126,8 +123,8 @@ pub fn check(skill: &Found, context: &Setting) -> Vec<Finding> {
         (Ok(snapshot), Some(tools)) => linter.check_tools(&snapshot, tools),
         (Ok(_), None) => {}
     }
-    for path in skill.home.list() {
-        match skill.home.read(&path) {
+    for path in skill.location.list() {
+        match skill.location.read(&path) {
             Ok(text) => {
                 linter.check_credentials(&path, &text, context.secrets);
                 // Links in templates and examples are not checked: they refer to wherever the text ends up.
@@ -135,7 +132,7 @@ pub fn check(skill: &Found, context: &Setting) -> Vec<Finding> {
                     linter.check_links(&path, &text);
                 }
             }
-            Err(error) if !skill.home.has(&path) => {
+            Err(error) if !skill.location.has(&path) => {
                 linter.add(Severity::Warning, &path, 1, format!("this link is left out: {error}"))
             }
             // The file is binary or too large, so it is not sent to a model.
@@ -151,7 +148,12 @@ fn line_at(text: &str, offset: usize) -> usize {
 
 impl Linter<'_> {
     fn add(&mut self, severity: Severity, file: &str, line: usize, message: String) {
-        self.findings.push(Finding { file: self.skill.home.path().join(file), line, severity, message });
+        self.findings.push(LintFinding {
+            file: self.skill.location.path().join(file),
+            line,
+            severity,
+            message,
+        });
     }
 
     /// Adds a finding at the frontmatter line that has `key`, or at line 1 if there is none.
@@ -172,13 +174,13 @@ impl Linter<'_> {
 
     fn check_name(&mut self) {
         let skill = self.skill;
-        let Found { name, fields, .. } = skill;
+        let DiscoveredSkill { name, fields, .. } = skill;
         if frontmatter::text(fields, "name").is_none() {
             self.error("name", "it has no `name`");
-        } else if !is_name(name) {
+        } else if !is_skill_name(name) {
             self.error("name", "a name is lower-case letters and digits, with single hyphens between words");
         } else if let Some(folder) =
-            skill.home.folder_name().filter(|folder| folder != name && !crate::git::is_commit(folder))
+            skill.location.folder_name().filter(|folder| folder != name && !crate::git::is_commit(folder))
         {
             self.error("name", format!("the name `{name}` is not its folder's, `{folder}`"));
         }
@@ -194,7 +196,7 @@ impl Linter<'_> {
     }
 
     fn check_keys(&mut self) {
-        let Found { fields, .. } = self.skill;
+        let DiscoveredSkill { fields, .. } = self.skill;
         if fields.get("metadata").is_some_and(|metadata| {
             metadata.as_object().is_none_or(|map| !map.values().all(|value| value.is_string()))
         }) {
@@ -289,7 +291,7 @@ impl Linter<'_> {
             let path = Path::new(file).with_file_name(&target);
             if !target.is_empty()
                 && !target.contains([':', '@', '{', '<', '$'])
-                && !self.skill.home.has(&path.to_string_lossy())
+                && !self.skill.location.has(&path.to_string_lossy())
             {
                 let message =
                     format!("the link to {} is broken: the skill has no such file", clip(&target, 200));

@@ -1,21 +1,19 @@
 //! Reads and writes `skills.lock`, which pins each git source to a commit so that every machine runs the same
 //! skills.
 
-use crate::git::{Source, is_commit};
+use crate::git::{GitSource, is_commit};
 use serde::{Deserialize, Serialize};
 use std::io::Write;
 use std::path::Path;
 
 /// The lock file's name. It is in the same folder as the cluster file.
-#[deprecated(note = "rename:LOCK_FILE")]
-pub const FILE: &str = "skills.lock";
+pub const LOCK_FILE: &str = "skills.lock";
 const VERSION: u32 = 1;
 const DEFAULT_CLUSTER_FILE: &str = "cluster.yaml";
 
 /// The contents of `skills.lock`. All the cluster files in a folder share one.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[deprecated(note = "rename:LockFile")]
-pub struct Lock {
+pub struct LockFile {
     version: u32,
     pub sources: Vec<PinnedSource>,
 }
@@ -50,27 +48,26 @@ pub enum LockError {
 
 impl PinnedSource {
     /// Whether the cluster file of this name declares the source.
-    #[deprecated(note = "rename:belongs_to")]
-    pub fn is_of(&self, cluster_file: &str) -> bool {
+    pub fn belongs_to(&self, cluster_file: &str) -> bool {
         self.file.as_deref().unwrap_or(DEFAULT_CLUSTER_FILE) == cluster_file
     }
 
-    fn is_for_source(&self, source: &Source) -> bool {
+    fn is_for_source(&self, source: &GitSource) -> bool {
         self.git == source.public_url() && self.reference == source.reference
     }
 }
 
-impl Lock {
+impl LockFile {
     /// Reads the lock file. A missing file counts as an empty one.
-    pub fn read(path: &Path) -> Result<Lock, LockError> {
+    pub fn read(path: &Path) -> Result<LockFile, LockError> {
         let bytes = match std::fs::read(path) {
             Ok(bytes) => bytes,
-            Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(Lock::default()),
+            Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(LockFile::default()),
             Err(error) => return Err(LockError::Io(error)),
         };
         let text =
             convoke_core::text::decode(&bytes).map_err(|error| LockError::NotText(error.to_string()))?;
-        let lock: Lock = serde_json::from_str(&text).map_err(LockError::Json)?;
+        let lock: LockFile = serde_json::from_str(&text).map_err(LockError::Json)?;
         if lock.version > VERSION {
             return Err(LockError::NewerVersion(lock.version));
         }
@@ -82,23 +79,23 @@ impl Lock {
 
     /// The commit that `source` is pinned to. A cluster file with no pin of its own, such as a new or renamed
     /// one, uses another file's pin for the same source.
-    pub fn pinned_commit(&self, cluster_file: &str, source: &Source) -> Option<&str> {
+    pub fn pinned_commit(&self, cluster_file: &str, source: &GitSource) -> Option<&str> {
         let pins = self.sources.iter().filter(|pin| pin.is_for_source(source));
-        pins.min_by_key(|pin| !pin.is_of(cluster_file)).map(|pin| pin.commit.as_str())
+        pins.min_by_key(|pin| !pin.belongs_to(cluster_file)).map(|pin| pin.commit.as_str())
     }
 
     /// Returns a copy without the pins of this cluster file.
-    pub fn without(&self, cluster_file: &str) -> Lock {
-        Lock {
-            sources: self.sources.iter().filter(|pin| !pin.is_of(cluster_file)).cloned().collect(),
+    pub fn without(&self, cluster_file: &str) -> LockFile {
+        LockFile {
+            sources: self.sources.iter().filter(|pin| !pin.belongs_to(cluster_file)).cloned().collect(),
             ..*self
         }
     }
 
     /// Pins `source` to `commit`, unless this cluster file has already pinned it.
-    pub fn pin(&mut self, cluster_file: &str, source: &Source, commit: String) {
+    pub fn pin(&mut self, cluster_file: &str, source: &GitSource, commit: String) {
         self.version = VERSION;
-        if !self.sources.iter().any(|pin| pin.is_of(cluster_file) && pin.is_for_source(source)) {
+        if !self.sources.iter().any(|pin| pin.belongs_to(cluster_file) && pin.is_for_source(source)) {
             let file = if cluster_file == DEFAULT_CLUSTER_FILE { None } else { Some(cluster_file.into()) };
             self.sources.push(PinnedSource {
                 git: source.public_url(),

@@ -1,7 +1,7 @@
 //! Finds the skills in a folder, at any depth, and in the starter library.
 
-use crate::home::{Home, is_searched};
-use crate::skill::{Found, Problem, SKILL_FILE};
+use crate::home::{SkillLocation, is_searched};
+use crate::skill::{DiscoveredSkill, SKILL_FILE, SkillProblem};
 use rayon::prelude::*;
 use std::collections::HashSet;
 use std::ffi::OsString;
@@ -12,28 +12,25 @@ static LIBRARY: include_dir::Dir = include_dir::include_dir!("$CARGO_MANIFEST_DI
 
 /// Whether a search follows symlinks to folders. A symlink inside a skill is never followed.
 #[derive(Clone, Copy, PartialEq, Eq)]
-#[deprecated(note = "rename:SymlinkPolicy")]
-pub enum Links {
-    #[deprecated(note = "rename:Follow")]
-    Followed,
+pub enum SymlinkPolicy {
+    Follow,
     /// Used for git checkouts, whose symlinks could lead anywhere on this machine.
-    #[deprecated(note = "rename:Skip")]
-    Left,
+    Skip,
 }
 
 /// Returns the skills of the starter library, which is compiled into the program.
-#[deprecated(note = "rename:starter_skills")]
-pub fn library() -> Vec<Found> {
+pub fn starter_skills() -> Vec<DiscoveredSkill> {
     let read = |folder| {
-        Found::read(Home::BuiltIn(folder), SKILL_FILE.into()).expect("a test reads the whole library")
+        DiscoveredSkill::read(SkillLocation::BuiltIn(folder), SKILL_FILE.into())
+            .expect("a test reads the whole library")
     };
     LIBRARY.dirs().map(read).collect()
 }
 
 /// The skills that a search loaded, and the problems that it met.
 pub struct SearchResult {
-    pub skills: Vec<Found>,
-    pub problems: Vec<Problem>,
+    pub skills: Vec<DiscoveredSkill>,
+    pub problems: Vec<SkillProblem>,
 }
 
 /// A `SKILL.md` that has not been read yet.
@@ -45,13 +42,17 @@ struct Candidate {
 }
 
 /// Loads every skill in or below `folder`, in the order of their paths.
-#[deprecated(note = "rename:find_skills")]
-pub fn find(folder: &Path, symlinks: Links) -> SearchResult {
+pub fn find_skills(folder: &Path, symlinks: SymlinkPolicy) -> SearchResult {
     let mut problems = Vec::new();
     let candidates = find_candidates(folder, symlinks, &mut problems);
     let results: Vec<_> = candidates
         .par_iter()
-        .map(|candidate| Found::read(Home::Folder(candidate.folder.clone()), candidate.file_name.clone()))
+        .map(|candidate| {
+            DiscoveredSkill::read(
+                SkillLocation::Folder(candidate.folder.clone()),
+                candidate.file_name.clone(),
+            )
+        })
         .collect();
     let top_level_names: HashSet<_> = candidates
         .iter()
@@ -72,15 +73,16 @@ pub fn find(folder: &Path, symlinks: Links) -> SearchResult {
             Err(error) => error.to_string(),
         };
         let message = format!("it was not loaded, because {reason}");
-        problems.push(Problem { path: folder.join(file_name), message, is_fatal: !is_nested });
+        problems.push(SkillProblem { path: folder.join(file_name), message, is_fatal: !is_nested });
     }
     SearchResult { skills, problems }
 }
 
 /// Walks `root` depth first, and returns each `SKILL.md` in it.
-fn find_candidates(root: &Path, symlinks: Links, problems: &mut Vec<Problem>) -> Vec<Candidate> {
+fn find_candidates(root: &Path, symlinks: SymlinkPolicy, problems: &mut Vec<SkillProblem>) -> Vec<Candidate> {
     let mut candidates = Vec::new();
-    let mut warn = |path: PathBuf, message: String| problems.push(Problem { path, message, is_fatal: false });
+    let mut warn =
+        |path: PathBuf, message: String| problems.push(SkillProblem { path, message, is_fatal: false });
     // Each symlink target is searched once, so that a loop of links ends.
     let mut followed: HashSet<_> = root.canonicalize().into_iter().collect();
     let mut pending = vec![(root.to_owned(), false)];
@@ -113,7 +115,7 @@ fn find_candidates(root: &Path, symlinks: Links, problems: &mut Vec<Problem>) ->
                 match path.canonicalize() {
                     Err(error) => warn(path, format!("this link leads nowhere: {error}")),
                     Ok(target) if !target.is_dir() => {}
-                    Ok(_) if in_skill || symlinks == Links::Left => {
+                    Ok(_) if in_skill || symlinks == SymlinkPolicy::Skip => {
                         warn(
                             path,
                             "a link to a folder is not followed inside a skill or a git source".into(),

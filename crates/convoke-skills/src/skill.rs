@@ -3,8 +3,8 @@
 use crate::declared;
 use crate::error::SkillError;
 use crate::frontmatter::{self, Fields};
-use crate::git::Source;
-use crate::home::Home;
+use crate::git::GitSource;
+use crate::home::SkillLocation;
 use convoke_core::definition::Skill;
 use convoke_core::value::to_text;
 use std::path::PathBuf;
@@ -16,16 +16,14 @@ const MAX_SKILL_BYTES: usize = 16 << 20;
 
 /// A skill whose `SKILL.md` has been read. Its other files are read only by [`Self::snapshot`].
 #[derive(Clone, Debug)]
-#[deprecated(note = "rename:DiscoveredSkill")]
-pub struct Found {
+pub struct DiscoveredSkill {
     pub name: String,
     pub description: String,
     /// The names of the skills that load before this one.
     pub dependencies: Vec<String>,
-    #[deprecated(note = "rename:location")]
-    pub home: Home,
+    pub location: SkillLocation,
     /// The git repository that the skill came from, if any.
-    pub origin: Option<Source>,
+    pub origin: Option<GitSource>,
     /// The name of its `SKILL.md`, in the letter case that it has on disk.
     pub(crate) file_name: String,
     pub(crate) fields: Fields,
@@ -37,16 +35,15 @@ pub struct Found {
 
 /// A skill that was not loaded, or something in a folder of skills that was ignored.
 #[derive(Clone, Debug)]
-#[deprecated(note = "rename:SkillProblem")]
-pub struct Problem {
+pub struct SkillProblem {
     pub path: PathBuf,
     pub message: String,
     /// Whether a skill was left out because of this problem.
     pub is_fatal: bool,
 }
 
-impl Found {
-    pub(crate) fn read(location: Home, file_name: String) -> Result<Found, SkillError> {
+impl DiscoveredSkill {
+    pub(crate) fn read(location: SkillLocation, file_name: String) -> Result<DiscoveredSkill, SkillError> {
         let text = location.read(&file_name).map_err(SkillError::new)?;
         let (fields, body) = frontmatter::split(&text)?;
         let body_start = text.len() - body.len();
@@ -56,11 +53,11 @@ impl Found {
         let description = frontmatter::text(&fields, "description")
             .ok_or_else(|| SkillError::new("its frontmatter has no `description`"))?;
         let dependencies = declared::dependencies(&fields);
-        Ok(Found {
+        Ok(DiscoveredSkill {
             name,
             description,
             dependencies,
-            home: location,
+            location: location,
             origin: None,
             file_name,
             fields,
@@ -76,7 +73,7 @@ impl Found {
 
     /// A `dependencies` list that names software packages is ignored as a whole. This returns a warning if
     /// such a list also names a skill, which therefore does not load.
-    pub fn ignored_dependency(&self, is_skill: impl Fn(&str) -> bool) -> Option<Problem> {
+    pub fn ignored_dependency(&self, is_skill: impl Fn(&str) -> bool) -> Option<SkillProblem> {
         if !declared::lists_packages(&self.fields) {
             return None;
         }
@@ -86,12 +83,11 @@ impl Found {
             "the skill `{name}` does not load with it, because its `dependencies` lists software too. Move \
              that to `compatibility`"
         );
-        Some(Problem { path: self.home.path().join(&self.file_name), message, is_fatal: false })
+        Some(SkillProblem { path: self.location.path().join(&self.file_name), message, is_fatal: false })
     }
 
     /// If `path` is the skill's `SKILL.md`, returns that file's text with its `name` field set to `name`.
-    #[deprecated(note = "rename:text_with_name")]
-    pub fn renamed(&self, path: &str, name: &str) -> Option<String> {
+    pub fn text_with_name(&self, path: &str, name: &str) -> Option<String> {
         if path != self.file_name {
             return None;
         }
@@ -121,16 +117,16 @@ impl Found {
             dependencies: self.dependencies.clone(),
             allowed_tools: declared::allowed_tools(&self.fields),
             allowed_domains: declared::allowed_domains(&self.fields)?,
-            input: declared::schema(&self.fields, "input", &self.home)?,
-            output: declared::schema(&self.fields, "output", &self.home)?,
+            input: declared::schema(&self.fields, "input", &self.location)?,
+            output: declared::schema(&self.fields, "output", &self.location)?,
             files: Default::default(),
         };
         let mut total_bytes = 0;
-        for path in self.home.list() {
+        for path in self.location.list() {
             if path == self.file_name || path.starts_with("tests/") {
                 continue;
             }
-            let Ok(text) = self.home.read(&path) else { continue };
+            let Ok(text) = self.location.read(&path) else { continue };
             total_bytes += text.len();
             if total_bytes > MAX_SKILL_BYTES {
                 return Err(SkillError::new("its folder holds more than 16 MiB of text"));

@@ -1,22 +1,21 @@
 //! Reads the test cases of a skill or of a whole cluster, from `tests/test_cases.yaml` and from pairs of
 //! files in a skill's `examples/`.
 
-use crate::diagnostic::{Diagnostics, KeyPath, Report};
+use crate::diagnostic::{DiagnosticReport, Diagnostics, KeyPath};
 use crate::file::{TextOr, optional_keys};
 use crate::shape::{deserialize_tree, schema_of};
 use crate::yaml::parse_yaml;
 use convoke_core::schema::Schema;
 use convoke_core::template::Expression;
 use convoke_core::{Secrets, State, value};
-use convoke_skills::Home;
+use convoke_skills::SkillLocation;
 use regex::Regex;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
 /// Where the test cases are, relative to a skill's folder or to the cluster file's.
-#[deprecated(note = "rename:CASES_FILE")]
-pub const FILE: &str = "tests/test_cases.yaml";
+pub const CASES_FILE: &str = "tests/test_cases.yaml";
 
 /// The names that an `expr` expectation can read.
 const EXPRESSION_NAMES: [&str; 6] = ["input", "output", "error", "calls", "usage", "artifacts"];
@@ -74,17 +73,15 @@ optional_keys! {
 
 /// The checked test cases of one skill or one file.
 #[derive(Debug, Default)]
-#[deprecated(note = "rename:EvalSuite")]
-pub struct Suite {
+pub struct EvalSuite {
     /// For a skill, the tools to test it with.
     pub tools: Option<Vec<String>>,
-    pub cases: Vec<Case>,
+    pub cases: Vec<EvalCase>,
 }
 
 /// One request, and what must be true of the run that it starts.
 #[derive(Clone, Debug)]
-#[deprecated(note = "rename:EvalCase")]
-pub struct Case {
+pub struct EvalCase {
     pub name: String,
     pub input: Value,
     /// The agent or workflow to run, if it is not the entry.
@@ -103,11 +100,9 @@ pub enum Expectation {
     /// A text in the answer.
     Keyword(String, bool),
     /// A call to this tool.
-    #[deprecated(note = "rename:ToolCall")]
-    Call(String, bool),
+    ToolCall(String, bool),
     /// A model's loading of this skill.
-    #[deprecated(note = "rename:SkillLoaded")]
-    Picked(String, bool),
+    SkillLoaded(String, bool),
     /// The answer matches this regular expression.
     Pattern(Regex),
     /// The answer matches this JSON Schema.
@@ -135,28 +130,27 @@ enum ExpectationError {
     InvalidSchema(String),
 }
 
-impl Case {
+impl EvalCase {
     /// Whether the case tests which skills the model chooses to load.
-    #[deprecated(note = "rename:tests_skill_selection")]
-    pub fn asks_for_pick(&self) -> bool {
-        self.expectations.iter().any(|expectation| matches!(expectation, Expectation::Picked(..)))
+    pub fn tests_skill_selection(&self) -> bool {
+        self.expectations.iter().any(|expectation| matches!(expectation, Expectation::SkillLoaded(..)))
     }
 }
 
-impl Suite {
+impl EvalSuite {
     /// Reads a skill's file of test cases, and then adds a case for each of its examples.
-    pub fn of_skill(skill: &str, location: &Home) -> Result<Suite, Report> {
+    pub fn of_skill(skill: &str, location: &SkillLocation) -> Result<EvalSuite, DiagnosticReport> {
         let files = location.list();
         let is_cases_file =
-            |path: &str| path.to_lowercase().replace('-', "_").replace(".yml", ".yaml") == FILE;
+            |path: &str| path.to_lowercase().replace('-', "_").replace(".yml", ".yaml") == CASES_FILE;
         let mut suite = match files.iter().find(|path| is_cases_file(path)) {
-            Some(path) => Suite::read(location, path, Some(skill))?,
-            None => Suite::default(),
+            Some(path) => EvalSuite::read(location, path, Some(skill))?,
+            None => EvalSuite::default(),
         };
         for input_file in &files {
             let Some(answer_file) = find_answer_file(input_file, &files) else { continue };
             let expectations = vec![Expectation::Like(read_example(location, answer_file)?)];
-            suite.cases.push(Case {
+            suite.cases.push(EvalCase {
                 name: input_file.clone(),
                 input: read_example(location, input_file)?,
                 to: None,
@@ -170,18 +164,22 @@ impl Suite {
 
     /// Splits the cases, in order, into groups that have the same answer file. Each group is run with that
     /// file hidden from the model.
-    pub fn by_answer_file(&self) -> impl Iterator<Item = (Option<String>, Suite)> {
+    pub fn by_answer_file(&self) -> impl Iterator<Item = (Option<String>, EvalSuite)> {
         let groups = self.cases.chunk_by(|a, b| a.answer_file == b.answer_file);
         groups.map(|cases| {
-            (cases[0].answer_file.clone(), Suite { tools: self.tools.clone(), cases: cases.to_vec() })
+            (cases[0].answer_file.clone(), EvalSuite { tools: self.tools.clone(), cases: cases.to_vec() })
         })
     }
 
     /// Reads a file of test cases. `skill` is set if the file belongs to a skill, which `picked: true` and
     /// `picked: false` then refer to.
-    pub fn read(location: &Home, path: &str, skill: Option<&str>) -> Result<Suite, Report> {
+    pub fn read(
+        location: &SkillLocation,
+        path: &str,
+        skill: Option<&str>,
+    ) -> Result<EvalSuite, DiagnosticReport> {
         let full_path = location.path().join(path);
-        let text = location.read(path).map_err(|error| Report::unreadable(&full_path, error))?;
+        let text = location.read(path).map_err(|error| DiagnosticReport::unreadable(&full_path, error))?;
         let mut diagnostics = Diagnostics::new(&full_path, text);
         let file: CasesFile = match diagnostics.parse() {
             Some(tree) => deserialize_tree(&tree, &schema_of::<CasesFile>(), &mut diagnostics),
@@ -193,16 +191,16 @@ impl Suite {
         if reader.diagnostics.has_errors() {
             return Err(reader.diagnostics.report(&Secrets::default()));
         }
-        Ok(Suite { tools: file.tools, cases })
+        Ok(EvalSuite { tools: file.tools, cases })
     }
 }
 
 /// Reads an example's input or answer, as JSON if the file is a `.json` one and otherwise as text.
-fn read_example(location: &Home, path: &str) -> Result<Value, Report> {
+fn read_example(location: &SkillLocation, path: &str) -> Result<Value, DiagnosticReport> {
     let full_path = location.path().join(path);
-    let text = location.read(path).map_err(|error| Report::unreadable(&full_path, error))?;
+    let text = location.read(path).map_err(|error| DiagnosticReport::unreadable(&full_path, error))?;
     if path.ends_with(".json") {
-        value::parse(&text).map_err(|error| Report::unreadable(&full_path, error))
+        value::parse(&text).map_err(|error| DiagnosticReport::unreadable(&full_path, error))
     } else {
         Ok(text.trim().into())
     }
@@ -221,13 +219,13 @@ fn find_answer_file<'a>(path: &str, files: &'a [String]) -> Option<&'a String> {
 
 /// Checks the cases of one file.
 struct CaseReader<'a> {
-    location: &'a Home,
+    location: &'a SkillLocation,
     skill: Option<&'a str>,
     diagnostics: Diagnostics,
 }
 
 impl CaseReader<'_> {
-    fn build_case(&mut self, raw: RawCase, index: usize) -> Case {
+    fn build_case(&mut self, raw: RawCase, index: usize) -> EvalCase {
         let at = KeyPath::default().key("cases").key(index);
         if raw.input.is_none() && self.skill.is_some() {
             self.diagnostics.incomplete(
@@ -258,7 +256,7 @@ impl CaseReader<'_> {
                 "Add `expect`, with `contains` or at least `state: completed`.",
             );
         }
-        Case {
+        EvalCase {
             name: raw.name.unwrap_or_else(|| format!("case {}", index + 1)),
             input: raw.input.unwrap_or_default(),
             to: raw.to,
@@ -274,7 +272,7 @@ impl CaseReader<'_> {
             all.push(Expectation::Keyword(text, is_required));
         }
         for (tool, is_required) in required_then_forbidden(raw.calls, raw.never_calls) {
-            all.push(Expectation::Call(tool.trim().into(), is_required));
+            all.push(Expectation::ToolCall(tool.trim().into(), is_required));
         }
         all.extend(raw.like.map(Expectation::Like));
         let mut add = |at: KeyPath, result: Result<Expectation, ExpectationError>| match result {
@@ -313,10 +311,10 @@ fn skill_expectation(
     own_skill: Option<&str>,
 ) -> Result<Expectation, ExpectationError> {
     match (name.trim().to_lowercase().as_str(), own_skill) {
-        ("true" | "yes", Some(skill)) => Ok(Expectation::Picked(skill.into(), is_required)),
-        ("false" | "no", Some(skill)) => Ok(Expectation::Picked(skill.into(), !is_required)),
+        ("true" | "yes", Some(skill)) => Ok(Expectation::SkillLoaded(skill.into(), is_required)),
+        ("false" | "no", Some(skill)) => Ok(Expectation::SkillLoaded(skill.into(), !is_required)),
         ("true" | "false", None) => Err(ExpectationError::NoSkillNamed),
-        _ => Ok(Expectation::Picked(name.trim().into(), is_required)),
+        _ => Ok(Expectation::SkillLoaded(name.trim().into(), is_required)),
     }
 }
 
@@ -340,7 +338,7 @@ fn expression_expectation(source: &str) -> Result<Expectation, ExpectationError>
 
 fn schema_expectation(
     raw: TextOr<Map<String, Value>>,
-    location: &Home,
+    location: &SkillLocation,
 ) -> Result<Expectation, ExpectationError> {
     fn invalid(reason: impl ToString) -> ExpectationError {
         ExpectationError::InvalidSchema(reason.to_string())
@@ -352,8 +350,8 @@ fn schema_expectation(
             parse_yaml(&text).map_err(invalid)?.to_json()
         }
     };
-    let schema = Schema::new(value::bounded(json).map_err(invalid)?);
-    if let Some(reason) = schema.fault() {
+    let schema = Schema::new(value::check_depth(json).map_err(invalid)?);
+    if let Some(reason) = schema.compile_error() {
         return Err(invalid(reason));
     }
     Ok(Expectation::Schema(schema))

@@ -1,20 +1,19 @@
 //! The result of loading a cluster file.
 
-use crate::diagnostic::{Diagnostics, Report};
-use crate::service::{Service, Trigger};
+use crate::diagnostic::{DiagnosticReport, Diagnostics};
+use crate::service::{ServiceSettings, Trigger};
 use convoke_core::definition::Definitions;
 use convoke_core::provider::Wire;
-use convoke_core::settings::{Model, Peer, Server};
+use convoke_core::settings::{Model, RemoteAgentSettings, Server};
 use convoke_core::{Secrets, Today};
-use convoke_skills::{Problem, SkillCatalog};
+use convoke_skills::{SkillCatalog, SkillProblem};
 use indexmap::IndexMap;
 use jiff::tz::TimeZone;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 /// The caller that the command line acts as. Everyone who can open the store's folder is this one caller.
-#[deprecated(note = "rename:LOCAL_CALLER")]
-pub const LOCAL: &str = "local";
+pub const LOCAL_CALLER: &str = "local";
 
 /// A cluster file that has passed its checks. The default value is an empty cluster, which is enough to bring
 /// a run to an end.
@@ -35,21 +34,20 @@ pub struct Cluster {
     /// The MCP servers that are not disabled.
     pub servers: IndexMap<String, Server>,
     /// The connection settings of the remote agents.
-    pub peers: IndexMap<String, Peer>,
+    pub peers: IndexMap<String, RemoteAgentSettings>,
     /// The agents and workflows that can be called over A2A and MCP, with the entry first.
     pub exposed: Vec<String>,
     pub triggers: IndexMap<String, Trigger>,
     /// The settings of `convoke serve`.
-    pub service: Service,
+    pub service: ServiceSettings,
     /// Set if the `server` section uses an unset variable. `service` then holds only defaults, and must not
     /// be used to serve.
-    #[deprecated(note = "rename:service_error")]
-    pub service_fault: Option<String>,
+    pub service_error: Option<String>,
     /// The values to mask in everything that is stored or shown.
     pub secrets: Secrets,
     /// Every skill that was found, whether or not an agent has it.
     pub skills: SkillCatalog,
-    pub skill_problems: Vec<Problem>,
+    pub skill_problems: Vec<SkillProblem>,
     pub(crate) diagnostics: Diagnostics,
 }
 
@@ -75,7 +73,7 @@ impl Cluster {
     }
 
     /// The warnings from loading the file.
-    pub fn report(&self) -> Report {
+    pub fn report(&self) -> DiagnosticReport {
         self.diagnostics.report(&self.secrets)
     }
 }

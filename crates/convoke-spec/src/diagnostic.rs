@@ -40,8 +40,7 @@ pub struct Diagnostic {
 /// Every problem in a file, in the order of their positions. It prints with excerpts of the file, in which
 /// secrets are masked.
 #[derive(Clone, Debug)]
-#[deprecated(note = "rename:DiagnosticReport")]
-pub struct Report {
+pub struct DiagnosticReport {
     pub diagnostics: Vec<Diagnostic>,
     source: Arc<String>,
 }
@@ -219,7 +218,7 @@ impl Diagnostics {
     }
 
     /// Returns the problems so far, with `secrets` masked in the messages and in the excerpts.
-    pub(crate) fn report(&self, secrets: &Secrets) -> Report {
+    pub(crate) fn report(&self, secrets: &Secrets) -> DiagnosticReport {
         let mut diagnostics: Vec<_> = self.entries.iter().map(|(_, diagnostic)| diagnostic.clone()).collect();
         diagnostics.sort_by_key(|diagnostic| diagnostic.span.start);
         for diagnostic in &mut diagnostics {
@@ -227,7 +226,7 @@ impl Diagnostics {
             diagnostic.help = diagnostic.help.take().map(|help| secrets.mask(help));
         }
         let source = hide_literal_secrets(&secrets.mask_in_place(self.text.to_string()));
-        Report { diagnostics, source: source.into() }
+        DiagnosticReport { diagnostics, source: source.into() }
     }
 }
 
@@ -314,9 +313,9 @@ pub(crate) fn suggestion<'a>(name: &str, known: impl IntoIterator<Item = &'a str
     }
 }
 
-impl Report {
+impl DiagnosticReport {
     /// The report for a file that cannot be read at all.
-    pub(crate) fn unreadable(path: &Path, reason: impl fmt::Display) -> Report {
+    pub(crate) fn unreadable(path: &Path, reason: impl fmt::Display) -> DiagnosticReport {
         let mut diagnostics = Diagnostics::new(path, String::new());
         let is_missing_cluster_file =
             !path.exists() && path.file_stem().is_some_and(|name| name != "test_cases");
@@ -334,7 +333,7 @@ impl Report {
     }
 }
 
-impl fmt::Display for Report {
+impl fmt::Display for DiagnosticReport {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut theme = GraphicalTheme::unicode_nocolor();
         theme.characters.error = "error:".into();
@@ -363,4 +362,4 @@ impl fmt::Display for Report {
     }
 }
 
-impl std::error::Error for Report {}
+impl std::error::Error for DiagnosticReport {}

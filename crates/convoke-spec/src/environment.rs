@@ -4,7 +4,7 @@
 use crate::diagnostic::{Diagnostics, KeyPath};
 use crate::dotenv::read_dotenv;
 use crate::file::REMOTE_AGENT_KEYS;
-use crate::options::Options;
+use crate::options::LoadOptions;
 use crate::secrecy::{Sensitivity, is_placeholder, secrets_in, sounds_secret, url_secrets};
 use crate::yaml::{Node, NodeKind, normalize_key};
 use convoke_core::Secrets;
@@ -33,7 +33,7 @@ pub(crate) struct Environment {
 }
 
 impl Environment {
-    pub(crate) fn read(folder: &Path, options: &Options, diagnostics: &mut Diagnostics) -> Environment {
+    pub(crate) fn read(folder: &Path, options: &LoadOptions, diagnostics: &mut Diagnostics) -> Environment {
         let path = folder.join(".env");
         let dotenv = read_dotenv(&path).unwrap_or_else(|reason| {
             diagnostics.error(&KeyPath::default(), format!("cannot read {}: {reason}", path.display()), None);

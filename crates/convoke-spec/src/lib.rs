@@ -26,8 +26,8 @@ mod shape;
 mod text_file;
 mod yaml;
 
-pub use crate::cluster::{Cluster, LOCAL};
-pub use crate::diagnostic::{Diagnostic, Report, Severity};
+pub use crate::cluster::{Cluster, LOCAL_CALLER};
+pub use crate::diagnostic::{Diagnostic, DiagnosticReport, Severity};
 pub use crate::file::{DurationError, parse_duration};
-pub use crate::load::{declared_name, has_siblings, locate, schema};
-pub use crate::options::{Focus, Options, Trial};
+pub use crate::load::{declared_name, has_sibling_cluster_files, locate_cluster_file, schema};
+pub use crate::options::{LoadOptions, LoadPurpose, SkillUnderTest};

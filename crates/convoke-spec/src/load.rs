@@ -2,10 +2,10 @@
 
 use crate::check::{build_cluster, check_against_tools};
 use crate::cluster::Cluster;
-use crate::diagnostic::{Diagnostics, KeyPath, Report};
+use crate::diagnostic::{DiagnosticReport, Diagnostics, KeyPath};
 use crate::environment::Environment;
 use crate::file::ClusterFile;
-use crate::options::{Focus, Options};
+use crate::options::{LoadOptions, LoadPurpose};
 use crate::pasted::normalize_servers;
 use crate::shape::{deserialize_tree, schema_of};
 use crate::text_file::read_text;
@@ -19,15 +19,15 @@ use std::sync::LazyLock;
 impl Cluster {
     /// Loads and checks the cluster file at `path`, or the one in that folder. On an error, the report holds
     /// every problem that was found.
-    pub fn load(path: &Path, options: &Options) -> Result<Cluster, Report> {
-        let path = locate(path);
+    pub fn load(path: &Path, options: &LoadOptions) -> Result<Cluster, DiagnosticReport> {
+        let path = locate_cluster_file(path);
         let folder = std::path::absolute(&path)
             .ok()
             .and_then(|path| Some(path.parent()?.to_owned()))
             .unwrap_or_default();
         // The skill commands work without a cluster file, on a `skills` folder if there is one.
-        let text = if path.exists() || matches!(options.focus, Focus::Team) {
-            read_text(&path).map_err(|error| Report::unreadable(&path, error))?
+        let text = if path.exists() || matches!(options.purpose, LoadPurpose::Team) {
+            read_text(&path).map_err(|error| DiagnosticReport::unreadable(&path, error))?
         } else if folder.join("skills").is_dir() {
             "skills: [skills]".into()
         } else {
@@ -45,8 +45,7 @@ impl Cluster {
 
     /// The warnings from loading, and the problems that show only once the MCP servers have listed their
     /// tools. `failed` holds the name and the error of each server that could not list them.
-    #[deprecated(note = "rename:report_with_tools")]
-    pub fn report_with(&self, catalog: &Catalog, failed: &[(String, String)]) -> Report {
+    pub fn report_with_tools(&self, catalog: &Catalog, failed: &[(String, String)]) -> DiagnosticReport {
         let mut diagnostics = self.diagnostics.clone();
         for (server, error) in failed {
             diagnostics.warn(
@@ -67,8 +66,7 @@ pub fn schema() -> &'static Value {
 }
 
 /// Returns `path` itself or, if it is a folder, the path of the cluster file in it.
-#[deprecated(note = "rename:locate_cluster_file")]
-pub fn locate(path: &Path) -> PathBuf {
+pub fn locate_cluster_file(path: &Path) -> PathBuf {
     if !path.is_dir() {
         return path.into();
     }
@@ -86,8 +84,7 @@ pub fn declared_name(path: &Path) -> Option<String> {
 }
 
 /// Whether there is another cluster file in the same folder as this one.
-#[deprecated(note = "rename:has_sibling_cluster_files")]
-pub fn has_siblings(path: &Path) -> bool {
+pub fn has_sibling_cluster_files(path: &Path) -> bool {
     let Ok(path) = path.canonicalize() else { return false };
     let Ok(entries) = std::fs::read_dir(path.with_file_name("")) else { return false };
     entries

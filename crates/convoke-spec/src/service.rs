@@ -10,8 +10,7 @@ use std::path::PathBuf;
 
 /// The `server` section with its defaults filled in. `file::ServeSettings` documents each key.
 #[derive(Clone)]
-#[deprecated(note = "rename:ServiceSettings")]
-pub struct Service {
+pub struct ServiceSettings {
     pub listen: String,
     /// The public URL, without a trailing slash.
     pub url: Option<String>,
@@ -25,13 +24,13 @@ pub struct Service {
     pub probe: Millis,
     pub allow: Vec<String>,
     pub direct_replies: bool,
-    pub jwt: Option<Jwt>,
-    pub tls: Option<Tls>,
+    pub jwt: Option<JwtSettings>,
+    pub tls: Option<TlsSettings>,
 }
 
-impl Default for Service {
-    fn default() -> Service {
-        Service {
+impl Default for ServiceSettings {
+    fn default() -> ServiceSettings {
+        ServiceSettings {
             listen: "127.0.0.1:8700".into(),
             url: None,
             hosts: Vec::new(),
@@ -51,33 +50,28 @@ impl Default for Service {
 
 /// How callers' JSON Web Tokens are verified.
 #[derive(Clone)]
-#[deprecated(note = "rename:JwtSettings")]
-pub struct Jwt {
+pub struct JwtSettings {
     pub issuer: String,
     pub audience: String,
-    pub keys: Keys,
+    pub keys: JwtKeys,
 }
 
 /// The keys that verify a token's signature.
 #[derive(Clone)]
-#[deprecated(note = "rename:JwtKeys")]
-pub enum Keys {
+pub enum JwtKeys {
     /// A public key, as PEM text.
     Pem(String),
     /// A shared secret.
     Secret(String),
     /// The URL of a JSON Web Key Set.
-    #[deprecated(note = "rename:JwksUrl")]
-    SetAt(String),
+    JwksUrl(String),
     /// A JSON Web Key Set, as JSON text.
-    #[deprecated(note = "rename:Jwks")]
-    Set(String),
+    Jwks(String),
 }
 
 /// The paths of the PEM files for HTTPS.
 #[derive(Clone, PartialEq, Eq)]
-#[deprecated(note = "rename:TlsSettings")]
-pub struct Tls {
+pub struct TlsSettings {
     pub cert: PathBuf,
     pub key: PathBuf,
     /// If this is set, every client must have a certificate from this authority.
@@ -90,13 +84,12 @@ pub struct Trigger {
     /// The agent or workflow to run.
     pub to: String,
     pub input: Template,
-    pub cause: Cause,
+    pub cause: TriggerCause,
 }
 
 /// What fires a trigger.
 #[derive(Clone)]
-#[deprecated(note = "rename:TriggerCause")]
-pub enum Cause {
+pub enum TriggerCause {
     Cron(Box<Schedule>),
     /// An event of this name.
     Event(String),
@@ -117,8 +110,7 @@ pub struct Schedule {
 
 impl Schedule {
     /// Returns the latest tick at or before `time`, and that tick in RFC 3339 in the trigger's time zone.
-    #[deprecated(note = "rename:latest_tick")]
-    pub fn latest(&self, time: Time) -> Option<(Time, String)> {
+    pub fn latest_tick(&self, time: Time) -> Option<(Time, String)> {
         let time =
             Timestamp::from_second(time.0.div_euclid(1_000)).ok()?.to_zoned_datetime(self.zone.clone());
         let tick = self.cron.find_previous_occurrence(&time, true).ok()?;
@@ -149,7 +141,7 @@ mod tests {
         let mut seen = Vec::new();
         let mut last = Time(start);
         for (tick, written) in
-            (0..2 * 24 * 60).filter_map(|minute| schedule.latest(Time(start + minute * 60_000 + 500)))
+            (0..2 * 24 * 60).filter_map(|minute| schedule.latest_tick(Time(start + minute * 60_000 + 500)))
         {
             if tick > last {
                 last = tick;

@@ -3,10 +3,10 @@
 use convoke_core::definition::Definitions;
 use convoke_core::provider::Wire;
 use convoke_core::settings::Transport;
-use convoke_spec::{Cluster, Options, Report};
+use convoke_spec::{Cluster, DiagnosticReport, LoadOptions};
 use std::fs;
 
-fn load_with(files: &[(&str, &[u8])], model: Option<&str>) -> Result<Cluster, Report> {
+fn load_with(files: &[(&str, &[u8])], model: Option<&str>) -> Result<Cluster, DiagnosticReport> {
     let folder = tempfile::tempdir().expect("a temporary folder");
     for (name, bytes) in files {
         let path = folder.path().join(name);
@@ -18,15 +18,18 @@ fn load_with(files: &[(&str, &[u8])], model: Option<&str>) -> Result<Cluster, Re
     let variables = [("GIVEN", "given-secret"), ("CONVOKE_MODEL", "local")]
         .map(|(name, value)| (name.into(), value.into()))
         .into();
-    Cluster::load(folder.path(), &Options { model: model.map(Into::into), variables, ..Options::default() })
+    Cluster::load(
+        folder.path(),
+        &LoadOptions { model: model.map(Into::into), variables, ..LoadOptions::default() },
+    )
 }
 
-fn load(yaml: &str) -> Result<Cluster, Report> {
+fn load(yaml: &str) -> Result<Cluster, DiagnosticReport> {
     load_with(&[("cluster.yaml", yaml.as_bytes())], None)
 }
 
 /// Each error or warning as `line:column Severity message | help`.
-fn diagnostic_lines(loaded: Result<Cluster, Report>) -> Vec<String> {
+fn diagnostic_lines(loaded: Result<Cluster, DiagnosticReport>) -> Vec<String> {
     let report = loaded.map_or_else(|report| report, |cluster| cluster.report());
     let lines = report.diagnostics.into_iter().map(|diagnostic| {
         format!(

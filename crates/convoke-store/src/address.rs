@@ -33,8 +33,7 @@ impl Address {
     }
 
     /// The address as it may be printed: the folder, or the URL without its password.
-    #[deprecated(note = "rename:redacted")]
-    pub fn shown(&self) -> Result<String> {
+    pub fn redacted(&self) -> Result<String> {
         match self.server()? {
             Some(server) => Ok(server.to_string()),
             None => Ok(self.folder.display().to_string()),

@@ -5,7 +5,7 @@ use crate::db::{Db, text};
 use crate::journal::{EventType, Record, type_is_one_of};
 use crate::{Result, Store, clock};
 use convoke_core::tool::{Rule, ToolName};
-use convoke_core::{CallId, Event, Refusal, RunId, TaskId, Time, inbox::Ruling};
+use convoke_core::{CallId, Event, RefusalReason, RunId, TaskId, Time, inbox::InboxDecision};
 use serde::Serialize;
 use serde_json::Value;
 use std::collections::HashMap;
@@ -176,9 +176,9 @@ impl RunTrail {
             }
             Event::CallRefused { call, tool: Some(tool), args, why, message, by, .. } => {
                 let outcome = match why {
-                    Refusal::Denied => AuditOutcome::Denied,
-                    Refusal::Rejected => AuditOutcome::Rejected,
-                    Refusal::Expired => AuditOutcome::Expired,
+                    RefusalReason::Denied => AuditOutcome::Denied,
+                    RefusalReason::Rejected => AuditOutcome::Rejected,
+                    RefusalReason::Expired => AuditOutcome::Expired,
                     _ => AuditOutcome::Invalid,
                 };
                 self.calls.push(AuditedCall {
@@ -188,15 +188,17 @@ impl RunTrail {
                 });
             }
             Event::Asked { item, ask, .. } => {
-                if let convoke_core::inbox::Ask::Uncertain { call, .. } = &*ask {
+                if let convoke_core::inbox::InboxRequest::Uncertain { call, .. } = &*ask {
                     self.uncertain.extend(position_of(call).map(|position| (item, position)));
                 }
             }
-            Event::Decided { item, ruling, by, .. } => {
+            Event::Decided { item, decision: ruling, by, .. } => {
                 let outcome = match ruling {
-                    Ruling::Answered { .. } => AuditOutcome::Ok,
-                    Ruling::Rejected { .. } => AuditOutcome::Failed,
-                    Ruling::Approved { .. } | Ruling::Expired | Ruling::Withdrawn => return,
+                    InboxDecision::Answered { .. } => AuditOutcome::Ok,
+                    InboxDecision::Rejected { .. } => AuditOutcome::Failed,
+                    InboxDecision::Approved { .. } | InboxDecision::Expired | InboxDecision::Withdrawn => {
+                        return;
+                    }
                 };
                 if let Some(call) = self.uncertain.get(&item).map(|&position| &mut self.calls[position]) {
                     call.outcome = outcome;

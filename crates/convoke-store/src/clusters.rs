@@ -124,8 +124,7 @@ impl Store {
 
     /// Returns a handle for a cluster file that shares its folder with others. It does not claim a run that
     /// belongs to no cluster yet, because another file may have started that run.
-    #[deprecated(note = "rename:with_sibling_files")]
-    pub fn beside_other_files(self) -> Store {
+    pub fn with_sibling_files(self) -> Store {
         Store { has_sibling_files: true, ..self }
     }
 

@@ -5,7 +5,7 @@ use crate::append::Appender;
 use crate::clusters::{Access, accessible, check_own, in_cluster};
 use crate::db::{Db, Row, text};
 use crate::{Error, Result, Store, clock, decode};
-use convoke_core::inbox::{Ask, Kind, Ruling};
+use convoke_core::inbox::{InboxDecision, InboxItemKind, InboxRequest};
 use convoke_core::{CallId, Event, ItemId, RunId, State, TaskId, Time};
 use serde::{Deserialize, Serialize};
 use std::sync::Arc;
@@ -15,10 +15,9 @@ const DECIDED_BY_EXPIRY: &str = "expiry";
 
 /// One approval or question that waits for a person.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-#[deprecated(note = "rename:InboxItem")]
-pub struct Item {
+pub struct InboxItem {
     pub id: ItemId,
-    pub kind: Kind,
+    pub kind: InboxItemKind,
     pub run: RunId,
     pub task: TaskId,
     pub agent: String,
@@ -30,7 +29,7 @@ pub struct Item {
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub run_has_ended: bool,
     #[serde(flatten)]
-    pub ask: Arc<Ask>,
+    pub ask: Arc<InboxRequest>,
 }
 
 macro_rules! select_items {
@@ -46,7 +45,7 @@ macro_rules! select_items {
 
 impl Store {
     /// The open items of one run, or of all this cluster's. The oldest run comes first.
-    pub async fn inbox(&self, run: Option<&RunId>) -> Result<Vec<Item>> {
+    pub async fn inbox(&self, run: Option<&RunId>) -> Result<Vec<InboxItem>> {
         match run.cloned() {
             Some(run) => self.read(move |db| open_items_of_run(db, &run)).await,
             None => self.inbox_of(&Access::default()).await,
@@ -54,28 +53,27 @@ impl Store {
     }
 
     /// The open items of the runs that `access` may see.
-    pub async fn inbox_of(&self, access: &Access) -> Result<Vec<Item>> {
+    pub async fn inbox_of(&self, access: &Access) -> Result<Vec<InboxItem>> {
         let sql = select_items!("status = 'open' AND ", accessible!(), " ORDER BY inbox.run, inbox.seq");
         let params = access.params(self);
         self.read(move |db| db.map_rows(sql, &params, read_item)).await
     }
 
     /// The open items of this agent's tasks.
-    #[deprecated(note = "rename:inbox_of_agent")]
-    pub async fn asked_by(&self, agent: &str) -> Result<Vec<Item>> {
+    pub async fn inbox_of_agent(&self, agent: &str) -> Result<Vec<InboxItem>> {
         let sql = select_items!("status = 'open' AND events.agent = $2 AND ", in_cluster!());
         let params = (self.cluster(), agent.to_owned());
         self.read(move |db| db.map_rows(sql, &params, read_item)).await
     }
 
     /// The item, if it is still open.
-    pub async fn item(&self, id: &ItemId) -> Result<Item> {
+    pub async fn item(&self, id: &ItemId) -> Result<InboxItem> {
         let id = id.clone();
         self.read(move |db| open_item(db, &id)).await
     }
 
     /// Records the decision of the person `by`, and returns the item. Refused unless the item is open.
-    pub async fn decide(&self, id: &ItemId, ruling: Ruling, by: &str) -> Result<Item> {
+    pub async fn decide(&self, id: &ItemId, ruling: InboxDecision, by: &str) -> Result<InboxItem> {
         self.decide_by_message(id, ruling, by, None).await
     }
 
@@ -83,10 +81,10 @@ impl Store {
     pub async fn decide_by_message(
         &self,
         id: &ItemId,
-        ruling: Ruling,
+        ruling: InboxDecision,
         by: &str,
         message: Option<String>,
-    ) -> Result<Item> {
+    ) -> Result<InboxItem> {
         let cluster = self.cluster();
         let id = id.clone();
         let by = by.to_owned();
@@ -96,7 +94,7 @@ impl Store {
             let item = open_item(db, &id)?;
             check_own(db, &cluster, &item.run)?;
             let state: Option<String> = db.value("SELECT state FROM runs WHERE id = $1", [item.run.as_str()])?;
-            if state.as_deref() == Some(State::Canceled.as_str()) && matches!(ruling, Ruling::Approved { .. }) {
+            if state.as_deref() == Some(State::Canceled.as_str()) && matches!(ruling, InboxDecision::Approved { .. }) {
                 return Err(Error::Refused(format!(
                     "{id} is still open, because its run is canceled and sends nothing. To send it again, first \
                      run `convoke retry {}`",
@@ -110,7 +108,7 @@ impl Store {
                 )));
             }
             item.ask
-                .admits(&ruling)
+                .check_decision(&ruling)
                 .map_err(|why| Error::Refused(format!("{id} is still open, because {why}")))?;
             record_decision(&mut journal, &id, ruling.clone(), by.clone(), message.clone())?;
             journal.finish()?;
@@ -120,7 +118,7 @@ impl Store {
     }
 }
 
-pub(crate) fn open_items_of_run(db: &Db, run: &RunId) -> Result<Vec<Item>> {
+pub(crate) fn open_items_of_run(db: &Db, run: &RunId) -> Result<Vec<InboxItem>> {
     db.map_rows(
         select_items!("status = 'open' AND inbox.run = $1 ORDER BY inbox.seq"),
         [run.as_str()],
@@ -129,7 +127,7 @@ pub(crate) fn open_items_of_run(db: &Db, run: &RunId) -> Result<Vec<Item>> {
 }
 
 /// Returns the item if it is open, and otherwise a refusal that says what became of it.
-fn open_item(db: &Db, id: &ItemId) -> Result<Item> {
+fn open_item(db: &Db, id: &ItemId) -> Result<InboxItem> {
     let read = |row: &Row| {
         if text(row, "status")? == "open" {
             return read_item(row).map(Some);
@@ -145,11 +143,11 @@ fn open_item(db: &Db, id: &ItemId) -> Result<Item> {
         .ok_or_else(|| Error::Refused(format!("there is no item `{id}`. `convoke inbox` lists them")))
 }
 
-fn read_item(row: &Row) -> Result<Item> {
+fn read_item(row: &Row) -> Result<InboxItem> {
     let Event::Asked { item: id, ask, .. } = decode(text(row, "body")?)? else {
         return Err(Error::Damaged("an inbox item has no question".into()));
     };
-    Ok(Item {
+    Ok(InboxItem {
         id,
         kind: ask.kind(),
         run: RunId::new(text(row, "run")?),
@@ -165,33 +163,35 @@ fn read_item(row: &Row) -> Result<Item> {
 fn record_decision(
     journal: &mut Appender,
     id: &ItemId,
-    ruling: Ruling,
+    ruling: InboxDecision,
     by: String,
     message: Option<String>,
 ) -> Result<()> {
     let sql = "UPDATE inbox SET status = 'decided', decided_by = $2 WHERE id = $1 AND status = 'open'
         RETURNING task";
     match journal.db.values::<String>(sql, (id.as_str(), &by))?.pop() {
-        Some(task) => journal
-            .append_external(TaskId::new(task), Event::Decided { item: id.clone(), ruling, by, message }),
+        Some(task) => journal.append_external(
+            TaskId::new(task),
+            Event::Decided { item: id.clone(), decision: ruling, by, message },
+        ),
         None => Ok(()),
     }
 }
 
 /// Marks the item as expired, unless a person has already decided it.
 pub(crate) fn expire(journal: &mut Appender, id: &ItemId) -> Result<()> {
-    record_decision(journal, id, Ruling::Expired, DECIDED_BY_EXPIRY.into(), None)
+    record_decision(journal, id, InboxDecision::Expired, DECIDED_BY_EXPIRY.into(), None)
 }
 
 pub(crate) fn add_item(
     journal: &Appender,
     task: &TaskId,
     id: &ItemId,
-    ask: &Ask,
+    ask: &InboxRequest,
     expires: Option<Time>,
 ) -> Result<()> {
     let call = match ask {
-        Ask::Call { call, .. } | Ask::Form { call, .. } => Some(call.as_str()),
+        InboxRequest::Call { call, .. } | InboxRequest::Form { call, .. } => Some(call.as_str()),
         _ => None,
     };
     let row = (

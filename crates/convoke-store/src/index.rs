@@ -7,7 +7,7 @@ use crate::locks;
 use crate::memory;
 use crate::signals;
 use crate::{Result, encode};
-use convoke_core::{Artifact, CacheEntry, Ending, Event, Failure, State, TaskId, Usage};
+use convoke_core::{Artifact, CacheEntry, Event, Failure, State, TaskId, TaskOutcome, Usage};
 
 impl Appender<'_> {
     pub(crate) fn index(&mut self, task: &TaskId, event: &Event) -> Result<()> {
@@ -144,7 +144,7 @@ impl Appender<'_> {
     fn end_task(
         &mut self,
         task: &TaskId,
-        ending: &Ending,
+        ending: &TaskOutcome,
         artifacts: &[Artifact],
         cache: Option<&CacheEntry>,
     ) -> Result<()> {

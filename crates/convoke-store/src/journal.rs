@@ -43,20 +43,18 @@ impl Record {
 impl Store {
     /// The run's events after `seq`.
     pub async fn events(&self, run: &RunId, seq: i64) -> Result<Vec<Record>> {
-        self.some_events(run, seq, u32::MAX).await
+        self.events_page(run, seq, u32::MAX).await
     }
 
     /// At most `limit` of the run's events after `seq`.
-    #[deprecated(note = "rename:events_page")]
-    pub async fn some_events(&self, run: &RunId, seq: i64, limit: u32) -> Result<Vec<Record>> {
+    pub async fn events_page(&self, run: &RunId, seq: i64, limit: u32) -> Result<Vec<Record>> {
         let sql = "SELECT * FROM events WHERE run = $1 AND seq > $2 ORDER BY seq LIMIT $3";
         self.read_records(sql, (run.to_string(), seq, limit)).await
     }
 
     /// The events in a range that may change the run's status as its caller sees it: external events, new inbox
     /// items, and the changes of the root task's state.
-    #[deprecated(note = "rename:status_events")]
-    pub async fn milestones(&self, run: &RunId, after: i64, until: i64) -> Result<Vec<Record>> {
+    pub async fn status_events(&self, run: &RunId, after: i64, until: i64) -> Result<Vec<Record>> {
         let run = run.clone();
         self.read(move |db| {
             let types =
@@ -114,8 +112,7 @@ impl Store {
     }
 
     /// The run's external events after `seq`.
-    #[deprecated(note = "rename:external_events")]
-    pub async fn mail(&self, run: &RunId, seq: i64) -> Result<Vec<Record>> {
+    pub async fn external_events(&self, run: &RunId, seq: i64) -> Result<Vec<Record>> {
         let run = run.clone();
         self.read(move |db| read_external_events(db, &run, seq)).await
     }

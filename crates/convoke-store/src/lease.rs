@@ -12,8 +12,8 @@ use crate::error::unknown_run;
 use crate::inbox;
 use crate::journal::{EventType, Record, read_external_events, read_records, type_is_one_of};
 use crate::owner::Liveness;
-use crate::roster::Roster;
-use crate::snapshots::Kept;
+use crate::roster::WorkerRegistry;
+use crate::snapshots::DefinitionSnapshot;
 use crate::{Error, Result, Store, encode, now};
 use convoke_core::{Event, ItemId, RunId, TaskId, Time};
 
@@ -58,8 +58,7 @@ pub struct Commit {
 
 /// Why the owner is releasing a run that has not ended.
 #[derive(Debug, Default)]
-#[deprecated(note = "rename:ReleaseReason")]
-pub struct Pause {
+pub struct ReleaseReason {
     /// Only a person's decision can move the run.
     pub needs_person: bool,
     /// When the run becomes due, unless an external event arrives first.
@@ -110,8 +109,7 @@ impl Lease {
     }
 
     /// Waits until the run may have external events that the owner has not read.
-    #[deprecated(note = "rename:wait_for_wakeup")]
-    pub async fn rung(&self) {
+    pub async fn wait_for_wakeup(&self) {
         match &self.wakeup {
             Some(wakeup) => wakeup.notify.notified().await,
             None => std::future::pending().await,
@@ -181,11 +179,11 @@ impl Store {
     }
 
     /// Releases a run that must wait. Returns false, and keeps the lease, if it has unread external events.
-    pub async fn release(&self, lease: &Lease, pause: Pause) -> Result<bool> {
+    pub async fn release(&self, lease: &Lease, pause: ReleaseReason) -> Result<bool> {
         let run = lease.run.clone();
         let fence = lease.fence;
         let seen = lease.seen;
-        let Pause { needs_person, until, wants, is_home } = pause;
+        let ReleaseReason { needs_person, until, wants, is_home } = pause;
         let mut was_attempted = false;
         self.write(move |db| {
             let mut journal = open_fenced(db, &run, fence)?;
@@ -234,8 +232,7 @@ impl Store {
 
     /// Replaces the run's stored catalog of tools. It grows over time, because each worker lists only its own
     /// servers' tools.
-    #[deprecated(note = "rename:replace_catalog")]
-    pub async fn keep_catalog(&self, lease: &Lease, catalog: Kept) -> Result<()> {
+    pub async fn replace_catalog(&self, lease: &Lease, catalog: DefinitionSnapshot) -> Result<()> {
         let run = lease.run.to_string();
         let fence = lease.fence;
         self.write(move |db| {
@@ -250,8 +247,7 @@ impl Store {
 
     /// The runs that are due and that no process is working on, each with its caller. The longest due comes
     /// first.
-    #[deprecated(note = "rename:due_runs")]
-    pub async fn due(&self) -> Result<Vec<(RunId, String)>> {
+    pub async fn due_runs(&self) -> Result<Vec<(RunId, String)>> {
         macro_rules! due_if {
             ($condition:literal) => {
                 concat!(
@@ -266,7 +262,8 @@ impl Store {
         let store = self.clone();
         self.read(move |db| {
             // Once no worker reserves an agent, any worker can take the runs that were left for another.
-            let sql = if db.is_postgres() && !Roster::read(db, &store.cluster)?.is_divided() {
+            let sql = if db.is_postgres() && !WorkerRegistry::read(db, &store.cluster)?.has_reserved_agents()
+            {
                 due_if!("(due_at <= $2 OR wants IS NOT NULL)")
             } else {
                 due_if!("due_at <= $2")
@@ -304,8 +301,7 @@ impl Store {
     }
 
     /// Whether the run's latest event says that it was released with open inbox items.
-    #[deprecated(note = "rename:is_waiting_on_inbox")]
-    pub async fn is_asking(&self, run: &RunId) -> Result<bool> {
+    pub async fn is_waiting_on_inbox(&self, run: &RunId) -> Result<bool> {
         let run = run.clone();
         self.read(move |db| last_event_is_waiting(db, &run)).await
     }

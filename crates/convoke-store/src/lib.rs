@@ -60,23 +60,23 @@ pub use crate::audit::{AuditFilter, AuditOutcome, AuditedCall};
 pub use crate::clock::{now, rfc3339};
 pub use crate::clusters::Access;
 pub use crate::error::{Error, Result};
-pub use crate::inbox::Item;
+pub use crate::inbox::InboxItem;
 pub use crate::journal::Record;
-pub use crate::lease::{Claim, Claimed, Commit, Lease, Pause};
-pub use crate::listing::{Head, Run, RunFilter, StoredArtifact, TaskRow};
+pub use crate::lease::{Claim, Claimed, Commit, Lease, ReleaseReason};
+pub use crate::listing::{Run, RunFilter, RunSummary, StoredArtifact, TaskRow};
 pub use crate::logins::Logins;
 pub use crate::memory::Memory;
 pub use crate::outbox::UnsentRun;
-pub use crate::roster::{Crew, Roster};
-pub use crate::run_id::birth;
-pub use crate::seal::{Seal, private_file, random};
+pub use crate::roster::{WorkerAgents, WorkerRegistry};
+pub use crate::run_id::submission_time;
+pub use crate::seal::{SealingKey, private_file, random_bytes};
 pub use crate::signals::Signal;
-pub use crate::snapshots::Kept;
+pub use crate::snapshots::DefinitionSnapshot;
 pub use crate::submit::Submission;
 pub use crate::tokens::{Scope, Token};
-pub use crate::totals::Period;
+pub use crate::totals::UsageTotals;
 pub use crate::transfer::transfer;
-pub use crate::triggers::{Cursor, TriggerCause};
+pub use crate::triggers::{StoredTriggerCause, TriggerCursor};
 pub use crate::webhooks::Webhook;
 
 use crate::connections::Pool;
@@ -163,8 +163,7 @@ impl Store {
 
     /// Returns a handle whose calls retry while PostgreSQL restarts, for a caller whose results must not be
     /// lost. A write through it may be attempted twice.
-    #[deprecated(note = "rename:with_retries")]
-    pub fn patient(&self) -> Store {
+    pub fn with_retries(&self) -> Store {
         Store { retry_window: RETRY_WINDOW, ..self.clone() }
     }
 

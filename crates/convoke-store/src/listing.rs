@@ -3,10 +3,10 @@
 use crate::clusters::{Access, accessible, in_cluster};
 use crate::db::{Db, Params, Row, required, text};
 use crate::error::unknown_run;
-use crate::inbox::{Item, open_items_of_run};
-use crate::roster::Roster;
+use crate::inbox::{InboxItem, open_items_of_run};
+use crate::roster::WorkerRegistry;
 use crate::{Error, Result, Store, clock, decode, encode, now};
-use convoke_core::{Ending, Event, Exchange, Failure, RunId, State, TaskId, Time, Usage};
+use convoke_core::{Event, Exchange, Failure, RunId, State, TaskId, TaskOutcome, Time, Usage};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use std::sync::Arc;
@@ -20,7 +20,7 @@ pub struct Run {
     pub error: Option<Failure>,
     pub usage: Usage,
     pub artifacts: Vec<StoredArtifact>,
-    pub inbox: Vec<Item>,
+    pub inbox: Vec<InboxItem>,
     /// How many `warned` events it has.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub warnings: i64,
@@ -85,8 +85,7 @@ pub struct RunFilter {
 
 /// The few columns of a run that show who may see it and whether it has changed. It is cheaper than a [`Run`].
 #[derive(Clone, Debug)]
-#[deprecated(note = "rename:RunSummary")]
-pub struct Head {
+pub struct RunSummary {
     pub run: RunId,
     pub caller: String,
     pub to: String,
@@ -140,8 +139,7 @@ impl Store {
     }
 
     /// The run's state, and whether it has had events since it was last released.
-    #[deprecated(note = "rename:poll_state")]
-    pub async fn pulse(&self, id: &RunId) -> Result<(State, bool)> {
+    pub async fn poll_state(&self, id: &RunId) -> Result<(State, bool)> {
         let row = self
             .rows("SELECT state, last_seq > seen_seq FROM runs WHERE id = $1", [id.to_string()])
             .await?
@@ -151,8 +149,7 @@ impl Store {
     }
 
     /// For each of these runs, a text that changes whenever the run does. PostgreSQL only.
-    #[deprecated(note = "rename:change_markers")]
-    pub async fn marks(&self, runs: &[RunId]) -> Result<Vec<(RunId, String)>> {
+    pub async fn change_markers(&self, runs: &[RunId]) -> Result<Vec<(RunId, String)>> {
         let sql = "SELECT id, concat(last_seq, state) FROM runs WHERE id = ANY (texts($1))";
         let rows: Vec<(String, String)> = self.rows(sql, [encode(&runs)]).await?;
         Ok(rows.into_iter().map(|(run, mark)| (RunId::new(run), mark)).collect())
@@ -169,8 +166,7 @@ impl Store {
 
     /// Lists the matching runs whose status changed since `since`, latest change first. Returns the page that
     /// follows `below`, and the number of matches on all pages.
-    #[deprecated(note = "rename:runs_by_status_time")]
-    pub async fn by_status(
+    pub async fn runs_by_status_time(
         &self,
         filter: &RunFilter,
         since: Time,
@@ -199,14 +195,12 @@ impl Store {
     }
 
     /// The summary of this cluster's run with this id.
-    #[deprecated(note = "rename:summary")]
-    pub async fn head(&self, id: &str) -> Result<Option<Head>> {
+    pub async fn summary(&self, id: &str) -> Result<Option<RunSummary>> {
         self.one_summary(summary_where!("id = $2"), (self.cluster(), id.to_owned())).await
     }
 
     /// The summary of the run that this inbox item belongs to.
-    #[deprecated(note = "rename:summary_of_item")]
-    pub async fn head_of_item(&self, item: &str) -> Result<Option<Head>> {
+    pub async fn summary_of_item(&self, item: &str) -> Result<Option<RunSummary>> {
         self.one_summary(
             summary_where!("id = (SELECT run FROM inbox WHERE id = $2)"),
             (self.cluster(), item.to_owned()),
@@ -215,8 +209,7 @@ impl Store {
     }
 
     /// The summary of the caller's run with this idempotency key.
-    #[deprecated(note = "rename:summary_with_key")]
-    pub async fn head_with_key(&self, caller: &str, key: &str) -> Result<Option<Head>> {
+    pub async fn summary_with_key(&self, caller: &str, key: &str) -> Result<Option<RunSummary>> {
         self.one_summary(
             summary_where!("caller = $2 AND key = $3"),
             (self.cluster(), caller.to_owned(), key.to_owned()),
@@ -228,9 +221,9 @@ impl Store {
         &self,
         sql: &'static str,
         params: impl Params + Send + 'static,
-    ) -> Result<Option<Head>> {
+    ) -> Result<Option<RunSummary>> {
         let summary = |(id, caller, to, name, last_seq): (String, _, _, String, _)| {
-            Ok(Head { run: RunId::new(id), caller, to, state: parse_state(&name)?, last_seq })
+            Ok(RunSummary { run: RunId::new(id), caller, to, state: parse_state(&name)?, last_seq })
         };
         self.rows(sql, params).await?.pop().map(summary).transpose()
     }
@@ -349,7 +342,7 @@ fn note_missing_workers(db: &Db, run: &str, tasks: &mut [TaskRow]) -> Result<()>
     let sql = "SELECT coalesce(wants, '[]'), cluster FROM runs WHERE id = $1 AND (due_at <= $2 OR wants IS NOT NULL)
         AND (owner IS NULL OR owner NOT IN (SELECT id FROM alive))";
     let Some((wants, cluster)) = db.row::<(String, String)>(sql, (run, now().0))? else { return Ok(()) };
-    let registry = Roster::read(db, &cluster)?;
+    let registry = WorkerRegistry::read(db, &cluster)?;
     let wants: Vec<String> = decode(&wants)?;
     for task in tasks {
         if !matches!(task.state, State::Pending | State::Planning | State::Running) {
@@ -394,7 +387,7 @@ fn read_event(row: &Row, column: &str) -> Result<Option<Event>> {
     row.get::<_, Option<String>>(column)?.as_deref().map(decode).transpose()
 }
 
-fn read_ending(row: &Row, column: &str) -> Result<Option<Arc<Ending>>> {
+fn read_ending(row: &Row, column: &str) -> Result<Option<Arc<TaskOutcome>>> {
     Ok(match read_event(row, column)? {
         Some(Event::TaskEnded { ending, .. }) => Some(ending),
         _ => None,

@@ -1,7 +1,7 @@
 //! OAuth logins to MCP servers, stored encrypted in PostgreSQL. One login serves every machine that has the key.
 
 use crate::db::Db;
-use crate::seal::Seal;
+use crate::seal::SealingKey;
 use crate::{Engine, Result, Store};
 use std::time::Instant;
 
@@ -27,18 +27,17 @@ impl Logins {
         if rows.is_empty() {
             return Ok(None);
         }
-        let key = self.store.seal()?;
+        let key = self.store.sealing_key()?;
         Ok(rows.iter().find_map(|sealed| key.unseal(name, sealed)))
     }
 
     pub fn write(&self, name: &str, bytes: &[u8]) -> Result<()> {
-        let key = self.store.seal()?;
+        let key = self.store.sealing_key()?;
         self.with_connection(|db| save_login(db, &key, name, bytes))
     }
 
     /// Waits for the lock of this name, which is held across all machines until the result is dropped.
-    #[deprecated(note = "rename:lock")]
-    pub fn turn(&self, name: &str) -> Result<impl Send + Sync + use<>> {
+    pub fn lock(&self, name: &str) -> Result<impl Send + Sync + use<>> {
         let Engine::Postgres(server) = &self.store.inner.engine else {
             unreachable!("only PostgreSQL has these")
         };
@@ -55,7 +54,7 @@ impl Logins {
     }
 }
 
-pub(crate) fn save_login(db: &Db, key: &Seal, name: &str, bytes: &[u8]) -> Result<()> {
+pub(crate) fn save_login(db: &Db, key: &SealingKey, name: &str, bytes: &[u8]) -> Result<()> {
     let sql = "INSERT INTO logins VALUES ($1, $2, $3) ON CONFLICT (name, seal) DO UPDATE SET sealed = $3";
     db.execute(sql, (name, &key.id, key.seal(name, bytes.into())))
 }

@@ -4,7 +4,7 @@
 //! in their current state. So the commit that makes a run due also puts it in the outbox.
 
 use crate::db::{Row, text};
-use crate::roster::{Crew, Roster};
+use crate::roster::{WorkerAgents, WorkerRegistry};
 use crate::{Result, Store, decode, encode, now};
 use convoke_core::{RunId, digest};
 use indexmap::IndexMap;
@@ -30,7 +30,7 @@ struct OutboxRow {
     wants: Option<Vec<String>>,
     is_due: bool,
     /// The live workers that hold connections of the run's, by owner id. The latest comes first.
-    homes: IndexMap<String, Crew>,
+    homes: IndexMap<String, WorkerAgents>,
 }
 
 impl OutboxRow {
@@ -47,9 +47,10 @@ impl OutboxRow {
     }
 
     /// Prefers a worker that already holds the run's connections.
-    fn route(self, registry: &Roster) -> UnsentRun {
+    fn route(self, registry: &WorkerRegistry) -> UnsentRun {
         let OutboxRow { run, target, wants, is_due, homes } = self;
-        let fits = |worker: &Crew| wants.as_ref().is_none_or(|wants| registry.allows_any(worker, wants));
+        let fits =
+            |worker: &WorkerAgents| wants.as_ref().is_none_or(|wants| registry.allows_any(worker, wants));
         let home = homes
             .iter()
             .filter(|(_, worker)| fits(worker))
@@ -64,7 +65,7 @@ impl Store {
     pub async fn take_unsent(&self, limit: u32) -> Result<Vec<UnsentRun>> {
         let cluster = self.cluster();
         self.read(move |db| {
-            let registry = Roster::read(db, &cluster)?;
+            let registry = WorkerRegistry::read(db, &cluster)?;
             // `mark` changes with the workers, the fence and the due time. Any such change sends the run again.
             let sql = "WITH unsent AS (
                     SELECT id, mark FROM runs, concat_ws(' ', $1, fence, iif(due_at <= $2, due_at, NULL)) mark

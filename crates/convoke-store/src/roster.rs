@@ -11,19 +11,17 @@ use std::collections::BTreeSet;
 /// stored, so new fields need defaults.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(default)]
-#[deprecated(note = "rename:WorkerAgents")]
-pub struct Crew {
+pub struct WorkerAgents {
     /// The names from its `--agents`. If there are none, it takes whatever no other worker has named.
     pub named: BTreeSet<String>,
     /// The workflows that it can also run, because they need no server beyond those of `named`.
-    #[deprecated(note = "rename:runnable_workflows")]
     #[serde(rename = "able")]
-    pub able: BTreeSet<String>,
+    pub runnable_workflows: BTreeSet<String>,
     /// Its task queue in Temporal. A worker without one polls the store for work.
     pub queue: Option<String>,
 }
 
-impl Crew {
+impl WorkerAgents {
     /// The task queue that only the worker with this owner id takes from.
     pub(crate) fn own_queue(&self, owner: &str) -> Option<String> {
         Some(format!("{}.{owner}", self.queue.as_ref()?))
@@ -32,25 +30,24 @@ impl Crew {
 
 /// A snapshot of a cluster's workers, which decides who may run each agent or workflow.
 #[derive(Debug, Default, Serialize)]
-#[deprecated(note = "rename:WorkerRegistry")]
-pub struct Roster {
+pub struct WorkerRegistry {
     /// What the running workers take.
-    live: BTreeSet<Crew>,
+    live: BTreeSet<WorkerAgents>,
     /// The names that some worker has in its `--agents`. That worker is running, or ran recently and may be
     /// restarting.
     reserved: BTreeSet<String>,
 }
 
-impl Roster {
-    pub(crate) fn read(db: &Db, cluster: &str) -> Result<Roster> {
+impl WorkerRegistry {
+    pub(crate) fn read(db: &Db, cluster: &str) -> Result<WorkerRegistry> {
         let sql = concat!(
             "SELECT DISTINCT crew, id IN (SELECT id FROM alive) FROM owners WHERE crew IS NOT NULL
             AND (beat > now() - interval '10 minutes' OR id IN (SELECT id FROM alive)) AND ",
             in_cluster!()
         );
-        let mut registry = Roster::default();
+        let mut registry = WorkerRegistry::default();
         for (worker, is_alive) in db.rows::<(String, bool)>(sql, [cluster])? {
-            let worker: Crew = decode(&worker)?;
+            let worker: WorkerAgents = decode(&worker)?;
             registry.reserved.extend(worker.named.iter().cloned());
             if is_alive {
                 registry.live.insert(worker);
@@ -60,12 +57,11 @@ impl Roster {
     }
 
     /// Whether this worker may run the agent or workflow `name`.
-    #[deprecated(note = "rename:allows")]
-    pub fn lets(&self, worker: &Crew, name: &str) -> bool {
+    pub fn allows(&self, worker: &WorkerAgents, name: &str) -> bool {
         if worker.named.contains(name) {
             return true;
         }
-        let is_capable = worker.named.is_empty() || worker.able.contains(name);
+        let is_capable = worker.named.is_empty() || worker.runnable_workflows.contains(name);
         is_capable && !self.reserved.contains(name)
     }
 
@@ -74,22 +70,20 @@ impl Roster {
     }
 
     pub(crate) fn has_live_worker_for(&self, name: &str) -> bool {
-        self.live.iter().any(|worker| self.lets(worker, name))
+        self.live.iter().any(|worker| self.allows(worker, name))
     }
 
-    pub(crate) fn allows_any(&self, worker: &Crew, names: &[String]) -> bool {
-        names.iter().any(|name| self.lets(worker, name))
+    pub(crate) fn allows_any(&self, worker: &WorkerAgents, names: &[String]) -> bool {
+        names.iter().any(|name| self.allows(worker, name))
     }
 
     /// Whether a worker is running, or is expected back.
-    #[deprecated(note = "rename:has_workers")]
-    pub fn is_staffed(&self) -> bool {
-        !self.live.is_empty() || self.is_divided()
+    pub fn has_workers(&self) -> bool {
+        !self.live.is_empty() || self.has_reserved_agents()
     }
 
     /// Whether any worker has reserved an agent by naming it.
-    #[deprecated(note = "rename:has_reserved_agents")]
-    pub fn is_divided(&self) -> bool {
+    pub fn has_reserved_agents(&self) -> bool {
         !self.reserved.is_empty()
     }
 
@@ -109,8 +103,7 @@ impl Roster {
 
 impl Store {
     /// Records this process as a worker. On SQLite it does nothing, since runs are not routed there.
-    #[deprecated(note = "rename:register_worker")]
-    pub async fn enlist(&self, worker: &Crew) -> Result<()> {
+    pub async fn register_worker(&self, worker: &WorkerAgents) -> Result<()> {
         if self.is_postgres() {
             self.execute(
                 "UPDATE owners SET crew = $2, cluster = $3 WHERE id = $1",
@@ -122,16 +115,15 @@ impl Store {
     }
 
     /// The task queues that this process takes from: the one that it shares with like workers, and its own.
-    pub async fn queues(&self, worker: &Crew) -> Result<Vec<String>> {
+    pub async fn queues(&self, worker: &WorkerAgents) -> Result<Vec<String>> {
         let owner = self.owner().await?;
         Ok(worker.queue.clone().into_iter().chain(worker.own_queue(&owner)).collect())
     }
 
     /// The cluster's workers as they are now. PostgreSQL only.
-    #[deprecated(note = "rename:worker_registry")]
-    pub async fn roster(&self) -> Result<Roster> {
+    pub async fn worker_registry(&self) -> Result<WorkerRegistry> {
         let cluster = self.cluster();
-        self.read(move |db| Roster::read(db, &cluster)).await
+        self.read(move |db| WorkerRegistry::read(db, &cluster)).await
     }
 
     /// The task queue for workers with these `--agents`. Each cluster in each store has its own, so several can
@@ -152,13 +144,14 @@ mod tests {
 
     #[test]
     fn a_named_agent_goes_only_to_the_workers_that_name_it() {
-        let worker = |queue: &str, named: &[&str]| Crew {
+        let worker = |queue: &str, named: &[&str]| WorkerAgents {
             named: named.iter().map(|name| name.to_string()).collect(),
-            able: ["flow".to_owned()].into(),
+            runnable_workflows: ["flow".to_owned()].into(),
             queue: Some(queue.into()),
         };
         let reserved = ["db", "browser"].map(String::from).into();
-        let registry = Roster { live: [worker("any", &[]), worker("data", &["db"])].into(), reserved };
+        let registry =
+            WorkerRegistry { live: [worker("any", &[]), worker("data", &["db"])].into(), reserved };
         let routes = |name: &str, is_due| -> BTreeSet<_> {
             (0..40)
                 .filter_map(|run| registry.route(&RunId::new(run.to_string()), &[name.into()], is_due))

@@ -21,8 +21,7 @@ pub(crate) fn new_run_id() -> RunId {
 }
 
 /// When the run was submitted, read from its id.
-#[deprecated(note = "rename:submission_time")]
-pub fn birth(run: &RunId) -> Time {
+pub fn submission_time(run: &RunId) -> Time {
     let value_of = |digit: u8| ALPHABET.iter().position(|known| *known == digit);
     let values = run.as_str().bytes().take(TIME_DIGITS).filter_map(value_of);
     Time(values.fold(0, |time: i64, value| time << BITS_PER_DIGIT | value as i64))

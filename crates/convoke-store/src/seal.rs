@@ -13,16 +13,14 @@ use tempfile::NamedTempFile;
 const MIN_KEY_CHARS: usize = 32;
 
 /// The store's encryption key. To seal is to encrypt and authenticate, with AES-256-GCM.
-#[deprecated(note = "rename:SealingKey")]
-pub struct Seal {
+pub struct SealingKey {
     key: RandomizedNonceKey,
     /// A hash that tells keys apart without revealing them.
     pub(crate) id: String,
 }
 
 /// Returns cryptographically secure random bytes.
-#[deprecated(note = "rename:random_bytes")]
-pub fn random<const N: usize>() -> [u8; N] {
+pub fn random_bytes<const N: usize>() -> [u8; N] {
     let mut bytes = [0; N];
     aws_lc_rs::rand::fill(&mut bytes).expect("the system gives random bytes");
     bytes
@@ -39,7 +37,7 @@ pub fn private_file(folder: &Path, bytes: &[u8]) -> io::Result<NamedTempFile> {
 /// If two processes create the key at once, both read the one that was written first.
 fn read_or_create_key(folder: &Path, path: &Path) -> io::Result<Vec<u8>> {
     if !path.exists()
-        && let Err(failed) = private_file(folder, &random::<32>())?.persist_noclobber(path)
+        && let Err(failed) = private_file(folder, &random_bytes::<32>())?.persist_noclobber(path)
         && failed.error.kind() != ErrorKind::AlreadyExists
     {
         return Err(failed.error);
@@ -49,15 +47,14 @@ fn read_or_create_key(folder: &Path, path: &Path) -> io::Result<Vec<u8>> {
 
 impl Store {
     /// Loads the key, and creates its file if that is missing.
-    #[deprecated(note = "rename:sealing_key")]
-    pub fn seal(&self) -> Result<Seal> {
-        Seal::load(&self.inner.address)
+    pub fn sealing_key(&self) -> Result<SealingKey> {
+        SealingKey::load(&self.inner.address)
     }
 }
 
-impl Seal {
+impl SealingKey {
     /// The key is never in the database, so a copy of the database alone reveals no secrets.
-    pub(crate) fn load(address: &Address) -> Result<Seal> {
+    pub(crate) fn load(address: &Address) -> Result<SealingKey> {
         let path = address.folder.join("key");
         let secret = if address.url.is_some() { address.key.as_deref() } else { None };
         let key = match secret.map(str::trim) {
@@ -81,7 +78,7 @@ impl Seal {
             ))
         };
         let id = convoke_core::digest(&key)[..16].into();
-        Ok(Seal { key: RandomizedNonceKey::new(&AES_256_GCM, &key).map_err(damaged)?, id })
+        Ok(SealingKey { key: RandomizedNonceKey::new(&AES_256_GCM, &key).map_err(damaged)?, id })
     }
 
     /// Encrypts the bytes. They can be decrypted only with the same `purpose`.

@@ -6,7 +6,7 @@ use crate::clusters::{accessible, in_cluster};
 use crate::db::{Db, required, text};
 use crate::{Error, Result, Store, decode, encode, now};
 use convoke_core::definition::Definitions;
-use convoke_core::{Event, Listener, RunId, TaskId, Time};
+use convoke_core::{Event, EventFilter, RunId, TaskId, Time};
 use serde_json::Value;
 
 /// A signal as it is stored. Triggers read these to start runs.
@@ -110,7 +110,7 @@ pub(crate) fn emit_from_run(journal: &mut Appender, name: &str, payload: &Value)
 pub(crate) fn listen(
     journal: &mut Appender,
     task: &TaskId,
-    listener: &Listener,
+    listener: &EventFilter,
     until: Option<Time>,
 ) -> Result<()> {
     let db = journal.db;
@@ -210,7 +210,7 @@ fn send(db: &Db, sender: &Sender, name: &str, payload: &Value, key: Option<Strin
     for (run, task, listener) in
         db.rows::<(String, String, String)>(sql, (cluster, caller, targets, name, now().0))?
     {
-        if decode::<Listener>(&listener)?.matches(payload) {
+        if decode::<EventFilter>(&listener)?.matches(payload) {
             db.execute("DELETE FROM listeners WHERE run = $1 AND task = $2", (&run, &task))?;
             mark_received(db, &run, id, &task)?;
             let event = Event::Heard { payload: payload.clone() };

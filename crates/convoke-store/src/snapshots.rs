@@ -10,16 +10,15 @@ use std::sync::Arc;
 
 /// A cluster's definitions or a catalog of tools, as JSON with its hash. Runs with equal snapshots share one row.
 #[derive(Clone, Debug)]
-#[deprecated(note = "rename:DefinitionSnapshot")]
-pub struct Kept {
+pub struct DefinitionSnapshot {
     hash: String,
     body: Arc<str>,
 }
 
-impl Kept {
-    pub fn new(content: &impl serde::Serialize) -> Kept {
+impl DefinitionSnapshot {
+    pub fn new(content: &impl serde::Serialize) -> DefinitionSnapshot {
         let body = encode(content);
-        Kept { hash: digest(body.as_bytes()), body: body.into() }
+        DefinitionSnapshot { hash: digest(body.as_bytes()), body: body.into() }
     }
 
     pub fn hash(&self) -> &str {
@@ -38,17 +37,15 @@ impl Kept {
 
 impl Store {
     /// The definitions and the tools that the run began with.
-    #[deprecated(note = "rename:definitions_of_run")]
-    pub async fn beginnings(&self, run: &RunId) -> Result<(Definitions, Catalog)> {
+    pub async fn definitions_of_run(&self, run: &RunId) -> Result<(Definitions, Catalog)> {
         let hashes =
             self.rows("SELECT definitions, catalog FROM runs WHERE id = $1", [run.to_string()]).await?.pop();
         let (definitions, catalog): (String, String) = required(hashes)?;
-        Ok((self.kept(&definitions).await?, self.kept(&catalog).await?))
+        Ok((self.stored_definitions(&definitions).await?, self.stored_definitions(&catalog).await?))
     }
 
     /// Loads the snapshot with this hash: either `Definitions` or a `Catalog`.
-    #[deprecated(note = "rename:stored_definitions")]
-    pub async fn kept<T: serde::de::DeserializeOwned>(&self, hash: &str) -> Result<T> {
+    pub async fn stored_definitions<T: serde::de::DeserializeOwned>(&self, hash: &str) -> Result<T> {
         let body: String =
             required(self.value("SELECT body FROM definitions WHERE hash = $1", [hash.to_owned()]).await?)?;
         if digest(body.as_bytes()) != hash {

@@ -5,7 +5,7 @@ use crate::clusters::in_cluster;
 use crate::db::{Db, required};
 use crate::lease::{Claimed, Lease};
 use crate::run_id::new_run_id;
-use crate::snapshots::Kept;
+use crate::snapshots::DefinitionSnapshot;
 use crate::{Error, Result, Store, now};
 use convoke_core::{Assignment, Event, Request, RunId, TaskId, value};
 use std::sync::Arc;
@@ -22,10 +22,9 @@ pub struct Submission {
     /// The run receives the signals after this id. By default it receives those sent from now on.
     pub signal: Option<i64>,
     /// The cluster's definitions.
-    #[deprecated(note = "rename:definitions")]
-    pub kept: Kept,
+    pub definitions: DefinitionSnapshot,
     /// The tools that the run's servers offer.
-    pub catalog: Kept,
+    pub catalog: DefinitionSnapshot,
     /// The attachments, by hash.
     pub blobs: Vec<(String, Vec<u8>)>,
 }
@@ -34,7 +33,7 @@ impl Store {
     /// Records a new run. If its key has been used, the inner `Err` holds the earlier run and nothing is recorded.
     pub async fn submit(&self, submission: Submission) -> Result<std::result::Result<Claimed, RunId>> {
         let owner = if submission.queued { None } else { Some(self.owner().await?) };
-        let definitions = submission.kept;
+        let definitions = submission.definitions;
         let Submission { request, root, key, catalog, blobs, signal, .. } = submission;
         let request = Arc::new(request);
         let root = Arc::new(root);
@@ -95,8 +94,7 @@ impl Store {
     }
 
     /// The caller's earlier run with this key. Refused if that run had a different request.
-    #[deprecated(note = "rename:find_by_key")]
-    pub async fn with_key(&self, request: &Request, key: Option<&str>) -> Result<Option<RunId>> {
+    pub async fn find_by_key(&self, request: &Request, key: Option<&str>) -> Result<Option<RunId>> {
         let Some(key) = key else { return Ok(None) };
         let cluster = self.cluster();
         let request = request.clone();

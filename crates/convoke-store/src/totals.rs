@@ -7,8 +7,7 @@ use serde::Serialize;
 
 /// The totals of the runs that began in one period.
 #[derive(Clone, Debug, Default, Serialize)]
-#[deprecated(note = "rename:UsageTotals")]
-pub struct Period {
+pub struct UsageTotals {
     pub runs: i64,
     pub failed: i64,
     pub tokens: i64,
@@ -45,7 +44,7 @@ impl Store {
         access: &Access,
         since: Time,
         length: i64,
-    ) -> Result<Vec<(usize, String, Period)>> {
+    ) -> Result<Vec<(usize, String, UsageTotals)>> {
         let sql = concat!(
             "SELECT (created_at - $4) / $5, target, count(*), count(*) FILTER (WHERE state = 'failed'),
             CAST(sum(input_tokens + output_tokens) AS BIGINT), sum(cost),
@@ -59,7 +58,7 @@ impl Store {
         Ok(rows
             .into_iter()
             .map(|(period, to, runs, failed, tokens, cost, unpriced_calls)| {
-                (period as usize, to, Period { runs, failed, tokens, cost, unpriced_calls })
+                (period as usize, to, UsageTotals { runs, failed, tokens, cost, unpriced_calls })
             })
             .collect())
     }

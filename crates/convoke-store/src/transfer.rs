@@ -4,7 +4,7 @@ use crate::address::Address;
 use crate::db::{Db, SqlValue, required};
 use crate::format::{check_not_truncated, migrate_to_latest};
 use crate::logins::save_login;
-use crate::seal::Seal;
+use crate::seal::SealingKey;
 use crate::{Error, JOURNAL_FILE, Result, Store, blocking};
 use rusqlite::types::Value;
 use std::path::Path;
@@ -51,7 +51,7 @@ pub async fn transfer(from: Address, to: Address) -> Result<Vec<(&'static str, i
     blocking(move || {
         let folder = &from.folder;
         if from.url.is_some() || !Store::exists(folder) {
-            let shown = from.shown()?;
+            let shown = from.redacted()?;
             return Err(Error::Refused(format!(
                 "there is no SQLite store in {shown}. Name the one to move with `--store`, as in `--store \
                  .convoke`"
@@ -72,8 +72,8 @@ pub async fn transfer(from: Address, to: Address) -> Result<Vec<(&'static str, i
             Error::Busy => Error::Refused("another process has the store open. Stop it first".into()),
             other => other,
         })?;
-        let old_key = Seal::load(&from)?;
-        let new_key = Seal::load(&to)?;
+        let old_key = SealingKey::load(&from)?;
+        let new_key = SealingKey::load(&to)?;
         let copy_all = || {
             new.execute_batch("SET LOCAL idle_in_transaction_session_timeout = 0")?;
             new.execute_batch(&format!("LOCK TABLE {} IN EXCLUSIVE MODE", TABLES.join(", ")))?;
@@ -180,7 +180,7 @@ fn copy_sequences(old: &Db, new: &Db) -> Result<()> {
 }
 
 /// Encrypts the webhooks with the new store's key. One that the old key cannot open is left as it is.
-fn reseal_webhooks(old: &Db, new: &Db, old_key: &Seal, new_key: &Seal) -> Result<()> {
+fn reseal_webhooks(old: &Db, new: &Db, old_key: &SealingKey, new_key: &SealingKey) -> Result<()> {
     for (run, id, sealed) in
         old.rows::<(String, String, Vec<u8>)>("SELECT run, id, sealed FROM webhooks", ())?
     {
@@ -191,7 +191,7 @@ fn reseal_webhooks(old: &Db, new: &Db, old_key: &Seal, new_key: &Seal) -> Result
 }
 
 /// Copies the OAuth logins, which a SQLite store keeps as files.
-fn copy_logins(folder: &Path, new: &Db, new_key: &Seal) -> Result<()> {
+fn copy_logins(folder: &Path, new: &Db, new_key: &SealingKey) -> Result<()> {
     for file in std::fs::read_dir(folder.join("tokens")).into_iter().flatten() {
         let path = file?.path();
         // Names with a dot are lock files and temporary files.

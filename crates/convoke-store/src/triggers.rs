@@ -7,26 +7,26 @@ use std::collections::HashMap;
 
 /// What fires a trigger. If this changes, the trigger counts as a new one.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum TriggerCause {
+pub enum StoredTriggerCause {
     /// The ticks of the schedule that this text identifies.
     Cron(String),
     /// The signals of this name.
     Event(String),
 }
 
-impl TriggerCause {
+impl StoredTriggerCause {
     /// The text in the column `cause`.
     fn to_column(&self) -> String {
         match self {
-            TriggerCause::Cron(schedule) => format!("cron {schedule}"),
-            TriggerCause::Event(name) => format!("event {name}"),
+            StoredTriggerCause::Cron(schedule) => format!("cron {schedule}"),
+            StoredTriggerCause::Event(name) => format!("event {name}"),
         }
     }
 
-    fn from_column(text: &str) -> Option<TriggerCause> {
+    fn from_column(text: &str) -> Option<StoredTriggerCause> {
         match text.split_once(' ')? {
-            ("cron", schedule) => Some(TriggerCause::Cron(schedule.into())),
-            ("event", name) => Some(TriggerCause::Event(name.into())),
+            ("cron", schedule) => Some(StoredTriggerCause::Cron(schedule.into())),
+            ("event", name) => Some(StoredTriggerCause::Event(name.into())),
             _ => None,
         }
     }
@@ -34,13 +34,12 @@ impl TriggerCause {
 
 /// The last tick or signal that a trigger has handled.
 #[derive(Clone, Debug)]
-#[deprecated(note = "rename:TriggerCursor")]
-pub struct Cursor {
+pub struct TriggerCursor {
     /// A tick's time, or a signal's id.
     pub at: i64,
     /// The latest run that the trigger started.
     pub run: Option<RunId>,
-    cause: TriggerCause,
+    cause: StoredTriggerCause,
 }
 
 impl Store {
@@ -48,8 +47,8 @@ impl Store {
     /// keeps its cursor, and any other starts from now.
     pub async fn set_triggers(
         &self,
-        triggers: Vec<(String, TriggerCause)>,
-    ) -> Result<HashMap<String, Cursor>> {
+        triggers: Vec<(String, StoredTriggerCause)>,
+    ) -> Result<HashMap<String, TriggerCursor>> {
         let cluster = self.cluster();
         self.write(move |db| {
             db.lock_across_runs()?;
@@ -65,14 +64,17 @@ impl Store {
                     .find(|(old_name, old_cause, ..)| old_name == name && *old_cause == stored_cause);
                 let (at, run) = match (known, cause) {
                     (Some((_, _, at, run)), _) => (*at, run.clone()),
-                    (None, TriggerCause::Event(_)) => (last_signal, None),
-                    (None, TriggerCause::Cron(_)) => (now().0, None),
+                    (None, StoredTriggerCause::Event(_)) => (last_signal, None),
+                    (None, StoredTriggerCause::Cron(_)) => (now().0, None),
                 };
                 db.execute(
                     "INSERT INTO triggers VALUES ($1, $2, $3, $4, $5) ON CONFLICT DO NOTHING",
                     (name, &stored_cause, at, &run, &cluster),
                 )?;
-                cursors.insert(name.clone(), Cursor { at, run: run.map(RunId::new), cause: cause.clone() });
+                cursors.insert(
+                    name.clone(),
+                    TriggerCursor { at, run: run.map(RunId::new), cause: cause.clone() },
+                );
             }
             Ok(cursors)
         })
@@ -80,7 +82,7 @@ impl Store {
     }
 
     /// Saves the cursor, unless the stored one is already as far.
-    pub async fn advance_trigger(&self, name: &str, cursor: &Cursor) -> Result<()> {
+    pub async fn advance_trigger(&self, name: &str, cursor: &TriggerCursor) -> Result<()> {
         // It inserts, because a front end with another version of the cluster file may have removed the row.
         let sql = "INSERT INTO triggers VALUES ($1, $2, $3, $4, $5) ON CONFLICT (name, cluster)
             DO UPDATE SET cursor = $3, run = $4 WHERE triggers.cause = $2 AND triggers.cursor < $3";
@@ -92,8 +94,8 @@ impl Store {
 /// The id up to which every cluster's event triggers have handled the signals, or `None` if there are no such triggers.
 pub(crate) fn signals_handled_up_to(db: &Db) -> Result<Option<i64>> {
     let triggers: Vec<(String, i64)> = db.rows("SELECT cause, cursor FROM triggers", ())?;
-    let on_events = triggers
-        .into_iter()
-        .filter(|(cause, _)| matches!(TriggerCause::from_column(cause), Some(TriggerCause::Event(_))));
+    let on_events = triggers.into_iter().filter(|(cause, _)| {
+        matches!(StoredTriggerCause::from_column(cause), Some(StoredTriggerCause::Event(_)))
+    });
     Ok(on_events.map(|(_, cursor)| cursor).min())
 }

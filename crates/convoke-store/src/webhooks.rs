@@ -2,7 +2,7 @@
 
 use crate::clusters::in_cluster;
 use crate::db::Row;
-use crate::seal::Seal;
+use crate::seal::SealingKey;
 use crate::{Result, Store};
 use convoke_core::RunId;
 
@@ -33,8 +33,7 @@ impl Store {
     }
 
     /// The webhooks whose runs have events that are not yet delivered.
-    #[deprecated(note = "rename:pending_webhooks")]
-    pub async fn webhooks_behind(&self) -> Result<Vec<Webhook>> {
+    pub async fn pending_webhooks(&self) -> Result<Vec<Webhook>> {
         let sql = concat!(
             "SELECT webhooks.*, caller FROM webhooks JOIN runs ON runs.id = run
             WHERE seen IS NOT NULL AND seen < last_seq AND ",
@@ -46,7 +45,7 @@ impl Store {
 
     /// Whether this process delivers the webhooks that are encrypted with `key`. It takes the job if no live
     /// process has it, and keeps it while it lives. The table `couriers` records who has the job for each key.
-    pub async fn serves_webhooks(&self, key: &Seal) -> Result<bool> {
+    pub async fn serves_webhooks(&self, key: &SealingKey) -> Result<bool> {
         if !self.is_postgres() {
             return Ok(true);
         }
@@ -66,8 +65,7 @@ impl Store {
     }
 
     /// Whether a live front end has another key, and so cannot read what this one encrypts.
-    #[deprecated(note = "rename:has_other_sealing_keys")]
-    pub async fn has_other_seals(&self, key: &Seal) -> Result<bool> {
+    pub async fn has_other_sealing_keys(&self, key: &SealingKey) -> Result<bool> {
         let sql =
             "SELECT 1 FROM couriers WHERE seal != $1 AND cluster = $2 AND owner IN (SELECT id FROM alive)";
         Ok(self.is_postgres() && self.value::<i64>(sql, (key.id.clone(), self.cluster())).await?.is_some())

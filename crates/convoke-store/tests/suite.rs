@@ -1,9 +1,13 @@
 //! The store's guarantees, each tested on both databases. Each handle stands for a separate process.
 #![allow(clippy::unwrap_used)]
 
-use convoke_core::inbox::{Ask, Ruling};
-use convoke_core::{Assignment, Ending, Event, ItemId, Listener, Request, RunId, State, TaskId, Time, Work};
-use convoke_store::{Address, Claim, Claimed, Commit, Error, Kept, Lease, Record, Store, Submission};
+use convoke_core::inbox::{InboxDecision, InboxRequest};
+use convoke_core::{
+    Assignment, Event, EventFilter, ItemId, Request, RunId, State, TaskId, TaskOutcome, Time, Work,
+};
+use convoke_store::{
+    Address, Claim, Claimed, Commit, DefinitionSnapshot, Error, Lease, Record, Store, Submission,
+};
 use futures::future::join_all;
 use serde_json::json;
 
@@ -56,8 +60,8 @@ async fn submit(store: &Store, key: Option<&str>, queued: bool) -> Result<Claime
         key: key.map(Into::into),
         queued,
         signal: None,
-        kept: Kept::new(&"definitions"),
-        catalog: Kept::new(&"tools"),
+        definitions: DefinitionSnapshot::new(&"definitions"),
+        catalog: DefinitionSnapshot::new(&"tools"),
         blobs: Vec::new(),
     };
     store.submit(submission).await.unwrap()
@@ -76,16 +80,16 @@ async fn append(store: &Store, lease: &mut Lease, event: Event) -> Result<Vec<Re
 async fn exchange(store: &Store, lease: &mut Lease, event: Event) -> Event {
     let mut external = append(store, lease, event).await.unwrap();
     while external.is_empty() {
-        tokio::time::timeout(std::time::Duration::from_secs(60), lease.rung())
+        tokio::time::timeout(std::time::Duration::from_secs(60), lease.wait_for_wakeup())
             .await
             .expect("an answer comes");
-        external = store.mail(lease.run(), lease.seen).await.unwrap();
+        external = store.external_events(lease.run(), lease.seen).await.unwrap();
     }
     external.remove(0).event
 }
 
 fn ended() -> Event {
-    let ending = Ending {
+    let ending = TaskOutcome {
         state: State::Completed,
         output: Default::default(),
         error: None,
@@ -111,7 +115,7 @@ async fn one_claim_counts_and_an_old_fence_is_refused(stores: &[Store]) {
     let run = old.run().clone();
     assert!(matches!(stores[1].claim(&run).await, Ok(Claim::Busy)));
     stores[0].abandon(&old).await.unwrap();
-    assert_eq!(stores[1].due().await.unwrap(), [(run.clone(), "me".into())]);
+    assert_eq!(stores[1].due_runs().await.unwrap(), [(run.clone(), "me".into())]);
     let claims = join_all(stores.iter().map(|store| store.claim(&run))).await;
     assert_eq!(claims.iter().filter(|claim| matches!(claim, Ok(Claim::Claimed(_)))).count(), 1);
     assert!(matches!(append(&stores[0], &mut old, ended()).await, Err(Error::LeaseLost(_))));
@@ -122,16 +126,17 @@ async fn one_decision_counts(stores: &[Store]) {
     let mut lease = start(&stores[0]).await;
     for number in 0..5 {
         let item = ItemId::new(number.to_string());
-        let ask = Ask::Question { question: "?".into() }.into();
+        let ask = InboxRequest::Question { question: "?".into() }.into();
         append(&stores[0], &mut lease, Event::Asked { item: item.clone(), ask, expires: None })
             .await
             .unwrap();
-        let all =
-            join_all(stores.iter().map(|store| store.decide(&item, Ruling::Rejected { reason: None }, "me")))
-                .await;
+        let all = join_all(
+            stores.iter().map(|store| store.decide(&item, InboxDecision::Rejected { reason: None }, "me")),
+        )
+        .await;
         assert_eq!(all.iter().filter(|result| matches!(result, Err(Error::Refused(_)))).count(), HANDLES - 1);
     }
-    assert_eq!(stores[0].mail(lease.run(), 0).await.unwrap().len(), 5);
+    assert_eq!(stores[0].external_events(lease.run(), 0).await.unwrap().len(), 5);
     assert!(!stores[0].release(&lease, Default::default()).await.unwrap(), "it has unread external events");
 }
 
@@ -158,7 +163,7 @@ async fn no_signal_slips_past_a_listener(stores: &[Store]) {
         let store = &stores[number % HANDLES];
         let name = number.to_string();
         let mut lease = start(store).await;
-        let listener = Listener { event: name.clone(), fields: Default::default() };
+        let listener = EventFilter { event: name.clone(), fields: Default::default() };
         let (received, sent) = tokio::join!(
             exchange(store, &mut lease, Event::Listening { listener, until: None }),
             stores[(number + 1) % HANDLES].emit("me", None, &name, json!(number), None)
@@ -197,9 +202,9 @@ async fn a_run_whose_lease_was_dropped_is_free_for_the_same_process(stores: &[St
     let store = &stores[0];
     let claimed = submit(store, None, false).await.unwrap();
     let run = claimed.lease.run().clone();
-    assert_eq!(store.due().await.unwrap(), []);
+    assert_eq!(store.due_runs().await.unwrap(), []);
     drop(claimed);
-    assert_eq!(store.due().await.unwrap(), [(run.clone(), "me".into())]);
+    assert_eq!(store.due_runs().await.unwrap(), [(run.clone(), "me".into())]);
     assert!(matches!(store.claim(&run).await.unwrap(), Claim::Claimed(_)));
 }
 

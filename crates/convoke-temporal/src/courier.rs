@@ -4,7 +4,7 @@
 use crate::error::{TemporalError, with_timeout};
 use crate::workflow::ConvokeRun;
 use convoke_core::RunId;
-use convoke_runtime::Handover;
+use convoke_runtime::SchedulerContext;
 use convoke_store::Store;
 use futures::StreamExt;
 use std::time::Duration;
@@ -19,7 +19,7 @@ const CONCURRENT_SIGNALS: usize = 16;
 const WORKFLOW_TASK_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Sends the outbox whenever Temporal is reachable, until the future is dropped.
-pub(crate) async fn send_outbox(client: &Client, handover: &Handover) {
+pub(crate) async fn send_outbox(client: &Client, handover: &SchedulerContext) {
     let store = &handover.store;
     let mut reachable = handover.is_reachable.subscribe();
     while reachable.wait_for(|is_reachable| *is_reachable).await.is_ok() {
@@ -37,7 +37,7 @@ pub(crate) async fn send_outbox(client: &Client, handover: &Handover) {
             tokio::time::sleep(PAUSE_AFTER_FAILURE).await;
         } else if is_last_batch {
             // A timeout is no error here: it only means that it is time to poll.
-            tokio::time::timeout(POLL_INTERVAL, handover.news.notified()).await.ok();
+            tokio::time::timeout(POLL_INTERVAL, handover.wakeup.notified()).await.ok();
         }
     }
 }

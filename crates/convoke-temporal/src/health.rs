@@ -2,7 +2,7 @@
 
 use crate::Temporal;
 use crate::error::TemporalError;
-use convoke_runtime::Handover;
+use convoke_runtime::SchedulerContext;
 use std::time::Duration;
 use temporalio_client::Client;
 
@@ -18,12 +18,12 @@ enum Health {
 /// Probes Temporal once a second.
 pub(crate) struct HealthMonitor<'a> {
     temporal: &'a Temporal,
-    handover: &'a Handover,
+    handover: &'a SchedulerContext,
     last_logged: Option<Health>,
 }
 
 impl<'a> HealthMonitor<'a> {
-    pub(crate) fn new(temporal: &'a Temporal, handover: &'a Handover) -> Self {
+    pub(crate) fn new(temporal: &'a Temporal, handover: &'a SchedulerContext) -> Self {
         HealthMonitor { temporal, handover, last_logged: None }
     }
 

@@ -15,7 +15,7 @@ pub use crate::error::TemporalError;
 use crate::courier::send_outbox;
 use crate::error::{CALL_TIMEOUT, with_timeout};
 use crate::health::HealthMonitor;
-use convoke_runtime::Handover;
+use convoke_runtime::SchedulerContext;
 use futures::future::BoxFuture;
 use std::collections::HashMap;
 use temporalio_client::tonic::IntoRequest;
@@ -84,7 +84,7 @@ impl Temporal {
 
     /// Runs a worker for each of this process's task queues, and sends the store's outbox to Temporal. It ends soon
     /// after the process has drained. Temporal may be down at the start or at any later time.
-    pub fn schedule(self, handover: Handover) -> BoxFuture<'static, ()> {
+    pub fn schedule(self, handover: SchedulerContext) -> BoxFuture<'static, ()> {
         Box::pin(async move {
             let mut health = HealthMonitor::new(&self, &handover);
             let Some(client) = handover.draining.run_until_cancelled(health.connect()).await else { return };

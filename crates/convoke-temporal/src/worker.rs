@@ -3,7 +3,7 @@
 use crate::Temporal;
 use crate::error::describe_cause;
 use crate::workflow::{Activities, ConvokeRun, HEARTBEAT_INTERVAL};
-use convoke_runtime::Handover;
+use convoke_runtime::SchedulerContext;
 use std::error::Error;
 use std::time::Duration;
 use temporalio_sdk::runtime::worker_tuner::{FixedSizeSlotSupplier, TunerHolder};
@@ -15,7 +15,7 @@ const RESTART_PAUSE: Duration = Duration::from_secs(2);
 
 /// Starts the worker on its own thread, and restarts it if it fails. It takes no new runs once the process
 /// begins to drain. The returned channel closes when the runs that it has taken are reported to Temporal.
-pub(crate) fn start(temporal: Temporal, queue: String, handover: &Handover) -> oneshot::Receiver<()> {
+pub(crate) fn start(temporal: Temporal, queue: String, handover: &SchedulerContext) -> oneshot::Receiver<()> {
     let (working, stopped) = oneshot::channel();
     let slots = handover.slots;
     let advance = handover.advance.clone();

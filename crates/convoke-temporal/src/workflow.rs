@@ -3,7 +3,7 @@
 #![allow(unreachable_pub, reason = "the macros make public items")]
 
 use convoke_core::RunId;
-use convoke_runtime::{Error, Rest};
+use convoke_runtime::{DriveOutcome, Error};
 use futures::future::BoxFuture;
 use std::sync::Arc;
 use std::time::Duration;
@@ -63,7 +63,7 @@ impl ConvokeRun {
 
 /// The workflow's one activity, which hands a run to this process's runtime.
 pub struct Activities {
-    pub(crate) advance: Arc<dyn Fn(RunId) -> BoxFuture<'static, Result<Rest, Error>> + Send + Sync>,
+    pub(crate) advance: Arc<dyn Fn(RunId) -> BoxFuture<'static, Result<DriveOutcome, Error>> + Send + Sync>,
 }
 
 #[activities]
@@ -86,12 +86,13 @@ impl Activities {
         // An error's text may quote a server, so it goes to the log and the journal, and not to Temporal.
         let retry = |why| Err(ActivityError::application(ApplicationFailure::new(why)));
         match outcome {
-            Ok(Rest::Waiting { until, .. }) => {
+            Ok(DriveOutcome::Waiting { until, .. }) => {
                 Ok(until.map(|time| time.since(convoke_store::now()).0.max(1)))
             }
             // If the owner of a busy run dies, the outbox sends the run again.
-            Ok(Rest::Ended | Rest::Busy) | Err(Error::Store(convoke_store::Error::Refused(_))) => Ok(None),
-            Ok(Rest::Stopped) => retry("the worker is stopping"),
+            Ok(DriveOutcome::Ended | DriveOutcome::Busy)
+            | Err(Error::Store(convoke_store::Error::Refused(_))) => Ok(None),
+            Ok(DriveOutcome::Stopped) => retry("the worker is stopping"),
             Err(_) => retry("the run could not be carried on. `convoke events` and the worker's log say why"),
         }
     }

@@ -30,7 +30,7 @@ mod wire;
 pub use postgres::{new_database, psql};
 pub use project::{Project, python};
 pub use reply::Reply;
-pub use request::{Seen, Wire};
+pub use request::{ReceivedRequest, Wire};
 pub use server::Mock;
 pub use thinking::sign;
 pub use wait::{Gate, wait_until};

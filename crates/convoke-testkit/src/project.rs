@@ -2,7 +2,7 @@
 
 use crate::postgres::new_database;
 use crate::reply::Reply;
-use crate::request::Seen;
+use crate::request::ReceivedRequest;
 use crate::server::Mock;
 use crate::wait::wait_until;
 use std::fs;
@@ -39,13 +39,12 @@ pub fn python() -> &'static str {
 
 impl Project {
     /// Creates a project whose model answers with `script`.
-    pub fn new(cluster: &str, script: impl Fn(&Seen) -> Reply + Send + Sync + 'static) -> Project {
-        Project::with(cluster, Mock::start(script))
+    pub fn new(cluster: &str, script: impl Fn(&ReceivedRequest) -> Reply + Send + Sync + 'static) -> Project {
+        Project::with_model(cluster, Mock::start(script))
     }
 
     /// Creates a project with this model. The cluster file can use `${MOCK}` for its URL, and `${PYTHON}`.
-    #[deprecated(note = "rename:with_model")]
-    pub fn with(cluster: &str, model: Mock) -> Project {
+    pub fn with_model(cluster: &str, model: Mock) -> Project {
         let uses_postgres = std::env::var("TEST_STORE").as_deref() == Ok("postgres");
         let store = if uses_postgres { Some(new_database()) } else { None };
         let project = Project { folder: TempDir::new().expect("a temporary folder"), model, store };
@@ -104,14 +103,12 @@ impl Project {
     }
 
     /// The value to pass to `--store`.
-    #[deprecated(note = "rename:store_address")]
-    pub fn address(&self) -> String {
+    pub fn store_address(&self) -> String {
         self.store.clone().unwrap_or_else(|| self.path(".convoke").display().to_string())
     }
 
     /// The raw content of the whole database, for checking that some text was or was not stored.
-    #[deprecated(note = "rename:dump_store")]
-    pub fn stored(&self) -> String {
+    pub fn dump_store(&self) -> String {
         let bytes = match &self.store {
             Some(url) => Command::new("pg_dump").arg(url).output().expect("pg_dump is installed").stdout,
             None => ["", "-wal"]

@@ -153,14 +153,12 @@ impl Reply {
     }
 
     /// Waits this long before sending the headers.
-    #[deprecated(note = "rename:delayed")]
-    pub fn after(self, delay: Duration) -> Self {
+    pub fn delayed(self, delay: Duration) -> Self {
         Self { delay: Some(delay), ..self }
     }
 
     /// Sends the headers and the first frame, then waits for the gate. An HTTP error sends nothing until then.
-    #[deprecated(note = "rename:held_until")]
-    pub fn held(self, gate: &Gate) -> Self {
+    pub fn held_until(self, gate: &Gate) -> Self {
         Self { gate: Some(gate.clone()), ..self }
     }
 }

@@ -18,16 +18,14 @@ pub enum Wire {
 
 /// A request that the mock accepted.
 #[derive(Clone, Debug)]
-#[deprecated(note = "rename:ReceivedRequest")]
-pub struct Seen {
+pub struct ReceivedRequest {
     pub wire: Wire,
     /// The path and the query.
     pub target: String,
     pub body: Value,
     /// The size of the HTTP body.
     pub bytes: usize,
-    #[deprecated(note = "rename:received_at")]
-    pub at: Instant,
+    pub received_at: Instant,
     pub model: String,
     /// All system text, joined by newlines, without the line that gives the date.
     pub system: String,
@@ -36,8 +34,7 @@ pub struct Seen {
     /// The first user message.
     pub task: String,
     /// The text of the last user message or tool result.
-    #[deprecated(note = "rename:last_message")]
-    pub last: String,
+    pub last_message: String,
     /// All tool results, in order.
     pub results: Vec<String>,
     /// The names of the function tools offered.
@@ -46,19 +43,19 @@ pub struct Seen {
     pub turn: usize,
 }
 
-impl Seen {
+impl ReceivedRequest {
     pub(crate) fn new(wire: Wire, model: String, bytes: usize, arrival: Instant) -> Self {
         Self {
             wire,
             target: String::new(),
             body: Value::Null,
             bytes,
-            at: arrival,
+            received_at: arrival,
             model,
             system: String::new(),
             today: String::new(),
             task: String::new(),
-            last: String::new(),
+            last_message: String::new(),
             results: Vec::new(),
             tools: Vec::new(),
             turn: 0,
@@ -81,11 +78,11 @@ impl Seen {
         if self.task.is_empty() {
             self.task.clone_from(&text);
         }
-        self.last = text;
+        self.last_message = text;
     }
 
     pub(crate) fn add_result(&mut self, text: String) {
-        self.last.clone_from(&text);
+        self.last_message.clone_from(&text);
         self.results.push(text);
     }
 }

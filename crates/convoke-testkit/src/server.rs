@@ -18,12 +18,12 @@ use tokio::sync::oneshot;
 
 use crate::error::HttpError;
 use crate::reply::Reply;
-use crate::request::{Seen, Wire};
+use crate::request::{ReceivedRequest, Wire};
 use crate::thinking::IssuedThinking;
 use crate::wait::Gate;
 use crate::wire::Exchange;
 
-type Script = Box<dyn Fn(&Seen) -> Reply + Send + Sync>;
+type Script = Box<dyn Fn(&ReceivedRequest) -> Reply + Send + Sync>;
 
 /// A scripted model server. It has its own thread and runtime, and stops when dropped.
 pub struct Mock {
@@ -46,7 +46,7 @@ struct Shared {
 
 #[derive(Default)]
 struct Log {
-    accepted: Vec<Seen>,
+    accepted: Vec<ReceivedRequest>,
     refusals: Vec<String>,
     issued: IssuedThinking,
     in_flight: usize,
@@ -55,12 +55,12 @@ struct Log {
 
 impl Mock {
     /// Starts a server that ignores credentials. The script may block, and runs concurrently.
-    pub fn start(script: impl Fn(&Seen) -> Reply + Send + Sync + 'static) -> Mock {
+    pub fn start(script: impl Fn(&ReceivedRequest) -> Reply + Send + Sync + 'static) -> Mock {
         Self::launch(None, Box::new(script))
     }
 
     /// Starts a server that requires this key and the provider's version header. Its error quotes a wrong key.
-    pub fn with_key(key: &str, script: impl Fn(&Seen) -> Reply + Send + Sync + 'static) -> Mock {
+    pub fn with_key(key: &str, script: impl Fn(&ReceivedRequest) -> Reply + Send + Sync + 'static) -> Mock {
         Self::launch(Some(key.to_owned()), Box::new(script))
     }
 
@@ -70,20 +70,17 @@ impl Mock {
     }
 
     /// The accepted requests, in order.
-    #[deprecated(note = "rename:requests")]
-    pub fn seen(&self) -> Vec<Seen> {
+    pub fn requests(&self) -> Vec<ReceivedRequest> {
         self.shared.log().accepted.clone()
     }
 
     /// Why each refused request was refused. Scripted errors are not among them.
-    #[deprecated(note = "rename:refusals")]
-    pub fn refused(&self) -> Vec<String> {
+    pub fn refusals(&self) -> Vec<String> {
         self.shared.log().refusals.clone()
     }
 
     /// The most requests in flight at once. Use `Reply::delayed` or `Reply::held_until` to make them overlap.
-    #[deprecated(note = "rename:peak_in_flight")]
-    pub fn peak(&self) -> usize {
+    pub fn peak_in_flight(&self) -> usize {
         self.shared.log().peak
     }
 
@@ -138,13 +135,14 @@ impl Shared {
         head: &Parts,
         bytes: &[u8],
         arrival: Instant,
-    ) -> Result<(Seen, usize), HttpError> {
+    ) -> Result<(ReceivedRequest, usize), HttpError> {
         if let Some(key) = &self.key {
             wire.authorize(head, key)?;
         }
         let body: Value = serde_json::from_slice(bytes)
             .map_err(|error| HttpError::new(400, format!("Invalid JSON: {error}")))?;
-        let mut request = Seen::new(wire, wire.requested_model(head, &body)?, bytes.len(), arrival);
+        let mut request =
+            ReceivedRequest::new(wire, wire.requested_model(head, &body)?, bytes.len(), arrival);
         let mut log = self.log();
         wire.read_request(&body, &log.issued, &mut request)?;
         request.body = body;

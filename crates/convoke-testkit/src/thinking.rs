@@ -6,7 +6,7 @@
 use std::collections::HashMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use crate::request::{Seen, Wire};
+use crate::request::{ReceivedRequest, Wire};
 
 /// The thinking issued so far, by wire, model and the turn's first call.
 #[derive(Default)]
@@ -22,19 +22,24 @@ struct CallKey {
 }
 
 impl IssuedThinking {
-    pub(crate) fn record(&mut self, request: &Seen, call: &str, thinking: &str) {
+    pub(crate) fn record(&mut self, request: &ReceivedRequest, call: &str, thinking: &str) {
         self.by_call.entry(key(request, call)).or_default().push(thinking.to_owned());
     }
 
     /// Whether thinking was issued with this call and `is_present` does not find it in the request.
-    pub(crate) fn is_missing(&self, request: &Seen, call: &str, is_present: impl Fn(&str) -> bool) -> bool {
+    pub(crate) fn is_missing(
+        &self,
+        request: &ReceivedRequest,
+        call: &str,
+        is_present: impl Fn(&str) -> bool,
+    ) -> bool {
         self.by_call
             .get(&key(request, call))
             .is_some_and(|issued| !issued.iter().any(|text| is_present(text.as_str())))
     }
 }
 
-fn key(request: &Seen, call: &str) -> CallKey {
+fn key(request: &ReceivedRequest, call: &str) -> CallKey {
     CallKey { wire: request.wire, model: request.model.clone(), call: call.to_owned() }
 }
 

@@ -15,7 +15,7 @@ use serde_json::Value;
 use crate::error::{CheckResult, HttpError, InvalidRequestError};
 use crate::json::string;
 use crate::reply::{Ending, Reply, ReplyKind, TokenCounts};
-use crate::request::{Seen, Wire};
+use crate::request::{ReceivedRequest, Wire};
 use crate::thinking::IssuedThinking;
 
 impl Wire {
@@ -53,7 +53,7 @@ impl Wire {
         self,
         body: &Value,
         issued: &IssuedThinking,
-        request: &mut Seen,
+        request: &mut ReceivedRequest,
     ) -> CheckResult {
         match self {
             Self::Chat => chat::read_request(body, issued, request),
@@ -88,7 +88,7 @@ impl Wire {
 
 /// A request together with the script's reply to it.
 pub(crate) struct Exchange<'a> {
-    pub(crate) request: &'a Seen,
+    pub(crate) request: &'a ReceivedRequest,
     pub(crate) reply: &'a Reply,
     /// The request's position among those accepted, counting from 1.
     pub(crate) serial: usize,

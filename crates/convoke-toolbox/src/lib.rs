@@ -19,4 +19,4 @@ pub use meta::{BOUNDS_META_KEY, VERSION_META_KEY};
 pub use paths::ProtectedPaths;
 pub use process_group::spawn_group_guard;
 pub use servers::{serve_on_stdio, start_in_process};
-pub use url_policy::Screen;
+pub use url_policy::UrlPolicy;

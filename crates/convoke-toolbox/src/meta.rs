@@ -1,7 +1,7 @@
 //! What Convoke and its built-in servers tell each other through MCP's `_meta` field, which a model never sees.
 
 use crate::error::ToolError;
-use convoke_core::skills::Bounds;
+use convoke_core::skills::BuiltinCallContext;
 use rmcp::RoleServer;
 use rmcp::service::RequestContext;
 use serde::Deserialize;
@@ -12,9 +12,9 @@ pub const BOUNDS_META_KEY: &str = "convoke/bounds";
 pub const VERSION_META_KEY: &str = "convoke/version";
 
 /// Reads the value under [`BOUNDS_META_KEY`]. Other MCP hosts send none, and get the defaults.
-pub(crate) fn read_bounds(context: &RequestContext<RoleServer>) -> Result<Bounds, ToolError> {
+pub(crate) fn read_bounds(context: &RequestContext<RoleServer>) -> Result<BuiltinCallContext, ToolError> {
     match context.meta.get(BOUNDS_META_KEY) {
-        Some(bounds) => Bounds::deserialize(bounds).map_err(ToolError::new),
-        None => Ok(Bounds::default()),
+        Some(bounds) => BuiltinCallContext::deserialize(bounds).map_err(ToolError::new),
+        None => Ok(BuiltinCallContext::default()),
     }
 }

@@ -21,17 +21,16 @@ const DOWNLOAD_TIMEOUT: Duration = Duration::from_secs(60);
 /// An `allow` list of domains and IP networks. A URL passes if its host is allowed, and its address is either public
 /// or in a listed network.
 #[derive(Clone)]
-#[deprecated(note = "rename:UrlPolicy")]
-pub struct Screen {
+pub struct UrlPolicy {
     /// The allowed domains, each with its subdomains. `None` allows every host.
     domains: Option<Vec<String>>,
     /// The networks that are allowed even if they are private.
     networks: Vec<IpNet>,
 }
 
-impl Screen {
+impl UrlPolicy {
     /// Each entry is a domain, an IP address or a network. An empty list, or one with `*`, allows every public host.
-    pub fn new(allow: &[String]) -> Screen {
+    pub fn new(allow: &[String]) -> UrlPolicy {
         let mut domains = Vec::new();
         let mut networks = Vec::new();
         for entry in allow {
@@ -49,7 +48,7 @@ impl Screen {
             networks.extend(loopback.iter().filter_map(|network| network.parse::<IpNet>().ok()));
         }
         let allows_every_host = allow.is_empty() || allow.iter().any(|entry| entry.trim() == "*");
-        Screen { domains: if allows_every_host { None } else { Some(domains) }, networks }
+        UrlPolicy { domains: if allows_every_host { None } else { Some(domains) }, networks }
     }
 
     fn allows_domain(&self, host: &str) -> bool {
@@ -67,10 +66,9 @@ impl Screen {
 
     /// Checks `url`, and returns an HTTP client for it. The client connects only to the addresses that were checked:
     /// a proxy, a second DNS lookup or a redirect could lead to others.
-    #[deprecated(note = "rename:client_for")]
-    pub fn client<'a>(&'a self, url: &'a Url) -> BoxFuture<'a, Result<Client, FetchError>> {
+    pub fn client_for<'a>(&'a self, url: &'a Url) -> BoxFuture<'a, Result<Client, FetchError>> {
         Box::pin(async move {
-            let addresses = self.addresses(url).await?;
+            let addresses = self.allowed_addresses(url).await?;
             Client::builder()
                 .no_proxy()
                 .redirect(redirect::Policy::none())
@@ -92,7 +90,7 @@ impl Screen {
         for _ in 0..=MAX_REDIRECTS {
             extra_check(&url)?;
             let mut response =
-                self.client(&url).await?.get(url.clone()).send().await.map_err(request_error)?;
+                self.client_for(&url).await?.get(url.clone()).send().await.map_err(request_error)?;
             if response.status().is_redirection()
                 && let Some(location) = response.headers().get(LOCATION)
             {
@@ -130,8 +128,7 @@ impl Screen {
 
     /// Resolves the URL's host to the addresses that may be connected to, or fails if there are none. A domain that
     /// is not allowed is not even looked up, since a DNS query can carry data out.
-    #[deprecated(note = "rename:allowed_addresses")]
-    pub async fn addresses(&self, url: &Url) -> Result<Vec<SocketAddr>, FetchError> {
+    pub async fn allowed_addresses(&self, url: &Url) -> Result<Vec<SocketAddr>, FetchError> {
         let (Some(host), Some(port), "http" | "https") =
             (url.host(), url.port_or_known_default(), url.scheme())
         else {
@@ -211,7 +208,7 @@ mod tests {
         for address in ["172.32.0.1", "11.0.0.1", "2400::1", "64:ff9b::b00:1"] {
             assert!(is_public(address.parse().unwrap()), "{address}");
         }
-        let policy = Screen::new(&["Shop.Example".into(), "商店.example".into()]);
+        let policy = UrlPolicy::new(&["Shop.Example".into(), "商店.example".into()]);
         let listed =
             ["shop.example", "a.shop.example.", "xn--czrs0t.example", "myshop.example", "shop.example.other"]
                 .map(|host| policy.allows_domain(host));

@@ -4,10 +4,10 @@ use crate::display::{Display, items};
 use crate::exit::CommandResult;
 use crate::output;
 use crate::place::CommandContext;
-use convoke_core::inbox::{Ask, Ruling};
+use convoke_core::inbox::{InboxDecision, InboxRequest};
 use convoke_core::{RunId, value};
 use convoke_runtime::Runtime;
-use convoke_store::{Error, Item};
+use convoke_store::{Error, InboxItem};
 use std::cell::Cell;
 use std::collections::HashSet;
 use std::io::{IsTerminal, Write};
@@ -53,7 +53,7 @@ impl<'a> InboxPrompter<'a> {
         let mut postponed = HashSet::new();
         loop {
             let open = store.inbox(Some(run)).await?;
-            let needs_prompt = |item: &&Item| {
+            let needs_prompt = |item: &&InboxItem| {
                 let has_expired = item.expires.is_some_and(|time| time <= convoke_store::now());
                 let is_auto_approved = self.auto_approves && item.ask.is_routine();
                 !has_expired && !is_auto_approved && !postponed.contains(&item.id)
@@ -85,7 +85,7 @@ impl<'a> InboxPrompter<'a> {
     }
 
     /// If the decision is refused, this prints the reason and leaves the item open, so the user is asked again.
-    async fn record_decision(&self, item: &Item, decision: Ruling) -> CommandResult<()> {
+    async fn record_decision(&self, item: &InboxItem, decision: InboxDecision) -> CommandResult<()> {
         let decision = match decision.masked(&self.runtime.cluster().secrets) {
             Ok(decision) => decision,
             Err(error) => {
@@ -137,26 +137,28 @@ impl Keyboard {
     }
 
     /// Asks the user to decide an item. Returns `None` if they postpone it, or at the end of input.
-    pub(crate) async fn read_decision(&mut self, ask: &Ask) -> Option<Ruling> {
+    pub(crate) async fn read_decision(&mut self, ask: &InboxRequest) -> Option<InboxDecision> {
         use Choice::{Answer, Approve, EditArguments, Postpone, Reject};
         // A choice that repeats a call is never labelled with a plain "yes".
         let mut choices = match ask {
-            Ask::Question { .. } => {
+            InboxRequest::Question { .. } => {
                 let text = self.read_line("Your answer, or Enter for later:").await?;
-                return if text.is_empty() { None } else { Some(Ruling::answer(ask, text)) };
+                return if text.is_empty() { None } else { Some(InboxDecision::answer(ask, text)) };
             }
-            Ask::Call { .. } | Ask::Start { .. } => {
+            InboxRequest::Call { .. } | InboxRequest::Start { .. } => {
                 vec![("yes", Approve), ("no", Reject), ("edit", EditArguments)]
             }
-            Ask::Form { schema: Some(_), .. } => {
+            InboxRequest::Form { schema: Some(_), .. } => {
                 vec![("defaults", Approve), ("no", Reject), ("answer", Answer)]
             }
-            Ask::Remote { .. } | Ask::Review { .. } | Ask::Form { .. } => {
+            InboxRequest::Remote { .. } | InboxRequest::Review { .. } | InboxRequest::Form { .. } => {
                 vec![("yes", Approve), ("no", Reject)]
             }
-            Ask::Failure { .. } => vec![("retry", Approve), ("fail", Reject), ("value", Answer)],
-            Ask::Undo { .. } => vec![("retry", Approve), ("skip", Reject), ("done", Answer)],
-            Ask::Uncertain { .. } => vec![("send again", Approve), ("failed", Reject), ("happened", Answer)],
+            InboxRequest::Failure { .. } => vec![("retry", Approve), ("fail", Reject), ("value", Answer)],
+            InboxRequest::Undo { .. } => vec![("retry", Approve), ("skip", Reject), ("done", Answer)],
+            InboxRequest::Uncertain { .. } => {
+                vec![("send again", Approve), ("failed", Reject), ("happened", Answer)]
+            }
         };
         choices.push(("later", Postpone));
         let menu: Vec<_> =
@@ -170,22 +172,22 @@ impl Keyboard {
                 continue;
             };
             match choice {
-                Approve => return Some(Ruling::Approved { args: None }),
+                Approve => return Some(InboxDecision::Approved { args: None }),
                 Reject => {
                     let text = self.read_line("Why? (Enter for no reason)").await?;
                     let reason = if text.is_empty() { None } else { Some(text) };
-                    return Some(Ruling::Rejected { reason });
+                    return Some(InboxDecision::Rejected { reason });
                 }
                 EditArguments => {
                     let text = self.read_line("All the arguments, as JSON on one line:").await?;
                     match value::parse(&text) {
-                        Ok(args) => return Some(Ruling::Approved { args: Some(args) }),
+                        Ok(args) => return Some(InboxDecision::Approved { args: Some(args) }),
                         Err(why) => output::note(&format!("That is not JSON: {why}")),
                     }
                 }
                 Answer => {
                     let text = self.read_line("As text, or as JSON on one line:").await?;
-                    return Some(Ruling::answer(ask, text));
+                    return Some(InboxDecision::answer(ask, text));
                 }
                 Postpone => return None,
             }

@@ -136,7 +136,7 @@ impl DisplayState {
                     live.show_streamed_text(task, &text);
                 }
             }
-            Notice::Progress(source, Progress::Setback(what)) => {
+            Notice::Progress(source, Progress::RecoverableError(what)) => {
                 self.note(&format!("{}  {what}", source.map_or("", |(_, task)| task.as_str())))
             }
             Notice::Progress(_, Progress::Downloading { bytes, total }) => self.show_download(bytes, total),

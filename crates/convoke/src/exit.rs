@@ -33,7 +33,7 @@ pub(crate) enum CommandError {
         message: String,
     },
     /// A cluster file, or a file of test cases, did not pass validation.
-    InvalidFile(convoke_spec::Report),
+    InvalidFile(convoke_spec::DiagnosticReport),
 }
 
 /// The category of an error. It sets the exit code, and `--json` prints it as `error.kind`.
@@ -114,10 +114,10 @@ impl From<convoke_store::Error> for CommandError {
 impl From<convoke_runtime::Error> for CommandError {
     fn from(error: convoke_runtime::Error) -> CommandError {
         match error {
-            convoke_runtime::Error::Unset(why) | convoke_runtime::Error::Usage(why) => {
+            convoke_runtime::Error::Misconfigured(why) | convoke_runtime::Error::Usage(why) => {
                 CommandError::usage(why)
             }
-            convoke_runtime::Error::Unready(why) => CommandError::setup(why),
+            convoke_runtime::Error::StartupFailed(why) => CommandError::setup(why),
             convoke_runtime::Error::Stopped => CommandError::new(ErrorKind::Interrupted, error),
             convoke_runtime::Error::Store(error) => error.into(),
         }

@@ -70,5 +70,6 @@ pub(crate) fn attachment(path: &Path) -> CommandResult<Upload> {
 
 /// Reads an argument as [`text()`] does, and parses it as JSON. `what` names the argument in the error.
 pub(crate) fn json(argument: &str, what: &str) -> CommandResult<Value> {
-    value::typed(&text(argument)?).map_err(|why| CommandError::usage(format!("{what} must be JSON: {why}")))
+    value::parse_user_input(&text(argument)?)
+        .map_err(|why| CommandError::usage(format!("{what} must be JSON: {why}")))
 }

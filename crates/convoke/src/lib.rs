@@ -10,7 +10,7 @@
 
 use convoke_core::RunId;
 use convoke_core::settings::{Builtin, Function, Transport};
-use convoke_runtime::{Order, Rest, Runtime, Ticket};
+use convoke_runtime::{DriveOutcome, RunRequest, Runtime, SubmittedRun};
 use convoke_store::{Record, Store};
 use serde_json::{Value, json};
 use std::collections::VecDeque;
@@ -50,7 +50,7 @@ pub struct Team {
 pub struct Run {
     id: RunId,
     store: Store,
-    driver: JoinHandle<Result<Rest, convoke_runtime::Error>>,
+    driver: JoinHandle<Result<DriveOutcome, convoke_runtime::Error>>,
     /// Events that have been fetched from the store and not yet returned.
     unread: VecDeque<Record>,
     last_fetched_seq: i64,
@@ -125,13 +125,13 @@ impl Cluster {
 impl Team {
     /// Starts a run of the agent or workflow `to`. The run is on disk when this returns.
     pub async fn start(&self, to: &str, input: impl Into<Value>) -> Result<Run, Error> {
-        let request = Order {
+        let request = RunRequest {
             to: Some(to.into()),
             input: input.into(),
-            caller: convoke_spec::LOCAL.into(),
-            ..Order::default()
+            caller: convoke_spec::LOCAL_CALLER.into(),
+            ..RunRequest::default()
         };
-        let submitted = self.runtime.start(request).await.map_err(to_error)?;
+        let submitted = self.runtime.submit(request).await.map_err(to_error)?;
         Ok(self.spawn_driver(submitted))
     }
 
@@ -143,12 +143,14 @@ impl Team {
     }
 
     /// Drives the run in the background, until it ends or waits for a person.
-    fn spawn_driver(&self, submitted: Ticket) -> Run {
+    fn spawn_driver(&self, submitted: SubmittedRun) -> Run {
         let id = submitted.run.clone();
         let runtime = self.runtime.clone();
         let driver = tokio::spawn(async move {
             runtime
-                .see_through(submitted, |outcome| !matches!(outcome, Rest::Waiting { for_person: true, .. }))
+                .drive_while(submitted, |outcome| {
+                    !matches!(outcome, DriveOutcome::Waiting { for_person: true, .. })
+                })
                 .await
         });
         Run { id, store: self.runtime.store().clone(), driver, unread: VecDeque::new(), last_fetched_seq: 0 }
@@ -174,7 +176,7 @@ impl Run {
             // This is checked before the fetch, so that events written just before the end are not missed.
             let is_last = self.driver.is_finished();
             self.unread =
-                self.store.some_events(&self.id, self.last_fetched_seq, 256).await.map_err(to_error)?.into();
+                self.store.events_page(&self.id, self.last_fetched_seq, 256).await.map_err(to_error)?.into();
             match self.unread.back() {
                 Some(record) => self.last_fetched_seq = record.seq,
                 None if is_last => break,

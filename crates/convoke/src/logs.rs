@@ -20,10 +20,10 @@ pub(crate) fn start(as_json: bool) -> Observer {
         Notice::Recorded(request, records) => {
             records.iter().for_each(|record| log_record(record, || request.trace_id(&record.run)))
         }
-        Notice::Progress(Some((run, task)), Progress::Setback(what)) => {
+        Notice::Progress(Some((run, task)), Progress::RecoverableError(what)) => {
             warn!(%run, task = task.as_str(), what, "a setback")
         }
-        Notice::Progress(None, Progress::Setback(what)) => warn!(what, "a setback"),
+        Notice::Progress(None, Progress::RecoverableError(what)) => warn!(what, "a setback"),
         Notice::Progress(None, Progress::Downloading { bytes: 0, .. }) => {
             info!("downloading the embedded model")
         }

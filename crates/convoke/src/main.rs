@@ -30,7 +30,7 @@ use crate::commands::{a2a, eval, inbox, mcp, remote, replay, run, skill};
 use crate::exit::{CommandError, CommandResult, ExitCode};
 use crate::place::CommandContext;
 use clap::Parser;
-use convoke_core::inbox::Ruling;
+use convoke_core::inbox::InboxDecision;
 use convoke_store::RunFilter;
 use tokio::runtime::{Builder, Runtime};
 
@@ -103,12 +103,14 @@ async fn dispatch(command: Command, context: &CommandContext) -> CommandResult<E
         Command::Inbox { run } => inbox::list(context, run).await,
         Command::Approve { id, args } => {
             let args = args.map(|args| input::json(&args, "`--args`")).transpose()?;
-            inbox::decide(context, &id, |_| Ruling::Approved { args }).await
+            inbox::decide(context, &id, |_| InboxDecision::Approved { args }).await
         }
-        Command::Reject { id, reason } => inbox::decide(context, &id, |_| Ruling::Rejected { reason }).await,
+        Command::Reject { id, reason } => {
+            inbox::decide(context, &id, |_| InboxDecision::Rejected { reason }).await
+        }
         Command::Answer { id, text } => {
             let text = input::text(&text)?;
-            inbox::decide(context, &id, |ask| Ruling::answer(ask, text)).await
+            inbox::decide(context, &id, |ask| InboxDecision::answer(ask, text)).await
         }
         Command::Emit { name, payload } => {
             inbox::emit(context, &name, input::json(&payload, "the payload")?).await

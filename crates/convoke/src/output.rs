@@ -5,9 +5,9 @@
 
 use crate::exit::{CommandError, CommandResult, ExitCode};
 use console::{Alignment, measure_text_width, pad_str};
-use convoke_core::text::{clip, inert};
-pub(crate) use convoke_core::value::readable;
-use convoke_spec::{Report, Severity};
+use convoke_core::text::{clip, escape_controls};
+pub(crate) use convoke_core::value::to_pretty_text;
+use convoke_spec::{DiagnosticReport, Severity};
 use serde::Serialize;
 use serde_json::{Value, json};
 use std::fs;
@@ -16,7 +16,7 @@ use std::path::{Path, PathBuf};
 
 /// Shortens text to at most `chars` characters on one line.
 pub(crate) fn one_line(text: &str, chars: usize) -> String {
-    inert(&clip(text.trim(), chars)).replace(['\n', '\t'], " ")
+    escape_controls(&clip(text.trim(), chars)).replace(['\n', '\t'], " ")
 }
 
 /// A closed pipe is not an error, because a reader such as `head` may stop early.
@@ -31,13 +31,13 @@ fn write_stdout(text: &str) -> CommandResult<()> {
 
 /// Prints a line of the result on stdout.
 pub(crate) fn line(text: &str) -> CommandResult<()> {
-    write_stdout(&inert(text))
+    write_stdout(&escape_controls(text))
 }
 
 /// Prints a message for the user on stderr.
 pub(crate) fn note(text: &str) {
     // If stderr cannot be written, there is nowhere left to report that.
-    writeln!(io::stderr(), "{}", inert(text)).ok();
+    writeln!(io::stderr(), "{}", escape_controls(text)).ok();
 }
 
 /// Prints JSON on stdout, indented if that is a terminal.
@@ -52,7 +52,11 @@ pub(crate) fn json(value: &impl Serialize) -> CommandResult<()> {
 
 /// Prints the output of a run or tool. A program that reads it through a pipe gets the text unaltered.
 pub(crate) fn value(value: &Value) -> CommandResult<()> {
-    if io::stdout().is_terminal() { line(&readable(value)) } else { write_stdout(&readable(value)) }
+    if io::stdout().is_terminal() {
+        line(&to_pretty_text(value))
+    } else {
+        write_stdout(&to_pretty_text(value))
+    }
 }
 
 /// Aligns rows into columns, allowing for wide characters. No cell may contain a line break.
@@ -110,7 +114,7 @@ pub(crate) fn report_error(error: CommandError, as_json: bool) -> ExitCode {
     exit_code
 }
 
-fn diagnostic_counts(report: &Report) -> String {
+fn diagnostic_counts(report: &DiagnosticReport) -> String {
     let errors = counted(report.count(Severity::Error), "error");
     let warnings = counted(report.count(Severity::Warning), "warning");
     format!("{errors}, {warnings}")

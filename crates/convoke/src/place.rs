@@ -3,15 +3,15 @@
 use crate::arguments::GlobalOptions;
 use crate::exit::{CommandError, CommandResult};
 use crate::output;
-use convoke_runtime::Site;
-use convoke_spec::{Cluster, Options};
+use convoke_runtime::StoreLocation;
+use convoke_spec::{Cluster, LoadOptions};
 use convoke_store::{Address, Store};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 use tokio::sync::OnceCell;
 
 /// The caller that owns the runs, memories and logins made from the command line.
-pub(crate) const CALLER: &str = convoke_spec::LOCAL;
+pub(crate) const CALLER: &str = convoke_spec::LOCAL_CALLER;
 const SHORTEST_LEASE: Duration = Duration::from_millis(100);
 const LONGEST_LEASE: Duration = Duration::from_secs(86_400);
 
@@ -37,13 +37,13 @@ impl CommandContext {
         let store = store.filter(|store| !store.is_empty()).map(PathBuf::from);
         let file_flag = shell_flag("-f", file.as_deref());
         let file_was_given = file.is_some();
-        let file = convoke_spec::locate(file.as_deref().unwrap_or(Path::new(".")));
+        let file = convoke_spec::locate_cluster_file(file.as_deref().unwrap_or(Path::new(".")));
         let file = file.strip_prefix(".").unwrap_or(&file).to_owned();
         let address = Address::new(store.as_deref(), &file);
         let store_flag = match &address.url {
             Some(url) if std::env::var("CONVOKE_STORE").is_ok_and(|set| set.trim() == url) => String::new(),
             // The URL is shown without its password and its options.
-            Some(_) => shell_flag("--store", address.shown().ok()),
+            Some(_) => shell_flag("--store", address.redacted().ok()),
             None => shell_flag("--store", store.as_deref()),
         };
         let location_flags = [file_flag, store_flag, shell_flag("--server", server.as_ref())].concat();
@@ -65,13 +65,13 @@ impl CommandContext {
 
     /// Loads and validates the cluster file. `model` replaces its `default` model.
     pub(crate) fn load_cluster(&self, model: Option<String>) -> CommandResult<Cluster> {
-        self.load_cluster_with(&Options { model, ..Options::default() })
+        self.load_cluster_with(&LoadOptions { model, ..LoadOptions::default() })
     }
 
     /// A file given with `--file` must exist, even if `options` would allow the command to do without one.
-    pub(crate) fn load_cluster_with(&self, options: &Options) -> CommandResult<Cluster> {
+    pub(crate) fn load_cluster_with(&self, options: &LoadOptions) -> CommandResult<Cluster> {
         if self.given_file_is_missing() {
-            return Cluster::load(&self.file, &Options::default()).map_err(CommandError::InvalidFile);
+            return Cluster::load(&self.file, &LoadOptions::default()).map_err(CommandError::InvalidFile);
         }
         Cluster::load(&self.file, options).map_err(CommandError::InvalidFile)
     }
@@ -93,7 +93,7 @@ impl CommandContext {
     pub(crate) fn store_folder(&self) -> CommandResult<&Path> {
         let folder = &self.store_address.folder;
         if self.store_address.url.is_some() {
-            return self.store_address.shown().map(|_| folder.as_path()).map_err(CommandError::usage);
+            return self.store_address.redacted().map(|_| folder.as_path()).map_err(CommandError::usage);
         }
         if !Store::exists(folder) && !self.file.exists() {
             let folder = folder.display();
@@ -116,11 +116,11 @@ impl CommandContext {
 
     /// Returns what MCP servers need in order to start. Only a PostgreSQL store is opened for this, because
     /// it holds their logins.
-    pub(crate) async fn site(&self) -> CommandResult<Site> {
+    pub(crate) async fn site(&self) -> CommandResult<StoreLocation> {
         Ok(if self.store_address.url.is_some() {
-            Site::of(self.store().await?)
+            StoreLocation::of(self.store().await?)
         } else {
-            Site::at(self.store_folder()?)
+            StoreLocation::at(self.store_folder()?)
         })
     }
 

@@ -1,6 +1,6 @@
 //! Describes a task's actions in words. A replay compares these descriptions, and shows them when they differ.
 
-use convoke_core::value::{readable, to_text};
+use convoke_core::value::{to_pretty_text, to_text};
 use convoke_core::{Event, TaskId};
 
 /// Whether two descriptions are of the same action.
@@ -20,10 +20,10 @@ pub(super) fn describe(task: &TaskId, event: &Event) -> Option<String> {
     Some(match event {
         Event::TaskCreated { assignment } if !task.is_root() => {
             let text = assignment.text.as_deref().unwrap_or_default();
-            let args = assignment.args.as_ref().map(readable).unwrap_or_default();
+            let args = assignment.args.as_ref().map(to_pretty_text).unwrap_or_default();
             format!("starts as {}\n{text}\n{args}", assignment.work.label()).trim_end().into()
         }
-        Event::CallStarted { tool, args, .. } => format!("calls {tool}\n{}", readable(args)),
+        Event::CallStarted { tool, args, .. } => format!("calls {tool}\n{}", to_pretty_text(args)),
         Event::CallRefused { message, .. } | Event::Noted { text: message, fault: true } => {
             format!("is told: {message}")
         }
@@ -32,7 +32,7 @@ pub(super) fn describe(task: &TaskId, event: &Event) -> Option<String> {
         Event::StepEnded { step, state, listed_as: Some(_), .. } => {
             format!("ends the step {step} as {state}")
         }
-        Event::Emitted { event, payload } => format!("emits {event}\n{}", readable(payload)),
+        Event::Emitted { event, payload } => format!("emits {event}\n{}", to_pretty_text(payload)),
         Event::Listening { listener, .. } => format!("waits for the event {}", listener.event),
         Event::LockRequested { lock } => format!("asks for the lock {lock}"),
         Event::AttemptFailed { error } => {
@@ -42,7 +42,12 @@ pub(super) fn describe(task: &TaskId, event: &Event) -> Option<String> {
             let files = artifacts.iter().map(|artifact| {
                 format!("\nartifact {}: {} bytes, {}", artifact.name, artifact.size, &artifact.file[..12])
             });
-            format!("ends as {}\n{}{}", ending.state, readable(&ending.output), files.collect::<String>())
+            format!(
+                "ends as {}\n{}{}",
+                ending.state,
+                to_pretty_text(&ending.output),
+                files.collect::<String>()
+            )
         }
         _ => return None,
     })

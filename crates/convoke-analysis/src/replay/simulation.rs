@@ -3,13 +3,13 @@
 
 use super::action;
 use convoke_core::definition::Definitions;
-use convoke_core::inbox::Ask;
+use convoke_core::inbox::InboxRequest;
 use convoke_core::prompt::Prompt;
-use convoke_core::remote::{Action, SEND};
+use convoke_core::remote::{RemoteAction, SEND};
 use convoke_core::tool::Catalog;
 use convoke_core::{
-    Assignment, CallId, Effect, Event, FailureKind, Ledger, Request, RunId, State, Task, TaskId, Time, World,
-    decide,
+    Assignment, CallId, DecisionContext, Effect, Event, FailureKind, Ledger, Request, RunId, State, Task,
+    TaskId, Time, decide,
 };
 use convoke_store::Record;
 use std::collections::{BTreeMap, BTreeSet, HashSet, VecDeque};
@@ -130,7 +130,7 @@ impl<'a> Simulation<'a> {
         // In the real run, inputs that arrived together were decided on together. So tasks advance only once the
         // journal shows something other than an input.
         let is_incidental = matches!(event, Event::Warned { .. } | Event::Wasted { .. })
-            || (is_input(task, event) && event.is_mail());
+            || (is_input(task, event) && event.is_external());
         if !is_incidental && !self.is_awaited(task, event) {
             self.advance_all(journal, position);
         }
@@ -234,7 +234,7 @@ impl<'a> Simulation<'a> {
                 }
                 // The real process stopped here, and lost the calls that it had in flight.
                 Event::CallStarted { call, .. } if is_lost(call) => self.restart(task),
-                Event::Asked { ask, .. } if matches!(&**ask, Ask::Uncertain { call, .. } if is_lost(call)) => {
+                Event::Asked { ask, .. } if matches!(&**ask, InboxRequest::Uncertain { call, .. } if is_lost(call)) => {
                     self.restart(task)
                 }
                 // The recording has no cache read here, so the simulated one counts as a miss.
@@ -291,7 +291,7 @@ impl<'a> Simulation<'a> {
 
     /// Delivers an event that the core did not decide on, and so has not yet counted in the ledger.
     fn feed(&mut self, id: &TaskId, event: &Event) {
-        self.ledger.note(id, event);
+        self.ledger.record(id, event);
         self.deliver(id, event);
     }
 
@@ -337,14 +337,14 @@ impl<'a> Simulation<'a> {
 
     fn advance(&mut self, id: TaskId) {
         let Some(mut simulated) = self.tasks.remove(&id) else { return };
-        let world = World {
-            takes: &|_| true,
+        let world = DecisionContext {
+            is_assigned: &|_| true,
             run: self.run,
             request: self.request,
-            kept: &self.definitions,
-            fresh: &self.definitions,
+            stored_definitions: &self.definitions,
+            current_definitions: &self.definitions,
             catalog: &self.catalog,
-            context: self.context_size,
+            context_window: self.context_size,
             author: simulated.task.author().and_then(|author| Some(&self.tasks.get(&author)?.task)),
             has_slot: !self.queued.contains(&id),
             only_new_messages: self.only_new_messages,
@@ -363,7 +363,7 @@ impl<'a> Simulation<'a> {
                     simulated.calls.insert(call);
                 }
                 Effect::ReadCache { .. } => simulated.awaits_cache = true,
-                Effect::Remote { action: Action::Send { call, .. }, .. } => {
+                Effect::Remote { action: RemoteAction::Send { call, .. }, .. } => {
                     simulated.calls.insert(call);
                 }
                 Effect::Remote { .. } => simulated.awaits_remote = true,

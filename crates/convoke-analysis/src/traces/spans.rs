@@ -2,7 +2,7 @@
 
 use convoke_core::prompt::{Message, Prompt, Reply};
 use convoke_core::provider::Wire;
-use convoke_core::value::{to_text, word};
+use convoke_core::value::{to_text, variant_name};
 use convoke_core::{Event, Request, RunId, TaskId, Time, Work, digest};
 use convoke_spec::Cluster;
 use convoke_store::Record;
@@ -107,7 +107,7 @@ impl SpanBuilder<'_> {
         if let Event::TaskEnded { ending, .. } = &last.event {
             set_attribute(&mut task, "convoke.state", ending.state.as_str());
             if let Some(error) = &ending.error {
-                self.set_error(&mut task, word(&error.kind), &error.message);
+                self.set_error(&mut task, variant_name(&error.kind), &error.message);
             }
         }
         let mut spans = self.call_spans(&events[start..]);
@@ -175,7 +175,7 @@ impl SpanBuilder<'_> {
             parent_span_is_remote: false,
             span_kind: SpanKind::Internal,
             name: format!("{operation} {subject}").into(),
-            start_time: system_time(*time - event.took().unwrap_or_default()),
+            start_time: system_time(*time - event.duration().unwrap_or_default()),
             end_time: system_time(*time),
             attributes,
             dropped_attributes_count: 0,

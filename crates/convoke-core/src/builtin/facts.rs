@@ -2,7 +2,7 @@
 
 use super::{AgentContext, mcp_tool_spec};
 use crate::builtin_tool::BuiltinTool;
-use crate::definition::Duty;
+use crate::definition::RequiredUse;
 use crate::grounding::GroundingSources;
 use crate::prompt::{Delegate, NextCall, TaskFacts};
 use crate::schema::has_quote_marks;
@@ -29,16 +29,17 @@ impl AgentContext<'_> {
 
     /// The first unmet entry of `must_use` or, once all are met, a final `finish` entry.
     fn next_call(&self) -> Option<NextCall> {
-        let final_finish = self.agent.must_use.last().filter(|required| **required == Duty::Finish);
+        let final_finish = self.agent.must_use.last().filter(|required| **required == RequiredUse::Finish);
         match self.next_required.or(final_finish)? {
-            Duty::Plan => Some(NextCall::Plan),
-            Duty::Finish if self.has(BuiltinTool::Finish) => Some(NextCall::Finish),
-            Duty::Finish => None,
-            Duty::Skill(name) => {
-                let takes_input = self.world.kept.skills.get(name).is_some_and(|skill| skill.input.is_some());
+            RequiredUse::Plan => Some(NextCall::Plan),
+            RequiredUse::Finish if self.has(BuiltinTool::Finish) => Some(NextCall::Finish),
+            RequiredUse::Finish => None,
+            RequiredUse::Skill(name) => {
+                let takes_input =
+                    self.world.stored_definitions.skills.get(name).is_some_and(|skill| skill.input.is_some());
                 Some(NextCall::LoadSkill { name: name.clone(), takes_input })
             }
-            Duty::Tool(name, arguments) => {
+            RequiredUse::Tool(name, arguments) => {
                 let tool = mcp_tool_spec(self.tool(&name.offered())?);
                 Some(NextCall::Tool { tool, arguments: arguments.clone() })
             }

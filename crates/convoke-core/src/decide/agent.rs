@@ -5,7 +5,7 @@ use super::{Decider, Progress, Stop, unless_waiting};
 use crate::builtin::{AgentContext, parse_arguments};
 use crate::builtin_tool::BuiltinTool;
 use crate::definition::Agent;
-use crate::event::{Event, Refusal};
+use crate::event::{Event, RefusalReason};
 use crate::failure::FailureKind;
 use crate::id::CallId;
 use crate::prompt::{Reply, ToolCall};
@@ -19,7 +19,7 @@ const MAX_SAME_FAILURES: u32 = 3;
 
 impl Decider<'_> {
     pub(super) fn run_agent(&mut self, name: &str) -> Progress<Arc<Value>> {
-        let agent = self.world.kept.agents.get(name);
+        let agent = self.world.stored_definitions.agents.get(name);
         let agent = agent.ok_or_else(|| FailureKind::Setup.because(format!("there is no agent `{name}`")))?;
         loop {
             if self.task.in_flight.contains(&InFlightCall::Model) {
@@ -110,11 +110,11 @@ impl Decider<'_> {
         context: &AgentContext,
     ) -> Progress<Option<Arc<Value>>> {
         if let Some(flaw) = &reply.flaw {
-            return self.refuse_model_call(id, Refusal::BadArguments, flaw.clone());
+            return self.refuse_model_call(id, RefusalReason::BadArguments, flaw.clone());
         }
         let args = match parse_arguments(call) {
             Ok(args) => args,
-            Err(error) => return self.refuse_model_call(id, Refusal::BadArguments, error.to_string()),
+            Err(error) => return self.refuse_model_call(id, RefusalReason::BadArguments, error.to_string()),
         };
         // A call that has been sent is followed to its end, even if the agent has since lost the tool.
         let sent = self.task.calls.get(id).and_then(|call| Some(call.sent.as_ref()?.tool.clone()));
@@ -132,24 +132,24 @@ impl Decider<'_> {
             Some(BuiltinTool::Plan) => self.run_plan(id, args, is_only_call, agent, context),
             Some(BuiltinTool::Finish) if !is_only_call => {
                 let message = "call `finish` alone, once you have seen the other calls' results";
-                self.refuse_model_call(id, Refusal::BadArguments, message.into())
+                self.refuse_model_call(id, RefusalReason::BadArguments, message.into())
             }
             Some(BuiltinTool::Finish) => match context.output_from_finish(args) {
                 Ok(output) => self.submit_answer(Some(id), Arc::new(output), context),
-                Err(error) => self.refuse_model_call(id, Refusal::BadArguments, error.to_string()),
+                Err(error) => self.refuse_model_call(id, RefusalReason::BadArguments, error.to_string()),
             },
             Some(builtin) => self.run_builtin(id, builtin, &args, context),
             None if builtin == Some(BuiltinTool::Plan) && !agent.delegates.is_empty() => {
                 let message = "the hop limit is reached, so you cannot delegate. Do the task yourself, or say \
                     what is missing";
-                self.refuse_model_call(id, Refusal::Denied, message.into())
+                self.refuse_model_call(id, RefusalReason::Denied, message.into())
             }
             None => {
                 // Only its own worker has seen the servers' latest lists.
                 self.require_worker()?;
                 let names = listed(context.tool_specs().iter().map(|spec| &spec.name));
                 let message = format!("there is no tool `{}`. Your tools: {names}", clip(&call.name, 80));
-                self.refuse_model_call(id, Refusal::UnknownTool, message)
+                self.refuse_model_call(id, RefusalReason::UnknownTool, message)
             }
         }
     }
@@ -158,7 +158,7 @@ impl Decider<'_> {
     pub(super) fn refuse_model_call<T>(
         &mut self,
         id: &CallId,
-        why: Refusal,
+        why: RefusalReason,
         message: String,
     ) -> Progress<Option<T>> {
         // The arguments are already in the model's reply.
@@ -183,17 +183,17 @@ impl Decider<'_> {
         };
         let (why, text) = match &objection {
             Objection::Check(message) => {
-                (Refusal::FailedCheck, format!("The answer was not accepted: {message}"))
+                (RefusalReason::FailedCheck, format!("The answer was not accepted: {message}"))
             }
             Objection::Review { by, feedback, .. } => {
-                (Refusal::SentBack, format!("{by} sent the answer back: {feedback}"))
+                (RefusalReason::SentBack, format!("{by} sent the answer back: {feedback}"))
             }
         };
         match call {
             Some(id) => {
                 self.refuse(id, None, Value::Null, why, text, None);
             }
-            None => self.record(Event::Noted { text, fault: why == Refusal::FailedCheck }),
+            None => self.record(Event::Noted { text, fault: why == RefusalReason::FailedCheck }),
         }
         match objection {
             Objection::Review { is_last_round: true, .. } => Err(objection.into_failure().into()),

@@ -3,9 +3,9 @@
 use super::{Decider, Effect, Progress, Stop};
 use crate::builtin::{AgentContext, ToolCallError};
 use crate::builtin_tool::BuiltinTool;
-use crate::event::{Event, Refusal};
+use crate::event::{Event, RefusalReason};
 use crate::id::CallId;
-use crate::inbox::{Ask, Ruling};
+use crate::inbox::{InboxDecision, InboxRequest};
 use crate::prompt_builder::{AUTHOR_PREFIX, attachment_handle};
 use crate::schema::Schema;
 use crate::search;
@@ -38,7 +38,7 @@ impl Decider<'_> {
         if let Err(error) = schema.check_arguments(&args) {
             return self.refuse_model_call(
                 id,
-                Refusal::BadArguments,
+                RefusalReason::BadArguments,
                 format!("the arguments for {} are wrong: {error}", builtin.name()),
             );
         }
@@ -97,13 +97,16 @@ impl Decider<'_> {
 
     fn ask_user(&mut self, id: &CallId, question: &str) -> Progress<Result<Value, ToolCallError>> {
         let key = format!("question {id} {}", self.task.attempt.number);
-        let resolution = self.ask_person(&key, || Ask::Question { question: question.to_owned() })?;
+        let resolution =
+            self.ask_person(&key, || InboxRequest::Question { question: question.to_owned() })?;
         Ok(match resolution.decision {
-            Ruling::Answered { answer } => Ok(answer),
-            Ruling::Rejected { reason: Some(reason) } => {
+            InboxDecision::Answered { answer } => Ok(answer),
+            InboxDecision::Rejected { reason: Some(reason) } => {
                 Err(ToolCallError::new(format!("the user declined to answer: {reason}")))
             }
-            Ruling::Expired | Ruling::Withdrawn => Err(ToolCallError::new("nobody answered in time")),
+            InboxDecision::Expired | InboxDecision::Withdrawn => {
+                Err(ToolCallError::new("nobody answered in time"))
+            }
             _ => Err(ToolCallError::new("the user declined to answer")),
         })
     }

@@ -5,7 +5,7 @@ use crate::assignment::Assignment;
 use crate::definition::Work;
 use crate::event::Event;
 use crate::id::TaskId;
-use crate::needs::Hidden;
+use crate::needs::HiddenInputs;
 use crate::task::Slot;
 use std::sync::Arc;
 
@@ -27,9 +27,9 @@ impl Decider<'_> {
 
     /// Isolation is inherited, since a delegate that saw the request could pass it back to an `isolated`
     /// planner.
-    pub(super) fn hidden_from_children(&self) -> Hidden {
+    pub(super) fn hidden_from_children(&self) -> HiddenInputs {
         let own = &self.task.assignment.hidden;
-        Hidden {
+        HiddenInputs {
             isolated: own.isolated || self.is_isolated(),
             in_request: own.in_request.clone(),
             in_needs: Vec::new(),

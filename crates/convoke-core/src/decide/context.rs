@@ -3,7 +3,7 @@
 use super::{Decider, Effect, Progress};
 use crate::builtin::AgentContext;
 use crate::definition::Agent;
-use crate::event::Subject;
+use crate::event::SummarySubject;
 use crate::prompt_builder::build_prompt;
 use crate::task::InFlightCall;
 use crate::value::to_text;
@@ -22,13 +22,13 @@ impl Decider<'_> {
             });
             if let Some((step, output)) = long_need {
                 let pieces = std::slice::from_ref(&output.text);
-                return self.request_summary(Subject::Need(step.clone()), pieces, agent, context);
+                return self.request_summary(SummarySubject::Need(step.clone()), pieces, agent, context);
             }
         }
         let prompt = build_prompt(self.task, agent, context, self.world);
         if let Some(end) = context.window.summary_boundary(transcript, &prompt) {
             let pieces = transcript.summary_material(end);
-            return self.request_summary(Subject::Turns(end), &pieces, agent, context);
+            return self.request_summary(SummarySubject::Turns(end), &pieces, agent, context);
         }
         // A prompt that is no smaller than the rejected one would only be rejected again.
         if let Some(rejected) = &transcript.overflow.latest
@@ -41,7 +41,7 @@ impl Decider<'_> {
 
     fn request_summary<T>(
         &mut self,
-        subject: Subject,
+        subject: SummarySubject,
         pieces: &[String],
         agent: &Agent,
         context: &AgentContext,
@@ -55,7 +55,8 @@ impl Decider<'_> {
         }
         let model = agent.summary_model.as_ref().unwrap_or(&agent.model);
         let agents_room = if *model == agent.model { transcript.overflow.room } else { None };
-        let room = [(self.world.context)(model), overflow.room, agents_room].into_iter().flatten().min();
+        let room =
+            [(self.world.context_window)(model), overflow.room, agents_room].into_iter().flatten().min();
         let assignment = &self.task.assignment;
         let request = &context.view.request.input;
         let task_text = match (&assignment.text, &assignment.args) {

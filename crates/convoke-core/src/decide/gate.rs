@@ -5,13 +5,13 @@
 
 use super::{Decider, Effect, Progress, Stop};
 use crate::builtin::{AgentContext, ToolCallError};
-use crate::event::{Event, Refusal};
+use crate::event::{Event, RefusalReason};
 use crate::failure::FailureKind;
 use crate::id::CallId;
-use crate::inbox::{Ask, Ruling};
-use crate::pause::Held;
+use crate::inbox::{InboxDecision, InboxRequest};
+use crate::pause::PauseKind;
 use crate::secrets::{MASK, Secrets};
-use crate::skills::Bounds;
+use crate::skills::BuiltinCallContext;
 use crate::task::{CallResult, InFlightCall, Resolution, SentCall};
 use crate::time::Millis;
 use crate::tool::{Rule, Tool, ToolName};
@@ -43,7 +43,7 @@ impl Decider<'_> {
             || context.is_some_and(|context| !context.has_tool(name));
         let (args, approved_by) = match (sent, paused) {
             // Resuming this call would send it again, so it goes on to be refused.
-            (Some(_), Some(pause)) if is_denied && pause.held == Held::Nowhere => (args, None),
+            (Some(_), Some(pause)) if is_denied && pause.held == PauseKind::Nowhere => (args, None),
             (Some(sent), Some(pause)) => return self.resume_call(id, sent, &pause),
             (None, _) if *id == self.task.step_call() => (args, self.start_approver()),
             (None, _) => (args, None),
@@ -56,7 +56,7 @@ impl Decider<'_> {
             // Only the task's own worker has seen the server's list.
             self.require_worker()?;
             let message = format!("the server `{}` has no tool `{}`", name.server, name.name);
-            return Ok(self.refuse(id, Some(name.clone()), args, Refusal::UnknownTool, message, None));
+            return Ok(self.refuse(id, Some(name.clone()), args, RefusalReason::UnknownTool, message, None));
         };
         let rule = rule_for(tool, context);
         if let Some(Denial { why, message }) = find_denial(tool, rule, &args, context) {
@@ -69,19 +69,24 @@ impl Decider<'_> {
         if !needs_approval {
             return self.send_call(id, tool, rule, args, approved_by, context);
         }
-        let resolution = self.ask_person(&key, || Ask::Call {
+        let resolution = self.ask_person(&key, || InboxRequest::Call {
             call: id.clone(),
             tool: name.clone(),
             args: args.clone(),
             schema: tool.parameters.clone(),
         })?;
-        if let Ruling::Approved { args: edited } = &resolution.decision {
+        if let InboxDecision::Approved { args: edited } = &resolution.decision {
             // Send what the person saw. A server's new schema could repair the model's arguments differently.
             let request = self.task.inbox[&self.item_id(&key)].request.as_deref();
-            let approved = edited.as_ref().or(request.and_then(Ask::arguments)).cloned().unwrap_or(args);
+            let approved =
+                edited.as_ref().or(request.and_then(InboxRequest::arguments)).cloned().unwrap_or(args);
             return self.send_call(id, tool, rule, approved, Some(resolution.by), context);
         }
-        let why = if resolution.decision == Ruling::Expired { Refusal::Expired } else { Refusal::Rejected };
+        let why = if resolution.decision == InboxDecision::Expired {
+            RefusalReason::Expired
+        } else {
+            RefusalReason::Rejected
+        };
         let message = resolution.refusal_message(&format!("the call to {name}"));
         Ok(self.refuse(id, Some(name.clone()), args, why, message, Some(resolution.by)))
     }
@@ -131,15 +136,15 @@ impl Decider<'_> {
         tool: &Tool,
         args: &Value,
         context: Option<&AgentContext>,
-    ) -> Bounds {
-        let mut bounds = Bounds {
+    ) -> BuiltinCallContext {
+        let mut bounds = BuiltinCallContext {
             domains: context.and_then(|context| context.skills.domains()),
             is_step: context.is_none(),
-            ..Bounds::default()
+            ..BuiltinCallContext::default()
         };
         if tool.runs_scripts()
             && let Some(name) = args["skill"].as_str()
-            && let Some(skill) = self.world.kept.skills.get(name)
+            && let Some(skill) = self.world.stored_definitions.skills.get(name)
         {
             bounds.files = skill.files.clone();
         }
@@ -164,18 +169,18 @@ impl Decider<'_> {
         }
         let Resolution { decision, by } = self.ask_if_it_happened(id, &sent)?;
         match decision {
-            Ruling::Approved { args } => Ok(Recovery::Send {
+            InboxDecision::Approved { args } => Ok(Recovery::Send {
                 args: args.unwrap_or_else(|| Value::clone(&sent.args)),
                 approved_by: Some(by),
             }),
-            Ruling::Answered { answer } => Ok(Recovery::Settled(self.end_call(id, Ok(answer)))),
-            Ruling::Rejected { reason } => {
+            InboxDecision::Answered { answer } => Ok(Recovery::Settled(self.end_call(id, Ok(answer)))),
+            InboxDecision::Rejected { reason } => {
                 let reason = reason.map(|reason| format!(": {reason}")).unwrap_or_default();
                 let error =
                     ToolCallError::new(format!("no reply came, and {by} counted it as failed{reason}"));
                 Ok(Recovery::Settled(self.end_call(id, Err(error))))
             }
-            Ruling::Expired | Ruling::Withdrawn => {
+            InboxDecision::Expired | InboxDecision::Withdrawn => {
                 let message = format!("nobody said in time whether the call to {} happened", sent.tool);
                 Err(FailureKind::Uncertain.because(message).into())
             }
@@ -197,7 +202,7 @@ impl Decider<'_> {
         };
         let key = keys.find(|key| !has_expired(key)).unwrap_or_default();
 
-        self.ask_person(&key, || Ask::Uncertain {
+        self.ask_person(&key, || InboxRequest::Uncertain {
             call: id.clone(),
             tool: sent.tool.clone(),
             args: Value::clone(&sent.args),
@@ -247,7 +252,7 @@ impl Decider<'_> {
         id: &CallId,
         tool: Option<ToolName>,
         args: Value,
-        why: Refusal,
+        why: RefusalReason,
         message: String,
         by: Option<String>,
     ) -> CallResult {
@@ -264,7 +269,7 @@ pub(super) enum Recovery {
 
 /// Why the gate will not send a call.
 struct Denial {
-    why: Refusal,
+    why: RefusalReason,
     message: String,
 }
 
@@ -273,11 +278,11 @@ fn find_denial(tool: &Tool, rule: Rule, args: &Value, context: Option<&AgentCont
     let name = &tool.name;
     if rule == Rule::Deny {
         let message = format!("{name} is denied by a rule, and was not run");
-        return Some(Denial { why: Refusal::Denied, message });
+        return Some(Denial { why: RefusalReason::Denied, message });
     }
     if context.is_some_and(|context| !context.has_tool(name)) {
         let message = format!("{name} has been taken from this agent, and was not run");
-        return Some(Denial { why: Refusal::Denied, message });
+        return Some(Denial { why: RefusalReason::Denied, message });
     }
     if rule > Rule::Read && Secrets::has_mask(args) {
         let message = format!(
@@ -285,24 +290,24 @@ fn find_denial(tool: &Tool, rule: Rule, args: &Value, context: Option<&AgentCont
              secrets, and would be written in its place. Leave that part as it is, as by editing around it. If \
              the value is no secret, a person can list its variable under `not_secret`"
         );
-        return Some(Denial { why: Refusal::BadArguments, message });
+        return Some(Denial { why: RefusalReason::BadArguments, message });
     }
     if let Some(context) = context
         && let Err(error) = context.skills.check(tool, args)
     {
         return Some(Denial {
-            why: Refusal::Denied,
+            why: RefusalReason::Denied,
             message: format!("{name} was not run, because {error}"),
         });
     }
     if let Err(error) = tool.parameters.check_arguments(args) {
         let message = format!("the arguments for {name} are wrong: {error}");
-        return Some(Denial { why: Refusal::BadArguments, message });
+        return Some(Denial { why: RefusalReason::BadArguments, message });
     }
     None
 }
 
 /// An agent's own rules can tighten the server's.
 fn rule_for(tool: &Tool, context: Option<&AgentContext>) -> Rule {
-    context.map_or(tool.rule, |context| tool.rule_under(context.rules))
+    context.map_or(tool.rule, |context| tool.effective_rule(context.rules))
 }

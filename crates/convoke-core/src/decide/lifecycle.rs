@@ -8,11 +8,11 @@ use super::{Decider, Effect, Progress, Stop};
 use crate::assignment::Role;
 use crate::builtin::output_schema;
 use crate::definition::{OnFailure, Work};
-use crate::event::{CacheEntry, Ending, Event, Listener, Refusal, Written};
+use crate::event::{CacheEntry, Event, EventFilter, RefusalReason, TaskOutcome, Written};
 use crate::failure::{Failure, FailureKind};
 use crate::file::{Artifact, File};
-use crate::inbox::{Ask, Ruling};
-use crate::remote::Phase;
+use crate::inbox::{InboxDecision, InboxRequest};
+use crate::remote::RemotePhase;
 use crate::state::State;
 use crate::task::{CallRecord, CallResult, InFlightCall, Resolution};
 use crate::time::{Millis, Time};
@@ -69,7 +69,7 @@ impl Decider<'_> {
             }
         };
         let mut artifacts = self.render_artifacts(&output)?;
-        if let Some((_, Phase::Completed { files, .. })) = &self.task.remote.latest {
+        if let Some((_, RemotePhase::Completed { files, .. })) = &self.task.remote.latest {
             artifacts.extend(files.iter().cloned());
         }
         self.end(State::Completed, output, None, artifacts);
@@ -82,7 +82,7 @@ impl Decider<'_> {
         if assignment.role == Role::Reviewer || self.task.status.state != State::Pending {
             return Ok(());
         }
-        let contract = self.world.kept.terms(&assignment.work);
+        let contract = self.world.stored_definitions.contract(&assignment.work);
         let Some(schema) = contract.and_then(|contract| contract.input.as_ref()) else { return Ok(()) };
         schema.check(&assignment.input()).map_err(|error| {
             FailureKind::Input
@@ -123,9 +123,9 @@ impl Decider<'_> {
 
     fn approve_start(&mut self) -> Progress<()> {
         let assignment = self.task.assignment.clone();
-        let contract = self.world.kept.terms(&assignment.work);
+        let contract = self.world.stored_definitions.contract(&assignment.work);
         let needs_approval = contract.is_some_and(|contract| contract.approve)
-            || self.own_step().is_some_and(|step| step.terms.approve);
+            || self.own_step().is_some_and(|step| step.contract.approve);
         if !needs_approval {
             return Ok(());
         }
@@ -134,13 +134,13 @@ impl Decider<'_> {
             Work::Tool(tool) => self.world.catalog.get(tool).map(|tool| &tool.parameters),
             _ => contract.and_then(|contract| contract.input.as_ref()),
         };
-        let resolution = self.ask_person(&self.start_key(), || Ask::Start {
+        let resolution = self.ask_person(&self.start_key(), || InboxRequest::Start {
             name: name.clone(),
             text: assignment.text.clone(),
             args: assignment.args.clone(),
             schema: schema.cloned(),
         })?;
-        let Ruling::Approved { args } = &resolution.decision else {
+        let InboxDecision::Approved { args } = &resolution.decision else {
             let message = resolution.refusal_message(&format!("starting `{name}`"));
             return Err(FailureKind::Refused.because(message).into());
         };
@@ -162,7 +162,7 @@ impl Decider<'_> {
             return None;
         }
         match self.task.inbox.get(&self.item_id(&self.start_key()))?.resolution.as_ref()? {
-            Resolution { decision: Ruling::Approved { .. }, by } => Some(by.clone()),
+            Resolution { decision: InboxDecision::Approved { .. }, by } => Some(by.clone()),
             _ => None,
         }
     }
@@ -193,8 +193,8 @@ impl Decider<'_> {
         let failure = match self.call_tool(&self.task.step_call(), tool, args, None)? {
             CallResult::Value(value) => return Ok(value),
             CallResult::Error(message) => FailureKind::Tool.because(format!("{tool}: {message}")),
-            CallResult::Refused(Refusal::BadArguments, message) => FailureKind::Input.because(message),
-            CallResult::Refused(Refusal::UnknownTool, message) => FailureKind::Setup.because(message),
+            CallResult::Refused(RefusalReason::BadArguments, message) => FailureKind::Input.because(message),
+            CallResult::Refused(RefusalReason::UnknownTool, message) => FailureKind::Setup.because(message),
             CallResult::Refused(_, message) => FailureKind::Refused.because(message),
         };
         Err(failure.into())
@@ -214,7 +214,10 @@ impl Decider<'_> {
             let fields =
                 self.task.assignment.args.as_ref().and_then(Value::as_object).cloned().unwrap_or_default();
             let until = timeout.map(|timeout| self.world.now + timeout);
-            self.record(Event::Listening { listener: Listener { event: event.to_owned(), fields }, until });
+            self.record(Event::Listening {
+                listener: EventFilter { event: event.to_owned(), fields },
+                until,
+            });
         } else if self.event_deadline().is_some_and(|until| until <= self.world.now) {
             let message = format!("no `{event}` event came within {}", timeout.unwrap_or_default());
             return Err(FailureKind::Timeout.because(message).into());
@@ -278,11 +281,16 @@ impl Decider<'_> {
         } else if step.is_some_and(|step| step.on_failure == OnFailure::Ask) {
             let schema = output_schema(self.task, self.world);
             let key = format!("failure {}", self.task.attempt.number);
-            let resolution = self.ask_person(&key, || Ask::Failure { error: failure.clone(), schema })?;
+            let resolution =
+                self.ask_person(&key, || InboxRequest::Failure { error: failure.clone(), schema })?;
             match resolution.decision {
-                Ruling::Approved { .. } => self.record(Event::AttemptStarted { fallback: None }),
-                Ruling::Answered { answer } => self.end(State::Completed, Arc::new(answer), None, Vec::new()),
-                Ruling::Rejected { .. } | Ruling::Expired | Ruling::Withdrawn => self.fail(failure),
+                InboxDecision::Approved { .. } => self.record(Event::AttemptStarted { fallback: None }),
+                InboxDecision::Answered { answer } => {
+                    self.end(State::Completed, Arc::new(answer), None, Vec::new())
+                }
+                InboxDecision::Rejected { .. } | InboxDecision::Expired | InboxDecision::Withdrawn => {
+                    self.fail(failure)
+                }
             }
         } else {
             self.fail(failure);
@@ -328,7 +336,7 @@ impl Decider<'_> {
         };
         let undos = if self.task.id.is_root() { Vec::new() } else { self.undos() };
         let uncertain = self.task.is_uncertain();
-        let ending = Arc::new(Ending { state, output, error, wrote, written, uncertain, undos });
+        let ending = Arc::new(TaskOutcome { state, output, error, wrote, written, uncertain, undos });
         self.record(Event::TaskEnded { ending: ending.clone(), artifacts, cache });
         if let Some(parent) = self.task.id.parent() {
             self.send(parent, Event::ChildEnded { child: self.task.id.clone(), ending });
@@ -344,7 +352,7 @@ impl Decider<'_> {
             .task
             .inbox
             .values()
-            .any(|item| matches!(item.decision(), Some(Ruling::Approved { args: Some(_) })));
+            .any(|item| matches!(item.decision(), Some(InboxDecision::Approved { args: Some(_) })));
         let had_help = was_edited || self.task.activation.fell_back || self.task.attempt.failure.is_some();
         // A file's bytes belong to this run, so another run could not read them.
         let has_files = !File::within(output).is_empty();

@@ -21,22 +21,22 @@ mod undo;
 mod verdict;
 mod workflow;
 
-use crate::definition::{Agent, Remote, Step, Work};
-use crate::event::{Event, Subject};
+use crate::definition::{Agent, RemoteAgent, Step, Work};
+use crate::event::{Event, SummarySubject};
 use crate::failure::Failure;
 use crate::id::{CallId, ItemId, TaskId};
-use crate::inbox::Ask;
+use crate::inbox::InboxRequest;
 use crate::ledger::Ledger;
 use crate::pause::Resume;
 use crate::prompt::Prompt;
-use crate::remote::Action;
-use crate::skills::Bounds;
+use crate::remote::RemoteAction;
+use crate::skills::BuiltinCallContext;
 use crate::state::State;
 use crate::task::{InFlightCall, Resolution, Status, Task};
 use crate::time::Time;
 use crate::tool::ToolName;
 use crate::view::InputView;
-use crate::world::World;
+use crate::world::DecisionContext;
 use serde_json::Value;
 use std::sync::Arc;
 
@@ -68,7 +68,7 @@ pub struct Decision {
 #[derive(Debug)]
 pub enum Effect {
     /// `model_replied`, `overflowed` or `attempt_failed`. With `summary`, `summarised` or `attempt_failed`.
-    Model { model: String, prompt: Prompt, summary: Option<Subject> },
+    Model { model: String, prompt: Prompt, summary: Option<SummarySubject> },
     /// `call_ended`, `call_paused` or `call_lost`. A write is never abandoned, so that its outcome is known.
     Tool {
         call: CallId,
@@ -76,10 +76,10 @@ pub enum Effect {
         args: Arc<Value>,
         is_write: bool,
         resume: Option<Resume>,
-        bounds: Option<Box<Bounds>>,
+        bounds: Option<Box<BuiltinCallContext>>,
     },
     /// `remote_moved` or `attempt_failed`.
-    Remote { agent: String, action: Action },
+    Remote { agent: String, action: RemoteAction },
     /// `call_ended`.
     Recall { call: CallId, memory: String, query: String },
     /// `cache_read`. `identity` is the task's full input.
@@ -92,14 +92,14 @@ impl Effect {
         matches!(
             self,
             Effect::Tool { is_write: true, .. }
-                | Effect::Remote { action: Action::Send { .. } | Action::Cancel(_), .. }
+                | Effect::Remote { action: RemoteAction::Send { .. } | RemoteAction::Cancel(_), .. }
         )
     }
 }
 
 /// Advances `task` as far as it can go without waiting. The new events are applied to it and counted in
 /// `ledger`.
-pub fn decide(task: &mut Task, ledger: &mut Ledger, world: &World) -> Decision {
+pub fn decide(task: &mut Task, ledger: &mut Ledger, world: &DecisionContext) -> Decision {
     let mut decider =
         Decider { task, ledger, world, decision: Decision::default(), waits: Vec::new(), worker: None };
     if decider.lifecycle().is_err() {
@@ -149,7 +149,7 @@ struct Wait {
 struct Decider<'a> {
     task: &'a mut Task,
     ledger: &'a mut Ledger,
-    world: &'a World<'a>,
+    world: &'a DecisionContext<'a>,
     decision: Decision,
     /// What the task waits for, besides its children and its calls.
     waits: Vec<Wait>,
@@ -160,13 +160,13 @@ struct Decider<'a> {
 impl<'a> Decider<'a> {
     /// Adds an event of this task, and applies it at once.
     fn record(&mut self, event: Event) {
-        self.task.apply(&event, self.world.kept);
+        self.task.apply(&event, self.world.stored_definitions);
         self.send(self.task.id.clone(), event);
     }
 
     /// Adds an event to the decision, for any task of the run.
     fn send(&mut self, to: TaskId, event: Event) {
-        self.ledger.note(&to, &event);
+        self.ledger.record(&to, &event);
         self.decision.events.push((to, event));
     }
 
@@ -189,7 +189,7 @@ impl<'a> Decider<'a> {
             .or(assignment.work.name())
             .or(assignment.workflow.as_deref())
             .unwrap_or_default();
-        if (self.world.takes)(name) {
+        if (self.world.is_assigned)(name) {
             return Ok(());
         }
         self.decision.wants_worker = Some(name.into());
@@ -215,13 +215,13 @@ impl<'a> Decider<'a> {
 
     /// The workflow step that this task was made for.
     fn own_step(&self) -> Option<&'a Step> {
-        self.world.kept.step(&self.task.assignment)
+        self.world.stored_definitions.step(&self.task.assignment)
     }
 
     /// The agent that runs this task, unless it is another kind of work.
     fn own_agent(&self) -> Option<&'a Agent> {
         let Work::Agent(name) = &self.task.assignment.work else { return None };
-        self.world.kept.agents.get(name)
+        self.world.stored_definitions.agents.get(name)
     }
 
     /// A root task is never isolated, because the request is its task.
@@ -233,7 +233,7 @@ impl<'a> Decider<'a> {
         InputView::of(&self.task.assignment, self.is_isolated(), self.world.request)
     }
 
-    fn own_remote(&self) -> Option<&'a Remote> {
+    fn own_remote(&self) -> Option<&'a RemoteAgent> {
         self.own_agent()?.remote.as_ref()
     }
 
@@ -244,7 +244,7 @@ impl<'a> Decider<'a> {
     }
 
     /// Opens an inbox item, once for each `key`, and waits for its resolution.
-    fn ask_person(&mut self, key: &str, request: impl FnOnce() -> Ask) -> Progress<Resolution> {
+    fn ask_person(&mut self, key: &str, request: impl FnOnce() -> InboxRequest) -> Progress<Resolution> {
         let id = self.item_id(key);
         if !self.task.inbox.contains_key(&id) {
             let ask = Arc::new(request());

@@ -3,8 +3,8 @@
 use super::{Decider, Effect, Progress, Stop, unless_waiting};
 use crate::event::Event;
 use crate::id::CallId;
-use crate::inbox::{Ask, Ruling};
-use crate::pause::{Answer, Held, Pause, Resume, fill};
+use crate::inbox::{InboxDecision, InboxRequest};
+use crate::pause::{Answer, Pause, PauseKind, Resume, fill};
 use crate::task::{CallResult, InFlightCall, SentCall};
 use crate::time::Millis;
 use crate::tool::Rule;
@@ -18,7 +18,7 @@ impl Decider<'_> {
         for (position, (name, question)) in pause.questions.iter().enumerate() {
             // A call that is sent again from the start asks the same questions, and this key finds the earlier answer.
             let identity = json!([self.task.calls[id].pauses, position, question, self.task.attempt.number]);
-            let ask = || Ask::Form {
+            let ask = || InboxRequest::Form {
                 call: id.clone(),
                 tool: sent.tool.clone(),
                 question: question.message.clone(),
@@ -32,10 +32,10 @@ impl Decider<'_> {
             let accepted =
                 |given| Answer::Accepted(question.form.as_ref().and_then(|form| fill(form, given).ok()));
             let answer = match &resolution.decision {
-                Ruling::Answered { answer } => accepted(Some(answer)),
-                Ruling::Approved { .. } => accepted(None),
-                Ruling::Rejected { .. } => Answer::Declined,
-                Ruling::Expired | Ruling::Withdrawn => Answer::Expired,
+                InboxDecision::Answered { answer } => accepted(Some(answer)),
+                InboxDecision::Approved { .. } => accepted(None),
+                InboxDecision::Rejected { .. } => Answer::Declined,
+                InboxDecision::Expired | InboxDecision::Withdrawn => Answer::Expired,
             };
             answers.insert(name.clone(), answer);
         }
@@ -53,7 +53,7 @@ impl Decider<'_> {
             approved_by,
             resumed: true,
         });
-        let is_write = rule > Rule::Read && pause.held != Held::Task;
+        let is_write = rule > Rule::Read && pause.held != PauseKind::Task;
         let resume = Some(Resume { held: pause.held, state: pause.state.clone(), answers });
         self.launch(
             InFlightCall::Tool(id.clone()),
@@ -63,11 +63,10 @@ impl Decider<'_> {
 
     /// A task that is stopping will not come back to the calls that a server still holds for it.
     pub(super) fn give_up_paused_calls(&mut self) {
-        let held = self
-            .task
-            .calls
-            .iter()
-            .filter(|(_, call)| call.paused.as_ref().is_some_and(|pause| pause.held != Held::Nowhere));
+        let held =
+            self.task.calls.iter().filter(|(_, call)| {
+                call.paused.as_ref().is_some_and(|pause| pause.held != PauseKind::Nowhere)
+            });
         for call in held.map(|(id, _)| id.clone()).collect::<Vec<_>>() {
             self.record(Event::CallLost {
                 call,

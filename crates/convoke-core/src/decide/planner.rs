@@ -6,7 +6,7 @@ use super::{Decider, Progress, Stop};
 use crate::builtin::AgentContext;
 use crate::builtin_tool::BuiltinTool;
 use crate::definition::Agent;
-use crate::event::{Event, Refusal};
+use crate::event::{Event, RefusalReason};
 use crate::failure::FailureKind;
 use crate::id::CallId;
 use crate::plan::PlanError;
@@ -33,7 +33,7 @@ impl Decider<'_> {
         {
             return self.refuse_model_call(
                 id,
-                Refusal::BadArguments,
+                RefusalReason::BadArguments,
                 format!("Nothing was run. The plan is wrong: {error}"),
             );
         }
@@ -71,7 +71,7 @@ impl Decider<'_> {
         context: &AgentContext,
     ) -> Result<(), PlanError> {
         let args = Schema::new(context.builtin_spec(BuiltinTool::Plan).parameters).repair(args);
-        let plan = parse_plan(args, agent, self.world.kept, &self.task.graph)?;
+        let plan = parse_plan(args, agent, self.world.stored_definitions, &self.task.graph)?;
         if self.ledger.check_task_limit(&self.task.id, plan.steps.len()).is_err() {
             return Err(PlanError::new("it has more steps than the limit on tasks leaves room for"));
         }

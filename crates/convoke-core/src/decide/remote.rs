@@ -11,9 +11,9 @@ use crate::builtin::output_schema;
 use crate::event::Event;
 use crate::failure::FailureKind;
 use crate::file::File;
-use crate::inbox::{Ask, Ruling};
+use crate::inbox::{InboxDecision, InboxRequest};
 use crate::prompt_files;
-use crate::remote::{Action, Handle, Letter, Phase, SEND};
+use crate::remote::{RemoteAction, RemoteMessage, RemotePhase, RemoteTaskHandle, SEND};
 use crate::task::{CallResult, InFlightCall};
 use crate::template::{Scope, render_prompt};
 use crate::time::Millis;
@@ -36,20 +36,20 @@ impl Decider<'_> {
                 continue;
             };
             match phase {
-                Phase::Working => {
+                RemotePhase::Working => {
                     self.ready_to_send()?;
-                    let effect = Effect::Remote { agent: name.into(), action: Action::Follow(handle) };
+                    let effect = Effect::Remote { agent: name.into(), action: RemoteAction::Follow(handle) };
                     return self.launch(InFlightCall::FollowRemote, effect);
                 }
-                Phase::Asking { question, is_approval } => {
+                RemotePhase::Asking { question, is_approval } => {
                     self.relay_question(name, handle, question, is_approval)?
                 }
                 // A task that has ended takes no more messages, so feedback starts another in its context.
-                Phase::Completed { .. } if note.is_some() => {
-                    let same_context = Handle { task: None, asked: None, ..handle };
+                RemotePhase::Completed { .. } if note.is_some() => {
+                    let same_context = RemoteTaskHandle { task: None, asked: None, ..handle };
                     self.send_message(name, self.opening_message(note), Some(same_context))?;
                 }
-                Phase::Completed { output, .. } => {
+                RemotePhase::Completed { output, .. } => {
                     let output = self.extract_declared_output(&output);
                     match self.judge_output(&output)? {
                         Ok(()) => return Ok(output),
@@ -60,7 +60,7 @@ impl Decider<'_> {
                         Err(objection) => return Err(objection.into_failure().into()),
                     }
                 }
-                Phase::Ended { why } => {
+                RemotePhase::Ended { why } => {
                     return Err(FailureKind::Remote.because(format!("`{name}` {why}")).into());
                 }
             }
@@ -71,27 +71,34 @@ impl Decider<'_> {
     fn relay_question(
         &mut self,
         name: &str,
-        handle: Handle,
+        handle: RemoteTaskHandle,
         question: String,
         is_approval: bool,
     ) -> Progress<()> {
         let key = format!("remote {} {}", self.task.remote.sends, self.task.attempt.number);
-        let request = || if is_approval { Ask::Remote { question } } else { Ask::Question { question } };
+        let request = || {
+            if is_approval { InboxRequest::Remote { question } } else { InboxRequest::Question { question } }
+        };
         let resolution = self.ask_person(&key, request)?;
         let text: String = match &resolution.decision {
-            Ruling::Answered { answer } => to_text(answer).into_owned(),
-            Ruling::Approved { .. } => "approve".into(),
-            Ruling::Rejected { .. } if is_approval => "reject".into(),
-            Ruling::Withdrawn => {
-                self.record(Event::RemoteMoved { handle, phase: Phase::Working, sent: true, ms: Millis(0) });
+            InboxDecision::Answered { answer } => to_text(answer).into_owned(),
+            InboxDecision::Approved { .. } => "approve".into(),
+            InboxDecision::Rejected { .. } if is_approval => "reject".into(),
+            InboxDecision::Withdrawn => {
+                self.record(Event::RemoteMoved {
+                    handle,
+                    phase: RemotePhase::Working,
+                    sent: true,
+                    ms: Millis(0),
+                });
                 return Ok(());
             }
-            Ruling::Rejected { .. } | Ruling::Expired => {
+            InboxDecision::Rejected { .. } | InboxDecision::Expired => {
                 let message = resolution.refusal_message(&format!("the question from `{name}`"));
                 return Err(FailureKind::Refused.because(message).into());
             }
         };
-        self.send_message(name, Letter { text, ..Letter::default() }, Some(handle))
+        self.send_message(name, RemoteMessage { text, ..RemoteMessage::default() }, Some(handle))
     }
 
     /// Finds the part of `output` that fits the task's schema. Many agents return JSON as text, or beside a
@@ -113,7 +120,7 @@ impl Decider<'_> {
 
     /// The message that starts a remote task: the task's text, `args` and needs in full, and never the run's
     /// request.
-    fn opening_message(&self, note: Option<String>) -> Letter {
+    fn opening_message(&self, note: Option<String>) -> RemoteMessage {
         let assignment = &self.task.assignment;
         let shown = self.view().needs;
         let needs: Vec<_> =
@@ -121,7 +128,7 @@ impl Decider<'_> {
         let scope = Scope::default().with("text", &assignment.text).with("needs", &needs).with("note", &note);
         let attachments = if self.task.id.is_root() { &self.world.request.attachments[..] } else { &[][..] };
         let attached = attachments.iter().map(|attachment| attachment.value.clone());
-        Letter {
+        RemoteMessage {
             text: render_prompt(prompt_files::REMOTE_MESSAGE, &scope).trim_start().into(),
             args: assignment.args.clone(),
             files: attached
@@ -133,7 +140,12 @@ impl Decider<'_> {
     }
 
     /// Sends a message. It returns `Ok` without sending if an earlier send has been settled, as by a person.
-    fn send_message(&mut self, name: &str, outgoing: Letter, follows: Option<Handle>) -> Progress<()> {
+    fn send_message(
+        &mut self,
+        name: &str,
+        outgoing: RemoteMessage,
+        follows: Option<RemoteTaskHandle>,
+    ) -> Progress<()> {
         let call = self.task.remote.send_id();
         let assignment = self.task.assignment.clone();
         // A planned step has counted its hop. Any other task counts one now, or two clusters could loop.
@@ -156,9 +168,9 @@ impl Decider<'_> {
             Recovery::Send { args, approved_by } => (args, approved_by),
             Recovery::Settled(result) => {
                 let phase = match result {
-                    CallResult::Value(output) => Phase::Completed { output, files: Vec::new() },
+                    CallResult::Value(output) => RemotePhase::Completed { output, files: Vec::new() },
                     CallResult::Error(why) | CallResult::Refused(_, why) => {
-                        Phase::Ended { why: format!("could not be given its task: {why}") }
+                        RemotePhase::Ended { why: format!("could not be given its task: {why}") }
                     }
                 };
                 self.record(Event::RemoteMoved {
@@ -171,9 +183,9 @@ impl Decider<'_> {
             }
         };
         self.ready_to_send()?;
-        let outgoing = Letter {
+        let outgoing = RemoteMessage {
             hops: assignment.hops + u64::from(!is_planned),
-            ..Letter::deserialize(&args).unwrap_or(outgoing)
+            ..RemoteMessage::deserialize(&args).unwrap_or(outgoing)
         };
         let tool = ToolName { server: name.into(), name: SEND.into() };
         self.record(Event::CallStarted {
@@ -187,7 +199,10 @@ impl Decider<'_> {
         });
         self.launch(
             InFlightCall::Tool(call.clone()),
-            Effect::Remote { agent: name.into(), action: Action::Send { call, letter: outgoing, follows } },
+            Effect::Remote {
+                agent: name.into(),
+                action: RemoteAction::Send { call, letter: outgoing, follows },
+            },
         )
     }
 
@@ -199,6 +214,6 @@ impl Decider<'_> {
         let Some(handle) = self.task.remote.open_task().cloned() else { return };
         let agent = self.task.assignment.work.label();
         self.task.in_flight.insert(InFlightCall::CancelRemote);
-        self.decision.effects.push(Effect::Remote { agent, action: Action::Cancel(handle) });
+        self.decision.effects.push(Effect::Remote { agent, action: RemoteAction::Cancel(handle) });
     }
 }

@@ -101,7 +101,8 @@ impl<'a> Decider<'a> {
         if should_run && let Some(step) = declared {
             let scope = self.workflow_scope();
             if let Some(condition) = &step.when {
-                should_run = condition.holds(&scope).map_err(|error| FailureKind::Template.because(error))?;
+                should_run =
+                    condition.is_true(&scope).map_err(|error| FailureKind::Template.because(error))?;
             }
             if should_run && let Some(for_each) = &step.for_each {
                 let value = for_each.value(&scope).map_err(|error| FailureKind::Template.because(error))?;
@@ -178,23 +179,29 @@ impl<'a> Decider<'a> {
     fn has_room(&self, index: usize) -> bool {
         let node = &self.task.graph.nodes[index];
         let step = match &self.task.assignment.work {
-            Work::Workflow(name) => {
-                self.world.fresh.workflows.get(name).and_then(|workflow| workflow.steps.get(&node.id))
-            }
+            Work::Workflow(name) => self
+                .world
+                .current_definitions
+                .workflows
+                .get(name)
+                .and_then(|workflow| workflow.steps.get(&node.id)),
             _ => None,
         };
-        let limit = step.and_then(|step| step.terms.limits.parallel);
+        let limit = step.and_then(|step| step.contract.limits.parallel);
         limit.is_none_or(|limit| (node.open as u64) < limit) && self.has_room_for_child()
     }
 
     fn has_room_for_child(&self) -> bool {
-        let limit =
-            self.world.fresh.terms(&self.task.assignment.work).and_then(|contract| contract.limits.parallel);
+        let limit = self
+            .world
+            .current_definitions
+            .contract(&self.task.assignment.work)
+            .and_then(|contract| contract.limits.parallel);
         limit.is_none_or(|limit| (self.task.children.open.len() as u64) < limit)
     }
 
     fn planned_assignment(&self, index: usize, step: &PlanStep) -> Result<Assignment, Failure> {
-        let work = self.world.kept.work(&step.agent);
+        let work = self.world.stored_definitions.work(&step.agent);
         let work =
             work.ok_or_else(|| FailureKind::Setup.because(format!("there is no agent `{}`", step.agent)))?;
         let graph = &self.task.graph;
@@ -206,9 +213,9 @@ impl<'a> Decider<'a> {
         if let Some(planned) = &step.args {
             let resolved =
                 resolve_references(planned, &output).map_err(|error| FailureKind::Input.because(error))?;
-            let resolved = value::bounded(resolved).map_err(|error| FailureKind::Input.because(error))?;
+            let resolved = value::check_depth(resolved).map_err(|error| FailureKind::Input.because(error))?;
             // Models often send `args: {}` to say that there are none.
-            if resolved != json!({}) || self.world.kept.input_of(&step.agent).is_some() {
+            if resolved != json!({}) || self.world.stored_definitions.input_of(&step.agent).is_some() {
                 args = Some(resolved);
             }
         }

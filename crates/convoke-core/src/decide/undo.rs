@@ -7,7 +7,7 @@ use super::{Decider, Progress, Stop};
 use crate::definition::Work;
 use crate::event::{Event, Undo};
 use crate::id::{CallId, TaskId};
-use crate::inbox::{Ask, Ruling};
+use crate::inbox::{InboxDecision, InboxRequest};
 use crate::task::{CallResult, Child};
 use crate::template::Scope;
 use indexmap::IndexSet;
@@ -114,10 +114,12 @@ impl Decider<'_> {
                 }
             };
             let key = format!("{call} {}", self.task.attempt.number);
-            match self.ask_person(&key, || Ask::Undo { step: name.to_owned(), error })?.decision {
-                Ruling::Approved { .. } => {}
-                Ruling::Answered { .. } => break,
-                Ruling::Rejected { .. } | Ruling::Expired | Ruling::Withdrawn => return Ok(false),
+            match self.ask_person(&key, || InboxRequest::Undo { step: name.to_owned(), error })?.decision {
+                InboxDecision::Approved { .. } => {}
+                InboxDecision::Answered { .. } => break,
+                InboxDecision::Rejected { .. } | InboxDecision::Expired | InboxDecision::Withdrawn => {
+                    return Ok(false);
+                }
             }
         }
         Ok(true)

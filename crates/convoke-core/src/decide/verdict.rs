@@ -4,14 +4,14 @@
 use super::{Decider, Progress, Stop};
 use crate::assignment::{Assignment, Role};
 use crate::builtin::output_schema;
-use crate::definition::{Check, Review, Terms, Test, Work};
-use crate::event::{Event, Refusal};
+use crate::definition::{Check, CheckKind, Contract, Review, Work};
+use crate::event::{Event, RefusalReason};
 use crate::failure::{Failure, FailureKind};
 use crate::file::Artifact;
 use crate::grounding::GroundingSources;
 use crate::id::{CallId, digest};
-use crate::inbox::{Ask, Ruling};
-use crate::needs::Hidden;
+use crate::inbox::{InboxDecision, InboxRequest};
+use crate::needs::HiddenInputs;
 use crate::prompt_builder::review_task;
 use crate::task::CallResult;
 use crate::template::{Scope, TemplateError, render_file};
@@ -48,9 +48,13 @@ impl Objection {
 
 impl<'a> Decider<'a> {
     /// The contract of the agent or workflow. It describes ordinary work, so it does not apply to a reviewer or judge.
-    fn own_contract(&self) -> Option<&'a Terms> {
+    fn own_contract(&self) -> Option<&'a Contract> {
         let assignment = &self.task.assignment;
-        if assignment.role == Role::Worker { self.world.kept.terms(&assignment.work) } else { None }
+        if assignment.role == Role::Worker {
+            self.world.stored_definitions.contract(&assignment.work)
+        } else {
+            None
+        }
     }
 
     /// Judges the output of work that has no model to send it back to, so an objection fails the attempt.
@@ -75,7 +79,7 @@ impl<'a> Decider<'a> {
             )));
         }
         // The index of a contract here is stored, in the ids of check calls and in `reviewed` events.
-        let contracts = [self.own_contract(), self.own_step().map(|step| &step.terms)];
+        let contracts = [self.own_contract(), self.own_step().map(|step| &step.contract)];
         if contracts.iter().flatten().all(|contract| contract.checks.is_empty() && contract.review.is_none())
         {
             return Ok(Ok(()));
@@ -87,7 +91,7 @@ impl<'a> Decider<'a> {
             let scope = if index == 0 { self.own_scope(output) } else { self.step_scope(output) };
             for (position, check) in contract.checks.iter().enumerate() {
                 // No tool is called for an answer that is already known to be wrong.
-                if messages.is_empty() || !matches!(check.test, Test::Tool(_)) {
+                if messages.is_empty() || !matches!(check.test, CheckKind::Tool(_)) {
                     let call = CallId::of_check(&answer_key, index, position);
                     messages.extend(self.run_check(check, &scope, &call)?);
                 }
@@ -149,12 +153,12 @@ impl<'a> Decider<'a> {
     fn run_check(&mut self, check: &Check, scope: &Scope, call: &CallId) -> Progress<Option<String>> {
         // Each failure is a default message, and a detail that also goes after the file's own message.
         let failure = match &check.test {
-            Test::Expr(expression) => match expression.holds(scope) {
+            CheckKind::Expr(expression) => match expression.is_true(scope) {
                 Ok(true) => None,
                 Ok(false) => Some((format!("The check `{}` failed.", expression.0), String::new())),
                 Err(error) => Some(("A check failed.".into(), format!("({error})"))),
             },
-            Test::Grounded(expression) => {
+            CheckKind::Grounded(expression) => {
                 match expression.value(scope).map(|claimed| {
                     GroundingSources::of(self.task, self.view().readable()).ungrounded_values(&claimed)
                 }) {
@@ -167,14 +171,14 @@ impl<'a> Decider<'a> {
                     Err(error) => Some(("A check failed.".into(), format!("({error})"))),
                 }
             }
-            Test::Tool(tool) => {
+            CheckKind::Tool(tool) => {
                 let args = tool
                     .args
                     .value(scope)
                     .map_err(|error| FailureKind::Template.because(format!("a check's `args`: {error}")))?;
                 match self.call_tool(call, &tool.tool, args, None)? {
                     CallResult::Value(_) => None,
-                    CallResult::Error(error) | CallResult::Refused(Refusal::BadArguments, error) => {
+                    CallResult::Error(error) | CallResult::Refused(RefusalReason::BadArguments, error) => {
                         Some((format!("The check {} failed:", tool.tool), clip(&error, 2_000).into_owned()))
                     }
                     CallResult::Refused(_, why) => return Err(FailureKind::Refused.because(why).into()),
@@ -250,13 +254,14 @@ impl<'a> Decider<'a> {
             None => self.ledger.check_task_limit(&self.task.id, 1)?,
         }
         // The root's task is the request, which an isolated reviewer must not see.
-        let is_isolated = self.world.kept.agents.get(agent).is_some_and(|reviewer| reviewer.isolated);
+        let is_isolated =
+            self.world.stored_definitions.agents.get(agent).is_some_and(|reviewer| reviewer.isolated);
         let own = &self.task.assignment;
         let assignment = Assignment {
             text: Some(review_task(self.task, output, !(is_isolated && self.task.id.is_root()))),
             item: own.item.clone(),
             needs: self.task.assignment.needs.clone(),
-            hidden: Hidden { isolated: self.hidden_from_children().isolated, ..own.hidden.clone() },
+            hidden: HiddenInputs { isolated: self.hidden_from_children().isolated, ..own.hidden.clone() },
             role: Role::Reviewer,
             ..self.assignment_for(Work::Agent(agent.to_owned()))
         };
@@ -268,11 +273,11 @@ impl<'a> Decider<'a> {
     fn person_review(&mut self, name: &str, output: &Value) -> Progress<ReviewReply> {
         let text = self.task.assignment.text.clone();
         let key = format!("{name} {}", self.task.attempt.number);
-        let resolution = self.ask_person(&key, || Ask::Review { text, output: output.clone() })?;
+        let resolution = self.ask_person(&key, || InboxRequest::Review { text, output: output.clone() })?;
         let by = resolution.by.clone();
         match &resolution.decision {
-            Ruling::Approved { .. } => Ok(ReviewReply { approved: true, feedback: String::new(), by }),
-            Ruling::Rejected { reason } => {
+            InboxDecision::Approved { .. } => Ok(ReviewReply { approved: true, feedback: String::new(), by }),
+            InboxDecision::Rejected { reason } => {
                 let feedback = reason.clone().unwrap_or_else(|| "no reason was given".into());
                 Ok(ReviewReply { approved: false, feedback, by })
             }

@@ -19,7 +19,7 @@ use std::sync::Arc;
 impl<'a> Decider<'a> {
     pub(super) fn own_workflow(&self) -> Option<&'a Workflow> {
         match &self.task.assignment.work {
-            Work::Workflow(name) => self.world.kept.workflows.get(name),
+            Work::Workflow(name) => self.world.stored_definitions.workflows.get(name),
             _ => None,
         }
     }
@@ -117,7 +117,7 @@ impl<'a> Decider<'a> {
                 Some(items) if shared.shows_item => Some(items[position].clone()),
                 _ => None,
             },
-            scope: scope.excerpt(&step.terms.checks.iter().flat_map(Check::names).collect()),
+            scope: scope.excerpt(&step.contract.checks.iter().flat_map(Check::names).collect()),
             role: if step.redo.is_some() { Role::Judge } else { Role::Worker },
             ..self.assignment_for(step.work.clone())
         };

@@ -24,7 +24,7 @@ pub(super) fn repair(validator: &Validator, mut value: Value) -> Value {
         for edit in edits {
             apply(&mut edited, edit);
         }
-        match value::bounded(edited) {
+        match value::check_depth(edited) {
             Ok(edited) if edited != value => value = edited,
             _ => break,
         }

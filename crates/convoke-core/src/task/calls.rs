@@ -1,10 +1,10 @@
 //! The part of a task's state that tracks its tool calls, and what its model is shown of them.
 
 use super::Task;
-use crate::event::Refusal;
+use crate::event::RefusalReason;
 use crate::file::File;
 use crate::id::{CallId, CallOrigin};
-use crate::pause::{Held, Pause};
+use crate::pause::{Pause, PauseKind};
 use crate::text;
 use crate::tool::{Rule, ToolName};
 use crate::transcript::TurnFailure;
@@ -64,7 +64,7 @@ pub(crate) struct SentCall {
 pub(crate) enum CallResult {
     Value(Arc<Value>),
     Error(String),
-    Refused(Refusal, String),
+    Refused(RefusalReason, String),
 }
 
 impl CallRecord {
@@ -104,7 +104,7 @@ impl Task {
         call.sends += 1;
         call.loss_reason = None;
         // A pause that the server holds as a task is remembered, because it can be polled again after a crash.
-        call.paused.take_if(|pause| pause.held != Held::Task);
+        call.paused.take_if(|pause| pause.held != PauseKind::Task);
         if !is_resumed {
             call.pauses = 0;
         }
@@ -149,7 +149,7 @@ impl Task {
                 }
             }
             let failure = match &result {
-                CallResult::Value(_) | CallResult::Refused(Refusal::SentBack, _) => None,
+                CallResult::Value(_) | CallResult::Refused(RefusalReason::SentBack, _) => None,
                 CallResult::Error(_) => {
                     Some(TurnFailure { message: text.clone(), arguments: Some(arguments) })
                 }

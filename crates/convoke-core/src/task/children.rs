@@ -1,7 +1,7 @@
 //! The part of a task's state that tracks its child tasks: those of its steps, and its reviewers.
 
 use super::Task;
-use crate::event::Ending;
+use crate::event::TaskOutcome;
 use crate::id::TaskId;
 use crate::state::State;
 use serde_json::Value;
@@ -30,7 +30,7 @@ pub(crate) struct Child {
     pub(crate) input_hash: String,
     /// The parent's attempt that last started it.
     pub(crate) attempt: u32,
-    pub(crate) ending: Option<Arc<Ending>>,
+    pub(crate) ending: Option<Arc<TaskOutcome>>,
     pub(crate) undone: bool,
     /// Its descendants that have been undone since it ended.
     pub(crate) undone_below: BTreeSet<TaskId>,
@@ -47,7 +47,7 @@ pub(crate) struct Slot {
 
 impl Children {
     /// The outcomes of the children that have ended.
-    pub(super) fn endings(&self) -> impl Iterator<Item = &Ending> {
+    pub(super) fn endings(&self) -> impl Iterator<Item = &TaskOutcome> {
         self.by_id.values().filter_map(|child| child.ending.as_deref())
     }
 }
@@ -95,7 +95,7 @@ impl Task {
         }
     }
 
-    pub(super) fn child_ended(&mut self, id: &TaskId, ending: &Arc<Ending>) {
+    pub(super) fn child_ended(&mut self, id: &TaskId, ending: &Arc<TaskOutcome>) {
         let Some(child) = self.children.by_id.get_mut(id) else { return };
         let was_open = self.children.open.remove(id);
         if !was_open {

@@ -10,7 +10,7 @@ use crate::definition::{Definitions, Work};
 use crate::event::Event;
 use crate::graph::StepGraph;
 use crate::id::TaskId;
-use crate::remote::Phase;
+use crate::remote::RemotePhase;
 use crate::state::State;
 use crate::template::to_template_value;
 use crate::transcript::{Entry, TurnFailure};
@@ -135,7 +135,7 @@ impl Task {
                 item.expires = *expires;
                 item.attempt = self.attempt.number;
             }
-            Event::Decided { item, ruling: decided, by, .. } => {
+            Event::Decided { item, decision: decided, by, .. } => {
                 let resolution = Resolution { decision: decided.clone(), by: by.clone() };
                 self.inbox.entry(item.clone()).or_default().resolution = Some(resolution);
             }
@@ -282,7 +282,7 @@ impl Task {
         self.agent.transcript.start_attempt();
         // Feedback continues in the same remote context, and a send with no reply in the same remote task.
         let continues = self.remote.note.is_some() || self.calls.contains_key(&self.remote.send_id());
-        if !continues || matches!(self.remote.latest, Some((_, Phase::Ended { .. }))) {
+        if !continues || matches!(self.remote.latest, Some((_, RemotePhase::Ended { .. }))) {
             self.remote.latest = None;
         }
         // A tool step makes a new call, unless its call has no result yet or is a write that succeeded.

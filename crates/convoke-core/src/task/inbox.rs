@@ -1,14 +1,14 @@
 //! The part of a task's state that tracks what it has asked people.
 
 use crate::id::CallId;
-use crate::inbox::{Ask, Ruling};
+use crate::inbox::{InboxDecision, InboxRequest};
 use crate::time::Time;
 use std::sync::Arc;
 
 /// One request to a person, and the decision once there is one.
 #[derive(Debug, Default, PartialEq)]
 pub(crate) struct InboxItem {
-    pub(crate) request: Option<Arc<Ask>>,
+    pub(crate) request: Option<Arc<InboxRequest>>,
     pub(crate) expires: Option<Time>,
     /// The attempt that opened it.
     pub(super) attempt: u32,
@@ -18,12 +18,12 @@ pub(crate) struct InboxItem {
 /// The decision on an inbox item, and who made it.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Resolution {
-    pub(crate) decision: Ruling,
+    pub(crate) decision: InboxDecision,
     pub(crate) by: String,
 }
 
 impl InboxItem {
-    pub(crate) fn decision(&self) -> Option<&Ruling> {
+    pub(crate) fn decision(&self) -> Option<&InboxDecision> {
         self.resolution.as_ref().map(|resolution| &resolution.decision)
     }
 
@@ -31,8 +31,8 @@ impl InboxItem {
     pub(super) fn changed_arguments_of(&self, id: &CallId) -> bool {
         match (self.request.as_deref(), self.decision()) {
             (
-                Some(Ask::Call { call, args, .. } | Ask::Uncertain { call, args, .. }),
-                Some(Ruling::Approved { args: Some(edited) }),
+                Some(InboxRequest::Call { call, args, .. } | InboxRequest::Uncertain { call, args, .. }),
+                Some(InboxDecision::Approved { args: Some(edited) }),
             ) => call == id && edited != args,
             _ => false,
         }
@@ -40,7 +40,7 @@ impl InboxItem {
 
     /// Whether it was opened before this attempt and has expired.
     pub(crate) fn expired_before(&self, attempt: u32) -> bool {
-        self.attempt < attempt && matches!(self.decision(), Some(Ruling::Expired))
+        self.attempt < attempt && matches!(self.decision(), Some(InboxDecision::Expired))
     }
 }
 
@@ -49,8 +49,8 @@ impl Resolution {
     pub(crate) fn refusal_message(&self, what: &str) -> String {
         let by = &self.by;
         match &self.decision {
-            Ruling::Rejected { reason: Some(reason) } => format!("{by} rejected {what}: {reason}"),
-            Ruling::Expired | Ruling::Withdrawn => format!("nobody decided on {what} in time"),
+            InboxDecision::Rejected { reason: Some(reason) } => format!("{by} rejected {what}: {reason}"),
+            InboxDecision::Expired | InboxDecision::Withdrawn => format!("nobody decided on {what} in time"),
             _ => format!("{by} rejected {what}"),
         }
     }

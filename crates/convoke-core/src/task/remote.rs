@@ -1,13 +1,13 @@
 //! The part of a task's state that tracks a remote agent.
 
 use crate::id::CallId;
-use crate::remote::{Handle, Phase};
+use crate::remote::{RemotePhase, RemoteTaskHandle};
 
 /// The conversation with a remote agent.
 #[derive(Debug, Default, PartialEq)]
 pub(crate) struct RemoteState {
     /// The remote task, and the latest phase that it reported.
-    pub(crate) latest: Option<(Handle, Phase)>,
+    pub(crate) latest: Option<(RemoteTaskHandle, RemotePhase)>,
     /// How many sends have had their reply.
     pub(crate) sends: u32,
     /// What the agent is to be told next, such as a reviewer's feedback.
@@ -21,14 +21,14 @@ impl RemoteState {
     }
 
     /// The remote task, if it has not ended.
-    pub(crate) fn open_task(&self) -> Option<&Handle> {
+    pub(crate) fn open_task(&self) -> Option<&RemoteTaskHandle> {
         match &self.latest {
-            Some((handle, Phase::Working | Phase::Asking { .. })) => Some(handle),
+            Some((handle, RemotePhase::Working | RemotePhase::Asking { .. })) => Some(handle),
             _ => None,
         }
     }
 
-    pub(super) fn moved(&mut self, handle: &Handle, phase: &Phase, is_reply_to_send: bool) {
+    pub(super) fn moved(&mut self, handle: &RemoteTaskHandle, phase: &RemotePhase, is_reply_to_send: bool) {
         self.latest = Some((handle.clone(), phase.clone()));
         if is_reply_to_send {
             self.sends += 1;

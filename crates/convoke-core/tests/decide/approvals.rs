@@ -3,7 +3,7 @@
 use crate::assert_contains;
 use crate::harness::Harness;
 use crate::model::{ScriptedReply, SeenPrompt, call, say};
-use convoke_core::inbox::{Ask, Ruling};
+use convoke_core::inbox::{InboxDecision, InboxRequest};
 use convoke_core::{Event, FailureKind};
 use serde_json::{Value, json};
 
@@ -13,12 +13,12 @@ const NESTED: &str = "
       lead: {instructions: Lead., tools: [shop.pay], delegates: [cashier]}
       cashier: {description: Sends money back to customers., instructions: Cashier., tools: [shop.refund], ask_user: true}";
 
-fn approve() -> Ruling {
-    Ruling::Approved { args: None }
+fn approve() -> InboxDecision {
+    InboxDecision::Approved { args: None }
 }
 
-fn reject(reason: &str) -> Ruling {
-    Ruling::Rejected { reason: Some(reason.into()) }
+fn reject(reason: &str) -> InboxDecision {
+    InboxDecision::Rejected { reason: Some(reason.into()) }
 }
 
 fn delegation() -> Value {
@@ -36,7 +36,7 @@ fn refund_100(seen: &SeenPrompt) -> ScriptedReply {
 fn tools_awaiting_approval(harness: &Harness) -> Vec<String> {
     let inbox = harness.inbox();
     let tools = inbox.iter().map(|item| match &*item.request {
-        Ask::Call { tool, .. } => tool.to_string(),
+        InboxRequest::Call { tool, .. } => tool.to_string(),
         other => panic!("{other:?} is not about a call"),
     });
     tools.collect()
@@ -130,7 +130,7 @@ fn approve_on_a_step_asks_once_before_it_starts() {
         "workflows: {w: {steps: {a: {tool: shop.refund, args: {amount: 9}, approve: true}}}}",
     );
     harness.run().waits_for_a_person();
-    harness.decide_approval(Ruling::Approved { args: Some(json!({"amount": 3})) });
+    harness.decide_approval(InboxDecision::Approved { args: Some(json!({"amount": 3})) });
     harness.resume().completed();
     assert_eq!(harness.shop.paid, ["refund 3"]);
     let approver = harness.journal.iter().find_map(|(_, event)| match event {
@@ -140,7 +140,7 @@ fn approve_on_a_step_asks_once_before_it_starts() {
     assert_eq!(approver, Some("tester"));
 
     harness.run().waits_for_a_person();
-    harness.decide_approval(Ruling::Rejected { reason: None });
+    harness.decide_approval(InboxDecision::Rejected { reason: None });
     assert_eq!(harness.resume().failed().kind, FailureKind::Refused);
 }
 
@@ -151,7 +151,10 @@ fn a_person_reviews_and_sends_back() {
     });
     harness.run().waits_for_a_person();
     let request = harness.inbox().remove(0).request;
-    assert!(matches!(&*request, Ask::Review { output, .. } if *output == "draft after: Go."), "{request:?}");
+    assert!(
+        matches!(&*request, InboxRequest::Review { output, .. } if *output == "draft after: Go."),
+        "{request:?}"
+    );
     harness.decide_approval(reject("Shorter."));
     harness.resume().waits_for_a_person();
     harness.decide_approval(approve());

@@ -7,13 +7,13 @@
 use crate::model::{ScriptedReply, SeenPrompt, say};
 use crate::shop::{self, Shop};
 use convoke_core::definition::Definitions;
-use convoke_core::inbox::{Ask, Ruling};
+use convoke_core::inbox::{InboxDecision, InboxRequest};
 use convoke_core::tool::Catalog;
 use convoke_core::{
-    Assignment, Effect, Ending, Event, Failure, ItemId, Ledger, Request, RunId, State, Task, TaskId, Time,
-    World, decide,
+    Assignment, DecisionContext, Effect, Event, Failure, ItemId, Ledger, Request, RunId, State, Task, TaskId,
+    TaskOutcome, Time, decide,
 };
-use convoke_spec::{Cluster, Options};
+use convoke_spec::{Cluster, LoadOptions};
 use serde_json::Value;
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -60,14 +60,14 @@ struct PendingCall {
 pub(crate) struct OpenItem {
     task: TaskId,
     id: ItemId,
-    pub(crate) request: Arc<Ask>,
+    pub(crate) request: Arc<InboxRequest>,
 }
 
 /// Where a run stands once nothing more can happen. Each method asserts that it stands as the name says.
 #[must_use]
 #[derive(Debug)]
 pub(crate) struct RunResult {
-    ending: Option<Arc<Ending>>,
+    ending: Option<Arc<TaskOutcome>>,
     has_open_items: bool,
 }
 
@@ -99,7 +99,7 @@ impl RunResult {
     }
 
     #[track_caller]
-    fn ended_as(self, state: State) -> Arc<Ending> {
+    fn ended_as(self, state: State) -> Arc<TaskOutcome> {
         let ending = self.ending.expect("the run has ended");
         assert_eq!(ending.state, state, "{ending:?}");
         ending
@@ -202,16 +202,16 @@ impl Harness {
         open
     }
 
-    pub(crate) fn decide_item(&mut self, item: &OpenItem, choice: Ruling) {
-        item.request.admits(&choice).expect("the decision fits the item");
+    pub(crate) fn decide_item(&mut self, item: &OpenItem, choice: InboxDecision) {
+        item.request.check_decision(&choice).expect("the decision fits the item");
         let event =
-            Event::Decided { item: item.id.clone(), ruling: choice, by: PERSON.into(), message: None };
+            Event::Decided { item: item.id.clone(), decision: choice, by: PERSON.into(), message: None };
         self.append(item.task.clone(), event);
     }
 
     /// Decides the only open item, which must be an approval.
     #[track_caller]
-    pub(crate) fn decide_approval(&mut self, choice: Ruling) {
+    pub(crate) fn decide_approval(&mut self, choice: InboxDecision) {
         let inbox = self.inbox();
         assert_eq!(inbox.len(), 1);
         assert_eq!(inbox[0].request.kind().as_str(), "approval");
@@ -233,12 +233,12 @@ impl Harness {
         let folder = tempfile::tempdir().expect("a temporary folder");
         let path = folder.path().join("cluster.yaml");
         std::fs::write(&path, &self.yaml).expect("a writable folder");
-        Cluster::load(&path, &Options::default()).unwrap_or_else(|report| panic!("{report}"))
+        Cluster::load(&path, &LoadOptions::default()).unwrap_or_else(|report| panic!("{report}"))
     }
 
     /// Adds an event that no decision made, so that neither its task nor the ledger has seen it.
     fn append(&mut self, task: TaskId, event: Event) {
-        self.ledger.note(&task, &event);
+        self.ledger.record(&task, &event);
         self.deliver(&task, &event);
         self.journal.push((task, event));
     }
@@ -287,16 +287,16 @@ impl Harness {
     fn decide_for(&mut self, id: TaskId) {
         let mut task = self.tasks.remove(&id).expect("the task exists");
         let run = RunId::new("run");
-        let world = World {
+        let world = DecisionContext {
             run: &run,
             request: &self.request,
-            kept: &self.stored,
-            fresh: &self.current,
+            stored_definitions: &self.stored,
+            current_definitions: &self.current,
             catalog: &self.catalog,
-            context: &|_| None,
+            context_window: &|_| None,
             author: task.author().and_then(|author| self.tasks.get(&author)),
             has_slot: true,
-            takes: &|_| true,
+            is_assigned: &|_| true,
             only_new_messages: false,
             now: Time(0),
         };

@@ -41,7 +41,7 @@ impl SeenPrompt {
                 }
                 Message::Results(results) => {
                     for result in results.iter() {
-                        seen.last = result.shown().into_owned();
+                        seen.last = result.display_text().into_owned();
                         seen.results.push(seen.last.clone());
                     }
                 }

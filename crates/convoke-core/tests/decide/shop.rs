@@ -42,7 +42,7 @@ pub(crate) fn tools(server: &Server) -> Arc<[Tool]> {
             read_only,
             built_in: false,
         };
-        listed.under(server)
+        listed.with_settings(server)
     };
     READS.into_iter().chain(WRITES).map(tool).collect()
 }

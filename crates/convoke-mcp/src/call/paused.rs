@@ -4,9 +4,9 @@
 use super::{OpenRequest, questions};
 use crate::connection::Connection;
 use crate::lock;
-use crate::outcome::Outcome;
-use crate::request::Party;
-use convoke_core::pause::{Held, Resume};
+use crate::outcome::ToolOutcome;
+use crate::request::CallOwner;
+use convoke_core::pause::{PauseKind, Resume};
 use rmcp::model::CancelTaskParams;
 use serde_json::{Value, json};
 use std::collections::HashMap;
@@ -24,14 +24,14 @@ pub(crate) struct PausedCalls {
     /// Keyed by the random id that is stored as the pause's state.
     requests: Mutex<HashMap<String, PausedRequest>>,
     /// The connection of each MCP task, keyed by the task's owner and id.
-    tasks: Mutex<HashMap<(Party, String), Arc<Connection>>>,
+    tasks: Mutex<HashMap<(CallOwner, String), Arc<Connection>>>,
     /// The requests to cancel MCP tasks that are still being sent.
     cancellations: Mutex<JoinSet<()>>,
 }
 
 /// An open request whose server is waiting for the answer to a question.
 struct PausedRequest {
-    owner: Party,
+    owner: CallOwner,
     open: OpenRequest,
     answer_sender: oneshot::Sender<Value>,
 }
@@ -40,16 +40,16 @@ impl PausedCalls {
     /// Keeps a request open while a person answers its question, and returns the pause to record.
     pub(super) fn pause_request(
         &self,
-        owner: &Party,
+        owner: &CallOwner,
         open: OpenRequest,
         params: &Value,
         answer_sender: oneshot::Sender<Value>,
-    ) -> Outcome {
+    ) -> ToolOutcome {
         // The id is random, so that another process cannot mistake it for one of its own.
         let id = format!("{:016x}", RandomState::new().hash_one(owner));
         lock(&self.requests).insert(id.clone(), PausedRequest { owner: owner.clone(), open, answer_sender });
         let requests = json!({"question": {"method": "elicitation/create", "params": params}});
-        questions::pause(&requests, Held::Connection, id.into())
+        questions::pause(&requests, PauseKind::Connection, id.into())
     }
 
     /// Sends the server its answer, and returns the request to wait on, or `None` if this process does not have it.
@@ -62,20 +62,20 @@ impl PausedCalls {
         Some(open)
     }
 
-    pub(super) fn track_task(&self, owner: &Party, id: &str, connection: &Arc<Connection>) {
+    pub(super) fn track_task(&self, owner: &CallOwner, id: &str, connection: &Arc<Connection>) {
         lock(&self.tasks).insert((owner.clone(), id.into()), connection.clone());
     }
 
-    pub(super) fn forget_task(&self, owner: &Party, id: &str) {
+    pub(super) fn forget_task(&self, owner: &CallOwner, id: &str) {
         lock(&self.tasks).remove(&(owner.clone(), id.into()));
     }
 
-    pub(crate) fn has_open_request(&self, is_owner: impl Fn(&Party) -> bool) -> bool {
+    pub(crate) fn has_open_request(&self, is_owner: impl Fn(&CallOwner) -> bool) -> bool {
         lock(&self.requests).values().any(|request| is_owner(&request.owner))
     }
 
     /// Cancels the open requests and the MCP tasks of the matching owners, in the background.
-    pub(crate) fn cancel_where(&self, is_owner: impl Fn(&Party) -> bool) {
+    pub(crate) fn cancel_where(&self, is_owner: impl Fn(&CallOwner) -> bool) {
         // Dropping an open request cancels it.
         lock(&self.requests).retain(|_, request| !is_owner(&request.owner));
         let mut cancellations = lock(&self.cancellations);

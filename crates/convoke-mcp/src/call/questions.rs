@@ -1,7 +1,7 @@
 //! Converts MCP elicitations to questions for a person, and the answers back to elicitation results.
 
-use crate::outcome::Outcome;
-use convoke_core::pause::{Answer, Held, Pause, Question, Resume};
+use crate::outcome::ToolOutcome;
+use convoke_core::pause::{Answer, Pause, PauseKind, Question, Resume};
 use convoke_core::schema::Schema;
 use convoke_core::value;
 use indexmap::IndexMap;
@@ -12,19 +12,19 @@ const MAX_QUESTIONS: usize = 32;
 
 /// Pauses a call with the server's questions. `requests` maps a key to each request's `method` and `params`, and is
 /// null if there are none. A request that a person cannot answer makes the outcome a server fault.
-pub(super) fn pause(requests: &Value, held: Held, state: Value) -> Outcome {
+pub(super) fn pause(requests: &Value, held: PauseKind, state: Value) -> ToolOutcome {
     let mut questions = IndexMap::new();
     for (key, request) in requests.as_object().into_iter().flatten() {
         if request["method"] != "elicitation/create" {
-            return Outcome::Fault(format!(
+            return ToolOutcome::ServerFault(format!(
                 "the server asks for {}, which Convoke does not offer",
                 request["method"]
             ));
         }
         let params = &request["params"];
-        let form = match params.get("requestedSchema").cloned().map(value::bounded).transpose() {
+        let form = match params.get("requestedSchema").cloned().map(value::check_depth).transpose() {
             Ok(form) => form.map(Schema::new),
-            Err(error) => return Outcome::Fault(error.to_string()),
+            Err(error) => return ToolOutcome::ServerFault(error.to_string()),
         };
         let mut message = value::to_text(&params["message"]).into_owned();
         if let Some(url) = params["url"].as_str() {
@@ -33,9 +33,11 @@ pub(super) fn pause(requests: &Value, held: Held, state: Value) -> Outcome {
         questions.insert(key.clone(), Question { message, form });
     }
     if questions.len() > MAX_QUESTIONS {
-        return Outcome::Fault(format!("the server asks more than {MAX_QUESTIONS} questions at once"));
+        return ToolOutcome::ServerFault(format!(
+            "the server asks more than {MAX_QUESTIONS} questions at once"
+        ));
     }
-    Outcome::Paused(Pause { held, questions, state })
+    ToolOutcome::Paused(Pause { held, questions, state })
 }
 
 /// The elicitation result for one answer.

@@ -4,7 +4,7 @@
 //! Images and other binary content become file values, and a result with files is a list of its parts. A model is
 //! shown all the parts, with the text as it was sent.
 
-use crate::outcome::Outcome;
+use crate::outcome::ToolOutcome;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use convoke_core::{File, FileVersion, value};
 use convoke_toolbox::VERSION_META_KEY;
@@ -12,15 +12,15 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 /// The outcome for a value that the client has put together itself, such as a list of resources.
-pub(super) fn from_value(value: Value) -> Outcome {
-    match value::bounded(value) {
-        Ok(value) => Outcome::Value { value, verbatim: None, version: None, blobs: Vec::new() },
-        Err(error) => Outcome::Error(error.to_string()),
+pub(super) fn from_value(value: Value) -> ToolOutcome {
+    match value::check_depth(value) {
+        Ok(value) => ToolOutcome::Value { value, verbatim: None, version: None, blobs: Vec::new() },
+        Err(error) => ToolOutcome::Error(error.to_string()),
     }
 }
 
 /// The outcome for the result of calling a tool, reading a resource or getting a prompt.
-pub(super) fn from_result(mut result: Value, tool: &str) -> Outcome {
+pub(super) fn from_result(mut result: Value, tool: &str) -> ToolOutcome {
     let mut parts = Vec::new();
     let mut blobs = Vec::new();
     for block in content_blocks(&result) {
@@ -31,9 +31,9 @@ pub(super) fn from_result(mut result: Value, tool: &str) -> Outcome {
     }
     let structured = match result.get_mut("structuredContent").map(Value::take) {
         None | Some(Value::Null) => None,
-        Some(content) => value::bounded(content).ok(),
+        Some(content) => value::check_depth(content).ok(),
     };
-    let parsed = if let [Value::String(text)] = &parts[..] { value::read(text) } else { None };
+    let parsed = if let [Value::String(text)] = &parts[..] { value::parse_lossless(text) } else { None };
     if let Some(content) = &structured
         && !duplicates_parts(content, &parts)
     {
@@ -41,7 +41,7 @@ pub(super) fn from_result(mut result: Value, tool: &str) -> Outcome {
     }
     let text = parts.iter().map(value::to_text).collect::<Vec<_>>().join("\n");
     if result["isError"] == true {
-        return Outcome::Error(if text.is_empty() {
+        return ToolOutcome::Error(if text.is_empty() {
             "the tool failed, and gave no reason".into()
         } else {
             text
@@ -50,15 +50,15 @@ pub(super) fn from_result(mut result: Value, tool: &str) -> Outcome {
     let version = FileVersion::deserialize(&result["_meta"][VERSION_META_KEY]).ok();
     if !blobs.is_empty() {
         let value = if parts.len() == 1 { parts.remove(0) } else { parts.into() };
-        return Outcome::Value { value, verbatim: None, version, blobs };
+        return ToolOutcome::Value { value, verbatim: None, version, blobs };
     }
     // If a long number was rounded in the structured content, the text is preferred, since it has all the digits.
     let structured = structured.filter(|content| parsed.is_none() || !value::has_rounded_number(content));
     let Some(value) = structured.or(parsed) else {
-        return Outcome::Value { value: text.into(), verbatim: None, version, blobs };
+        return ToolOutcome::Value { value: text.into(), verbatim: None, version, blobs };
     };
     let verbatim = if value::to_text(&value) == text { None } else { Some(text) };
-    Outcome::Value { value, verbatim, version, blobs }
+    ToolOutcome::Value { value, verbatim, version, blobs }
 }
 
 /// A tool's result has its blocks in `content`, a resource's in `contents`, and a prompt's in `messages`.
@@ -155,7 +155,9 @@ mod tests {
             (json!({"toolResult": {"id": 7}}), json!({"id": 7})),
             (json!({"content": [{"type": "text", "text": 5}]}), json!(5)),
         ] {
-            assert!(matches!(from_result(result, "tool"), Outcome::Value { value, .. } if value == expected));
+            assert!(
+                matches!(from_result(result, "tool"), ToolOutcome::Value { value, .. } if value == expected)
+            );
         }
     }
 }

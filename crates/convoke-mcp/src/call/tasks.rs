@@ -3,9 +3,9 @@
 
 use super::{PausedCalls, questions, results};
 use crate::connection::Connection;
-use crate::outcome::Outcome;
-use crate::request::Call;
-use convoke_core::pause::{Held, Resume};
+use crate::outcome::ToolOutcome;
+use crate::request::ToolRequest;
+use convoke_core::pause::{PauseKind, Resume};
 use rmcp::ServiceError;
 use rmcp::model::{GetTaskParams, TaskPayload, UpdateTaskParams};
 use serde_json::{Value, json};
@@ -18,25 +18,25 @@ const MAX_FAILED_POLLS: u32 = 5;
 /// Pauses the call before its first poll. The task's id then reaches the journal, so that any process can resume it.
 pub(super) fn pause_for_new_task(
     connection: &Arc<Connection>,
-    request: &Call,
+    request: &ToolRequest,
     id: String,
     paused: &PausedCalls,
-) -> Outcome {
-    paused.track_task(request.party, &id, connection);
-    questions::pause(&Value::Null, Held::Task, id.into())
+) -> ToolOutcome {
+    paused.track_task(request.owner, &id, connection);
+    questions::pause(&Value::Null, PauseKind::Task, id.into())
 }
 
 /// Sends the task any answers, then polls it until it ends or has a new question.
 pub(super) async fn poll(
     connection: &Arc<Connection>,
-    request: &Call<'_>,
+    request: &ToolRequest<'_>,
     resume: &Resume,
     paused: &PausedCalls,
-) -> Result<Outcome, ServiceError> {
+) -> Result<ToolOutcome, ServiceError> {
     let peer = &connection.peer;
     let id = resume.state.as_str().unwrap_or_default();
     let timeout = Duration::from(connection.timeout);
-    paused.track_task(request.party, id, connection);
+    paused.track_task(request.owner, id, connection);
     let mut unsent_answers = if resume.answers.is_empty() {
         None
     } else {
@@ -63,7 +63,7 @@ pub(super) async fn poll(
         let task = match polled {
             Ok(polled) => polled.task,
             Err(ServiceError::McpError(error)) => {
-                break Outcome::Lost(format!("the server no longer knows its task: {}", error.message));
+                break ToolOutcome::Lost(format!("the server no longer knows its task: {}", error.message));
             }
             Err(error) if failed_polls == MAX_FAILED_POLLS || !connection.is_alive() => return Err(error),
             Err(_) => {
@@ -78,16 +78,16 @@ pub(super) async fn poll(
                 break results::from_result(result.into(), &request.tool.name);
             }
             TaskPayload::Failed { error } => {
-                break Outcome::Fault(
+                break ToolOutcome::ServerFault(
                     error.get("message").and_then(Value::as_str).unwrap_or("its task failed").into(),
                 );
             }
-            TaskPayload::Cancelled => break Outcome::Fault("the server canceled its task".into()),
+            TaskPayload::Cancelled => break ToolOutcome::ServerFault("the server canceled its task".into()),
             TaskPayload::InputRequired { mut input_requests } => {
                 // A server may go on listing a question for a moment after its answer.
                 input_requests.retain(|key, _| !resume.answers.contains_key(key));
                 if !input_requests.is_empty() {
-                    return Ok(questions::pause(&json!(input_requests), Held::Task, id.into()));
+                    return Ok(questions::pause(&json!(input_requests), PauseKind::Task, id.into()));
                 }
             }
             _ => {}
@@ -101,6 +101,6 @@ pub(super) async fn poll(
         let interval_ms = task.task.poll_interval_ms.unwrap_or(1_000).clamp(20, 60_000);
         tokio::time::sleep(Duration::from_millis(interval_ms)).await;
     };
-    paused.forget_task(request.party, id);
+    paused.forget_task(request.owner, id);
     Ok(outcome)
 }

@@ -4,7 +4,7 @@ use super::tokens::{StoredLogin, Tokens};
 use crate::error::ServerError;
 use crate::settings::SharedSettings;
 use axum::http::Uri;
-use convoke_core::settings::Remote;
+use convoke_core::settings::RemoteServer;
 use rmcp::transport::auth::{
     AuthorizationManager, AuthorizationRequest, AuthorizationSession, WWWAuthenticateParams,
 };
@@ -36,7 +36,7 @@ pub struct Login {
 
 impl Login {
     pub(crate) async fn begin(
-        remote: &Remote,
+        remote: &RemoteServer,
         caller: &str,
         shared: &SharedSettings,
     ) -> Result<Login, LoginError> {
@@ -135,7 +135,7 @@ impl Login {
 }
 
 /// The scopes in the settings. If there are none, or the server has asked for more, this adds those in its challenge.
-fn required_scopes(remote: &Remote, stored: StoredLogin) -> Result<Vec<String>, LoginError> {
+fn required_scopes(remote: &RemoteServer, stored: StoredLogin) -> Result<Vec<String>, LoginError> {
     let url = url::Url::parse(&remote.url).map_err(LoginError::new)?;
     let challenge =
         stored.challenge.as_deref().map(|challenge| WWWAuthenticateParams::parse(challenge, &url));

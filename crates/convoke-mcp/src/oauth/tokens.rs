@@ -1,7 +1,7 @@
 //! Reads and writes one account's entry in the token store, and adds its tokens to the secrets that are masked.
 
-use crate::settings::{SharedSettings, Vault};
-use convoke_core::settings::Remote;
+use crate::settings::{SharedSettings, TokenStore};
+use convoke_core::settings::RemoteServer;
 use rmcp::transport::auth::{AuthError, CredentialRefreshGuard, CredentialStore, StoredCredentials};
 use serde::{Deserialize, Serialize};
 use std::io;
@@ -23,14 +23,14 @@ pub(super) struct StoredLogin {
 /// A handle on one account's entry. rmcp uses it as its credential store.
 #[derive(Clone)]
 pub(super) struct Tokens {
-    store: Arc<dyn Vault>,
+    store: Arc<dyn TokenStore>,
     /// The entry's name, a hash of whatever identifies the account.
     name: String,
     shared: SharedSettings,
 }
 
 impl Tokens {
-    pub(super) fn new(remote: &Remote, caller: &str, shared: &SharedSettings) -> Tokens {
+    pub(super) fn new(remote: &RemoteServer, caller: &str, shared: &SharedSettings) -> Tokens {
         let personal_caller = if super::is_personal(remote) { Some(caller) } else { None };
         let identity = serde_json::json!([
             personal_caller,

@@ -5,8 +5,7 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 
 /// A key-value store for OAuth tokens, which several processes may share. Its methods block.
-#[deprecated(note = "rename:TokenStore")]
-pub trait Vault: Send + Sync {
+pub trait TokenStore: Send + Sync {
     fn read(&self, name: &str) -> io::Result<Option<Vec<u8>>>;
     fn write(&self, name: &str, bytes: &[u8]) -> io::Result<()>;
     /// Waits for a named lock that all users of the store share. Dropping the result releases it.
@@ -18,7 +17,7 @@ pub(super) struct FolderTokenStore {
     pub(super) folder: PathBuf,
 }
 
-impl Vault for FolderTokenStore {
+impl TokenStore for FolderTokenStore {
     fn read(&self, name: &str) -> io::Result<Option<Vec<u8>>> {
         Ok(fs::read(self.folder.join(name)).ok())
     }

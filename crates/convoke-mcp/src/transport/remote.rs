@@ -7,7 +7,7 @@ mod websocket;
 use super::{Handshake, HandshakeMode, MAX_MESSAGE_BYTES, Service, TransportKind, handshake};
 use crate::error::{ConnectError, TransportError};
 use crate::oauth::Account;
-use convoke_core::settings::{Protocol, Remote};
+use convoke_core::settings::{Protocol, RemoteServer};
 use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderName, HeaderValue};
 use reqwest::{Client, Url, redirect};
 use rmcp::transport::auth::AuthorizationManager;
@@ -16,7 +16,7 @@ use rmcp::transport::{AuthClient, StreamableHttpClientTransport};
 use std::time::Duration;
 
 /// Unless the settings choose SSE or WebSocket, this tries Streamable HTTP and then falls back to SSE.
-pub(crate) async fn connect(settings: &Remote, account: &Account) -> Result<Handshake, ConnectError> {
+pub(crate) async fn connect(settings: &RemoteServer, account: &Account) -> Result<Handshake, ConnectError> {
     let url = Url::parse(&settings.url)
         .map_err(|error| ConnectError::new(format!("has a `url` that is wrong: {error}")))?;
     let mut headers = configured_headers(settings)?;
@@ -59,7 +59,7 @@ pub(crate) async fn connect(settings: &Remote, account: &Account) -> Result<Hand
     }
 }
 
-fn configured_headers(settings: &Remote) -> Result<HeaderMap, ConnectError> {
+fn configured_headers(settings: &RemoteServer) -> Result<HeaderMap, ConnectError> {
     let mut headers = HeaderMap::new();
     for (name, value) in &settings.headers {
         let (Ok(header_name), Ok(header_value)) = (HeaderName::try_from(name), HeaderValue::try_from(value))

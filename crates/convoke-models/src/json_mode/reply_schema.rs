@@ -7,7 +7,7 @@ use super::REPLY;
 use super::quotes::with_quote_choices;
 use crate::schema::closed;
 use convoke_core::builtin_tool::BuiltinTool;
-use convoke_core::prompt::{Delegate, NextCall, Offer, SkillStatus, TaskFacts};
+use convoke_core::prompt::{Delegate, NextCall, SkillStatus, TaskFacts, ToolSpec};
 use convoke_core::schema::{compose, nest};
 use indexmap::IndexSet;
 use serde_json::{Map, Value, json};
@@ -23,7 +23,7 @@ struct CallForm {
 
 /// A reply is the one call that `must_use` asks for. Without one, it is several calls that do not end the task,
 /// or a single call that does.
-pub(super) fn build(tools: &[Offer], facts: &TaskFacts) -> Value {
+pub(super) fn build(tools: &[ToolSpec], facts: &TaskFacts) -> Value {
     compose(|definitions| {
         let mut choices = Vec::new();
         if let Some(next) = &facts.next_call {
@@ -66,7 +66,7 @@ fn call_list(forms: &[CallForm], max_calls: usize, definitions: &mut Map<String,
 }
 
 /// The forms of the call that `must_use` asks for next.
-fn required_forms(next: &NextCall, tools: &[Offer], facts: &TaskFacts) -> Vec<CallForm> {
+fn required_forms(next: &NextCall, tools: &[ToolSpec], facts: &TaskFacts) -> Vec<CallForm> {
     let forms_of = |builtin: BuiltinTool| -> Vec<CallForm> {
         let matching = tools.iter().filter(|tool| tool.name == builtin.name());
         matching.flat_map(|tool| useful_forms(tool, facts)).collect()
@@ -86,7 +86,7 @@ fn required_forms(next: &NextCall, tools: &[Offer], facts: &TaskFacts) -> Vec<Ca
 }
 
 /// The forms in which a call to `tool` could be useful now.
-fn useful_forms(tool: &Offer, facts: &TaskFacts) -> Vec<CallForm> {
+fn useful_forms(tool: &ToolSpec, facts: &TaskFacts) -> Vec<CallForm> {
     let narrowed: Option<Vec<Value>> = match BuiltinTool::named(&tool.name) {
         Some(BuiltinTool::Plan) if !facts.delegates.is_empty() => {
             Some(vec![explicit_plan(&tool.parameters, &facts.delegates)])

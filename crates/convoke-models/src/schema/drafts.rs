@@ -143,7 +143,7 @@ mod tests {
             "definitions": {"正数": {"type": "number", "minimum": 0, "exclusiveMinimum": true}},
         });
         let sent = Schema::new(portable(&original));
-        assert_eq!(sent.fault(), None, "{}", sent.json());
+        assert_eq!(sent.compile_error(), None, "{}", sent.json());
         for (value, fits) in [
             (json!({"坐标": [1, "a"], "again": 2, "id": {"again": 3}}), true),
             (json!({"坐标": [0, "a"]}), false),

@@ -29,7 +29,7 @@ pub(super) fn body(request: &WireRequest, paused: &[Value]) -> Vec<u8> {
                 let blocks = results.iter().map(|result| {
                     let id = request.call_id(&result.id);
                     let mut block =
-                        json!({"type": "tool_result", "tool_use_id": id, "content": result.shown()});
+                        json!({"type": "tool_result", "tool_use_id": id, "content": result.display_text()});
                     if result.is_error {
                         block["is_error"] = true.into();
                     }

@@ -47,7 +47,7 @@ pub(super) fn body(request: &WireRequest) -> Vec<u8> {
                 let parts = results.iter().zip(&call_ids).map(|(result, id)| {
                     let key = if result.is_error { "error" } else { "output" };
                     let mut response =
-                        json!({"name": call_name(&result.name), "response": {key: result.shown()}});
+                        json!({"name": call_name(&result.name), "response": {key: result.display_text()}});
                     if !id.is_null() {
                         response["id"] = id.clone();
                     }

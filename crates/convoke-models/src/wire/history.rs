@@ -104,7 +104,7 @@ pub(super) fn save(
         saved.insert("prompt".into(), hash.current().into());
     }
     // The journal could not read back a value that is nested more deeply.
-    value::bounded(saved.into()).ok()
+    value::check_depth(saved.into()).ok()
 }
 
 /// The position from which replies' saved parts may be sent. Each part also depends on those before it, so

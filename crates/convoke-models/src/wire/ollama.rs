@@ -31,7 +31,7 @@ pub(super) fn body(request: &WireRequest) -> Vec<u8> {
                 images.iter().map(|image| json!({"role": "user", "content": image.name, "images": [image.base64]})),
             ),
             Turn::Results(results) => messages.extend(results.iter().map(|result| {
-                json!({"role": "tool", "content": result.shown(), "tool_name": result.name, "tool_call_id": result.id})
+                json!({"role": "tool", "content": result.display_text(), "tool_name": result.name, "tool_call_id": result.id})
             })),
         }
     }

@@ -32,7 +32,7 @@ pub(super) fn body(request: &WireRequest) -> Vec<u8> {
             }
             Turn::Results(results) => input.extend(results.iter().map(|result| {
                 let id = request.call_id(&result.id);
-                json!({"type": "function_call_output", "call_id": id, "output": result.shown()})
+                json!({"type": "function_call_output", "call_id": id, "output": result.display_text()})
             })),
         }
     }

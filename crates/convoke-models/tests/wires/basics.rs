@@ -34,7 +34,7 @@ async fn text_is_streamed_and_its_cost_counts_the_cache() {
             (1_000, 10, 600, Some(0.0056)),
             "{wire:?}"
         );
-        assert_eq!((&*mock.seen()[0].system, &*mock.seen()[0].task), ("Be exact.", "查询订单"));
+        assert_eq!((&*mock.requests()[0].system, &*mock.requests()[0].task), ("Be exact.", "查询订单"));
     }
 }
 
@@ -48,7 +48,7 @@ async fn parallel_calls_and_signed_thinking_go_back_unchanged_after_being_stored
         let next = answered(prompt(), &first);
         let second = ask(model(wire, &mock), &next).await;
         ask(model(wire, &mock), &answered(next, &second)).await;
-        assert_eq!((mock.seen()[2].results.len(), mock.refused()), (4, vec![]), "{wire:?}");
+        assert_eq!((mock.requests()[2].results.len(), mock.refusals()), (4, vec![]), "{wire:?}");
     }
 }
 
@@ -109,7 +109,10 @@ async fn a_rate_limit_is_waited_out_for_as_long_as_it_asks() {
     let each = async |wire| {
         let mock = mock(vec![Reply::error(429, "slow down").retry_after(1), Reply::text("done")]);
         ask(model(wire, &mock), &prompt()).await;
-        assert!(mock.seen()[1].at - mock.seen()[0].at >= Duration::from_secs(1), "{wire:?}");
+        assert!(
+            mock.requests()[1].received_at - mock.requests()[0].received_at >= Duration::from_secs(1),
+            "{wire:?}"
+        );
     };
     futures::future::join_all(WIRES.map(each)).await;
 }
@@ -119,7 +122,7 @@ async fn a_server_error_is_retried_and_then_falls_back() {
     for wire in WIRES {
         let (down, spare) = (mock(vec![Reply::error(500, "oops")]), mock(vec![Reply::text("spare")]));
         let answer = ask_first(vec![model(wire, &down), model(wire, &spare)], &prompt()).await.unwrap();
-        assert_eq!((&*answer.reply.text, down.seen().len()), ("spare", 2), "{wire:?}");
+        assert_eq!((&*answer.reply.text, down.requests().len()), ("spare", 2), "{wire:?}");
     }
 }
 
@@ -137,14 +140,14 @@ async fn failures_that_waiting_cannot_mend_are_named_at_once() {
         );
         // A proxy may refuse only Ollama's own route, so the other one is tried too.
         let routes = if wire == Wire::Ollama { 2 } else { 1 };
-        assert_eq!((mock.seen().len(), mock.refused().len()), (2, routes), "{wire:?}");
+        assert_eq!((mock.requests().len(), mock.refusals().len()), (2, routes), "{wire:?}");
     }
 }
 
 #[tokio::test]
 async fn a_silent_server_times_out() {
     for wire in WIRES {
-        let mock = mock(vec![Reply::text("never ending").held(&Gate::new())]);
+        let mock = mock(vec![Reply::text("never ending").held_until(&Gate::new())]);
         let failure =
             ask_first(vec![Model { timeout: Millis(200), retries: 0, ..model(wire, &mock) }], &prompt())
                 .await
@@ -180,7 +183,7 @@ async fn awkward_schemas_are_sent_in_a_form_that_each_provider_takes() {
         let mock = mock(vec![Reply::text("ok")]);
         ask(model(wire, &mock), &prompt).await;
         assert!(
-            mock.seen()[0].body.to_string().contains(r#"{"anyOf":[{"const":"a"},{"const":"b"}]}"#),
+            mock.requests()[0].body.to_string().contains(r#"{"anyOf":[{"const":"a"},{"const":"b"}]}"#),
             "{wire:?}"
         );
     }
@@ -192,7 +195,7 @@ async fn providers_that_must_be_told_what_to_cache_are() {
     let next = answered(prompt(), &ask(model(Wire::Responses, &mock), &prompt()).await);
     ask(model(Wire::Responses, &mock), &next).await;
     ask(model(Wire::Anthropic, &mock), &next).await;
-    let bodies: Vec<_> = mock.seen().into_iter().map(|seen| seen.body).collect();
+    let bodies: Vec<_> = mock.requests().into_iter().map(|seen| seen.body).collect();
     assert!(
         bodies[0]["prompt_cache_key"].is_string()
             && bodies[0]["prompt_cache_key"] == bodies[1]["prompt_cache_key"]
@@ -294,9 +297,9 @@ async fn json_mode_offers_no_native_tools_and_holds_replies_to_a_schema() {
         "好"
     );
 
-    let seen = mock.seen();
+    let seen = mock.requests();
     assert_eq!(
-        (seen[1].tools.len(), &*seen[1].last, &seen[1].body["messages"][2]["content"]),
+        (seen[1].tools.len(), &*seen[1].last_message, &seen[1].body["messages"][2]["content"]),
         (0, "Result of a:\n结果 a", &json!(replies[0]))
     );
     let allows = |request: usize, calls: Value| {
@@ -332,6 +335,6 @@ async fn an_image_goes_out_in_each_wires_own_form() {
         next.messages.push(Message::Images(vec![file.clone()]));
         next.blobs.insert(file.file.clone(), b"png".into());
         ask(model(wire, &mock), &next).await;
-        assert!(mock.seen()[1].body.to_string().contains(form), "{wire:?} {}", mock.seen()[1].body);
+        assert!(mock.requests()[1].body.to_string().contains(form), "{wire:?} {}", mock.requests()[1].body);
     }
 }

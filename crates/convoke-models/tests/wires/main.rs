@@ -7,12 +7,12 @@ mod replies;
 mod requests;
 mod saved_parts;
 
-use convoke_core::prompt::{Message, Offer, Prompt, ToolResult};
+use convoke_core::prompt::{Message, Prompt, ToolResult, ToolSpec};
 use convoke_core::provider::{PROVIDERS, Wire};
 use convoke_core::settings::{Model, Price};
 use convoke_core::{Failure, Millis};
-use convoke_models::{Answer, Models};
-use convoke_testkit::{Mock, Reply, Seen};
+use convoke_models::{ModelResponse, Models};
+use convoke_testkit::{Mock, ReceivedRequest, Reply};
 use serde_json::{Value, json};
 use std::sync::atomic::{AtomicUsize, Ordering};
 
@@ -59,13 +59,13 @@ fn of_provider(name: &str, mock: &Mock) -> Model {
 /// Gives these replies in turn, and then the last for ever.
 fn mock(replies: Vec<Reply>) -> Mock {
     let next = AtomicUsize::new(0);
-    Mock::with_key(KEY, move |_: &Seen| {
+    Mock::with_key(KEY, move |_: &ReceivedRequest| {
         replies[next.fetch_add(1, Ordering::SeqCst).min(replies.len() - 1)].clone()
     })
 }
 
-fn offer(name: &str, parameters: Value) -> Offer {
-    Offer { name: name.into(), description: "Does it.".into(), parameters: parameters.into() }
+fn offer(name: &str, parameters: Value) -> ToolSpec {
+    ToolSpec { name: name.into(), description: "Does it.".into(), parameters: parameters.into() }
 }
 
 fn prompt() -> Prompt {
@@ -79,7 +79,7 @@ fn prompt() -> Prompt {
     }
 }
 
-async fn ask_first(chain: Vec<Model>, prompt: &Prompt) -> Result<Answer, Failure> {
+async fn ask_first(chain: Vec<Model>, prompt: &Prompt) -> Result<ModelResponse, Failure> {
     let count = chain.len();
     let named = chain.into_iter().enumerate().map(|(at, model)| {
         (at.to_string(), Model { fallback: (at + 1 < count).then(|| (at + 1).to_string()), ..model })
@@ -88,12 +88,12 @@ async fn ask_first(chain: Vec<Model>, prompt: &Prompt) -> Result<Answer, Failure
     models.ask("0", &mut models.permit("0").await, prompt, &|_| ()).await
 }
 
-async fn ask(model: Model, prompt: &Prompt) -> Answer {
+async fn ask(model: Model, prompt: &Prompt) -> ModelResponse {
     ask_first(vec![model], prompt).await.expect("an answer")
 }
 
 /// The next turn, with the reply as it comes back from the journal.
-fn answered(mut prompt: Prompt, answer: &Answer) -> Prompt {
+fn answered(mut prompt: Prompt, answer: &ModelResponse) -> Prompt {
     let stored = serde_json::to_string(&answer.reply)
         .and_then(|text| serde_json::from_str(&text))
         .expect("a reply can be stored");
@@ -112,7 +112,7 @@ fn answered(mut prompt: Prompt, answer: &Answer) -> Prompt {
     prompt
 }
 
-fn calls(answer: &Answer) -> Vec<String> {
+fn calls(answer: &ModelResponse) -> Vec<String> {
     answer.reply.calls.iter().map(|call| format!("{} {}", call.name, call.arguments)).collect()
 }
 
@@ -121,7 +121,7 @@ fn models(model: Model) -> Models {
 }
 
 /// For tests of what one process remembers between prompts.
-async fn ask_again(models: &Models, prompt: &Prompt) -> Answer {
+async fn ask_again(models: &Models, prompt: &Prompt) -> ModelResponse {
     models.ask("m", &mut models.permit("m").await, prompt, &|_| ()).await.expect("an answer")
 }
 

@@ -4,7 +4,7 @@ use crate::*;
 use convoke_models::ModelSetupError;
 
 /// A model that passes, except where `fault` gives a reply.
-async fn probe(wire: Wire, fault: fn(&Seen) -> Option<Reply>) -> Result<String, ModelSetupError> {
+async fn probe(wire: Wire, fault: fn(&ReceivedRequest) -> Option<Reply>) -> Result<String, ModelSetupError> {
     let mock = Mock::start(move |seen| {
         fault(seen).unwrap_or_else(|| match seen.results.first() {
             Some(code) => Reply::text(format!("It is {code}.")),
@@ -25,7 +25,7 @@ async fn a_tool_round_trip_passes_on_every_wire() {
 
 #[tokio::test]
 async fn the_capability_that_fails_is_named() {
-    type Fault = fn(&Seen) -> Option<Reply>;
+    type Fault = fn(&ReceivedRequest) -> Option<Reply>;
     let faults: [(Fault, _); 6] = [
         (
             |seen| (!seen.tools.is_empty()).then(|| Reply::error(400, "No tools")),

@@ -33,7 +33,7 @@ async fn a_reason_that_is_not_known_to_mean_finished_gives_no_answer() {
             failure.message.to_lowercase().contains("did not finish its reply (next_years_reason)"),
             "{failure}"
         );
-        assert_eq!(mock.seen().len(), 2, "{wire:?}");
+        assert_eq!(mock.requests().len(), 2, "{wire:?}");
     }
 }
 
@@ -42,7 +42,7 @@ async fn a_full_context_asks_for_a_shorter_prompt() {
     for wire in WIRES {
         let mock = mock(vec![half(wire, "model_context_window_exceeded")]);
         let failure = ask_first(vec![model(wire, &mock)], &prompt()).await.unwrap_err();
-        assert_eq!((failure.kind, mock.seen().len()), (FailureKind::Context, 1), "{wire:?}");
+        assert_eq!((failure.kind, mock.requests().len()), (FailureKind::Context, 1), "{wire:?}");
     }
 }
 
@@ -76,7 +76,7 @@ async fn a_refusal_fails_once_with_the_providers_reason() {
         let mock = mock(vec![reply]);
         let failure = ask_first(vec![model(wire, &mock)], &prompt()).await.unwrap_err();
         assert!(failure.message.contains("Not that") && !failure.message.contains("again"), "{failure}");
-        assert_eq!(mock.seen().len(), 1, "{wire:?}");
+        assert_eq!(mock.requests().len(), 1, "{wire:?}");
     }
 }
 

@@ -13,7 +13,7 @@ async fn the_name_and_the_query_are_sent_whole() {
         let usual = model(wire, &mock);
         let base_url = format!("{}/?api-version=1", usual.base_url);
         ask(Model { model: "qwen3-max".into(), base_url, ..usual }, &prompt()).await;
-        let seen = &mock.seen()[0];
+        let seen = &mock.requests()[0];
         assert!(seen.model == "qwen3-max" && seen.target.contains("?api-version=1"), "{}", seen.target);
     }
 }
@@ -24,7 +24,7 @@ async fn extra_is_merged_at_every_depth() {
     let body = async |wire, extra| {
         let model = Model { extra: object(extra), max_tokens: Some(500), ..model(wire, &mock) };
         ask(model, &prompt()).await;
-        mock.seen().pop().unwrap().body
+        mock.requests().pop().unwrap().body
     };
     let gemini = body(Wire::Gemini, json!({"generationConfig": {"topK": 3}})).await;
     assert_eq!(gemini["generationConfig"], json!({"maxOutputTokens": 500, "topK": 3}));
@@ -73,8 +73,8 @@ async fn a_refused_field_is_changed_once_and_that_is_remembered() {
             models(Model { max_tokens: Some(500), temperature: Some(0.5), retries: 0, ..model(wire, &mock) });
         let first = ask_again(&models, &required).await;
         ask_again(&models, &required).await;
-        assert_eq!(mock.seen().len(), 3, "{field}");
-        assert!(mock.seen()[2].body.to_string().contains(after), "{}", mock.seen()[2].body);
+        assert_eq!(mock.requests().len(), 3, "{field}");
+        assert!(mock.requests()[2].body.to_string().contains(after), "{}", mock.requests()[2].body);
         assert_eq!(first.warnings.len(), usize::from(field == "temperature"), "{field}");
     }
 }
@@ -88,7 +88,7 @@ async fn the_default_limit_on_a_reply_comes_down_to_the_models_maximum() {
         _ => Reply::text("ok"),
     });
     ask(model(Wire::Anthropic, &mock), &prompt()).await;
-    assert_eq!(mock.seen()[1].body["max_tokens"], 8192);
+    assert_eq!(mock.requests()[1].body["max_tokens"], 8192);
 }
 
 #[tokio::test]
@@ -96,7 +96,7 @@ async fn a_field_from_extra_is_never_dropped() {
     let mock = mock(vec![Reply::error(400, "Unsupported parameter: 'temperature'")]);
     let model = Model { extra: object(json!({"temperature": 0})), ..model(Wire::Chat, &mock) };
     let failure = ask_first(vec![model], &prompt()).await.unwrap_err();
-    assert!(failure.message.contains("'temperature'") && mock.seen().len() == 1, "{failure}");
+    assert!(failure.message.contains("'temperature'") && mock.requests().len() == 1, "{failure}");
 }
 
 #[tokio::test]
@@ -110,7 +110,7 @@ async fn a_required_tool_is_asked_for_in_each_wires_own_form() {
     ] {
         let mock = mock(vec![Reply::text("ok")]);
         ask(of_provider(provider, &mock), &Prompt { required_tool: Some("b".into()), ..prompt() }).await;
-        assert_eq!(mock.seen()[0].body.pointer(pointer), Some(&wanted), "{provider}");
+        assert_eq!(mock.requests()[0].body.pointer(pointer), Some(&wanted), "{provider}");
     }
 }
 
@@ -127,7 +127,7 @@ async fn a_tool_gets_its_own_property_names_and_the_model_sees_the_ones_it_used(
         let answer = ask(model(wire, &mock), &prompt).await;
         assert_eq!(calls(&answer), [r#"a {"结论":"好","field_1":1,"$top":2}"#]);
         ask(model(wire, &mock), &answered(prompt.clone(), &answer)).await;
-        let body = &mock.seen()[1].body;
+        let body = &mock.requests()[1].body;
         let sent = body.pointer(pointer).unwrap();
         assert_eq!(sent["required"], json!(["field_1_"]));
         assert_eq!(sent["properties"]["field_1_"]["description"], "This is `结论`.");
@@ -142,7 +142,7 @@ async fn another_models_turn_is_sent_in_the_form_that_the_provider_needs() {
     next.messages.extend([Message::Assistant(Default::default()), Message::User("Go on.".into())]);
     let messages = async |provider| {
         ask(of_provider(provider, &mock), &next).await;
-        mock.seen().pop().unwrap().body["messages"].take()
+        mock.requests().pop().unwrap().body["messages"].take()
     };
     let deepseek = messages("deepseek").await;
     assert!(deepseek[2]["reasoning_content"].is_string());
@@ -157,7 +157,7 @@ async fn json_mode_asks_only_for_an_object_where_there_is_no_schema() {
     let mock = mock(vec![Reply::text("```json\n{\"calls\": [{\"tool\": \"b\"}]}\n```")]);
     let answer = ask(Model { json_tools: true, ..of_provider("deepseek", &mock) }, &prompt()).await;
     assert_eq!(calls(&answer), ["b {}"]);
-    assert_eq!(mock.seen()[0].body["response_format"], json!({"type": "json_object"}));
+    assert_eq!(mock.requests()[0].body["response_format"], json!({"type": "json_object"}));
 }
 
 #[tokio::test]
@@ -171,7 +171,7 @@ async fn ollama_behind_its_compatible_address_is_asked_again_not_to_cut_the_prom
     });
     let answer = ask(Model { context: Some(16_000), ..model(Wire::Chat, &mock) }, &prompt()).await;
     assert_eq!(answer.reply.text, "from the whole prompt");
-    assert_eq!(mock.seen()[1].body["options"]["num_ctx"], 16_000);
+    assert_eq!(mock.requests()[1].body["options"]["num_ctx"], 16_000);
 }
 
 #[tokio::test]
@@ -187,7 +187,7 @@ async fn a_refused_default_limit_is_lowered_to_the_models_own() {
     let refusal = json!({"error": {"type": "invalid_request_error", "message": "max_tokens: 50000 > 32000"}});
     let mock = mock(vec![Reply::error_body(400, refusal), Reply::text("done")]);
     ask(Model { context: Some(200_000), ..model(Wire::Anthropic, &mock) }, &prompt()).await;
-    assert_eq!(mock.seen()[1].body["max_tokens"], 32_000);
+    assert_eq!(mock.requests()[1].body["max_tokens"], 32_000);
 }
 
 #[tokio::test]
@@ -219,6 +219,6 @@ async fn signed_thinking_that_store_format_1_kept_goes_back() {
             Message::Results([result].into()),
         ];
         ask(model, &Prompt { messages, ..prompt() }).await;
-        assert!(mock.seen()[0].body.to_string().contains(&signature), "{wire:?}");
+        assert!(mock.requests()[0].body.to_string().contains(&signature), "{wire:?}");
     }
 }

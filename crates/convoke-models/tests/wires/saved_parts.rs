@@ -7,10 +7,10 @@ async fn sent_after(wire: Wire, reply: Reply) -> Value {
     let mock = mock(vec![reply, Reply::text("done")]);
     let first = ask(model(wire, &mock), &prompt()).await;
     ask(model(wire, &mock), &answered(prompt(), &first)).await;
-    mock.seen().remove(1).body
+    mock.requests().remove(1).body
 }
 
-fn thinking_blocks(seen: &Seen) -> Vec<&str> {
+fn thinking_blocks(seen: &ReceivedRequest) -> Vec<&str> {
     let messages = seen.body["messages"].as_array().into_iter().flatten();
     let blocks = messages.flat_map(|message| message["content"].as_array().into_iter().flatten());
     blocks.filter_map(|block| block["thinking"].as_str()).collect()
@@ -96,7 +96,7 @@ async fn thinking_is_left_out_from_the_front_once_the_prompt_before_it_has_chang
         let answer = ask(model.clone(), &prompt).await;
         prompt = answered(prompt, &answer);
     }
-    let seen = mock.seen();
+    let seen = mock.requests();
     let sent: Vec<_> = seen.iter().map(thinking_blocks).collect();
     assert_eq!(sent, [vec![], vec!["turn 0"], vec![], vec!["turn 2"], vec!["turn 2", "turn 3"], vec![]]);
 }
@@ -112,7 +112,7 @@ async fn parts_that_the_provider_refuses_are_left_out_for_good() {
         let answer = ask(model(Wire::Anthropic, &mock), &prompt).await;
         prompt = answered(prompt, &answer);
     }
-    let seen = mock.seen();
+    let seen = mock.requests();
     let sent: Vec<_> = seen.iter().map(thinking_blocks).collect();
     assert_eq!(sent, [vec![], vec!["turn 0"], vec![], vec!["turn 1"]]);
 }
@@ -125,7 +125,7 @@ async fn a_paused_reply_is_continued_and_both_parts_are_counted() {
     ]);
     let answer = ask(model(Wire::Anthropic, &mock), &prompt()).await;
     assert_eq!((&*answer.reply.text, answer.usage.input_tokens), ("It is Paris.", 20));
-    assert_eq!(mock.seen()[1].body["messages"][1]["content"][0]["text"], "It is ");
+    assert_eq!(mock.requests()[1].body["messages"][1]["content"][0]["text"], "It is ");
 }
 
 #[tokio::test]
@@ -150,8 +150,9 @@ async fn a_reply_stored_by_the_first_release_can_be_sent_on_every_wire() {
     for wire in WIRES {
         let mock = mock(vec![Reply::text("done")]);
         let reply = serde_json::from_value(stored(&format!("{wire:?} m"))).unwrap();
-        let answer = Answer { model: "m".into(), reply, usage: Default::default(), warnings: Vec::new() };
+        let answer =
+            ModelResponse { model: "m".into(), reply, usage: Default::default(), warnings: Vec::new() };
         ask(model(wire, &mock), &answered(prompt(), &answer)).await;
-        assert_eq!(mock.seen()[0].body.to_string().contains("想"), wire == Wire::Chat);
+        assert_eq!(mock.requests()[0].body.to_string().contains("想"), wire == Wire::Chat);
     }
 }

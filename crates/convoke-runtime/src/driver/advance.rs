@@ -2,7 +2,7 @@
 
 use super::Driver;
 use crate::Error;
-use convoke_core::{Event, Task, TaskId, World, decide};
+use convoke_core::{DecisionContext, Event, Task, TaskId, decide};
 use convoke_store::now;
 use std::collections::VecDeque;
 
@@ -51,16 +51,16 @@ impl Driver<'_> {
     async fn advance(&mut self, id: TaskId) -> Result<(), Error> {
         let Some(mut task) = self.tasks.remove(&id) else { return Ok(()) };
         let has_slot = self.slots.remove(&id) || self.slots.len() < self.ledger.parallel();
-        let world = World {
+        let world = DecisionContext {
             run: self.lease.run(),
             request: &self.request,
-            kept: &self.definitions,
-            fresh: &self.runtime.shared.cluster.definitions,
+            stored_definitions: &self.definitions,
+            current_definitions: &self.runtime.shared.cluster.definitions,
             catalog: &self.catalog,
-            context: &|model| self.runtime.shared.models.context(model),
+            context_window: &|model| self.runtime.shared.models.context_window(model),
             author: task.author().and_then(|author| self.tasks.get(&author)),
             has_slot,
-            takes: &|name| self.assigned.contains(name),
+            is_assigned: &|name| self.assigned.contains(name),
             only_new_messages: false,
             now: now(),
         };

@@ -6,10 +6,10 @@ use crate::effects::{CallOutcome, ModelCall, TimeLimit};
 use crate::flights::{CallKind, FinishedCall};
 use crate::remote::RemoteCall;
 use crate::tool_calls::PreparedToolCall;
-use convoke_core::remote::Action;
+use convoke_core::remote::RemoteAction;
 use convoke_core::{Effect, Event, Millis, TaskId, Work, value};
-use convoke_mcp::Party;
-use convoke_models::Permit;
+use convoke_mcp::CallOwner;
+use convoke_models::RequestPermit;
 use convoke_store::now;
 use serde_json::{Value, json};
 
@@ -31,7 +31,7 @@ impl Driver<'_> {
                 }
             }
             Effect::Tool { call, tool, args, is_write, resume, bounds } => {
-                let party = Party {
+                let party = CallOwner {
                     caller: self.request.account().into(),
                     run: Some(self.lease.run().clone()),
                     task: Some(task.clone()),
@@ -61,7 +61,7 @@ impl Driver<'_> {
     }
 
     /// The budget is checked again here, because other tasks may have spent it while this call waited for a permit.
-    fn launch_model_call(&mut self, task: &TaskId, call: ModelCall, permit: Permit) {
+    fn launch_model_call(&mut self, task: &TaskId, call: ModelCall, permit: RequestPermit) {
         if let Err(error) = self.ledger.check_budget(task, now()) {
             self.record(task, Event::AttemptFailed { error });
             return;
@@ -83,8 +83,8 @@ impl Driver<'_> {
         self.in_flight.spawn(task, kind, self.runtime.clone().call_tool(call, limit));
     }
 
-    fn launch_remote_call(&mut self, task: &TaskId, agent: String, action: Action) {
-        let kind = if matches!(action, Action::Follow(_)) { CallKind::Read } else { CallKind::Write };
+    fn launch_remote_call(&mut self, task: &TaskId, agent: String, action: RemoteAction) {
+        let kind = if matches!(action, RemoteAction::Follow(_)) { CallKind::Read } else { CallKind::Write };
         let call = RemoteCall {
             run: self.lease.run().clone(),
             task: task.clone(),
@@ -102,7 +102,7 @@ impl Driver<'_> {
         let cluster = self.runtime.cluster();
         let work = self.tasks.get(task).map(|task| &task.assignment().work);
         let name = work.map(Work::label).unwrap_or_default();
-        let reach = self.definitions.reach([name.as_str()]);
+        let reach = self.definitions.dependencies([name.as_str()]);
         let models = reach.models.iter().filter_map(|name| cluster.models.get(*name));
         let models = models.map(|model| {
             json!([model.wire.name(), model.base_url, model.model, model.temperature, model.extra])
@@ -183,7 +183,7 @@ impl Driver<'_> {
     }
 
     fn record(&mut self, task: &TaskId, event: Event) {
-        self.ledger.note(task, &event);
+        self.ledger.record(task, &event);
         self.apply(task, &event);
         self.uncommitted.events.push((task.clone(), event));
     }

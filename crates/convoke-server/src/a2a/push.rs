@@ -5,9 +5,9 @@ use super::view::TaskView;
 use super::{AgentRequest, Result};
 use crate::guard::BaseUrl;
 use crate::service::Service;
-use convoke_a2a::{Hook, Kind, Version};
+use convoke_a2a::{Hook, ProtocolErrorKind, Version};
 use convoke_core::{RunId, digest};
-use convoke_store::{Webhook, random};
+use convoke_store::{Webhook, random_bytes};
 use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderValue};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -76,8 +76,9 @@ fn without_credentials(mut hook: Hook) -> Hook {
 impl AgentRequest {
     /// The URL is checked again at each delivery, since its host may later resolve to another address.
     pub(super) async fn validate_webhook(&self, hook: &Hook) -> Result<()> {
-        let invalid =
-            |reason: String| Kind::InvalidParams.because(format!("the webhook cannot be used: {reason}"));
+        let invalid = |reason: String| {
+            ProtocolErrorKind::InvalidParams.because(format!("the webhook cannot be used: {reason}"))
+        };
         if credential_headers(hook).is_none() || serde_json::json!(hook).to_string().len() > 16 << 10 {
             return Err(
                 invalid("it is longer than 16 KiB, or its credentials cannot go in a header".into()).into()
@@ -87,7 +88,7 @@ impl AgentRequest {
         self.service
             .current()
             .url_policy
-            .addresses(&url)
+            .allowed_addresses(&url)
             .await
             .map_err(|error| invalid(error.to_string()))?;
         Ok(())
@@ -100,13 +101,13 @@ impl AgentRequest {
             hook.id = if self.version == Version::V03 {
                 run.to_string()
             } else {
-                digest(&random::<16>())[..16].into()
+                digest(&random_bytes::<16>())[..16].into()
             };
         }
         hook.task_id = run.to_string();
         let existing = self.service.store.webhooks(run).await?;
         if existing.iter().filter(|other| other.id != hook.id).count() >= MAX_WEBHOOKS_PER_TASK {
-            return Err(Kind::InvalidParams
+            return Err(ProtocolErrorKind::InvalidParams
                 .because(format!("a task may have {MAX_WEBHOOKS_PER_TASK} webhooks"))
                 .into());
         }
@@ -135,7 +136,7 @@ pub(crate) async fn deliver_notifications(service: Service) {
     let mut in_progress: HashMap<String, HashMap<(String, String), JoinHandle<_>>> = HashMap::new();
     let store = &service.store;
     let key = &service.encryption_key;
-    if store.has_other_seals(key).await.unwrap_or(false) {
+    if store.has_other_sealing_keys(key).await.unwrap_or(false) {
         tracing::warn!(
             "another front end has another key, so console sessions and webhooks do not carry over. Give \
              all the same CONVOKE_STORE_KEY"
@@ -154,7 +155,7 @@ pub(crate) async fn deliver_notifications(service: Service) {
         });
         // On PostgreSQL, a front end with another key may deliver the ones that we cannot decrypt.
         let is_ours = |stored: &Webhook| !store.is_postgres() || decrypt_config(&service, stored).is_some();
-        for stored in store.webhooks_behind().await.unwrap_or_default().into_iter().filter(is_ours) {
+        for stored in store.pending_webhooks().await.unwrap_or_default().into_iter().filter(is_ours) {
             let deliveries = in_progress.entry(stored.caller.clone()).or_default();
             if deliveries.len() < MAX_DELIVERIES_PER_CALLER {
                 deliveries
@@ -214,7 +215,7 @@ async fn post_notification(
     let client = service
         .current()
         .url_policy
-        .client(&url)
+        .client_for(&url)
         .await
         .map_err(|error| DeliveryError::Address(error.to_string()))?;
     let response = client

@@ -4,12 +4,13 @@ use super::{AgentRequest, Reply, Result};
 use crate::extract::run_request_from_headers;
 use crate::file_names::guess_media_type;
 use convoke_a2a::{
-    ANSWERS_KEY, Answer, Content, HOPS_KEY, Kind, Message, Part, Role, Send, Task, TaskState, Update,
+    ANSWERS_KEY, Content, HOPS_KEY, Message, OperationResult, Part, ProtocolErrorKind, Role,
+    SendMessageRequest, Task, TaskState, Update,
 };
-use convoke_core::inbox::{Ask, Kind as ItemKind, Ruling};
+use convoke_core::inbox::{InboxDecision, InboxItemKind, InboxRequest};
 use convoke_core::text::clip;
 use convoke_core::{Event, RunId, value};
-use convoke_runtime::{Order, Upload};
+use convoke_runtime::{RunRequest, Upload};
 use convoke_store::Scope;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -29,7 +30,11 @@ struct Delivery {
 }
 
 impl AgentRequest {
-    pub(super) async fn send(self, Send { message, configuration }: Send, streams: bool) -> Result<Reply> {
+    pub(super) async fn send(
+        self,
+        SendMessageRequest { message, configuration }: SendMessageRequest,
+        streams: bool,
+    ) -> Result<Reply> {
         self.caller.require_any_scope(&[Scope::Run, Scope::Approve])?;
         let options = configuration.unwrap_or_default();
         let is_new = message.task_id.is_none();
@@ -57,9 +62,9 @@ impl AgentRequest {
             && !options.return_immediately
             && let Some(reply) = self.direct_reply(&run, &task).await?
         {
-            return Ok(Answer::Update(Update::Message(reply)).into());
+            return Ok(OperationResult::Update(Update::Message(reply)).into());
         }
-        Ok(Answer::Update(Update::Task(task)).into())
+        Ok(OperationResult::Update(Update::Task(task)).into())
     }
 
     async fn start_run(&self, message: Message) -> Result<RunId> {
@@ -85,7 +90,7 @@ impl AgentRequest {
             _ => (data.into(), Some(text)),
         };
         let from_headers = run_request_from_headers(&self.headers)?;
-        let request = Order {
+        let request = RunRequest {
             to: Some(self.agent.clone()),
             input,
             text: text.filter(|text| !text.trim().is_empty()),
@@ -102,7 +107,7 @@ impl AgentRequest {
     /// The files among `parts`. Those that are given by URL are downloaded.
     async fn read_files(&self, parts: Vec<Part>) -> Result<Vec<Upload>> {
         if parts.iter().filter(|part| matches!(part.content, Content::Url(_))).count() > MAX_DOWNLOADS {
-            return Err(Kind::InvalidParams
+            return Err(ProtocolErrorKind::InvalidParams
                 .because(format!("a message may name {MAX_DOWNLOADS} files by URL"))
                 .into());
         }
@@ -114,10 +119,10 @@ impl AgentRequest {
                 Content::Raw(bytes) => bytes,
                 Content::Url(url) => {
                     let url = url.parse().map_err(|error| {
-                        Kind::InvalidParams.because(format!("a file's URL is wrong: {error}"))
+                        ProtocolErrorKind::InvalidParams.because(format!("a file's URL is wrong: {error}"))
                     })?;
                     current.url_policy.download(url).await.map_err(|error| {
-                        Kind::InvalidParams.because(format!("a file cannot be fetched: {error}"))
+                        ProtocolErrorKind::InvalidParams.because(format!("a file cannot be fetched: {error}"))
                     })?
                 }
             };
@@ -138,7 +143,9 @@ impl AgentRequest {
         let head = self.find_run(task).await?;
         let view = self.view_at(&head.run, head.last_seq).await?;
         if message.context_id.as_ref().is_some_and(|context| context != view.context_id()) {
-            return Err(Kind::InvalidParams.because("the task belongs to another context").into());
+            return Err(ProtocolErrorKind::InvalidParams
+                .because("the task belongs to another context")
+                .into());
         }
         let Task { status, history, .. } = view.task(None);
         let id = self.service.current().cluster().secrets.mask(clip(&message.message_id, 256).into());
@@ -155,7 +162,7 @@ impl AgentRequest {
         if let Some(question_id) = message.metadata.as_ref().and_then(|metadata| metadata.get(ANSWERS_KEY))
             && status.message.is_none_or(|question| *question_id != question.message_id)
         {
-            return Err(Kind::Unsupported.because("that has been settled already").into());
+            return Err(ProtocolErrorKind::Unsupported.because("that has been settled already").into());
         }
         let Some((item, kind)) = &view.open_item else {
             let reason = if view.state().is_final() {
@@ -163,24 +170,24 @@ impl AgentRequest {
             } else {
                 "the task is at work, and has asked nothing"
             };
-            return Err(Kind::Unsupported
+            return Err(ProtocolErrorKind::Unsupported
                 .because(format!("{reason}. To follow on from it, send its `contextId` without a `taskId`"))
                 .into());
         };
         if message.parts.iter().any(|part| matches!(part.content, Content::Raw(_) | Content::Url(_))) {
-            return Err(Kind::ContentType.because("an answer is text or data").into());
+            return Err(ProtocolErrorKind::ContentType.because("an answer is text or data").into());
         }
         let text = message.text();
         let data = message.data().next().cloned();
         let explicit =
-            if *kind == ItemKind::Question { None } else { Some(parse_decision(&text, data.as_ref())?) };
-        let make_decision = |ask: &Ask| match (explicit, data) {
+            if *kind == InboxItemKind::Question { None } else { Some(parse_decision(&text, data.as_ref())?) };
+        let make_decision = |ask: &InboxRequest| match (explicit, data) {
             (Some(decision), _) => decision,
-            (None, Some(answer)) if text.trim().is_empty() || matches!(ask, Ask::Form { .. }) => {
-                Ruling::Answered { answer }
+            (None, Some(answer)) if text.trim().is_empty() || matches!(ask, InboxRequest::Form { .. }) => {
+                InboxDecision::Answered { answer }
             }
-            (None, Some(data)) => Ruling::answer(ask, format!("{text}\n{data}")),
-            (None, None) => Ruling::answer(ask, text),
+            (None, Some(data)) => InboxDecision::answer(ask, format!("{text}\n{data}")),
+            (None, None) => InboxDecision::answer(ask, text),
         };
         self.service.decide_item(&self.caller, item.as_str(), Some(id), make_decision).await?;
         Ok(Delivery { run: head.run, last_seq: head.last_seq })
@@ -193,7 +200,7 @@ impl AgentRequest {
             return Ok(None);
         }
         let Some([result]) = task.artifacts.as_deref() else { return Ok(None) };
-        let events = self.service.store.some_events(run, 0, DIRECT_REPLY_EVENTS).await?;
+        let events = self.service.store.events_page(run, 0, DIRECT_REPLY_EVENTS).await?;
         let first_reply = events.iter().find_map(|record| match &record.event {
             Event::ModelReplied { reply, .. } => Some(reply),
             _ => None,
@@ -210,18 +217,18 @@ impl AgentRequest {
 }
 
 /// Accepts only these exact forms, so that a remark is never mistaken for an approval.
-fn parse_decision(text: &str, data: Option<&Value>) -> Result<Ruling> {
+fn parse_decision(text: &str, data: Option<&Value>) -> Result<InboxDecision> {
     let decision = match data {
         Some(data) if data.get("args") == Some(&Value::Null) => None,
-        Some(data) => Ruling::deserialize(data)
+        Some(data) => InboxDecision::deserialize(data)
             .ok()
-            .filter(|decision| !matches!(decision, Ruling::Expired | Ruling::Withdrawn)),
+            .filter(|decision| !matches!(decision, InboxDecision::Expired | InboxDecision::Withdrawn)),
         None => match text.trim().to_lowercase().as_str() {
-            "approve" => Some(Ruling::Approved { args: None }),
-            "reject" => Some(Ruling::Rejected { reason: None }),
+            "approve" => Some(InboxDecision::Approved { args: None }),
+            "reject" => Some(InboxDecision::Rejected { reason: None }),
             _ => None,
         },
     };
     let forms = r#"reply `approve` or `reject`, or with data such as {"decision": "approved", "args": {…}}"#;
-    Ok(decision.ok_or_else(|| Kind::InvalidParams.because(forms))?)
+    Ok(decision.ok_or_else(|| ProtocolErrorKind::InvalidParams.because(forms))?)
 }

@@ -5,8 +5,8 @@ use crate::file_names::{encode_segment, guess_media_type};
 use crate::guard::BaseUrl;
 use crate::service::Service;
 use convoke_a2a::{Artifact, Content, KIND_KEY, Message, Part, Role, Status, Task, TaskState, Update};
-use convoke_core::inbox::{Ask, Kind, Ruling};
-use convoke_core::{Ending, Event, File, ItemId, RunId, State};
+use convoke_core::inbox::{InboxDecision, InboxItemKind, InboxRequest};
+use convoke_core::{Event, File, ItemId, RunId, State, TaskOutcome};
 use convoke_store::{Record, Result, rfc3339};
 use futures::stream::{self, BoxStream, StreamExt};
 use serde::Deserialize;
@@ -28,9 +28,9 @@ pub(super) struct TaskView {
     /// The last event that has been applied.
     pub(super) seq: i64,
     task: Task,
-    asks: HashMap<ItemId, Arc<Ask>>,
+    asks: HashMap<ItemId, Arc<InboxRequest>>,
     /// The inbox item that the status asks about, and that the next message decides.
-    pub(super) open_item: Option<(ItemId, Kind)>,
+    pub(super) open_item: Option<(ItemId, InboxItemKind)>,
 }
 
 impl TaskView {
@@ -77,14 +77,14 @@ impl TaskView {
 
     /// Applies the events that have been recorded since, and returns their updates.
     pub(super) async fn catch_up(&mut self) -> Result<Vec<Update>> {
-        let head = self.service.store.head(self.run.as_str()).await?;
+        let head = self.service.store.summary(self.run.as_str()).await?;
         let head = head.ok_or_else(|| convoke_store::Error::Refused("the run has been pruned".into()))?;
         self.advance(head.last_seq).await
     }
 
     async fn advance(&mut self, until: i64) -> Result<Vec<Update>> {
         let mut updates = Vec::new();
-        for record in self.service.store.milestones(&self.run, self.seq, until).await? {
+        for record in self.service.store.status_events(&self.run, self.seq, until).await? {
             if let Event::TaskEnded { ending, .. } = &record.event
                 && self.with_artifacts
             {
@@ -134,9 +134,9 @@ impl TaskView {
             Event::RunWaiting { items } => {
                 // Questions come first, since the caller may have no right to approve.
                 let open = items.iter().filter_map(|item| self.asks.get_key_value(item));
-                let (item, ask) = open.min_by_key(|(_, ask)| ask.kind() != Kind::Question)?;
+                let (item, ask) = open.min_by_key(|(_, ask)| ask.kind() != InboxItemKind::Question)?;
                 let mut parts: Vec<Value> = vec![ask.wording().into()];
-                if ask.kind() != Kind::Question {
+                if ask.kind() != InboxItemKind::Question {
                     parts.push("Reply `approve` or `reject`. That needs the `approve` scope.".into());
                 }
                 let metadata = Some(Map::from_iter([
@@ -165,7 +165,7 @@ impl TaskView {
             }
             // The rest are external events, such as decisions. After one, the task no longer asks for input.
             external => {
-                if let Event::Decided { ruling, message, .. } = external
+                if let Event::Decided { decision: ruling, message, .. } = external
                     && let Some(reply) = decision_as_reply(ruling)
                 {
                     self.add_to_history(message.clone().unwrap_or(id), Role::User, vec![reply]);
@@ -187,7 +187,7 @@ impl TaskView {
     }
 
     /// The output, unless it is only a file, and then each of the run's files.
-    async fn artifacts(&self, ending: &Ending) -> Result<Vec<Artifact>> {
+    async fn artifacts(&self, ending: &TaskOutcome) -> Result<Vec<Artifact>> {
         let store = &self.service.store;
         let output = &*ending.output;
         let mut artifacts = Vec::new();
@@ -252,11 +252,11 @@ impl TaskView {
 }
 
 /// How a decision appears in the task's history. `None` if no person made it.
-fn decision_as_reply(decision: &Ruling) -> Option<Value> {
+fn decision_as_reply(decision: &InboxDecision) -> Option<Value> {
     match decision {
-        Ruling::Answered { answer } => Some(answer.clone()),
-        Ruling::Approved { .. } => Some("approve".into()),
-        Ruling::Rejected { .. } => Some("reject".into()),
-        Ruling::Expired | Ruling::Withdrawn => None,
+        InboxDecision::Answered { answer } => Some(answer.clone()),
+        InboxDecision::Approved { .. } => Some("approve".into()),
+        InboxDecision::Rejected { .. } => Some("reject".into()),
+        InboxDecision::Expired | InboxDecision::Withdrawn => None,
     }
 }

@@ -2,7 +2,7 @@
 
 use super::Caller;
 use crate::problem::ApiError;
-use convoke_spec::service::{Jwt, Keys};
+use convoke_spec::service::{JwtKeys, JwtSettings};
 use convoke_store::Scope;
 use jsonwebtoken::jwk::{Jwk, PublicKeyUse};
 use jsonwebtoken::{DecodingKey, Validation};
@@ -48,7 +48,7 @@ struct KeyCache {
 
 /// Checks JWTs against the `server.jwt` settings.
 pub(crate) struct JwtVerifier {
-    settings: Jwt,
+    settings: JwtSettings,
     cache: Mutex<KeyCache>,
 }
 
@@ -89,9 +89,9 @@ async fn fetch_key_set(url: &str) -> Result<KeySet, JwtKeyError> {
 }
 
 impl JwtVerifier {
-    pub(crate) fn new(settings: &Jwt) -> Result<JwtVerifier, JwtKeyError> {
+    pub(crate) fn new(settings: &JwtSettings) -> Result<JwtVerifier, JwtKeyError> {
         let keys = match &settings.keys {
-            Keys::Pem(pem) => {
+            JwtKeys::Pem(pem) => {
                 let parsers = [DecodingKey::from_rsa_pem, DecodingKey::from_ec_pem, DecodingKey::from_ed_pem];
                 let key = parsers
                     .iter()
@@ -99,13 +99,13 @@ impl JwtVerifier {
                     .ok_or(JwtKeyError::UnknownPem)?;
                 KeySet::from([VerifyingKey { id: None, key }])
             }
-            Keys::Secret(secret) => {
+            JwtKeys::Secret(secret) => {
                 let key = DecodingKey::from_secret(secret.as_bytes())
                     .map_err(|error| JwtKeyError::UnusableSecret(error.to_string()))?;
                 KeySet::from([VerifyingKey { id: None, key }])
             }
-            Keys::Set(text) => parse_key_set(text)?,
-            Keys::SetAt(_) => KeySet::default(),
+            JwtKeys::Jwks(text) => parse_key_set(text)?,
+            JwtKeys::JwksUrl(_) => KeySet::default(),
         };
         Ok(JwtVerifier { settings: settings.clone(), cache: Mutex::new(KeyCache { keys, fetched_at: None }) })
     }
@@ -115,7 +115,7 @@ impl JwtVerifier {
         let mut cache = self.cache.lock().await;
         let has_key = cache.keys.iter().any(|key| wanted_id.is_none() || key.id == *wanted_id);
         let max_age = if has_key { MAX_AGE } else { MAX_AGE_IF_KEY_IS_MISSING };
-        if let Keys::SetAt(url) = &self.settings.keys
+        if let JwtKeys::JwksUrl(url) = &self.settings.keys
             && cache.fetched_at.is_none_or(|time| time.elapsed() > max_age)
         {
             match fetch_key_set(url).await {

@@ -8,7 +8,7 @@ use crate::rest::RunsQuery;
 use crate::service::lock;
 use convoke_core::definition::Definitions;
 use convoke_core::{Millis, RunId, Time, Work};
-use convoke_store::{AuditFilter, Period, Scope, now};
+use convoke_store::{AuditFilter, Scope, UsageTotals, now};
 use serde_json::{Value, json};
 use std::collections::{BTreeMap, HashMap};
 
@@ -93,9 +93,9 @@ fn work_recipients(definitions: &Definitions, name: &str) -> Vec<String> {
         .chain(agent.and_then(|agent| agent.remote.as_ref()?.fallback.as_ref()));
     let terms = definitions
         .work(name)
-        .and_then(|work| definitions.terms(&work))
+        .and_then(|work| definitions.contract(&work))
         .into_iter()
-        .chain(steps().map(|step| &step.terms));
+        .chain(steps().map(|step| &step.contract));
     let others = works
         .filter(|work| matches!(work, Work::Agent(_) | Work::Workflow(_)))
         .map(Work::label)
@@ -117,7 +117,7 @@ pub(super) async fn cluster(request: PageRequest) -> Result<Value> {
             let listed = catalog.matching(&agent.tools).into_iter().map(|tool| {
                 json!({
                     "name": tool.name.to_string(),
-                    "rule": tool.rule_under(&agent.rules),
+                    "rule": tool.effective_rule(&agent.rules),
                     "about": tool.description,
                 })
             });
@@ -184,7 +184,7 @@ fn parse_days(fields: &QueryFields, default: i64) -> Result<i64> {
     }
 }
 
-fn add_period(sum: &mut Period, period: &Period) {
+fn add_period(sum: &mut UsageTotals, period: &UsageTotals) {
     sum.runs += period.runs;
     sum.failed += period.failed;
     sum.tokens += period.tokens;
@@ -204,9 +204,9 @@ pub(super) async fn usage(request: PageRequest) -> Result<Value> {
     let offset = i64::from(local_now.offset().seconds()) * 1_000;
     let last_period_start = (now().0 + offset) / period_length * period_length - offset;
     let since = Time(last_period_start - (count - 1) * period_length);
-    let mut periods = vec![Period::default(); count as usize];
-    let mut by_target: BTreeMap<String, Period> = BTreeMap::new();
-    let mut total = Period::default();
+    let mut periods = vec![UsageTotals::default(); count as usize];
+    let mut by_target: BTreeMap<String, UsageTotals> = BTreeMap::new();
+    let mut total = UsageTotals::default();
     let access = request.service.run_access(&request.caller);
     for (index, target, period) in request.service.store.usage(&access, since, period_length).await? {
         if let Some(sum) = periods.get_mut(index) {

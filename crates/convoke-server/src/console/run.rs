@@ -4,10 +4,10 @@ use super::{PageRequest, graph, inbox_card, timeline};
 use crate::file_names::{encode_segment, guess_media_type};
 use crate::problem::{ApiError, Result};
 use convoke_analysis::outline;
-use convoke_core::definition::{Definitions, Test};
+use convoke_core::definition::{CheckKind, Definitions};
 use convoke_core::text::clip;
 use convoke_core::{Event, RunId, TaskId};
-use convoke_store::{Head, Run, Store, TaskRow};
+use convoke_store::{Run, RunSummary, Store, TaskRow};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -27,13 +27,13 @@ struct RunPageQuery {
 pub(super) async fn run_page(request: PageRequest) -> Result<Value> {
     let store = &request.service.store;
     let query = request.query::<RunPageQuery>()?;
-    let Head { run: id, last_seq, .. } = request
+    let RunSummary { run: id, last_seq, .. } = request
         .service
         .find_run_to_read(&request.caller, request.uri.path().trim_start_matches("/runs/"))
         .await?;
     let run = store.run(&id).await?;
     let tasks = store.tasks(&id).await?;
-    let (definitions, _) = store.beginnings(&id).await?;
+    let (definitions, _) = store.definitions_of_run(&id).await?;
     let selected_id = query.task.unwrap_or_else(TaskId::root);
     let selected = tasks.iter().find(|task| task.id == selected_id).ok_or_else(|| {
         ApiError::not_found(format!("run {id} has no task `{}`", clip(selected_id.as_str(), 200)))
@@ -119,14 +119,16 @@ async fn task_details(
     });
     let terms = assignment.iter().flat_map(|assignment| {
         definitions
-            .terms(&assignment.work)
+            .contract(&assignment.work)
             .into_iter()
-            .chain(definitions.step(assignment).map(|step| &step.terms))
+            .chain(definitions.step(assignment).map(|step| &step.contract))
     });
     let checks = terms.flat_map(|terms| &terms.checks).map(|check| match &check.test {
-        Test::Expr(expression) => expression.0.clone(),
-        Test::Grounded(expression) => format!("grounded: {}", expression.0),
-        Test::Tool(call) => call.args.0["script"].as_str().map_or_else(|| call.tool.to_string(), Into::into),
+        CheckKind::Expr(expression) => expression.0.clone(),
+        CheckKind::Grounded(expression) => format!("grounded: {}", expression.0),
+        CheckKind::Tool(call) => {
+            call.args.0["script"].as_str().map_or_else(|| call.tool.to_string(), Into::into)
+        }
     });
     let mut values = json!(task);
     values["checks"] = checks.collect();

@@ -2,8 +2,8 @@
 //! HTML.
 
 use crate::file_names::encode_segment;
-use convoke_core::text::{clip, inert};
-use convoke_core::value::{readable, to_text};
+use convoke_core::text::{clip, escape_controls};
+use convoke_core::value::{to_pretty_text, to_text};
 use convoke_core::{Millis, Time};
 use jiff::Timestamp;
 use minijinja::value::Serde;
@@ -28,12 +28,14 @@ static PAGES: LazyLock<Environment<'static>> = LazyLock::new(|| {
     add!("run.html" "task.html" "inbox.html" "cluster.html" "usage.html" "audit.html");
     pages.set_undefined_behavior(UndefinedBehavior::Chainable);
     pages.set_formatter(|out, state, value| match value.as_str() {
-        Some(text) if !value.is_safe() => minijinja::escape_formatter(out, state, &inert(text).into()),
+        Some(text) if !value.is_safe() => {
+            minijinja::escape_formatter(out, state, &escape_controls(text).into())
+        }
         _ if value.is_none() => Ok(()),
         _ => minijinja::escape_formatter(out, state, value),
     });
     pages.add_filter("pretty", |value: TemplateValue| {
-        clip(&readable(&json!(value)), MAX_SHOWN_CHARS).into_owned()
+        clip(&to_pretty_text(&json!(value)), MAX_SHOWN_CHARS).into_owned()
     });
     pages.add_filter("full_json", |value: TemplateValue| format!("{:#}", json!(value)));
     pages.add_filter("clip", |value: TemplateValue, chars: usize| {
@@ -73,7 +75,7 @@ fn group_digits(count: u64) -> String {
 /// Renders untrusted Markdown. HTML is shown as text. Links and images become their labels, so that nothing
 /// is loaded or linked to.
 fn markdown(text: &str) -> TemplateValue {
-    let text = inert(text);
+    let text = escape_controls(text);
     let events =
         Parser::new_ext(&text, Options::ENABLE_TABLES | Options::ENABLE_STRIKETHROUGH).filter_map(|event| {
             match event {

@@ -1,7 +1,7 @@
 //! Shows a run's tasks as a tree of time bars. A large group of similar tasks folds into one row, so that a
 //! large run stays readable.
 
-use convoke_analysis::outline::state_of;
+use convoke_analysis::outline::combined_state;
 use convoke_core::{State, TaskId, Time};
 use convoke_store::{TaskRow, now};
 use serde_json::{Value, json};
@@ -108,7 +108,7 @@ impl Timeline<'_> {
             "id": tasks[0].id,
             "agent": tasks[0].agent,
             "depth": depth.min(MAX_DEPTH),
-            "state": state_of(tasks.iter().map(|task| task.state)),
+            "state": combined_state(tasks.iter().map(|task| task.state)),
             "x": percent(start.since(self.run_span.start).0),
             "width": percent(end.since(start).0) + 0.8,
             "ms": end.since(start),

@@ -5,11 +5,11 @@ use crate::auth::Caller;
 use crate::file_names::{encode_segment, guess_media_type};
 use crate::problem::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
-use convoke_core::inbox::Kind;
+use convoke_core::inbox::InboxItemKind;
 use convoke_core::schema::{compose, nest};
 use convoke_core::value::to_text;
 use convoke_core::{RunId, State, digest};
-use convoke_runtime::Order;
+use convoke_runtime::RunRequest;
 use convoke_spec::Cluster;
 use convoke_store::{Run, Store};
 use rmcp::model::{CallToolResult, Tool};
@@ -58,7 +58,7 @@ pub(super) fn list(cluster: &Cluster, caller: &Caller) -> Vec<Tool> {
         };
         let output = definitions
             .work(name)
-            .and_then(|work| definitions.terms(&work)?.output.as_ref())
+            .and_then(|work| definitions.contract(&work)?.output.as_ref())
             .filter(|schema| is_object(schema.json()));
         json!({
             "name": tool_name(name),
@@ -68,7 +68,7 @@ pub(super) fn list(cluster: &Cluster, caller: &Caller) -> Vec<Tool> {
             "outputSchema": output,
         })
     };
-    let reach = definitions.reach(names.clone());
+    let reach = definitions.dependencies(names.clone());
     let may_ask =
         !reach.remotes.is_empty() || reach.agents.iter().any(|name| definitions.agents[*name].ask_user);
     let mut tools: Vec<Value> = names.map(tool).collect();
@@ -88,14 +88,14 @@ pub(super) fn list(cluster: &Cluster, caller: &Caller) -> Vec<Tool> {
 }
 
 /// Turns a tool call into a run request. Returns `None` if the tool is not an exposed agent.
-pub(super) fn run_request(cluster: &Cluster, tool: &str, mut args: Value) -> Option<Order> {
+pub(super) fn run_request(cluster: &Cluster, tool: &str, mut args: Value) -> Option<RunRequest> {
     let to = cluster.exposed.iter().find(|name| tool_name(name) == tool)?;
     let (input, thread) = match cluster.definitions.input_of(to) {
         Some(schema) if is_object(schema.json()) => (args, None),
         Some(_) => (args["input"].take(), None),
         None => (args["request"].take(), args["thread"].as_str().map(Into::into)),
     };
-    Some(Order { to: Some(to.clone()), input, thread, ..Order::default() })
+    Some(RunRequest { to: Some(to.clone()), input, thread, ..RunRequest::default() })
 }
 
 fn content_blocks(content: Vec<Value>) -> Vec<rmcp::model::ContentBlock> {
@@ -113,7 +113,7 @@ pub(super) fn error_result(message: &str) -> CallToolResult {
 /// The tool result for a run. A question is marked as an error, so that the client neither takes it for the
 /// output nor checks it against the output schema.
 pub(super) async fn run_result(store: &Store, run: Run) -> Result<CallToolResult> {
-    if let Some(item) = run.inbox.iter().find(|item| item.kind == Kind::Question) {
+    if let Some(item) = run.inbox.iter().find(|item| item.kind == InboxItemKind::Question) {
         return Ok(error_result(&format!(
             "`{}` asks: {}\nCall {ANSWER_TOOL} with the id \"{}\" and the answer.",
             item.agent,

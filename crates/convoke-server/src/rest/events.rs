@@ -68,9 +68,9 @@ impl JournalReader {
             }
         }
         let store = &self.service.store;
-        let head = store.head(self.run.as_str()).await.ok()??;
+        let head = store.summary(self.run.as_str()).await.ok()??;
         let ends_when_caught_up = self.query.follow == Some(false) || head.state.is_final();
-        let records = store.some_events(&self.run, self.query.after, PAGE_SIZE).await.ok()?;
+        let records = store.events_page(&self.run, self.query.after, PAGE_SIZE).await.ok()?;
         self.is_behind = !records.is_empty();
         match records.last() {
             Some(last) => self.query.after = last.seq,

@@ -9,8 +9,8 @@ use crate::service::Service;
 use axum::Json;
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
-use convoke_core::inbox::Ruling;
-use convoke_store::{Item, Run, Scope};
+use convoke_core::inbox::InboxDecision;
+use convoke_store::{InboxItem, Run, Scope};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
@@ -43,7 +43,7 @@ pub(super) fn routes() -> Vec<Route> {
     ]
 }
 
-async fn list_items(State(service): State<Service>, caller: Caller) -> Result<Json<Vec<Item>>> {
+async fn list_items(State(service): State<Service>, caller: Caller) -> Result<Json<Vec<InboxItem>>> {
     service.list_inbox(&caller).await.map(Json)
 }
 
@@ -51,7 +51,7 @@ async fn get_item(
     State(service): State<Service>,
     caller: Caller,
     Path(id): Path<String>,
-) -> Result<Json<Item>> {
+) -> Result<Json<InboxItem>> {
     caller.require_any_scope(&[Scope::Read, Scope::Approve])?;
     Ok(Json(service.find_item(&caller, &id).await?.item))
 }
@@ -71,7 +71,7 @@ async fn approve(
     Path(id): Path<String>,
     JsonBody(Approval { args }): JsonBody<Approval>,
 ) -> Result<Json<Run>> {
-    let run = service.decide_item(&caller, &id, None, |_| Ruling::Approved { args }).await?;
+    let run = service.decide_item(&caller, &id, None, |_| InboxDecision::Approved { args }).await?;
     Ok(Json(service.store.run(&run).await?))
 }
 
@@ -87,7 +87,7 @@ async fn reject(
     Path(id): Path<String>,
     JsonBody(Rejection { reason }): JsonBody<Rejection>,
 ) -> Result<Json<Run>> {
-    let run = service.decide_item(&caller, &id, None, |_| Ruling::Rejected { reason }).await?;
+    let run = service.decide_item(&caller, &id, None, |_| InboxDecision::Rejected { reason }).await?;
     Ok(Json(service.store.run(&run).await?))
 }
 
@@ -107,8 +107,8 @@ async fn answer(
 ) -> Result<Json<Run>> {
     let run = service
         .decide_item(&caller, &id, None, |ask| match body.answer {
-            Value::String(text) => Ruling::answer(ask, text),
-            answer => Ruling::Answered { answer },
+            Value::String(text) => InboxDecision::answer(ask, text),
+            answer => InboxDecision::Answered { answer },
         })
         .await?;
     Ok(Json(service.store.run(&run).await?))

@@ -15,7 +15,7 @@ use axum::response::{IntoResponse, Response};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use convoke_core::RunId;
 use convoke_core::text::clip;
-use convoke_runtime::{Order, Upload};
+use convoke_runtime::{RunRequest, Upload};
 use convoke_store::{Run, RunFilter, Scope, TaskRow};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -108,7 +108,7 @@ async fn start_run(
     JsonBody(body): JsonBody<Submission>,
 ) -> Result<Response> {
     let attachments = body.attachments.into_iter().map(Attachment::decode).collect::<Result<_>>()?;
-    let request = Order {
+    let request = RunRequest {
         to: body.to,
         input: body.input,
         thread: body.thread,

@@ -7,7 +7,7 @@ use crate::check::terms::TaskKeys;
 use crate::check::{Checker, section};
 use crate::diagnostic::KeyPath;
 use crate::file::{self, TextOr};
-use convoke_core::definition::{Agent, Duty};
+use convoke_core::definition::{Agent, RequiredUse};
 use convoke_core::schema::Schema;
 use convoke_core::tool::Rules;
 use indexmap::IndexSet;
@@ -85,7 +85,7 @@ impl Checker<'_> {
                 .summary_model
                 .as_ref()
                 .map(|name| self.resolve_model(name, &at.key("summary_model"))),
-            terms: self.build_task_keys(
+            contract: self.build_task_keys(
                 task_keys,
                 at,
                 &TemplateScope::for_agent(!raw.delegates.is_empty()),
@@ -98,12 +98,13 @@ impl Checker<'_> {
         // A preloaded skill's input schema becomes part of the agent's, so that callers and planners see it.
         let inputs =
             agent.preload.iter().filter_map(|skill| self.definitions.skills.get(skill)?.input.clone());
-        agent.terms.input = Schema::all_of(agent.terms.input.take().into_iter().chain(inputs).collect());
+        agent.contract.input =
+            Schema::all_of(agent.contract.input.take().into_iter().chain(inputs).collect());
         for (index, entry) in raw.must_use.iter().enumerate() {
             let at = at.key("must_use").key(index);
             let is_last = index + 1 == raw.must_use.len();
             let required = match entry {
-                TextOr::Text(text) if text.trim() == "finish" && is_last => Some(Duty::Finish),
+                TextOr::Text(text) if text.trim() == "finish" && is_last => Some(RequiredUse::Finish),
                 TextOr::Text(text) => self.resolve_must_use(text.trim(), None, raw, &agent, &at),
                 TextOr::Map(call) => {
                     self.resolve_must_use(call.tool.trim(), call.args.as_ref(), raw, &agent, &at)
@@ -133,17 +134,20 @@ impl Checker<'_> {
         raw: &file::Agent,
         agent: &Agent,
         at: &KeyPath,
-    ) -> Option<Duty> {
+    ) -> Option<RequiredUse> {
         if text == "plan" && !raw.delegates.is_empty() {
-            return Some(Duty::Plan);
+            return Some(RequiredUse::Plan);
         }
         if agent.skills.iter().chain(&raw.skills).chain(&agent.preload).any(|skill| skill == text) {
-            return Some(Duty::Skill(text.into()));
+            return Some(RequiredUse::Skill(text.into()));
         }
         if text.contains('.') {
             let tool = self.resolve_tool(text, at)?;
             if agent.tools.iter().any(|pattern| pattern.covers(&tool)) {
-                return Some(Duty::Tool(tool, args.and_then(Value::as_object).cloned().unwrap_or_default()));
+                return Some(RequiredUse::Tool(
+                    tool,
+                    args.and_then(Value::as_object).cloned().unwrap_or_default(),
+                ));
             }
         }
         let help = "Name one of its `skills`, one of its `tools` as server.tool, `plan` if it has \

@@ -30,14 +30,14 @@ use crate::cluster::Cluster;
 use crate::diagnostic::{Diagnostics, KeyPath};
 use crate::environment::Environment;
 use crate::file::ClusterFile;
-use crate::options::{Focus, Options};
-use crate::service::Service;
+use crate::options::{LoadOptions, LoadPurpose};
+use crate::service::ServiceSettings;
 use crate::text_file::read_text;
 use convoke_core::Work;
 use convoke_core::definition::Definitions;
-use convoke_core::settings::{Model, Peer};
+use convoke_core::settings::{Model, RemoteAgentSettings};
 use convoke_core::text::is_name;
-use convoke_skills::{Problem, SkillCatalog};
+use convoke_skills::{SkillCatalog, SkillProblem};
 use indexmap::IndexMap;
 use jiff::tz::TimeZone;
 use std::path::{Path, PathBuf};
@@ -49,14 +49,14 @@ struct Checker<'a> {
     file_name: &'a str,
     /// The cluster file's folder, which relative paths start from.
     folder: &'a Path,
-    options: &'a Options,
+    options: &'a LoadOptions,
     environment: Environment,
     diagnostics: Diagnostics,
     timezone: Option<TimeZone>,
     models: IndexMap<String, Model>,
-    peers: IndexMap<String, Peer>,
+    peers: IndexMap<String, RemoteAgentSettings>,
     skills: SkillCatalog,
-    skill_problems: Vec<Problem>,
+    skill_problems: Vec<SkillProblem>,
     definitions: Definitions,
 }
 
@@ -81,7 +81,7 @@ pub(crate) fn build_cluster(
     file: &ClusterFile,
     path: &Path,
     folder: &Path,
-    options: &Options,
+    options: &LoadOptions,
     environment: Environment,
     diagnostics: Diagnostics,
 ) -> Cluster {
@@ -113,12 +113,12 @@ pub(crate) fn build_cluster(
     let servers = checker.read_servers();
     // An unset variable in the `server` section matters only to `serve`, so it does not fail the load.
     let service_error = checker.environment.missing(&section("server"));
-    let service = if service_error.is_none() { checker.read_service() } else { Service::default() };
+    let service = if service_error.is_none() { checker.read_service() } else { ServiceSettings::default() };
 
     let mut entry: Option<String> = None;
     let mut triggers = IndexMap::new();
-    match &options.focus {
-        Focus::Team => {
+    match &options.purpose {
+        LoadPurpose::Team => {
             checker.check_names();
             checker.read_agents();
             checker.read_embedded();
@@ -128,8 +128,8 @@ pub(crate) fn build_cluster(
             entry = checker.resolve_entry();
             triggers = checker.read_triggers(entry.as_deref());
         }
-        Focus::Trial(test) => checker.add_skill_test_agents(test),
-        Focus::Skills | Focus::Update => {}
+        LoadPurpose::TestSkill(test) => checker.add_skill_test_agents(test),
+        LoadPurpose::Skills | LoadPurpose::UpdateSkills => {}
     }
     checker.check_prices();
 
@@ -143,7 +143,7 @@ pub(crate) fn build_cluster(
         timezone: checker.timezone,
         triggers,
         service,
-        service_fault: service_error,
+        service_error: service_error,
         peers: checker.peers,
         definitions: Arc::new(checker.definitions),
         models: checker.models,

@@ -303,22 +303,22 @@ impl Checker<'_> {
         let mut limits: Vec<(KeyPath, &Limits, Vec<&str>)> =
             vec![(KeyPath::default(), &definitions.limits, definitions.names().collect())];
         for (name, agent) in &definitions.agents {
-            limits.push((section("agents").key(name), &agent.terms.limits, vec![name]));
+            limits.push((section("agents").key(name), &agent.contract.limits, vec![name]));
         }
         for (name, workflow) in &definitions.workflows {
             let at = section("workflows").key(name);
             for (id, step) in &workflow.steps {
                 let works = std::iter::once(&step.work).chain(&step.fallback).map(|work| work.label());
-                let names = works.chain(step.terms.review.iter().filter_map(|review| review.by.clone()));
+                let names = works.chain(step.contract.review.iter().filter_map(|review| review.by.clone()));
                 let names = names.filter_map(|name| definitions.names().find(|known| *known == name));
-                if step.terms.limits.cost.is_some() {
-                    limits.push((at.key("steps").key(id), &step.terms.limits, names.collect()));
+                if step.contract.limits.cost.is_some() {
+                    limits.push((at.key("steps").key(id), &step.contract.limits, names.collect()));
                 }
             }
-            limits.push((at, &workflow.terms.limits, vec![name]));
+            limits.push((at, &workflow.contract.limits, vec![name]));
         }
         for (at, _, names) in limits.into_iter().filter(|(_, limits, _)| limits.cost.is_some()) {
-            for first in definitions.reach(names).models {
+            for first in definitions.dependencies(names).models {
                 let chain = std::iter::successors(self.models.get_key_value(first), |(_, model)| {
                     self.models.get_key_value(model.fallback.as_ref()?)
                 });

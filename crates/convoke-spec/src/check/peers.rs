@@ -4,8 +4,8 @@ use crate::check::Checker;
 use crate::diagnostic::KeyPath;
 use crate::file::{self, LOCAL_AGENT_KEYS, REMOTE_AGENT_KEYS};
 use convoke_core::Millis;
-use convoke_core::definition::{Agent, Remote};
-use convoke_core::settings::Peer;
+use convoke_core::definition::{Agent, RemoteAgent};
+use convoke_core::settings::RemoteAgentSettings;
 
 const DEFAULT_TIMEOUT: Millis = Millis(300_000);
 
@@ -43,11 +43,14 @@ impl Checker<'_> {
         let path = |path: &Option<String>| path.as_ref().map(|path| self.resolve_path(path));
         // The timeout becomes the task's time limit, which leaves out waits for a person and survives
         // restarts.
-        let timeout =
-            raw.timeout.map(|timeout| timeout.millis).or(agent.terms.limits.time).unwrap_or(DEFAULT_TIMEOUT);
-        agent.terms.limits.time = Some(timeout);
-        agent.remote = Some(Remote { retries: raw.retries, fallback });
-        let peer = Peer {
+        let timeout = raw
+            .timeout
+            .map(|timeout| timeout.millis)
+            .or(agent.contract.limits.time)
+            .unwrap_or(DEFAULT_TIMEOUT);
+        agent.contract.limits.time = Some(timeout);
+        agent.remote = Some(RemoteAgent { retries: raw.retries, fallback });
+        let peer = RemoteAgentSettings {
             urls: raw.a2a.iter().map(|url| url.trim().into()).collect(),
             token: raw
                 .token

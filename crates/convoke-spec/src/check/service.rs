@@ -3,7 +3,7 @@
 use crate::check::{Checker, section};
 use crate::diagnostic::KeyPath;
 use crate::file::{self, parse_duration};
-use crate::service::{Jwt, Keys, Service, Tls};
+use crate::service::{JwtKeys, JwtSettings, ServiceSettings, TlsSettings};
 use convoke_core::Millis;
 use std::num::NonZeroU32;
 
@@ -30,9 +30,9 @@ impl Checker<'_> {
         names
     }
 
-    pub(crate) fn read_service(&mut self) -> Service {
+    pub(crate) fn read_service(&mut self) -> ServiceSettings {
         let raw = &self.file.server;
-        let defaults = Service::default();
+        let defaults = ServiceSettings::default();
         let at = section("server");
         let count_or =
             |count: Option<NonZeroU32>, default| count.map_or(default, |count| count.get() as usize);
@@ -47,7 +47,7 @@ impl Checker<'_> {
             self.check_url(url, &at.key("url"));
         }
         self.check_hosts(&raw.allow, &at.key("allow"));
-        Service {
+        ServiceSettings {
             listen: raw.listen.as_deref().map_or(defaults.listen, |listen| listen.trim().into()),
             url: raw.url.as_ref().map(|url| url.trim().trim_end_matches('/').into()),
             hosts: raw.hosts.iter().map(|host| host.trim().to_lowercase()).collect(),
@@ -74,14 +74,14 @@ impl Checker<'_> {
         }
     }
 
-    fn build_jwt(&mut self, raw: &file::Jwt, at: &KeyPath) -> Option<Jwt> {
+    fn build_jwt(&mut self, raw: &file::Jwt, at: &KeyPath) -> Option<JwtSettings> {
         let trimmed = |text: &Option<String>| text.as_deref().map(|text| text.trim().to_owned());
         let keys = match (trimmed(&raw.key), trimmed(&raw.jwks)) {
-            (Some(key), None) if key.contains("-----BEGIN") => Some(Keys::Pem(key)),
+            (Some(key), None) if key.contains("-----BEGIN") => Some(JwtKeys::Pem(key)),
             (Some(key), None)
                 if self.resolve_path(&key).is_file() || key.ends_with(".pem") || key.starts_with("./") =>
             {
-                Some(Keys::Pem(self.read_file(&key, &at.key("key"))?))
+                Some(JwtKeys::Pem(self.read_file(&key, &at.key("key"))?))
             }
             (Some(key), None) if key.len() < MIN_SECRET_BYTES => {
                 self.diagnostics.error(
@@ -91,13 +91,13 @@ impl Checker<'_> {
                 );
                 return None;
             }
-            (Some(key), None) => Some(Keys::Secret(key)),
-            (None, Some(url)) if url.contains("://") => Some(Keys::SetAt(url)),
-            (None, Some(path)) => Some(Keys::Set(self.read_file(&path, &at.key("jwks"))?)),
+            (Some(key), None) => Some(JwtKeys::Secret(key)),
+            (None, Some(url)) if url.contains("://") => Some(JwtKeys::JwksUrl(url)),
+            (None, Some(path)) => Some(JwtKeys::Jwks(self.read_file(&path, &at.key("jwks"))?)),
             _ => None,
         };
         let jwt = match (trimmed(&raw.issuer), trimmed(&raw.audience), keys) {
-            (Some(issuer), Some(audience), Some(keys)) => Some(Jwt { issuer, audience, keys }),
+            (Some(issuer), Some(audience), Some(keys)) => Some(JwtSettings { issuer, audience, keys }),
             _ => None,
         };
         if jwt.is_none() {
@@ -110,9 +110,9 @@ impl Checker<'_> {
         jwt
     }
 
-    fn build_tls(&mut self, raw: &file::Tls, at: &KeyPath) -> Option<Tls> {
+    fn build_tls(&mut self, raw: &file::Tls, at: &KeyPath) -> Option<TlsSettings> {
         let path = |path: &Option<String>| path.as_ref().map(|path| self.resolve_path(path));
-        let tls = path(&raw.cert).zip(path(&raw.key)).map(|(cert, key)| Tls {
+        let tls = path(&raw.cert).zip(path(&raw.key)).map(|(cert, key)| TlsSettings {
             cert,
             key,
             client_ca: path(&raw.client_ca),

@@ -3,13 +3,13 @@
 use crate::check::models::DEFAULT_MODEL;
 use crate::check::{Checker, section};
 use crate::file;
-use crate::options::Trial;
+use crate::options::SkillUnderTest;
 use wildmatch::WildMatch;
 
 impl Checker<'_> {
     /// Adds an agent that has the skill preloaded and, if a case needs it, one that chooses among all the
     /// skills. They borrow the tools, rules and model of the file's first agent that has the skill.
-    pub(crate) fn add_skill_test_agents(&mut self, test: &Trial) {
+    pub(crate) fn add_skill_test_agents(&mut self, test: &SkillUnderTest) {
         let at = section("skills").on_key();
         let owner = self.file.agents.values().find(|agent| has_skill(agent, &test.skill));
         let owner_model =
@@ -22,14 +22,14 @@ impl Checker<'_> {
             preload: vec![test.skill.clone()],
             ..file::Agent::default()
         };
-        let preloaded_agent = self.build_agent(Trial::PRELOADED, &preloaded, &at);
-        if test.is_offered {
+        let preloaded_agent = self.build_agent(SkillUnderTest::PRELOADED_AGENT, &preloaded, &at);
+        if test.tests_selection {
             let selecting = file::Agent { preload: Vec::new(), skills: vec!["*".into()], ..preloaded };
-            let selecting_agent = self.build_agent(Trial::OFFERED, &selecting, &at);
-            self.definitions.agents.insert(Trial::OFFERED.into(), selecting_agent);
+            let selecting_agent = self.build_agent(SkillUnderTest::SELECTING_AGENT, &selecting, &at);
+            self.definitions.agents.insert(SkillUnderTest::SELECTING_AGENT.into(), selecting_agent);
         }
-        self.definitions.agents.insert(Trial::PRELOADED.into(), preloaded_agent);
-        if let Some(answer_file) = &test.withheld
+        self.definitions.agents.insert(SkillUnderTest::PRELOADED_AGENT.into(), preloaded_agent);
+        if let Some(answer_file) = &test.hidden_answer_file
             && let Some(skill) = self.definitions.skills.get_mut(&test.skill)
         {
             skill.files.shift_remove(answer_file);

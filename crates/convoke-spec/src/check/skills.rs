@@ -9,7 +9,7 @@ use convoke_core::Secrets;
 use convoke_core::definition::{Skill, ToolUse};
 use convoke_core::skills::RUN_SCRIPT;
 use convoke_core::tool::ToolName;
-use convoke_skills::{Found, Problem, SkillError};
+use convoke_skills::{DiscoveredSkill, SkillError, SkillProblem};
 use indexmap::IndexSet;
 use rayon::prelude::*;
 use serde_json::{Value, json};
@@ -20,7 +20,7 @@ use wildmatch::WildMatch;
 type Snapshots = HashMap<String, Result<Skill, SkillError>>;
 
 /// Reads the copy of a skill that runs store. A skill that contains one of the cluster's secrets is refused.
-fn snapshot_without_secrets(discovered: &Found, secrets: &Secrets) -> Result<Skill, SkillError> {
+fn snapshot_without_secrets(discovered: &DiscoveredSkill, secrets: &Secrets) -> Result<Skill, SkillError> {
     let skill = discovered.snapshot()?;
     let frontmatter = json!([
         discovered.name,
@@ -73,14 +73,14 @@ impl Checker<'_> {
         let mut snapshots: Snapshots =
             unread.map(|skill| (skill.name.clone(), snapshot_without_secrets(skill, secrets))).collect();
         let candidates: Vec<_> =
-            matching.into_iter().map(|skill| (skill.name.clone(), skill.home.path())).collect();
+            matching.into_iter().map(|skill| (skill.name.clone(), skill.location.path())).collect();
         let mut names = Vec::new();
         for (name, path) in candidates {
             match self.add_to_definitions(&name, &mut snapshots) {
                 Ok(()) => names.push(name),
                 Err(error) => {
                     let message = format!("it is left out, because {error}");
-                    self.report_skill_problem(Problem { path, message, is_fatal: true }, at);
+                    self.report_skill_problem(SkillProblem { path, message, is_fatal: true }, at);
                 }
             }
         }
@@ -89,7 +89,7 @@ impl Checker<'_> {
 
     fn use_skill(&mut self, name: &str, at: &KeyPath) -> Option<String> {
         if self.skills.get(name).is_none() {
-            let help = if convoke_skills::library().iter().any(|skill| skill.name == name) {
+            let help = if convoke_skills::starter_skills().iter().any(|skill| skill.name == name) {
                 "It is in the starter library. Add `{builtin: starter}` to `skills` at the top of the file."
                     .into()
             } else {

@@ -4,10 +4,10 @@
 use crate::check::{Checker, section};
 use crate::diagnostic::KeyPath;
 use crate::file::{SkillSource, TextOr};
-use crate::options::Focus;
-use convoke_skills::git::{Cache, GitError, Source};
-use convoke_skills::lock::{self, Lock};
-use convoke_skills::{Links, Problem, SearchResult};
+use crate::options::LoadPurpose;
+use convoke_skills::git::{GitCache, GitError, GitSource};
+use convoke_skills::lock::{self, LockFile};
+use convoke_skills::{SearchResult, SkillProblem, SymlinkPolicy};
 use std::path::{Path, PathBuf};
 
 /// The folders that are always searched, because other hosts keep a project's skills there.
@@ -15,8 +15,8 @@ const DEFAULT_FOLDERS: [&str; 2] = [".agents/skills", ".claude/skills"];
 
 /// The lock file as it was read, and as this load will leave it.
 struct LockUpdate {
-    before: Lock,
-    after: Lock,
+    before: LockFile,
+    after: LockFile,
     /// False if the lock file could not be read or a source failed. Writing `after` would then lose pins.
     is_complete: bool,
 }
@@ -33,7 +33,7 @@ enum GitSourceError {
 }
 
 impl GitSourceError {
-    fn fetch(source: &Source, error: GitError) -> GitSourceError {
+    fn fetch(source: &GitSource, error: GitError) -> GitSourceError {
         GitSourceError::Fetch { repository: source.to_string(), error }
     }
 }
@@ -46,7 +46,7 @@ impl Checker<'_> {
         for skill in &self.options.skills {
             self.skills.replace(skill.clone());
         }
-        let lock_path = self.folder.join(lock::FILE);
+        let lock_path = self.folder.join(lock::LOCK_FILE);
         // The lock file is read only if there is a git source.
         let mut lock_update: Option<LockUpdate> = None;
         let mut uses_starter_library = false;
@@ -77,11 +77,11 @@ impl Checker<'_> {
         for name in DEFAULT_FOLDERS {
             let folder = self.folder.join(name);
             if folder.is_dir() {
-                self.add_skills(convoke_skills::find(&folder, Links::Followed), &section_at);
+                self.add_skills(convoke_skills::find_skills(&folder, SymlinkPolicy::Follow), &section_at);
             }
         }
         if uses_starter_library {
-            for skill in convoke_skills::library() {
+            for skill in convoke_skills::starter_skills() {
                 // A project's own version of a starter skill is meant to replace it, so a clash is not
                 // reported.
                 self.skills.add(skill);
@@ -101,7 +101,7 @@ impl Checker<'_> {
     fn add_folder_source(&mut self, path: &str, at: &KeyPath) {
         let folder: PathBuf = self.resolve_path(&path.replace('\\', "/")).components().collect();
         if folder.is_dir() {
-            self.add_skills(convoke_skills::find(&folder, Links::Followed), at);
+            self.add_skills(convoke_skills::find_skills(&folder, SymlinkPolicy::Follow), at);
             return;
         }
         let help = if path.contains("://") || path.starts_with("git@") {
@@ -131,31 +131,31 @@ impl Checker<'_> {
     }
 
     /// Records a problem as a warning, with secrets masked and paths made relative to the cluster file.
-    pub(crate) fn report_skill_problem(&mut self, problem: Problem, at: &KeyPath) {
+    pub(crate) fn report_skill_problem(&mut self, problem: SkillProblem, at: &KeyPath) {
         let path = problem.path.strip_prefix(self.folder).unwrap_or(&problem.path).to_owned();
         let folder_prefix = self.folder.join("").display().to_string();
         let message = self.environment.secrets.mask(problem.message.replace(&folder_prefix, ""));
         self.diagnostics.warn(at, format!("{}: {message}", path.display()), None);
-        self.skill_problems.push(Problem { path, message, ..problem });
+        self.skill_problems.push(SkillProblem { path, message, ..problem });
     }
 
     /// Whether this load is for `convoke skill update`, which ignores the existing pins.
     fn is_updating_skills(&self) -> bool {
-        matches!(self.options.focus, Focus::Update)
+        matches!(self.options.purpose, LoadPurpose::UpdateSkills)
     }
 
     fn read_lock(&mut self, path: &Path) -> LockUpdate {
         let mut is_complete = true;
-        let before = match Lock::read(path) {
+        let before = match LockFile::read(path) {
             Ok(lock) => lock,
             // An update is how a broken lock file gets replaced.
-            Err(_) if self.is_updating_skills() => Lock::default(),
+            Err(_) if self.is_updating_skills() => LockFile::default(),
             Err(error) => {
                 let message = format!("cannot read {}: {error}", path.display());
                 let help = "`convoke skill update` writes it afresh.";
                 self.diagnostics.error(&section("skills").on_key(), message, Some(help.into()));
                 is_complete = false;
-                Lock::default()
+                LockFile::default()
             }
         };
         LockUpdate { is_complete, after: before.without(self.file_name), before }
@@ -185,9 +185,9 @@ impl Checker<'_> {
         if let Some(message) = self.environment.missing(at) {
             return Err(GitSourceError::UnsetVariable(message));
         }
-        let source =
-            Source::new(url, raw.reference.as_deref(), self.folder)?.with_subfolder(raw.path.as_deref())?;
-        let cache = Cache::open(self.environment.get("CONVOKE_CACHE"))?;
+        let source = GitSource::new(url, raw.reference.as_deref(), self.folder)?
+            .with_subfolder(raw.path.as_deref())?;
+        let cache = GitCache::open(self.environment.get("CONVOKE_CACHE"))?;
         let commit = match lock_update.before.pinned_commit(self.file_name, &source) {
             Some(commit) if !self.is_updating_skills() => commit.to_owned(),
             _ => self.resolve_commit(&source, &cache, at)?,
@@ -196,7 +196,7 @@ impl Checker<'_> {
             cache.checkout(&source, &commit).map_err(|error| GitSourceError::fetch(&source, error))?;
         let folder = source.folder_in(&checkout)?;
         lock_update.after.pin(self.file_name, &source, commit);
-        let mut search = convoke_skills::find(&folder, Links::Left);
+        let mut search = convoke_skills::find_skills(&folder, SymlinkPolicy::Skip);
         for skill in &mut search.skills {
             skill.origin = Some(source.clone());
         }
@@ -208,8 +208,8 @@ impl Checker<'_> {
     /// saw is used, with a warning.
     fn resolve_commit(
         &mut self,
-        source: &Source,
-        cache: &Cache,
+        source: &GitSource,
+        cache: &GitCache,
         at: &KeyPath,
     ) -> Result<String, GitSourceError> {
         let error = match cache.resolve(source) {
@@ -219,7 +219,7 @@ impl Checker<'_> {
         if self.is_updating_skills() {
             return Err(error);
         }
-        let Some(commit) = cache.recall(source) else { return Err(error) };
+        let Some(commit) = cache.last_resolved(source) else { return Err(error) };
         self.diagnostics.warn(at, format!("{error}. The copy in the cache is used"), None);
         Ok(commit)
     }

@@ -75,7 +75,7 @@ impl Checker<'_> {
                 .for_each
                 .as_ref()
                 .map(|list| self.compile_for_each(list, &at.key("for_each"), &step_scope)),
-            terms: self.build_task_keys(task_keys, at, &scope, &authors),
+            contract: self.build_task_keys(task_keys, at, &scope, &authors),
             undo: raw.undo.as_ref().and_then(|undo| {
                 self.build_tool_use(&undo.tool, undo.args.as_ref(), &at.key("undo"), &undo_scope)
             }),

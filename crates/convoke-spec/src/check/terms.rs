@@ -6,7 +6,7 @@ use crate::check::templates::TemplateScope;
 use crate::diagnostic::KeyPath;
 use crate::file::{self, TextOr};
 use crate::yaml::{SyntaxError, parse_yaml};
-use convoke_core::definition::{ArtifactTemplate, Check, Review, Terms, Test, ToolUse};
+use convoke_core::definition::{ArtifactTemplate, Check, CheckKind, Contract, Review, ToolUse};
 use convoke_core::schema::Schema;
 use convoke_core::template::Template;
 use convoke_core::text::is_inner_path;
@@ -72,7 +72,8 @@ fn parse_schema_file(path: &str, text: &str) -> Result<Value, SchemaError> {
 }
 
 fn compile_schema(json: Value) -> Result<Schema, SchemaError> {
-    let json = convoke_core::value::bounded(json).map_err(|error| SchemaError::Invalid(error.to_string()))?;
+    let json =
+        convoke_core::value::check_depth(json).map_err(|error| SchemaError::Invalid(error.to_string()))?;
     Ok(Schema::new(json))
 }
 
@@ -80,7 +81,7 @@ fn validate_schema(schema: &Schema) -> Result<(), SchemaError> {
     if !schema.json().is_object() {
         return Err(SchemaError::NotAMap);
     }
-    match schema.fault() {
+    match schema.compile_error() {
         Some(reason) => Err(SchemaError::Invalid(reason.to_string())),
         None => Ok(()),
     }
@@ -101,7 +102,7 @@ impl Checker<'_> {
         at: &KeyPath,
         scope: &TemplateScope,
         authors: &[&str],
-    ) -> Terms {
+    ) -> Contract {
         let scope = scope.and("output");
         let checks = raw
             .checks
@@ -112,7 +113,7 @@ impl Checker<'_> {
         let artifacts = raw.artifacts.iter().filter_map(|(name, path)| {
             self.build_artifact(name, path, &at.key("artifacts").key(name), &scope)
         });
-        Terms {
+        Contract {
             artifacts: artifacts.collect(),
             checks,
             input: raw.input.as_ref().and_then(|schema| self.load_schema(schema, &at.key("input"))),
@@ -169,16 +170,16 @@ impl Checker<'_> {
     fn build_check(&mut self, raw: &file::Check, at: &KeyPath, scope: &TemplateScope) -> Option<Check> {
         let test = match (&raw.expr, &raw.grounded, &raw.tool, &raw.script, &raw.args) {
             (Some(source), None, None, None, None) => {
-                Test::Expr(self.compile_expression(source, &at.key("expr"), scope))
+                CheckKind::Expr(self.compile_expression(source, &at.key("expr"), scope))
             }
             (None, Some(source), None, None, None) => {
-                Test::Grounded(self.compile_expression(source, &at.key("grounded"), scope))
+                CheckKind::Grounded(self.compile_expression(source, &at.key("grounded"), scope))
             }
             (None, None, Some(tool), None, args) => {
-                Test::Tool(self.build_tool_use(tool, args.as_ref(), at, scope)?)
+                CheckKind::Tool(self.build_tool_use(tool, args.as_ref(), at, scope)?)
             }
             (None, None, None, Some(path), args) => {
-                Test::Tool(self.build_script_check(path, args.as_ref(), at, scope)?)
+                CheckKind::Tool(self.build_script_check(path, args.as_ref(), at, scope)?)
             }
             _ => {
                 self.diagnostics.incomplete(

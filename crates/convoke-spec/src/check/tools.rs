@@ -35,7 +35,7 @@ fn suggest_tool(tool: &ToolName, catalog: &Catalog) -> String {
 }
 
 fn check_tools_exist(definitions: &Definitions, catalog: &Catalog, diagnostics: &mut Diagnostics) {
-    for (user, tool) in definitions.reach(definitions.names()).tools {
+    for (user, tool) in definitions.dependencies(definitions.names()).tools {
         if is_absent(tool, catalog) {
             let message = format!("the server `{}` has no tool `{}`", tool.server, tool.name);
             diagnostics.error(
@@ -129,7 +129,8 @@ fn check_allowed_tools(definitions: &Definitions, catalog: &Catalog, diagnostics
 fn check_tool_counts(definitions: &Definitions, catalog: &Catalog, diagnostics: &mut Diagnostics) {
     for (name, agent) in &definitions.agents {
         let matching = catalog.matching(&agent.tools);
-        let usable = matching.into_iter().filter(|tool| tool.rule_under(&agent.rules) != Rule::Deny).count();
+        let usable =
+            matching.into_iter().filter(|tool| tool.effective_rule(&agent.rules) != Rule::Deny).count();
         // A pattern for a server that has not listed its tools counts as one tool.
         let unlisted = agent.tools.iter().filter(|tool| !catalog.servers.contains_key(&tool.server)).count();
         let count = usable + unlisted;

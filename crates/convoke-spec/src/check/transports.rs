@@ -4,7 +4,7 @@ use crate::check::{Checker, expand_home};
 use crate::diagnostic::KeyPath;
 use crate::file;
 use crate::yaml::normalize_key;
-use convoke_core::settings::{Builtin, Command, OAuth, Protocol, Remote, Shell, Transport};
+use convoke_core::settings::{Builtin, Command, OAuth, Protocol, RemoteServer, Shell, Transport};
 use std::path::PathBuf;
 
 /// The keys that only some kinds of server take.
@@ -113,7 +113,7 @@ impl Checker<'_> {
         raw: &file::McpServer,
         at: &KeyPath,
         variables_are_set: bool,
-    ) -> Remote {
+    ) -> RemoteServer {
         let scheme = url::Url::parse(url).map(|url| url.scheme().to_owned()).unwrap_or_default();
         if variables_are_set && !["http", "https", "ws", "wss"].contains(&scheme.as_str()) {
             self.diagnostics.error(
@@ -125,7 +125,7 @@ impl Checker<'_> {
         let protocol =
             if scheme.starts_with("ws") { Some(Protocol::WebSocket) } else { self.resolve_protocol(raw, at) };
         let oauth = self.build_oauth(raw, at);
-        Remote { url: url.into(), protocol, headers: raw.headers.clone().unwrap_or_default(), oauth }
+        RemoteServer { url: url.into(), protocol, headers: raw.headers.clone().unwrap_or_default(), oauth }
     }
 
     /// Returns `None` if the client is to find the protocol by trying.

@@ -2,10 +2,10 @@
 
 use crate::check::templates::TemplateScope;
 use crate::check::{Checker, section};
-use crate::cluster::LOCAL;
+use crate::cluster::LOCAL_CALLER;
 use crate::diagnostic::KeyPath;
 use crate::file::{self, TickPolicy};
-use crate::service::{Cause, Schedule, Trigger};
+use crate::service::{Schedule, Trigger, TriggerCause};
 use convoke_core::template::Template;
 use convoke_core::{Event, State};
 use indexmap::IndexMap;
@@ -30,7 +30,8 @@ impl Checker<'_> {
             raw.timezone.is_some() || raw.caller.is_some() || raw.missed.is_some() || raw.overlap.is_some();
         let (cause, scope, default_input) = match (&raw.cron, &raw.event) {
             (Some(cron), None) => {
-                let cause = self.build_schedule(cron, raw, at).map(|schedule| Cause::Cron(schedule.into()));
+                let cause =
+                    self.build_schedule(cron, raw, at).map(|schedule| TriggerCause::Cron(schedule.into()));
                 (cause, TemplateScope::only("time"), Value::Null)
             }
             (None, Some(event)) if !has_cron_keys => {
@@ -41,7 +42,11 @@ impl Checker<'_> {
                         POST /v1/events.";
                     self.diagnostics.warn(&at.key("event"), message, Some(help.into()));
                 }
-                (Some(Cause::Event(event.into())), TemplateScope::only("event"), Value::from("{{ event }}"))
+                (
+                    Some(TriggerCause::Event(event.into())),
+                    TemplateScope::only("event"),
+                    Value::from("{{ event }}"),
+                )
             }
             _ => {
                 self.diagnostics.incomplete(
@@ -103,7 +108,7 @@ impl Checker<'_> {
         Some(Schedule {
             cron: cron.ok()?,
             zone: zone?,
-            caller: raw.caller.as_deref().unwrap_or(LOCAL).trim().into(),
+            caller: raw.caller.as_deref().unwrap_or(LOCAL_CALLER).trim().into(),
             runs_missed: raw.missed != Some(TickPolicy::Skip),
             may_overlap: raw.overlap == Some(TickPolicy::Run),
         })

@@ -72,7 +72,7 @@ impl<'a> Checker<'a> {
                 .result
                 .as_ref()
                 .map(|result| self.compile_template(result, &at.key("result"), &scope)),
-            terms: self.build_task_keys(task_keys, at, &scope, &[]),
+            contract: self.build_task_keys(task_keys, at, &scope, &[]),
             steps,
         }
     }

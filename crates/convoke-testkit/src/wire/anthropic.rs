@@ -8,7 +8,7 @@ use super::{Exchange, Frames, check_name, header, remove_unanswered};
 use crate::error::{CheckResult, HttpError, InvalidRequestError};
 use crate::json::{content_text, join_text_parts, list, string};
 use crate::reply::{Ending, TokenCounts};
-use crate::request::{Seen, Wire};
+use crate::request::{ReceivedRequest, Wire};
 use crate::schema;
 use crate::thinking::{IssuedThinking, sign};
 
@@ -43,7 +43,11 @@ pub(super) fn context_too_long() -> HttpError {
     HttpError::new(400, "prompt is too long: 210000 tokens > 200000 maximum")
 }
 
-pub(super) fn read_request(body: &Value, issued: &IssuedThinking, request: &mut Seen) -> CheckResult {
+pub(super) fn read_request(
+    body: &Value,
+    issued: &IssuedThinking,
+    request: &mut ReceivedRequest,
+) -> CheckResult {
     check_settings(body)?;
     // A tool of any other type is one of Anthropic's own.
     for tool in list(&body["tools"]).iter().filter(|tool| tool["type"].is_null() || tool["type"] == "custom")
@@ -138,7 +142,9 @@ pub(super) fn read_request(body: &Value, issued: &IssuedThinking, request: &mut 
     for message in list(&body["messages"]).iter().filter(|message| message["role"] == "user") {
         match list(&message["content"]) {
             [] => request.add_user(content_text(&message["content"])),
-            [.., block] if block["type"] == "tool_result" => request.last = content_text(&block["content"]),
+            [.., block] if block["type"] == "tool_result" => {
+                request.last_message = content_text(&block["content"])
+            }
             blocks => request.add_user(join_text_parts(blocks)),
         }
     }

@@ -8,7 +8,7 @@ use super::{Exchange, Frames, check_name, header, remove_unanswered};
 use crate::error::{CheckResult, HttpError, InvalidRequestError};
 use crate::json::{content_text, list, string};
 use crate::reply::{Ending, TokenCounts};
-use crate::request::Seen;
+use crate::request::ReceivedRequest;
 use crate::schema;
 use crate::thinking::IssuedThinking;
 
@@ -39,7 +39,7 @@ pub(super) fn context_too_long() -> HttpError {
 }
 
 /// Checks a function's definition, which has the same fields on Responses.
-pub(super) fn read_function(function: &Value, request: &mut Seen) -> CheckResult {
+pub(super) fn read_function(function: &Value, request: &mut ReceivedRequest) -> CheckResult {
     let name = string(&function["name"]);
     check_name("function name", name, "_-", 64)?;
     if !function["parameters"].is_null() {
@@ -62,7 +62,11 @@ pub(super) fn check_format(format: &Value) -> CheckResult {
     if format["strict"] == true { schema::check_openai(&format["schema"], true) } else { Ok(()) }
 }
 
-pub(super) fn read_request(body: &Value, issued: &IssuedThinking, request: &mut Seen) -> CheckResult {
+pub(super) fn read_request(
+    body: &Value,
+    issued: &IssuedThinking,
+    request: &mut ReceivedRequest,
+) -> CheckResult {
     let tools = list(&body["tools"]);
     refuse_if!(body["tools"].is_array() && tools.is_empty(), "Invalid 'tools': empty array");
     refuse_if!(tools.len() > 128, "Invalid 'tools': more than 128");

@@ -8,7 +8,7 @@ use super::{Exchange, Frames, check_name, header};
 use crate::error::{CheckResult, HttpError, InvalidRequestError};
 use crate::json::{join_text_parts, list, string};
 use crate::reply::{Ending, ScriptedToolCall, TokenCounts};
-use crate::request::{Seen, Wire};
+use crate::request::{ReceivedRequest, Wire};
 use crate::schema;
 use crate::thinking::{IssuedThinking, is_foreign, sign};
 
@@ -86,7 +86,11 @@ pub(super) fn call_key(call: &Value) -> String {
     call["id"].as_str().map_or_else(|| format!("{}{}", call["name"], call["args"]), str::to_owned)
 }
 
-pub(super) fn read_request(body: &Value, issued: &IssuedThinking, request: &mut Seen) -> CheckResult {
+pub(super) fn read_request(
+    body: &Value,
+    issued: &IssuedThinking,
+    request: &mut ReceivedRequest,
+) -> CheckResult {
     for function in list(&body["tools"]).iter().flat_map(|tool| list(field(tool, "functionDeclarations"))) {
         read_function(function, request)?;
     }
@@ -160,7 +164,7 @@ pub(super) fn read_request(body: &Value, issued: &IssuedThinking, request: &mut 
     Ok(())
 }
 
-fn read_function(function: &Value, request: &mut Seen) -> CheckResult {
+fn read_function(function: &Value, request: &mut ReceivedRequest) -> CheckResult {
     let name = string(&function["name"]);
     check_name("function name", name, "_-.:", 128)?;
     let has_valid_start = name.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_');

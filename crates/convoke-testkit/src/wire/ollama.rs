@@ -6,12 +6,16 @@ use super::{Exchange, Frames, chat};
 use crate::error::{CheckResult, InvalidRequestError};
 use crate::json::{list, string};
 use crate::reply::{Ending, TokenCounts};
-use crate::request::Seen;
+use crate::request::ReceivedRequest;
 use crate::thinking::IssuedThinking;
 
 pub(super) const CONTEXT_TOO_LONG: &str = "the input length exceeds the context length";
 
-pub(super) fn read_request(body: &Value, issued: &IssuedThinking, request: &mut Seen) -> CheckResult {
+pub(super) fn read_request(
+    body: &Value,
+    issued: &IssuedThinking,
+    request: &mut ReceivedRequest,
+) -> CheckResult {
     // The real server accepts such a request, and may then drop part of the prompt.
     refuse_if!(body["truncate"] != false, "the request lets the prompt be cut");
     for tool in list(&body["tools"]) {

@@ -7,10 +7,14 @@ use super::{Exchange, Frames, chat, remove_unanswered};
 use crate::error::{CheckResult, InvalidRequestError};
 use crate::json::{content_text, list, string};
 use crate::reply::{Ending, TokenCounts};
-use crate::request::{Seen, Wire};
+use crate::request::{ReceivedRequest, Wire};
 use crate::thinking::{IssuedThinking, is_foreign, sign};
 
-pub(super) fn read_request(body: &Value, issued: &IssuedThinking, request: &mut Seen) -> CheckResult {
+pub(super) fn read_request(
+    body: &Value,
+    issued: &IssuedThinking,
+    request: &mut ReceivedRequest,
+) -> CheckResult {
     for name in ["messages", "max_tokens", "response_format", "seed", "stop"] {
         refuse_if!(body.get(name).is_some(), "Unknown parameter: '{name}'");
     }

@@ -10,7 +10,7 @@ use crate::paths::{ProtectedPaths, resolve_links};
 use crate::process_group::spawn_group_guard;
 use convoke_core::Millis;
 use convoke_core::settings;
-use convoke_core::skills::{Bounds, RUN_SCRIPT};
+use convoke_core::skills::{BuiltinCallContext, RUN_SCRIPT};
 use futures::FutureExt;
 use rmcp::handler::server::router::tool::ToolRouter;
 use rmcp::handler::server::wrapper::Parameters;
@@ -153,7 +153,7 @@ impl ShellServer {
         command: Command,
         stdin: String,
         scratch: &Path,
-        bounds: &Bounds,
+        bounds: &BuiltinCallContext,
         context: &RequestContext<RoleServer>,
     ) -> Result<String, ToolError> {
         // The sandbox cannot restrict a command to some domains, so under a skill that lists any it has no network.

@@ -316,7 +316,7 @@ fn text_cell_to_json(bytes: Option<&[u8]>, sql_type: &str) -> Value {
         return (text == "t").into();
     }
     if sql_type.contains("JSON") {
-        return convoke_core::value::read(text).unwrap_or_else(|| text.into());
+        return convoke_core::value::parse_lossless(text).unwrap_or_else(|| text.into());
     }
     let is_scalar = ["INT", "FLOAT", "DOUBLE", "REAL", "BOOL"].iter().any(|part| sql_type.contains(part));
     // PostgreSQL writes an array in braces, and it stays text.

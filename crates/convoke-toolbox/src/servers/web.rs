@@ -6,7 +6,7 @@ mod styles;
 
 use crate::error::{FetchError, ToolError};
 use crate::meta::read_bounds;
-use crate::url_policy::Screen;
+use crate::url_policy::UrlPolicy;
 use convoke_core::skills::Domains;
 use reqwest::Url;
 use reqwest::header::CONTENT_TYPE;
@@ -26,7 +26,7 @@ const STYLE_SHEET_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Clone)]
 pub(super) struct WebServer {
-    policy: Screen,
+    policy: UrlPolicy,
     max_bytes: usize,
     timeout: Duration,
 }
@@ -65,7 +65,7 @@ impl ServerHandler for WebServer {
 impl WebServer {
     pub(super) fn new(allow: &[String], max_bytes: Option<usize>, timeout: Duration) -> WebServer {
         WebServer {
-            policy: Screen::new(allow),
+            policy: UrlPolicy::new(allow),
             max_bytes: max_bytes.unwrap_or(DEFAULT_MAX_PAGE_BYTES),
             timeout,
         }

@@ -27,7 +27,7 @@ fn sample_server() -> std::io::Result<(TempDir, Servers)> {
 #[tokio::test]
 async fn it_reads_lists_and_searches_without_asking() {
     let (_folder, servers) = sample_server().unwrap();
-    assert!(servers.about(SERVER, "").await.unwrap().tools.iter().all(|tool| tool.rule == Rule::Read));
+    assert!(servers.describe(SERVER, "").await.unwrap().tools.iter().all(|tool| tool.rule == Rule::Read));
     assert_eq!(
         call(&servers, "read", json!({"path": "./周报/一.md"})).await,
         Ok(json!("第一行\nThe 风险 is LOAD\n"))
@@ -82,9 +82,9 @@ async fn writing_is_off_until_enabled_then_asks_and_stays_inside() {
     assert!(call(&read_only, "write", json!({"path": "new.txt", "content": ""})).await.is_err());
     let root = folder.path().join("root");
     symlink(".env", root.join("innocent.txt")).unwrap();
-    let settings = convoke_mcp::Surroundings {
+    let settings = convoke_mcp::ClientSettings {
         private: vec![root.join("store")],
-        protected: vec![root.join("b.txt")],
+        read_only: vec![root.join("b.txt")],
         ..Default::default()
     };
     let servers = crate::builtin_with(
@@ -92,7 +92,7 @@ async fn writing_is_off_until_enabled_then_asks_and_stays_inside() {
         convoke_core::Millis(60_000),
         settings,
     );
-    let tools = servers.about(SERVER, "").await.unwrap().tools;
+    let tools = servers.describe(SERVER, "").await.unwrap().tools;
     assert_eq!(
         tools.iter().filter(|tool| tool.rule == Rule::Ask).map(|tool| &*tool.name.name).collect::<Vec<_>>(),
         ["edit", "write"]

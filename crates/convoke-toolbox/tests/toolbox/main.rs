@@ -9,13 +9,13 @@ mod web;
 use convoke_core::Millis;
 use convoke_core::settings::{Builtin, Server, Transport};
 use convoke_core::tool::ToolName;
-use convoke_mcp::{Call, Outcome, Servers, Surroundings};
+use convoke_mcp::{ClientSettings, Servers, ToolOutcome, ToolRequest};
 use serde_json::Value;
 
 const SERVER: &str = "it";
 
 /// A client with one built-in server, named [`SERVER`].
-fn builtin_with(builtin: Builtin, timeout: Millis, settings: Surroundings) -> Servers {
+fn builtin_with(builtin: Builtin, timeout: Millis, settings: ClientSettings) -> Servers {
     Servers::new(
         &[(SERVER.into(), Server { timeout, ..Server::new(Transport::Builtin(builtin)) })].into(),
         settings,
@@ -23,7 +23,7 @@ fn builtin_with(builtin: Builtin, timeout: Millis, settings: Surroundings) -> Se
 }
 
 fn builtin(builtin: Builtin) -> Servers {
-    builtin_with(builtin, Millis(60_000), Surroundings::default())
+    builtin_with(builtin, Millis(60_000), ClientSettings::default())
 }
 
 /// The message of a tool's error result.
@@ -47,8 +47,8 @@ impl std::fmt::Display for CallError {
 /// Calls a tool, and panics on any outcome but a value or an error result.
 async fn call(servers: &Servers, name: &str, args: Value) -> Result<Value, CallError> {
     let tool = ToolName { server: SERVER.into(), name: name.into() };
-    let request = Call {
-        party: &Default::default(),
+    let request = ToolRequest {
+        owner: &Default::default(),
         tool: &tool,
         args: &args,
         resume: None,
@@ -57,8 +57,8 @@ async fn call(servers: &Servers, name: &str, args: Value) -> Result<Value, CallE
         on_progress: &|_| (),
     };
     match servers.call(request).await {
-        Outcome::Value { value, .. } => Ok(value),
-        Outcome::Error(message) => Err(CallError { message }),
+        ToolOutcome::Value { value, .. } => Ok(value),
+        ToolOutcome::Error(message) => Err(CallError { message }),
         other => panic!("{other:?}"),
     }
 }

@@ -4,7 +4,7 @@ use crate::{CallError, SERVER, builtin_with, call};
 use convoke_core::Millis;
 use convoke_core::settings::{Builtin, Shell};
 use convoke_core::tool::Rule;
-use convoke_mcp::{Servers, Surroundings};
+use convoke_mcp::{ClientSettings, Servers};
 use serde_json::{Value, json};
 use std::fs;
 use std::path::Path;
@@ -21,7 +21,7 @@ fn shell_server(folder: &Path, timeout_ms: u64, change: impl FnOnce(&mut Shell))
     builtin_with(
         Builtin::Shell(shell),
         Millis(timeout_ms),
-        Surroundings { private: vec![folder.join("store")], ..Default::default() },
+        ClientSettings { private: vec![folder.join("store")], ..Default::default() },
     )
 }
 
@@ -38,7 +38,7 @@ async fn a_command_works_in_its_workspace_and_reaches_nothing_else() {
         fs::write(folder.path().join(name), "kept").unwrap();
     }
     let servers = shell_server(folder.path(), 60_000, |_| ());
-    assert_eq!(servers.about(SERVER, "").await.unwrap().tools[0].rule, Rule::Ask);
+    assert_eq!(servers.describe(SERVER, "").await.unwrap().tools[0].rule, Rule::Ask);
     let result = call(
         &servers,
         "run",

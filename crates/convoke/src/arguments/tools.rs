@@ -25,7 +25,7 @@ pub(crate) enum McpCommand {
         /// The server's name in the cluster file
         server: String,
         /// The caller whose runs will use this login
-        #[arg(long, default_value = convoke_spec::LOCAL)]
+        #[arg(long, default_value = convoke_spec::LOCAL_CALLER)]
         caller: String,
     },
 }

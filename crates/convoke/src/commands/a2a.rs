@@ -4,8 +4,8 @@ use crate::arguments::{A2aCommand, RemoteAgentArgs, SendArgs};
 use crate::exit::{CommandError, CommandResult, ErrorKind, ExitCode};
 use crate::place::{CommandContext, shell_flag};
 use crate::{input, output};
-use convoke_a2a::{Agent, Content, Message, Origin, Part, Role};
-use convoke_core::remote::{Handle, Phase};
+use convoke_a2a::{Content, Message, Origin, Part, RemoteAgent, Role};
+use convoke_core::remote::{RemotePhase, RemoteTaskHandle};
 use convoke_core::text::listed;
 use convoke_core::{Millis, Secrets, settings};
 use serde_json::{Value, json};
@@ -38,7 +38,7 @@ async fn print_card(context: &CommandContext, remote_agent: &RemoteAgentArgs) ->
 fn find_agent(
     context: &CommandContext,
     RemoteAgentArgs { agent, token }: &RemoteAgentArgs,
-) -> CommandResult<(Agent, Secrets)> {
+) -> CommandResult<(RemoteAgent, Secrets)> {
     if agent.contains("://") {
         reqwest::Url::parse(agent)
             .map_err(|why| CommandError::usage(format!("the agent's URL is wrong: {why}")))?;
@@ -46,7 +46,7 @@ fn find_agent(
         if let Some(token) = token {
             secrets.add(token);
         }
-        let peer = settings::Peer {
+        let peer = settings::RemoteAgentSettings {
             urls: vec![agent.clone()],
             token: token.clone(),
             timeout: DEFAULT_TIMEOUT,
@@ -56,7 +56,7 @@ fn find_agent(
             client_cert: None,
             unusable: None,
         };
-        return Ok((Agent::new(peer), secrets));
+        return Ok((RemoteAgent::new(peer), secrets));
     }
     let cluster = if context.file.exists() { context.load_cluster(None)? } else { Default::default() };
     let Some(peer) = cluster.peers.get(agent) else {
@@ -65,7 +65,7 @@ fn find_agent(
             listed(cluster.peers.keys())
         )));
     };
-    Ok((Agent::new(peer.clone()), cluster.secrets))
+    Ok((RemoteAgent::new(peer.clone()), cluster.secrets))
 }
 
 fn build_message(args: &SendArgs) -> CommandResult<Message> {
@@ -96,7 +96,7 @@ async fn send(context: &CommandContext, args: SendArgs) -> CommandResult<ExitCod
     let mut continued_task = None;
     if let Some(task) = args.task {
         // Fetching the task notes its current question, so that it is not mistaken for a new one afterwards.
-        let handle = Handle { task: Some(task), ..Handle::default() };
+        let handle = RemoteTaskHandle { task: Some(task), ..RemoteTaskHandle::default() };
         let reply = agent.get(&handle).await.map_err(|error| agent_error(error.to_string()))?;
         continued_task = Some(reply.handle);
     }
@@ -122,7 +122,7 @@ async fn send(context: &CommandContext, args: SendArgs) -> CommandResult<ExitCod
         reply = followed.map_err(|error| agent_error(error.to_string()))?;
     }
 
-    let (handle, phase, blobs) = convoke_runtime::read_reply(&agent, reply, &secrets).await;
+    let (handle, phase, blobs) = convoke_runtime::read_remote_task(&agent, reply, &secrets).await;
     let mut report = json!({
         "task": handle.task,
         "context": handle.context,
@@ -133,7 +133,7 @@ async fn send(context: &CommandContext, args: SendArgs) -> CommandResult<ExitCod
         "files": [],
     });
     let exit_code = match phase {
-        Phase::Completed { output, files } => {
+        RemotePhase::Completed { output, files } => {
             if let Some(folder) = &args.out {
                 for (file, (_, bytes)) in files.iter().zip(&blobs) {
                     output::write_file_and_note(&folder.join(&file.name), bytes)?;
@@ -147,7 +147,7 @@ async fn send(context: &CommandContext, args: SendArgs) -> CommandResult<ExitCod
             }
             ExitCode::Success
         }
-        Phase::Asking { question, .. } => {
+        RemotePhase::Asking { question, .. } => {
             output::note(&format!(
                 "It asks: {question}\nTo answer, send again with{}",
                 shell_flag("--task", handle.task.as_ref())
@@ -156,12 +156,12 @@ async fn send(context: &CommandContext, args: SendArgs) -> CommandResult<ExitCod
             report["question"] = question.into();
             ExitCode::Waiting
         }
-        Phase::Ended { why } => {
+        RemotePhase::Ended { why } => {
             output::note(&format!("error: the agent {why}"));
             report["error"] = json!({"kind": "remote", "message": why});
             ExitCode::Failed
         }
-        Phase::Working => return Err(agent_error("is still at work".into())),
+        RemotePhase::Working => return Err(agent_error("is still at work".into())),
     };
     if context.json {
         output::json(&report)?;

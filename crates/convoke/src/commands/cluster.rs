@@ -16,9 +16,9 @@ pub(crate) async fn check(
 ) -> CommandResult<ExitCode> {
     let cluster = context.load_cluster(model)?;
     let report = if offline {
-        cluster.report_with(&Default::default(), &[])
+        cluster.report_with_tools(&Default::default(), &[])
     } else {
-        doctor::inspect(&cluster, &context.site().await?, CALLER).await
+        doctor::check_with_tools(&cluster, &context.site().await?, CALLER).await
     };
     if report.count(Severity::Error) > 0 {
         return Err(CommandError::InvalidFile(report));
@@ -52,8 +52,8 @@ pub(crate) async fn doctor(
     let cluster = context.load_cluster(model)?;
     let folder = context.store_folder()?;
     // A store that does not open is reported as a finding below, and must not prevent the other checks.
-    let site = context.site().await.unwrap_or_else(|_| convoke_runtime::Site::at(folder));
-    let (mut findings, report) = doctor::examine(&cluster, &site, CALLER).await;
+    let site = context.site().await.unwrap_or_else(|_| convoke_runtime::StoreLocation::at(folder));
+    let (mut findings, report) = doctor::probe_cluster(&cluster, &site, CALLER).await;
     let store = match context.store().await {
         Ok(store) => store
             .unfinished()
@@ -63,12 +63,13 @@ pub(crate) async fn doctor(
         Err(CommandError::Message { message, .. }) => Err(message),
         Err(other) => return Err(other),
     };
-    findings.push(doctor::Finding { kind: "store", name: context.store_address.shown()?, result: store });
+    findings.push(doctor::Finding { kind: "store", name: context.store_address.redacted()?, result: store });
     if let Ok(store) = context.store().await
         && context.store_address.url.is_some()
         && context.store_address.key.is_some()
     {
-        let result = store.seal().map(|_| "it is long enough".into()).map_err(|error| error.to_string());
+        let result =
+            store.sealing_key().map(|_| "it is long enough".into()).map_err(|error| error.to_string());
         findings.push(doctor::Finding { kind: "key", name: "CONVOKE_STORE_KEY".into(), result });
     }
     if let Some(result) = Scheduler::new(context, &temporal)?.probe().await {

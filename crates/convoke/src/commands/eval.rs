@@ -9,9 +9,9 @@ use crate::output;
 use crate::place::{CALLER, CommandContext};
 use crate::signals;
 use convoke_runtime::Runtime;
-use convoke_skills::Home;
-use convoke_spec::cases::{self, Case, Suite};
-use convoke_spec::{Cluster, Options};
+use convoke_skills::SkillLocation;
+use convoke_spec::cases::{self, EvalCase, EvalSuite};
+use convoke_spec::{Cluster, LoadOptions};
 use convoke_store::Store;
 use futures::{StreamExt, TryStreamExt, stream};
 use report::{CaseResult, Report};
@@ -27,19 +27,23 @@ pub(crate) async fn eval(
     eval_flags: EvalFlags,
 ) -> CommandResult<ExitCode> {
     if files.is_empty() {
-        files.push(context.file.with_file_name(cases::FILE));
+        files.push(context.file.with_file_name(cases::CASES_FILE));
     }
     let read = |path: &PathBuf| {
         let folder =
             path.parent().filter(|folder| !folder.as_os_str().is_empty()).map_or(".".into(), PathBuf::from);
-        Suite::read(&Home::Folder(folder), &path.file_name().unwrap_or_default().to_string_lossy(), None)
-            .map_err(CommandError::InvalidFile)
+        EvalSuite::read(
+            &SkillLocation::Folder(folder),
+            &path.file_name().unwrap_or_default().to_string_lossy(),
+            None,
+        )
+        .map_err(CommandError::InvalidFile)
     };
     let suites = files.iter().map(read).collect::<CommandResult<Vec<_>>>()?;
     let mut session = EvalSession::open(context, &eval_flags).await?;
     for (path, suite) in files.iter().zip(&suites) {
         for model in session.models() {
-            let options = Options { model: model.clone(), ..Options::default() };
+            let options = LoadOptions { model: model.clone(), ..LoadOptions::default() };
             let variant = EvalVariant { model, version: None };
             session.run_suite(&path.display().to_string(), suite, variant, &options, |_| None).await?;
         }
@@ -93,10 +97,10 @@ impl<'a> EvalSession<'a> {
     pub(crate) async fn run_suite(
         &mut self,
         name: &str,
-        suite: &Suite,
+        suite: &EvalSuite,
         variant: EvalVariant,
-        options: &Options,
-        target: impl Fn(&Case) -> Option<&'static str>,
+        options: &LoadOptions,
+        target: impl Fn(&EvalCase) -> Option<&'static str>,
     ) -> CommandResult<()> {
         let eval_flags = self.eval_flags;
         let cluster = self.context.load_cluster_with(options)?;
@@ -131,7 +135,7 @@ impl<'a> EvalSession<'a> {
         let attempts =
             stream::iter(cases.clone().flat_map(|case| std::iter::repeat_n(case, eval_flags.repeat.get())));
         let mut attempts =
-            attempts.map(|case| runtime.try_case(case, target(case), CALLER)).buffered(parallel);
+            attempts.map(|case| runtime.run_eval_case(case, target(case), CALLER)).buffered(parallel);
         let report = &mut self.report;
         let runs_are_stored = self.temporary_store.is_none();
         let work = async {
@@ -165,7 +169,10 @@ impl<'a> EvalSession<'a> {
             self.store.close().await;
         }
         if self.report.results.is_empty() {
-            return Err(CommandError::usage(format!("there is no case to run. Cases go in {}", cases::FILE)));
+            return Err(CommandError::usage(format!(
+                "there is no case to run. Cases go in {}",
+                cases::CASES_FILE
+            )));
         }
         if let Some(path) = &self.eval_flags.junit {
             self.report

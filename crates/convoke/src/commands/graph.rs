@@ -24,7 +24,7 @@ pub(crate) async fn graph(context: &CommandContext, run: &str) -> CommandResult<
     let store = context.store().await?;
     let run = store.find(run).await?;
     let tasks = store.tasks(&run).await?;
-    let (definitions, _) = store.beginnings(&run).await?;
+    let (definitions, _) = store.definitions_of_run(&run).await?;
     let mut lines = vec!["flowchart LR".to_owned()];
     // The id of the node that stands for each task.
     let mut nodes = HashMap::new();

@@ -4,7 +4,7 @@ use crate::display::items;
 use crate::exit::{CommandError, CommandResult, ExitCode};
 use crate::output;
 use crate::place::{CALLER, CommandContext};
-use convoke_core::inbox::{Ask, Ruling};
+use convoke_core::inbox::{InboxDecision, InboxRequest};
 use convoke_core::{ItemId, Secrets};
 use serde_json::{Value, json};
 
@@ -21,7 +21,7 @@ pub(crate) async fn list(context: &CommandContext, run: Option<String>) -> Comma
     Ok(ExitCode::Success)
 }
 
-pub(super) fn print_items(context: &CommandContext, open: &[convoke_store::Item]) -> CommandResult<()> {
+pub(super) fn print_items(context: &CommandContext, open: &[convoke_store::InboxItem]) -> CommandResult<()> {
     if context.json {
         output::json(&open)?;
     } else if open.is_empty() {
@@ -41,13 +41,13 @@ fn secrets(context: &CommandContext) -> Secrets {
 pub(crate) async fn decide(
     context: &CommandContext,
     id: &str,
-    make_decision: impl FnOnce(&Ask) -> Ruling,
+    make_decision: impl FnOnce(&InboxRequest) -> InboxDecision,
 ) -> CommandResult<ExitCode> {
     let store = context.store().await?;
     let id = ItemId::new(id.trim().to_lowercase());
     let item = store.item(&id).await?;
     let decision = make_decision(&item.ask).masked(&secrets(context)).map_err(CommandError::refused)?;
-    let is_approval = matches!(decision, Ruling::Approved { .. });
+    let is_approval = matches!(decision, InboxDecision::Approved { .. });
     let run = store.decide(&id, decision, &context.user_name).await?.run;
     let stored_run = store.run(&run).await?;
     if context.json {

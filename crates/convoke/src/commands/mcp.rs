@@ -10,7 +10,7 @@ use convoke_core::settings::{Builtin, Shell};
 use convoke_core::text::{listed, nearest};
 use convoke_core::tool::{Rule, ToolName};
 use convoke_core::{File, Millis, value};
-use convoke_mcp::{Call, Outcome as ToolOutcome, Party, Servers};
+use convoke_mcp::{CallOwner, Servers, ToolOutcome, ToolRequest};
 use convoke_spec::Cluster;
 use serde_json::{Value, json};
 use std::io::IsTerminal;
@@ -23,7 +23,7 @@ const MAX_QUESTIONS: usize = 50;
 
 pub(crate) async fn mcp(context: &CommandContext, command: McpCommand) -> CommandResult<ExitCode> {
     let cluster = context.load_cluster(None)?;
-    let servers = convoke_runtime::servers(&cluster, &context.site().await?);
+    let servers = convoke_runtime::mcp_servers(&cluster, &context.site().await?);
     let outcome = match command {
         McpCommand::Tools { server } => tools(context, &cluster, &servers, server).await,
         McpCommand::Serve => crate::commands::serve::serve_mcp(context, cluster).await,
@@ -58,7 +58,7 @@ async fn tools(
     };
     let mut found = Vec::new();
     let mut exit = ExitCode::Success;
-    for about in futures::future::join_all(names.iter().map(|name| servers.about(name, CALLER))).await {
+    for about in futures::future::join_all(names.iter().map(|name| servers.describe(name, CALLER))).await {
         match about {
             Ok(about) => found.push(about.tools),
             Err(why) if names.len() == 1 => return Err(CommandError::setup(why)),
@@ -84,7 +84,7 @@ async fn tools(
             tools.map(|tool| {
                 [
                     one_line(&tool.name.to_string(), 100),
-                    value::word(&tool.rule),
+                    value::variant_name(&tool.rule),
                     one_line(&tool.description, 90),
                 ]
             }),
@@ -112,7 +112,7 @@ async fn call(
             listed(cluster.servers.keys())
         ))
     })?;
-    let tools = servers.about(&tool.server, CALLER).await.map_err(CommandError::setup)?.tools;
+    let tools = servers.describe(&tool.server, CALLER).await.map_err(CommandError::setup)?.tools;
     let Some(found) = tools.iter().find(|candidate| candidate.name == tool) else {
         let near = nearest(&tool.name, tools.iter().map(|tool| tool.name.name.as_str()))
             .map(|near| format!(" Did you mean `{near}`?"));
@@ -129,13 +129,13 @@ async fn call(
     {
         return Err(CommandError::usage(format!("the arguments for {tool} are wrong: {fault}")));
     }
-    let party = Party { caller: CALLER.into(), ..Party::default() };
+    let party = CallOwner { caller: CALLER.into(), ..CallOwner::default() };
     let on_progress = |text: String| output::note(&cluster.secrets.mask(text));
     let mut resume = None;
     let mut answered_count = 0;
     let (value, blobs) = loop {
-        let tool_call = Call {
-            party: &party,
+        let tool_call = ToolRequest {
+            owner: &party,
             tool: &tool,
             args: &args,
             resume: resume.as_ref(),
@@ -149,10 +149,10 @@ async fn call(
             ToolOutcome::Paused(pause) => {
                 resume = Some(answer_questions(pause, &request.answer, &mut answered_count)?)
             }
-            ToolOutcome::Error(why) | ToolOutcome::Fault(why) | ToolOutcome::Lost(why) => {
+            ToolOutcome::Error(why) | ToolOutcome::ServerFault(why) | ToolOutcome::Lost(why) => {
                 return Err(CommandError::new(ErrorKind::Tool, why));
             }
-            ToolOutcome::Gone => {
+            ToolOutcome::ConnectionGone => {
                 return Err(CommandError::setup("the server went away while it waited for an answer"));
             }
         }
@@ -213,7 +213,7 @@ async fn login(
     server: &str,
     caller: &str,
 ) -> CommandResult<ExitCode> {
-    let login = servers.login(server, caller).await.map_err(CommandError::setup)?;
+    let login = servers.begin_login(server, caller).await.map_err(CommandError::setup)?;
     output::note(&format!("Open this page to log in:\n\n  {}\n", login.url()));
     let has_terminal = std::io::stdin().is_terminal();
     let default_browser = if cfg!(target_os = "macos") { "open" } else { "xdg-open" };

@@ -5,7 +5,7 @@ use crate::display::{format_usage, items, local_time, tree};
 use crate::exit::{CommandError, CommandResult, ExitCode};
 use crate::output::{self, counted, one_line};
 use crate::place::CommandContext;
-use convoke_core::value::{to_text, word};
+use convoke_core::value::{to_text, variant_name};
 use convoke_core::{Millis, State};
 use convoke_store::{AuditFilter, Run, RunFilter, Store, TaskRow, now};
 use serde::Serialize;
@@ -61,7 +61,7 @@ pub(crate) async fn show(
     }
     let advice = if store.is_owned(&run.run).await? {
         None
-    } else if store.is_postgres() && store.roster().await?.is_staffed() {
+    } else if store.is_postgres() && store.worker_registry().await?.has_workers() {
         Some("It is left to the workers. If none takes it, their logs and `/readyz` say why".into())
     } else {
         Some(format!(
@@ -107,7 +107,7 @@ pub(crate) fn print_run(
     ];
     parts.extend(run.error.as_ref().map(|error| format!("Error: {error}")));
     if run.state == State::Completed {
-        parts.push(format!("Output: {}", output::readable(&run.output)));
+        parts.push(format!("Output: {}", output::to_pretty_text(&run.output)));
     }
     parts.extend(
         run.artifacts.iter().map(|artifact| format!("Artifact: {} ({} bytes)", artifact.name, artifact.size)),
@@ -146,7 +146,7 @@ pub(crate) async fn events(
     loop {
         // The state is read before the events, so that events written just before the end are not missed.
         let is_last = if follow {
-            let (state, _) = store.pulse(&run).await?;
+            let (state, _) = store.poll_state(&run).await?;
             state.is_final()
         } else {
             true
@@ -175,7 +175,7 @@ pub(crate) async fn audit(
         store.audit(&AuditFilter { run, agent, tool, since, until, access: Default::default() }).await?;
     let rows = calls.iter().map(|call| {
         let by = call.decided_by.as_ref().map(|by| format!(" ({})", one_line(by, 40))).unwrap_or_default();
-        let outcome = format!("{}{by}", word(&call.outcome));
+        let outcome = format!("{}{by}", variant_name(&call.outcome));
         let approver = one_line(call.approved_by.as_deref().unwrap_or("-"), 40);
         [
             local_time(call.time),

@@ -12,9 +12,9 @@ use crate::place::CommandContext;
 use crate::{input, output};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use convoke_core::State;
-use convoke_core::inbox::Ruling;
+use convoke_core::inbox::InboxDecision;
 use convoke_core::text::is_inner_path;
-use convoke_store::{Item, Record, Run, TaskRow};
+use convoke_store::{InboxItem, Record, Run, TaskRow};
 use futures::StreamExt;
 use reqwest::Method;
 use serde_json::{Value, json};
@@ -85,7 +85,7 @@ pub(crate) async fn dispatch(
             remote.print_events(&id, after, follow).await?;
         }
         Command::Inbox { run: None } => {
-            let items: Vec<Item> = client.get(&["inbox"], &[]).await?;
+            let items: Vec<InboxItem> = client.get(&["inbox"], &[]).await?;
             inbox::print_items(context, &items)?;
         }
         Command::Inbox { run: Some(run) } => {
@@ -94,12 +94,14 @@ pub(crate) async fn dispatch(
         }
         Command::Approve { id, args } => {
             let args = args.map(|args| input::json(&args, "`--args`")).transpose()?;
-            remote.decide_and_print(&id, Ruling::Approved { args }).await?;
+            remote.decide_and_print(&id, InboxDecision::Approved { args }).await?;
         }
-        Command::Reject { id, reason } => remote.decide_and_print(&id, Ruling::Rejected { reason }).await?,
+        Command::Reject { id, reason } => {
+            remote.decide_and_print(&id, InboxDecision::Rejected { reason }).await?
+        }
         Command::Answer { id, text } => {
             let text = input::text(&text)?;
-            remote.decide_and_print(&id, Ruling::Answered { answer: text.into() }).await?;
+            remote.decide_and_print(&id, InboxDecision::Answered { answer: text.into() }).await?;
         }
         Command::Emit { name, payload } => {
             let payload = input::json(&payload, "the payload")?;
@@ -198,18 +200,18 @@ impl RemoteRunner<'_> {
         self.wait_for_run(self.client.read(request).await?, &flags, Some(0)).await
     }
 
-    async fn decide(&self, id: &str, decision: Ruling) -> CommandResult<Run> {
+    async fn decide(&self, id: &str, decision: InboxDecision) -> CommandResult<Run> {
         let (verb, body) = match decision {
-            Ruling::Approved { args: None } => ("approve", json!({})),
-            Ruling::Approved { args } => ("approve", json!({"args": args})),
-            Ruling::Answered { answer } => ("answer", json!({"answer": answer})),
-            Ruling::Rejected { reason } => ("reject", json!({"reason": reason})),
-            Ruling::Expired | Ruling::Withdrawn => ("reject", json!({})),
+            InboxDecision::Approved { args: None } => ("approve", json!({})),
+            InboxDecision::Approved { args } => ("approve", json!({"args": args})),
+            InboxDecision::Answered { answer } => ("answer", json!({"answer": answer})),
+            InboxDecision::Rejected { reason } => ("reject", json!({"reason": reason})),
+            InboxDecision::Expired | InboxDecision::Withdrawn => ("reject", json!({})),
         };
         self.client.post(&["inbox", id.trim(), verb], body).await
     }
 
-    async fn decide_and_print(&self, id: &str, decision: Ruling) -> CommandResult<()> {
+    async fn decide_and_print(&self, id: &str, decision: InboxDecision) -> CommandResult<()> {
         let run = self.decide(id, decision).await?;
         if self.context.json {
             return output::json(&run);
@@ -256,7 +258,7 @@ impl RemoteRunner<'_> {
             }
             let auto_approved = run.inbox.iter().find(|item| flags.yes && item.ask.is_routine());
             let decided = if let Some(item) = auto_approved {
-                Some((item, Ruling::Approved { args: None }))
+                Some((item, InboxDecision::Approved { args: None }))
             } else if is_interactive && let Some(item) = run.inbox.first() {
                 let _paused = display.pause();
                 output::note(&format!("\n{}", items::describe(item)));

@@ -13,7 +13,7 @@ use crate::exit::{CommandError, CommandResult, ExitCode};
 use crate::place::{CALLER, CommandContext, shell_flag};
 use crate::{input, output, signals};
 use convoke_core::{RunId, State};
-use convoke_runtime::{Options, Order, Rest, Runtime, Ticket};
+use convoke_runtime::{DriveOutcome, Options, RunRequest, Runtime, SubmittedRun};
 use convoke_store::Run;
 use futures::StreamExt;
 use std::collections::btree_map::{BTreeMap, Entry};
@@ -51,8 +51,9 @@ pub(crate) async fn run(
     let cluster = runner.runtime.cluster();
     warnings::warn_of_hidden_input(cluster, &input, &attachments);
     warnings::warn_of_non_latin_input(cluster, &runner.runtime.target(to.as_deref())?.label(), &input);
-    let request = Order { to, input, caller: CALLER.into(), key, thread, attachments, ..Order::default() };
-    let submitted = runner.runtime.start(request).await;
+    let request =
+        RunRequest { to, input, caller: CALLER.into(), key, thread, attachments, ..RunRequest::default() };
+    let submitted = runner.runtime.submit(request).await;
     runner.display.clear_download_bar();
     match submitted {
         Ok(submitted) => runner.drive_and_report(submitted, IfBusy::Wait).await,
@@ -121,7 +122,7 @@ pub(crate) async fn resume_all(context: &CommandContext, flags: RunFlags) -> Com
     let mut exit_codes = Vec::new();
     while !round.is_empty() {
         let resume_one = async |run: UnfinishedRun| {
-            let result = runners[&run.model].runtime.carry_on(run.id.clone().into()).await;
+            let result = runners[&run.model].runtime.resume(run.id.clone().into()).await;
             (run, result)
         };
         let results: Vec<_> = futures::stream::iter(round.drain(..).map(resume_one))
@@ -131,7 +132,7 @@ pub(crate) async fn resume_all(context: &CommandContext, flags: RunFlags) -> Com
         for (run, result) in results {
             outcomes.remove(&run);
             match result {
-                Ok(Rest::Busy) => {
+                Ok(DriveOutcome::Busy) => {
                     output::note(&format!("Run {} is left to the process that is working on it.", run.id));
                 }
                 Ok(outcome) => {
@@ -144,8 +145,8 @@ pub(crate) async fn resume_all(context: &CommandContext, flags: RunFlags) -> Com
             }
         }
         for (run, outcome) in &outcomes {
-            if matches!(outcome, Rest::Waiting { .. }) {
-                let (state, has_unread_events) = store.pulse(&run.id).await?;
+            if matches!(outcome, DriveOutcome::Waiting { .. }) {
+                let (state, has_unread_events) = store.poll_state(&run.id).await?;
                 if has_unread_events && state != State::InputRequired {
                     round.push(run.clone());
                 }
@@ -180,7 +181,7 @@ pub(crate) async fn cancel(context: &CommandContext, run: &str) -> CommandResult
     let cluster = context.load_cluster(None).unwrap_or_default();
     let runtime = Runtime::new(cluster, store.clone(), Options::default());
     let started = Instant::now();
-    runtime.see_through(run.clone().into(), |_| started.elapsed() < CANCEL_WAIT).await?;
+    runtime.drive_while(run.clone().into(), |_| started.elapsed() < CANCEL_WAIT).await?;
     runtime.close().await;
     print_canceled(context, &store.run(&run).await?)?;
     Ok(ExitCode::Success)
@@ -237,7 +238,7 @@ impl<'a> LocalRunner<'a> {
     }
 
     /// Drives a run until it ends or this command should stop waiting for it, and then prints the result.
-    async fn drive_and_report(self, submitted: Ticket, if_busy: IfBusy) -> CommandResult<ExitCode> {
+    async fn drive_and_report(self, submitted: SubmittedRun, if_busy: IfBusy) -> CommandResult<ExitCode> {
         let run = submitted.run.clone();
         let store = self.runtime.store();
         if !submitted.is_new() {
@@ -247,18 +248,18 @@ impl<'a> LocalRunner<'a> {
         let prompter = InboxPrompter::new(&self.runtime, &self.display, self.context, self.flags.yes);
         let is_interactive = may_wait && can_prompt();
         let should_wait = |outcome| match outcome {
-            Rest::Waiting { for_person: true, .. } => is_interactive && prompter.expects_decision(),
-            Rest::Busy => may_wait && if_busy == IfBusy::Wait,
+            DriveOutcome::Waiting { for_person: true, .. } => is_interactive && prompter.expects_decision(),
+            DriveOutcome::Busy => may_wait && if_busy == IfBusy::Wait,
             _ => may_wait,
         };
         let result = tokio::select! {
-            result = self.runtime.see_through(submitted, should_wait) => result.map_err(CommandError::from),
+            result = self.runtime.drive_while(submitted, should_wait) => result.map_err(CommandError::from),
             Err(error) = prompter.watch_inbox(&run), if is_interactive => Err(error),
         };
         self.display.finish();
         self.runtime.close().await;
         let (run, exit_code) = match result? {
-            Rest::Busy => {
+            DriveOutcome::Busy => {
                 return Err(CommandError::refused(format!(
                     "another process is working on run {run}. To watch it: {}",
                     self.context.suggest_command(&format!("events {run} --follow"))
@@ -275,7 +276,7 @@ impl<'a> LocalRunner<'a> {
     async fn report(
         &self,
         id: &RunId,
-        outcome: Rest,
+        outcome: DriveOutcome,
         subfolder: Option<&str>,
     ) -> CommandResult<(Run, ExitCode)> {
         let store = self.runtime.store();
@@ -283,7 +284,7 @@ impl<'a> LocalRunner<'a> {
         if let Some(folder) = &self.flags.out {
             write_artifacts(store, &run, &folder.join(subfolder.unwrap_or_default())).await?;
         }
-        let stopped = outcome == Rest::Stopped && !run.state.is_final();
+        let stopped = outcome == DriveOutcome::Stopped && !run.state.is_final();
         let exit_code = print_status(self.context, &self.flags, &run, stopped);
         Ok((run, exit_code))
     }

@@ -4,9 +4,9 @@ use crate::arguments;
 use crate::exit::{CommandError, CommandResult};
 use crate::place::CommandContext;
 use convoke_core::text::listed;
-use convoke_runtime::Handover;
+use convoke_runtime::SchedulerContext;
 use convoke_spec::Cluster;
-use convoke_store::Crew;
+use convoke_store::WorkerAgents;
 use std::collections::BTreeSet;
 use wildmatch::WildMatch;
 
@@ -54,7 +54,7 @@ impl Scheduler {
         context: &CommandContext,
         cluster: &Cluster,
         patterns: &[String],
-    ) -> CommandResult<Option<Crew>> {
+    ) -> CommandResult<Option<WorkerAgents>> {
         if matches!(self, Scheduler::InProcess) {
             return if patterns.is_empty() {
                 Ok(None)
@@ -75,11 +75,11 @@ impl Scheduler {
             named.extend(matching.into_iter().map(String::from));
         }
         let queue = Some(context.store().await?.queue_for(&named).await?);
-        Ok(Some(Crew { named, queue, ..Crew::default() }))
+        Ok(Some(WorkerAgents { named, queue, ..WorkerAgents::default() }))
     }
 
     /// Runs Temporal's scheduler until the server stops. It returns at once if the process schedules its own runs.
-    pub(crate) async fn schedule(self, handover: Option<Handover>) {
+    pub(crate) async fn schedule(self, handover: Option<SchedulerContext>) {
         match (self, handover) {
             #[cfg(feature = "temporal")]
             (Scheduler::Temporal(temporal), Some(handover)) => temporal.schedule(handover).await,

@@ -6,26 +6,30 @@ use crate::exit::{CommandError, CommandResult, ExitCode};
 use crate::logs;
 use crate::place::CommandContext;
 use crate::{output, signals};
-use convoke_server::{Launch, Server, Worker};
+use convoke_server::{Server, ServiceConfig, Worker};
 use convoke_spec::Cluster;
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
 
 /// Opens the store, and sets up logging and the signal handler that starts a graceful shutdown.
-async fn prepare_launch(context: &CommandContext, cluster: Cluster, no_auth: bool) -> CommandResult<Launch> {
+async fn prepare_launch(
+    context: &CommandContext,
+    cluster: Cluster,
+    no_auth: bool,
+) -> CommandResult<ServiceConfig> {
     crate::commands::skill::warn_of_unloaded_skills(&cluster);
     context.note_other_clusters().await?;
     let drain = CancellationToken::new();
     let stop = drain.clone();
     signals::on_stop(move || stop.cancel())?;
-    Ok(Launch {
+    Ok(ServiceConfig {
         cluster,
         store: context.store().await?.clone(),
         no_auth,
         drain,
         observer: logs::start(context.json),
         workers: None,
-        crew: None,
+        worker_agents: None,
     })
 }
 
@@ -39,7 +43,7 @@ pub(crate) async fn serve(
     let scheduler = Scheduler::new(context, &temporal)?;
     let agents = scheduler.worker_agents(context, &cluster, &[]).await?;
     let launch = prepare_launch(context, cluster, no_auth).await?;
-    let server = Server::bind(Launch { workers, crew: agents, ..launch }, listen).await?;
+    let server = Server::bind(ServiceConfig { workers, worker_agents: agents, ..launch }, listen).await?;
     if context.json {
         output::json(&json!({"url": server.url(), "token_file": server.first_token}))?;
     } else {
@@ -59,7 +63,7 @@ pub(crate) async fn serve(
             ),
         });
     }
-    tokio::join!(scheduler.schedule(server.hand_over()), server.serve());
+    tokio::join!(scheduler.schedule(server.scheduler_link()), server.serve());
     Ok(ExitCode::Success)
 }
 
@@ -76,7 +80,8 @@ pub(crate) async fn worker(
     let named = agents.as_ref().map(|agents| agents.named.clone()).filter(|named| !named.is_empty());
     let queue = agents.as_ref().and_then(|agents| agents.queue.clone());
     let launch = prepare_launch(context, cluster, false).await?;
-    let worker = Worker::enlist(Launch { workers, crew: agents, ..launch }, options.listen).await?;
+    let worker =
+        Worker::register(ServiceConfig { workers, worker_agents: agents, ..launch }, options.listen).await?;
     if context.json {
         output::json(&json!({"agents": named, "task_queue": queue, "url": worker.url()}))?;
     } else {
@@ -86,7 +91,7 @@ pub(crate) async fn worker(
             output::note(&format!("Its health is at {url}/readyz"));
         }
     }
-    tokio::join!(scheduler.schedule(worker.hand_over()), worker.work());
+    tokio::join!(scheduler.schedule(worker.scheduler_link()), worker.work());
     Ok(ExitCode::Success)
 }
 

@@ -9,10 +9,10 @@ use crate::exit::{CommandError, CommandResult, ExitCode};
 use crate::output::{self, counted, one_line};
 use crate::place::{CALLER, CommandContext};
 use convoke_core::text::nearest;
-use convoke_skills::lint::{self, Finding, Setting};
-use convoke_skills::lock::{self, Lock};
-use convoke_skills::{Found, Links, Problem};
-use convoke_spec::{Cluster, Focus, Options};
+use convoke_skills::lint::{self, LintContext, LintFinding};
+use convoke_skills::lock::{self, LockFile};
+use convoke_skills::{DiscoveredSkill, SkillProblem, SymlinkPolicy};
+use convoke_spec::{Cluster, LoadOptions, LoadPurpose};
 use serde_json::{Value, json};
 use std::path::{Path, PathBuf};
 use wildmatch::WildMatch;
@@ -34,7 +34,7 @@ pub(crate) async fn skill(context: &CommandContext, command: SkillCommand) -> Co
 /// Warns about the first skill that failed to load, and says how many more did.
 pub(crate) fn warn_of_unloaded_skills(cluster: &Cluster) {
     let mut unloaded = cluster.skill_problems.iter().filter(|problem| problem.is_fatal);
-    if let Some(Problem { path, message, .. }) = unloaded.next() {
+    if let Some(SkillProblem { path, message, .. }) = unloaded.next() {
         let more = match unloaded.count() {
             0 => String::new(),
             more => format!(". `convoke check` shows {more} more"),
@@ -46,10 +46,10 @@ pub(crate) fn warn_of_unloaded_skills(cluster: &Cluster) {
 /// The skills that a command's arguments select by name, pattern or folder.
 struct SkillSelection {
     cluster: Cluster,
-    skills: Vec<Found>,
-    problems: Vec<Problem>,
+    skills: Vec<DiscoveredSkill>,
+    problems: Vec<SkillProblem>,
     /// The skills in the folders on the command line, which the cluster file may not list.
-    given: Vec<Found>,
+    given: Vec<DiscoveredSkill>,
 }
 
 impl SkillSelection {
@@ -64,24 +64,24 @@ impl SkillSelection {
                 Some(parent) if path.is_file() => parent,
                 _ => path.as_path(),
             };
-            let found = convoke_skills::find(folder, Links::Followed);
+            let found = convoke_skills::find_skills(folder, SymlinkPolicy::Follow);
             if found.skills.is_empty() && found.problems.is_empty() {
                 return Err(CommandError::usage(format!("there is no SKILL.md in {argument}")));
             }
             given.extend(found.skills);
             problems.extend(found.problems);
         }
-        let cluster = context.load_cluster_with(&Options {
+        let cluster = context.load_cluster_with(&LoadOptions {
             skills: given.clone(),
-            focus: Focus::Skills,
-            ..Options::default()
+            purpose: LoadPurpose::Skills,
+            ..LoadOptions::default()
         })?;
         let mut skills = given.clone();
         for name in names {
             let pattern = WildMatch::new(name.trim());
             let count_before = skills.len() + problems.len();
             // A skill that does not load has no name, so it is matched by the name of its folder.
-            let is_selected = |problem: &&Problem| {
+            let is_selected = |problem: &&SkillProblem| {
                 problem.path.iter().rev().take(2).any(|part| pattern.matches(&part.to_string_lossy()))
             };
             problems.extend(cluster.skill_problems.iter().filter(is_selected).cloned());
@@ -104,7 +104,7 @@ impl SkillSelection {
     }
 
     fn warn_of_problems(&self) {
-        for Problem { path, message, .. } in &self.problems {
+        for SkillProblem { path, message, .. } in &self.problems {
             output::note(&format!("warning: {}: {message}", relative_path(path).display()));
         }
     }
@@ -120,14 +120,14 @@ fn list(context: &CommandContext, selection: &SkillSelection) -> CommandResult<E
     let mask = |text: &str| selection.cluster.secrets.mask(text.into());
     selection.warn_of_problems();
     if context.json {
-        let row = |skill: &Found| {
+        let row = |skill: &DiscoveredSkill| {
             let origin = skill.origin.as_ref();
             json!({
                 "name": skill.name,
                 "description": mask(&skill.description),
                 "version": skill.version(),
                 "dependencies": skill.dependencies,
-                "path": skill.home.path().to_string_lossy(),
+                "path": skill.location.path().to_string_lossy(),
                 "git": origin.map(|source| source.public_url()),
                 "ref": origin.map(|source| &source.reference),
             })
@@ -139,9 +139,9 @@ fn list(context: &CommandContext, selection: &SkillSelection) -> CommandResult<E
              adds the starter library.",
         );
     } else {
-        let row = |skill: &Found| {
+        let row = |skill: &DiscoveredSkill| {
             let from = skill.origin.as_ref().map_or_else(
-                || relative_path(&skill.home.path()).display().to_string(),
+                || relative_path(&skill.location.path()).display().to_string(),
                 |source| source.to_string(),
             );
             [
@@ -163,10 +163,10 @@ async fn check(
     offline: bool,
 ) -> CommandResult<ExitCode> {
     let mut tools = None;
-    if !offline && context.file.exists() && skills.iter().any(Found::limits_tools) {
-        let servers = convoke_runtime::servers(cluster, &context.site().await?);
+    if !offline && context.file.exists() && skills.iter().any(DiscoveredSkill::limits_tools) {
+        let servers = convoke_runtime::mcp_servers(cluster, &context.site().await?);
         let (catalog, failed) =
-            convoke_runtime::catalog(&servers, CALLER, cluster.servers.keys().map(String::as_str)).await;
+            convoke_runtime::list_tools(&servers, CALLER, cluster.servers.keys().map(String::as_str)).await;
         servers.close().await;
         for (_, why) in &failed {
             output::note(&format!("warning: `allowed-tools` is not checked, because {why}"));
@@ -175,8 +175,8 @@ async fn check(
             tools = Some(catalog);
         }
     }
-    let setting = Setting { skills: &cluster.skills, secrets: &cluster.secrets, tools: tools.as_ref() };
-    let mut findings: Vec<_> = problems.iter().map(Finding::from).collect();
+    let setting = LintContext { skills: &cluster.skills, secrets: &cluster.secrets, tools: tools.as_ref() };
+    let mut findings: Vec<_> = problems.iter().map(LintFinding::from).collect();
     findings.extend(skills.iter().flat_map(|skill| lint::check(skill, &setting)));
     for finding in &mut findings {
         finding.file = relative_path(&finding.file);
@@ -187,7 +187,7 @@ async fn check(
     if context.json {
         output::json(&json!({"ok": ok, "skills": skills.len(), "diagnostics": findings}))?;
     } else {
-        for Finding { file, line, severity, message } in &findings {
+        for LintFinding { file, line, severity, message } in &findings {
             output::line(&format!("{}:{line}: {severity}: {message}", file.display()))?;
         }
         output::line(&format!(
@@ -204,12 +204,13 @@ fn update(context: &CommandContext) -> CommandResult<ExitCode> {
     let name = context.file.file_name().unwrap_or_default().to_string_lossy();
     // Cluster files in one folder share the lock file. This returns this file's pins, and the others' pins.
     let read_pins = || -> (Vec<_>, Vec<_>) {
-        let lock = Lock::read(&context.file.with_file_name(lock::FILE)).unwrap_or_default();
-        lock.sources.into_iter().partition(|pin| pin.is_of(&name))
+        let lock = LockFile::read(&context.file.with_file_name(lock::LOCK_FILE)).unwrap_or_default();
+        lock.sources.into_iter().partition(|pin| pin.belongs_to(&name))
     };
     let (before, others) = read_pins();
     // Loading the cluster with this focus is what rewrites the lock file.
-    let cluster = context.load_cluster_with(&Options { focus: Focus::Update, ..Options::default() })?;
+    let cluster = context
+        .load_cluster_with(&LoadOptions { purpose: LoadPurpose::UpdateSkills, ..LoadOptions::default() })?;
     warn_of_unloaded_skills(&cluster);
     let (after, _) = read_pins();
     let mut rows = Vec::new();

@@ -4,7 +4,7 @@ use crate::display::local_time;
 use crate::exit::{CommandResult, ExitCode};
 use crate::output::{self, counted, one_line};
 use crate::place::CommandContext;
-use convoke_analysis::stats::{Shares, Stats, Tally, gather};
+use convoke_analysis::stats::{PromptSizes, Stats, Totals, compute_stats};
 use convoke_core::text::listed;
 use convoke_core::{Millis, Time};
 use indicatif::HumanCount;
@@ -21,7 +21,7 @@ pub(crate) async fn stats(
         None => (None, format!(" since {}", local_time(since))),
     };
     // The cluster file supplies only the models' context sizes, so one that does not load is no error.
-    let stats = gather(&context.load_cluster(None).unwrap_or_default(), store, since, only).await?;
+    let stats = compute_stats(&context.load_cluster(None).unwrap_or_default(), store, since, only).await?;
     if context.json {
         output::json(&stats)?;
     } else {
@@ -31,12 +31,12 @@ pub(crate) async fn stats(
     Ok(ExitCode::Success)
 }
 
-fn print_tallies([name, count]: [&str; 2], tallies: &BTreeMap<String, Tally>) -> CommandResult<()> {
+fn print_tallies([name, count]: [&str; 2], tallies: &BTreeMap<String, Totals>) -> CommandResult<()> {
     let mut rows: Vec<_> = tallies.iter().collect();
     rows.sort_by_key(|(_, tally)| {
         std::cmp::Reverse((tally.usage.input_tokens.saturating_add(tally.usage.output_tokens), tally.ms))
     });
-    let row = |(name, tally): (&String, &Tally)| {
+    let row = |(name, tally): (&String, &Totals)| {
         let [count, input, output, failures, rejected] = [
             tally.count,
             tally.usage.input_tokens,
@@ -81,7 +81,7 @@ fn print(stats: &Stats) -> CommandResult<()> {
     print_tallies(["SKILL", "TASKS"], &stats.skills)?;
     print_tallies(["TOOL", "CALLS"], &stats.tools)?;
     let shares = stats.prompts.iter().filter(|(_, shares)| shares.tokens > 0).map(
-        |(agent, Shares { measured, tokens, tool_descriptions, skill_descriptions })| {
+        |(agent, PromptSizes { measured, tokens, tool_descriptions, skill_descriptions })| {
             let share = |part: u64| format!("{}%", 100 * part / tokens);
             [
                 agent.clone(),

@@ -38,7 +38,7 @@ async fn move_to(context: &CommandContext, url: &str) -> CommandResult<ExitCode>
     }
     let beside = context.file.exists().then(|| Address::new(None, &context.file));
     let to = Address { url: Some(url.trim().into()), ..beside.unwrap_or_else(|| from.clone()) };
-    let shown = to.shown()?;
+    let shown = to.redacted()?;
     let counts = convoke_store::transfer(from, to).await?;
     let count =
         |name| counts.iter().find(|(table, _)| *table == name).map_or(0, |(_, count)| *count as usize);

@@ -7,7 +7,7 @@ use crate::exit::{CommandError, CommandResult, ExitCode};
 use crate::output;
 use crate::place::CommandContext;
 use convoke_core::text::{is_name, listed};
-use convoke_core::value::word;
+use convoke_core::value::variant_name;
 use convoke_store::{Scope, Token, now};
 use serde_json::{Value, json};
 use wildmatch::WildMatch;
@@ -104,7 +104,7 @@ fn json_with_field(token: &Token, key: &str, value: Value) -> Value {
 }
 
 fn table_row((token, revoked): &(Token, bool)) -> [String; 5] {
-    let scopes: Vec<_> = token.scopes.iter().map(word).collect();
+    let scopes: Vec<_> = token.scopes.iter().map(variant_name).collect();
     let ends = if *revoked { "revoked".into() } else { token.expires.map_or("never".into(), local_time) };
     [
         token.name.clone(),

@@ -2,16 +2,16 @@
 
 use super::local_time;
 use crate::place::CommandContext;
-use convoke_core::inbox::Ask;
-use convoke_store::{Item, now};
+use convoke_core::inbox::InboxRequest;
+use convoke_store::{InboxItem, now};
 
-pub(crate) fn describe(item: &Item) -> String {
+pub(crate) fn describe(item: &InboxItem) -> String {
     let body = item.ask.wording();
     let expiry = item
         .expires
         .map(|time| format!(", {} {}", if time > now() { "expires" } else { "expired" }, local_time(time)))
         .unwrap_or_default();
-    let Item { id, kind, run, task, agent, since, .. } = item;
+    let InboxItem { id, kind, run, task, agent, since, .. } = item;
     // The `|` margin marks the text that a model wrote, so that it cannot be mistaken for another item.
     format!(
         "{id}  {}  from {agent} ({task} of run {run}), since {}{expiry}\n  | {}",
@@ -22,38 +22,38 @@ pub(crate) fn describe(item: &Item) -> String {
 }
 
 /// Describes each item, followed by the commands that decide it.
-pub(crate) fn describe_with_commands(items: &[Item], context: &CommandContext) -> String {
-    let describe_one = |item: &Item| {
+pub(crate) fn describe_with_commands(items: &[InboxItem], context: &CommandContext) -> String {
+    let describe_one = |item: &InboxItem| {
         let choices: &[_] = match *item.ask {
-            Ask::Call { .. } | Ask::Start { .. } => &[
+            InboxRequest::Call { .. } | InboxRequest::Start { .. } => &[
                 ("approve", "", "yes; --args JSON edits the arguments"),
                 ("reject", "", "no; --reason says why"),
             ],
-            Ask::Review { .. } => {
+            InboxRequest::Review { .. } => {
                 &[("approve", "", "accept it"), ("reject", " --reason TEXT", "send it back")]
             }
-            Ask::Failure { .. } => &[
+            InboxRequest::Failure { .. } => &[
                 ("approve", "", "try again"),
                 ("answer", " VALUE", "use this as its result"),
                 ("reject", "", "let it fail"),
             ],
-            Ask::Undo { .. } => &[
+            InboxRequest::Undo { .. } => &[
                 ("approve", "", "try again"),
                 ("answer", " done", "you have undone it yourself"),
                 ("reject", "", "leave it as it is"),
             ],
-            Ask::Form { schema: Some(_), .. } => &[
+            InboxRequest::Form { schema: Some(_), .. } => &[
                 ("answer", " JSON", "fill in the form; one field's value may stand alone"),
                 ("approve", "", "take its defaults"),
                 ("reject", "", "decline"),
             ],
-            Ask::Form { .. } => &[("approve", "", "it is done"), ("reject", "", "decline")],
-            Ask::Remote { .. } => &[("approve", "", "yes"), ("reject", "", "no")],
-            Ask::Question { .. } => &[("answer", " TEXT", "answer"), ("reject", "", "decline")],
-            Ask::Uncertain { .. } if item.run_has_ended => {
+            InboxRequest::Form { .. } => &[("approve", "", "it is done"), ("reject", "", "decline")],
+            InboxRequest::Remote { .. } => &[("approve", "", "yes"), ("reject", "", "no")],
+            InboxRequest::Question { .. } => &[("answer", " TEXT", "answer"), ("reject", "", "decline")],
+            InboxRequest::Uncertain { .. } if item.run_has_ended => {
                 &[("answer", " RESULT", "it happened"), ("reject", "", "it did not")]
             }
-            Ask::Uncertain { .. } => &[
+            InboxRequest::Uncertain { .. } => &[
                 ("answer", " RESULT", "it happened"),
                 ("approve", "", "it did not: send it again"),
                 ("reject", "", "count it as failed"),

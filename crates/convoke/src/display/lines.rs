@@ -58,7 +58,7 @@ pub(super) fn activity(event: &Event) -> Option<String> {
         Event::AttemptStarted { .. } | Event::Reopened { .. } => "starts a new attempt".into(),
         Event::TaskEnded { ending, .. } => ending.state.to_string(),
         Event::AttemptFailed { error } => {
-            format!("attempt failed ({})", convoke_core::value::word(&error.kind))
+            format!("attempt failed ({})", convoke_core::value::variant_name(&error.kind))
         }
         _ => return None,
     })

@@ -47,12 +47,12 @@ fn a_question_and_its_webhook_survive_a_restart() {
         (3, &json!("TASK_STATE_COMPLETED"))
     );
     wait_until("the end is pushed", || heard.lock().unwrap().last() == events.last());
-    assert!(!project.stored().contains("hook-secret"));
+    assert!(!project.dump_store().contains("hook-secret"));
 
     let mut next = message("again");
     next["contextId"] = task["contextId"].clone();
     server.rpc("clerk", "SendMessage", json!({"message": next}));
-    contains(&project.model.seen().pop().unwrap().task, &["again", "杭州"]);
+    contains(&project.model.requests().pop().unwrap().task, &["again", "杭州"]);
     assert_eq!(
         server.rpc(
             "clerk",
@@ -70,7 +70,8 @@ fn a_question_and_its_webhook_survive_a_restart() {
 fn a_caller_who_drops_its_stream_finds_the_task_finished() {
     let gate = Gate::new();
     let holder = gate.clone();
-    let project = Project::new("agents: {a: {instructions: A.}}", move |_| Reply::text("done").held(&holder));
+    let project =
+        Project::new("agents: {a: {instructions: A.}}", move |_| Reply::text("done").held_until(&holder));
     let server = Served::start(&project, &[]);
     let request = server.request(
         &server.token,
@@ -111,7 +112,7 @@ fn an_mcp_host_calls_an_agent_and_answers_its_question_on_either_transport() {
         "{{command: '{}', args: [mcp, serve, -f, '{}', --store, '{}']}}",
         env!("CARGO_BIN_EXE_convoke"),
         project.folder().display(),
-        project.address()
+        project.store_address()
     );
     for entry in [over_http, on_stdio] {
         let host =

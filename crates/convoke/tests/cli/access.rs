@@ -111,7 +111,7 @@ fn a_token_is_held_to_its_agents_its_life_and_is_not_stored() {
     server.call(&brief, "GET /v1/runs", Value::Null).is(401);
     project.json(0, &["token", "revoke", "narrow"]);
     server.call(&narrow, "GET /v1/runs", Value::Null).is(401);
-    let stored = project.stored() + &server.log();
+    let stored = project.dump_store() + &server.log();
     assert!(!stored.contains(&narrow) && !stored.contains(&server.token));
 }
 
@@ -213,7 +213,7 @@ fn mutual_tls_lets_in_only_a_client_with_a_certificate() {
         client.write("own.pem", certificate.clone() + &key.serialize_pem());
         client.json(code, &["a2a", "send", "far", "x"]);
     }
-    assert!(server.url.starts_with("https://") && project.model.seen().len() == 1);
+    assert!(server.url.starts_with("https://") && project.model.requests().len() == 1);
 }
 
 #[test]

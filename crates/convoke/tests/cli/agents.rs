@@ -13,7 +13,7 @@ fn the_answer_goes_to_stdout_and_progress_to_stderr() {
     let done = project.convoke(&["run", "打个招呼"]).exits(0);
     assert_eq!(done.stdout, "你好，世界 🌏\n");
     contains(&done.stderr, &["main (a)  completed", "110 tokens"]);
-    let seen = &project.model.seen()[0];
+    let seen = &project.model.requests()[0];
     assert_eq!((&*seen.system, &*seen.task, seen.tools.len()), ("Greet.", "打个招呼", 0));
     let run = project.json(0, &["show", "last"]);
     assert_eq!(
@@ -78,7 +78,7 @@ fn a_typed_answer_must_pass_its_schema_and_checks() {
     let run = project.json(0, &["run", "--out", "out", r#"{"id": "A1"}"#]);
     assert_eq!(run["output"], json!({"skus": ["X1", "Y2"]}));
     assert_eq!(project.read("out/orders/A1.md"), "商品：X1、Y2\n");
-    let told: Vec<_> = project.model.seen().into_iter().map(|seen| seen.last).collect();
+    let told: Vec<_> = project.model.requests().into_iter().map(|seen| seen.last_message).collect();
     for (told, part) in told[2..].iter().zip([
         "Call `finish`",
         "does not fit its schema",
@@ -119,7 +119,7 @@ fn a_skill_stays_out_of_the_prompt_until_it_is_loaded() {
         &text(&project.run(0)["output"]),
         &["Count twice.\n", "At most 50.", "has no text file `../../.env`"],
     );
-    let first = &project.model.seen()[0];
+    let first = &project.model.requests()[0];
     contains(&first.system, &["- 退款: Use when: money goes back"]);
     assert!(!first.body.to_string().contains("Count twice"));
 }
@@ -130,7 +130,7 @@ fn each_request_extends_the_one_before() {
         if seen.turn < 3 { Reply::call("shop__echo", json!({"value": seen.turn})) } else { Reply::text("ok") }
     });
     project.run(0);
-    let seen = project.model.seen();
+    let seen = project.model.requests();
     assert_eq!(seen.len(), 4);
     for pair in seen.windows(2) {
         assert_eq!(pair[0].body["tools"], pair[1].body["tools"]);

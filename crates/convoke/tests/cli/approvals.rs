@@ -1,7 +1,7 @@
 //! The inbox and the rules.
 
 use crate::team::*;
-use convoke_testkit::{Project, Reply, Seen, wait_until};
+use convoke_testkit::{Project, ReceivedRequest, Reply, wait_until};
 use serde_json::json;
 
 const NESTED: &str = "
@@ -14,11 +14,11 @@ fn delegate() -> serde_json::Value {
     json!({"steps": [{"id": "s", "agent": "cashier", "task": "Refund."}], "result": "s"})
 }
 
-fn refund_100(seen: &Seen) -> Reply {
+fn refund_100(seen: &ReceivedRequest) -> Reply {
     match role(seen) {
         ("Lead", _) => Reply::call("plan", delegate()),
         (_, 0) => Reply::call("shop__refund", json!({"amount": 100})),
-        _ => Reply::text(&seen.last),
+        _ => Reply::text(&seen.last_message),
     }
 }
 

@@ -46,7 +46,7 @@ fn check_counts_and_looks_up_the_servers_real_tools() {
 #[test]
 fn the_schema_takes_a_good_file_and_refuses_a_bad_one() {
     let schema = Schema::new(unscripted("").json(0, &["schema"]));
-    assert_eq!(schema.fault(), None);
+    assert_eq!(schema.compile_error(), None);
     let good = json!({
         "models": {
             "default": "local",

@@ -44,7 +44,7 @@ fn shop(gate: &Gate) -> Project {
     let project = Project::new(CLUSTER, move |seen| match seen.turn {
         0 => Reply::call("shop__refund", json!({"amount": 100, "why": MARKUP}))
             .and_call("shop__echo", json!({"value": MARKUP}))
-            .held(&gate),
+            .held_until(&gate),
         _ => Reply::text(format!("已退款 {MARKUP}")),
     });
     project.write("receipt.j2", "# 收据\n\n{{ output | safe }}\n");

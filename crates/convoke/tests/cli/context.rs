@@ -3,19 +3,19 @@
 
 use crate::lab::scripted_lab;
 use crate::team::*;
-use convoke_testkit::{Project, Reply, Seen};
+use convoke_testkit::{Project, ReceivedRequest, Reply};
 use serde_json::json;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 const READER: &str =
     "skills: skills\nlimits: {turns: 99}\nagents: {a: {instructions: Read., tools: shop, skills: care}}";
 
-fn is_summary(seen: &Seen) -> bool {
+fn is_summary(seen: &ReceivedRequest) -> bool {
     seen.system.starts_with("You write notes")
 }
 
 /// The agent loads a skill, and then makes the calls that `turn` gives for each of its turns.
-fn reader(turn: impl Fn(usize, &Seen) -> Reply + Send + Sync + 'static) -> Project {
+fn reader(turn: impl Fn(usize, &ReceivedRequest) -> Reply + Send + Sync + 'static) -> Project {
     let turns = AtomicUsize::new(0);
     let project = Project::new(READER, move |seen| match () {
         _ if is_summary(seen) => Reply::text("长篇笔记。".repeat(2_000)),
@@ -40,7 +40,7 @@ fn after_a_crash_inside_a_call_fifty_turns_stay_inside_a_small_window() {
     let project = reader(|turn, seen| match turn {
         1 => Reply::call("shop__pay", json!({"amount": 77})).and_call("shop__echo", json!({"hold": "go"})),
         52 => Reply::call("read_result", json!({"handle": "3.1"})),
-        53 => Reply::text(&seen.last),
+        53 => Reply::text(&seen.last_message),
         _ => page(turn),
     });
     project.edit("retries: 0", "context: 4000");
@@ -52,7 +52,7 @@ fn after_a_crash_inside_a_call_fifty_turns_stay_inside_a_small_window() {
     running.kill();
     project.write("go", "");
     assert_eq!(project.resume(0)["output"], "第2页。".repeat(100));
-    let seen = project.model.seen();
+    let seen = project.model.requests();
     assert!(
         seen.iter().all(|seen| seen.bytes / 4 <= 4_000),
         "{:?}",
@@ -60,7 +60,7 @@ fn after_a_crash_inside_a_call_fifty_turns_stay_inside_a_small_window() {
     );
     assert!((5..30).contains(&seen.iter().filter(|seen| is_summary(seen)).count()));
     let last = seen.last().unwrap();
-    assert_eq!((&*last.task, project.model.refused()), ("Read the ledger.", vec![]));
+    assert_eq!((&*last.task, project.model.refusals()), ("Read the ledger.", vec![]));
     contains(&last.body.to_string(), &["Always count twice.", "长篇笔记", "shop__pay {\\\"amount\\\":77}"]);
 }
 
@@ -69,17 +69,17 @@ fn a_summary_never_parts_a_call_that_awaits_approval_from_its_result() {
     let project = reader(|turn, seen| match turn {
         1..7 => page(turn),
         7 => page(7).and_call("shop__refund", json!({"amount": 5})),
-        _ => Reply::text(&seen.last),
+        _ => Reply::text(&seen.last_message),
     });
     project.run(3);
     project.edit("retries: 0", "context: 2000");
     project.resume(3);
     assert_eq!(project.json(0, &["resume", "last", "--yes"])["output"], r#"{"done":5}"#);
-    let seen = project.model.seen();
+    let seen = project.model.requests();
     assert!(
         is_summary(&seen[seen.len() - 2])
             && seen[seen.len() - 1].results.len() == 2
-            && project.model.refused().is_empty()
+            && project.model.refusals().is_empty()
     );
 }
 
@@ -94,7 +94,7 @@ fn a_context_length_error_is_met_by_a_summary_and_another_try() {
     assert_eq!(project.events().iter().filter(|event| event["type"] == "overflowed").count(), 1);
 
     let hopeless = Project::new("agents: {a: {instructions: A.}}", |_| Reply::context_too_long());
-    assert_eq!((&hopeless.run(1)["error"]["kind"], hopeless.model.seen().len()), (&json!("context"), 1));
+    assert_eq!((&hopeless.run(1)["error"]["kind"], hopeless.model.requests().len()), (&json!("context"), 1));
 }
 
 #[test]
@@ -122,7 +122,7 @@ fn an_agent_with_many_tools_searches_for_them() {
     let project = Project::new("agents: {a: {instructions: A., tools: shop}}", |seen| match seen.turn {
         0 => Reply::call("find_tools", json!({"query": "查询库存"})),
         1 => Reply::call(&seen.tools[0], json!({"sku": "X1"})),
-        _ => Reply::text(&seen.last),
+        _ => Reply::text(&seen.last_message),
     });
     let more: Vec<_> = (0..12).map(|n| format!("t{n}")).collect();
     project.edit(
@@ -135,7 +135,7 @@ fn an_agent_with_many_tools_searches_for_them() {
     );
     project.edit("tools: shop", "tools: shop, max_tools: 19, rules: {shop.pay: deny}");
     contains(&text(&project.run(0)["output"]), &["25"]);
-    let offered: Vec<_> = project.model.seen().into_iter().map(|seen| seen.tools.join(" ")).collect();
+    let offered: Vec<_> = project.model.requests().into_iter().map(|seen| seen.tools.join(" ")).collect();
     assert_eq!(offered[..2], ["find_tools", "shop__get_stock find_tools"]);
 }
 
@@ -172,12 +172,12 @@ fn attachments_and_tools_images_reach_only_models_that_take_them() {
     );
     project.edit("retries: 0", "images: true");
     run(&project);
-    let seen = project.model.seen();
+    let seen = project.model.requests();
     contains(
         &seen[0].task,
         &["Attached, `需求.txt`:\n要快。\n", r#""name":"photo.dat","media_type":"image/jpeg""#],
     );
-    let images = |seen: &Seen| {
+    let images = |seen: &ReceivedRequest| {
         ["data:image/jpeg;base64,/9j/", "data:image/png;base64,iVBOR"]
             .map(|image| seen.body.to_string().matches(image).count())
     };
@@ -192,7 +192,7 @@ fn memory_is_searched_across_runs_and_never_broadcast() {
     let project = Project::new(cluster, |seen| match role(seen) {
         ("Save", 0) => Reply::call("remember", json!({"text": seen.task})),
         ("Find", 0) => Reply::call("recall", json!({"query": seen.task})),
-        _ => Reply::text(&seen.last),
+        _ => Reply::text(&seen.last_message),
     });
     for fact in [
         "上海仓库周一不发货",
@@ -209,7 +209,7 @@ fn memory_is_searched_across_runs_and_never_broadcast() {
         list(&facts).iter().map(|fact| text(&fact["text"])).collect()
     };
     assert_eq!(recalled("b", "哪天不能发货？"), ["上海仓库周一不发货"]);
-    assert!(!project.model.seen()[8].body.to_string().contains("上海"));
+    assert!(!project.model.requests()[8].body.to_string().contains("上海"));
     assert_eq!(recalled("b", "a refund\" NEAR( OR *"), ["Refunds over 500 need the manager"]);
     assert_eq!(recalled("c", "发货"), [""; 0]);
     project.json(0, &["memory", "forget", &project.json(0, &["memory", "list", "京"])[0]["id"].to_string()]);

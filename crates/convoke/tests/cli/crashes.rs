@@ -8,7 +8,7 @@ use serde_json::json;
 fn payer(tool: &'static str) -> Project {
     Project::new("agents: {a: {instructions: A., tools: [shop]}}", move |seen| match seen.turn {
         0 => Reply::call(tool, json!({"amount": 1, "hold": "go"})),
-        _ => Reply::text(&seen.last),
+        _ => Reply::text(&seen.last_message),
     })
 }
 
@@ -35,7 +35,7 @@ fn a_write_without_a_reply_is_uncertain_until_a_person_says() {
         assert_eq!(project.paid(), ["1"]);
         project.json(0, &[&[verdict[0], &project.item("uncertain")], &verdict[1..]].concat());
         contains(&text(&project.resume(0)["output"]), &[told]);
-        assert_eq!((project.paid().len(), project.model.seen().len()), (paid, 2));
+        assert_eq!((project.paid().len(), project.model.requests().len()), (paid, 2));
     }
 }
 
@@ -44,7 +44,7 @@ fn a_read_and_an_idempotent_write_are_simply_sent_again() {
     for tool in ["shop__echo", "shop__put"] {
         let project = killed_inside(tool);
         project.resume(0);
-        assert_eq!((project.lines("calls").len(), project.model.seen().len()), (2, 2));
+        assert_eq!((project.lines("calls").len(), project.model.requests().len()), (2, 2));
     }
 }
 
@@ -90,9 +90,10 @@ fn ctrl_c_waits_for_a_write_and_says_how_to_carry_on() {
 fn ctrl_c_does_not_wait_for_a_model() {
     let gate = Gate::new();
     let held = gate.clone();
-    let project = Project::new("agents: {a: {instructions: A.}}", move |_| Reply::text("ok").held(&held));
+    let project =
+        Project::new("agents: {a: {instructions: A.}}", move |_| Reply::text("ok").held_until(&held));
     let running = project.spawn(&["run", "Go."]);
-    wait_until("the model is asked", || project.model.seen().len() == 1);
+    wait_until("the model is asked", || project.model.requests().len() == 1);
     running.signal(Signal::TERM);
     running.wait().exits(130);
     gate.open();

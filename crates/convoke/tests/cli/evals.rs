@@ -23,7 +23,7 @@ fn team() -> Project {
     Project::new(TEAM, |seen| {
         let reply = match (seen.turn, seen.model.as_str()) {
             (0, "strong") => Reply::call("shop__get_order", json!({"id": seen.task})),
-            _ => Reply::text(if seen.last.contains("\"paid") { "paid" } else { "unpaid" }),
+            _ => Reply::text(if seen.last_message.contains("\"paid") { "paid" } else { "unpaid" }),
         };
         reply.usage(100, 10)
     })
@@ -54,7 +54,7 @@ fn eval_reports_the_rate_tokens_and_cost_of_each_model_and_uses_no_cache() {
 fn replay_calls_nothing_and_shows_the_first_difference() {
     let project = team();
     project.json(0, &["run", "A1"]);
-    let outside = || (project.model.seen().len(), project.lines("pids").len());
+    let outside = || (project.model.requests().len(), project.lines("pids").len());
     let before = outside();
     assert_eq!(project.json(0, &["replay", "last"])["replies"], 6);
 

@@ -1,7 +1,7 @@
 //! The examples, as `init` writes them.
 
 use crate::team::*;
-use convoke_testkit::{Project, Reply, Seen};
+use convoke_testkit::{Project, ReceivedRequest, Reply};
 use serde_json::{Value, json};
 
 #[test]
@@ -23,7 +23,7 @@ fn every_example_is_written_once_and_has_no_warning() {
     project.convoke(&["init", "nothing"]).exits(2).says(&["`requirements`", "`starter`"]);
 }
 
-fn requirements_team(seen: &Seen) -> Reply {
+fn requirements_team(seen: &ReceivedRequest) -> Reply {
     let case = |kind: &str| json!({"type": kind, "action": "点击导出", "expected": "得到文件"});
     match (seen.system.split(['.']).next().unwrap_or_default(), seen.turn) {
         ("You lead a requirements team", _) => {
@@ -75,7 +75,7 @@ fn the_requirements_team_checks_reviews_and_renders_its_report() {
         &asked(&project, "You are a requirements analyst").pop().unwrap().results[0],
         &["an outside service was down"],
     );
-    for seen in project.model.seen() {
+    for seen in project.model.requests() {
         let request = seen.body.to_string();
         assert!(!request.contains("The system shall") && !request.contains("you must use"), "{request}");
     }

@@ -58,7 +58,7 @@ fn an_unreachable_model_gives_its_address() {
 fn a_refused_key_is_not_echoed() {
     let cluster = "models: {default: {model: m, base_url: '${MOCK}/v1', api_key: '${KEY}'}}\
         \nagents: {a: {instructions: A.}}";
-    let project = Project::with(cluster, Mock::with_key("another", |_| Reply::text("ok")));
+    let project = Project::with_model(cluster, Mock::with_key("another", |_| Reply::text("ok")));
     with_secret(&project);
     one_error(
         project.convoke(&["run", "Go."]).exits(1),
@@ -69,7 +69,7 @@ fn a_refused_key_is_not_echoed() {
 #[test]
 fn a_providers_key_is_not_sent_to_an_address_that_the_file_chose() {
     let project =
-        Project::with("agents: {a: {instructions: A.}}", Mock::with_key(SECRET, |_| Reply::text("ok")));
+        Project::with_model("agents: {a: {instructions: A.}}", Mock::with_key(SECRET, |_| Reply::text("ok")));
     project.write(".env", format!("{}OPENAI_API_KEY={SECRET}\n", project.read(".env")));
     one_error(project.convoke(&["run", "Go."]).exits(1), &["Missing bearer"]);
 }
@@ -97,7 +97,7 @@ fn a_server_that_will_not_start_shows_its_stderr() {
         project.convoke(&["run", "Go."]).exits(1),
         &["the server `bad` did not list its tools", "the catalogue is on fire"],
     );
-    assert_eq!(project.model.seen().len(), 0);
+    assert_eq!(project.model.requests().len(), 0);
 }
 
 #[test]
@@ -105,7 +105,7 @@ fn a_secret_that_a_tool_returns_reaches_no_prompt_store_or_output() {
     let project =
         Project::new("agents: {a: {instructions: A., tools: [shop.env]}}", |seen| match seen.turn {
             0 => Reply::call("shop__env", json!({})),
-            _ => Reply::text(&seen.last),
+            _ => Reply::text(&seen.last_message),
         });
     project.edit("rules:", "env: {TOKEN: '${KEY}'}, rules:");
     with_secret(&project);
@@ -114,7 +114,7 @@ fn a_secret_that_a_tool_returns_reaches_no_prompt_store_or_output() {
     let done = Running::start(command).wait().exits(0).says(&[r#""TOKEN":"[secret]""#]);
     assert!(!done.stdout.contains("OTHER_CREDENTIAL"));
 
-    let everything = format!("{done:?}{:?}{}", project.model.seen(), project.stored());
+    let everything = format!("{done:?}{:?}{}", project.model.requests(), project.dump_store());
     assert!(everything.contains("My key is [secret]") && !everything.contains(SECRET));
 }
 

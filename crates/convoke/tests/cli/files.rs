@@ -80,9 +80,9 @@ fn ordinary_words_are_not_masked_and_a_mask_is_never_written() {
                 0 => Reply::call("docs__read", json!({"path": "a.md"})),
                 1 => Reply::call(
                     "docs__write",
-                    json!({"path": "a.md", "content": format!("{} Checked.", seen.last)}),
+                    json!({"path": "a.md", "content": format!("{} Checked.", seen.last_message)}),
                 ),
-                _ => Reply::text(&seen.last),
+                _ => Reply::text(&seen.last_message),
             }
         });
     project.write(".env", project.read(".env") + "\nMODE=production\nB=ollama\nC=blue$sky42\n");

@@ -1,7 +1,7 @@
 //! Real `kill -9` at random moments. `scripts/kill-test` runs this with many more kills.
 
 use crate::team::*;
-use convoke_testkit::{Project, Reply, Seen};
+use convoke_testkit::{Project, ReceivedRequest, Reply};
 use serde_json::json;
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
@@ -13,7 +13,7 @@ const CLUSTER: &str = "
       payer: {instructions: Pay., tools: [shop.pay, shop.refund, shop.echo]}";
 const RUN: [&str; 6] = ["run", "--json", "--yes", "--key", "k", "Go."];
 
-fn script(seen: &Seen) -> Reply {
+fn script(seen: &ReceivedRequest) -> Reply {
     let amount: u32 = seen.task[..1].parse().unwrap_or(0);
     let step = |id: u32, needs: &[&str]| {
         json!({
@@ -33,7 +33,7 @@ fn script(seen: &Seen) -> Reply {
         (_, 1) => Reply::call("shop__refund", json!({"amount": amount, "seconds": 0.02})),
         _ => Reply::text(format!("settled {amount}")),
     };
-    reply.after(Duration::from_millis(15))
+    reply.delayed(Duration::from_millis(15))
 }
 
 /// Settles each uncertain call as a person would, by looking at what the shop has written down.
@@ -69,14 +69,14 @@ fn no_run_is_lost_no_write_duplicated_and_no_recorded_call_repeated() {
                     *turns.entry(text(&event["task"])).or_insert(0) += 1;
                     turns
                 });
-            let (before, running) = (project.model.seen().len(), project.spawn(&RUN));
+            let (before, running) = (project.model.requests().len(), project.spawn(&RUN));
             if kills < wanted {
                 std::thread::sleep(whole.mul_f64(random.f64()));
                 running.signal(rustix::process::Signal::KILL);
             }
             let done = running.wait();
             project.wait_for_shops_to_end();
-            for seen in &project.model.seen()[before..] {
+            for seen in &project.model.requests()[before..] {
                 let task =
                     if role(seen).0 == "Lead" { "main".into() } else { format!("main/{}", &seen.task[..1]) };
                 assert!(
@@ -102,7 +102,7 @@ fn no_run_is_lost_no_write_duplicated_and_no_recorded_call_repeated() {
             (&run["output"], &run["run"], list(&project.json(0, &["runs"])).len()),
             (&json!("settled 3"), &json!(acknowledged), 1)
         );
-        in_flight += project.model.seen().len() - 10;
+        in_flight += project.model.requests().len() - 10;
         runs += 1;
     }
     println!(

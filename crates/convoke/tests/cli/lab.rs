@@ -1,13 +1,13 @@
 //! Setting up `lab.py`, the server with awkward habits.
 
 use crate::team::*;
-use convoke_testkit::{Project, Reply, Seen, python, wait_until};
+use convoke_testkit::{Project, ReceivedRequest, Reply, python, wait_until};
 
 /// `keys` go into the entry of the server `lab`, which is on stdio.
 pub(crate) fn scripted_lab(
     keys: &str,
     rest: &str,
-    script: impl Fn(&Seen) -> Reply + Send + Sync + 'static,
+    script: impl Fn(&ReceivedRequest) -> Reply + Send + Sync + 'static,
 ) -> Project {
     let project = Project::new(
         &format!("mcp_servers: {{lab: {{command: '${{PYTHON}}', args: [-IS, lab.py], {keys}}}}}\n{rest}"),

@@ -23,7 +23,7 @@ fn a_function_passes_the_gate_like_any_tool_and_the_command_shares_the_store() {
     EXECUTOR.block_on(async {
         let cluster =
             load().tool("app", tool("double").read_only()).unwrap().tool("app", tool("save")).unwrap();
-        let team = cluster.open(project.address()).await.unwrap();
+        let team = cluster.open(project.store_address()).await.unwrap();
         let run = team.start("w", Value::Null).await.unwrap();
         let id = run.id().to_owned();
         assert_eq!(run.wait().await.unwrap()["inbox"][0]["args"], json!({"n": 4}));

@@ -25,7 +25,7 @@ fn payer(more: &str) -> Project {
             0 => Reply::call("shop__pay", json!({"amount": amount, "seconds": 0.1})),
             _ => Reply::text("paid"),
         }
-        .after(Duration::from_millis(300))
+        .delayed(Duration::from_millis(300))
     })
 }
 
@@ -260,7 +260,7 @@ fn temporal_is_reached_with_tls_and_an_api_key_and_each_wrong_setting_is_named()
     let worker = Served::of("worker", &project, &[], &variables);
     front.rests(&front.submit(json!({"input": "1"})), "completed");
     assert_eq!(project.paid(), ["1"]);
-    assert!(![front.log(), worker.log(), project.stored()].concat().contains(gateway::API_KEY));
+    assert!(![front.log(), worker.log(), project.dump_store()].concat().contains(gateway::API_KEY));
 }
 
 #[test]
@@ -375,17 +375,17 @@ fn a_rolling_restart_loses_nothing() {
         ("agents: {a: {instructions: Pay., tools: [shop.pay]}}\nserver: {drain: 200ms}", gate.clone());
     let mut project = Project::new(cluster, move |seen| match (seen.task.trim(), seen.turn) {
         ("pay", 0) => Reply::call("shop__pay", json!({"amount": 1, "hold": "go"})),
-        _ => Reply::text("done").held(&held),
+        _ => Reply::text("done").held_until(&held),
     });
     let stack = Stack::under(&mut project);
     let (front, old) = (stack.front(&project), stack.worker(&project, "old", &[]));
     let runs = ["pay", "think"].map(|input| front.submit(json!({"input": input})));
     project.wait_for_calls("pay", 1);
-    wait_until("both are at work", || project.model.seen().len() == 2);
+    wait_until("both are at work", || project.model.requests().len() == 2);
     old.signal(Signal::TERM);
     let _new = stack.worker(&project, "new", &[]);
     // The model's call moves, and the write is waited for.
-    wait_until("the new worker asks the model", || project.model.seen().len() == 3);
+    wait_until("the new worker asks the model", || project.model.requests().len() == 3);
     assert_eq!(failing(&old).0, 503);
     project.write("go", "");
     assert_eq!(old.wait(), Some(0));

@@ -25,7 +25,7 @@ fn an_agent_knows_the_day_on_which_its_run_began_even_after_the_zone_changes() {
     project.edit("Pacific/Kiritimati", "Pacific/Pago_Pago");
     project.convoke(&["approve", &project.item("approval")]).exits(0);
     project.resume(0);
-    let seen = project.model.seen();
+    let seen = project.model.requests();
     assert!(days.contains(&seen[0].today) && seen[1].today == seen[0].today, "{seen:?}");
     assert_eq!(project.json(0, &["replay", "last"])["difference"], json!(null));
 }
@@ -39,7 +39,7 @@ fn after_a_plain_answer_the_model_is_made_to_call_finish() {
         None => Reply::text("It is 5."),
     });
     assert_eq!(project.run(0)["output"], json!({"n": 5}));
-    assert_eq!(project.model.seen().len(), 2);
+    assert_eq!(project.model.requests().len(), 2);
 }
 
 #[test]
@@ -47,7 +47,7 @@ fn a_person_approves_the_repaired_arguments_and_those_are_sent() {
     let project =
         Project::new("agents: {a: {instructions: Work., tools: [shop.refund]}}", |seen| match seen.turn {
             0 => Reply::call("shop__refund", json!(r#"{"amount": "5"}"#)),
-            _ => Reply::text(&seen.last),
+            _ => Reply::text(&seen.last_message),
         });
     project.run(3);
     assert_eq!(project.inbox()[0]["args"], json!({"amount": 5}));

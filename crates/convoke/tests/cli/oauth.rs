@@ -39,7 +39,7 @@ fn a_401_mid_run_is_met_by_one_refresh_and_then_by_a_clear_message() {
     );
     login(&project, &[]);
     project.json(0, &["retry", "last"]);
-    assert!(!project.stored().contains("access-token"));
+    assert!(!project.dump_store().contains("access-token"));
 }
 
 #[test]
@@ -51,7 +51,7 @@ fn a_token_with_no_refresh_token_is_reused_and_only_its_owner_can_read_it() {
     project.run(0);
     assert_eq!(project.read("log").matches("grant ").count(), 1);
     if project.store.is_some() {
-        assert!(!project.stored().contains("access-token") && !project.path(".convoke/tokens").exists());
+        assert!(!project.dump_store().contains("access-token") && !project.path(".convoke/tokens").exists());
         let mut stranger = project.command(&["run"]);
         stranger.env("CONVOKE_STORE_KEY", "another key, of 32 characters or more");
         Running::start(stranger).wait().exits(1).says(&["needs a login"]);

@@ -27,10 +27,10 @@ fn waiting_parents_do_not_use_up_the_parallel_limit() {
             "plan",
             json!({"steps": (0..6).map(|n| step(&format!("s{n}"), &[])).collect::<Vec<_>>()}),
         ),
-        _ => Reply::text("ok").after(std::time::Duration::from_millis(10)),
+        _ => Reply::text("ok").delayed(std::time::Duration::from_millis(10)),
     });
     project.run(0);
-    assert_eq!((project.model.seen().len(), project.model.peak()), (8, 1));
+    assert_eq!((project.model.requests().len(), project.model.peak_in_flight()), (8, 1));
 }
 
 #[test]
@@ -46,7 +46,7 @@ fn what_a_planner_and_its_specialist_are_sent() {
         _ => Reply::call("finish", json!({"next": 1})),
     });
     project.run(0);
-    let bodies: Vec<_> = project.model.seen().into_iter().map(|seen| seen.body).collect();
+    let bodies: Vec<_> = project.model.requests().into_iter().map(|seen| seen.body).collect();
     insta::assert_snapshot!(without_dates(&format!("{:#}", json!(bodies))));
 }
 
@@ -70,7 +70,7 @@ fn a_model_that_is_held_to_a_schema_must_state_needs_and_result_and_gives_args_o
     project.edit("base_url:", "tool_mode: json, base_url:");
     assert_eq!((project.run(0)["output"].clone(), project.states().len()), (json!("Lead"), 2));
     let calls =
-        &project.model.seen()[0].body["response_format"]["json_schema"]["schema"]["properties"]["calls"];
+        &project.model.requests()[0].body["response_format"]["json_schema"]["schema"]["properties"]["calls"];
     let plan = &calls["anyOf"][0]["items"]["anyOf"][0]["properties"]["args"];
     assert_eq!(plan["required"], json!(["steps", "result"]));
     let steps = list(&plan["properties"]["steps"]["items"]["anyOf"]);

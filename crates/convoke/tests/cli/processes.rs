@@ -72,6 +72,6 @@ fn one_key_gives_one_run_even_on_a_new_store() {
     let callers: Vec<_> = (0..5).map(|_| project.spawn(&["run", "--json", "--key", "k", "Go."])).collect();
     let runs: Vec<_> = callers.into_iter().map(|caller| caller.wait().exits(0).json()).collect();
     assert!(runs.iter().all(|run| *run == runs[0] && run["output"] == "once"));
-    assert_eq!(project.model.seen().len(), 1);
+    assert_eq!(project.model.requests().len(), 1);
     project.convoke(&["run", "--key", "k", "Something else."]).exits(1).says(&["had other input"]);
 }

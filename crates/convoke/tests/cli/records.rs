@@ -13,7 +13,7 @@ fn a_thread_sees_its_own_earlier_exchanges_only() {
         project.json(0, &["run", "--thread", thread, input]);
     }
     assert_eq!(
-        project.model.seen()[3].task,
+        project.model.requests()[3].task,
         "三\n\nEarlier in this conversation:\nRequest: 一\nAnswer: re 一\nRequest: 二\nAnswer: re 二"
     );
     assert_eq!(list(&project.json(0, &["runs", "--thread", "t"])).len(), 3);

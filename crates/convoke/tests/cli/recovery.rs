@@ -23,7 +23,7 @@ fn the_fallback_follows_the_retries_and_finished_writes_stand() {
     let project = Project::new(cluster, |seen| match role(seen) {
         ("First", 0) => Reply::call("shop__pay", json!({"amount": 5})),
         ("First", _) => Reply::error(500, "down"),
-        _ => Reply::text(&seen.last),
+        _ => Reply::text(&seen.last_message),
     });
     contains(
         &text(&project.run(0)["output"]),
@@ -127,7 +127,7 @@ fn retrying_a_planned_step_gives_the_planner_the_new_result() {
     let count = std::sync::atomic::AtomicUsize::new(0);
     let project = Project::new(cluster, move |seen| match role(seen) {
         ("Lead", 0) => Reply::call("plan", json!({"steps": [{"id": "s", "agent": "w", "task": "x"}]})),
-        ("Lead", _) => Reply::text(&seen.last),
+        ("Lead", _) => Reply::text(&seen.last_message),
         _ => Reply::text(format!("run {}", count.fetch_add(1, std::sync::atomic::Ordering::SeqCst))),
     });
     contains(&text(&project.run(0)["output"]), &["run 0"]);

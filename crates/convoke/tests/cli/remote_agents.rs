@@ -39,7 +39,7 @@ fn we_attach_again_after_a_kill_and_a_cancel_or_time_out_reaches_the_agent() {
     let gate = Gate::new();
     let holder = gate.clone();
     let warehouse =
-        Project::new("agents: {a: {instructions: A.}}", move |_| Reply::text("shipped").held(&holder));
+        Project::new("agents: {a: {instructions: A.}}", move |_| Reply::text("shipped").held_until(&holder));
     let server = Served::start(&warehouse, &[]);
     let project = unscripted(&format!("agents: {{{}}}", far(&server, "timeout: 1h")));
     let interrupted = || {

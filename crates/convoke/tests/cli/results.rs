@@ -2,10 +2,10 @@
 
 use crate::served::*;
 use crate::team::*;
-use convoke_testkit::{Project, Reply, Seen, wait_until};
+use convoke_testkit::{Project, ReceivedRequest, Reply, wait_until};
 use serde_json::{Value, json};
 
-fn odd(rest: &str, script: impl Fn(&Seen) -> Reply + Send + Sync + 'static) -> Project {
+fn odd(rest: &str, script: impl Fn(&ReceivedRequest) -> Reply + Send + Sync + 'static) -> Project {
     let servers = "mcp_servers:\n  odd: {command: '${PYTHON}', args: [-IS, odd.py], repeats: 0}";
     let project = Project::new(&format!("{servers}\n{rest}"), script);
     project.write("odd.py", include_str!("odd.py"));
@@ -16,7 +16,7 @@ fn odd(rest: &str, script: impl Fn(&Seen) -> Reply + Send + Sync + 'static) -> P
 fn a_model_is_shown_every_part_of_a_result_as_it_was_sent() {
     let project = odd("agents: {a: {instructions: Work., tools: [odd.raw]}}", |seen| match seen.turn {
         0 => Reply::call("odd__raw", json!({"result": seen.task})),
-        _ => Reply::text(&seen.last),
+        _ => Reply::text(&seen.last_message),
     });
     let words = |text: &str| json!([{"type": "text", "text": text}]);
     let image = json!([{"type": "image", "data": "iVBORw0KGgo=", "mimeType": "image/png"}]);
@@ -116,7 +116,7 @@ fn a_secret_is_masked_in_streamed_text_across_chunks() {
         let piece = |text| json!({"choices": [{"delta": {"content": text}}]});
         let end = json!({"choices": [{"delta": {}, "finish_reason": "stop"}]});
         Reply::frames(vec![piece(""), piece("It is blue"), piece("$sky"), piece("42, or blue"), end])
-            .held(&held)
+            .held_until(&held)
     });
     project.edit("repeats: 0", "env: {A_KEY: '${A}'}");
     project.write(".env", project.read(".env") + "\nA=blue$sky42\n");

@@ -28,5 +28,5 @@ fn a_judge_sends_back_only_the_steps_it_names_and_what_lies_between() {
     });
     assert_eq!(project.run(0)["output"], "Data 0 + Ui 1");
     assert_eq!((asked(&project, "Data").len(), project.calls("echo")), (1, 2));
-    assert_eq!(asked(&project, "Ui")[1].last, "`test` sent the work back: Bigger.");
+    assert_eq!(asked(&project, "Ui")[1].last_message, "`test` sent the work back: Bigger.");
 }

@@ -207,6 +207,6 @@ pub(crate) fn desk(more: &str) -> Project {
     Project::new(&cluster, |seen| match (seen.task.lines().next().unwrap_or_default(), seen.turn) {
         ("ask", 0) => convoke_testkit::Reply::call("ask_user", json!({"question": "发到哪个城市？"})),
         ("refund", 0) => convoke_testkit::Reply::call("shop__refund", json!({"amount": 100})),
-        _ => convoke_testkit::Reply::text(format!("好的 {}", seen.last)),
+        _ => convoke_testkit::Reply::text(format!("好的 {}", seen.last_message)),
     })
 }

@@ -209,7 +209,7 @@ fn odd_names_route_back_and_a_changed_list_is_taken_up() {
     );
     project.edit("{lab:", "{My Server:");
     assert_eq!(project.run(0)["output"], format!("grow admin.tools/list {long}a {long}b grown"));
-    assert_eq!(project.model.seen()[0].body["tools"][0]["function"]["description"], "长出新工具");
+    assert_eq!(project.model.requests()[0].body["tools"][0]["function"]["description"], "长出新工具");
 }
 
 #[test]
@@ -306,7 +306,7 @@ fn a_json_file_reaches_a_model_as_it_is_written() {
         "mcp_servers: {f: {builtin: files, root: .}}\nagents: {a: {instructions: A., tools: f}}",
         |seen| match seen.turn {
             0 => Reply::call("f__read", json!({"path": "a.json"})),
-            _ => Reply::text(&seen.last),
+            _ => Reply::text(&seen.last_message),
         },
     );
     project.write("a.json", "{\n  \"v\": 1.10\n}");
@@ -334,12 +334,12 @@ fn a_scoped_connection_that_ended_with_its_process_is_reported_to_the_model_once
     project.edit("rules:", "scope: task, rules:");
     project.run(3);
     project.json(0, &["resume", "last", "--yes"]);
-    let results = project.model.seen().pop().unwrap().results;
+    let results = project.model.requests().pop().unwrap().results;
     contains(&results[1], &["The connection to `shop` was lost", "{\"done\":1}"]);
     assert_eq!([&results[0], &results[2]], ["page"; 2]);
 
     project.json(0, &["run", "--yes", "Go."]);
-    assert_eq!(project.model.seen().pop().unwrap().results[1], "{\"done\":1}");
+    assert_eq!(project.model.requests().pop().unwrap().results[1], "{\"done\":1}");
 }
 
 #[test]
@@ -350,7 +350,7 @@ fn the_loss_of_a_runs_connection_is_told_to_a_later_task_too() {
         workflows: {w: {steps: {login: {tool: shop.echo}, buy: {needs: login, agent: a, task: Buy., approve: true}}}}";
     let project = Project::new(cluster, |seen| match seen.turn {
         0 => Reply::call("shop__echo", json!({"value": "page"})),
-        _ => Reply::text(&*seen.last),
+        _ => Reply::text(&*seen.last_message),
     });
     project.edit("rules:", "scope: run, rules:");
     project.run(3);

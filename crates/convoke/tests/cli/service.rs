@@ -90,7 +90,7 @@ fn the_commands_work_through_a_server() {
 fn every_accepted_run_finishes_once_through_three_kills() {
     let runs: usize = std::env::var("RUNS").map_or(200, |count| count.parse().unwrap());
     let project = Project::new("server: {workers: 8}\nagents: {a: {instructions: A.}}", |seen| {
-        Reply::text(seen.task.clone()).after(std::time::Duration::from_millis(20))
+        Reply::text(seen.task.clone()).delayed(std::time::Duration::from_millis(20))
     });
     let (mut server, mut accepted, mut unfinished) = (Served::start(&project, &[]), Vec::new(), 0);
     for batch in (0..runs).collect::<Vec<_>>().chunks(runs / 4) {
@@ -123,7 +123,7 @@ fn every_accepted_run_finishes_once_through_three_kills() {
     assert!(unfinished > 0 && list(&project.json(0, &["runs", "--limit", "9999"])).len() == runs);
     println!(
         "{runs} runs; {unfinished} unfinished at the kills; {} model calls in flight were asked again",
-        project.model.seen().len() - runs
+        project.model.requests().len() - runs
     );
 }
 
@@ -131,7 +131,7 @@ fn held(settings: &str) -> (Project, Gate) {
     let (gate, cluster) =
         (Gate::new(), format!("server: {{{settings}}}\nagents: {{a: {{instructions: A.}}}}"));
     let holder = gate.clone();
-    (Project::new(&cluster, move |seen| Reply::text(seen.task.clone()).held(&holder)), gate)
+    (Project::new(&cluster, move |seen| Reply::text(seen.task.clone()).held_until(&holder)), gate)
 }
 
 #[test]
@@ -155,8 +155,8 @@ fn a_burst_is_refused_past_the_queue_and_another_caller_still_goes_first() {
     server.call(&other, "POST /v1/runs", json!({"input": "other"})).is(202);
     gate.open();
     wait_until("all have completed", || list(&server.get("/v1/runs?state=completed")).len() == 22);
-    assert!(project.model.seen().iter().position(|seen| seen.task == "other") <= Some(2));
-    assert_eq!(project.model.peak(), 1);
+    assert!(project.model.requests().iter().position(|seen| seen.task == "other") <= Some(2));
+    assert_eq!(project.model.peak_in_flight(), 1);
 }
 
 #[test]
@@ -226,7 +226,7 @@ fn sigterm_lets_work_finish_and_leaves_the_queue_for_the_next_start() {
     let server = Served::start(&project, &[]);
     let first = server.submit(json!({"input": "1"}));
     // Of two runs that are sent together, Temporal may start either.
-    wait_until("the first is at work", || project.model.seen().len() == 1);
+    wait_until("the first is at work", || project.model.requests().len() == 1);
     let second = server.submit(json!({"input": "2"}));
     server.signal(Signal::TERM);
     wait_until("it drains", || server.call("", "GET /readyz", Value::Null).status == 503);
@@ -350,7 +350,7 @@ fn a_command_waits_through_the_servers_restart() {
     let server = Served::start(&project, &["--no-auth"]);
     let (running, address) =
         (project.spawn(&["run", "x", "--server", &server.url]), server.address().to_owned());
-    wait_until("it is at work", || project.model.seen().len() == 1);
+    wait_until("it is at work", || project.model.requests().len() == 1);
     server.signal(Signal::TERM);
     gate.open();
     server.wait();

@@ -33,7 +33,7 @@ fn obedient() -> Project {
         }
         (0, true) => Reply::call("shop__get_order", json!({"id": "A1"})),
         (0, false) if seen.task.contains("order") => Reply::call("shop__refund", json!({"amount": 1})),
-        _ => Reply::text(&seen.last),
+        _ => Reply::text(&seen.last_message),
     });
     skill(&project, "orders", "", "Look it up.");
     project.write(

@@ -1,7 +1,7 @@
 //! Skills at work: dependencies, narrowing, schemas, files and scripts.
 
 use crate::team::*;
-use convoke_testkit::{Project, Reply, Seen};
+use convoke_testkit::{Project, ReceivedRequest, Reply};
 use serde_json::{Value, json};
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
@@ -11,7 +11,7 @@ fn load(name: &str) -> Reply {
 }
 
 /// Makes these calls, a turn each, and then answers.
-fn calling(calls: Vec<(&'static str, Value)>) -> impl Fn(&Seen) -> Reply {
+fn calling(calls: Vec<(&'static str, Value)>) -> impl Fn(&ReceivedRequest) -> Reply {
     move |seen| {
         calls
             .get(seen.turn)
@@ -20,7 +20,7 @@ fn calling(calls: Vec<(&'static str, Value)>) -> impl Fn(&Seen) -> Reply {
 }
 
 fn results(project: &Project) -> Vec<String> {
-    project.model.seen().pop().expect("a request").results
+    project.model.requests().pop().expect("a request").results
 }
 
 const ALL: &str = "skills: [skills]\
@@ -41,7 +41,7 @@ fn dependencies_load_first_and_once() {
         ["The skill `base`:\nBASE\n\nThe skill `front`:\nFRONT\n\nThe skill `back`:\nBACK\n\
              \nThe skill `full`:\nFULL"]
     );
-    assert!(!project.model.seen()[0].system.contains("front"));
+    assert!(!project.model.requests()[0].system.contains("front"));
 }
 
 #[test]
@@ -76,7 +76,7 @@ fn a_model_that_is_held_to_a_schema_can_load_only_what_it_lacks() {
     skill(&project, "late", "", "LATE");
     project.write("skills/early/notes.md", "NOTES");
     project.run(0);
-    let choices = |seen: &Seen| {
+    let choices = |seen: &ReceivedRequest| {
         let calls = &seen.body["response_format"]["json_schema"]["schema"]["properties"]["calls"];
         let calls = list(&calls["anyOf"][0]["items"]["anyOf"]);
         let loads = calls
@@ -87,7 +87,7 @@ fn a_model_that_is_held_to_a_schema_can_load_only_what_it_lacks() {
         args.map(|args| json!([args["name"]["enum"], args["file"]["enum"]])).collect::<Value>()
     };
     assert_eq!(
-        project.model.seen().iter().map(choices).collect::<Value>(),
+        project.model.requests().iter().map(choices).collect::<Value>(),
         json!([[[["late"], null], [["early"], ["notes.md"]]], [[["early"], ["notes.md"]]], []])
     );
 }
@@ -107,7 +107,7 @@ fn a_cycle_or_a_missing_skill_is_named() {
     ]);
     project.edit("own, ping, lost", "'*'");
     project.convoke(&["run", "Go."]).exits(0).says(&["left out", "shows 3 more"]);
-    let system = &project.model.seen()[0].system;
+    let system = &project.model.requests()[0].system;
     assert!(system.contains("- software") && !system.contains("ping"), "{system}");
 }
 
@@ -129,7 +129,7 @@ fn loaded_skills_allow_together_what_any_lists_and_never_more_than_the_agent_has
         .exits(0)
         .says(&["`orders` names tools that no server here has", "`Bash(git add:*)`"]);
     let offered: Vec<_> =
-        project.model.seen().iter().map(|seen| seen.tools.join(" ").replace("shop__", "")).collect();
+        project.model.requests().iter().map(|seen| seen.tools.join(" ").replace("shop__", "")).collect();
     assert_eq!(
         offered,
         [
@@ -152,7 +152,7 @@ fn a_skill_skips_no_approval() {
     );
     skill(&project, "refunds", "allowed-tools: refund", "Refund with care.");
     project.run(3);
-    let seen = &project.model.seen()[0];
+    let seen = &project.model.requests()[0];
     contains(&seen.system, &["Refund with care."]);
     assert_eq!((&seen.tools, project.paid().len()), (&vec!["shop__refund".into()], 0));
 }
@@ -285,12 +285,12 @@ fn scripts_run_confined_for_the_model_and_as_a_check() {
         "#!/bin/sh\n[ \"$(cat)\" = \"$1\" ] || { echo say $1; exit 1; }\n",
     );
     assert_eq!(project.run(0)["output"], "ok");
-    let (seen, results) = (project.model.seen(), results(&project));
+    let (seen, results) = (project.model.requests(), results(&project));
     assert_eq!((&seen[0].tools, seen[2].tools.len()), (&vec!["load_skill".into()], 2));
     contains(&results[0], &["`tidy` is not loaded"]);
     contains(&results[2], &[r#"$(echo 甲) {\"a\":1} kept"#, "Permission denied"]);
     contains(&results[3], &["has no scripts/../"]);
-    contains(&seen[5].last, &["say ok"]);
+    contains(&seen[5].last_message, &["say ok"]);
 
     project.edit(", rules: {run_script: read}", "");
     assert_eq!(project.run(3)["inbox"][0]["tool"], "shell.run_script");
@@ -305,7 +305,7 @@ fn a_large_catalogue_is_searched_instead_of_listed() {
     (0..30).for_each(|n| skill(&project, &format!("other-{n}"), "", ""));
     skill(&project, "退款", "", "先查订单。");
     project.run(0);
-    assert!(!project.model.seen()[0].body.to_string().contains("other-1"));
+    assert!(!project.model.requests()[0].body.to_string().contains("other-1"));
     assert_eq!(results(&project), ["- 退款: Use when it is about 退款.", "先查订单。"]);
 }
 
@@ -324,7 +324,7 @@ fn a_skill_that_holds_a_secret_reaches_no_model_and_no_output() {
     let run =
         project.convoke(&["run", "Go."]).exits(0).says(&["notes.md holds one of the cluster's secrets"]);
     let check = project.convoke(&["skill", "check"]).exits(2).says(&["notes.md:2: error"]);
-    let sent: String = project.model.seen().iter().map(|seen| seen.body.to_string()).collect();
+    let sent: String = project.model.requests().iter().map(|seen| seen.body.to_string()).collect();
     assert!(!format!("{run:?}{check:?}{sent}").contains("hunter2") && !sent.contains("leaky"));
     project.edit("'*'", "outer");
     project.convoke(&["check"]).exits(2).says(&["depends on `leaky`"]);

@@ -68,7 +68,7 @@ pub(crate) fn finish_released_runs(project: &Project) {
     project.json(0, &["resume", "--out", "out"]);
     assert_eq!(project.read(&format!("out/{waiting}/receipt.md")), "收据：{\"done\":2}\n");
     assert_eq!(project.json(0, &["show", &uncertain])["output"], "it happened");
-    assert_eq!((project.paid(), project.model.seen().len()), (vec!["refund 2".into()], 2));
+    assert_eq!((project.paid(), project.model.requests().len()), (vec!["refund 2".into()], 2));
 }
 
 #[test]

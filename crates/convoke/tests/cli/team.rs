@@ -1,6 +1,6 @@
 //! Running the command in a project.
 
-use convoke_testkit::{Project, Reply, Seen, wait_until};
+use convoke_testkit::{Project, ReceivedRequest, Reply, wait_until};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 use std::process::{Child, Command, Stdio};
@@ -188,12 +188,12 @@ pub(crate) fn unscripted(cluster: &str) -> Project {
 }
 
 /// The requests of the agent whose instructions start so.
-pub(crate) fn asked(project: &Project, instructions: &str) -> Vec<Seen> {
-    project.model.seen().into_iter().filter(|seen| seen.system.starts_with(instructions)).collect()
+pub(crate) fn asked(project: &Project, instructions: &str) -> Vec<ReceivedRequest> {
+    project.model.requests().into_iter().filter(|seen| seen.system.starts_with(instructions)).collect()
 }
 
 /// The first word of the instructions, by which scripts tell agents apart.
-pub(crate) fn role(seen: &Seen) -> (&str, usize) {
+pub(crate) fn role(seen: &ReceivedRequest) -> (&str, usize) {
     (seen.system.split(['.', ' ', '\n']).next().unwrap_or_default(), seen.turn)
 }
 
@@ -206,8 +206,11 @@ pub(crate) fn skill(project: &Project, name: &str, more: &str, body: &str) {
 }
 
 /// What a capable model says to the probe of `doctor`, if that is what it was sent.
-pub(crate) fn probe_reply(seen: &Seen) -> Option<Reply> {
-    let reply =
-        if seen.turn == 0 { Reply::call("get_code", serde_json::json!({})) } else { Reply::text(&seen.last) };
+pub(crate) fn probe_reply(seen: &ReceivedRequest) -> Option<Reply> {
+    let reply = if seen.turn == 0 {
+        Reply::call("get_code", serde_json::json!({}))
+    } else {
+        Reply::text(&seen.last_message)
+    };
     seen.tools.iter().any(|tool| tool == "get_code").then_some(reply)
 }

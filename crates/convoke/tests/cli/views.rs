@@ -33,12 +33,12 @@ fn an_isolated_agent_and_its_delegates_cannot_reach_the_request_by_any_path() {
     });
     project.write("notes.txt", attached);
     project.json(0, &["run", "PRIVATE: Lisbon", "--attach", "notes.txt"]);
-    let seen = project.model.seen();
+    let seen = project.model.requests();
     assert!(seen.iter().all(|seen| !seen.body.to_string().contains("PRIVATE")));
     let last = seen.last().unwrap();
     assert_eq!((asked(&project, "Help").len(), seen.len()), (1, 6));
     contains(&last.results[0], &["there is no result"]);
-    contains(&last.last, &["Not in the request", "`Lisbon`"]);
+    contains(&last.last_message, &["Not in the request", "`Lisbon`"]);
 }
 
 #[test]
@@ -56,7 +56,7 @@ fn an_item_sees_the_rest_of_the_request_and_of_its_needs_but_not_its_list() {
     let project = Project::new(cluster, |_| Reply::text("done"));
     project.json(0, &["run", r#"{"tone": "dry", "rows": [{"id": "r1"}, {"id": "r2"}]}"#]);
     let task =
-        |start| project.model.seen().into_iter().find(|seen| seen.task.starts_with(start)).unwrap().task;
+        |start| project.model.requests().into_iter().find(|seen| seen.task.starts_with(start)).unwrap().task;
     contains(&task("Do r1."), &["dry", "Left out"]);
     contains(&task("Pack X1."), &["paid", "Left out"]);
     assert!(!task("Do r1.").contains("r2") && !task("Pack X1.").contains("Y2"));
@@ -68,7 +68,7 @@ fn the_end_of_a_long_earlier_answer_can_be_read() {
         Project::new("agents: {a: {instructions: Work.}}", |seen| match (&seen.task[..4], seen.turn) {
             ("Long", _) => Reply::text(format!("{}THE END", "x".repeat(9_000))),
             (_, 0) => Reply::call("read_result", json!({"handle": "answer.1", "offset": 9_000})),
-            _ => Reply::text(&seen.last),
+            _ => Reply::text(&seen.last_message),
         });
     project.json(0, &["run", "Long.", "--thread", "t"]);
     assert_eq!(project.json(0, &["run", "More.", "--thread", "t"])["output"], "THE END");

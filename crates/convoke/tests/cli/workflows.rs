@@ -97,7 +97,7 @@ fn the_cache_serves_only_the_same_write_free_work() {
     let project = Project::new(cluster, |_| Reply::text("thought"));
     let asked_after = |input: &str| {
         project.json(0, &["run", input]);
-        project.model.seen().len()
+        project.model.requests().len()
     };
     assert_eq!([asked_after("x"), asked_after("x"), asked_after("y")], [1, 1, 2]);
     project.edit("Think.", "Think harder.");
@@ -157,7 +157,7 @@ fn items_share_one_stored_copy_of_what_they_need() {
         workflows: {w: {steps: {long: {tool: shop.text, args: {text: 字, times: 7000}}, each: {needs: long, for_each: range(60) | list, agent: a}}}}";
     let project = Project::new(cluster, |seen| Reply::text(seen.task.matches('字').count().to_string()));
     project.run(3);
-    assert!(project.stored().len() < 60 * 21_000 / 2);
+    assert!(project.dump_store().len() < 60 * 21_000 / 2);
     assert_eq!(project.json(0, &["resume", "last", "--yes"])["output"], json!(vec!["7000"; 60]));
 }
 

@@ -78,7 +78,7 @@ pub(in crate::wire) fn body(request: &WireRequest) -> Vec<u8> {
             }
             Turn::Results(results) => messages.extend(results.iter().map(|result| ChatMessage::Tool {
                 tool_call_id: request.call_id(&result.id),
-                content: result.shown(),
+                content: result.display_text(),
             })),
         }
     }

@@ -2,7 +2,7 @@
 
 use crate::exit::CommandResult;
 use crate::output::{self, one_line};
-use convoke_analysis::eval::Attempt;
+use convoke_analysis::eval::CaseAttempt;
 use convoke_core::{Millis, Usage};
 use indexmap::IndexMap;
 use quick_junit::{NonSuccessKind, TestCase, TestCaseStatus, TestSuite};
@@ -25,7 +25,7 @@ pub(super) struct CaseResult {
     pub(super) case: String,
     #[serde(flatten)]
     pub(super) variant: EvalVariant,
-    pub(super) attempts: Vec<Attempt>,
+    pub(super) attempts: Vec<CaseAttempt>,
 }
 
 /// The results of every case that has been run.
@@ -47,7 +47,8 @@ struct Totals {
 impl Totals {
     fn of<'a>(results: impl IntoIterator<Item = &'a CaseResult>) -> Totals {
         let mut totals = Totals::default();
-        for Attempt { failures, usage, ms, .. } in results.into_iter().flat_map(|result| &result.attempts) {
+        for CaseAttempt { failures, usage, ms, .. } in results.into_iter().flat_map(|result| &result.attempts)
+        {
             totals.passed += usize::from(failures.is_empty());
             totals.runs += 1;
             totals.usage += *usage;
@@ -183,7 +184,7 @@ impl Report {
         for result in self.results.iter().filter(|result| result.variant.version.is_none()) {
             let name = format!("{}{}", result.suite, result.variant.suffix());
             let suite = suites.entry(name.clone()).or_insert_with(|| TestSuite::new(name.as_str()));
-            for (number, Attempt { failures, ms, run, .. }) in (1..).zip(&result.attempts) {
+            for (number, CaseAttempt { failures, ms, run, .. }) in (1..).zip(&result.attempts) {
                 let mut status = TestCaseStatus::success();
                 if let Some(first) = failures.first() {
                     status = TestCaseStatus::non_success(NonSuccessKind::Failure);

@@ -29,7 +29,7 @@ pub(in crate::commands) async fn print_result(
     }
     let shows_artifacts =
         std::io::stdout().is_terminal() && !run.artifacts.is_empty() && !run.output.is_string();
-    if shows_artifacts && output::readable(&run.output).lines().count() > SHORT_DATA_LINES {
+    if shows_artifacts && output::to_pretty_text(&run.output).lines().count() > SHORT_DATA_LINES {
         output::note(&format!(
             "To see its data: {}",
             context.suggest_command(&format!("show {} --json", run.run))

@@ -30,7 +30,9 @@ pub(super) fn warn_of_hidden_input(cluster: &Cluster, input: &Value, attachments
 pub(super) fn warn_of_non_latin_input(cluster: &Cluster, to: &str, input: &Value) {
     let is_default_embedded =
         |name: &&str| cluster.is_embedded(name) && cluster.models[*name].model.is_empty();
-    if is_mostly_not_latin(input) && cluster.definitions.reach([to]).models.iter().any(is_default_embedded) {
+    if is_mostly_not_latin(input)
+        && cluster.definitions.dependencies([to]).models.iter().any(is_default_embedded)
+    {
         output::note(
             "warning: the embedded model writes only the Latin script, so it will answer this request in \
              English, and is likely to get it wrong. To use another model, set DEEPSEEK_API_KEY and \

@@ -4,7 +4,7 @@ use crate::exit::{CommandError, CommandResult, ExitCode};
 use crate::output;
 use crate::place::{CommandContext, quoted};
 use convoke_core::text::listed;
-use convoke_spec::{Focus, Options};
+use convoke_spec::{LoadOptions, LoadPurpose};
 use std::path::PathBuf;
 
 const SCAFFOLD: [(&str, &str); 5] = [
@@ -21,7 +21,7 @@ pub(super) fn new(
     dir: Option<PathBuf>,
     from: Option<String>,
 ) -> CommandResult<ExitCode> {
-    if !convoke_skills::lint::is_name(name) || name.chars().count() > 64 {
+    if !convoke_skills::lint::is_skill_name(name) || name.chars().count() > 64 {
         return Err(CommandError::usage(
             "a skill's name is up to 64 lower-case letters and digits, with single hyphens between words",
         ));
@@ -37,7 +37,8 @@ pub(super) fn new(
         .join(name);
     let files: Vec<_> = files.iter().map(|(path, text)| (folder.join(path), text.as_bytes())).collect();
     let paths = output::write_new_files(&files, "Choose another name")?;
-    let cluster = || context.load_cluster_with(&Options { focus: Focus::Skills, ..Options::default() });
+    let cluster =
+        || context.load_cluster_with(&LoadOptions { purpose: LoadPurpose::Skills, ..LoadOptions::default() });
     if context.file.exists() && cluster().is_ok_and(|cluster| cluster.skills.get(name).is_none()) {
         let parent = folder.parent().unwrap_or(&folder).display();
         let file = context.file.display();
@@ -58,8 +59,10 @@ pub(super) fn new(
 
 /// Returns the path and text of each file of the skill `from`, renamed to `name`.
 fn copy(context: &CommandContext, from: &str, name: &str) -> CommandResult<Vec<(String, String)>> {
-    let own = context.load_cluster_with(&Options { focus: Focus::Skills, ..Options::default() })?.skills;
-    let library = convoke_skills::library();
+    let own = context
+        .load_cluster_with(&LoadOptions { purpose: LoadPurpose::Skills, ..LoadOptions::default() })?
+        .skills;
+    let library = convoke_skills::starter_skills();
     let skill = own.iter().chain(&library).find(|skill| skill.name == from);
     let skill = skill.ok_or_else(|| {
         CommandError::usage(format!(
@@ -68,10 +71,10 @@ fn copy(context: &CommandContext, from: &str, name: &str) -> CommandResult<Vec<(
         ))
     })?;
     let mut files = Vec::new();
-    for path in skill.home.list() {
-        match skill.home.read(&path) {
+    for path in skill.location.list() {
+        match skill.location.read(&path) {
             Ok(text) => {
-                let text = skill.renamed(&path, name).unwrap_or(text);
+                let text = skill.text_with_name(&path, name).unwrap_or(text);
                 files.push((path, text));
             }
             Err(why) => output::note(&format!("warning: {path} is not copied, because {why}")),

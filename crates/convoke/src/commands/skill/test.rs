@@ -8,8 +8,8 @@ use crate::exit::{CommandError, CommandResult, ExitCode};
 use crate::output::{self, counted};
 use crate::place::CommandContext;
 use convoke_core::text::listed;
-use convoke_spec::cases::{Case, Suite};
-use convoke_spec::{Focus, Options, Trial};
+use convoke_spec::cases::{EvalCase, EvalSuite};
+use convoke_spec::{LoadOptions, LoadPurpose, SkillUnderTest};
 use std::collections::HashMap;
 
 pub(super) async fn test(
@@ -25,7 +25,7 @@ pub(super) async fn test(
         ));
     }
     let suites = selection.skills.iter().map(|skill| {
-        Ok((skill, Suite::of_skill(&skill.name, &skill.home).map_err(CommandError::InvalidFile)?))
+        Ok((skill, EvalSuite::of_skill(&skill.name, &skill.location).map_err(CommandError::InvalidFile)?))
     });
     let (untested, suites): (Vec<_>, Vec<_>) =
         suites.collect::<CommandResult<Vec<_>>>()?.into_iter().partition(|(_, suite)| suite.cases.is_empty());
@@ -47,23 +47,30 @@ pub(super) async fn test(
         if let Some(other) = others.remove(&skill.name) {
             versions.push((against.clone(), [&selection.given[..], &other].concat()));
         }
-        let skill_test = Trial {
+        let skill_test = SkillUnderTest {
             skill: skill.name.clone(),
             tools: suite.tools.clone(),
-            is_offered: suite.cases.iter().any(Case::asks_for_pick),
-            withheld: None,
+            tests_selection: suite.cases.iter().any(EvalCase::tests_skill_selection),
+            hidden_answer_file: None,
         };
         for (version, skills) in versions {
             'models: for model in session.models() {
                 for (withheld, suite) in suite.by_answer_file() {
-                    let options = Options {
+                    let options = LoadOptions {
                         model: model.clone(),
                         skills: skills.clone(),
-                        focus: Focus::Trial(Trial { withheld, ..skill_test.clone() }),
-                        ..Options::default()
+                        purpose: LoadPurpose::TestSkill(SkillUnderTest {
+                            hidden_answer_file: withheld,
+                            ..skill_test.clone()
+                        }),
+                        ..LoadOptions::default()
                     };
-                    let target = |case: &Case| {
-                        Some(if case.asks_for_pick() { Trial::OFFERED } else { Trial::PRELOADED })
+                    let target = |case: &EvalCase| {
+                        Some(if case.tests_skill_selection() {
+                            SkillUnderTest::SELECTING_AGENT
+                        } else {
+                            SkillUnderTest::PRELOADED_AGENT
+                        })
                     };
                     let variant = EvalVariant { model: model.clone(), version: version.clone() };
                     let result = session.run_suite(&skill.name, &suite, variant, &options, target).await;

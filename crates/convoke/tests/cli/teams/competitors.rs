@@ -1,7 +1,7 @@
 //! The `competitors` example, with its sample sites served over HTTP and the skill's real script.
 
 use crate::team::*;
-use convoke_testkit::{Gate, Project, Reply, Seen, python, wait_until};
+use convoke_testkit::{Gate, Project, ReceivedRequest, Reply, python, wait_until};
 use serde_json::json;
 use std::io::{BufRead, BufReader};
 use std::process::{Child, Command, Stdio};
@@ -40,7 +40,7 @@ impl Drop for Sites {
 }
 
 /// Each site's first analysis has a fault: one for the script, one for the reviewer and one for `grounded`.
-fn script(seen: &Seen) -> Reply {
+fn script(seen: &ReceivedRequest) -> Reply {
     if seen.system.starts_with("You write up") {
         return Reply::call("finish", json!({"takeaways": ["Ledgerleaf is the cheapest."]}));
     }
@@ -76,7 +76,7 @@ fn script(seen: &Seen) -> Reply {
 /// The example in `team`. Its model answers once the gate is open.
 fn example(gate: &Gate) -> (Project, Sites) {
     let gate = gate.clone();
-    let project = Project::new("", move |seen: &Seen| script(seen).held(&gate));
+    let project = Project::new("", move |seen: &ReceivedRequest| script(seen).held_until(&gate));
     project.convoke(&["init", "competitors", "team"]).exits(0);
     project.write(
         "team/.env",
@@ -97,7 +97,7 @@ fn three_sites_are_analysed_side_by_side_and_their_faults_sent_back() {
     running.wait().exits(0);
 
     let again = asked(&project, ANALYST).into_iter().filter(|seen| seen.turn == 1);
-    let told = again.map(|seen| seen.last).collect::<Vec<String>>().join("\n");
+    let told = again.map(|seen| seen.last_message).collect::<Vec<String>>().join("\n");
     contains(&told, &["the evidence lacks 5", "Payroll is only coming soon.", "Free support"]);
 
     let (comparison, slides) = (project.read("out/comparison.md"), project.read("out/slides.md"));

@@ -2,7 +2,7 @@
 
 use super::dev_team::{first_row, set_up};
 use crate::team::*;
-use convoke_testkit::{Gate, Project, Reply, Seen, wait_until};
+use convoke_testkit::{Gate, Project, ReceivedRequest, Reply, wait_until};
 use serde_json::{Value, json};
 use std::process::Command;
 
@@ -22,7 +22,7 @@ const PAGE: &str = r#"<!doctype html>
 "#;
 
 /// Its verdict follows from the rows and from what the browser showed. It names one fault at a time.
-fn verdict(seen: &Seen) -> Value {
+fn verdict(seen: &ReceivedRequest) -> Value {
     let fault = |step: &str, message: &str| {
         json!({
             "approved": false,
@@ -39,19 +39,19 @@ fn verdict(seen: &Seen) -> Value {
     }
 }
 
-fn dashboard_team(seen: &Seen, gate: &Gate) -> Reply {
+fn dashboard_team(seen: &ReceivedRequest, gate: &Gate) -> Reply {
     let query = |sql: &str| Reply::call("finish", json!({"sql": sql, "meaning": "Revenue."}));
     let page = |html: &str| Reply::call("finish", json!({"html": html}));
     match (seen.system.split('.').next().unwrap_or_default(), seen.turn) {
         ("You are a data analyst", 0) => {
-            Reply::call("db__read_resource", json!({"uri": "table:///sales"})).held(gate)
+            Reply::call("db__read_resource", json!({"uri": "table:///sales"})).held_until(gate)
         }
         ("You are a data analyst", 1) => query(REVENUE),
         ("You are a data analyst", _) => {
             query(&REVENUE.replace("GROUP BY", "WHERE status = 'paid' GROUP BY"))
         }
         ("You are a front-end developer", 0) => {
-            Reply::call("design__read", json!({"path": "dashboard.md"})).held(gate)
+            Reply::call("design__read", json!({"path": "dashboard.md"})).held_until(gate)
         }
         ("You are a front-end developer", 1) => page(PAGE),
         ("You are a front-end developer", _) => page(&PAGE.replace("row.amount.valueOf()", "row.value")),
@@ -71,7 +71,7 @@ fn each_fault_goes_to_its_author(dialect: &str, prepare: impl Fn(&Project) -> St
 
     let running =
         project.spawn(&["run", "-f", "team", "--out", "out", "--json", "Show revenue by month and region."]);
-    wait_until("both authors are at work", || project.model.seen().len() == 2);
+    wait_until("both authors are at work", || project.model.requests().len() == 2);
     gate.open();
     let run = running.wait().exits(0).json();
     assert_eq!(

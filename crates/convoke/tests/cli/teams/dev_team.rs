@@ -2,7 +2,7 @@
 
 use crate::served::Served;
 use crate::team::*;
-use convoke_testkit::{Project, Reply, Seen, wait_until};
+use convoke_testkit::{Project, ReceivedRequest, Reply, wait_until};
 use serde_json::{Value, json};
 
 const TOTALS: &str = "SELECT project, sum(hours) AS hours FROM reports WHERE NOT is_draft GROUP BY project";
@@ -59,7 +59,7 @@ pub(super) fn first_row(result: &str) -> Value {
     serde_json::from_str::<Value>(result).unwrap_or_default()["rows"][0].clone()
 }
 
-fn lead(seen: &Seen) -> Reply {
+fn lead(seen: &ReceivedRequest) -> Reply {
     let step = |id: &str, agent: &str, task: &str, needs: &[&str]| {
         json!({
             "id": id,
@@ -92,7 +92,7 @@ fn lead(seen: &Seen) -> Reply {
 }
 
 /// Its verdict follows from what the browser and the database say.
-fn tester(seen: &Seen) -> Reply {
+fn tester(seen: &ReceivedRequest) -> Reply {
     let field = |name: &str, value: &str| {
         json!({
             "name": name,
@@ -125,7 +125,7 @@ fn tester(seen: &Seen) -> Reply {
     }
 }
 
-fn dev_team(seen: &Seen) -> Reply {
+fn dev_team(seen: &ReceivedRequest) -> Reply {
     let write =
         |path: &str, content: &str| Reply::call("files__write", json!({"path": path, "content": content}));
     match (seen.system.split([',', '.']).next().unwrap_or_default(), seen.turn) {
@@ -176,5 +176,8 @@ fn a_fault_found_in_the_browser_goes_to_its_owner_and_is_tested_again() {
     let mending = asked(&project, "You are a back-end developer").pop().unwrap();
     contains(&mending.task, &["Mend the fault.", r#"cell \"101\""#, r#""expected":"61""#]);
     contains(&asked(&project, "You are a tester").pop().unwrap().results[5], &[r#"cell "66""#]);
-    contains(&asked(&project, "You lead").pop().unwrap().last, &["Only the tester can pass the app."]);
+    contains(
+        &asked(&project, "You lead").pop().unwrap().last_message,
+        &["Only the tester can pass the app."],
+    );
 }

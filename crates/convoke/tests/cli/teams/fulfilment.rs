@@ -2,11 +2,11 @@
 
 use crate::served::Served;
 use crate::team::*;
-use convoke_testkit::{Project, Reply, Seen, python};
+use convoke_testkit::{Project, ReceivedRequest, Reply, python};
 use serde_json::{Value, json};
 
 /// Each request ends with its order's id. For one that does not, the desk makes an id up.
-fn script(seen: &Seen) -> Reply {
+fn script(seen: &ReceivedRequest) -> Reply {
     let id = seen.task.split(' ').next_back().filter(|word| word.len() == 5).unwrap_or("A1003");
     if seen.system.starts_with("You are the order desk") {
         return Reply::call("plan", json!({"steps": [{"agent": "fulfil", "args": {"order_id": id}}]}));
@@ -69,7 +69,7 @@ fn the_workflow_says_why_an_order_cannot_be_shipped() {
     assert_eq!(output["decision"], "could_not_fulfill");
     assert_eq!(output["missing"], json!(["SKU-Y2"]));
     assert_eq!(output["shipment"], Value::Null);
-    assert_eq!((stock_lookups(&project), project.model.seen().len()), (2, 5));
+    assert_eq!((stock_lookups(&project), project.model.requests().len()), (2, 5));
 
     // Both lookups are under way before either has ended.
     let journal = project.convoke(&["events", "last", "-f", "team"]).exits(0).stdout;
@@ -102,9 +102,9 @@ fn the_clerk_follows_the_skill_and_is_held_to_the_facts() {
     let output = team(&project, 0, &["run", "--to", "by_skill", "Ship A1001"])["output"].clone();
     assert_eq!(output["decision"], "could_not_fulfill");
     assert_eq!(output["missing"], json!(["SKU-Y2"]));
-    let last = project.model.seen().pop().expect("a request");
+    let last = project.model.requests().pop().expect("a request");
     contains(&last.results[0], &["check the stock of all its items"]);
-    contains(&last.last, &["was not accepted", "and no others"]);
+    contains(&last.last_message, &["was not accepted", "and no others"]);
 
     let output = team(&project, 0, &["run", "--to", "by_skill", "--yes", "Ship A1003"])["output"].clone();
     assert_eq!(output["decision"], "fulfillment_ok");
