@@ -4,11 +4,11 @@ use crate::HOPS_HEADER;
 use crate::card::AgentCard;
 use crate::client_error::{ClientError, ConnectError};
 use crate::dialect::{Binding, Method, Version};
-use crate::fault::ProtocolErrorKind;
-use crate::older::ObjectKind;
+use crate::protocol_error::ProtocolErrorKind;
+use crate::v03::ObjectKind;
 use crate::wire::{Task, Update};
-use convoke_core::text::clip;
-use convoke_core::value;
+use convoke_core::data::text::clip;
+use convoke_core::data::value;
 use futures::{StreamExt, TryStreamExt};
 use reqwest::{Client, RequestBuilder, Response, StatusCode};
 use serde::de::DeserializeOwned;
@@ -219,7 +219,7 @@ fn rpc_error(error: &Value) -> ClientError {
 
 /// Only a failure to connect proves that the agent did not receive the request.
 fn transport_error(error: reqwest::Error) -> ClientError {
-    let cause = convoke_core::text::root_cause(&error);
+    let cause = convoke_core::data::text::root_cause(&error);
     if error.is_connect() {
         ClientError::Unreachable(format!("cannot be reached: {cause}"))
     } else {

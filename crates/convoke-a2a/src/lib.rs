@@ -8,17 +8,17 @@ mod client;
 mod client_error;
 mod dialect;
 mod endpoint;
-mod fault;
-mod older;
 mod operation;
+mod protocol_error;
+mod v03;
 mod wire;
 
 pub use crate::client::{AddressProbe, RemoteAgent, TaskSnapshot};
 pub use crate::client_error::ClientError;
 pub use crate::dialect::{Binding, Dialect, Method, Version};
 pub use crate::endpoint::Origin;
-pub use crate::fault::{ProtocolError, ProtocolErrorKind};
 pub use crate::operation::{ListTasksRequest, Operation, OperationResult, TaskPage};
+pub use crate::protocol_error::{ProtocolError, ProtocolErrorKind};
 pub use crate::wire::*;
 
 /// The header that counts the agents that a request has passed through, so that a circle of calls can be stopped.

@@ -1,8 +1,8 @@
 //! The server's side of A2A: decoding a request in any dialect to an [`Operation`], and encoding its result.
 
 use crate::dialect::{Binding, Dialect, Method, Version};
-use crate::fault::{ProtocolError, ProtocolErrorKind};
-use crate::older::{ObjectKind, normalize_state};
+use crate::protocol_error::{ProtocolError, ProtocolErrorKind};
+use crate::v03::{ObjectKind, normalize_state};
 use crate::wire::{Hook, SendMessageRequest, Task, TaskState, Update};
 use serde::Serialize;
 use serde::de::DeserializeOwned;

@@ -2,12 +2,12 @@
 
 mod similarity;
 
-use convoke_core::inbox::InboxRequest;
-use convoke_core::skills::names_tool;
-use convoke_core::template::Scope;
-use convoke_core::text::listed;
-use convoke_core::tool::{Catalog, ToolName};
-use convoke_core::value::{self, to_text};
+use convoke_core::config::skills::names_tool;
+use convoke_core::config::tool::{Catalog, ToolName};
+use convoke_core::data::template::Scope;
+use convoke_core::data::text::listed;
+use convoke_core::data::value::{self, to_text};
+use convoke_core::journal::inbox::InboxRequest;
 use convoke_core::{Event, Millis, RunId, Usage};
 use convoke_spec::Cluster;
 use convoke_spec::cases::{EvalCase, Expectation};

@@ -1,7 +1,7 @@
 //! Lists the steps of a task's plan or workflow with their states, for drawing as a graph. Steps that have not
 //! started are included.
 
-use convoke_core::definition::Definitions;
+use convoke_core::config::definition::Definitions;
 use convoke_core::{Event, RunId, State, TaskId};
 use convoke_store::{Result, Store, TaskRow};
 use serde::Serialize;

@@ -6,9 +6,9 @@
 mod action;
 mod simulation;
 
-use convoke_core::definition::Definitions;
+use convoke_core::config::definition::Definitions;
+use convoke_core::config::tool::Catalog;
 use convoke_core::prompt::{Message, Prompt};
-use convoke_core::tool::Catalog;
 use convoke_core::{Assignment, Event, RunId, TaskId};
 use convoke_models::Models;
 use convoke_spec::Cluster;

@@ -2,11 +2,11 @@
 //! wrongly or never.
 
 use crate::replay::visit_prompts;
-use convoke_core::definition::Definitions;
+use convoke_core::config::definition::Definitions;
+use convoke_core::config::tool::{Catalog, Rule};
+use convoke_core::data::text::{clip, tokens};
+use convoke_core::data::value::variant_name;
 use convoke_core::prompt::{Message, Reply};
-use convoke_core::text::{clip, tokens};
-use convoke_core::tool::{Catalog, Rule};
-use convoke_core::value::variant_name;
 use convoke_core::{CallId, Event, FailureKind, RefusalReason, RunId, State, TaskId, Time, Usage, Work};
 use convoke_models::Models;
 use convoke_spec::Cluster;

@@ -3,14 +3,14 @@
 //! A task's spending counts towards the run and towards each ancestor that has limits of its own. The ledger
 //! is rebuilt from the journal, so budgets survive restarts.
 
-use crate::assignment::Assignment;
-use crate::definition::{Definitions, Work};
-use crate::event::Event;
-use crate::failure::{Failure, FailureKind};
-use crate::id::{CallId, CallOrigin, TaskId};
-use crate::inbox::InboxItemKind;
-use crate::limits::Limits;
-use crate::time::{Millis, Time};
+use crate::config::definition::{Definitions, Work};
+use crate::config::limits::Limits;
+use crate::data::id::{CallId, CallOrigin, TaskId};
+use crate::data::time::{Millis, Time};
+use crate::journal::assignment::Assignment;
+use crate::journal::event::Event;
+use crate::journal::failure::{Failure, FailureKind};
+use crate::journal::inbox::InboxItemKind;
 use indexmap::IndexMap;
 use std::collections::HashMap;
 use std::sync::Arc;

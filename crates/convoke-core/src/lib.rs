@@ -12,66 +12,33 @@
 //! 7. `prompting`: what an agent's model is shown and offered.
 //! 8. `decide`: what a task does next.
 
-mod assignment;
-mod builtin;
-pub mod builtin_tool;
-mod cycle;
+pub mod config;
+pub mod data;
 mod decide;
-pub mod definition;
-mod error;
-mod event;
-mod failure;
-mod file;
-mod graph;
-mod grounding;
-mod id;
-pub mod inbox;
+pub mod journal;
 mod ledger;
-mod limits;
-mod loaded_skills;
-mod memo;
-mod needs;
-pub mod pause;
-mod plan;
 pub mod prompt;
-mod prompt_builder;
 mod prompt_files;
-pub mod provider;
-pub mod remote;
-pub mod schema;
-pub mod search;
-mod secrets;
-pub mod settings;
-pub mod skills;
-mod state;
+mod prompting;
 mod task;
-pub mod template;
-pub mod text;
-mod time;
-pub mod tool;
-mod transcript;
-mod usage;
-pub mod value;
-mod view;
-mod window;
 mod world;
 
-pub use crate::assignment::{Assignment, Exchange, Request, Role, Today};
-pub use crate::cycle::find_cycle;
+pub use crate::config::definition::Work;
+pub use crate::config::limits::{Expiry, Limits};
+pub use crate::data::cycle::find_cycle;
+pub use crate::data::file::{Artifact, Attachment, File};
+pub use crate::data::id::{CallId, ItemId, RunId, TaskId, digest};
+pub use crate::data::secrets::Secrets;
+pub use crate::data::time::{Millis, Time};
 pub use crate::decide::{Decision, Effect, decide, worker_for};
-pub use crate::definition::Work;
-pub use crate::event::{
+pub use crate::journal::assignment::{Assignment, Exchange, Request, Role, Today};
+pub use crate::journal::event::{
     CacheEntry, Event, EventFilter, FileVersion, RefusalReason, Rerun, SummarySubject, TaskOutcome, Undo,
 };
-pub use crate::failure::{Failure, FailureKind};
-pub use crate::file::{Artifact, Attachment, File};
-pub use crate::id::{CallId, ItemId, RunId, TaskId, digest};
+pub use crate::journal::failure::{Failure, FailureKind};
+pub use crate::journal::needs::{HiddenInputs, Needs};
+pub use crate::journal::state::{State, UnknownStateError};
+pub use crate::journal::usage::Usage;
 pub use crate::ledger::Ledger;
-pub use crate::limits::{Expiry, Limits};
-pub use crate::needs::{HiddenInputs, Needs};
-pub use crate::secrets::Secrets;
-pub use crate::state::{State, UnknownStateError};
 pub use crate::task::Task;
-pub use crate::time::{Millis, Time};
-pub use crate::usage::Usage;
 pub use crate::world::DecisionContext;

@@ -1,8 +1,8 @@
 //! A request to a model and its reply, in a form that belongs to no provider. `convoke-models` translates
 //! them to and from each provider's API.
 
-use crate::file::File;
-use crate::text;
+use crate::data::file::File;
+use crate::data::text;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use std::borrow::Cow;

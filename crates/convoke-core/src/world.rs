@@ -1,11 +1,11 @@
 //! The inputs to a decision that come from outside the task. The runtime supplies them.
 
-use crate::assignment::Request;
-use crate::definition::Definitions;
-use crate::id::RunId;
+use crate::config::definition::Definitions;
+use crate::config::tool::Catalog;
+use crate::data::id::RunId;
+use crate::data::time::Time;
+use crate::journal::assignment::Request;
 use crate::task::Task;
-use crate::time::Time;
-use crate::tool::Catalog;
 
 /// Everything outside the task that a decision may depend on.
 pub struct DecisionContext<'a> {

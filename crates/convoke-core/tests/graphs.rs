@@ -1,6 +1,6 @@
 //! Random graphs, with calls that end in a random order and restarts at random moments.
 
-use convoke_core::definition::{Agent, Definitions, OnFailure, Step, Workflow};
+use convoke_core::config::definition::{Agent, Definitions, OnFailure, Step, Workflow};
 use convoke_core::prompt::{Reply, ToolCall};
 use convoke_core::{
     Assignment, DecisionContext, Effect, Event, FailureKind, Ledger, Millis, Request, RunId, State, Task,

@@ -2,7 +2,7 @@
 
 use crate::download::ModelFiles;
 use crate::llama::Llama;
-use crate::reader::LookaheadReader;
+use crate::lookahead::LookaheadReader;
 use crate::sampler::Sampler;
 use crate::weights::{Config, Weights};
 use crate::{ChatRequest, Completion, Error, Turn, file_error};

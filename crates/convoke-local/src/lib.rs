@@ -5,10 +5,10 @@
 mod download;
 mod generate;
 mod llama;
+mod lookahead;
 mod matrix;
-mod reader;
+mod prefix_cache;
 mod sampler;
-mod shelf;
 mod weights;
 
 use generate::Engine;

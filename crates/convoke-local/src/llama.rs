@@ -2,7 +2,7 @@
 //! cache to a shared prefix.
 
 use crate::matrix::Matrix;
-use crate::shelf::{PrefixCache, common_prefix_len};
+use crate::prefix_cache::{PrefixCache, common_prefix_len};
 use crate::weights::{Config, Weights};
 use candle_core::quantized::QMatMul;
 use candle_core::{DType, Device, Result, Tensor};

@@ -18,7 +18,7 @@ use crate::lock;
 use crate::outcome::ToolOutcome;
 use crate::request::{HOPS_META_KEY, ToolRequest};
 use crate::transport::TransportKind;
-use convoke_core::pause::{PauseKind, Resume};
+use convoke_core::journal::pause::{PauseKind, Resume};
 use convoke_toolbox::BOUNDS_META_KEY;
 use futures::FutureExt;
 use futures::future::BoxFuture;
@@ -244,7 +244,7 @@ fn add_meta(params: &mut Value, request: &ToolRequest) {
 /// Reports a call whose question was canceled as a server fault, because the tool may have gone ahead regardless.
 fn report_unmatched_question(outcome: ToolOutcome) -> ToolOutcome {
     let reply = match outcome {
-        ToolOutcome::Value { value, .. } => convoke_core::value::to_text(&value).into_owned(),
+        ToolOutcome::Value { value, .. } => convoke_core::data::value::to_text(&value).into_owned(),
         ToolOutcome::Error(message) => message,
         other => return other,
     };

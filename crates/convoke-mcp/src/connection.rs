@@ -7,7 +7,7 @@ use crate::settings::SharedSettings;
 use crate::transport::stdio::{self, ServerProcess};
 use crate::transport::{Handshake, HandshakeMode, Service, TransportKind, handshake, remote};
 use convoke_core::Millis;
-use convoke_core::settings::{Builtin, Server, Transport};
+use convoke_core::config::settings::{Builtin, Server, Transport};
 use rmcp::model::{ClientRequest, ProtocolVersion, SubscriptionFilter};
 use rmcp::{Peer, RoleClient};
 use std::collections::HashSet;

@@ -77,7 +77,7 @@ impl ClientHandler for Handler {
             return;
         };
         let total = notice.total.map(|total| format!("/{total}")).unwrap_or_default();
-        let message = convoke_core::text::prefix(notice.message.as_deref().unwrap_or_default(), 1_000);
+        let message = convoke_core::data::text::prefix(notice.message.as_deref().unwrap_or_default(), 1_000);
         let text = format!("{}{total} {message}", notice.progress);
         // Progress is only for display, so it can be dropped if the channel is full or the call has ended.
         pending.sender.try_send(InterimMessage::Progress(text.trim_end().into())).ok();

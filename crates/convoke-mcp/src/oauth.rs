@@ -7,7 +7,7 @@ pub use login::Login;
 
 use crate::error::{ConnectError, TransportError};
 use crate::settings::SharedSettings;
-use convoke_core::settings::{Protocol, RemoteServer};
+use convoke_core::config::settings::{Protocol, RemoteServer};
 use rmcp::transport::auth::{AuthError, AuthorizationManager, ClientCredentialsConfig, OAuthClientConfig};
 use std::sync::atomic::{AtomicBool, Ordering};
 use tokens::{StoredLogin, Tokens};

@@ -1,8 +1,8 @@
 //! The ways in which a tool call can end. They differ in whether the tool may have done its work, which decides
 //! whether a write can safely be retried.
 
-use convoke_core::pause::{Pause, Question};
-use convoke_core::schema::Schema;
+use convoke_core::data::schema::Schema;
+use convoke_core::journal::pause::{Pause, Question};
 use convoke_core::{FileVersion, Secrets};
 use serde_json::Value;
 

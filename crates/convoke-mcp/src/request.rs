@@ -1,8 +1,8 @@
 //! What the client is given in order to call a tool.
 
-use convoke_core::pause::Resume;
-use convoke_core::skills::BuiltinCallContext;
-use convoke_core::tool::ToolName;
+use convoke_core::config::skills::BuiltinCallContext;
+use convoke_core::config::tool::ToolName;
+use convoke_core::journal::pause::Resume;
 use convoke_core::{RunId, TaskId};
 use serde_json::Value;
 

@@ -5,7 +5,7 @@
 
 use crate::error::ProviderError;
 use crate::wire::{RequestFormat, WireRequest};
-use convoke_core::provider::{JsonOutput, MaxTokensField, PastReasoning, ToolChoice, Wire};
+use convoke_core::config::provider::{JsonOutput, MaxTokensField, PastReasoning, ToolChoice, Wire};
 
 /// A change to try when an error message contains all the phrases of any one group.
 struct Adjustment {

@@ -9,8 +9,8 @@ mod implementation {
     use crate::reply::{Completion, FinishReason, TokenCounts};
     use crate::wire::WireRequest;
     use crate::{Progress, ProgressListener};
+    use convoke_core::config::settings::Model;
     use convoke_core::prompt::Message;
-    use convoke_core::settings::Model;
     use convoke_local::{ChatRequest, Error, LocalModel, ModelSource, PreparationStep, Turn};
     use std::path::Path;
     use std::sync::Arc;
@@ -117,7 +117,7 @@ mod implementation {
     use crate::error::ProviderError;
     use crate::reply::Completion;
     use crate::wire::WireRequest;
-    use convoke_core::settings::Model;
+    use convoke_core::config::settings::Model;
 
     const NOT_IN_THIS_BUILD: &str = "this build of Convoke has no embedded model. Build it with the feature `local`, \
         or name another model";

@@ -4,8 +4,8 @@ mod classify;
 
 pub(crate) use classify::{error_in_event, from_response};
 
-use convoke_core::provider::Wire;
-use convoke_core::settings::Model;
+use convoke_core::config::provider::Wire;
+use convoke_core::config::settings::Model;
 use convoke_core::{Failure, FailureKind, Millis};
 use std::time::Duration;
 
@@ -70,7 +70,7 @@ impl ProviderError {
     pub(crate) fn from_network(error: &reqwest::Error) -> ProviderError {
         // The outer errors repeat the URL, which may hold a secret.
         let cause = std::error::Error::source(error)
-            .map_or_else(|| "the request could not be made".into(), convoke_core::text::root_cause);
+            .map_or_else(|| "the request could not be made".into(), convoke_core::data::text::root_cause);
         if error.is_connect() {
             ProviderError::Unreachable(cause)
         } else if error.is_timeout() {

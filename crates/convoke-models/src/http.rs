@@ -1,6 +1,6 @@
 //! Builds the HTTP client for one model.
 
-use convoke_core::settings::Model;
+use convoke_core::config::settings::Model;
 use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
 use reqwest::{Client, Url, redirect};
 use std::time::Duration;

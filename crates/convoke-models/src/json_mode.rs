@@ -4,9 +4,9 @@
 mod quotes;
 mod reply_schema;
 
-use convoke_core::builtin_tool::BuiltinTool;
+use convoke_core::config::builtin_tool::BuiltinTool;
+use convoke_core::data::template::{Scope, render_prompt};
 use convoke_core::prompt::{Message, Prompt, Reply, ToolCall, ToolSpec};
-use convoke_core::template::{Scope, render_prompt};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};

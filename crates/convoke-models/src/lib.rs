@@ -18,9 +18,9 @@ mod wire;
 
 pub use error::ModelSetupError;
 
+use convoke_core::config::provider::Wire;
+use convoke_core::config::settings::Model;
 use convoke_core::prompt::{Message, Prompt, Reply};
-use convoke_core::provider::Wire;
-use convoke_core::settings::Model;
 use convoke_core::{Failure, FailureKind, Usage};
 use endpoint::Endpoint;
 use error::ProviderError;

@@ -3,9 +3,9 @@
 use crate::endpoint::Endpoint;
 use crate::error::{ModelSetupError, ProviderError};
 use crate::wire;
+use convoke_core::config::settings::Model;
+use convoke_core::data::text::{clip, listed, nearest};
 use convoke_core::prompt::{Message, Prompt, Reply, ToolResult, ToolSpec};
-use convoke_core::settings::Model;
-use convoke_core::text::{clip, listed, nearest};
 use convoke_core::{File, Millis};
 use serde_json::json;
 use std::time::Instant;

@@ -103,7 +103,7 @@ impl Completion {
     /// Returns the message for the model if the reply has a flaw that the model itself can fix. Any other reply
     /// that did not finish is an error.
     pub(crate) fn check_finished(&self) -> Result<Option<String>, ProviderError> {
-        let shown = |why: &str| convoke_core::text::clip(why.trim(), 500).into_owned();
+        let shown = |why: &str| convoke_core::data::text::clip(why.trim(), 500).into_owned();
         let flaw = match &self.finish_reason {
             FinishReason::Finished => None,
             FinishReason::CommentaryOnly => Some(COMMENTARY_ONLY.to_owned()),

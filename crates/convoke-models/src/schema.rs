@@ -181,7 +181,7 @@ pub(crate) fn portable(original: &Value) -> Value {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use convoke_core::schema::Schema;
+    use convoke_core::data::schema::Schema;
 
     #[test]
     fn a_schema_that_narrows_another_keeps_the_fields_of_both() {

@@ -2,9 +2,10 @@
 
 use crate::reply::{Completion, TokenCounts};
 use crate::wire::WireRequest;
+use convoke_core::Usage;
+use convoke_core::config::provider::Wire;
+use convoke_core::data::text;
 use convoke_core::prompt::Message;
-use convoke_core::provider::Wire;
-use convoke_core::{Usage, text};
 
 /// Returns the usage that the provider reported, or an estimate if it reported none.
 pub(crate) fn measure(request: &WireRequest, completion: &Completion) -> Usage {

@@ -15,8 +15,8 @@ pub(crate) use request::{RequestFormat, WireRequest};
 
 use crate::error::{self, ProviderError};
 use crate::reply::{Completion, FinishReason, LiveText, TokenCounts};
-use convoke_core::provider::Wire;
-use convoke_core::settings::Model;
+use convoke_core::config::provider::Wire;
+use convoke_core::config::settings::Model;
 use reqwest::header::{CONTENT_TYPE, HeaderName};
 use reqwest::{Client, RequestBuilder, Response, Url};
 use serde_json::Value;

@@ -3,10 +3,10 @@
 
 use crate::Runtime;
 use crate::preflight::list_tools;
-use crate::site::{StoreLocation, mcp_servers};
+use crate::store_location::{StoreLocation, mcp_servers};
 use convoke_a2a::{AddressProbe, RemoteAgent};
-use convoke_core::provider::Wire;
-use convoke_core::tool::Catalog;
+use convoke_core::config::provider::Wire;
+use convoke_core::config::tool::Catalog;
 use convoke_mcp::Servers;
 use convoke_models::Models;
 use convoke_spec::{Cluster, DiagnosticReport};

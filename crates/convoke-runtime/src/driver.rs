@@ -7,11 +7,11 @@ mod advance;
 mod auto_approve;
 mod launch;
 
-use crate::flights::InFlightCalls;
-use crate::station::AssignedAgents;
+use crate::calls::in_flight::InFlightCalls;
+use crate::role::AssignedAgents;
 use crate::{DriveOutcome, Error, Notice, Runtime};
-use convoke_core::definition::Definitions;
-use convoke_core::tool::Catalog;
+use convoke_core::config::definition::Definitions;
+use convoke_core::config::tool::Catalog;
 use convoke_core::{Effect, Event, Ledger, Request, State, Task, TaskId, Time};
 use convoke_store::{Claimed, Commit, Lease, Record, ReleaseReason, now};
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque};

@@ -4,41 +4,33 @@
 //! [`Runtime`] is the entry point, and each module adds the methods for its job. `runs` submits and resumes runs,
 //! `driver` advances one run, and `calls` makes the calls to models, tools and remote agents.
 
+mod calls;
+mod connections;
 pub mod doctor;
 mod driver;
-mod effects;
-mod eval;
-mod flights;
-mod model_calls;
 mod preflight;
-mod remote;
-mod remote_reply;
-mod resume;
-mod retry;
+mod role;
+mod runs;
 mod scheduler;
-mod sessions;
-mod site;
-mod station;
-mod steering;
+mod store_location;
 mod telemetry;
-mod tool_calls;
 
-pub use crate::effects::Blobs;
-pub use crate::eval::EVAL_CALLER_PREFIX;
+pub use crate::calls::outcome::Blobs;
+pub use crate::calls::remote_reply::read_remote_task;
 pub use crate::preflight::list_tools;
-pub use crate::remote_reply::read_remote_task;
+pub use crate::role::ProcessRole;
+pub use crate::runs::eval::EVAL_CALLER_PREFIX;
+pub use crate::runs::submit::{RunRequest, SubmittedRun, Upload};
 pub use crate::scheduler::SchedulerContext;
-pub use crate::site::{StoreLocation, mcp_servers, open_store};
-pub use crate::station::ProcessRole;
-pub use crate::steering::{RunRequest, SubmittedRun, Upload};
+pub use crate::store_location::{StoreLocation, mcp_servers, open_store};
 pub use convoke_models::Progress;
 
+use crate::connections::ConnectionTracker;
 use crate::preflight::CachedCatalog;
-use crate::sessions::ConnectionTracker;
 use convoke_analysis::replay::find_prompt;
 use convoke_analysis::traces::Tracer;
+use convoke_core::config::tool::Catalog;
 use convoke_core::prompt::Prompt;
-use convoke_core::tool::Catalog;
 use convoke_core::{Request, RunId, TaskId, Time};
 use convoke_mcp::Servers;
 use convoke_models::Models;

@@ -1,14 +1,14 @@
 //! Prepares everything that a run can reach before the run spends anything. It starts the MCP servers, lists their
 //! tools, fetches the cards of remote agents and loads the embedded model.
 
-use crate::station::AssignedAgents;
+use crate::role::AssignedAgents;
 use crate::{Error, Notice, Runtime};
 use convoke_a2a::card::AgentCard;
 use convoke_core::Request;
-use convoke_core::definition::Definitions;
-use convoke_core::schema::Schema;
-use convoke_core::text::{clip, listed};
-use convoke_core::tool::{Catalog, RemoteAgentInfo};
+use convoke_core::config::definition::Definitions;
+use convoke_core::config::tool::{Catalog, RemoteAgentInfo};
+use convoke_core::data::schema::Schema;
+use convoke_core::data::text::{clip, listed};
 use convoke_mcp::Servers;
 use convoke_store::{DefinitionSnapshot, Lease};
 use futures::future::join_all;

@@ -1,6 +1,6 @@
 //! Crashes a run after each of its commits in turn, resumes it, and expects the result of an uninterrupted run.
 
-use convoke_core::inbox::{InboxDecision, InboxRequest};
+use convoke_core::journal::inbox::{InboxDecision, InboxRequest};
 use convoke_core::{Event, State};
 use convoke_runtime::{DriveOutcome, Notice, Options, RunRequest, Runtime, SubmittedRun};
 use convoke_spec::Cluster;

@@ -5,13 +5,13 @@ pub(crate) mod push;
 mod send;
 mod view;
 
-use crate::auth::Caller;
-use crate::extract::{Query, header_text, parse_json, read_body};
-use crate::file_names::encode_segment;
-use crate::guard::BaseUrl;
-use crate::problem::ApiError;
-use crate::route::{JsonObject, Route};
+use crate::error::ApiError;
+use crate::http::extract::{Query, header_text, parse_json, read_body};
+use crate::http::file_names::encode_segment;
+use crate::http::middleware::BaseUrl;
+use crate::http::route::{JsonObject, Route};
 use crate::service::Service;
+use crate::service::auth::Caller;
 use axum::body::Body;
 use axum::extract::{Path, State};
 use axum::http::{HeaderMap, StatusCode, header};
@@ -24,7 +24,7 @@ use convoke_a2a::{
     Binding, Dialect, ListTasksRequest, Method, Operation, OperationResult, ProtocolError, ProtocolErrorKind,
     TaskPage, TaskState, Update, Version,
 };
-use convoke_core::text::clip;
+use convoke_core::data::text::clip;
 use convoke_core::{RunId, State as RunState, Time, digest};
 use convoke_store::{RunFilter, RunSummary, Scope};
 use futures::StreamExt;
@@ -111,7 +111,7 @@ struct AgentRequest {
 }
 
 /// Finds the exposed agent with this name or, without a name, the first exposed agent.
-fn find_exposed(service: &Service, name: Option<&str>) -> crate::problem::Result<String> {
+fn find_exposed(service: &Service, name: Option<&str>) -> crate::error::Result<String> {
     let current = service.current();
     let found = current.cluster().exposed.iter().find(|exposed| name.is_none_or(|name| name == *exposed));
     found.cloned().ok_or_else(|| ApiError::not_found("no such agent is exposed. Give it `expose: true`"))
@@ -148,7 +148,7 @@ async fn entry_card(
     State(service): State<Service>,
     Extension(base_url): Extension<BaseUrl>,
     headers: HeaderMap,
-) -> crate::problem::Result<Response> {
+) -> crate::error::Result<Response> {
     card_response(&service, None, &base_url, &headers)
 }
 
@@ -157,7 +157,7 @@ async fn named_card(
     Path(name): Path<String>,
     Extension(base_url): Extension<BaseUrl>,
     headers: HeaderMap,
-) -> crate::problem::Result<Response> {
+) -> crate::error::Result<Response> {
     card_response(&service, Some(&name), &base_url, &headers)
 }
 
@@ -167,7 +167,7 @@ fn card_response(
     name: Option<&str>,
     base_url: &BaseUrl,
     headers: &HeaderMap,
-) -> crate::problem::Result<Response> {
+) -> crate::error::Result<Response> {
     let agent = find_exposed(service, name)?;
     let version = header_text(headers, "a2a-version").and_then(Version::parse);
     let card = agent_card(service, &agent, base_url, version);

@@ -8,10 +8,10 @@ mod session;
 mod templates;
 mod timeline;
 
-use crate::auth::Caller;
-use crate::extract::parse_query;
-use crate::problem::{ApiError, Result};
+use crate::error::{ApiError, Result};
+use crate::http::extract::parse_query;
 use crate::service::Service;
+use crate::service::auth::Caller;
 use axum::Router;
 use axum::extract::{FromRequestParts, Request, State};
 use axum::http::{StatusCode, Uri, header};

@@ -4,34 +4,18 @@
 //! on runs through `service`, whose `operations` module decides who may do what.
 
 mod a2a;
-mod auth;
 mod console;
-mod credentials;
-mod desk;
-mod extract;
-mod file_names;
-mod guard;
-mod handover;
-mod health;
-mod listener;
+mod error;
+mod http;
 mod mcp;
-mod metrics;
 mod monitoring;
-mod openapi;
-mod pool;
-mod problem;
-mod reload;
 mod rest;
-mod route;
 mod server;
 mod service;
-mod tls;
-mod triggers;
-mod watch;
 mod worker;
 
-pub use crate::auth::issue_token;
-pub use crate::problem::Error;
+pub use crate::error::Error;
 pub use crate::server::{Server, serve_mcp_on_stdio};
 pub use crate::service::ServiceConfig;
+pub use crate::service::auth::issue_token;
 pub use crate::worker::Worker;

@@ -2,17 +2,17 @@
 
 mod tools;
 
-use crate::auth::Caller;
-use crate::extract::{MAX_BODY_BYTES, parse_json, read_body};
-use crate::problem::{ApiError, Result};
-use crate::route::{JsonObject, Route};
+use crate::error::{ApiError, Result};
+use crate::http::extract::{MAX_BODY_BYTES, parse_json, read_body};
+use crate::http::route::{JsonObject, Route};
+use crate::service::auth::Caller;
 use crate::service::{Service, lock};
 use axum::body::Body;
 use axum::extract::{Request, State};
 use axum::http::Method;
 use axum::http::request::Parts;
 use axum::routing::any;
-use convoke_core::inbox::{InboxDecision, InboxItemKind};
+use convoke_core::journal::inbox::{InboxDecision, InboxItemKind};
 use convoke_core::{Event, RunId, State as RunState};
 use convoke_runtime::RunRequest;
 use convoke_store::{Record, Run, Scope};

@@ -1,9 +1,9 @@
 //! The routes for load balancers and Prometheus. Both `serve` and `worker` have them.
 
-use crate::auth::Caller;
-use crate::metrics::render_metrics;
-use crate::problem::{ApiError, Result};
-use crate::route::Route;
+use crate::error::{ApiError, Result};
+use crate::http::route::Route;
+use crate::service::auth::Caller;
+use crate::service::metrics::render_metrics;
 use crate::service::{Service, lock};
 use axum::Json;
 use axum::extract::State;

@@ -1,18 +1,18 @@
 //! The REST API under `/v1`. Each file declares its routes above their handlers.
 
-mod events;
 mod inbox;
+mod journal_stream;
 mod runs;
 mod send_event;
 
 pub(crate) use runs::RunsQuery;
 
-use crate::route::Route;
+use crate::http::route::Route;
 use schemars::{Schema, json_schema};
 
 pub(crate) fn routes() -> Vec<Route> {
     let mut routes = runs::routes();
-    routes.extend(events::routes());
+    routes.extend(journal_stream::routes());
     routes.extend(inbox::routes());
     routes.extend(send_event::routes());
     routes

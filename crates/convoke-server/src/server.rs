@@ -1,18 +1,18 @@
 //! `convoke serve` and `convoke mcp serve`: starts the front ends and the background tasks.
 
 use crate::a2a::push::deliver_notifications;
-use crate::auth::create_first_token;
-use crate::guard::check_request;
-use crate::health::probe_periodically;
-use crate::listener::{accept_connections, bind_socket, resolve_address};
-use crate::openapi::document_route;
-use crate::pool::poll_due_runs;
-use crate::problem::{ApiError, Error};
-use crate::reload::reload_on_change;
-use crate::route::into_router;
+use crate::error::{ApiError, Error};
+use crate::http::listener::{accept_connections, bind_socket, resolve_address};
+use crate::http::middleware::check_request;
+use crate::http::openapi::document_route;
+use crate::http::route::into_router;
+use crate::service::auth::create_first_token;
+use crate::service::health::probe_periodically;
+use crate::service::pool::poll_due_runs;
+use crate::service::reload::reload_on_change;
+use crate::service::subscriptions::poll_subscribed_runs;
+use crate::service::triggers::run_triggers;
 use crate::service::{Service, ServiceConfig};
-use crate::triggers::run_triggers;
-use crate::watch::poll_subscribed_runs;
 use crate::{a2a, console, mcp, monitoring, rest};
 use axum::Router;
 use axum::middleware::from_fn_with_state;

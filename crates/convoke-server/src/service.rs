@@ -1,13 +1,24 @@
 //! The state that all requests and background tasks share, and the part of it that a reload replaces.
 
-use crate::auth::{JwtKeyError, JwtVerifier};
-use crate::health::Health;
-use crate::metrics::Metrics;
-use crate::pool::Pool;
-use crate::problem::Error;
-use crate::tls::{TlsError, tls_acceptor};
-use crate::triggers::TriggerProgress;
-use crate::watch::Subscriptions;
+pub(crate) mod auth;
+pub(crate) mod external_scheduler;
+pub(crate) mod health;
+pub(crate) mod metrics;
+pub(crate) mod operations;
+pub(crate) mod pool;
+pub(crate) mod reload;
+pub(crate) mod subscriptions;
+pub(crate) mod tls;
+pub(crate) mod triggers;
+
+use crate::error::Error;
+use crate::service::auth::{JwtKeyError, JwtVerifier};
+use crate::service::health::Health;
+use crate::service::metrics::Metrics;
+use crate::service::pool::Pool;
+use crate::service::subscriptions::Subscriptions;
+use crate::service::tls::{TlsError, tls_acceptor};
+use crate::service::triggers::TriggerProgress;
 use convoke_runtime::{Observer, Options, ProcessRole, Runtime};
 use convoke_spec::Cluster;
 use convoke_spec::service::ServiceSettings;

@@ -1,13 +1,13 @@
 //! `convoke worker`: a process that works on runs, and has none of the server's front ends.
 
-use crate::guard::check_request;
-use crate::health::probe_periodically;
-use crate::listener::{accept_connections, bind_socket, resolve_address};
+use crate::error::Error;
+use crate::http::listener::{accept_connections, bind_socket, resolve_address};
+use crate::http::middleware::check_request;
+use crate::http::route::into_router;
 use crate::monitoring;
-use crate::pool::poll_due_runs;
-use crate::problem::Error;
-use crate::reload::reload_on_change;
-use crate::route::into_router;
+use crate::service::health::probe_periodically;
+use crate::service::pool::poll_due_runs;
+use crate::service::reload::reload_on_change;
 use crate::service::{Service, ServiceConfig};
 use axum::middleware::from_fn_with_state;
 use convoke_runtime::SchedulerContext;

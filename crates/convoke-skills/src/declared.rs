@@ -3,9 +3,9 @@
 
 use crate::error::SkillError;
 use crate::frontmatter::{self, Fields};
-use crate::home::SkillLocation;
-use convoke_core::schema::Schema;
-use convoke_core::value::{self, to_text};
+use crate::location::SkillLocation;
+use convoke_core::data::schema::Schema;
+use convoke_core::data::value::{self, to_text};
 use serde_json::Value;
 
 /// The keys that Convoke reads and the specification does not define.

@@ -2,7 +2,7 @@
 //! accept.
 
 use crate::error::SkillError;
-use convoke_core::value::to_text;
+use convoke_core::data::value::to_text;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 

@@ -1,8 +1,8 @@
 //! Fetches skills from git repositories. Each commit is checked out once into a cache, and is then used
 //! without a network.
 
+use convoke_core::data::text::{clip, is_inner_path};
 use convoke_core::digest;
-use convoke_core::text::{clip, is_inner_path};
 use std::ffi::OsStr;
 use std::fmt;
 use std::fs;

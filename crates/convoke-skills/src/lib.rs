@@ -4,19 +4,19 @@
 //! has fetched at the commit that `lock` pins. Each becomes a `DiscoveredSkill`, and a [`SkillCatalog`] holds
 //! them by name.
 
-mod catalogue;
+mod catalog;
 mod declared;
 mod error;
 mod frontmatter;
 pub mod git;
-mod home;
 pub mod lint;
+mod location;
 pub mod lock;
 mod search;
 mod skill;
 
-pub use crate::catalogue::SkillCatalog;
+pub use crate::catalog::SkillCatalog;
 pub use crate::error::SkillError;
-pub use crate::home::{ReadError, SkillLocation};
+pub use crate::location::{ReadError, SkillLocation};
 pub use crate::search::{SearchResult, SymlinkPolicy, find_skills, starter_skills};
 pub use crate::skill::{DiscoveredSkill, SkillProblem};

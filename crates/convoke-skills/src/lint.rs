@@ -1,15 +1,15 @@
 //! The checks of `convoke skill check`: the rules of the Agent Skills specification, and mistakes that make a
 //! skill fail silently.
 
-use crate::catalogue::SkillCatalog;
+use crate::catalog::SkillCatalog;
 use crate::declared;
 use crate::frontmatter;
 use crate::skill::{DiscoveredSkill, SkillProblem};
 use convoke_core::Secrets;
-use convoke_core::definition::Skill;
-use convoke_core::skills::names_tool;
-use convoke_core::text::{clip, listed, nearest};
-use convoke_core::tool::Catalog;
+use convoke_core::config::definition::Skill;
+use convoke_core::config::skills::names_tool;
+use convoke_core::config::tool::Catalog;
+use convoke_core::data::text::{clip, listed, nearest};
 use pulldown_cmark::{Event, Parser, Tag};
 use regex::Regex;
 use serde::Serialize;

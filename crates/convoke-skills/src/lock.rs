@@ -65,8 +65,8 @@ impl LockFile {
             Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(LockFile::default()),
             Err(error) => return Err(LockError::Io(error)),
         };
-        let text =
-            convoke_core::text::decode(&bytes).map_err(|error| LockError::NotText(error.to_string()))?;
+        let text = convoke_core::data::text::decode(&bytes)
+            .map_err(|error| LockError::NotText(error.to_string()))?;
         let lock: LockFile = serde_json::from_str(&text).map_err(LockError::Json)?;
         if lock.version > VERSION {
             return Err(LockError::NewerVersion(lock.version));

@@ -1,6 +1,6 @@
 //! Finds the skills in a folder, at any depth, and in the starter library.
 
-use crate::home::{SkillLocation, is_searched};
+use crate::location::{SkillLocation, is_searched};
 use crate::skill::{DiscoveredSkill, SKILL_FILE, SkillProblem};
 use rayon::prelude::*;
 use std::collections::HashSet;

@@ -4,9 +4,9 @@ use crate::declared;
 use crate::error::SkillError;
 use crate::frontmatter::{self, Fields};
 use crate::git::GitSource;
-use crate::home::SkillLocation;
-use convoke_core::definition::Skill;
-use convoke_core::value::to_text;
+use crate::location::SkillLocation;
+use convoke_core::config::definition::Skill;
+use convoke_core::data::value::to_text;
 use std::path::PathBuf;
 
 /// The file that makes a folder a skill.

@@ -3,11 +3,12 @@
 
 use crate::diagnostic::{DiagnosticReport, Diagnostics, KeyPath};
 use crate::file::{TextOr, optional_keys};
-use crate::shape::{deserialize_tree, schema_of};
-use crate::yaml::parse_yaml;
-use convoke_core::schema::Schema;
-use convoke_core::template::Expression;
-use convoke_core::{Secrets, State, value};
+use crate::normalize::shape::{deserialize_tree, schema_of};
+use crate::syntax::yaml::parse_yaml;
+use convoke_core::data::schema::Schema;
+use convoke_core::data::template::Expression;
+use convoke_core::data::value;
+use convoke_core::{Secrets, State};
 use convoke_skills::SkillLocation;
 use regex::Regex;
 use schemars::JsonSchema;

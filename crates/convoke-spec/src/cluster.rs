@@ -2,9 +2,9 @@
 
 use crate::diagnostic::{DiagnosticReport, Diagnostics};
 use crate::service::{ServiceSettings, Trigger};
-use convoke_core::definition::Definitions;
-use convoke_core::provider::Wire;
-use convoke_core::settings::{Model, RemoteAgentSettings, Server};
+use convoke_core::config::definition::Definitions;
+use convoke_core::config::provider::Wire;
+use convoke_core::config::settings::{Model, RemoteAgentSettings, Server};
 use convoke_core::{Secrets, Today};
 use convoke_skills::{SkillCatalog, SkillProblem};
 use indexmap::IndexMap;

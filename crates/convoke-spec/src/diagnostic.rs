@@ -1,9 +1,9 @@
 //! Collects the problems in a YAML file, each with its position and a suggestion, and renders them.
 
-use crate::secrecy::hide_literal_secrets;
-use crate::yaml::{Node, NodeKind, Span, SyntaxError, normalize_key, parse_yaml};
+use crate::secrets::hide_literal_secrets;
+use crate::syntax::yaml::{Node, NodeKind, Span, SyntaxError, normalize_key, parse_yaml};
 use convoke_core::Secrets;
-use convoke_core::text::{clip, listed, nearest};
+use convoke_core::data::text::{clip, listed, nearest};
 use miette::{GraphicalReportHandler, GraphicalTheme, LabeledSpan, MietteDiagnostic, NamedSource};
 use serde::Serialize;
 use std::fmt;

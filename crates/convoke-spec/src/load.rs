@@ -3,15 +3,15 @@
 use crate::check::{build_cluster, check_against_tools};
 use crate::cluster::Cluster;
 use crate::diagnostic::{DiagnosticReport, Diagnostics, KeyPath};
-use crate::environment::Environment;
 use crate::file::ClusterFile;
+use crate::normalize::environment::Environment;
+use crate::normalize::pasted::normalize_servers;
+use crate::normalize::shape::{deserialize_tree, schema_of};
 use crate::options::{LoadOptions, LoadPurpose};
-use crate::pasted::normalize_servers;
-use crate::shape::{deserialize_tree, schema_of};
-use crate::text_file::read_text;
-use crate::yaml::{Node, parse_yaml};
+use crate::syntax::text_file::read_text;
+use crate::syntax::yaml::{Node, parse_yaml};
 use convoke_core::Secrets;
-use convoke_core::tool::Catalog;
+use convoke_core::config::tool::Catalog;
 use serde_json::Value;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
@@ -80,7 +80,7 @@ pub fn locate_cluster_file(path: &Path) -> PathBuf {
 pub fn declared_name(path: &Path) -> Option<String> {
     let tree = read_tree(path)?;
     let name = tree.child("name").map(|(node, _)| node.to_json()).filter(|name| !name.is_null());
-    Some(name.map(|name| convoke_core::value::to_text(&name).into_owned()).unwrap_or_default())
+    Some(name.map(|name| convoke_core::data::value::to_text(&name).into_owned()).unwrap_or_default())
 }
 
 /// Whether there is another cluster file in the same folder as this one.

@@ -1,7 +1,7 @@
 //! The checked settings of `convoke serve` and its triggers. They may hold secrets, so none can be
 //! serialized.
 
-use convoke_core::template::Template;
+use convoke_core::data::template::Template;
 use convoke_core::{Millis, Time};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;

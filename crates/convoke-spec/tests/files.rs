@@ -1,8 +1,8 @@
 //! Loads cluster files, and checks the definitions and diagnostics that they give.
 
-use convoke_core::definition::Definitions;
-use convoke_core::provider::Wire;
-use convoke_core::settings::Transport;
+use convoke_core::config::definition::Definitions;
+use convoke_core::config::provider::Wire;
+use convoke_core::config::settings::Transport;
 use convoke_spec::{Cluster, DiagnosticReport, LoadOptions};
 use std::fs;
 

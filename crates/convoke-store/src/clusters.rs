@@ -13,7 +13,7 @@ use crate::db::Db;
 use crate::error::unknown_run;
 use crate::{Error, Result, Store};
 use convoke_core::RunId;
-use convoke_core::text::listed;
+use convoke_core::data::text::listed;
 use std::path::Path;
 
 /// The SQL condition that a row belongs to the cluster in `$1`. An empty id on either side matches any cluster.

@@ -7,10 +7,14 @@
 //! `pool` and `writer` hand connections to async callers, `wakeup` tells drivers of commits that concern them, and
 //! `format` migrates the schema.
 
+pub(crate) mod format;
+pub(crate) mod pool;
 mod postgres;
 mod sqlite;
 pub(crate) mod url;
 mod values;
+pub(crate) mod wakeup;
+pub(crate) mod writer;
 
 pub(crate) use postgres::Server;
 pub(crate) use values::{Columns, Params, Row, SqlValue, text};

@@ -2,7 +2,14 @@
 //!
 //! `append` writes events, and `index` updates the tables that are derived from them, in the same transaction.
 
+pub(crate) mod append;
+pub(crate) mod artifacts;
 mod event_type;
+pub(crate) mod inbox;
+pub(crate) mod index;
+pub(crate) mod locks;
+pub(crate) mod memory;
+pub(crate) mod signals;
 
 pub(crate) use event_type::{EventType, type_is_one_of};
 

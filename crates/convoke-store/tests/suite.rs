@@ -1,7 +1,7 @@
 //! The store's guarantees, each tested on both databases. Each handle stands for a separate process.
 #![allow(clippy::unwrap_used)]
 
-use convoke_core::inbox::{InboxDecision, InboxRequest};
+use convoke_core::journal::inbox::{InboxDecision, InboxRequest};
 use convoke_core::{
     Assignment, Event, EventFilter, ItemId, Request, RunId, State, TaskId, TaskOutcome, Time, Work,
 };

@@ -4,17 +4,17 @@
 //! the run's lease from the store. So a workflow that is repeated or late does no harm, and the store's outbox
 //! replaces one that is lost.
 
-mod courier;
 mod error;
 mod health;
+mod outbox;
 mod worker;
 mod workflow;
 
 pub use crate::error::TemporalError;
 
-use crate::courier::send_outbox;
 use crate::error::{CALL_TIMEOUT, with_timeout};
 use crate::health::HealthMonitor;
+use crate::outbox::send_outbox;
 use convoke_runtime::SchedulerContext;
 use futures::future::BoxFuture;
 use std::collections::HashMap;

@@ -1,7 +1,7 @@
 //! What Convoke and its built-in servers tell each other through MCP's `_meta` field, which a model never sees.
 
 use crate::error::ToolError;
-use convoke_core::skills::BuiltinCallContext;
+use convoke_core::config::skills::BuiltinCallContext;
 use rmcp::RoleServer;
 use rmcp::service::RequestContext;
 use serde::Deserialize;

@@ -12,7 +12,7 @@ mod web;
 
 use crate::error::StartError;
 use crate::paths::ProtectedPaths;
-use convoke_core::settings::Builtin;
+use convoke_core::config::settings::Builtin;
 use futures::future::BoxFuture;
 use rmcp::ServiceExt;
 use rmcp::handler::server::router::tool::ToolRouter;

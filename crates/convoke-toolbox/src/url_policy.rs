@@ -162,7 +162,10 @@ impl UrlPolicy {
 }
 
 fn request_error(error: reqwest::Error) -> FetchError {
-    FetchError::new(format!("the page could not be fetched: {}", convoke_core::text::root_cause(&error)))
+    FetchError::new(format!(
+        "the page could not be fetched: {}",
+        convoke_core::data::text::root_cause(&error)
+    ))
 }
 
 fn is_public(address: IpAddr) -> bool {

@@ -13,7 +13,7 @@ pub(crate) use skills::{EvalFlags, SkillCommand};
 pub(crate) use tools::{McpCommand, MemoryCommand, ToolCallArgs, ToolboxCommand};
 
 use clap::{Args, Parser, Subcommand};
-use convoke_core::text::listed;
+use convoke_core::data::text::listed;
 use convoke_core::{Millis, State, Time};
 use convoke_spec::parse_duration;
 use std::path::PathBuf;

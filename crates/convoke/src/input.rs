@@ -1,7 +1,7 @@
 //! Reads a command's input from an argument, from stdin or from a file.
 
 use crate::exit::{CommandError, CommandResult};
-use convoke_core::{text, value};
+use convoke_core::data::{text, value};
 use convoke_runtime::Upload;
 use serde_json::Value;
 use std::fmt::Display;

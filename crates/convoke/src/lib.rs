@@ -9,7 +9,7 @@
 #![warn(missing_docs)]
 
 use convoke_core::RunId;
-use convoke_core::settings::{Builtin, Function, Transport};
+use convoke_core::config::settings::{Builtin, Function, Transport};
 use convoke_runtime::{DriveOutcome, RunRequest, Runtime, SubmittedRun};
 use convoke_store::{Record, Store};
 use serde_json::{Value, json};

@@ -1,36 +1,26 @@
 //! The `convoke` command: parses the command line and dispatches to a module under `commands`.
 
 mod arguments;
-mod attendant;
-mod client;
 mod commands;
+mod context;
 mod display;
 mod examples;
 mod exit;
 mod input;
-mod logs;
 mod output;
-mod place;
 #[cfg(test)]
 mod reference;
 mod signals;
 
 use crate::arguments::{Arguments, Command};
-use crate::commands::cluster;
-use crate::commands::completions;
-use crate::commands::graph;
-use crate::commands::init;
-use crate::commands::memory;
-use crate::commands::records;
-use crate::commands::serve;
-use crate::commands::stats;
-use crate::commands::store;
-use crate::commands::token;
-use crate::commands::{a2a, eval, inbox, mcp, remote, replay, run, skill};
+use crate::commands::inspect::{graph, memory, records, replay, stats};
+use crate::commands::service::{serve, store, token};
+use crate::commands::setup::{cluster, completions, init};
+use crate::commands::{a2a, eval, inbox, mcp, remote, run, skill};
+use crate::context::CommandContext;
 use crate::exit::{CommandError, CommandResult, ExitCode};
-use crate::place::CommandContext;
 use clap::Parser;
-use convoke_core::inbox::InboxDecision;
+use convoke_core::journal::inbox::InboxDecision;
 use convoke_store::RunFilter;
 use tokio::runtime::{Builder, Runtime};
 

@@ -5,8 +5,8 @@
 
 use crate::exit::{CommandError, CommandResult, ExitCode};
 use console::{Alignment, measure_text_width, pad_str};
-use convoke_core::text::{clip, escape_controls};
-pub(crate) use convoke_core::value::to_pretty_text;
+use convoke_core::data::text::{clip, escape_controls};
+pub(crate) use convoke_core::data::value::to_pretty_text;
 use convoke_spec::{DiagnosticReport, Severity};
 use serde::Serialize;
 use serde_json::{Value, json};

@@ -1,9 +1,9 @@
 //! Decides whether an answer is similar to an example, without asking a model.
 
 use super::ExpectationError;
-use convoke_core::search::{index_terms, terms};
-use convoke_core::text::clip;
-use convoke_core::value::to_text;
+use convoke_core::data::search::{index_terms, terms};
+use convoke_core::data::text::clip;
+use convoke_core::data::value::to_text;
 use regex::Regex;
 use serde_json::Value;
 use std::collections::HashSet;

@@ -1,6 +1,6 @@
 //! Describes a task's actions in words. A replay compares these descriptions, and shows them when they differ.
 
-use convoke_core::value::{to_pretty_text, to_text};
+use convoke_core::data::value::{to_pretty_text, to_text};
 use convoke_core::{Event, TaskId};
 
 /// Whether two descriptions are of the same action.

@@ -2,11 +2,11 @@
 //! their recorded order. Each action that the core decides on is compared with the recorded one.
 
 use super::action;
-use convoke_core::definition::Definitions;
-use convoke_core::inbox::InboxRequest;
+use convoke_core::config::definition::Definitions;
+use convoke_core::config::tool::Catalog;
+use convoke_core::journal::inbox::InboxRequest;
+use convoke_core::journal::remote::{RemoteAction, SEND};
 use convoke_core::prompt::Prompt;
-use convoke_core::remote::{RemoteAction, SEND};
-use convoke_core::tool::Catalog;
 use convoke_core::{
     Assignment, CallId, DecisionContext, Effect, Event, FailureKind, Ledger, Request, RunId, State, Task,
     TaskId, Time, decide,

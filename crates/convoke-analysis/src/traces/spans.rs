@@ -1,8 +1,8 @@
 //! Builds spans from a task's events, following OpenTelemetry's conventions for generative AI.
 
+use convoke_core::config::provider::Wire;
+use convoke_core::data::value::{to_text, variant_name};
 use convoke_core::prompt::{Message, Prompt, Reply};
-use convoke_core::provider::Wire;
-use convoke_core::value::{to_text, variant_name};
 use convoke_core::{Event, Request, RunId, TaskId, Time, Work, digest};
 use convoke_spec::Cluster;
 use convoke_store::Record;

@@ -2,15 +2,15 @@
 
 use super::verdict::Objection;
 use super::{Decider, Progress, Stop, unless_waiting};
-use crate::builtin::{AgentContext, parse_arguments};
-use crate::builtin_tool::BuiltinTool;
-use crate::definition::Agent;
-use crate::event::{Event, RefusalReason};
-use crate::failure::FailureKind;
-use crate::id::CallId;
+use crate::config::builtin_tool::BuiltinTool;
+use crate::config::definition::Agent;
+use crate::data::id::CallId;
+use crate::data::text::{clip, listed};
+use crate::journal::event::{Event, RefusalReason};
+use crate::journal::failure::FailureKind;
 use crate::prompt::{Reply, ToolCall};
+use crate::prompting::context::{AgentContext, parse_arguments};
 use crate::task::InFlightCall;
-use crate::text::{clip, listed};
 use serde_json::Value;
 use std::sync::Arc;
 

@@ -1,19 +1,19 @@
 //! The built-in tools that only return a result, which is all of them but `plan` and `finish`.
 
 use super::{Decider, Effect, Progress, Stop};
-use crate::builtin::{AgentContext, ToolCallError};
-use crate::builtin_tool::BuiltinTool;
-use crate::event::{Event, RefusalReason};
-use crate::id::CallId;
-use crate::inbox::{InboxDecision, InboxRequest};
-use crate::prompt_builder::{AUTHOR_PREFIX, attachment_handle};
-use crate::schema::Schema;
-use crate::search;
+use crate::config::builtin_tool::BuiltinTool;
+use crate::data::id::CallId;
+use crate::data::schema::Schema;
+use crate::data::search;
+use crate::data::text;
+use crate::data::text::{clip, listed};
+use crate::data::value::to_text;
+use crate::journal::event::{Event, RefusalReason};
+use crate::journal::inbox::{InboxDecision, InboxRequest};
+use crate::prompting::context::{AgentContext, ToolCallError};
+use crate::prompting::prompt_builder::{AUTHOR_PREFIX, attachment_handle};
+use crate::prompting::view::{InputView, REQUEST_HANDLE, earlier_texts};
 use crate::task::{CallRecord, InFlightCall};
-use crate::text;
-use crate::text::{clip, listed};
-use crate::value::to_text;
-use crate::view::{InputView, REQUEST_HANDLE, earlier_texts};
 use serde_json::Value;
 
 /// How many matches a search gives.

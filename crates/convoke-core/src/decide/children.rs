@@ -1,11 +1,11 @@
 //! Starting, reopening and canceling child tasks.
 
 use super::Decider;
-use crate::assignment::Assignment;
-use crate::definition::Work;
-use crate::event::Event;
-use crate::id::TaskId;
-use crate::needs::HiddenInputs;
+use crate::config::definition::Work;
+use crate::data::id::TaskId;
+use crate::journal::assignment::Assignment;
+use crate::journal::event::Event;
+use crate::journal::needs::HiddenInputs;
 use crate::task::Slot;
 use std::sync::Arc;
 

@@ -1,13 +1,13 @@
 //! Sends an agent's prompt to its model, after summarising whatever keeps the prompt from fitting.
 
 use super::{Decider, Effect, Progress};
-use crate::builtin::AgentContext;
-use crate::definition::Agent;
-use crate::event::SummarySubject;
-use crate::prompt_builder::build_prompt;
+use crate::config::definition::Agent;
+use crate::data::value::to_text;
+use crate::journal::event::SummarySubject;
+use crate::prompting::context::AgentContext;
+use crate::prompting::prompt_builder::build_prompt;
+use crate::prompting::window::summary_prompt;
 use crate::task::InFlightCall;
-use crate::value::to_text;
-use crate::window::summary_prompt;
 
 /// How often in a row a model may reject a prompt as too long.
 const MAX_OVERFLOWS: u32 = 4;

@@ -4,17 +4,17 @@
 //! it. If no reply comes, it repeats the call only where that is safe.
 
 use super::{Decider, Effect, Progress, Stop};
-use crate::builtin::{AgentContext, ToolCallError};
-use crate::event::{Event, RefusalReason};
-use crate::failure::FailureKind;
-use crate::id::CallId;
-use crate::inbox::{InboxDecision, InboxRequest};
-use crate::pause::PauseKind;
-use crate::secrets::{MASK, Secrets};
-use crate::skills::BuiltinCallContext;
+use crate::config::skills::BuiltinCallContext;
+use crate::config::tool::{Rule, Tool, ToolName};
+use crate::data::id::CallId;
+use crate::data::secrets::{MASK, Secrets};
+use crate::data::time::Millis;
+use crate::journal::event::{Event, RefusalReason};
+use crate::journal::failure::FailureKind;
+use crate::journal::inbox::{InboxDecision, InboxRequest};
+use crate::journal::pause::PauseKind;
+use crate::prompting::context::{AgentContext, ToolCallError};
 use crate::task::{CallResult, InFlightCall, Resolution, SentCall};
-use crate::time::Millis;
-use crate::tool::{Rule, Tool, ToolName};
 use serde_json::Value;
 use std::sync::Arc;
 

@@ -5,18 +5,18 @@
 //! fails.
 
 use super::{Decider, Effect, Progress, Stop};
-use crate::assignment::Role;
-use crate::builtin::output_schema;
-use crate::definition::{OnFailure, Work};
-use crate::event::{CacheEntry, Event, EventFilter, RefusalReason, TaskOutcome, Written};
-use crate::failure::{Failure, FailureKind};
-use crate::file::{Artifact, File};
-use crate::inbox::{InboxDecision, InboxRequest};
-use crate::remote::RemotePhase;
-use crate::state::State;
+use crate::config::definition::{OnFailure, Work};
+use crate::config::tool::ToolName;
+use crate::data::file::{Artifact, File};
+use crate::data::time::{Millis, Time};
+use crate::journal::assignment::Role;
+use crate::journal::event::{CacheEntry, Event, EventFilter, RefusalReason, TaskOutcome, Written};
+use crate::journal::failure::{Failure, FailureKind};
+use crate::journal::inbox::{InboxDecision, InboxRequest};
+use crate::journal::remote::RemotePhase;
+use crate::journal::state::State;
+use crate::prompting::context::output_schema;
 use crate::task::{CallRecord, CallResult, InFlightCall, Resolution};
-use crate::time::{Millis, Time};
-use crate::tool::ToolName;
 use serde_json::{Value, json};
 use std::sync::Arc;
 

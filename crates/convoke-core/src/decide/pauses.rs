@@ -1,14 +1,14 @@
 //! Resumes a call that its server paused, once people have answered the server's questions.
 
 use super::{Decider, Effect, Progress, Stop, unless_waiting};
-use crate::event::Event;
-use crate::id::CallId;
-use crate::inbox::{InboxDecision, InboxRequest};
-use crate::pause::{Answer, Pause, PauseKind, Resume, fill};
+use crate::config::tool::Rule;
+use crate::data::id::CallId;
+use crate::data::time::Millis;
+use crate::data::value;
+use crate::journal::event::Event;
+use crate::journal::inbox::{InboxDecision, InboxRequest};
+use crate::journal::pause::{Answer, Pause, PauseKind, Resume, fill};
 use crate::task::{CallResult, InFlightCall, SentCall};
-use crate::time::Millis;
-use crate::tool::Rule;
-use crate::value;
 use indexmap::IndexMap;
 use serde_json::json;
 

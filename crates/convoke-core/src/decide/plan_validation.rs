@@ -1,12 +1,12 @@
 //! Parses the arguments of the `plan` tool, and validates the whole plan before any of it runs.
 
-use crate::cycle::find_cycle;
-use crate::definition::{Agent, Definitions};
-use crate::graph::StepGraph;
-use crate::plan::{Plan, PlanError, PlanResult, PlanStep};
-use crate::schema::Schema;
-use crate::state::State;
-use crate::text::{clip, is_name, listed};
+use crate::config::definition::{Agent, Definitions};
+use crate::data::cycle::find_cycle;
+use crate::data::schema::Schema;
+use crate::data::text::{clip, is_name, listed};
+use crate::journal::plan::{Plan, PlanError, PlanResult, PlanStep};
+use crate::journal::state::State;
+use crate::task::graph::StepGraph;
 use indexmap::IndexSet;
 use serde_json::Value;
 

@@ -3,17 +3,17 @@
 
 use super::plan_validation::parse_plan;
 use super::{Decider, Progress, Stop};
-use crate::builtin::AgentContext;
-use crate::builtin_tool::BuiltinTool;
-use crate::definition::Agent;
-use crate::event::{Event, RefusalReason};
-use crate::failure::FailureKind;
-use crate::id::CallId;
-use crate::plan::PlanError;
-use crate::schema::Schema;
+use crate::config::builtin_tool::BuiltinTool;
+use crate::config::definition::Agent;
+use crate::data::id::CallId;
+use crate::data::schema::Schema;
+use crate::data::text;
+use crate::data::value;
+use crate::journal::event::{Event, RefusalReason};
+use crate::journal::failure::FailureKind;
+use crate::journal::plan::PlanError;
+use crate::prompting::context::AgentContext;
 use crate::task::AcceptedPlan;
-use crate::text;
-use crate::value;
 use serde_json::{Map, Value, json};
 use std::ops::Range;
 use std::sync::Arc;

@@ -2,12 +2,12 @@
 
 use super::Decider;
 use super::builtins::MAX_SEARCH_RESULTS;
-use crate::builtin::{AgentContext, ToolCallError};
-use crate::event::Event;
-use crate::prompt_builder::skill_instructions;
-use crate::search;
-use crate::text;
-use crate::text::{clip, listed, nearest};
+use crate::data::search;
+use crate::data::text;
+use crate::data::text::{clip, listed, nearest};
+use crate::journal::event::Event;
+use crate::prompting::context::{AgentContext, ToolCallError};
+use crate::prompting::prompt_builder::skill_instructions;
 use serde_json::Value;
 
 impl Decider<'_> {

@@ -5,15 +5,15 @@
 //! planned.
 
 use super::{Decider, Progress};
-use crate::assignment::Assignment;
-use crate::definition::{OnFailure, Step, Work, Workflow};
-use crate::event::Event;
-use crate::failure::{Failure, FailureKind};
-use crate::graph::StepPhase;
-use crate::plan::{PlanStep, resolve_references};
-use crate::state::State;
+use crate::config::definition::{OnFailure, Step, Work, Workflow};
+use crate::data::value;
+use crate::journal::assignment::Assignment;
+use crate::journal::event::Event;
+use crate::journal::failure::{Failure, FailureKind};
+use crate::journal::plan::{PlanStep, resolve_references};
+use crate::journal::state::State;
 use crate::task::Slot;
-use crate::value;
+use crate::task::graph::StepPhase;
 use serde_json::{Value, json};
 use std::collections::HashMap;
 use std::sync::Arc;

@@ -4,12 +4,12 @@
 //! its parent when it ends, so the workflow that fails makes all the calls itself.
 
 use super::{Decider, Progress, Stop};
-use crate::definition::Work;
-use crate::event::{Event, Undo};
-use crate::id::{CallId, TaskId};
-use crate::inbox::{InboxDecision, InboxRequest};
+use crate::config::definition::Work;
+use crate::data::id::{CallId, TaskId};
+use crate::data::template::Scope;
+use crate::journal::event::{Event, Undo};
+use crate::journal::inbox::{InboxDecision, InboxRequest};
 use crate::task::{CallResult, Child};
-use crate::template::Scope;
 use indexmap::IndexSet;
 use serde_json::Value;
 

@@ -2,21 +2,21 @@
 //! the artifacts of an accepted answer.
 
 use super::{Decider, Progress, Stop};
-use crate::assignment::{Assignment, Role};
-use crate::builtin::output_schema;
-use crate::definition::{Check, CheckKind, Contract, Review, Work};
-use crate::event::{Event, RefusalReason};
-use crate::failure::{Failure, FailureKind};
-use crate::file::Artifact;
-use crate::grounding::GroundingSources;
-use crate::id::{CallId, digest};
-use crate::inbox::{InboxDecision, InboxRequest};
-use crate::needs::HiddenInputs;
-use crate::prompt_builder::review_task;
+use crate::config::definition::{Check, CheckKind, Contract, Review, Work};
+use crate::data::file::Artifact;
+use crate::data::id::{CallId, digest};
+use crate::data::template::{Scope, TemplateError, render_file};
+use crate::data::text::{clip, is_inner_path, listed};
+use crate::data::value::to_text;
+use crate::journal::assignment::{Assignment, Role};
+use crate::journal::event::{Event, RefusalReason};
+use crate::journal::failure::{Failure, FailureKind};
+use crate::journal::inbox::{InboxDecision, InboxRequest};
+use crate::journal::needs::HiddenInputs;
+use crate::prompting::context::output_schema;
+use crate::prompting::grounding::GroundingSources;
+use crate::prompting::prompt_builder::review_task;
 use crate::task::CallResult;
-use crate::template::{Scope, TemplateError, render_file};
-use crate::text::{clip, is_inner_path, listed};
-use crate::value::to_text;
 use serde_json::{Value, json};
 use std::sync::Arc;
 

@@ -1,16 +1,16 @@
 //! What only a declared workflow has: its templates' variables, its result, and its judges.
 
 use super::{Decider, Progress, Stop};
-use crate::assignment::{Assignment, Role};
-use crate::definition::{Check, OnFailure, Redo, Step, Work, Workflow};
-use crate::event::Event;
-use crate::failure::{Failure, FailureKind};
-use crate::graph::SharedByItems;
-use crate::needs::Needs;
-use crate::state::State;
-use crate::template::{Scope, TemplateError, to_template_value};
-use crate::text::listed;
-use crate::value::to_text;
+use crate::config::definition::{Check, OnFailure, Redo, Step, Work, Workflow};
+use crate::data::template::{Scope, TemplateError, to_template_value};
+use crate::data::text::listed;
+use crate::data::value::to_text;
+use crate::journal::assignment::{Assignment, Role};
+use crate::journal::event::Event;
+use crate::journal::failure::{Failure, FailureKind};
+use crate::journal::needs::Needs;
+use crate::journal::state::State;
+use crate::task::graph::SharedByItems;
 use indexmap::IndexMap;
 use minijinja::Value as TemplateValue;
 use serde_json::Value;

@@ -1,8 +1,8 @@
 //! The part of a task's state that only an agent with a model has.
 
-use crate::id::CallId;
-use crate::plan::Plan;
-use crate::transcript::Transcript;
+use crate::data::id::CallId;
+use crate::journal::plan::Plan;
+use crate::task::transcript::Transcript;
 use indexmap::{IndexMap, IndexSet};
 use std::collections::{BTreeSet, HashMap};
 use std::ops::Range;

@@ -1,14 +1,14 @@
 //! The part of a task's state that tracks its tool calls, and what its model is shown of them.
 
 use super::Task;
-use crate::event::RefusalReason;
-use crate::file::File;
-use crate::id::{CallId, CallOrigin};
-use crate::pause::{Pause, PauseKind};
-use crate::text;
-use crate::tool::{Rule, ToolName};
-use crate::transcript::TurnFailure;
-use crate::value;
+use crate::config::tool::{Rule, ToolName};
+use crate::data::file::File;
+use crate::data::id::{CallId, CallOrigin};
+use crate::data::text;
+use crate::data::value;
+use crate::journal::event::RefusalReason;
+use crate::journal::pause::{Pause, PauseKind};
+use crate::task::transcript::TurnFailure;
 use serde_json::Value;
 use std::sync::Arc;
 

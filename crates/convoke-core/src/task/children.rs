@@ -1,9 +1,9 @@
 //! The part of a task's state that tracks its child tasks: those of its steps, and its reviewers.
 
 use super::Task;
-use crate::event::TaskOutcome;
-use crate::id::TaskId;
-use crate::state::State;
+use crate::data::id::TaskId;
+use crate::journal::event::TaskOutcome;
+use crate::journal::state::State;
 use serde_json::Value;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;

@@ -5,15 +5,15 @@ use super::{
     EventWait, InFlightCall, RemoteState, Resolution, ReviewResult, SentCall, Slot, Status, Task,
     ToolStepState,
 };
-use crate::assignment::Assignment;
-use crate::definition::{Definitions, Work};
-use crate::event::Event;
-use crate::graph::StepGraph;
-use crate::id::TaskId;
-use crate::remote::RemotePhase;
-use crate::state::State;
-use crate::template::to_template_value;
-use crate::transcript::{Entry, TurnFailure};
+use crate::config::definition::{Definitions, Work};
+use crate::data::id::TaskId;
+use crate::data::template::to_template_value;
+use crate::journal::assignment::Assignment;
+use crate::journal::event::Event;
+use crate::journal::remote::RemotePhase;
+use crate::journal::state::State;
+use crate::task::graph::StepGraph;
+use crate::task::transcript::{Entry, TurnFailure};
 use indexmap::IndexMap;
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;

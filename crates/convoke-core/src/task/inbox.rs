@@ -1,8 +1,8 @@
 //! The part of a task's state that tracks what it has asked people.
 
-use crate::id::CallId;
-use crate::inbox::{InboxDecision, InboxRequest};
-use crate::time::Time;
+use crate::data::id::CallId;
+use crate::data::time::Time;
+use crate::journal::inbox::{InboxDecision, InboxRequest};
 use std::sync::Arc;
 
 /// One request to a person, and the decision once there is one.

@@ -1,7 +1,7 @@
 //! The part of a task's state that tracks a remote agent.
 
-use crate::id::CallId;
-use crate::remote::{RemotePhase, RemoteTaskHandle};
+use crate::data::id::CallId;
+use crate::journal::remote::{RemotePhase, RemoteTaskHandle};
 
 /// The conversation with a remote agent.
 #[derive(Debug, Default, PartialEq)]

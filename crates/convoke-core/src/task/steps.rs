@@ -1,10 +1,10 @@
 //! Applies the events of a task's steps to its graph, and works out which steps a retry runs again.
 
 use super::Task;
-use crate::definition::{Definitions, OnFailure, Work, Workflow};
-use crate::failure::Failure;
-use crate::graph::StepPhase;
-use crate::state::State;
+use crate::config::definition::{Definitions, OnFailure, Work, Workflow};
+use crate::journal::failure::Failure;
+use crate::journal::state::State;
+use crate::task::graph::StepPhase;
 use indexmap::IndexMap;
 use serde_json::Value;
 use std::collections::BTreeSet;

@@ -3,7 +3,7 @@
 use crate::assert_contains;
 use crate::harness::Harness;
 use crate::model::{ScriptedReply, SeenPrompt, call, say};
-use convoke_core::inbox::{InboxDecision, InboxRequest};
+use convoke_core::journal::inbox::{InboxDecision, InboxRequest};
 use convoke_core::{Event, FailureKind};
 use serde_json::{Value, json};
 

@@ -6,9 +6,9 @@
 
 use crate::model::{ScriptedReply, SeenPrompt, say};
 use crate::shop::{self, Shop};
-use convoke_core::definition::Definitions;
-use convoke_core::inbox::{InboxDecision, InboxRequest};
-use convoke_core::tool::Catalog;
+use convoke_core::config::definition::Definitions;
+use convoke_core::config::tool::Catalog;
+use convoke_core::journal::inbox::{InboxDecision, InboxRequest};
 use convoke_core::{
     Assignment, DecisionContext, Effect, Event, Failure, ItemId, Ledger, Request, RunId, State, Task, TaskId,
     TaskOutcome, Time, decide,

@@ -1,8 +1,8 @@
 //! An in-memory stand-in for the `shop` MCP server of the end-to-end tests, with the same tools and results.
 
-use convoke_core::schema::Schema;
-use convoke_core::settings::Server;
-use convoke_core::tool::{Rule, Tool, ToolName};
+use convoke_core::config::settings::Server;
+use convoke_core::config::tool::{Rule, Tool, ToolName};
+use convoke_core::data::schema::Schema;
 use convoke_core::{CallId, Event, Millis};
 use serde_json::{Value, json};
 use std::sync::Arc;

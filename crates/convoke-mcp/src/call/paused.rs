@@ -6,7 +6,7 @@ use crate::connection::Connection;
 use crate::lock;
 use crate::outcome::ToolOutcome;
 use crate::request::CallOwner;
-use convoke_core::pause::{PauseKind, Resume};
+use convoke_core::journal::pause::{PauseKind, Resume};
 use rmcp::model::CancelTaskParams;
 use serde_json::{Value, json};
 use std::collections::HashMap;

@@ -1,9 +1,9 @@
 //! Converts MCP elicitations to questions for a person, and the answers back to elicitation results.
 
 use crate::outcome::ToolOutcome;
-use convoke_core::pause::{Answer, Pause, PauseKind, Question, Resume};
-use convoke_core::schema::Schema;
-use convoke_core::value;
+use convoke_core::data::schema::Schema;
+use convoke_core::data::value;
+use convoke_core::journal::pause::{Answer, Pause, PauseKind, Question, Resume};
 use indexmap::IndexMap;
 use serde_json::{Value, json};
 

@@ -6,7 +6,8 @@
 
 use crate::outcome::ToolOutcome;
 use base64::prelude::{BASE64_STANDARD, Engine};
-use convoke_core::{File, FileVersion, value};
+use convoke_core::data::value;
+use convoke_core::{File, FileVersion};
 use convoke_toolbox::VERSION_META_KEY;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -131,14 +132,15 @@ fn file_name(block: &Value, tool: &str, file: &File) -> String {
     let given = block["uri"]
         .as_str()
         .and_then(|uri| uri.rsplit('/').next())
-        .filter(|name| name.contains('.') && convoke_core::text::is_inner_path(name));
+        .filter(|name| name.contains('.') && convoke_core::data::text::is_inner_path(name));
     let extension = file
         .media_type
         .rsplit('/')
         .next()
         .and_then(|kind| kind.split(['+', ';']).next())
-        .filter(|kind| convoke_core::text::is_name(kind) && kind.len() <= 4);
-    let stem = convoke_core::text::prefix(tool, 40).replace(|c: char| !c.is_alphanumeric() && c != '-', "_");
+        .filter(|kind| convoke_core::data::text::is_name(kind) && kind.len() <= 4);
+    let stem =
+        convoke_core::data::text::prefix(tool, 40).replace(|c: char| !c.is_alphanumeric() && c != '-', "_");
     given.map_or_else(|| format!("{stem}-{}.{}", &file.file[..8], extension.unwrap_or("bin")), Into::into)
 }
 

@@ -5,7 +5,7 @@ use super::{PausedCalls, questions, results};
 use crate::connection::Connection;
 use crate::outcome::ToolOutcome;
 use crate::request::ToolRequest;
-use convoke_core::pause::{PauseKind, Resume};
+use convoke_core::journal::pause::{PauseKind, Resume};
 use rmcp::ServiceError;
 use rmcp::model::{GetTaskParams, TaskPayload, UpdateTaskParams};
 use serde_json::{Value, json};

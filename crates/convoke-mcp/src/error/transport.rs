@@ -61,7 +61,7 @@ impl TransportError {
                 return TransportError::Unreachable(root_cause());
             }
         }
-        TransportError::Other(convoke_core::text::clip(&root_cause(), 300).into())
+        TransportError::Other(convoke_core::data::text::clip(&root_cause(), 300).into())
     }
 
     fn from_streamable_http(error: &StreamableHttpError<reqwest::Error>) -> Option<TransportError> {

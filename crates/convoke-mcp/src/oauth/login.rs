@@ -4,7 +4,7 @@ use super::tokens::{StoredLogin, Tokens};
 use crate::error::ServerError;
 use crate::settings::SharedSettings;
 use axum::http::Uri;
-use convoke_core::settings::RemoteServer;
+use convoke_core::config::settings::RemoteServer;
 use rmcp::transport::auth::{
     AuthorizationManager, AuthorizationRequest, AuthorizationSession, WWWAuthenticateParams,
 };

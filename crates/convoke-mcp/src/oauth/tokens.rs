@@ -1,7 +1,7 @@
 //! Reads and writes one account's entry in the token store, and adds its tokens to the secrets that are masked.
 
 use crate::settings::{SharedSettings, TokenStore};
-use convoke_core::settings::RemoteServer;
+use convoke_core::config::settings::RemoteServer;
 use rmcp::transport::auth::{AuthError, CredentialRefreshGuard, CredentialStore, StoredCredentials};
 use serde::{Deserialize, Serialize};
 use std::io;
@@ -40,7 +40,7 @@ impl Tokens {
         ]);
         Tokens {
             store: shared.token_store(),
-            name: convoke_core::value::fingerprint(identity)[..32].into(),
+            name: convoke_core::data::value::fingerprint(identity)[..32].into(),
             shared: shared.clone(),
         }
     }

@@ -4,7 +4,7 @@
 //! A reply that still cannot be read becomes an error that gives the cause.
 
 use super::MAX_MESSAGE_BYTES;
-use convoke_core::value;
+use convoke_core::data::value;
 use serde_json::{Value, json};
 use std::borrow::Cow;
 use std::io::Cursor;

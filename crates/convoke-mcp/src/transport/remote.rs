@@ -7,7 +7,7 @@ mod websocket;
 use super::{Handshake, HandshakeMode, MAX_MESSAGE_BYTES, Service, TransportKind, handshake};
 use crate::error::{ConnectError, TransportError};
 use crate::oauth::Account;
-use convoke_core::settings::{Protocol, RemoteServer};
+use convoke_core::config::settings::{Protocol, RemoteServer};
 use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderName, HeaderValue};
 use reqwest::{Client, Url, redirect};
 use rmcp::transport::auth::AuthorizationManager;

@@ -5,7 +5,7 @@ use super::malformed::repair_lines;
 use super::{Handshake, HandshakeMode, Service, TransportKind, handshake};
 use crate::error::{ConnectError, TransportError};
 use crate::lock;
-use convoke_core::settings;
+use convoke_core::config::settings;
 use convoke_toolbox::spawn_group_guard;
 use std::collections::VecDeque;
 use std::io::ErrorKind;

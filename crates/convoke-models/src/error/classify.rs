@@ -2,9 +2,9 @@
 //! for the cases that matter, and no two word them alike, so the known phrases are listed here.
 
 use super::ProviderError;
-use convoke_core::provider::Quirks;
-use convoke_core::text::clip;
-use convoke_core::value::to_text;
+use convoke_core::config::provider::Quirks;
+use convoke_core::data::text::clip;
+use convoke_core::data::value::to_text;
 use reqwest::header::HeaderMap;
 use serde_json::Value;
 use std::time::Duration;

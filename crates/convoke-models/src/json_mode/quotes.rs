@@ -1,7 +1,7 @@
 //! `x-quote`: turns a string that must be quoted into a choice among the sources' passages. A small model rewords
 //! what it should copy, but it can choose.
 
-use convoke_core::schema::is_marked_as_quote;
+use convoke_core::data::schema::is_marked_as_quote;
 use indexmap::IndexSet;
 use serde_json::{Value, json};
 

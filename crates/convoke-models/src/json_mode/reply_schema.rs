@@ -6,9 +6,9 @@
 use super::REPLY;
 use super::quotes::with_quote_choices;
 use crate::schema::closed;
-use convoke_core::builtin_tool::BuiltinTool;
+use convoke_core::config::builtin_tool::BuiltinTool;
+use convoke_core::data::schema::{compose, nest};
 use convoke_core::prompt::{Delegate, NextCall, SkillStatus, TaskFacts, ToolSpec};
-use convoke_core::schema::{compose, nest};
 use indexmap::IndexSet;
 use serde_json::{Map, Value, json};
 use std::sync::Arc;

@@ -127,7 +127,7 @@ fn upgrade_keywords(fields: &mut Map<String, Value>) {
 #[cfg(test)]
 mod tests {
     use crate::schema::portable;
-    use convoke_core::schema::Schema;
+    use convoke_core::data::schema::Schema;
     use serde_json::json;
 
     #[test]

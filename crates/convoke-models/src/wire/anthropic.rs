@@ -5,8 +5,8 @@ use super::request::{call_arguments, call_name};
 use super::{ReplyReader, WireRequest, append, items, string};
 use crate::error::ProviderError;
 use crate::reply::{Completion, FinishReason, LiveText, TokenCounts, token_count};
+use convoke_core::data::value;
 use convoke_core::prompt::{Reply, ToolCall};
-use convoke_core::value;
 use indexmap::IndexMap;
 use serde_json::{Map, Value, json};
 

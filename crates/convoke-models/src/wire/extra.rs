@@ -1,6 +1,6 @@
 //! Merges a model's `extra` setting, which holds raw fields for the provider's API, into a request.
 
-use convoke_core::provider::Wire;
+use convoke_core::config::provider::Wire;
 use serde_json::{Map, Value};
 
 /// The lists that `extra` adds to. It replaces any other list.

@@ -7,9 +7,9 @@ use super::request::{call_arguments, call_name};
 use super::{ReplyReader, WireRequest, append, items, string};
 use crate::error::ProviderError;
 use crate::reply::{Completion, FinishReason, LiveText, TokenCounts, token_count};
+use convoke_core::config::provider::Wire;
+use convoke_core::config::settings::Model;
 use convoke_core::prompt::{Reply, ToolCall};
-use convoke_core::provider::Wire;
-use convoke_core::settings::Model;
 use reqwest::Url;
 use serde_json::{Value, json};
 

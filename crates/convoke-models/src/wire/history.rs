@@ -9,9 +9,10 @@
 
 use super::WireRequest;
 use base64::prelude::{BASE64_STANDARD, Engine};
+use convoke_core::File;
+use convoke_core::config::provider::PastReasoning;
+use convoke_core::data::value;
 use convoke_core::prompt::{Message, Prompt, Reply, ToolResult};
-use convoke_core::provider::PastReasoning;
-use convoke_core::{File, value};
 use serde_json::{Map, Value};
 use sha2::{Digest, Sha256};
 

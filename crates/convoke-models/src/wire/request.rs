@@ -5,10 +5,11 @@ use super::{anthropic, chat, extra, gemini, ollama, responses};
 use crate::error::ProviderError;
 use crate::reply::{Completion, without_thinking};
 use crate::schema::{self, PropertyAliases};
+use convoke_core::config::provider::{Quirks, ToolChoice, Wire};
+use convoke_core::config::settings::Model;
+use convoke_core::data::value;
+use convoke_core::digest;
 use convoke_core::prompt::{Prompt, Reply, ToolCall};
-use convoke_core::provider::{Quirks, ToolChoice, Wire};
-use convoke_core::settings::Model;
-use convoke_core::{digest, value};
 use indexmap::IndexMap;
 use serde::Serialize;
 use serde_json::{Map, Value, json};
@@ -177,7 +178,7 @@ fn is_name_character(c: char) -> bool {
 
 /// Returns an earlier call's name in a form that providers accept, whatever name the model made up.
 pub(super) fn call_name(name: &str) -> Cow<'_, str> {
-    match convoke_core::text::prefix(name, 64) {
+    match convoke_core::data::text::prefix(name, 64) {
         "" => "_".into(),
         name if name.chars().all(is_name_character) => name.into(),
         name => name.replace(|c| !is_name_character(c), "_").into(),

@@ -5,8 +5,8 @@ use super::request::{call_arguments_text, call_name};
 use super::{ReplyReader, WireRequest, append, items, string};
 use crate::error::ProviderError;
 use crate::reply::{Completion, FinishReason, LiveText, TokenCounts, token_count};
+use convoke_core::config::provider::JsonOutput;
 use convoke_core::prompt::{Reply, ToolCall};
-use convoke_core::provider::JsonOutput;
 use serde_json::{Value, json};
 use std::collections::BTreeMap;
 

@@ -4,8 +4,8 @@
 use super::ReplyReader;
 use crate::error::{ProviderError, error_in_event};
 use crate::reply::LiveText;
-use convoke_core::provider::Quirks;
-use convoke_core::value;
+use convoke_core::config::provider::Quirks;
+use convoke_core::data::value;
 use reqwest::Response;
 use reqwest::header::CONTENT_TYPE;
 use serde_json::Value;
@@ -104,7 +104,7 @@ impl EventParser<'_, '_> {
                 Ok(event) => self.event(event),
                 Err(error) => Err(ProviderError::temporary(format!(
                     "sent something that is not JSON ({error}): {}",
-                    convoke_core::text::clip(data, 80)
+                    convoke_core::data::text::clip(data, 80)
                 ))),
             },
         }

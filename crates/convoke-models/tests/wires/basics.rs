@@ -2,8 +2,8 @@
 
 use crate::*;
 use convoke_core::FailureKind;
+use convoke_core::data::schema::Schema;
 use convoke_core::prompt::{NextCall, TaskFacts};
-use convoke_core::schema::Schema;
 use convoke_models::Progress;
 use convoke_testkit::Gate;
 use std::sync::Mutex;

@@ -7,9 +7,9 @@ mod replies;
 mod requests;
 mod saved_parts;
 
+use convoke_core::config::provider::{PROVIDERS, Wire};
+use convoke_core::config::settings::{Model, Price};
 use convoke_core::prompt::{Message, Prompt, ToolResult, ToolSpec};
-use convoke_core::provider::{PROVIDERS, Wire};
-use convoke_core::settings::{Model, Price};
 use convoke_core::{Failure, Millis};
 use convoke_models::{ModelResponse, Models};
 use convoke_testkit::{Mock, ReceivedRequest, Reply};

@@ -2,7 +2,7 @@
 
 use crate::{Error, Runtime};
 use convoke_core::ItemId;
-use convoke_core::inbox::{InboxDecision, InboxRequest};
+use convoke_core::journal::inbox::{InboxDecision, InboxRequest};
 
 impl Runtime {
     /// Approves an inbox item if it is routine and `approve_as` is set.

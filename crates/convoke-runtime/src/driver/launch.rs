@@ -2,12 +2,13 @@
 
 use super::Driver;
 use crate::Error;
-use crate::effects::{CallOutcome, ModelCall, TimeLimit};
-use crate::flights::{CallKind, FinishedCall};
-use crate::remote::RemoteCall;
-use crate::tool_calls::PreparedToolCall;
-use convoke_core::remote::RemoteAction;
-use convoke_core::{Effect, Event, Millis, TaskId, Work, value};
+use crate::calls::in_flight::{CallKind, FinishedCall};
+use crate::calls::outcome::{CallOutcome, ModelCall, TimeLimit};
+use crate::calls::remote::RemoteCall;
+use crate::calls::tool::PreparedToolCall;
+use convoke_core::data::value;
+use convoke_core::journal::remote::RemoteAction;
+use convoke_core::{Effect, Event, Millis, TaskId, Work};
 use convoke_mcp::CallOwner;
 use convoke_models::RequestPermit;
 use convoke_store::now;

@@ -3,7 +3,7 @@
 
 use super::view::TaskView;
 use super::{AgentRequest, Result};
-use crate::guard::BaseUrl;
+use crate::http::middleware::BaseUrl;
 use crate::service::Service;
 use convoke_a2a::{Hook, ProtocolErrorKind, Version};
 use convoke_core::{RunId, digest};

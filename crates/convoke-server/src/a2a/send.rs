@@ -1,15 +1,16 @@
 //! A2A's `SendMessage`. A message either starts a run, or answers the inbox item that a run is waiting on.
 
 use super::{AgentRequest, Reply, Result};
-use crate::extract::run_request_from_headers;
-use crate::file_names::guess_media_type;
+use crate::http::extract::run_request_from_headers;
+use crate::http::file_names::guess_media_type;
 use convoke_a2a::{
     ANSWERS_KEY, Content, HOPS_KEY, Message, OperationResult, Part, ProtocolErrorKind, Role,
     SendMessageRequest, Task, TaskState, Update,
 };
-use convoke_core::inbox::{InboxDecision, InboxItemKind, InboxRequest};
-use convoke_core::text::clip;
-use convoke_core::{Event, RunId, value};
+use convoke_core::data::text::clip;
+use convoke_core::data::value;
+use convoke_core::journal::inbox::{InboxDecision, InboxItemKind, InboxRequest};
+use convoke_core::{Event, RunId};
 use convoke_runtime::{RunRequest, Upload};
 use convoke_store::Scope;
 use serde::Deserialize;

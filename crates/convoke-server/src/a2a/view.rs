@@ -1,11 +1,11 @@
 //! Shows a run as an A2A task. The task is built from the journal, so `GetTask`, streams and webhooks all
 //! agree, even after a restart.
 
-use crate::file_names::{encode_segment, guess_media_type};
-use crate::guard::BaseUrl;
+use crate::http::file_names::{encode_segment, guess_media_type};
+use crate::http::middleware::BaseUrl;
 use crate::service::Service;
 use convoke_a2a::{Artifact, Content, KIND_KEY, Message, Part, Role, Status, Task, TaskState, Update};
-use convoke_core::inbox::{InboxDecision, InboxItemKind, InboxRequest};
+use convoke_core::journal::inbox::{InboxDecision, InboxItemKind, InboxRequest};
 use convoke_core::{Event, File, ItemId, RunId, State, TaskOutcome};
 use convoke_store::{Record, Result, rfc3339};
 use futures::stream::{self, BoxStream, StreamExt};

@@ -1,12 +1,12 @@
 //! Gathers the template values for every page but that of a single run. Each page has one function.
 
 use super::{PageRequest, graph, inbox_card};
-use crate::file_names::encode_segment;
-use crate::guard::BaseUrl;
-use crate::problem::{ApiError, Result};
+use crate::error::{ApiError, Result};
+use crate::http::file_names::encode_segment;
+use crate::http::middleware::BaseUrl;
 use crate::rest::RunsQuery;
 use crate::service::lock;
-use convoke_core::definition::Definitions;
+use convoke_core::config::definition::Definitions;
 use convoke_core::{Millis, RunId, Time, Work};
 use convoke_store::{AuditFilter, Scope, UsageTotals, now};
 use serde_json::{Value, json};

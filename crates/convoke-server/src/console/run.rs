@@ -1,11 +1,11 @@
 //! Gathers the template values for a run's page, which shows one selected task in detail.
 
 use super::{PageRequest, graph, inbox_card, timeline};
-use crate::file_names::{encode_segment, guess_media_type};
-use crate::problem::{ApiError, Result};
+use crate::error::{ApiError, Result};
+use crate::http::file_names::{encode_segment, guess_media_type};
 use convoke_analysis::outline;
-use convoke_core::definition::{CheckKind, Definitions};
-use convoke_core::text::clip;
+use convoke_core::config::definition::{CheckKind, Definitions};
+use convoke_core::data::text::clip;
 use convoke_core::{Event, RunId, TaskId};
 use convoke_store::{Run, RunSummary, Store, TaskRow};
 use serde::Deserialize;
@@ -159,7 +159,7 @@ async fn artifacts(store: &Store, run: &Run) -> Result<Vec<Value>> {
             None
         };
         let text = bytes
-            .and_then(|bytes| convoke_core::text::decode(&bytes).ok())
+            .and_then(|bytes| convoke_core::data::text::decode(&bytes).ok())
             .filter(|text| !text.contains('\0'));
         files.push(json!({
             "name": file.name,

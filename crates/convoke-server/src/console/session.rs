@@ -3,9 +3,9 @@
 //! The cookie holds the encrypted token, so revoking the token also ends the session. The store lists the
 //! open sessions, so a copy of the cookie is useless after signing out.
 
-use crate::credentials::{encrypt_token, session_cookie, session_cookie_name};
-use crate::extract::{header_text, read_body};
-use crate::problem::{ApiError, Result};
+use crate::error::{ApiError, Result};
+use crate::http::credentials::{encrypt_token, session_cookie, session_cookie_name};
+use crate::http::extract::{header_text, read_body};
 use crate::service::Service;
 use axum::body::Body;
 use axum::extract::State;

@@ -1,9 +1,9 @@
 //! The console's templates and their filters. Every value is escaped, and only the `markdown` filter produces
 //! HTML.
 
-use crate::file_names::encode_segment;
-use convoke_core::text::{clip, escape_controls};
-use convoke_core::value::{to_pretty_text, to_text};
+use crate::http::file_names::encode_segment;
+use convoke_core::data::text::{clip, escape_controls};
+use convoke_core::data::value::{to_pretty_text, to_text};
 use convoke_core::{Millis, Time};
 use jiff::Timestamp;
 use minijinja::value::Serde;

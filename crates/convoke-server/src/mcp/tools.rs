@@ -1,13 +1,13 @@
 //! Maps agents to MCP tools: an agent to a tool's definition, a call's arguments to a run's input, and a run
 //! to the call's result.
 
-use crate::auth::Caller;
-use crate::file_names::{encode_segment, guess_media_type};
-use crate::problem::Result;
+use crate::error::Result;
+use crate::http::file_names::{encode_segment, guess_media_type};
+use crate::service::auth::Caller;
 use base64::prelude::{BASE64_STANDARD, Engine};
-use convoke_core::inbox::InboxItemKind;
-use convoke_core::schema::{compose, nest};
-use convoke_core::value::to_text;
+use convoke_core::data::schema::{compose, nest};
+use convoke_core::data::value::to_text;
+use convoke_core::journal::inbox::InboxItemKind;
 use convoke_core::{RunId, State, digest};
 use convoke_runtime::RunRequest;
 use convoke_spec::Cluster;

@@ -1,15 +1,15 @@
 //! `/v1/inbox`: lists the items that wait for a person, and records decisions on them.
 
-use crate::auth::Caller;
-use crate::extract::JsonBody;
-use crate::openapi::schemas;
-use crate::problem::Result;
-use crate::route::Route;
+use crate::error::Result;
+use crate::http::extract::JsonBody;
+use crate::http::openapi::schemas;
+use crate::http::route::Route;
 use crate::service::Service;
+use crate::service::auth::Caller;
 use axum::Json;
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
-use convoke_core::inbox::InboxDecision;
+use convoke_core::journal::inbox::InboxDecision;
 use convoke_store::{InboxItem, Run, Scope};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -60,7 +60,7 @@ async fn get_item(
 #[serde(deny_unknown_fields)]
 struct Approval {
     /// Arguments to use in place of the proposed ones.
-    #[serde(default, deserialize_with = "convoke_core::value::even_if_null")]
+    #[serde(default, deserialize_with = "convoke_core::data::value::even_if_null")]
     #[schemars(skip_serializing_if = "Option::is_none", extend("not" = {"type": "null"}))]
     args: Option<Value>,
 }

@@ -1,20 +1,20 @@
 //! `/v1/runs`: start, list, read, cancel and retry runs, and download their files.
 
 use super::idempotency_key_schema;
-use crate::auth::Caller;
-use crate::extract::{JsonBody, Query, run_request_from_headers};
-use crate::file_names::{encode_segment, guess_media_type};
-use crate::openapi::schemas;
-use crate::problem::{ApiError, Result};
-use crate::route::Route;
+use crate::error::{ApiError, Result};
+use crate::http::extract::{JsonBody, Query, run_request_from_headers};
+use crate::http::file_names::{encode_segment, guess_media_type};
+use crate::http::openapi::schemas;
+use crate::http::route::Route;
 use crate::service::Service;
+use crate::service::auth::Caller;
 use axum::Json;
 use axum::extract::{Path, State};
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use convoke_core::RunId;
-use convoke_core::text::clip;
+use convoke_core::data::text::clip;
 use convoke_runtime::{RunRequest, Upload};
 use convoke_store::{Run, RunFilter, Scope, TaskRow};
 use schemars::JsonSchema;

@@ -1,11 +1,11 @@
 //! `/v1/events/{name}`: sends a named event to the cluster's triggers and to waiting steps.
 
 use super::idempotency_key_schema;
-use crate::auth::Caller;
-use crate::extract::{JsonBody, idempotency_key};
-use crate::problem::Result;
-use crate::route::Route;
+use crate::error::Result;
+use crate::http::extract::{JsonBody, idempotency_key};
+use crate::http::route::Route;
 use crate::service::Service;
+use crate::service::auth::Caller;
 use axum::Json;
 use axum::extract::{Path, State};
 use axum::http::{HeaderMap, StatusCode};

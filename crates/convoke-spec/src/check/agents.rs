@@ -1,15 +1,18 @@
 //! Checks the `agents` section, and builds each agent's definition.
 
+pub(crate) mod embedded;
+pub(crate) mod remote;
+
 use crate::check::models::DEFAULT_MODEL;
 use crate::check::servers::build_rule;
+use crate::check::task_keys::TaskKeys;
 use crate::check::templates::TemplateScope;
-use crate::check::terms::TaskKeys;
 use crate::check::{Checker, section};
 use crate::diagnostic::KeyPath;
 use crate::file::{self, TextOr};
-use convoke_core::definition::{Agent, RequiredUse};
-use convoke_core::schema::Schema;
-use convoke_core::tool::Rules;
+use convoke_core::config::definition::{Agent, RequiredUse};
+use convoke_core::config::tool::Rules;
+use convoke_core::data::schema::Schema;
 use indexmap::IndexSet;
 use serde_json::Value;
 

@@ -5,38 +5,30 @@
 //! reports it and continues. When it returns `None`, the reason has been reported.
 
 mod agents;
-mod embedded;
 mod models;
-mod peers;
 mod plain_text;
 mod servers;
 mod service;
-mod skill_test;
 mod skills;
-mod sources;
-mod step_graph;
-mod steps;
+mod task_keys;
 mod templates;
-mod terms;
-mod tools;
-mod transports;
 mod triggers;
 mod workflows;
 
-pub(crate) use crate::check::tools::check_against_tools;
+pub(crate) use crate::check::servers::tools::check_against_tools;
 
-use crate::check::terms::{PERSON, build_limits};
+use crate::check::task_keys::{PERSON, build_limits};
 use crate::cluster::Cluster;
 use crate::diagnostic::{Diagnostics, KeyPath};
-use crate::environment::Environment;
 use crate::file::ClusterFile;
+use crate::normalize::environment::Environment;
 use crate::options::{LoadOptions, LoadPurpose};
 use crate::service::ServiceSettings;
-use crate::text_file::read_text;
+use crate::syntax::text_file::read_text;
 use convoke_core::Work;
-use convoke_core::definition::Definitions;
-use convoke_core::settings::{Model, RemoteAgentSettings};
-use convoke_core::text::is_name;
+use convoke_core::config::definition::Definitions;
+use convoke_core::config::settings::{Model, RemoteAgentSettings};
+use convoke_core::data::text::is_name;
 use convoke_skills::{SkillCatalog, SkillProblem};
 use indexmap::IndexMap;
 use jiff::tz::TimeZone;

@@ -3,12 +3,12 @@
 
 use crate::check::{Checker, section};
 use crate::diagnostic::{KeyPath, suggestion};
-use crate::environment::unset_variable_message;
 use crate::file::{self, TextOr, ToolMode};
-use crate::secrecy::is_placeholder;
-use crate::yaml::normalize_key;
-use convoke_core::provider::{PROVIDERS, Provider, Wire};
-use convoke_core::settings::{Model, Price};
+use crate::normalize::environment::unset_variable_message;
+use crate::secrets::is_placeholder;
+use crate::syntax::yaml::normalize_key;
+use convoke_core::config::provider::{PROVIDERS, Provider, Wire};
+use convoke_core::config::settings::{Model, Price};
 use convoke_core::{Limits, Millis, find_cycle};
 
 /// The name of the model that an agent without `model` uses.

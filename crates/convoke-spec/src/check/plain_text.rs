@@ -3,8 +3,8 @@
 use crate::check::{Checker, section};
 use crate::diagnostic::KeyPath;
 use convoke_core::Work;
-use convoke_core::template::Template;
-use convoke_core::value::leaves;
+use convoke_core::data::template::Template;
+use convoke_core::data::value::leaves;
 use regex::Regex;
 use serde_json::Value;
 use std::sync::LazyLock;

@@ -1,10 +1,13 @@
 //! Checks the `mcp_servers` section, and resolves the names by which the file refers to tools.
 
+pub(crate) mod tools;
+pub(crate) mod transports;
+
 use crate::check::{Checker, section};
 use crate::diagnostic::KeyPath;
 use crate::file;
-use convoke_core::settings::{Scope, Server};
-use convoke_core::tool::{Rule, Rules, ToolName};
+use convoke_core::config::settings::{Scope, Server};
+use convoke_core::config::tool::{Rule, Rules, ToolName};
 use indexmap::IndexMap;
 
 pub(crate) fn build_rule(rule: file::ToolRule) -> Rule {
@@ -38,7 +41,7 @@ impl Checker<'_> {
                 Some(file::ConnectionScope::Task) => Scope::Task,
             },
             descriptions: raw.descriptions.clone().unwrap_or_default(),
-            identity: convoke_core::value::fingerprint(serde_json::json!([raw, self.folder])),
+            identity: convoke_core::data::value::fingerprint(serde_json::json!([raw, self.folder])),
             timeout: raw.timeout.map_or(defaults.timeout, |timeout| timeout.millis),
             rules: Rules(rules.collect()),
             include_tools: raw.include_tools.clone(),

@@ -1,14 +1,17 @@
 //! Resolves the skills that agents, steps and checks use, and copies them into the definitions that runs
 //! store.
 
+pub(crate) mod sources;
+pub(crate) mod test_agents;
+
 use crate::check::Checker;
 use crate::check::templates::TemplateScope;
 use crate::diagnostic::{KeyPath, suggestion};
 use crate::file;
 use convoke_core::Secrets;
-use convoke_core::definition::{Skill, ToolUse};
-use convoke_core::skills::RUN_SCRIPT;
-use convoke_core::tool::ToolName;
+use convoke_core::config::definition::{Skill, ToolUse};
+use convoke_core::config::skills::RUN_SCRIPT;
+use convoke_core::config::tool::ToolName;
 use convoke_skills::{DiscoveredSkill, SkillError, SkillProblem};
 use indexmap::IndexSet;
 use rayon::prelude::*;
@@ -176,7 +179,10 @@ impl Checker<'_> {
             self.report_unrunnable_script(help, at);
             return None;
         };
-        let words = args.into_iter().flat_map(convoke_core::value::leaves).map(convoke_core::value::to_text);
+        let words = args
+            .into_iter()
+            .flat_map(convoke_core::data::value::leaves)
+            .map(convoke_core::data::value::to_text);
         let args = json!({
             "skill": skill,
             "script": script,

@@ -3,8 +3,8 @@
 
 use crate::check::Checker;
 use crate::diagnostic::{KeyPath, suggestion};
-use convoke_core::template::{Expression, Template};
-use convoke_core::text::listed;
+use convoke_core::data::template::{Expression, Template};
+use convoke_core::data::text::listed;
 use regex::{Captures, Regex};
 use serde_json::Value;
 use std::collections::BTreeSet;

@@ -6,7 +6,7 @@ use crate::cluster::LOCAL_CALLER;
 use crate::diagnostic::KeyPath;
 use crate::file::{self, TickPolicy};
 use crate::service::{Schedule, Trigger, TriggerCause};
-use convoke_core::template::Template;
+use convoke_core::data::template::Template;
 use convoke_core::{Event, State};
 use indexmap::IndexMap;
 use jiff::tz::TimeZone;

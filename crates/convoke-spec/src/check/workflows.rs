@@ -1,12 +1,15 @@
 //! Checks the `workflows` section: the order of the steps, and cycles among steps or workflows.
 
-use crate::check::step_graph::StepGraph;
+pub(crate) mod step_graph;
+pub(crate) mod steps;
+
+use crate::check::task_keys::TaskKeys;
 use crate::check::templates::TemplateScope;
-use crate::check::terms::TaskKeys;
+use crate::check::workflows::step_graph::StepGraph;
 use crate::check::{Checker, section};
 use crate::diagnostic::KeyPath;
 use crate::file;
-use convoke_core::definition::Workflow;
+use convoke_core::config::definition::Workflow;
 use convoke_core::{Work, find_cycle};
 use indexmap::IndexMap;
 

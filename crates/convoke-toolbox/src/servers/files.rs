@@ -9,7 +9,7 @@ use crate::meta::VERSION_META_KEY;
 use crate::paths::{ProtectedPaths, resolve_links};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use cap_std::{ambient_authority, fs::Dir};
-use convoke_core::text::{clip, decode, listed};
+use convoke_core::data::text::{clip, decode, listed};
 use convoke_core::{FileVersion, digest};
 use rmcp::handler::server::router::tool::ToolRouter;
 use rmcp::handler::server::wrapper::Parameters;

@@ -1,8 +1,8 @@
 //! The `functions` server: the Rust functions of a program that embeds Convoke. Serving them over MCP makes them pass
 //! the same rules and approvals as every other tool.
 
-use convoke_core::settings::Function;
-use convoke_core::value::to_text;
+use convoke_core::config::settings::Function;
+use convoke_core::data::value::to_text;
 use rmcp::model::{
     CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, ListToolsResult,
     PaginatedRequestParams, ServerConfig, Tool, ToolAnnotations,

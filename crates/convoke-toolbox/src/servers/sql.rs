@@ -7,7 +7,7 @@ mod sqlite;
 
 use crate::error::{StartError, ToolError};
 use crate::meta::read_bounds;
-use convoke_core::text::prefix;
+use convoke_core::data::text::prefix;
 use futures::{Stream, StreamExt};
 use rmcp::handler::server::router::tool::ToolRouter;
 use rmcp::handler::server::wrapper::Parameters;
@@ -275,7 +275,7 @@ impl Rows {
         }
         let mut fields = Map::new();
         for (column, mut cell) in cells {
-            let text = convoke_core::value::to_text(&cell);
+            let text = convoke_core::data::value::to_text(&cell);
             let head = prefix(&text, limits.cell_chars);
             // The 6 is for JSON's four quotes, colon and comma.
             self.bytes += column.len() + head.len() + 6;
@@ -316,12 +316,12 @@ fn text_cell_to_json(bytes: Option<&[u8]>, sql_type: &str) -> Value {
         return (text == "t").into();
     }
     if sql_type.contains("JSON") {
-        return convoke_core::value::parse_lossless(text).unwrap_or_else(|| text.into());
+        return convoke_core::data::value::parse_lossless(text).unwrap_or_else(|| text.into());
     }
     let is_scalar = ["INT", "FLOAT", "DOUBLE", "REAL", "BOOL"].iter().any(|part| sql_type.contains(part));
     // PostgreSQL writes an array in braces, and it stays text.
     if is_scalar && !text.starts_with('{') {
-        return convoke_core::value::parse(text).unwrap_or_else(|_| text.into());
+        return convoke_core::data::value::parse(text).unwrap_or_else(|_| text.into());
     }
     text.into()
 }

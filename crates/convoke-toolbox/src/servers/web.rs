@@ -7,7 +7,7 @@ mod styles;
 use crate::error::{FetchError, ToolError};
 use crate::meta::read_bounds;
 use crate::url_policy::UrlPolicy;
-use convoke_core::skills::Domains;
+use convoke_core::config::skills::Domains;
 use reqwest::Url;
 use reqwest::header::CONTENT_TYPE;
 use rmcp::handler::server::wrapper::Parameters;

@@ -1,8 +1,8 @@
 //! The `files` server.
 
 use crate::{SERVER, call};
-use convoke_core::settings::Builtin;
-use convoke_core::tool::Rule;
+use convoke_core::config::settings::Builtin;
+use convoke_core::config::tool::Rule;
 use convoke_mcp::Servers;
 use serde_json::json;
 use std::fs;

@@ -7,8 +7,8 @@ mod sql;
 mod web;
 
 use convoke_core::Millis;
-use convoke_core::settings::{Builtin, Server, Transport};
-use convoke_core::tool::ToolName;
+use convoke_core::config::settings::{Builtin, Server, Transport};
+use convoke_core::config::tool::ToolName;
 use convoke_mcp::{ClientSettings, Servers, ToolOutcome, ToolRequest};
 use serde_json::Value;
 

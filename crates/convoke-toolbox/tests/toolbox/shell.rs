@@ -2,8 +2,8 @@
 
 use crate::{CallError, SERVER, builtin_with, call};
 use convoke_core::Millis;
-use convoke_core::settings::{Builtin, Shell};
-use convoke_core::tool::Rule;
+use convoke_core::config::settings::{Builtin, Shell};
+use convoke_core::config::tool::Rule;
 use convoke_mcp::{ClientSettings, Servers};
 use serde_json::{Value, json};
 use std::fs;

@@ -1,7 +1,8 @@
 //! The `sql` server. One suite runs on all three databases, as a user who is allowed to write.
 
 use crate::{CallError, builtin_with, call};
-use convoke_core::{Millis, settings::Builtin};
+use convoke_core::Millis;
+use convoke_core::config::settings::Builtin;
 use serde_json::{Value, json};
 use sqlx::{Connection, raw_sql};
 

@@ -3,7 +3,7 @@
 use crate::{builtin, call};
 use axum::body::Body;
 use axum::http::{Response, Uri};
-use convoke_core::settings::Builtin;
+use convoke_core::config::settings::Builtin;
 use serde_json::json;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};

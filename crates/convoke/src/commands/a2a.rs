@@ -1,13 +1,14 @@
 //! `a2a card` and `a2a send`, which call any A2A agent directly. Nothing is recorded in the store.
 
 use crate::arguments::{A2aCommand, RemoteAgentArgs, SendArgs};
+use crate::context::{CommandContext, shell_flag};
 use crate::exit::{CommandError, CommandResult, ErrorKind, ExitCode};
-use crate::place::{CommandContext, shell_flag};
 use crate::{input, output};
 use convoke_a2a::{Content, Message, Origin, Part, RemoteAgent, Role};
-use convoke_core::remote::{RemotePhase, RemoteTaskHandle};
-use convoke_core::text::listed;
-use convoke_core::{Millis, Secrets, settings};
+use convoke_core::config::settings;
+use convoke_core::data::text::listed;
+use convoke_core::journal::remote::{RemotePhase, RemoteTaskHandle};
+use convoke_core::{Millis, Secrets};
 use serde_json::{Value, json};
 
 const DEFAULT_TIMEOUT: Millis = Millis(300_000);

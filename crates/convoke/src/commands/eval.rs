@@ -3,10 +3,10 @@
 mod report;
 
 use crate::arguments::EvalFlags;
+use crate::context::{CALLER, CommandContext};
 use crate::display::Display;
 use crate::exit::{CommandError, CommandResult, ExitCode};
 use crate::output;
-use crate::place::{CALLER, CommandContext};
 use crate::signals;
 use convoke_runtime::Runtime;
 use convoke_skills::SkillLocation;

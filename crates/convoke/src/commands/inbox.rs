@@ -1,10 +1,10 @@
 //! `inbox`, `approve`, `reject`, `answer` and `emit`, which give a waiting run what it is waiting for.
 
+use crate::context::{CALLER, CommandContext};
 use crate::display::items;
 use crate::exit::{CommandError, CommandResult, ExitCode};
 use crate::output;
-use crate::place::{CALLER, CommandContext};
-use convoke_core::inbox::{InboxDecision, InboxRequest};
+use convoke_core::journal::inbox::{InboxDecision, InboxRequest};
 use convoke_core::{ItemId, Secrets};
 use serde_json::{Value, json};
 

@@ -1,15 +1,16 @@
 //! `mcp` and `toolbox`, which use and run MCP servers directly, without a model.
 
 use crate::arguments::{self, McpCommand, ToolboxCommand};
+use crate::context::{CALLER, CommandContext};
 use crate::exit::{CommandError, CommandResult, ErrorKind, ExitCode};
 use crate::input;
 use crate::output::{self, one_line};
-use crate::place::{CALLER, CommandContext};
-use convoke_core::pause::{Answer, Pause, Resume, fill};
-use convoke_core::settings::{Builtin, Shell};
-use convoke_core::text::{listed, nearest};
-use convoke_core::tool::{Rule, ToolName};
-use convoke_core::{File, Millis, value};
+use convoke_core::config::settings::{Builtin, Shell};
+use convoke_core::config::tool::{Rule, ToolName};
+use convoke_core::data::text::{listed, nearest};
+use convoke_core::data::value;
+use convoke_core::journal::pause::{Answer, Pause, Resume, fill};
+use convoke_core::{File, Millis};
 use convoke_mcp::{CallOwner, Servers, ToolOutcome, ToolRequest};
 use convoke_spec::Cluster;
 use serde_json::{Value, json};
@@ -26,7 +27,7 @@ pub(crate) async fn mcp(context: &CommandContext, command: McpCommand) -> Comman
     let servers = convoke_runtime::mcp_servers(&cluster, &context.site().await?);
     let outcome = match command {
         McpCommand::Tools { server } => tools(context, &cluster, &servers, server).await,
-        McpCommand::Serve => crate::commands::serve::serve_mcp(context, cluster).await,
+        McpCommand::Serve => crate::commands::service::serve::serve_mcp(context, cluster).await,
         McpCommand::Call(request) => call(context, &cluster, &servers, request).await,
         McpCommand::Login { server, caller } => {
             login(context, &servers, require_server(&cluster, &server)?, &caller).await
@@ -67,7 +68,7 @@ async fn tools(
     }
     let tools = found.iter().flat_map(|tools| tools.iter());
     if context.json {
-        let tool = |tool: &convoke_core::tool::Tool| {
+        let tool = |tool: &convoke_core::config::tool::Tool| {
             json!({
                 "server": tool.name.server,
                 "name": tool.name.name,

@@ -1,19 +1,21 @@
 //! The run and inbox commands when `--server` is given. They use the server's HTTP API instead of the store, and
 //! print the same output as the local commands.
 
+mod client;
+
 use crate::arguments::{Command, RunArgs, RunFlags};
-use crate::attendant::{Keyboard, can_prompt};
-use crate::client::Client;
-use crate::commands::records;
+use crate::commands::inspect::records;
+use crate::commands::remote::client::Client;
 use crate::commands::{inbox, run};
+use crate::context::CommandContext;
+use crate::display::inbox_prompt::{Keyboard, can_prompt};
 use crate::display::{Display, items};
 use crate::exit::{CommandError, CommandResult, ExitCode};
-use crate::place::CommandContext;
 use crate::{input, output};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use convoke_core::State;
-use convoke_core::inbox::InboxDecision;
-use convoke_core::text::is_inner_path;
+use convoke_core::data::text::is_inner_path;
+use convoke_core::journal::inbox::InboxDecision;
 use convoke_store::{InboxItem, Record, Run, TaskRow};
 use futures::StreamExt;
 use reqwest::Method;

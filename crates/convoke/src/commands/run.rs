@@ -6,11 +6,11 @@ mod warnings;
 pub(super) use result::print_result;
 
 use crate::arguments::{RunArgs, RunFlags};
-use crate::attendant::{InboxPrompter, can_prompt};
-use crate::commands::records::write_artifacts;
+use crate::commands::inspect::records::write_artifacts;
+use crate::context::{CALLER, CommandContext, shell_flag};
+use crate::display::inbox_prompt::{InboxPrompter, can_prompt};
 use crate::display::{Display, format_usage, items};
 use crate::exit::{CommandError, CommandResult, ExitCode};
-use crate::place::{CALLER, CommandContext, shell_flag};
 use crate::{input, output, signals};
 use convoke_core::{RunId, State};
 use convoke_runtime::{DriveOutcome, Options, RunRequest, Runtime, SubmittedRun};

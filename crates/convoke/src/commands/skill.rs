@@ -5,10 +5,10 @@ mod test;
 mod versions;
 
 use crate::arguments::SkillCommand;
+use crate::context::{CALLER, CommandContext};
 use crate::exit::{CommandError, CommandResult, ExitCode};
 use crate::output::{self, counted, one_line};
-use crate::place::{CALLER, CommandContext};
-use convoke_core::text::nearest;
+use convoke_core::data::text::nearest;
 use convoke_skills::lint::{self, LintContext, LintFinding};
 use convoke_skills::lock::{self, LockFile};
 use convoke_skills::{DiscoveredSkill, SkillProblem, SymlinkPolicy};

@@ -1,8 +1,8 @@
 //! Formats inbox items for a person. Arguments are never shortened, because they are what gets approved.
 
 use super::local_time;
-use crate::place::CommandContext;
-use convoke_core::inbox::InboxRequest;
+use crate::context::CommandContext;
+use convoke_core::journal::inbox::InboxRequest;
 use convoke_store::{InboxItem, now};
 
 pub(crate) fn describe(item: &InboxItem) -> String {

@@ -51,14 +51,14 @@ pub(super) fn activity(event: &Event) -> Option<String> {
             format!("{} by {by}", if *approved { "approved" } else { "rejected" })
         }
         Event::Redone { feedback, .. } => {
-            format!("sends back {}", convoke_core::text::listed(feedback.keys()))
+            format!("sends back {}", convoke_core::data::text::listed(feedback.keys()))
         }
         Event::UndoBegan => "undoes its completed steps".into(),
         Event::CacheRead { hit: true, .. } => "found in the cache".into(),
         Event::AttemptStarted { .. } | Event::Reopened { .. } => "starts a new attempt".into(),
         Event::TaskEnded { ending, .. } => ending.state.to_string(),
         Event::AttemptFailed { error } => {
-            format!("attempt failed ({})", convoke_core::value::variant_name(&error.kind))
+            format!("attempt failed ({})", convoke_core::data::value::variant_name(&error.kind))
         }
         _ => return None,
     })

@@ -1,7 +1,7 @@
 //! `check` and `schema`.
 
 use crate::team::*;
-use convoke_core::schema::Schema;
+use convoke_core::data::schema::Schema;
 use serde_json::json;
 
 #[test]

@@ -2,7 +2,7 @@
 #![cfg(feature = "local")]
 
 use crate::team::*;
-use convoke_core::schema::Schema;
+use convoke_core::data::schema::Schema;
 use serde_json::{Value, json};
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;

@@ -108,7 +108,9 @@ fn admitted(project: &Project, call: &Value) -> Vec<bool> {
         .into_iter()
         .map(|seen| seen.body["response_format"]["json_schema"]["schema"].clone());
     schemas
-        .map(|schema| convoke_core::schema::Schema::new(schema).check(&json!({"calls": [call]})).is_ok())
+        .map(|schema| {
+            convoke_core::data::schema::Schema::new(schema).check(&json!({"calls": [call]})).is_ok()
+        })
         .collect()
 }
 

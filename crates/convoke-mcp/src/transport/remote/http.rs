@@ -53,7 +53,7 @@ async fn check_response(
 /// rmcp parses a plain JSON body itself, so a long number in it is already rounded. Only text could have kept it.
 fn has_lost_digits(result: &serde_json::Value) -> bool {
     result["content"].as_array().is_none_or(Vec::is_empty)
-        && convoke_core::value::has_rounded_number(&result["structuredContent"])
+        && convoke_core::data::value::has_rounded_number(&result["structuredContent"])
 }
 
 /// The id of a request whose response must be checked. Other requests already cope with getting no answer.

@@ -2,8 +2,8 @@
 //! split them.
 
 use crate::wire::string;
+use convoke_core::data::value::to_text;
 use convoke_core::prompt::ToolCall;
-use convoke_core::value::to_text;
 use serde_json::Value;
 
 /// The tool calls of one reply, as far as they have arrived.

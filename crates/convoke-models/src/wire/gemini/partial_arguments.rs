@@ -1,7 +1,7 @@
 //! Assembles a call's arguments when Vertex streams them as values at JSON paths.
 
 use crate::wire::string;
-use convoke_core::value::MAX_DEPTH;
+use convoke_core::data::value::MAX_DEPTH;
 use serde_json::{Value, json};
 
 /// Adds one streamed piece to the arguments. Returns `None` if the piece's path cannot be followed.

@@ -4,7 +4,7 @@
 use super::{FilesServer, Listing, SkippedPath, normalize};
 use crate::error::ToolError;
 use crate::meta::read_bounds;
-use convoke_core::text::{clip, decode, prefix};
+use convoke_core::data::text::{clip, decode, prefix};
 use rmcp::handler::server::wrapper::Parameters;
 use rmcp::service::RequestContext;
 use rmcp::{RoleServer, tool, tool_router};

@@ -6,7 +6,7 @@ use crate::error::ToolError;
 use crate::meta::read_bounds;
 use crate::paths::resolve_links;
 use convoke_core::FileVersion;
-use convoke_core::text::decode_as;
+use convoke_core::data::text::decode_as;
 use encoding_rs::UTF_8;
 use indexmap::IndexMap;
 use rmcp::handler::server::wrapper::Parameters;

@@ -6,7 +6,7 @@
 
 use crate::error::ToolError;
 use crate::paths::resolve_links;
-use convoke_core::settings;
+use convoke_core::config::settings;
 use landlock::{
     ABI, Access, AccessFs, CompatLevel, Compatible, Ruleset, RulesetAttr, RulesetCreated, RulesetCreatedAttr,
     RulesetError, Scope, path_beneath_rules,

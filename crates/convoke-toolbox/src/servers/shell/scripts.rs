@@ -2,8 +2,8 @@
 //! never from the skill's folder.
 
 use crate::error::ToolError;
-use convoke_core::text::{is_inner_path, listed};
-use convoke_core::value::to_text;
+use convoke_core::data::text::{is_inner_path, listed};
+use convoke_core::data::value::to_text;
 use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::Deserialize;

@@ -65,7 +65,7 @@ pub(super) fn run(request: QueryRequest<'_>) -> BoxFuture<'_, Result<Rows, Query
                 Value::Bool(flag) => set.bind(*flag),
                 Value::Number(number) if number.is_i64() => set.bind(number.as_i64()),
                 Value::Number(number) => set.bind(number.as_f64()),
-                other => set.bind(convoke_core::value::to_text(other).into_owned()),
+                other => set.bind(convoke_core::data::value::to_text(other).into_owned()),
             };
             connection.execute(set).await?;
         }

@@ -85,6 +85,6 @@ fn to_literal(value: &Value) -> String {
     if value.is_null() {
         "NULL".into()
     } else {
-        format!("E'{}'", convoke_core::value::to_text(value).chars().map(escape).collect::<String>())
+        format!("E'{}'", convoke_core::data::value::to_text(value).chars().map(escape).collect::<String>())
     }
 }

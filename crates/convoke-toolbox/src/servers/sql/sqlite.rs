@@ -44,7 +44,7 @@ pub(super) fn run(request: QueryRequest<'_>) -> BoxFuture<'_, Result<Rows, Query
                 Value::Bool(flag) => query.bind(*flag),
                 Value::Number(number) if number.is_i64() => query.bind(number.as_i64()),
                 Value::Number(number) => query.bind(number.as_f64()),
-                other => query.bind(convoke_core::value::to_text(other).into_owned()),
+                other => query.bind(convoke_core::data::value::to_text(other).into_owned()),
             });
         collect_rows(query.fetch(&mut connection), request.limits, read_cell).await
     })

@@ -204,7 +204,7 @@ fn icon_name(cell: &Node) -> Option<String> {
     let title = title.and_then(|title| Some(title.first_child()?.text()?.to_string()));
     let name = attribute("aria-label").or_else(|| attribute("title")).or(title);
     name.or_else(|| ["href", "src", "class"].into_iter().find_map(attribute))
-        .map(|name| convoke_core::text::clip(name.trim(), 60).into_owned())
+        .map(|name| convoke_core::data::text::clip(name.trim(), 60).into_owned())
 }
 
 /// Gives each position in the table its text. A cell whose span would pass [`MAX_SPANNED_BYTES`] fills only one.

@@ -3,7 +3,7 @@
 
 use super::markdown::{style_sheet_urls, to_markdown};
 use crate::error::ToolError;
-use convoke_core::text::{clip, decode_as};
+use convoke_core::data::text::{clip, decode_as};
 use encoding_rs::Encoding;
 use std::collections::HashMap;
 use std::sync::Arc;

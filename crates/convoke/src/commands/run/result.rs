@@ -2,9 +2,9 @@
 //! gets the artifacts.
 
 use crate::arguments::RunFlags;
+use crate::context::CommandContext;
 use crate::exit::CommandResult;
 use crate::output;
-use crate::place::CommandContext;
 use convoke_core::State;
 use convoke_store::Run;
 use std::io::IsTerminal;

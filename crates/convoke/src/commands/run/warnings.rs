@@ -2,7 +2,7 @@
 
 use crate::output;
 use convoke_core::File;
-use convoke_core::value::leaves;
+use convoke_core::data::value::leaves;
 use convoke_runtime::Upload;
 use convoke_spec::Cluster;
 use serde_json::Value;

@@ -1,9 +1,9 @@
 //! `skill new`, which creates a skill from a template or by copying another. It never overwrites a file.
 
+use crate::context::{CommandContext, quoted};
 use crate::exit::{CommandError, CommandResult, ExitCode};
 use crate::output;
-use crate::place::{CommandContext, quoted};
-use convoke_core::text::listed;
+use convoke_core::data::text::listed;
 use convoke_spec::{LoadOptions, LoadPurpose};
 use std::path::PathBuf;
 

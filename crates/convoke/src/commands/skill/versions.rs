@@ -2,7 +2,7 @@
 
 use crate::exit::{CommandError, CommandResult};
 use crate::output;
-use convoke_core::text::listed;
+use convoke_core::data::text::listed;
 use convoke_skills::git::{GitCache, GitSource};
 use convoke_skills::{DiscoveredSkill, SkillLocation, SymlinkPolicy};
 use std::collections::hash_map::{Entry, HashMap};

@@ -1,0 +1,61 @@
+//! References to files. A file's bytes are stored as a blob of the run, and only the reference travels
+//! between tasks.
+
+use crate::data::id::digest;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+/// A reference to a file, as it appears inside a JSON value.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct File {
+    /// The blob's hash.
+    pub file: String,
+    pub name: String,
+    pub media_type: String,
+}
+
+/// A file given with a request.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Attachment {
+    pub value: File,
+    /// The file's content, if it is text.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub text: Option<String>,
+}
+
+impl File {
+    pub fn new(name: String, media_type: String, bytes: &[u8]) -> File {
+        File { file: digest(bytes), name, media_type }
+    }
+
+    /// Finds the file references anywhere in `value`.
+    pub fn within(value: &Value) -> Vec<File> {
+        match value {
+            Value::Array(items) => items.iter().flat_map(File::within).collect(),
+            Value::Object(fields) => {
+                if fields.contains_key("file")
+                    && let Ok(file) = File::deserialize(value)
+                {
+                    return vec![file];
+                }
+                fields.values().flat_map(File::within).collect()
+            }
+            _ => Vec::new(),
+        }
+    }
+
+    /// Whether it is in one of the image formats that every provider with vision accepts.
+    pub fn is_image(&self) -> bool {
+        matches!(self.media_type.as_str(), "image/png" | "image/jpeg" | "image/webp")
+    }
+}
+
+/// A named file that a task produced beside its output, such as a report rendered from a template.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Artifact {
+    pub name: String,
+    /// The hash of the stored blob.
+    pub file: String,
+    pub size: u64,
+}

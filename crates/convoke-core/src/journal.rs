@@ -1,0 +1,12 @@
+//! The events of a run's journal, and the types that are stored inside them.
+
+pub(crate) mod assignment;
+pub(crate) mod event;
+pub(crate) mod failure;
+pub mod inbox;
+pub(crate) mod needs;
+pub mod pause;
+pub(crate) mod plan;
+pub mod remote;
+pub(crate) mod state;
+pub(crate) mod usage;

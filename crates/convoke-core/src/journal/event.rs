@@ -1,0 +1,483 @@
+//! The events of a run's journal. They are stored and printed as they are, so they are part of the store's
+//! format and of the command's output. Add variants and fields with defaults, and change no serialized name.
+
+use crate::config::definition::Work;
+use crate::config::tool::{Rule, ToolName};
+use crate::data::file::Artifact;
+use crate::data::id::{CallId, ItemId, TaskId};
+use crate::data::time::{Millis, Time};
+use crate::data::value;
+use crate::journal::assignment::{Assignment, Request};
+use crate::journal::failure::Failure;
+use crate::journal::inbox::{InboxDecision, InboxRequest};
+use crate::journal::pause::Pause;
+use crate::journal::plan::Plan;
+use crate::journal::remote::{RemotePhase, RemoteTaskHandle};
+use crate::journal::state::State;
+use crate::journal::usage::Usage;
+use crate::prompt::Reply;
+use indexmap::IndexMap;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+use std::ops;
+use std::sync::Arc;
+
+/// Something that happened to a task.
+///
+/// Most events record the task's own decisions and the outcomes of its calls. The rest are external (see
+/// [`Event::is_external`]): another task or process appends them. An external event only sets state that the
+/// task's own events leave alone, so the task may receive it late and still reach the state that the
+/// journal's order gives.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum Event {
+    /// The first event of every run.
+    RunStarted {
+        request: Arc<Request>,
+    },
+    /// The first event of every task.
+    TaskCreated {
+        assignment: Arc<Assignment>,
+    },
+    /// The task's state, as listings show it, has changed.
+    StateChanged {
+        state: State,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        waiting_for: Option<String>,
+    },
+    /// A person changed the arguments when approving the task's start.
+    Amended {
+        args: Value,
+    },
+    ModelReplied {
+        model: String,
+        reply: Arc<Reply>,
+        usage: Usage,
+        ms: Millis,
+    },
+    /// The provider charged these tokens for a reply that broke off.
+    Wasted {
+        model: String,
+        usage: Usage,
+    },
+    /// The model rejected a prompt of about this many tokens as too long.
+    Overflowed {
+        error: Failure,
+        tokens: u64,
+        /// Whether the prompt asked for a summary, which may go to another model.
+        summarising: bool,
+    },
+    /// A model summarised part of the prompt, to make it fit the context window.
+    Summarised {
+        of: SummarySubject,
+        text: String,
+        model: String,
+        usage: Usage,
+        ms: Millis,
+    },
+    /// The engine tells the model something outside any tool call. `fault` says that it reports the model's
+    /// mistake.
+    Noted {
+        text: String,
+        #[serde(default, skip_serializing_if = "ops::Not::not")]
+        fault: bool,
+    },
+    /// A warning for people. It does not change the task.
+    Warned {
+        message: String,
+    },
+    /// The intent to send a call. It is on disk before the call is sent.
+    CallStarted {
+        call: CallId,
+        tool: ToolName,
+        args: Arc<Value>,
+        rule: Rule,
+        /// Whether it may be sent again without asking.
+        repeatable: bool,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        approved_by: Option<String>,
+        /// Whether it resumes a paused call.
+        #[serde(default, skip_serializing_if = "ops::Not::not")]
+        resumed: bool,
+    },
+    /// The server needs answers from a person, or more time, before it can finish the call.
+    CallPaused {
+        call: CallId,
+        pause: Arc<Pause>,
+        ms: Millis,
+    },
+    CallEnded {
+        call: CallId,
+        #[serde(default, skip_serializing_if = "Value::is_null")]
+        value: Arc<Value>,
+        /// The result as it was sent, where `value` would not read the same. A model is shown this.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        verbatim: Option<String>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        version: Option<FileVersion>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        error: Option<String>,
+        ms: Millis,
+    },
+    /// No reply came: a time-out or a lost connection.
+    CallLost {
+        call: CallId,
+        reason: String,
+        ms: Millis,
+        /// Whether Convoke caused the loss itself, by stopping.
+        #[serde(default, skip_serializing_if = "ops::Not::not")]
+        ours: bool,
+    },
+    /// A call that was not carried out, and what its caller was told.
+    CallRefused {
+        call: CallId,
+        /// The MCP tool, unless the call named a built-in tool or none that exists.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        tool: Option<ToolName>,
+        #[serde(default, skip_serializing_if = "Value::is_null")]
+        args: Value,
+        why: RefusalReason,
+        message: String,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        by: Option<String>,
+    },
+    /// A remote agent's task has changed its phase.
+    RemoteMoved {
+        handle: RemoteTaskHandle,
+        #[serde(flatten)]
+        phase: RemotePhase,
+        /// Whether this is the reply to a message that the task sent.
+        #[serde(default, skip_serializing_if = "ops::Not::not")]
+        sent: bool,
+        ms: Millis,
+    },
+    /// The run can make no more progress until a person decides these items.
+    RunWaiting {
+        items: Vec<ItemId>,
+    },
+    SkillLoaded {
+        skill: String,
+        /// It came with a skill that depends on it.
+        #[serde(default, skip_serializing_if = "ops::Not::not")]
+        dependency: bool,
+    },
+    /// `find_tools` has added these to the tools that the model is offered.
+    ToolsFound {
+        tools: Vec<String>,
+    },
+    /// The agent saved a fact with `remember`.
+    Remembered {
+        memory: String,
+        text: String,
+    },
+    /// The task opened an inbox item.
+    Asked {
+        item: ItemId,
+        ask: Arc<InboxRequest>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        expires: Option<Time>,
+    },
+    /// An inbox item was settled, by a person or by expiring.
+    Decided {
+        item: ItemId,
+        #[serde(flatten)]
+        decision: InboxDecision,
+        by: String,
+        /// The id of the A2A message that it came in.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        message: Option<String>,
+    },
+    /// The plan in the model's call passed validation, and its steps join the task's graph.
+    PlanAccepted {
+        call: CallId,
+        plan: Arc<Plan>,
+    },
+    StepStarted {
+        step: String,
+        /// Its index in the task's graph. The id is not enough, since a later plan may reuse it.
+        node: usize,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        items: Option<Vec<Value>>,
+    },
+    StepEnded {
+        step: String,
+        node: usize,
+        state: State,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        error: Option<Failure>,
+        /// For a step that never had a task: the id and the name under which it is listed.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        listed_as: Option<(TaskId, String)>,
+    },
+    /// A judge sent these steps back, each with its message.
+    Redone {
+        judge: usize,
+        feedback: IndexMap<String, String>,
+    },
+    ChildStarted {
+        child: TaskId,
+        /// The step's node and the item's position, unless the child is a reviewer.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        slot: Option<(usize, usize)>,
+        /// A hash of its text, arguments and needs.
+        given: String,
+    },
+    /// A retry would give this completed child the same inputs as before, so its result is reused.
+    ChildKept {
+        child: TaskId,
+    },
+    ChildEnded {
+        child: TaskId,
+        ending: Arc<TaskOutcome>,
+    },
+    /// Every unfinished child has been asked to stop.
+    ChildrenCanceled {
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        by: Option<String>,
+    },
+    Reviewed {
+        /// Which answer was reviewed.
+        answer: String,
+        /// 0 for the review that the agent or workflow declares, and 1 for its step's.
+        review: usize,
+        approved: bool,
+        feedback: String,
+        by: String,
+    },
+    /// The failed workflow has begun to undo its steps.
+    UndoBegan,
+    /// The undo of `child`, which may be any descendant, is over. `undone` is false if a person chose to
+    /// leave the step as it is.
+    UndoEnded {
+        child: TaskId,
+        undone: bool,
+    },
+    /// A workflow above this task has undone its descendant `step_task`, which a retry must therefore run
+    /// again.
+    UndoneBelow {
+        step_task: TaskId,
+    },
+    LockRequested {
+        lock: String,
+    },
+    LockGranted {
+        lock: String,
+    },
+    /// Waiting for the lock would be a deadlock.
+    LockRefused {
+        lock: String,
+        reason: String,
+    },
+    CacheRead {
+        key: String,
+        hit: bool,
+        #[serde(default, skip_serializing_if = "Value::is_null")]
+        value: Arc<Value>,
+    },
+    /// An `emit` step published a named event, for `wait_for` steps and triggers.
+    Emitted {
+        event: String,
+        payload: Value,
+    },
+    /// A `wait_for` step has begun to wait.
+    Listening {
+        listener: EventFilter,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        until: Option<Time>,
+    },
+    /// The named event that a `wait_for` step waits for has arrived.
+    Heard {
+        payload: Value,
+    },
+    AttemptFailed {
+        error: Failure,
+    },
+    /// A retry begins, or `fallback` takes the task over.
+    AttemptStarted {
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        fallback: Option<Work>,
+    },
+    /// `by` is the person who canceled the run. Without it, the parent is failing.
+    CancelRequested {
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        by: Option<String>,
+    },
+    /// An ended task is to run again, as a new attempt.
+    Reopened {
+        /// The person who asked for the retry, if one did.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        by: Option<String>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        rerun: Option<Rerun>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        assignment: Option<Arc<Assignment>>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        feedback: Option<String>,
+    },
+    TaskEnded {
+        #[serde(flatten)]
+        ending: Arc<TaskOutcome>,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        artifacts: Vec<Artifact>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        cache: Option<CacheEntry>,
+    },
+}
+
+impl Event {
+    pub fn usage(&self) -> Option<&Usage> {
+        match self {
+            Event::ModelReplied { usage, .. }
+            | Event::Summarised { usage, .. }
+            | Event::Wasted { usage, .. } => Some(usage),
+            _ => None,
+        }
+    }
+
+    /// How long the call took, if this event ends one.
+    pub fn duration(&self) -> Option<Millis> {
+        use Event::*;
+        match self {
+            ModelReplied { ms, .. }
+            | Summarised { ms, .. }
+            | CallEnded { ms, .. }
+            | CallPaused { ms, .. }
+            | CallLost { ms, .. }
+            | RemoteMoved { ms, .. } => Some(*ms),
+            _ => None,
+        }
+    }
+
+    /// Whether another task or process appends this event, and not the task itself.
+    pub fn is_external(&self) -> bool {
+        matches!(
+            self,
+            Event::RunStarted { .. }
+                | Event::RunWaiting { .. }
+                | Event::TaskCreated { .. }
+                | Event::Decided { .. }
+                | Event::ChildEnded { .. }
+                | Event::LockGranted { .. }
+                | Event::LockRefused { .. }
+                | Event::UndoneBelow { .. }
+                | Event::Heard { .. }
+                | Event::CancelRequested { .. }
+                | Event::Reopened { .. }
+        )
+    }
+}
+
+/// The value that a write returned. The wrapper tells a stored null from no value at all.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Written {
+    pub value: Arc<Value>,
+}
+
+/// A file as a built-in `files` server has just read or written it. Both fields are hashes.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct FileVersion {
+    pub path: String,
+    pub content: String,
+}
+
+/// How a task ended, as its parent learns it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TaskOutcome {
+    pub state: State,
+    #[serde(default, skip_serializing_if = "Value::is_null")]
+    pub output: Arc<Value>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub error: Option<Failure>,
+    /// Whether it or a descendant sent a write, emitted an event or made an artifact.
+    #[serde(default, skip_serializing_if = "ops::Not::not")]
+    pub wrote: bool,
+    /// Whether it or a descendant left a write whose outcome is unknown.
+    #[serde(default, skip_serializing_if = "ops::Not::not")]
+    pub uncertain: bool,
+    /// What a tool step's write returned, if the step was then canceled or failed a check.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub written: Option<Written>,
+    /// The calls that would undo the steps below it, oldest first, in case a workflow above it fails.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub undos: Vec<Undo>,
+}
+
+/// A step's `undo`, ready to be called.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Undo {
+    /// The step's task.
+    pub task: TaskId,
+    pub workflow: String,
+    pub tool: ToolName,
+    /// The arguments, or the message that says why their template could not be filled in.
+    pub args: Result<Value, String>,
+    /// The step stopped after making only some of its writes.
+    #[serde(default, skip_serializing_if = "ops::Not::not")]
+    pub is_partial: bool,
+}
+
+/// Why a call was not carried out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum RefusalReason {
+    UnknownTool,
+    BadArguments,
+    Denied,
+    /// By a person.
+    Rejected,
+    Expired,
+    /// An answer that failed its schema or a check.
+    FailedCheck,
+    /// An answer that a reviewer sent back.
+    SentBack,
+}
+
+/// Asks the store to cache a task's output under `key`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct CacheEntry {
+    pub key: String,
+    pub until: Time,
+}
+
+/// The step that a person's retry runs again from the start. `parent` is the task whose plan or workflow has
+/// the step.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Rerun {
+    pub parent: TaskId,
+    /// `None` means all its steps.
+    pub step: Option<String>,
+    /// Only this item of the step.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub item: Option<usize>,
+}
+
+/// The named events that a `wait_for` step accepts.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct EventFilter {
+    pub event: String,
+    /// Dotted paths into the payload, and the values that they must have.
+    #[serde(default, skip_serializing_if = "Map::is_empty")]
+    pub fields: Map<String, Value>,
+}
+
+impl EventFilter {
+    pub fn matches(&self, payload: &Value) -> bool {
+        self.fields.iter().all(|(path, wanted)| match (value::at(payload, path), wanted) {
+            // 42 and 42.0 are one number, and senders differ in which they write.
+            (Some(Value::Number(a)), Value::Number(b)) if a.is_f64() || b.is_f64() => {
+                a.as_f64() == b.as_f64()
+            }
+            (found, wanted) => found == Some(wanted),
+        })
+    }
+}
+
+/// The part of a prompt that a summary replaces.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum SummarySubject {
+    /// The transcript's entries before this one.
+    Turns(usize),
+    /// The long output of a step that the task needs.
+    Need(String),
+}

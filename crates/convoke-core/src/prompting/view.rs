@@ -1,0 +1,78 @@
+//! What an agent may see of its run's request and of the steps that it needs.
+//!
+//! An `isolated` agent sees none of the request. A `for_each` item, and every task below it, does not see the
+//! list that the item comes from. Prompts, summaries, quotes, grounding and handles all read this view, and
+//! never the request itself. All the items of a step share one cached view, so its cost does not grow with
+//! their number.
+
+use crate::data::text;
+use crate::data::value::to_text;
+use crate::journal::assignment::{Assignment, Request};
+use crate::journal::needs::{ShownNeeds, leave_out};
+use std::borrow::Cow;
+use std::sync::Arc;
+
+/// The handle by which `read_result` reads the whole request.
+pub(crate) const REQUEST_HANDLE: &str = "request";
+
+/// The request and the needed outputs, less the parts that are hidden from one task.
+pub(crate) struct InputView {
+    pub(crate) request: Arc<Request>,
+    pub(crate) needs: Arc<ShownNeeds>,
+    /// The same view with nothing left out, if the task may read that by handle.
+    whole: Option<Box<InputView>>,
+}
+
+impl InputView {
+    pub(crate) fn of(assignment: &Assignment, is_isolated: bool, whole: &Request) -> InputView {
+        let hidden = &assignment.hidden;
+        let nothing = Vec::new();
+        let without = |in_request: &Vec<String>, in_needs| {
+            let request = if is_isolated || hidden.isolated {
+                Arc::new(Request { today: whole.today.clone(), ..Request::default() })
+            } else {
+                whole.shown.get(in_request, || {
+                    let mut request = whole.clone();
+                    leave_out(&mut request.input, in_request);
+                    request
+                })
+            };
+            InputView { request, needs: assignment.needs.shown(in_needs), whole: None }
+        };
+        // An `isolated` agent may read the whole of its needs by handle, but never the request.
+        let is_readable = hidden.is_readable && !(is_isolated && hidden.in_needs.is_empty());
+        let all = if is_readable { Some(Box::new(without(&nothing, &nothing))) } else { None };
+        InputView { whole: all, ..without(&hidden.in_request, &hidden.in_needs) }
+    }
+
+    /// All that the task is shown or can read by handle.
+    pub(crate) fn readable(&self) -> &InputView {
+        self.whole.as_deref().unwrap_or(self)
+    }
+
+    pub(crate) fn can_read_whole(&self) -> bool {
+        self.whole.is_some()
+    }
+
+    /// Whether something in it is shown only as a preview.
+    pub(crate) fn has_previews(&self) -> bool {
+        let mut attached =
+            self.request.attachments.iter().filter_map(|attachment| attachment.text.as_deref());
+        self.can_read_whole()
+            || attached.any(text::is_long)
+            || self.needs.outputs.values().any(|output| output.preview.is_some())
+    }
+}
+
+/// The thread's earlier requests and answers in turn, each with its handle. A planner reads the thread for its
+/// specialists, and writes what they need of it into their tasks.
+pub(crate) fn earlier_texts<'a>(
+    assignment: &Assignment,
+    run: &'a Request,
+) -> impl Iterator<Item = (String, Cow<'a, str>)> + use<'a> {
+    let exchanges = if assignment.hops == run.hops { &run.earlier[..] } else { &[] };
+    (1..).zip(exchanges).flat_map(|(number, exchange)| {
+        [("request", &exchange.request), ("answer", &exchange.answer)]
+            .map(|(part, value)| (format!("{part}.{number}"), to_text(value)))
+    })
+}

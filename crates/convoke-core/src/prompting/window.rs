@@ -1,0 +1,182 @@
+//! Keeps a prompt inside the model's context window, by cutting results and summarising old turns. This
+//! affects only what the model is shown: the journal keeps everything. Sizes are in estimated tokens.
+
+use crate::config::builtin_tool::BuiltinTool;
+use crate::data::template::{Scope, render_prompt};
+use crate::data::text;
+use crate::data::text::clip_tokens;
+use crate::prompt::{Message, Prompt, ToolResult};
+use crate::prompt_files;
+use crate::task::Task;
+use crate::task::transcript::{Entry, Summary, Transcript};
+use crate::world::DecisionContext;
+use serde_json::json;
+use std::sync::Arc;
+
+/// What a summarising model is sent at most, if its own context is not known.
+const UNKNOWN_CONTEXT: u64 = 64_000;
+const UNBOUNDED: u64 = u64::MAX / 4;
+const LONGEST_SUMMARY: u64 = 1_500;
+
+/// The size of a model's context window, and the shares of it that each part of a prompt may take.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct ContextWindow {
+    tokens: u64,
+}
+
+impl ContextWindow {
+    /// The model's declared context, or less if it has rejected a prompt as too long. Otherwise it is unbounded.
+    pub(crate) fn of(task: &Task, model: &str, world: &DecisionContext) -> ContextWindow {
+        let bounds = [(world.context_window)(model), task.agent.transcript.overflow.room];
+        ContextWindow { tokens: bounds.into_iter().flatten().min().unwrap_or(UNBOUNDED) }
+    }
+
+    pub(crate) fn is_unbounded(self) -> bool {
+        self.tokens == UNBOUNDED
+    }
+
+    /// The most that a prompt may take. The rest is left for the reply, and in case the estimate is low.
+    fn prompt_limit(self) -> u64 {
+        self.tokens / 4 * 3
+    }
+
+    /// The most that one turn's results may take, and also the turns that stay after a summary.
+    fn turn_share(self) -> u64 {
+        self.tokens / 4
+    }
+
+    pub(crate) fn summary_tokens(self) -> u64 {
+        (self.tokens / 10).min(LONGEST_SUMMARY)
+    }
+
+    /// Characters in a page of `read_result`. A character can take a whole token.
+    pub(crate) fn page_chars(self) -> usize {
+        self.turn_share().saturating_sub(50).clamp(200, text::PAGE_CHARS as u64) as usize
+    }
+
+    /// Characters in a page of a skill's file.
+    pub(crate) fn skill_page_chars(self) -> usize {
+        4 * self.page_chars()
+    }
+
+    /// Each result's room, if a turn's results are too long together. A skill is always shown whole.
+    fn room_per_result(self, results: &[ToolResult]) -> Option<u64> {
+        let sizes = results
+            .iter()
+            .filter(|result| result.name != BuiltinTool::LoadSkill.name())
+            .map(|result| text::tokens(&result.text));
+        if sizes.sum::<u64>() > self.turn_share() {
+            Some(self.turn_share() / results.len() as u64)
+        } else {
+            None
+        }
+    }
+
+    /// Whether the prompt lacks some tool result, or part of one.
+    pub(crate) fn hides_results(self, transcript: &Transcript) -> bool {
+        // Whatever lies before a summary is hidden, so only the entries after it need to be measured.
+        let (summarised, recent) = transcript.entries.split_at(transcript.summarised_entries());
+        let is_cut = |entry: &Entry| match entry {
+            Entry::Results(_, results) => self.room_per_result(results).is_some(),
+            _ => false,
+        };
+        summarised.iter().any(|entry| matches!(entry, Entry::Results(..)))
+            || !self.is_unbounded() && recent.iter().any(is_cut)
+    }
+
+    /// Cuts a turn's results if they are too long together. Each cut result names its handle.
+    pub(crate) fn fit_results(self, turn: u64, results: &Arc<[ToolResult]>) -> Arc<[ToolResult]> {
+        let Some(room) = self.room_per_result(results) else { return results.clone() };
+        let cut = |(position, result): (usize, &ToolResult)| {
+            let head = clip_tokens(&result.text, room.saturating_sub(20));
+            let fits = text::tokens(&result.text) <= room.max(20) || head.len() == result.text.len();
+            if fits || result.name == BuiltinTool::LoadSkill.name() {
+                return result.clone();
+            }
+            ToolResult {
+                text: format!("{head}\n[Cut for room. Call read_result with handle \"{turn}.{position}\".]"),
+                ..result.clone()
+            }
+        };
+        (1..).zip(results.iter()).map(cut).collect()
+    }
+
+    /// If older turns must be summarised now, the position of the first entry to keep. It is always the start of
+    /// a turn, so no call is separated from its result.
+    pub(crate) fn summary_boundary(self, transcript: &Transcript, prompt: &Prompt) -> Option<usize> {
+        if self.is_unbounded() {
+            return None;
+        }
+        let turn_starts: Vec<_> = (0..prompt.messages.len())
+            .filter(|&at| matches!(prompt.messages[at], Message::Assistant(_)))
+            .collect();
+        let tokens_from = |at: usize| prompt.messages[at..].iter().map(Message::tokens).sum::<u64>();
+        let (&first, later) = turn_starts.split_first()?;
+        let last = later.last().copied().unwrap_or(first);
+        let used = prompt.tokens().max(transcript.reported_tokens + tokens_from(last));
+        if used <= self.prompt_limit() {
+            return None;
+        }
+        let is_over = used > self.tokens;
+        if is_over && later.is_empty() {
+            return Some(transcript.entries.len());
+        }
+        let fitting_turns =
+            later.iter().rev().take_while(|&&at| tokens_from(at) <= self.turn_share()).count();
+        let turns_to_keep = fitting_turns.max(1);
+        // Where the fixed part fills most of the window, a summary at every turn would gain nothing.
+        let gain = tokens_from(first) - tokens_from(turn_starts[turn_starts.len() - turns_to_keep]);
+        let least_gain = if is_over { 0 } else { self.summary_tokens() };
+        if gain <= least_gain {
+            return None;
+        }
+        let replies =
+            transcript.entries.iter().enumerate().filter(|(_, entry)| matches!(entry, Entry::Reply(_)));
+        replies.rev().nth(turns_to_keep - 1).map(|(at, _)| at)
+    }
+
+    /// The message that replaces the summarised turns: the notes, the latest writes, and the skills loaded there.
+    pub(crate) fn summary_message(self, task: &Task, summary: &Summary, world: &DecisionContext) -> String {
+        let mut room = self.summary_tokens() / 2;
+        let mut writes = Vec::new();
+        let done = task.calls.values().rev().filter(|call| call.is_write() && call.value().is_some());
+        for sent in done.filter_map(|call| call.sent.as_ref()) {
+            let write = format!("{} {}", sent.tool.offered(), text::clip(&sent.args.to_string(), 120));
+            let Some(left) = room.checked_sub(text::tokens(&write)) else { break };
+            room = left;
+            writes.push(write);
+        }
+        let skills = task.agent.loaded_skills.iter().filter(|(_, at)| **at < summary.end);
+        let skills: Vec<_> = skills
+            .filter_map(|(name, _)| {
+                Some(json!({"name": name, "body": world.stored_definitions.skills.get(name)?.body}))
+            })
+            .collect();
+        let scope = Scope::default()
+            .with("summary", &clip_tokens(&summary.notes, self.summary_tokens()))
+            .with("writes", &writes)
+            .with("skills", &skills);
+        render_prompt(prompt_files::SUMMARY_MESSAGE, &scope)
+    }
+}
+
+/// A prompt that asks for notes of at most `length` tokens on `pieces`. The longest pieces are cut until all
+/// fit in `context`.
+pub(crate) fn summary_prompt(task: &str, pieces: &[String], length: u64, context: Option<u64>) -> Prompt {
+    let context = context.unwrap_or(UNKNOWN_CONTEXT);
+    let room = context / 5 * 3;
+    let total = |each: u64| pieces.iter().map(|piece| text::tokens(piece).min(each) + 1).sum::<u64>();
+    let each = std::iter::successors(Some(room), |each| Some(each * 9 / 10))
+        .find(|each| *each == 0 || total(*each) <= room)
+        .unwrap_or(0);
+    let material: Vec<_> = pieces.iter().map(|piece| clip_tokens(piece, each)).collect();
+    let scope = Scope::default()
+        .with("task", &clip_tokens(task, context / 10))
+        .with("material", &material.join("\n"))
+        .with("words", &(length / 2));
+    Prompt {
+        system: prompt_files::SUMMARISER_SYSTEM.trim_end().into(),
+        messages: vec![Message::User(render_prompt(prompt_files::SUMMARISER_REQUEST, &scope))],
+        ..Prompt::default()
+    }
+}

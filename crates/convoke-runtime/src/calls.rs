@@ -1,0 +1,8 @@
+//! The calls that a driver makes to models, tools and remote agents, and how their outcomes become events.
+
+pub(crate) mod in_flight;
+pub(crate) mod model;
+pub(crate) mod outcome;
+pub(crate) mod remote;
+pub(crate) mod remote_reply;
+pub(crate) mod tool;

@@ -1,0 +1,133 @@
+//! Calls an MCP tool for a task. It also makes the two calls that the store answers: `recall` and cache reads.
+
+use crate::calls::outcome::{CallOutcome, TimeLimit};
+use crate::{Notice, Runtime};
+use convoke_core::config::skills::BuiltinCallContext;
+use convoke_core::config::tool::ToolName;
+use convoke_core::journal::pause::Resume;
+use convoke_core::{CallId, Event, Millis};
+use convoke_mcp::{CallOwner, ToolOutcome, ToolRequest};
+use serde_json::{Value, json};
+use std::sync::Arc;
+use std::time::Instant;
+
+/// The most facts that `recall` returns.
+const MAX_RECALLED_FACTS: u32 = 8;
+
+/// A tool call that has passed the gate and been committed, with everything needed to send it.
+pub(crate) struct PreparedToolCall {
+    pub(crate) party: CallOwner,
+    pub(crate) call: CallId,
+    pub(crate) tool: ToolName,
+    pub(crate) args: Arc<Value>,
+    pub(crate) is_write: bool,
+    pub(crate) resume: Option<Resume>,
+    pub(crate) bounds: Option<Box<BuiltinCallContext>>,
+    pub(crate) hops: u64,
+    pub(crate) traceparent: String,
+}
+
+impl Runtime {
+    pub(crate) async fn call_tool(self, prepared: PreparedToolCall, limit: Option<TimeLimit>) -> CallOutcome {
+        let PreparedToolCall { party, call, tool, args, is_write, resume, bounds, hops, traceparent } =
+            prepared;
+        let on_progress = |text: String| {
+            if let Some(task) = &party.task {
+                self.notify(Notice::ToolProgress(task, self.mask(text)));
+            }
+        };
+        let started = Instant::now();
+        let response = self.shared.servers.call(ToolRequest {
+            owner: &party,
+            tool: &tool,
+            args: &args,
+            resume: resume.as_ref(),
+            bounds: bounds.as_deref(),
+            origin: Some((hops, &traceparent)),
+            on_progress: &on_progress,
+        });
+        let outcome = match limit {
+            Some(limit) => tokio::time::timeout(limit.timeout(), response)
+                .await
+                .unwrap_or(ToolOutcome::Lost(limit.failure.message)),
+            None => response.await,
+        };
+        let ms = started.elapsed().into();
+        let mut blobs = Vec::new();
+        let event = match outcome {
+            ToolOutcome::Value { value, verbatim, version, blobs: files } => {
+                blobs = files;
+                Event::CallEnded { call, value: value.into(), verbatim, version, error: None, ms }
+            }
+            // After an internal error of the server, a write may or may not have happened.
+            ToolOutcome::ServerFault(why) if is_write => Event::CallLost {
+                call,
+                reason: format!("the server reported a fault of its own: {why}"),
+                ms,
+                ours: false,
+            },
+            ToolOutcome::Error(why) | ToolOutcome::ServerFault(why) => Event::CallEnded {
+                call,
+                value: Arc::default(),
+                verbatim: None,
+                version: None,
+                error: Some(why),
+                ms,
+            },
+            ToolOutcome::Lost(reason) => Event::CallLost { call, reason, ms, ours: false },
+            ToolOutcome::ConnectionGone => Event::CallLost {
+                call,
+                reason: "Convoke stopped while the server waited for an answer".into(),
+                ms,
+                ours: true,
+            },
+            ToolOutcome::Paused(pause) => Event::CallPaused { call, pause: pause.into(), ms },
+        };
+        CallOutcome::ToolReturned { event, server: tool.server, blobs }
+    }
+
+    /// Searches the facts that a caller's runs have saved in a memory.
+    pub(crate) async fn recall(
+        self,
+        call: CallId,
+        caller: String,
+        memory: String,
+        query: String,
+    ) -> CallOutcome {
+        let facts =
+            match self.shared.retrying_store.recall(&caller, Some(&memory), &query, MAX_RECALLED_FACTS).await
+            {
+                Ok(facts) => facts,
+                Err(error) => return CallOutcome::StoreFailed(error),
+            };
+        let facts = facts.iter().map(|fact| {
+            json!({
+                "text": fact.text,
+                "by": fact.agent,
+                "on": convoke_store::rfc3339(fact.time).get(..10),
+            })
+        });
+        CallOutcome::Events(vec![Event::CallEnded {
+            call,
+            value: Arc::new(facts.collect()),
+            verbatim: None,
+            version: None,
+            error: None,
+            ms: Millis(0),
+        }])
+    }
+
+    /// Looks up a cached result. With `must_miss` it records a miss, whose key is needed to cache the new result.
+    pub(crate) async fn read_cache(self, key: String, must_miss: bool) -> CallOutcome {
+        let value = match self.shared.retrying_store.cached(&key).await {
+            Ok(_) if must_miss => None,
+            Ok(value) => value,
+            Err(error) => return CallOutcome::StoreFailed(error),
+        };
+        CallOutcome::Events(vec![Event::CacheRead {
+            key,
+            hit: value.is_some(),
+            value: value.unwrap_or_default().into(),
+        }])
+    }
+}

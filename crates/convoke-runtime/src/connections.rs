@@ -1,0 +1,141 @@
+//! Detects that an MCP connection with `scope: run` or `scope: task` was lost with the process that held it.
+//!
+//! The journal records every call over such a connection. If this process did not make all of those calls, it lacks
+//! the state that they built up, such as open pages or a login, and the task must be told.
+
+use crate::Runtime;
+use convoke_core::config::settings::Scope;
+use convoke_core::data::value;
+use convoke_core::{Event, RunId, TaskId};
+use convoke_store::Record;
+use std::collections::{HashMap, HashSet};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+/// Identifies a connection within a run.
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct ConnectionKey {
+    server: String,
+    /// The task that owns the connection, if its scope is `task`.
+    task: Option<TaskId>,
+}
+
+#[derive(Default)]
+struct Connection {
+    /// How many of the journal's calls over this connection are accounted for in this process.
+    calls: usize,
+    was_lost: bool,
+    /// The tasks that have been told of the loss.
+    warned_tasks: HashSet<TaskId>,
+}
+
+type ConnectionsByRun = HashMap<RunId, HashMap<ConnectionKey, Connection>>;
+
+/// What this process knows of each run's own connections.
+#[derive(Default)]
+pub(crate) struct ConnectionTracker {
+    runs: Mutex<ConnectionsByRun>,
+}
+
+impl Runtime {
+    fn lock_connections(&self) -> MutexGuard<'_, ConnectionsByRun> {
+        self.shared.connections.runs.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Returns `None` for a server whose connection is shared between runs.
+    fn connection_key(&self, server: &str, task: &TaskId) -> Option<ConnectionKey> {
+        let scope = self.shared.cluster.servers.get(server)?.scope;
+        if scope == Scope::Shared {
+            return None;
+        }
+        let task = if scope == Scope::Task { Some(task.clone()) } else { None };
+        Some(ConnectionKey { server: server.into(), task })
+    }
+
+    /// The connection over which this record starts a call, if it is one of the run's own.
+    fn connection_used_by(&self, record: &Record) -> Option<ConnectionKey> {
+        let Event::CallStarted { tool, .. } = &record.event else { return None };
+        self.connection_key(&tool.server, &record.task)
+    }
+
+    /// Compares the journal of a run that is being loaded with the calls that this process made. Where they differ,
+    /// the connection is marked as lost, and any stale one in this process is closed.
+    pub(crate) fn detect_lost_connections(&self, run: &RunId, journal: &[Record]) {
+        let mut recorded_calls: HashMap<ConnectionKey, usize> = HashMap::new();
+        for key in journal.iter().filter_map(|record| self.connection_used_by(record)) {
+            *recorded_calls.entry(key).or_default() += 1;
+        }
+        for (key, calls) in recorded_calls {
+            let mut connections = self.lock_connections();
+            let connection = connections.entry(run.clone()).or_default().entry(key.clone()).or_default();
+            if connection.calls != calls {
+                *connection = Connection { calls, was_lost: true, warned_tasks: HashSet::new() };
+                self.shared.servers.disconnect(&key.server, run, key.task.as_ref());
+            }
+        }
+    }
+
+    /// Counts the calls in records that this process has just committed.
+    pub(crate) fn count_connection_calls(&self, records: &[Record]) {
+        for record in records {
+            if let Some(key) = self.connection_used_by(record) {
+                self.lock_connections()
+                    .entry(record.run.clone())
+                    .or_default()
+                    .entry(key)
+                    .or_default()
+                    .calls += 1;
+            }
+        }
+    }
+
+    /// If `event` is a task's first result since its connection was lost, this puts a note before the text that the
+    /// model will see, and returns a warning for people. The value that workflows and checks read is not changed.
+    pub(crate) fn report_lost_connection(
+        &self,
+        run: &RunId,
+        task: &TaskId,
+        server: &str,
+        event: &mut Event,
+    ) -> Option<Event> {
+        let Event::CallEnded { value, verbatim, error, .. } = event else { return None };
+        let key = self.connection_key(server, task)?;
+        let must_warn = {
+            let mut connections = self.lock_connections();
+            let connection = connections.get_mut(run)?.get_mut(&key)?;
+            connection.was_lost && connection.warned_tasks.insert(task.clone())
+        };
+        if !must_warn {
+            return None;
+        }
+        let message = format!(
+            "The connection to `{server}` was lost with the process that held it, and this call went over a \
+             new one. What earlier calls left there, such as open pages or a login, is gone"
+        );
+        let text = match error {
+            Some(error) => error,
+            None => verbatim.get_or_insert_with(|| value::to_text(value).into()),
+        };
+        *text = format!("[{message}.]\n{text}");
+        Some(Event::Warned { message })
+    }
+
+    /// Closes the connections of a task that has ended. For the root task, those are all of the run's.
+    pub(crate) fn close_connections(&self, run: &RunId, task: &TaskId) {
+        self.shared.servers.release(run, task);
+        if task.is_root() {
+            self.lock_connections().remove(run);
+        }
+    }
+
+    /// Closes the connections of runs that another process has ended or deleted.
+    pub async fn close_connections_of_ended_runs(&self) {
+        let runs: Vec<_> = self.lock_connections().keys().cloned().collect();
+        for run in runs {
+            match self.shared.store.summary(run.as_str()).await {
+                Ok(Some(head)) if !head.state.is_final() => {}
+                Ok(_) => self.close_connections(&run, &TaskId::root()),
+                Err(error) => tracing::debug!(%run, %error, "cannot read whether the run has ended"),
+            }
+        }
+    }
+}

@@ -1,0 +1,85 @@
+//! Reopens a run that has ended, to repeat what failed or the step that a person names.
+
+use crate::{Error, Runtime};
+use convoke_core::data::text::listed;
+use convoke_core::{Rerun, RunId, State, TaskId, Work};
+use convoke_store::TaskRow;
+use std::collections::{BTreeMap, BTreeSet};
+
+/// What an agent is told when a person retries a run that it completed.
+const REDO_FEEDBACK: &str = "A person has asked for this task to be done again. Do it afresh.";
+
+/// A step of one task's plan or workflow, or a single `for_each` item of that step.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct StepRef<'a> {
+    parent: &'a TaskId,
+    step: &'a str,
+    item: Option<usize>,
+}
+
+impl Runtime {
+    /// Reopens a run, without driving it. `step` is the id of a step or of a task. The id of an item, such as
+    /// `pay[2]`, repeats only that item. With no `step`, whatever failed is repeated.
+    pub async fn retry(&self, run: &RunId, step: Option<&str>, by: &str) -> Result<(), Error> {
+        let store = self.store();
+        let tasks = store.tasks(run).await?;
+        let Some(wanted) = step.map(str::trim) else {
+            if tasks.iter().all(|task| matches!(task.state, State::Completed | State::Skipped)) {
+                let refusal = format!("nothing in run {run} failed. Name a step to run again with `--step`");
+                return Err(convoke_store::Error::Refused(refusal).into());
+            }
+            return Ok(store.retry(run, by, None, None).await?);
+        };
+        let not_a_step = match find_step(run, &tasks, wanted) {
+            Ok(rerun) => return Ok(store.retry(run, by, Some(rerun), None).await?),
+            Err(error) => error,
+        };
+        let Some(root) = tasks.iter().find(|task| task.id.as_str() == wanted && task.id.is_root()) else {
+            return Err(not_a_step);
+        };
+        if root.state != State::Completed {
+            // Only what failed is repeated, so that finished writes are not made twice.
+            return Ok(store.retry(run, by, None, None).await?);
+        }
+        let (definitions, _) = store.definitions_of_run(run).await?;
+        if matches!(definitions.work(&root.agent), Some(Work::Workflow(_))) {
+            let all_steps = Rerun { parent: TaskId::root(), step: None, item: None };
+            store.retry(run, by, Some(all_steps), None).await?;
+        } else {
+            store.retry(run, by, None, Some(REDO_FEEDBACK.into())).await?;
+        }
+        Ok(())
+    }
+}
+
+/// Finds the one step that `wanted` names, among those that the run has reached.
+fn find_step(run: &RunId, tasks: &[TaskRow], wanted: &str) -> Result<Rerun, Error> {
+    let mut step_names = BTreeSet::new();
+    let mut matches = BTreeMap::new();
+    for task in tasks {
+        let (Some(parent), Some(step)) = (task.parent.as_ref(), task.step.as_deref()) else { continue };
+        step_names.insert(step);
+        let (_, item) = task.id.step();
+        if task.id.as_str() == wanted || item.is_some_and(|item| wanted == format!("{step}[{item}]")) {
+            matches.insert(StepRef { parent, step, item }, &task.id);
+        } else if step == wanted || parent.child(step).as_str() == wanted {
+            matches.insert(StepRef { parent, step, item: None }, &task.id);
+        }
+    }
+    if matches.len() > 1 {
+        let ids = matches.iter().map(|(found, task)| match found.item {
+            Some(_) => task.to_string(),
+            None => found.parent.child(found.step).to_string(),
+        });
+        return Err(Error::Usage(format!("several steps are named `{wanted}`. Give one of {}", listed(ids))));
+    }
+    match matches.into_keys().next() {
+        Some(StepRef { parent, step, item }) => {
+            Ok(Rerun { parent: parent.clone(), step: Some(step.into()), item })
+        }
+        None => Err(Error::Usage(format!(
+            "run {run} has reached no step `{wanted}`. Its steps: {}",
+            listed(step_names)
+        ))),
+    }
+}

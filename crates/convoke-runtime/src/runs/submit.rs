@@ -1,0 +1,258 @@
+//! Validates a request and stores it as a new run.
+
+use crate::role::ProcessRole;
+use crate::{Error, Notice, Runtime};
+use convoke_core::config::tool::Catalog;
+use convoke_core::data::text::{clip, decode, listed, nearest};
+use convoke_core::data::value;
+use convoke_core::{Assignment, Attachment, Event, Failure, File, Request, RunId, Work};
+use convoke_store::{Access, Claimed, Submission};
+use futures::future::BoxFuture;
+use serde_json::Value;
+
+/// How many of a thread's earlier exchanges a run sees.
+const MAX_EXCHANGES: u32 = 20;
+/// The longest idempotency key, thread name or message id.
+const MAX_LABEL_CHARS: usize = 256;
+
+/// A request for a new run, from the command line, the library, an endpoint or a trigger.
+#[derive(Default)]
+pub struct RunRequest {
+    /// The agent or workflow to run. `None` means the cluster's `entry`.
+    pub to: Option<String>,
+    pub input: Value,
+    pub caller: String,
+    /// An idempotency key. A repeated request with the same key gets the existing run.
+    pub key: Option<String>,
+    /// The conversation that the run continues.
+    pub thread: Option<String>,
+    pub attachments: Vec<Upload>,
+    /// Whether to ignore cached results.
+    pub skip_cache: bool,
+    /// Text that came along with a structured input.
+    pub text: Option<String>,
+    /// How many agents the request has passed through.
+    pub hops: u64,
+    /// The W3C trace context that the request came with.
+    pub traceparent: Option<String>,
+    /// The id of the A2A message that the request came in.
+    pub message: Option<String>,
+    /// Whether to leave the run for a worker to claim.
+    pub queued: bool,
+    /// The emitted event that triggered the run. The run can wait for any event after that one.
+    pub signal: Option<i64>,
+    /// The run sees only those earlier runs of its thread that went to these agents and workflows. `None` means all.
+    pub visible: Option<Vec<String>>,
+    /// For an eval case, the caller who is running the evals.
+    pub tested_by: Option<String>,
+    /// The reason that the run cannot start. It is stored anyway and fails with this, so that a person sees it.
+    pub failure: Option<Failure>,
+}
+
+/// A file that is attached to a request.
+pub struct Upload {
+    pub name: String,
+    pub media_type: String,
+    pub bytes: Vec<u8>,
+}
+
+/// A stored run that can be driven. It is made by submitting a request, or from the id of any run.
+pub struct SubmittedRun {
+    pub run: RunId,
+    /// This is set for a run that this process has just created and not queued.
+    pub(crate) new_run: Option<NewRun>,
+}
+
+/// The lease and the tools of a new run, which spare its driver from claiming and preparing it again.
+pub(crate) struct NewRun {
+    pub(crate) claimed: Claimed,
+    pub(crate) catalog: Catalog,
+}
+
+impl SubmittedRun {
+    /// Whether this process has just created the run and holds its lease.
+    pub fn is_new(&self) -> bool {
+        self.new_run.is_some()
+    }
+}
+
+impl From<RunId> for SubmittedRun {
+    fn from(run: RunId) -> SubmittedRun {
+        SubmittedRun { run, new_run: None }
+    }
+}
+
+impl Runtime {
+    /// Finds the agent or workflow named `to`, or the cluster's `entry` if no name is given.
+    pub fn target(&self, to: Option<&str>) -> Result<Work, Error> {
+        let cluster = self.cluster();
+        let names = || cluster.definitions.names();
+        let Some(name) = to.map(str::trim).or(cluster.entry.as_deref()) else {
+            return Err(Error::Usage(format!(
+                "the cluster has no `entry`. Give `--to` one of {}",
+                listed(names())
+            )));
+        };
+        cluster.definitions.work(name).ok_or_else(|| {
+            let hint = match nearest(name, names()) {
+                Some(near) => format!("Did you mean `{near}`?"),
+                None => format!("There are {}", listed(names())),
+            };
+            Error::Usage(format!("there is no agent or workflow `{name}`. {hint}"))
+        })
+    }
+
+    /// Converts text to the input of a run. The text is parsed as JSON if the target declares `input`.
+    pub fn read_input(&self, to: Option<&str>, text: Option<String>) -> Result<Value, Error> {
+        let work = self.target(to)?;
+        let name = work.label();
+        let text = text.filter(|text| !text.trim().is_empty());
+        match (text, self.cluster().definitions.input_of(&name)) {
+            (None, Some(_)) => Ok(Value::Object(Default::default())),
+            (None, None) if matches!(work, Work::Workflow(_)) => Ok(Value::Null),
+            (None, None) => Err(Error::Usage(format!("`{name}` needs a request, as text"))),
+            (Some(text), None) => Ok(text.into()),
+            // A string may be given with or without JSON's quotes.
+            (Some(text), Some(schema)) if schema.json()["type"] == "string" => {
+                Ok(value::parse(&text).ok().filter(Value::is_string).unwrap_or(text.into()))
+            }
+            (Some(text), Some(_)) => value::parse_user_input(&text).map_err(|why| {
+                Error::Usage(format!("`{name}` declares `input`, so the input must be JSON: {why}"))
+            }),
+        }
+    }
+
+    /// Stores a new run, or finds the existing run with the same idempotency key. It does not drive the run.
+    pub fn submit(&self, incoming: RunRequest) -> BoxFuture<'_, Result<SubmittedRun, Error>> {
+        Box::pin(async move {
+            let store = self.store();
+            let cluster = self.cluster();
+            let work = self.target(incoming.to.as_deref())?;
+            let to = work.label();
+            // A run that is stored only to report a failure must not be refused for another reason.
+            let will_fail = incoming.failure.is_some();
+            let key = self.accept_label(incoming.key)?;
+            let thread = self.accept_label(incoming.thread)?;
+            if !will_fail {
+                self.check_hops(incoming.hops)?;
+            }
+            let input = self.accept_input(&to, incoming.input, !will_fail)?;
+
+            let access = Access { caller: Some(incoming.caller.clone()), targets: incoming.visible };
+            let earlier = match &thread {
+                Some(thread) => store.exchanges(&access, thread, MAX_EXCHANGES).await?,
+                None => Vec::new(),
+            };
+            let mut root = Assignment {
+                fault: incoming.failure,
+                afresh: incoming.skip_cache,
+                hops: incoming.hops,
+                ..Assignment::root(work, &input)
+            };
+            root.text = root.text.or(incoming.text.map(|text| self.mask(text)));
+            let mut request = Request::new(to.clone(), input, incoming.caller, thread, earlier);
+            request.model.clone_from(&cluster.model);
+            request.tested_by = incoming.tested_by;
+            request.today = Some(cluster.today());
+            request.hops = incoming.hops;
+            request.traceparent = incoming.traceparent.filter(|text| is_traceparent(text));
+            request.message = incoming.message.map(|id| self.mask(clip(&id, MAX_LABEL_CHARS).into()));
+            let mut blobs = Vec::new();
+            for upload in incoming.attachments {
+                let (attachment, bytes) = self.accept_upload(upload);
+                blobs.push((attachment.value.file.clone(), bytes));
+                request.attachments.push(attachment);
+            }
+            if let Some(existing) = store.find_by_key(&request, key.as_deref()).await? {
+                return Ok(existing.into());
+            }
+
+            // In any other role, the run's servers and models may be on other machines, so its worker prepares it.
+            let catalog = if self.shared.options.role == ProcessRole::Standalone && !will_fail {
+                let assigned = self.assigned_agents(store).await?;
+                self.preflight(&cluster.definitions, &request, true, &assigned).await?
+            } else {
+                Catalog::default()
+            };
+            let submission = Submission {
+                request,
+                root,
+                key,
+                queued: incoming.queued,
+                signal: incoming.signal,
+                definitions: self.shared.encoded_definitions.clone(),
+                catalog: self.encode_catalog(&to, &catalog),
+                blobs,
+            };
+            let claimed = match store.submit(submission).await? {
+                Ok(claimed) => claimed,
+                // Another request with the same key was stored in the meantime.
+                Err(existing) => return Ok(existing.into()),
+            };
+            let run = claimed.lease.run().clone();
+            if incoming.queued {
+                self.notify_run_started(&claimed);
+                return Ok(run.into());
+            }
+            Ok(SubmittedRun { run, new_run: Some(NewRun { claimed, catalog }) })
+        })
+    }
+
+    /// Validates and masks an idempotency key or a thread's name.
+    fn accept_label(&self, label: Option<String>) -> Result<Option<String>, Error> {
+        let Some(label) = label else { return Ok(None) };
+        if !(1..=MAX_LABEL_CHARS).contains(&label.chars().count()) {
+            return Err(Error::Usage(format!(
+                "a key or a thread's name has 1 to {MAX_LABEL_CHARS} characters"
+            )));
+        }
+        Ok(Some(self.mask(label)))
+    }
+
+    fn check_hops(&self, hops: u64) -> Result<(), Error> {
+        match self.cluster().definitions.limits.or_defaults().hops {
+            Some(limit) if hops > limit => Err(Error::Usage(format!(
+                "this request has made {hops} hops, and the hop limit is {limit}. If agents are not calling \
+                 each other in a circle, raise `limits.hops`"
+            ))),
+            _ => Ok(()),
+        }
+    }
+
+    /// Validates and masks the input for the agent or workflow `to`.
+    fn accept_input(&self, to: &str, input: Value, check_schema: bool) -> Result<Value, Error> {
+        let refusal = |why: String| Error::Usage(format!("the input does not fit `{to}`: {why}"));
+        let input = value::check_depth(input).map_err(|error| refusal(error.to_string()))?;
+        let input = self.cluster().secrets.mask_value(input);
+        if check_schema && let Some(schema) = self.cluster().definitions.input_of(to) {
+            schema.check(&input).map_err(|error| refusal(error.to_string()))?;
+        }
+        Ok(input)
+    }
+
+    /// Masks a file, and returns its attachment with the bytes to store.
+    fn accept_upload(&self, Upload { name, media_type, bytes }: Upload) -> (Attachment, Vec<u8>) {
+        let is_binary = media_type.starts_with("image/") || media_type == "application/pdf";
+        let text = if is_binary { None } else { decode(&bytes).ok() };
+        let bytes = self.cluster().secrets.mask_bytes(bytes);
+        let value = File::new(name, media_type, &bytes);
+        (Attachment { value, text: text.map(|text| self.mask(text)) }, bytes)
+    }
+
+    /// Tells the observer of a new run's first events, which were stored without a driver.
+    pub(crate) fn notify_run_started(&self, Claimed { journal, .. }: &Claimed) {
+        if let Some(Event::RunStarted { request }) = journal.first().map(|record| &record.event) {
+            self.notify(Notice::Recorded(request, journal));
+        }
+    }
+}
+
+/// Whether a W3C `traceparent` is well formed. The standard says to ignore one that is not.
+fn is_traceparent(text: &str) -> bool {
+    let is_hex = |field: &str, length: usize| {
+        field.len() == length && field.bytes().all(|c| matches!(c, b'0'..=b'9' | b'a'..=b'f'))
+    };
+    let is_id = |id: &str, length: usize| is_hex(id, length) && id.bytes().any(|c| c != b'0');
+    let ["00", trace, span, flags] = text.split('-').collect::<Vec<_>>()[..] else { return false };
+    is_id(trace, 32) && is_id(span, 16) && is_hex(flags, 2)
+}

@@ -1,0 +1,92 @@
+//! Authenticates a request by its bearer token or its console session, and applies the caller's rate limit.
+
+use crate::error::{ApiError, Result};
+use crate::http::extract::header_text;
+use crate::service::Service;
+use crate::service::auth::Caller;
+use axum::extract::FromRequestParts;
+use axum::http::request::Parts;
+use axum::http::{HeaderMap, header};
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+use convoke_core::digest;
+use governor::clock::Clock;
+
+/// Part of a cookie's encryption, so that nothing else that the same key encrypts can pass for a cookie.
+const COOKIE_PURPOSE: &str = "session";
+
+struct Credentials {
+    token: String,
+    /// The session cookie that held the token, if one did.
+    session: Option<String>,
+}
+
+/// Extracting a caller also counts the request against its rate limit.
+impl FromRequestParts<Service> for Caller {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(request: &mut Parts, service: &Service) -> Result<Caller> {
+        let credentials = match bearer_token(&request.headers) {
+            Some(token) => Some(Credentials { token, session: None }),
+            None => session_credentials(service, request).await?,
+        };
+        let caller = if service.no_auth {
+            Caller::admin(convoke_spec::LOCAL_CALLER)
+        } else if let Some(Credentials { token, session }) = credentials {
+            Caller { session, ..service.authenticate(&token).await? }
+        } else {
+            return Err(ApiError::unauthorized(
+                "send a token as `Authorization: Bearer TOKEN`. `convoke token create` makes one",
+            ));
+        };
+        check_rate_limit(service, &caller)?;
+        Ok(caller)
+    }
+}
+
+fn check_rate_limit(service: &Service, caller: &Caller) -> Result<()> {
+    let current = service.current();
+    current.rate_limiter.check_key(&caller.name).map_err(|not_until| {
+        let (count, period) = current.settings().rate;
+        let seconds = not_until.wait_time_from(current.rate_limiter.clock().now()).as_secs() + 1;
+        ApiError::busy(format!("a caller may make {count} requests in {period}"), seconds)
+    })
+}
+
+fn bearer_token(headers: &HeaderMap) -> Option<String> {
+    let (scheme, token) = headers.get(header::AUTHORIZATION)?.to_str().ok()?.trim().split_once(' ')?;
+    if scheme.eq_ignore_ascii_case("bearer") { Some(token.trim().to_owned()) } else { None }
+}
+
+async fn session_credentials(service: &Service, request: &Parts) -> Result<Option<Credentials>> {
+    // A browser sends `Origin` with every request that changes something, and the middleware has checked that
+    // it is ours. Without `Origin`, the cookie is good only for reading.
+    if !request.method.is_safe() && !request.headers.contains_key(header::ORIGIN) {
+        return Ok(None);
+    }
+    let Some(cookie) = session_cookie(&request.headers) else { return Ok(None) };
+    if !service.store.has_session(cookie).await? {
+        return Ok(None);
+    }
+    Ok(decrypt_token(service, cookie).map(|token| Credentials { token, session: Some(cookie.to_owned()) }))
+}
+
+/// Browsers share a host's cookies among its ports, so the name depends on the host and the port.
+pub(crate) fn session_cookie_name(headers: &HeaderMap) -> String {
+    format!("convoke_{}", &digest(header_text(headers, "host").unwrap_or_default().as_bytes())[..8])
+}
+
+pub(crate) fn session_cookie(headers: &HeaderMap) -> Option<&str> {
+    let name = session_cookie_name(headers);
+    let cookies = header_text(headers, "cookie")?;
+    cookies.split(';').find_map(|cookie| cookie.trim().strip_prefix(&name)?.strip_prefix('='))
+}
+
+/// Returns the value of a session cookie that holds `token`.
+pub(crate) fn encrypt_token(service: &Service, token: &str) -> String {
+    BASE64_URL_SAFE_NO_PAD.encode(service.encryption_key.seal(COOKIE_PURPOSE, token.as_bytes().to_vec()))
+}
+
+fn decrypt_token(service: &Service, cookie: &str) -> Option<String> {
+    let encrypted = BASE64_URL_SAFE_NO_PAD.decode(cookie).ok()?;
+    String::from_utf8(service.encryption_key.unseal(COOKIE_PURPOSE, &encrypted)?).ok()
+}

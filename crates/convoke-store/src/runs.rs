@@ -1,0 +1,7 @@
+//! A run's life in the store: submitting it, leasing it to one process at a time, and canceling or retrying it.
+
+pub(crate) mod control;
+pub(crate) mod lease;
+pub(crate) mod run_id;
+pub(crate) mod snapshots;
+pub(crate) mod submit;

@@ -1,0 +1,8 @@
+//! What the server stores besides runs: tokens, sessions, webhooks, triggers and logins, and their encryption.
+
+pub(crate) mod logins;
+pub(crate) mod seal;
+pub(crate) mod sessions;
+pub(crate) mod tokens;
+pub(crate) mod triggers;
+pub(crate) mod webhooks;
