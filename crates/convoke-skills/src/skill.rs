@@ -57,7 +57,7 @@ impl DiscoveredSkill {
             name,
             description,
             dependencies,
-            location: location,
+            location,
             origin: None,
             file_name,
             fields,

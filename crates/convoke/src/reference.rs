@@ -89,10 +89,10 @@ fn the_page_of_keys_is_current() {
     let mut page = format!(
         "{NOTICE}\n# Keys\n\nThis page lists every key of the cluster file. [The cluster file](cluster-file.md) covers its syntax.\n"
     );
-    write_keys(&mut page, "Top level", &schema, &schema);
+    write_keys(&mut page, "Top level", schema, schema);
     for (name, definition) in schema["definitions"].as_object().unwrap() {
         if definition["properties"].is_object() {
-            write_keys(&mut page, name, definition, &schema);
+            write_keys(&mut page, name, definition, schema);
         }
     }
     check_page("keys.md", &page);

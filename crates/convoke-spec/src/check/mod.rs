@@ -135,7 +135,7 @@ pub(crate) fn build_cluster(
         timezone: checker.timezone,
         triggers,
         service,
-        service_error: service_error,
+        service_error,
         peers: checker.peers,
         definitions: Arc::new(checker.definitions),
         models: checker.models,

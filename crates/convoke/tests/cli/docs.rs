@@ -13,17 +13,21 @@ fn cluster_files(page: &str) -> Vec<&str> {
 const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../..");
 
 /// The Markdown files at the top of the repository and under `docs/`.
-fn pages() -> Vec<PathBuf> {
-    let folders = ["", "docs", "docs/guides", "docs/reference", "docs/zh-CN"];
-    let entries = folders.iter().flat_map(|folder| std::fs::read_dir(Path::new(ROOT).join(folder)).unwrap());
-    let paths = entries.map(|entry| entry.unwrap().path());
-    paths.filter(|path| path.extension().is_some_and(|extension| extension == "md")).collect()
+fn pages() -> std::io::Result<Vec<PathBuf>> {
+    let mut pages = Vec::new();
+    for folder in ["", "docs", "docs/guides", "docs/reference", "docs/zh-CN"] {
+        for entry in std::fs::read_dir(Path::new(ROOT).join(folder))? {
+            pages.push(entry?.path());
+        }
+    }
+    pages.retain(|path| path.extension().is_some_and(|extension| extension == "md"));
+    Ok(pages)
 }
 
 #[test]
 fn every_link_between_pages_leads_to_a_file() {
     let mut checked = 0;
-    for page in pages() {
+    for page in pages().unwrap() {
         let markdown = std::fs::read_to_string(&page).unwrap();
         for link in markdown.split("](").skip(1).filter_map(|rest| rest.split([')', '#']).next()) {
             if link.ends_with(".md") && !link.contains("://") {
@@ -48,7 +52,7 @@ fn every_whole_cluster_file_in_the_docs_passes_check() {
     project.write("skills/refunds/scripts/validate.py", "");
 
     let (mut found, mut faults) = (0, Vec::new());
-    for page in pages() {
+    for page in pages().unwrap() {
         let markdown = std::fs::read_to_string(&page).unwrap();
         for file in cluster_files(&markdown) {
             found += 1;

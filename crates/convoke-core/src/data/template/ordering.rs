@@ -17,7 +17,8 @@ pub(super) fn add_functions(environment: &mut Environment) {
         // Unpacking leaves the first item on top of the stack, where the right operand belongs.
         comparable(left, right).map(|(left, right)| vec![right, left])
     });
-    let tests: [(&[&str], fn(Ordering) -> bool); 4] = [
+    type Predicate = fn(Ordering) -> bool;
+    let tests: [(&[&str], Predicate); 4] = [
         (&["lt", "lessthan", "<"], Ordering::is_lt),
         (&["le", "<="], Ordering::is_le),
         (&["gt", "greaterthan", ">"], Ordering::is_gt),
