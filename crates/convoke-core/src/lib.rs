@@ -8,20 +8,20 @@
 //! 3. `prompt` and `prompt_files`: a request to a model and its reply, and the texts that models are sent.
 //! 4. `journal`: the events of a run, and the types inside them.
 //! 5. `task` and `ledger`: the state of a task and the spending of a run, both rebuilt from events.
-//! 6. `world`: the inputs to a decision that come from outside the task.
+//! 6. `decision_context`: the inputs to a decision that come from outside the task.
 //! 7. `prompting`: what an agent's model is shown and offered.
 //! 8. `decide`: what a task does next.
 
 pub mod config;
 pub mod data;
 mod decide;
+mod decision_context;
 pub mod journal;
 mod ledger;
 pub mod prompt;
 mod prompt_files;
 mod prompting;
 mod task;
-mod world;
 
 pub use crate::config::definition::Work;
 pub use crate::config::limits::{Expiry, Limits};
@@ -31,6 +31,7 @@ pub use crate::data::id::{CallId, ItemId, RunId, TaskId, digest};
 pub use crate::data::secrets::Secrets;
 pub use crate::data::time::{Millis, Time};
 pub use crate::decide::{Decision, Effect, decide, worker_for};
+pub use crate::decision_context::DecisionContext;
 pub use crate::journal::assignment::{Assignment, Exchange, Request, Role, Today};
 pub use crate::journal::event::{
     CacheEntry, Event, EventFilter, FileVersion, RefusalReason, Rerun, SummarySubject, TaskOutcome, Undo,
@@ -41,4 +42,3 @@ pub use crate::journal::state::{State, UnknownStateError};
 pub use crate::journal::usage::Usage;
 pub use crate::ledger::Ledger;
 pub use crate::task::Task;
-pub use crate::world::DecisionContext;

@@ -92,7 +92,7 @@ fn simulate(seed: u64) {
     let run = RunId::new("r");
     let request = Request::default();
     let catalog = Default::default();
-    let world = DecisionContext {
+    let decision_context = DecisionContext {
         only_new_messages: false,
         is_assigned: &|_| true,
         run: &run,
@@ -126,7 +126,7 @@ fn simulate(seed: u64) {
             }
             read = journal.len();
             for (id, task) in &mut tasks {
-                let decision = decide(task, &mut ledger, &world);
+                let decision = decide(task, &mut ledger, &decision_context);
                 journal.extend(decision.events);
                 in_flight.extend(
                     decision

@@ -115,6 +115,7 @@ async fn fetch(
     let total = response.content_length();
     let mut bytes = 0;
     let mut file = File::create(&partial).map_err(file_error(&partial))?;
+    progress(PreparationStep::Downloading { bytes, total });
     while let Some(chunk) = response.chunk().await.map_err(failed)? {
         file.write_all(&chunk).map_err(file_error(&partial))?;
         bytes += chunk.len() as u64;

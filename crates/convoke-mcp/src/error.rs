@@ -17,12 +17,6 @@ impl ServerError {
     }
 }
 
-impl From<ServerError> for String {
-    fn from(error: ServerError) -> String {
-        error.to_string()
-    }
-}
-
 /// Why a server could not be connected to, or did not list its tools. The message continues a sentence that begins
 /// "the server `x`", and may still hold secrets.
 #[derive(Debug, thiserror::Error)]

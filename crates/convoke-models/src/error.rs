@@ -26,12 +26,6 @@ impl ModelSetupError {
     }
 }
 
-impl From<ModelSetupError> for String {
-    fn from(error: ModelSetupError) -> String {
-        error.message
-    }
-}
-
 /// Why one request to a provider failed. Unless a variant says otherwise, its text completes a sentence that
 /// starts with "the model `x`".
 #[derive(Debug, PartialEq)]

@@ -203,7 +203,7 @@ impl AgentTools {
                 }
                 _ => {
                     return Err(ApiError::unavailable(format!(
-                        "the server is stopping. Run {id} carries on when it is back"
+                        "the server is stopping. Run {id} resumes when it is back"
                     )));
                 }
             }

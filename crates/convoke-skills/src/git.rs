@@ -44,12 +44,6 @@ pub enum GitError {
     CommandFailed(String),
 }
 
-impl From<GitError> for String {
-    fn from(error: GitError) -> String {
-        error.to_string()
-    }
-}
-
 /// A git repository at a tag, branch or commit. The URL and the reference are validated, so that git cannot
 /// take either for an option, a refspec or a command.
 #[derive(Clone, PartialEq, Eq, Hash)]

@@ -22,12 +22,6 @@ pub enum TemporalError {
     CallFailed(String),
 }
 
-impl From<TemporalError> for String {
-    fn from(error: TemporalError) -> String {
-        error.to_string()
-    }
-}
-
 /// Waits at most [`CALL_TIMEOUT`] for a call to Temporal.
 pub(crate) async fn with_timeout<T, E: Error + 'static>(
     call: impl Future<Output = Result<T, E>>,

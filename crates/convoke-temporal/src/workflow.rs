@@ -93,7 +93,7 @@ impl Activities {
             Ok(DriveOutcome::Ended | DriveOutcome::Busy)
             | Err(Error::Store(convoke_store::Error::Refused(_))) => Ok(None),
             Ok(DriveOutcome::Stopped) => retry("the worker is stopping"),
-            Err(_) => retry("the run could not be carried on. `convoke events` and the worker's log say why"),
+            Err(_) => retry("the run could not be resumed. `convoke events` and the worker's log say why"),
         }
     }
 }

@@ -25,12 +25,6 @@ impl FetchError {
     }
 }
 
-impl From<FetchError> for String {
-    fn from(error: FetchError) -> String {
-        error.to_string()
-    }
-}
-
 /// Why a tool call failed. The message is written for the model that made the call.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]

@@ -34,6 +34,9 @@ fn the_page_of_commands_is_current() {
     for subcommand in command.get_subcommands() {
         write_command(&mut page, subcommand, "");
     }
+    page += "\n## Temporal options\n";
+    page +=
+        &argument_table(command.find_subcommand("worker").unwrap().get_arguments().filter(is_for_temporal));
     check_page("commands.md", &page);
 }
 
@@ -45,10 +48,18 @@ fn write_command(page: &mut String, command: &Command, parent: &str) {
     let about = command.get_about().unwrap_or_else(|| panic!("`{name}` has no help text"));
     let heading = if parent.is_empty() { "##" } else { "###" };
     *page += &format!("\n{heading} {name}\n\n{about}.\n");
-    *page += &argument_table(command.get_arguments().filter(|argument| !argument.is_global_set()));
+    if command.get_arguments().any(|argument| is_for_temporal(&argument)) {
+        *page += "It also takes the [Temporal options](#temporal-options).\n";
+    }
+    let is_own = |argument: &&Arg| !argument.is_global_set() && !is_for_temporal(argument);
+    *page += &argument_table(command.get_arguments().filter(is_own));
     for subcommand in command.get_subcommands() {
         write_command(page, subcommand, &format!("{name} "));
     }
+}
+
+fn is_for_temporal(argument: &&Arg) -> bool {
+    argument.get_help_heading() == Some("Temporal")
 }
 
 fn argument_table<'a>(arguments: impl Iterator<Item = &'a Arg>) -> String {
@@ -108,9 +119,6 @@ fn write_keys(page: &mut String, title: &str, object: &Value, schema: &Value) {
         let description = property["description"].as_str();
         let mut meaning =
             description.unwrap_or_else(|| panic!("`{key}` of {title} has no doc comment")).to_owned();
-        if object["required"].as_array().is_some_and(|keys| keys.contains(&key.as_str().into())) {
-            meaning.insert_str(0, "Required. ");
-        }
         let kind = type_name(property, schema, &mut meaning);
         *page += &format!("| `{key}` | {kind} | {} |\n", cell(&meaning));
     }

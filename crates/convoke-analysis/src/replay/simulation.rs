@@ -337,7 +337,7 @@ impl<'a> Simulation<'a> {
 
     fn advance(&mut self, id: TaskId) {
         let Some(mut simulated) = self.tasks.remove(&id) else { return };
-        let world = DecisionContext {
+        let decision_context = DecisionContext {
             is_assigned: &|_| true,
             run: self.run,
             request: self.request,
@@ -350,7 +350,7 @@ impl<'a> Simulation<'a> {
             only_new_messages: self.only_new_messages,
             now: Time::default(),
         };
-        let decision = decide(&mut simulated.task, &mut self.ledger, &world);
+        let decision = decide(&mut simulated.task, &mut self.ledger, &decision_context);
         if decision.abort {
             simulated.prompt = None;
             simulated.awaits_cache = false;

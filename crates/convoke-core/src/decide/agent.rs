@@ -19,7 +19,7 @@ const MAX_SAME_FAILURES: u32 = 3;
 
 impl Decider<'_> {
     pub(super) fn run_agent(&mut self, name: &str) -> Progress<Arc<Value>> {
-        let agent = self.world.stored_definitions.agents.get(name);
+        let agent = self.decision_context.stored_definitions.agents.get(name);
         let agent = agent.ok_or_else(|| FailureKind::Setup.because(format!("there is no agent `{name}`")))?;
         loop {
             if self.task.in_flight.contains(&InFlightCall::Model) {
@@ -28,7 +28,8 @@ impl Decider<'_> {
             self.finish_rerun()?;
             self.await_plans()?;
             let may_hop = self.ledger.may_hop(&self.task.id, self.task.assignment.hops);
-            let context = AgentContext::new(self.task, name, agent, may_hop, self.view(), self.world);
+            let context =
+                AgentContext::new(self.task, name, agent, may_hop, self.view(), self.decision_context);
             let Some(reply) = self.task.agent.transcript.open.as_ref().map(|turn| turn.reply.clone()) else {
                 return self.ask_model(name, agent, &context);
             };
@@ -59,7 +60,7 @@ impl Decider<'_> {
             );
             return Err(FailureKind::Turns.because(message).into());
         }
-        self.ledger.check_budget(&self.task.id, self.world.now)?;
+        self.ledger.check_budget(&self.task.id, self.decision_context.now)?;
         self.require_slot()?;
         self.send_prompt(agent, context)
     }

@@ -134,7 +134,8 @@ impl Decider<'_> {
     /// A handle names a tool call, a step, an attachment, an earlier exchange of the thread, or the request.
     fn text_by_handle(&self, handle: &str, view: &InputView) -> Option<String> {
         if let Some(call) = handle.strip_prefix(AUTHOR_PREFIX) {
-            let (.., value) = self.world.author?.tool_results().find(|(id, ..)| id.as_str() == call)?;
+            let (.., value) =
+                self.decision_context.author?.tool_results().find(|(id, ..)| id.as_str() == call)?;
             return Some(to_text(value).into_owned());
         }
         if let Some(text) = self.task.calls.get(handle).and_then(CallRecord::text) {

@@ -25,7 +25,7 @@ impl Decider<'_> {
                 return self.request_summary(SummarySubject::Need(step.clone()), pieces, agent, context);
             }
         }
-        let prompt = build_prompt(self.task, agent, context, self.world);
+        let prompt = build_prompt(self.task, agent, context, self.decision_context);
         if let Some(end) = context.window.summary_boundary(transcript, &prompt) {
             let pieces = transcript.summary_material(end);
             return self.request_summary(SummarySubject::Turns(end), &pieces, agent, context);
@@ -55,8 +55,10 @@ impl Decider<'_> {
         }
         let model = agent.summary_model.as_ref().unwrap_or(&agent.model);
         let agents_room = if *model == agent.model { transcript.overflow.room } else { None };
-        let room =
-            [(self.world.context_window)(model), overflow.room, agents_room].into_iter().flatten().min();
+        let room = [(self.decision_context.context_window)(model), overflow.room, agents_room]
+            .into_iter()
+            .flatten()
+            .min();
         let assignment = &self.task.assignment;
         let request = &context.view.request.input;
         let task_text = match (&assignment.text, &assignment.args) {

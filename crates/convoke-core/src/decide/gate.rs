@@ -38,7 +38,7 @@ impl Decider<'_> {
         let sent = call.and_then(|call| call.sent.clone());
         let paused = call.and_then(|call| call.paused.clone());
         // The rules are read in each decision, so a tool that was denied while its approval waited does not run.
-        let tool = self.world.catalog.get(name);
+        let tool = self.decision_context.catalog.get(name);
         let is_denied = tool.is_some_and(|tool| rule_for(tool, context) == Rule::Deny)
             || context.is_some_and(|context| !context.has_tool(name));
         let (args, approved_by) = match (sent, paused) {
@@ -94,7 +94,7 @@ impl Decider<'_> {
     /// Waits for a slot, and fails if the task's time is up. An undo is sent even then.
     pub(super) fn ready_to_send(&mut self) -> Progress<()> {
         if !self.task.attempt.undoing {
-            self.ledger.check_time(&self.task.id, self.world.now)?;
+            self.ledger.check_time(&self.task.id, self.decision_context.now)?;
         }
         self.require_slot()
     }
@@ -144,7 +144,7 @@ impl Decider<'_> {
         };
         if tool.runs_scripts()
             && let Some(name) = args["skill"].as_str()
-            && let Some(skill) = self.world.stored_definitions.skills.get(name)
+            && let Some(skill) = self.decision_context.stored_definitions.skills.get(name)
         {
             bounds.files = skill.files.clone();
         }
@@ -158,7 +158,7 @@ impl Decider<'_> {
     /// has no repeats left fails, and for a write a person must say whether it happened.
     pub(super) fn recover_call(&mut self, id: &CallId, sent: SentCall) -> Progress<Recovery> {
         let call = &self.task.calls[id];
-        let repeats = self.world.catalog.get(&sent.tool).map_or(0, |tool| tool.repeats);
+        let repeats = self.decision_context.catalog.get(&sent.tool).map_or(0, |tool| tool.repeats);
         // If Convoke itself stopped, the server is not to blame, so that uses up no repeat.
         if sent.repeatable && (call.losses <= repeats || call.loss_reason.is_none()) {
             return Ok(Recovery::Send { args: Value::clone(&sent.args), approved_by: sent.approved_by });
@@ -191,7 +191,7 @@ impl Decider<'_> {
         let call = &self.task.calls[id];
         let reason =
             call.loss_reason.clone().unwrap_or_else(|| "Convoke stopped before the reply came".into());
-        let schema = self.world.catalog.get(&sent.tool).map(|tool| tool.parameters.clone());
+        let schema = self.decision_context.catalog.get(&sent.tool).map(|tool| tool.parameters.clone());
         // The item outlives the attempt. Only one that expired in an earlier attempt is opened again.
         let mut keys = (0..).map(|round| format!("uncertain {id} {} {round}", call.sends));
         let has_expired = |key: &String| {

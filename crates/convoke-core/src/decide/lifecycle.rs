@@ -82,7 +82,7 @@ impl Decider<'_> {
         if assignment.role == Role::Reviewer || self.task.status.state != State::Pending {
             return Ok(());
         }
-        let contract = self.world.stored_definitions.contract(&assignment.work);
+        let contract = self.decision_context.stored_definitions.contract(&assignment.work);
         let Some(schema) = contract.and_then(|contract| contract.input.as_ref()) else { return Ok(()) };
         schema.check(&assignment.input()).map_err(|error| {
             FailureKind::Input
@@ -104,7 +104,7 @@ impl Decider<'_> {
                 // A workflow's templates, and an agent's checks, can read all of the request.
                 let request = match assignment.work {
                     Work::Tool(_) => None,
-                    _ => Some(self.world.request.fingerprint()),
+                    _ => Some(self.decision_context.request.fingerprint()),
                 };
                 let identity = json!([
                     assignment.work,
@@ -123,7 +123,7 @@ impl Decider<'_> {
 
     fn approve_start(&mut self) -> Progress<()> {
         let assignment = self.task.assignment.clone();
-        let contract = self.world.stored_definitions.contract(&assignment.work);
+        let contract = self.decision_context.stored_definitions.contract(&assignment.work);
         let needs_approval = contract.is_some_and(|contract| contract.approve)
             || self.own_step().is_some_and(|step| step.contract.approve);
         if !needs_approval {
@@ -131,7 +131,7 @@ impl Decider<'_> {
         }
         let name = assignment.work.label();
         let schema = match &assignment.work {
-            Work::Tool(tool) => self.world.catalog.get(tool).map(|tool| &tool.parameters),
+            Work::Tool(tool) => self.decision_context.catalog.get(tool).map(|tool| &tool.parameters),
             _ => contract.and_then(|contract| contract.input.as_ref()),
         };
         let resolution = self.ask_person(&self.start_key(), || InboxRequest::Start {
@@ -213,12 +213,12 @@ impl Decider<'_> {
         if self.task.attempt.event_wait.is_none() {
             let fields =
                 self.task.assignment.args.as_ref().and_then(Value::as_object).cloned().unwrap_or_default();
-            let until = timeout.map(|timeout| self.world.now + timeout);
+            let until = timeout.map(|timeout| self.decision_context.now + timeout);
             self.record(Event::Listening {
                 listener: EventFilter { event: event.to_owned(), fields },
                 until,
             });
-        } else if self.event_deadline().is_some_and(|until| until <= self.world.now) {
+        } else if self.event_deadline().is_some_and(|until| until <= self.decision_context.now) {
             let message = format!("no `{event}` event came within {}", timeout.unwrap_or_default());
             return Err(FailureKind::Timeout.because(message).into());
         }
@@ -279,7 +279,7 @@ impl Decider<'_> {
             self.record(Event::AttemptStarted { fallback: Some(work.clone()) });
             self.record(Event::Noted { text, fault: false });
         } else if step.is_some_and(|step| step.on_failure == OnFailure::Ask) {
-            let schema = output_schema(self.task, self.world);
+            let schema = output_schema(self.task, self.decision_context);
             let key = format!("failure {}", self.task.attempt.number);
             let resolution =
                 self.ask_person(&key, || InboxRequest::Failure { error: failure.clone(), schema })?;
@@ -359,6 +359,6 @@ impl Decider<'_> {
         if lookup.hit.is_some() || had_help || has_files {
             return None;
         }
-        Some(CacheEntry { key: lookup.key.clone(), until: self.world.now + lifetime })
+        Some(CacheEntry { key: lookup.key.clone(), until: self.decision_context.now + lifetime })
     }
 }

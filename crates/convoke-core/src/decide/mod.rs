@@ -26,6 +26,7 @@ use crate::config::skills::BuiltinCallContext;
 use crate::config::tool::ToolName;
 use crate::data::id::{CallId, ItemId, TaskId};
 use crate::data::time::Time;
+use crate::decision_context::DecisionContext;
 use crate::journal::event::{Event, SummarySubject};
 use crate::journal::failure::Failure;
 use crate::journal::inbox::InboxRequest;
@@ -36,7 +37,6 @@ use crate::ledger::Ledger;
 use crate::prompt::Prompt;
 use crate::prompting::view::InputView;
 use crate::task::{InFlightCall, Resolution, Status, Task};
-use crate::world::DecisionContext;
 use serde_json::Value;
 use std::sync::Arc;
 
@@ -99,9 +99,15 @@ impl Effect {
 
 /// Advances `task` as far as it can go without waiting. The new events are applied to it and counted in
 /// `ledger`.
-pub fn decide(task: &mut Task, ledger: &mut Ledger, world: &DecisionContext) -> Decision {
-    let mut decider =
-        Decider { task, ledger, world, decision: Decision::default(), waits: Vec::new(), worker: None };
+pub fn decide(task: &mut Task, ledger: &mut Ledger, decision_context: &DecisionContext) -> Decision {
+    let mut decider = Decider {
+        task,
+        ledger,
+        decision_context,
+        decision: Decision::default(),
+        waits: Vec::new(),
+        worker: None,
+    };
     if decider.lifecycle().is_err() {
         decider.report_state();
     }
@@ -149,7 +155,7 @@ struct Wait {
 struct Decider<'a> {
     task: &'a mut Task,
     ledger: &'a mut Ledger,
-    world: &'a DecisionContext<'a>,
+    decision_context: &'a DecisionContext<'a>,
     decision: Decision,
     /// What the task waits for, besides its children and its calls.
     waits: Vec<Wait>,
@@ -160,7 +166,7 @@ struct Decider<'a> {
 impl<'a> Decider<'a> {
     /// Adds an event of this task, and applies it at once.
     fn record(&mut self, event: Event) {
-        self.task.apply(&event, self.world.stored_definitions);
+        self.task.apply(&event, self.decision_context.stored_definitions);
         self.send(self.task.id.clone(), event);
     }
 
@@ -189,7 +195,7 @@ impl<'a> Decider<'a> {
             .or(assignment.work.name())
             .or(assignment.workflow.as_deref())
             .unwrap_or_default();
-        if (self.world.is_assigned)(name) {
+        if (self.decision_context.is_assigned)(name) {
             return Ok(());
         }
         self.decision.wants_worker = Some(name.into());
@@ -199,7 +205,7 @@ impl<'a> Decider<'a> {
     /// Waits unless the task may start a call in this process now.
     fn require_slot(&mut self) -> Progress<()> {
         self.require_worker()?;
-        if self.world.has_slot {
+        if self.decision_context.has_slot {
             return Ok(());
         }
         self.decision.wants_slot = true;
@@ -215,13 +221,13 @@ impl<'a> Decider<'a> {
 
     /// The workflow step that this task was made for.
     fn own_step(&self) -> Option<&'a Step> {
-        self.world.stored_definitions.step(&self.task.assignment)
+        self.decision_context.stored_definitions.step(&self.task.assignment)
     }
 
     /// The agent that runs this task, unless it is another kind of work.
     fn own_agent(&self) -> Option<&'a Agent> {
         let Work::Agent(name) = &self.task.assignment.work else { return None };
-        self.world.stored_definitions.agents.get(name)
+        self.decision_context.stored_definitions.agents.get(name)
     }
 
     /// A root task is never isolated, because the request is its task.
@@ -230,7 +236,7 @@ impl<'a> Decider<'a> {
     }
 
     fn view(&self) -> InputView {
-        InputView::of(&self.task.assignment, self.is_isolated(), self.world.request)
+        InputView::of(&self.task.assignment, self.is_isolated(), self.decision_context.request)
     }
 
     fn own_remote(&self) -> Option<&'a RemoteAgent> {
@@ -240,7 +246,7 @@ impl<'a> Decider<'a> {
     /// The id of the inbox item for `key`. Keys are hashed into stored ids, so their spelling must not
     /// change.
     fn item_id(&self, key: &str) -> ItemId {
-        ItemId::derive(self.world.run, &self.task.id, key)
+        ItemId::derive(self.decision_context.run, &self.task.id, key)
     }
 
     /// Opens an inbox item, once for each `key`, and waits for its resolution.
@@ -248,7 +254,10 @@ impl<'a> Decider<'a> {
         let id = self.item_id(key);
         if !self.task.inbox.contains_key(&id) {
             let ask = Arc::new(request());
-            let expires = self.ledger.expiry(&self.task.id, ask.kind()).map(|length| self.world.now + length);
+            let expires = self
+                .ledger
+                .expiry(&self.task.id, ask.kind())
+                .map(|length| self.decision_context.now + length);
             self.record(Event::Asked { item: id.clone(), ask, expires });
         }
         let item = &self.task.inbox[&id];
@@ -257,7 +266,7 @@ impl<'a> Decider<'a> {
         }
         let subject = item.request.as_ref().map(|request| request.subject()).unwrap_or_default();
         match item.expires {
-            Some(time) if time <= self.world.now => self.decision.expired.push(id.clone()),
+            Some(time) if time <= self.decision_context.now => self.decision.expired.push(id.clone()),
             Some(time) => self.wake_at(time),
             None => {}
         }

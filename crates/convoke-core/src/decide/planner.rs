@@ -71,7 +71,7 @@ impl Decider<'_> {
         context: &AgentContext,
     ) -> Result<(), PlanError> {
         let args = Schema::new(context.builtin_spec(BuiltinTool::Plan).parameters).repair(args);
-        let plan = parse_plan(args, agent, self.world.stored_definitions, &self.task.graph)?;
+        let plan = parse_plan(args, agent, self.decision_context.stored_definitions, &self.task.graph)?;
         if self.ledger.check_task_limit(&self.task.id, plan.steps.len()).is_err() {
             return Err(PlanError::new("it has more steps than the limit on tasks leaves room for"));
         }
@@ -134,7 +134,7 @@ impl Decider<'_> {
                 if error.kind == FailureKind::Setup || endings().any(|ending| ending.uncertain) {
                     return Err(error.in_step(&node.id).into());
                 }
-                self.ledger.check_budget(&self.task.id, self.world.now)?;
+                self.ledger.check_budget(&self.task.id, self.decision_context.now)?;
                 entry["error"] = json!(error);
             }
             if let Some(output) = node.output() {

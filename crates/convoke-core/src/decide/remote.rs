@@ -105,7 +105,7 @@ impl Decider<'_> {
     /// few words.
     fn extract_declared_output(&self, output: &Arc<Value>) -> Arc<Value> {
         let Some(schema) =
-            output_schema(self.task, self.world).filter(|schema| schema.check(output).is_err())
+            output_schema(self.task, self.decision_context).filter(|schema| schema.check(output).is_err())
         else {
             return output.clone();
         };
@@ -126,7 +126,8 @@ impl Decider<'_> {
         let needs: Vec<_> =
             shown.outputs.iter().map(|(step, output)| json!({"step": step, "output": output.text})).collect();
         let scope = Scope::default().with("text", &assignment.text).with("needs", &needs).with("note", &note);
-        let attachments = if self.task.id.is_root() { &self.world.request.attachments[..] } else { &[][..] };
+        let attachments =
+            if self.task.id.is_root() { &self.decision_context.request.attachments[..] } else { &[][..] };
         let attached = attachments.iter().map(|attachment| attachment.value.clone());
         RemoteMessage {
             text: render_prompt(prompt_files::REMOTE_MESSAGE, &scope).trim_start().into(),

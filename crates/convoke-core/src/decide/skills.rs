@@ -12,8 +12,9 @@ use serde_json::Value;
 
 impl Decider<'_> {
     pub(super) fn find_skills(&self, query: &str, context: &AgentContext) -> Value {
-        let described =
-            |name| Some((name, self.world.stored_definitions.skills.get(name)?.description.as_str()));
+        let described = |name| {
+            Some((name, self.decision_context.stored_definitions.skills.get(name)?.description.as_str()))
+        };
         let skills: Vec<_> = context.agent.skills.iter().map(String::as_str).filter_map(described).collect();
         let best = search::rank(query, skills.iter().copied(), MAX_SEARCH_RESULTS);
         let lines: Vec<_> =
@@ -71,10 +72,10 @@ impl Decider<'_> {
                 ))
             })?;
         }
-        let mut to_load = self.world.stored_definitions.with_dependencies([name]);
+        let mut to_load = self.decision_context.stored_definitions.with_dependencies([name]);
         to_load.retain(|other, _| *other == name || !is_loaded(other));
         for (other, skill) in &to_load {
-            let foreign = skill.foreign_tools(self.world.catalog);
+            let foreign = skill.foreign_tools(self.decision_context.catalog);
             if !foreign.is_empty() {
                 let message = format!(
                     "the skill `{other}` names tools that no server here has, and they are ignored: {}",

@@ -65,7 +65,7 @@ impl<'a> Decider<'a> {
             }
             // With the run's own budget gone, continuing would only turn every later result into null.
             if declared.is_some() && matches!(failure.kind, FailureKind::Budget | FailureKind::Time) {
-                self.ledger.check_budget(&self.task.id, self.world.now)?;
+                self.ledger.check_budget(&self.task.id, self.decision_context.now)?;
             }
         }
         self.start_tasks(index, declared)?;
@@ -180,7 +180,7 @@ impl<'a> Decider<'a> {
         let node = &self.task.graph.nodes[index];
         let step = match &self.task.assignment.work {
             Work::Workflow(name) => self
-                .world
+                .decision_context
                 .current_definitions
                 .workflows
                 .get(name)
@@ -193,7 +193,7 @@ impl<'a> Decider<'a> {
 
     fn has_room_for_child(&self) -> bool {
         let limit = self
-            .world
+            .decision_context
             .current_definitions
             .contract(&self.task.assignment.work)
             .and_then(|contract| contract.limits.parallel);
@@ -201,7 +201,7 @@ impl<'a> Decider<'a> {
     }
 
     fn planned_assignment(&self, index: usize, step: &PlanStep) -> Result<Assignment, Failure> {
-        let work = self.world.stored_definitions.work(&step.agent);
+        let work = self.decision_context.stored_definitions.work(&step.agent);
         let work =
             work.ok_or_else(|| FailureKind::Setup.because(format!("there is no agent `{}`", step.agent)))?;
         let graph = &self.task.graph;
@@ -215,7 +215,9 @@ impl<'a> Decider<'a> {
                 resolve_references(planned, &output).map_err(|error| FailureKind::Input.because(error))?;
             let resolved = value::check_depth(resolved).map_err(|error| FailureKind::Input.because(error))?;
             // Models often send `args: {}` to say that there are none.
-            if resolved != json!({}) || self.world.stored_definitions.input_of(&step.agent).is_some() {
+            if resolved != json!({})
+                || self.decision_context.stored_definitions.input_of(&step.agent).is_some()
+            {
                 args = Some(resolved);
             }
         }

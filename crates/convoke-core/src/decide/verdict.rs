@@ -51,7 +51,7 @@ impl<'a> Decider<'a> {
     fn own_contract(&self) -> Option<&'a Contract> {
         let assignment = &self.task.assignment;
         if assignment.role == Role::Worker {
-            self.world.stored_definitions.contract(&assignment.work)
+            self.decision_context.stored_definitions.contract(&assignment.work)
         } else {
             None
         }
@@ -67,7 +67,7 @@ impl<'a> Decider<'a> {
 
     /// Runs the schema, checks and reviews on `output`, waiting for tools and reviewers as needed.
     pub(super) fn judge_output(&mut self, output: &Value) -> Progress<Result<(), Objection>> {
-        if let Some(schema) = output_schema(self.task, self.world)
+        if let Some(schema) = output_schema(self.task, self.decision_context)
             && let Err(error) = schema.check(output)
         {
             return Ok(Err(Objection::Check(format!("the output does not fit its schema: {error}"))));
@@ -254,8 +254,12 @@ impl<'a> Decider<'a> {
             None => self.ledger.check_task_limit(&self.task.id, 1)?,
         }
         // The root's task is the request, which an isolated reviewer must not see.
-        let is_isolated =
-            self.world.stored_definitions.agents.get(agent).is_some_and(|reviewer| reviewer.isolated);
+        let is_isolated = self
+            .decision_context
+            .stored_definitions
+            .agents
+            .get(agent)
+            .is_some_and(|reviewer| reviewer.isolated);
         let own = &self.task.assignment;
         let assignment = Assignment {
             text: Some(review_task(self.task, output, !(is_isolated && self.task.id.is_root()))),

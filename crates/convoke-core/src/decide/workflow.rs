@@ -19,7 +19,7 @@ use std::sync::Arc;
 impl<'a> Decider<'a> {
     pub(super) fn own_workflow(&self) -> Option<&'a Workflow> {
         match &self.task.assignment.work {
-            Work::Workflow(name) => self.world.stored_definitions.workflows.get(name),
+            Work::Workflow(name) => self.decision_context.stored_definitions.workflows.get(name),
             _ => None,
         }
     }
@@ -52,11 +52,11 @@ impl<'a> Decider<'a> {
         let errors =
             TemplateValue::from_pairs(ended().map(|(id, ended)| (id, to_template_value(&ended.error))));
         let attachments: Vec<_> =
-            self.world.request.attachments.iter().map(|attachment| &attachment.value).collect();
+            self.decision_context.request.attachments.iter().map(|attachment| &attachment.value).collect();
         Scope::default()
             .with_converted("input", self.task.template_input.clone())
-            .with_converted("request", self.world.request.input_for_templates())
-            .with("today", &self.world.request.today.as_ref().map(|today| &today.date))
+            .with_converted("request", self.decision_context.request.input_for_templates())
+            .with("today", &self.decision_context.request.today.as_ref().map(|today| &today.date))
             .with("attachments", &attachments)
             .with_converted("steps", steps)
             .with_converted("states", states)
@@ -84,7 +84,7 @@ impl<'a> Decider<'a> {
                 hidden.hide_list(
                     items,
                     &list.values_read(&self.workflow_scope()),
-                    &self.world.request.input,
+                    &self.decision_context.request.input,
                     &needs,
                 )
             });

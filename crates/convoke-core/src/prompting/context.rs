@@ -12,6 +12,7 @@ use crate::data::error::message_error;
 use crate::data::schema::{Schema, compose, nest};
 use crate::data::text;
 use crate::data::value;
+use crate::decision_context::DecisionContext;
 use crate::journal::assignment::Role;
 use crate::prompt::{ToolCall, ToolSpec};
 use crate::prompt_files;
@@ -19,7 +20,6 @@ use crate::prompting::loaded_skills::{LoadedSkills, skill_output_schemas};
 use crate::prompting::view::{InputView, earlier_texts};
 use crate::prompting::window::ContextWindow;
 use crate::task::Task;
-use crate::world::DecisionContext;
 use serde_json::{Value, json};
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -67,7 +67,7 @@ impl RequiredUse {
 
 /// An agent's tools, skills and view for one turn. It is computed from the task's state for each decision.
 pub(crate) struct AgentContext<'a> {
-    world: &'a DecisionContext<'a>,
+    decision_context: &'a DecisionContext<'a>,
     pub(crate) agent: &'a Agent,
     pub(crate) skills: LoadedSkills<'a>,
     /// The agent's own rules, from the current definitions.
@@ -95,28 +95,33 @@ impl<'a> AgentContext<'a> {
         agent: &'a Agent,
         may_hop: bool,
         view: InputView,
-        world: &'a DecisionContext<'a>,
+        decision_context: &'a DecisionContext<'a>,
     ) -> Self {
-        let window = ContextWindow::of(task, &agent.model, world);
+        let window = ContextWindow::of(task, &agent.model, decision_context);
         // Like a stricter rule, the removal of a tool also applies to runs that are under way.
-        let current = world.current_definitions.agents.get(name).unwrap_or(agent);
-        let mut tools = world.catalog.matching(&agent.tools);
+        let current = decision_context.current_definitions.agents.get(name).unwrap_or(agent);
+        let mut tools = decision_context.catalog.matching(&agent.tools);
         if current.tools != agent.tools {
-            let current_tools = world.catalog.matching(&current.tools);
+            let current_tools = decision_context.catalog.matching(&current.tools);
             tools.retain(|tool| current_tools.iter().any(|other| other.name == tool.name));
         }
         let mut context = AgentContext {
-            world,
+            decision_context,
             agent,
-            skills: LoadedSkills::of(task, agent, world.stored_definitions, world.catalog),
+            skills: LoadedSkills::of(
+                task,
+                agent,
+                decision_context.stored_definitions,
+                decision_context.catalog,
+            ),
             rules: &current.rules,
             tools,
             may_plan: may_hop && !agent.delegates.is_empty(),
             found: None,
             window,
-            has_handles: has_results_to_read(task, &view, window, world),
+            has_handles: has_results_to_read(task, &view, window, decision_context),
             view,
-            output: output_schema(task, world),
+            output: output_schema(task, decision_context),
             next_required: None,
         };
         let next_required = context.required_uses().find(|required| !context.has_met(task, required));
@@ -195,7 +200,7 @@ impl<'a> AgentContext<'a> {
             BuiltinTool::FindSkills => self.agent.skills.len() > self.agent.max_skills.unwrap_or(MAX_SKILLS),
             BuiltinTool::LoadSkill => {
                 let preloaded = self
-                    .world
+                    .decision_context
                     .stored_definitions
                     .with_dependencies(self.agent.preload.iter().map(String::as_str));
                 !self.agent.skills.is_empty() || preloaded.values().any(|skill| !skill.files.is_empty())
@@ -299,14 +304,14 @@ fn has_results_to_read(
     task: &Task,
     view: &InputView,
     window: ContextWindow,
-    world: &DecisionContext,
+    decision_context: &DecisionContext,
 ) -> bool {
     let mut step_outputs = task.graph.nodes.iter().filter_map(|node| node.output());
     task.agent.transcript.has_previews
         || window.hides_results(&task.agent.transcript)
         || view.has_previews()
         || earlier_texts(&task.assignment, &view.request).any(|(_, text)| text::is_long(&text))
-        || world.author.is_some_and(|author| author.tool_results().next().is_some())
+        || decision_context.author.is_some_and(|author| author.tool_results().next().is_some())
         || step_outputs.any(|output| text::is_long(&value::to_text(output)))
 }
 
@@ -324,7 +329,7 @@ fn object(properties: Value, required: &[&str]) -> Value {
 }
 
 /// What a task's answer must fit. A reviewer or a judge gives a verdict in place of its own kind of output.
-pub(crate) fn output_schema(task: &Task, world: &DecisionContext) -> Option<Schema> {
+pub(crate) fn output_schema(task: &Task, decision_context: &DecisionContext) -> Option<Schema> {
     let verdict = |feedback: Value| {
         Some(Schema::new(object(
             json!({"approved": {"type": "boolean"}, "feedback": feedback}),
@@ -333,12 +338,12 @@ pub(crate) fn output_schema(task: &Task, world: &DecisionContext) -> Option<Sche
     };
     match task.assignment.role {
         Role::Worker => {
-            let own = world.stored_definitions.contract(&task.assignment.work)?.output.clone();
+            let own = decision_context.stored_definitions.contract(&task.assignment.work)?.output.clone();
             let of_skills = match &task.assignment.work {
                 Work::Agent(name) => skill_output_schemas(
                     task,
-                    world.stored_definitions.agents.get(name)?,
-                    world.stored_definitions,
+                    decision_context.stored_definitions.agents.get(name)?,
+                    decision_context.stored_definitions,
                 ),
                 _ => Vec::new(),
             };
@@ -346,7 +351,7 @@ pub(crate) fn output_schema(task: &Task, world: &DecisionContext) -> Option<Sche
         }
         Role::Reviewer => verdict(json!({"type": "string"})),
         Role::Judge => {
-            let steps = &world.stored_definitions.step(&task.assignment)?.redo.as_ref()?.steps;
+            let steps = &decision_context.stored_definitions.step(&task.assignment)?.redo.as_ref()?.steps;
             let note = json!({"step": {"type": "string", "enum": steps}, "message": {"type": "string"}});
             verdict(json!({"type": "array", "items": object(note, &["step", "message"])}))
         }

@@ -9,6 +9,7 @@ use crate::data::schema::Schema;
 use crate::data::template::{Scope, render_prompt};
 use crate::data::text;
 use crate::data::value::to_text;
+use crate::decision_context::DecisionContext;
 use crate::journal::assignment::Assignment;
 use crate::journal::needs::{ShownNeeds, ShownOutput};
 use crate::prompt::{Message, Prompt};
@@ -17,7 +18,6 @@ use crate::prompting::context::AgentContext;
 use crate::prompting::view::{InputView, REQUEST_HANDLE, earlier_texts};
 use crate::task::Task;
 use crate::task::transcript::Entry;
-use crate::world::DecisionContext;
 use indexmap::IndexMap;
 use serde_json::{Value, json};
 use std::collections::HashMap;
@@ -36,11 +36,11 @@ pub(crate) fn build_prompt(
     task: &Task,
     agent: &Agent,
     context: &AgentContext,
-    world: &DecisionContext,
+    decision_context: &DecisionContext,
 ) -> Prompt {
     Prompt {
-        system: system_message(agent, context, world),
-        messages: with_latest_images(conversation(task, context, world)),
+        system: system_message(agent, context, decision_context),
+        messages: with_latest_images(conversation(task, context, decision_context)),
         blobs: HashMap::new(),
         tools: context.tool_specs(),
         facts: Arc::new(context.facts(task)),
@@ -49,12 +49,12 @@ pub(crate) fn build_prompt(
 }
 
 /// Turns the transcript into messages. Its summary replaces the entries that it covers, except assignments.
-fn conversation(task: &Task, context: &AgentContext, world: &DecisionContext) -> Vec<Message> {
+fn conversation(task: &Task, context: &AgentContext, decision_context: &DecisionContext) -> Vec<Message> {
     let transcript = &task.agent.transcript;
     let window = context.window;
     let summarised = transcript.summarised_entries();
     let mut first = 0;
-    if world.only_new_messages && window.is_unbounded() && summarised == 0 {
+    if decision_context.only_new_messages && window.is_unbounded() && summarised == 0 {
         first = transcript.entries.iter().rposition(|entry| matches!(entry, Entry::Reply(_))).unwrap_or(0);
     }
     let mut messages = Vec::new();
@@ -100,7 +100,7 @@ fn conversation(task: &Task, context: &AgentContext, world: &DecisionContext) ->
         if position + 1 == summarised
             && let Some(summary) = &transcript.summary
         {
-            push(Message::User(window.summary_message(task, summary, world)), Vec::new());
+            push(Message::User(window.summary_message(task, summary, decision_context)), Vec::new());
         }
     }
     messages
@@ -126,17 +126,18 @@ fn with_latest_images(messages: Vec<Message>) -> Vec<Message> {
     newest_first
 }
 
-fn system_message(agent: &Agent, context: &AgentContext, world: &DecisionContext) -> String {
-    let definitions = world.stored_definitions;
+fn system_message(agent: &Agent, context: &AgentContext, decision_context: &DecisionContext) -> String {
+    let definitions = decision_context.stored_definitions;
     let mut delegates = Vec::new();
     if context.has(BuiltinTool::Plan) {
         for name in &agent.delegates {
             // A router finds each delegate's input in the schema of `plan`.
             let input = if agent.route { None } else { context.delegate_input(name).map(Schema::json) };
-            let description = match (definitions.description_of(name), world.catalog.agents.get(name)) {
-                ("", Some(card)) => card.description.as_str(),
-                (own, _) => own,
-            };
+            let description =
+                match (definitions.description_of(name), decision_context.catalog.agents.get(name)) {
+                    ("", Some(card)) => card.description.as_str(),
+                    (own, _) => own,
+                };
             delegates.push(json!({"name": name, "description": description, "input": input}));
         }
     }
@@ -159,7 +160,7 @@ fn system_message(agent: &Agent, context: &AgentContext, world: &DecisionContext
         .with("skills", &listed_skills)
         .with("searched", &is_searched.then_some(agent.skills.len()))
         .with("preloaded", &preloaded)
-        .with("today", &world.request.today)
+        .with("today", &decision_context.request.today)
         .with("duties", &context.required_uses().map(RequiredUse::label).collect::<Vec<_>>());
     render_prompt(prompt_files::SYSTEM_MESSAGE, &scope)
 }

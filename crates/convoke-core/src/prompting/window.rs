@@ -5,11 +5,11 @@ use crate::config::builtin_tool::BuiltinTool;
 use crate::data::template::{Scope, render_prompt};
 use crate::data::text;
 use crate::data::text::clip_tokens;
+use crate::decision_context::DecisionContext;
 use crate::prompt::{Message, Prompt, ToolResult};
 use crate::prompt_files;
 use crate::task::Task;
 use crate::task::transcript::{Entry, Summary, Transcript};
-use crate::world::DecisionContext;
 use serde_json::json;
 use std::sync::Arc;
 
@@ -26,8 +26,8 @@ pub(crate) struct ContextWindow {
 
 impl ContextWindow {
     /// The model's declared context, or less if it has rejected a prompt as too long. Otherwise it is unbounded.
-    pub(crate) fn of(task: &Task, model: &str, world: &DecisionContext) -> ContextWindow {
-        let bounds = [(world.context_window)(model), task.agent.transcript.overflow.room];
+    pub(crate) fn of(task: &Task, model: &str, decision_context: &DecisionContext) -> ContextWindow {
+        let bounds = [(decision_context.context_window)(model), task.agent.transcript.overflow.room];
         ContextWindow { tokens: bounds.into_iter().flatten().min().unwrap_or(UNBOUNDED) }
     }
 
@@ -136,7 +136,12 @@ impl ContextWindow {
     }
 
     /// The message that replaces the summarised turns: the notes, the latest writes, and the skills loaded there.
-    pub(crate) fn summary_message(self, task: &Task, summary: &Summary, world: &DecisionContext) -> String {
+    pub(crate) fn summary_message(
+        self,
+        task: &Task,
+        summary: &Summary,
+        decision_context: &DecisionContext,
+    ) -> String {
         let mut room = self.summary_tokens() / 2;
         let mut writes = Vec::new();
         let done = task.calls.values().rev().filter(|call| call.is_write() && call.value().is_some());
@@ -149,7 +154,9 @@ impl ContextWindow {
         let skills = task.agent.loaded_skills.iter().filter(|(_, at)| **at < summary.end);
         let skills: Vec<_> = skills
             .filter_map(|(name, _)| {
-                Some(json!({"name": name, "body": world.stored_definitions.skills.get(name)?.body}))
+                Some(
+                    json!({"name": name, "body": decision_context.stored_definitions.skills.get(name)?.body}),
+                )
             })
             .collect();
         let scope = Scope::default()

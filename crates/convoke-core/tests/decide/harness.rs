@@ -287,7 +287,7 @@ impl Harness {
     fn decide_for(&mut self, id: TaskId) {
         let mut task = self.tasks.remove(&id).expect("the task exists");
         let run = RunId::new("run");
-        let world = DecisionContext {
+        let decision_context = DecisionContext {
             run: &run,
             request: &self.request,
             stored_definitions: &self.stored,
@@ -300,7 +300,7 @@ impl Harness {
             only_new_messages: false,
             now: Time(0),
         };
-        let decision = decide(&mut task, &mut self.ledger, &world);
+        let decision = decide(&mut task, &mut self.ledger, &decision_context);
         self.tasks.insert(id.clone(), task);
         if decision.abort {
             self.in_flight.retain(|call| call.task != id || call.is_write);

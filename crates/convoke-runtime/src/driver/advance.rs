@@ -51,7 +51,7 @@ impl Driver<'_> {
     async fn advance(&mut self, id: TaskId) -> Result<(), Error> {
         let Some(mut task) = self.tasks.remove(&id) else { return Ok(()) };
         let has_slot = self.slots.remove(&id) || self.slots.len() < self.ledger.parallel();
-        let world = DecisionContext {
+        let decision_context = DecisionContext {
             run: self.lease.run(),
             request: &self.request,
             stored_definitions: &self.definitions,
@@ -64,7 +64,7 @@ impl Driver<'_> {
             only_new_messages: false,
             now: now(),
         };
-        let decision = decide(&mut task, &mut self.ledger, &world);
+        let decision = decide(&mut task, &mut self.ledger, &decision_context);
         if has_slot && task.is_busy() {
             self.slots.insert(id.clone());
         } else if decision.wants_slot {

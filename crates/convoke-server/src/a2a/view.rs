@@ -165,8 +165,8 @@ impl TaskView {
             }
             // The rest are external events, such as decisions. After one, the task no longer asks for input.
             external => {
-                if let Event::Decided { decision: ruling, message, .. } = external
-                    && let Some(reply) = decision_as_reply(ruling)
+                if let Event::Decided { decision, message, .. } = external
+                    && let Some(reply) = decision_as_reply(decision)
                 {
                     self.add_to_history(message.clone().unwrap_or(id), Role::User, vec![reply]);
                 }

@@ -91,7 +91,7 @@ fn work_recipients(definitions: &Definitions, name: &str) -> Vec<String> {
     let works = steps()
         .flat_map(|step| std::iter::once(&step.work).chain(&step.fallback))
         .chain(agent.and_then(|agent| agent.remote.as_ref()?.fallback.as_ref()));
-    let terms = definitions
+    let contracts = definitions
         .work(name)
         .and_then(|work| definitions.contract(&work))
         .into_iter()
@@ -99,7 +99,7 @@ fn work_recipients(definitions: &Definitions, name: &str) -> Vec<String> {
     let others = works
         .filter(|work| matches!(work, Work::Agent(_) | Work::Workflow(_)))
         .map(Work::label)
-        .chain(terms.filter_map(|terms| terms.review.as_ref()?.by.clone()));
+        .chain(contracts.filter_map(|contract| contract.review.as_ref()?.by.clone()));
     others.chain(agent.into_iter().flat_map(|agent| agent.delegates.clone())).collect()
 }
 

@@ -117,13 +117,13 @@ async fn task_details(
         }
         _ => None,
     });
-    let terms = assignment.iter().flat_map(|assignment| {
+    let contracts = assignment.iter().flat_map(|assignment| {
         definitions
             .contract(&assignment.work)
             .into_iter()
             .chain(definitions.step(assignment).map(|step| &step.contract))
     });
-    let checks = terms.flat_map(|terms| &terms.checks).map(|check| match &check.test {
+    let checks = contracts.flat_map(|contract| &contract.checks).map(|check| match &check.test {
         CheckKind::Expr(expression) => expression.0.clone(),
         CheckKind::Grounded(expression) => format!("grounded: {}", expression.0),
         CheckKind::Tool(call) => {

@@ -163,12 +163,12 @@ impl Reservation {
                 let delay = previous.map_or(FIRST_BACKOFF, |backoff| MAX_BACKOFF.min(2 * backoff.delay));
                 tracing::error!(
                     %run, error = error.to_string(), retry_in = ?delay,
-                    "a run could not be carried on"
+                    "a run could not be resumed"
                 );
                 lock(&service.pool.backoffs)
                     .insert(run.clone(), Backoff { failed_at: Instant::now(), delay });
                 if previous.is_none() {
-                    let warning = format!("the run cannot be carried on, and will be tried again: {error}");
+                    let warning = format!("the run cannot be resumed, and will be tried again: {error}");
                     if let Err(error) = service.store.warn(&run, warning).await {
                         // The store is often what failed, and that is logged above.
                         tracing::debug!(%run, error = error.to_string(), "a warning could not be stored");

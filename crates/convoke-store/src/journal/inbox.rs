@@ -73,15 +73,15 @@ impl Store {
     }
 
     /// Records the decision of the person `by`, and returns the item. Refused unless the item is open.
-    pub async fn decide(&self, id: &ItemId, ruling: InboxDecision, by: &str) -> Result<InboxItem> {
-        self.decide_by_message(id, ruling, by, None).await
+    pub async fn decide(&self, id: &ItemId, decision: InboxDecision, by: &str) -> Result<InboxItem> {
+        self.decide_by_message(id, decision, by, None).await
     }
 
     /// As [`Store::decide`], and also records the id of the A2A message that carried the decision.
     pub async fn decide_by_message(
         &self,
         id: &ItemId,
-        ruling: InboxDecision,
+        decision: InboxDecision,
         by: &str,
         message: Option<String>,
     ) -> Result<InboxItem> {
@@ -94,7 +94,7 @@ impl Store {
             let item = open_item(db, &id)?;
             check_own(db, &cluster, &item.run)?;
             let state: Option<String> = db.value("SELECT state FROM runs WHERE id = $1", [item.run.as_str()])?;
-            if state.as_deref() == Some(State::Canceled.as_str()) && matches!(ruling, InboxDecision::Approved { .. }) {
+            if state.as_deref() == Some(State::Canceled.as_str()) && matches!(decision, InboxDecision::Approved { .. }) {
                 return Err(Error::Refused(format!(
                     "{id} is still open, because its run is canceled and sends nothing. To send it again, first \
                      run `convoke retry {}`",
@@ -104,13 +104,13 @@ impl Store {
             if item.expires.is_some_and(|time| time <= journal.time) {
                 let run = &item.run;
                 return Err(Error::Refused(format!(
-                    "{id} has expired. `convoke resume {run}` carries on without it"
+                    "{id} has expired. `convoke resume {run}` continues without it"
                 )));
             }
             item.ask
-                .check_decision(&ruling)
+                .check_decision(&decision)
                 .map_err(|why| Error::Refused(format!("{id} is still open, because {why}")))?;
-            record_decision(&mut journal, &id, ruling.clone(), by.clone(), message.clone())?;
+            record_decision(&mut journal, &id, decision.clone(), by.clone(), message.clone())?;
             journal.finish()?;
             Ok(item)
         })
@@ -163,17 +163,15 @@ fn read_item(row: &Row) -> Result<InboxItem> {
 fn record_decision(
     journal: &mut Appender,
     id: &ItemId,
-    ruling: InboxDecision,
+    decision: InboxDecision,
     by: String,
     message: Option<String>,
 ) -> Result<()> {
     let sql = "UPDATE inbox SET status = 'decided', decided_by = $2 WHERE id = $1 AND status = 'open'
         RETURNING task";
     match journal.db.values::<String>(sql, (id.as_str(), &by))?.pop() {
-        Some(task) => journal.append_external(
-            TaskId::new(task),
-            Event::Decided { item: id.clone(), decision: ruling, by, message },
-        ),
+        Some(task) => journal
+            .append_external(TaskId::new(task), Event::Decided { item: id.clone(), decision, by, message }),
         None => Ok(()),
     }
 }

@@ -193,8 +193,8 @@ impl RunTrail {
                     self.uncertain.extend(position_of(call).map(|position| (item, position)));
                 }
             }
-            Event::Decided { item, decision: ruling, by, .. } => {
-                let outcome = match ruling {
+            Event::Decided { item, decision, by, .. } => {
+                let outcome = match decision {
                     InboxDecision::Answered { .. } => AuditOutcome::Ok,
                     InboxDecision::Rejected { .. } => AuditOutcome::Failed,
                     InboxDecision::Approved { .. } | InboxDecision::Expired | InboxDecision::Withdrawn => {

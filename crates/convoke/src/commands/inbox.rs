@@ -61,12 +61,9 @@ pub(crate) async fn decide(
     } else if stored_run.state.is_final() {
         output::note(&format!("Recorded. Run {run} is {}.", stored_run.state));
     } else if store.is_owned(&run).await? {
-        output::note(&format!("Recorded. The process that is working on run {run} carries on."));
+        output::note(&format!("Recorded. The process that is working on run {run} continues."));
     } else {
-        output::note(&format!(
-            "Recorded. To carry on: {}",
-            context.suggest_command(&format!("resume {run}"))
-        ));
+        output::note(&format!("Recorded. To resume: {}", context.suggest_command(&format!("resume {run}"))));
     }
     Ok(ExitCode::Success)
 }
@@ -79,7 +76,7 @@ pub(crate) async fn emit(context: &CommandContext, name: &str, payload: Value) -
         _ if context.json => output::json(&json!({"event": name.trim(), "runs": runs}))?,
         0 => output::note("Recorded. No step waits for it now. Runs under way will hear it when they do."),
         count => output::note(&format!(
-            "Heard by {}. To carry on: {}",
+            "Received by {}. To resume: {}",
             output::counted(count, "run"),
             context.suggest_command("resume")
         )),

@@ -139,7 +139,7 @@ pub(crate) async fn resume_all(context: &CommandContext, flags: RunFlags) -> Com
                     outcomes.insert(run, outcome);
                 }
                 Err(error) => {
-                    output::note(&format!("Run {} could not be carried on.", run.id));
+                    output::note(&format!("Run {} could not be resumed.", run.id));
                     exit_codes.push(output::report_error(error.into(), false));
                 }
             }
@@ -319,14 +319,14 @@ pub(super) fn print_status(context: &CommandContext, flags: &RunFlags, run: &Run
             output::note(&format!("Run {id} {state}. {}", format_usage(&run.usage)))
         }
         _ if stopped => output::note(&format!(
-            "Run {id} is stopped, and its finished work is kept. To carry on: {}",
+            "Run {id} is stopped, and its finished work is kept. To resume: {}",
             next_command("resume")
         )),
         (_, State::InputRequired) => {
             output::note(&format!("Run {id} waits for a person. After deciding: {}", next_command("resume")))
         }
         _ => output::note(&format!(
-            "Run {id} waits for an event or a lock. To carry on: {}",
+            "Run {id} waits for an event or a lock. To resume: {}",
             next_command("resume")
         )),
     }

@@ -66,3 +66,14 @@ fn every_whole_cluster_file_in_the_docs_passes_check() {
     assert!(faults.is_empty(), "{}", faults.join("\n"));
     assert!(found >= 10, "only {found} cluster files were found");
 }
+
+#[test]
+fn every_path_in_the_architecture_page_exists() {
+    let page = std::fs::read_to_string(Path::new(ROOT).join("ARCHITECTURE.md")).unwrap();
+    let quoted = page.split('`').skip(1).step_by(2);
+    let paths: Vec<_> = quoted.filter(|text| text.starts_with("convoke") && text.contains('/')).collect();
+    assert!(paths.len() >= 50, "only {} paths were found", paths.len());
+    for path in paths {
+        assert!(Path::new(ROOT).join("crates").join(path).exists(), "there is no {path}");
+    }
+}

@@ -1,6 +1,9 @@
-//! The crates' dependencies point inward, as ARCHITECTURE.md draws them.
+//! The crates' dependencies point inward, as ARCHITECTURE.md draws them, and so do the modules of each crate.
 
+use indexmap::IndexMap;
+use regex::Regex;
 use serde_json::Value;
+use std::path::Path;
 use std::process::Command;
 
 /// Each crate, and the others that it may use.
@@ -64,4 +67,55 @@ fn dependencies_point_inward_and_the_core_is_pure() {
             assert!(is_inward && is_at_home && is_pure, "{name} must not use {used}");
         }
     }
+}
+
+/// The source of a file, or of all the files under a folder, without comments and unit tests.
+fn code_at(path: &Path) -> std::io::Result<String> {
+    if path.is_dir() {
+        return std::fs::read_dir(path)?.map(|entry| code_at(&entry?.path())).collect();
+    }
+    if path.extension().is_none_or(|extension| extension != "rs") {
+        return Ok(String::new());
+    }
+    let source = std::fs::read_to_string(path)?;
+    let code = source.split("#[cfg(test)]\nmod tests").next().unwrap_or_default();
+    Ok(code.lines().filter(|line| !line.trim().starts_with("//")).flat_map(|line| [line, "\n"]).collect())
+}
+
+#[test]
+fn no_top_level_modules_import_each_other_in_a_cycle() {
+    let import = Regex::new(r"\bcrate::(\w+|\{[^;]*\};)").unwrap();
+    let first_segment = Regex::new(r"(?:^|[{,]\s*)(\w+)").unwrap();
+    let export = Regex::new(r"pub(?:\(crate\))? use (?:crate::)?(\w+)::([^;]*);").unwrap();
+    let mut import_count = 0;
+    for (name, _) in INWARD {
+        let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(name).join("src");
+        // What `lib.rs` re-exports counts as the module that defines it.
+        let root = code_at(&source.join("lib.rs")).unwrap();
+        let module_of = |item: &str| {
+            let exports_item = |found: &regex::Captures| {
+                found[2].split([':', '{', '}', ',', ' ', '\n']).any(|own| own == item)
+            };
+            export
+                .captures_iter(&root)
+                .find(exports_item)
+                .map_or(item.to_owned(), |found| found[1].to_owned())
+        };
+        let mut imports: IndexMap<String, Vec<String>> = IndexMap::new();
+        for entry in std::fs::read_dir(&source).unwrap() {
+            let path = entry.unwrap().path();
+            let module = path.file_stem().unwrap().to_str().unwrap().to_owned();
+            for found in import.captures_iter(&code_at(&path).unwrap()) {
+                let items = first_segment.captures_iter(&found[1]).map(|item| item[1].to_owned());
+                let is_module =
+                    |item: &str| source.join(item).is_dir() || source.join(format!("{item}.rs")).exists();
+                let used = items.map(|item| if is_module(&item) { item } else { module_of(&item) });
+                imports.entry(module.clone()).or_default().extend(used.filter(|used| *used != module));
+                import_count += 1;
+            }
+        }
+        let edges = imports.iter().map(|(from, to)| (from.as_str(), to.iter().map(String::as_str).collect()));
+        assert_eq!(convoke_core::find_cycle(&edges.collect()), None, "in {name}");
+    }
+    assert!(import_count > 500, "only {import_count} imports were found");
 }

@@ -35,8 +35,12 @@ impl AgentContext<'_> {
             RequiredUse::Finish if self.has(BuiltinTool::Finish) => Some(NextCall::Finish),
             RequiredUse::Finish => None,
             RequiredUse::Skill(name) => {
-                let takes_input =
-                    self.world.stored_definitions.skills.get(name).is_some_and(|skill| skill.input.is_some());
+                let takes_input = self
+                    .decision_context
+                    .stored_definitions
+                    .skills
+                    .get(name)
+                    .is_some_and(|skill| skill.input.is_some());
                 Some(NextCall::LoadSkill { name: name.clone(), takes_input })
             }
             RequiredUse::Tool(name, arguments) => {

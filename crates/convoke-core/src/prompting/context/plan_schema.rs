@@ -7,10 +7,10 @@ use serde_json::{Value, json};
 impl AgentContext<'_> {
     /// The `input` schema of a delegate, from its definition or else from its A2A card.
     pub(crate) fn delegate_input(&self, name: &str) -> Option<&Schema> {
-        self.world
+        self.decision_context
             .stored_definitions
             .input_of(name)
-            .or_else(|| self.world.catalog.agents.get(name)?.input.as_ref())
+            .or_else(|| self.decision_context.catalog.agents.get(name)?.input.as_ref())
     }
 
     pub(super) fn plan_schema(&self) -> Value {

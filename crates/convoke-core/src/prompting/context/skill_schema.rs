@@ -13,7 +13,7 @@ impl<'a> AgentContext<'a> {
     /// The skills that the agent can load, with their dependencies.
     pub(crate) fn own_skills(&self) -> IndexMap<&'a str, &'a Skill> {
         let own = self.agent.skills.iter().chain(&self.agent.preload);
-        self.world.stored_definitions.with_dependencies(own.map(String::as_str))
+        self.decision_context.stored_definitions.with_dependencies(own.map(String::as_str))
     }
 
     fn is_paged(&self, text: &str) -> bool {

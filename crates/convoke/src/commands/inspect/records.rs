@@ -65,7 +65,7 @@ pub(crate) async fn show(
         Some("It is left to the workers. If none takes it, their logs and `/readyz` say why".into())
     } else {
         Some(format!(
-            "No process is working on it. To carry on: {}",
+            "No process is working on it. To resume: {}",
             context.suggest_command(&format!("resume {}", run.run))
         ))
     };

@@ -21,9 +21,9 @@ pub(crate) fn start(as_json: bool) -> Observer {
             records.iter().for_each(|record| log_record(record, || request.trace_id(&record.run)))
         }
         Notice::Progress(Some((run, task)), Progress::RecoverableError(what)) => {
-            warn!(%run, task = task.as_str(), what, "a setback")
+            warn!(%run, task = task.as_str(), what, "a recoverable error")
         }
-        Notice::Progress(None, Progress::RecoverableError(what)) => warn!(what, "a setback"),
+        Notice::Progress(None, Progress::RecoverableError(what)) => warn!(what, "a recoverable error"),
         Notice::Progress(None, Progress::Downloading { bytes: 0, .. }) => {
             info!("downloading the embedded model")
         }

@@ -21,7 +21,7 @@ pub(super) async fn test(
     selection.warn_of_problems();
     if selection.problems.iter().any(|problem| problem.is_fatal) {
         return Err(CommandError::usage(
-            "a skill does not load, so it cannot be tested. Mend it, or name the skills to test",
+            "a skill does not load, so it cannot be tested. Fix it, or name the skills to test",
         ));
     }
     let suites = selection.skills.iter().map(|skill| {
