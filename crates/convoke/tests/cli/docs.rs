@@ -29,7 +29,8 @@ fn every_link_between_pages_leads_to_a_file() {
     let mut checked = 0;
     for page in pages().unwrap() {
         let markdown = std::fs::read_to_string(&page).unwrap();
-        for link in markdown.split("](").skip(1).filter_map(|rest| rest.split([')', '#']).next()) {
+        let prose: String = markdown.split("```").step_by(2).collect();
+        for link in prose.split("](").skip(1).filter_map(|rest| rest.split([')', '#']).next()) {
             if link.ends_with(".md") && !link.contains("://") {
                 assert!(page.with_file_name(link).exists(), "{} links to {link}", page.display());
                 checked += 1;
