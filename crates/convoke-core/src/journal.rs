@@ -9,4 +9,6 @@ pub mod pause;
 pub(crate) mod plan;
 pub mod remote;
 pub(crate) mod state;
+pub mod thread;
+pub mod turn_record;
 pub(crate) mod usage;

@@ -24,6 +24,8 @@ pub struct Ledger {
     accounts: HashMap<TaskId, Account>,
     /// The latest version of each file that a task has seen. What a tool step sees counts for its workflow.
     file_versions: HashMap<TaskId, IndexMap<String, String>>,
+    /// Whether the root task is dealing with a message, during which the tasks below it make no writes.
+    pub(crate) holds_writes: bool,
 }
 
 /// The limits and the spending of the run, or of one task and its descendants.
@@ -85,7 +87,13 @@ impl Ledger {
             limits: definitions.limits.or_defaults(),
             ..Account::default()
         };
-        let mut ledger = Ledger { definitions, run, accounts: HashMap::new(), file_versions: HashMap::new() };
+        let mut ledger = Ledger {
+            definitions,
+            run,
+            accounts: HashMap::new(),
+            file_versions: HashMap::new(),
+            holds_writes: false,
+        };
         for (task, time, event) in journal {
             ledger.record(task, event);
             if let Some(ms) = event.duration() {
@@ -116,6 +124,8 @@ impl Ledger {
                 let file_versions = self.file_versions.entry(receiver_of(task, call)).or_default();
                 file_versions.insert(version.path.clone(), version.content.clone());
             }
+            Event::Interrupted { .. } => self.holds_writes = true,
+            Event::WritesReleased => self.holds_writes = false,
             Event::AttemptStarted { .. } | Event::Reopened { .. } => {
                 if task.is_root() {
                     self.run.clock.restart();

@@ -30,15 +30,16 @@ pub use crate::data::file::{Artifact, Attachment, File};
 pub use crate::data::id::{CallId, ItemId, RunId, TaskId, digest};
 pub use crate::data::secrets::Secrets;
 pub use crate::data::time::{Millis, Time};
-pub use crate::decide::{Decision, Effect, decide, worker_for};
+pub use crate::decide::{Decision, Effect, PageRequest, decide, worker_for};
 pub use crate::decision_context::DecisionContext;
-pub use crate::journal::assignment::{Assignment, Exchange, Request, Role, Today};
+pub use crate::journal::assignment::{Assignment, Exchange, Request, Role, Today, account};
 pub use crate::journal::event::{
     CacheEntry, Event, EventFilter, FileVersion, RefusalReason, Rerun, SummarySubject, TaskOutcome, Undo,
 };
 pub use crate::journal::failure::{Failure, FailureKind};
 pub use crate::journal::needs::{HiddenInputs, Needs};
 pub use crate::journal::state::{State, UnknownStateError};
+pub use crate::journal::thread::{History, UserMessage};
 pub use crate::journal::usage::Usage;
 pub use crate::ledger::Ledger;
 pub use crate::task::Task;

@@ -6,10 +6,19 @@ pub(crate) const ASSIGNMENT_MESSAGE: &str = include_str!("prompts/brief.j2");
 pub(crate) const SKILL_INSTRUCTIONS: &str = include_str!("prompts/skill.j2");
 pub(crate) const REVIEW_TASK: &str = include_str!("prompts/review.j2");
 pub(crate) const REMOTE_MESSAGE: &str = include_str!("prompts/letter.j2");
+pub(crate) const USER_MESSAGE: &str = include_str!("prompts/message.j2");
+pub(crate) const THREAD_NOTE: &str = include_str!("prompts/thread.j2");
+
+// What an agent is told when a message interrupts it.
+pub(crate) const CALL_WITHDRAWN: &str = include_str!("prompts/call_withdrawn.txt");
+pub(crate) const PLAN_SUSPENDED: &str = include_str!("prompts/plan_suspended.txt");
+pub(crate) const PLAN_RESULT_SUSPENDED: &str = include_str!("prompts/plan_result_suspended.txt");
+pub(crate) const PLAN_UNFINISHED: &str = include_str!("prompts/plan_unfinished.txt");
 
 // Asking for a summary, and showing it to the agent.
 pub(crate) const SUMMARISER_SYSTEM: &str = include_str!("prompts/summarise.txt");
 pub(crate) const SUMMARISER_REQUEST: &str = include_str!("prompts/material.j2");
+pub(crate) const THREAD_TASK: &str = include_str!("prompts/thread_task.txt");
 pub(crate) const SUMMARY_MESSAGE: &str = include_str!("prompts/earlier.j2");
 
 // The descriptions of the built-in tools.

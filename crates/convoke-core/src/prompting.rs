@@ -4,5 +4,6 @@ pub(crate) mod context;
 pub(crate) mod grounding;
 pub(crate) mod loaded_skills;
 pub(crate) mod prompt_builder;
+pub(crate) mod thread;
 pub(crate) mod view;
 pub(crate) mod window;

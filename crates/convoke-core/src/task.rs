@@ -7,6 +7,7 @@ mod children;
 mod fold;
 pub(crate) mod graph;
 mod inbox;
+mod messages;
 mod remote;
 mod steps;
 pub(crate) mod transcript;
@@ -15,6 +16,7 @@ pub(crate) use agent::{AcceptedPlan, AgentState};
 pub(crate) use calls::{CallRecord, CallResult, InFlightCall, SentCall, ToolStepState};
 pub(crate) use children::{Child, Children, Slot};
 pub(crate) use inbox::{InboxItem, Resolution};
+pub(crate) use messages::Messages;
 pub(crate) use remote::RemoteState;
 
 use crate::data::id::{CallId, ItemId, TaskId};
@@ -54,6 +56,8 @@ pub struct Task {
     /// Whether it has emitted an event or saved a memory. Both count as writes.
     has_published: bool,
 
+    /// For a run's root task.
+    pub(crate) messages: Messages,
     /// For an agent that runs on a model.
     pub(crate) agent: AgentState,
     /// For a workflow, or an agent that has made plans: the steps.
@@ -89,7 +93,7 @@ pub(crate) struct Activation {
     pub(crate) received_event: Option<Value>,
 }
 
-/// The state that each attempt starts without.
+/// The state of one try at the task. A retry resets it.
 #[derive(Debug, Default, PartialEq)]
 pub(crate) struct Attempt {
     pub(crate) number: u32,
@@ -175,6 +179,15 @@ impl Task {
     /// For a reviewer, the task under review, whose tool results it may read.
     pub fn author(&self) -> Option<TaskId> {
         if self.assignment.role == Role::Reviewer { self.id.parent() } else { None }
+    }
+
+    /// Whether it has done anything yet.
+    pub(crate) fn has_begun(&self) -> bool {
+        self.is_busy()
+            || self.agent.transcript.turns > 0
+            || !self.calls.is_empty()
+            || !self.children.by_id.is_empty()
+            || self.attempt.event_wait.is_some()
     }
 
     /// Whether it or a descendant has changed anything outside the run.

@@ -20,7 +20,8 @@ pub use crate::calls::remote_reply::read_remote_task;
 pub use crate::preflight::list_tools;
 pub use crate::role::ProcessRole;
 pub use crate::runs::eval::EVAL_CALLER_PREFIX;
-pub use crate::runs::submit::{RunRequest, SubmittedRun, Upload};
+pub use crate::runs::message::{Delivery, MessageRequest, SentMessage};
+pub use crate::runs::submit::{RunRequest, SubmittedRun, Upload, user_name};
 pub use crate::scheduler::SchedulerContext;
 pub use crate::store_location::{StoreLocation, mcp_servers, open_store};
 pub use convoke_models::Progress;
@@ -53,6 +54,9 @@ pub enum Error {
     /// An MCP server or the embedded model did not start. Nothing was changed.
     #[error("{0}")]
     StartupFailed(String),
+    /// A message would start a run, and its sender has no room for one. Nothing was changed.
+    #[error("there is no room for a new run")]
+    NoRoom,
     /// The runtime was told to stop.
     #[error("stopped")]
     Stopped,

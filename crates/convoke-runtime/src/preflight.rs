@@ -119,7 +119,8 @@ impl Runtime {
             }
         }
         let prepare = async {
-            let listing = list_tools(&shared.servers, request.account(), servers.iter().copied());
+            let account = request.account();
+            let listing = list_tools(&shared.servers, &account, servers.iter().copied());
             let cards = join_all(remotes.iter().map(|name| self.fetch_card(name)));
             let ((mut available, failed), cards) = tokio::join!(listing, cards);
             available.agents = cards.into_iter().flatten().collect();

@@ -106,6 +106,7 @@ impl From<convoke_runtime::Error> for ApiError {
             convoke_runtime::Error::Misconfigured(reason) | convoke_runtime::Error::StartupFailed(reason) => {
                 ApiError::unavailable(reason)
             }
+            error @ convoke_runtime::Error::NoRoom => ApiError::busy(error, 1),
             convoke_runtime::Error::Stopped => ApiError::stopping(),
             convoke_runtime::Error::Store(error) => error.into(),
         }

@@ -33,6 +33,8 @@ use std::time::{Duration, Instant};
 const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(10);
 /// In the protocol versions that have sessions, one that is idle this long ends, which cancels its calls.
 const SESSION_IDLE_TIMEOUT: Duration = Duration::from_secs(2 * 3600);
+/// The key in a call's `_meta` for the person whom the caller acts for.
+const USER_META_KEY: &str = "convoke/user";
 const MAX_SESSIONS_PER_CALLER: usize = 1_000;
 
 type Context = RequestContext<RoleServer>;
@@ -142,7 +144,11 @@ impl ServerHandler for AgentTools {
         request: CallToolRequestParams,
         context: Context,
     ) -> std::result::Result<CallToolResponse, ErrorData> {
-        let caller = caller_of(&context);
+        let user =
+            context.meta.get(USER_META_KEY).map(|user| convoke_core::data::value::to_text(user).into_owned());
+        let caller = caller_of(&context)
+            .with_user(user)
+            .map_err(|error| ErrorData::invalid_params(error.message, None))?;
         let args = Value::from(request.arguments.unwrap_or_default());
         let run_request = tools::run_request(self.service.current().cluster(), &request.name, args.clone());
         if run_request.is_none() && request.name != tools::ANSWER_TOOL {

@@ -4,6 +4,7 @@ mod inbox;
 mod journal_stream;
 mod runs;
 mod send_event;
+mod threads;
 
 pub(crate) use runs::RunsQuery;
 
@@ -13,6 +14,7 @@ use schemars::{Schema, json_schema};
 pub(crate) fn routes() -> Vec<Route> {
     let mut routes = runs::routes();
     routes.extend(journal_stream::routes());
+    routes.extend(threads::routes());
     routes.extend(inbox::routes());
     routes.extend(send_event::routes());
     routes

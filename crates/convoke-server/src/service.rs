@@ -8,6 +8,7 @@ pub(crate) mod operations;
 pub(crate) mod pool;
 pub(crate) mod reload;
 pub(crate) mod subscriptions;
+pub(crate) mod threads;
 pub(crate) mod tls;
 pub(crate) mod triggers;
 

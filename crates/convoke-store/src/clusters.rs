@@ -9,7 +9,7 @@
 //! `name` was edited. A file with no `name` joins a known cluster only from a folder that the cluster has used,
 //! or with the same content.
 
-use crate::db::Db;
+use crate::db::{Db, Params, SqlValue};
 use crate::error::unknown_run;
 use crate::{Error, Result, Store};
 use convoke_core::RunId;
@@ -24,12 +24,13 @@ macro_rules! in_cluster {
 }
 pub(crate) use in_cluster;
 
-/// The SQL condition that an [`Access`] may see a run. `$1` to `$3` must be [`Access::params`].
+/// The SQL condition that an [`Access`] may see a run. `$1` to `$5` must be [`Access::params`].
 macro_rules! accessible {
     () => {
         concat!(
             $crate::clusters::in_cluster!(),
-            " AND ($2 IS NULL OR caller = $2) AND ($3 IS NULL OR instr($3, '\"' || target || '\"'))"
+            " AND ($2 IS NULL OR caller = $2) AND ($3 IS NULL OR instr($3, '\"' || target || '\"'))",
+            " AND ($4 IS NULL OR matches_any($4, caller)) AND ($5 IS NULL OR user_name = $5)"
         )
     };
 }
@@ -38,20 +39,42 @@ pub(crate) use accessible;
 /// Which of a cluster's runs someone may see. The default is all.
 #[derive(Clone, Debug, Default)]
 pub struct Access {
-    /// Only the runs of this caller.
+    /// Only the runs of these callers, which are names or patterns.
+    pub callers: Option<Vec<String>>,
+    /// Only the runs of the caller of exactly this name.
     pub caller: Option<String>,
+    /// Only the runs of this user.
+    pub user: Option<String>,
     /// Only the runs that were addressed to these agents and workflows.
     pub targets: Option<Vec<String>>,
 }
 
 impl Access {
     pub fn of_caller(caller: &str) -> Access {
-        Access { caller: Some(caller.into()), targets: None }
+        Access { caller: Some(caller.into()), ..Access::default() }
     }
 
-    /// The parameters of `accessible!`: the cluster, the caller, and the targets as JSON.
-    pub(crate) fn params(&self, store: &Store) -> (String, Option<String>, Option<String>) {
-        (store.cluster(), self.caller.clone(), self.targets.as_ref().map(crate::encode))
+    /// The parameters of `accessible!`, followed by the query's own.
+    pub(crate) fn params<P: Params>(&self, store: &Store, own: P) -> AccessParams<P> {
+        self.params_in(store.cluster(), own)
+    }
+
+    pub(crate) fn params_in<P: Params>(&self, cluster: String, own: P) -> AccessParams<P> {
+        let targets = self.targets.as_ref().map(crate::encode);
+        let callers = self.callers.as_ref().map(crate::encode);
+        AccessParams { access: (cluster, self.caller.clone(), targets, callers, self.user.clone()), own }
+    }
+}
+
+/// See [`Access::params`].
+pub(crate) struct AccessParams<P> {
+    access: (String, Option<String>, Option<String>, Option<String>, Option<String>),
+    own: P,
+}
+
+impl<P: Params> Params for AccessParams<P> {
+    fn with<R>(&self, run: impl FnOnce(&[SqlValue]) -> R) -> R {
+        self.access.with(|access| self.own.with(|own| run(&[access, own].concat())))
     }
 }
 

@@ -5,6 +5,7 @@
 pub(crate) mod append;
 pub(crate) mod artifacts;
 mod event_type;
+pub(crate) mod history;
 pub(crate) mod inbox;
 pub(crate) mod index;
 pub(crate) mod locks;
@@ -136,12 +137,17 @@ impl Store {
     }
 }
 
-/// Runs a query on `events`. The `needs` of a `for_each` item are stored apart from its event, and are put back
-/// here.
+/// Runs a query on `events`. The `needs` of a `for_each` item are stored apart from its event, and so are a
+/// thread's earlier turns. Both are put back here.
 pub(crate) fn read_records(db: &Db, sql: &str, params: impl Params) -> Result<Vec<Record>> {
     let mut needs_by_hash = HashMap::new();
     db.map_rows(sql, params, |row| {
         let mut record = Record::read(row)?;
+        if let Event::RunStarted { request } = &mut record.event
+            && let Some(history) = &mut Arc::make_mut(request).history
+        {
+            history::load_turns(db, history)?;
+        }
         if let Some((assignment, hash)) =
             assignment_mut(&mut record.event).zip(row.get::<_, Option<String>>(7)?)
         {

@@ -34,17 +34,22 @@ pub use crate::clock::{now, rfc3339};
 pub use crate::clusters::Access;
 pub use crate::error::{Error, Result};
 pub use crate::journal::Record;
+pub use crate::journal::history::ThreadKey;
 pub use crate::journal::inbox::InboxItem;
 pub use crate::journal::memory::Memory;
 pub use crate::journal::signals::Signal;
 pub use crate::maintenance::transfer::transfer;
 pub use crate::reports::audit::{AuditFilter, AuditOutcome, AuditedCall};
 pub use crate::reports::listing::{Run, RunFilter, RunSummary, StoredArtifact, TaskRow};
+pub use crate::reports::threads::{Thread, ThreadWithRuns};
 pub use crate::reports::totals::UsageTotals;
 pub use crate::runs::lease::{Claim, Claimed, Commit, Lease, ReleaseReason};
+pub use crate::runs::messages::{
+    KeyedMessage, MessageClaim, MessageKey, MessageOutcome, NewMessage, ThreadHead,
+};
 pub use crate::runs::run_id::submission_time;
 pub use crate::runs::snapshots::DefinitionSnapshot;
-pub use crate::runs::submit::Submission;
+pub use crate::runs::submit::{NotSubmitted, Submission};
 pub use crate::service::logins::Logins;
 pub use crate::service::seal::{SealingKey, private_file, random_bytes};
 pub use crate::service::tokens::{Scope, Token};

@@ -2,4 +2,5 @@
 
 pub(crate) mod audit;
 pub(crate) mod listing;
+pub(crate) mod threads;
 pub(crate) mod totals;

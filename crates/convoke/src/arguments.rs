@@ -67,6 +67,9 @@ pub(crate) struct GlobalOptions {
     /// The name to record with your decisions [default: your login name]
     #[arg(long, global = true, value_name = "NAME")]
     pub(crate) by: Option<String>,
+    /// Act for this person. Threads, memory and logins are each user's own
+    #[arg(long, global = true, value_name = "NAME", value_parser = convoke_runtime::user_name)]
+    pub(crate) user: Option<String>,
     /// Send a run or inbox command to the `convoke serve` at this URL. Set CONVOKE_TOKEN to authenticate
     #[arg(id = "remote", long = "server", global = true, value_name = "URL")]
     pub(crate) server: Option<String>,
@@ -125,6 +128,37 @@ pub(crate) enum Command {
         step: Option<String>,
         #[command(flatten)]
         flags: RunFlags,
+    },
+    /// Send a message to a run. Its agent reads it at its next turn. If no model can, it starts the thread's next turn
+    #[command(after_help = "Examples:\n  convoke tell last \"Don't refund. Send a new one.\"")]
+    Tell {
+        /// The run's id, or `last`
+        run: String,
+        /// The message: text, `-` for stdin, or @FILE
+        text: String,
+        /// A file to attach. May be repeated
+        #[arg(long, value_name = "FILE")]
+        attach: Vec<PathBuf>,
+        /// An idempotency key. The same message with the same key is sent only once
+        #[arg(long)]
+        key: Option<String>,
+    },
+    /// List threads, or show or delete one
+    #[command(
+        after_help = "Examples:\n  convoke threads\n  convoke threads launch\n  convoke threads launch --delete"
+    )]
+    Threads {
+        /// The thread to show [default: list them all]
+        thread: Option<String>,
+        /// Delete the thread's runs, with their journals and files
+        #[arg(long, requires = "thread")]
+        delete: bool,
+        /// Whose thread it is [default: your own]
+        #[arg(long, requires = "thread")]
+        caller: Option<String>,
+        /// The most threads, or turns of one, to show
+        #[arg(long, default_value_t = 100, value_parser = clap::value_parser!(u32).range(1..=1_000))]
+        limit: u32,
     },
     /// Cancel a run and all of its tasks
     Cancel {

@@ -10,3 +10,4 @@ pub(crate) mod run;
 pub(crate) mod service;
 pub(crate) mod setup;
 pub(crate) mod skill;
+pub(crate) mod threads;

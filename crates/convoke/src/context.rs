@@ -24,6 +24,8 @@ pub(crate) struct CommandContext {
     pub(crate) json: bool,
     /// The name to record with the user's decisions.
     pub(crate) user_name: String,
+    /// The person given with `--user`.
+    pub(crate) user: Option<String>,
     /// The URL given with `--server`.
     pub(crate) server: Option<String>,
     /// The flags that a suggested command needs in order to use the same cluster, store and server.
@@ -33,7 +35,9 @@ pub(crate) struct CommandContext {
 }
 
 impl CommandContext {
-    pub(crate) fn new(GlobalOptions { file, store, json, by, server }: GlobalOptions) -> CommandContext {
+    pub(crate) fn new(
+        GlobalOptions { file, store, json, by, user, server }: GlobalOptions,
+    ) -> CommandContext {
         let store = store.filter(|store| !store.is_empty()).map(PathBuf::from);
         let file_flag = shell_flag("-f", file.as_deref());
         let file_was_given = file.is_some();
@@ -46,7 +50,13 @@ impl CommandContext {
             Some(_) => shell_flag("--store", address.redacted().ok()),
             None => shell_flag("--store", store.as_deref()),
         };
-        let location_flags = [file_flag, store_flag, shell_flag("--server", server.as_ref())].concat();
+        let location_flags = [
+            file_flag,
+            store_flag,
+            shell_flag("--server", server.as_ref()),
+            shell_flag("--user", user.as_ref()),
+        ]
+        .concat();
         let login = || ["USER", "LOGNAME", "USERNAME"].into_iter().find_map(|name| std::env::var(name).ok());
         CommandContext {
             store_address: address,
@@ -59,8 +69,19 @@ impl CommandContext {
             file_was_given,
             json,
             location_flags,
+            user,
             server,
         }
+    }
+
+    /// The name under which this person's memory and logins are kept.
+    pub(crate) fn account(&self) -> String {
+        convoke_core::account(CALLER, self.user.as_deref())
+    }
+
+    /// Every caller's runs, or only those of `--user`.
+    pub(crate) fn access(&self) -> convoke_store::Access {
+        convoke_store::Access { user: self.user.clone(), ..Default::default() }
     }
 
     /// Loads and validates the cluster file. `model` replaces its `default` model.

@@ -16,6 +16,7 @@ use crate::arguments::{Arguments, Command};
 use crate::commands::inspect::{graph, memory, records, replay, stats};
 use crate::commands::service::{serve, store, token};
 use crate::commands::setup::{cluster, completions, init};
+use crate::commands::threads;
 use crate::commands::{a2a, eval, inbox, mcp, remote, run, skill};
 use crate::context::CommandContext;
 use crate::exit::{CommandError, CommandResult, ExitCode};
@@ -78,10 +79,23 @@ async fn dispatch(command: Command, context: &CommandContext) -> CommandResult<E
         Command::Resume { run: Some(run), flags } => run::resume(context, &run, flags).await,
         Command::Resume { run: None, flags } => run::resume_all(context, flags).await,
         Command::Retry { run, step, flags } => run::retry(context, &run, step, flags).await,
+        Command::Tell { run, text, attach, key } => threads::tell(context, &run, &text, &attach, key).await,
+        Command::Threads { thread: None, limit, .. } => threads::list(context, limit).await,
+        Command::Threads { thread: Some(name), delete: true, caller, .. } => {
+            threads::delete(context, caller, name).await
+        }
+        Command::Threads { thread: Some(name), caller, limit, .. } => {
+            threads::show(context, caller, name, limit).await
+        }
         Command::Cancel { run } => run::cancel(context, &run).await,
         Command::Runs { state, thread, limit } => {
-            let filter =
-                RunFilter { states: state.into_iter().collect(), thread, limit, ..RunFilter::default() };
+            let filter = RunFilter {
+                states: state.into_iter().collect(),
+                access: context.access(),
+                thread,
+                limit,
+                ..RunFilter::default()
+            };
             records::runs(context, filter).await
         }
         Command::Stats { run, since } => stats::stats(context, run, since).await,

@@ -41,7 +41,9 @@ pub(super) struct Simulation<'a> {
     scanned_to: usize,
     /// Whether the latest record was the result of a tool call that a task was waiting for.
     used_tool_result: bool,
-    /// This is passed on to [`World`]. It starts as `true`.
+    /// The events about messages that the root task has not been given yet.
+    unnoticed: Vec<Event>,
+    /// This is passed on to [`DecisionContext`]. It starts as `true`.
     pub(super) only_new_messages: bool,
 }
 
@@ -112,6 +114,7 @@ impl<'a> Simulation<'a> {
             queued: HashSet::new(),
             scanned_to: 0,
             used_tool_result: false,
+            unnoticed: Vec::new(),
             only_new_messages: true,
         };
         simulation.feed(&TaskId::root(), &Event::TaskCreated { assignment: Arc::new(root) });
@@ -127,6 +130,19 @@ impl<'a> Simulation<'a> {
     pub(super) fn follow(&mut self, journal: &[Record], position: usize) -> Result<Option<Prompt>, Mismatch> {
         let Record { task, event, .. } = &journal[position];
         self.used_tool_result = false;
+        // A message may be stored some time before its run notices it, so it is delivered at that later point.
+        match event {
+            Event::MessageReceived { .. } | Event::MessagesMoved { .. } => {
+                self.unnoticed.push(event.clone());
+                return Ok(None);
+            }
+            Event::Interrupted { .. } => {
+                for message in std::mem::take(&mut self.unnoticed) {
+                    self.feed(task, &message);
+                }
+            }
+            _ => {}
+        }
         // In the real run, inputs that arrived together were decided on together. So tasks advance only once the
         // journal shows something other than an input.
         let is_incidental = matches!(event, Event::Warned { .. } | Event::Wasted { .. })
@@ -359,7 +375,7 @@ impl<'a> Simulation<'a> {
         for effect in decision.effects {
             match effect {
                 Effect::Model { prompt, .. } => simulated.prompt = Some(prompt),
-                Effect::Tool { call, .. } | Effect::Recall { call, .. } => {
+                Effect::Tool { call, .. } | Effect::Recall { call, .. } | Effect::ReadThread { call, .. } => {
                     simulated.calls.insert(call);
                 }
                 Effect::ReadCache { .. } => simulated.awaits_cache = true,
@@ -372,6 +388,10 @@ impl<'a> Simulation<'a> {
         simulated
             .history
             .extend(decision.events.iter().filter(|(to, _)| *to == id).map(|(_, event)| event.clone()));
+        if decision.wakes_all {
+            let unfinished = self.tasks.iter().filter(|(_, simulated)| !simulated.task.has_ended());
+            self.ready.extend(unfinished.map(|(task, _)| (task.lineage().count(), task.clone())));
+        }
         self.tasks.insert(id.clone(), simulated);
         for (to, event) in decision.events {
             if to != id {

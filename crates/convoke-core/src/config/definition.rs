@@ -272,6 +272,11 @@ impl Workflow {
 }
 
 impl Definitions {
+    /// Whether a run of this agent or workflow has a model that can read a message while it works.
+    pub fn reads_messages(&self, name: &str) -> bool {
+        self.agents.get(name).is_some_and(|agent| agent.remote.is_none() && !agent.route)
+    }
+
     /// Restores the usual definitions for a run that began on the embedded model and resumes on another.
     pub fn drop_embedded_changes(&mut self, is_embedded: impl Fn(&str) -> bool) {
         for agent in self.agents.values_mut().filter(|agent| !is_embedded(&agent.model)) {

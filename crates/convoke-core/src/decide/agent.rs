@@ -22,14 +22,21 @@ impl Decider<'_> {
         let agent = self.decision_context.stored_definitions.agents.get(name);
         let agent = agent.ok_or_else(|| FailureKind::Setup.because(format!("there is no agent `{name}`")))?;
         loop {
+            self.notice_messages();
             if self.task.in_flight.contains(&InFlightCall::Model) {
                 return Err(Stop::Wait);
             }
             self.finish_rerun()?;
-            self.await_plans()?;
+            let is_interrupted = self.task.messages.is_interrupted();
+            if !is_interrupted {
+                self.await_plans()?;
+            }
             let may_hop = self.ledger.may_hop(&self.task.id, self.task.assignment.hops);
             let context =
                 AgentContext::new(self.task, name, agent, may_hop, self.view(), self.decision_context);
+            if is_interrupted && self.read_messages(&context)? {
+                continue;
+            }
             let Some(reply) = self.task.agent.transcript.open.as_ref().map(|turn| turn.reply.clone()) else {
                 return self.ask_model(name, agent, &context);
             };
@@ -175,9 +182,10 @@ impl Decider<'_> {
         output: Arc<Value>,
         context: &AgentContext,
     ) -> Progress<Option<Arc<Value>>> {
-        let objection = match context.next_required {
-            Some(required) => Objection::Check(format!("you must use {} first", required.label())),
-            None => match self.judge_output(&output)? {
+        let objection = match (self.settle_suspended_plan()?, context.next_required) {
+            (Some(reminder), _) => Objection::Check(reminder),
+            (None, Some(required)) => Objection::Check(format!("you must use {} first", required.label())),
+            (None, None) => match self.judge_output(&output)? {
                 Ok(()) => return Ok(Some(output)),
                 Err(objection) => objection,
             },

@@ -10,14 +10,39 @@ use crate::data::text::{clip, listed};
 use crate::data::value::to_text;
 use crate::journal::event::{Event, RefusalReason};
 use crate::journal::inbox::{InboxDecision, InboxRequest};
+use crate::journal::thread::ThreadHandle;
+use crate::journal::turn_record::TurnRecord;
 use crate::prompting::context::{AgentContext, ToolCallError};
 use crate::prompting::prompt_builder::{AUTHOR_PREFIX, attachment_handle};
-use crate::prompting::view::{InputView, REQUEST_HANDLE, earlier_texts};
+use crate::prompting::thread::sees_thread;
+use crate::prompting::view::{InputView, REQUEST_HANDLE};
 use crate::task::{CallRecord, InFlightCall};
 use serde_json::Value;
 
 /// How many matches a search gives.
 pub(super) const MAX_SEARCH_RESULTS: usize = 5;
+
+/// The part of a stored text that `read_result` is asked for.
+#[derive(Debug)]
+pub struct PageRequest {
+    offset: usize,
+    search: Option<String>,
+    chars: usize,
+}
+
+impl PageRequest {
+    pub fn of(&self, stored: &str) -> String {
+        match &self.search {
+            Some(needle) => text::search(stored, needle, self.offset),
+            None => text::page(stored, self.offset, self.chars),
+        }
+    }
+
+    /// What the model is told if nothing is stored under the handle.
+    pub fn unknown_handle(handle: &str) -> String {
+        format!("there is no result with the handle \"{}\"", clip(handle, 80))
+    }
+}
 
 impl Decider<'_> {
     pub(super) fn run_builtin<T>(
@@ -68,7 +93,20 @@ impl Decider<'_> {
                 return self.launch(InFlightCall::Tool(id.clone()), recall);
             }
             BuiltinTool::ReadResult | BuiltinTool::Plan | BuiltinTool::Finish => {
-                self.read_result(required("handle"), offset, text("search"), context)
+                let handle = required("handle");
+                let page = PageRequest {
+                    offset,
+                    search: text("search").map(Into::into),
+                    chars: context.window.page_chars(),
+                };
+                match (self.text_by_handle(handle, context.view.readable()), ThreadHandle::parse(handle)) {
+                    (Some(stored), _) => Ok(page.of(&stored).into()),
+                    (None, Some(handle)) if context.thread.reaches(handle.turn) => {
+                        let read = Effect::ReadThread { call: id.clone(), handle, page };
+                        return self.launch(InFlightCall::Tool(id.clone()), read);
+                    }
+                    (None, _) => Err(ToolCallError::new(PageRequest::unknown_handle(handle))),
+                }
             }
         };
         self.end_call(id, result);
@@ -95,8 +133,12 @@ impl Decider<'_> {
         message.into()
     }
 
+    pub(super) fn question_key(&self, id: &CallId) -> String {
+        format!("question {id} {}", self.task.attempt.number)
+    }
+
     fn ask_user(&mut self, id: &CallId, question: &str) -> Progress<Result<Value, ToolCallError>> {
-        let key = format!("question {id} {}", self.task.attempt.number);
+        let key = self.question_key(id);
         let resolution =
             self.ask_person(&key, || InboxRequest::Question { question: question.to_owned() })?;
         Ok(match resolution.decision {
@@ -111,27 +153,8 @@ impl Decider<'_> {
         })
     }
 
-    fn read_result(
-        &self,
-        handle: &str,
-        offset: usize,
-        search: Option<&str>,
-        context: &AgentContext,
-    ) -> Result<Value, ToolCallError> {
-        let Some(stored) = self.text_by_handle(handle, context.view.readable()) else {
-            return Err(ToolCallError::new(format!(
-                "there is no result with the handle \"{}\"",
-                clip(handle, 80)
-            )));
-        };
-        let part = match search {
-            Some(needle) => text::search(&stored, needle, offset),
-            None => text::page(&stored, offset, context.window.page_chars()),
-        };
-        Ok(part.into())
-    }
-
-    /// A handle names a tool call, a step, an attachment, an earlier exchange of the thread, or the request.
+    /// A handle names a tool call, a step, an attachment, a turn that the request brought with it, or the request.
+    /// The other turns of the thread are in the store.
     fn text_by_handle(&self, handle: &str, view: &InputView) -> Option<String> {
         if let Some(call) = handle.strip_prefix(AUTHOR_PREFIX) {
             let (.., value) =
@@ -148,14 +171,21 @@ impl Decider<'_> {
             return Some(output.text.clone());
         }
         let request = &*view.request;
-        let attachment =
-            request.attachments.iter().find(|attachment| attachment_handle(attachment) == handle);
+        let later = self.task.read_messages().flat_map(|message| &message.attachments);
+        let attachment = request
+            .attachments
+            .iter()
+            .chain(later)
+            .find(|attachment| attachment_handle(attachment) == handle);
         if let Some(text) = attachment.and_then(|attachment| attachment.text.clone()) {
             return Some(text);
         }
-        if let Some((_, text)) = earlier_texts(&self.task.assignment, request).find(|(own, _)| own == handle)
+        if let Some(ThreadHandle { turn, part }) = ThreadHandle::parse(handle)
+            && sees_thread(&self.task.assignment, request)
+            && let Some(brought) =
+                TurnRecord::of_exchanges(&request.earlier).iter().find(|own| own.number() == turn)
         {
-            return Some(text.into_owned());
+            return brought.read(&part);
         }
         if handle == REQUEST_HANDLE && !request.input.is_null() {
             return Some(to_text(&request.input).into_owned());

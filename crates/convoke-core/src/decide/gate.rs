@@ -62,10 +62,14 @@ impl Decider<'_> {
         if let Some(Denial { why, message }) = find_denial(tool, rule, &args, context) {
             return Ok(self.refuse(id, Some(name.clone()), args, why, message, None));
         }
-        let key = format!("call {id} {}", self.task.attempt.number);
+        let key = self.approval_key(format!("call {id} {}", self.task.attempt.number));
+        if rule > Rule::Read {
+            self.wait_while_held(&key)?;
+        }
+        let may_be_repeat = rule > Rule::Read && self.decision_context.request.confirms_write(name);
         // An approval that has been requested is waited for, even if the rule has since been loosened.
-        let needs_approval =
-            approved_by.is_none() && (rule == Rule::Ask || self.task.inbox.contains_key(&self.item_id(&key)));
+        let needs_approval = approved_by.is_none()
+            && (rule == Rule::Ask || may_be_repeat || self.task.inbox.contains_key(&self.item_id(&key)));
         if !needs_approval {
             return self.send_call(id, tool, rule, args, approved_by, context);
         }

@@ -55,6 +55,9 @@ impl Decider<'_> {
             self.end(State::Completed, cached, None, Vec::new());
             return Ok(());
         }
+        if !self.task.has_begun() {
+            self.wait_while_held(&self.start_key())?;
+        }
         self.approve_start()?;
         self.acquire_lock()?;
         let assignment = self.task.assignment.clone();
@@ -153,7 +156,11 @@ impl Decider<'_> {
     }
 
     fn start_key(&self) -> String {
-        format!("start {} {}", self.task.assignment.work.label(), self.task.activation.number)
+        self.approval_key(format!(
+            "start {} {}",
+            self.task.assignment.work.label(),
+            self.task.activation.number
+        ))
     }
 
     /// Who approved the start of a tool step. They saw its arguments, so that covers its first call.

@@ -8,18 +8,21 @@
 mod agent;
 mod builtins;
 mod children;
-mod context;
 mod gate;
 mod lifecycle;
 mod pauses;
 mod plan_validation;
 mod planner;
 mod remote;
+mod send_prompt;
 mod skills;
+mod steering;
 mod steps;
 mod undo;
 mod verdict;
 mod workflow;
+
+pub use builtins::PageRequest;
 
 use crate::config::definition::{Agent, RemoteAgent, Step, Work};
 use crate::config::skills::BuiltinCallContext;
@@ -33,6 +36,7 @@ use crate::journal::inbox::InboxRequest;
 use crate::journal::pause::Resume;
 use crate::journal::remote::RemoteAction;
 use crate::journal::state::State;
+use crate::journal::thread::ThreadHandle;
 use crate::ledger::Ledger;
 use crate::prompt::Prompt;
 use crate::prompting::view::InputView;
@@ -60,6 +64,8 @@ pub struct Decision {
     pub wants_slot: bool,
     /// It has a call to make, which only a worker that is assigned this agent or workflow may make.
     pub wants_worker: Option<String>,
+    /// Whether every task of the run must be decided again, because writes have been held or released.
+    pub wakes_all: bool,
     /// When to decide again, even if nothing has happened.
     pub wake_at: Option<Time>,
 }
@@ -82,6 +88,8 @@ pub enum Effect {
     Remote { agent: String, action: RemoteAction },
     /// `call_ended`.
     Recall { call: CallId, memory: String, query: String },
+    /// `call_ended`, with the page of an earlier turn's text that `page` gives.
+    ReadThread { call: CallId, handle: ThreadHandle, page: PageRequest },
     /// `cache_read`. `identity` is the task's full input.
     ReadCache { identity: Value, must_miss: bool },
 }

@@ -9,14 +9,20 @@ use crate::journal::state::State;
 use crate::task::graph::StepGraph;
 use indexmap::IndexSet;
 use serde_json::Value;
+use std::collections::BTreeSet;
 
-/// Parses a plan, or lists everything that is wrong with it. `earlier` holds the steps of the task's other plans.
+/// Parses a plan, or lists everything that is wrong with it. `earlier` holds the steps of the task's other plans,
+/// and `suspended` those of them that a message has interrupted.
 pub(super) fn parse_plan(
-    args: Value,
+    mut args: Value,
     planner: &Agent,
     definitions: &Definitions,
     earlier: &StepGraph,
+    suspended: &BTreeSet<usize>,
 ) -> Result<Plan, PlanError> {
+    if !suspended.is_empty() && args.get("steps").is_none() {
+        args["steps"] = Value::Array(Vec::new());
+    }
     let mut plan: Plan = serde_json::from_value(args).map_err(PlanError::new)?;
     if planner.route {
         let [step] = plan.steps.as_mut_slice() else { return Err(PlanError::new("give exactly one step")) };
@@ -30,7 +36,13 @@ pub(super) fn parse_plan(
             step.args = step.args.take().map(|args| schema.repair(args));
         }
     }
-    let problems = find_problems(&plan, planner, definitions, earlier);
+    let mut problems = find_problems(&plan, planner, definitions, earlier);
+    if plan.steps.is_empty() && plan.result.is_none() && suspended.is_empty() {
+        problems.push("it has no steps".into());
+    }
+    for step in plan.cancel.iter().filter(|step| earlier.node(step).is_none()) {
+        problems.push(format!("`cancel` names `{}`, which is not a step of an earlier plan", clip(step, 70)));
+    }
     if problems.is_empty() { Ok(plan) } else { Err(PlanError::new(problems.join("; "))) }
 }
 
@@ -85,9 +97,6 @@ fn find_problems(
         plan.steps.iter().map(|step| (step.id.as_str(), step.waits_on().into_iter().collect())).collect();
     if let Some(cycle) = find_cycle(&edges) {
         problems.push(format!("the steps form a cycle: {}", cycle.join(" → ")));
-    }
-    if plan.steps.is_empty() && plan.result.is_none() {
-        problems.push("it has no steps".into());
     }
     problems
 }

@@ -15,7 +15,6 @@ use crate::journal::plan::PlanError;
 use crate::prompting::context::AgentContext;
 use crate::task::AcceptedPlan;
 use serde_json::{Map, Value, json};
-use std::ops::Range;
 use std::sync::Arc;
 
 impl Decider<'_> {
@@ -37,9 +36,10 @@ impl Decider<'_> {
                 format!("Nothing was run. The plan is wrong: {error}"),
             );
         }
-        let AcceptedPlan { plan, nodes } = self.task.agent.plans[id].clone();
+        let accepted = self.task.agent.plans[id].clone();
+        let AcceptedPlan { plan, nodes, .. } = &accepted;
         self.run_steps(None)?;
-        if self.is_running(nodes.clone()) {
+        if self.is_running(&accepted) {
             return Err(Stop::Wait);
         }
         let graph = &self.task.graph;
@@ -58,7 +58,7 @@ impl Decider<'_> {
                 }
             }
         }
-        let report = self.report(nodes)?;
+        let report = self.report(accepted.all_nodes())?;
         self.end_call(id, Ok(report));
         Ok(None)
     }
@@ -71,17 +71,27 @@ impl Decider<'_> {
         context: &AgentContext,
     ) -> Result<(), PlanError> {
         let args = Schema::new(context.builtin_spec(BuiltinTool::Plan).parameters).repair(args);
-        let plan = parse_plan(args, agent, self.decision_context.stored_definitions, &self.task.graph)?;
+        let plan = parse_plan(
+            args,
+            agent,
+            self.decision_context.stored_definitions,
+            &self.task.graph,
+            &self.task.agent.suspended_nodes,
+        )?;
         if self.ledger.check_task_limit(&self.task.id, plan.steps.len()).is_err() {
             return Err(PlanError::new("it has more steps than the limit on tasks leaves room for"));
         }
+        let canceled = plan.cancel.iter().filter_map(|step| self.task.graph.index(step)).collect();
         self.record(Event::PlanAccepted { call: id.clone(), plan: Arc::new(plan) });
+        self.cancel_steps(canceled);
+        self.release_writes();
         Ok(())
     }
 
-    fn is_running(&self, nodes: Range<usize>) -> bool {
+    fn is_running(&self, plan: &AcceptedPlan) -> bool {
         let unsettled = &self.task.graph.unsettled;
-        unsettled.range(nodes).next().is_some()
+        unsettled.range(plan.nodes.clone()).next().is_some()
+            || plan.resumed.iter().any(|index| unsettled.contains(index))
             || self.task.agent.rerun_nodes.iter().any(|index| unsettled.contains(index))
     }
 
@@ -89,12 +99,12 @@ impl Decider<'_> {
     /// one of its steps ends, so this early exit skips the work that grows with the size of the plan.
     pub(super) fn await_plans(&mut self) -> Progress<()> {
         let agent = &self.task.agent;
-        let open = agent.transcript.open_calls().map(|(id, _)| Some(agent.plans.get(&id)?.nodes.clone()));
+        let open = agent.transcript.open_calls().map(|(id, _)| agent.plans.get(&id).cloned());
         let Some(plans) = open.collect::<Option<Vec<_>>>().filter(|plans| !plans.is_empty()) else {
             return Ok(());
         };
         self.run_steps(None)?;
-        if plans.into_iter().all(|nodes| self.is_running(nodes)) { Err(Stop::Wait) } else { Ok(()) }
+        if plans.iter().all(|plan| self.is_running(plan)) { Err(Stop::Wait) } else { Ok(()) }
     }
 
     /// After `retry --step` on a step whose result the model has already had, runs it and tells the model.
@@ -121,10 +131,14 @@ impl Decider<'_> {
 
     /// Tells the model how these steps ended. A failure that no plan can work around fails the planner
     /// instead. Its plan then stays open, so that a retry resumes the same steps.
-    fn report(&self, nodes: impl IntoIterator<Item = usize>) -> Progress<Value> {
+    pub(super) fn report(&self, nodes: impl IntoIterator<Item = usize>) -> Progress<Value> {
         let mut report = Map::new();
         for node in nodes.into_iter().map(|index| &self.task.graph.nodes[index]) {
-            let Some(ended) = node.ended() else { continue };
+            let Some(ended) = node.ended() else {
+                let state = if node.open > 0 { "unfinished" } else { "not started" };
+                report.insert(node.id.clone(), json!({"state": state}));
+                continue;
+            };
             let endings = || {
                 node.slots.iter().flatten().filter_map(|id| self.task.children.by_id.get(id)?.ending.as_ref())
             };

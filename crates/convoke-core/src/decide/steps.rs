@@ -51,6 +51,9 @@ impl<'a> Decider<'a> {
     }
 
     fn advance_step(&mut self, index: usize, declared: Option<&Step>) -> Result<(), Failure> {
+        if self.has_stopped_for_planner(index) {
+            self.end_step(index, State::Canceled, None);
+        }
         if self.task.graph.nodes[index].phase == StepPhase::Pending {
             self.begin_step(index, declared)?;
         }
@@ -86,6 +89,17 @@ impl<'a> Decider<'a> {
             (failure, _) => self.end_step(index, State::Completed, failure),
         }
         Ok(())
+    }
+
+    /// Whether the planner has canceled the step, and it has no task at work. One that completed first is kept.
+    fn has_stopped_for_planner(&self, index: usize) -> bool {
+        let node = &self.task.graph.nodes[index];
+        let has_completed =
+            node.phase == StepPhase::Running && node.todo.is_empty() && node.failed.is_empty();
+        self.task.agent.canceled_nodes.contains(&index)
+            && node.ended().is_none()
+            && node.open == 0
+            && !has_completed
     }
 
     /// Starts or skips a pending step, if everything before it has ended.

@@ -208,7 +208,8 @@ impl<'a> Decider<'a> {
         if latest.is_some_and(|result| result.approved) {
             return Ok(Ok(()));
         }
-        let name = format!("review.{}", self.task.reviews.len() + 1);
+        // A message may have ended a review before its verdict, and that one's name is taken.
+        let name = format!("review.{}", self.task.reviews.len() + self.task.messages.taken + 1);
         let ReviewReply { approved, feedback, by } = match &review.by {
             Some(agent) => self.agent_review(&name, agent, output)?,
             None => self.person_review(&name, output)?,

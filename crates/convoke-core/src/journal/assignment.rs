@@ -1,6 +1,7 @@
 //! What a run and each of its tasks are asked to do. These types are stored in events.
 
 use crate::config::definition::{Definitions, Step, Work};
+use crate::config::tool::ToolName;
 use crate::data::file::Attachment;
 use crate::data::id::{RunId, TaskId, digest};
 use crate::data::memo::Memo;
@@ -8,10 +9,13 @@ use crate::data::template::to_template_value;
 use crate::data::value;
 use crate::journal::failure::Failure;
 use crate::journal::needs::{HiddenInputs, Needs, json_pointer};
+use crate::journal::thread::{History, PastTurn};
+use crate::journal::turn_record::TurnRecord;
 use crate::journal::usage::is_zero;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use std::sync::Arc;
+use wildmatch::WildMatch;
 
 /// The request that started a run: its target, input and caller, and how it arrived.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -22,7 +26,24 @@ pub struct Request {
     pub caller: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub thread: Option<String>,
-    /// The thread's latest completed runs, oldest first.
+    /// The person whom the caller acts for. Threads, memory and logins are each user's own.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub user: Option<String>,
+    /// Runs from before store format 3 have none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub history: Option<History>,
+    /// The history holds only the runs of these agents and workflows, as the caller's token allows. `None` is all.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub visible: Option<Vec<String>>,
+    /// A chat app's system message, for the agent that is addressed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub instructions: Option<String>,
+    /// Patterns of `server.tool`. A write with such a tool needs approval, because this run may be a repeat of one
+    /// that has already made it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub confirm_writes: Vec<String>,
+    /// The turns that were brought from elsewhere, such as a chat app, to begin the thread. Before store format 3,
+    /// it held the thread's latest completed runs.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub earlier: Vec<Exchange>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -49,6 +70,8 @@ pub struct Request {
     pub(crate) for_templates: Memo<(), minijinja::Value>,
     #[serde(skip)]
     pub(crate) fingerprint: Memo<(), String>,
+    #[serde(skip)]
+    pub(crate) past_turns: Memo<(), Vec<PastTurn>>,
     /// The request as agents see it, cached by the list of hidden parts.
     #[serde(skip)]
     pub(crate) shown: Memo<Vec<String>, Request>,
@@ -78,8 +101,21 @@ impl Request {
 
     /// The caller whose logins the run uses. An eval case has a caller of its own, but uses the logins of
     /// whoever runs it.
-    pub fn account(&self) -> &str {
-        self.tested_by.as_deref().unwrap_or(&self.caller)
+    pub fn account(&self) -> String {
+        account(self.tested_by.as_deref().unwrap_or(&self.caller), self.user.as_deref())
+    }
+
+    pub(crate) fn confirms_write(&self, tool: &ToolName) -> bool {
+        self.confirm_writes.iter().any(|pattern| WildMatch::new(pattern).matches(&tool.to_string()))
+    }
+
+    /// The earlier turns that come after the thread's summary, oldest first.
+    pub(crate) fn past_turns(&self) -> Arc<Vec<PastTurn>> {
+        self.past_turns.get(&(), || {
+            let brought = TurnRecord::of_exchanges(&self.earlier);
+            let stored = self.history.iter().flat_map(|history| history.turns.iter().cloned());
+            brought.iter().map(TurnRecord::to_past_turn).chain(stored).collect()
+        })
     }
 
     /// The `traceparent` for a task's calls: the run's own trace, unless it came with one.
@@ -97,7 +133,8 @@ impl Request {
 
     /// A hash of everything in the request that a task can be shown.
     pub(crate) fn fingerprint(&self) -> Arc<String> {
-        let visible = || serde_json::json!([self.input, self.earlier, self.attachments, self.today]);
+        let visible =
+            || serde_json::json!([self.input, self.earlier, self.attachments, self.today, self.history]);
         self.fingerprint.get(&(), || value::fingerprint(visible()))
     }
 
@@ -106,7 +143,16 @@ impl Request {
     }
 }
 
-/// The input and output of an earlier run in the same thread.
+/// The name under which a person's memory and logins are kept. A user's name has no control characters, so no two
+/// people share one.
+pub fn account(caller: &str, user: Option<&str>) -> String {
+    match user {
+        Some(user) => format!("{caller}\u{1f}{user}"),
+        None => caller.to_owned(),
+    }
+}
+
+/// An earlier request in a conversation, and its answer, which is null if it had none.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Exchange {
     pub request: Value,

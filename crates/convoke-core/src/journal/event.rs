@@ -4,6 +4,7 @@
 use crate::config::definition::Work;
 use crate::config::tool::{Rule, ToolName};
 use crate::data::file::Artifact;
+use crate::data::id::RunId;
 use crate::data::id::{CallId, ItemId, TaskId};
 use crate::data::time::{Millis, Time};
 use crate::data::value;
@@ -14,6 +15,7 @@ use crate::journal::pause::Pause;
 use crate::journal::plan::Plan;
 use crate::journal::remote::{RemotePhase, RemoteTaskHandle};
 use crate::journal::state::State;
+use crate::journal::thread::UserMessage;
 use crate::journal::usage::Usage;
 use crate::prompt::Reply;
 use indexmap::IndexMap;
@@ -289,6 +291,43 @@ pub enum Event {
     Heard {
         payload: Value,
     },
+    /// A person sent the run a message.
+    MessageReceived {
+        message: Arc<UserMessage>,
+    },
+    /// The root task has noticed the first `count` messages. Until `writes_released`, no task below it starts, sends a
+    /// write or asks for approval.
+    Interrupted {
+        count: usize,
+    },
+    /// The first `count` messages are now in the model's conversation.
+    MessagesRead {
+        count: usize,
+    },
+    /// The run ends with messages unread. Those up to `count` have begun the run `to`, its thread's next turn.
+    MessagesMoved {
+        count: usize,
+        to: RunId,
+    },
+    WritesReleased,
+    /// A message took back an inbox item, so any decision on it is ignored.
+    ItemWithdrawn {
+        item: ItemId,
+    },
+    /// A message made the answer that this reviewer was reading obsolete.
+    ReviewCanceled {
+        child: TaskId,
+    },
+    /// A message ended the planner's wait for this plan. Its steps stay, until the planner says what becomes of them.
+    PlanSuspended {
+        call: CallId,
+    },
+    /// The planner answered while a plan was suspended, and has been told that answering again cancels its steps.
+    PlannerReminded,
+    /// The planner has canceled these steps, by their indexes in its graph.
+    StepsCanceled {
+        nodes: Vec<usize>,
+    },
     AttemptFailed {
         error: Failure,
     },
@@ -361,6 +400,8 @@ impl Event {
                 | Event::LockRefused { .. }
                 | Event::UndoneBelow { .. }
                 | Event::Heard { .. }
+                | Event::MessageReceived { .. }
+                | Event::MessagesMoved { .. }
                 | Event::CancelRequested { .. }
                 | Event::Reopened { .. }
         )
@@ -430,6 +471,8 @@ pub enum RefusalReason {
     FailedCheck,
     /// An answer that a reviewer sent back.
     SentBack,
+    /// A message came before the call was sent, so the model is to think again.
+    Withdrawn,
 }
 
 /// Asks the store to cache a task's output under `key`.
@@ -476,7 +519,9 @@ impl EventFilter {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum SummarySubject {
-    /// The transcript's entries before this one.
+    /// The thread's earlier turns, through the one of this number.
+    Thread(u64),
+    /// The entries of the task's transcript that come before this index.
     Turns(usize),
     /// The long output of a step that the task needs.
     Need(String),

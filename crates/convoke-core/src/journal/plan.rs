@@ -13,6 +13,9 @@ pub struct Plan {
     pub steps: Vec<PlanStep>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub result: Option<PlanResult>,
+    /// The steps of a suspended plan to stop.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub cancel: Vec<String>,
 }
 
 /// One step of a plan, which gives a task to an agent or a workflow.

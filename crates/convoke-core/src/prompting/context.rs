@@ -17,7 +17,8 @@ use crate::journal::assignment::Role;
 use crate::prompt::{ToolCall, ToolSpec};
 use crate::prompt_files;
 use crate::prompting::loaded_skills::{LoadedSkills, skill_output_schemas};
-use crate::prompting::view::{InputView, earlier_texts};
+use crate::prompting::thread::ThreadView;
+use crate::prompting::view::InputView;
 use crate::prompting::window::ContextWindow;
 use crate::task::Task;
 use serde_json::{Value, json};
@@ -78,7 +79,10 @@ pub(crate) struct AgentContext<'a> {
     /// The MCP tools to offer, if it has too many to be offered them all.
     found: Option<Vec<&'a Tool>>,
     pub(crate) view: InputView,
+    pub(crate) thread: ThreadView,
     pub(crate) window: ContextWindow,
+    /// Whether `plan` takes `cancel`, which it does once a message has suspended a plan.
+    may_cancel: bool,
     may_plan: bool,
     /// Whether it is offered `read_result`.
     has_handles: bool,
@@ -105,6 +109,7 @@ impl<'a> AgentContext<'a> {
             let current_tools = decision_context.catalog.matching(&current.tools);
             tools.retain(|tool| current_tools.iter().any(|other| other.name == tool.name));
         }
+        let thread = ThreadView::of(task, &view.request);
         let mut context = AgentContext {
             decision_context,
             agent,
@@ -119,7 +124,10 @@ impl<'a> AgentContext<'a> {
             may_plan: may_hop && !agent.delegates.is_empty(),
             found: None,
             window,
-            has_handles: has_results_to_read(task, &view, window, decision_context),
+            has_handles: thread.has_handles(window)
+                || has_results_to_read(task, &view, window, decision_context),
+            may_cancel: task.messages.taken > 0 && !task.agent.plans.is_empty(),
+            thread,
             view,
             output: output_schema(task, decision_context),
             next_required: None,
@@ -310,7 +318,11 @@ fn has_results_to_read(
     task.agent.transcript.has_previews
         || window.hides_results(&task.agent.transcript)
         || view.has_previews()
-        || earlier_texts(&task.assignment, &view.request).any(|(_, text)| text::is_long(&text))
+        || task
+            .read_messages()
+            .flat_map(|message| &message.attachments)
+            .filter_map(|file| file.text.as_deref())
+            .any(text::is_long)
         || decision_context.author.is_some_and(|author| author.tool_results().next().is_some())
         || step_outputs.any(|output| text::is_long(&value::to_text(output)))
 }

@@ -17,18 +17,23 @@ impl GroundingSources {
     pub(crate) fn of(task: &Task, view: &InputView) -> GroundingSources {
         let request = &view.request;
         let assignment = &task.assignment;
-        let attached: Value =
-            request.attachments.iter().filter_map(|attachment| attachment.text.as_deref()).collect();
+        let attached = attached_texts(&request.attachments);
         // A workflow's templates carry data into a step's text and arguments. A planner's are its own words.
         let from_workflow =
             assignment.workflow.as_ref().map(|_| json!([assignment.text, assignment.args, assignment.item]));
         let today = request.today.as_ref().map(|today| Value::from(today.date.as_str()));
 
+        let past_turns = request.past_turns();
+        let past = past_turns.iter().flat_map(|turn| &turn.messages);
+        let past = past.map(|message| json!([message.text, attached_texts(&message.attachments)]));
+        let later =
+            task.read_messages().map(|message| json!([message.input, attached_texts(&message.attachments)]));
+        let said: Value = past.chain(later).collect();
         let mut values: Vec<&Value> = vec![&request.input, &attached];
         values.extend(from_workflow.as_ref());
         values.extend(view.needs.outputs.values().map(|output| &output.value));
         values.extend(today.as_ref());
-        values.extend(request.earlier.iter().flat_map(|exchange| [&exchange.request, &exchange.answer]));
+        values.push(&said);
         values.extend(task.graph.nodes.iter().filter_map(|node| node.output()).map(|output| &**output));
         values.extend(task.results_of_own_calls().map(|(.., value)| &**value));
         values.extend(task.inbox.values().filter_map(|item| match item.decision() {
@@ -72,6 +77,10 @@ impl GroundingSources {
     pub(crate) fn into_plain_texts(self) -> Vec<String> {
         self.texts.into_iter().filter(|text| *text == unescape_markdown(text)).collect()
     }
+}
+
+fn attached_texts(attachments: &[crate::data::file::Attachment]) -> Value {
+    attachments.iter().filter_map(|attachment| attachment.text.as_deref()).collect()
 }
 
 /// Removes Markdown's escapes. A page's `$9` reaches a model as `\$9`, and may be quoted either way.

@@ -15,7 +15,8 @@ use crate::journal::needs::{ShownNeeds, ShownOutput};
 use crate::prompt::{Message, Prompt};
 use crate::prompt_files;
 use crate::prompting::context::AgentContext;
-use crate::prompting::view::{InputView, REQUEST_HANDLE, earlier_texts};
+use crate::prompting::thread::user_message;
+use crate::prompting::view::REQUEST_HANDLE;
 use crate::task::Task;
 use crate::task::transcript::Entry;
 use indexmap::IndexMap;
@@ -39,7 +40,7 @@ pub(crate) fn build_prompt(
     decision_context: &DecisionContext,
 ) -> Prompt {
     Prompt {
-        system: system_message(agent, context, decision_context),
+        system: system_message(task, agent, context, decision_context),
         messages: with_latest_images(conversation(task, context, decision_context)),
         blobs: HashMap::new(),
         tools: context.tool_specs(),
@@ -48,7 +49,8 @@ pub(crate) fn build_prompt(
     }
 }
 
-/// Turns the transcript into messages. Its summary replaces the entries that it covers, except assignments.
+/// Turns the transcript into messages. Its summary replaces the entries that it covers, except assignments and
+/// people's messages.
 fn conversation(task: &Task, context: &AgentContext, decision_context: &DecisionContext) -> Vec<Message> {
     let transcript = &task.agent.transcript;
     let window = context.window;
@@ -57,14 +59,7 @@ fn conversation(task: &Task, context: &AgentContext, decision_context: &Decision
     if decision_context.only_new_messages && window.is_unbounded() && summarised == 0 {
         first = transcript.entries.iter().rposition(|entry| matches!(entry, Entry::Reply(_))).unwrap_or(0);
     }
-    let mut messages = Vec::new();
-    let mut push = |message: Message, mut files: Vec<File>| {
-        messages.push(message);
-        files.retain(File::is_image);
-        if !files.is_empty() {
-            messages.push(Message::Images(files));
-        }
-    };
+    let mut messages = if first == 0 { context.thread.messages(window) } else { Vec::new() };
     for (position, entry) in transcript.entries.iter().enumerate().skip(first) {
         match entry {
             Entry::Assignment(assignment) => {
@@ -80,30 +75,45 @@ fn conversation(task: &Task, context: &AgentContext, decision_context: &Decision
                     assignment.args.iter().flat_map(File::within).chain(needs.files.iter().cloned());
                 let not_attached: Vec<_> = in_inputs.filter(|file| !files.contains(file)).collect();
                 files.extend(not_attached);
-                let text = assignment_message(
-                    assignment,
-                    &needs,
-                    is_change,
-                    &transcript.summarised_needs,
-                    &context.view,
-                );
-                push(Message::User(text), files);
+                let text =
+                    assignment_message(assignment, &needs, is_change, &transcript.summarised_needs, context);
+                messages.push(Message::User(text));
+                messages.extend(images(files));
+            }
+            Entry::Message { message, follows_answer } => {
+                let mut attachments = message.attachments.clone();
+                for attachment in &mut attachments {
+                    attachment.text = shown_text(attachment);
+                }
+                messages.extend(user_message(&to_text(&message.input), &attachments, *follows_answer));
             }
             _ if position < summarised => {}
-            Entry::Note(text) => push(Message::User(text.clone()), Vec::new()),
-            Entry::Reply(reply) => push(Message::Assistant(reply.clone()), Vec::new()),
+            Entry::Note(text) => messages.push(Message::User(text.clone())),
+            Entry::Reply(reply) => messages.push(Message::Assistant(reply.clone())),
             Entry::Results(turn, results) => {
                 let files = results.iter().flat_map(|result| result.files.clone()).collect();
-                push(Message::Results(window.fit_results(*turn, results)), files);
+                messages.push(Message::Results(window.fit_results(*turn, results)));
+                messages.extend(images(files));
             }
         }
         if position + 1 == summarised
             && let Some(summary) = &transcript.summary
         {
-            push(Message::User(window.summary_message(task, summary, decision_context)), Vec::new());
+            messages.push(Message::User(window.summary_message(task, summary, decision_context)));
         }
     }
     messages
+}
+
+fn images(mut files: Vec<File>) -> Option<Message> {
+    files.retain(File::is_image);
+    if files.is_empty() { None } else { Some(Message::Images(files)) }
+}
+
+/// An attachment's text, or a preview if it is long.
+fn shown_text(attachment: &Attachment) -> Option<String> {
+    let text = attachment.text.as_ref()?;
+    Some(text::preview(text, &attachment_handle(attachment)).unwrap_or_else(|| text.clone()))
 }
 
 /// Names the images that there is no room for, so that the model does not answer as if it had seen them.
@@ -126,7 +136,12 @@ fn with_latest_images(messages: Vec<Message>) -> Vec<Message> {
     newest_first
 }
 
-fn system_message(agent: &Agent, context: &AgentContext, decision_context: &DecisionContext) -> String {
+fn system_message(
+    task: &Task,
+    agent: &Agent,
+    context: &AgentContext,
+    decision_context: &DecisionContext,
+) -> String {
     let definitions = decision_context.stored_definitions;
     let mut delegates = Vec::new();
     if context.has(BuiltinTool::Plan) {
@@ -153,9 +168,12 @@ fn system_message(agent: &Agent, context: &AgentContext, decision_context: &Deci
     let preloaded = definitions.with_dependencies(agent.preload.iter().map(String::as_str));
     let preloaded =
         if preloaded.is_empty() { None } else { Some(skill_instructions(&preloaded, true, context)) };
+    let app_instructions =
+        if task.id.is_root() { decision_context.request.instructions.as_deref() } else { None };
     let scope = Scope::default()
         .with("instructions", &agent.instructions.trim())
         .with("constraints", &definitions.constraints.as_deref().map(str::trim))
+        .with("app_instructions", &app_instructions)
         .with("delegates", &delegates)
         .with("skills", &listed_skills)
         .with("searched", &is_searched.then_some(agent.skills.len()))
@@ -190,8 +208,9 @@ fn assignment_message(
     needs: &ShownNeeds,
     changed: bool,
     summaries: &HashMap<String, String>,
-    view: &InputView,
+    context: &AgentContext,
 ) -> String {
+    let view = &context.view;
     let run = &*view.request;
     let request = &run.input;
     let request_text = to_text(request);
@@ -213,20 +232,9 @@ fn assignment_message(
     });
     // The attachments and the thread are shown only with the first assignment.
     let attachments = if changed { &[][..] } else { &run.attachments[..] };
-    let attachments = attachments.iter().map(|attachment| {
-        let text = attachment
-            .text
-            .as_ref()
-            .map(|text| text::preview(text, &attachment_handle(attachment)).unwrap_or_else(|| text.clone()));
-        json!({"value": attachment.value, "text": text})
-    });
-    let mut earlier: Vec<String> = Vec::new();
-    if !changed {
-        for (handle, text) in earlier_texts(assignment, run) {
-            earlier.push(text::preview(&text, &handle).unwrap_or(text.into()));
-        }
-    }
-    let earlier = earlier.chunks(2).map(|exchange| json!({"request": exchange[0], "answer": exchange[1]}));
+    let attachments = attachments
+        .iter()
+        .map(|attachment| json!({"value": attachment.value, "text": shown_text(attachment)}));
     let item = assignment.item.as_ref().filter(|item| assignment.args.as_ref() != Some(item)).map(to_text);
     let item = item.filter(|item| !assignment.text.as_ref().is_some_and(|text| text.contains(&**item)));
     let handles = view.can_read_whole().then(|| {
@@ -242,8 +250,12 @@ fn assignment_message(
         .with("handles", &handles)
         .with("request", &(!repeats_request).then_some(request_text))
         .with("attachments", &attachments.collect::<Vec<_>>())
-        .with("needs", &needs.collect::<Vec<_>>())
-        .with("earlier", &earlier.collect::<Vec<_>>());
+        .with("needs", &needs.collect::<Vec<_>>());
+    let scope = if changed {
+        scope.with("earlier", &Value::Null)
+    } else {
+        context.thread.add_as_text(scope, context.window)
+    };
     render_prompt(prompt_files::ASSIGNMENT_MESSAGE, &scope)
 }
 

@@ -6,10 +6,8 @@
 //! their number.
 
 use crate::data::text;
-use crate::data::value::to_text;
 use crate::journal::assignment::{Assignment, Request};
 use crate::journal::needs::{ShownNeeds, leave_out};
-use std::borrow::Cow;
 use std::sync::Arc;
 
 /// The handle by which `read_result` reads the whole request.
@@ -62,17 +60,4 @@ impl InputView {
             || attached.any(text::is_long)
             || self.needs.outputs.values().any(|output| output.preview.is_some())
     }
-}
-
-/// The thread's earlier requests and answers in turn, each with its handle. A planner reads the thread for its
-/// specialists, and writes what they need of it into their tasks.
-pub(crate) fn earlier_texts<'a>(
-    assignment: &Assignment,
-    run: &'a Request,
-) -> impl Iterator<Item = (String, Cow<'a, str>)> + use<'a> {
-    let exchanges = if assignment.hops == run.hops { &run.earlier[..] } else { &[] };
-    (1..).zip(exchanges).flat_map(|(number, exchange)| {
-        [("request", &exchange.request), ("answer", &exchange.answer)]
-            .map(|(part, value)| (format!("{part}.{number}"), to_text(value)))
-    })
 }

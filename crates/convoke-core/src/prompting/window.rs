@@ -17,6 +17,8 @@ use std::sync::Arc;
 const UNKNOWN_CONTEXT: u64 = 64_000;
 const UNBOUNDED: u64 = u64::MAX / 4;
 const LONGEST_SUMMARY: u64 = 1_500;
+/// The most that a thread's earlier turns take, however large the window is, since every request pays for them.
+const LONGEST_THREAD: u64 = 48_000;
 
 /// The size of a model's context window, and the shares of it that each part of a prompt may take.
 #[derive(Clone, Copy, Debug)]
@@ -36,13 +38,18 @@ impl ContextWindow {
     }
 
     /// The most that a prompt may take. The rest is left for the reply, and in case the estimate is low.
-    fn prompt_limit(self) -> u64 {
+    pub(crate) fn prompt_limit(self) -> u64 {
         self.tokens / 4 * 3
     }
 
     /// The most that one turn's results may take, and also the turns that stay after a summary.
     fn turn_share(self) -> u64 {
         self.tokens / 4
+    }
+
+    /// The most that the thread's earlier turns may take.
+    pub(crate) fn thread_share(self) -> u64 {
+        (self.tokens / 2).min(LONGEST_THREAD)
     }
 
     pub(crate) fn summary_tokens(self) -> u64 {
@@ -107,9 +114,13 @@ impl ContextWindow {
         if self.is_unbounded() {
             return None;
         }
-        let turn_starts: Vec<_> = (0..prompt.messages.len())
+        let mut turn_starts: Vec<_> = (0..prompt.messages.len())
             .filter(|&at| matches!(prompt.messages[at], Message::Assistant(_)))
             .collect();
+        // The replies before the task's own belong to the thread's earlier turns.
+        let shown = &transcript.entries[transcript.summarised_entries()..];
+        let own_turns = shown.iter().filter(|entry| matches!(entry, Entry::Reply(_))).count();
+        turn_starts.drain(..turn_starts.len().saturating_sub(own_turns));
         let tokens_from = |at: usize| prompt.messages[at..].iter().map(Message::tokens).sum::<u64>();
         let (&first, later) = turn_starts.split_first()?;
         let last = later.last().copied().unwrap_or(first);

@@ -16,6 +16,12 @@ pub(crate) struct AgentState {
     pub(crate) plans: HashMap<CallId, AcceptedPlan>,
     /// The planned steps that a retry has reset, and whose new results the model has not seen yet.
     pub(crate) rerun_nodes: BTreeSet<usize>,
+    /// The steps that were unfinished when a message came, until the planner says what becomes of them.
+    pub(crate) suspended_nodes: BTreeSet<usize>,
+    /// Whether the planner has been told that an answer would cancel those steps.
+    pub(crate) was_reminded: bool,
+    /// The steps that the planner has canceled. A retry does not run them.
+    pub(crate) canceled_nodes: BTreeSet<usize>,
     /// Each loaded skill, with the length of the transcript when it was first loaded.
     pub(crate) loaded_skills: IndexMap<String, usize>,
     /// The loaded skills that the model asked for, as opposed to their dependencies.
@@ -30,6 +36,14 @@ pub(crate) struct AcceptedPlan {
     pub(crate) plan: Arc<Plan>,
     /// The indexes of its steps in the graph.
     pub(crate) nodes: Range<usize>,
+    /// The steps of a suspended plan that this one has taken over, and waits for too.
+    pub(crate) resumed: BTreeSet<usize>,
+}
+
+impl AcceptedPlan {
+    pub(crate) fn all_nodes(&self) -> impl Iterator<Item = usize> {
+        self.resumed.iter().copied().chain(self.nodes.clone())
+    }
 }
 
 impl AgentState {
@@ -49,6 +63,6 @@ impl AgentState {
     /// The steps of the plans whose results the model has not had yet.
     pub(crate) fn open_plan_nodes(&self) -> BTreeSet<usize> {
         let open = self.transcript.open_calls().filter_map(|(id, _)| self.plans.get(&id));
-        open.flat_map(|accepted| accepted.nodes.clone()).collect()
+        open.flat_map(AcceptedPlan::all_nodes).chain(self.suspended_nodes.iter().copied()).collect()
     }
 }

@@ -149,7 +149,8 @@ impl Task {
                 }
             }
             let failure = match &result {
-                CallResult::Value(_) | CallResult::Refused(RefusalReason::SentBack, _) => None,
+                CallResult::Value(_)
+                | CallResult::Refused(RefusalReason::SentBack | RefusalReason::Withdrawn, _) => None,
                 CallResult::Error(_) => {
                     Some(TurnFailure { message: text.clone(), arguments: Some(arguments) })
                 }

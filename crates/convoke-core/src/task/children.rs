@@ -31,6 +31,8 @@ pub(crate) struct Child {
     /// The parent's attempt that last started it.
     pub(crate) attempt: u32,
     pub(crate) ending: Option<Arc<TaskOutcome>>,
+    /// For a reviewer, whether a message has ended its review.
+    pub(crate) was_asked_to_stop: bool,
     pub(crate) undone: bool,
     /// Its descendants that have been undone since it ended.
     pub(crate) undone_below: BTreeSet<TaskId>,
@@ -82,6 +84,7 @@ impl Task {
             input_hash: input_hash.into(),
             attempt: self.attempt.number,
             ending: None,
+            was_asked_to_stop: false,
             undone: false,
             undone_below: BTreeSet::new(),
         };

@@ -44,6 +44,7 @@ impl Task {
             children: Children::default(),
             reviews: Vec::new(),
             has_published: false,
+            messages: super::Messages::default(),
             agent: AgentState::default(),
             graph: initial_graph(&assignment.work, definitions),
             tool_step: ToolStepState { earlier_calls: 0, original_args: assignment.args.clone() },
@@ -95,7 +96,36 @@ impl Task {
             Event::ToolsFound { tools } => self.agent.tools_found(tools),
             Event::PlanAccepted { call, plan } => {
                 let nodes = self.graph.add_plan(plan);
-                self.agent.plans.insert(call.clone(), AcceptedPlan { plan: plan.clone(), nodes });
+                let resumed = std::mem::take(&mut self.agent.suspended_nodes);
+                self.agent.plans.insert(call.clone(), AcceptedPlan { plan: plan.clone(), nodes, resumed });
+            }
+
+            // Messages to the run.
+            Event::MessageReceived { message } => self.messages.received.push(message.clone()),
+            Event::Interrupted { count } => {
+                self.messages.noticed = *count;
+                self.messages.holds_writes = true;
+            }
+            Event::MessagesRead { count } => self.messages_read(*count),
+            Event::MessagesMoved { count, .. } => self.messages.moved(*count),
+            Event::WritesReleased => {
+                self.messages.holds_writes = false;
+                self.agent.suspended_nodes.clear();
+            }
+            Event::ItemWithdrawn { item } => self.inbox.entry(item.clone()).or_default().was_withdrawn = true,
+            Event::PlanSuspended { call } => {
+                let nodes = self.agent.plans.get(call).into_iter().flat_map(AcceptedPlan::all_nodes);
+                self.agent.suspended_nodes.extend(nodes.filter(|index| self.graph.unsettled.contains(index)));
+            }
+            Event::ReviewCanceled { child } => {
+                if let Some(child) = self.children.by_id.get_mut(child) {
+                    child.was_asked_to_stop = true;
+                }
+            }
+            Event::PlannerReminded => self.agent.was_reminded = true,
+            Event::StepsCanceled { nodes } => {
+                self.agent.canceled_nodes.extend(nodes);
+                self.graph.worklist.changed.extend(nodes);
             }
 
             // Calls to tools and remote agents.

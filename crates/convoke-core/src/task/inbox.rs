@@ -13,6 +13,7 @@ pub(crate) struct InboxItem {
     /// The attempt that opened it.
     pub(super) attempt: u32,
     pub(crate) resolution: Option<Resolution>,
+    pub(super) was_withdrawn: bool,
 }
 
 /// The decision on an inbox item, and who made it.
@@ -23,6 +24,15 @@ pub(crate) struct Resolution {
 }
 
 impl InboxItem {
+    /// Whether a message took it back. The store does that as the message arrives, and the task as it notices it.
+    pub(crate) fn is_withdrawn(&self) -> bool {
+        self.was_withdrawn || self.decision() == Some(&InboxDecision::Withdrawn)
+    }
+
+    pub(crate) fn is_open(&self) -> bool {
+        self.resolution.is_none() && !self.was_withdrawn
+    }
+
     pub(crate) fn decision(&self) -> Option<&InboxDecision> {
         self.resolution.as_ref().map(|resolution| &resolution.decision)
     }

@@ -8,6 +8,7 @@ use crate::data::text::clip;
 use crate::journal::assignment::Assignment;
 use crate::journal::event::SummarySubject;
 use crate::journal::failure::Failure;
+use crate::journal::thread::{ThreadSummary, UserMessage};
 use crate::prompt::{Reply, ToolCall, ToolResult};
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -29,6 +30,8 @@ pub(crate) struct Transcript {
 
     /// The latest summary of earlier turns.
     pub(crate) summary: Option<Summary>,
+    /// The summary of the thread's earlier turns, if this task has made one.
+    pub(crate) thread_summary: Option<ThreadSummary>,
     /// The summaries of long needed outputs, by step.
     pub(crate) summarised_needs: HashMap<String, String>,
     /// The size of the latest prompt by the provider's count, unless it has been summarised since.
@@ -55,6 +58,11 @@ pub(crate) enum Entry {
     Assignment(Arc<Assignment>),
     /// A message from the engine, such as a reviewer's feedback.
     Note(String),
+    /// A person's message to the run. `follows_answer` says that it came before the model's answer was delivered.
+    Message {
+        message: Arc<UserMessage>,
+        follows_answer: bool,
+    },
     Reply(Arc<Reply>),
     /// The number of a turn, and the results of its calls.
     Results(u64, Arc<[ToolResult]>),
@@ -104,7 +112,7 @@ impl Transcript {
         }
         for entry in &self.entries[self.summarised_entries()..end] {
             match entry {
-                Entry::Assignment(_) => {}
+                Entry::Assignment(_) | Entry::Message { .. } => {}
                 Entry::Note(note) => pieces.push(format!("The agent was told: {note}")),
                 Entry::Reply(reply) => {
                     if !reply.text.is_empty() {
@@ -179,6 +187,10 @@ impl Transcript {
                     text.to_owned()
                 };
                 self.summary = Some(Summary { end: *end, notes });
+                self.reported_tokens = 0;
+            }
+            SummarySubject::Thread(through) => {
+                self.thread_summary = Some(ThreadSummary { through: *through, notes: text.into() });
                 self.reported_tokens = 0;
             }
             SummarySubject::Need(step) => {

@@ -107,7 +107,9 @@ impl Runtime {
         for message in &prompt.messages {
             let Message::Images(images) = message else { continue };
             for image in images.as_slice() {
-                let Some(bytes) = self.shared.retrying_store.blob(run, &image.file).await? else { continue };
+                let Some(bytes) = self.shared.retrying_store.thread_blob(run, &image.file).await? else {
+                    continue;
+                };
                 if bytes.len() <= MAX_IMAGE_BYTES {
                     prompt.blobs.insert(image.file.clone(), bytes);
                 }

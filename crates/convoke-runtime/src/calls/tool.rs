@@ -2,11 +2,14 @@
 
 use crate::calls::outcome::{CallOutcome, TimeLimit};
 use crate::{Notice, Runtime};
+use convoke_core::PageRequest;
 use convoke_core::config::skills::BuiltinCallContext;
 use convoke_core::config::tool::ToolName;
 use convoke_core::journal::pause::Resume;
+use convoke_core::journal::thread::ThreadHandle;
 use convoke_core::{CallId, Event, Millis};
 use convoke_mcp::{CallOwner, ToolOutcome, ToolRequest};
+use convoke_store::ThreadKey;
 use serde_json::{Value, json};
 use std::sync::Arc;
 use std::time::Instant;
@@ -28,6 +31,29 @@ pub(crate) struct PreparedToolCall {
 }
 
 impl Runtime {
+    /// Reads a page of something that an earlier turn of the thread said or did.
+    pub(crate) async fn read_thread(
+        self,
+        call: CallId,
+        thread: ThreadKey,
+        handle: ThreadHandle,
+        page: PageRequest,
+    ) -> CallOutcome {
+        let (value, error) = match self.shared.retrying_store.read_thread(thread, handle.clone()).await {
+            Ok(Some(text)) => (Arc::new(page.of(&text).into()), None),
+            Ok(None) => (Arc::default(), Some(PageRequest::unknown_handle(&handle.to_string()))),
+            Err(error) => return CallOutcome::StoreFailed(error),
+        };
+        CallOutcome::Events(vec![Event::CallEnded {
+            call,
+            value,
+            verbatim: None,
+            version: None,
+            error,
+            ms: Millis(0),
+        }])
+    }
+
     pub(crate) async fn call_tool(self, prepared: PreparedToolCall, limit: Option<TimeLimit>) -> CallOutcome {
         let PreparedToolCall { party, call, tool, args, is_write, resume, bounds, hops, traceparent } =
             prepared;

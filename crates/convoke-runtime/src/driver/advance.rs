@@ -88,6 +88,13 @@ impl Driver<'_> {
         self.uncommitted.blobs.extend(decision.blobs);
         self.uncommitted.expired.extend(decision.expired);
         self.pending_effects.extend(decision.effects.into_iter().map(|effect| (id.clone(), effect)));
+        if decision.wakes_all {
+            let mut others: Vec<_> = self.tasks.keys().filter(|task| **task != id).cloned().collect();
+            others.sort();
+            for task in others {
+                self.mark_ready(&task);
+            }
+        }
         if let Some(time) = decision.wake_at {
             self.timers.insert((time, id));
         }

@@ -33,7 +33,7 @@ impl Driver<'_> {
             }
             Effect::Tool { call, tool, args, is_write, resume, bounds } => {
                 let party = CallOwner {
-                    caller: self.request.account().into(),
+                    caller: self.request.account(),
                     run: Some(self.lease.run().clone()),
                     task: Some(task.clone()),
                 };
@@ -46,8 +46,16 @@ impl Driver<'_> {
             }
             Effect::Remote { agent, action } => self.launch_remote_call(task, agent, action),
             Effect::Recall { call, memory, query } => {
-                let caller = self.request.caller.clone();
+                let caller = convoke_core::account(&self.request.caller, self.request.user.as_deref());
                 self.in_flight.spawn(task, CallKind::Untimed, runtime.recall(call, caller, memory, query));
+            }
+            Effect::ReadThread { call, handle, page } => {
+                let thread = convoke_store::ThreadKey::of(self.lease.run(), &self.request);
+                self.in_flight.spawn(
+                    task,
+                    CallKind::Untimed,
+                    runtime.read_thread(call, thread, handle, page),
+                );
             }
             Effect::ReadCache { identity, must_miss } => {
                 let key = self.cache_key(task, identity);
@@ -115,7 +123,7 @@ impl Driver<'_> {
             reach.agents.iter().filter_map(|name| Some(json!(cluster.definitions.agents.get(*name)?.rules)));
         value::fingerprint(json!([
             self.runtime.shared.store.cluster(),
-            self.request.caller,
+            convoke_core::account(&self.request.caller, self.request.user.as_deref()),
             self.definitions_hash,
             Value::from_iter(models),
             Value::from_iter(servers),

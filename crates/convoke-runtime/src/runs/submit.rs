@@ -2,26 +2,33 @@
 
 use crate::role::ProcessRole;
 use crate::{Error, Notice, Runtime};
+use convoke_core::Exchange;
 use convoke_core::config::tool::Catalog;
 use convoke_core::data::text::{clip, decode, listed, nearest};
 use convoke_core::data::value;
 use convoke_core::{Assignment, Attachment, Event, Failure, File, Request, RunId, Work};
-use convoke_store::{Access, Claimed, Submission};
+use convoke_store::{Claimed, MessageClaim, NotSubmitted, Submission};
 use futures::future::BoxFuture;
 use serde_json::Value;
 
-/// How many of a thread's earlier exchanges a run sees.
-const MAX_EXCHANGES: u32 = 20;
 /// The longest idempotency key, thread name or message id.
-const MAX_LABEL_CHARS: usize = 256;
+pub(super) const MAX_LABEL_CHARS: usize = 256;
 
 /// A request for a new run, from the command line, the library, an endpoint or a trigger.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct RunRequest {
     /// The agent or workflow to run. `None` means the cluster's `entry`.
     pub to: Option<String>,
     pub input: Value,
     pub caller: String,
+    /// The person whom the caller acts for.
+    pub user: Option<String>,
+    /// Earlier turns from elsewhere, such as a chat app, to begin a new thread with.
+    pub earlier: Vec<Exchange>,
+    /// A chat app's system message, for the agent that is addressed.
+    pub instructions: Option<String>,
+    /// Patterns of `server.tool`. A write with such a tool needs approval in this run.
+    pub confirm_writes: Vec<String>,
     /// An idempotency key. A repeated request with the same key gets the existing run.
     pub key: Option<String>,
     /// The conversation that the run continues.
@@ -50,6 +57,7 @@ pub struct RunRequest {
 }
 
 /// A file that is attached to a request.
+#[derive(Clone)]
 pub struct Upload {
     pub name: String,
     pub media_type: String,
@@ -125,81 +133,96 @@ impl Runtime {
     /// Stores a new run, or finds the existing run with the same idempotency key. It does not drive the run.
     pub fn submit(&self, incoming: RunRequest) -> BoxFuture<'_, Result<SubmittedRun, Error>> {
         Box::pin(async move {
-            let store = self.store();
-            let cluster = self.cluster();
-            let work = self.target(incoming.to.as_deref())?;
-            let to = work.label();
-            // A run that is stored only to report a failure must not be refused for another reason.
-            let will_fail = incoming.failure.is_some();
-            let key = self.accept_label(incoming.key)?;
-            let thread = self.accept_label(incoming.thread)?;
-            if !will_fail {
-                self.check_hops(incoming.hops)?;
+            match self.try_submit(incoming, None).await? {
+                Ok(submitted) => Ok(submitted),
+                Err(NotSubmitted::Repeated(existing)) => Ok(existing.into()),
+                Err(NotSubmitted::ThreadIsBusy) => unreachable!("only a message is refused for that"),
             }
-            let input = self.accept_input(&to, incoming.input, !will_fail)?;
-
-            let access = Access { caller: Some(incoming.caller.clone()), targets: incoming.visible };
-            let earlier = match &thread {
-                Some(thread) => store.exchanges(&access, thread, MAX_EXCHANGES).await?,
-                None => Vec::new(),
-            };
-            let mut root = Assignment {
-                fault: incoming.failure,
-                afresh: incoming.skip_cache,
-                hops: incoming.hops,
-                ..Assignment::root(work, &input)
-            };
-            root.text = root.text.or(incoming.text.map(|text| self.mask(text)));
-            let mut request = Request::new(to.clone(), input, incoming.caller, thread, earlier);
-            request.model.clone_from(&cluster.model);
-            request.tested_by = incoming.tested_by;
-            request.today = Some(cluster.today());
-            request.hops = incoming.hops;
-            request.traceparent = incoming.traceparent.filter(|text| is_traceparent(text));
-            request.message = incoming.message.map(|id| self.mask(clip(&id, MAX_LABEL_CHARS).into()));
-            let mut blobs = Vec::new();
-            for upload in incoming.attachments {
-                let (attachment, bytes) = self.accept_upload(upload);
-                blobs.push((attachment.value.file.clone(), bytes));
-                request.attachments.push(attachment);
-            }
-            if let Some(existing) = store.find_by_key(&request, key.as_deref()).await? {
-                return Ok(existing.into());
-            }
-
-            // In any other role, the run's servers and models may be on other machines, so its worker prepares it.
-            let catalog = if self.shared.options.role == ProcessRole::Standalone && !will_fail {
-                let assigned = self.assigned_agents(store).await?;
-                self.preflight(&cluster.definitions, &request, true, &assigned).await?
-            } else {
-                Catalog::default()
-            };
-            let submission = Submission {
-                request,
-                root,
-                key,
-                queued: incoming.queued,
-                signal: incoming.signal,
-                definitions: self.shared.encoded_definitions.clone(),
-                catalog: self.encode_catalog(&to, &catalog),
-                blobs,
-            };
-            let claimed = match store.submit(submission).await? {
-                Ok(claimed) => claimed,
-                // Another request with the same key was stored in the meantime.
-                Err(existing) => return Ok(existing.into()),
-            };
-            let run = claimed.lease.run().clone();
-            if incoming.queued {
-                self.notify_run_started(&claimed);
-                return Ok(run.into());
-            }
-            Ok(SubmittedRun { run, new_run: Some(NewRun { claimed, catalog }) })
         })
     }
 
+    pub(super) async fn try_submit(
+        &self,
+        incoming: RunRequest,
+        as_message: Option<MessageClaim>,
+    ) -> Result<Result<SubmittedRun, NotSubmitted>, Error> {
+        let store = self.store();
+        let cluster = self.cluster();
+        let work = self.target(incoming.to.as_deref())?;
+        let to = work.label();
+        // A run that is stored only to report a failure must not be refused for another reason.
+        let will_fail = incoming.failure.is_some();
+        let key = self.accept_label(incoming.key)?;
+        let thread = self.accept_label(incoming.thread)?;
+        if !will_fail {
+            self.check_hops(incoming.hops)?;
+        }
+        let input = self.accept_input(&to, incoming.input, !will_fail)?;
+
+        let earlier = incoming.earlier.into_iter().map(|exchange| Exchange {
+            request: cluster.secrets.mask_value(exchange.request),
+            answer: cluster.secrets.mask_value(exchange.answer),
+        });
+        let mut root = Assignment {
+            fault: incoming.failure,
+            afresh: incoming.skip_cache,
+            hops: incoming.hops,
+            ..Assignment::root(work, &input)
+        };
+        root.text = root.text.or(incoming.text.map(|text| self.mask(text)));
+        let mut request = Request::new(to.clone(), input, incoming.caller, thread, earlier.collect());
+        request.user = self.accept_user(incoming.user)?;
+        request.visible = incoming.visible;
+        request.instructions = incoming.instructions.map(|text| self.mask(text));
+        request.confirm_writes = incoming.confirm_writes;
+        request.model.clone_from(&cluster.model);
+        request.tested_by = incoming.tested_by;
+        request.today = Some(cluster.today());
+        request.hops = incoming.hops;
+        request.traceparent = incoming.traceparent.filter(|text| is_traceparent(text));
+        request.message = incoming.message.map(|id| self.mask(clip(&id, MAX_LABEL_CHARS).into()));
+        let mut blobs = Vec::new();
+        for upload in incoming.attachments {
+            let (attachment, bytes) = self.accept_upload(upload);
+            blobs.push((attachment.value.file.clone(), bytes));
+            request.attachments.push(attachment);
+        }
+        if let Some(existing) = store.find_by_key(&request, key.as_deref()).await? {
+            return Ok(Err(NotSubmitted::Repeated(existing)));
+        }
+
+        // In any other role, the run's servers and models may be on other machines, so its worker prepares it.
+        let catalog = if self.shared.options.role == ProcessRole::Standalone && !will_fail {
+            let assigned = self.assigned_agents(store).await?;
+            self.preflight(&cluster.definitions, &request, true, &assigned).await?
+        } else {
+            Catalog::default()
+        };
+        let submission = Submission {
+            request,
+            root,
+            key,
+            queued: incoming.queued,
+            signal: incoming.signal,
+            definitions: self.shared.encoded_definitions.clone(),
+            catalog: self.encode_catalog(&to, &catalog),
+            blobs,
+            as_message,
+        };
+        let claimed = match store.submit(submission).await? {
+            Ok(claimed) => claimed,
+            Err(reason) => return Ok(Err(reason)),
+        };
+        let run = claimed.lease.run().clone();
+        if incoming.queued {
+            self.notify_run_started(&claimed);
+            return Ok(Ok(run.into()));
+        }
+        Ok(Ok(SubmittedRun { run, new_run: Some(NewRun { claimed, catalog }) }))
+    }
+
     /// Validates and masks an idempotency key or a thread's name.
-    fn accept_label(&self, label: Option<String>) -> Result<Option<String>, Error> {
+    pub(super) fn accept_label(&self, label: Option<String>) -> Result<Option<String>, Error> {
         let Some(label) = label else { return Ok(None) };
         if !(1..=MAX_LABEL_CHARS).contains(&label.chars().count()) {
             return Err(Error::Usage(format!(
@@ -207,6 +230,17 @@ impl Runtime {
             )));
         }
         Ok(Some(self.mask(label)))
+    }
+
+    pub(super) fn accept_user(&self, user: Option<String>) -> Result<Option<String>, Error> {
+        let user = user.as_deref().map(user_name).transpose()?;
+        // Masking would give several users one name.
+        if user.as_ref().is_some_and(|user| self.mask(user.clone()) != *user) {
+            return Err(Error::Usage(
+                "`user` holds one of the cluster's secrets, which is never stored".into(),
+            ));
+        }
+        Ok(user)
     }
 
     fn check_hops(&self, hops: u64) -> Result<(), Error> {
@@ -220,7 +254,7 @@ impl Runtime {
     }
 
     /// Validates and masks the input for the agent or workflow `to`.
-    fn accept_input(&self, to: &str, input: Value, check_schema: bool) -> Result<Value, Error> {
+    pub(super) fn accept_input(&self, to: &str, input: Value, check_schema: bool) -> Result<Value, Error> {
         let refusal = |why: String| Error::Usage(format!("the input does not fit `{to}`: {why}"));
         let input = value::check_depth(input).map_err(|error| refusal(error.to_string()))?;
         let input = self.cluster().secrets.mask_value(input);
@@ -231,7 +265,7 @@ impl Runtime {
     }
 
     /// Masks a file, and returns its attachment with the bytes to store.
-    fn accept_upload(&self, Upload { name, media_type, bytes }: Upload) -> (Attachment, Vec<u8>) {
+    pub(super) fn accept_upload(&self, Upload { name, media_type, bytes }: Upload) -> (Attachment, Vec<u8>) {
         let is_binary = media_type.starts_with("image/") || media_type == "application/pdf";
         let text = if is_binary { None } else { decode(&bytes).ok() };
         let bytes = self.cluster().secrets.mask_bytes(bytes);
@@ -245,6 +279,16 @@ impl Runtime {
             self.notify(Notice::Recorded(request, journal));
         }
     }
+}
+
+/// Validates the name of the person whom a caller acts for. An empty name is an error, since a request with no user
+/// sees every user's runs.
+pub fn user_name(given: &str) -> Result<String, Error> {
+    let name = given.trim();
+    if !(1..=MAX_LABEL_CHARS).contains(&name.chars().count()) || name.contains(char::is_control) {
+        return Err(Error::Usage(format!("`user` has 1 to {MAX_LABEL_CHARS} characters, on one line")));
+    }
+    Ok(name.into())
 }
 
 /// Whether a W3C `traceparent` is well formed. The standard says to ignore one that is not.

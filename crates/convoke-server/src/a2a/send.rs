@@ -1,4 +1,4 @@
-//! A2A's `SendMessage`. A message either starts a run, or answers the inbox item that a run is waiting on.
+//! A2A's `SendMessage`. A message starts a run, answers the inbox item that a run is waiting on, or steers a run.
 
 use super::{AgentRequest, Reply, Result};
 use crate::http::extract::run_request_from_headers;
@@ -11,11 +11,14 @@ use convoke_core::data::text::clip;
 use convoke_core::data::value;
 use convoke_core::journal::inbox::{InboxDecision, InboxItemKind, InboxRequest};
 use convoke_core::{Event, RunId};
-use convoke_runtime::{RunRequest, Upload};
+use convoke_runtime::{MessageRequest, RunRequest, Upload};
+use convoke_store::RunSummary;
 use convoke_store::Scope;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+/// The key in a message's metadata for the person whom the caller acts for.
+const USER_KEY: &str = "convoke/user";
 /// The most files that one message may have us fetch.
 const MAX_DOWNLOADS: usize = 8;
 /// A new run's journal has its `run_started` and its root task's `task_created`.
@@ -32,11 +35,13 @@ struct Delivery {
 
 impl AgentRequest {
     pub(super) async fn send(
-        self,
+        mut self,
         SendMessageRequest { message, configuration }: SendMessageRequest,
         streams: bool,
     ) -> Result<Reply> {
         self.caller.require_any_scope(&[Scope::Run, Scope::Approve])?;
+        let user = message.metadata.as_ref().and_then(|metadata| metadata.get(USER_KEY));
+        self.caller = self.caller.with_user(user.map(|user| value::to_text(user).into_owned()))?;
         let options = configuration.unwrap_or_default();
         let is_new = message.task_id.is_none();
         if let Some(hook) = &options.task_push_notification_config {
@@ -165,16 +170,17 @@ impl AgentRequest {
         {
             return Err(ProtocolErrorKind::Unsupported.because("that has been settled already").into());
         }
-        let Some((item, kind)) = &view.open_item else {
-            let reason = if view.state().is_final() {
-                "the task has ended"
-            } else {
-                "the task is at work, and has asked nothing"
-            };
-            return Err(ProtocolErrorKind::Unsupported
-                .because(format!("{reason}. To follow on from it, send its `contextId` without a `taskId`"))
-                .into());
-        };
+        if view.state().is_final() {
+            let reason = "the task has ended. To follow on from it, send its `contextId` without a `taskId`";
+            return Err(ProtocolErrorKind::Unsupported.because(reason).into());
+        }
+        let Some((item, kind)) = &view.open_item else { return self.steer(head, message).await };
+        // Words that are no decision withdraw the approval, if there is a model to read them.
+        let is_remark = message.data().next().is_none() && parse_decision(&message.text(), None).is_err();
+        let reads_messages = self.service.current().cluster().definitions.reads_messages(&head.to);
+        if *kind == InboxItemKind::Approval && is_remark && reads_messages {
+            return self.steer(head, message).await;
+        }
         if message.parts.iter().any(|part| matches!(part.content, Content::Raw(_) | Content::Url(_))) {
             return Err(ProtocolErrorKind::ContentType.because("an answer is text or data").into());
         }
@@ -192,6 +198,28 @@ impl AgentRequest {
         };
         self.service.decide_item(&self.caller, item.as_str(), Some(id), make_decision).await?;
         Ok(Delivery { run: head.run, last_seq: head.last_seq })
+    }
+
+    /// Gives the message to the run, whose agent reads it at its next turn.
+    async fn steer(&self, head: RunSummary, message: Message) -> Result<Delivery> {
+        let fingerprint = value::fingerprint(json!([head.run, message.message_id, message.parts]));
+        let text = message.text();
+        let input = match &message.data().collect::<Vec<_>>()[..] {
+            [] => text.into(),
+            [data] if text.trim().is_empty() => (*data).clone(),
+            data => format!("{text}\n{}", json!(data)).into(),
+        };
+        let request = RunRequest {
+            input,
+            attachments: self.read_files(message.parts).await?,
+            message: Some(message.message_id),
+            key: Some(format!("a2a {}", &fingerprint[..32])),
+            ..RunRequest::default()
+        };
+        let message = MessageRequest { run: Some(head.run.clone()), request, ..MessageRequest::default() };
+        let (run, _) = self.service.send_message(&self.caller, message).await?;
+        let last_seq = if run == head.run { head.last_seq } else { INITIAL_EVENTS };
+        Ok(Delivery { run, last_seq })
     }
 
     /// With `server.direct_replies`, a run that one model call completed is returned as a message, and not as

@@ -158,7 +158,15 @@ impl TaskView {
                     .map(|error| self.add_to_history(id, Role::Agent, vec![error.message.as_str().into()]));
                 Some((state, message))
             }
-            Event::Warned { .. } => None,
+            Event::Warned { .. } | Event::MessagesMoved { .. } => None,
+            Event::MessageReceived { message } => {
+                self.add_to_history(
+                    message.id.clone().unwrap_or(id),
+                    Role::User,
+                    vec![message.input.clone()],
+                );
+                if self.state().is_asking() { working } else { None }
+            }
             Event::Reopened { .. } => {
                 self.task.artifacts = None;
                 working

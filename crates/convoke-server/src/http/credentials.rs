@@ -1,10 +1,12 @@
 //! Authenticates a request by its bearer token or its console session, and applies the caller's rate limit.
 
 use crate::error::{ApiError, Result};
+use crate::http::extract::USER_PARAMETER;
 use crate::http::extract::header_text;
 use crate::service::Service;
 use crate::service::auth::Caller;
 use axum::extract::FromRequestParts;
+use axum::http::Uri;
 use axum::http::request::Parts;
 use axum::http::{HeaderMap, header};
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
@@ -13,6 +15,8 @@ use governor::clock::Clock;
 
 /// Part of a cookie's encryption, so that nothing else that the same key encrypts can pass for a cookie.
 const COOKIE_PURPOSE: &str = "session";
+
+const USER_HEADER: &str = "convoke-user";
 
 struct Credentials {
     token: String,
@@ -39,8 +43,23 @@ impl FromRequestParts<Service> for Caller {
             ));
         };
         check_rate_limit(service, &caller)?;
-        Ok(caller)
+        caller.with_user(user_in_header(&request.headers)?)?.with_user(user_in_query(&request.uri))
     }
+}
+
+/// An unreadable name is an error, since a request with no user sees every user's runs.
+fn user_in_header(headers: &HeaderMap) -> Result<Option<String>> {
+    if !headers.contains_key(USER_HEADER) {
+        return Ok(None);
+    }
+    let name =
+        header_text(headers, USER_HEADER).ok_or_else(|| ApiError::usage("`Convoke-User` is not UTF-8"))?;
+    Ok(Some(name.into()))
+}
+
+fn user_in_query(uri: &Uri) -> Option<String> {
+    let mut pairs = url::form_urlencoded::parse(uri.query()?.as_bytes());
+    pairs.find(|(name, _)| name == USER_PARAMETER).map(|(_, user)| user.into_owned())
 }
 
 fn check_rate_limit(service: &Service, caller: &Caller) -> Result<()> {

@@ -12,6 +12,9 @@ use futures::TryStreamExt;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
+/// Any route takes this in its query. It is read with the credentials, and not by the route.
+pub(crate) const USER_PARAMETER: &str = "user";
+
 pub(crate) const MAX_BODY_BYTES: usize = 16 << 20;
 /// A limit on bytes is not enough, since a parsed value can take a hundred times the memory of its text.
 const MAX_BODY_VALUES: usize = 500_000;
@@ -124,7 +127,11 @@ impl<T: DeserializeOwned> FromRequest<Service> for JsonBody<T> {
 }
 
 pub(crate) fn parse_query<T: DeserializeOwned>(uri: &Uri) -> Result<T> {
-    match axum::extract::Query::try_from_uri(uri) {
+    let pairs = url::form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes());
+    let own = pairs.filter(|(name, _)| name != USER_PARAMETER);
+    let query = url::form_urlencoded::Serializer::new(String::new()).extend_pairs(own).finish();
+    let uri: Uri = format!("/?{query}").parse().map_err(ApiError::usage)?;
+    match axum::extract::Query::try_from_uri(&uri) {
         Ok(axum::extract::Query(query)) => Ok(query),
         Err(rejection) => Err(ApiError::usage(rejection.body_text())),
     }

@@ -23,7 +23,7 @@ use serde_json::Value;
 use std::time::Duration;
 
 const MAX_WAIT_SECONDS: f64 = 300.0;
-const DEFAULT_PAGE_SIZE: u32 = 100;
+pub(super) const DEFAULT_PAGE_SIZE: u32 = 100;
 const MAX_PAGE_SIZE: u32 = 1_000;
 
 pub(super) fn routes() -> Vec<Route> {
@@ -73,20 +73,22 @@ struct Submission {
     /// The agent or workflow. Default: the entry.
     to: Option<String>,
     thread: Option<String>,
+    /// The person whom the caller acts for.
+    user: Option<String>,
     #[serde(default)]
     attachments: Vec<Attachment>,
 }
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct Attachment {
+pub(super) struct Attachment {
     name: String,
     media_type: Option<String>,
     base64: String,
 }
 
 impl Attachment {
-    fn decode(self) -> Result<Upload> {
+    pub(super) fn decode(self) -> Result<Upload> {
         let bytes = BASE64_STANDARD
             .decode(self.base64)
             .map_err(|error| ApiError::usage(format!("an attachment is not base64: {error}")))?;
@@ -95,7 +97,7 @@ impl Attachment {
     }
 }
 
-async fn accepted_response(service: &Service, run: RunId) -> Result<Response> {
+pub(super) async fn accepted_response(service: &Service, run: RunId) -> Result<Response> {
     let location = format!("/v1/runs/{run}");
     let body = Json(service.store.run(&run).await?);
     Ok((StatusCode::ACCEPTED, [(header::LOCATION, location)], body).into_response())
@@ -115,7 +117,7 @@ async fn start_run(
         attachments,
         ..run_request_from_headers(&headers)?
     };
-    let run = service.start_run(&caller, request).await?;
+    let run = service.start_run(&caller.with_user(body.user)?, request).await?;
     accepted_response(&service, run).await
 }
 
@@ -143,10 +145,7 @@ impl RunsQuery {
                 states.push(name.parse::<convoke_core::State>().map_err(ApiError::usage)?);
             }
         }
-        let limit = self.limit.unwrap_or(default_limit);
-        if !(1..=MAX_PAGE_SIZE).contains(&limit) {
-            return Err(ApiError::usage(format!("`limit` is from 1 to {MAX_PAGE_SIZE}. Page with `before`")));
-        }
+        let limit = page_size(self.limit.unwrap_or(default_limit))?;
         Ok(RunFilter {
             states,
             access: Default::default(),
@@ -156,6 +155,13 @@ impl RunsQuery {
             limit,
         })
     }
+}
+
+pub(super) fn page_size(limit: u32) -> Result<u32> {
+    if !(1..=MAX_PAGE_SIZE).contains(&limit) {
+        return Err(ApiError::usage(format!("`limit` is from 1 to {MAX_PAGE_SIZE}. Page with `before`")));
+    }
+    Ok(limit)
 }
 
 async fn list_runs(

@@ -28,6 +28,10 @@ pub(crate) struct Caller {
     pub(crate) session: Option<String>,
     /// The owner of the runs that it starts. Several tokens may share this name.
     pub(crate) name: String,
+    /// The other callers whose runs it may read and approve, as names or patterns.
+    pub(crate) covers: Vec<String>,
+    /// The person whom this request is for. With one, it reaches only that person's runs.
+    pub(crate) user: Option<String>,
     /// The name that its decisions, cancels and retries are recorded under.
     pub(crate) audit_name: String,
     pub(crate) scopes: BTreeSet<Scope>,
@@ -42,6 +46,8 @@ impl Caller {
             token: None,
             session: None,
             name: name.into(),
+            covers: Vec::new(),
+            user: None,
             audit_name: name.into(),
             scopes: [Scope::Admin].into(),
             agents: None,
@@ -77,8 +83,31 @@ impl Caller {
         Err(ApiError::forbidden(format!("this token may not call `{agent}`")))
     }
 
+    /// Applies the `user` of a request's body, query or header. They must not disagree.
+    pub(crate) fn with_user(mut self, user: Option<String>) -> Result<Caller> {
+        let Some(user) = user.as_deref().map(convoke_runtime::user_name).transpose()? else {
+            return Ok(self);
+        };
+        if self.user.as_ref().is_some_and(|earlier| *earlier != user) {
+            return Err(ApiError::usage("the request names two different users"));
+        }
+        self.user = Some(user);
+        Ok(self)
+    }
+
+    /// Whether it may start, change and delete the runs of this caller.
+    pub(crate) fn acts_for(&self, caller: &str) -> bool {
+        self.has_scope(Scope::Admin) || self.name == caller
+    }
+
+    pub(crate) fn can_see_runs_of(&self, caller: &str) -> bool {
+        self.acts_for(caller) || self.covers.iter().any(|pattern| WildMatch::new(pattern).matches(caller))
+    }
+
     pub(crate) fn can_see(&self, run: &RunSummary) -> bool {
-        (self.has_scope(Scope::Admin) || self.name == run.caller) && self.may_call(&run.to)
+        self.can_see_runs_of(&run.caller)
+            && self.may_call(&run.to)
+            && (self.user.is_none() || self.user == run.user)
     }
 }
 
@@ -91,8 +120,17 @@ impl Service {
             // The patterns count as names too, since an agent that was removed from the file still has runs.
             names.map(Into::into).chain(patterns.iter().cloned()).collect()
         });
-        let owner = if caller.has_scope(Scope::Admin) { None } else { Some(caller.name.clone()) };
-        Access { caller: owner, targets }
+        let everyone = Access { user: caller.user.clone(), targets, ..Access::default() };
+        if caller.has_scope(Scope::Admin) {
+            everyone
+        } else if caller.covers.is_empty() {
+            Access { caller: Some(caller.name.clone()), ..everyone }
+        } else {
+            Access {
+                callers: Some(caller.covers.iter().chain([&caller.name]).cloned().collect()),
+                ..everyone
+            }
+        }
     }
 
     /// Returns once the caller's token is revoked or expires, or the caller signs out.
@@ -126,6 +164,8 @@ impl Service {
             token: Some(secret.into()),
             session: None,
             name: token.caller,
+            covers: token.covers,
+            user: None,
             audit_name: token.name,
             scopes: token.scopes,
             agents: token.agents,
@@ -167,6 +207,7 @@ pub(crate) async fn create_first_token(store: &Store) -> std::result::Result<Opt
     let token = Token {
         name: "admin".into(),
         caller: convoke_spec::LOCAL_CALLER.into(),
+        covers: Vec::new(),
         scopes: [Scope::Admin].into(),
         agents: None,
         created: now(),

@@ -11,7 +11,7 @@ use convoke_core::journal::inbox::{InboxDecision, InboxItemKind, InboxRequest};
 use convoke_core::{ItemId, RunId, State};
 use convoke_runtime::RunRequest;
 use convoke_spec::service::TriggerCause;
-use convoke_store::{InboxItem, Run, RunFilter, RunSummary, Scope};
+use convoke_store::{Access, InboxItem, Run, RunFilter, RunSummary, Scope};
 use serde_json::Value;
 use std::time::Duration;
 
@@ -55,6 +55,7 @@ impl Service {
                 current.runtime.read_input(request.to.as_deref(), request.input.as_str().map(Into::into))?;
         }
         request.caller.clone_from(&caller.name);
+        request.user.clone_from(&caller.user);
         request.visible = self.run_access(caller).targets;
         // A run that an event triggers was admitted when the event was sent.
         if request.signal.is_some() {
@@ -65,7 +66,15 @@ impl Service {
         let reservation = match (self.admit(&caller.name), &request.key) {
             (Ok(reservation), _) => Some(reservation),
             // A repeated request starts nothing, so it needs no room.
-            (Err(_), Some(key)) if self.store.summary_with_key(&caller.name, key).await?.is_some() => None,
+            (Err(_), Some(key))
+                if self
+                    .store
+                    .summary_with_key(&caller.name, caller.user.as_deref(), key)
+                    .await?
+                    .is_some() =>
+            {
+                None
+            }
             (Err(error), _) => return Err(error),
         };
         request.queued = reservation.as_ref().is_none_or(|reservation| reservation.slot == Slot::Queue);
@@ -91,9 +100,13 @@ impl Service {
         self.find_run(caller, id).await
     }
 
-    async fn find_run_to_change(&self, caller: &Caller, id: &str) -> Result<RunSummary> {
+    pub(crate) async fn find_run_to_change(&self, caller: &Caller, id: &str) -> Result<RunSummary> {
         caller.require_scope(Scope::Run)?;
-        self.find_run(caller, id).await
+        let head = self.find_run(caller, id).await?;
+        if !caller.acts_for(&head.caller) {
+            return Err(ApiError::forbidden("this token may only read and approve another caller's runs"));
+        }
+        Ok(head)
     }
 
     pub(crate) async fn list_runs(&self, caller: &Caller, filter: RunFilter) -> Result<Vec<Run>> {
@@ -195,7 +208,7 @@ impl Service {
     ) -> Result<RunId> {
         caller.require_any_scope(&[Scope::Approve, Scope::Run])?;
         let FoundItem { head, item } = self.find_item(caller, id).await?;
-        if item.kind != InboxItemKind::Question {
+        if item.kind != InboxItemKind::Question || !caller.acts_for(&head.caller) {
             caller.require_scope(Scope::Approve)?;
         }
         let decision =
@@ -233,9 +246,9 @@ impl Service {
         // An event that starts a run is refused when a new run would be. The slot is held until that run is
         // queued.
         let reservation = if starts_runs { Some(self.admit(&caller.name)?) } else { None };
-        let targets = self.run_access(caller).targets;
+        let audience = Access { caller: Some(caller.name.clone()), callers: None, ..self.run_access(caller) };
         let payload = current.cluster().secrets.mask_value(payload);
-        let (id, runs) = self.store.emit(&caller.name, targets.as_deref(), name, payload, key).await?;
+        let (id, runs) = self.store.emit(audience, name, payload, key).await?;
         for run in &runs {
             self.wake_run(run, &caller.name);
         }

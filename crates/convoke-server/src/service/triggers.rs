@@ -177,6 +177,7 @@ impl TriggerRunner<'_> {
         RunRequest {
             to: Some(self.trigger.to.clone()),
             hops: event.map_or(0, |event| event.hops),
+            user: event.and_then(|event| event.user.clone()),
             signal: event.map(|event| event.id),
             key: Some(format!("trigger {} {occasion}", self.name)),
             ..RunRequest::default()
@@ -214,7 +215,9 @@ impl TriggerRunner<'_> {
         let started = match self.trigger.input.value(&variables) {
             Ok(input) => {
                 let request = RunRequest { input, ..self.request_without_input(occasion, event) };
-                self.service.start_run(&Caller::admin(caller), request).await
+                self.service
+                    .start_run(&Caller { user: request.user.clone(), ..Caller::admin(caller) }, request)
+                    .await
             }
             Err(error) => Err(ApiError::usage(error)),
         };

@@ -3,15 +3,17 @@
 use super::{Backend, Db, Row, SqlValue};
 use crate::Result;
 use rusqlite::config::DbConfig;
+use rusqlite::functions::{Context, FunctionFlags};
 use rusqlite::types::{ToSqlOutput, ValueRef};
 use rusqlite::{Connection, OpenFlags, Statement, ToSql};
 use std::path::Path;
 use std::time::Duration;
+use wildmatch::WildMatch;
 
 /// How long a write waits for another process's write.
 const BUSY_TIMEOUT: Duration = Duration::from_secs(60);
 /// This exceeds the number of statements in the crate, so each is compiled only once.
-const STATEMENT_CACHE_SIZE: usize = 128;
+const STATEMENT_CACHE_SIZE: usize = 192;
 
 impl Db {
     pub(crate) fn for_writing(path: &Path) -> Result<Db> {
@@ -33,8 +35,22 @@ fn open(path: &Path, flags: OpenFlags, pragmas: &str) -> Result<Db> {
     // Otherwise many statements are compiled again for each new set of parameters.
     connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true)?;
     connection.set_prepared_statement_cache_capacity(STATEMENT_CACHE_SIZE);
+    connection.create_scalar_function("matches_any", 2, FunctionFlags::SQLITE_DETERMINISTIC, matches_any)?;
     connection.execute_batch(pragmas)?;
     Ok(Db::new(Backend::Sqlite(connection)))
+}
+
+/// The SQL function that says whether a name fits one of a JSON list of patterns.
+fn matches_any(call: &Context<'_>) -> rusqlite::Result<bool> {
+    let patterns = call.get_or_create_aux(
+        0,
+        |json| -> std::result::Result<_, Box<dyn std::error::Error + Send + Sync>> {
+            let patterns: Vec<String> = serde_json::from_str(json.as_str()?)?;
+            Ok(patterns.iter().map(|pattern| WildMatch::new(pattern)).collect::<Vec<_>>())
+        },
+    )?;
+    let name: String = call.get(1)?;
+    Ok(patterns.iter().any(|pattern| pattern.matches(&name)))
 }
 
 impl ToSql for SqlValue<'_> {

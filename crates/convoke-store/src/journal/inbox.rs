@@ -12,6 +12,8 @@ use std::sync::Arc;
 
 /// The name that is recorded as the decider of an item that expires.
 const DECIDED_BY_EXPIRY: &str = "expiry";
+/// The same for an approval that a message withdraws.
+pub(crate) const DECIDED_BY_MESSAGE: &str = "a new message";
 
 /// One approval or question that waits for a person.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -55,7 +57,7 @@ impl Store {
     /// The open items of the runs that `access` may see.
     pub async fn inbox_of(&self, access: &Access) -> Result<Vec<InboxItem>> {
         let sql = select_items!("status = 'open' AND ", accessible!(), " ORDER BY inbox.run, inbox.seq");
-        let params = access.params(self);
+        let params = access.params(self, ());
         self.read(move |db| db.map_rows(sql, &params, read_item)).await
     }
 
@@ -134,6 +136,9 @@ fn open_item(db: &Db, id: &ItemId) -> Result<InboxItem> {
         }
         let decided_by: Option<String> = row.get("decided_by")?;
         Err(Error::Refused(match decided_by.as_deref() {
+            Some(DECIDED_BY_MESSAGE) => {
+                format!("{id} was withdrawn, because its run has been sent a new message")
+            }
             Some(DECIDED_BY_EXPIRY) => format!("{id} has expired"),
             Some(by) => format!("{id} has already been decided by {by}"),
             None => format!("{id} needs no decision any more, because its task has moved on"),
@@ -160,7 +165,7 @@ fn read_item(row: &Row) -> Result<InboxItem> {
     })
 }
 
-fn record_decision(
+pub(crate) fn record_decision(
     journal: &mut Appender,
     id: &ItemId,
     decision: InboxDecision,
@@ -218,4 +223,11 @@ pub(crate) fn withdraw(journal: &Appender, task: &TaskId, keep_uncertain: bool) 
         "UPDATE inbox SET status = iif($3 AND kind = 'uncertain', 'open', 'withdrawn'), expires_at = NULL
                WHERE run = $1 AND task = $2 AND status = 'open'";
     journal.db.execute(sql, (journal.run.as_str(), task.as_str(), keep_uncertain))
+}
+
+/// Withdraws one item, if it is still open.
+pub(crate) fn withdraw_item(journal: &Appender, id: &ItemId) -> Result<()> {
+    journal
+        .db
+        .execute("UPDATE inbox SET status = 'withdrawn' WHERE id = $1 AND status = 'open'", [id.as_str()])
 }

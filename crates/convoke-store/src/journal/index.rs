@@ -7,7 +7,7 @@ use crate::journal::locks;
 use crate::journal::memory;
 use crate::journal::signals;
 use crate::{Result, encode};
-use convoke_core::{Artifact, CacheEntry, Event, Failure, State, TaskId, TaskOutcome, Usage};
+use convoke_core::{Artifact, CacheEntry, Event, Failure, State, SummarySubject, TaskId, TaskOutcome, Usage};
 
 impl Appender<'_> {
     pub(crate) fn index(&mut self, task: &TaskId, event: &Event) -> Result<()> {
@@ -25,6 +25,10 @@ impl Appender<'_> {
             Event::StateChanged { state, waiting_for } => {
                 self.set_state(task, *state, waiting_for.as_deref())
             }
+            Event::Summarised { of: SummarySubject::Thread(through), text, usage, .. } => {
+                super::history::save_summary(self, *through, text)?;
+                self.add_usage(task, usage)
+            }
             Event::ModelReplied { usage, .. }
             | Event::Summarised { usage, .. }
             | Event::Wasted { usage, .. } => self.add_usage(task, usage),
@@ -41,7 +45,26 @@ impl Appender<'_> {
             Event::AttemptStarted { fallback } => {
                 self.start_attempt(task, fallback.as_ref().map(|work| work.label()))
             }
+            Event::MessageReceived { .. } => {
+                self.db.execute("UPDATE runs SET messages = messages + 1 WHERE id = $1", [self.run.as_str()])
+            }
+            Event::MessagesRead { count } => self.db.execute(
+                "UPDATE runs SET messages_taken = $2 WHERE id = $1",
+                (self.run.as_str(), *count as i64),
+            ),
+            Event::MessagesMoved { count, to } => {
+                let sql = "UPDATE runs SET messages_taken = $2, next_run = $3 WHERE id = $1";
+                self.db.execute(sql, (self.run.as_str(), *count as i64, to.as_str()))
+            }
+            Event::ItemWithdrawn { item } => inbox::withdraw_item(self, item),
+            Event::CancelRequested { .. } if task.is_root() => {
+                self.db.execute("UPDATE runs SET canceled = 1 WHERE id = $1", [self.run.as_str()])
+            }
             Event::Reopened { .. } => {
+                if task.is_root() {
+                    let sql = "UPDATE runs SET canceled = 0, next_run = NULL WHERE id = $1";
+                    self.db.execute(sql, [self.run.as_str()])?;
+                }
                 self.start_attempt(task, None)?;
                 self.set_state(task, State::Pending, None)
             }

@@ -1,4 +1,5 @@
-//! Shared memory: facts that agents save, and find again by full-text search. Each caller has its own.
+//! Shared memory: facts that agents save, and find again by full-text search. Each person has their own:
+//! the column `caller` holds what `convoke_core::account` gives.
 
 use crate::clusters::in_cluster;
 use crate::db::Row;
@@ -26,13 +27,18 @@ pub struct Memory {
 
 /// Saves a fact and indexes it for search, unless it is already saved.
 pub(crate) fn remember(journal: &Appender, task: &TaskId, memory: &str, text: &str) -> Result<()> {
+    let sql = "SELECT caller, nullif(user_name, '') FROM runs WHERE id = $1";
+    let (caller, user): (String, Option<String>) =
+        crate::db::required(journal.db.row(sql, [journal.run.as_str()])?)?;
+    let account = convoke_core::account(&caller, user.as_deref());
     let sql = "INSERT INTO memories (caller, memory, text, agent, run, time, cluster)
-               SELECT caller, $3, $4, agent, $1, $5, cluster FROM runs JOIN tasks ON tasks.run = runs.id
+               SELECT $6, $3, $4, agent, $1, $5, cluster FROM runs JOIN tasks ON tasks.run = runs.id
                WHERE runs.id = $1 AND tasks.id = $2 AND NOT EXISTS (SELECT 1 FROM memories known
-               WHERE (known.caller, known.memory, known.text, known.cluster) = (runs.caller, $3, $4, ''))
+               WHERE (known.caller, known.memory, known.text, known.cluster) = ($6, $3, $4, ''))
                ON CONFLICT DO NOTHING RETURNING id";
-    let saved: Vec<i64> =
-        journal.db.values(sql, (journal.run.as_str(), task.as_str(), memory, text, journal.time.0))?;
+    let saved: Vec<i64> = journal
+        .db
+        .values(sql, (journal.run.as_str(), task.as_str(), memory, text, journal.time.0, account))?;
     for id in saved {
         let terms = search::index_terms(text).join(" ");
         journal.db.execute("INSERT INTO memory_terms (rowid, terms) VALUES ($1, $2)", (id, terms))?;

@@ -1,6 +1,7 @@
 //! Signals: the named events that `emit` sends and `wait_for` receives. A signal reaches only one caller's runs
 //! in one cluster.
 
+use crate::Access;
 use crate::clusters::{accessible, in_cluster};
 use crate::db::{Db, required, text};
 use crate::journal::append::{Appender, OutgoingEvent, deliver};
@@ -13,6 +14,7 @@ use serde_json::Value;
 pub struct Signal {
     pub id: i64,
     pub caller: String,
+    pub user: Option<String>,
     pub payload: Value,
     /// How many runs led to it, each triggered by the one before. This stops endless chains.
     pub hops: u64,
@@ -21,9 +23,8 @@ pub struct Signal {
 /// Who sends a signal, which determines the runs that can receive it.
 struct Sender {
     cluster: String,
-    caller: String,
-    /// The agents and workflows whose runs it may reach, as a JSON list. `None` is all.
-    targets: Option<String>,
+    /// The runs that it may reach. It always names one caller.
+    audience: Access,
     hops: i64,
 }
 
@@ -36,26 +37,24 @@ struct SentSignal {
 
 impl Store {
     /// Sends a signal from outside any run. Returns its id and the runs that were waiting for it. Repeating a
-    /// `key` sends nothing. With `targets`, only runs of those agents and workflows receive it.
+    /// `key` sends nothing. `audience` names the caller, and may narrow it to a user or to some targets.
     pub async fn emit(
         &self,
-        caller: &str,
-        targets: Option<&[String]>,
+        audience: Access,
         name: &str,
         payload: Value,
         key: Option<String>,
     ) -> Result<(i64, Vec<RunId>)> {
-        let targets = targets.map(|targets| encode(&targets));
-        let sender = Sender { cluster: self.cluster(), caller: caller.into(), targets, hops: 0 };
+        let sender = Sender { cluster: self.cluster(), audience, hops: 0 };
         let name = name.to_owned();
         self.write(move |db| {
             db.lock_across_runs()?;
             let sql = concat!(
-                "SELECT id, name, payload FROM signals WHERE caller = $2 AND key = $3 AND ",
+                "SELECT id, name, payload FROM signals WHERE caller = $2 AND key = $3 AND user_name = coalesce($4, '') AND ",
                 in_cluster!()
             );
             let earlier: Option<(i64, String, String)> =
-                db.row(sql, (&sender.cluster, &sender.caller, &key))?;
+                db.row(sql, (&sender.cluster, &sender.audience.caller, &key, &sender.audience.user))?;
             if let Some((id, earlier_name, earlier_payload)) = earlier {
                 let is_repeat = earlier_name == name
                     && decode::<Value>(&earlier_payload).is_ok_and(|earlier| earlier == payload);
@@ -79,16 +78,16 @@ impl Store {
         let sql = concat!(
             "SELECT id, caller, iif(name = $2 AND ",
             in_cluster!(),
-            ", payload, NULL), hops FROM signals WHERE id > $3 ORDER BY id LIMIT 100"
+            ", payload, NULL), hops, nullif(user_name, '') FROM signals WHERE id > $3 ORDER BY id LIMIT 100"
         );
-        let rows: Vec<(i64, String, Option<String>, i64)> =
+        let rows: Vec<(i64, String, Option<String>, i64, Option<String>)> =
             self.rows(sql, (self.cluster(), name.to_owned(), after)).await?;
         let mut signals = Vec::new();
         let mut last_id = after;
-        for (id, caller, payload, hops) in rows {
+        for (id, caller, payload, hops, user) in rows {
             last_id = id;
             if let Some(payload) = payload {
-                signals.push(Signal { id, caller, payload: decode(&payload)?, hops: hops as u64 });
+                signals.push(Signal { id, caller, user, payload: decode(&payload)?, hops: hops as u64 });
             }
         }
         Ok((signals, last_id))
@@ -97,9 +96,9 @@ impl Store {
 
 /// Sends the signal of a run's `emit` step.
 pub(crate) fn emit_from_run(journal: &mut Appender, name: &str, payload: &Value) -> Result<()> {
-    let sql = "SELECT cluster, caller, hops + 1 FROM runs WHERE id = $1";
-    let (cluster, caller, hops) = required(journal.db.row(sql, [journal.run.as_str()])?)?;
-    let sender = Sender { cluster, caller, targets: None, hops };
+    let sql = "SELECT cluster, caller, nullif(user_name, ''), hops + 1 FROM runs WHERE id = $1";
+    let (cluster, caller, user, hops) = required(journal.db.row(sql, [journal.run.as_str()])?)?;
+    let sender = Sender { cluster, audience: Access { caller, user, ..Access::default() }, hops };
     let sent = send(journal.db, &sender, name, payload, None)?;
     journal.outgoing.extend(sent.deliveries);
     Ok(())
@@ -115,17 +114,17 @@ pub(crate) fn listen(
 ) -> Result<()> {
     let db = journal.db;
     let run = journal.run.clone();
-    let sql = "SELECT cluster, caller, signal_id, target FROM runs WHERE id = $1";
-    let (cluster, caller, since, target): (String, String, i64, String) =
+    let sql = "SELECT cluster, caller, signal_id, target, user_name FROM runs WHERE id = $1";
+    let (cluster, caller, since, target, user): (String, String, i64, String, String) =
         required(db.row(sql, [run.as_str()])?)?;
     let sql = concat!(
-        "SELECT id, payload FROM signals WHERE caller = $2 AND name = $3 AND id > $4
+        "SELECT id, payload FROM signals WHERE caller = $2 AND name = $3 AND id > $4 AND user_name IN ('', $6)
         AND (targets IS NULL OR instr(targets, '\"' || $5 || '\"')) AND ",
         in_cluster!(),
         " ORDER BY id"
     );
     let mut definitions = None;
-    let received = db.find_map(sql, (&cluster, &caller, &listener.event, since, &target), |row| {
+    let received = db.find_map(sql, (&cluster, &caller, &listener.event, since, &target, &user), |row| {
         let signal: i64 = row.get(0)?;
         let payload: Value = decode(text(row, 1)?)?;
         let is_usable = listener.matches(&payload) && !is_consumed(db, &run, task, signal, &mut definitions)?;
@@ -195,20 +194,27 @@ fn mark_received(db: &Db, run: &str, signal: i64, task: &str) -> Result<()> {
 
 /// Stores the signal, and ends the waits that match it. The caller delivers the resulting events.
 fn send(db: &Db, sender: &Sender, name: &str, payload: &Value, key: Option<String>) -> Result<SentSignal> {
-    let Sender { cluster, caller, targets, hops } = sender;
-    let sql = "INSERT INTO signals (caller, name, payload, key, hops, cluster, targets)
-        VALUES ($1, $2, $3, $4, $5, $6, $7) RETURNING id";
-    let id = required(db.values(sql, (caller, name, encode(payload), key, hops, cluster, targets))?.pop())?;
+    let Sender { cluster, audience, hops } = sender;
+    let targets = audience.targets.as_ref().map(encode);
+    let sql = "INSERT INTO signals (caller, name, payload, key, hops, cluster, targets, user_name)
+        VALUES ($1, $2, $3, $4, $5, $6, $7, coalesce($8, '')) RETURNING id";
+    let id = required(
+        db.values(
+            sql,
+            (&audience.caller, name, encode(payload), key, hops, cluster, targets, &audience.user),
+        )?
+        .pop(),
+    )?;
     // A wait that has timed out receives nothing, even if no process has failed it yet.
     let sql = concat!(
-        "SELECT run, task, listener FROM listeners WHERE caller = $2 AND name = $4
-        AND (until IS NULL OR until > $5) AND EXISTS (SELECT 1 FROM runs WHERE id = listeners.run AND ",
+        "SELECT run, task, listener FROM listeners WHERE caller = $2 AND name = $6
+        AND (until IS NULL OR until > $7) AND EXISTS (SELECT 1 FROM runs WHERE id = listeners.run AND ",
         accessible!(),
         ") ORDER BY run"
     );
     let mut deliveries = Vec::new();
     for (run, task, listener) in
-        db.rows::<(String, String, String)>(sql, (cluster, caller, targets, name, now().0))?
+        db.rows::<(String, String, String)>(sql, audience.params_in(cluster.clone(), (name, now().0)))?
     {
         if decode::<EventFilter>(&listener)?.matches(payload) {
             db.execute("DELETE FROM listeners WHERE run = $1 AND task = $2", (&run, &task))?;

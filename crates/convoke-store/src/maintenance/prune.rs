@@ -1,7 +1,9 @@
-//! Removing old runs that have ended, and the data that only they used.
+//! Removing old runs that have ended, or a whole thread, and the data that only they used.
 
+use crate::Error;
 use crate::clusters::in_cluster;
 use crate::db::{Db, text};
+use crate::journal::history::{ThreadKey, in_thread};
 use crate::service::triggers::signals_handled_up_to;
 use crate::{Result, Store, now};
 use convoke_core::{RunId, Time};
@@ -9,7 +11,18 @@ use convoke_core::{RunId, Time};
 /// Runs are removed in batches, so that other processes can write in between.
 const RUNS_PER_BATCH: u32 = 200;
 
+/// The tables whose rows belong to one run, on both databases.
+const TABLES_BY_RUN: &str =
+    "events tasks inbox blobs artifacts webhooks heard past_turns thread_summaries message_keys";
+
 impl Store {
+    /// Removes a thread's runs with all that they hold, and returns their ids. Nothing is removed if one of them is
+    /// unfinished.
+    pub async fn delete_thread(&self, thread: ThreadKey) -> Result<Vec<RunId>> {
+        let cluster = self.cluster();
+        self.write(move |db| db.without_timeout(|| remove_thread(db, &cluster, &thread))).await
+    }
+
     /// The runs that [`Store::prune`] would remove.
     pub async fn prunable(&self, ended_before: Time) -> Result<Vec<RunId>> {
         let cluster = self.cluster();
@@ -47,12 +60,49 @@ fn remove_batch(db: &Db, cluster: &str, ended_before: Time) -> Result<Vec<RunId>
     db.lock_across_runs()?;
     let runs = prunable(db, cluster, ended_before, RUNS_PER_BATCH)?;
     for run in &runs {
-        for table in ["events", "tasks", "inbox", "blobs", "artifacts", "webhooks", "heard"] {
-            db.execute(&format!("DELETE FROM {table} WHERE run = $1"), [run.as_str()])?;
-        }
-        db.execute("DELETE FROM runs WHERE id = $1", [run.as_str()])?;
+        remove_run(db, run)?;
     }
     Ok(runs)
+}
+
+fn remove_run(db: &Db, run: &RunId) -> Result<()> {
+    for table in TABLES_BY_RUN.split(' ').chain(db.by_dialect(None, Some("live_text"))) {
+        db.execute(&format!("DELETE FROM {table} WHERE run = $1"), [run.as_str()])?;
+    }
+    db.execute("DELETE FROM runs WHERE id = $1", [run.as_str()])
+}
+
+fn remove_thread(db: &Db, cluster: &str, thread: &ThreadKey) -> Result<Vec<RunId>> {
+    db.lock_across_runs()?;
+    let sql = concat!(
+        "SELECT id, target, ended_at IS NULL, EXISTS (SELECT 1 FROM inbox WHERE run = runs.id AND status = 'open')
+        FROM runs WHERE ",
+        in_thread!(),
+        " ORDER BY turn"
+    );
+    let params = (cluster, &thread.caller, thread.user_name(), &thread.name);
+    let mut removed = Vec::new();
+    for (run, target, is_unfinished, has_open_item) in
+        db.rows::<(String, String, bool, bool)>(&db.for_update(sql), params)?
+    {
+        let refusal = if thread.visible.as_ref().is_some_and(|visible| !visible.contains(&target)) {
+            "the thread has runs of agents that this token may not use".into()
+        } else if is_unfinished {
+            format!("the thread's run {run} has not ended. Cancel it first")
+        } else if has_open_item {
+            format!(
+                "the thread's run {run} has a write whose outcome is unknown. Settle it in the inbox first"
+            )
+        } else {
+            removed.push(RunId::new(run));
+            continue;
+        };
+        return Err(Error::Refused(refusal));
+    }
+    for run in &removed {
+        remove_run(db, run)?;
+    }
+    Ok(removed)
 }
 
 /// Removes the definitions, signals and cached results that nothing can use any more.

@@ -11,7 +11,7 @@ use std::path::Path;
 
 /// A store whose folder holds this file refuses to open. Otherwise its waiting runs could run in both copies.
 const MOVED_MARKER: &str = "moved";
-const TABLES: [&str; 19] = [
+const TABLES: [&str; 22] = [
     "definitions",
     "runs",
     "events",
@@ -31,6 +31,9 @@ const TABLES: [&str; 19] = [
     "heard",
     "sessions",
     "clusters",
+    "past_turns",
+    "thread_summaries",
+    "message_keys",
 ];
 /// The limits on what one `INSERT` carries.
 const MAX_ROWS: usize = 500;

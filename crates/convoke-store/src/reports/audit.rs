@@ -82,11 +82,10 @@ impl Store {
 
 fn audit(db: &Db, store: &Store, filter: &AuditFilter) -> Result<Vec<AuditedCall>> {
     let runs = concat!(
-        "SELECT id FROM runs WHERE id BETWEEN coalesce($4, '') AND coalesce($4, '~') AND ",
+        "SELECT id FROM runs WHERE id BETWEEN coalesce($6, '') AND coalesce($6, '~') AND ",
         accessible!(),
-        " AND created_at <= $6 AND (ended_at IS NULL OR ended_at >= $5) ORDER BY id"
+        " AND created_at <= $8 AND (ended_at IS NULL OR ended_at >= $7) ORDER BY id"
     );
-    let (cluster, caller, targets) = filter.access.params(store);
     let events = format!(
         "SELECT events.*, runs.caller FROM runs JOIN events ON events.run = runs.id
         WHERE runs.id = $1 AND {} ORDER BY seq",
@@ -106,7 +105,7 @@ fn audit(db: &Db, store: &Store, filter: &AuditFilter) -> Result<Vec<AuditedCall
     };
     for run in db.values::<String>(
         runs,
-        (cluster, caller, targets, filter.run.as_ref().map(RunId::as_str), since.0, until.0),
+        filter.access.params(store, (filter.run.as_ref().map(RunId::as_str), since.0, until.0)),
     )? {
         let mut trail = RunTrail::default();
         db.map_rows(&events, [run], |row| {

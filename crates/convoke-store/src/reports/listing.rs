@@ -6,7 +6,7 @@ use crate::error::unknown_run;
 use crate::journal::inbox::{InboxItem, open_items_of_run};
 use crate::workers::registry::WorkerRegistry;
 use crate::{Error, Result, Store, clock, decode, encode, now};
-use convoke_core::{Event, Exchange, Failure, RunId, State, TaskId, TaskOutcome, Time, Usage};
+use convoke_core::{Event, Failure, RunId, State, TaskId, TaskOutcome, Time, Usage};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use std::sync::Arc;
@@ -27,8 +27,14 @@ pub struct Run {
     pub to: String,
     pub input: Value,
     pub caller: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub user: Option<String>,
     pub key: Option<String>,
+    /// Every run has one. An older server's reply may leave it out.
     pub thread: Option<String>,
+    /// The thread's next turn, if this run ended with messages unread and they began one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub next: Option<RunId>,
     #[serde(with = "clock")]
     pub started: Time,
     #[serde(with = "clock::optional")]
@@ -76,7 +82,6 @@ pub struct RunFilter {
     pub states: Vec<State>,
     pub access: Access,
     pub to: Option<String>,
-    /// A run with no thread counts as a thread of its own, named by its id.
     pub thread: Option<String>,
     /// Only the runs that are older than the one with this id.
     pub before: Option<String>,
@@ -88,12 +93,14 @@ pub struct RunFilter {
 pub struct RunSummary {
     pub run: RunId,
     pub caller: String,
+    pub user: Option<String>,
+    pub thread: String,
     pub to: String,
     pub state: State,
     pub last_seq: i64,
 }
 
-/// A query for the runs that match a [`RunFilter`], which takes `$1` to `$6`.
+/// A query for the runs that match a [`RunFilter`], which takes `$1` to `$8`.
 macro_rules! select_matching {
     ($columns:literal, $rest:literal) => {
         concat!(
@@ -101,8 +108,8 @@ macro_rules! select_matching {
             $columns,
             " FROM runs WHERE ",
             accessible!(),
-            " AND ($4 = '[]' OR instr($4, '\"' || state || '\"')) AND ($5 IS NULL OR target = $5)
-            AND ($6 IS NULL OR coalesce(thread, id) = $6) ",
+            " AND ($6 = '[]' OR instr($6, '\"' || state || '\"')) AND ($7 IS NULL OR target = $7)
+            AND ($8 IS NULL OR thread = $8) ",
             $rest
         )
     };
@@ -111,7 +118,7 @@ macro_rules! select_matching {
 macro_rules! summary_where {
     ($condition:literal) => {
         concat!(
-            "SELECT id, caller, target, state, last_seq FROM runs WHERE ",
+            "SELECT id, caller, target, state, last_seq, nullif(user_name, ''), thread FROM runs WHERE ",
             in_cluster!(),
             " AND ",
             $condition
@@ -157,10 +164,9 @@ impl Store {
 
     /// The runs that match the filter, newest first.
     pub async fn runs(&self, filter: &RunFilter) -> Result<Vec<Run>> {
-        let sql = select_matching!("id", "AND id < coalesce($7, '~') ORDER BY id DESC LIMIT $8");
-        let (cluster, caller, targets) = filter.access.params(self);
+        let sql = select_matching!("id", "AND id < coalesce($9, '~') ORDER BY id DESC LIMIT $10");
         let RunFilter { states, to, thread, before, limit, .. } = filter.clone();
-        let params = (cluster, caller, targets, encode(&states), to, thread, before, limit);
+        let params = filter.access.params(self, (encode(&states), to, thread, before, limit));
         self.read(move |db| db.map_rows(sql, &params, |row| read_run(db, &RunId::new(text(row, 0)?)))).await
     }
 
@@ -172,22 +178,22 @@ impl Store {
         since: Time,
         below: Option<(Time, String)>,
     ) -> Result<(Vec<(Time, RunId)>, i64)> {
-        let (cluster, caller, targets) = filter.access.params(self);
-        let RunFilter { states, to, thread, limit, .. } = filter.clone();
+        let cluster = self.cluster();
+        let RunFilter { states, access, to, thread, limit, .. } = filter.clone();
         let states = encode(&states);
         let (time, id) = below.unwrap_or((Time(i64::MAX), String::new()));
         self.read(move |db| {
             let total = db.value(
-                select_matching!("count(*)", "AND status_at >= $7"),
-                (&cluster, &caller, &targets, &states, &to, &thread, since.0),
+                select_matching!("count(*)", "AND status_at >= $9"),
+                access.params_in(cluster.clone(), (&states, &to, &thread, since.0)),
             )?;
             let sql = select_matching!(
                 "status_at, id",
-                "AND status_at >= $7 AND (status_at, id) < ($8, $9) ORDER BY status_at DESC, id DESC LIMIT $10"
+                "AND status_at >= $9 AND (status_at, id) < ($10, $11) ORDER BY status_at DESC, id DESC LIMIT $12"
             );
             let read = |row: &Row| Ok((Time(row.get(0)?), RunId::new(text(row, 1)?)));
             Ok((
-                db.map_rows(sql, (&cluster, &caller, &targets, &states, &to, &thread, since.0, time.0, &id, limit), read)?,
+                db.map_rows(sql, access.params_in(cluster.clone(), (&states, &to, &thread, since.0, time.0, &id, limit)), read)?,
                 total.unwrap_or(0),
             ))
         })
@@ -209,10 +215,15 @@ impl Store {
     }
 
     /// The summary of the caller's run with this idempotency key.
-    pub async fn summary_with_key(&self, caller: &str, key: &str) -> Result<Option<RunSummary>> {
+    pub async fn summary_with_key(
+        &self,
+        caller: &str,
+        user: Option<&str>,
+        key: &str,
+    ) -> Result<Option<RunSummary>> {
         self.one_summary(
-            summary_where!("caller = $2 AND key = $3"),
-            (self.cluster(), caller.to_owned(), key.to_owned()),
+            summary_where!("caller = $2 AND key = $3 AND user_name = $4"),
+            (self.cluster(), caller.to_owned(), key.to_owned(), user.unwrap_or_default().to_owned()),
         )
         .await
     }
@@ -222,8 +233,16 @@ impl Store {
         sql: &'static str,
         params: impl Params + Send + 'static,
     ) -> Result<Option<RunSummary>> {
-        let summary = |(id, caller, to, name, last_seq): (String, _, _, String, _)| {
-            Ok(RunSummary { run: RunId::new(id), caller, to, state: parse_state(&name)?, last_seq })
+        let summary = |(id, caller, to, name, last_seq, user, thread): (String, _, _, String, _, _, _)| {
+            Ok(RunSummary {
+                run: RunId::new(id),
+                caller,
+                user,
+                thread,
+                to,
+                state: parse_state(&name)?,
+                last_seq,
+            })
         };
         self.rows(sql, params).await?.pop().map(summary).transpose()
     }
@@ -252,34 +271,11 @@ impl Store {
         })
         .await
     }
-
-    /// The requests and answers of the thread's latest `count` completed runs, oldest first. A run with no
-    /// thread begins the thread that is named by its id.
-    pub async fn exchanges(&self, access: &Access, thread: &str, count: u32) -> Result<Vec<Exchange>> {
-        let sql = concat!(
-            "SELECT first.body, last.body FROM runs JOIN tasks ON tasks.run = runs.id
-            AND tasks.id = 'main' JOIN events first ON first.run = runs.id AND first.seq = 1
-            JOIN events last ON last.run = runs.id AND last.seq = tasks.ended_seq WHERE runs.id IN
-            (SELECT id FROM runs WHERE caller = $2 AND thread = $4 UNION SELECT id FROM runs
-            WHERE id = $4 AND thread IS NULL) AND runs.state = 'completed' AND ",
-            accessible!(),
-            " ORDER BY runs.id DESC LIMIT $5"
-        );
-        let (cluster, caller, targets) = access.params(self);
-        let rows = self.rows(sql, (cluster, caller, targets, thread.to_owned(), count)).await?;
-        let exchange = |(first, last): &(String, String)| match (decode(first)?, decode(last)?) {
-            (Event::RunStarted { request }, Event::TaskEnded { ending, .. }) => {
-                Ok(Exchange { request: request.input.clone(), answer: (*ending.output).clone() })
-            }
-            _ => Err(Error::Damaged("a run's index does not match its events".into())),
-        };
-        rows.iter().rev().map(exchange).collect()
-    }
 }
 
-fn read_run(db: &Db, id: &RunId) -> Result<Run> {
+pub(super) fn read_run(db: &Db, id: &RunId) -> Result<Run> {
     let sql = "SELECT state, key, created_at, ended_at, input_tokens, output_tokens, cached_tokens, cost,
-        cache_write_tokens, reasoning_tokens, unpriced_calls, warnings,
+        cache_write_tokens, reasoning_tokens, unpriced_calls, warnings, thread, next_run,
         (SELECT body FROM events WHERE run = $1 AND seq = 1) AS first, (SELECT body FROM events
         WHERE run = $1 AND seq = (SELECT ended_seq FROM tasks WHERE run = $1
         AND id = 'main')) AS last FROM runs WHERE id = $1";
@@ -303,7 +299,9 @@ fn read_run(db: &Db, id: &RunId) -> Result<Run> {
             input: request.input.clone(),
             caller: request.caller.clone(),
             key: row.get("key")?,
-            thread: request.thread.clone(),
+            user: request.user.clone(),
+            thread: row.get("thread")?,
+            next: row.get::<_, Option<String>>("next_run")?.map(RunId::new),
             started: Time(row.get("created_at")?),
             ended: row.get::<_, Option<i64>>("ended_at")?.map(Time),
             model: request.model.clone(),
@@ -394,7 +392,7 @@ fn read_ending(row: &Row, column: &str) -> Result<Option<Arc<TaskOutcome>>> {
     })
 }
 
-fn parse_state(name: &str) -> Result<State> {
+pub(super) fn parse_state(name: &str) -> Result<State> {
     name.parse::<State>().map_err(|error| Error::Damaged(error.to_string()))
 }
 

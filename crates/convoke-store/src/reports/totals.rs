@@ -35,7 +35,7 @@ impl Store {
             accessible!(),
             ") GROUP BY kind"
         );
-        self.rows(sql, access.params(self)).await
+        self.rows(sql, access.params(self, ())).await
     }
 
     /// Totals for each period and target. Period 0 starts at `since`, and each lasts `length` milliseconds.
@@ -46,15 +46,14 @@ impl Store {
         length: i64,
     ) -> Result<Vec<(usize, String, UsageTotals)>> {
         let sql = concat!(
-            "SELECT (created_at - $4) / $5, target, count(*), count(*) FILTER (WHERE state = 'failed'),
+            "SELECT (created_at - $6) / $7, target, count(*), count(*) FILTER (WHERE state = 'failed'),
             CAST(sum(input_tokens + output_tokens) AS BIGINT), sum(cost),
-            CAST(sum(unpriced_calls) AS BIGINT) FROM runs WHERE created_at >= $4 AND ",
+            CAST(sum(unpriced_calls) AS BIGINT) FROM runs WHERE created_at >= $6 AND ",
             accessible!(),
             " GROUP BY 1, 2"
         );
-        let (cluster, caller, targets) = access.params(self);
         let rows: Vec<(i64, _, _, _, _, _, _)> =
-            self.rows(sql, (cluster, caller, targets, since.0, length)).await?;
+            self.rows(sql, access.params(self, (since.0, length))).await?;
         Ok(rows
             .into_iter()
             .map(|(period, to, runs, failed, tokens, cost, unpriced_calls)| {

@@ -4,6 +4,7 @@
 //! Each claim increases the run's fencing number, and each commit carries the number of its claim. So a process
 //! that froze and lost its lease cannot commit when it wakes.
 
+use super::next_turn::NextTurn;
 use crate::clusters::{assign_cluster, check_own, in_cluster};
 use crate::db::wakeup::Wakeup;
 use crate::db::{CROSS_RUN_LOCK, Db};
@@ -161,7 +162,11 @@ impl Store {
                 journal.add_blob(hash, bytes)?;
             }
             let mut records = Vec::with_capacity(commit.events.len());
+            let mut next_turn = None;
             for (task, event) in &commit.events {
+                if task.is_root() && matches!(event, Event::TaskEnded { .. }) {
+                    next_turn = NextTurn::take_from(&mut journal)?;
+                }
                 records.push(journal.append(task.clone(), event.clone())?);
             }
             for item in &commit.expired {
@@ -169,6 +174,9 @@ impl Store {
             }
             let has_unread = journal.has_external_events_after(seen);
             journal.finish()?;
+            if let Some(next_turn) = next_turn {
+                next_turn.submit(db)?;
+            }
             let external = if has_unread { read_external_events(db, &run, seen)? } else { Vec::new() };
             Ok((records, external))
         });

@@ -1,12 +1,16 @@
 //! Recording a new run. A submission with a key is idempotent: repeating it returns the first run.
 
+use super::messages::MessageClaim;
+use crate::Record;
 use crate::clusters::in_cluster;
 use crate::db::{Db, required};
 use crate::journal::append::Appender;
+use crate::journal::history::{self, ThreadKey};
 use crate::runs::lease::{Claimed, Lease};
 use crate::runs::run_id::new_run_id;
 use crate::runs::snapshots::DefinitionSnapshot;
 use crate::{Error, Result, Store, now};
+use convoke_core::History;
 use convoke_core::data::value;
 use convoke_core::{Assignment, Event, Request, RunId, TaskId};
 use std::sync::Arc;
@@ -28,59 +32,76 @@ pub struct Submission {
     pub catalog: DefinitionSnapshot,
     /// The attachments, by hash.
     pub blobs: Vec<(String, Vec<u8>)>,
+    /// Set if the run is made from a message to its thread. It is then refused while a run could take the message.
+    pub as_message: Option<MessageClaim>,
+}
+
+/// Why a submission made no run.
+#[derive(Debug, PartialEq)]
+pub enum NotSubmitted {
+    /// Its key has been used, for this run.
+    Repeated(RunId),
+    /// The message belongs to a run that has just begun in its thread.
+    ThreadIsBusy,
+}
+
+/// What the `runs` table needs of a new run.
+pub(crate) struct RunRow<'a> {
+    pub(crate) id: RunId,
+    pub(crate) cluster: &'a str,
+    pub(crate) request: Request,
+    pub(crate) root: Assignment,
+    pub(crate) key: Option<&'a str>,
+    pub(crate) definitions: &'a str,
+    pub(crate) catalog: &'a str,
+    pub(crate) owner: Option<&'a str>,
+    pub(crate) signal: Option<i64>,
 }
 
 impl Store {
-    /// Records a new run. If its key has been used, the inner `Err` holds the earlier run and nothing is recorded.
-    pub async fn submit(&self, submission: Submission) -> Result<std::result::Result<Claimed, RunId>> {
+    /// Records a new run, unless the inner `Err` says why not.
+    pub async fn submit(&self, submission: Submission) -> Result<std::result::Result<Claimed, NotSubmitted>> {
         let owner = if submission.queued { None } else { Some(self.owner().await?) };
-        let definitions = submission.definitions;
-        let Submission { request, root, key, catalog, blobs, signal, .. } = submission;
-        let request = Arc::new(request);
-        let root = Arc::new(root);
+        let Submission { request, root, key, definitions, catalog, blobs, signal, as_message, .. } =
+            submission;
         let wakeups = self.inner.wakeups.clone();
         let cluster = self.cluster();
         self.write(move |db| {
+            let id = new_run_id();
+            let thread = ThreadKey::of(&id, &request);
+            if request.thread.is_some() {
+                thread.lock(db)?;
+            }
             if let Some(run) = run_with_key(db, &cluster, &request, key.as_deref())? {
-                return Ok(Err(run));
+                return Ok(Err(NotSubmitted::Repeated(run)));
+            }
+            if let Some(claim) = &as_message
+                && let Some(reason) = claim.take_for_new_run(db, &cluster, &thread, &id)?
+            {
+                return Ok(Err(reason));
             }
             definitions.save(db)?;
             catalog.save(db)?;
-            let run = new_run_id();
-            let sql = "INSERT INTO runs (id, caller, target, key, fingerprint, thread, definitions,
-                created_at, owner, catalog, hops, status_at, due_at, state, signal_id, cluster)
-                VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $8, $8, 'pending',
-                coalesce($12, (SELECT max(id) FROM signals), 0), $13)
-                ON CONFLICT (caller, key, cluster) WHERE key IS NOT NULL DO NOTHING";
-            let Request { caller, to, thread, hops, .. } = &*request;
-            let request_hash = if key.is_some() { Some(fingerprint(&request)) } else { None };
-            let row = (
-                run.as_str(),
-                caller,
-                to,
-                &key,
-                request_hash,
-                thread,
-                definitions.hash(),
-                now().0,
-                &owner,
-                catalog.hash(),
-                *hops as i64,
+            let row = RunRow {
+                id,
+                cluster: &cluster,
+                request: request.clone(),
+                root: root.clone(),
+                key: key.as_deref(),
+                definitions: definitions.hash(),
+                catalog: catalog.hash(),
+                owner: owner.as_deref(),
                 signal,
-                &cluster,
-            );
-            // Another process may have used the key just now.
-            if !db.changes(sql, row)? {
-                return required(run_with_key(db, &cluster, &request, key.as_deref())?).map(Err);
-            }
-            let mut appender = Appender::open(db, &run)?;
+            };
+            let Some((appender, journal)) = row.insert(db)? else {
+                // Another process has used the key just now.
+                let run = required(run_with_key(db, &cluster, &request, key.as_deref())?)?;
+                return Ok(Err(NotSubmitted::Repeated(run)));
+            };
             for (hash, bytes) in &blobs {
                 appender.add_blob(hash, bytes)?;
             }
-            let journal = vec![
-                appender.append(TaskId::root(), Event::RunStarted { request: request.clone() })?,
-                appender.append(TaskId::root(), Event::TaskCreated { assignment: root.clone() })?,
-            ];
+            let run = appender.run.clone();
             let wakeup = if owner.is_some() { Some(wakeups.register(&run)) } else { None };
             let lease = Lease { run, fence: appender.fence, seen: appender.seq, wakeup };
             appender.finish()?;
@@ -104,13 +125,65 @@ impl Store {
     }
 }
 
+impl RunRow<'_> {
+    /// Adds the run as its thread's next turn, and returns its open journal and first events. Returns `None` if its
+    /// key is taken. The caller holds the thread's lock.
+    pub(crate) fn insert(self, db: &Db) -> Result<Option<(Appender<'_>, Vec<Record>)>> {
+        let RunRow { id, cluster, mut request, root, key, definitions, catalog, owner, signal } = self;
+        let thread = ThreadKey::of(&id, &request);
+        let mut history = match request.thread {
+            Some(_) => history::for_next_turn(db, cluster, &thread)?,
+            None => History { turn: 1, ..History::default() },
+        };
+        // Turns from elsewhere can only begin a thread.
+        if history.turn > 1 {
+            request.earlier.clear();
+        }
+        history.turn += request.earlier.len() as u64;
+        let sql = "INSERT INTO runs (id, caller, target, key, fingerprint, thread, definitions, created_at, owner, catalog,
+            hops, status_at, due_at, state, signal_id, cluster, user_name, visible, turn)
+            VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $8, $8, 'pending',
+            coalesce($12, (SELECT max(id) FROM signals), 0), $13, $14, $15, $16)
+            ON CONFLICT (caller, key, cluster, user_name) WHERE key IS NOT NULL DO NOTHING";
+        let row = (
+            id.as_str(),
+            &request.caller,
+            &request.to,
+            key,
+            key.map(|_| fingerprint(&request)),
+            &thread.name,
+            definitions,
+            now().0,
+            owner,
+            catalog,
+            request.hops as i64,
+            signal,
+            cluster,
+            thread.user_name(),
+            thread.visible_json(),
+            history.turn as i64,
+        );
+        if !db.changes(sql, row)? {
+            return Ok(None);
+        }
+        request.history = Some(history);
+        let mut appender = Appender::open(db, &id)?;
+        let journal = vec![
+            appender.append(TaskId::root(), Event::RunStarted { request: Arc::new(request) })?,
+            appender.append(TaskId::root(), Event::TaskCreated { assignment: Arc::new(root) })?,
+        ];
+        Ok(Some((appender, journal)))
+    }
+}
+
 fn run_with_key(db: &Db, cluster: &str, request: &Request, key: Option<&str>) -> Result<Option<RunId>> {
     let Some(key) = key else { return Ok(None) };
     let sql = concat!(
-        "SELECT id, fingerprint, target FROM runs WHERE caller = $2 AND key = $3 AND ",
+        "SELECT id, fingerprint, target FROM runs WHERE caller = $2 AND key = $3 AND user_name = coalesce($4, '') AND ",
         in_cluster!()
     );
-    let earlier: Option<(String, String, String)> = db.row(sql, (cluster, &request.caller, key))?;
+    let earlier: Option<(String, String, String)> =
+        db.row(sql, (cluster, &request.caller, key, &request.user))?;
     match earlier {
         None => Ok(None),
         Some((run, request_hash, _)) if request_hash == fingerprint(request) => Ok(Some(RunId::new(run))),

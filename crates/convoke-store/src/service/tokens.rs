@@ -23,6 +23,9 @@ pub enum Scope {
 pub struct Token {
     pub name: String,
     pub caller: String,
+    /// The other callers whose runs it may read and approve, as names or patterns.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub covers: Vec<String>,
     pub scopes: BTreeSet<Scope>,
     /// The agents and workflows that it may use, as names or patterns. `None` allows all.
     pub agents: Option<Vec<String>>,

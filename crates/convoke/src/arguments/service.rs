@@ -60,9 +60,10 @@ pub(crate) enum TokenCommand {
         /// An agent or workflow that the token may call, or a pattern. May be repeated [default: all]
         #[arg(long, visible_alias = "agents", value_delimiter = ',', value_name = "NAME")]
         agent: Vec<String>,
-        /// The caller that the token acts as. It starts and sees that caller's runs [default: the token's name]
+        /// The caller that the token acts as [default: the token's name]. If it is repeated or is a pattern, the token
+        /// may read and approve the runs of all those callers, and starts runs under its own name
         #[arg(long)]
-        caller: Option<String>,
+        caller: Vec<String>,
         /// How long the token is valid, such as 90d [default: until it is revoked]
         #[arg(long, value_parser = parse_duration, value_name = "AGE")]
         expires: Option<Millis>,

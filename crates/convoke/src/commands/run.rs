@@ -51,8 +51,16 @@ pub(crate) async fn run(
     let cluster = runner.runtime.cluster();
     warnings::warn_of_hidden_input(cluster, &input, &attachments);
     warnings::warn_of_non_latin_input(cluster, &runner.runtime.target(to.as_deref())?.label(), &input);
-    let request =
-        RunRequest { to, input, caller: CALLER.into(), key, thread, attachments, ..RunRequest::default() };
+    let request = RunRequest {
+        to,
+        input,
+        caller: CALLER.into(),
+        user: context.user.clone(),
+        key,
+        thread,
+        attachments,
+        ..RunRequest::default()
+    };
     let submitted = runner.runtime.submit(request).await;
     runner.display.clear_download_bar();
     match submitted {
@@ -298,6 +306,12 @@ pub(super) fn print_status(context: &CommandContext, flags: &RunFlags, run: &Run
             "To write its {}: {}",
             output::counted(run.artifacts.len(), "artifact"),
             context.suggest_command(&format!("show {id} --out DIR"))
+        ));
+    }
+    if let Some(next) = &run.next {
+        let resume = context.suggest_command(&format!("resume {next}"));
+        output::note(&format!(
+            "A message that it did not read has started the thread's next turn. To resume that: {resume}"
         ));
     }
     if !run.inbox.is_empty() {

@@ -22,10 +22,13 @@ impl AgentContext<'_> {
             "args": {"type": "object"},
             "needs": {"type": "array", "items": text},
         });
-        let fields = json!({
+        let mut fields = json!({
             "steps": {"type": "array", "items": object(step, &["id", "agent", "task"])},
             "result": {"anyOf": [text, {"type": "object", "additionalProperties": text}]},
         });
+        if self.may_cancel {
+            fields["cancel"] = json!({"type": "array", "items": text});
+        }
         object(fields, &["steps"])
     }
 

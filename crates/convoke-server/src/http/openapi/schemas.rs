@@ -27,10 +27,44 @@ pub(crate) struct Run {
     /// The input that the run was started with.
     input: Value,
     caller: String,
+    /// The person whom the caller acts for. Absent if there is none.
+    #[schemars(skip_serializing_if = "Option::is_none")]
+    user: Option<String>,
     key: Option<String>,
+    /// The run's own id, unless it named a thread.
     thread: Option<String>,
+    /// The thread's next turn, if this run ended with messages unread. Absent otherwise.
+    #[schemars(skip_serializing_if = "Option::is_none")]
+    next: Option<String>,
     started: Timestamp,
     ended: Option<Timestamp>,
+}
+
+/// A conversation.
+#[derive(JsonSchema)]
+pub(crate) struct Thread {
+    thread: String,
+    caller: String,
+    /// Absent if it has none.
+    #[schemars(skip_serializing_if = "Option::is_none")]
+    user: Option<String>,
+    /// The start of its first request.
+    title: String,
+    /// How many runs it has.
+    turns: i64,
+    /// Its latest run, which `to` and `state` are of.
+    run: String,
+    to: String,
+    state: State,
+    updated: Timestamp,
+}
+
+#[derive(JsonSchema)]
+pub(crate) struct ThreadWithRuns {
+    #[schemars(flatten)]
+    thread: Thread,
+    /// Oldest first.
+    runs: Vec<Run>,
 }
 
 /// One piece of work within a run.

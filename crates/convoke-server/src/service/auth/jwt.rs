@@ -174,6 +174,8 @@ impl Claims {
             token: Some(token.into()),
             audit_name: name.clone(),
             name,
+            covers: Vec::new(),
+            user: None,
             scopes: scopes.collect(),
             agents: self.agents,
         }

@@ -28,16 +28,21 @@ pub(crate) async fn token(context: &CommandContext, command: TokenCommand) -> Co
                 TokenScope::Admin => Scope::Admin,
             });
             let agents = if agents.is_empty() { None } else { Some(agents) };
-            let caller = caller.unwrap_or(name.clone());
+            let (caller, covers) = match &caller[..] {
+                [only] if !only.contains(['*', '?']) => (only.clone(), Vec::new()),
+                _ => (name.clone(), caller),
+            };
             let token = Token {
                 name,
                 caller,
+                covers,
                 scopes: scopes.collect(),
                 agents,
                 created: now(),
                 expires: expires.map(|age| now() + age),
             };
             if token.caller == token.name
+                && token.covers.is_empty()
                 && !token.scopes.contains(&Scope::Run)
                 && !token.scopes.contains(&Scope::Admin)
             {
@@ -108,7 +113,10 @@ fn table_row((token, revoked): &(Token, bool)) -> [String; 5] {
     let ends = if *revoked { "revoked".into() } else { token.expires.map_or("never".into(), local_time) };
     [
         token.name.clone(),
-        output::one_line(&token.caller, 64),
+        output::one_line(
+            &if token.covers.is_empty() { token.caller.clone() } else { token.covers.join(",") },
+            64,
+        ),
         scopes.join(","),
         token.agents.as_ref().map_or("all".into(), |agents| agents.join(",")),
         ends,

@@ -26,6 +26,10 @@ impl Decider<'_> {
             }
         }
         let prompt = build_prompt(self.task, agent, context, self.decision_context);
+        if let Some(through) = context.thread.summary_boundary(&prompt, context.window) {
+            let pieces = context.thread.summary_material(through);
+            return self.request_summary(SummarySubject::Thread(through), &pieces, agent, context);
+        }
         if let Some(end) = context.window.summary_boundary(transcript, &prompt) {
             let pieces = transcript.summary_material(end);
             return self.request_summary(SummarySubject::Turns(end), &pieces, agent, context);
@@ -62,6 +66,10 @@ impl Decider<'_> {
         let assignment = &self.task.assignment;
         let request = &context.view.request.input;
         let task_text = match (&assignment.text, &assignment.args) {
+            // These notes serve every later turn, so they must not be written for this one's request.
+            _ if matches!(subject, SummarySubject::Thread(_)) => {
+                crate::prompt_files::THREAD_TASK.trim_end().into()
+            }
             (Some(text), _) => text.clone(),
             _ if !request.is_null() => to_text(request).into_owned(),
             (None, Some(args)) => to_text(args).into_owned(),

@@ -1,0 +1,127 @@
+//! Threads as listings show them. Users' programs read the serialized names, so those must not change.
+
+use super::listing::{parse_state, read_run};
+use crate::clusters::accessible;
+use crate::db::{Db, required, text};
+use crate::journal::history::{ThreadKey, in_thread, is_visible};
+use crate::{Access, Result, Run, Store, clock, decode};
+use convoke_core::data::text::clip;
+use convoke_core::data::value::to_text;
+use convoke_core::{Event, RunId, State, Time};
+use serde::{Deserialize, Serialize};
+
+const TITLE_CHARS: usize = 80;
+
+/// A conversation, by its latest run.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Thread {
+    pub thread: String,
+    pub caller: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub user: Option<String>,
+    /// The start of its first request.
+    pub title: String,
+    /// How many runs it has.
+    pub turns: i64,
+    /// Its latest run, which `to` and `state` are of.
+    pub run: RunId,
+    pub to: String,
+    pub state: State,
+    #[serde(with = "clock")]
+    pub updated: Time,
+}
+
+/// A thread with a page of its runs, oldest first.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ThreadWithRuns {
+    #[serde(flatten)]
+    pub thread: Thread,
+    pub runs: Vec<Run>,
+}
+
+impl Store {
+    /// The threads that `access` may see, with the latest begun turn first. `before` is the `run` of the last thread
+    /// on the previous page.
+    pub async fn threads(&self, access: &Access, before: Option<String>, limit: u32) -> Result<Vec<Thread>> {
+        let sql = concat!(
+            "SELECT caller, nullif(user_name, ''), thread FROM runs latest WHERE ",
+            accessible!(),
+            " AND id < coalesce($6, '~') AND NOT EXISTS (SELECT 1 FROM runs WHERE ",
+            accessible!(),
+            " AND caller = latest.caller AND user_name = latest.user_name AND thread = latest.thread
+            AND turn > latest.turn) ORDER BY id DESC LIMIT $7"
+        );
+        let params = access.params(self, (before, limit));
+        let visible = access.targets.clone();
+        let cluster = self.cluster();
+        self.read(move |db| {
+            let mut threads = Vec::new();
+            for (caller, user, name) in db.rows(sql, &params)? {
+                threads.extend(read_thread(
+                    db,
+                    &cluster,
+                    &ThreadKey { caller, user, name, visible: visible.clone() },
+                )?);
+            }
+            Ok(threads)
+        })
+        .await
+    }
+
+    /// The thread and its latest `limit` runs, or those that come before the run `before`.
+    pub async fn thread(
+        &self,
+        key: ThreadKey,
+        before: Option<String>,
+        limit: u32,
+    ) -> Result<Option<ThreadWithRuns>> {
+        let cluster = self.cluster();
+        self.read(move |db| {
+            let Some(thread) = read_thread(db, &cluster, &key)? else { return Ok(None) };
+            let sql = concat!(
+                "SELECT id FROM runs WHERE ",
+                in_thread!(),
+                " AND ",
+                is_visible!(),
+                " AND ($6 IS NULL OR turn < (SELECT turn FROM runs WHERE id = $6)) ORDER BY turn DESC LIMIT $7"
+            );
+            let params = (&cluster, &key.caller, key.user_name(), &key.name, key.visible_json(), &before, limit);
+            let mut runs = db.map_rows(sql, params, |row| read_run(db, &RunId::new(text(row, 0)?)))?;
+            runs.reverse();
+            Ok(Some(ThreadWithRuns { thread, runs }))
+        })
+        .await
+    }
+}
+
+fn read_thread(db: &Db, cluster: &str, key: &ThreadKey) -> Result<Option<Thread>> {
+    macro_rules! select {
+        ($columns:literal, $rest:literal) => {
+            concat!("SELECT ", $columns, " FROM runs WHERE ", in_thread!(), " AND ", is_visible!(), $rest)
+        };
+    }
+    let params = (cluster, &key.caller, key.user_name(), &key.name, key.visible_json());
+    let sql = select!("id, target, state, status_at", " ORDER BY turn DESC LIMIT 1");
+    let Some((run, to, state, updated)) = db.row::<(String, String, String, i64)>(sql, &params)? else {
+        return Ok(None);
+    };
+    let sql = select!("(SELECT body FROM events WHERE run = runs.id AND seq = 1)", " ORDER BY turn LIMIT 1");
+    let title = match decode(&required(db.value::<String>(sql, &params)?)?)? {
+        Event::RunStarted { request } => {
+            let first = request.earlier.first().map_or(&request.input, |brought| &brought.request);
+            if first.is_null() { String::new() } else { clip(&to_text(first), TITLE_CHARS).into_owned() }
+        }
+        _ => String::new(),
+    };
+    Ok(Some(Thread {
+        thread: key.name.clone(),
+        caller: key.caller.clone(),
+        user: key.user.clone(),
+        title,
+        turns: required(db.value(select!("count(*)", ""), &params)?)?,
+        run: RunId::new(run),
+        to,
+        state: parse_state(&state)?,
+        updated: Time(updated),
+    }))
+}
