@@ -1,6 +1,7 @@
 //! The `files` server: reads, lists and searches under one root folder, and writes and edits if that is enabled.
 //! Every path goes through cap-std, which refuses an absolute path, and a `..` or a symlink that leads out of the root.
 
+mod encoding;
 mod search;
 mod writing;
 

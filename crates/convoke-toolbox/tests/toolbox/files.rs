@@ -149,3 +149,36 @@ async fn two_servers_on_one_folder_do_not_mix_their_writes() {
     futures::future::try_join_all(writes).await.unwrap();
     assert!((0..40).all(|n| fs::read_to_string(folder.path().join(n.to_string())).unwrap() == n.to_string()));
 }
+
+#[tokio::test]
+async fn a_utf16_file_stays_utf16() {
+    let folder = tempfile::tempdir().unwrap();
+    let servers = crate::builtin(Builtin::Files { root: folder.path().into(), write: true });
+    let file = folder.path().join("a.csv");
+    for to_bytes in [u16::to_le_bytes, u16::to_be_bytes] {
+        let utf16 = |text: &str| text.encode_utf16().flat_map(to_bytes).collect::<Vec<u8>>();
+        for bom in ["", "\u{feff}"] {
+            fs::write(&file, utf16(&format!("{bom}张三,1\r\n"))).unwrap();
+            call(&servers, "write", json!({"path": "a.csv", "content": "李四,2\n"})).await.unwrap();
+            assert_eq!(fs::read(&file).unwrap(), utf16(&format!("{bom}李四,2\r\n")));
+        }
+        call(&servers, "edit", json!({"path": "a.csv", "old": "2", "new": "🙂"})).await.unwrap();
+        assert_eq!(fs::read(&file).unwrap(), utf16("\u{feff}李四,🙂\r\n"));
+    }
+}
+
+#[tokio::test]
+async fn a_large_file_keeps_its_encoding_or_is_not_replaced() {
+    let folder = tempfile::tempdir().unwrap();
+    let servers = crate::builtin(Builtin::Files { root: folder.path().into(), write: true });
+    let file = folder.path().join("a.csv");
+    let write = async || call(&servers, "write", json!({"path": "a.csv", "content": "Tea,£2\n"})).await;
+
+    fs::write(&file, ["Tea,1\r\n".repeat(700_000).as_bytes(), b"Tea,\xa31\r\n"].concat()).unwrap();
+    write().await.unwrap();
+    assert_eq!(fs::read(&file).unwrap(), b"Tea,\xa32\r\n");
+
+    fs::File::create(&file).unwrap().set_len(65 << 20).unwrap();
+    assert!(write().await.unwrap_err().contains("larger than 64 MiB"));
+    assert_eq!(fs::metadata(&file).unwrap().len(), 65 << 20);
+}

@@ -1,13 +1,13 @@
 //! The `write` and `edit` tools. They are not annotated as read-only, so each call needs a person's approval unless a
 //! rule says otherwise.
 
+use super::encoding::TextFormat;
 use super::{FilesServer, MAX_FILE_BYTES, normalize, versioned_result};
 use crate::error::ToolError;
 use crate::meta::read_bounds;
 use crate::paths::resolve_links;
 use convoke_core::FileVersion;
 use convoke_core::data::text::decode_as;
-use encoding_rs::UTF_8;
 use indexmap::IndexMap;
 use rmcp::handler::server::wrapper::Parameters;
 use rmcp::model::{CallToolResult, ContentBlock};
@@ -19,7 +19,8 @@ use std::io::{self, ErrorKind, Write as _};
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 
-const BOM: &str = "\u{feff}";
+/// A file is read whole before it is replaced, because any part of it may be what shows its encoding.
+const MAX_REPLACED_BYTES: u64 = 64 << 20;
 
 /// Two edits at once would lose one of them. The lock is global because two servers can share a folder.
 static WRITE_LOCK: Mutex<()> = Mutex::new(());
@@ -72,14 +73,17 @@ impl FilesServer {
         let file = normalize(&path);
         let _lock = WRITE_LOCK.lock().unwrap_or_else(PoisonError::into_inner);
 
-        // A file that cannot be read is treated as new.
-        let existing = self.read_bytes(file, MAX_FILE_BYTES).ok();
+        let existing = match self.read_bytes(file, MAX_REPLACED_BYTES) {
+            Ok(bytes) => Some(bytes),
+            Err(error) if error.kind() == ErrorKind::NotFound => None,
+            Err(error) => return Err(self.tool_error(&path, error)),
+        };
         let before = existing.as_deref().unwrap_or_default();
-        let has_crlf = before.windows(2).any(|pair| pair == b"\r\n");
-        if has_crlf && !content.contains('\r') {
+        let format = TextFormat::of(before);
+        if format.has_crlf && !content.contains('\r') {
             content = content.replace('\n', "\r\n");
         }
-        let after = encode_like(before, &content);
+        let after = format.encode(&content);
         if has_changed(known, &self.version(file, before)) && existing.as_ref() != Some(&after) {
             return Err(ToolError::new(format!(
                 "`{path}` has changed since it was read, and this write would undo that change. Nothing was \
@@ -129,7 +133,7 @@ impl FilesServer {
                 "`old` occurs {count} times in `{path}`. Give more of the text around it"
             )));
         }
-        let after = encode_like(&before, &text.replacen(&old, &new, 1));
+        let after = TextFormat::of(&before).encode(&text.replacen(&old, &new, 1));
         self.replace_file(file, &after).map_err(|error| self.tool_error(&path, error))?;
 
         // An edit keeps other tasks' changes. If this task has not seen those, its known version must stay stale.
@@ -179,21 +183,4 @@ impl FilesServer {
 /// Whether the task has seen this file with other content.
 fn has_changed(known: &KnownVersions, current: &FileVersion) -> bool {
     known.get(&current.path).is_some_and(|content| *content != current.content)
-}
-
-/// Encodes `text` as the file `original` was encoded, so that the program that made the file can still open it. Text
-/// that does not fit that encoding is saved as UTF-8 with a byte order mark, which Excel reads too.
-fn encode_like(original: &[u8], text: &str) -> Vec<u8> {
-    let (original_text, encoding, has_errors) = decode_as(original, None);
-    let is_binary = has_errors || original_text.contains('\0');
-    let is_plain_utf8 = encoding == UTF_8 && !original.starts_with(BOM.as_bytes());
-    if is_binary || is_plain_utf8 {
-        return text.into();
-    }
-    let text = text.trim_start_matches(BOM);
-    let (bytes, used_encoding, has_unmappable) = encoding.encode(text);
-    if has_unmappable || used_encoding == UTF_8 {
-        return [BOM, text].concat().into();
-    }
-    bytes.into()
 }
