@@ -105,6 +105,56 @@ async fn sqlite() {
     assert!(!std::path::Path::new(&copy).exists());
 }
 
+#[tokio::test]
+async fn sqlite_gives_the_right_rows_or_an_error() {
+    const TABLES: &str = r#"
+        CREATE TABLE sales (id INTEGER, code TEXT, amt DECIMAL, day TEXT, loose, "a""b`");
+        INSERT INTO sales VALUES (1, '007', 9.5, '2024-01-01', '5', 0), (2, '8', 100, '2025-01-01', 6, 0);
+        CREATE VIEW totals AS SELECT id, sum(amt) AS total FROM sales WHERE code <> "none" GROUP BY id"#;
+    let folder = tempfile::tempdir().unwrap();
+    let url = folder.path().join("sales.db").display().to_string();
+    let mut admin = sqlx::SqliteConnection::connect(&format!("sqlite://{url}?mode=rwc")).await.unwrap();
+    raw_sql(TABLES).execute(&mut admin).await.unwrap();
+    let servers = crate::builtin(Builtin::Sql { url, max_rows: None });
+    let query = async |rest: &str, params: Value| {
+        call(&servers, "query", json!({"sql": format!("SELECT id FROM {rest}"), "params": params})).await
+    };
+
+    for (rest, params, ids) in [
+        ("sales WHERE code = ?", json!(["007"]), vec![1]),
+        ("sales WHERE code = ?", json!(["008"]), vec![]),
+        ("sales WHERE amt > ? LIMIT ?", json!(["20", "5"]), vec![2]),
+        ("sales WHERE loose = ?", json!(["5"]), vec![1]),
+        ("sales WHERE strftime('%Y', day) = ?", json!(["2024"]), vec![1]),
+        ("sales WHERE strftime('%Y', day) > ?", json!(["2025"]), vec![]),
+        ("sales GROUP BY id HAVING sum(amt) > ?", json!([20]), vec![2]),
+        ("sales GROUP BY id HAVING sum(amt) > CAST(? AS NUMERIC)", json!(["20"]), vec![2]),
+        ("sales WHERE id = $2 AND amt > $1 AND id = $2", json!([0, 1]), vec![1]),
+        (r#"totals WHERE "total" > 20"#, json!([]), vec![2]),
+        (r#"sales /* "x" ? */ WHERE "a""b`" = 0 AND code <> 'it''s "?' -- "y"#, json!([]), vec![1, 2]),
+    ] {
+        let expected: Value = ids.iter().map(|id| json!({"id": id})).collect();
+        assert_eq!(query(rest, params).await.unwrap()["rows"], expected, "{rest}");
+    }
+    for (rest, params, message) in [
+        ("sales WHERE code = ? AND id = ?", json!(["8"]), "takes 2 in `params`, but was given 1"),
+        ("sales WHERE code = ?", json!(["8", 2]), "takes 1 in `params`, but was given 2"),
+        ("sales WHERE id = $2", json!([1]), "takes 2"),
+        ("sales WHERE id = ?1 AND amt > ?", json!([1, 0]), "mixes"),
+        (r#"sales WHERE "nope" = ?"#, json!(["a"]), "no such column: nope"),
+        (r#"totals WHERE "amount" > 0"#, json!([]), "no such column: amount"),
+        ("sales GROUP BY id HAVING sum(amt) > ?", json!(["20"]), "parameter 1 is text"),
+        ("sales WHERE amt * 2 < ?", json!(["20"]), "parameter 1 is text"),
+        ("sales WHERE loose = ?", json!(["6"]), "parameter 1 is text"),
+        ("totals WHERE total > ?", json!(["20.00"]), "parameter 1 is text"),
+        ("totals WHERE total > ? AND id + 0 > ?", json!(["20", "0"]), "parameter 1 or 2 is text"),
+        ("sales WHERE substr(day, 1, 4) = ? AND amt * 2 > ?", json!(["2025", "20"]), "parameter 2 is text"),
+    ] {
+        let error = query(rest, params).await.unwrap_err();
+        assert!(error.contains(message), "{rest}: {error}");
+    }
+}
+
 mod peers {
     use super::*;
 

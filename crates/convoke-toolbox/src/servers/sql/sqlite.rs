@@ -1,11 +1,14 @@
 //! The SQLite backend. The file is opened read-only, and no other file can be attached.
 
+mod numeric_text;
+mod strict;
+
 use super::{Dialect, QueryError, QueryRequest, Rows, collect_rows, text_cell_to_json};
 use futures::future::BoxFuture;
 use libsqlite3_sys::{SQLITE_LIMIT_ATTACHED, SQLITE_LIMIT_LENGTH, sqlite3_limit};
 use serde_json::Value;
 use sqlx::sqlite::{SqliteConnectOptions, SqliteRow};
-use sqlx::{AssertSqlSafe, ConnectOptions, Row, TypeInfo, ValueRef};
+use sqlx::{AssertSqlSafe, ConnectOptions, Row, SqliteConnection, TypeInfo, ValueRef};
 use std::time::Instant;
 
 pub(super) const DIALECT: Dialect =
@@ -38,16 +41,52 @@ pub(super) fn run(request: QueryRequest<'_>) -> BoxFuture<'_, Result<Rows, Query
             }
         }
         drop(handle);
-        let query =
-            request.params.iter().fold(sqlx::query(AssertSqlSafe(request.sql)), |query, param| match param {
-                Value::Null => query.bind(None::<i64>),
-                Value::Bool(flag) => query.bind(*flag),
-                Value::Number(number) if number.is_i64() => query.bind(number.as_i64()),
-                Value::Number(number) => query.bind(number.as_f64()),
-                other => query.bind(convoke_core::data::value::to_text(other).into_owned()),
-            });
-        collect_rows(query.fetch(&mut connection), request.limits, read_cell).await
+
+        strict::check(&mut connection, request.sql, request.params.len()).await?;
+        let parameters: Vec<_> = request.params.iter().map(Parameter::from).collect();
+        let rows = fetch(&mut connection, &request, &parameters).await?;
+        numeric_text::check(&mut connection, &request, &parameters, &rows).await?;
+        Ok(rows)
     })
+}
+
+#[derive(Clone)]
+enum Parameter {
+    Null,
+    Integer(i64),
+    Real(f64),
+    Text(String),
+}
+
+impl From<&Value> for Parameter {
+    fn from(value: &Value) -> Parameter {
+        match value {
+            Value::Null => Parameter::Null,
+            Value::Bool(flag) => Parameter::Integer(i64::from(*flag)),
+            Value::Number(number) => match number.as_i64() {
+                Some(integer) => Parameter::Integer(integer),
+                None => number.as_f64().map_or(Parameter::Null, Parameter::Real),
+            },
+            other => Parameter::Text(convoke_core::data::value::to_text(other).into_owned()),
+        }
+    }
+}
+
+async fn fetch(
+    connection: &mut SqliteConnection,
+    request: &QueryRequest<'_>,
+    parameters: &[Parameter],
+) -> Result<Rows, QueryError> {
+    let mut query = sqlx::query(AssertSqlSafe(request.sql));
+    for parameter in parameters {
+        query = match parameter {
+            Parameter::Null => query.bind(None::<i64>),
+            Parameter::Integer(integer) => query.bind(*integer),
+            Parameter::Real(real) => query.bind(*real),
+            Parameter::Text(text) => query.bind(text.as_str()),
+        };
+    }
+    collect_rows(query.fetch(connection), request.limits, read_cell).await
 }
 
 fn read_cell(row: &SqliteRow, index: usize) -> sqlx::Result<Value> {

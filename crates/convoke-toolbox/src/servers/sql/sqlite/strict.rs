@@ -1,0 +1,84 @@
+//! Refuses mistakes that SQLite would accept in silence: a misspelt name in double quotes, which it reads as a string,
+//! and a placeholder with no value, which it reads as NULL.
+
+use super::super::QueryError;
+use sqlx::{AssertSqlSafe, Executor, SqlSafeStr, SqliteConnection, Statement};
+
+/// Prepares a strict copy of the statement, and does not run it.
+pub(super) async fn check(
+    connection: &mut SqliteConnection,
+    sql: &str,
+    given: usize,
+) -> Result<(), QueryError> {
+    let statement = match connection.prepare(AssertSqlSafe(strict_copy(sql)?).into_sql_str()).await {
+        Ok(statement) => statement,
+        Err(error) => {
+            let QueryError(mut message) = error.into();
+            if message.starts_with("no such column") && sql.contains('"') {
+                message += ". Double quotes are for names, and single quotes are for text";
+            }
+            return Err(QueryError(message));
+        }
+    };
+    let wanted = statement.parameters().and_then(|count| count.right()).unwrap_or_default();
+    if wanted != given {
+        return Err(QueryError(format!(
+            "the statement takes {wanted} in `params`, but was given {given}. Give one value for each placeholder"
+        )));
+    }
+    Ok(())
+}
+
+/// Rewrites `"name"` with backticks, which can only be a name. SQLite's own switch for this, `SQLITE_DBCONFIG_DQS_DML`,
+/// would also break the views that have text in double quotes. `$2` becomes `?2`, so that it counts as the second value.
+fn strict_copy(sql: &str) -> Result<String, QueryError> {
+    let mut copy = String::new();
+    let mut has_bare = false;
+    let mut has_numbered = false;
+    let mut rest = sql;
+    while !rest.is_empty() {
+        let (token, after) = rest.split_at(token_length(rest));
+        rest = after;
+        if let Some(name) = token.strip_prefix('"').and_then(|inner| inner.strip_suffix('"')) {
+            copy += &format!("`{}`", name.replace("\"\"", "\"").replace('`', "``"));
+        } else if let Some(number) = token.strip_prefix(['?', '$'])
+            && number.starts_with(|c: char| c.is_ascii_digit())
+        {
+            has_numbered = true;
+            copy.extend(["?", number]);
+        } else {
+            has_bare |= token == "?";
+            copy += token;
+        }
+    }
+    // sqlx and SQLite number such a mixture differently, so a placeholder would get the wrong value.
+    if has_bare && has_numbered {
+        return Err(QueryError(
+            "the statement mixes `?` with numbered placeholders. Use only one kind".into(),
+        ));
+    }
+    Ok(copy)
+}
+
+/// The length of the comment, quoted text, word, placeholder or other character that `sql` starts with.
+fn token_length(sql: &str) -> usize {
+    let through =
+        |start: usize, end: &str| sql[start..].find(end).map_or(sql.len(), |at| start + at + end.len());
+    let is_in_word = |c: char| c.is_ascii_alphanumeric() || c == '_' || c == '$' || !c.is_ascii();
+    match sql.as_bytes() {
+        [b'-', b'-', ..] => through(2, "\n"),
+        [b'/', b'*', ..] => through(2, "*/"),
+        [b'[', ..] => through(1, "]"),
+        [b'\'' | b'"' | b'`', ..] => {
+            let quote = &sql[..1];
+            let mut end = through(1, quote);
+            // A doubled quote stands for itself.
+            while sql[end..].starts_with(quote) {
+                end = through(end + 1, quote);
+            }
+            end
+        }
+        [b'?', rest @ ..] => 1 + rest.iter().take_while(|byte| byte.is_ascii_digit()).count(),
+        _ => sql.find(|c| !is_in_word(c)).unwrap_or(sql.len()).max(1),
+    }
+}
