@@ -2,6 +2,7 @@
 
 mod markdown;
 mod page;
+mod styled_html;
 mod styles;
 
 use crate::error::{FetchError, ToolError};

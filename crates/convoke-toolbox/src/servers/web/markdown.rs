@@ -1,20 +1,16 @@
 //! Converts HTML to Markdown without changing its meaning. htmd does most of the work. It drops row headers, cell
 //! spans and some inline marks, so this file has its own handlers for those.
 
+use super::styled_html::{HIDDEN_ATTRIBUTE, MARKED_TAGS, STRUCK_ATTRIBUTE, apply_styles};
 use super::styles::{Styles, elements, linked_sheets};
 use htmd::element_handler::{Context, HandlerResult, Handlers};
 use htmd::node::Node;
 use htmd::{Element, HtmlToMarkdown};
-use std::sync::Arc;
 use url::Url;
 
 /// Spans repeat a cell's text, so a small page could otherwise make a huge table.
 const MAX_SPANNED_BYTES: usize = 4 << 20;
 const MAX_COLUMNS: usize = 1_000;
-
-/// The elements that a style may hide or strike out, apart from a table's rows and cells.
-const STYLED_TAGS: &str = "a article aside b bdi dd del div dl dt em fieldset figure font footer form h1 h2 h3 h4 h5 \
-    h6 header i ins label li nav ol p s section small span strike strong table time u ul";
 
 /// The URLs of the style sheets that the page links to.
 pub(super) fn style_sheet_urls(html: &str, url: &Url) -> std::io::Result<Vec<Url>> {
@@ -34,22 +30,19 @@ pub(super) fn to_markdown(html: &str, url: Url, linked_sheets: &[String]) -> std
     let image =
         |_: &dyn Handlers, element: &Element| element.node.attr("alt").map(|alt| alt.to_string().into());
     let tree = HtmlToMarkdown::new().html_to_tree(html)?;
-    let styles = Arc::new(Styles::compute(&tree.root(), linked_sheets));
-    let with_styles = |handler: fn(&Styles, &dyn Handlers, &Element) -> Option<HandlerResult>| {
-        let styles = styles.clone();
-        move |handlers: &dyn Handlers, element: &Element| handler(&styles, handlers, element)
-    };
+    let mut styles = Styles::new(&tree.root(), linked_sheets);
+    let styled_html = apply_styles(&tree.root(), &mut styles);
     let mut text = HtmlToMarkdown::builder()
-        .skip_tags(vec!["script", "style", "noscript", "template", "svg", "iframe"])
+        .skip_tags(vec!["svg"])
         .add_handler(vec!["a"], link)
         .add_handler(vec!["img"], image)
         .add_handler(vec!["sup", "sub"], convert_sup_or_sub)
         .add_handler(vec!["input", "option"], convert_form_field)
-        .add_handler(vec!["table"], with_styles(convert_table))
-        .add_handler(STYLED_TAGS.split(' ').collect(), with_styles(convert_styled))
+        .add_handler(vec!["table"], convert_table)
+        .add_handler(MARKED_TAGS.split(' ').collect(), convert_styled)
         .build()
-        .convert(&tree)?;
-    if styles.is_partial {
+        .convert(styled_html.as_str())?;
+    if styles.is_partial() {
         text +=
             "\n\n[The page's styles were too many to apply, so hidden or struck-out text may not be marked.]";
     }
@@ -62,42 +55,33 @@ fn convert_sup_or_sub(handlers: &dyn Handlers, element: &Element) -> Option<Hand
     Some(surround(&format!("<{}>", element.tag), &text, &format!("</{}>", element.tag)).into())
 }
 
-/// Converts an element that styles may hide or strike out. It also separates ARIA cells, and numbers in adjacent spans.
-fn convert_styled(styles: &Styles, handlers: &dyn Handlers, element: &Element) -> Option<HandlerResult> {
+/// Converts an element that styles may hide or strike out. It also separates ARIA cells.
+fn convert_styled(handlers: &dyn Handlers, element: &Element) -> Option<HandlerResult> {
     let is_cell =
         element.node.attr("role").is_some_and(|role| role.ends_with("cell") || role.ends_with("header"));
-    let follows_number = element.node.prev_sibling().is_some_and(|before| {
-        before.tag_name() == Some("span") && !styles.is_hidden(&before) && ends_in_digit(&before)
-    });
     let mut result =
         handlers.fallback(element).unwrap_or_else(|| handlers.walk_children(element.node, element.context));
-    result.content = with_marks(styles, element.node, result.content);
+    result.content = with_marks(element.node, result.content);
     if is_cell {
         result.content = format!("{} | ", result.content.trim());
-    } else if follows_number && result.content.starts_with(|c: char| c.is_ascii_digit()) {
-        result.content.insert(0, ' ');
     }
     Some(result)
 }
 
 /// Without its mark, an old price would read as the price. Hidden text is marked and not dropped, because a click
 /// often shows it, as in tabs and menus.
-fn with_marks(styles: &Styles, node: &Node, mut text: String) -> String {
-    let is_struck = matches!(node.tag_name(), Some("s" | "del" | "strike")) || styles.is_struck(node);
+fn with_marks(node: &Node, mut text: String) -> String {
+    let is_struck =
+        matches!(node.tag_name(), Some("s" | "del" | "strike")) || node.attr(STRUCK_ATTRIBUTE).is_some();
     let is_marked =
         text.trim().starts_with("~~") && text.trim().ends_with("~~") && text.matches("~~").count() == 2;
     if is_struck && !is_marked {
         text = surround("~~", &text, "~~");
     }
-    if styles.is_hidden(node) {
+    if node.attr(HIDDEN_ATTRIBUTE).is_some() {
         text = surround("<hidden>", &text, "</hidden>");
     }
     text
-}
-
-fn ends_in_digit(node: &Node) -> bool {
-    let last = node.last_child();
-    last.is_some_and(|last| last.text().is_some_and(|text| text.ends_with(|c: char| c.is_ascii_digit())))
 }
 
 /// Converts a form field to its current value.
@@ -132,11 +116,11 @@ struct TableCell {
 }
 
 /// Converts a table. A cell that spans rows or columns is repeated in each, so that every value is under its heading.
-fn convert_table(styles: &Styles, handlers: &dyn Handlers, element: &Element) -> Option<HandlerResult> {
+fn convert_table(handlers: &dyn Handlers, element: &Element) -> Option<HandlerResult> {
     let mut caption = String::new();
     let mut rows = Vec::new();
     let cells_of = |row: &Node| -> Vec<TableCell> {
-        row.children().iter().filter_map(|node| read_cell(styles, handlers, &node)).collect()
+        row.children().iter().filter_map(|node| read_cell(handlers, &node)).collect()
     };
     for part in element.node.children().iter() {
         match part.tag_name() {
@@ -176,16 +160,16 @@ fn convert_table(styles: &Styles, handlers: &dyn Handlers, element: &Element) ->
     Some(format!("\n\n{}\n\n", [caption.trim(), &body].join("\n\n").trim()).into())
 }
 
-fn read_cell(styles: &Styles, handlers: &dyn Handlers, node: &Node) -> Option<TableCell> {
+fn read_cell(handlers: &dyn Handlers, node: &Node) -> Option<TableCell> {
     let tag = node.tag_name().filter(|tag| ["td", "th"].contains(tag))?;
     let span = |name| node.attr(name).and_then(|count| count.trim().parse::<usize>().ok()).unwrap_or(1);
     let mut text = handlers.walk_children(node, Context::BLOCK).content.trim().to_owned();
     if text.is_empty() {
         text = icon_name(node).map(|name| format!("[icon {name}]")).unwrap_or_default();
     }
-    text = with_marks(styles, node, text);
+    text = with_marks(node, text);
     if let Some(row) = node.parent() {
-        text = with_marks(styles, &row, text);
+        text = with_marks(&row, text);
     }
     Some(TableCell {
         text,
@@ -317,6 +301,90 @@ mod tests {
             check(&format!("<style>{sheet}</style>{page}"), expected);
         }
         check("<style>del{text-decoration:line-through}</style><del>9</del>", "~~9~~");
+    }
+
+    #[test]
+    fn comments_escapes_and_nesting_are_read_as_a_browser_reads_them() {
+        let page = "<p class=price><span class='old md:block'>99</span> <span>79</span>";
+        for (sheet, expected) in [
+            ("/* .a{} .price{text-decoration:line-through} */", "99 79"),
+            (".old{color:red;/* a;text-decoration:line-through; */}", "99 79"),
+            (".old/* } */{/* was */text-decoration:/* ; */line-through}", "~~99~~ 79"),
+            (".a{content:'} .old{display:none}'}", "99 79"),
+            (r".old{display:none} @media (min-width:768px){.md\:block{display:block}}", "99 79"),
+            (r".old{display:none} .md\:block{@media (width>=48rem){display:block}}", "99 79"),
+            (".old{display:none} @media print{.old{display:block}}", "<hidden>99</hidden> 79"),
+            (".price{.old{text-decoration:line-through}}", "~~99~~ 79"),
+            (".other{.old{text-decoration:line-through}}", "99 79"),
+            (".price{color:red;span:first-child{display:none}}", "<hidden>99</hidden> 79"),
+            (
+                "span{&.old{text-decoration:line-through} b{color:red} display:none}",
+                "<hidden>~~99~~</hidden> <hidden>79</hidden>",
+            ),
+            ("p:has(.old) span:not(.old){display:none}", "99 <hidden>79</hidden>"),
+            ("span{display:inline} @layer base{.old{display:none}}", "99 79"),
+        ] {
+            check(&format!("<style>{sheet}</style>{page}"), expected);
+        }
+        check("<span style='/* display:none; */color:red'>9</span>", "9");
+        check("<span style='*zoom:1;;display:none!important;display:block'>9</span>", "<hidden>9</hidden>");
+        check("<span hidden>a</span><span hidden>b</span>", "<hidden>ab</hidden>");
+    }
+
+    #[test]
+    fn nested_rules_cannot_multiply_without_limit() {
+        check(&format!("<style>*{{{}display:none</style><p>a", "&&,&&{".repeat(60)), "a");
+    }
+
+    #[test]
+    fn numbers_in_adjacent_elements_stay_apart() {
+        for (html, expected) in [
+            ("<div style='display:flex'><span>Qty 2</span><span>15.00</span></div>", "Qty 2 15.00"),
+            ("<span class=block>SKU 100</span><span class=block>25 left</span>", "SKU 100 25 left"),
+            ("<label><span>4.5</span></label><i></i><x-count>120</x-count>7", "4.5 120 7"),
+            ("<b>2</b><b>15</b>", "**2** **15**"),
+            ("2<sup></sup><input type=hidden value=x>3<input value=4><img alt=5>6", "2 3 4 5 6"),
+            ("a<sup>1</sup><sup>2</sup>", "a<sup>1</sup> <sup>2</sup>"),
+            ("<div>1</div><div><span>2</span></div><ul><li>3<li>4</ul>", "1\n\n2\n\n*   3\n*   4"),
+            ("$19<span style='vertical-align:super'>99</span>", r"\$19<sup>99</sup>"),
+            (
+                "<style>.s,sub{vertical-align:sub}</style>1<span class=s>2</span>3<sub>4</sub>",
+                "1<sub>2</sub>3<sub>4</sub>",
+            ),
+        ] {
+            check(html, expected);
+        }
+    }
+
+    #[test]
+    fn the_parts_of_one_number_stay_together() {
+        check("<span>$</span><span class=whole>19</span><span>.99</span>", r"\$19.99");
+        check("1<wbr>000 <mark>20</mark>24 1<!-- -->5", "1000 2024 15");
+    }
+
+    #[test]
+    fn text_that_a_style_adds_is_kept() {
+        for (sheet, expected) in [
+            (".n::before{content:'-'}", "-120.00"),
+            (r".n:before{content:'\2212' attr(data-unit)} .n:after{content:' ✓' / 'paid'}", "−¥120.00 ✓"),
+            (".n{&::before{--tw-content:'-';content:var(--tw-content)}}", "-120.00"),
+            (".n::after{content:'5'}", "120.00 5"),
+            (".n::before{content:'-'} span.n::before{content:none}", "120.00"),
+            (".n::before{content:'-';display:none} .n::after{content:'.';visibility:hidden}", "120.00"),
+            (r".n::before{content:'\f26e'} .n::after{content:counter(a) '.'}", "120.00"),
+            (".n:hover::before{content:'-'} @media (max-width:9px){.n::after{content:'x'}}", "120.00"),
+        ] {
+            check(&format!("<style>{sheet}</style><span class=n data-unit=¥>120.00</span>"), expected);
+        }
+        check(
+            "<style>.y:before,tr:after{content:'✓'}</style><table><tr><th>A<th>B<tr><td>SSO<td class=y></table>",
+            "| A | B |\n| --- | --- |\n| SSO | ✓ |",
+        );
+    }
+
+    #[test]
+    fn applying_styles_leaves_other_text_as_it_is() {
+        check("<pre><code>\na &lt;b&gt; &amp;lt;</code></pre><script>1</script>", "```\n\na <b> &lt;\n```");
     }
 
     #[test]

@@ -1,61 +1,217 @@
-//! Works out which of a page's elements are hidden or struck out by its style sheets.
+//! Works out what a page's style sheets do to the meaning of each element: hide it, strike it out, raise or lower it,
+//! or add text to it.
 
+mod declaration;
+mod selector;
+mod sheet;
+
+use declaration::{ContentPart, Declaration, Property};
 use htmd::node::Node;
-use simplecss::{AttributeOperator, DeclarationTokenizer, PseudoClass, Selector, StyleSheet};
-use std::cell::Cell;
-use std::collections::HashSet;
-use std::hash::{BuildHasher, RandomState};
+use selector::{Matcher, PseudoElement, Selector};
+use selectors::context::SelectorCaches;
+use selectors::parser::{Combinator, Component};
+use sheet::{Rule, parse_sheet, parse_style_attribute};
+use std::collections::HashMap;
 
-/// Limits the work on one page. Matching takes the number of rules times the number of elements, and more
-/// for nested selectors.
-const MAX_MATCHING_STEPS: usize = 50_000_000;
+/// Adding a byte of text counts as this many matching steps, so that a small page cannot grow huge.
+const STEPS_PER_ADDED_BYTE: usize = 4;
 
-/// The elements that are hidden or struck out. The converter's handlers cannot borrow the tree, so this holds the
-/// hashes of the elements' identities.
-#[derive(Default)]
-pub(super) struct Styles {
-    hasher: RandomState,
-    hidden: HashSet<u64>,
-    struck: HashSet<u64>,
-    /// Matching reached its limit before the end of the page.
-    pub(super) is_partial: bool,
+/// The style of one element.
+pub(super) struct Style {
+    pub(super) is_hidden: bool,
+    pub(super) is_struck: bool,
+    /// `sup` or `sub`, if the element is aligned like one.
+    pub(super) script_tag: Option<&'static str>,
+    /// The text of `::before`.
+    pub(super) before: String,
+    /// The text of `::after`.
+    pub(super) after: String,
 }
 
-impl Styles {
+/// The rules of all of a page's sheets.
+pub(super) struct Styles<'a> {
+    rules: Vec<Rule>,
+    /// The positions of a rule and of one of its selectors, under something that a matching element must have.
+    index: HashMap<Key, Vec<(usize, usize)>>,
+    matcher: Matcher<'a>,
+    caches: SelectorCaches,
+}
+
+#[derive(PartialEq, Eq, Hash)]
+enum Key {
+    Id(String),
+    Class(String),
+    Tag(String),
+    Any,
+}
+
+/// A declaration that applies to an element or to one of its pseudo-elements.
+struct Match<'d> {
+    declaration: &'d Declaration,
+    target: Option<PseudoElement>,
+    priority: Priority,
+}
+
+/// The order of the cascade. The greater one wins.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+struct Priority {
+    is_important: bool,
+    is_inline: bool,
+    /// A rule outside any `@layer` beats one inside, and the reverse if they are `!important`.
+    wins_by_layer: bool,
+    specificity: u32,
+    position: usize,
+}
+
+impl<'a> Styles<'a> {
     /// `linked` has the text of the sheets that the page links to. The page's own `<style>` elements follow them.
-    pub(super) fn compute(root: &Node, linked: &[String]) -> Styles {
+    pub(super) fn new(root: &Node<'a>, linked: &[String]) -> Styles<'a> {
         let own_sheets: Vec<String> = elements(root)
             .filter(|node| node.tag_name() == Some("style") && is_for_screen(node))
             .filter_map(|node| Some(node.first_child()?.text()?.to_string()))
             .collect();
-        let blocks: Vec<Block> =
-            linked.iter().chain(&own_sheets).flat_map(|sheet| split_blocks(sheet)).collect();
-        let hiding = Cascade::new(&blocks, Effect::Hidden);
-        let striking = Cascade::new(&blocks, Effect::Struck);
-
-        let mut styles = Styles::default();
-        let steps_left = Cell::new(MAX_MATCHING_STEPS);
-        for node in elements(root) {
-            let identity = styles.hasher.hash_one(&node);
-            let element = Element { node, steps_left: &steps_left };
-            if element.node.attr("hidden").is_some() || hiding.applies_to(&element) {
-                styles.hidden.insert(identity);
+        let rules: Vec<Rule> = linked.iter().chain(&own_sheets).flat_map(|css| parse_sheet(css)).collect();
+        let matcher = Matcher::new(elements(root));
+        let mut index = HashMap::<Key, Vec<_>>::new();
+        for (position, rule) in rules.iter().enumerate() {
+            if !matcher.take_steps(rule.selectors.bytes / 8) {
+                break;
             }
-            if has_strike_class(&element.node) || striking.applies_to(&element) {
-                styles.struck.insert(identity);
+            for (place, selector) in rule.selectors.list.slice().iter().enumerate() {
+                index.entry(selector_key(selector)).or_default().push((position, place));
             }
         }
-        styles.is_partial = steps_left.get() == 0;
-        styles
+        Styles { rules, index, matcher, caches: SelectorCaches::default() }
     }
 
-    pub(super) fn is_hidden(&self, node: &Node) -> bool {
-        self.hidden.contains(&self.hasher.hash_one(node))
+    /// Whether matching reached its limit, so that some rules were not applied.
+    pub(super) fn is_partial(&self) -> bool {
+        self.matcher.is_exhausted()
     }
 
-    pub(super) fn is_struck(&self, node: &Node) -> bool {
-        self.struck.contains(&self.hasher.hash_one(node))
+    pub(super) fn of(&mut self, node: &Node<'a>) -> Style {
+        let inline = node.attr("style").map(|css| parse_style_attribute(&css)).unwrap_or_default();
+        let mut matches = Vec::new();
+        for declaration in &inline {
+            let priority =
+                Priority { is_important: declaration.is_important, is_inline: true, ..Priority::default() };
+            matches.push(Match { declaration, target: None, priority });
+        }
+        let keys = element_keys(node);
+        for &(position, place) in keys.iter().filter_map(|key| self.index.get(key)).flatten() {
+            let Rule { selectors, declarations, is_layered } = &self.rules[position];
+            let selector = &selectors.list.slice()[place];
+            if !self.matcher.take_steps(declarations.len() + selectors.longest_bytes / 32) {
+                break;
+            }
+            if !self.matcher.matches(selector, node, &mut self.caches) {
+                continue;
+            }
+            for declaration in declarations {
+                let priority = Priority {
+                    is_important: declaration.is_important,
+                    is_inline: false,
+                    wins_by_layer: *is_layered == declaration.is_important,
+                    specificity: selector.specificity(),
+                    position,
+                };
+                matches.push(Match { declaration, target: selector.pseudo_element().copied(), priority });
+            }
+        }
+        matches.sort_by_key(|found| found.priority);
+
+        let own = Values::cascade(&matches, None);
+        Style {
+            is_hidden: own.is_display_none || node.attr("hidden").is_some(),
+            is_struck: own.is_line_through || has_strike_class(node),
+            script_tag: own.script_tag,
+            before: self.added_text(node, &Values::cascade(&matches, Some(PseudoElement::Before))),
+            after: self.added_text(node, &Values::cascade(&matches, Some(PseudoElement::After))),
+        }
     }
+
+    /// The text that a pseudo-element shows. Tooltips and float-clearing tricks have text that does not show.
+    fn added_text(&self, node: &Node, values: &Values) -> String {
+        if values.is_display_none || values.is_visibility_hidden || values.is_transparent {
+            return String::new();
+        }
+        let parts = match values.content {
+            [ContentPart::TailwindVariable] => values.tailwind_content,
+            parts => parts,
+        };
+        let mut text = String::new();
+        for part in parts {
+            let start = text.len();
+            match part {
+                ContentPart::Text(literal) => text += literal,
+                ContentPart::Attribute(name) => text += node.attr(name).as_deref().unwrap_or_default(),
+                ContentPart::TailwindVariable => {}
+            }
+            if !self.matcher.take_steps(1 + (text.len() - start) * STEPS_PER_ADDED_BYTE) {
+                return String::new();
+            }
+        }
+        // Icon fonts use the private use areas, whose characters mean nothing without the font.
+        text.retain(|c| !matches!(c, '\u{e000}'..='\u{f8ff}' | '\u{f0000}'.. | '\u{200b}'));
+        if text.trim().is_empty() { String::new() } else { text }
+    }
+}
+
+/// The winning value of each property.
+#[derive(Default)]
+struct Values<'d> {
+    is_display_none: bool,
+    is_line_through: bool,
+    is_visibility_hidden: bool,
+    is_transparent: bool,
+    script_tag: Option<&'static str>,
+    content: &'d [ContentPart],
+    tailwind_content: &'d [ContentPart],
+}
+
+impl<'d> Values<'d> {
+    /// `matches` go from the weakest to the strongest.
+    fn cascade(matches: &[Match<'d>], target: Option<PseudoElement>) -> Values<'d> {
+        let mut values = Values::default();
+        for found in matches.iter().filter(|found| found.target == target) {
+            match &found.declaration.property {
+                Property::DisplayNone(is_on) => values.is_display_none = *is_on,
+                Property::LineThrough(is_on) => values.is_line_through = *is_on,
+                Property::VisibilityHidden(is_on) => values.is_visibility_hidden = *is_on,
+                Property::Transparent(is_on) => values.is_transparent = *is_on,
+                Property::ScriptTag(tag) => values.script_tag = *tag,
+                Property::Content(parts) => values.content = parts,
+                Property::TailwindContent(parts) => values.tailwind_content = parts,
+            }
+        }
+        values
+    }
+}
+
+/// An id, a class or a tag that every element which the selector matches has.
+fn selector_key(selector: &Selector) -> Key {
+    let mut key = Key::Any;
+    for component in selector.iter_raw_match_order() {
+        match component {
+            Component::ID(id) => return Key::Id(id.0.clone()),
+            Component::Class(class) => return Key::Class(class.0.clone()),
+            Component::LocalName(tag) => key = Key::Tag(tag.lower_name.0.clone()),
+            Component::Combinator(Combinator::PseudoElement) => {}
+            Component::Combinator(_) => break,
+            _ => {}
+        }
+    }
+    key
+}
+
+fn element_keys(node: &Node) -> Vec<Key> {
+    let mut keys = vec![Key::Any];
+    keys.extend(node.tag_name().map(|tag| Key::Tag(tag.into())));
+    keys.extend(node.attr("id").map(|id| Key::Id(id.to_string())));
+    if let Some(classes) = node.attr("class") {
+        keys.extend(classes.split_ascii_whitespace().map(|class| Key::Class(class.into())));
+    }
+    keys
 }
 
 /// The `href` of each style sheet that the page links to, which may be relative.
@@ -86,169 +242,4 @@ fn is_for_screen(node: &Node) -> bool {
 fn has_strike_class(node: &Node) -> bool {
     let is_strike = |name: &str| name.ends_with("line-through") && !name.contains(':');
     node.attr("class").is_some_and(|names| names.split_whitespace().any(is_strike))
-}
-
-/// The two things that a style can do which change what a page says.
-#[derive(Clone, Copy)]
-enum Effect {
-    Hidden,
-    Struck,
-}
-
-/// What a declaration does to an effect.
-#[derive(Clone, Copy)]
-struct Setting {
-    is_on: bool,
-    is_important: bool,
-}
-
-impl Effect {
-    /// Reads the last of these declarations that concerns the effect.
-    fn setting_in(self, declarations: &str) -> Option<Setting> {
-        // The tokenizer stops at a value that it does not know, so each declaration is read alone.
-        let mut declarations =
-            declarations.rsplit(';').filter_map(|text| DeclarationTokenizer::from(text).next());
-        declarations.find_map(|declaration| {
-            let value = declaration.value.to_ascii_lowercase();
-            let is_on = match (self, declaration.name.to_ascii_lowercase().as_str()) {
-                (Effect::Hidden, "display") => value == "none",
-                (Effect::Struck, "text-decoration" | "text-decoration-line") => {
-                    value.contains("line-through")
-                }
-                _ => return None,
-            };
-            Some(Setting { is_on, is_important: declaration.important })
-        })
-    }
-}
-
-/// One `selectors { declarations }` of a sheet.
-struct Block<'a> {
-    /// The selectors, then an empty declaration for `simplecss` to attach to them.
-    selectors: String,
-    declarations: &'a str,
-    /// It is inside `@media` or the like, so it holds only on some screens.
-    is_conditional: bool,
-}
-
-/// Splits a sheet into blocks for `simplecss` to parse one at a time. Given a whole sheet, it would skip every
-/// at-rule, and each of its errors would take time in proportion to the sheet.
-fn split_blocks(sheet: &str) -> Vec<Block<'_>> {
-    let mut blocks = Vec::new();
-    // For each unclosed brace: the text before it, and whether it is inside a conditional at-rule.
-    let mut open: Vec<(&str, bool)> = Vec::new();
-    for part in sheet.split_inclusive(['{', '}']) {
-        if let Some(before) = part.strip_suffix('{') {
-            let prelude =
-                before.rsplit("*/").next().and_then(|text| text.rsplit(';').next()).unwrap_or(before).trim();
-            let is_conditional = open
-                .last()
-                .is_some_and(|(outer, is_conditional)| *is_conditional || !outer.starts_with("@layer"));
-            open.push((prelude, is_conditional));
-        } else if let Some((prelude, is_conditional)) = open.pop()
-            && !prelude.starts_with('@')
-        {
-            let declarations = part.trim_end_matches('}');
-            blocks.push(Block { selectors: format!("{prelude}{{a:b}}"), declarations, is_conditional });
-        }
-    }
-    blocks
-}
-
-/// The rules for one effect, from the weakest to the strongest.
-struct Cascade<'a> {
-    effect: Effect,
-    rules: Vec<Rule<'a>>,
-    /// The positions of the rules that turn the effect on. They are few, so they are tried first.
-    turning_on: Vec<usize>,
-}
-
-struct Rule<'a> {
-    selector: Selector<'a>,
-    is_on: bool,
-    is_important: bool,
-}
-
-impl<'a> Cascade<'a> {
-    fn new(blocks: &'a [Block], effect: Effect) -> Cascade<'a> {
-        let mut rules = Vec::new();
-        for block in blocks {
-            let Some(Setting { is_on, is_important }) = effect.setting_in(block.declarations) else {
-                continue;
-            };
-            // Text that is hidden or struck out only on some screens counts as plain text.
-            if block.is_conditional && is_on {
-                continue;
-            }
-            for parsed in StyleSheet::parse(&block.selectors).rules {
-                rules.push(Rule { selector: parsed.selector, is_on, is_important });
-            }
-        }
-        rules.sort_by_key(|rule| (rule.is_important, rule.selector.specificity()));
-        let turning_on = (0..rules.len()).filter(|position| rules[*position].is_on).collect();
-        Cascade { effect, rules, turning_on }
-    }
-
-    fn applies_to(&self, element: &Element) -> bool {
-        if let Some(Setting { is_on, .. }) =
-            element.node.attr("style").and_then(|style| self.effect.setting_in(&style))
-        {
-            return is_on;
-        }
-        let matches = |rule: &Rule| element.take_step() && rule.selector.matches(element);
-        if element.steps_left.get() == 0 {
-            return false;
-        }
-        let Some(strongest) = self.turning_on.iter().rfind(|position| matches(&self.rules[**position]))
-        else {
-            return false;
-        };
-        !self.rules[strongest + 1..].iter().any(matches)
-    }
-}
-
-/// A node as `simplecss` sees it.
-struct Element<'a> {
-    node: Node<'a>,
-    steps_left: &'a Cell<usize>,
-}
-
-impl<'a> Element<'a> {
-    /// Counts one step against [`MAX_MATCHING_STEPS`], and returns false if none was left.
-    fn take_step(&self) -> bool {
-        self.steps_left.replace(self.steps_left.get().saturating_sub(1)) > 0
-    }
-
-    /// The nearest element in the direction that `next` goes.
-    fn nearest(&self, next: fn(&Node<'a>) -> Option<Node<'a>>) -> Option<Element<'a>> {
-        let mut nodes = std::iter::successors(next(&self.node), next).take_while(|_| self.take_step());
-        let node = nodes.find(|node| node.tag_name().is_some())?;
-        Some(Element { node, steps_left: self.steps_left })
-    }
-}
-
-impl simplecss::Element for Element<'_> {
-    fn parent_element(&self) -> Option<Self> {
-        self.nearest(Node::parent)
-    }
-
-    fn prev_sibling_element(&self) -> Option<Self> {
-        self.nearest(Node::prev_sibling)
-    }
-
-    fn has_local_name(&self, name: &str) -> bool {
-        self.node.tag_name().is_some_and(|tag| tag.eq_ignore_ascii_case(name))
-    }
-
-    fn attribute_matches(&self, name: &str, operator: AttributeOperator<'_>) -> bool {
-        let Some(value) = self.node.attr(name) else { return false };
-        match operator {
-            AttributeOperator::Contains(word) => value.split_whitespace().any(|own| own == word),
-            _ => operator.matches(&value),
-        }
-    }
-
-    fn pseudo_class_matches(&self, class: PseudoClass<'_>) -> bool {
-        class == PseudoClass::FirstChild && self.prev_sibling_element().is_none()
-    }
 }
