@@ -31,6 +31,8 @@ fn repair_events(events: Events) -> Events {
 
 /// Repairs the response to a POST, or replaces it with an error. rmcp reports a JSON body that it cannot read as
 /// `Accepted`. That is never a valid answer to a request, so for the request `id` it becomes an error.
+///
+/// rmcp parses a plain JSON body itself. By then an overlong whole number looks like any large float, so both pass.
 async fn check_response(
     id: Option<serde_json::Value>,
     post: impl Future<Output = HttpResult<Response>>,
@@ -41,19 +43,8 @@ async fn check_response(
             let reason = "the body is empty or malformed, as with half of an emoji or NaN";
             Response::Json(serde_json::from_value(unreadable_reply(&id, reason))?, None)
         }
-        (Response::Json(message, session), Some(id)) if has_lost_digits(&json!(message)["result"]) => {
-            let reason =
-                "its structured content has a number too long for 64 bits, and no text with its digits";
-            Response::Json(serde_json::from_value(unreadable_reply(&id, reason))?, session)
-        }
         (response, _) => response,
     })
-}
-
-/// rmcp parses a plain JSON body itself, so a long number in it is already rounded. Only text could have kept it.
-fn has_lost_digits(result: &serde_json::Value) -> bool {
-    result["content"].as_array().is_none_or(Vec::is_empty)
-        && convoke_core::data::value::has_rounded_number(&result["structuredContent"])
 }
 
 /// The id of a request whose response must be checked. Other requests already cope with getting no answer.
@@ -130,5 +121,19 @@ impl StreamableHttpClient for RepairingClient {
         let events =
             self.inner.get_stream_with_max_sse_event_size(uri, session, last_event, token, headers, limit);
         events.await.map(repair_events)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_large_float_in_a_plain_reply_is_passed_on() {
+        let result = json!({"content": [], "structuredContent": {"kg": 5.972e24}});
+        let reply = serde_json::from_value(json!({"jsonrpc": "2.0", "id": 1, "result": result})).unwrap();
+        let checked = check_response(Some(json!(1)), async { Ok(Response::Json(reply, None)) }).await;
+        let Ok(Response::Json(message, _)) = checked else { panic!("the reply was lost") };
+        assert_eq!(json!(message)["result"]["structuredContent"], json!({"kg": 5.972e24}));
     }
 }
