@@ -9,6 +9,10 @@ use serde_json::{Map, Value};
 /// The keys whose values are free text.
 const PROSE_KEYS: [&str; 2] = ["description", "compatibility"];
 
+/// Chinese and Japanese have no spaces, so only its length tells a clause from a key. This is eight of their characters.
+const MAX_NON_ASCII_KEY_BYTES: usize = 24;
+const SENTENCE_PUNCTUATION: &str = ",;!?()，。、；：！？（）「」“”…—";
+
 /// The frontmatter's fields, with their top-level keys in lower case.
 pub(crate) type Fields = Map<String, Value>;
 
@@ -96,13 +100,34 @@ fn is_prose_key(key: &str) -> bool {
 /// spaces.
 fn continues_prose(entry: &str, line: &str) -> bool {
     let is_prose = entry.split_once(':').is_some_and(|(key, _)| is_prose_key(key));
-    let is_key = |key: &str| key.trim_end().chars().all(|c| c.is_ascii_alphanumeric() || "-_'\"".contains(c));
-    is_prose && !line.starts_with('#') && !line.split_once(':').is_some_and(|(key, _)| is_key(key))
+    is_prose && !line.starts_with('#') && !starts_with_key(line)
+}
+
+/// Whether the text before the first colon is short, and has no spaces or sentence punctuation.
+fn starts_with_key(line: &str) -> bool {
+    let Some((key, value)) = line.split_once(':') else { return false };
+    let key = key.trim_end();
+    let is_short =
+        key.chars().filter(|c| !c.is_ascii()).map(char::len_utf8).sum::<usize>() <= MAX_NON_ASCII_KEY_BYTES;
+    let is_sentence =
+        key.contains(|c: char| c.is_whitespace() || SENTENCE_PUNCTUATION.contains(c)) || key.ends_with('.');
+    // A line may also start with a URL, or with Markdown such as `**Note**:`.
+    let is_markup = value.starts_with("//") || key.starts_with(['*', '`', '[', '<', '>']);
+    is_short && !is_sentence && !is_markup
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_key_ends_an_unquoted_description() {
+        for (key, value) in [("x.owner", "me"), ("作者", "张三"), ("größe", "klein"), ("acme/team", "ops")]
+        {
+            let (fields, _) = split(&format!("---\ndescription: Writes it.\n{key}: {value}\n---\n")).unwrap();
+            assert_eq!(Value::from(fields), serde_json::json!({"description": "Writes it.", key: value}));
+        }
+    }
 
     #[test]
     fn unquoted_text_loads_whole() {
@@ -111,7 +136,15 @@ mod tests {
                 "Writes the report for\n  the team. Use when: it is due.",
                 "Writes the report for the team. Use when: it is due.",
             ),
-            ("Writes it.\nUse when: it is due.\n触发: 周报", "Writes it. Use when: it is due. 触发: 周报"),
+            ("Writes it.\nUse when: it is due.", "Writes it. Use when: it is due."),
+            (
+                "写周报。\n注意，触发: 周报\n当用户要求写周报时使用: 是",
+                "写周报。 注意，触发: 周报 当用户要求写周报时使用: 是",
+            ),
+            (
+                "See\nhttps://example.com\ne.g.: this\n**Note**: that",
+                "See https://example.com e.g.: this **Note**: that",
+            ),
             ("Sorts tickets such as #42.", "Sorts tickets such as #42."),
             ("\n  [Beta] Starts below.", "[Beta] Starts below."),
             (">\n  Is folded.", "Is folded."),
