@@ -1,7 +1,9 @@
 //! Jinja templates and conditions, set up so that a condition never fails open: an undefined name, a missing
 //! attribute and a loop over null are all errors. Rendered text is never rendered again.
 
-mod ordering;
+mod lists;
+mod numbers;
+mod operators;
 
 use crate::data::error::message_error;
 use crate::data::text::occurs_whole;
@@ -94,7 +96,7 @@ impl Expression {
     }
 
     fn evaluate(&self, scope: &Scope) -> Result<TemplateValue, TemplateError> {
-        let value = ordering::evaluate(&ENVIRONMENT, &self.0, scope.root());
+        let value = operators::evaluate(&ENVIRONMENT, &self.0, scope.root());
         match value {
             Ok(value) if value.is_undefined() => {
                 Err(TemplateError::new(format!("`{}` is undefined", self.0)))
@@ -169,7 +171,7 @@ pub(crate) fn render_file(name: &str, source: &str, scope: &Scope) -> Result<Str
         Some("html" | "htm" | "svg" | "xml") => AutoEscape::Html,
         _ => AutoEscape::None,
     };
-    ordering::render(&ENVIRONMENT, &guard_loops(source), scope.root(), escape).map_err(describe)
+    operators::render(&ENVIRONMENT, &guard_loops(source), scope.root(), escape).map_err(describe)
 }
 
 fn render(source: &str, scope: &Scope) -> Result<String, TemplateError> {
@@ -205,26 +207,23 @@ fn environment() -> Environment<'static> {
         _ => minijinja::escape_formatter(out, state, &to_json(value).map_err(invalid)?.to_string().into()),
     });
     environment.add_function("_looped", |list: TemplateValue| not_null(&list).map(|()| list));
-    ordering::add_functions(&mut environment);
+    operators::add_functions(&mut environment);
     environment.add_filter("cell", markdown_cell);
     environment.add_filter("csv", csv_field);
     environment.add_filter("mentions", |text: &str, part: &str| occurs_whole(part, text));
     macro_rules! guard {
-        ($($name:ident)*) => {$(
-            let filter = TemplateValue::from_function(filters::$name);
+        ($module:ident: $($name:ident)*) => {$(
+            let filter = TemplateValue::from_function($module::$name);
             let guarded = move |state: &mut State, args: Rest<minijinja::value::ValueOrKwargs>| {
                 let args = args.into_values();
                 check_list(stringify!($name), &args)?;
-                match ordering::order_numeric_text(stringify!($name), &args) {
-                    Some(ordered) => Ok(ordered),
-                    None => filter.call(state, &args),
-                }
+                filter.call(state, &args)
             };
             environment.add_filter(stringify!($name), guarded);
         )*};
     }
-    guard!(select reject selectattr rejectattr map list join sum min max);
-    guard!(sort unique groupby batch slice reverse);
+    guard!(filters: select reject selectattr rejectattr map list join unique batch slice reverse);
+    guard!(lists: sort dictsort groupby min max sum);
     environment
 }
 
@@ -232,24 +231,26 @@ fn environment() -> Environment<'static> {
 fn check_list(filter: &str, args: &[TemplateValue]) -> Result<(), Error> {
     let Some(list) = args.first() else { return Ok(()) };
     not_null(list)?;
-    let attribute = match filter {
-        "selectattr" | "rejectattr"
-            if !matches!(args.get(2).and_then(TemplateValue::as_str), Some("defined" | "undefined")) =>
-        {
-            args.get(1).cloned()
-        }
-        "map" => args
-            .last()
-            .filter(|named| {
-                named.is_kwargs() && named.get_attr("default").is_ok_and(|value| value.is_undefined())
-            })
-            .and_then(|named| named.get_attr("attribute").ok()),
-        _ => None,
+    let option = |name| {
+        let options = args.last().filter(|options| options.is_kwargs())?;
+        options.get_attr(name).ok().filter(|value| !value.is_undefined())
     };
-    let Some(path) = attribute.as_ref().and_then(TemplateValue::as_str) else { return Ok(()) };
-    for item in list.try_iter()? {
-        if attribute_at(item, path).is_ok_and(|value| value.is_undefined()) {
-            return Err(invalid(format!("`{filter}` met an item with no `{path}`")));
+    let test = args.get(2).and_then(TemplateValue::as_str);
+    let attribute = match filter {
+        _ if option("default").is_some() => None,
+        "selectattr" | "rejectattr" if matches!(test, Some("defined" | "undefined")) => None,
+        "selectattr" | "rejectattr" | "groupby" | "sum" => {
+            option("attribute").or_else(|| args.get(1).cloned())
+        }
+        _ => option("attribute"),
+    };
+    let Some(paths) = attribute.as_ref().and_then(TemplateValue::as_str) else { return Ok(()) };
+    let paths = if filter == "sort" { paths.split(',').map(str::trim).collect() } else { vec![paths] };
+    for path in paths {
+        for item in list.try_iter()? {
+            if attribute_at(item, path).is_ok_and(|value| value.is_undefined()) {
+                return Err(invalid(format!("`{filter}` met an item with no `{path}`")));
+            }
         }
     }
     Ok(())
@@ -438,7 +439,7 @@ mod tests {
     fn a_decimal_that_came_as_text_is_compared_as_a_number() {
         let scope = Scope::default().with("price", &"9.50");
         for (source, holds) in
-            [("price > 1000", false), ("10 > price", true), ("price >= 9.5", true), ("price < 'a'", true)]
+            [("price > 1000", false), ("10 > price", true), ("price >= 9.5", true), ("price < 'A1'", true)]
         {
             assert_eq!(Expression::new(source).is_true(&scope), Ok(holds), "{source}");
         }
@@ -468,6 +469,100 @@ mod tests {
                 .to_string()
                 .ends_with("a number (line 2)")
         );
+    }
+
+    fn amounts() -> Scope {
+        let rows = json!([{"p": "100.00", "n": "a"}, {"p": "9.50", "n": "C"}, {"p": "9.50", "n": "b"}]);
+        scope().with("rows", &rows).with("price", &"9.50").with("zero", &"0.00")
+    }
+
+    fn check(cases: &[(&str, Value)]) {
+        for (source, expected) in cases {
+            assert_eq!(Expression::new(source).value(&amounts()).as_ref(), Ok(expected), "{source}");
+        }
+    }
+
+    #[test]
+    fn list_filters_take_numeric_text_as_numbers() {
+        check(&[
+            ("['9.50', none, '100.00', ''] | max", json!("100.00")),
+            ("['100.00', none, '9.50', ' '] | min", json!("9.50")),
+            ("['100.00', 'N/A', '', '9.50'] | sort", json!(["", "9.50", "100.00", "N/A"])),
+            ("{'a': '100', 'b': '9'} | dictsort(by='value')", json!([["b", "9"], ["a", "100"]])),
+            ("{'9': 1, '10': 2} | dictsort(reverse=true)", json!([["10", 2], ["9", 1]])),
+            ("rows | groupby('p') | map(attribute='grouper') | list", json!(["9.50", "100.00"])),
+            ("rows | groupby('x', default='-') | length", json!(1)),
+            ("rows | sort(attribute='p, n') | map(attribute='n') | join", json!("bCa")),
+            ("[['100', 'a'], ['9', 'b']] | sort | first", json!(["9", "b"])),
+            ("(rows | max(attribute='p')).n", json!("a")),
+            (
+                "[rows | sum(attribute='p'), rows | sum('p', 1), ['1', 2] | sum(start=4)]",
+                json!([119.0, 120.0, 7]),
+            ),
+            ("[[] | max | default(0), [] | sort]", json!([0, []])),
+        ]);
+    }
+
+    #[test]
+    fn dates_versions_and_ids_are_ordered_as_text() {
+        check(&[
+            ("['A9', 'a10', '7'] | sort", json!(["7", "a10", "A9"])),
+            ("['2026-01-05', '2025-12-31', none] | max", json!("2026-01-05")),
+            ("['1.3', '1.2.1', '1.2'] | sort", json!(["1.2", "1.2.1", "1.3"])),
+            ("['1.2' < '1.2.1', '2026-01-05' > '2026', 'a' < 'b']", json!([true, true, true])),
+        ]);
+    }
+
+    #[test]
+    fn numeric_text_next_to_a_number_is_a_number_and_two_texts_stay_text() {
+        check(&[
+            ("[price * 3, 1 + price, price - '0.5', '3' * 2, price / 2]", json!([28.5, 10.5, 9.0, 6, 4.75])),
+            (
+                "[zero != 0, zero == 0, zero is eq 0, zero in [0], 0 not in [zero]]",
+                json!([false, true, true, true, false]),
+            ),
+            ("rows | selectattr('p', 'in', [9.5]) | rejectattr('p', '==', 100) | list | length", json!(2)),
+            ("[price + '1', '-' * 3, '1' '2', {'1': 2}['1']]", json!(["9.501", "---", "12", 2])),
+            ("['007' == '7', '7' in ['007'], 'N/A' == 0, '$1' == '$1']", json!([false, false, false, true])),
+            ("[nothing == zero == 0, nothing != 0 == zero, 0 in [zero] != 1]", json!([false, true, true])),
+            ("['9.50' > 1000, '0.00' != 0, '5' < '10' < '20']", json!([false, false, true])),
+        ]);
+        assert_eq!(fill("é {{ '9.50' > 1000 }} '1' {{ \"2\" * 2 }}"), Ok(json!("é false '1' 4")));
+    }
+
+    #[test]
+    fn an_amount_that_cannot_be_read_is_an_error() {
+        for (source, expected) in [
+            ("'1,200.00' > '500'", "is not a plain number"),
+            ("['$9.50', '$100.00'] | max", "is not a plain number"),
+            ("['9,50 €', '100,00 €'] | sort", "is not a plain number"),
+            ("'$9.50' * 3", "is not a plain number"),
+            ("'0,00' != 0", "is not a plain number"),
+            ("['9.50', 'N/A'] | max", "cannot be used as a number"),
+            ("['9.50', ''] | sum", "cannot be used as a number"),
+            ("'N/A' > price", "cannot be used as a number"),
+            ("nothing < price", "cannot be used as a number"),
+            ("rows | sort(attribute='p,price')", "no `price`"),
+            ("rows | groupby('price')", "no `price`"),
+            ("rows | max(attribute='price')", "no `price`"),
+            ("rows | sum(attribute='price')", "no `price`"),
+            ("rows | unique(attribute='price')", "no `price`"),
+            ("rows | sort(by='p')", "unknown keyword argument"),
+        ] {
+            let error = Expression::new(source).value(&amounts()).unwrap_err().to_string();
+            assert!(error.contains(expected), "{source}: {error}");
+        }
+    }
+
+    #[test]
+    fn the_rows_of_a_large_csv_can_be_read() {
+        let source = "{% for line in (text | lines)[1:] if line | trim %}
+            {% set sku, quantity, price = line | split(',') | map('trim') %}
+            {% if price > 10 %}{{ sku }}: {{ (quantity * price) | round(2) }};{% endif %}
+            {% endfor %}";
+        let text = format!("sku,quantity,price\n{}\n", "A1, 2, 9.50\nB2,3,19.99\n".repeat(5000));
+        let rendered = render(source, &Scope::default().with("text", &text));
+        assert_eq!(rendered, Ok("B2: 59.97;".repeat(5000)));
     }
 
     #[test]
