@@ -5,9 +5,9 @@
 //! machines.
 //!
 //! If the store is not next to the file, files of the same name from different projects may share it. The
-//! `name` key in the file then tells them apart, unless it is the same file on the same machine and only its
-//! `name` was edited. A file with no `name` joins a known cluster only from a folder that the cluster has used,
-//! or with the same content.
+//! `name` key in the file then tells them apart, and an edited `name` keeps its cluster only if no other folder or
+//! machine has used that cluster. A file with no `name` joins a known cluster only from a folder that the cluster
+//! has used, or with the same content.
 
 use crate::db::Db;
 use crate::error::unknown_run;
@@ -227,10 +227,13 @@ impl Store {
     }
 }
 
+/// A row of the `clusters` table: a `name`, a location that used it, and the cluster's id.
+type KnownFile = (String, String, String);
+
 /// Returns the id of the file's cluster, and the file's locations that the store has not recorded yet.
 fn identify(db: &Db, cluster_file: &ClusterFile) -> Result<(String, Vec<String>)> {
     let sql = "SELECT name, place, id FROM clusters WHERE file = $1 ORDER BY name";
-    let known: Vec<(String, String, String)> = db.rows(sql, [&cluster_file.file])?;
+    let known: Vec<KnownFile> = db.rows(sql, [&cluster_file.file])?;
     let mut new_locations = Vec::new();
     if let Some(own_name) = &cluster_file.name {
         new_locations.clone_from(&cluster_file.locations);
@@ -240,9 +243,7 @@ fn identify(db: &Db, cluster_file: &ClusterFile) -> Result<(String, Vec<String>)
     let name_identifies =
         cluster_file.is_beside_store || cluster_file.name.as_ref().is_some_and(|name| !name.is_empty());
     let by_name = known.iter().find(|(name, ..)| name_identifies && Some(name) == cluster_file.name.as_ref());
-    let by_location =
-        cluster_file.locations.iter().find_map(|own| known.iter().find(|(_, location, _)| location == own));
-    if let Some((.., id)) = by_name.or(by_location) {
+    if let Some((.., id)) = by_name.or_else(|| find_by_location(&known, cluster_file)) {
         return Ok((id.clone(), new_locations));
     }
     let file = &cluster_file.file;
@@ -257,7 +258,8 @@ fn identify(db: &Db, cluster_file: &ClusterFile) -> Result<(String, Vec<String>)
         Some("") if known.iter().any(|(.., id)| id == file) => {
             return Err(Error::Refused(format!(
                 "the store already serves a different {file} from another folder or machine, and this one has no \
-                 `name` to tell them apart. Give it a `name`. If both are one cluster, then run \
+                 `name` to tell them apart. If it is another project, give it a `name` of its own. If both are one \
+                 cluster, give every copy the same `name`, and if its runs are then missing, run \
                  `convoke store adopt {file}`"
             )));
         }
@@ -265,6 +267,32 @@ fn identify(db: &Db, cluster_file: &ClusterFile) -> Result<(String, Vec<String>)
         Some(name) => format!("{file}:{name}"),
     };
     Ok((id, new_locations))
+}
+
+/// Finds the cluster that the file belonged to when it was used from the same location.
+fn find_by_location<'a>(known: &'a [KnownFile], cluster_file: &ClusterFile) -> Option<&'a KnownFile> {
+    let mut used_here = cluster_file
+        .locations
+        .iter()
+        .flat_map(|own| known.iter().filter(move |(_, location, _)| location == own));
+    if cluster_file.is_beside_store {
+        return used_here.next();
+    }
+    let Some(own_name) = &cluster_file.name else {
+        // An unreadable file cannot say which of its folder's clusters it is now.
+        let first = used_here.next()?;
+        return used_here.all(|(.., id)| *id == first.2).then_some(first);
+    };
+    // A copy that is given a new name must not keep the runs of its original.
+    let is_used_elsewhere = |cluster: &str| {
+        known.iter().any(|(_, location, id)| {
+            id == cluster
+                && !location.starts_with(CONTENT_PREFIX)
+                && !cluster_file.locations.contains(location)
+        })
+    };
+    let same_name = used_here.clone().find(|(name, ..)| name == own_name);
+    same_name.or_else(|| used_here.find(|(.., id)| !is_used_elsewhere(id)))
 }
 
 /// Gives a run of store format 1 to the first cluster that works on it. Refused if a sibling file may have

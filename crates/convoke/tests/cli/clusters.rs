@@ -78,6 +78,25 @@ fn a_run_stays_its_clusters_when_the_file_is_edited_or_moved_and_is_adopted_afte
 }
 
 #[test]
+fn a_copy_that_changes_its_name_leaves_the_originals_runs() {
+    let project = unscripted(REFUND);
+    project.json(3, &["run", "--store", "stores/shared"]);
+    let inbox = |file| list(&project.json(0, &["inbox", "--store", "stores/shared", "-f", file])).len();
+    for (name, items) in [("name: shop", 1), ("name: other", 0), ("name: third", 0), ("", 0)] {
+        project.write("copy/cluster.yaml", project.read("cluster.yaml").replace("name: shop", name));
+        assert_eq!(["cluster.yaml", "copy/cluster.yaml"].map(inbox), [1, items], "{name}");
+    }
+    project.write("copy/cluster.yaml", "name: [");
+    let unreadable = project.convoke(&["inbox", "--store", "stores/shared", "-f", "copy/cluster.yaml"]);
+    unreadable.exits(1).says(&["does not say which of the store's clusters"]);
+
+    project.edit("name: shop", "name: store");
+    assert_eq!(inbox("cluster.yaml"), 0);
+    project.convoke(&["store", "adopt", "cluster.yaml:shop", "--store", "stores/shared"]).exits(0);
+    assert_eq!(inbox("cluster.yaml"), 1);
+}
+
+#[test]
 fn a_tool_that_is_taken_from_an_agent_does_not_run_on_resume() {
     let project = desk("");
     project.json(3, &["run", "refund"]);
@@ -97,7 +116,9 @@ fn a_file_with_no_name_joins_a_shared_stores_cluster_only_if_it_is_a_copy() {
     project.write("copy/cluster.yaml", project.read("cluster.yaml"));
     inbox("copy/cluster.yaml").exits(0).says(&["shop.refund"]);
     project.write("other/cluster.yaml", "workflows: {v: {steps: {a: {wait_for: go}}}}");
-    inbox("other/cluster.yaml").exits(1).says(&["no `name` to tell them apart"]);
+    inbox("other/cluster.yaml")
+        .exits(1)
+        .says(&["no `name` to tell them apart", "every copy the same `name`"]);
     project.write("broken/cluster.yaml", "name: [");
     inbox("broken/cluster.yaml").exits(1).says(&["does not say which of the store's clusters"]);
 }
