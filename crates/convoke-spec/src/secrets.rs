@@ -5,9 +5,12 @@ use percent_encoding::percent_decode_str;
 
 /// A name that ends in one of these words is taken to hold a secret.
 const SECRET_WORDS: &str = "key token secret password passwd pass pwd pw passphrase credential credentials \
-    auth authcode authorization cookie";
+    auth authcode authorization cookie pin otp passcode accesscode";
 /// Endings that finish with a secret word and do not mean a secret.
-const HARMLESS_ENDINGS: &str = "bypass compass sortkey projectkey partitionkey spacekey cachekey";
+const HARMLESS_ENDINGS: &str = "bypass compass spin sortkey projectkey partitionkey spacekey cachekey";
+/// Words that make a number a setting or an id, even next to a secret word, as in `TOKEN_LIMIT`.
+const NUMBER_WORDS: &str = "id limit max min count size length budget quota ttl timeout expiry expires lifetime \
+    interval seconds ms port version";
 /// What people write where a key or a password is required but unused. Masking one of these would change
 /// every text that contains the word.
 const PLACEHOLDERS: &str = "ollama lmstudio vllm llamacpp localai litellm openai none null empty dummy placeholder unused \
@@ -30,12 +33,15 @@ pub(crate) enum Sensitivity {
 
 /// Returns the parts of the variable's value that must be masked.
 pub(crate) fn secrets_in<'a>(name: &str, value: &'a str, sensitivity: Sensitivity) -> Vec<&'a str> {
-    let is_secret =
-        if sensitivity == Sensitivity::Secret || sounds_secret(name) || may_be_credential(name, value) {
-            !is_placeholder(value)
-        } else {
-            sensitivity == Sensitivity::Mixed && !is_ordinary_text(value)
-        };
+    let is_secret = if sensitivity == Sensitivity::Secret || sounds_secret(name) {
+        !is_placeholder(value)
+    } else if is_plain_number(value) {
+        names_secret_number(name)
+    } else if may_be_credential(name, value) {
+        !is_placeholder(value)
+    } else {
+        sensitivity == Sensitivity::Mixed && !is_ordinary_text(value)
+    };
     let mut secrets: Vec<_> = connection_secrets(value).collect();
     if is_secret {
         secrets.push(value);
@@ -49,14 +55,24 @@ pub(crate) fn secrets_in<'a>(name: &str, value: &'a str, sensitivity: Sensitivit
     secrets
 }
 
-/// Whether a variable with a secret word in the middle of its name holds a secret. `TOKEN_URL`, `KEY_FILE`
-/// and `TOKEN_LIMIT` do not, since their values are an address, a path and a count.
+/// Whether a variable with a secret word in the middle of its name holds a secret. `TOKEN_URL` and `KEY_FILE`
+/// do not, since their values are an address and a path.
 fn may_be_credential(name: &str, value: &str) -> bool {
     let is_path = value.contains('/') && !value.contains(['+', '=']) && is_ordinary_text(value);
     let is_address = is_path || value.contains("://");
-    let is_password = ["pass", "pwd", "secret"].iter().any(|word| normalize_key(name).contains(word));
-    let is_count = !is_password && value.parse::<u32>().is_ok();
-    mentions_secret(name) && value.len() >= 8 && !is_address && !is_count
+    mentions_secret(name) && value.len() >= 8 && !is_address
+}
+
+fn is_plain_number(value: &str) -> bool {
+    value.parse::<f64>().is_ok() && !value.contains(char::is_alphabetic)
+}
+
+/// Whether a number under this name is a secret, as under `PIN_PROD` and `API_KEY2`. Masking any other number would
+/// change the ids and amounts in data that contain it.
+fn names_secret_number(name: &str) -> bool {
+    let is_number_word = |word: &str| NUMBER_WORDS.split(' ').any(|known| word.eq_ignore_ascii_case(known));
+    let name = name.trim_end_matches(|c: char| c.is_ascii_digit());
+    (sounds_secret(name) || mentions_secret(name)) && !name.split(['_', '-']).any(is_number_word)
 }
 
 /// Whether a name ends in a secret word, as `api_key` and `X-Auth-Token` do and `max_tokens` does not.
@@ -189,6 +205,24 @@ mod tests {
         assert!(mentions_secret("WECOM_KEY_PROD") && !mentions_secret("NODE_ENV"));
         for text in ["Server=db;Password=Winter!sun;", "host=db password='Winter!sun' user=app"] {
             assert_eq!(connection_secrets(text).collect::<Vec<_>>(), ["Winter!sun"]);
+        }
+    }
+
+    #[test]
+    fn a_plain_number_is_secret_only_if_its_name_says_so() {
+        for (name, value, is_secret) in [
+            ("ACCOUNT_ID", "4401928375", false),
+            ("TOKEN_LIMIT", "100000", false),
+            ("AUTH_USER_ID", "440192837512", false),
+            ("SHIPPING_CAP", "250000.00", false),
+            ("CHAT", "-1001234567890", false),
+            ("CARD_PIN", "839201", true),
+            ("PIN_PROD", "839201", true),
+            ("API_KEY2", "83920174", true),
+            ("DB_PASSWORD_PROD", "839201", true),
+            ("ACCOUNT_ID", "44e1928375", true),
+        ] {
+            assert_eq!(secrets_in(name, value, Sensitivity::Mixed) == [value], is_secret, "{name}={value}");
         }
     }
 
