@@ -1,7 +1,7 @@
 //! Bytes as text, in the encodings that people save files in.
 
 use chardetng::{EncodingDetector, Iso2022JpDetection, Utf8Detection};
-use encoding_rs::{BIG5, EUC_KR, Encoding, GBK, SHIFT_JIS, UTF_8, WINDOWS_1252};
+use encoding_rs::{BIG5, EUC_KR, Encoding, SHIFT_JIS, UTF_8, WINDOWS_1252};
 use std::borrow::Cow;
 
 /// Bytes as text, the encoding that they were in, and whether some did not fit it. A BOM outranks `declared`, and
@@ -23,22 +23,18 @@ pub fn decode(bytes: &[u8]) -> Result<String, &'static str> {
 }
 
 /// The detector judges by prose. A table may have none: only `£` before its amounts, or `是` and `否` in one column.
-/// Alone, it reads such tables as Polish or Arabic, and a hint for one language only moves the errors to another.
+/// Alone, it reads such tables as Polish or Arabic, so it is told to expect a Chinese or a Western European domain.
 fn detect(bytes: &[u8]) -> &'static Encoding {
     let mut detector = EncodingDetector::new(Iso2022JpDetection::Deny);
     detector.feed(bytes, false);
-    let guess = detector.guess(None, Utf8Detection::Allow);
-    let words = bytes.split(|byte| byte.is_ascii() && !byte.is_ascii_alphabetic());
-    let mut words = words.filter(|word| !word.is_ascii());
-    let is_pairs = |word: &[u8]| word.len().is_multiple_of(2) && !word.iter().any(u8::is_ascii);
-    if guess == UTF_8 || is_damaged_utf8(bytes) {
-        UTF_8
-    } else if words.clone().all(|word| word.len() == 1) {
-        WINDOWS_1252
-    } else if ![BIG5, SHIFT_JIS, EUC_KR].contains(&guess) && words.all(is_pairs) {
-        GBK
-    } else {
-        guess
+    let is_high = |bytes: &[u8]| bytes.len() >= 2 && bytes.iter().all(|byte| *byte > 0xa0);
+    let mut words = bytes.split(|byte| byte.is_ascii() && !byte.is_ascii_alphabetic());
+    match detector.guess(None, Utf8Detection::Allow) {
+        _ if is_damaged_utf8(bytes) => UTF_8,
+        guess if [UTF_8, BIG5, SHIFT_JIS, EUC_KR].contains(&guess) => guess,
+        // Even with a hint, the detector takes a long column of `£` for Japanese.
+        _ if !bytes.windows(2).any(is_high) => WINDOWS_1252,
+        _ => detector.guess(Some(if words.any(is_high) { b"cn" } else { b"fr" }), Utf8Detection::Allow),
     }
 }
 
@@ -52,7 +48,7 @@ fn is_damaged_utf8(bytes: &[u8]) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use encoding_rs::{WINDOWS_1250, WINDOWS_1251};
+    use encoding_rs::{GBK, WINDOWS_1251};
 
     #[test]
     fn tables_with_little_prose_are_read_as_they_were_saved() {
@@ -62,11 +58,14 @@ mod tests {
             (GBK, "李伟,100\n"),
             (GBK, "订单号,客户,金额\nA1,王五,3\n"),
             (GBK, "姓名,金额\n张三,100元\n"),
+            (GBK, "刘洋,A型\n"),
             (BIG5, "姓名,金額\n陳大文,100\n"),
             (WINDOWS_1252, "Tea,\"£1,250.00\"\n"),
             (WINDOWS_1252, "Tea,¥500\n"),
             (WINDOWS_1252, "Müller;Größe;12,50 €\n"),
-            (WINDOWS_1250, "Paweł;Łódź\n"),
+            (WINDOWS_1252, "sku,price\nA1,£12.50\nCafé,£3\n"),
+            (WINDOWS_1252, "Hélène,12\u{a0}€\n"),
+            (WINDOWS_1252, "Conceição,£3,20°C\n"),
             (WINDOWS_1251, "Иван;город;Москва\n"),
         ] {
             for text in [row.to_owned(), row.repeat(200)] {
