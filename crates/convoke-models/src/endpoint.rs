@@ -148,10 +148,23 @@ impl Endpoint {
         request: &WireRequest<'_>,
         listener: ProgressListener<'_>,
     ) -> Result<ModelResponse, ProviderError> {
-        let mut live_text = reply::LiveText::new(listener);
+        // In `tool_mode: json`, the listener gets only the answer that is inside the JSON.
+        let json_answer = Mutex::new(json_mode::StreamedAnswer::new());
+        let decode_json = |progress: Progress| match progress {
+            Progress::Text(piece) => {
+                let text = json_answer.lock().unwrap_or_else(PoisonError::into_inner).push(&piece);
+                if !text.is_empty() {
+                    listener(Progress::Text(text));
+                }
+            }
+            other => listener(other),
+        };
+        let text_listener: ProgressListener<'_> =
+            if request.reply_schema.is_some() { &decode_json } else { listener };
+        let mut live_text = reply::LiveText::new(text_listener);
         let mut reported = None;
         let sent = match request.format.wire {
-            Wire::Local => self.embedded.send(request, listener).await,
+            Wire::Local => self.embedded.send(request, text_listener).await,
             _ => wire::send(self.client()?, request, &mut live_text, &mut reported).await,
         };
         let completion = match sent {

@@ -3,6 +3,9 @@
 
 mod quotes;
 mod reply_schema;
+mod streamed_answer;
+
+pub(crate) use streamed_answer::StreamedAnswer;
 
 use convoke_core::config::builtin_tool::BuiltinTool;
 use convoke_core::data::template::{Scope, render_prompt};

@@ -37,7 +37,9 @@ pub enum Progress {
     /// Something failed without ending the task, such as a request that will be retried. The message says what
     /// happens next. Any text that has been streamed so far must be discarded.
     RecoverableError(String),
-    /// The usage of a reply that broke off or could not be used, which the provider still charges for.
+    /// The usage of a reply that broke off or could not be used, which the provider still charges for. Any text
+    /// that has been streamed so far must be discarded. This is the only notice before a request is sent again
+    /// without a field that the provider refused.
     Wasted { model: String, usage: Usage },
     /// The embedded model is being downloaded.
     Downloading { bytes: u64, total: Option<u64> },

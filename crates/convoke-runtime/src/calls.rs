@@ -1,6 +1,7 @@
 //! The calls that a driver makes to models, tools and remote agents, and how their outcomes become events.
 
 pub(crate) mod in_flight;
+pub(crate) mod live_text;
 pub(crate) mod model;
 pub(crate) mod outcome;
 pub(crate) mod remote;

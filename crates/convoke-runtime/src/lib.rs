@@ -15,6 +15,7 @@ mod scheduler;
 mod store_location;
 mod telemetry;
 
+pub use crate::calls::live_text::{LiveText, TextChange};
 pub use crate::calls::outcome::Blobs;
 pub use crate::calls::remote_reply::read_remote_task;
 pub use crate::preflight::list_tools;
@@ -82,7 +83,10 @@ pub enum DriveOutcome {
 pub enum Notice<'a> {
     /// These events are on disk. No call that they lead to has been made yet.
     Recorded(&'a Request, &'a [Record]),
-    /// Progress of a task's call or, with no task, of other work such as downloading a model.
+    /// A reply that a model is writing has started, grown, ended or been withdrawn.
+    Text(&'a RunId, &'a LiveText),
+    /// Progress of a task's call or, with no task, of other work such as downloading a model. It is never
+    /// [`Progress::Text`].
     Progress(Option<(&'a RunId, &'a TaskId)>, Progress),
     /// An MCP server's progress message about a task's tool call.
     ToolProgress(&'a TaskId, String),

@@ -8,6 +8,7 @@ use crate::http::openapi::document_route;
 use crate::http::route::into_router;
 use crate::service::auth::create_first_token;
 use crate::service::health::probe_periodically;
+use crate::service::live_text::relay_live_text;
 use crate::service::pool::poll_due_runs;
 use crate::service::reload::reload_on_change;
 use crate::service::subscriptions::poll_subscribed_runs;
@@ -75,6 +76,7 @@ impl Server {
         service.spawn_background(poll_due_runs(service.clone(), |_| true));
         service.spawn_background(run_triggers(service.clone()));
         service.spawn_background(poll_subscribed_runs(service.clone()));
+        service.spawn_background(relay_live_text(service.clone()));
         service.spawn_background(self.reloader);
         service.spawn_background(probe_periodically(service.clone()));
         service.spawn_background(deliver_notifications(service.clone()));
@@ -105,6 +107,7 @@ pub fn serve_mcp_on_stdio(config: ServiceConfig) -> Result<BoxFuture<'static, ()
     let service = Service::new(config)?;
     let subscriptions = service.subscriptions.clone();
     service.spawn_background(poll_due_runs(service.clone(), move |run| subscriptions.has_subscriber(run)));
+    service.spawn_background(relay_live_text(service.clone()));
     service.spawn_background(reload_on_change(service.clone()));
     Ok(Box::pin(async move {
         tokio::join!(mcp::serve_stdio(&service), service.drain_when_requested());

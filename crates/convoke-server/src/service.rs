@@ -3,6 +3,7 @@
 pub(crate) mod auth;
 pub(crate) mod external_scheduler;
 pub(crate) mod health;
+pub(crate) mod live_text;
 pub(crate) mod metrics;
 pub(crate) mod operations;
 pub(crate) mod pool;
@@ -14,6 +15,7 @@ pub(crate) mod triggers;
 use crate::error::Error;
 use crate::service::auth::{JwtKeyError, JwtVerifier};
 use crate::service::health::Health;
+use crate::service::live_text::TextHub;
 use crate::service::metrics::Metrics;
 use crate::service::pool::Pool;
 use crate::service::subscriptions::Subscriptions;
@@ -57,6 +59,7 @@ pub(crate) struct Shared {
     pub(crate) store: Store,
     pub(crate) pool: Pool,
     pub(crate) subscriptions: Subscriptions,
+    text_hub: Arc<TextHub>,
     /// Encrypts session cookies and stored webhooks.
     pub(crate) encryption_key: SealingKey,
     pub(crate) trigger_progress: TriggerProgress,
@@ -124,10 +127,16 @@ impl std::ops::Deref for Service {
     }
 }
 
-/// Feeds the metrics and the subscriptions, and then calls `next`.
-fn combined_observer(metrics: Arc<Metrics>, subscriptions: Subscriptions, next: Observer) -> Observer {
+/// Feeds the metrics, the live text and the subscriptions, and then calls `next`.
+fn combined_observer(
+    metrics: Arc<Metrics>,
+    text_hub: Arc<TextHub>,
+    subscriptions: Subscriptions,
+    next: Observer,
+) -> Observer {
     Box::new(move |notice| {
         metrics.record(&notice);
+        text_hub.publish(&notice);
         subscriptions.publish(&notice);
         next(notice);
     })
@@ -136,6 +145,7 @@ fn combined_observer(metrics: Arc<Metrics>, subscriptions: Subscriptions, next: 
 impl Service {
     pub(crate) fn new(config: ServiceConfig) -> Result<Service, Error> {
         let subscriptions = Subscriptions::default();
+        let text_hub = Arc::new(TextHub::new(config.store.is_postgres()));
         let metrics = Arc::new(Metrics::default());
         let role = match config.workers {
             Some(0) => ProcessRole::FrontEnd,
@@ -144,7 +154,12 @@ impl Service {
         let runtime_inputs = RuntimeInputs {
             store: config.store.clone(),
             role,
-            observer: Arc::new(combined_observer(metrics.clone(), subscriptions.clone(), config.observer)),
+            observer: Arc::new(combined_observer(
+                metrics.clone(),
+                text_hub.clone(),
+                subscriptions.clone(),
+                config.observer,
+            )),
             stop: CancellationToken::new(),
         };
         let loaded = LoadedCluster::new(config.cluster, &runtime_inputs)
@@ -159,6 +174,7 @@ impl Service {
             draining: config.drain,
             store: config.store,
             subscriptions,
+            text_hub,
             metrics,
             no_auth: config.no_auth,
             runtime_inputs,

@@ -6,6 +6,7 @@ use crate::http::middleware::check_request;
 use crate::http::route::into_router;
 use crate::monitoring;
 use crate::service::health::probe_periodically;
+use crate::service::live_text::relay_live_text;
 use crate::service::pool::poll_due_runs;
 use crate::service::reload::reload_on_change;
 use crate::service::{Service, ServiceConfig};
@@ -55,6 +56,7 @@ impl Worker {
         Box::pin(async move {
             service.spawn_background(poll_due_runs(service.clone(), |_| true));
             service.spawn_background(probe_periodically(service.clone()));
+            service.spawn_background(relay_live_text(service.clone()));
             service.spawn_background(reloader);
             let serve_monitoring = async {
                 let Some((socket, _)) = socket else { return };

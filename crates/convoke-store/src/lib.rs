@@ -10,7 +10,7 @@
 //! - `workers` tracks which processes are alive, and which worker should get a run.
 //! - `runs` submits runs, and leases each to one process at a time.
 //! - `reports` answers the read-only queries behind listings, metrics and the audit trail.
-//! - `service` holds the server's tokens, sessions, webhooks, triggers and logins.
+//! - `service` holds the server's tokens, sessions, webhooks, triggers, logins and live text.
 //! - `maintenance` prunes old runs, and moves a store to PostgreSQL.
 //!
 //! Two terms are used throughout. A run's *owner* is the process that holds its lease. An *external event* is a
@@ -45,6 +45,7 @@ pub use crate::runs::lease::{Claim, Claimed, Commit, Lease, ReleaseReason};
 pub use crate::runs::run_id::submission_time;
 pub use crate::runs::snapshots::DefinitionSnapshot;
 pub use crate::runs::submit::Submission;
+pub use crate::service::live_text::{NewTextRow, TextCursor, TextRow};
 pub use crate::service::logins::Logins;
 pub use crate::service::seal::{SealingKey, private_file, random_bytes};
 pub use crate::service::tokens::{Scope, Token};

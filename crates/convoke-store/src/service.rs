@@ -1,5 +1,7 @@
-//! What the server stores besides runs: tokens, sessions, webhooks, triggers and logins, and their encryption.
+//! What the server stores besides runs: tokens, sessions, webhooks, triggers and logins, and their encryption. On
+//! PostgreSQL it also passes live text between machines.
 
+pub(crate) mod live_text;
 pub(crate) mod logins;
 pub(crate) mod seal;
 pub(crate) mod sessions;

@@ -132,9 +132,9 @@ impl DisplayState {
         match notice {
             Notice::Recorded(_, records) => records.iter().for_each(|record| self.show_record(record)),
             _ if matches!(self.style, Style::Quiet) => {}
-            Notice::Progress(source, Progress::Text(text)) => {
-                if let (Style::LiveTree(live), Some((_, task))) = (&mut self.style, source) {
-                    live.show_streamed_text(task, &text);
+            Notice::Text(_, text) => {
+                if let Style::LiveTree(live) = &mut self.style {
+                    live.show_live_text(text);
                 }
             }
             Notice::Progress(source, Progress::RecoverableError(what)) => {
@@ -145,7 +145,7 @@ impl DisplayState {
                 Style::LiveTree(live) => live.show_tool_progress(task, text),
                 _ => self.note(&format!("{task}  {}", output::one_line(&text, 200))),
             },
-            Notice::Progress(_, Progress::Wasted { .. }) => {}
+            Notice::Progress(_, Progress::Text(_) | Progress::Wasted { .. }) => {}
             Notice::Progress(_, Progress::Quantising) => {
                 self.clear_download_bar();
                 self.note("Quantising the embedded model. This happens once.");

@@ -56,6 +56,8 @@ enum State {
     Thinking {
         closing: &'static str,
     },
+    /// The thinking has ended, and only white space has followed it.
+    BeforeAnswer,
     Answering,
 }
 
@@ -86,6 +88,14 @@ impl<'a> LiveText<'a> {
             let from = self.received.floor_char_boundary(shown_from.saturating_sub(closing.len()));
             let Some(found) = self.received[from..].find(closing) else { return };
             shown_from = from + found + closing.len();
+            self.state = State::BeforeAnswer;
+        }
+        if let State::BeforeAnswer = self.state {
+            let answer = self.received[shown_from..].trim_start();
+            if answer.is_empty() {
+                return;
+            }
+            shown_from = self.received.len() - answer.len();
             self.state = State::Answering;
         }
         if shown_from < self.received.len() {
@@ -130,7 +140,7 @@ mod tests {
 
     #[test]
     fn live_text_leaves_out_thinking_wherever_the_chunks_end() {
-        for (text, shown) in [("<think>想一想</think>巴黎", "巴黎"), ("<table>巴黎", "<table>巴黎")]
+        for (text, shown) in [("<think>想一想</think>\n\n巴 黎", "巴 黎"), ("<table>巴黎", "<table>巴黎")]
         {
             for size in 1..=text.chars().count() {
                 let received = Mutex::new(String::new());

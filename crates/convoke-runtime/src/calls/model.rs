@@ -1,5 +1,6 @@
 //! Calls a model for a task, streams its text to the observer, and turns its reply into events.
 
+use crate::calls::live_text::ReplyStream;
 use crate::calls::outcome::{CallOutcome, ModelCall, TimeLimit};
 use crate::{Notice, Progress, Runtime};
 use convoke_core::data::text::listed;
@@ -36,27 +37,22 @@ impl Runtime {
 
         // These are the events for attempts that cost tokens and gave no usable reply.
         let wasted = Mutex::new(Vec::new());
-        // Streamed text is held here while it could be the start of a secret.
-        let held_text = Mutex::new(String::new());
-        let lock_held_text = || held_text.lock().unwrap_or_else(PoisonError::into_inner);
+        let stream = ReplyStream::new(&self, &run, &task);
+        // A summary is a note for the model itself, so nobody is shown it.
+        let is_reply = summary.is_none();
         let report = |progress: Progress| self.notify(Notice::Progress(Some((&run, &task)), progress));
-        let report_text = |text: String| {
-            if !text.is_empty() {
-                report(Progress::Text(text));
-            }
-        };
         let on_progress = |progress| match progress {
-            Progress::Text(piece) => {
-                report_text(self.cluster().secrets.mask_piece(&mut lock_held_text(), &piece))
-            }
+            Progress::Text(piece) if is_reply => stream.push(&piece),
+            Progress::Text(_) => {}
             Progress::Wasted { model, usage } => {
+                stream.withdraw();
                 wasted
                     .lock()
                     .unwrap_or_else(PoisonError::into_inner)
                     .push(Event::Wasted { model: model.clone(), usage });
             }
             Progress::RecoverableError(message) => {
-                lock_held_text().clear();
+                stream.withdraw();
                 report(Progress::RecoverableError(self.mask(message)));
             }
             other => report(other),
@@ -67,8 +63,9 @@ impl Runtime {
         )
         .await
         .unwrap_or(Err(limit.failure));
-        if result.is_ok() {
-            report_text(self.mask(std::mem::take(&mut *lock_held_text())));
+        match &result {
+            Ok(answer) if is_reply => stream.finish(&answer.reply),
+            _ => stream.withdraw(),
         }
 
         let mut events = wasted.into_inner().unwrap_or_default();

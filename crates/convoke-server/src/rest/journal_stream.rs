@@ -1,17 +1,19 @@
-//! `/v1/runs/{id}/events`: a run's journal as server-sent events. The journal is read a page at a time, so a
-//! slow client never delays a run.
+//! `/v1/runs/{id}/events`: a run's journal and live text as server-sent events. The journal is read a page at a
+//! time, so a slow client never delays a run.
 
 use crate::error::{ApiError, Result};
 use crate::http::extract::{Query, header_text};
 use crate::http::route::Route;
 use crate::service::Service;
 use crate::service::auth::Caller;
+use crate::service::live_text::TextFollower;
 use crate::service::subscriptions::{RunNotification, RunSubscription};
 use axum::extract::{Path, State};
 use axum::http::HeaderMap;
 use axum::response::IntoResponse;
 use axum::response::sse::{Event, KeepAlive, Sse};
 use convoke_core::RunId;
+use convoke_runtime::{LiveText, TextChange};
 use convoke_store::Scope;
 use futures::{StreamExt, stream};
 use schemars::{JsonSchema, json_schema};
@@ -38,10 +40,13 @@ struct StreamQuery {
     after: i64,
     #[schemars(extend("default" = true))]
     follow: Option<bool>,
-    /// Also send models' text as it streams, in events named `text`.
+    /// Also send models' text as it streams, in events named `reply_started`, `text`, `reply_withdrawn` and
+    /// `reply_ended`.
     #[serde(default)]
     text: bool,
 }
+
+type EventResult = std::result::Result<Event, axum::Error>;
 
 struct JournalReader {
     service: Service,
@@ -51,39 +56,62 @@ struct JournalReader {
     subscription: RunSubscription,
     /// The journal may have events that have not been sent.
     is_behind: bool,
+    /// Set if the client asked for live text.
+    follower: Option<TextFollower>,
+    has_ended: bool,
 }
 
 impl JournalReader {
     /// Returns `None` at the end, and also if the store fails. The client can then resume with
     /// `Last-Event-ID`.
-    async fn next_page(&mut self) -> Option<Vec<std::result::Result<Event, axum::Error>>> {
+    async fn next_page(&mut self) -> Option<Vec<EventResult>> {
+        if self.has_ended {
+            return None;
+        }
         while !self.is_behind {
             match self.subscription.next().await? {
                 RunNotification::EventsRecorded | RunNotification::Changed => self.is_behind = true,
-                RunNotification::Text(task, text) if self.query.text => {
-                    let event = Event::default().event("text").json_data(json!({"task": task, "text": text}));
-                    return Some(vec![event]);
+                RunNotification::Text => {
+                    if let Some(follower) = &mut self.follower {
+                        return Some(follower.take().await.iter().map(text_event).collect());
+                    }
                 }
-                RunNotification::Text(..) => {}
             }
         }
         let store = &self.service.store;
-        let head = store.summary(self.run.as_str()).await.ok()??;
-        let ends_when_caught_up = self.query.follow == Some(false) || head.state.is_final();
+        let run_has_ended = store.summary(self.run.as_str()).await.ok()??.state.is_final();
         let records = store.events_page(&self.run, self.query.after, PAGE_SIZE).await.ok()?;
         self.is_behind = !records.is_empty();
         match records.last() {
             Some(last) => self.query.after = last.seq,
-            None if ends_when_caught_up => return None,
-            None => {}
+            None => self.has_ended = run_has_ended || self.query.follow == Some(false),
         }
-        Some(
-            records
-                .iter()
-                .map(|record| Event::default().id(record.seq.to_string()).json_data(record))
-                .collect(),
-        )
+        // The text is taken after the page is read and is sent before it, so that a reply comes before the entry
+        // that records it.
+        let text = match &mut self.follower {
+            Some(follower) if run_has_ended => follower.take_last().await,
+            Some(follower) => follower.take().await,
+            None => Vec::new(),
+        };
+        let entries =
+            records.iter().map(|record| Event::default().id(record.seq.to_string()).json_data(record));
+        Some(text.iter().map(text_event).chain(entries).collect())
     }
+}
+
+/// These events have no id, so a client's `Last-Event-ID` stays that of a journal entry.
+fn text_event(LiveText { task, reply, change }: &LiveText) -> EventResult {
+    let name = match change {
+        TextChange::Grew(text) => {
+            return Event::default()
+                .event("text")
+                .json_data(json!({"task": task, "reply": reply, "text": text}));
+        }
+        TextChange::Started => "reply_started",
+        TextChange::Withdrawn => "reply_withdrawn",
+        TextChange::Ended => "reply_ended",
+    };
+    Event::default().event(name).json_data(json!({"type": name, "task": task, "reply": reply}))
 }
 
 async fn stream_events(
@@ -99,7 +127,9 @@ async fn stream_events(
     }
     let revoked = service.clone().wait_for_revocation(caller);
     let subscription = service.subscribe_to_run(&run);
-    let reader = JournalReader { service, run, query, subscription, is_behind: true };
+    let follower = query.text.then(|| service.follow_text(&run));
+    let reader =
+        JournalReader { service, run, query, subscription, is_behind: true, follower, has_ended: false };
     let pages =
         stream::unfold(reader, async |mut reader| Some((stream::iter(reader.next_page().await?), reader)));
     Ok(Sse::new(pages.flatten().take_until(revoked)).keep_alive(KeepAlive::default()))

@@ -1,8 +1,9 @@
-//! Wakes the requests that wait on a run. A notification only says when to read the journal again.
+//! Wakes the requests that wait on a run. A notification only says when to read the journal or the live
+//! text again.
 
 use crate::service::{Service, lock};
-use convoke_core::{RunId, TaskId};
-use convoke_runtime::{Notice, Progress};
+use convoke_core::RunId;
+use convoke_runtime::Notice;
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -19,9 +20,10 @@ pub(crate) enum RunNotification {
     /// A worker in this process has recorded events, and is still working on the run.
     EventsRecorded,
     /// The run may have ended or begun to wait, or something other than its worker may have changed it.
+    /// Live text from another machine is also announced this way.
     Changed,
-    /// A piece of a model's reply. It is never stored, and a slow reader misses some.
-    Text(TaskId, Arc<str>),
+    /// A worker in this process has more live text, which a `TextFollower` can take.
+    Text,
 }
 
 /// A channel for each run that some request waits on.
@@ -57,9 +59,7 @@ impl Subscriptions {
     pub(crate) fn publish(&self, notice: &Notice) {
         match notice {
             Notice::Recorded(_, [record, ..]) => self.send(&record.run, || RunNotification::EventsRecorded),
-            Notice::Progress(Some((run, task)), Progress::Text(text)) => {
-                self.send(run, || RunNotification::Text((*task).clone(), text.as_str().into()))
-            }
+            Notice::Text(run, _) => self.send(run, || RunNotification::Text),
             _ => {}
         }
     }
@@ -113,7 +113,7 @@ impl RunSubscription {
     pub(crate) async fn wait_for_state_change(&mut self) -> bool {
         loop {
             match self.next().await {
-                Some(RunNotification::Text(..) | RunNotification::EventsRecorded) => {}
+                Some(RunNotification::Text | RunNotification::EventsRecorded) => {}
                 notification => return notification.is_some(),
             }
         }
@@ -123,7 +123,7 @@ impl RunSubscription {
     pub(crate) async fn wait_for_events(&mut self) -> bool {
         loop {
             match self.next().await {
-                Some(RunNotification::Text(..)) => {}
+                Some(RunNotification::Text) => {}
                 notification => {
                     // The next read of the journal covers the notifications that are still queued.
                     self.receiver = self.receiver.resubscribe();

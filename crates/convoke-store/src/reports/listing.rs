@@ -148,9 +148,10 @@ impl Store {
         Ok((parse_state(&name)?, has_new_events))
     }
 
-    /// For each of these runs, a text that changes whenever the run does. PostgreSQL only.
+    /// For each of these runs, a text that changes whenever the run or its live text does. PostgreSQL only.
     pub async fn change_markers(&self, runs: &[RunId]) -> Result<Vec<(RunId, String)>> {
-        let sql = "SELECT id, concat(last_seq, state) FROM runs WHERE id = ANY (texts($1))";
+        let sql = "SELECT id, concat(last_seq, state, (SELECT max(live_text.id) FROM live_text WHERE run = runs.id))
+            FROM runs WHERE id = ANY (texts($1))";
         let rows: Vec<(String, String)> = self.rows(sql, [encode(&runs)]).await?;
         Ok(rows.into_iter().map(|(run, mark)| (RunId::new(run), mark)).collect())
     }

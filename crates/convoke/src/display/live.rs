@@ -4,6 +4,7 @@ use super::lines::activity;
 use super::tree::{Detail, TaskNode, format_tree};
 use console::{Style, Term, truncate_str};
 use convoke_core::{Event, State, TaskId};
+use convoke_runtime::{LiveText, TextChange};
 use convoke_store::Record;
 use indexmap::IndexMap;
 
@@ -45,12 +46,17 @@ impl LiveTree {
         }
     }
 
-    /// Shows the end of the reply that a task's model is streaming. `text` is the newest piece of it.
-    pub(super) fn show_streamed_text(&mut self, task: &TaskId, text: &str) {
-        let Some(task) = self.tasks.get_mut(task) else { return };
-        let reply = match &task.detail {
-            Detail::ReplyTail(earlier) => format!("{earlier}{text}"),
-            _ => text.to_owned(),
+    /// Shows the end of the reply that a task's model is streaming.
+    pub(super) fn show_live_text(&mut self, text: &LiveText) {
+        let Some(task) = self.tasks.get_mut(&text.task) else { return };
+        let reply = match (&text.change, &task.detail) {
+            (TextChange::Grew(piece), Detail::ReplyTail(earlier)) => format!("{earlier}{piece}"),
+            (TextChange::Grew(piece), _) => piece.clone(),
+            (TextChange::Started | TextChange::Withdrawn, Detail::ReplyTail(_)) => {
+                task.detail = Detail::None;
+                return;
+            }
+            _ => return,
         };
         let tail_start = reply.char_indices().rev().nth(TAIL_CHARS).map_or(0, |(at, _)| at);
         task.detail = Detail::ReplyTail(reply[tail_start..].to_owned());

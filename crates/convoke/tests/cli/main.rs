@@ -21,6 +21,7 @@ mod kills;
 mod lab;
 mod layout;
 mod library;
+mod live_text;
 #[cfg(feature = "temporal")]
 mod machines;
 mod models;

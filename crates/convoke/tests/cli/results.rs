@@ -109,7 +109,6 @@ fn a_server_that_hangs_is_shown_as_down_and_delays_no_other() {
 fn a_secret_is_masked_in_streamed_text_across_chunks() {
     let gate = convoke_testkit::Gate::default();
     let held = gate.clone();
-    // The run stays open, because a stream that has not caught up by its end leaves out the live text.
     let cluster = "entry: w\nagents: {a: {instructions: Work.}}\n\
         workflows: {w: {steps: {say: {agent: a, task: Go.}, stay: {after: [say], wait_for: never}}}}";
     let project = odd(cluster, move |_| {

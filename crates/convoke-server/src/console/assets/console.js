@@ -191,6 +191,12 @@ function follow() {
       const { task, text } = JSON.parse(event.data);
       document.querySelector(`.stream[data-task="${CSS.escape(task)}"]`)?.append(text);
     });
+    for (const name of ["reply_started", "reply_withdrawn"]) {
+      events.addEventListener(name, (event) => {
+        const { task } = JSON.parse(event.data);
+        document.querySelector(`.stream[data-task="${CSS.escape(task)}"]`)?.replaceChildren();
+      });
+    }
   }
 }
 
