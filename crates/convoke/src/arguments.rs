@@ -2,11 +2,13 @@
 //!
 //! The doc comments on variants and fields are the `--help` text.
 
+mod chat;
 mod machines;
 mod service;
 mod skills;
 mod tools;
 
+pub(crate) use chat::ChatArgs;
 pub(crate) use machines::{StoreCommand, TemporalFlags, WorkerArgs};
 pub(crate) use service::{A2aCommand, RemoteAgentArgs, SendArgs, ServeArgs, TokenCommand, TokenScope};
 pub(crate) use skills::{EvalFlags, SkillCommand};
@@ -105,6 +107,9 @@ pub(crate) enum Command {
     },
     /// Print the JSON Schema of the cluster file, for use in editors
     Schema,
+    /// Talk to an agent or workflow. Type while it works to steer it. With piped input, each line is a turn
+    #[command(after_help = chat::EXAMPLES)]
+    Chat(ChatArgs),
     /// Start a run of an agent or workflow, and print its output
     #[command(after_help = RUN_EXAMPLES)]
     Run(RunArgs),

@@ -1,6 +1,7 @@
 //! The implementation of the commands, with one module for each command or family of commands.
 
 pub(crate) mod a2a;
+pub(crate) mod chat;
 pub(crate) mod eval;
 pub(crate) mod inbox;
 pub(crate) mod inspect;

@@ -2,7 +2,7 @@
 
 pub(crate) mod inbox_prompt;
 pub(crate) mod items;
-mod lines;
+pub(crate) mod lines;
 mod live;
 pub(crate) mod tree;
 

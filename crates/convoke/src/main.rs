@@ -74,6 +74,7 @@ async fn dispatch(command: Command, context: &CommandContext) -> CommandResult<E
         Command::Eval { cases, eval_flags } => eval::eval(context, cases, eval_flags).await,
         Command::Replay { run, ignore_prompts } => replay::replay(context, &run, !ignore_prompts).await,
         Command::Schema => cluster::schema(),
+        Command::Chat(args) => commands::chat::chat(context, args).await,
         Command::Run(request) => run::run(context, request).await,
         Command::Resume { run: Some(run), flags } => run::resume(context, &run, flags).await,
         Command::Resume { run: None, flags } => run::resume_all(context, flags).await,

@@ -1,7 +1,7 @@
 //! The run and inbox commands when `--server` is given. They use the server's HTTP API instead of the store, and
 //! print the same output as the local commands.
 
-mod client;
+pub(super) mod client;
 
 use crate::arguments::{Command, RunArgs, RunFlags};
 use crate::commands::inspect::records;
@@ -46,6 +46,7 @@ pub(crate) async fn dispatch(
                 "a server chooses its own models. Give `--model` to `convoke serve`",
             ));
         }
+        Command::Chat(args) => return super::chat::chat_with_server(context, client, args).await,
         Command::Run(args) => return remote.start_run(args).await,
         Command::Resume { run: Some(run), flags } => {
             let id = remote.resolve_run_id(&run).await?;
@@ -116,7 +117,7 @@ pub(crate) async fn dispatch(
         }
         _ => {
             return Err(CommandError::usage(
-                "`--server` goes with run, resume, retry, cancel, runs, show, events, inbox, approve, \
+                "`--server` goes with chat, run, resume, retry, cancel, runs, show, events, inbox, approve, \
                  reject, answer and emit",
             ));
         }
@@ -202,19 +203,8 @@ impl RemoteRunner<'_> {
         self.wait_for_run(self.client.read(request).await?, &flags, Some(0)).await
     }
 
-    async fn decide(&self, id: &str, decision: InboxDecision) -> CommandResult<Run> {
-        let (verb, body) = match decision {
-            InboxDecision::Approved { args: None } => ("approve", json!({})),
-            InboxDecision::Approved { args } => ("approve", json!({"args": args})),
-            InboxDecision::Answered { answer } => ("answer", json!({"answer": answer})),
-            InboxDecision::Rejected { reason } => ("reject", json!({"reason": reason})),
-            InboxDecision::Expired | InboxDecision::Withdrawn => ("reject", json!({})),
-        };
-        self.client.post(&["inbox", id.trim(), verb], body).await
-    }
-
     async fn decide_and_print(&self, id: &str, decision: InboxDecision) -> CommandResult<()> {
-        let run = self.decide(id, decision).await?;
+        let run = self.client.decide(id, decision).await?;
         if self.context.json {
             return output::json(&run);
         }
@@ -272,7 +262,7 @@ impl RemoteRunner<'_> {
                 None
             };
             if let Some((item, decision)) = decided {
-                match self.decide(item.id.as_str(), decision).await {
+                match self.client.decide(item.id.as_str(), decision).await {
                     Ok(_) => {}
                     Err(CommandError::Message { message, .. }) if is_interactive && !flags.yes => {
                         output::note(&message)

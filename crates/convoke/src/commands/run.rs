@@ -4,6 +4,7 @@ mod result;
 mod warnings;
 
 pub(super) use result::print_result;
+pub(super) use warnings::request_warnings;
 
 use crate::arguments::{RunArgs, RunFlags};
 use crate::commands::inspect::records::write_artifacts;
@@ -48,9 +49,10 @@ pub(crate) async fn run(
     let input = runner.runtime.read_input(to.as_deref(), input)?;
     let attachments: Vec<_> =
         attach.iter().map(|path| input::attachment(path)).collect::<CommandResult<_>>()?;
-    let cluster = runner.runtime.cluster();
-    warnings::warn_of_hidden_input(cluster, &input, &attachments);
-    warnings::warn_of_non_latin_input(cluster, &runner.runtime.target(to.as_deref())?.label(), &input);
+    let target = runner.runtime.target(to.as_deref())?;
+    for warning in request_warnings(runner.runtime.cluster(), &target.label(), &input, &attachments) {
+        output::note(&warning);
+    }
     let request =
         RunRequest { to, input, caller: CALLER.into(), key, thread, attachments, ..RunRequest::default() };
     let submitted = runner.runtime.submit(request).await;

@@ -21,45 +21,49 @@ pub(crate) fn describe(item: &InboxItem) -> String {
     )
 }
 
+/// The ways to decide an item: each command's verb, its operands, and what it means.
+pub(crate) fn choices(item: &InboxItem) -> &'static [(&'static str, &'static str, &'static str)] {
+    match *item.ask {
+        InboxRequest::Call { .. } | InboxRequest::Start { .. } => &[
+            ("approve", "", "yes; --args JSON edits the arguments"),
+            ("reject", "", "no; --reason says why"),
+        ],
+        InboxRequest::Review { .. } => {
+            &[("approve", "", "accept it"), ("reject", " --reason TEXT", "send it back")]
+        }
+        InboxRequest::Failure { .. } => &[
+            ("approve", "", "try again"),
+            ("answer", " VALUE", "use this as its result"),
+            ("reject", "", "let it fail"),
+        ],
+        InboxRequest::Undo { .. } => &[
+            ("approve", "", "try again"),
+            ("answer", " done", "you have undone it yourself"),
+            ("reject", "", "leave it as it is"),
+        ],
+        InboxRequest::Form { schema: Some(_), .. } => &[
+            ("answer", " JSON", "fill in the form; one field's value may stand alone"),
+            ("approve", "", "take its defaults"),
+            ("reject", "", "decline"),
+        ],
+        InboxRequest::Form { .. } => &[("approve", "", "it is done"), ("reject", "", "decline")],
+        InboxRequest::Remote { .. } => &[("approve", "", "yes"), ("reject", "", "no")],
+        InboxRequest::Question { .. } => &[("answer", " TEXT", "answer"), ("reject", "", "decline")],
+        InboxRequest::Uncertain { .. } if item.run_has_ended => {
+            &[("answer", " RESULT", "it happened"), ("reject", "", "it did not")]
+        }
+        InboxRequest::Uncertain { .. } => &[
+            ("answer", " RESULT", "it happened"),
+            ("approve", "", "it did not: send it again"),
+            ("reject", "", "count it as failed"),
+        ],
+    }
+}
+
 /// Describes each item, followed by the commands that decide it.
 pub(crate) fn describe_with_commands(items: &[InboxItem], context: &CommandContext) -> String {
     let describe_one = |item: &InboxItem| {
-        let choices: &[_] = match *item.ask {
-            InboxRequest::Call { .. } | InboxRequest::Start { .. } => &[
-                ("approve", "", "yes; --args JSON edits the arguments"),
-                ("reject", "", "no; --reason says why"),
-            ],
-            InboxRequest::Review { .. } => {
-                &[("approve", "", "accept it"), ("reject", " --reason TEXT", "send it back")]
-            }
-            InboxRequest::Failure { .. } => &[
-                ("approve", "", "try again"),
-                ("answer", " VALUE", "use this as its result"),
-                ("reject", "", "let it fail"),
-            ],
-            InboxRequest::Undo { .. } => &[
-                ("approve", "", "try again"),
-                ("answer", " done", "you have undone it yourself"),
-                ("reject", "", "leave it as it is"),
-            ],
-            InboxRequest::Form { schema: Some(_), .. } => &[
-                ("answer", " JSON", "fill in the form; one field's value may stand alone"),
-                ("approve", "", "take its defaults"),
-                ("reject", "", "decline"),
-            ],
-            InboxRequest::Form { .. } => &[("approve", "", "it is done"), ("reject", "", "decline")],
-            InboxRequest::Remote { .. } => &[("approve", "", "yes"), ("reject", "", "no")],
-            InboxRequest::Question { .. } => &[("answer", " TEXT", "answer"), ("reject", "", "decline")],
-            InboxRequest::Uncertain { .. } if item.run_has_ended => {
-                &[("answer", " RESULT", "it happened"), ("reject", "", "it did not")]
-            }
-            InboxRequest::Uncertain { .. } => &[
-                ("answer", " RESULT", "it happened"),
-                ("approve", "", "it did not: send it again"),
-                ("reject", "", "count it as failed"),
-            ],
-        };
-        let rows = choices.iter().map(|(verb, operands, meaning)| {
+        let rows = choices(item).iter().map(|(verb, operands, meaning)| {
             [
                 format!("  {}", context.suggest_command(&format!("{verb} {}{operands}", item.id))),
                 format!("# {meaning}"),

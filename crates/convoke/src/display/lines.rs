@@ -27,7 +27,7 @@ pub(super) fn format_record(record: &Record, with_run: bool) -> Option<String> {
 }
 
 /// Describes in a few words what an event means for its task.
-pub(super) fn activity(event: &Event) -> Option<String> {
+pub(crate) fn activity(event: &Event) -> Option<String> {
     Some(match event {
         Event::TaskCreated { .. } => "created".into(),
         Event::StateChanged {

@@ -5,6 +5,7 @@ mod access;
 mod agents;
 mod approvals;
 mod budgets;
+mod chat;
 mod cluster_file;
 mod clusters;
 mod completions;

@@ -1,10 +1,12 @@
 //! The HTTP client for a running `convoke serve`, which commands use when `--server` is given.
 
 use crate::exit::{CommandError, CommandResult, ErrorKind};
+use convoke_core::journal::inbox::InboxDecision;
+use convoke_store::Run;
 use futures::{Stream, StreamExt};
 use reqwest::{Method, RequestBuilder, Response, Url};
 use serde::de::DeserializeOwned;
-use serde_json::Value;
+use serde_json::{Value, json};
 use std::cell::Cell;
 use std::time::{Duration, Instant};
 
@@ -128,6 +130,29 @@ impl Client {
             .await
             .map_err(unusable_reply)?
             .into())
+    }
+
+    pub(crate) async fn decide(&self, id: &str, decision: InboxDecision) -> CommandResult<Run> {
+        let (verb, body) = match decision {
+            InboxDecision::Approved { args: None } => ("approve", json!({})),
+            InboxDecision::Approved { args } => ("approve", json!({"args": args})),
+            InboxDecision::Answered { answer } => ("answer", json!({"answer": answer})),
+            InboxDecision::Rejected { reason } => ("reject", json!({"reason": reason})),
+            InboxDecision::Expired | InboxDecision::Withdrawn => ("reject", json!({})),
+        };
+        self.post(&["inbox", id.trim(), verb], body).await
+    }
+
+    /// Streams a run's events and live text until the run ends, or the connection breaks.
+    pub(crate) async fn events_with_text(
+        &self,
+        run: &str,
+        after: i64,
+    ) -> CommandResult<impl Stream<Item = sse_stream::Sse> + Unpin> {
+        let query = [("after", after.to_string()), ("text", true.to_string())];
+        let response = self.send(self.request(Method::GET, &["runs", run, "events"], &query)).await?;
+        let events = Box::pin(sse_stream::SseStream::from_bytes_stream(response.bytes_stream()));
+        Ok(events.scan((), |(), event| std::future::ready(event.ok())))
     }
 
     /// Streams the sequence number and JSON of each event. The stream ends early if the connection breaks.

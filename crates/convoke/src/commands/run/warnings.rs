@@ -1,24 +1,41 @@
-//! The warnings that `run` gives about a request before it starts.
+//! The warnings that `run` and `chat` give about a request before it starts.
 
-use crate::output;
 use convoke_core::File;
 use convoke_core::data::value::leaves;
 use convoke_runtime::Upload;
 use convoke_spec::Cluster;
 use serde_json::Value;
 
+pub(in crate::commands) fn request_warnings(
+    cluster: &Cluster,
+    to: &str,
+    input: &Value,
+    attachments: &[Upload],
+) -> Vec<String> {
+    let mut warnings = Vec::new();
+    warn_of_hidden_input(cluster, input, attachments, &mut warnings);
+    warn_of_non_latin_input(cluster, to, input, &mut warnings);
+    warnings
+}
+
 /// Warns about the parts of a request that the agents will not see as they were given.
-pub(super) fn warn_of_hidden_input(cluster: &Cluster, input: &Value, attachments: &[Upload]) {
+fn warn_of_hidden_input(
+    cluster: &Cluster,
+    input: &Value,
+    attachments: &[Upload],
+    warnings: &mut Vec<String>,
+) {
     if cluster.secrets.mask_value(input.clone()) != *input {
-        output::note(
+        warnings.push(
             "warning: the input holds the value of one of the cluster's secrets, which is masked. If it \
-                 is no secret, list its variable under `not_secret`",
+                 is no secret, list its variable under `not_secret`"
+                .into(),
         );
     }
     // The run itself warns of the images that a model is not sent.
     for Upload { name, media_type, .. } in attachments {
         if !media_type.starts_with("text/") && !File::new(String::new(), media_type.clone(), &[]).is_image() {
-            output::note(&format!(
+            warnings.push(format!(
                 "warning: models are told only the name of {name}, because it is neither text nor a PNG, JPEG or \
                  WebP image"
             ));
@@ -27,16 +44,17 @@ pub(super) fn warn_of_hidden_input(cluster: &Cluster, input: &Value, attachments
 }
 
 /// The default embedded model answers a request in a non-Latin script in English, and gets it wrong.
-pub(super) fn warn_of_non_latin_input(cluster: &Cluster, to: &str, input: &Value) {
+fn warn_of_non_latin_input(cluster: &Cluster, to: &str, input: &Value, warnings: &mut Vec<String>) {
     let is_default_embedded =
         |name: &&str| cluster.is_embedded(name) && cluster.models[*name].model.is_empty();
     if is_mostly_not_latin(input)
         && cluster.definitions.dependencies([to]).models.iter().any(is_default_embedded)
     {
-        output::note(
+        warnings.push(
             "warning: the embedded model writes only the Latin script, so it will answer this request in \
              English, and is likely to get it wrong. To use another model, set DEEPSEEK_API_KEY and \
-             add this to the command:\n  --model deepseek/deepseek-flash",
+             add this to the command:\n  --model deepseek/deepseek-flash"
+                .into(),
         );
     }
 }

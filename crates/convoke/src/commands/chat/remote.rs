@@ -1,0 +1,110 @@
+//! A chat's backend on a server: it posts each message to the thread, and reads the runs' event streams.
+
+use super::backend::{Message, RECENT_TURNS, Update, report};
+use crate::commands::remote::client::Client;
+use crate::exit::{CommandError, CommandResult, ErrorKind};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use convoke_core::{RunId, TaskId};
+use convoke_runtime::{LiveText, SubmittedRun, TextChange, Upload};
+use convoke_store::Run;
+use futures::StreamExt;
+use serde::Deserialize;
+use serde_json::json;
+use std::time::Duration;
+use tokio::sync::mpsc::UnboundedSender;
+use tokio_util::sync::CancellationToken;
+
+const RECONNECT_DELAY: Duration = Duration::from_millis(250);
+
+pub(super) struct RemoteBackend<'a> {
+    pub(super) client: &'a Client,
+    pub(super) updates: UnboundedSender<Update>,
+    pub(super) stop: CancellationToken,
+}
+
+#[derive(Deserialize)]
+struct Thread {
+    runs: Vec<Run>,
+}
+
+/// The data of the events that carry live text.
+#[derive(Deserialize)]
+struct TextEvent {
+    task: TaskId,
+    reply: String,
+    #[serde(default)]
+    text: String,
+}
+
+impl<'a> RemoteBackend<'a> {
+    pub(super) fn new(client: &'a Client, updates: UnboundedSender<Update>) -> RemoteBackend<'a> {
+        RemoteBackend { client, updates, stop: CancellationToken::new() }
+    }
+
+    pub(super) async fn recent_turns(&self, thread: &str) -> CommandResult<Vec<Run>> {
+        match self.client.get::<Thread>(&["threads", thread], &[]).await {
+            Ok(Thread { mut runs }) => Ok(runs.split_off(runs.len().saturating_sub(RECENT_TURNS))),
+            // The server refuses to show a thread that has no turn yet.
+            Err(CommandError::Message { kind: ErrorKind::Refused, .. }) => Ok(Vec::new()),
+            Err(error) => Err(error),
+        }
+    }
+
+    pub(super) async fn send(&self, message: Message) -> CommandResult<SubmittedRun> {
+        let encode = |Upload { name, media_type, bytes }| {
+            let base64 = BASE64_STANDARD.encode(bytes);
+            json!({"name": name, "media_type": media_type, "base64": base64})
+        };
+        let attachments: Vec<_> = message.attachments.into_iter().map(encode).collect();
+        let body = json!({"input": message.text, "to": message.to, "attachments": attachments});
+        let run: Run = self.client.post(&["threads", &message.thread, "messages"], body).await?;
+        Ok(run.run.into())
+    }
+
+    pub(super) async fn run(&self, run: &RunId) -> CommandResult<Run> {
+        self.client.get(&["runs", run.as_str()], &[]).await
+    }
+
+    pub(super) async fn cancel(&self, run: &RunId) -> CommandResult<()> {
+        self.client.post::<Run>(&["runs", run.as_str(), "cancel"], json!({})).await?;
+        Ok(())
+    }
+
+    /// Returns the run once it has ended, or `None` if the backend is stopped first.
+    pub(super) async fn follow(&self, run: &RunId) -> CommandResult<Option<Run>> {
+        self.stop.run_until_cancelled(self.read_events(run)).await.transpose()
+    }
+
+    /// Reconnects whenever the stream ends before the run does.
+    async fn read_events(&self, id: &RunId) -> CommandResult<Run> {
+        let mut after = 0;
+        loop {
+            let mut events = self.client.events_with_text(id.as_str(), after).await?;
+            while let Some(event) = events.next().await {
+                after = event.id.and_then(|seq| seq.parse().ok()).unwrap_or(after);
+                if let Some(update) = parse_event(event.event.as_deref(), &event.data.unwrap_or_default()) {
+                    report(&self.updates, update);
+                }
+            }
+            let run = self.run(id).await?;
+            if run.state.is_final() {
+                return Ok(run);
+            }
+            tokio::time::sleep(RECONNECT_DELAY).await;
+        }
+    }
+}
+
+/// Returns `None` for an event of a newer server, which this build cannot parse.
+fn parse_event(name: Option<&str>, data: &str) -> Option<Update> {
+    let Some(name) = name else { return serde_json::from_str(data).ok().map(Update::Recorded) };
+    let TextEvent { task, reply, text } = serde_json::from_str(data).ok()?;
+    let change = match name {
+        "reply_started" => TextChange::Started,
+        "text" => TextChange::Grew(text),
+        "reply_withdrawn" => TextChange::Withdrawn,
+        "reply_ended" => TextChange::Ended,
+        _ => return None,
+    };
+    Some(Update::Text(LiveText { task, reply, change }))
+}
