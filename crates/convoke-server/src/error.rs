@@ -81,6 +81,8 @@ impl IntoResponse for ApiError {
         if self.status == 401 {
             headers.insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
         }
+        // A front end with another format for errors rewrites the body from this.
+        response.extensions_mut().insert(self);
         response
     }
 }

@@ -1,7 +1,7 @@
 //! `convoke serve` and `convoke worker`. Internal to Convoke: nothing here is a stable API.
 //!
-//! There are four front ends: `rest`, `a2a`, `mcp` and `console`. They share the plumbing in `http`, and act
-//! on runs through `service`, whose `operations` module decides who may do what.
+//! There are five front ends: `rest`, `a2a`, `mcp`, `openai` and `console`. They share the plumbing in `http`,
+//! and act on runs through `service`, whose `operations` module decides who may do what.
 
 mod a2a;
 mod console;
@@ -9,6 +9,7 @@ mod error;
 mod http;
 mod mcp;
 mod monitoring;
+mod openai;
 mod rest;
 mod server;
 mod service;

@@ -13,9 +13,9 @@ use crate::service::reload::reload_on_change;
 use crate::service::subscriptions::poll_subscribed_runs;
 use crate::service::triggers::run_triggers;
 use crate::service::{Service, ServiceConfig};
-use crate::{a2a, console, mcp, monitoring, rest};
+use crate::{a2a, console, mcp, monitoring, openai, rest};
 use axum::Router;
-use axum::middleware::from_fn_with_state;
+use axum::middleware::{from_fn, from_fn_with_state};
 use convoke_runtime::SchedulerContext;
 use futures::future::BoxFuture;
 use std::net::SocketAddr;
@@ -86,6 +86,7 @@ fn router(service: &Service) -> Router {
     let mut routes = rest::routes();
     routes.extend(a2a::routes());
     routes.extend(mcp::routes());
+    routes.extend(openai::routes());
     routes.extend(monitoring::routes());
     routes.push(document_route(&routes));
     into_router(routes)
@@ -96,6 +97,7 @@ fn router(service: &Service) -> Router {
             ApiError::new(405, "usage", "this route takes another method. /openapi.json lists them")
         })
         .layer(from_fn_with_state(service.clone(), check_request))
+        .layer(from_fn(openai::reshape_errors))
         .with_state(service.clone())
 }
 

@@ -98,7 +98,13 @@ fn operation(route: &Route, generators: &mut Generators) -> Value {
         ResponseBody::File => success["content"]["*/*"] = json!({}),
     }
     operation["responses"][route.status.as_str()] = success;
-    operation["responses"]["default"] = json!({"$ref": "#/components/responses/Problem"});
+    operation["responses"]["default"] = match route.error {
+        Some(generate) => {
+            let schema = generate(&mut generators.responses);
+            json!({"description": "An error", "content": {"application/json": {"schema": schema}}})
+        }
+        None => json!({"$ref": "#/components/responses/Problem"}),
+    };
     operation
 }
 

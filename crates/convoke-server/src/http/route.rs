@@ -44,6 +44,8 @@ pub(crate) struct Route {
     /// The status of a successful response.
     pub(crate) status: StatusCode,
     pub(crate) response: ResponseBody,
+    /// The body of an error, if it is not the usual one.
+    pub(crate) error: Option<SchemaFn>,
 }
 
 /// A JSON request body.
@@ -99,6 +101,7 @@ impl Route {
             body: None,
             status: StatusCode::OK,
             response: ResponseBody::Empty,
+            error: None,
         }
     }
 
@@ -144,6 +147,11 @@ impl Route {
 
     pub(crate) fn returns_file(self) -> Route {
         Route { response: ResponseBody::File, ..self }
+    }
+
+    /// Documents that the route's errors have this body.
+    pub(crate) fn fails_with<T: JsonSchema>(self) -> Route {
+        Route { error: Some(schema_of::<T>), ..self }
     }
 }
 

@@ -3,7 +3,7 @@
 use super::idempotency_key_schema;
 use crate::error::{ApiError, Result};
 use crate::http::extract::{JsonBody, Query, run_request_from_headers};
-use crate::http::file_names::{encode_segment, guess_media_type};
+use crate::http::file_names::{download_response, guess_media_type};
 use crate::http::openapi::schemas;
 use crate::http::route::Route;
 use crate::service::Service;
@@ -198,7 +198,6 @@ async fn list_tasks(
     Ok(Json(service.store.tasks(&run).await?))
 }
 
-/// The file is always sent as a download, so that a browser never shows a model's HTML as one of our pages.
 async fn get_artifact(
     State(service): State<Service>,
     caller: Caller,
@@ -210,13 +209,7 @@ async fn get_artifact(
     let Some(bytes) = service.store.artifact(&run, &name).await? else {
         return Err(ApiError::not_found(format!("run {run} has no artifact `{}`", clip(&name, 255))));
     };
-    let mut content_type = guess_media_type(&name);
-    if content_type.starts_with("text/") {
-        content_type.push_str("; charset=utf-8");
-    }
-    let file_name = encode_segment(name.rsplit('/').next().unwrap_or_default());
-    let disposition = format!("attachment; filename*=UTF-8''{file_name}");
-    Ok(([(header::CONTENT_TYPE, content_type), (header::CONTENT_DISPOSITION, disposition)], bytes))
+    Ok(download_response(&name, bytes))
 }
 
 async fn cancel_run(

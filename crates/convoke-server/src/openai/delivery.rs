@@ -1,0 +1,253 @@
+//! Decides where a request goes, and sends it there. It joins the run of an earlier copy of itself, continues
+//! the thread of its marker, or starts a new thread.
+
+use super::conversation::Conversation;
+use super::journal::{count_messages, last_successor, latest_of_thread, thread_of};
+use super::marker::Marker;
+use super::replaced_work::ReplacedWork;
+use crate::error::{ApiError, Result};
+use crate::http::extract::{header_text, idempotency_key, run_request_from_headers};
+use crate::service::Service;
+use crate::service::auth::Caller;
+use axum::http::HeaderMap;
+use convoke_core::{Millis, RunId, digest};
+use convoke_runtime::{MessageRequest, RunRequest};
+use convoke_store::{KeyedMessage, Run, now, random_bytes};
+
+/// How long an identical request is taken for a retry or a regeneration.
+pub(super) const REPEAT_WINDOW: Millis = Millis(3_600_000);
+/// How many of a marker's uses are tracked. After that, every write needs approval.
+const MAX_MARKER_USES: usize = 32;
+/// How often a request is placed again after another one has taken its marker's key.
+const MAX_CONFLICTS: usize = 3;
+
+/// Where the work for a request begins.
+pub(super) struct WorkStart {
+    pub(super) run: RunId,
+    /// The run's events up to this one belong to earlier requests.
+    pub(super) seq: i64,
+}
+
+enum Destination {
+    /// The request was sent before, and went to this run.
+    Join(RunId),
+    Continue {
+        thread: String,
+        key: String,
+    },
+    NewThread {
+        key: String,
+        confirm_writes: Vec<String>,
+    },
+}
+
+/// A genuine marker of one of this caller's and user's runs.
+struct Origin {
+    marker: Marker,
+    run: Run,
+    /// The marker ends the last reply, nothing before it was edited, and the model is the same.
+    fits_request: bool,
+}
+
+struct Incoming<'a> {
+    service: &'a Service,
+    caller: &'a Caller,
+    headers: &'a HeaderMap,
+    conversation: &'a Conversation,
+    idempotency_key: Option<String>,
+    origin: Option<Origin>,
+}
+
+/// The message is on disk when this returns, and its run goes on even if the client disconnects.
+pub(super) async fn deliver(
+    service: &Service,
+    caller: &Caller,
+    headers: &HeaderMap,
+    conversation: &Conversation,
+) -> Result<WorkStart> {
+    let idempotency_key = idempotency_key(headers)?;
+    let origin = find_origin(service, caller, conversation).await?;
+    let incoming = Incoming { service, caller, headers, conversation, idempotency_key, origin };
+    let mut conflicts = 0;
+    let run = loop {
+        let destination = incoming.choose_destination().await?;
+        match incoming.send(destination).await {
+            Err(error) if error.status == 409 && conflicts < MAX_CONFLICTS => conflicts += 1,
+            sent => break sent?,
+        }
+    };
+    Ok(WorkStart { seq: incoming.seq_before_request(&run), run })
+}
+
+async fn find_origin(
+    service: &Service,
+    caller: &Caller,
+    conversation: &Conversation,
+) -> Result<Option<Origin>> {
+    let Some(found) = conversation.latest_token() else { return Ok(None) };
+    let Some(marker) = Marker::unseal(&service.encryption_key, found.token) else { return Ok(None) };
+    let Some(head) = service.store.summary(marker.run.as_str()).await? else { return Ok(None) };
+    // It is not enough that the caller may see the run, since an admin sees everyone's.
+    if head.caller != caller.name || head.user != caller.user {
+        return Ok(None);
+    }
+    let fits_request = found.is_in_last_reply
+        && head.to == conversation.model
+        && marker.hash == conversation.hash_at_last_reply();
+    let run = service.store.run(&marker.run).await?;
+    Ok(Some(Origin { marker, run, fits_request }))
+}
+
+fn random_name() -> String {
+    format!("chat-{}", &digest(&random_bytes::<16>())[..24])
+}
+
+impl Incoming<'_> {
+    async fn choose_destination(&self) -> Result<Destination> {
+        if let Some(run) = self.run_of_idempotency_key().await? {
+            return Ok(Destination::Join(run));
+        }
+        let store = &self.service.store;
+        let since = now() - REPEAT_WINDOW;
+        let user = self.caller.user.as_deref();
+        let copies =
+            store.messages_like(&self.caller.name, user, &self.conversation.fingerprint, since).await?;
+        let uses = self.marker_uses().await?;
+        // A key that is new says that the request is new too.
+        if self.idempotency_key.is_none()
+            && let Some(run) = self.run_to_join(&copies, &uses).await?
+        {
+            return Ok(Destination::Join(run));
+        }
+
+        let key = match (&self.idempotency_key, &self.origin) {
+            (Some(key), _) => key.clone(),
+            (None, Some(origin)) if uses.len() < MAX_MARKER_USES => origin.marker.message_key(uses.len()),
+            (None, _) => random_name(),
+        };
+        if let Some(origin) = &self.origin
+            && origin.fits_request
+            && uses.is_empty()
+            && copies.is_empty()
+            && self.is_latest_turn(origin).await?
+        {
+            return Ok(Destination::Continue { thread: thread_of(&origin.run), key });
+        }
+        Ok(Destination::NewThread { key, confirm_writes: self.writes_to_confirm(&copies, &uses).await? })
+    }
+
+    async fn message_with_key(&self, key: &str) -> Result<Option<KeyedMessage>> {
+        Ok(self.service.store.run_of_message(&self.caller.name, self.caller.user.as_deref(), key).await?)
+    }
+
+    async fn run_of_idempotency_key(&self) -> Result<Option<RunId>> {
+        let Some(key) = &self.idempotency_key else { return Ok(None) };
+        let Some(sent) = self.message_with_key(key).await? else { return Ok(None) };
+        if sent.fingerprint != self.conversation.fingerprint {
+            return Err(ApiError::new(409, "refused", "this `Idempotency-Key` was used for another request"));
+        }
+        Ok(Some(sent.run))
+    }
+
+    /// The messages that have followed the request's marker, oldest first.
+    async fn marker_uses(&self) -> Result<Vec<KeyedMessage>> {
+        let mut uses = Vec::new();
+        let Some(origin) = &self.origin else { return Ok(uses) };
+        while uses.len() < MAX_MARKER_USES {
+            let key = origin.marker.message_key(uses.len());
+            let Some(sent) = self.message_with_key(&key).await? else { break };
+            uses.push(sent);
+        }
+        Ok(uses)
+    }
+
+    /// `copies` are the runs that identical requests went to, newest first.
+    async fn run_to_join(&self, copies: &[RunId], uses: &[KeyedMessage]) -> Result<Option<RunId>> {
+        let retries = header_text(self.headers, "x-stainless-retry-count");
+        if retries.and_then(|count| count.parse::<u32>().ok()).is_some_and(|count| count > 0)
+            && let Some(run) = copies.first()
+        {
+            return Ok(Some(run.clone()));
+        }
+        let Some(sent) = uses.iter().rfind(|sent| sent.fingerprint == self.conversation.fingerprint) else {
+            return Ok(None);
+        };
+        let store = &self.service.store;
+        if last_successor(store, &sent.run).await?.state.is_final() {
+            return Ok(None);
+        }
+        // A run that has had later messages is no longer working on this one.
+        let messages = count_messages(store, &sent.run, self.seq_before_request(&sent.run)).await?;
+        Ok(if messages <= 1 { Some(sent.run.clone()) } else { None })
+    }
+
+    /// Whether the thread has had no message since the marker's reply, through this endpoint or another.
+    async fn is_latest_turn(&self, origin: &Origin) -> Result<bool> {
+        let store = &self.service.store;
+        if count_messages(store, &origin.run.run, origin.marker.seq).await? > 0 {
+            return Ok(false);
+        }
+        // A run that was waiting may since have ended, and passed on messages from before the reply.
+        let last = last_successor(store, &origin.run.run).await?;
+        let latest = latest_of_thread(store, &origin.run, 1).await?;
+        Ok(latest.first().is_some_and(|run| run.run == last.run))
+    }
+
+    async fn writes_to_confirm(&self, copies: &[RunId], uses: &[KeyedMessage]) -> Result<Vec<String>> {
+        let store = &self.service.store;
+        let mut replaced = ReplacedWork::new(store);
+        if let Some(origin) = &self.origin {
+            replaced.add_thread_from(&origin.run, origin.marker.seq).await?;
+        }
+        if uses.len() >= MAX_MARKER_USES {
+            replaced.add_unknown();
+        }
+        for sent in uses {
+            let first = store.run(&sent.run).await?;
+            replaced.add_thread_from(&first, 0).await?;
+        }
+        for run in copies {
+            replaced.add_run(run).await?;
+        }
+        Ok(replaced.into_patterns())
+    }
+
+    fn seq_before_request(&self, run: &RunId) -> i64 {
+        match &self.origin {
+            Some(origin) if origin.marker.run == *run => origin.marker.seq,
+            _ => 0,
+        }
+    }
+
+    async fn send(&self, destination: Destination) -> Result<RunId> {
+        let current = self.service.current();
+        let (content, thread, key) = match destination {
+            Destination::Join(run) => return Ok(self.service.find_run(self.caller, run.as_str()).await?.run),
+            Destination::Continue { thread, key } => {
+                (self.conversation.request_to_continue(&current.url_policy).await?, thread, key)
+            }
+            Destination::NewThread { key, confirm_writes } => {
+                let content = self.conversation.request_for_new_thread(&current.url_policy).await?;
+                (RunRequest { confirm_writes, ..content }, random_name(), key)
+            }
+        };
+        let RunRequest { hops, traceparent, .. } = run_request_from_headers(self.headers)?;
+        let request = RunRequest {
+            thread: Some(thread),
+            // With an id, an answer that came as a message differs from one that was given in the inbox.
+            message: Some(key.clone()),
+            key: Some(key),
+            hops,
+            traceparent,
+            ..content
+        };
+        let message = MessageRequest {
+            run: None,
+            request,
+            by: self.caller.audit_name.clone(),
+            fingerprint: Some(self.conversation.fingerprint.clone()),
+        };
+        let (run, _) = self.service.send_message(self.caller, message).await?;
+        Ok(run)
+    }
+}

@@ -1,0 +1,83 @@
+//! Finds the writes that an edit or a regeneration might repeat, so that the new run asks before it does.
+
+use super::journal::{latest_of_thread, visit_events};
+use convoke_core::config::tool::Rule;
+use convoke_core::{Event, Request, RunId};
+use convoke_store::{Result, Run, Store};
+use std::collections::{BTreeSet, HashSet};
+use wildmatch::WildMatch;
+
+/// If more runs than this are replaced, the rest are not read, and every write needs approval.
+const MAX_RUNS: u32 = 50;
+
+/// The runs that a request replaces, reduced to the tools that they wrote with.
+pub(super) struct ReplacedWork<'a> {
+    store: &'a Store,
+    seen: HashSet<RunId>,
+    tools: BTreeSet<String>,
+    /// Some of the work is unfinished or was not read, so it may write with any tool.
+    is_unknown: bool,
+}
+
+impl<'a> ReplacedWork<'a> {
+    pub(super) fn new(store: &'a Store) -> ReplacedWork<'a> {
+        ReplacedWork { store, seen: HashSet::new(), tools: BTreeSet::new(), is_unknown: false }
+    }
+
+    pub(super) fn add_unknown(&mut self) {
+        self.is_unknown = true;
+    }
+
+    /// Adds the whole run, unless a part of it has been added already.
+    pub(super) async fn add_run(&mut self, id: &RunId) -> Result<()> {
+        if !self.is_unknown && !self.seen.contains(id) {
+            let run = self.store.run(id).await?;
+            self.add_events(&run, 0).await?;
+        }
+        Ok(())
+    }
+
+    /// Adds what `first` did after `seq`, and the later runs of its thread.
+    pub(super) async fn add_thread_from(&mut self, first: &Run, seq: i64) -> Result<()> {
+        if self.is_unknown || self.seen.contains(&first.run) {
+            return Ok(());
+        }
+        self.add_events(first, seq).await?;
+        for run in latest_of_thread(self.store, first, MAX_RUNS).await? {
+            if run.run == first.run {
+                return Ok(());
+            }
+            self.add_events(&run, 0).await?;
+        }
+        self.add_unknown();
+        Ok(())
+    }
+
+    async fn add_events(&mut self, run: &Run, seq: i64) -> Result<()> {
+        self.seen.insert(run.run.clone());
+        if !run.state.is_final() || self.seen.len() > MAX_RUNS as usize {
+            self.add_unknown();
+        }
+        if self.is_unknown {
+            return Ok(());
+        }
+        let tools = &mut self.tools;
+        // A write counts once it is sent, since one that failed or got no reply may still have happened.
+        visit_events(self.store, &run.run, seq, |event| {
+            if let Event::CallStarted { tool, rule: Rule::Write | Rule::Ask, .. } = event {
+                tools.insert(tool.to_string());
+            }
+        })
+        .await
+    }
+
+    /// The new run's `confirm_writes`.
+    pub(super) fn into_patterns(self) -> Vec<String> {
+        if self.is_unknown { vec!["*".into()] } else { self.tools.into_iter().collect() }
+    }
+}
+
+/// Whether the run must ask before it writes with this tool, because of the work that it replaces.
+pub(super) fn may_repeat_write(request: &Request, tool: &str) -> bool {
+    request.confirm_writes.iter().any(|pattern| WildMatch::new(pattern).matches(tool))
+}
