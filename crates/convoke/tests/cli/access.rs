@@ -34,7 +34,8 @@ fn every_route_refuses_no_token_a_wrong_scope_and_another_callers_run() {
             };
             let status = |token: &str| server.call(token, &route, body.clone()).status;
             if operation["security"] == json!([]) {
-                assert_eq!(status(""), 200, "{route}");
+                // A download's link is its credential, and this one is made up.
+                assert_eq!(status(""), if path.contains("{link}") { 404 } else { 200 }, "{route}");
                 open.insert(path.clone());
                 continue;
             }
@@ -56,7 +57,7 @@ fn every_route_refuses_no_token_a_wrong_scope_and_another_callers_run() {
             }
         }
     }
-    assert_eq!(guarded, 17);
+    assert_eq!(guarded, 20);
     assert_eq!(
         Vec::from_iter(open),
         [
@@ -64,7 +65,8 @@ fn every_route_refuses_no_token_a_wrong_scope_and_another_callers_run() {
             "/a2a/{name}/.well-known/agent-card.json",
             "/healthz",
             "/openapi.json",
-            "/readyz"
+            "/readyz",
+            "/v1/downloads/{link}"
         ]
     );
 

@@ -26,6 +26,7 @@ mod machines;
 mod models;
 mod oauth;
 mod observing;
+mod openai;
 mod peers;
 mod plans;
 mod postgres;
