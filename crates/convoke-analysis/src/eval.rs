@@ -111,7 +111,8 @@ impl RunFacts {
         if let Some(error) = error {
             format!("{summary}: {error}")
         } else if let Some(item) = inbox.first() {
-            format!("{summary}: it waits for {}", item.ask.subject())
+            let advice = if item.ask.is_routine() { ". `--yes` approves that" } else { "" };
+            format!("{summary}: it waits for {}{advice}", item.ask.subject())
         } else {
             summary
         }

@@ -32,7 +32,7 @@ pub use crate::data::secrets::Secrets;
 pub use crate::data::time::{Millis, Time};
 pub use crate::decide::{Decision, Effect, PageRequest, decide, worker_for};
 pub use crate::decision_context::DecisionContext;
-pub use crate::journal::assignment::{Assignment, Exchange, Request, Role, Today, account};
+pub use crate::journal::assignment::{Assignment, Exchange, Request, Role, Today, account, account_parts};
 pub use crate::journal::event::{
     CacheEntry, Event, EventFilter, FileVersion, RefusalReason, Rerun, SummarySubject, TaskOutcome, Undo,
 };

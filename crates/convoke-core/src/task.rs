@@ -13,7 +13,7 @@ mod steps;
 pub(crate) mod transcript;
 
 pub(crate) use agent::{AcceptedPlan, AgentState};
-pub(crate) use calls::{CallRecord, CallResult, InFlightCall, SentCall, ToolStepState};
+pub(crate) use calls::{CallRecord, CallResult, InFlightCall, SentToolRequest, ToolStepState};
 pub(crate) use children::{Child, Children, Slot};
 pub(crate) use inbox::{InboxItem, Resolution};
 pub(crate) use messages::Messages;
@@ -41,7 +41,7 @@ pub struct Task {
     pub(crate) assignment: Arc<Assignment>,
     /// The `input` variable of its templates, converted once.
     pub(crate) template_input: minijinja::Value,
-    pub(crate) status: Status,
+    pub(crate) status: RecordedState,
     /// `Some` while the task has ended.
     pub(crate) ending: Option<Arc<TaskOutcome>>,
     pub(crate) activation: Activation,
@@ -70,7 +70,7 @@ pub struct Task {
 
 /// The last state that was written to the journal, and what the task was then waiting for.
 #[derive(Debug, Default, PartialEq)]
-pub(crate) struct Status {
+pub(crate) struct RecordedState {
     pub(crate) state: State,
     pub(crate) waiting_for: Option<String>,
 }

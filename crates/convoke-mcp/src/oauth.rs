@@ -25,6 +25,8 @@ pub(crate) fn is_personal(remote: &RemoteServer) -> bool {
 /// The credentials of one caller, or of the whole deployment, for one server.
 pub(crate) struct Account {
     server: String,
+    /// Whose login it is, or empty if everyone shares it.
+    owner: String,
     remote: RemoteServer,
     tokens: Tokens,
     /// Whether the transport is one that cannot refresh a refused token, so that only a new connection does.
@@ -36,6 +38,7 @@ impl Account {
         let tokens = Tokens::new(remote, caller, shared);
         Account {
             server: server.into(),
+            owner: if is_personal(remote) { caller.into() } else { String::new() },
             remote: remote.clone(),
             tokens,
             refreshes_on_connect: remote.protocol.is_some_and(|protocol| protocol != Protocol::Http).into(),
@@ -124,7 +127,10 @@ impl Account {
         if let Err(error) = saved {
             tracing::warn!(server = self.server.as_str(), %error, "cannot record that a server refused its token");
         }
-        let command = format!("`convoke mcp login {}`", self.server);
+        let mut command = format!("`convoke mcp login {}`", self.server);
+        if let (caller, Some(user)) = convoke_core::account_parts(&self.owner) {
+            command += &format!(" with `--caller` {caller} and `--user` {user}");
+        }
         Some(match self.tokens.read().credentials {
             _ if self.remote.oauth.client_credentials => {
                 format!("{error}. Check the client and the `scopes` under its `oauth`")

@@ -271,7 +271,7 @@ impl Servers {
                 .values()
                 .flat_map(|server| std::mem::take(&mut *lock(&server.connections)).into_values())
                 .collect();
-            let close = async |slot: Arc<ConnectionSlot>| {
+            let close = |slot: Arc<ConnectionSlot>| async move {
                 if let Some(connection) = slot.lock().await.take() {
                     connection.close().await;
                 }

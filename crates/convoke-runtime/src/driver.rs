@@ -13,7 +13,7 @@ use crate::{DriveOutcome, Error, Notice, Runtime};
 use convoke_core::config::definition::Definitions;
 use convoke_core::config::tool::Catalog;
 use convoke_core::{Effect, Event, Ledger, Request, State, Task, TaskId, Time};
-use convoke_store::{Claimed, Commit, Lease, Record, ReleaseReason, now};
+use convoke_store::{Claimed, Commit, Lease, Record, ResumeConditions, now};
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
@@ -177,7 +177,7 @@ impl<'a> Driver<'a> {
             if self.in_flight.is_empty() {
                 let for_person = self.for_other_workers.is_empty() && self.needs_person();
                 let wanted_agents: BTreeSet<_> = self.for_other_workers.values().cloned().collect();
-                let pause = ReleaseReason {
+                let pause = ResumeConditions {
                     needs_person: for_person,
                     until,
                     wants: wanted_agents.into_iter().collect(),

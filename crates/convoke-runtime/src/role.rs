@@ -21,10 +21,11 @@ pub enum ProcessRole {
 /// The agents and workflows whose calls this process makes at the moment.
 pub(crate) enum AssignedAgents {
     All,
-    /// The work is divided. What this worker takes also depends on what the other workers in `roster` have named.
+    /// The work is divided. A worker that names agents takes those. One that names none takes every agent that no
+    /// worker in `registry` has named.
     Subset {
         own: WorkerAgents,
-        roster: WorkerRegistry,
+        registry: WorkerRegistry,
     },
 }
 
@@ -32,7 +33,7 @@ impl AssignedAgents {
     pub(crate) fn contains(&self, name: &str) -> bool {
         match self {
             AssignedAgents::All => true,
-            AssignedAgents::Subset { own, roster } => roster.allows(own, name),
+            AssignedAgents::Subset { own, registry } => registry.allows(own, name),
         }
     }
 }
@@ -78,9 +79,9 @@ impl Runtime {
             ProcessRole::Standalone if store.is_postgres() => WorkerAgents::default(),
             ProcessRole::Standalone | ProcessRole::FrontEnd => return Ok(AssignedAgents::All),
         };
-        let roster = store.worker_registry().await?;
-        if roster.has_reserved_agents() || !own.named.is_empty() {
-            Ok(AssignedAgents::Subset { own, roster })
+        let registry = store.worker_registry().await?;
+        if registry.has_reserved_agents() || !own.named.is_empty() {
+            Ok(AssignedAgents::Subset { own, registry })
         } else {
             Ok(AssignedAgents::All)
         }

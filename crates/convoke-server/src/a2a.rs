@@ -26,7 +26,7 @@ use convoke_a2a::{
 };
 use convoke_core::data::text::clip;
 use convoke_core::{RunId, State as RunState, Time, digest};
-use convoke_store::{RunFilter, RunSummary, Scope};
+use convoke_store::{RunFilter, RunHead, Scope};
 use futures::StreamExt;
 use futures::stream::BoxStream;
 use serde_json::{Map, Value};
@@ -384,7 +384,7 @@ impl AgentRequest {
 
     /// Finds the run behind one of this agent's tasks. Any scope is enough, since whoever may send a message
     /// must be able to follow its task.
-    async fn find_run(&self, task: &str) -> Result<RunSummary> {
+    async fn find_run(&self, task: &str) -> Result<RunHead> {
         self.caller.require_any_scope(&[Scope::Read, Scope::Run, Scope::Approve])?;
         let head = self.service.find_run(&self.caller, task).await?;
         if head.to != self.agent {

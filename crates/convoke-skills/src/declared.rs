@@ -3,7 +3,7 @@
 
 use crate::error::SkillError;
 use crate::frontmatter::{self, Fields};
-use crate::location::SkillLocation;
+use crate::location::SkillFolder;
 use convoke_core::data::schema::Schema;
 use convoke_core::data::value::{self, to_text};
 use serde_json::Value;
@@ -95,7 +95,7 @@ fn parse_host(entry: &str) -> Result<String, SkillError> {
 pub(crate) fn schema(
     fields: &Fields,
     side: &str,
-    location: &SkillLocation,
+    location: &SkillFolder,
 ) -> Result<Option<Schema>, SkillError> {
     let is_schema = |value: &&Value| match value.as_str() {
         Some(path) => {
@@ -113,7 +113,7 @@ pub(crate) fn schema(
 }
 
 /// Loads a schema that is given as a map, as JSON text, or as the path of a file in the skill.
-fn load_schema(raw: &Value, location: &SkillLocation) -> Result<Schema, SkillError> {
+fn load_schema(raw: &Value, location: &SkillFolder) -> Result<Schema, SkillError> {
     let json = match raw.as_str().map(str::trim) {
         Some(text) if text.starts_with('{') => value::parse(text).map_err(SkillError::new)?,
         Some(path) => {
@@ -128,7 +128,7 @@ fn load_schema(raw: &Value, location: &SkillLocation) -> Result<Schema, SkillErr
     Ok(schema)
 }
 
-fn read_yaml(path: &str, location: &SkillLocation) -> Result<Value, SkillError> {
+fn read_yaml(path: &str, location: &SkillFolder) -> Result<Value, SkillError> {
     let text = location.read(path).map_err(SkillError::new)?;
     frontmatter::parse_yaml(&text)
 }

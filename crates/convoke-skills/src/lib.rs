@@ -17,6 +17,6 @@ mod skill;
 
 pub use crate::catalog::SkillCatalog;
 pub use crate::error::SkillError;
-pub use crate::location::{ReadError, SkillLocation};
+pub use crate::location::{ReadError, SkillFolder};
 pub use crate::search::{SearchResult, SymlinkPolicy, find_skills, starter_skills};
 pub use crate::skill::{DiscoveredSkill, SkillProblem};

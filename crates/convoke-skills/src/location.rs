@@ -12,7 +12,7 @@ const MAX_FILE_BYTES: u64 = 1 << 20;
 
 /// The folder that holds a skill's files. `convoke eval` uses one for the folder of a file of test cases.
 #[derive(Clone, Debug)]
-pub enum SkillLocation {
+pub enum SkillFolder {
     /// A folder on disk.
     Folder(PathBuf),
     /// A folder of the starter library, which is compiled into the program.
@@ -46,12 +46,12 @@ pub(crate) fn is_searched(name: &std::ffi::OsStr) -> bool {
     ![".git", ".convoke", "node_modules", "__pycache__", ".venv"].iter().any(|skipped| name == *skipped)
 }
 
-impl SkillLocation {
+impl SkillFolder {
     /// The path to show in messages. For a built-in skill it is not a real path.
     pub fn path(&self) -> PathBuf {
         match self {
-            SkillLocation::Folder(folder) => folder.clone(),
-            SkillLocation::BuiltIn(folder) => Path::new("(built in)").join(folder.path()),
+            SkillFolder::Folder(folder) => folder.clone(),
+            SkillFolder::BuiltIn(folder) => Path::new("(built in)").join(folder.path()),
         }
     }
 
@@ -62,8 +62,8 @@ impl SkillLocation {
     /// Reads a text file by its path inside the folder.
     pub fn read(&self, path: &str) -> Result<String, ReadError> {
         let text = match self {
-            SkillLocation::Folder(folder) => decode(&read_inside(folder, path)?),
-            SkillLocation::BuiltIn(folder) => {
+            SkillFolder::Folder(folder) => decode(&read_inside(folder, path)?),
+            SkillFolder::BuiltIn(folder) => {
                 let file = folder.get_file(folder.path().join(path.trim_start_matches("./")));
                 decode(file.ok_or(ReadError::NotFound)?.contents())
             }
@@ -74,10 +74,10 @@ impl SkillLocation {
     /// Whether `path` exists inside the folder.
     pub(crate) fn has(&self, path: &str) -> bool {
         match self {
-            SkillLocation::Folder(folder) => {
+            SkillFolder::Folder(folder) => {
                 Dir::open_ambient_dir(folder, ambient_authority()).is_ok_and(|dir| dir.exists(path))
             }
-            SkillLocation::BuiltIn(folder) => {
+            SkillFolder::BuiltIn(folder) => {
                 folder.contains(folder.path().join(path.trim_start_matches("./")))
             }
         }
@@ -89,7 +89,7 @@ impl SkillLocation {
             Some(path.strip_prefix(root).ok()?.to_str()?.replace(std::path::MAIN_SEPARATOR, "/"))
         };
         match self {
-            SkillLocation::Folder(folder) => {
+            SkillFolder::Folder(folder) => {
                 let is_shown = |entry: &DirEntry| {
                     is_searched(entry.file_name()) && !entry.file_name().as_encoded_bytes().starts_with(b".")
                 };
@@ -101,7 +101,7 @@ impl SkillLocation {
                     .filter_map(|entry| relative(entry.path(), folder))
                     .collect()
             }
-            SkillLocation::BuiltIn(root) => {
+            SkillFolder::BuiltIn(root) => {
                 let mut paths = Vec::new();
                 let mut folders = vec![*root];
                 while let Some(folder) = folders.pop() {

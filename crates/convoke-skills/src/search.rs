@@ -1,6 +1,6 @@
 //! Finds the skills in a folder, at any depth, and in the starter library.
 
-use crate::location::{SkillLocation, is_searched};
+use crate::location::{SkillFolder, is_searched};
 use crate::skill::{DiscoveredSkill, SKILL_FILE, SkillProblem};
 use rayon::prelude::*;
 use std::collections::HashSet;
@@ -21,7 +21,7 @@ pub enum SymlinkPolicy {
 /// Returns the skills of the starter library, which is compiled into the program.
 pub fn starter_skills() -> Vec<DiscoveredSkill> {
     let read = |folder| {
-        DiscoveredSkill::read(SkillLocation::BuiltIn(folder), SKILL_FILE.into())
+        DiscoveredSkill::read(SkillFolder::BuiltIn(folder), SKILL_FILE.into())
             .expect("a test reads the whole library")
     };
     LIBRARY.dirs().map(read).collect()
@@ -48,10 +48,7 @@ pub fn find_skills(folder: &Path, symlinks: SymlinkPolicy) -> SearchResult {
     let results: Vec<_> = candidates
         .par_iter()
         .map(|candidate| {
-            DiscoveredSkill::read(
-                SkillLocation::Folder(candidate.folder.clone()),
-                candidate.file_name.clone(),
-            )
+            DiscoveredSkill::read(SkillFolder::Folder(candidate.folder.clone()), candidate.file_name.clone())
         })
         .collect();
     let top_level_names: HashSet<_> = candidates

@@ -4,7 +4,7 @@ use crate::declared;
 use crate::error::SkillError;
 use crate::frontmatter::{self, Fields};
 use crate::git::GitSource;
-use crate::location::SkillLocation;
+use crate::location::SkillFolder;
 use convoke_core::config::definition::Skill;
 use convoke_core::data::value::to_text;
 use std::path::PathBuf;
@@ -21,7 +21,7 @@ pub struct DiscoveredSkill {
     pub description: String,
     /// The names of the skills that load before this one.
     pub dependencies: Vec<String>,
-    pub location: SkillLocation,
+    pub location: SkillFolder,
     /// The git repository that the skill came from, if any.
     pub origin: Option<GitSource>,
     /// The name of its `SKILL.md`, in the letter case that it has on disk.
@@ -43,7 +43,7 @@ pub struct SkillProblem {
 }
 
 impl DiscoveredSkill {
-    pub(crate) fn read(location: SkillLocation, file_name: String) -> Result<DiscoveredSkill, SkillError> {
+    pub(crate) fn read(location: SkillFolder, file_name: String) -> Result<DiscoveredSkill, SkillError> {
         let text = location.read(&file_name).map_err(SkillError::new)?;
         let (fields, body) = frontmatter::split(&text)?;
         let body_start = text.len() - body.len();

@@ -9,7 +9,7 @@ use convoke_core::data::schema::Schema;
 use convoke_core::data::template::Expression;
 use convoke_core::data::value;
 use convoke_core::{Secrets, State};
-use convoke_skills::SkillLocation;
+use convoke_skills::SkillFolder;
 use regex::Regex;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -140,7 +140,7 @@ impl EvalCase {
 
 impl EvalSuite {
     /// Reads a skill's file of test cases, and then adds a case for each of its examples.
-    pub fn of_skill(skill: &str, location: &SkillLocation) -> Result<EvalSuite, DiagnosticReport> {
+    pub fn of_skill(skill: &str, location: &SkillFolder) -> Result<EvalSuite, DiagnosticReport> {
         let files = location.list();
         let is_cases_file =
             |path: &str| path.to_lowercase().replace('-', "_").replace(".yml", ".yaml") == CASES_FILE;
@@ -175,7 +175,7 @@ impl EvalSuite {
     /// Reads a file of test cases. `skill` is set if the file belongs to a skill, which `picked: true` and
     /// `picked: false` then refer to.
     pub fn read(
-        location: &SkillLocation,
+        location: &SkillFolder,
         path: &str,
         skill: Option<&str>,
     ) -> Result<EvalSuite, DiagnosticReport> {
@@ -197,7 +197,7 @@ impl EvalSuite {
 }
 
 /// Reads an example's input or answer, as JSON if the file is a `.json` one and otherwise as text.
-fn read_example(location: &SkillLocation, path: &str) -> Result<Value, DiagnosticReport> {
+fn read_example(location: &SkillFolder, path: &str) -> Result<Value, DiagnosticReport> {
     let full_path = location.path().join(path);
     let text = location.read(path).map_err(|error| DiagnosticReport::unreadable(&full_path, error))?;
     if path.ends_with(".json") {
@@ -220,7 +220,7 @@ fn find_answer_file<'a>(path: &str, files: &'a [String]) -> Option<&'a String> {
 
 /// Checks the cases of one file.
 struct CaseReader<'a> {
-    location: &'a SkillLocation,
+    location: &'a SkillFolder,
     skill: Option<&'a str>,
     diagnostics: Diagnostics,
 }
@@ -339,7 +339,7 @@ fn expression_expectation(source: &str) -> Result<Expectation, ExpectationError>
 
 fn schema_expectation(
     raw: TextOr<Map<String, Value>>,
-    location: &SkillLocation,
+    location: &SkillFolder,
 ) -> Result<Expectation, ExpectationError> {
     fn invalid(reason: impl ToString) -> ExpectationError {
         ExpectationError::InvalidSchema(reason.to_string())

@@ -225,7 +225,7 @@ impl Diagnostics {
             diagnostic.message = secrets.mask(std::mem::take(&mut diagnostic.message));
             diagnostic.help = diagnostic.help.take().map(|help| secrets.mask(help));
         }
-        let source = hide_literal_secrets(&secrets.mask_in_place(self.text.to_string()));
+        let source = hide_literal_secrets(&secrets.mask_keeping_length(self.text.to_string()));
         DiagnosticReport { diagnostics, source: source.into() }
     }
 }

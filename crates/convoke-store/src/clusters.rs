@@ -126,14 +126,18 @@ impl Store {
         let cluster_file = ClusterFile::inspect(self, file, name)?;
         let looked_for = cluster_file.clone();
         let (id, new_locations) = self.read(move |db| identify(db, &looked_for)).await?;
-        for location in new_locations {
-            let sql = "INSERT INTO clusters VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING";
-            match self
-                .change(sql, (cluster_file.file.clone(), cluster_file.name.clone(), location, id.clone()))
-                .await
-            {
+        if !new_locations.is_empty() {
+            let id = id.clone();
+            let record = move |db: &Db| {
+                let sql = "INSERT INTO clusters VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING";
+                for location in &new_locations {
+                    db.execute(sql, (&cluster_file.file, &cluster_file.name, location, &id))?;
+                }
+                Ok(())
+            };
+            match self.write(record).await {
                 // A store that cannot be written can still be read. The next write reports it.
-                Ok(_) | Err(Error::Full(_) | Error::Unusable(_)) => {}
+                Ok(()) | Err(Error::Full(_) | Error::Unusable(_)) => {}
                 Err(error) => return Err(error),
             }
         }

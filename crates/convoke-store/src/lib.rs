@@ -40,10 +40,10 @@ pub use crate::journal::memory::Memory;
 pub use crate::journal::signals::Signal;
 pub use crate::maintenance::transfer::transfer;
 pub use crate::reports::audit::{AuditFilter, AuditOutcome, AuditedCall};
-pub use crate::reports::listing::{Run, RunFilter, RunSummary, StoredArtifact, TaskRow};
+pub use crate::reports::listing::{ArtifactInfo, Run, RunFilter, RunHead, TaskRow};
 pub use crate::reports::threads::{Thread, ThreadWithRuns};
 pub use crate::reports::totals::UsageTotals;
-pub use crate::runs::lease::{Claim, Claimed, Commit, Lease, ReleaseReason};
+pub use crate::runs::lease::{Claim, Claimed, Commit, Lease, ResumeConditions};
 pub use crate::runs::messages::{
     KeyedMessage, MessageClaim, MessageKey, MessageOutcome, NewMessage, ThreadHead,
 };

@@ -2,9 +2,7 @@
 #![allow(clippy::unwrap_used)]
 
 use convoke_core::journal::inbox::{InboxDecision, InboxRequest};
-use convoke_core::{
-    Assignment, Event, EventFilter, ItemId, Request, RunId, State, TaskId, TaskOutcome, Time, Work,
-};
+use convoke_core::{Assignment, Event, EventFilter, ItemId, Request, State, TaskId, TaskOutcome, Time, Work};
 use convoke_store::{
     Address, Claim, Claimed, Commit, DefinitionSnapshot, Error, Lease, Record, Store, Submission,
 };
@@ -53,7 +51,11 @@ async fn open(folder: &std::path::Path, url: Option<String>) -> Vec<Store> {
         .collect()
 }
 
-async fn submit(store: &Store, key: Option<&str>, queued: bool) -> Result<Claimed, RunId> {
+async fn submit(
+    store: &Store,
+    key: Option<&str>,
+    queued: bool,
+) -> Result<Claimed, convoke_store::NotSubmitted> {
     let submission = Submission {
         request: Request::new("a".into(), json!("go"), "me".into(), None, Vec::new()),
         root: Assignment::new(Work::Agent("a".into())),
@@ -63,6 +65,7 @@ async fn submit(store: &Store, key: Option<&str>, queued: bool) -> Result<Claime
         definitions: DefinitionSnapshot::new(&"definitions"),
         catalog: DefinitionSnapshot::new(&"tools"),
         blobs: Vec::new(),
+        as_message: None,
     };
     store.submit(submission).await.unwrap()
 }
@@ -106,7 +109,12 @@ async fn one_key_gives_one_run(stores: &[Store]) {
         let all = join_all(stores.iter().map(|store| submit(store, Some(key), true))).await;
         let new: Vec<_> = all.iter().flatten().map(|claimed| claimed.lease.run()).collect();
         assert_eq!(new.len(), 1);
-        assert!(all.iter().all(|result| result.as_ref().err().is_none_or(|run| run == new[0])));
+        assert!(all.iter().all(|result| {
+            result
+                .as_ref()
+                .err()
+                .is_none_or(|reason| *reason == convoke_store::NotSubmitted::Repeated(new[0].clone()))
+        }));
     }
 }
 
@@ -166,7 +174,12 @@ async fn no_signal_slips_past_a_listener(stores: &[Store]) {
         let listener = EventFilter { event: name.clone(), fields: Default::default() };
         let (received, sent) = tokio::join!(
             exchange(store, &mut lease, Event::Listening { listener, until: None }),
-            stores[(number + 1) % HANDLES].emit("me", None, &name, json!(number), None)
+            stores[(number + 1) % HANDLES].emit(
+                convoke_store::Access::of_caller("me"),
+                &name,
+                json!(number),
+                None
+            )
         );
         assert_eq!((received, sent.is_ok()), (Event::Heard { payload: json!(number) }, true));
         append(store, &mut lease, ended()).await.unwrap();

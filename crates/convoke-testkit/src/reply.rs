@@ -22,12 +22,16 @@ pub struct Reply {
     pub(crate) gate: Option<Gate>,
 }
 
+/// What the mock sends.
 #[derive(Clone, Debug)]
 pub(crate) enum ReplyKind {
     Message,
+    /// This HTTP status, with an error in the provider's usual shape.
     Error(u16),
+    /// This HTTP status, with exactly this body.
     ErrorBody(u16, Value),
     ContextTooLong,
+    /// Exactly these events, as the stream.
     Frames(Vec<Value>),
 }
 

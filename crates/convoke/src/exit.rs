@@ -118,6 +118,7 @@ impl From<convoke_runtime::Error> for CommandError {
                 CommandError::usage(why)
             }
             convoke_runtime::Error::StartupFailed(why) => CommandError::setup(why),
+            convoke_runtime::Error::NoRoom => CommandError::refused(error),
             convoke_runtime::Error::Stopped => CommandError::new(ErrorKind::Interrupted, error),
             convoke_runtime::Error::Store(error) => error.into(),
         }

@@ -55,7 +55,7 @@ impl Secrets {
 
     /// Masks streamed text. Appends `piece` to `pending`, leaves there whatever may still turn out to be part
     /// of a secret, and returns the rest, masked.
-    pub fn mask_piece(&self, pending: &mut String, piece: &str) -> String {
+    pub fn mask_stream_chunk(&self, pending: &mut String, piece: &str) -> String {
         *pending += piece;
         let longest = self.finder.as_ref().map_or(0, AhoCorasick::max_pattern_len);
         let may_begin_secret = |at: &usize| {
@@ -82,7 +82,7 @@ impl Secrets {
     }
 
     /// Masks with asterisks so that every byte offset stays the same, for a file that diagnostics point into.
-    pub fn mask_in_place(&self, text: String) -> String {
+    pub fn mask_keeping_length(&self, text: String) -> String {
         self.replace(text, |secret| "*".repeat(secret.len()))
     }
 
@@ -167,7 +167,7 @@ mod tests {
             let mut pending = String::new();
             let shown: String = text
                 .chunks(size)
-                .map(|piece| secrets.mask_piece(&mut pending, &String::from_iter(piece)))
+                .map(|piece| secrets.mask_stream_chunk(&mut pending, &String::from_iter(piece)))
                 .collect();
             assert_eq!(
                 (shown.as_str(), pending.as_str()),

@@ -14,7 +14,7 @@ use crate::journal::failure::FailureKind;
 use crate::journal::inbox::{InboxDecision, InboxRequest};
 use crate::journal::pause::PauseKind;
 use crate::prompting::context::{AgentContext, ToolCallError};
-use crate::task::{CallResult, InFlightCall, Resolution, SentCall};
+use crate::task::{CallResult, InFlightCall, Resolution, SentToolRequest};
 use serde_json::Value;
 use std::sync::Arc;
 
@@ -160,7 +160,7 @@ impl Decider<'_> {
 
     /// Decides what to do about a call that was sent and got no reply. A repeatable call is sent again, a read that
     /// has no repeats left fails, and for a write a person must say whether it happened.
-    pub(super) fn recover_call(&mut self, id: &CallId, sent: SentCall) -> Progress<Recovery> {
+    pub(super) fn recover_call(&mut self, id: &CallId, sent: SentToolRequest) -> Progress<Recovery> {
         let call = &self.task.calls[id];
         let repeats = self.decision_context.catalog.get(&sent.tool).map_or(0, |tool| tool.repeats);
         // If Convoke itself stopped, the server is not to blame, so that uses up no repeat.
@@ -191,7 +191,7 @@ impl Decider<'_> {
         }
     }
 
-    fn ask_if_it_happened(&mut self, id: &CallId, sent: &SentCall) -> Progress<Resolution> {
+    fn ask_if_it_happened(&mut self, id: &CallId, sent: &SentToolRequest) -> Progress<Resolution> {
         let call = &self.task.calls[id];
         let reason =
             call.loss_reason.clone().unwrap_or_else(|| "Convoke stopped before the reply came".into());

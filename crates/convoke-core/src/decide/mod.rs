@@ -40,7 +40,7 @@ use crate::journal::thread::ThreadHandle;
 use crate::ledger::Ledger;
 use crate::prompt::Prompt;
 use crate::prompting::view::InputView;
-use crate::task::{InFlightCall, Resolution, Status, Task};
+use crate::task::{InFlightCall, RecordedState, Resolution, Task};
 use serde_json::Value;
 use std::sync::Arc;
 
@@ -289,11 +289,11 @@ impl<'a> Decider<'a> {
         }
     }
 
-    fn status(&self) -> Status {
+    fn status(&self) -> RecordedState {
         if self.task.is_busy() {
             let is_planner = self.own_agent().is_some_and(|agent| !agent.delegates.is_empty());
             let is_planning = is_planner && self.task.in_flight.contains(&InFlightCall::Model);
-            return Status {
+            return RecordedState {
                 state: if is_planning { State::Planning } else { State::Running },
                 waiting_for: None,
             };
@@ -303,19 +303,19 @@ impl<'a> Decider<'a> {
             let alike = self.waits.iter().filter(|wait| wait.state == first.state);
             let mut what: Vec<_> = alike.map(|wait| wait.what.as_str()).collect();
             what.dedup();
-            return Status { state: first.state, waiting_for: Some(what.join("; ")) };
+            return RecordedState { state: first.state, waiting_for: Some(what.join("; ")) };
         }
         let graph = &self.task.graph;
         let running = graph.unsettled.iter().map(|&index| &graph.nodes[index]).filter(|node| node.open > 0);
         let steps: Vec<_> = running.map(|node| node.id.as_str()).take(MAX_STEPS_NAMED + 1).collect();
         if steps.is_empty() {
-            return Status { state: State::Reviewing, waiting_for: Some("its reviewer".into()) };
+            return RecordedState { state: State::Reviewing, waiting_for: Some("its reviewer".into()) };
         }
         let names = if steps.len() > MAX_STEPS_NAMED {
             format!("{} and more", steps[..MAX_STEPS_NAMED].join(", "))
         } else {
             steps.join(", ")
         };
-        Status { state: State::WaitingSubagent, waiting_for: Some(names) }
+        RecordedState { state: State::WaitingSubagent, waiting_for: Some(names) }
     }
 }

@@ -8,12 +8,17 @@ use crate::data::value;
 use crate::journal::event::Event;
 use crate::journal::inbox::{InboxDecision, InboxRequest};
 use crate::journal::pause::{Answer, Pause, PauseKind, Resume, fill};
-use crate::task::{CallResult, InFlightCall, SentCall};
+use crate::task::{CallResult, InFlightCall, SentToolRequest};
 use indexmap::IndexMap;
 use serde_json::json;
 
 impl Decider<'_> {
-    pub(super) fn resume_call(&mut self, id: &CallId, sent: SentCall, pause: &Pause) -> Progress<CallResult> {
+    pub(super) fn resume_call(
+        &mut self,
+        id: &CallId,
+        sent: SentToolRequest,
+        pause: &Pause,
+    ) -> Progress<CallResult> {
         let mut answers = IndexMap::new();
         for (position, (name, question)) in pause.questions.iter().enumerate() {
             // A call that is sent again from the start asks the same questions, and this key finds the earlier answer.
@@ -43,7 +48,7 @@ impl Decider<'_> {
             return Err(Stop::Wait);
         }
         self.ready_to_send()?;
-        let SentCall { tool, args, rule, repeatable, approved_by } = sent;
+        let SentToolRequest { tool, args, rule, repeatable, approved_by } = sent;
         self.record(Event::CallStarted {
             call: id.clone(),
             tool: tool.clone(),

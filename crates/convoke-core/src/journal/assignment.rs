@@ -152,6 +152,11 @@ pub fn account(caller: &str, user: Option<&str>) -> String {
     }
 }
 
+/// The caller and the user that [`account`] was given.
+pub fn account_parts(account: &str) -> (&str, Option<&str>) {
+    account.rsplit_once('\u{1f}').map_or((account, None), |(caller, user)| (caller, Some(user)))
+}
+
 /// An earlier request in a conversation, and its answer, which is null if it had none.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Exchange {

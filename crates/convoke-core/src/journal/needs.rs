@@ -31,10 +31,11 @@ pub struct Needs {
     shown: Memo<Vec<String>, ShownNeeds>,
 }
 
-/// The needed outputs as a task is shown them, with the hidden parts left out.
+/// The outputs of the steps that a task depends on (its `needs`), as it is shown them, with the hidden parts left out.
 pub(crate) struct ShownNeeds {
     pub(crate) outputs: IndexMap<String, ShownOutput>,
     pub(crate) files: Vec<File>,
+    /// A hash of what is shown, by which a retry tells whether the inputs have changed.
     pub(crate) hash: String,
 }
 

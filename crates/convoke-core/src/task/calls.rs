@@ -35,7 +35,7 @@ pub(crate) struct ToolStepState {
 #[derive(Debug, Default, PartialEq)]
 pub(crate) struct CallRecord {
     /// `None` for a built-in tool and for a call that was refused before it was ever sent.
-    pub(crate) sent: Option<SentCall>,
+    pub(crate) sent: Option<SentToolRequest>,
     pub(crate) sends: u32,
     /// How many sends got no reply, not counting those that Convoke cut short by stopping.
     pub(crate) losses: u32,
@@ -51,7 +51,7 @@ pub(crate) struct CallRecord {
 
 /// What was sent to a server, and under which rule.
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct SentCall {
+pub(crate) struct SentToolRequest {
     pub(crate) tool: ToolName,
     pub(crate) args: Arc<Value>,
     pub(crate) rule: Rule,
@@ -98,7 +98,7 @@ impl CallRecord {
 }
 
 impl Task {
-    pub(super) fn call_started(&mut self, id: &CallId, sent: SentCall, is_resumed: bool) {
+    pub(super) fn call_started(&mut self, id: &CallId, sent: SentToolRequest, is_resumed: bool) {
         let call = self.calls.entry(id.clone()).or_default();
         call.sent = Some(sent);
         call.sends += 1;
@@ -174,12 +174,14 @@ impl Task {
     }
 
     /// The calls to MCP tools that returned a value.
-    pub(crate) fn tool_results(&self) -> impl Iterator<Item = (&CallId, &SentCall, &Arc<Value>)> {
+    pub(crate) fn tool_results(&self) -> impl Iterator<Item = (&CallId, &SentToolRequest, &Arc<Value>)> {
         self.calls.iter().filter_map(|(id, call)| Some((id, call.sent.as_ref()?, call.value()?)))
     }
 
     /// The tool results that count as the task's own work, which those of its checks do not.
-    pub(crate) fn results_of_own_calls(&self) -> impl Iterator<Item = (&CallId, &SentCall, &Arc<Value>)> {
+    pub(crate) fn results_of_own_calls(
+        &self,
+    ) -> impl Iterator<Item = (&CallId, &SentToolRequest, &Arc<Value>)> {
         self.tool_results().filter(|(id, ..)| id.origin() != Some(CallOrigin::Check))
     }
 }

@@ -2,8 +2,8 @@
 
 use super::{
     AcceptedPlan, Activation, AgentState, Attempt, CacheLookup, CallResult, Cancellation, Children,
-    EventWait, InFlightCall, RemoteState, Resolution, ReviewResult, SentCall, Slot, Status, Task,
-    ToolStepState,
+    EventWait, InFlightCall, RecordedState, RemoteState, Resolution, ReviewResult, SentToolRequest, Slot,
+    Task, ToolStepState,
 };
 use crate::config::definition::{Definitions, Work};
 use crate::data::id::TaskId;
@@ -34,7 +34,7 @@ impl Task {
             id,
             assignment: assignment.clone(),
             template_input: to_template_value(&assignment.input()),
-            status: Status::default(),
+            status: RecordedState::default(),
             ending: None,
             activation: Activation::default(),
             attempt: Attempt::default(),
@@ -66,7 +66,7 @@ impl Task {
             | Event::Warned { .. }
             | Event::Wasted { .. } => {}
             Event::StateChanged { state, waiting_for } => {
-                self.status = Status { state: *state, waiting_for: waiting_for.clone() };
+                self.status = RecordedState { state: *state, waiting_for: waiting_for.clone() };
             }
             Event::Amended { args } => {
                 self.reassign(Assignment { args: Some(args.clone()), ..Assignment::clone(&self.assignment) });
@@ -130,7 +130,7 @@ impl Task {
 
             // Calls to tools and remote agents.
             Event::CallStarted { call, tool, args, rule, repeatable, approved_by, resumed } => {
-                let sent = SentCall {
+                let sent = SentToolRequest {
                     tool: tool.clone(),
                     args: args.clone(),
                     rule: *rule,
@@ -240,7 +240,7 @@ impl Task {
                     rerun: rerun.clone(),
                     ..Activation::default()
                 };
-                self.status = Status::default();
+                self.status = RecordedState::default();
                 self.reopen(assignment.as_deref(), feedback.as_deref());
                 self.start_attempt(definitions);
             }

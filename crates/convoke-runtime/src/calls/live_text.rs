@@ -57,7 +57,7 @@ impl<'a> ReplyStream<'a> {
     pub(crate) fn push(&self, piece: &str) {
         let mut attempt = self.attempt();
         attempt.received += piece;
-        let masked = self.runtime.cluster().secrets.mask_piece(&mut attempt.held, piece);
+        let masked = self.runtime.cluster().secrets.mask_stream_chunk(&mut attempt.held, piece);
         self.grow(&mut attempt, masked);
     }
 

@@ -133,7 +133,7 @@ impl Runtime {
         // The id is derived from the call, so that an agent can recognize a message that a person had us send again.
         let message_id = digest(format!("{}/{}/{id}", call.run, call.task).as_bytes())[..32].to_owned();
         let message = Message::new(message_id, Role::User, parts);
-        let result = self.send_message(&call.agent, message, follows.as_ref(), &origin).await;
+        let result = self.send_remote_message(&call.agent, message, follows.as_ref(), &origin).await;
         let ms: Millis = started.elapsed().into();
         let call_ended = |value: Value, error| Event::CallEnded {
             call: id.clone(),
@@ -176,7 +176,7 @@ impl Runtime {
         })
     }
 
-    async fn send_message(
+    async fn send_remote_message(
         &self,
         name: &str,
         message: Message,

@@ -12,7 +12,7 @@ use convoke_core::data::value;
 use convoke_core::journal::inbox::{InboxDecision, InboxItemKind, InboxRequest};
 use convoke_core::{Event, RunId};
 use convoke_runtime::{MessageRequest, RunRequest, Upload};
-use convoke_store::RunSummary;
+use convoke_store::RunHead;
 use convoke_store::Scope;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -201,7 +201,7 @@ impl AgentRequest {
     }
 
     /// Gives the message to the run, whose agent reads it at its next turn.
-    async fn steer(&self, head: RunSummary, message: Message) -> Result<Delivery> {
+    async fn steer(&self, head: RunHead, message: Message) -> Result<Delivery> {
         let fingerprint = value::fingerprint(json!([head.run, message.message_id, message.parts]));
         let text = message.text();
         let input = match &message.data().collect::<Vec<_>>()[..] {

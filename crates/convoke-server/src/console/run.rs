@@ -7,7 +7,7 @@ use convoke_analysis::outline;
 use convoke_core::config::definition::{CheckKind, Definitions};
 use convoke_core::data::text::clip;
 use convoke_core::{Event, RunId, TaskId};
-use convoke_store::{Run, RunSummary, Store, TaskRow};
+use convoke_store::{Run, RunHead, Store, TaskRow};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -27,7 +27,7 @@ struct RunPageQuery {
 pub(super) async fn run_page(request: PageRequest) -> Result<Value> {
     let store = &request.service.store;
     let query = request.query::<RunPageQuery>()?;
-    let RunSummary { run: id, last_seq, .. } = request
+    let RunHead { run: id, last_seq, .. } = request
         .service
         .find_run_to_read(&request.caller, request.uri.path().trim_start_matches("/runs/"))
         .await?;

@@ -21,15 +21,15 @@ const MAX_BODY_VALUES: usize = 500_000;
 
 /// Why a body could not be parsed as JSON.
 #[derive(Debug, thiserror::Error)]
-pub(crate) enum JsonError {
+pub(crate) enum BodyParseError {
     #[error("it has more than {} values", MAX_BODY_VALUES)]
     TooManyValues,
     #[error("{0}")]
     Malformed(String),
 }
 
-impl From<JsonError> for ApiError {
-    fn from(error: JsonError) -> ApiError {
+impl From<BodyParseError> for ApiError {
+    fn from(error: BodyParseError) -> ApiError {
         ApiError::usage(format!("the body is not JSON that can be taken: {error}"))
     }
 }
@@ -103,13 +103,13 @@ fn count_values(json: &[u8]) -> usize {
 }
 
 /// An empty body is parsed as `{}`.
-pub(crate) fn parse_json(bytes: &[u8]) -> std::result::Result<Value, JsonError> {
+pub(crate) fn parse_json(bytes: &[u8]) -> std::result::Result<Value, BodyParseError> {
     if count_values(bytes) > MAX_BODY_VALUES {
-        return Err(JsonError::TooManyValues);
+        return Err(BodyParseError::TooManyValues);
     }
-    let decoded = text::decode(bytes).map_err(|error| JsonError::Malformed(error.to_string()))?;
+    let decoded = text::decode(bytes).map_err(|error| BodyParseError::Malformed(error.to_string()))?;
     let json = if decoded.trim().is_empty() { "{}" } else { decoded.as_str() };
-    value::parse_user_input(json).map_err(|error| JsonError::Malformed(error.to_string()))
+    value::parse_user_input(json).map_err(|error| BodyParseError::Malformed(error.to_string()))
 }
 
 /// Extracts a JSON body, whatever its `Content-Type` says.

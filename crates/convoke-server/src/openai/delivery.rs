@@ -242,6 +242,7 @@ impl Incoming<'_> {
             ..content
         };
         let message = MessageRequest {
+            may_not_start: false,
             run: None,
             request,
             by: self.caller.audit_name.clone(),

@@ -8,7 +8,7 @@ use crate::error::{ApiError, Error, Result};
 use crate::service::Service;
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use convoke_core::data::value::variant_name;
-use convoke_store::{Access, RunSummary, Scope, Store, Token, now, private_file, random_bytes};
+use convoke_store::{Access, RunHead, Scope, Store, Token, now, private_file, random_bytes};
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -104,7 +104,7 @@ impl Caller {
         self.acts_for(caller) || self.covers.iter().any(|pattern| WildMatch::new(pattern).matches(caller))
     }
 
-    pub(crate) fn can_see(&self, run: &RunSummary) -> bool {
+    pub(crate) fn can_see(&self, run: &RunHead) -> bool {
         self.can_see_runs_of(&run.caller)
             && self.may_call(&run.to)
             && (self.user.is_none() || self.user == run.user)

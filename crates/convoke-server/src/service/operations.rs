@@ -11,7 +11,7 @@ use convoke_core::journal::inbox::{InboxDecision, InboxItemKind, InboxRequest};
 use convoke_core::{ItemId, RunId, State};
 use convoke_runtime::RunRequest;
 use convoke_spec::service::TriggerCause;
-use convoke_store::{Access, InboxItem, Run, RunFilter, RunSummary, Scope};
+use convoke_store::{Access, InboxItem, Run, RunFilter, RunHead, Scope};
 use serde_json::Value;
 use std::time::Duration;
 
@@ -22,7 +22,7 @@ const CANCEL_WAIT: Duration = Duration::from_secs(5);
 
 /// An inbox item, and the run that it belongs to.
 pub(crate) struct FoundItem {
-    pub(crate) head: RunSummary,
+    pub(crate) head: RunHead,
     pub(crate) item: InboxItem,
 }
 
@@ -33,7 +33,7 @@ pub(crate) struct SentEvent {
     pub(crate) runs: Vec<RunId>,
 }
 
-fn require_visible(caller: &Caller, head: Option<RunSummary>, noun: &str, id: &str) -> Result<RunSummary> {
+fn require_visible(caller: &Caller, head: Option<RunHead>, noun: &str, id: &str) -> Result<RunHead> {
     match head {
         Some(head) if caller.can_see(&head) => Ok(head),
         _ => Err(ApiError::not_found(format!("there is no {noun} `{}`", clip(id, 80)))),
@@ -91,16 +91,16 @@ impl Service {
     }
 
     /// Finds a run that the caller may see. It checks no scope.
-    pub(crate) async fn find_run(&self, caller: &Caller, id: &str) -> Result<RunSummary> {
+    pub(crate) async fn find_run(&self, caller: &Caller, id: &str) -> Result<RunHead> {
         require_visible(caller, self.store.summary(&id.trim().to_lowercase()).await?, "run", id)
     }
 
-    pub(crate) async fn find_run_to_read(&self, caller: &Caller, id: &str) -> Result<RunSummary> {
+    pub(crate) async fn find_run_to_read(&self, caller: &Caller, id: &str) -> Result<RunHead> {
         caller.require_scope(Scope::Read)?;
         self.find_run(caller, id).await
     }
 
-    pub(crate) async fn find_run_to_change(&self, caller: &Caller, id: &str) -> Result<RunSummary> {
+    pub(crate) async fn find_run_to_change(&self, caller: &Caller, id: &str) -> Result<RunHead> {
         caller.require_scope(Scope::Run)?;
         let head = self.find_run(caller, id).await?;
         if !caller.acts_for(&head.caller) {

@@ -10,7 +10,7 @@ use convoke_runtime::EVAL_CALLER_PREFIX;
 use convoke_runtime::RunRequest;
 use convoke_spec::service::{Schedule, Trigger, TriggerCause};
 use convoke_store::StoredTriggerCause;
-use convoke_store::{RunSummary, Signal, TriggerCursor, now, rfc3339};
+use convoke_store::{RunHead, Signal, TriggerCursor, now, rfc3339};
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 use tokio::sync::watch;
@@ -140,11 +140,11 @@ impl TriggerRunner<'_> {
         let name = self.name;
         let since = rfc3339(Time(self.cursor.at));
         format!(
-            "the trigger `{name}` skipped its ticks after {since} and up to {until}, because no server was running"
+            "the trigger `{name}` skipped its ticks after {since} and up to {until}, because no server was running or awake"
         )
     }
 
-    async fn latest_run(&self) -> Result<Option<RunSummary>> {
+    async fn latest_run(&self) -> Result<Option<RunHead>> {
         Ok(self.service.store.summary(self.cursor.run.as_ref().map_or("", RunId::as_str)).await?)
     }
 

@@ -41,7 +41,7 @@ fn open(path: &Path, flags: OpenFlags, pragmas: &str) -> Result<Db> {
 }
 
 /// The SQL function that says whether a name fits one of a JSON list of patterns.
-fn matches_any(call: &Context<'_>) -> rusqlite::Result<bool> {
+fn matches_any(call: &mut Context) -> rusqlite::Result<bool> {
     let patterns = call.get_or_create_aux(
         0,
         |json| -> std::result::Result<_, Box<dyn std::error::Error + Send + Sync>> {

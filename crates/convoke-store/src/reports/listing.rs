@@ -19,7 +19,7 @@ pub struct Run {
     pub output: Arc<Value>,
     pub error: Option<Failure>,
     pub usage: Usage,
-    pub artifacts: Vec<StoredArtifact>,
+    pub artifacts: Vec<ArtifactInfo>,
     pub inbox: Vec<InboxItem>,
     /// How many `warned` events it has.
     #[serde(default, skip_serializing_if = "is_zero")]
@@ -50,7 +50,7 @@ fn is_zero(count: &i64) -> bool {
 
 /// A file that a run produced. [`Store::artifact`] reads its content.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct StoredArtifact {
+pub struct ArtifactInfo {
     pub name: String,
     pub size: i64,
 }
@@ -90,7 +90,7 @@ pub struct RunFilter {
 
 /// The few columns of a run that show who may see it and whether it has changed. It is cheaper than a [`Run`].
 #[derive(Clone, Debug)]
-pub struct RunSummary {
+pub struct RunHead {
     pub run: RunId,
     pub caller: String,
     pub user: Option<String>,
@@ -202,12 +202,12 @@ impl Store {
     }
 
     /// The summary of this cluster's run with this id.
-    pub async fn summary(&self, id: &str) -> Result<Option<RunSummary>> {
+    pub async fn summary(&self, id: &str) -> Result<Option<RunHead>> {
         self.one_summary(summary_where!("id = $2"), (self.cluster(), id.to_owned())).await
     }
 
     /// The summary of the run that this inbox item belongs to.
-    pub async fn summary_of_item(&self, item: &str) -> Result<Option<RunSummary>> {
+    pub async fn summary_of_item(&self, item: &str) -> Result<Option<RunHead>> {
         self.one_summary(
             summary_where!("id = (SELECT run FROM inbox WHERE id = $2)"),
             (self.cluster(), item.to_owned()),
@@ -221,7 +221,7 @@ impl Store {
         caller: &str,
         user: Option<&str>,
         key: &str,
-    ) -> Result<Option<RunSummary>> {
+    ) -> Result<Option<RunHead>> {
         self.one_summary(
             summary_where!("caller = $2 AND key = $3 AND user_name = $4"),
             (self.cluster(), caller.to_owned(), key.to_owned(), user.unwrap_or_default().to_owned()),
@@ -233,9 +233,9 @@ impl Store {
         &self,
         sql: &'static str,
         params: impl Params + Send + 'static,
-    ) -> Result<Option<RunSummary>> {
+    ) -> Result<Option<RunHead>> {
         let summary = |(id, caller, to, name, last_seq, user, thread): (String, _, _, String, _, _, _)| {
-            Ok(RunSummary {
+            Ok(RunHead {
                 run: RunId::new(id),
                 caller,
                 user,
@@ -293,7 +293,7 @@ pub(super) fn read_run(db: &Db, id: &RunId) -> Result<Run> {
             output: ending.as_ref().map(|ending| ending.output.clone()).unwrap_or_default(),
             error: ending.and_then(|ending| ending.error.clone()),
             usage: read_usage(row)?,
-            artifacts: artifacts.into_iter().map(|(name, size)| StoredArtifact { name, size }).collect(),
+            artifacts: artifacts.into_iter().map(|(name, size)| ArtifactInfo { name, size }).collect(),
             inbox: open_items_of_run(db, id)?,
             warnings: row.get("warnings")?,
             to: request.to.clone(),

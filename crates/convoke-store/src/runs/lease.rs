@@ -59,7 +59,7 @@ pub struct Commit {
 
 /// Why the owner is releasing a run that has not ended.
 #[derive(Debug, Default)]
-pub struct ReleaseReason {
+pub struct ResumeConditions {
     /// Only a person's decision can move the run.
     pub needs_person: bool,
     /// When the run becomes due, unless an external event arrives first.
@@ -187,11 +187,11 @@ impl Store {
     }
 
     /// Releases a run that must wait. Returns false, and keeps the lease, if it has unread external events.
-    pub async fn release(&self, lease: &Lease, pause: ReleaseReason) -> Result<bool> {
+    pub async fn release(&self, lease: &Lease, pause: ResumeConditions) -> Result<bool> {
         let run = lease.run.clone();
         let fence = lease.fence;
         let seen = lease.seen;
-        let ReleaseReason { needs_person, until, wants, is_home } = pause;
+        let ResumeConditions { needs_person, until, wants, is_home } = pause;
         let mut was_attempted = false;
         self.write(move |db| {
             let mut journal = open_fenced(db, &run, fence)?;

@@ -9,7 +9,7 @@ use crate::exit::{CommandError, CommandResult, ExitCode};
 use crate::output;
 use crate::signals;
 use convoke_runtime::Runtime;
-use convoke_skills::SkillLocation;
+use convoke_skills::SkillFolder;
 use convoke_spec::cases::{self, EvalCase, EvalSuite};
 use convoke_spec::{Cluster, LoadOptions};
 use convoke_store::Store;
@@ -33,7 +33,7 @@ pub(crate) async fn eval(
         let folder =
             path.parent().filter(|folder| !folder.as_os_str().is_empty()).map_or(".".into(), PathBuf::from);
         EvalSuite::read(
-            &SkillLocation::Folder(folder),
+            &SkillFolder::Folder(folder),
             &path.file_name().unwrap_or_default().to_string_lossy(),
             None,
         )

@@ -63,7 +63,10 @@ pub(crate) async fn decide(
     } else if store.is_owned(&run).await? {
         output::note(&format!("Recorded. The process that is working on run {run} continues."));
     } else {
-        output::note(&format!("Recorded. To resume: {}", context.suggest_command(&format!("resume {run}"))));
+        output::note(&format!(
+            "Recorded. Unless a server is running, resume the run: {}",
+            context.suggest_command(&format!("resume {run}"))
+        ));
     }
     Ok(ExitCode::Success)
 }
@@ -71,7 +74,14 @@ pub(crate) async fn decide(
 pub(crate) async fn emit(context: &CommandContext, name: &str, payload: Value) -> CommandResult<ExitCode> {
     let store = context.store_for_one_cluster().await?;
     let payload = secrets(context).mask_value(payload);
-    let (_, runs) = store.emit(CALLER, None, name.trim(), payload, None).await?;
+    let (_, runs) = store
+        .emit(
+            convoke_store::Access { user: context.user.clone(), ..convoke_store::Access::of_caller(CALLER) },
+            name.trim(),
+            payload,
+            None,
+        )
+        .await?;
     match runs.len() {
         _ if context.json => output::json(&json!({"event": name.trim(), "runs": runs}))?,
         0 => output::note("Recorded. No step waits for it now. Runs under way will hear it when they do."),

@@ -1,7 +1,7 @@
 //! `mcp` and `toolbox`, which use and run MCP servers directly, without a model.
 
 use crate::arguments::{self, McpCommand, ToolboxCommand};
-use crate::context::{CALLER, CommandContext};
+use crate::context::CommandContext;
 use crate::exit::{CommandError, CommandResult, ErrorKind, ExitCode};
 use crate::input;
 use crate::output::{self, one_line};
@@ -59,7 +59,8 @@ async fn tools(
     };
     let mut found = Vec::new();
     let mut exit = ExitCode::Success;
-    for about in futures::future::join_all(names.iter().map(|name| servers.describe(name, CALLER))).await {
+    let account = context.account();
+    for about in futures::future::join_all(names.iter().map(|name| servers.describe(name, &account))).await {
         match about {
             Ok(about) => found.push(about.tools),
             Err(why) if names.len() == 1 => return Err(CommandError::setup(why)),
@@ -113,7 +114,7 @@ async fn call(
             listed(cluster.servers.keys())
         ))
     })?;
-    let tools = servers.describe(&tool.server, CALLER).await.map_err(CommandError::setup)?.tools;
+    let tools = servers.describe(&tool.server, &context.account()).await.map_err(CommandError::setup)?.tools;
     let Some(found) = tools.iter().find(|candidate| candidate.name == tool) else {
         let near = nearest(&tool.name, tools.iter().map(|tool| tool.name.name.as_str()))
             .map(|near| format!(" Did you mean `{near}`?"));
@@ -130,7 +131,7 @@ async fn call(
     {
         return Err(CommandError::usage(format!("the arguments for {tool} are wrong: {fault}")));
     }
-    let party = CallOwner { caller: CALLER.into(), ..CallOwner::default() };
+    let party = CallOwner { caller: context.account(), ..CallOwner::default() };
     let on_progress = |text: String| output::note(&cluster.secrets.mask(text));
     let mut resume = None;
     let mut answered_count = 0;
@@ -214,7 +215,8 @@ async fn login(
     server: &str,
     caller: &str,
 ) -> CommandResult<ExitCode> {
-    let login = servers.begin_login(server, caller).await.map_err(CommandError::setup)?;
+    let account = convoke_core::account(caller, context.user.as_deref());
+    let login = servers.begin_login(server, &account).await.map_err(CommandError::setup)?;
     output::note(&format!("Open this page to log in:\n\n  {}\n", login.url()));
     let has_terminal = std::io::stdin().is_terminal();
     let default_browser = if cfg!(target_os = "macos") { "open" } else { "xdg-open" };

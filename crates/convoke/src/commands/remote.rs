@@ -3,6 +3,7 @@
 
 pub(super) mod client;
 
+use super::threads;
 use crate::arguments::{Command, RunArgs, RunFlags};
 use crate::commands::inspect::records;
 use crate::commands::remote::client::Client;
@@ -12,7 +13,6 @@ use crate::display::inbox_prompt::{Keyboard, can_prompt};
 use crate::display::{Display, items};
 use crate::exit::{CommandError, CommandResult, ExitCode};
 use crate::{input, output};
-use base64::prelude::{BASE64_STANDARD, Engine};
 use convoke_core::State;
 use convoke_core::data::text::is_inner_path;
 use convoke_core::journal::inbox::InboxDecision;
@@ -36,7 +36,7 @@ pub(crate) async fn dispatch(
     context: &CommandContext,
     url: &str,
 ) -> CommandResult<ExitCode> {
-    let remote = RemoteRunner { context, client: Client::new(url)? };
+    let remote = RemoteRunner { context, client: Client::new(url, context.user.clone())? };
     let client = &remote.client;
     match command {
         Command::Run(RunArgs { flags: RunFlags { model: Some(_), .. }, .. })
@@ -61,6 +61,28 @@ pub(crate) async fn dispatch(
             let id = remote.resolve_run_id(&run).await?;
             let run = client.post(&["runs", &id, "retry"], json!({"step": step})).await?;
             return remote.wait_for_run(run, &flags, None).await;
+        }
+        Command::Tell { run, text, attach, key } => {
+            let id = remote.resolve_run_id(&run).await?;
+            let body = json!({"input": input::text(&text)?, "attachments": read_attachments(&attach)?});
+            let run =
+                client.read(client.post_once(&["runs", &id, "messages"], &body, key.as_deref())).await?;
+            threads::print_told(context, &id, &run, true)?;
+        }
+        Command::Threads { thread: None, limit, .. } => {
+            let found: Vec<_> = client.get(&["threads"], &[("limit", limit.to_string())]).await?;
+            threads::print_threads(context, &found)?;
+        }
+        Command::Threads { thread: Some(name), delete, caller, limit } => {
+            let mut query = Vec::from_iter(caller.map(|caller| ("caller", caller)));
+            if delete {
+                let reply: DeletedThread =
+                    client.read(client.request(Method::DELETE, &["threads", &name], &query)).await?;
+                threads::print_deleted(context, &name, &reply.deleted)?;
+            } else {
+                query.push(("limit", limit.to_string()));
+                threads::print_thread(context, &client.get(&["threads", &name], &query).await?)?;
+            }
         }
         Command::Cancel { run } => {
             let id = remote.resolve_run_id(&run).await?;
@@ -117,12 +139,21 @@ pub(crate) async fn dispatch(
         }
         _ => {
             return Err(CommandError::usage(
-                "`--server` goes with chat, run, resume, retry, cancel, runs, show, events, inbox, approve, \
+                "`--server` goes with chat, run, tell, threads, resume, retry, cancel, runs, show, events, inbox, approve, \
                  reject, answer and emit",
             ));
         }
     }
     Ok(ExitCode::Success)
+}
+
+#[derive(serde::Deserialize)]
+struct DeletedThread {
+    deleted: Vec<convoke_core::RunId>,
+}
+
+fn read_attachments(paths: &[std::path::PathBuf]) -> CommandResult<Vec<Value>> {
+    paths.iter().map(|path| Ok(client::attachment_json(&input::attachment(path)?))).collect()
 }
 
 impl RemoteRunner<'_> {
@@ -186,20 +217,9 @@ impl RemoteRunner<'_> {
         RunArgs { input, to, key, thread, attach, flags }: RunArgs,
     ) -> CommandResult<ExitCode> {
         let input = input.as_deref().map(input::text).transpose()?;
-        let mut attachments = Vec::new();
-        for path in &attach {
-            let file = input::attachment(path)?;
-            attachments.push(json!({
-                "name": file.name,
-                "media_type": file.media_type,
-                "base64": BASE64_STANDARD.encode(file.bytes),
-            }));
-        }
-        let body = json!({"input": input, "to": to, "thread": thread, "attachments": attachments});
-        let mut request = self.client.request(Method::POST, &["runs"], &[]).json(&body);
-        if let Some(key) = &key {
-            request = request.header("idempotency-key", key.as_bytes());
-        }
+        let body =
+            json!({"input": input, "to": to, "thread": thread, "attachments": read_attachments(&attach)?});
+        let request = self.client.post_once(&["runs"], &body, key.as_deref());
         self.wait_for_run(self.client.read(request).await?, &flags, Some(0)).await
     }
 

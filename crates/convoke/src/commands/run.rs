@@ -53,8 +53,16 @@ pub(crate) async fn run(
     for warning in request_warnings(runner.runtime.cluster(), &target.label(), &input, &attachments) {
         output::note(&warning);
     }
-    let request =
-        RunRequest { to, input, caller: CALLER.into(), user: context.user.clone(), key, thread, attachments, ..RunRequest::default() };
+    let request = RunRequest {
+        to,
+        input,
+        caller: CALLER.into(),
+        user: context.user.clone(),
+        key,
+        thread,
+        attachments,
+        ..RunRequest::default()
+    };
     let submitted = runner.runtime.submit(request).await;
     runner.display.clear_download_bar();
     match submitted {
@@ -319,6 +327,9 @@ pub(super) fn print_status(context: &CommandContext, flags: &RunFlags, run: &Run
 
     match (&run.error, run.state) {
         (_, State::Completed) if flags.quiet => {}
+        (Some(error), _) if error.kind == convoke_core::FailureKind::Template => output::note(&format!(
+            "error: {error}\nRun {id} failed. A run keeps the templates that it began with, so after a fix start a new one."
+        )),
         (Some(error), _) => output::note(&format!(
             "error: {error}\nRun {id} failed. To try again from there: {}",
             next_command("retry")

@@ -91,7 +91,7 @@ impl SkillSelection {
                     nearest(name, cluster.skills.names()).map(|near| format!(" Did you mean `{near}`?"));
                 warn_of_unloaded_skills(&cluster);
                 return Err(CommandError::usage(format!(
-                    "there is no skill or folder `{name}`.{}",
+                    "there is no skill or folder `{name}`. The cluster file's top-level `skills` lists where skills are.{}",
                     near.unwrap_or_default()
                 )));
             }

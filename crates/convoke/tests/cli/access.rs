@@ -30,6 +30,7 @@ fn every_route_refuses_no_token_a_wrong_scope_and_another_callers_run() {
             let body = match operation["operationId"].as_str().unwrap() {
                 "answer" => json!({"answer": "x"}),
                 "a2a" => rpc("SendMessage", json!({"message": message("x")})),
+                "tellRun" | "sendMessage" => json!({"input": "x"}),
                 _ => Value::Null,
             };
             let status = |token: &str| server.call(token, &route, body.clone()).status;
@@ -52,12 +53,13 @@ fn every_route_refuses_no_token_a_wrong_scope_and_another_callers_run() {
             {
                 assert_eq!(status(token), 403, "{route} with {scope}");
             }
-            if path.contains("{id}") {
+            // A thread's name is each caller's own, so a stranger's message would only begin another thread.
+            if path.contains("{id}") && operation["operationId"] != "sendMessage" {
                 assert_eq!(status(&stranger), 404, "{route}");
             }
         }
     }
-    assert_eq!(guarded, 20);
+    assert_eq!(guarded, 25);
     assert_eq!(
         Vec::from_iter(open),
         [

@@ -80,6 +80,15 @@ fn a_callers_login_serves_nobody_else_unless_it_is_shared() {
 }
 
 #[test]
+fn a_users_login_serves_no_other_user_of_the_same_caller() {
+    let (project, _server) = lab_at_url("OAUTH", "", "a: {tool: lab.pid}");
+    login(&project, &["--user", "张三"]);
+    project.json(0, &["run", "--user", "张三"]);
+    project.convoke(&["run", "--user", "李四"]).exits(1).says(&["needs a login", "`--user` 李四"]);
+    project.convoke(&["run"]).exits(1).says(&["needs a login"]);
+}
+
+#[test]
 fn client_credentials_need_no_person_even_when_the_token_is_revoked() {
     let (project, _server) = lab_at_url(
         "OAUTH",

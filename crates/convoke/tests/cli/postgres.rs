@@ -96,6 +96,11 @@ fn every_released_format_moves_or_opens_and_its_runs_finish() {
     }
     for (mut project, dump) in released("postgres.sql") {
         psql(project.store.insert(new_database()), &std::fs::read_to_string(dump).unwrap());
+        // The store knows an unnamed file by its folder, so this one takes the upgrade step for another folder.
+        if project.convoke(&["runs"]).code != Some(0) {
+            project.write("cluster.yaml", format!("name: shop\n{}", project.read("cluster.yaml")));
+            project.json(0, &["store", "adopt", "cluster.yaml"]);
+        }
         finish_released_runs(&project);
     }
 }

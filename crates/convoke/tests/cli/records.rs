@@ -1,23 +1,8 @@
-//! Threads, listings, the audit trail and pruning.
+//! Listings, the audit trail and pruning.
 
 use crate::team::*;
 use convoke_testkit::{Project, Reply};
 use serde_json::{Value, json};
-
-#[test]
-fn a_thread_sees_its_own_earlier_exchanges_only() {
-    let project = Project::new("agents: {a: {instructions: A.}}", |seen| {
-        Reply::text(format!("re {}", seen.task.lines().next().unwrap()))
-    });
-    for (thread, input) in [("t", "一"), ("other", "secret"), ("t", "二"), ("t", "三")] {
-        project.json(0, &["run", "--thread", thread, input]);
-    }
-    assert_eq!(
-        project.model.requests()[3].task,
-        "三\n\nEarlier in this conversation:\nRequest: 一\nAnswer: re 一\nRequest: 二\nAnswer: re 二"
-    );
-    assert_eq!(list(&project.json(0, &["runs", "--thread", "t"])).len(), 3);
-}
 
 #[test]
 fn the_json_has_the_promised_fields() {

@@ -216,7 +216,7 @@ mod tests {
         });
         assert_same_fields::<convoke_core::Usage, Usage>(&usage, &[]);
         assert_same_fields::<convoke_core::Failure, Failure>(&failure, &[]);
-        assert_same_fields::<convoke_store::StoredArtifact, Artifact>(&artifact, &[]);
+        assert_same_fields::<convoke_store::ArtifactInfo, Artifact>(&artifact, &[]);
         assert_same_fields::<convoke_store::InboxItem, Item>(&item, &["question"]);
         assert_same_fields::<convoke_store::TaskRow, Task>(&task, &[]);
         assert_same_fields::<convoke_store::Run, Run>(&run, &[]);

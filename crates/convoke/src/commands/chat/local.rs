@@ -78,7 +78,11 @@ impl<'a> LocalBackend<'a> {
             ..RunRequest::default()
         };
         let by = self.context.user_name.clone();
-        Ok(self.runtime.send_message(MessageRequest { run: None, request, by, fingerprint: None }).await?.run)
+        Ok(self
+            .runtime
+            .send_message(MessageRequest { may_not_start: false, run: None, request, by, fingerprint: None })
+            .await?
+            .run)
     }
 
     /// Drives a run through all its waits. Returns `None` if the runtime is stopped first.

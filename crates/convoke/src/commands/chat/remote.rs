@@ -1,11 +1,10 @@
 //! A chat's backend on a server: it posts each message to the thread, and reads the runs' event streams.
 
 use super::backend::{Message, RECENT_TURNS, Update, report};
-use crate::commands::remote::client::Client;
+use crate::commands::remote::client::{Client, attachment_json};
 use crate::exit::{CommandError, CommandResult, ErrorKind};
-use base64::prelude::{BASE64_STANDARD, Engine};
 use convoke_core::{RunId, TaskId};
-use convoke_runtime::{LiveText, SubmittedRun, TextChange, Upload};
+use convoke_runtime::{LiveText, SubmittedRun, TextChange};
 use convoke_store::Run;
 use futures::StreamExt;
 use serde::Deserialize;
@@ -51,11 +50,7 @@ impl<'a> RemoteBackend<'a> {
     }
 
     pub(super) async fn send(&self, message: Message) -> CommandResult<SubmittedRun> {
-        let encode = |Upload { name, media_type, bytes }| {
-            let base64 = BASE64_STANDARD.encode(bytes);
-            json!({"name": name, "media_type": media_type, "base64": base64})
-        };
-        let attachments: Vec<_> = message.attachments.into_iter().map(encode).collect();
+        let attachments: Vec<_> = message.attachments.iter().map(attachment_json).collect();
         let body = json!({"input": message.text, "to": message.to, "attachments": attachments});
         let run: Run = self.client.post(&["threads", &message.thread, "messages"], body).await?;
         Ok(run.run.into())

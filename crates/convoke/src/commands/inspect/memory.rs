@@ -1,7 +1,7 @@
 //! `memory`, which lists, searches and deletes the facts that agents remember.
 
 use crate::arguments::MemoryCommand;
-use crate::context::{CALLER, CommandContext};
+use crate::context::CommandContext;
 use crate::display::local_time;
 use crate::exit::{CommandResult, ExitCode};
 use crate::output::{self, one_line};
@@ -10,7 +10,7 @@ pub(crate) async fn memory(context: &CommandContext, command: MemoryCommand) -> 
     let store = context.store().await?;
     match command {
         MemoryCommand::List { query } => {
-            let facts = store.recall(CALLER, None, &query.unwrap_or_default(), u32::MAX).await?;
+            let facts = store.recall(&context.account(), None, &query.unwrap_or_default(), u32::MAX).await?;
             let rows = facts.iter().map(|fact| {
                 [
                     fact.id.to_string(),
@@ -27,7 +27,7 @@ pub(crate) async fn memory(context: &CommandContext, command: MemoryCommand) -> 
             }
         }
         MemoryCommand::Forget { id } => {
-            store.forget(CALLER, id).await?;
+            store.forget(&context.account(), id).await?;
             if context.json {
                 output::json(&serde_json::json!({"id": id}))?;
             } else {

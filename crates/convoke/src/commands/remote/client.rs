@@ -1,6 +1,7 @@
 //! The HTTP client for a running `convoke serve`, which commands use when `--server` is given.
 
 use crate::exit::{CommandError, CommandResult, ErrorKind};
+use base64::prelude::{BASE64_STANDARD, Engine};
 use convoke_core::journal::inbox::InboxDecision;
 use convoke_store::Run;
 use futures::{Stream, StreamExt};
@@ -19,8 +20,15 @@ pub(crate) struct Client {
     http: reqwest::Client,
     base: Url,
     token: Option<String>,
+    /// The person whom every request is for.
+    user: Option<String>,
     /// Requests are retried only after the server has answered once, so that a wrong URL fails at once.
     has_answered: Cell<bool>,
+}
+
+/// A file as a request's `attachments` hold it.
+pub(crate) fn attachment_json(file: &convoke_runtime::Upload) -> Value {
+    json!({"name": file.name, "media_type": file.media_type, "base64": BASE64_STANDARD.encode(&file.bytes)})
 }
 
 fn unusable_reply(error: reqwest::Error) -> CommandError {
@@ -31,7 +39,7 @@ fn unusable_reply(error: reqwest::Error) -> CommandError {
 }
 
 impl Client {
-    pub(crate) fn new(url: &str) -> CommandResult<Client> {
+    pub(crate) fn new(url: &str, user: Option<String>) -> CommandResult<Client> {
         let base = Url::parse(url.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
         let base = base
             .ok_or_else(|| CommandError::usage("`--server` is a whole URL, such as http://127.0.0.1:8700"))?;
@@ -45,6 +53,7 @@ impl Client {
             http: builder.build().map_err(unusable_reply)?,
             base,
             token: std::env::var("CONVOKE_TOKEN").ok(),
+            user,
             has_answered: Cell::new(false),
         })
     }
@@ -58,9 +67,21 @@ impl Client {
         if !query.is_empty() {
             url.query_pairs_mut().extend_pairs(query);
         }
-        let request = self.http.request(method, url);
+        let mut request = self.http.request(method, url);
+        if let Some(user) = &self.user {
+            request = request.header("convoke-user", user.as_bytes());
+        }
         match &self.token {
             Some(token) => request.bearer_auth(token.trim()),
+            None => request,
+        }
+    }
+
+    /// Builds a POST that the server carries out only once for each `key`.
+    pub(crate) fn post_once(&self, path: &[&str], body: &Value, key: Option<&str>) -> RequestBuilder {
+        let request = self.request(Method::POST, path, &[]).json(body);
+        match key {
+            Some(key) => request.header("idempotency-key", key.as_bytes()),
             None => request,
         }
     }

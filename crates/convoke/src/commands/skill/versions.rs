@@ -4,7 +4,7 @@ use crate::exit::{CommandError, CommandResult};
 use crate::output;
 use convoke_core::data::text::listed;
 use convoke_skills::git::{GitCache, GitSource};
-use convoke_skills::{DiscoveredSkill, SkillLocation, SymlinkPolicy};
+use convoke_skills::{DiscoveredSkill, SkillFolder, SymlinkPolicy};
 use std::collections::hash_map::{Entry, HashMap};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -76,7 +76,7 @@ impl Origin {
         }
         let source = match (&skill.origin, &skill.location) {
             (Some(source), _) => source.with_reference(version),
-            (None, SkillLocation::Folder(folder)) => {
+            (None, SkillFolder::Folder(folder)) => {
                 let source = GitSource::enclosing_repository(folder).map_err(|why| {
                     VersionError(format!(
                         "that is not a folder, and the skill is not in a git repository: {why}"
@@ -84,7 +84,7 @@ impl Origin {
                 })?;
                 source.with_reference(version)
             }
-            (None, SkillLocation::BuiltIn(_)) => return Ok(None),
+            (None, SkillFolder::BuiltIn(_)) => return Ok(None),
         };
         Ok(Some(Origin::Git(source.map_err(VersionError::new)?)))
     }
