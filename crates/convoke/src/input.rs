@@ -58,6 +58,7 @@ pub(crate) fn attachment(path: &Path) -> CommandResult<Upload> {
     let detected = infer::get(&bytes).map(|kind| kind.mime_type());
     let media_type = match detected {
         Some(kind) if kind == "application/pdf" || kind.starts_with("text/") => kind,
+        Some(kind) if kind.starts_with("image/") && !bytes[0].is_ascii() => kind,
         _ if text::decode(&bytes).is_ok() => "text/plain",
         kind => kind.unwrap_or("application/octet-stream"),
     };

@@ -52,7 +52,10 @@ fn a_question_and_its_webhook_survive_a_restart() {
     let mut next = message("again");
     next["contextId"] = task["contextId"].clone();
     server.rpc("clerk", "SendMessage", json!({"message": next}));
-    contains(&project.model.requests().pop().unwrap().task, &["again", "杭州"]);
+    contains(
+        &crate::threads::conversation(&project.model.requests().pop().unwrap()).join("\n"),
+        &["again", "杭州"],
+    );
     assert_eq!(
         server.rpc(
             "clerk",
@@ -96,8 +99,14 @@ fn only_the_approve_scope_and_the_exact_word_approve_a_write() {
     let task =
         server.rpc("clerk", "SendMessage", json!({"message": message("refund")}))["result"]["task"].take();
     server.call(&plain, "POST /a2a/clerk/message:send", answer(&task, "approve")).is(403);
-    server.call(&server.token, "POST /a2a/clerk/message:send", answer(&task, "I would not approve")).is(400);
+    // Any other words go to the agent, and withdraw the approval.
+    let steered =
+        server.call(&server.token, "POST /a2a/clerk/message:send", answer(&task, "I would not approve"));
+    assert_eq!(steered.is(200).json()["task"]["status"]["state"], "TASK_STATE_COMPLETED");
     assert!(project.paid().is_empty());
+    let mut again = message("refund");
+    again["messageId"] = "again".into();
+    let task = server.rpc("clerk", "SendMessage", json!({"message": again}))["result"]["task"].take();
     server.call(&server.token, "POST /a2a/clerk/message:send", answer(&task, "Approve")).is(200);
     assert_eq!(project.paid(), ["refund 100"]);
 }

@@ -15,8 +15,8 @@ fn two_users_of_one_token_share_no_thread_memory_or_key() {
             (None, None) => Reply::call("recall", json!({"query": "salary"})),
         }
     });
-    let app = token(&project, &["app"]);
     let served = Served::start(&project, &[]);
+    let app = token(&project, &["app"]);
     let say = |user: Value, input: &str| {
         let request =
             served.request(&app, "POST /v1/threads/t/messages", &json!({"input": input, "user": user}));
@@ -57,12 +57,12 @@ fn an_event_with_a_user_reaches_only_that_users_runs_and_one_without_reaches_all
 #[test]
 fn a_manager_reads_and_approves_for_the_callers_that_the_token_covers() {
     let project = unscripted("workflows: {w: {steps: {a: {tool: shop.refund, args: {amount: 1}}}}}");
+    let served = Served::start(&project, &[]);
     let apps = ["sales_east", "sales-west", "support", "payroll"].map(|name| token(&project, &[name]));
     let manager = token(
         &project,
         &["manager", "--caller", "sales_*", "--caller", "support", "--scope", "run,read,approve"],
     );
-    let served = Served::start(&project, &[]);
     let runs = apps.map(|app| {
         let run = text(&served.call(&app, "POST /v1/runs", json!({})).is(202).json()["run"]);
         served.rests(&run, "input_required")

@@ -134,7 +134,7 @@ fn a_plan_that_goes_on_asks_for_its_approval_again() {
     let project = team(|seen| match seen.turn {
         1 => Reply::text("It is going well."),
         2 => Reply::call("plan", json!({"steps": []})),
-        _ => Reply::text(&seen.results[0]),
+        _ => Reply::text(&seen.last_message),
     });
     let first = project.run(3)["inbox"][0]["id"].clone();
     project.json(0, &["tell", "last", "How is it going?"]);
@@ -234,8 +234,8 @@ fn messages_to_a_workflow_start_its_next_turns_in_order_unless_it_is_canceled() 
     project.wait_for_calls("pay", 2);
     post(&served, "threads/u", "5");
     let canceling = project.spawn(&["cancel", &canceled]);
-    wait_until("the cancel is stored", || {
-        project.convoke(&["events", &canceled]).stdout.contains("cancel_requested")
+    wait_until("the run is stopping", || {
+        project.convoke(&["events", &canceled]).stdout.contains("children_canceled")
     });
     project.write("go", "");
     canceling.wait().exits(0);

@@ -65,9 +65,9 @@ fn an_item_sees_the_rest_of_the_request_and_of_its_needs_but_not_its_list() {
 #[test]
 fn the_end_of_a_long_earlier_answer_can_be_read() {
     let project =
-        Project::new("agents: {a: {instructions: Work.}}", |seen| match (&seen.task[..4], seen.turn) {
-            ("Long", _) => Reply::text(format!("{}THE END", "x".repeat(9_000))),
-            (_, 0) => Reply::call("read_result", json!({"handle": "answer.1", "offset": 9_000})),
+        Project::new("agents: {a: {instructions: Work.}}", |seen| match seen.last_message.as_str() {
+            "Long." => Reply::text(format!("{}THE END", "x".repeat(90_000))),
+            "More." => Reply::call("read_result", json!({"handle": "answer.1", "offset": 90_000})),
             _ => Reply::text(&seen.last_message),
         });
     project.json(0, &["run", "Long.", "--thread", "t"]);

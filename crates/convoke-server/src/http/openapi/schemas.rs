@@ -213,7 +213,13 @@ mod tests {
         let run = json!({
             "run": "r", "state": "failed", "output": null, "usage": usage, "artifacts": [], "inbox": [],
             "warnings": 1, "to": "a", "input": null, "caller": "c", "started": time, "ended": null,
+            "user": "u", "next": "n",
         });
+        let thread = json!({
+            "thread": "t", "caller": "c", "user": "u", "title": "", "turns": 1, "run": "r", "to": "a",
+            "state": "failed", "updated": time, "runs": [],
+        });
+        assert_same_fields::<convoke_store::ThreadWithRuns, ThreadWithRuns>(&thread, &[]);
         assert_same_fields::<convoke_core::Usage, Usage>(&usage, &[]);
         assert_same_fields::<convoke_core::Failure, Failure>(&failure, &[]);
         assert_same_fields::<convoke_store::ArtifactInfo, Artifact>(&artifact, &[]);
