@@ -142,7 +142,7 @@ fn a_plan_that_goes_on_asks_for_its_approval_again() {
     assert!(inbox.len() == 1 && inbox[0]["id"] != first, "{inbox:?}");
     project.json(0, &["approve", &text(&inbox[0]["id"])]);
     contains(&text(&project.resume(0)["output"]), &["did: Refund it.", "did: Tell them."]);
-    assert_eq!(project.paid(), ["7"]);
+    assert_eq!(project.paid(), ["refund 7"]);
     project.json(0, &["replay", "last"]);
 }
 
