@@ -2,7 +2,7 @@
 
 use convoke_core::journal::inbox::{InboxDecision, InboxRequest};
 use convoke_core::{Event, State};
-use convoke_runtime::{DriveOutcome, Notice, Options, RunRequest, Runtime, SubmittedRun};
+use convoke_runtime::{Delivery, MessageRequest, DriveOutcome, Notice, Options, RunRequest, Runtime, SubmittedRun};
 use convoke_spec::Cluster;
 use convoke_store::{Address, Store};
 use convoke_testkit::{Project, ReceivedRequest, Reply};
@@ -19,6 +19,8 @@ agents:
   author: {instructions: Write., review: {by: critic, rounds: 3}}
   critic: {instructions: Criticise.}
   judge: {instructions: Judge.}
+  steered: {instructions: Steer., delegates: [payer, cashier], review: {by: doubter}}
+  doubter: {instructions: Doubt., ask_user: true}
   broken: {instructions: Break.}
 workflows:
   saga:
@@ -91,6 +93,20 @@ fn script(seed: u64) -> impl Fn(&ReceivedRequest) -> Reply {
                     "feedback": [{"step": "draft", "message": "Again."}],
                 }),
             ),
+            ("Steer", 0) => Reply::call(
+                "plan",
+                json!({"result": "after", "steps": [
+                    {"id": "kept", "agent": "cashier", "task": "5"},
+                    {"id": "dropped", "agent": "cashier", "task": "6"},
+                    {"id": "after", "agent": "payer", "task": "9", "needs": ["dropped"]},
+                ]}),
+            ),
+            ("Steer", 2) => {
+                Reply::call("plan", json!({"cancel": ["dropped"], "steps": [{"id": "added", "agent": "payer", "task": "8"}]}))
+            }
+            ("Steer", turn) => Reply::text(format!("answer {turn}")),
+            ("Doubt", _) if seen.task.contains("answer 3") => Reply::call("ask_user", json!({"question": "Fine?"})),
+            ("Doubt", _) => Reply::call("finish", json!({"approved": true})),
             ("Break", _) => Reply::error(400, "broken"),
             _ => Reply::text(seen.results.join(" ")),
         }
@@ -127,6 +143,16 @@ async fn run_process(project: Arc<Project>, to: &'static str, commits: Arc<Atomi
     {
         let open = store.inbox(Some(&run)).await?;
         let item = open.first().ok_or("the run waits for nothing")?;
+        // The person writes to the steered agent once for each of these that it waits on.
+        if to == "steered" && (item.agent == "doubter" || matches!(*item.ask, InboxRequest::Start { .. })) {
+            let request = RunRequest { input: "Wait.".into(), key: Some(item.agent.clone()), ..RunRequest::default() };
+            let message = MessageRequest { run: Some(run.clone()), request, ..MessageRequest::default() };
+            let sent = runtime.send_message(message).await?;
+            if sent.delivery == Delivery::Appended {
+                submitted = sent.run;
+                continue;
+            }
+        }
         let decision = match &*item.ask {
             InboxRequest::Question { .. } | InboxRequest::Failure { .. } => {
                 InboxDecision::Answered { answer: "yes".into() }
@@ -228,6 +254,11 @@ fn random_plans_with_reviews_questions_and_approvals() -> TestResult<()> {
     survives_every_crash("lead", 0, State::Completed, &["0", "3", "refund 1"])?;
     survives_every_crash("lead", 1, State::Completed, &["2", "refund 0", "refund 3"])?;
     survives_every_crash("lead", 2, State::Completed, &["1", "refund 2"])
+}
+
+#[test]
+fn a_planner_that_is_steered_during_its_plan_and_during_its_review() -> TestResult<()> {
+    survives_every_crash("steered", 0, State::Completed, &["8", "refund 5"])
 }
 
 #[test]

@@ -46,6 +46,9 @@ pub(crate) fn activity(event: &Event) -> Option<String> {
         Event::PlanAccepted { plan, .. } => {
             format!("plans {}", plan.steps.iter().map(|step| step.id.as_str()).collect::<Vec<_>>().join(", "))
         }
+        Event::MessageReceived { message } => format!("is sent a message by {}", message.by),
+        Event::MessagesRead { .. } => "reads the message".into(),
+        Event::MessagesMoved { to, .. } => format!("leaves a message to the thread's next turn, run {to}"),
         Event::Decided { item, by, .. } => format!("{item} decided by {by}"),
         Event::Reviewed { approved, by, .. } => {
             format!("{} by {by}", if *approved { "approved" } else { "rejected" })
