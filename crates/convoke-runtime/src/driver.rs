@@ -251,6 +251,11 @@ impl<'a> Driver<'a> {
             self.runtime.notify(Notice::Recorded(&self.request, &external_events));
         }
         for Record { task, event, seq, .. } in external_events {
+            if matches!(event, Event::MessageReceived { .. })
+                && self.definitions.reads_messages(&self.request.to)
+            {
+                self.take_back_pending_writes();
+            }
             let is_outdated = self.reopened.get(&task).is_some_and(|reopened_at| seq <= *reopened_at);
             if !is_outdated || matches!(event, Event::Decided { .. }) {
                 self.apply(&task, &event);

@@ -2,7 +2,9 @@
 
 use convoke_core::journal::inbox::{InboxDecision, InboxRequest};
 use convoke_core::{Event, State};
-use convoke_runtime::{Delivery, MessageRequest, DriveOutcome, Notice, Options, RunRequest, Runtime, SubmittedRun};
+use convoke_runtime::{
+    Delivery, DriveOutcome, MessageRequest, Notice, Options, RunRequest, Runtime, SubmittedRun,
+};
 use convoke_spec::Cluster;
 use convoke_store::{Address, Store};
 use convoke_testkit::{Project, ReceivedRequest, Reply};
@@ -101,11 +103,14 @@ fn script(seed: u64) -> impl Fn(&ReceivedRequest) -> Reply {
                     {"id": "after", "agent": "payer", "task": "9", "needs": ["dropped"]},
                 ]}),
             ),
-            ("Steer", 2) => {
-                Reply::call("plan", json!({"cancel": ["dropped"], "steps": [{"id": "added", "agent": "payer", "task": "8"}]}))
-            }
+            ("Steer", 2) => Reply::call(
+                "plan",
+                json!({"cancel": ["dropped"], "steps": [{"id": "added", "agent": "payer", "task": "8"}]}),
+            ),
             ("Steer", turn) => Reply::text(format!("answer {turn}")),
-            ("Doubt", _) if seen.task.contains("answer 3") => Reply::call("ask_user", json!({"question": "Fine?"})),
+            ("Doubt", _) if seen.task.contains("answer 3") => {
+                Reply::call("ask_user", json!({"question": "Fine?"}))
+            }
             ("Doubt", _) => Reply::call("finish", json!({"approved": true})),
             ("Break", _) => Reply::error(400, "broken"),
             _ => Reply::text(seen.results.join(" ")),
@@ -145,7 +150,8 @@ async fn run_process(project: Arc<Project>, to: &'static str, commits: Arc<Atomi
         let item = open.first().ok_or("the run waits for nothing")?;
         // The person writes to the steered agent once for each of these that it waits on.
         if to == "steered" && (item.agent == "doubter" || matches!(*item.ask, InboxRequest::Start { .. })) {
-            let request = RunRequest { input: "Wait.".into(), key: Some(item.agent.clone()), ..RunRequest::default() };
+            let request =
+                RunRequest { input: "Wait.".into(), key: Some(item.agent.clone()), ..RunRequest::default() };
             let message = MessageRequest { run: Some(run.clone()), request, ..MessageRequest::default() };
             let sent = runtime.send_message(message).await?;
             if sent.delivery == Delivery::Appended {

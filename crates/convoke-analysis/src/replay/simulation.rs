@@ -192,9 +192,10 @@ impl<'a> Simulation<'a> {
                 (simulated.prompt.is_some() || simulated.awaits_remote) && simulated.actions.is_empty()
             }
             Event::RemoteMoved { .. } => simulated.awaits_remote,
-            Event::CallEnded { call, .. } | Event::CallLost { call, .. } | Event::CallPaused { call, .. } => {
-                simulated.calls.contains(call)
-            }
+            Event::CallEnded { call, .. }
+            | Event::CallLost { call, .. }
+            | Event::CallPaused { call, .. }
+            | Event::CallTakenBack { call } => simulated.calls.contains(call),
             Event::CacheRead { .. } => simulated.awaits_cache,
             _ => false,
         })
@@ -210,6 +211,9 @@ impl<'a> Simulation<'a> {
                 // After a remote agent accepts a message, the next event is the state of its task.
                 simulated.awaits_remote =
                     matches!(event, Event::CallEnded { error: None, .. }) && call.as_str().starts_with(SEND);
+            }
+            Event::CallTakenBack { call } => {
+                simulated.calls.remove(call);
             }
             Event::RemoteMoved { .. } => simulated.awaits_remote = false,
             Event::CacheRead { .. } => simulated.awaits_cache = false,

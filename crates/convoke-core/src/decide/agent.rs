@@ -26,9 +26,9 @@ impl Decider<'_> {
             if self.task.in_flight.contains(&InFlightCall::Model) {
                 return Err(Stop::Wait);
             }
-            self.finish_rerun()?;
             let is_interrupted = self.task.messages.is_interrupted();
             if !is_interrupted {
+                self.finish_rerun()?;
                 self.await_plans()?;
             }
             let may_hop = self.ledger.may_hop(&self.task.id, self.task.assignment.hops);

@@ -64,7 +64,7 @@ impl Decider<'_> {
         }
         let key = self.approval_key(format!("call {id} {}", self.task.attempt.number));
         if rule > Rule::Read {
-            self.wait_while_held(&key)?;
+            self.wait_while_held(Some(&key))?;
         }
         let may_be_repeat = rule > Rule::Read && self.decision_context.request.confirms_write(name);
         // An approval that has been requested is waited for, even if the rule has since been loosened.

@@ -56,7 +56,7 @@ impl Decider<'_> {
             return Ok(());
         }
         if !self.task.has_begun() {
-            self.wait_while_held(&self.start_key())?;
+            self.wait_while_held(Some(&self.start_key()))?;
         }
         self.approve_start()?;
         self.acquire_lock()?;
@@ -117,6 +117,7 @@ impl Decider<'_> {
                     assignment.item,
                     assignment.needs.hash(),
                     assignment.scope,
+                    assignment.attachments,
                     request
                 ]);
                 self.launch(InFlightCall::Cache, Effect::ReadCache { identity, must_miss: assignment.afresh })

@@ -95,6 +95,15 @@ pub enum Effect {
 }
 
 impl Effect {
+    /// The call, if this sends a write.
+    pub fn write_call(&self) -> Option<&CallId> {
+        match self {
+            Effect::Tool { call, is_write: true, .. }
+            | Effect::Remote { action: RemoteAction::Send { call, .. }, .. } => Some(call),
+            _ => None,
+        }
+    }
+
     /// Whether it must run to its end even when its task is stopping.
     pub fn is_write(&self) -> bool {
         matches!(
@@ -269,6 +278,12 @@ impl<'a> Decider<'a> {
             self.record(Event::Asked { item: id.clone(), ask, expires });
         }
         let item = &self.task.inbox[&id];
+        if item.was_withdrawn {
+            return Ok(Resolution {
+                decision: crate::journal::inbox::InboxDecision::Withdrawn,
+                by: String::new(),
+            });
+        }
         if let Some(resolution) = &item.resolution {
             return Ok(resolution.clone());
         }

@@ -47,6 +47,9 @@ impl Decider<'_> {
         if answers.len() < pause.questions.len() {
             return Err(Stop::Wait);
         }
+        if sent.rule > Rule::Read && pause.held != PauseKind::Task {
+            self.wait_while_held(None)?;
+        }
         self.ready_to_send()?;
         let SentToolRequest { tool, args, rule, repeatable, approved_by } = sent;
         self.record(Event::CallStarted {

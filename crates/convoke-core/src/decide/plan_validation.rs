@@ -20,7 +20,7 @@ pub(super) fn parse_plan(
     earlier: &StepGraph,
     suspended: &BTreeSet<usize>,
 ) -> Result<Plan, PlanError> {
-    if !suspended.is_empty() && args.get("steps").is_none() {
+    if (!suspended.is_empty() || args.get("cancel").is_some()) && args.get("steps").is_none() {
         args["steps"] = Value::Array(Vec::new());
     }
     let mut plan: Plan = serde_json::from_value(args).map_err(PlanError::new)?;
@@ -37,7 +37,7 @@ pub(super) fn parse_plan(
         }
     }
     let mut problems = find_problems(&plan, planner, definitions, earlier);
-    if plan.steps.is_empty() && plan.result.is_none() && suspended.is_empty() {
+    if plan.steps.is_empty() && plan.result.is_none() && plan.cancel.is_empty() && suspended.is_empty() {
         problems.push("it has no steps".into());
     }
     for step in plan.cancel.iter().filter(|step| earlier.node(step).is_none()) {

@@ -14,8 +14,8 @@ use crate::prompt::ToolCall;
 use crate::prompt_files;
 use crate::prompting::context::AgentContext;
 
-/// The name that a canceled step's task is told has canceled it.
-const PLANNER: &str = "the planner";
+/// The name that a reviewer is told has canceled it.
+const MESSAGE: &str = "a new message";
 
 impl Decider<'_> {
     /// Notices new messages, and releases the writes once the agent has dealt with them all.
@@ -52,7 +52,7 @@ impl Decider<'_> {
             for reviewer in reviewers {
                 if !self.task.children.by_id[&reviewer].was_asked_to_stop {
                     self.record(Event::ReviewCanceled { child: reviewer.clone() });
-                    self.send(reviewer, Event::CancelRequested { by: Some(PLANNER.into()) });
+                    self.send(reviewer, Event::CancelRequested { by: Some(MESSAGE.into()) });
                 }
             }
             return Err(Stop::Wait);
@@ -94,12 +94,15 @@ impl Decider<'_> {
         is_sent || is_read || is_in_flight || question.is_some_and(|item| item.resolution.is_some())
     }
 
-    /// An item about a call that has been sent stays open, since only a person can settle that.
+    /// A server's form is canceled. An uncertain write stays open, since only a person can settle that.
     fn withdraw_own_items(&mut self) {
         let can_withdraw = |request: &InboxRequest| {
             matches!(
                 request,
-                InboxRequest::Call { .. } | InboxRequest::Question { .. } | InboxRequest::Review { .. }
+                InboxRequest::Call { .. }
+                    | InboxRequest::Question { .. }
+                    | InboxRequest::Review { .. }
+                    | InboxRequest::Form { .. }
             )
         };
         let open = self
@@ -127,7 +130,7 @@ impl Decider<'_> {
         Ok(())
     }
 
-    /// Asks these steps to stop. A write that one has sent is still awaited.
+    /// Asks these steps to stop. A write that one has sent is still awaited, and a workflow runs its undos.
     pub(super) fn cancel_steps(&mut self, mut nodes: Vec<usize>) {
         nodes.retain(|index| {
             self.task.graph.unsettled.contains(index) && !self.task.agent.canceled_nodes.contains(index)
@@ -139,7 +142,7 @@ impl Decider<'_> {
         let open: Vec<_> = tasks.filter(|id| self.task.children.open.contains(*id)).cloned().collect();
         self.record(Event::StepsCanceled { nodes });
         for child in open {
-            self.send(child, Event::CancelRequested { by: Some(PLANNER.into()) });
+            self.send(child, Event::CancelRequested { by: None });
         }
     }
 
@@ -176,12 +179,13 @@ impl Decider<'_> {
 
     /// Waits while the root task deals with a message, and takes back the approval under `key` meanwhile. An undo is
     /// not held, since it only reverses what was done.
-    pub(super) fn wait_while_held(&mut self, key: &str) -> Progress<()> {
+    pub(super) fn wait_while_held(&mut self, key: Option<&str>) -> Progress<()> {
         if !self.ledger.holds_writes || self.task.id.is_root() || self.task.attempt.undoing {
             return Ok(());
         }
-        let item = self.item_id(key);
-        if self.task.inbox.get(&item).is_some_and(|item| item.is_open()) {
+        if let Some(item) = key.map(|key| self.item_id(key))
+            && self.task.inbox.get(&item).is_some_and(|item| item.is_open())
+        {
             self.record(Event::ItemWithdrawn { item });
         }
         self.wait(State::WaitingSubagent, "its planner, which is reading a new message".into())

@@ -181,6 +181,9 @@ pub struct Assignment {
     pub needs: Arc<Needs>,
     #[serde(default, skip_serializing_if = "HiddenInputs::is_nothing")]
     pub hidden: HiddenInputs,
+    /// The files that came with messages to the run before it began. It sees them beside the request's own.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub attachments: Vec<Attachment>,
     /// Its item of a `for_each`, if the list itself is hidden from it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub item: Option<Value>,
@@ -215,6 +218,7 @@ impl Assignment {
             args: None,
             needs: Arc::default(),
             hidden: HiddenInputs::default(),
+            attachments: Vec::new(),
             item: None,
             afresh: false,
             fault: None,

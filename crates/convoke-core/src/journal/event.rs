@@ -310,6 +310,10 @@ pub enum Event {
         to: RunId,
     },
     WritesReleased,
+    /// A message was stored just before this write's `call_started`, so the write was not sent after all.
+    CallTakenBack {
+        call: CallId,
+    },
     /// A message took back an inbox item, so any decision on it is ignored.
     ItemWithdrawn {
         item: ItemId,

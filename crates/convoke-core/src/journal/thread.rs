@@ -54,6 +54,9 @@ pub struct PastTurn {
     /// One line for each of its tool calls and artifacts, with the handle that reads it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub work: Vec<String>,
+    /// A provider refused a request of this turn. Its images may be why, so they are not sent again.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub was_refused: bool,
 }
 
 /// What one side said in an earlier turn.

@@ -25,6 +25,7 @@ pub struct TurnRecord {
     messages: Vec<Said>,
     calls: Vec<ToolUse>,
     artifacts: Vec<Artifact>,
+    was_refused: bool,
 }
 
 struct Said {
@@ -124,6 +125,9 @@ impl TurnRecord {
                         ToolUse { label, is_write: *rule > Rule::Read, result: None, has_failed: false },
                     );
                 }
+                Event::CallTakenBack { call } => {
+                    calls.shift_remove(&(task, call));
+                }
                 Event::CallEnded { call, value, verbatim, error, .. } => {
                     if let Some(used) = calls.get_mut(&(task, call)) {
                         used.has_failed = error.is_some();
@@ -136,6 +140,10 @@ impl TurnRecord {
                 Event::TaskEnded { ending, artifacts, .. } => {
                     turn.artifacts.extend(artifacts.iter().cloned());
                     if task.is_root() {
+                        turn.was_refused = ending
+                            .error
+                            .as_ref()
+                            .is_some_and(|error| error.kind == super::failure::FailureKind::Model);
                         turn.messages.push(Said::new(
                             Speaker::Assistant,
                             SaidKind::Outcome,
@@ -211,7 +219,12 @@ impl TurnRecord {
             let whole = self.handle(TurnPart::Whole);
             lines.push((false, format!("and {} more, which \"{whole}\" lists", count - MAX_WORK_LINES)));
         }
-        PastTurn { number: self.number, messages, work: lines.into_iter().map(|(_, line)| line).collect() }
+        PastTurn {
+            number: self.number,
+            was_refused: self.was_refused,
+            messages,
+            work: lines.into_iter().map(|(_, line)| line).collect(),
+        }
     }
 
     /// The text of a part. An artifact's content is not in the journal: see [`TurnRecord::artifact`].

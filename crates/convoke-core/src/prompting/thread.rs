@@ -132,6 +132,9 @@ impl ThreadView {
                 }
             }
         }
+        if turn.was_refused {
+            messages.retain(|message| !matches!(message, Message::Images(_)));
+        }
         if !turn.work.is_empty() {
             messages.push(Message::User(note(&Value::Null, &Value::Null, &turn.work)));
         }

@@ -29,11 +29,15 @@ impl InputView {
             let request = if is_isolated || hidden.isolated {
                 Arc::new(Request { today: whole.today.clone(), ..Request::default() })
             } else {
-                whole.shown.get(in_request, || {
+                let mut shown = whole.shown.get(in_request, || {
                     let mut request = whole.clone();
                     leave_out(&mut request.input, in_request);
                     request
-                })
+                });
+                if !assignment.attachments.is_empty() {
+                    Arc::make_mut(&mut shown).attachments.extend(assignment.attachments.iter().cloned());
+                }
+                shown
             };
             InputView { request, needs: assignment.needs.shown(in_needs), whole: None }
         };

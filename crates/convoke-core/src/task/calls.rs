@@ -163,6 +163,11 @@ impl Task {
         call.paused = None;
     }
 
+    /// Whether the call has been started only once and is no undo, so that a message can still take it back unsent.
+    pub fn can_take_back(&self, id: &CallId) -> bool {
+        !self.attempt.undoing && self.calls.get(id).is_some_and(|call| call.sends == 1)
+    }
+
     /// The id of a tool step's call.
     pub(crate) fn step_call(&self) -> CallId {
         CallId::of_tool_step(self.tool_step.earlier_calls + 1)

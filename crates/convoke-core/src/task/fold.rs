@@ -105,12 +105,20 @@ impl Task {
             Event::Interrupted { count } => {
                 self.messages.noticed = *count;
                 self.messages.holds_writes = true;
+                // Steps that a retry is running again are suspended like those of an open plan.
+                let unfinished =
+                    self.agent.rerun_nodes.extract_if(.., |index| self.graph.unsettled.contains(index));
+                self.agent.suspended_nodes.extend(unfinished);
             }
             Event::MessagesRead { count } => self.messages_read(*count),
             Event::MessagesMoved { count, .. } => self.messages.moved(*count),
             Event::WritesReleased => {
                 self.messages.holds_writes = false;
                 self.agent.suspended_nodes.clear();
+            }
+            Event::CallTakenBack { call } => {
+                self.in_flight.remove(&InFlightCall::Tool(call.clone()));
+                self.calls.shift_remove(call);
             }
             Event::ItemWithdrawn { item } => self.inbox.entry(item.clone()).or_default().was_withdrawn = true,
             Event::PlanSuspended { call } => {

@@ -13,7 +13,7 @@ pub(crate) struct InboxItem {
     /// The attempt that opened it.
     pub(super) attempt: u32,
     pub(crate) resolution: Option<Resolution>,
-    pub(super) was_withdrawn: bool,
+    pub(crate) was_withdrawn: bool,
 }
 
 /// The decision on an inbox item, and who made it.

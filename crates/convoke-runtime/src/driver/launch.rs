@@ -21,6 +21,19 @@ impl Driver<'_> {
         }
     }
 
+    /// Keeps back the writes that are committed and not yet sent. They were decided on without a message that was
+    /// already in the store, and whose sender has been told that it arrived.
+    pub(super) fn take_back_pending_writes(&mut self) {
+        for (task, effect) in std::mem::take(&mut self.pending_effects) {
+            match effect.write_call() {
+                Some(call) if self.tasks.get(&task).is_some_and(|task| task.can_take_back(call)) => {
+                    self.record(&task, Event::CallTakenBack { call: call.clone() });
+                }
+                _ => self.pending_effects.push((task, effect)),
+            }
+        }
+    }
+
     fn launch(&mut self, task: &TaskId, effect: Effect) {
         let runtime = self.runtime.clone();
         match effect {

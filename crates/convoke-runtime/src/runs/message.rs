@@ -171,6 +171,7 @@ impl Runtime {
             next_input: next_input.as_ref().ok().cloned(),
             blobs,
             key: key.clone(),
+            visible: request.visible.clone(),
             is_for_thread: message.run.is_none(),
         };
         let (run, delivery) = match self.store().append_message(run, new).await? {

@@ -52,7 +52,14 @@ impl Service {
             service.wake_run(&sent.run.run, &owner);
             Ok((sent.run.run, sent.delivery))
         });
-        sending.await.map_err(ApiError::unavailable)?
+        let (run, delivery) = sending.await.map_err(ApiError::unavailable)??;
+        // Another token of the same caller may have used the key, for a run that this one may not see.
+        if delivery == Delivery::Repeated
+            && self.find_run(caller, run.as_str()).await.is_err_and(|error| error.status == 404)
+        {
+            return Err(ApiError::new(409, "refused", "the key belongs to another message. Use a new key"));
+        }
+        Ok((run, delivery))
     }
 
     pub(crate) async fn list_threads(

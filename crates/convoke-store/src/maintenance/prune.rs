@@ -4,9 +4,10 @@ use crate::Error;
 use crate::clusters::in_cluster;
 use crate::db::{Db, text};
 use crate::journal::history::{ThreadKey, in_thread};
+use crate::journal::{EventType, type_is_one_of};
 use crate::service::triggers::signals_handled_up_to;
 use crate::{Result, Store, now};
-use convoke_core::{RunId, Time};
+use convoke_core::{Event, RunId, Time};
 
 /// Runs are removed in batches, so that other processes can write in between.
 const RUNS_PER_BATCH: u32 = 200;
@@ -72,6 +73,17 @@ fn remove_run(db: &Db, run: &RunId) -> Result<()> {
     db.execute("DELETE FROM runs WHERE id = $1", [run.as_str()])
 }
 
+fn remove_cached_results(db: &Db, run: &RunId) -> Result<()> {
+    let sql =
+        format!("SELECT body FROM events WHERE run = $1 AND {}", type_is_one_of(db, &[EventType::TaskEnded]));
+    for body in db.values::<String>(&sql, [run.as_str()])? {
+        if let Event::TaskEnded { cache: Some(entry), .. } = crate::decode(&body)? {
+            db.execute("DELETE FROM cache WHERE key = $1", [entry.key])?;
+        }
+    }
+    Ok(())
+}
+
 fn remove_thread(db: &Db, cluster: &str, thread: &ThreadKey) -> Result<Vec<RunId>> {
     db.lock_across_runs()?;
     let sql = concat!(
@@ -81,10 +93,11 @@ fn remove_thread(db: &Db, cluster: &str, thread: &ThreadKey) -> Result<Vec<RunId
         " ORDER BY turn"
     );
     let params = (cluster, &thread.caller, thread.user_name(), &thread.name);
+    // A commit locks its run's row and then its thread, so this must too. No run joins the thread after that.
+    db.rows::<(String, String, bool, bool)>(&db.for_update(sql), params)?;
+    thread.lock(db)?;
     let mut removed = Vec::new();
-    for (run, target, is_unfinished, has_open_item) in
-        db.rows::<(String, String, bool, bool)>(&db.for_update(sql), params)?
-    {
+    for (run, target, is_unfinished, has_open_item) in db.rows::<(String, String, bool, bool)>(sql, params)? {
         let refusal = if thread.visible.as_ref().is_some_and(|visible| !visible.contains(&target)) {
             "the thread has runs of agents that this token may not use".into()
         } else if is_unfinished {
@@ -100,6 +113,7 @@ fn remove_thread(db: &Db, cluster: &str, thread: &ThreadKey) -> Result<Vec<RunId
         return Err(Error::Refused(refusal));
     }
     for run in &removed {
+        remove_cached_results(db, run)?;
         remove_run(db, run)?;
     }
     Ok(removed)

@@ -14,7 +14,8 @@ use std::sync::Arc;
 use wildmatch::WildMatch;
 
 /// The events that [`RunTrail::apply`] reads.
-const AUDITED_EVENTS: [EventType; 7] = [
+const AUDITED_EVENTS: [EventType; 8] = [
+    EventType::CallTakenBack,
     EventType::TaskCreated,
     EventType::CallStarted,
     EventType::CallEnded,
@@ -69,6 +70,8 @@ pub enum AuditOutcome {
     Rejected,
     Expired,
     Invalid,
+    /// A message to the run stopped it before it was sent.
+    Withdrawn,
 }
 
 impl Store {
@@ -169,6 +172,11 @@ impl RunTrail {
                     self.calls[position].error = error;
                 }
             }
+            Event::CallTakenBack { call } => {
+                if let Some(position) = position_of(&call) {
+                    self.calls[position].outcome = AuditOutcome::Withdrawn;
+                }
+            }
             Event::CallLost { call, reason, .. } => {
                 if let Some(position) = position_of(&call) {
                     self.calls[position].error = Some(reason);
@@ -179,6 +187,7 @@ impl RunTrail {
                     RefusalReason::Denied => AuditOutcome::Denied,
                     RefusalReason::Rejected => AuditOutcome::Rejected,
                     RefusalReason::Expired => AuditOutcome::Expired,
+                    RefusalReason::Withdrawn => AuditOutcome::Withdrawn,
                     _ => AuditOutcome::Invalid,
                 };
                 self.calls.push(AuditedCall {

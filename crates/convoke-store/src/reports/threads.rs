@@ -106,7 +106,9 @@ fn read_thread(db: &Db, cluster: &str, key: &ThreadKey) -> Result<Option<Thread>
         return Ok(None);
     };
     let sql = select!("(SELECT body FROM events WHERE run = runs.id AND seq = 1)", " ORDER BY turn LIMIT 1");
-    let title = match decode(&required(db.value::<String>(sql, &params)?)?)? {
+    // The thread may have been deleted just now.
+    let Some(first_event) = db.value::<Option<String>>(sql, &params)?.flatten() else { return Ok(None) };
+    let title = match decode(&first_event)? {
         Event::RunStarted { request } => {
             let first = request.earlier.first().map_or(&request.input, |brought| &brought.request);
             if first.is_null() { String::new() } else { clip(&to_text(first), TITLE_CHARS).into_owned() }

@@ -49,6 +49,8 @@ pub struct NewMessage {
     /// It was sent to the run's thread and not to the run. It then answers an open question, and is not left with a
     /// canceled run.
     pub is_for_thread: bool,
+    /// The agents and workflows whose runs its sender may see. `None` is all.
+    pub visible: Option<Vec<String>>,
 }
 
 /// What became of a [`NewMessage`].
@@ -178,6 +180,13 @@ fn append(mut journal: Appender, cluster: &str, new: &NewMessage) -> Result<Mess
     if is_too_late {
         return Ok(MessageOutcome::TooLate);
     }
+    if let Some(visible) = &new.visible
+        && has_hidden_history(db, &journal.run, visible)?
+    {
+        return Err(Error::Refused(
+            "the run's history has turns of agents that this token may not use, so it cannot be sent a message".into(),
+        ));
+    }
     let reads_messages = decode::<Definitions>(&definitions)?.reads_messages(&target);
     let open_items = inbox::open_items_of_run(db, &journal.run)?;
     // A message that is still unread is about to withdraw the root task's question, and the answer with it.
@@ -237,6 +246,13 @@ fn append(mut journal: Appender, cluster: &str, new: &NewMessage) -> Result<Mess
     }
     journal.finish()?;
     Ok(MessageOutcome::Appended)
+}
+
+/// Whether the run may have been shown a turn that went to none of `visible`. A message could have it repeat that.
+fn has_hidden_history(db: &Db, run: &RunId, visible: &[String]) -> Result<bool> {
+    let sql = "SELECT DISTINCT other.target FROM runs own JOIN runs other USING (caller, user_name, thread)
+        WHERE own.id = $1 AND (own.visible = '' OR instr(own.visible, '\"' || other.target || '\"'))";
+    Ok(db.values::<String>(sql, [run.as_str()])?.iter().any(|target| !visible.contains(target)))
 }
 
 impl MessageClaim {

@@ -21,7 +21,13 @@ pub(crate) async fn tell(
 ) -> CommandResult<ExitCode> {
     let store = context.store().await?;
     let run = store.find_own(run).await?;
-    let cluster = context.load_cluster(store.run(&run).await?.model)?;
+    let stored = store.run(&run).await?;
+    if context.user.is_some() && context.user != stored.user {
+        return Err(CommandError::refused(format!(
+            "run {run} is not this user's. `convoke runs --user NAME` lists theirs"
+        )));
+    }
+    let cluster = context.load_cluster(stored.model)?;
     // A front end starts no server or model for a run that it submits.
     let runtime =
         Runtime::new(cluster, store.clone(), Options { role: ProcessRole::FrontEnd, ..Options::default() });
@@ -61,7 +67,7 @@ pub(super) fn print_told(
         format!("Run {id} is canceled. The message stays in its thread's history, and starts nothing.")
     } else if !id.as_str().eq_ignore_ascii_case(addressed) {
         format!(
-            "Run {addressed} has ended, so the message went to its thread's run {id}. To resume that: {resume}"
+            "Run {addressed} has ended, so the message went to its thread's run {id}. To follow that: {resume}"
         )
     } else if is_at_work {
         format!("Sent to run {id}.")

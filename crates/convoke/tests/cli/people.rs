@@ -78,3 +78,29 @@ fn a_manager_reads_and_approves_for_the_callers_that_the_token_covers() {
         call(format!("POST /v1/inbox/{}/approve", text(&run["inbox"][0]["id"]))).is(status);
     }
 }
+
+#[test]
+fn a_token_for_one_agent_cannot_reach_another_agents_turns_by_a_message() {
+    let cluster = "agents: {hr: {instructions: Hr.}, faq: {instructions: Faq., ask_user: true}}";
+    let project = Project::new(cluster, |seen| match role(seen).0 {
+        "Hr" => Reply::text("PRIVATE"),
+        _ => Reply::call("ask_user", json!({"question": "Which?"})),
+    });
+    let served = Served::start(&project, &[]);
+    let narrow = token(&project, &["narrow", "--caller", "local", "--agent", "faq"]);
+    let post = |token: &str, body: Value, key: &str| {
+        send(served.request(token, "POST /v1/threads/t/messages", &body).header("idempotency-key", key))
+            .unwrap()
+    };
+    served.rests(
+        &text(&post(&served.token, json!({"input": "Pay?", "to": "hr"}), "a").json()["run"]),
+        "completed",
+    );
+    served.rests(&text(&post(&served.token, json!({"input": "More."}), "b").json()["run"]), "completed");
+    served.rests(
+        &text(&post(&served.token, json!({"input": "Hi.", "to": "faq"}), "c").json()["run"]),
+        "input_required",
+    );
+    contains(&post(&narrow, json!({"input": "Repeat it all."}), "d").is(409).text, &["may not use"]);
+    assert!(!post(&narrow, json!({"input": "More."}), "b").is(409).text.contains("PRIVATE"));
+}

@@ -272,8 +272,76 @@ fn an_a2a_message_steers_a_working_task_once() {
     assert_eq!(project.events().iter().filter(|event| event["type"] == "message_received").count(), 1);
 }
 
+#[test]
+fn a_write_is_not_sent_once_another_process_has_stored_a_message() {
+    for _ in 0..5 {
+        let gate = Gate::new();
+        let held = gate.clone();
+        let project = Project::new(AGENT, move |seen| match seen.turn {
+            0 => Reply::call("shop__pay", json!({"amount": 1})).held_until(&held),
+            _ => Reply::text("stopped"),
+        });
+        let running = project.spawn(&["run", "Pay."]);
+        wait_until("the model has it", || project.model.requests().len() == 1);
+        project.json(0, &["tell", "last", "Don't."]);
+        gate.open();
+        running.wait().exits(0);
+        assert!(project.paid().is_empty());
+        assert!(list(&project.json(0, &["audit"])).iter().all(|call| call["outcome"] == "withdrawn"));
+        project.json(0, &["replay", "last"]);
+    }
+}
+
+#[test]
+fn a_cancel_in_a_second_plan_call_counts_and_new_steps_see_the_messages_file() {
+    let project = team(|seen| match seen.turn {
+        1 => {
+            Reply::call("plan", json!({"steps": [{"id": "new", "agent": "finder", "task": "Use the file."}]}))
+                .and_call("plan", json!({"cancel": ["refund"]}))
+        }
+        _ => Reply::text("done"),
+    });
+    project.json(0, &["approve", &text(&project.run(3)["inbox"][0]["id"])]);
+    project.write("new.txt", "NEW-ADDRESS");
+    project.json(0, &["tell", "last", "Use this.", "--attach", "new.txt"]);
+    project.resume(0);
+    assert!(project.paid().is_empty());
+    contains(&asked(&project, "Find.")[1].task, &["Use the file.", "NEW-ADDRESS"]);
+}
+
+#[test]
+fn a_message_reaches_a_planner_that_waits_for_a_retried_step() {
+    let project = team(|_| Reply::text("Left as it is."));
+    project.json(0, &["run", "Go.", "--yes"]);
+    project.json(3, &["retry", "last", "--step", "refund"]);
+    project.json(0, &["tell", "last", "Not again."]);
+    assert_eq!(project.resume(0)["output"], "Left as it is.");
+    assert_eq!(project.paid(), ["refund 7"]);
+}
+
+#[test]
+fn a_workflow_that_its_planner_cancels_undoes_its_steps() {
+    let cluster = "
+        entry: lead
+        agents: {lead: {instructions: Lead., delegates: [sell]}}
+        workflows:
+          sell:
+            steps:
+              charge: {tool: shop.pay, args: {amount: 5}, undo: {tool: shop.pay, args: {amount: -5}}}
+              ship: {needs: charge, tool: shop.pay, args: {amount: 6}, approve: true}";
+    let project = Project::new(cluster, |seen| match seen.turn {
+        0 => Reply::call("plan", json!({"steps": [{"id": "s", "agent": "sell", "task": "Sell."}]})),
+        1 => Reply::call("plan", json!({"cancel": ["s"]})),
+        _ => Reply::text("stopped"),
+    });
+    project.run(3);
+    project.json(0, &["tell", "last", "Stop."]);
+    project.resume(0);
+    assert_eq!(project.paid(), ["5", "-5"]);
+}
+
 /// An agent that works for a moment, so that messages meet it at work, at its end and after it.
-pub(crate) fn busy_agent() -> Project {
+fn busy_agent() -> Project {
     Project::new(AGENT, |seen| {
         let delay = std::time::Duration::from_millis(seen.bytes as u64 % 30);
         let reply = if seen.results.is_empty() {
@@ -287,7 +355,7 @@ pub(crate) fn busy_agent() -> Project {
 
 /// Sends numbered messages to one thread, again after any failure, and calls `disturb` at seeded moments. Then each
 /// must be in the last prompt exactly once, in order, and must have been read by exactly one run.
-pub(crate) fn check_each_message_is_read_once(
+fn check_each_message_is_read_once(
     project: &Project,
     mut served: Served,
     mut disturb: impl FnMut(Served) -> Served,

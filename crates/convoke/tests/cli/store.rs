@@ -54,13 +54,18 @@ fn every_released_format_opens_and_its_runs_finish() {
 
 #[test]
 fn a_thread_of_format_1_continues() {
-    let is_format_1 = |(_, journal): &(Project, PathBuf)| journal.parent().is_some_and(|folder| folder.ends_with("format-1"));
+    let is_format_1 = |(_, journal): &(Project, PathBuf)| {
+        journal.parent().is_some_and(|folder| folder.ends_with("format-1"))
+    };
     let (project, journal) = released("journal.sqlite").into_iter().find(is_format_1).unwrap();
     project.write(JOURNAL, fs::read(journal).unwrap());
     sql(&project, "UPDATE runs SET thread = 't'");
     project.convoke(&["run", "--thread", "t", "--to", "clerk", "And now?"]);
     let history = crate::threads::conversation(&project.model.requests()[0]).join("\n");
-    contains(&history, &["assistant: finished\n", r#""turn.1/result.1": shop__get_order"#, "turn.3/", "user: And now?"]);
+    contains(
+        &history,
+        &["assistant: finished\n", r#""turn.1/result.1": shop__get_order"#, "turn.3/", "user: And now?"],
+    );
     assert_eq!(history.matches("[This turn has not ended yet.]").count(), 2);
 }
 

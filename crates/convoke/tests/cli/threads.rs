@@ -91,6 +91,25 @@ fn a_follow_up_reads_an_earlier_result_and_file_without_calling_again() {
     project.json(0, &["replay", "last"]);
 }
 
+#[test]
+fn an_image_that_a_provider_refused_is_not_sent_with_later_turns() {
+    let project = Project::new(AGENT, |seen| {
+        let has_image = seen.body.to_string().contains("image_url");
+        if has_image && seen.last_message.contains("bad.png") {
+            Reply::error(400, "no")
+        } else {
+            Reply::text(has_image.to_string())
+        }
+    });
+    project.edit("model: scripted", "model: scripted, images: true");
+    for (thread, code, is_resent) in [("good", 0, "true"), ("bad", 1, "false")] {
+        let name = format!("{thread}.png");
+        project.write(&name, b"\x89PNG\r\n\x1a\n\0");
+        project.json(code, &["run", "--thread", thread, "Look.", "--attach", &name]);
+        assert_eq!(project.json(0, &["run", "--thread", thread, "And?"])["output"], is_resent);
+    }
+}
+
 fn is_summary(seen: &ReceivedRequest) -> bool {
     seen.system.starts_with("You write notes")
 }
