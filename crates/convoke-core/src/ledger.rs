@@ -12,7 +12,7 @@ use crate::journal::event::Event;
 use crate::journal::failure::{Failure, FailureKind};
 use crate::journal::inbox::InboxItemKind;
 use indexmap::IndexMap;
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 /// Tracks one run's tokens, cost, time and tasks, and says when a limit is reached.
@@ -26,6 +26,8 @@ pub struct Ledger {
     file_versions: HashMap<TaskId, IndexMap<String, String>>,
     /// Whether the root task is dealing with a message, during which the tasks below it make no writes.
     pub(crate) holds_writes: bool,
+    /// What each task has asked of a person and not yet acted on, for a planner that a message interrupts.
+    pub(crate) open_requests: BTreeMap<TaskId, String>,
 }
 
 /// The limits and the spending of the run, or of one task and its descendants.
@@ -93,6 +95,7 @@ impl Ledger {
             accounts: HashMap::new(),
             file_versions: HashMap::new(),
             holds_writes: false,
+            open_requests: BTreeMap::new(),
         };
         for (task, time, event) in journal {
             ledger.record(task, event);
@@ -114,6 +117,18 @@ impl Ledger {
                 account.tokens = account.tokens.saturating_add(usage.tokens());
                 account.cost += usage.cost.unwrap_or(0.0);
             });
+        }
+        match event {
+            Event::Asked { ask, .. } => {
+                self.open_requests.insert(task.clone(), ask.subject());
+            }
+            Event::CallStarted { .. }
+            | Event::ModelReplied { .. }
+            | Event::ChildStarted { .. }
+            | Event::TaskEnded { .. } => {
+                self.open_requests.remove(task);
+            }
+            _ => {}
         }
         match event {
             Event::TaskCreated { assignment } => {

@@ -13,6 +13,7 @@ pub(crate) const THREAD_NOTE: &str = include_str!("prompts/thread.j2");
 pub(crate) const CALL_WITHDRAWN: &str = include_str!("prompts/call_withdrawn.txt");
 pub(crate) const PLAN_SUSPENDED: &str = include_str!("prompts/plan_suspended.txt");
 pub(crate) const PLAN_RESULT_SUSPENDED: &str = include_str!("prompts/plan_result_suspended.txt");
+pub(crate) const PLAN_CANCELED: &str = include_str!("prompts/plan_canceled.txt");
 pub(crate) const PLAN_UNFINISHED: &str = include_str!("prompts/plan_unfinished.txt");
 
 // Asking for a summary, and showing it to the agent.

@@ -16,9 +16,8 @@ impl Decider<'_> {
         let locks_above = own.locks_above.iter().chain(&own.lock).cloned().collect();
         let afresh = own.afresh
             || self.task.activation.rerun.as_ref().is_some_and(|rerun| rerun.parent == self.task.id);
-        let later = self.task.read_messages().flat_map(|message| &message.attachments);
         Assignment {
-            attachments: own.attachments.iter().chain(later).cloned().collect(),
+            messages: own.messages.iter().chain(self.task.read_messages()).cloned().collect(),
             locks_above,
             afresh,
             hops: own.hops,

@@ -117,7 +117,7 @@ impl Decider<'_> {
                     assignment.item,
                     assignment.needs.hash(),
                     assignment.scope,
-                    assignment.attachments,
+                    assignment.messages,
                     request
                 ]);
                 self.launch(InFlightCall::Cache, Effect::ReadCache { identity, must_miss: assignment.afresh })

@@ -136,7 +136,16 @@ impl Decider<'_> {
         for node in nodes.into_iter().map(|index| &self.task.graph.nodes[index]) {
             let Some(ended) = node.ended() else {
                 let state = if node.open > 0 { "unfinished" } else { "not started" };
-                report.insert(node.id.clone(), json!({"state": state}));
+                let mut entry = json!({"state": state});
+                let asked = self
+                    .ledger
+                    .open_requests
+                    .iter()
+                    .find(|(task, _)| node.slots.iter().flatten().any(|own| task.is_within(own)));
+                if let Some((_, subject)) = asked {
+                    entry["needs_from_a_person"] = subject.as_str().into();
+                }
+                report.insert(node.id.clone(), entry);
                 continue;
             };
             let endings = || {

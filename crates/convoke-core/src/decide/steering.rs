@@ -147,7 +147,8 @@ impl Decider<'_> {
     }
 
     /// A planner that answers while a plan is suspended may have meant only to reply to the message. So it is told
-    /// once, by the text that this returns. If it answers again, the steps are canceled.
+    /// once, by the text that this returns. If it answers again, the steps are canceled, and it is told that too,
+    /// since its answer may say that they are under way.
     pub(super) fn settle_suspended_plan(&mut self) -> Progress<Option<String>> {
         let nodes: Vec<_> = self.task.agent.suspended_nodes.iter().copied().collect();
         if nodes.is_empty() {
@@ -164,8 +165,9 @@ impl Decider<'_> {
         if nodes.iter().any(|index| self.task.graph.unsettled.contains(index)) {
             return Err(Stop::Wait);
         }
+        let report = self.report(nodes)?;
         self.release_writes();
-        Ok(None)
+        Ok(Some(format!("{}\n{report}", prompt_files::PLAN_CANCELED.trim_end())))
     }
 
     /// The key for an approval. One that a message has withdrawn is asked again as a new item.

@@ -9,7 +9,7 @@ use crate::data::template::to_template_value;
 use crate::data::value;
 use crate::journal::failure::Failure;
 use crate::journal::needs::{HiddenInputs, Needs, json_pointer};
-use crate::journal::thread::{History, PastTurn};
+use crate::journal::thread::{History, PastTurn, UserMessage};
 use crate::journal::turn_record::TurnRecord;
 use crate::journal::usage::is_zero;
 use serde::{Deserialize, Serialize};
@@ -181,9 +181,9 @@ pub struct Assignment {
     pub needs: Arc<Needs>,
     #[serde(default, skip_serializing_if = "HiddenInputs::is_nothing")]
     pub hidden: HiddenInputs,
-    /// The files that came with messages to the run before it began. It sees them beside the request's own.
+    /// The messages that the run's agent had read when this task began. It sees them beside the request.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub attachments: Vec<Attachment>,
+    pub messages: Vec<UserMessage>,
     /// Its item of a `for_each`, if the list itself is hidden from it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub item: Option<Value>,
@@ -218,7 +218,7 @@ impl Assignment {
             args: None,
             needs: Arc::default(),
             hidden: HiddenInputs::default(),
-            attachments: Vec::new(),
+            messages: Vec::new(),
             item: None,
             afresh: false,
             fault: None,

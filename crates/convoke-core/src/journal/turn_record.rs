@@ -23,7 +23,7 @@ const MAX_WORK_LINES: usize = 12;
 pub struct TurnRecord {
     number: u64,
     messages: Vec<Said>,
-    calls: Vec<ToolUse>,
+    calls: Vec<WorkDone>,
     artifacts: Vec<Artifact>,
     was_refused: bool,
 }
@@ -45,13 +45,29 @@ enum SaidKind {
     Outcome,
 }
 
-struct ToolUse {
-    /// The tool and its arguments.
+/// A tool call, or a step that the root task gave to an agent or workflow.
+struct WorkDone {
+    /// The tool and its arguments, or the step and how it ended.
     label: String,
     is_write: bool,
     /// `None` if no reply came.
     result: Option<String>,
     has_failed: bool,
+}
+
+impl WorkDone {
+    fn of_step(label: &str, ending: &TaskOutcome) -> WorkDone {
+        let result = match &ending.error {
+            Some(error) => error.message.clone(),
+            None => to_text(&ending.output).into_owned(),
+        };
+        WorkDone {
+            label: format!("{label}: {}", ending.state),
+            is_write: false,
+            result: Some(result),
+            has_failed: false,
+        }
+    }
 }
 
 impl Said {
@@ -69,7 +85,8 @@ impl TurnRecord {
     ) -> Vec<TurnRecord> {
         let mut turns = Vec::new();
         let mut turn = TurnRecord { number, ..TurnRecord::default() };
-        let mut calls: IndexMap<(&TaskId, &CallId), ToolUse> = IndexMap::new();
+        let mut calls: IndexMap<(&TaskId, Option<&CallId>), WorkDone> = IndexMap::new();
+        let mut step_labels: HashMap<&TaskId, String> = HashMap::new();
         let mut questions: HashMap<&ItemId, &str> = HashMap::new();
         let mut messages_received = 0;
         let mut messages_taken = 0;
@@ -121,15 +138,15 @@ impl TurnRecord {
                 Event::CallStarted { call, tool, args, rule, .. } => {
                     let label = format!("{} {}", tool.offered(), clip(&args.to_string(), 120));
                     calls.insert(
-                        (task, call),
-                        ToolUse { label, is_write: *rule > Rule::Read, result: None, has_failed: false },
+                        (task, Some(call)),
+                        WorkDone { label, is_write: *rule > Rule::Read, result: None, has_failed: false },
                     );
                 }
                 Event::CallTakenBack { call } => {
-                    calls.shift_remove(&(task, call));
+                    calls.shift_remove(&(task, Some(call)));
                 }
                 Event::CallEnded { call, value, verbatim, error, .. } => {
-                    if let Some(used) = calls.get_mut(&(task, call)) {
+                    if let Some(used) = calls.get_mut(&(task, Some(call))) {
                         used.has_failed = error.is_some();
                         used.result = error
                             .clone()
@@ -137,7 +154,15 @@ impl TurnRecord {
                             .or_else(|| Some(to_text(value).into()));
                     }
                 }
+                Event::TaskCreated { assignment } if task.parent().is_some_and(|parent| parent.is_root()) => {
+                    if let (Some(step), Some(agent)) = (&assignment.step, assignment.work.name()) {
+                        step_labels.insert(task, format!("the step `{step}`, given to `{agent}`"));
+                    }
+                }
                 Event::TaskEnded { ending, artifacts, .. } => {
+                    if let Some(label) = step_labels.get(task) {
+                        calls.insert((task, None), WorkDone::of_step(label, ending));
+                    }
                     turn.artifacts.extend(artifacts.iter().cloned());
                     if task.is_root() {
                         turn.was_refused = ending
@@ -252,6 +277,15 @@ impl TurnRecord {
                 Some(lines.join("\n"))
             }
         }
+    }
+
+    /// The messages that the run read or kept, and the answers to its questions.
+    pub fn later_messages(&self) -> Vec<String> {
+        let later = self
+            .messages
+            .iter()
+            .filter(|said| said.speaker == Speaker::User && said.kind != SaidKind::Request);
+        later.map(|said| said.text.clone()).collect()
     }
 
     /// The artifact at this position, counted from 1.

@@ -34,6 +34,7 @@ impl GroundingSources {
         values.extend(view.needs.outputs.values().map(|output| &output.value));
         values.extend(today.as_ref());
         values.push(&said);
+        values.extend(&view.additions);
         values.extend(task.graph.nodes.iter().filter_map(|node| node.output()).map(|output| &**output));
         values.extend(task.results_of_own_calls().map(|(.., value)| &**value));
         values.extend(task.inbox.values().filter_map(|item| match item.decision() {

@@ -248,6 +248,7 @@ fn assignment_message(
         .with("args", &assignment.args)
         .with("item", &item)
         .with("handles", &handles)
+        .with("additions", &view.additions)
         .with("request", &(!repeats_request).then_some(request_text))
         .with("attachments", &attachments.collect::<Vec<_>>())
         .with("needs", &needs.collect::<Vec<_>>());

@@ -16,6 +16,8 @@ pub(crate) const REQUEST_HANDLE: &str = "request";
 /// The request and the needed outputs, less the parts that are hidden from one task.
 pub(crate) struct InputView {
     pub(crate) request: Arc<Request>,
+    /// What the user had added to the request, in later messages, when the task began.
+    pub(crate) additions: Vec<serde_json::Value>,
     pub(crate) needs: Arc<ShownNeeds>,
     /// The same view with nothing left out, if the task may read that by handle.
     whole: Option<Box<InputView>>,
@@ -25,6 +27,8 @@ impl InputView {
     pub(crate) fn of(assignment: &Assignment, is_isolated: bool, whole: &Request) -> InputView {
         let hidden = &assignment.hidden;
         let nothing = Vec::new();
+        let messages = if is_isolated || hidden.isolated { &[][..] } else { &assignment.messages[..] };
+        let additions: Vec<_> = messages.iter().map(|message| message.input.clone()).collect();
         let without = |in_request: &Vec<String>, in_needs| {
             let request = if is_isolated || hidden.isolated {
                 Arc::new(Request { today: whole.today.clone(), ..Request::default() })
@@ -34,12 +38,17 @@ impl InputView {
                     leave_out(&mut request.input, in_request);
                     request
                 });
-                if !assignment.attachments.is_empty() {
-                    Arc::make_mut(&mut shown).attachments.extend(assignment.attachments.iter().cloned());
+                for attachment in assignment.messages.iter().flat_map(|message| &message.attachments) {
+                    Arc::make_mut(&mut shown).attachments.push(attachment.clone());
                 }
                 shown
             };
-            InputView { request, needs: assignment.needs.shown(in_needs), whole: None }
+            InputView {
+                request,
+                additions: additions.clone(),
+                needs: assignment.needs.shown(in_needs),
+                whole: None,
+            }
         };
         // An `isolated` agent may read the whole of its needs by handle, but never the request.
         let is_readable = hidden.is_readable && !(is_isolated && hidden.in_needs.is_empty());

@@ -134,7 +134,7 @@ pub(super) fn load_turns(db: &Db, history: &mut History) -> Result<()> {
     Ok(())
 }
 
-fn read_turns(db: &Db, run: &str, turn: i64, last_seq: i64) -> Result<Vec<TurnRecord>> {
+pub(crate) fn read_turns(db: &Db, run: &str, turn: i64, last_seq: i64) -> Result<Vec<TurnRecord>> {
     let sql = "SELECT * FROM events WHERE run = $1 AND seq <= $2 ORDER BY seq";
     let journal = db.map_rows(sql, (run, last_seq), Record::read)?;
     Ok(TurnRecord::of_run(turn.unsigned_abs(), journal.iter().map(|record| (&record.task, &record.event))))

@@ -80,7 +80,7 @@ impl Store {
             in_cluster!(),
             ", payload, NULL), hops, nullif(user_name, '') FROM signals WHERE id > $3 ORDER BY id LIMIT 100"
         );
-        let rows: Vec<(i64, String, Option<String>, i64, Option<String>)> =
+        let rows: Vec<(i64, _, Option<String>, i64, _)> =
             self.rows(sql, (self.cluster(), name.to_owned(), after)).await?;
         let mut signals = Vec::new();
         let mut last_id = after;

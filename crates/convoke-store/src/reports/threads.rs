@@ -3,12 +3,14 @@
 use super::listing::{parse_state, read_run};
 use crate::clusters::accessible;
 use crate::db::{Db, required, text};
-use crate::journal::history::{ThreadKey, in_thread, is_visible};
+use crate::journal::history::{ThreadKey, in_thread, is_visible, read_turns};
 use crate::{Access, Result, Run, Store, clock, decode};
 use convoke_core::data::text::clip;
 use convoke_core::data::value::to_text;
 use convoke_core::{Event, RunId, State, Time};
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use std::collections::BTreeMap;
 
 const TITLE_CHARS: usize = 80;
 
@@ -37,6 +39,9 @@ pub struct ThreadWithRuns {
     #[serde(flatten)]
     pub thread: Thread,
     pub runs: Vec<Run>,
+    /// By run, what the user wrote after its request: messages, and answers to its questions.
+    #[serde(default)]
+    pub messages: BTreeMap<String, Vec<Value>>,
 }
 
 impl Store {
@@ -88,10 +93,26 @@ impl Store {
             let params = (&cluster, &key.caller, key.user_name(), &key.name, key.visible_json(), &before, limit);
             let mut runs = db.map_rows(sql, params, |row| read_run(db, &RunId::new(text(row, 0)?)))?;
             runs.reverse();
-            Ok(Some(ThreadWithRuns { thread, runs }))
+            let mut messages = BTreeMap::new();
+            for Run { run, .. } in &runs {
+                let later = later_messages(db, run)?;
+                if !later.is_empty() {
+                    messages.insert(run.to_string(), later);
+                }
+            }
+            Ok(Some(ThreadWithRuns { thread, runs, messages }))
         })
         .await
     }
+}
+
+/// Only a run that has had an external event can have any, so most journals need not be read.
+fn later_messages(db: &Db, run: &RunId) -> Result<Vec<Value>> {
+    if db.value("SELECT mail_seq > 0 FROM runs WHERE id = $1", [run.as_str()])? != Some(true) {
+        return Ok(Vec::new());
+    }
+    let own_turn = read_turns(db, run.as_str(), 0, i64::MAX)?.pop();
+    Ok(own_turn.iter().flat_map(|turn| turn.later_messages()).map(Value::from).collect())
 }
 
 fn read_thread(db: &Db, cluster: &str, key: &ThreadKey) -> Result<Option<Thread>> {

@@ -123,7 +123,11 @@ fn a_planner_cancels_a_step_and_adds_one_without_losing_finished_work() {
     let steered = &asked(&project, "Lead.")[1];
     contains(
         &steered.results[0],
-        &[r#""output":"did: Find it.""#, r#""refund":{"state":"unfinished"}"#, "`cancel`"],
+        &[
+            r#""output":"did: Find it.""#,
+            r#""refund":{"state":"unfinished","needs_from_a_person":"approval to call shop.refund"}"#,
+            "`cancel`",
+        ],
     );
     assert_eq!((asked(&project, "Find.").len(), asked(&project, "Pay.").len()), (2, 1));
     project.json(0, &["replay", "last"]);
@@ -154,6 +158,29 @@ fn an_approved_write_is_held_by_a_message_and_a_second_answer_cancels_it() {
     assert_eq!(project.resume(0)["output"], "I will not refund.");
     assert!(project.paid().is_empty());
     assert_eq!(step_states(&project), ["find completed", "refund canceled", "tell canceled"]);
+    contains(
+        &asked(&project, "Lead.")[3].last_message,
+        &["have now been canceled", r#""refund":{"state":"canceled"}"#],
+    );
+}
+
+#[test]
+fn the_next_turn_can_read_the_finished_steps_of_a_canceled_one() {
+    let project = team(|seen| match seen.results.first() {
+        None => Reply::call("read_result", json!({"handle": "turn.1/result.1"})),
+        Some(result) => Reply::text(result),
+    });
+    let thread = text(&project.run(3)["thread"]);
+    project.json(0, &["cancel", "last"]);
+    contains(
+        &text(&project.json(0, &["run", "--thread", &thread, "Show it."])["output"]),
+        &["did: Find it."],
+    );
+    let history = conversation(&asked(&project, "Lead.")[1]).join("\n");
+    contains(
+        &history,
+        &["the step `find`, given to `finder`: completed", "the step `refund`, given to `payer`: canceled"],
+    );
 }
 
 #[test]
@@ -306,7 +333,10 @@ fn a_cancel_in_a_second_plan_call_counts_and_new_steps_see_the_messages_file() {
     project.json(0, &["tell", "last", "Use this.", "--attach", "new.txt"]);
     project.resume(0);
     assert!(project.paid().is_empty());
-    contains(&asked(&project, "Find.")[1].task, &["Use the file.", "NEW-ADDRESS"]);
+    contains(
+        &asked(&project, "Find.")[1].task,
+        &["Use the file.", "The user added later: Use this.", "NEW-ADDRESS"],
+    );
 }
 
 #[test]

@@ -65,6 +65,8 @@ pub(crate) struct ThreadWithRuns {
     thread: Thread,
     /// Oldest first.
     runs: Vec<Run>,
+    /// By run, what the user wrote after its request: messages, and answers to its questions.
+    messages: std::collections::BTreeMap<String, Vec<String>>,
 }
 
 /// One piece of work within a run.
