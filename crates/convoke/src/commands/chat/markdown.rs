@@ -2,9 +2,10 @@
 //! printed for good. Only a table waits for its end, because its columns depend on all its rows.
 
 use super::wrap::{Span, wrap};
-use console::{Alignment, Style, measure_text_width, pad_str};
+use console::{Alignment, Style, colors_enabled, measure_text_width, pad_str, strip_ansi_codes};
 use convoke_core::data::text::escape_controls;
 use pulldown_cmark::{Event, Options, Parser, Tag, TagEnd};
+use std::ops::Range;
 
 /// A table's columns are narrowed to fit the terminal, but not below this.
 const NARROWEST_COLUMN: usize = 8;
@@ -105,8 +106,12 @@ fn parse_inline(text: &str, base: Style) -> Vec<Span> {
     let mut spans = Vec::new();
     let mut styles = vec![base];
     let mut links = Vec::new();
-    for event in Parser::new_ext(&source, Options::ENABLE_STRIKETHROUGH) {
+    for (event, range) in Parser::new_ext(&source, Options::ENABLE_STRIKETHROUGH).into_offset_iter() {
         let style = styles.last().cloned().unwrap_or_default();
+        if let Some(mark) = mark_to_keep(&event, &source, &range) {
+            spans.push(span(style, mark));
+            continue;
+        }
         match event {
             Event::Start(Tag::Strong) => styles.push(style.bold()),
             Event::Start(Tag::Emphasis) => styles.push(style.italic()),
@@ -131,11 +136,43 @@ fn parse_inline(text: &str, base: Style) -> Vec<Span> {
             Event::Text(text) if spans.is_empty() => {
                 spans.push(span(style, text.strip_prefix('x').unwrap_or(&text).trim_start()));
             }
+            Event::InlineHtml(tag) if is_break_tag(&tag) => spans.push(span(style, "\n")),
             Event::Text(text) | Event::InlineHtml(text) => spans.push(span(style, &text)),
             _ => {}
         }
     }
+    // The line ends here anyway.
+    spans.pop_if(|last| last.is_line_break());
     spans
+}
+
+/// The mark that the event stands for, if turning it into a style would change what the text says.
+fn mark_to_keep(event: &Event, source: &str, range: &Range<usize>) -> Option<&'static str> {
+    let is_in_word =
+        || are_asterisks_in_word(source, range.start) || are_asterisks_in_word(source, range.end);
+    match event {
+        Event::Start(Tag::Emphasis) | Event::End(TagEnd::Emphasis) if is_in_word() => Some("*"),
+        Event::Start(Tag::Strong) | Event::End(TagEnd::Strong) if is_in_word() => Some("**"),
+        Event::Start(Tag::Strikethrough) | Event::End(TagEnd::Strikethrough) if !colors_enabled() => {
+            Some(if source[range.start..].starts_with("~~") { "~~" } else { "~" })
+        }
+        _ => None,
+    }
+}
+
+/// Whether the asterisks that touch `position` join two operands, as in `2*3`, `(a)*(b)` or `长*宽`.
+fn are_asterisks_in_word(source: &str, position: usize) -> bool {
+    let before = source[..position].trim_end_matches('*');
+    let after = source[position..].trim_start_matches('*');
+    let is_single = before.len() + 1 + after.len() == source.len();
+    // Chinese has no spaces between words, so its bold text always touches other letters.
+    let is_operand = |c: char| c.is_ascii_alphanumeric() || is_single && c.is_alphanumeric();
+    before.ends_with(|c: char| is_operand(c) || c == ')')
+        && after.starts_with(|c: char| is_operand(c) || c == '(')
+}
+
+fn is_break_tag(tag: &str) -> bool {
+    tag.trim_matches(['<', '>', '/', ' ']).eq_ignore_ascii_case("br")
 }
 
 /// The text is escaped once more, because the parser turns an entity such as `&#27;` into its character.
@@ -167,10 +204,21 @@ fn render_table(lines: &[String], width: usize) -> Vec<String> {
     }
     let mut rows = vec![parse_cells(&lines[0], &Style::new().bold())];
     rows.extend(lines[2..].iter().map(|line| parse_cells(line, &Style::new())));
-    let widths = column_widths(&rows, width);
+    render_columns(&rows, width).unwrap_or_else(|| render_stacked(&rows[0], &rows[1..], width))
+}
+
+/// Returns `None` if the columns do not fit the terminal, or a word does not fit its column.
+fn render_columns(rows: &[Vec<Vec<Span>>], width: usize) -> Option<Vec<String>> {
+    let widths = column_widths(rows, width)?;
     let mut rendered = Vec::new();
     for (index, row) in rows.iter().enumerate() {
         let cells: Vec<_> = row.iter().zip(&widths).map(|(cell, width)| wrap(cell, *width)).collect();
+        let overflows = |(cell, width): (&Vec<String>, &usize)| {
+            cell.iter().any(|line| measure_text_width(strip_ansi_codes(line).trim_end()) > *width)
+        };
+        if cells.iter().zip(&widths).any(overflows) {
+            return None;
+        }
         for line in 0..cells.iter().map(Vec::len).max().unwrap_or(0) {
             let padded = cells.iter().zip(&widths).map(|(cell, width)| {
                 pad_str(cell.get(line).map_or("", String::as_str), *width, Alignment::Left, None).into_owned()
@@ -180,6 +228,28 @@ fn render_table(lines: &[String], width: usize) -> Vec<String> {
         if index == 0 {
             let rules: Vec<_> = widths.iter().map(|width| "─".repeat(*width)).collect();
             rendered.push(Style::new().dim().apply_to(rules.join("  ")).to_string());
+        }
+    }
+    Some(rendered)
+}
+
+/// Gives each cell a line of its own, as `heading: value`, with a blank line between rows.
+fn render_stacked(headings: &[Vec<Span>], rows: &[Vec<Vec<Span>>], width: usize) -> Vec<String> {
+    if rows.is_empty() {
+        return headings.iter().flat_map(|heading| wrap(heading, width)).collect();
+    }
+    let mut rendered = Vec::new();
+    for row in rows {
+        if !rendered.is_empty() {
+            rendered.push(String::new());
+        }
+        for (column, cell) in row.iter().enumerate() {
+            let mut spans = headings.get(column).cloned().unwrap_or_default();
+            if spans.iter().any(|heading| !heading.text.is_empty()) {
+                spans.push(span(Style::new(), ": "));
+            }
+            spans.extend_from_slice(cell);
+            rendered.extend(wrap(&spans, width));
         }
     }
     rendered
@@ -193,22 +263,24 @@ fn parse_cells(line: &str, style: &Style) -> Vec<Vec<Span>> {
     cells.map(|cell| parse_inline(cell.replace('\n', "|").trim(), style.clone())).collect()
 }
 
-fn column_widths(rows: &[Vec<Vec<Span>>], width: usize) -> Vec<usize> {
+fn column_widths(rows: &[Vec<Vec<Span>>], width: usize) -> Option<Vec<usize>> {
     let mut widths = vec![0; rows.iter().map(Vec::len).max().unwrap_or(0)];
     for row in rows {
         for (cell, column) in row.iter().zip(&mut widths) {
-            let needed: usize = cell.iter().map(|span| measure_text_width(&span.text)).sum();
-            *column = needed.min(width).max(*column);
+            for line in cell.split(Span::is_line_break) {
+                let needed: usize = line.iter().map(|span| measure_text_width(&span.text)).sum();
+                *column = needed.min(width).max(*column);
+            }
         }
     }
     let room = width.saturating_sub(2 * widths.len().saturating_sub(1));
     while widths.iter().sum::<usize>() > room {
         match widths.iter_mut().max() {
             Some(widest) if *widest > NARROWEST_COLUMN => *widest -= 1,
-            _ => break,
+            _ => return None,
         }
     }
-    widths
+    Some(widths)
 }
 
 #[cfg(test)]
@@ -221,7 +293,7 @@ mod tests {
         let mut stream = MarkdownStream::default();
         let mut lines: Vec<_> = markdown.chars().flat_map(|c| stream.push(&c.to_string(), 20)).collect();
         lines.extend(stream.finish(20));
-        assert_eq!(console::strip_ansi_codes(&lines.join("\n")), expected);
+        assert_eq!(strip_ansi_codes(&lines.join("\n")), expected);
     }
 
     #[test]
@@ -242,6 +314,37 @@ mod tests {
     fn a_table_is_aligned_and_other_bars_are_kept() {
         check("| 名称 | n |\n|---|--:|\n| a | 10 |\nEnd", "名称  n\n────  ──\na     10\nEnd");
         check("| a\n| b", "| a\n| b");
+    }
+
+    #[test]
+    fn asterisks_inside_a_word_or_number_stay() {
+        for text in ["2*3*4 = 24", "a**2 + b**2", "长*宽*高", "(a)*(b)*(c)"] {
+            check(text, text);
+        }
+        check("**2*3*4** *a*", "2*3*4 a");
+        check("共**3**件", "共3件");
+    }
+
+    #[test]
+    fn without_styles_struck_out_text_keeps_its_marks() {
+        console::set_colors_enabled(false);
+        check("~~作废~~ **a**", "~~作废~~ a");
+    }
+
+    #[test]
+    fn a_break_tag_starts_a_line() {
+        check("- a<br>b<BR />", "• a\n  b");
+        check("`<br>`", "<br>");
+        check("| h | n |\n|-|-|\n| a<br/>b | 1 |", "h  n\n─  ─\na  1\nb");
+    }
+
+    #[test]
+    fn a_table_that_does_not_fit_is_stacked() {
+        check(
+            "| a | b | c |\n|-|-|-|\n| one two | two six | six ten |\n| 1 | 2 | 3 |",
+            "a: one two\nb: two six\nc: six ten\n\na: 1\nb: 2\nc: 3",
+        );
+        check("| a | b |\n|-|-|\n| 12345678901234 | 12345678 |", "a: 12345678901234\nb: 12345678");
     }
 
     #[test]

@@ -6,13 +6,24 @@ use console::{Style, measure_text_width};
 const CLOSING_MARKS: &str = "，。、；：！？）】》」』”’";
 
 /// A stretch of text in one style. It has no control characters but whitespace.
+#[derive(Clone)]
 pub(super) struct Span {
     pub(super) style: Style,
     pub(super) text: String,
 }
 
+impl Span {
+    pub(super) fn is_line_break(&self) -> bool {
+        self.text == "\n"
+    }
+}
+
 /// Returns at least one line. A word that is wider than `width`, such as a URL, is left whole.
 pub(super) fn wrap(spans: &[Span], width: usize) -> Vec<String> {
+    spans.split(Span::is_line_break).flat_map(|line| wrap_line(line, width)).collect()
+}
+
+fn wrap_line(spans: &[Span], width: usize) -> Vec<String> {
     let mut lines = Vec::new();
     let mut line = String::new();
     let mut used = 0;
