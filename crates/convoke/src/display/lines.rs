@@ -1,7 +1,8 @@
 //! Formats progress as plain lines, for pipes and logs.
 
 use crate::output::one_line;
-use convoke_core::{Event, State};
+use convoke_core::journal::inbox::InboxDecision;
+use convoke_core::{Event, RefusalReason, State};
 use convoke_store::Record;
 
 /// Returns `None` for an event that is too minor to show.
@@ -41,6 +42,10 @@ pub(crate) fn activity(event: &Event) -> Option<String> {
         Event::CallStarted { tool, args, resumed: false, .. } => format!("calls {tool} {args}"),
         Event::CallEnded { error: Some(error), .. } => format!("call failed: {error}"),
         Event::CallLost { reason, .. } => format!("call lost: {reason}"),
+        Event::CallRefused { why: RefusalReason::Withdrawn, tool, .. } => match tool {
+            Some(tool) => format!("does not call {tool}, because of a new message"),
+            None => "drops a call, because of a new message".into(),
+        },
         Event::CallRefused { message, .. } | Event::Noted { text: message, fault: true } => message.clone(),
         Event::SkillLoaded { skill, .. } => format!("loads the skill {skill}"),
         Event::PlanAccepted { plan, .. } => {
@@ -49,6 +54,9 @@ pub(crate) fn activity(event: &Event) -> Option<String> {
         Event::MessageReceived { message } => format!("is sent a message by {}", message.by),
         Event::MessagesRead { .. } => "reads the message".into(),
         Event::MessagesMoved { to, .. } => format!("leaves a message to the thread's next turn, run {to}"),
+        Event::Decided { item, decision: InboxDecision::Withdrawn, by, .. } => {
+            format!("had its request {item} withdrawn by {by}")
+        }
         Event::Decided { item, by, .. } => format!("{item} decided by {by}"),
         Event::Reviewed { approved, by, .. } => {
             format!("{} by {by}", if *approved { "approved" } else { "rejected" })

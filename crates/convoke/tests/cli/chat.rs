@@ -93,6 +93,26 @@ fn the_next_line_answers_a_question_and_only_a_command_approves() {
 }
 
 #[test]
+fn a_withdrawn_approval_is_explained_and_nothing_meant_for_the_model_is_shown() {
+    let project = team(&Gate::new());
+    let done = chat(&project, &[], "Refund me.\nRefund me anyway.\n").exits(3).says(&[
+        "lead had its approval withdrawn by a new message",
+        "lead does not call shop.refund, because of a new message",
+        "is now asked again",
+    ]);
+    assert!(!done.stderr.contains("This call was not run"), "{}", done.stderr);
+
+    let project = Project::new(TEAM, |seen| {
+        if seen.last_message.contains("Go.") {
+            Reply::text("Half").out_of_tokens()
+        } else {
+            Reply::text("Done.")
+        }
+    });
+    chat(&project, &[], "Go.\n").exits(0).says(&["lead must revise its answer"]);
+}
+
+#[test]
 fn a_pipe_stops_at_its_first_error() {
     let project = team(&Gate::new());
     chat(&project, &["--to", "laed"], "").exits(2).says(&["Did you mean `lead`?"]);

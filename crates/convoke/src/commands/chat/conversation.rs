@@ -411,6 +411,7 @@ impl<'a> Conversation<'a> {
         self.inbox = open;
         if let Some(item) = self.inbox.first().filter(|item| shown.as_ref() != Some(&item.id)) {
             self.screen.skip_line();
+            self.view.note_if_asked_again(&mut self.screen, item);
             self.screen.say(&Style::new().yellow(), &items::describe(item));
             self.screen.say(&Style::new(), &slash::describe_choices(item));
         }

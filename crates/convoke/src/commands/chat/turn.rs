@@ -6,18 +6,22 @@ use crate::display::format_usage;
 use crate::display::lines::activity;
 use crate::output::{one_line, to_pretty_text};
 use console::{Style, truncate_str};
-use convoke_core::{Event, State, TaskId, Usage};
+use convoke_core::config::tool::ToolName;
+use convoke_core::journal::inbox::{InboxDecision, InboxRequest};
+use convoke_core::{Event, ItemId, RefusalReason, State, TaskId, Usage};
 use convoke_runtime::{LiveText, TextChange};
-use convoke_store::{Record, Run};
+use convoke_store::{InboxItem, Record, Run};
 use indexmap::IndexMap;
 use serde_json::Value;
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 use std::time::Instant;
 
 const SPINNER: [char; 10] = ['⠋', '⠙', '⠹', '⠸', '⠼', '⠴', '⠦', '⠧', '⠇', '⠏'];
 /// How many of the tasks at work the footer lists.
 const LISTED_TASKS: usize = 4;
 const LONGEST_ACTIVITY_CHARS: usize = 300;
+const MUST_REVISE: &str = "must revise its answer";
 
 pub(super) struct TurnView {
     started: Instant,
@@ -31,6 +35,10 @@ pub(super) struct TurnView {
     open_reply: Option<StreamedReply>,
     /// The text of the last reply that was shown to its end.
     last_reply: String,
+    /// What the turn has asked of a person, and has not withdrawn.
+    asked: HashMap<ItemId, Arc<InboxRequest>>,
+    /// The task and wording of each withdrawn request, until it is asked again.
+    withdrawn: HashSet<(TaskId, String)>,
 }
 
 struct StreamedReply {
@@ -52,6 +60,8 @@ impl TurnView {
             is_canceling: false,
             open_reply: None,
             last_reply: String::new(),
+            asked: HashMap::new(),
+            withdrawn: HashSet::new(),
         }
     }
 
@@ -69,6 +79,21 @@ impl TurnView {
                 return screen.say(&Style::new().yellow(), &format!("warning: {message}"));
             }
             Event::MessagesRead { .. } => "reads your message".to_owned(),
+            Event::Asked { item, ask, .. } => {
+                self.asked.insert(item.clone(), Arc::clone(ask));
+                return;
+            }
+            Event::Decided { item, decision: InboxDecision::Withdrawn, by, .. } => {
+                let Some(what) = self.withdraw(task, item, by) else { return };
+                what
+            }
+            Event::ItemWithdrawn { item } => {
+                let Some(what) = self.withdraw(task, item, "a new message") else { return };
+                what
+            }
+            // The texts of these two events are instructions to the model.
+            Event::CallRefused { why, tool, .. } => describe_refusal(*why, tool.as_ref()),
+            Event::Noted { fault: true, .. } => MUST_REVISE.to_owned(),
             Event::TaskCreated { .. } | Event::ModelReplied { .. } => "works".to_owned(),
             Event::TaskEnded { ending, .. } => match &ending.error {
                 Some(error) => format!("{}: {error}", ending.state),
@@ -90,6 +115,20 @@ impl TurnView {
             self.tasks.shift_remove(task);
         } else if !task.is_root() {
             self.tasks.insert(task.clone(), line);
+        }
+    }
+
+    /// Remembers that a request was withdrawn, and describes that. Returns `None` if it is not known to be open.
+    fn withdraw(&mut self, task: &TaskId, item: &ItemId, by: &str) -> Option<String> {
+        let ask = self.asked.remove(item)?;
+        self.withdrawn.insert((task.clone(), ask.wording()));
+        Some(format!("had its {} withdrawn by {by}", ask.kind().as_str()))
+    }
+
+    /// Says so if the item repeats a request that was withdrawn.
+    pub(super) fn note_if_asked_again(&mut self, screen: &mut Screen, item: &InboxItem) {
+        if self.withdrawn.remove(&(item.task.clone(), item.ask.wording())) {
+            screen.say(&Style::new().yellow(), "This was withdrawn, and is now asked again:");
         }
     }
 
@@ -190,6 +229,19 @@ impl TurnView {
     }
 }
 
+fn describe_refusal(why: RefusalReason, tool: Option<&ToolName>) -> String {
+    let tool = tool.map_or_else(|| "a tool".to_owned(), ToString::to_string);
+    match why {
+        RefusalReason::UnknownTool => format!("tried to call {tool}, which it does not have"),
+        RefusalReason::BadArguments => format!("tried to call {tool} with invalid arguments"),
+        RefusalReason::Denied => format!("is not allowed to call {tool}"),
+        RefusalReason::Rejected => format!("does not call {tool}, because that was rejected"),
+        RefusalReason::Expired => format!("does not call {tool}, because the approval expired"),
+        RefusalReason::Withdrawn => format!("does not call {tool}, because of a new message"),
+        RefusalReason::FailedCheck | RefusalReason::SentBack => MUST_REVISE.to_owned(),
+    }
+}
+
 /// Whether a record stays on the screen. The others show only in the footer, as do the items of a `for_each`.
 fn is_worth_a_line(Record { task, event, .. }: &Record) -> bool {
     match event {
@@ -198,7 +250,8 @@ fn is_worth_a_line(Record { task, event, .. }: &Record) -> bool {
             !task.is_in_item()
         }
         Event::StateChanged { state, .. } => *state == State::WaitingEvent,
-        Event::TaskCreated { .. } | Event::ModelReplied { .. } | Event::Decided { .. } => false,
+        Event::Decided { decision, .. } => *decision == InboxDecision::Withdrawn,
+        Event::TaskCreated { .. } | Event::ModelReplied { .. } => false,
         _ => true,
     }
 }
