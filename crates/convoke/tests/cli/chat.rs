@@ -290,3 +290,17 @@ fn a_paste_is_one_message_and_the_history_is_private() {
     let runs = list(&project.json(0, &["runs"]));
     assert!(runs.len() == 2 && runs[0]["input"] == runs[1]["input"], "{runs:?}");
 }
+
+#[test]
+fn a_reply_that_a_message_supersedes_is_marked() {
+    let gate = Gate::new();
+    let project = team(&gate);
+    let mut terminal = Terminal::open(&project, &[], &[]);
+    terminal.types("Think hard.\r");
+    wait_until("the lead thinks", || !asked(&project, "Lead").is_empty());
+    terminal.types("Still there?\r").shows("Your message is passed on.");
+    gate.open();
+    terminal.shows("A thought that takes long.").shows("superseded by your message").shows("Still here.");
+    terminal.shows("completed.");
+    terminal.leave();
+}

@@ -35,6 +35,8 @@ pub(super) struct TurnView {
     open_reply: Option<StreamedReply>,
     /// The text of the last reply that was shown to its end.
     last_reply: String,
+    /// The addressed agent's latest reply, if that is an answer and calls no tool.
+    draft_answer: Option<String>,
     /// What the turn has asked of a person, and has not withdrawn.
     asked: HashMap<ItemId, Arc<InboxRequest>>,
     /// The task and wording of each withdrawn request, until it is asked again.
@@ -60,6 +62,7 @@ impl TurnView {
             is_canceling: false,
             open_reply: None,
             last_reply: String::new(),
+            draft_answer: None,
             asked: HashMap::new(),
             withdrawn: HashSet::new(),
         }
@@ -78,7 +81,14 @@ impl TurnView {
             Event::Warned { message } => {
                 return screen.say(&Style::new().yellow(), &format!("warning: {message}"));
             }
-            Event::MessagesRead { .. } => "reads your message".to_owned(),
+            Event::MessagesRead { .. } => {
+                self.mark_superseded(screen);
+                "reads your message".to_owned()
+            }
+            Event::ModelReplied { reply, .. } if task.is_root() => {
+                self.draft_answer = reply.calls.is_empty().then(|| reply.text.clone());
+                return;
+            }
             Event::Asked { item, ask, .. } => {
                 self.asked.insert(item.clone(), Arc::clone(ask));
                 return;
@@ -176,6 +186,18 @@ impl TurnView {
             self.end_reply(screen);
             self.last_reply.clear();
             screen.say(&Style::new().yellow(), "(The reply above is withdrawn.)");
+        }
+    }
+
+    /// Marks an answer that was streamed, and that a message has kept from being final.
+    fn mark_superseded(&mut self, screen: &mut Screen) {
+        let Some(draft) = self.draft_answer.take() else { return };
+        // A server's records may overtake the end of the text.
+        if self.open_reply.as_ref().is_some_and(|open| open.text.trim() == draft.trim()) {
+            self.end_reply(screen);
+        }
+        if !self.last_reply.is_empty() {
+            screen.say(&Style::new().yellow(), "(The reply above is superseded by your message.)");
         }
     }
 
