@@ -139,6 +139,9 @@ pub(super) fn print_thread(context: &CommandContext, thread: &ThreadWithRuns) ->
     for run in &thread.runs {
         output::line(&format!("{}  {}  {}  {}", run.run, local_time(run.started), run.to, run.state))?;
         output::line(&format!("> {}", to_text(&run.input).replace('\n', "\n> ")))?;
+        for message in thread.messages.get(run.run.as_str()).into_iter().flatten() {
+            output::line(&format!("> {}", to_text(message).replace('\n', "\n> ")))?;
+        }
         match &run.error {
             Some(error) => output::line(&format!("error: {error}\n"))?,
             None if run.output.is_null() => output::line("")?,

@@ -304,3 +304,24 @@ fn a_reply_that_a_message_supersedes_is_marked() {
     terminal.shows("completed.");
     terminal.leave();
 }
+
+#[test]
+fn a_thread_is_shown_with_its_steering_messages_and_answers() {
+    let project = team(&Gate::new());
+    let lines = "Ask me.\nBlue.\nRefund me.\nNever mind.\n";
+    let check = |args: &[&str], variables: &[(&str, &str)]| {
+        let command = |words: &[&str]| {
+            let mut command = project.command(&[words, args].concat());
+            command.envs(variables.iter().copied());
+            command
+        };
+        pipe(&project, command(&["chat", "--thread", "t"]), lines).exits(0);
+        pipe(&project, command(&["threads", "t"]), "").exits(0).says(&["> Blue.", "> Never mind."]);
+        let mut terminal = Terminal::open(&project, &[args, &["--thread", "t"][..]].concat(), variables);
+        terminal.shows("> Ask me.").shows("> Blue.").shows("> Refund me.").shows("> Never mind.");
+        terminal.leave();
+    };
+    check(&[], &[]);
+    let server = Served::start(&project, &[]);
+    check(&["--server", &server.url], &[("CONVOKE_TOKEN", &server.token)]);
+}

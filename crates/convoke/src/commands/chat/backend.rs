@@ -6,12 +6,28 @@ use crate::exit::{CommandError, CommandResult};
 use convoke_core::journal::inbox::InboxDecision;
 use convoke_core::{ItemId, RunId, Secrets};
 use convoke_runtime::{LiveText, SubmittedRun, Upload};
-use convoke_store::{InboxItem, Record, Run};
+use convoke_store::{InboxItem, Record, Run, ThreadWithRuns};
+use serde_json::Value;
 use std::path::PathBuf;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender};
 
 /// How many of a thread's turns are shown when a chat continues it.
 pub(super) const RECENT_TURNS: usize = 3;
+
+/// An earlier turn of the thread.
+pub(super) struct Turn {
+    pub(super) run: Run,
+    /// What the user wrote after the request: steering messages, and answers to questions.
+    pub(super) messages: Vec<Value>,
+}
+
+/// The thread's last `RECENT_TURNS` turns, oldest first.
+pub(super) fn last_turns(thread: ThreadWithRuns) -> Vec<Turn> {
+    let ThreadWithRuns { runs, mut messages, .. } = thread;
+    let earlier = runs.len().saturating_sub(RECENT_TURNS);
+    let turn = |run: Run| Turn { messages: messages.remove(run.run.as_str()).unwrap_or_default(), run };
+    runs.into_iter().skip(earlier).map(turn).collect()
+}
 
 /// What the user says to a thread.
 pub(super) struct Message {
@@ -46,7 +62,7 @@ pub(super) enum Backend<'a> {
 
 impl Backend<'_> {
     /// The latest turns of a thread, oldest first. A thread that does not exist yet has none.
-    pub(super) async fn recent_turns(&self, thread: &str) -> CommandResult<Vec<Run>> {
+    pub(super) async fn recent_turns(&self, thread: &str) -> CommandResult<Vec<Turn>> {
         match self {
             Backend::Local(local) => local.recent_turns(thread).await,
             Backend::Remote(remote) => remote.recent_turns(thread).await,

@@ -3,7 +3,7 @@
 //! A terminal's lines are taken at once, so that they steer. A pipe's are taken only when the turn has ended or
 //! waits for a person, and its first error or failed turn ends the chat, because later lines depend on earlier ones.
 
-use super::backend::{Backend, Message, Update};
+use super::backend::{Backend, Message, Turn, Update};
 use super::editor::Input;
 use super::screen::Screen;
 use super::slash::{self, Action};
@@ -29,7 +29,7 @@ use tokio::time::MissedTickBehavior;
 use tokio_util::sync::CancellationToken;
 
 const FRAME_INTERVAL: Duration = Duration::from_millis(40);
-/// How much of an earlier turn's request is shown.
+/// How much of an earlier turn's request or message is shown.
 const RECALLED_CHARS: usize = 1_000;
 
 /// A message on its way. That can take long, since the first one starts the MCP servers and may download a model.
@@ -186,25 +186,28 @@ impl<'a> Conversation<'a> {
         let turns = self.backend.recent_turns(&self.thread).await?;
         self.has_turns = !turns.is_empty();
         if self.screen.is_terminal() {
-            let to = self.args.to.as_ref().or(turns.last().map(|run| &run.to));
+            let to = self.args.to.as_ref().or(turns.last().map(|turn| &turn.run.to));
             let with = to.map(|name| format!(" with {name}")).unwrap_or_default();
             self.screen.note(&format!("Thread {}{with}. /help lists the commands.", self.thread));
-            turns.iter().for_each(|run| self.recall(run));
+            turns.iter().for_each(|turn| self.recall(turn));
             self.screen.skip_line();
         }
+        let runs: Vec<_> = turns.into_iter().map(|turn| turn.run).collect();
         let is_addressed = |run: &Run| self.args.to.as_ref().is_none_or(|to| *to == run.to);
-        if let Some(run) = turns.iter().rfind(|run| !run.state.is_final() && is_addressed(run)) {
+        if let Some(run) = runs.iter().rfind(|run| !run.state.is_final() && is_addressed(run)) {
             self.screen.note(&format!("Continuing run {}, which is unfinished.", run.run));
             self.follow(run.run.clone().into());
         }
-        self.run_to_save = turns.into_iter().rfind(|run| !run.artifacts.is_empty());
+        self.run_to_save = runs.into_iter().rfind(|run| !run.artifacts.is_empty());
         Ok(())
     }
 
-    fn recall(&mut self, run: &Run) {
+    fn recall(&mut self, Turn { run, messages }: &Turn) {
         self.screen.skip_line();
-        let request = clip(&to_text(&run.input), RECALLED_CHARS).replace('\n', "\n  ");
-        self.screen.say(&Style::new().bold(), &format!("> {request}"));
+        for said in std::iter::once(to_text(&run.input)).chain(messages.iter().map(to_text)) {
+            let text = clip(&said, RECALLED_CHARS).replace('\n', "\n  ");
+            self.screen.say(&Style::new().bold(), &format!("> {text}"));
+        }
         match run.state {
             State::Completed => show_output(&mut self.screen, &run.output),
             state if state.is_final() => self.screen.note(&format!("Run {} {state}.", run.run)),

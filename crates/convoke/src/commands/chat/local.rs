@@ -1,6 +1,6 @@
 //! A chat's backend in this process: it stores each message, and drives the runs.
 
-use super::backend::{Message, RECENT_TURNS, Update, report};
+use super::backend::{Message, RECENT_TURNS, Turn, Update, last_turns, report};
 use crate::arguments::ChatArgs;
 use crate::commands::run::request_warnings;
 use crate::commands::skill::warn_of_unloaded_skills;
@@ -11,7 +11,7 @@ use convoke_core::{ItemId, RunId};
 use convoke_runtime::{
     DriveOutcome, MessageRequest, Notice, Options, Progress, RunRequest, Runtime, SubmittedRun,
 };
-use convoke_store::{Access, Run, RunFilter};
+use convoke_store::{Run, ThreadKey};
 use indicatif::DecimalBytes;
 use serde_json::Value;
 use std::cell::Cell;
@@ -38,7 +38,11 @@ impl<'a> LocalBackend<'a> {
         // An unfinished run goes on with the model that it started with, as it does under `resume`.
         if let (None, Some(thread)) = (&model, &args.thread) {
             let turns = read_recent_turns(context, thread).await?;
-            model = turns.into_iter().rfind(|run| !run.state.is_final()).and_then(|run| run.model);
+            model = turns
+                .into_iter()
+                .map(|turn| turn.run)
+                .rfind(|run| !run.state.is_final())
+                .and_then(|run| run.model);
         }
         let cluster = context.load_cluster(model)?;
         warn_of_unloaded_skills(&cluster);
@@ -56,7 +60,7 @@ impl<'a> LocalBackend<'a> {
         Ok(LocalBackend { context, runtime, updates })
     }
 
-    pub(super) async fn recent_turns(&self, thread: &str) -> CommandResult<Vec<Run>> {
+    pub(super) async fn recent_turns(&self, thread: &str) -> CommandResult<Vec<Turn>> {
         read_recent_turns(self.context, thread).await
     }
 
@@ -129,16 +133,15 @@ impl<'a> LocalBackend<'a> {
     }
 }
 
-async fn read_recent_turns(context: &CommandContext, thread: &str) -> CommandResult<Vec<Run>> {
-    let filter = RunFilter {
-        access: Access { user: context.user.clone(), ..Access::of_caller(CALLER) },
-        thread: Some(thread.to_owned()),
-        limit: RECENT_TURNS as u32,
-        ..RunFilter::default()
+async fn read_recent_turns(context: &CommandContext, thread: &str) -> CommandResult<Vec<Turn>> {
+    let key = ThreadKey {
+        caller: CALLER.into(),
+        user: context.user.clone(),
+        name: thread.to_owned(),
+        visible: None,
     };
-    let runs = context.store().await?.runs(&filter).await?;
-    // Without a user, the listing also has the threads that users have given the same name.
-    Ok(runs.into_iter().rev().filter(|run| run.user == context.user).collect())
+    let found = context.store().await?.thread(key, None, RECENT_TURNS as u32).await?;
+    Ok(found.map(last_turns).unwrap_or_default())
 }
 
 fn forward_notice(updates: &UnboundedSender<Update>, notice: Notice) {

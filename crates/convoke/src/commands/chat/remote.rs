@@ -1,6 +1,6 @@
 //! A chat's backend on a server: it posts each message to the thread, and reads the runs' event streams.
 
-use super::backend::{Message, RECENT_TURNS, Update, report};
+use super::backend::{Message, Turn, Update, last_turns, report};
 use crate::commands::remote::client::{Client, attachment_json};
 use crate::exit::{CommandError, CommandResult, ErrorKind};
 use convoke_core::{RunId, TaskId};
@@ -21,11 +21,6 @@ pub(super) struct RemoteBackend<'a> {
     pub(super) stop: CancellationToken,
 }
 
-#[derive(Deserialize)]
-struct Thread {
-    runs: Vec<Run>,
-}
-
 /// The data of the events that carry live text.
 #[derive(Deserialize)]
 struct TextEvent {
@@ -40,9 +35,9 @@ impl<'a> RemoteBackend<'a> {
         RemoteBackend { client, updates, stop: CancellationToken::new() }
     }
 
-    pub(super) async fn recent_turns(&self, thread: &str) -> CommandResult<Vec<Run>> {
-        match self.client.get::<Thread>(&["threads", thread], &[]).await {
-            Ok(Thread { mut runs }) => Ok(runs.split_off(runs.len().saturating_sub(RECENT_TURNS))),
+    pub(super) async fn recent_turns(&self, thread: &str) -> CommandResult<Vec<Turn>> {
+        match self.client.get(&["threads", thread], &[]).await {
+            Ok(found) => Ok(last_turns(found)),
             // The server refuses to show a thread that has no turn yet.
             Err(CommandError::Message { kind: ErrorKind::Refused, .. }) => Ok(Vec::new()),
             Err(error) => Err(error),
