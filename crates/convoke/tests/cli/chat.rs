@@ -1,6 +1,6 @@
 //! `convoke chat`: through a pipe, with a server, and on a terminal.
 
-use crate::served::Served;
+use crate::served::{Served, token};
 use crate::team::*;
 use convoke_testkit::{Gate, Project, ReceivedRequest, Reply, wait_until};
 use regex::Regex;
@@ -150,6 +150,16 @@ fn a_server_holds_the_same_conversation() {
     remote(&["--model", "other"], "").exits(2);
     chat(&elsewhere, &["--server", &server.url], "").exits(1).says(&["CONVOKE_TOKEN"]);
     assert!(!elsewhere.path(".convoke").exists());
+}
+
+#[test]
+fn a_token_that_may_not_approve_is_told_who_can() {
+    let project = team(&Gate::new());
+    let server = Served::start(&project, &[]);
+    let mut command = project.command(&["chat", "--server", &server.url]);
+    command.env("CONVOKE_TOKEN", token(&project, &["clerk", "--scope", "run,read"]));
+    pipe(&project, command, "Refund me.\n/approve\n").exits(1).says(&["stays open", "`convoke approve "]);
+    assert!(project.paid().is_empty());
 }
 
 /// A chat on a pseudo-terminal.

@@ -11,7 +11,7 @@ use super::turn::{TurnView, show_output};
 use crate::arguments::ChatArgs;
 use crate::context::{CommandContext, shell_flag};
 use crate::display::{format_usage, items};
-use crate::exit::{CommandError, CommandResult, ExitCode};
+use crate::exit::{CommandError, CommandResult, ErrorKind, ExitCode};
 use crate::{input, output, signals};
 use console::Style;
 use convoke_core::data::text::{clip, is_inner_path};
@@ -19,7 +19,7 @@ use convoke_core::data::value::to_text;
 use convoke_core::journal::inbox::{InboxDecision, InboxRequest};
 use convoke_core::{Event, ItemId, RunId, State};
 use convoke_runtime::SubmittedRun;
-use convoke_store::{InboxItem, Run};
+use convoke_store::{InboxItem, Run, now};
 use futures::future::LocalBoxFuture;
 use std::collections::{HashSet, VecDeque};
 use std::path::{Path, PathBuf};
@@ -435,9 +435,29 @@ impl<'a> Conversation<'a> {
                 "the item above appeared while you were typing, so nothing was decided. Read it, and type again",
             ));
         }
-        self.backend.decide(&item.id, make_decision(&item.ask)).await?;
+        if let Err(error) = self.backend.decide(&item.id, make_decision(&item.ask)).await {
+            return Err(self.say_who_can_decide(item, error).await);
+        }
         self.expect_inbox_change();
         Ok(())
+    }
+
+    /// A server that refuses a decision on an item that is still open does not let this token decide it.
+    async fn say_who_can_decide(&self, item: &InboxItem, error: CommandError) -> CommandError {
+        let is_refused = matches!(error, CommandError::Message { kind: ErrorKind::Refused, .. });
+        let has_expired = item.expires.is_some_and(|time| time <= now());
+        if !is_refused || has_expired || matches!(self.backend, Backend::Local(_)) {
+            return error;
+        }
+        let run = self.backend.run(&item.run).await;
+        if !run.is_ok_and(|run| run.inbox.iter().any(|open| open.id == item.id)) {
+            return error;
+        }
+        error.with_advice(&format!(
+            "The item stays open. Someone whose token has the `approve` scope can decide it in the server's \
+             console, or with `{}` or `reject`",
+            self.context.suggest_command(&format!("approve {}", item.id))
+        ))
     }
 
     async fn cancel(&mut self) -> CommandResult<()> {
