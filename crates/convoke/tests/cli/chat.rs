@@ -335,3 +335,14 @@ fn a_thread_is_shown_with_its_steering_messages_and_answers() {
     let server = Served::start(&project, &[]);
     check(&["--server", &server.url], &[("CONVOKE_TOKEN", &server.token)]);
 }
+
+#[test]
+fn a_turn_that_is_canceled_before_its_first_reply_ends_has_no_token_count() {
+    let project = team(&Gate::new());
+    let mut terminal = Terminal::open(&project, &[], &[]);
+    terminal.types("Think hard.\r");
+    wait_until("the lead thinks", || !asked(&project, "Lead").is_empty());
+    terminal.types("\x03").shows("canceled.");
+    terminal.leave();
+    assert!(!project.read("screen").contains("tokens"));
+}

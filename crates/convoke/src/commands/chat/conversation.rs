@@ -7,10 +7,10 @@ use super::backend::{Backend, Message, Turn, Update};
 use super::editor::Input;
 use super::screen::Screen;
 use super::slash::{self, Action};
-use super::turn::{TurnView, show_output};
+use super::turn::{TurnView, known_usage, show_output};
 use crate::arguments::ChatArgs;
 use crate::context::{CommandContext, shell_flag};
-use crate::display::{format_usage, items};
+use crate::display::items;
 use crate::exit::{CommandError, CommandResult, ErrorKind, ExitCode};
 use crate::{input, output, signals};
 use console::Style;
@@ -371,7 +371,8 @@ impl<'a> Conversation<'a> {
             let names: Vec<_> = run.artifacts.iter().map(|artifact| artifact.name.as_str()).collect();
             self.screen.say(&Style::new(), &format!("Artifacts: {}. /save writes them.", names.join(", ")));
         }
-        self.screen.note(&format!("Run {} {}. {}", run.run, run.state, format_usage(&run.usage)));
+        let usage = known_usage(&run.usage).map(|usage| format!(" {usage}")).unwrap_or_default();
+        self.screen.note(&format!("Run {} {}.{usage}", run.run, run.state));
         self.screen.skip_line();
 
         self.stop_showing_run();

@@ -243,12 +243,17 @@ impl TurnView {
         status.push(if self.is_canceling {
             format!("{spinner} Canceling, once any write that has been sent is answered")
         } else {
-            let usage = format_usage(&self.usage);
-            format!("{spinner} {}s, {usage}. Type to steer, or Ctrl-C to cancel", elapsed.as_secs())
+            let usage = known_usage(&self.usage).map(|usage| format!(", {usage}")).unwrap_or_default();
+            format!("{spinner} {}s{usage}. Type to steer, or Ctrl-C to cancel", elapsed.as_secs())
         });
         lines.extend(status.iter().map(|line| Style::new().dim().apply_to(line).to_string()));
         lines
     }
+}
+
+/// A provider counts tokens only at the end of a reply, so a count of zero may mean that it is not known.
+pub(super) fn known_usage(usage: &Usage) -> Option<String> {
+    (usage.tokens() > 0).then(|| format_usage(usage))
 }
 
 fn describe_refusal(why: RefusalReason, tool: Option<&ToolName>) -> String {
