@@ -1,6 +1,6 @@
 //! `convoke chat`: through a pipe, with a server, and on a terminal.
 
-use crate::served::Served;
+use crate::served::{Served, token};
 use crate::team::*;
 use convoke_testkit::{Gate, Project, ReceivedRequest, Reply, wait_until};
 use regex::Regex;
@@ -93,6 +93,26 @@ fn the_next_line_answers_a_question_and_only_a_command_approves() {
 }
 
 #[test]
+fn a_withdrawn_approval_is_explained_and_nothing_meant_for_the_model_is_shown() {
+    let project = team(&Gate::new());
+    let done = chat(&project, &[], "Refund me.\nRefund me anyway.\n").exits(3).says(&[
+        "lead had its approval withdrawn by a new message",
+        "lead does not call shop.refund, because of a new message",
+        "is now asked again",
+    ]);
+    assert!(!done.stderr.contains("This call was not run"), "{}", done.stderr);
+
+    let project = Project::new(TEAM, |seen| {
+        if seen.last_message.contains("Go.") {
+            Reply::text("Half").out_of_tokens()
+        } else {
+            Reply::text("Done.")
+        }
+    });
+    chat(&project, &[], "Go.\n").exits(0).says(&["lead must revise its answer"]);
+}
+
+#[test]
 fn a_pipe_stops_at_its_first_error() {
     let project = team(&Gate::new());
     chat(&project, &["--to", "laed"], "").exits(2).says(&["Did you mean `lead`?"]);
@@ -130,6 +150,16 @@ fn a_server_holds_the_same_conversation() {
     remote(&["--model", "other"], "").exits(2);
     chat(&elsewhere, &["--server", &server.url], "").exits(1).says(&["CONVOKE_TOKEN"]);
     assert!(!elsewhere.path(".convoke").exists());
+}
+
+#[test]
+fn a_token_that_may_not_approve_is_told_who_can() {
+    let project = team(&Gate::new());
+    let server = Served::start(&project, &[]);
+    let mut command = project.command(&["chat", "--server", &server.url]);
+    command.env("CONVOKE_TOKEN", token(&project, &["clerk", "--scope", "run,read"]));
+    pipe(&project, command, "Refund me.\n/approve\n").exits(1).says(&["stays open", "`convoke approve "]);
+    assert!(project.paid().is_empty());
 }
 
 /// A chat on a pseudo-terminal.
@@ -269,4 +299,50 @@ fn a_paste_is_one_message_and_the_history_is_private() {
     terminal.leave();
     let runs = list(&project.json(0, &["runs"]));
     assert!(runs.len() == 2 && runs[0]["input"] == runs[1]["input"], "{runs:?}");
+}
+
+#[test]
+fn a_reply_that_a_message_supersedes_is_marked() {
+    let gate = Gate::new();
+    let project = team(&gate);
+    let mut terminal = Terminal::open(&project, &[], &[]);
+    terminal.types("Think hard.\r");
+    wait_until("the lead thinks", || !asked(&project, "Lead").is_empty());
+    terminal.types("Still there?\r").shows("Your message is passed on.");
+    gate.open();
+    terminal.shows("A thought that takes long.").shows("superseded by your message").shows("Still here.");
+    terminal.shows("completed.");
+    terminal.leave();
+}
+
+#[test]
+fn a_thread_is_shown_with_its_steering_messages_and_answers() {
+    let project = team(&Gate::new());
+    let lines = "Ask me.\nBlue.\nRefund me.\nNever mind.\n";
+    let check = |args: &[&str], variables: &[(&str, &str)]| {
+        let command = |words: &[&str]| {
+            let mut command = project.command(&[words, args].concat());
+            command.envs(variables.iter().copied());
+            command
+        };
+        pipe(&project, command(&["chat", "--thread", "t"]), lines).exits(0);
+        pipe(&project, command(&["threads", "t"]), "").exits(0).says(&["> Blue.", "> Never mind."]);
+        let mut terminal = Terminal::open(&project, &[args, &["--thread", "t"][..]].concat(), variables);
+        terminal.shows("> Ask me.").shows("> Blue.").shows("> Refund me.").shows("> Never mind.");
+        terminal.leave();
+    };
+    check(&[], &[]);
+    let server = Served::start(&project, &[]);
+    check(&["--server", &server.url], &[("CONVOKE_TOKEN", &server.token)]);
+}
+
+#[test]
+fn a_turn_that_is_canceled_before_its_first_reply_ends_has_no_token_count() {
+    let project = team(&Gate::new());
+    let mut terminal = Terminal::open(&project, &[], &[]);
+    terminal.types("Think hard.\r");
+    wait_until("the lead thinks", || !asked(&project, "Lead").is_empty());
+    terminal.types("\x03").shows("canceled.");
+    terminal.leave();
+    assert!(!project.read("screen").contains("tokens"));
 }

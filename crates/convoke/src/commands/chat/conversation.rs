@@ -3,15 +3,15 @@
 //! A terminal's lines are taken at once, so that they steer. A pipe's are taken only when the turn has ended or
 //! waits for a person, and its first error or failed turn ends the chat, because later lines depend on earlier ones.
 
-use super::backend::{Backend, Message, Update};
+use super::backend::{Backend, Message, Turn, Update};
 use super::editor::Input;
 use super::screen::Screen;
 use super::slash::{self, Action};
-use super::turn::{TurnView, show_output};
+use super::turn::{TurnView, known_usage, show_output};
 use crate::arguments::ChatArgs;
 use crate::context::{CommandContext, shell_flag};
-use crate::display::{format_usage, items};
-use crate::exit::{CommandError, CommandResult, ExitCode};
+use crate::display::items;
+use crate::exit::{CommandError, CommandResult, ErrorKind, ExitCode};
 use crate::{input, output, signals};
 use console::Style;
 use convoke_core::data::text::{clip, is_inner_path};
@@ -19,7 +19,7 @@ use convoke_core::data::value::to_text;
 use convoke_core::journal::inbox::{InboxDecision, InboxRequest};
 use convoke_core::{Event, ItemId, RunId, State};
 use convoke_runtime::SubmittedRun;
-use convoke_store::{InboxItem, Run};
+use convoke_store::{InboxItem, Run, now};
 use futures::future::LocalBoxFuture;
 use std::collections::{HashSet, VecDeque};
 use std::path::{Path, PathBuf};
@@ -29,7 +29,7 @@ use tokio::time::MissedTickBehavior;
 use tokio_util::sync::CancellationToken;
 
 const FRAME_INTERVAL: Duration = Duration::from_millis(40);
-/// How much of an earlier turn's request is shown.
+/// How much of an earlier turn's request or message is shown.
 const RECALLED_CHARS: usize = 1_000;
 
 /// A message on its way. That can take long, since the first one starts the MCP servers and may download a model.
@@ -186,25 +186,28 @@ impl<'a> Conversation<'a> {
         let turns = self.backend.recent_turns(&self.thread).await?;
         self.has_turns = !turns.is_empty();
         if self.screen.is_terminal() {
-            let to = self.args.to.as_ref().or(turns.last().map(|run| &run.to));
+            let to = self.args.to.as_ref().or(turns.last().map(|turn| &turn.run.to));
             let with = to.map(|name| format!(" with {name}")).unwrap_or_default();
             self.screen.note(&format!("Thread {}{with}. /help lists the commands.", self.thread));
-            turns.iter().for_each(|run| self.recall(run));
+            turns.iter().for_each(|turn| self.recall(turn));
             self.screen.skip_line();
         }
+        let runs: Vec<_> = turns.into_iter().map(|turn| turn.run).collect();
         let is_addressed = |run: &Run| self.args.to.as_ref().is_none_or(|to| *to == run.to);
-        if let Some(run) = turns.iter().rfind(|run| !run.state.is_final() && is_addressed(run)) {
+        if let Some(run) = runs.iter().rfind(|run| !run.state.is_final() && is_addressed(run)) {
             self.screen.note(&format!("Continuing run {}, which is unfinished.", run.run));
             self.follow(run.run.clone().into());
         }
-        self.run_to_save = turns.into_iter().rfind(|run| !run.artifacts.is_empty());
+        self.run_to_save = runs.into_iter().rfind(|run| !run.artifacts.is_empty());
         Ok(())
     }
 
-    fn recall(&mut self, run: &Run) {
+    fn recall(&mut self, Turn { run, messages }: &Turn) {
         self.screen.skip_line();
-        let request = clip(&to_text(&run.input), RECALLED_CHARS).replace('\n', "\n  ");
-        self.screen.say(&Style::new().bold(), &format!("> {request}"));
+        for said in std::iter::once(to_text(&run.input)).chain(messages.iter().map(to_text)) {
+            let text = clip(&said, RECALLED_CHARS).replace('\n', "\n  ");
+            self.screen.say(&Style::new().bold(), &format!("> {text}"));
+        }
         match run.state {
             State::Completed => show_output(&mut self.screen, &run.output),
             state if state.is_final() => self.screen.note(&format!("Run {} {state}.", run.run)),
@@ -368,7 +371,8 @@ impl<'a> Conversation<'a> {
             let names: Vec<_> = run.artifacts.iter().map(|artifact| artifact.name.as_str()).collect();
             self.screen.say(&Style::new(), &format!("Artifacts: {}. /save writes them.", names.join(", ")));
         }
-        self.screen.note(&format!("Run {} {}. {}", run.run, run.state, format_usage(&run.usage)));
+        let usage = known_usage(&run.usage).map(|usage| format!(" {usage}")).unwrap_or_default();
+        self.screen.note(&format!("Run {} {}.{usage}", run.run, run.state));
         self.screen.skip_line();
 
         self.stop_showing_run();
@@ -411,6 +415,7 @@ impl<'a> Conversation<'a> {
         self.inbox = open;
         if let Some(item) = self.inbox.first().filter(|item| shown.as_ref() != Some(&item.id)) {
             self.screen.skip_line();
+            self.view.note_if_asked_again(&mut self.screen, item);
             self.screen.say(&Style::new().yellow(), &items::describe(item));
             self.screen.say(&Style::new(), &slash::describe_choices(item));
         }
@@ -431,9 +436,29 @@ impl<'a> Conversation<'a> {
                 "the item above appeared while you were typing, so nothing was decided. Read it, and type again",
             ));
         }
-        self.backend.decide(&item.id, make_decision(&item.ask)).await?;
+        if let Err(error) = self.backend.decide(&item.id, make_decision(&item.ask)).await {
+            return Err(self.say_who_can_decide(item, error).await);
+        }
         self.expect_inbox_change();
         Ok(())
+    }
+
+    /// A server that refuses a decision on an item that is still open does not let this token decide it.
+    async fn say_who_can_decide(&self, item: &InboxItem, error: CommandError) -> CommandError {
+        let is_refused = matches!(error, CommandError::Message { kind: ErrorKind::Refused, .. });
+        let has_expired = item.expires.is_some_and(|time| time <= now());
+        if !is_refused || has_expired || matches!(self.backend, Backend::Local(_)) {
+            return error;
+        }
+        let run = self.backend.run(&item.run).await;
+        if !run.is_ok_and(|run| run.inbox.iter().any(|open| open.id == item.id)) {
+            return error;
+        }
+        error.with_advice(&format!(
+            "The item stays open. Someone whose token has the `approve` scope can decide it in the server's \
+             console, or with `{}` or `reject`",
+            self.context.suggest_command(&format!("approve {}", item.id))
+        ))
     }
 
     async fn cancel(&mut self) -> CommandResult<()> {
