@@ -4,7 +4,7 @@
 use super::conversation::Conversation;
 use super::journal::{count_messages, last_successor, latest_of_thread, thread_of};
 use super::marker::Marker;
-use super::replaced_work::ReplacedWork;
+use super::replaced_work::{ReplacedWork, unconfirmed_writes};
 use crate::error::{ApiError, Result};
 use crate::http::extract::{header_text, idempotency_key, run_request_from_headers};
 use crate::service::Service;
@@ -34,6 +34,7 @@ enum Destination {
     Continue {
         thread: String,
         key: String,
+        confirm_writes: Vec<String>,
     },
     NewThread {
         key: String,
@@ -131,7 +132,8 @@ impl Incoming<'_> {
             && copies.is_empty()
             && self.is_latest_turn(origin).await?
         {
-            return Ok(Destination::Continue { thread: thread_of(&origin.run), key });
+            let confirm_writes = unconfirmed_writes(store, &origin.run.run).await?;
+            return Ok(Destination::Continue { thread: thread_of(&origin.run), key, confirm_writes });
         }
         Ok(Destination::NewThread { key, confirm_writes: self.writes_to_confirm(&copies, &uses).await? })
     }
@@ -197,6 +199,7 @@ impl Incoming<'_> {
         let store = &self.service.store;
         let mut replaced = ReplacedWork::new(store);
         if let Some(origin) = &self.origin {
+            replaced.add_patterns(unconfirmed_writes(store, &origin.run.run).await?);
             replaced.add_thread_from(&origin.run, origin.marker.seq).await?;
         }
         if uses.len() >= MAX_MARKER_USES {
@@ -223,8 +226,9 @@ impl Incoming<'_> {
         let current = self.service.current();
         let (content, thread, key) = match destination {
             Destination::Join(run) => return Ok(self.service.find_run(self.caller, run.as_str()).await?.run),
-            Destination::Continue { thread, key } => {
-                (self.conversation.request_to_continue(&current.url_policy).await?, thread, key)
+            Destination::Continue { thread, key, confirm_writes } => {
+                let content = self.conversation.request_to_continue(&current.url_policy).await?;
+                (RunRequest { confirm_writes, ..content }, thread, key)
             }
             Destination::NewThread { key, confirm_writes } => {
                 let content = self.conversation.request_for_new_thread(&current.url_policy).await?;

@@ -1,8 +1,10 @@
 //! The questions that this endpoint asks of runs and their journals.
 
+use crate::error::ApiError;
 use convoke_core::journal::inbox::InboxDecision;
-use convoke_core::{Event, RunId};
+use convoke_core::{Event, Request, RunId};
 use convoke_store::{Access, Result, Run, RunFilter, Store};
+use std::sync::Arc;
 
 const PAGE_SIZE: u32 = 256;
 
@@ -58,4 +60,11 @@ pub(super) async fn latest_of_thread(store: &Store, run: &Run, limit: u32) -> Re
 
 pub(super) fn thread_of(run: &Run) -> String {
     run.thread.clone().unwrap_or_else(|| run.run.to_string())
+}
+
+pub(super) async fn read_request(store: &Store, run: &RunId) -> crate::error::Result<Arc<Request>> {
+    match store.events_page(run, 0, 1).await?.pop().map(|record| record.event) {
+        Some(Event::RunStarted { request }) => Ok(request),
+        _ => Err(ApiError::not_found(format!("run {run} has been deleted"))),
+    }
 }

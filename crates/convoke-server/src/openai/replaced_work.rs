@@ -1,7 +1,7 @@
 //! Finds the writes that an edit or a regeneration might repeat, so that the new run asks before it does.
 
-use super::journal::{latest_of_thread, visit_events};
-use convoke_core::config::tool::Rule;
+use super::journal::{latest_of_thread, read_request, visit_events};
+use convoke_core::config::tool::{Catalog, Rule, ToolName};
 use convoke_core::{Event, Request, RunId};
 use convoke_store::{Result, Run, Store};
 use std::collections::{BTreeSet, HashSet};
@@ -9,6 +9,7 @@ use wildmatch::WildMatch;
 
 /// If more runs than this are replaced, the rest are not read, and every write needs approval.
 const MAX_RUNS: u32 = 50;
+const EVERY_TOOL: &str = "*";
 
 /// The runs that a request replaces, reduced to the tools that they wrote with.
 pub(super) struct ReplacedWork<'a> {
@@ -26,6 +27,11 @@ impl<'a> ReplacedWork<'a> {
 
     pub(super) fn add_unknown(&mut self) {
         self.is_unknown = true;
+    }
+
+    /// Adds the tools that an earlier turn of the conversation still had to ask about.
+    pub(super) fn add_patterns(&mut self, patterns: Vec<String>) {
+        self.tools.extend(patterns);
     }
 
     /// Adds the whole run, unless a part of it has been added already.
@@ -73,8 +79,47 @@ impl<'a> ReplacedWork<'a> {
 
     /// The new run's `confirm_writes`.
     pub(super) fn into_patterns(self) -> Vec<String> {
-        if self.is_unknown { vec!["*".into()] } else { self.tools.into_iter().collect() }
+        if self.is_unknown { vec![EVERY_TOOL.into()] } else { self.tools.into_iter().collect() }
     }
+}
+
+/// The `confirm_writes` for the turn after `run`: its own, without the tools that a person has approved since.
+pub(super) async fn unconfirmed_writes(store: &Store, run: &RunId) -> crate::error::Result<Vec<String>> {
+    let request = read_request(store, run).await?;
+    let mut patterns = request.confirm_writes.clone();
+    let mut next = Some(run.clone());
+    while let Some(run) = next
+        && !patterns.is_empty()
+    {
+        let mut approved = Vec::new();
+        visit_events(store, &run, 0, |event| {
+            if let Event::CallStarted { tool, approved_by: Some(_), .. } = event {
+                approved.push(tool.clone());
+            }
+        })
+        .await?;
+        if !approved.is_empty() {
+            let (_, catalog) = store.definitions_of_run(&run).await?;
+            for tool in &approved {
+                patterns = without_tool(patterns, tool, &catalog);
+            }
+        }
+        next = store.run(&run).await?.next;
+    }
+    Ok(patterns)
+}
+
+/// A pattern cannot exclude a name, so a wildcard that covers the tool is replaced by the rest of what it covers.
+fn without_tool(patterns: Vec<String>, tool: &ToolName, catalog: &Catalog) -> Vec<String> {
+    let mut kept: BTreeSet<String> = patterns.into_iter().collect();
+    if kept.remove(EVERY_TOOL) {
+        kept.extend(catalog.servers.keys().map(|server| format!("{server}.*")));
+    }
+    if kept.remove(&format!("{}.*", tool.server)) {
+        kept.extend(catalog.of_server(&tool.server).iter().map(|other| other.name.to_string()));
+    }
+    kept.remove(&tool.to_string());
+    kept.into_iter().collect()
 }
 
 /// Whether the run must ask before it writes with this tool, because of the work that it replaces.

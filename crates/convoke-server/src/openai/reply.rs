@@ -75,7 +75,7 @@ fn describe_decision(item: &InboxItem, request: &Request, base_url: &BaseUrl) ->
         && may_repeat_write(request, &tool.to_string())
     {
         text.push_str(&format!(
-            "This needs approval because the message was edited or sent again. An earlier attempt has already \
+            "This needs approval because a message was edited or sent again. An earlier attempt has already \
              called `{tool}` or may still do so, and approving could do the same thing twice.\n\n"
         ));
     }

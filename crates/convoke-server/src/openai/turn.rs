@@ -2,7 +2,7 @@
 
 use super::delivery::WorkStart;
 use super::downloads::download_url;
-use super::journal::visit_events;
+use super::journal::{read_request, visit_events};
 use super::marker::{ConversationHash, Marker, remove_markers};
 use super::outcome::{Outcome, read_outcome};
 use super::reply;
@@ -14,10 +14,9 @@ use crate::service::Service;
 use crate::service::auth::Caller;
 use crate::service::live_text::TextFollower;
 use crate::service::subscriptions::{RunNotification, RunSubscription};
-use convoke_core::{Event, Request, RunId, State, Usage};
-use convoke_store::{Run, Store};
+use convoke_core::{RunId, State, Usage};
+use convoke_store::Run;
 use futures::future::BoxFuture;
-use std::sync::Arc;
 
 /// The next part of a reply. The parts, joined, are the whole reply.
 pub(super) enum Piece {
@@ -175,12 +174,5 @@ impl Turn {
         let marker = Marker { run: run.run.clone(), seq: outcome.seq, hash };
         self.text.add_paragraph(&marker.to_line(&self.service.encryption_key));
         Ok(Piece::Last { text: self.text.take_unsent(), usage: self.usage })
-    }
-}
-
-async fn read_request(store: &Store, run: &RunId) -> Result<Arc<Request>> {
-    match store.events_page(run, 0, 1).await?.pop().map(|record| record.event) {
-        Some(Event::RunStarted { request }) => Ok(request),
-        _ => Err(ApiError::not_found(format!("run {run} has been deleted"))),
     }
 }

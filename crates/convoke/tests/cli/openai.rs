@@ -272,6 +272,41 @@ fn a_regeneration_or_an_edit_asks_before_it_repeats_a_write() {
 }
 
 #[test]
+fn the_turns_after_an_edit_ask_until_the_write_has_been_approved_once() {
+    let project = shop("");
+    let server = Served::start(&project, &[]);
+    let first = say(&server, &["hello"]);
+    say(&server, &["hello", &first, "pay"]);
+    let second = say(&server, &["hello", &first, "did it?"]);
+    let third = say(&server, &["hello", &first, "did it?", &second, "well?"]);
+    let mut texts = vec!["hello", &first, "did it?", &second, "well?", &third, "pay"];
+    let waiting = say(&server, &texts);
+    contains(&waiting, &["shop.pay", "edited or sent again"]);
+    assert_eq!(project.paid().len(), 1);
+
+    decide(&server, "approve");
+    texts.extend([waiting.as_str(), "pay now"]);
+    say(&server, &texts);
+    assert_eq!(project.paid().len(), 3);
+}
+
+#[test]
+fn an_approval_clears_only_its_own_tool_when_every_write_must_ask() {
+    let project = shop("");
+    let server = Served::start(&project, &[]);
+    say(&server, &["refund"]);
+    let abandoned = server.get("/v1/runs")[0]["run"].clone();
+    let first = say(&server, &["refund"]);
+    server.call(&server.token, &format!("POST /v1/runs/{}/cancel", text(&abandoned)), Value::Null).is(200);
+    decide(&server, "approve");
+    let second = say(&server, &["refund", &first, "pay"]);
+    contains(&second, &["shop.pay", "edited or sent again"]);
+    decide(&server, "approve");
+    say(&server, &["refund", &first, "pay", &second, "pay now"]);
+    assert_eq!(project.paid().len(), 3);
+}
+
+#[test]
 fn a_retry_joins_its_first_run_and_a_failure_is_not_to_be_retried() {
     let project = shop("");
     let server = Served::start(&project, &[]);
