@@ -4,7 +4,7 @@
 use super::conversation::Conversation;
 use super::journal::{count_messages, last_successor, latest_of_thread, thread_of};
 use super::marker::Marker;
-use super::replaced_work::{ReplacedWork, unconfirmed_writes};
+use super::replaced_work::{ReplacedWork, unconfirmed_writes, unfinished_after};
 use crate::error::{ApiError, Result};
 use crate::http::extract::{header_text, idempotency_key, run_request_from_headers};
 use crate::service::Service;
@@ -46,6 +46,7 @@ enum Destination {
 struct Origin {
     marker: Marker,
     run: Run,
+    is_in_last_reply: bool,
     /// The marker ends the last reply, nothing before it was edited, and the model is the same.
     fits_request: bool,
 }
@@ -96,7 +97,7 @@ async fn find_origin(
         && head.to == conversation.model
         && marker.hash == conversation.hash_at_last_reply();
     let run = service.store.run(&marker.run).await?;
-    Ok(Some(Origin { marker, run, fits_request }))
+    Ok(Some(Origin { marker, run, is_in_last_reply: found.is_in_last_reply, fits_request }))
 }
 
 fn random_name() -> String {
@@ -135,6 +136,8 @@ impl Incoming<'_> {
             let confirm_writes = unconfirmed_writes(store, &origin.run.run).await?;
             return Ok(Destination::Continue { thread: thread_of(&origin.run), key, confirm_writes });
         }
+        // This comes first, since what a run has written is known only once it has ended.
+        self.cancel_replaced_runs(&key, &uses).await?;
         Ok(Destination::NewThread { key, confirm_writes: self.writes_to_confirm(&copies, &uses).await? })
     }
 
@@ -193,6 +196,33 @@ impl Incoming<'_> {
         let last = last_successor(store, &origin.run.run).await?;
         let latest = latest_of_thread(store, &origin.run, 1).await?;
         Ok(latest.first().is_some_and(|run| run.run == last.run))
+    }
+
+    /// Cancels the unfinished work on other messages that followed the same reply, so that nobody approves it.
+    async fn cancel_replaced_runs(&self, key: &str, uses: &[KeyedMessage]) -> Result<()> {
+        let Some(origin) = self.origin.as_ref().filter(|origin| origin.is_in_last_reply) else {
+            return Ok(());
+        };
+        let store = &self.service.store;
+        let mut replaced = unfinished_after(store, &origin.run, origin.marker.seq).await?;
+        for sent in uses.iter().filter(|sent| sent.run != origin.run.run) {
+            let first = store.run(&sent.run).await?;
+            replaced.extend(unfinished_after(store, &first, 0).await?);
+        }
+        // A concurrent copy of this request may have taken the key, and then one of these runs is its own.
+        if replaced.is_empty() || self.message_with_key(key).await?.is_some() {
+            return Ok(());
+        }
+        // An app that compares models sends each of them the same messages, and none replaces another.
+        for run in replaced.iter().filter(|run| run.to == self.conversation.model) {
+            match self.service.cancel_run(self.caller, run.run.as_str()).await {
+                Ok(_) => {}
+                // It has ended meanwhile.
+                Err(error) if error.status == 409 => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(())
     }
 
     async fn writes_to_confirm(&self, copies: &[RunId], uses: &[KeyedMessage]) -> Result<Vec<String>> {

@@ -1,6 +1,6 @@
 //! Finds the writes that an edit or a regeneration might repeat, so that the new run asks before it does.
 
-use super::journal::{latest_of_thread, read_request, visit_events};
+use super::journal::{count_messages, latest_of_thread, read_request, visit_events};
 use convoke_core::config::tool::{Catalog, Rule, ToolName};
 use convoke_core::{Event, Request, RunId};
 use convoke_store::{Result, Run, Store};
@@ -81,6 +81,24 @@ impl<'a> ReplacedWork<'a> {
     pub(super) fn into_patterns(self) -> Vec<String> {
         if self.is_unknown { vec![EVERY_TOOL.into()] } else { self.tools.into_iter().collect() }
     }
+}
+
+/// The unfinished runs of `first`'s thread that work on a message from after its event `seq`.
+pub(super) async fn unfinished_after(store: &Store, first: &Run, seq: i64) -> crate::error::Result<Vec<Run>> {
+    let mut unfinished = Vec::new();
+    if !first.state.is_final() && count_messages(store, &first.run, seq).await? > 0 {
+        unfinished.push(first.clone());
+    }
+    for run in latest_of_thread(store, first, MAX_RUNS).await? {
+        if run.run == first.run {
+            break;
+        }
+        // A turn that was added from the console or the command line has no message id, and the chat never saw it.
+        if !run.state.is_final() && read_request(store, &run.run).await?.message.is_some() {
+            unfinished.push(run);
+        }
+    }
+    Ok(unfinished)
 }
 
 /// The `confirm_writes` for the turn after `run`: its own, without the tools that a person has approved since.

@@ -307,6 +307,30 @@ fn an_approval_clears_only_its_own_tool_when_every_write_must_ask() {
 }
 
 #[test]
+fn an_edit_cancels_the_unfinished_run_that_its_marker_shows_it_to_replace() {
+    let project = shop("");
+    let server = Served::start(&project, &[]);
+    let waiting_items = || list(&server.get("/v1/inbox")).len();
+    let first = say(&server, &["hello"]);
+    // The second time, the run that waits is in a thread of its own.
+    for edit in ["不要了", "算了"] {
+        say(&server, &["hello", &first, "refund"]);
+        let run = text(&server.get("/v1/inbox")[0]["run"]);
+        content(post(&server, with(request(&["hello", &first, "compare"]), "model", json!("porter"))));
+        assert_eq!(waiting_items(), 1);
+        contains(&say(&server, &["hello", &first, edit]), &[edit]);
+        assert_eq!(server.get(&format!("/v1/runs/{run}"))["state"], "canceled");
+        assert_eq!(waiting_items(), 0);
+    }
+
+    // With no marker, these may be two people.
+    say(&server, &["refund"]);
+    say(&server, &["不要了"]);
+    assert_eq!(waiting_items(), 1);
+    assert!(project.paid().is_empty());
+}
+
+#[test]
 fn a_retry_joins_its_first_run_and_a_failure_is_not_to_be_retried() {
     let project = shop("");
     let server = Served::start(&project, &[]);
@@ -334,7 +358,7 @@ fn a_retry_joins_its_first_run_and_a_failure_is_not_to_be_retried() {
 }
 
 #[test]
-fn a_run_outlives_its_connection_and_a_repeat_joins_it_while_an_edit_must_ask() {
+fn a_run_outlives_its_connection_and_a_repeat_joins_it() {
     let (project, gate) = shop_with_gate("");
     let server = Served::start(&project, &[]);
     let first = say(&server, &["hello"]);
@@ -342,10 +366,8 @@ fn a_run_outlives_its_connection_and_a_repeat_joins_it_while_an_edit_must_ask() 
     drop(open(&server, &body));
     let repeat = open(&server, &body);
     assert_eq!(counts(&server), (2, 1));
-    contains(&say(&server, &["hello", &first, "pay"]), &["edited or sent again"]);
     gate.open();
     assert_eq!(visible(&streamed_content(&rest_of(repeat).unwrap())), "好的 at last");
-    assert!(project.paid().is_empty());
 }
 
 #[test]
