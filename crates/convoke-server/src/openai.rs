@@ -137,8 +137,8 @@ async fn create_completion(
     find_model(&service, &caller, &body.model)?;
 
     let conversation = Conversation::read(&body)?;
-    let start = delivery::deliver(&service, &caller, &headers, &conversation).await?;
-    let turn = Turn::new(service, caller, base_url, &body, conversation.hash(), start);
+    let delivered = delivery::deliver(&service, &caller, &headers, &conversation).await?;
+    let turn = Turn::new(service, caller, base_url, &body, conversation.hash(), delivered);
     if body.is_streamed() {
         Ok(response::stream_chunks(turn, body.model.clone(), body.wants_usage_chunk()))
     } else {

@@ -1,9 +1,10 @@
 //! Decides where a request goes, and sends it there. It joins the run of an earlier copy of itself, continues
-//! the thread of its marker, or starts a new thread.
+//! the thread of its marker, or starts a new thread. A message that the marker's run cannot take goes nowhere.
 
 use super::conversation::Conversation;
 use super::journal::{count_messages, last_successor, latest_of_thread, thread_of};
-use super::marker::Marker;
+use super::marker::{Marker, ReplyKind};
+use super::outcome::reply_kind;
 use super::replaced_work::{ReplacedWork, unconfirmed_writes, unfinished_after};
 use crate::error::{ApiError, Result};
 use crate::http::extract::{header_text, idempotency_key, run_request_from_headers};
@@ -28,7 +29,18 @@ pub(super) struct WorkStart {
     pub(super) seq: i64,
 }
 
+/// What became of a request.
+pub(super) struct Delivered {
+    pub(super) start: WorkStart,
+    /// The message was not passed on, so the reply only reports on the marker's run.
+    pub(super) is_withheld: bool,
+    /// A run that was waiting at the last reply and has ended since, whose result the chat has not seen.
+    pub(super) unreported: Option<Run>,
+}
+
 enum Destination {
+    /// The message is not passed on, and the reply reports on this run.
+    Report(RunId),
     /// The request was sent before, and went to this run.
     Join(RunId),
     Continue {
@@ -60,25 +72,28 @@ struct Incoming<'a> {
     origin: Option<Origin>,
 }
 
-/// The message is on disk when this returns, and its run goes on even if the client disconnects.
+/// A message that is passed on is on disk when this returns, and its run goes on even if the client disconnects.
 pub(super) async fn deliver(
     service: &Service,
     caller: &Caller,
     headers: &HeaderMap,
     conversation: &Conversation,
-) -> Result<WorkStart> {
+) -> Result<Delivered> {
     let idempotency_key = idempotency_key(headers)?;
     let origin = find_origin(service, caller, conversation).await?;
     let incoming = Incoming { service, caller, headers, conversation, idempotency_key, origin };
     let mut conflicts = 0;
-    let run = loop {
+    let (run, is_withheld) = loop {
         let destination = incoming.choose_destination().await?;
+        let is_withheld = matches!(destination, Destination::Report(_));
         match incoming.send(destination).await {
             Err(error) if error.status == 409 && conflicts < MAX_CONFLICTS => conflicts += 1,
-            sent => break sent?,
+            sent => break (sent?, is_withheld),
         }
     };
-    Ok(WorkStart { seq: incoming.seq_before_request(&run), run })
+    let unreported = incoming.unreported_run(&run).await?;
+    let start = WorkStart { seq: incoming.seq_before_request(&run), run };
+    Ok(Delivered { start, is_withheld, unreported })
 }
 
 async fn find_origin(
@@ -121,6 +136,11 @@ impl Incoming<'_> {
         {
             return Ok(Destination::Join(run));
         }
+        if let Some(origin) = &self.origin
+            && self.must_withhold(origin).await?
+        {
+            return Ok(Destination::Report(origin.run.run.clone()));
+        }
 
         let key = match (&self.idempotency_key, &self.origin) {
             (Some(key), _) => key.clone(),
@@ -139,6 +159,41 @@ impl Incoming<'_> {
         // This comes first, since what a run has written is known only once it has ended.
         self.cancel_replaced_runs(&key, &uses).await?;
         Ok(Destination::NewThread { key, confirm_writes: self.writes_to_confirm(&copies, &uses).await? })
+    }
+
+    /// Whether the message would be taken for something that its writer cannot have meant: the input of another
+    /// run, or the answer to a question that the chat has not shown.
+    async fn must_withhold(&self, origin: &Origin) -> Result<bool> {
+        let Origin { marker, run, .. } = origin;
+        let current_kind = reply_kind(run);
+        let is_settled = marker.kind == ReplyKind::Ended && current_kind == ReplyKind::Ended;
+        if is_settled || !origin.is_in_last_reply || run.to != self.conversation.model {
+            return Ok(false);
+        }
+        let has_question = matches!(current_kind, ReplyKind::Question(_));
+        if has_question && current_kind == marker.kind {
+            return Ok(false);
+        }
+        let store = &self.service.store;
+        let (definitions, _) = store.definitions_of_run(&run.run).await?;
+        if !definitions.reads_messages(&run.to) {
+            return Ok(true);
+        }
+        Ok(has_question && count_messages(store, &run.run, marker.seq).await? == 0)
+    }
+
+    /// The marker's run, if it ended after the last reply and the message has gone to another run, `receiver`.
+    async fn unreported_run(&self, receiver: &RunId) -> Result<Option<Run>> {
+        let Some(Origin { marker, is_in_last_reply: true, .. }) = &self.origin else { return Ok(None) };
+        if marker.kind == ReplyKind::Ended || marker.run == *receiver {
+            return Ok(None);
+        }
+        let store = &self.service.store;
+        // It is read again, since it may have ended while the message was on its way.
+        let run = store.run(&marker.run).await?;
+        // After another message, its result belongs to a branch of the conversation that this request replaces.
+        let is_unreported = run.state.is_final() && count_messages(store, &run.run, marker.seq).await? == 0;
+        Ok(if is_unreported { Some(run) } else { None })
     }
 
     async fn message_with_key(&self, key: &str) -> Result<Option<KeyedMessage>> {
@@ -255,7 +310,9 @@ impl Incoming<'_> {
     async fn send(&self, destination: Destination) -> Result<RunId> {
         let current = self.service.current();
         let (content, thread, key) = match destination {
-            Destination::Join(run) => return Ok(self.service.find_run(self.caller, run.as_str()).await?.run),
+            Destination::Join(run) | Destination::Report(run) => {
+                return Ok(self.service.find_run(self.caller, run.as_str()).await?.run);
+            }
             Destination::Continue { thread, key, confirm_writes } => {
                 let content = self.conversation.request_to_continue(&current.url_policy).await?;
                 (RunRequest { confirm_writes, ..content }, thread, key)

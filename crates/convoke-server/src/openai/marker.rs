@@ -6,7 +6,7 @@
 use super::request::ChatRole;
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use convoke_core::data::value::variant_name;
-use convoke_core::{RunId, digest};
+use convoke_core::{ItemId, RunId, digest};
 use convoke_store::SealingKey;
 
 const PURPOSE: &str = "chat marker";
@@ -31,6 +31,16 @@ impl ConversationHash {
     }
 }
 
+/// What a reply told the user of its run.
+#[derive(Debug, PartialEq, Eq)]
+pub(super) enum ReplyKind {
+    Ended,
+    /// The run asks this question, which the next message answers.
+    Question(ItemId),
+    /// The run waits for something that a message cannot give, such as an approval.
+    Waiting,
+}
+
 /// What a reply's marker says.
 pub(super) struct Marker {
     pub(super) run: RunId,
@@ -38,11 +48,17 @@ pub(super) struct Marker {
     pub(super) seq: i64,
     /// The conversation up to and including the reply.
     pub(super) hash: ConversationHash,
+    pub(super) kind: ReplyKind,
 }
 
 impl Marker {
     fn plain_text(&self) -> String {
-        format!("{} {} {}", self.run, self.seq, self.hash.0)
+        let fields = format!("{} {} {}", self.run, self.seq, self.hash.0);
+        match &self.kind {
+            ReplyKind::Ended => fields,
+            ReplyKind::Question(item) => format!("{fields} question {}", item.as_str()),
+            ReplyKind::Waiting => format!("{fields} waiting"),
+        }
     }
 
     pub(super) fn to_line(&self, key: &SealingKey) -> String {
@@ -54,9 +70,19 @@ impl Marker {
     pub(super) fn unseal(key: &SealingKey, token: &str) -> Option<Marker> {
         let sealed = BASE64_URL_SAFE_NO_PAD.decode(token).ok()?;
         let plain_text = String::from_utf8(key.unseal(PURPOSE, &sealed)?).ok()?;
-        let (run, rest) = plain_text.split_once(' ')?;
-        let (seq, hash) = rest.split_once(' ')?;
-        Some(Marker { run: RunId::new(run), seq: seq.parse().ok()?, hash: ConversationHash(hash.into()) })
+        let fields: Vec<_> = plain_text.split(' ').collect();
+        let (run, seq, hash, kind) = match fields[..] {
+            [run, seq, hash] => (run, seq, hash, ReplyKind::Ended),
+            [run, seq, hash, "question", item] => (run, seq, hash, ReplyKind::Question(ItemId::new(item))),
+            [run, seq, hash, "waiting"] => (run, seq, hash, ReplyKind::Waiting),
+            _ => return None,
+        };
+        Some(Marker {
+            run: RunId::new(run),
+            seq: seq.parse().ok()?,
+            hash: ConversationHash(hash.into()),
+            kind,
+        })
     }
 
     /// The idempotency key of a message that follows this marker. The first such message has the number 0,

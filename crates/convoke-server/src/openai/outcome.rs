@@ -1,6 +1,8 @@
 //! Tells when a run has something to say to a chat: it has ended, or it waits for a person or an event.
 
+use super::marker::ReplyKind;
 use crate::error::{ApiError, Result};
+use convoke_core::journal::inbox::InboxRequest;
 use convoke_core::{Event, RunId, State};
 use convoke_store::{Run, Store};
 
@@ -11,6 +13,15 @@ pub(super) struct Outcome {
     pub(super) seq: i64,
     /// The names of the events that it waits for.
     pub(super) awaited_events: Vec<String>,
+}
+
+/// What a reply would tell of the run as it stands.
+pub(super) fn reply_kind(run: &Run) -> ReplyKind {
+    if run.state.is_final() {
+        return ReplyKind::Ended;
+    }
+    let question = run.inbox.iter().find(|item| matches!(*item.ask, InboxRequest::Question { .. }));
+    question.map_or(ReplyKind::Waiting, |item| ReplyKind::Question(item.id.clone()))
 }
 
 /// Returns `None` while the run is at work, or waits for something that comes by itself, such as a lock.

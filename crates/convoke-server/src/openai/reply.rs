@@ -6,23 +6,47 @@ use crate::http::middleware::BaseUrl;
 use convoke_core::data::value;
 use convoke_core::journal::inbox::InboxRequest;
 use convoke_core::{File, Request, State};
-use convoke_store::InboxItem;
+use convoke_store::{InboxItem, Run};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-/// A completed run's output, or what any other run is waiting for. It is empty if the output is null or only a
-/// file.
+/// Opens the reply to a message that was not passed on.
+pub(super) const WITHHELD_NOTICE: &str =
+    "**Your message was not passed on**, because the run could not read it. This is where that run stands:";
+/// Closes such a reply, if the run has ended.
+pub(super) const NEXT_RUN_NOTICE: &str = "That run has ended. Your next message starts a new one.";
+
+/// An ended run's result, or what any other run is waiting for.
 pub(super) fn markdown(outcome: &Outcome, request: &Request, base_url: &BaseUrl) -> String {
-    match outcome.run.state {
-        State::Completed => match &*outcome.run.output {
+    if outcome.run.state.is_final() {
+        result(&outcome.run)
+    } else {
+        describe_waits(outcome, request, base_url)
+    }
+}
+
+/// An ended run's output, or why it has none. It is empty if the output is null or only a file.
+pub(super) fn result(run: &Run) -> String {
+    match run.state {
+        State::Completed => match &*run.output {
             Value::Null => String::new(),
             Value::String(text) => text.trim().into(),
             output if File::deserialize(output).is_ok() => String::new(),
             output => fenced("json", &format!("{output:#}")),
         },
-        state if state.is_final() => format!("The run was {state}."),
-        _ => describe_waits(outcome, request, base_url),
+        State::Failed => format!("The run failed:\n\n{}", fenced("text", failure_reason(run))),
+        state => format!("The run was {state}."),
     }
+}
+
+pub(super) fn failure_reason(run: &Run) -> &str {
+    run.error.as_ref().map_or("no reason was recorded", |error| error.message.as_str())
+}
+
+/// The JSON reply to a message that was not passed on. Bare output would look like an answer to it.
+pub(super) fn withheld_json(outcome: &Outcome, request: &Request, base_url: &BaseUrl) -> String {
+    let message = format!("{WITHHELD_NOTICE}\n\n{}", markdown(outcome, request, base_url));
+    json!({"run": outcome.run.run, "state": outcome.run.state, "message": message}).to_string()
 }
 
 /// A completed run's output as JSON. For any other run, an object that says why there is no output.
@@ -60,7 +84,7 @@ fn describe_waits(outcome: &Outcome, request: &Request, base_url: &BaseUrl) -> S
     paragraphs.push(match questions.first() {
         Some(question) => question.ask.wording(),
         None => format!(
-            "The result will be on [the run's page]({base_url}/runs/{}). You can also write here afterwards.",
+            "Write here afterwards to get the result, or follow or cancel the run on [its page]({base_url}/runs/{}).",
             run.run
         ),
     });

@@ -1,10 +1,10 @@
 //! Follows the work for one request, and produces its reply piece by piece. Dropping it does not affect the run.
 
-use super::delivery::WorkStart;
+use super::delivery::{Delivered, WorkStart};
 use super::downloads::download_url;
 use super::journal::{read_request, visit_events};
 use super::marker::{ConversationHash, Marker, remove_markers};
-use super::outcome::{Outcome, read_outcome};
+use super::outcome::{Outcome, read_outcome, reply_kind};
 use super::reply;
 use super::request::{ChatRequest, ChatRole};
 use super::streamed_text::{StreamedText, can_stream_live};
@@ -29,6 +29,8 @@ pub(super) struct Turn {
     service: Service,
     base_url: BaseUrl,
     wants_json: bool,
+    /// The message was not passed on, so the reply only reports on the run.
+    is_withheld: bool,
     /// The hash of the client's messages.
     hash: ConversationHash,
     /// The run that is being followed. It changes when a run passes its unread messages to the next.
@@ -41,7 +43,6 @@ pub(super) struct Turn {
     revoked: BoxFuture<'static, ()>,
     text: StreamedText,
     usage: Usage,
-    file_links: Vec<String>,
 }
 
 impl Turn {
@@ -51,25 +52,33 @@ impl Turn {
         base_url: BaseUrl,
         request: &ChatRequest,
         hash: ConversationHash,
-        start: WorkStart,
+        delivered: Delivered,
     ) -> Turn {
+        let Delivered { start, is_withheld, unreported } = delivered;
         let is_live = request.is_streamed()
             && !request.wants_json()
             && can_stream_live(&service.current().cluster().definitions, &request.model);
-        Turn {
+        let mut turn = Turn {
             subscription: service.subscribe_to_run(&start.run),
             live_text: is_live.then(|| service.follow_text(&start.run)),
             revoked: Box::pin(service.clone().wait_for_revocation(caller)),
             service,
             base_url,
             wants_json: request.wants_json(),
+            is_withheld,
             hash,
             position: start,
             is_stale: true,
             text: StreamedText::default(),
             usage: Usage::default(),
-            file_links: Vec::new(),
+        };
+        if is_withheld && !turn.wants_json {
+            turn.text.add_paragraph(reply::WITHHELD_NOTICE);
         }
+        if let Some(run) = unreported {
+            turn.add_earlier_result(&run);
+        }
+        turn
     }
 
     pub(super) fn run(&self) -> &RunId {
@@ -92,9 +101,12 @@ impl Turn {
                 }
             }
             if let Some(outcome) = outcome {
-                self.add_work(&outcome.run).await?;
+                self.add_usage(&outcome.run).await?;
                 match outcome.run.next.clone() {
-                    Some(next) => self.follow(next),
+                    Some(next) => {
+                        self.add_earlier_result(&outcome.run);
+                        self.follow(next);
+                    }
                     None => return self.finish(outcome).await,
                 }
             }
@@ -128,8 +140,8 @@ impl Turn {
         self.is_stale = true;
     }
 
-    /// Adds the tokens that the run has used for this request and, once it has ended, its files.
-    async fn add_work(&mut self, run: &Run) -> Result<()> {
+    /// Adds the tokens that the run has used for this request.
+    async fn add_usage(&mut self, run: &Run) -> Result<()> {
         if self.position.seq == 0 {
             self.usage += run.usage;
         } else {
@@ -139,31 +151,50 @@ impl Turn {
             })
             .await?;
         }
-        if run.state.is_final() {
-            for file in &run.artifacts {
-                let url = download_url(&self.service.encryption_key, &self.base_url, &run.run, &file.name);
-                self.file_links.push(reply::file_link(&file.name, &url));
-            }
-        }
         Ok(())
+    }
+
+    /// Adds the result of an ended run that comes before the one that this reply is about.
+    fn add_earlier_result(&mut self, run: &Run) {
+        if !self.wants_json {
+            self.text.add_answer(&reply::result(run));
+            self.add_file_links(run);
+        }
+    }
+
+    fn add_file_links(&mut self, run: &Run) {
+        let mut links = Vec::new();
+        for file in &run.artifacts {
+            let url = download_url(&self.service.encryption_key, &self.base_url, &run.run, &file.name);
+            links.push(reply::file_link(&file.name, &url));
+        }
+        self.text.add_paragraph(&links.join("\n"));
     }
 
     async fn finish(&mut self, outcome: Outcome) -> Result<Piece> {
         let run = &outcome.run;
-        if run.state == State::Failed {
-            let reason = run.error.as_ref().map_or("no reason was recorded", |error| error.message.as_str());
+        // An error has no marker, so every later message would be withheld too, and get the same error.
+        if run.state == State::Failed && !self.is_withheld {
+            let reason = reply::failure_reason(run);
             // This is not a 5xx, which most clients retry by themselves.
             return Err(ApiError::new(422, "run_failed", format!("run {} failed: {reason}", run.run)));
         }
         let request = read_request(&self.service.store, &run.run).await?;
         if self.wants_json {
-            return Ok(Piece::Last {
-                text: reply::json(&outcome, &request, &self.base_url),
-                usage: self.usage,
-            });
+            let text = if self.is_withheld {
+                reply::withheld_json(&outcome, &request, &self.base_url)
+            } else {
+                reply::json(&outcome, &request, &self.base_url)
+            };
+            return Ok(Piece::Last { text, usage: self.usage });
         }
         self.text.add_answer(&reply::markdown(&outcome, &request, &self.base_url));
-        self.text.add_paragraph(&self.file_links.join("\n"));
+        if run.state.is_final() {
+            self.add_file_links(run);
+            if self.is_withheld {
+                self.text.add_paragraph(reply::NEXT_RUN_NOTICE);
+            }
+        }
         if self.text.whole().is_empty() {
             self.text.add_paragraph("Done.");
         }
@@ -171,7 +202,7 @@ impl Turn {
         self.text.start_paragraph();
         let (visible, _) = remove_markers(self.text.whole());
         let hash = self.hash.clone().followed_by(ChatRole::Assistant, &visible);
-        let marker = Marker { run: run.run.clone(), seq: outcome.seq, hash };
+        let marker = Marker { run: run.run.clone(), seq: outcome.seq, hash, kind: reply_kind(run) };
         self.text.add_paragraph(&marker.to_line(&self.service.encryption_key));
         Ok(Piece::Last { text: self.text.take_unsent(), usage: self.usage })
     }

@@ -331,6 +331,53 @@ fn an_edit_cancels_the_unfinished_run_that_its_marker_shows_it_to_replace() {
 }
 
 #[test]
+fn a_message_to_a_waiting_workflow_gets_a_report_and_starts_no_run() {
+    for (decision, result) in [("approve", "[receipt.txt]("), ("reject", "The run ")] {
+        let project = shop(
+            "workflows: {back: {expose: true, steps: {a: {tool: shop.refund, args: {amount: 100}}}, \
+             artifacts: {receipt.txt: a.j2}}}",
+        );
+        project.write("a.j2", "Refunded.");
+        let server = Served::start(&project, &[]);
+        let say = |texts: &[&str]| content(post(&server, with(request(texts), "model", json!("back"))));
+        let waiting = say(&["go"]);
+        let still_waiting = say(&["go", &waiting, "别写了"]);
+        contains(&still_waiting, &["not passed on", "shop.refund"]);
+
+        decide(&server, decision);
+        let mut texts = vec!["go", &waiting, "别写了", &still_waiting, "好了"];
+        // A regeneration gets the report too.
+        say(&texts);
+        let report = say(&texts);
+        contains(&report, &["not passed on", result, "starts a new one"]);
+        assert_eq!(counts(&server), (1, 1));
+
+        texts.extend([report.as_str(), "again"]);
+        assert!(!say(&texts).contains("not passed on"));
+        assert_eq!(counts(&server), (2, 1));
+    }
+}
+
+#[test]
+fn an_agents_approved_run_is_reported_once_before_the_next_answer() {
+    let project = shop("");
+    project.edit("ask_user: true,", "ask_user: true, artifacts: {receipt.txt: a.j2},");
+    project.write("a.j2", "Refunded.");
+    let server = Served::start(&project, &[]);
+    let waiting = say(&server, &["refund"]);
+    decide(&server, "approve");
+    let answer = text(&server.get("/v1/runs")[0]["output"]);
+    let body = with(request(&["refund", &waiting, "批准了"]), "stream", json!(true));
+    let reply = streamed_content(&post(&server, body));
+    let (earlier, _) = reply.split_once("好的 批准了").unwrap();
+    contains(earlier, &[answer.trim(), "[receipt.txt]("]);
+
+    let next = say(&server, &["refund", &waiting, "批准了", &reply, "thanks"]);
+    assert!(next.starts_with("好的 thanks"), "{next}");
+    assert_eq!(counts(&server), (3, 1));
+}
+
+#[test]
 fn a_retry_joins_its_first_run_and_a_failure_is_not_to_be_retried() {
     let project = shop("");
     let server = Served::start(&project, &[]);
