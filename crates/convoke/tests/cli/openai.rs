@@ -272,6 +272,112 @@ fn a_regeneration_or_an_edit_asks_before_it_repeats_a_write() {
 }
 
 #[test]
+fn the_turns_after_an_edit_ask_until_the_write_has_been_approved_once() {
+    let project = shop("");
+    let server = Served::start(&project, &[]);
+    let first = say(&server, &["hello"]);
+    say(&server, &["hello", &first, "pay"]);
+    let second = say(&server, &["hello", &first, "did it?"]);
+    let third = say(&server, &["hello", &first, "did it?", &second, "well?"]);
+    let mut texts = vec!["hello", &first, "did it?", &second, "well?", &third, "pay"];
+    let waiting = say(&server, &texts);
+    contains(&waiting, &["shop.pay", "edited or sent again"]);
+    assert_eq!(project.paid().len(), 1);
+
+    decide(&server, "approve");
+    texts.extend([waiting.as_str(), "pay now"]);
+    say(&server, &texts);
+    assert_eq!(project.paid().len(), 3);
+}
+
+#[test]
+fn an_approval_clears_only_its_own_tool_when_every_write_must_ask() {
+    let project = shop("");
+    let server = Served::start(&project, &[]);
+    say(&server, &["refund"]);
+    let abandoned = server.get("/v1/runs")[0]["run"].clone();
+    let first = say(&server, &["refund"]);
+    server.call(&server.token, &format!("POST /v1/runs/{}/cancel", text(&abandoned)), Value::Null).is(200);
+    decide(&server, "approve");
+    let second = say(&server, &["refund", &first, "pay"]);
+    contains(&second, &["shop.pay", "edited or sent again"]);
+    decide(&server, "approve");
+    say(&server, &["refund", &first, "pay", &second, "pay now"]);
+    assert_eq!(project.paid().len(), 3);
+}
+
+#[test]
+fn an_edit_cancels_the_unfinished_run_that_its_marker_shows_it_to_replace() {
+    let project = shop("");
+    let server = Served::start(&project, &[]);
+    let waiting_items = || list(&server.get("/v1/inbox")).len();
+    let first = say(&server, &["hello"]);
+    // The second time, the run that waits is in a thread of its own.
+    for edit in ["不要了", "算了"] {
+        say(&server, &["hello", &first, "refund"]);
+        let run = text(&server.get("/v1/inbox")[0]["run"]);
+        content(post(&server, with(request(&["hello", &first, "compare"]), "model", json!("porter"))));
+        assert_eq!(waiting_items(), 1);
+        contains(&say(&server, &["hello", &first, edit]), &[edit]);
+        assert_eq!(server.get(&format!("/v1/runs/{run}"))["state"], "canceled");
+        assert_eq!(waiting_items(), 0);
+    }
+
+    // With no marker, these may be two people.
+    say(&server, &["refund"]);
+    say(&server, &["不要了"]);
+    assert_eq!(waiting_items(), 1);
+    assert!(project.paid().is_empty());
+}
+
+#[test]
+fn a_message_to_a_waiting_workflow_gets_a_report_and_starts_no_run() {
+    for (decision, result) in [("approve", "[receipt.txt]("), ("reject", "The run ")] {
+        let project = shop(
+            "workflows: {back: {expose: true, steps: {a: {tool: shop.refund, args: {amount: 100}}}, \
+             artifacts: {receipt.txt: a.j2}}}",
+        );
+        project.write("a.j2", "Refunded.");
+        let server = Served::start(&project, &[]);
+        let say = |texts: &[&str]| content(post(&server, with(request(texts), "model", json!("back"))));
+        let waiting = say(&["go"]);
+        let still_waiting = say(&["go", &waiting, "别写了"]);
+        contains(&still_waiting, &["not passed on", "shop.refund"]);
+
+        decide(&server, decision);
+        let mut texts = vec!["go", &waiting, "别写了", &still_waiting, "好了"];
+        // A regeneration gets the report too.
+        say(&texts);
+        let report = say(&texts);
+        contains(&report, &["not passed on", result, "starts a new one"]);
+        assert_eq!(counts(&server), (1, 1));
+
+        texts.extend([report.as_str(), "again"]);
+        assert!(!say(&texts).contains("not passed on"));
+        assert_eq!(counts(&server), (2, 1));
+    }
+}
+
+#[test]
+fn an_agents_approved_run_is_reported_once_before_the_next_answer() {
+    let project = shop("");
+    project.edit("ask_user: true,", "ask_user: true, artifacts: {receipt.txt: a.j2},");
+    project.write("a.j2", "Refunded.");
+    let server = Served::start(&project, &[]);
+    let waiting = say(&server, &["refund"]);
+    decide(&server, "approve");
+    let answer = text(&server.get("/v1/runs")[0]["output"]);
+    let body = with(request(&["refund", &waiting, "批准了"]), "stream", json!(true));
+    let reply = streamed_content(&post(&server, body));
+    let (earlier, _) = reply.split_once("好的 批准了").unwrap();
+    contains(earlier, &[answer.trim(), "[receipt.txt]("]);
+
+    let next = say(&server, &["refund", &waiting, "批准了", &reply, "thanks"]);
+    assert!(next.starts_with("好的 thanks"), "{next}");
+    assert_eq!(counts(&server), (3, 1));
+}
+
+#[test]
 fn a_retry_joins_its_first_run_and_a_failure_is_not_to_be_retried() {
     let project = shop("");
     let server = Served::start(&project, &[]);
@@ -299,7 +405,7 @@ fn a_retry_joins_its_first_run_and_a_failure_is_not_to_be_retried() {
 }
 
 #[test]
-fn a_run_outlives_its_connection_and_a_repeat_joins_it_while_an_edit_must_ask() {
+fn a_run_outlives_its_connection_and_a_repeat_joins_it() {
     let (project, gate) = shop_with_gate("");
     let server = Served::start(&project, &[]);
     let first = say(&server, &["hello"]);
@@ -307,10 +413,8 @@ fn a_run_outlives_its_connection_and_a_repeat_joins_it_while_an_edit_must_ask() 
     drop(open(&server, &body));
     let repeat = open(&server, &body);
     assert_eq!(counts(&server), (2, 1));
-    contains(&say(&server, &["hello", &first, "pay"]), &["edited or sent again"]);
     gate.open();
     assert_eq!(visible(&streamed_content(&rest_of(repeat).unwrap())), "好的 at last");
-    assert!(project.paid().is_empty());
 }
 
 #[test]
