@@ -69,6 +69,7 @@ impl NextTurn {
         request.user.clone_from(&old.user);
         request.visible.clone_from(&old.visible);
         request.instructions.clone_from(&old.instructions);
+        request.confirm_writes.clone_from(&old.confirm_writes);
         request.model.clone_from(&old.model);
         request.hops = old.hops;
         let root = Assignment { hops: old.hops, ..Assignment::root(assignment.work.clone(), &first.input) };
