@@ -9,7 +9,7 @@ use crate::exit::{CommandError, CommandResult};
 use convoke_core::journal::inbox::InboxDecision;
 use convoke_core::{ItemId, RunId};
 use convoke_runtime::{
-    DriveOutcome, MessageRequest, Notice, Options, Progress, RunRequest, Runtime, SubmittedRun,
+    Delivery, DriveOutcome, MessageRequest, Notice, Options, Progress, RunRequest, Runtime, SubmittedRun,
 };
 use convoke_store::{Run, ThreadKey};
 use indicatif::DecimalBytes;
@@ -82,11 +82,13 @@ impl<'a> LocalBackend<'a> {
             ..RunRequest::default()
         };
         let by = self.context.user_name.clone();
-        Ok(self
-            .runtime
-            .send_message(MessageRequest { may_not_start: false, run: None, request, by, fingerprint: None })
-            .await?
-            .run)
+        let sent =
+            self.runtime.send_message(MessageRequest { request, by, ..MessageRequest::default() }).await?;
+        // The message and what it has withdrawn are shown before the run's driver reports what follows from them.
+        if sent.delivery == Delivery::Appended {
+            self.report_journal(&sent.run.run, 0).await;
+        }
+        Ok(sent.run)
     }
 
     /// Drives a run through all its waits. Returns `None` if the runtime is stopped first.
@@ -112,18 +114,24 @@ impl<'a> LocalBackend<'a> {
         let mut after = 0;
         loop {
             if is_behind.replace(false) {
-                // Failing here would drop the driver, and with it a write in flight. It reports a broken store.
-                let records = self.runtime.store().events(run, after).await.unwrap_or_else(|error| {
-                    tracing::debug!(%error, "cannot read the journal");
-                    Vec::new()
-                });
-                for record in records {
-                    after = record.seq;
-                    report(&self.updates, Update::Recorded(Box::new(record)));
-                }
+                after = self.report_journal(run, after).await;
             }
             tokio::time::sleep(POLL_INTERVAL).await;
         }
+    }
+
+    /// Reports the records after `after`, and returns the number of the last.
+    async fn report_journal(&self, run: &RunId, mut after: i64) -> i64 {
+        // Failing here would drop the driver, and with it a write in flight. The driver reports a broken store.
+        let records = self.runtime.store().events(run, after).await.unwrap_or_else(|error| {
+            tracing::debug!(%error, "cannot read the journal");
+            Vec::new()
+        });
+        for record in records {
+            after = record.seq;
+            report(&self.updates, Update::Recorded(Box::new(record)));
+        }
+        after
     }
 
     pub(super) async fn decide(&self, item: &ItemId, decision: InboxDecision) -> CommandResult<()> {
