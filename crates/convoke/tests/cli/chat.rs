@@ -73,6 +73,7 @@ fn piped_lines_are_turns_of_one_thread() {
     let done = chat(&project, &["--thread", "t"], "One.\n\nTwo.\n").exits(0);
     assert_eq!(done.stdout, "Heard One.\nHeard Two.\n");
     done.says(&["tokens, cost", "convoke chat --thread t"]);
+    assert_eq!(chat(&project, &[], "\u{feff}A.\r\nB.\rC.").exits(0).stdout, "Heard A.\nHeard B.\nHeard C.\n");
     chat(&project, &["--thread", "t"], "/attach my notes.txt\nThree.\n").exits(0);
     contains(&last_prompt(&project), &["Heard One.", "Heard Two.", "4711"]);
     chat(&project, &["--thread", "t"], "/new\nFour.\n/exit\nFive.\n").exits(0);

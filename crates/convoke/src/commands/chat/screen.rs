@@ -92,9 +92,12 @@ pub(super) fn width() -> usize {
 }
 
 fn read_plain_lines(inputs: &Sender<Input>) {
-    let lines = std::io::stdin().lines().map(|line| match line {
-        Ok(text) => Input::Line { text: text.trim_start_matches('\u{feff}').into(), item: None },
-        Err(error) => Input::Failed(error),
+    let lines = std::io::stdin().lines().flat_map(|line| match line {
+        Ok(text) => {
+            let lines = text.trim_start_matches('\u{feff}').split('\r');
+            lines.map(|line| Input::Line { text: line.into(), item: None }).collect()
+        }
+        Err(error) => vec![Input::Failed(error)],
     });
     for input in lines.chain([Input::End]) {
         if inputs.blocking_send(input).is_err() {
