@@ -66,7 +66,8 @@ impl Decider<'_> {
         if rule > Rule::Read {
             self.wait_while_held(Some(&key))?;
         }
-        let may_be_repeat = rule > Rule::Read && self.decision_context.request.confirms_write(name);
+        let may_be_repeat =
+            rule > Rule::Read && self.decision_context.request.confirms_write(&name.to_string());
         // An approval that has been requested is waited for, even if the rule has since been loosened.
         let needs_approval = approved_by.is_none()
             && (rule == Rule::Ask || may_be_repeat || self.task.inbox.contains_key(&self.item_id(&key)));

@@ -13,7 +13,7 @@ use crate::journal::assignment::Role;
 use crate::journal::event::{CacheEntry, Event, EventFilter, RefusalReason, TaskOutcome, Written};
 use crate::journal::failure::{Failure, FailureKind};
 use crate::journal::inbox::{InboxDecision, InboxRequest};
-use crate::journal::remote::RemotePhase;
+use crate::journal::remote::{RemotePhase, send_tool};
 use crate::journal::state::State;
 use crate::prompting::context::output_schema;
 use crate::task::{CallRecord, CallResult, InFlightCall, Resolution};
@@ -129,7 +129,8 @@ impl Decider<'_> {
         let assignment = self.task.assignment.clone();
         let contract = self.decision_context.stored_definitions.contract(&assignment.work);
         let needs_approval = contract.is_some_and(|contract| contract.approve)
-            || self.own_step().is_some_and(|step| step.contract.approve);
+            || self.own_step().is_some_and(|step| step.contract.approve)
+            || self.may_repeat_write();
         if !needs_approval {
             return Ok(());
         }
@@ -154,6 +155,17 @@ impl Decider<'_> {
             self.record(Event::Amended { args: args.clone() });
         }
         Ok(())
+    }
+
+    /// A send to a remote agent and an `emit` do not pass the gate, so a possible repeat is approved as the task starts.
+    fn may_repeat_write(&self) -> bool {
+        let work = &self.task.assignment.work;
+        let name = match work {
+            Work::Agent(name) if self.own_remote().is_some() => send_tool(name).to_string(),
+            Work::Emit(_) => work.label(),
+            _ => return false,
+        };
+        self.decision_context.request.confirms_write(&name)
     }
 
     fn start_key(&self) -> String {

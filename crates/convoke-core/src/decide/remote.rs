@@ -7,7 +7,7 @@
 use super::gate::Recovery;
 use super::verdict::Objection;
 use super::{Decider, Effect, Progress, Stop};
-use crate::config::tool::{Rule, ToolName};
+use crate::config::tool::Rule;
 use crate::data::file::File;
 use crate::data::template::{Scope, render_prompt};
 use crate::data::time::Millis;
@@ -16,7 +16,7 @@ use crate::data::value::to_text;
 use crate::journal::event::Event;
 use crate::journal::failure::FailureKind;
 use crate::journal::inbox::{InboxDecision, InboxRequest};
-use crate::journal::remote::{RemoteAction, RemoteMessage, RemotePhase, RemoteTaskHandle, SEND};
+use crate::journal::remote::{RemoteAction, RemoteMessage, RemotePhase, RemoteTaskHandle, send_tool};
 use crate::prompt_files;
 use crate::prompting::context::output_schema;
 use crate::task::{CallResult, InFlightCall};
@@ -189,10 +189,9 @@ impl Decider<'_> {
             hops: assignment.hops + u64::from(!is_planned),
             ..RemoteMessage::deserialize(&args).unwrap_or(outgoing)
         };
-        let tool = ToolName { server: name.into(), name: SEND.into() };
         self.record(Event::CallStarted {
             call: call.clone(),
-            tool,
+            tool: send_tool(name),
             args: Arc::new(json!(outgoing)),
             rule: Rule::Write,
             repeatable: false,

@@ -1,7 +1,6 @@
 //! What a run and each of its tasks are asked to do. These types are stored in events.
 
 use crate::config::definition::{Definitions, Step, Work};
-use crate::config::tool::ToolName;
 use crate::data::file::Attachment;
 use crate::data::id::{RunId, TaskId, digest};
 use crate::data::memo::Memo;
@@ -38,8 +37,8 @@ pub struct Request {
     /// A chat app's system message, for the agent that is addressed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub instructions: Option<String>,
-    /// Patterns of `server.tool`. A write with such a tool needs approval, because this run may be a repeat of one
-    /// that has already made it.
+    /// Patterns of `SERVER.TOOL`, `AGENT.send` and `emit EVENT`. Such a write needs approval, because this run may be a
+    /// repeat of one that has already made it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub confirm_writes: Vec<String>,
     /// The turns that were brought from elsewhere, such as a chat app, to begin the thread. Before store format 3,
@@ -105,8 +104,9 @@ impl Request {
         account(self.tested_by.as_deref().unwrap_or(&self.caller), self.user.as_deref())
     }
 
-    pub(crate) fn confirms_write(&self, tool: &ToolName) -> bool {
-        self.confirm_writes.iter().any(|pattern| WildMatch::new(pattern).matches(&tool.to_string()))
+    /// Whether the write of this name needs approval, because the run may be a repeat.
+    pub fn confirms_write(&self, name: &str) -> bool {
+        self.confirm_writes.iter().any(|pattern| WildMatch::new(pattern).matches(name))
     }
 
     /// The earlier turns that come after the thread's summary, oldest first.

@@ -1,5 +1,6 @@
 //! What is known about a remote agent's task, and what can be sent to it. These types are stored in events.
 
+use crate::config::tool::ToolName;
 use crate::data::file::{Artifact, File};
 use crate::data::id::CallId;
 use serde::{Deserialize, Serialize};
@@ -8,6 +9,11 @@ use std::sync::Arc;
 
 /// Sends to a remote agent are journalled and audited as calls to `AGENT.send`.
 pub const SEND: &str = "send";
+
+/// The tool that stands for a send to this remote agent.
+pub fn send_tool(agent: &str) -> ToolName {
+    ToolName { server: agent.into(), name: SEND.into() }
+}
 
 /// Identifies a remote agent's task well enough for any process to find it again.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -1,11 +1,12 @@
 //! Finds the writes that an edit or a regeneration might repeat, so that the new run asks before it does.
 
 use super::journal::{count_messages, latest_of_thread, read_request, visit_events};
-use convoke_core::config::tool::{Catalog, Rule, ToolName};
-use convoke_core::{Event, Request, RunId};
+use convoke_core::config::definition::{Definitions, Work};
+use convoke_core::config::tool::{Catalog, Rule};
+use convoke_core::journal::remote::send_tool;
+use convoke_core::{Event, RunId};
 use convoke_store::{Result, Run, Store};
 use std::collections::{BTreeSet, HashSet};
-use wildmatch::WildMatch;
 
 /// If more runs than this are replaced, the rest are not read, and every write needs approval.
 const MAX_RUNS: u32 = 50;
@@ -68,18 +69,22 @@ impl<'a> ReplacedWork<'a> {
             return Ok(());
         }
         let tools = &mut self.tools;
-        // A write counts once it is sent, since one that failed or got no reply may still have happened.
-        visit_events(self.store, &run.run, seq, |event| {
-            if let Event::CallStarted { tool, rule: Rule::Write | Rule::Ask, .. } = event {
-                tools.insert(tool.to_string());
-            }
-        })
-        .await
+        visit_events(self.store, &run.run, seq, |event| tools.extend(write_name(event))).await
     }
 
     /// The new run's `confirm_writes`.
     pub(super) fn into_patterns(self) -> Vec<String> {
         if self.is_unknown { vec![EVERY_TOOL.into()] } else { self.tools.into_iter().collect() }
+    }
+}
+
+/// The name of the write that an event records. A write counts once it is sent, since one that failed or got no reply
+/// may still have happened.
+fn write_name(event: &Event) -> Option<String> {
+    match event {
+        Event::CallStarted { tool, rule: Rule::Write | Rule::Ask, .. } => Some(tool.to_string()),
+        Event::Emitted { event, .. } => Some(Work::Emit(event.clone()).label()),
+        _ => None,
     }
 }
 
@@ -109,17 +114,13 @@ pub(super) async fn unconfirmed_writes(store: &Store, run: &RunId) -> crate::err
     while let Some(run) = next
         && !patterns.is_empty()
     {
+        // These runs had the patterns, so each write that matches one was approved before it was sent.
         let mut approved = Vec::new();
-        visit_events(store, &run, 0, |event| {
-            if let Event::CallStarted { tool, approved_by: Some(_), .. } = event {
-                approved.push(tool.clone());
-            }
-        })
-        .await?;
+        visit_events(store, &run, 0, |event| approved.extend(write_name(event))).await?;
         if !approved.is_empty() {
-            let (_, catalog) = store.definitions_of_run(&run).await?;
-            for tool in &approved {
-                patterns = without_tool(patterns, tool, &catalog);
+            let (definitions, catalog) = store.definitions_of_run(&run).await?;
+            for name in &approved {
+                patterns = without_write(patterns, name, &definitions, &catalog);
             }
         }
         next = store.run(&run).await?.next;
@@ -127,20 +128,27 @@ pub(super) async fn unconfirmed_writes(store: &Store, run: &RunId) -> crate::err
     Ok(patterns)
 }
 
-/// A pattern cannot exclude a name, so a wildcard that covers the tool is replaced by the rest of what it covers.
-fn without_tool(patterns: Vec<String>, tool: &ToolName, catalog: &Catalog) -> Vec<String> {
-    let mut kept: BTreeSet<String> = patterns.into_iter().collect();
-    if kept.remove(EVERY_TOOL) {
-        kept.extend(catalog.servers.keys().map(|server| format!("{server}.*")));
+/// A pattern cannot exclude a name, so a wildcard that covers the write is replaced by the rest of what it covers.
+fn without_write(
+    patterns: Vec<String>,
+    name: &str,
+    definitions: &Definitions,
+    catalog: &Catalog,
+) -> Vec<String> {
+    let mut remaining: BTreeSet<String> = patterns.into_iter().collect();
+    if remaining.remove(EVERY_TOOL) {
+        remaining.extend(catalog.servers.keys().map(|server| format!("{server}.*")));
+        let remotes = definitions.agents.iter().filter(|(_, agent)| agent.remote.is_some());
+        remaining.extend(remotes.map(|(agent, _)| send_tool(agent).to_string()));
+        let steps = definitions.workflows.values().flat_map(|workflow| workflow.steps.values());
+        remaining
+            .extend(steps.filter(|step| matches!(step.work, Work::Emit(_))).map(|step| step.work.label()));
     }
-    if kept.remove(&format!("{}.*", tool.server)) {
-        kept.extend(catalog.of_server(&tool.server).iter().map(|other| other.name.to_string()));
+    if let Some((server, _)) = name.split_once('.')
+        && remaining.remove(&format!("{server}.*"))
+    {
+        remaining.extend(catalog.of_server(server).iter().map(|other| other.name.to_string()));
     }
-    kept.remove(&tool.to_string());
-    kept.into_iter().collect()
-}
-
-/// Whether the run must ask before it writes with this tool, because of the work that it replaces.
-pub(super) fn may_repeat_write(request: &Request, tool: &str) -> bool {
-    request.confirm_writes.iter().any(|pattern| WildMatch::new(pattern).matches(tool))
+    remaining.remove(name);
+    remaining.into_iter().collect()
 }

@@ -1,10 +1,10 @@
 //! Words a run's outcome for a person, as Markdown, or for a program, as JSON.
 
 use super::outcome::Outcome;
-use super::replaced_work::may_repeat_write;
 use crate::http::middleware::BaseUrl;
 use convoke_core::data::value;
 use convoke_core::journal::inbox::InboxRequest;
+use convoke_core::journal::remote::send_tool;
 use convoke_core::{File, Request, State};
 use convoke_store::{InboxItem, Run};
 use serde::Deserialize;
@@ -95,13 +95,18 @@ fn describe_decision(item: &InboxItem, request: &Request, base_url: &BaseUrl) ->
     // The wording holds a model's arguments, which must not be rendered as links or as our own words.
     let details = fenced("text", &item.ask.wording());
     let mut text = format!("`{}` is waiting for {}:\n\n{details}\n\n", item.agent, item.ask.subject());
-    if let InboxRequest::Call { tool, .. } = &*item.ask
-        && may_repeat_write(request, &tool.to_string())
-    {
-        text.push_str(&format!(
+    let may_be_repeat = match &*item.ask {
+        InboxRequest::Call { tool, .. } => request.confirms_write(&tool.to_string()),
+        InboxRequest::Start { name, .. } => {
+            request.confirms_write(name) || request.confirms_write(&send_tool(name).to_string())
+        }
+        _ => false,
+    };
+    if may_be_repeat {
+        text.push_str(
             "This needs approval because a message was edited or sent again. An earlier attempt has already \
-             called `{tool}` or may still do so, and approving could do the same thing twice.\n\n"
-        ));
+             done this or may still do so, and approving could do the same thing twice.\n\n",
+        );
     }
     text.push_str(&format!("[Decide in the console]({base_url}/inbox#item-{})", item.id));
     text

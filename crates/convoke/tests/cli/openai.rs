@@ -272,6 +272,29 @@ fn a_regeneration_or_an_edit_asks_before_it_repeats_a_write() {
 }
 
 #[test]
+fn a_regeneration_asks_before_it_repeats_a_remote_task_or_an_event() {
+    let warehouse = desk("");
+    let remote = Served::start(&warehouse, &[]);
+    let project = shop(&format!(
+        "  far: {{a2a: '{}', token: {}, expose: true}}
+workflows: {{announce: {{expose: true, steps: {{s: {{emit: order.paid}}}}}}}}",
+        remote.url, remote.token
+    ));
+    let server = Served::start(&project, &[]);
+    for (model, work) in [("far", "Start far?"), ("announce", "Start emit order.paid?")] {
+        let tell = |texts: &[&str]| content(post(&server, with(request(texts), "model", json!(model))));
+        assert!(!tell(&["ship"]).contains("approval"));
+        contains(&tell(&["ship"]), &[work, "edited or sent again"]);
+        decide(&server, "reject");
+        let waiting = tell(&["ship"]);
+        decide(&server, "approve");
+        let report = tell(&["ship", &waiting, "well?"]);
+        assert!(!tell(&["ship", &waiting, "well?", &report, "again"]).contains("approval"));
+    }
+    assert_eq!(list(&remote.get("/v1/runs")).len(), 3);
+}
+
+#[test]
 fn the_turns_after_an_edit_ask_until_the_write_has_been_approved_once() {
     let project = shop("");
     let server = Served::start(&project, &[]);
