@@ -1,5 +1,6 @@
 //! Messages to a run that is at work, waiting, or left by a crash.
 
+use crate::lab::scripted_lab;
 use crate::served::*;
 use crate::team::*;
 use crate::threads::conversation;
@@ -162,6 +163,40 @@ fn an_approved_write_is_held_by_a_message_and_a_second_answer_cancels_it() {
         &asked(&project, "Lead.")[3].last_message,
         &["have now been canceled", r#""refund":{"state":"canceled"}"#],
     );
+}
+
+#[test]
+fn a_message_holds_an_approved_task_for_a_remote_agent() {
+    let warehouse = desk("");
+    let remote = Served::start(&warehouse, &[]);
+    let cluster = format!(
+        "entry: lead
+agents: {{lead: {{instructions: Lead., delegates: [far]}}, far: {{a2a: '{}', token: {}, approve: true}}}}",
+        remote.url, remote.token
+    );
+    let project = Project::new(&cluster, |seen| match seen.turn {
+        0 => Reply::call(
+            "plan",
+            json!({"steps": [{"id": "s", "agent": "far", "task": "ship"}], "result": "s"}),
+        ),
+        _ => Reply::text("I will not ship."),
+    });
+    project.json(0, &["approve", &text(&project.run(3)["inbox"][0]["id"])]);
+    project.json(0, &["tell", "last", "Don't ship."]);
+    assert_eq!(project.resume(0)["output"], "I will not ship.");
+    assert_eq!(remote.get("/v1/runs"), json!([]));
+}
+
+#[test]
+fn a_message_cancels_a_servers_form() {
+    let agent = "agents: {a: {instructions: A., tools: [lab.ask]}}";
+    let project = scripted_lab("env: {MODERN: 1}, rules: {ask: write}", agent, |seen| match seen.turn {
+        0 => Reply::call("lab__ask", json!({})),
+        _ => Reply::text(format!("{} / {}", seen.results[0], seen.last_message)),
+    });
+    assert_eq!(project.run(3)["inbox"][0]["question"], "哪个尺码？");
+    project.json(0, &["tell", "last", "不要了"]);
+    contains(&text(&project.resume(0)["output"]), &["cancel", "/ 不要了"]);
 }
 
 #[test]

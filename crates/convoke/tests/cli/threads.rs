@@ -227,3 +227,14 @@ fn threads_are_listed_shown_and_deleted_with_all_that_they_hold() {
     project.json(0, &["threads", "other", "--delete"]);
     assert_eq!(list(&project.json(0, &["runs"])).len(), 1);
 }
+
+#[test]
+fn deleting_a_thread_removes_the_results_that_it_cached() {
+    let project = unscripted("workflows: {w: {steps: {a: {tool: shop.echo, cache: 1h}}}}");
+    say(&project, 0, "One.");
+    say(&project, 0, "Two.");
+    assert_eq!(project.calls("echo"), 1);
+    project.json(0, &["threads", "t", "--delete"]);
+    say(&project, 0, "Three.");
+    assert_eq!(project.calls("echo"), 2);
+}
