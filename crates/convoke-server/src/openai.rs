@@ -5,6 +5,7 @@
 //! uses the `marker` in our last reply to choose a thread for the new message. `turn` then follows the run,
 //! `reply` words its outcome, and `response` sends that in OpenAI's format.
 
+mod branches;
 mod conversation;
 mod delivery;
 mod downloads;

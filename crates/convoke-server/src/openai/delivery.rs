@@ -1,23 +1,24 @@
 //! Decides where a request goes, and sends it there. It joins the run of an earlier copy of itself, continues
 //! the thread of its marker, or starts a new thread. A message that the marker's run cannot take goes nowhere.
 
+use super::branches::{branch_name, later_work, random_name};
 use super::conversation::Conversation;
-use super::journal::{count_messages, last_successor, latest_of_thread, thread_of};
+use super::journal::{count_messages, has_chat_message, last_successor, latest_of_thread, thread_of};
 use super::marker::{Marker, ReplyKind};
 use super::outcome::reply_kind;
-use super::replaced_work::{ReplacedWork, unconfirmed_writes, unfinished_after};
+use super::replaced_work::{ReplacedWork, unconfirmed_writes};
 use crate::error::{ApiError, Result};
 use crate::http::extract::{header_text, idempotency_key, run_request_from_headers};
 use crate::service::Service;
 use crate::service::auth::Caller;
 use axum::http::HeaderMap;
-use convoke_core::{Millis, RunId, digest};
+use convoke_core::{Millis, RunId};
 use convoke_runtime::{MessageRequest, RunRequest};
-use convoke_store::{KeyedMessage, Run, now, random_bytes};
+use convoke_store::{KeyedMessage, Run, now};
 
 /// How long an identical request is taken for a retry or a regeneration.
 pub(super) const REPEAT_WINDOW: Millis = Millis(3_600_000);
-/// How many of a marker's uses are tracked. After that, every write needs approval.
+/// How many of a marker's uses are tracked, so that a copy of one can join its run.
 const MAX_MARKER_USES: usize = 32;
 /// How often a request is placed again after another one has taken its marker's key.
 const MAX_CONFLICTS: usize = 3;
@@ -50,7 +51,8 @@ enum Destination {
     },
     NewThread {
         key: String,
-        confirm_writes: Vec<String>,
+        /// The runs that identical requests went to.
+        copies: Vec<RunId>,
     },
 }
 
@@ -115,10 +117,6 @@ async fn find_origin(
     Ok(Some(Origin { marker, run, is_in_last_reply: found.is_in_last_reply, fits_request }))
 }
 
-fn random_name() -> String {
-    format!("chat-{}", &digest(&random_bytes::<16>())[..24])
-}
-
 impl Incoming<'_> {
     async fn choose_destination(&self) -> Result<Destination> {
         if let Some(run) = self.run_of_idempotency_key().await? {
@@ -156,9 +154,7 @@ impl Incoming<'_> {
             let confirm_writes = unconfirmed_writes(store, &origin.run.run).await?;
             return Ok(Destination::Continue { thread: thread_of(&origin.run), key, confirm_writes });
         }
-        // This comes first, since what a run has written is known only once it has ended.
-        self.cancel_replaced_runs(&key, &uses).await?;
-        Ok(Destination::NewThread { key, confirm_writes: self.writes_to_confirm(&copies, &uses).await? })
+        Ok(Destination::NewThread { key, copies })
     }
 
     /// Whether the message would be taken for something that its writer cannot have meant: the input of another
@@ -254,15 +250,16 @@ impl Incoming<'_> {
     }
 
     /// Cancels the unfinished work on other messages that followed the same reply, so that nobody approves it.
-    async fn cancel_replaced_runs(&self, key: &str, uses: &[KeyedMessage]) -> Result<()> {
+    async fn cancel_replaced_runs(&self, key: &str) -> Result<()> {
         let Some(origin) = self.origin.as_ref().filter(|origin| origin.is_in_last_reply) else {
             return Ok(());
         };
         let store = &self.service.store;
-        let mut replaced = unfinished_after(store, &origin.run, origin.marker.seq).await?;
-        for sent in uses.iter().filter(|sent| sent.run != origin.run.run) {
-            let first = store.run(&sent.run).await?;
-            replaced.extend(unfinished_after(store, &first, 0).await?);
+        let mut replaced = Vec::new();
+        for (run, seq) in later_work(store, &origin.run.run, origin.marker.seq).await?.runs {
+            if !run.state.is_final() && has_chat_message(store, &run.run, seq).await? {
+                replaced.push(run);
+            }
         }
         // A concurrent copy of this request may have taken the key, and then one of these runs is its own.
         if replaced.is_empty() || self.message_with_key(key).await?.is_some() {
@@ -280,19 +277,12 @@ impl Incoming<'_> {
         Ok(())
     }
 
-    async fn writes_to_confirm(&self, copies: &[RunId], uses: &[KeyedMessage]) -> Result<Vec<String>> {
+    async fn writes_to_confirm(&self, copies: &[RunId]) -> Result<Vec<String>> {
         let store = &self.service.store;
         let mut replaced = ReplacedWork::new(store);
         if let Some(origin) = &self.origin {
             replaced.add_patterns(unconfirmed_writes(store, &origin.run.run).await?);
-            replaced.add_thread_from(&origin.run, origin.marker.seq).await?;
-        }
-        if uses.len() >= MAX_MARKER_USES {
-            replaced.add_unknown();
-        }
-        for sent in uses {
-            let first = store.run(&sent.run).await?;
-            replaced.add_thread_from(&first, 0).await?;
+            replaced.add_later_work(&later_work(store, &origin.run.run, origin.marker.seq).await?).await?;
         }
         for run in copies {
             replaced.add_run(run).await?;
@@ -309,6 +299,7 @@ impl Incoming<'_> {
 
     async fn send(&self, destination: Destination) -> Result<RunId> {
         let current = self.service.current();
+        let RunRequest { hops, traceparent, .. } = run_request_from_headers(self.headers)?;
         let (content, thread, key) = match destination {
             Destination::Join(run) | Destination::Report(run) => {
                 return Ok(self.service.find_run(self.caller, run.as_str()).await?.run);
@@ -317,12 +308,17 @@ impl Incoming<'_> {
                 let content = self.conversation.request_to_continue(&current.url_policy).await?;
                 (RunRequest { confirm_writes, ..content }, thread, key)
             }
-            Destination::NewThread { key, confirm_writes } => {
+            Destination::NewThread { key, copies } => {
+                // The order matters. A request that is refused here cancels nothing, and what a run has written is
+                // known only once it has ended.
                 let content = self.conversation.request_for_new_thread(&current.url_policy).await?;
-                (RunRequest { confirm_writes, ..content }, random_name(), key)
+                self.cancel_replaced_runs(&key).await?;
+                let confirm_writes = self.writes_to_confirm(&copies).await?;
+                let thread =
+                    self.origin.as_ref().map_or_else(random_name, |origin| branch_name(&origin.marker));
+                (RunRequest { confirm_writes, ..content }, thread, key)
             }
         };
-        let RunRequest { hops, traceparent, .. } = run_request_from_headers(self.headers)?;
         let request = RunRequest {
             thread: Some(thread),
             // With an id, an answer that came as a message differs from one that was given in the inbox.

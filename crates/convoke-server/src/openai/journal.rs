@@ -43,6 +43,21 @@ pub(super) async fn count_messages(store: &Store, run: &RunId, seq: i64) -> Resu
     Ok(count)
 }
 
+/// Whether a message from a chat has reached the run after `seq`. One from the console or the command line has no id.
+pub(super) async fn has_chat_message(store: &Store, run: &RunId, seq: i64) -> Result<bool> {
+    let mut is_found = false;
+    visit_events(store, run, seq, |event| {
+        is_found |= match event {
+            Event::RunStarted { request } => request.message.is_some(),
+            Event::MessageReceived { message } => message.id.is_some(),
+            Event::Decided { message, .. } => message.is_some(),
+            _ => false,
+        };
+    })
+    .await?;
+    Ok(is_found)
+}
+
 /// Follows `next` to the run that has taken over this one's unread messages, if any has.
 pub(super) async fn last_successor(store: &Store, run: &RunId) -> Result<Run> {
     let mut run = store.run(run).await?;

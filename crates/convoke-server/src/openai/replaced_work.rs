@@ -1,6 +1,7 @@
 //! Finds the writes that an edit or a regeneration might repeat, so that the new run asks before it does.
 
-use super::journal::{count_messages, latest_of_thread, read_request, visit_events};
+use super::branches::LaterWork;
+use super::journal::{read_request, visit_events};
 use convoke_core::config::definition::{Definitions, Work};
 use convoke_core::config::tool::{Catalog, Rule};
 use convoke_core::journal::remote::send_tool;
@@ -9,7 +10,7 @@ use convoke_store::{Result, Run, Store};
 use std::collections::{BTreeSet, HashSet};
 
 /// If more runs than this are replaced, the rest are not read, and every write needs approval.
-const MAX_RUNS: u32 = 50;
+const MAX_RUNS: usize = 50;
 const EVERY_TOOL: &str = "*";
 
 /// The runs that a request replaces, reduced to the tools that they wrote with.
@@ -26,10 +27,6 @@ impl<'a> ReplacedWork<'a> {
         ReplacedWork { store, seen: HashSet::new(), tools: BTreeSet::new(), is_unknown: false }
     }
 
-    pub(super) fn add_unknown(&mut self) {
-        self.is_unknown = true;
-    }
-
     /// Adds the tools that an earlier turn of the conversation still had to ask about.
     pub(super) fn add_patterns(&mut self, patterns: Vec<String>) {
         self.tools.extend(patterns);
@@ -44,26 +41,18 @@ impl<'a> ReplacedWork<'a> {
         Ok(())
     }
 
-    /// Adds what `first` did after `seq`, and the later runs of its thread.
-    pub(super) async fn add_thread_from(&mut self, first: &Run, seq: i64) -> Result<()> {
-        if self.is_unknown || self.seen.contains(&first.run) {
-            return Ok(());
+    pub(super) async fn add_later_work(&mut self, work: &LaterWork) -> Result<()> {
+        self.is_unknown |= work.is_partial;
+        for (run, seq) in &work.runs {
+            self.add_events(run, *seq).await?;
         }
-        self.add_events(first, seq).await?;
-        for run in latest_of_thread(self.store, first, MAX_RUNS).await? {
-            if run.run == first.run {
-                return Ok(());
-            }
-            self.add_events(&run, 0).await?;
-        }
-        self.add_unknown();
         Ok(())
     }
 
     async fn add_events(&mut self, run: &Run, seq: i64) -> Result<()> {
         self.seen.insert(run.run.clone());
-        if !run.state.is_final() || self.seen.len() > MAX_RUNS as usize {
-            self.add_unknown();
+        if !run.state.is_final() || self.seen.len() > MAX_RUNS {
+            self.is_unknown = true;
         }
         if self.is_unknown {
             return Ok(());
@@ -86,24 +75,6 @@ fn write_name(event: &Event) -> Option<String> {
         Event::Emitted { event, .. } => Some(Work::Emit(event.clone()).label()),
         _ => None,
     }
-}
-
-/// The unfinished runs of `first`'s thread that work on a message from after its event `seq`.
-pub(super) async fn unfinished_after(store: &Store, first: &Run, seq: i64) -> crate::error::Result<Vec<Run>> {
-    let mut unfinished = Vec::new();
-    if !first.state.is_final() && count_messages(store, &first.run, seq).await? > 0 {
-        unfinished.push(first.clone());
-    }
-    for run in latest_of_thread(store, first, MAX_RUNS).await? {
-        if run.run == first.run {
-            break;
-        }
-        // A turn that was added from the console or the command line has no message id, and the chat never saw it.
-        if !run.state.is_final() && read_request(store, &run.run).await?.message.is_some() {
-            unfinished.push(run);
-        }
-    }
-    Ok(unfinished)
 }
 
 /// The `confirm_writes` for the turn after `run`: its own, without the tools that a person has approved since.

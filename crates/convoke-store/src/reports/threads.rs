@@ -1,7 +1,7 @@
 //! Threads as listings show them. Users' programs read the serialized names, so those must not change.
 
 use super::listing::{parse_state, read_run};
-use crate::clusters::accessible;
+use crate::clusters::{accessible, in_cluster};
 use crate::db::{Db, required, text};
 use crate::journal::history::{ThreadKey, in_thread, is_visible, read_turns};
 use crate::{Access, Result, Run, Store, clock, decode};
@@ -11,6 +11,7 @@ use convoke_core::{Event, RunId, State, Time};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 const TITLE_CHARS: usize = 80;
 
@@ -71,6 +72,19 @@ impl Store {
             Ok(threads)
         })
         .await
+    }
+
+    /// Up to `limit` runs of the threads whose names are in this range, among those of `run`'s caller and user.
+    pub async fn runs_of_threads(&self, run: &Run, names: Range<String>, limit: u32) -> Result<Vec<RunId>> {
+        let sql = concat!(
+            "SELECT id FROM runs WHERE ",
+            in_cluster!(),
+            " AND caller = $2 AND user_name = $3 AND thread >= $4 AND thread < $5 ORDER BY thread, turn LIMIT $6"
+        );
+        let user = run.user.clone().unwrap_or_default();
+        let params = (self.cluster(), run.caller.clone(), user, names.start, names.end, limit);
+        let runs = self.read(move |db| db.values::<String>(sql, &params)).await?;
+        Ok(runs.into_iter().map(RunId::new).collect())
     }
 
     /// The thread and its latest `limit` runs, or those that come before the run `before`.
