@@ -1,7 +1,7 @@
 //! A request to a model and its reply, in a form that belongs to no provider. `convoke-models` translates
 //! them to and from each provider's API.
 
-use crate::data::file::File;
+use crate::data::file::FileRef;
 use crate::data::text;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -35,7 +35,7 @@ pub enum Message {
     /// One result for each call of the reply before it, in the same order.
     Results(Arc<[ToolResult]>),
     /// The images that the message before it names. A model that takes none is not sent this.
-    Images(Vec<File>),
+    Images(Vec<FileRef>),
 }
 
 /// A tool as it is described to a model.
@@ -128,7 +128,7 @@ pub struct ToolResult {
     pub id: String,
     pub name: String,
     pub text: String,
-    pub files: Vec<File>,
+    pub files: Vec<FileRef>,
     pub is_error: bool,
 }
 

@@ -19,6 +19,12 @@ pub struct CallOwner {
     pub task: Option<TaskId>,
 }
 
+impl CallOwner {
+    pub fn outside_runs(caller: &str) -> CallOwner {
+        CallOwner { caller: caller.into(), run: None, task: None }
+    }
+}
+
 /// A request to call a tool, or to resume a call that paused.
 pub struct ToolRequest<'a> {
     pub owner: &'a CallOwner,

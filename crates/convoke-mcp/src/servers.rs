@@ -63,7 +63,7 @@ impl ServerState {
             return slot.clone();
         }
         // A connection that was opened only to list the tools is handed to the first run that needs one.
-        let listing_key = CallOwner { caller: key.caller.clone(), run: None, task: None };
+        let listing_key = CallOwner::outside_runs(&key.caller);
         let slot = slots.remove(&listing_key).unwrap_or_default();
         slots.insert(key, slot.clone());
         slot
@@ -133,8 +133,7 @@ impl Servers {
         caller: &'a str,
     ) -> BoxFuture<'a, Result<ServerDetails, ServerError>> {
         Box::pin(async move {
-            let owner = CallOwner { caller: caller.into(), ..CallOwner::default() };
-            let connection = self.connect(name, &owner).await?;
+            let connection = self.connect(name, &CallOwner::outside_runs(caller)).await?;
             Ok(ServerDetails {
                 protocol: connection.describe_protocol(),
                 tools: self.known_tools(name).unwrap_or_default(),
@@ -149,8 +148,7 @@ impl Servers {
         caller: &'a str,
     ) -> BoxFuture<'a, Result<ServerDetails, ServerError>> {
         Box::pin(async move {
-            let owner = CallOwner { caller: caller.into(), ..CallOwner::default() };
-            let connection = self.connect(name, &owner).await?;
+            let connection = self.connect(name, &CallOwner::outside_runs(caller)).await?;
             match tokio::time::timeout(connection.timeout.into(), connection.peer.list_tools(None)).await {
                 // A server that is only slow may be in the middle of a write, so its connection is left open.
                 Err(_) => {

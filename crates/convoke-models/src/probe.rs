@@ -6,7 +6,7 @@ use crate::wire;
 use convoke_core::config::settings::Model;
 use convoke_core::data::text::{clip, listed, nearest};
 use convoke_core::prompt::{Message, Prompt, Reply, ToolResult, ToolSpec};
-use convoke_core::{File, Millis};
+use convoke_core::{FileRef, Millis};
 use serde_json::json;
 use std::time::Instant;
 
@@ -96,7 +96,7 @@ fn plain_prompt() -> Prompt {
 }
 
 fn image_prompt() -> Prompt {
-    let image = File::new("square.png".into(), "image/png".into(), IMAGE);
+    let image = FileRef::new("square.png".into(), "image/png".into(), IMAGE);
     let mut prompt = plain_prompt();
     prompt.blobs.insert(image.file.clone(), IMAGE.into());
     prompt.messages.push(Message::Images(vec![image]));

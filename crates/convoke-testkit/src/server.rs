@@ -21,7 +21,7 @@ use crate::reply::Reply;
 use crate::request::{ReceivedRequest, Wire};
 use crate::thinking::IssuedThinking;
 use crate::wait::Gate;
-use crate::wire::Exchange;
+use crate::wire::ImportedTurn;
 
 type Script = Box<dyn Fn(&ReceivedRequest) -> Reply + Send + Sync>;
 
@@ -217,7 +217,7 @@ async fn handle(State(shared): State<Arc<Shared>>, http_request: Request) -> Res
         }
     };
 
-    let exchange = Exchange { request: &request, reply: &reply, serial };
+    let exchange = ImportedTurn { request: &request, reply: &reply, serial };
     if let (Some(thinking), Some(call)) = (&reply.thinking, exchange.first_call_key()) {
         shared.log().issued.record(&request, &call, thinking);
     }

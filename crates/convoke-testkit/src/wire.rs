@@ -87,14 +87,14 @@ impl Wire {
 }
 
 /// A request together with the script's reply to it.
-pub(crate) struct Exchange<'a> {
+pub(crate) struct ImportedTurn<'a> {
     pub(crate) request: &'a ReceivedRequest,
     pub(crate) reply: &'a Reply,
     /// The request's position among those accepted, counting from 1.
     pub(crate) serial: usize,
 }
 
-impl Exchange<'_> {
+impl ImportedTurn<'_> {
     /// The SSE events to send, or the HTTP error.
     pub(crate) fn events(&self) -> Result<Vec<String>, HttpError> {
         let wire = self.request.wire;

@@ -8,7 +8,7 @@ use serde_json::Value;
 /// A reference to a file, as it appears inside a JSON value.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct File {
+pub struct FileRef {
     /// The blob's hash.
     pub file: String,
     pub name: String,
@@ -18,28 +18,28 @@ pub struct File {
 /// A file given with a request.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Attachment {
-    pub value: File,
+    pub value: FileRef,
     /// The file's content, if it is text.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub text: Option<String>,
 }
 
-impl File {
-    pub fn new(name: String, media_type: String, bytes: &[u8]) -> File {
-        File { file: digest(bytes), name, media_type }
+impl FileRef {
+    pub fn new(name: String, media_type: String, bytes: &[u8]) -> FileRef {
+        FileRef { file: digest(bytes), name, media_type }
     }
 
     /// Finds the file references anywhere in `value`.
-    pub fn within(value: &Value) -> Vec<File> {
+    pub fn within(value: &Value) -> Vec<FileRef> {
         match value {
-            Value::Array(items) => items.iter().flat_map(File::within).collect(),
+            Value::Array(items) => items.iter().flat_map(FileRef::within).collect(),
             Value::Object(fields) => {
                 if fields.contains_key("file")
-                    && let Ok(file) = File::deserialize(value)
+                    && let Ok(file) = FileRef::deserialize(value)
                 {
                     return vec![file];
                 }
-                fields.values().flat_map(File::within).collect()
+                fields.values().flat_map(FileRef::within).collect()
             }
             _ => Vec::new(),
         }

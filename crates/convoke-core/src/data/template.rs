@@ -1,9 +1,11 @@
 //! Jinja templates and conditions, set up so that a condition never fails open: an undefined name, a missing
 //! attribute and a loop over null are all errors. Rendered text is never rendered again.
 
+mod escapes;
 mod lists;
 mod numbers;
 mod operators;
+mod strict_lists;
 
 use crate::data::error::message_error;
 use crate::data::text::occurs_whole;
@@ -18,6 +20,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::{LazyLock, Mutex};
+use strict_lists::{check_list, guard_loops, not_null};
 
 /// Bounds the work of one rendering. A table of 10,000 rows needs well under a tenth of it.
 const FUEL: u64 = 20_000_000;
@@ -208,8 +211,8 @@ fn environment() -> Environment<'static> {
     });
     environment.add_function("_looped", |list: TemplateValue| not_null(&list).map(|()| list));
     operators::add_functions(&mut environment);
-    environment.add_filter("cell", markdown_cell);
-    environment.add_filter("csv", csv_field);
+    environment.add_filter("cell", escapes::markdown_cell);
+    environment.add_filter("csv", escapes::csv_field);
     environment.add_filter("mentions", |text: &str, part: &str| occurs_whole(part, text));
     macro_rules! guard {
         ($module:ident: $($name:ident)*) => {$(
@@ -225,116 +228,6 @@ fn environment() -> Environment<'static> {
     guard!(filters: select reject selectattr rejectattr map list join unique batch slice reverse);
     guard!(lists: sort dictsort groupby min max sum);
     environment
-}
-
-/// Jinja's list filters take null for an empty list, and a missing attribute for a false one.
-fn check_list(filter: &str, args: &[TemplateValue]) -> Result<(), Error> {
-    let Some(list) = args.first() else { return Ok(()) };
-    not_null(list)?;
-    let option = |name| {
-        let options = args.last().filter(|options| options.is_kwargs())?;
-        options.get_attr(name).ok().filter(|value| !value.is_undefined())
-    };
-    let test = args.get(2).and_then(TemplateValue::as_str);
-    let attribute = match filter {
-        _ if option("default").is_some() => None,
-        "selectattr" | "rejectattr" if matches!(test, Some("defined" | "undefined")) => None,
-        "selectattr" | "rejectattr" | "groupby" | "sum" => {
-            option("attribute").or_else(|| args.get(1).cloned())
-        }
-        _ => option("attribute"),
-    };
-    let Some(paths) = attribute.as_ref().and_then(TemplateValue::as_str) else { return Ok(()) };
-    let paths = if filter == "sort" { paths.split(',').map(str::trim).collect() } else { vec![paths] };
-    for path in paths {
-        for item in list.try_iter()? {
-            if attribute_at(item, path).is_ok_and(|value| value.is_undefined()) {
-                return Err(invalid(format!("`{filter}` met an item with no `{path}`")));
-            }
-        }
-    }
-    Ok(())
-}
-
-/// The value at a dotted path of attributes and positions. The empty path is the item itself.
-fn attribute_at(item: TemplateValue, path: &str) -> Result<TemplateValue, Error> {
-    let mut parts = path.split('.').filter(|part| !part.is_empty());
-    parts.try_fold(item, |value, part| match part.parse::<usize>() {
-        Ok(index) => value.get_item_by_index(index),
-        Err(_) => value.get_attr(part),
-    })
-}
-
-fn not_null(list: &TemplateValue) -> Result<(), Error> {
-    if list.is_none() { Err(invalid("cannot loop over null")) } else { Ok(()) }
-}
-
-/// Wraps the list of each `{% for %}` in `_looped(…)`, since Jinja loops over null as over an empty list.
-fn guard_loops(source: &str) -> String {
-    enum LoopHeader {
-        Outside,
-        BlockStart,
-        Target,
-        List { depth: usize },
-    }
-    let mut guarded = String::new();
-    let mut copied = 0;
-    let mut place = LoopHeader::Outside;
-    let mut last_end = 0;
-    let mut insert = |at: usize, text: &str| {
-        guarded.extend([&source[copied..at], text]);
-        copied = at;
-    };
-    for (token, span) in tokenize(source, false, syntax()).map_while(Result::ok) {
-        place = match (place, token) {
-            (_, Token::BlockStart) => LoopHeader::BlockStart,
-            (LoopHeader::BlockStart, Token::Ident("for")) => LoopHeader::Target,
-            (LoopHeader::Target, Token::Ident("in")) => {
-                insert(span.end_offset as usize, " _looped((");
-                LoopHeader::List { depth: 0 }
-            }
-            (LoopHeader::Target, _) => LoopHeader::Target,
-            (LoopHeader::List { depth: 0 }, Token::BlockEnd | Token::Ident("if" | "recursive")) => {
-                insert(last_end, "))");
-                LoopHeader::Outside
-            }
-            (LoopHeader::List { depth }, token) => LoopHeader::List {
-                depth: match token {
-                    Token::ParenOpen | Token::BracketOpen | Token::BraceOpen => depth + 1,
-                    Token::ParenClose | Token::BracketClose | Token::BraceClose => depth.saturating_sub(1),
-                    _ => depth,
-                },
-            },
-            _ => LoopHeader::Outside,
-        };
-        last_end = span.end_offset as usize;
-    }
-    guarded + &source[copied..]
-}
-
-/// Keeps a value inside one cell of a Markdown table, as plain text.
-fn markdown_cell(value: TemplateValue) -> Result<String, Error> {
-    let mut cell = String::new();
-    for c in to_plain_text(&value)?.trim().chars() {
-        match c {
-            '\n' => cell.push_str("<br>"),
-            '\\' | '|' | '<' | '[' | '`' | '*' => cell.extend(['\\', c]),
-            c if c.is_control() => cell.push(' '),
-            c => cell.push(c),
-        }
-    }
-    Ok(cell)
-}
-
-/// Keeps a value inside one CSV field, where no spreadsheet takes text for a formula.
-fn csv_field(value: TemplateValue) -> Result<String, Error> {
-    let text = to_plain_text(&value)?;
-    let formula = value.kind() == ValueKind::String && text.trim_start().starts_with(['=', '+', '-', '@']);
-    Ok(format!("\"{}{}\"", if formula { "'" } else { "" }, text.replace('"', "\"\"")))
-}
-
-fn to_plain_text(value: &TemplateValue) -> Result<String, Error> {
-    Ok(value::to_text(&to_json(value).map_err(invalid)?).into_owned())
 }
 
 /// What stands between the braces, if `source` is one `{{ … }}` and nothing else.

@@ -183,7 +183,7 @@ impl Decider<'_> {
         if let Some(ThreadHandle { turn, part }) = ThreadHandle::parse(handle)
             && sees_thread(&self.task.assignment, request)
             && let Some(brought) =
-                TurnRecord::of_exchanges(&request.earlier).iter().find(|own| own.number() == turn)
+                TurnRecord::of_imported(&request.earlier).iter().find(|own| own.number() == turn)
         {
             return brought.read(&part);
         }

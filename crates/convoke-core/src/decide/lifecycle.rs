@@ -7,7 +7,7 @@
 use super::{Decider, Effect, Progress, Stop};
 use crate::config::definition::{OnFailure, Work};
 use crate::config::tool::ToolName;
-use crate::data::file::{Artifact, File};
+use crate::data::file::{Artifact, FileRef};
 use crate::data::time::{Millis, Time};
 use crate::journal::assignment::Role;
 use crate::journal::event::{CacheEntry, Event, EventFilter, RefusalReason, TaskOutcome, Written};
@@ -375,7 +375,7 @@ impl Decider<'_> {
             .any(|item| matches!(item.decision(), Some(InboxDecision::Approved { args: Some(_) })));
         let had_help = was_edited || self.task.activation.fell_back || self.task.attempt.failure.is_some();
         // A file's bytes belong to this run, so another run could not read them.
-        let has_files = !File::within(output).is_empty();
+        let has_files = !FileRef::within(output).is_empty();
         if lookup.hit.is_some() || had_help || has_files {
             return None;
         }

@@ -8,7 +8,7 @@ use super::gate::Recovery;
 use super::verdict::Objection;
 use super::{Decider, Effect, Progress, Stop};
 use crate::config::tool::Rule;
-use crate::data::file::File;
+use crate::data::file::FileRef;
 use crate::data::template::{Scope, render_prompt};
 use crate::data::time::Millis;
 use crate::data::value;
@@ -133,7 +133,7 @@ impl Decider<'_> {
             text: render_prompt(prompt_files::REMOTE_MESSAGE, &scope).trim_start().into(),
             args: assignment.args.clone(),
             files: attached
-                .chain(assignment.args.iter().flat_map(File::within))
+                .chain(assignment.args.iter().flat_map(FileRef::within))
                 .chain(shown.files.iter().cloned())
                 .collect(),
             hops: 0,

@@ -44,7 +44,7 @@ pub struct Request {
     /// The turns that were brought from elsewhere, such as a chat app, to begin the thread. Before store format 3,
     /// it held the thread's latest completed runs.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub earlier: Vec<Exchange>,
+    pub earlier: Vec<ImportedTurn>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub attachments: Vec<Attachment>,
     /// What the run was told to use for the `default` model.
@@ -93,7 +93,7 @@ impl Request {
         input: Value,
         caller: String,
         thread: Option<String>,
-        earlier: Vec<Exchange>,
+        earlier: Vec<ImportedTurn>,
     ) -> Self {
         Request { to, input, caller, thread, earlier, ..Request::default() }
     }
@@ -112,7 +112,7 @@ impl Request {
     /// The earlier turns that come after the thread's summary, oldest first.
     pub(crate) fn past_turns(&self) -> Arc<Vec<PastTurn>> {
         self.past_turns.get(&(), || {
-            let brought = TurnRecord::of_exchanges(&self.earlier);
+            let brought = TurnRecord::of_imported(&self.earlier);
             let stored = self.history.iter().flat_map(|history| history.turns.iter().cloned());
             brought.iter().map(TurnRecord::to_past_turn).chain(stored).collect()
         })
@@ -157,9 +157,9 @@ pub fn account_parts(account: &str) -> (&str, Option<&str>) {
     account.rsplit_once('\u{1f}').map_or((account, None), |(caller, user)| (caller, Some(user)))
 }
 
-/// An earlier request in a conversation, and its answer, which is null if it had none.
+/// An earlier turn that a request brings with it, as a chat app's does. `answer` is null if it had none.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Exchange {
+pub struct ImportedTurn {
     pub request: Value,
     pub answer: Value,
 }

@@ -1,7 +1,7 @@
 //! The outputs that a task receives from the steps that it needs, and which parts of its inputs are hidden from it.
 //! Both are stored in the task's assignment.
 
-use crate::data::file::File;
+use crate::data::file::FileRef;
 use crate::data::id::digest;
 use crate::data::memo::Memo;
 use crate::data::template::to_template_value;
@@ -34,7 +34,7 @@ pub struct Needs {
 /// The outputs of the steps that a task depends on (its `needs`), as it is shown them, with the hidden parts left out.
 pub(crate) struct ShownNeeds {
     pub(crate) outputs: IndexMap<String, ShownOutput>,
-    pub(crate) files: Vec<File>,
+    pub(crate) files: Vec<FileRef>,
     /// A hash of what is shown, by which a retry tells whether the inputs have changed.
     pub(crate) hash: String,
 }
@@ -161,7 +161,7 @@ impl Needs {
         self.shown.get(hidden, || {
             let mut all = Value::Object(self.outputs.clone());
             leave_out(&mut all, hidden);
-            let files = File::within(&all);
+            let files = FileRef::within(&all);
             let hash = digest(all.to_string().as_bytes());
             let outputs = all.as_object_mut().map(std::mem::take).unwrap_or_default();
             let outputs = outputs.into_iter().map(|(step, value)| {

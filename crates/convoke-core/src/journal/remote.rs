@@ -1,7 +1,7 @@
 //! What is known about a remote agent's task, and what can be sent to it. These types are stored in events.
 
 use crate::config::tool::ToolName;
-use crate::data::file::{Artifact, File};
+use crate::data::file::{Artifact, FileRef};
 use crate::data::id::CallId;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -74,7 +74,7 @@ pub struct RemoteMessage {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub args: Option<Value>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub files: Vec<File>,
+    pub files: Vec<FileRef>,
     #[serde(skip)]
     pub hops: u64,
 }

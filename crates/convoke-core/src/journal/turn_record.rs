@@ -1,6 +1,6 @@
 //! Reads a run's journal as one turn of a conversation: what was said, and what was done.
 
-use super::assignment::Exchange;
+use super::assignment::ImportedTurn;
 use super::event::{Event, TaskOutcome};
 use super::inbox::{InboxDecision, InboxRequest};
 use super::state::State;
@@ -95,7 +95,7 @@ impl TurnRecord {
                 Event::RunStarted { request } => {
                     // Before store format 3, `earlier` was a copy of the thread's other runs.
                     if request.history.is_some() {
-                        turns = TurnRecord::of_exchanges(&request.earlier);
+                        turns = TurnRecord::of_imported(&request.earlier);
                     }
                     let said = Said::new(Speaker::User, SaidKind::Request, to_text(&request.input));
                     turn.messages.push(Said { attachments: request.attachments.clone(), ..said });
@@ -194,8 +194,8 @@ impl TurnRecord {
         turns
     }
 
-    pub(crate) fn of_exchanges(exchanges: &[Exchange]) -> Vec<TurnRecord> {
-        let turn = |(number, exchange): (u64, &Exchange)| {
+    pub(crate) fn of_imported(exchanges: &[ImportedTurn]) -> Vec<TurnRecord> {
+        let turn = |(number, exchange): (u64, &ImportedTurn)| {
             let mut messages = vec![Said::new(Speaker::User, SaidKind::Request, to_text(&exchange.request))];
             if !exchange.answer.is_null() {
                 messages.push(Said::new(Speaker::Assistant, SaidKind::Outcome, to_text(&exchange.answer)));

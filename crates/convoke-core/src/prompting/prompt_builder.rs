@@ -4,7 +4,7 @@
 
 use crate::config::builtin_tool::BuiltinTool;
 use crate::config::definition::{Agent, RequiredUse, Skill};
-use crate::data::file::{Attachment, File};
+use crate::data::file::{Attachment, FileRef};
 use crate::data::schema::Schema;
 use crate::data::template::{Scope, render_prompt};
 use crate::data::text;
@@ -65,14 +65,14 @@ fn conversation(task: &Task, context: &AgentContext, decision_context: &Decision
             Entry::Assignment(assignment) => {
                 let is_change = position > 0;
                 let needs = assignment.needs.shown(&assignment.hidden.in_needs);
-                let mut files: Vec<File> = Vec::new();
+                let mut files: Vec<FileRef> = Vec::new();
                 if !is_change {
                     files.extend(
                         context.view.request.attachments.iter().map(|attachment| attachment.value.clone()),
                     );
                 }
                 let in_inputs =
-                    assignment.args.iter().flat_map(File::within).chain(needs.files.iter().cloned());
+                    assignment.args.iter().flat_map(FileRef::within).chain(needs.files.iter().cloned());
                 let not_attached: Vec<_> = in_inputs.filter(|file| !files.contains(file)).collect();
                 files.extend(not_attached);
                 let text =
@@ -105,8 +105,8 @@ fn conversation(task: &Task, context: &AgentContext, decision_context: &Decision
     messages
 }
 
-fn images(mut files: Vec<File>) -> Option<Message> {
-    files.retain(File::is_image);
+fn images(mut files: Vec<FileRef>) -> Option<Message> {
+    files.retain(FileRef::is_image);
     if files.is_empty() { None } else { Some(Message::Images(files)) }
 }
 

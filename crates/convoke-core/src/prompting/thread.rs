@@ -4,7 +4,7 @@
 //! latest as text beside their task. A plan's delegates get none, since their planner writes what they need.
 
 use super::window::ContextWindow;
-use crate::data::file::{Attachment, File};
+use crate::data::file::{Attachment, FileRef};
 use crate::data::template::{Scope, render_prompt};
 use crate::data::text;
 use crate::journal::assignment::{Assignment, Request};
@@ -224,8 +224,8 @@ pub(super) fn user_message(text: &str, attachments: &[Attachment], follows_answe
         .with("attachments", &shown)
         .with("follows_answer", &follows_answer);
     let mut messages = vec![Message::User(render_prompt(prompt_files::USER_MESSAGE, &scope))];
-    let images: Vec<File> =
-        attachments.iter().map(|attachment| attachment.value.clone()).filter(File::is_image).collect();
+    let images: Vec<FileRef> =
+        attachments.iter().map(|attachment| attachment.value.clone()).filter(FileRef::is_image).collect();
     if !images.is_empty() {
         messages.push(Message::Images(images));
     }

@@ -2,7 +2,7 @@
 
 use super::Task;
 use crate::config::tool::{Rule, ToolName};
-use crate::data::file::File;
+use crate::data::file::FileRef;
 use crate::data::id::{CallId, CallOrigin};
 use crate::data::text;
 use crate::data::value;
@@ -134,7 +134,7 @@ impl Task {
         let transcript = &mut self.agent.transcript;
         if let Some(arguments) = transcript.open_call(id).map(|(_, tool_call)| tool_call.arguments.clone()) {
             let (mut text, files) = match &result {
-                CallResult::Value(value) => (call.value_text(value), File::within(value)),
+                CallResult::Value(value) => (call.value_text(value), FileRef::within(value)),
                 CallResult::Error(message) | CallResult::Refused(_, message) => (message.clone(), Vec::new()),
             };
             // A built-in tool is never sent, and limits the length of its own result.

@@ -2,7 +2,7 @@
 //! that a model is never sent a call without its result.
 
 use crate::config::builtin_tool::BuiltinTool;
-use crate::data::file::File;
+use crate::data::file::FileRef;
 use crate::data::id::{CallId, CallOrigin};
 use crate::data::text::clip;
 use crate::journal::assignment::Assignment;
@@ -213,7 +213,7 @@ impl Transcript {
         &mut self,
         id: &CallId,
         text: String,
-        files: Vec<File>,
+        files: Vec<FileRef>,
         is_error: bool,
         failure: Option<TurnFailure>,
     ) {

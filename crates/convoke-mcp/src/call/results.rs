@@ -7,7 +7,7 @@
 use crate::outcome::ToolOutcome;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use convoke_core::data::value;
-use convoke_core::{File, FileVersion};
+use convoke_core::{FileRef, FileVersion};
 use convoke_toolbox::VERSION_META_KEY;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -100,7 +100,7 @@ fn convert_block(block: &Value, tool: &str, blobs: &mut Vec<(String, Vec<u8>)>) 
         return "[Binary content that is not valid base64]".into();
     };
     let media_type = block["mimeType"].as_str().unwrap_or("application/octet-stream").to_ascii_lowercase();
-    let mut file = File::new(String::new(), media_type, &bytes);
+    let mut file = FileRef::new(String::new(), media_type, &bytes);
     file.name = file_name(block, tool, &file);
     blobs.push((file.file.clone(), bytes));
     json!(file)
@@ -128,7 +128,7 @@ fn duplicates_parts(structured: &Value, parts: &[Value]) -> bool {
 }
 
 /// Names a file after the last part of its URI, or else after the tool and the file's hash.
-fn file_name(block: &Value, tool: &str, file: &File) -> String {
+fn file_name(block: &Value, tool: &str, file: &FileRef) -> String {
     let given = block["uri"]
         .as_str()
         .and_then(|uri| uri.rsplit('/').next())

@@ -9,7 +9,7 @@
 
 use super::WireRequest;
 use base64::prelude::{BASE64_STANDARD, Engine};
-use convoke_core::File;
+use convoke_core::FileRef;
 use convoke_core::config::provider::PastReasoning;
 use convoke_core::data::value;
 use convoke_core::prompt::{Message, Prompt, Reply, ToolResult};
@@ -78,7 +78,7 @@ pub(super) fn turns<'a>(request: &WireRequest<'a>) -> Vec<Turn<'a>> {
     prompt.messages.iter().enumerate().filter_map(turn).collect()
 }
 
-fn image<'a>(file: &'a File, prompt: &Prompt) -> Option<Image<'a>> {
+fn image<'a>(file: &'a FileRef, prompt: &Prompt) -> Option<Image<'a>> {
     let base64 = BASE64_STANDARD.encode(prompt.blobs.get(&file.file)?);
     Some(Image { name: &file.name, media_type: &file.media_type, base64 })
 }

@@ -322,7 +322,7 @@ async fn json_mode_offers_no_native_tools_and_holds_replies_to_a_schema() {
 
 #[tokio::test]
 async fn an_image_goes_out_in_each_wires_own_form() {
-    let file = convoke_core::File::new("chart.png".into(), "image/png".into(), b"png");
+    let file = convoke_core::FileRef::new("chart.png".into(), "image/png".into(), b"png");
     for (wire, form) in WIRES.into_iter().zip([
         r#""image_url":{"url":"data:image/png;base64,cG5n"#,
         r#""type":"input_image""#,

@@ -6,7 +6,7 @@ use crate::{Notice, Progress, Runtime};
 use convoke_a2a::{ClientError, Content, Message, Origin, Part, RemoteAgent, Role};
 use convoke_core::journal::inbox::{InboxDecision, InboxRequest};
 use convoke_core::journal::remote::{RemoteAction, RemoteMessage, RemotePhase, RemoteTaskHandle};
-use convoke_core::{CallId, Event, FailureKind, File, Millis, RunId, TaskId, digest};
+use convoke_core::{CallId, Event, FailureKind, FileRef, Millis, RunId, TaskId, digest};
 use convoke_store::InboxItem;
 use serde_json::{Value, json};
 use std::sync::Arc;
@@ -197,7 +197,7 @@ impl Runtime {
         if let Some(args) = letter.args {
             parts.push(Part::from(args));
         }
-        for File { file, name, media_type } in letter.files {
+        for FileRef { file, name, media_type } in letter.files {
             if let Some(bytes) = self.shared.retrying_store.blob(run, &file).await? {
                 parts.push(Part {
                     content: Content::Raw(bytes),

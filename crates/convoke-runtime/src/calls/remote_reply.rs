@@ -7,7 +7,7 @@ use convoke_a2a::{
 use convoke_core::data::text::{clip, is_inner_path};
 use convoke_core::data::value::to_text;
 use convoke_core::journal::remote::{RemotePhase, RemoteTaskHandle};
-use convoke_core::{Artifact, File, Secrets};
+use convoke_core::{Artifact, FileRef, Secrets};
 use convoke_toolbox::UrlPolicy;
 use serde_json::{Value, json};
 
@@ -144,7 +144,7 @@ async fn read_result(
             };
             let bytes = secrets.mask_bytes(bytes);
             let mut file =
-                File::new(String::new(), media_type.unwrap_or("application/octet-stream".into()), &bytes);
+                FileRef::new(String::new(), media_type.unwrap_or("application/octet-stream".into()), &bytes);
             // The agent chooses the name, so it may be a duplicate or a path that leaves the output folder.
             let is_usable =
                 |name: &String| is_inner_path(name) && files.iter().all(|other| other.name != *name);

@@ -2,11 +2,11 @@
 
 use crate::role::ProcessRole;
 use crate::{Error, Notice, Runtime};
-use convoke_core::Exchange;
+use convoke_core::ImportedTurn;
 use convoke_core::config::tool::Catalog;
 use convoke_core::data::text::{clip, decode, listed, nearest};
 use convoke_core::data::value;
-use convoke_core::{Assignment, Attachment, Event, Failure, File, Request, RunId, Work};
+use convoke_core::{Assignment, Attachment, Event, Failure, FileRef, Request, RunId, Work};
 use convoke_store::{Claimed, MessageClaim, NotSubmitted, Submission};
 use futures::future::BoxFuture;
 use serde_json::Value;
@@ -24,7 +24,7 @@ pub struct RunRequest {
     /// The person whom the caller acts for.
     pub user: Option<String>,
     /// Earlier turns from elsewhere, such as a chat app, to begin a new thread with.
-    pub earlier: Vec<Exchange>,
+    pub earlier: Vec<ImportedTurn>,
     /// A chat app's system message, for the agent that is addressed.
     pub instructions: Option<String>,
     /// Patterns of `server.tool`. A write with such a tool needs approval in this run.
@@ -64,7 +64,8 @@ pub struct Upload {
     pub bytes: Vec<u8>,
 }
 
-/// A stored run that can be driven. It is made by submitting a request, or from the id of any run.
+/// What [`Runtime::submit`] returns and [`Runtime::resume`] takes: the id of a stored run and, if this process has
+/// just created it, its lease. Any run's id converts to one.
 pub struct SubmittedRun {
     pub run: RunId,
     /// This is set for a run that this process has just created and not queued.
@@ -159,7 +160,7 @@ impl Runtime {
         }
         let input = self.accept_input(&to, incoming.input, !will_fail)?;
 
-        let earlier = incoming.earlier.into_iter().map(|exchange| Exchange {
+        let earlier = incoming.earlier.into_iter().map(|exchange| ImportedTurn {
             request: cluster.secrets.mask_value(exchange.request),
             answer: cluster.secrets.mask_value(exchange.answer),
         });
@@ -269,7 +270,7 @@ impl Runtime {
         let is_binary = media_type.starts_with("image/") || media_type == "application/pdf";
         let text = if is_binary { None } else { decode(&bytes).ok() };
         let bytes = self.cluster().secrets.mask_bytes(bytes);
-        let value = File::new(name, media_type, &bytes);
+        let value = FileRef::new(name, media_type, &bytes);
         (Attachment { value, text: text.map(|text| self.mask(text)) }, bytes)
     }
 

@@ -6,7 +6,7 @@ use crate::http::middleware::BaseUrl;
 use crate::service::Service;
 use convoke_a2a::{Artifact, Content, KIND_KEY, Message, Part, Role, Status, Task, TaskState, Update};
 use convoke_core::journal::inbox::{InboxDecision, InboxItemKind, InboxRequest};
-use convoke_core::{Event, File, ItemId, RunId, State, TaskOutcome};
+use convoke_core::{Event, FileRef, ItemId, RunId, State, TaskOutcome};
 use convoke_store::{Record, Result, rfc3339};
 use futures::stream::{self, BoxStream, StreamExt};
 use serde::Deserialize;
@@ -199,14 +199,14 @@ impl TaskView {
         let store = &self.service.store;
         let output = &*ending.output;
         let mut artifacts = Vec::new();
-        if !output.is_null() && File::deserialize(output).is_err() {
+        if !output.is_null() && FileRef::deserialize(output).is_err() {
             artifacts.push(Artifact {
                 artifact_id: "result".into(),
                 name: Some("result".into()),
                 parts: vec![output.clone().into()],
             });
         }
-        let output_files = File::within(output);
+        let output_files = FileRef::within(output);
         for (index, file) in store.run(&self.run).await?.artifacts.into_iter().enumerate() {
             let content = if file.size <= MAX_INLINE_BYTES && index < MAX_INLINE_FILES {
                 Content::Raw(store.artifact(&self.run, &file.name).await?.unwrap_or_default())

@@ -6,16 +6,11 @@ use super::marker::Marker;
 use convoke_core::{RunId, digest};
 use convoke_store::{Result, Run, Store, random_bytes};
 
-/// How many runs after a reply are read.
-const MAX_RUNS: u32 = 50;
+/// How many of the runs that a request replaces are read. If there are more, every write needs approval.
+pub(super) const MAX_RUNS: u32 = 50;
 
-/// The work that came after a reply, on every branch.
-pub(super) struct LaterWork {
-    /// Each run, and the last of its events that came before the reply.
-    pub(super) runs: Vec<(Run, i64)>,
-    /// There were more runs than were read.
-    pub(super) is_partial: bool,
-}
+/// Runs that came after a reply, each with the last of its events that came before the reply.
+pub(super) type LaterWork = Vec<(Run, i64)>;
 
 pub(super) fn random_name() -> String {
     format!("chat-{}", random_text())
@@ -35,7 +30,8 @@ fn branch_prefix(run: &RunId, seq: i64) -> String {
     format!("chat-{run}-{seq:08}")
 }
 
-/// What `first` did after `seq`, the later runs of its thread, and the threads that branch from any of that.
+/// What `first` did after `seq`, the later runs of its thread, and the threads that branch from any of that. It
+/// stops once it has more than [`MAX_RUNS`].
 pub(super) async fn later_work(store: &Store, first: &RunId, seq: i64) -> Result<LaterWork> {
     let first = store.run(first).await?;
     let latest = latest_of_thread(store, &first, MAX_RUNS).await?;
@@ -53,5 +49,5 @@ pub(super) async fn later_work(store: &Store, first: &RunId, seq: i64) -> Result
         }
         position += 1;
     }
-    Ok(LaterWork { is_partial: runs.len() > MAX_RUNS as usize, runs })
+    Ok(runs)
 }

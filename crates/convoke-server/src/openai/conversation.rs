@@ -4,7 +4,7 @@ use super::files::{FileLoader, FilePart};
 use super::marker::{ConversationHash, remove_markers};
 use super::request::{ChatRequest, ChatRole, ResponseFormat};
 use crate::error::{ApiError, Result};
-use convoke_core::Exchange;
+use convoke_core::ImportedTurn;
 use convoke_core::data::text::clip;
 use convoke_core::data::value;
 use convoke_runtime::RunRequest;
@@ -20,6 +20,8 @@ pub(super) struct Conversation {
     pub(super) model: String,
     /// Equal for two requests only if they ask the same of the same model. It covers the markers too.
     pub(super) fingerprint: String,
+    /// The start of the fingerprint of every request that this one may be a regeneration or an edit of.
+    pub(super) replaces: String,
     instructions: Option<String>,
     /// The user's and the assistant's messages. The last is the user's.
     messages: Vec<Message>,
@@ -61,13 +63,17 @@ impl Conversation {
             return Err(ApiError::usage("`messages` must end with a message from the user"));
         }
         instructions.extend(request.response_format.as_ref().and_then(format_instruction));
+        let history = &messages[..messages.len() - 1];
+        let last_sent = request.messages.iter().rfind(|sent| sent.role == ChatRole::User);
+        let of_history = short_hash(json!([request.model, hash_of(history)]));
+        let of_last = short_hash(json!(last_sent.map(|sent| &sent.content)));
+        let of_all = value::fingerprint(json!([request.model, request.messages, request.response_format]));
+        // Every conversation starts from the same history, so a first message must be the same one too.
+        let is_first = history.iter().all(|message| message.role != ChatRole::User);
         Ok(Conversation {
             model: request.model.clone(),
-            fingerprint: value::fingerprint(json!([
-                request.model,
-                request.messages,
-                request.response_format
-            ])),
+            fingerprint: format!("{of_history}{of_last}{of_all}"),
+            replaces: if is_first { of_history + &of_last } else { of_history },
             instructions: if instructions.is_empty() { None } else { Some(instructions.join("\n\n")) },
             messages,
         })
@@ -200,6 +206,10 @@ fn format_instruction(format: &ResponseFormat) -> Option<String> {
     }
 }
 
+fn short_hash(value: Value) -> String {
+    value::fingerprint(value)[..16].into()
+}
+
 fn hash_of(messages: &[Message]) -> ConversationHash {
     messages
         .iter()
@@ -207,17 +217,17 @@ fn hash_of(messages: &[Message]) -> ConversationHash {
 }
 
 /// A user's message that got no reply keeps a null answer.
-fn add_to_history(history: &mut Vec<Exchange>, role: ChatRole, text: &str) {
+fn add_to_history(history: &mut Vec<ImportedTurn>, role: ChatRole, text: &str) {
     if text.is_empty() {
         return;
     }
     if role == ChatRole::User {
-        history.push(Exchange { request: text.into(), answer: Value::Null });
+        history.push(ImportedTurn { request: text.into(), answer: Value::Null });
         return;
     }
     match history.last_mut() {
-        Some(Exchange { answer: Value::String(answer), .. }) => answer.push_str(&format!("\n\n{text}")),
+        Some(ImportedTurn { answer: Value::String(answer), .. }) => answer.push_str(&format!("\n\n{text}")),
         Some(unanswered) => unanswered.answer = text.into(),
-        None => history.push(Exchange { request: BEFORE_GREETING.into(), answer: text.into() }),
+        None => history.push(ImportedTurn { request: BEFORE_GREETING.into(), answer: text.into() }),
     }
 }

@@ -1,7 +1,7 @@
 //! Decides where a request goes, and sends it there. It joins the run of an earlier copy of itself, continues
 //! the thread of its marker, or starts a new thread. A message that the marker's run cannot take goes nowhere.
 
-use super::branches::{branch_name, later_work, random_name};
+use super::branches::{LaterWork, branch_name, later_work, random_name};
 use super::conversation::Conversation;
 use super::journal::{count_messages, has_chat_message, last_successor, latest_of_thread, thread_of};
 use super::marker::{Marker, ReplyKind};
@@ -12,14 +12,16 @@ use crate::http::extract::{header_text, idempotency_key, run_request_from_header
 use crate::service::Service;
 use crate::service::auth::Caller;
 use axum::http::HeaderMap;
-use convoke_core::{Millis, RunId};
+use convoke_core::{Millis, RunId, Time};
 use convoke_runtime::{MessageRequest, RunRequest};
 use convoke_store::{KeyedMessage, Run, now};
 
-/// How long an identical request is taken for a retry or a regeneration.
+/// How long an identical request is taken for a retry.
 pub(super) const REPEAT_WINDOW: Millis = Millis(3_600_000);
 /// How many of a marker's uses are tracked, so that a copy of one can join its run.
 const MAX_MARKER_USES: usize = 32;
+/// How many earlier attempts at a request are searched for writes.
+const MAX_ATTEMPTS: u32 = 20;
 /// How often a request is placed again after another one has taken its marker's key.
 const MAX_CONFLICTS: usize = 3;
 
@@ -51,8 +53,6 @@ enum Destination {
     },
     NewThread {
         key: String,
-        /// The runs that identical requests went to.
-        copies: Vec<RunId>,
     },
 }
 
@@ -126,7 +126,7 @@ impl Incoming<'_> {
         let since = now() - REPEAT_WINDOW;
         let user = self.caller.user.as_deref();
         let copies =
-            store.messages_like(&self.caller.name, user, &self.conversation.fingerprint, since).await?;
+            store.messages_like(&self.caller.name, user, &self.conversation.fingerprint, since, 1).await?;
         let uses = self.marker_uses().await?;
         // A key that is new says that the request is new too.
         if self.idempotency_key.is_none()
@@ -154,7 +154,7 @@ impl Incoming<'_> {
             let confirm_writes = unconfirmed_writes(store, &origin.run.run).await?;
             return Ok(Destination::Continue { thread: thread_of(&origin.run), key, confirm_writes });
         }
-        Ok(Destination::NewThread { key, copies })
+        Ok(Destination::NewThread { key })
     }
 
     /// Whether the message would be taken for something that its writer cannot have meant: the input of another
@@ -249,21 +249,28 @@ impl Incoming<'_> {
         Ok(latest.first().is_some_and(|run| run.run == last.run))
     }
 
+    /// The work that came after the request's marker.
+    async fn later_work(&self) -> Result<LaterWork> {
+        let Some(origin) = &self.origin else { return Ok(Vec::new()) };
+        Ok(later_work(&self.service.store, &origin.run.run, origin.marker.seq).await?)
+    }
+
     /// Cancels the unfinished work on other messages that followed the same reply, so that nobody approves it.
-    async fn cancel_replaced_runs(&self, key: &str) -> Result<()> {
-        let Some(origin) = self.origin.as_ref().filter(|origin| origin.is_in_last_reply) else {
-            return Ok(());
-        };
+    /// Returns whether there was any.
+    async fn cancel_replaced_runs(&self, key: &str, later: &LaterWork) -> Result<bool> {
+        if !self.origin.as_ref().is_some_and(|origin| origin.is_in_last_reply) {
+            return Ok(false);
+        }
         let store = &self.service.store;
         let mut replaced = Vec::new();
-        for (run, seq) in later_work(store, &origin.run.run, origin.marker.seq).await?.runs {
-            if !run.state.is_final() && has_chat_message(store, &run.run, seq).await? {
+        for (run, seq) in later {
+            if !run.state.is_final() && has_chat_message(store, &run.run, *seq).await? {
                 replaced.push(run);
             }
         }
         // A concurrent copy of this request may have taken the key, and then one of these runs is its own.
         if replaced.is_empty() || self.message_with_key(key).await?.is_some() {
-            return Ok(());
+            return Ok(false);
         }
         // An app that compares models sends each of them the same messages, and none replaces another.
         for run in replaced.iter().filter(|run| run.to == self.conversation.model) {
@@ -274,18 +281,23 @@ impl Incoming<'_> {
                 Err(error) => return Err(error),
             }
         }
-        Ok(())
+        Ok(true)
     }
 
-    async fn writes_to_confirm(&self, copies: &[RunId]) -> Result<Vec<String>> {
+    async fn writes_to_confirm(&self, later: &LaterWork) -> Result<Vec<String>> {
         let store = &self.service.store;
         let mut replaced = ReplacedWork::new(store);
         if let Some(origin) = &self.origin {
             replaced.add_patterns(unconfirmed_writes(store, &origin.run.run).await?);
-            replaced.add_later_work(&later_work(store, &origin.run.run, origin.marker.seq).await?).await?;
         }
-        for run in copies {
-            replaced.add_run(run).await?;
+        replaced.add_later_work(later).await?;
+        // A program says with a new key that it means the same words as a new request.
+        if self.idempotency_key.is_none() {
+            let user = self.caller.user.as_deref();
+            let start = &self.conversation.replaces;
+            for run in store.messages_like(&self.caller.name, user, start, Time(0), MAX_ATTEMPTS).await? {
+                replaced.add_run(&run).await?;
+            }
         }
         Ok(replaced.into_patterns())
     }
@@ -308,12 +320,15 @@ impl Incoming<'_> {
                 let content = self.conversation.request_to_continue(&current.url_policy).await?;
                 (RunRequest { confirm_writes, ..content }, thread, key)
             }
-            Destination::NewThread { key, copies } => {
+            Destination::NewThread { key } => {
                 // The order matters. A request that is refused here cancels nothing, and what a run has written is
                 // known only once it has ended.
                 let content = self.conversation.request_for_new_thread(&current.url_policy).await?;
-                self.cancel_replaced_runs(&key).await?;
-                let confirm_writes = self.writes_to_confirm(&copies).await?;
+                let mut later = self.later_work().await?;
+                if self.cancel_replaced_runs(&key, &later).await? {
+                    later = self.later_work().await?;
+                }
+                let confirm_writes = self.writes_to_confirm(&later).await?;
                 let thread =
                     self.origin.as_ref().map_or_else(random_name, |origin| branch_name(&origin.marker));
                 (RunRequest { confirm_writes, ..content }, thread, key)

@@ -16,7 +16,7 @@ const HASH_DIGITS: usize = 32;
 
 /// A hash of what the user and the assistant have said. It leaves out white space, which apps trim and
 /// rewrite.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize)]
 pub(super) struct ConversationHash(String);
 
 impl ConversationHash {

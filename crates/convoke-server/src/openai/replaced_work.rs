@@ -1,6 +1,6 @@
 //! Finds the writes that an edit or a regeneration might repeat, so that the new run asks before it does.
 
-use super::branches::LaterWork;
+use super::branches::{LaterWork, MAX_RUNS};
 use super::journal::{read_request, visit_events};
 use convoke_core::config::definition::{Definitions, Work};
 use convoke_core::config::tool::{Catalog, Rule};
@@ -9,8 +9,6 @@ use convoke_core::{Event, RunId};
 use convoke_store::{Result, Run, Store};
 use std::collections::{BTreeSet, HashSet};
 
-/// If more runs than this are replaced, the rest are not read, and every write needs approval.
-const MAX_RUNS: usize = 50;
 const EVERY_TOOL: &str = "*";
 
 /// The runs that a request replaces, reduced to the tools that they wrote with.
@@ -42,8 +40,7 @@ impl<'a> ReplacedWork<'a> {
     }
 
     pub(super) async fn add_later_work(&mut self, work: &LaterWork) -> Result<()> {
-        self.is_unknown |= work.is_partial;
-        for (run, seq) in &work.runs {
+        for (run, seq) in work {
             self.add_events(run, *seq).await?;
         }
         Ok(())
@@ -51,7 +48,7 @@ impl<'a> ReplacedWork<'a> {
 
     async fn add_events(&mut self, run: &Run, seq: i64) -> Result<()> {
         self.seen.insert(run.run.clone());
-        if !run.state.is_final() || self.seen.len() > MAX_RUNS {
+        if !run.state.is_final() || self.seen.len() > MAX_RUNS as usize {
             self.is_unknown = true;
         }
         if self.is_unknown {

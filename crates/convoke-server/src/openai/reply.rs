@@ -5,7 +5,7 @@ use crate::http::middleware::BaseUrl;
 use convoke_core::data::value;
 use convoke_core::journal::inbox::InboxRequest;
 use convoke_core::journal::remote::send_tool;
-use convoke_core::{File, Request, State};
+use convoke_core::{FileRef, Request, State};
 use convoke_store::{InboxItem, Run};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -31,7 +31,7 @@ pub(super) fn result(run: &Run) -> String {
         State::Completed => match &*run.output {
             Value::Null => String::new(),
             Value::String(text) => text.trim().into(),
-            output if File::deserialize(output).is_ok() => String::new(),
+            output if FileRef::deserialize(output).is_ok() => String::new(),
             output => fenced("json", &format!("{output:#}")),
         },
         State::Failed => format!("The run failed:\n\n{}", fenced("text", failure_reason(run))),

@@ -4,7 +4,7 @@
 use crate::Result;
 use crate::journal::append::Appender;
 use convoke_core::data::text::is_inner_path;
-use convoke_core::{Artifact, File, TaskId, digest};
+use convoke_core::{Artifact, FileRef, TaskId, digest};
 use serde_json::Value;
 
 /// Records an artifact. The latest task to use a name gets it, and the earlier task's artifact is renamed. The
@@ -34,7 +34,9 @@ pub(crate) fn add(journal: &Appender, task: &TaskId, artifact: &Artifact) -> Res
 
 /// The files in a run's answer are artifacts too, under the names that are still free.
 pub(crate) fn add_files_in(journal: &Appender, output: &Value) -> Result<()> {
-    for File { file, name, .. } in File::within(output).into_iter().filter(|file| is_inner_path(&file.name)) {
+    for FileRef { file, name, .. } in
+        FileRef::within(output).into_iter().filter(|file| is_inner_path(&file.name))
+    {
         let sql = "INSERT INTO artifacts SELECT run, iif(EXISTS (SELECT 1 FROM artifacts
             WHERE run = $1 AND name = $2 AND hash != $3), substr($3, 1, 8) || '-' || $2, $2),
             hash, length(bytes), 'main', '' FROM blobs WHERE run = $1 AND hash = $3 ON CONFLICT DO NOTHING";

@@ -127,25 +127,29 @@ impl Store {
         self.read(move |db| key.find(db, &cluster)).await
     }
 
-    /// The runs that the sender's messages with this fingerprint have gone to since that time, newest first.
+    /// The runs that the sender's messages have gone to since that time, newest first. Only messages whose
+    /// fingerprint, which is in hex, starts with `start` count.
     pub async fn messages_like(
         &self,
         caller: &str,
         user: Option<&str>,
-        fingerprint: &str,
+        start: &str,
         since: Time,
+        limit: u32,
     ) -> Result<Vec<RunId>> {
         let sql = concat!(
             "SELECT run FROM message_keys WHERE ",
             in_cluster!(),
-            " AND caller = $2 AND user_name = $3 AND fingerprint = $4 AND time >= $5 ORDER BY time DESC, run DESC"
+            " AND caller = $2 AND user_name = $3 AND fingerprint >= $4 AND fingerprint < $4 || 'g' AND time >= $5
+            ORDER BY time DESC, run DESC LIMIT $6"
         );
         let params = (
             self.cluster(),
             caller.to_owned(),
             user.unwrap_or_default().to_owned(),
-            fingerprint.to_owned(),
+            start.to_owned(),
             since.0,
+            limit,
         );
         let runs = self.read(move |db| db.values::<String>(sql, &params)).await?;
         Ok(runs.into_iter().map(RunId::new).collect())

@@ -4,7 +4,7 @@
 use axum::http::request::Parts;
 use serde_json::{Value, json};
 
-use super::{Exchange, Frames, check_name, header, remove_unanswered};
+use super::{Frames, ImportedTurn, check_name, header, remove_unanswered};
 use crate::error::{CheckResult, HttpError, InvalidRequestError};
 use crate::json::{content_text, join_text_parts, list, string};
 use crate::reply::{Ending, TokenCounts};
@@ -195,7 +195,7 @@ fn merge_turns(messages: &[Value]) -> Result<Vec<Turn<'_>>, InvalidRequestError>
     Ok(turns)
 }
 
-pub(super) fn write_frames(exchange: &Exchange) -> Vec<Value> {
+pub(super) fn write_frames(exchange: &ImportedTurn) -> Vec<Value> {
     let reply = exchange.reply;
     let start = |index: usize, block: Value| {
         json!({"type": "content_block_start", "index": index,

@@ -4,7 +4,7 @@
 use axum::http::request::Parts;
 use serde_json::{Value, json};
 
-use super::{Exchange, Frames, check_name, header, remove_unanswered};
+use super::{Frames, ImportedTurn, check_name, header, remove_unanswered};
 use crate::error::{CheckResult, HttpError, InvalidRequestError};
 use crate::json::{content_text, list, string};
 use crate::reply::{Ending, TokenCounts};
@@ -132,7 +132,7 @@ pub(super) fn read_request(
     Ok(())
 }
 
-pub(super) fn write_frames(exchange: &Exchange) -> Vec<Value> {
+pub(super) fn write_frames(exchange: &ImportedTurn) -> Vec<Value> {
     let reply = exchange.reply;
     let id = format!("chatcmpl-{}", exchange.serial);
     let chunk = |choices: Value| {

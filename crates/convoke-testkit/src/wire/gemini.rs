@@ -4,7 +4,7 @@
 use axum::http::request::Parts;
 use serde_json::{Value, json};
 
-use super::{Exchange, Frames, check_name, header};
+use super::{Frames, ImportedTurn, check_name, header};
 use crate::error::{CheckResult, HttpError, InvalidRequestError};
 use crate::json::{join_text_parts, list, string};
 use crate::reply::{Ending, ScriptedToolCall, TokenCounts};
@@ -188,7 +188,7 @@ fn result_text(response: &Value) -> String {
 }
 
 /// `None` if the arguments are not an object. The id is optional on this wire: `gemini-2*` models omit it.
-pub(super) fn function_call(exchange: &Exchange, index: usize, call: &ScriptedToolCall) -> Option<Value> {
+pub(super) fn function_call(exchange: &ImportedTurn, index: usize, call: &ScriptedToolCall) -> Option<Value> {
     let args = serde_json::from_str::<Value>(&call.args).ok().filter(Value::is_object)?;
     let mut function = json!({"name": call.name, "args": args});
     if !exchange.request.model.starts_with("gemini-2") {
@@ -197,7 +197,7 @@ pub(super) fn function_call(exchange: &Exchange, index: usize, call: &ScriptedTo
     Some(function)
 }
 
-pub(super) fn write_frames(exchange: &Exchange) -> Vec<Value> {
+pub(super) fn write_frames(exchange: &ImportedTurn) -> Vec<Value> {
     let reply = exchange.reply;
     let id = format!("resp_{}", exchange.serial);
     let chunk = |part: Value| {

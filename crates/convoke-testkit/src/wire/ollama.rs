@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{Exchange, Frames, chat};
+use super::{Frames, ImportedTurn, chat};
 use crate::error::{CheckResult, InvalidRequestError};
 use crate::json::{list, string};
 use crate::reply::{Ending, TokenCounts};
@@ -42,7 +42,7 @@ pub(super) fn read_request(
     Ok(())
 }
 
-pub(super) fn write_frames(exchange: &Exchange) -> Vec<Value> {
+pub(super) fn write_frames(exchange: &ImportedTurn) -> Vec<Value> {
     let reply = exchange.reply;
     let chunk = |message: Value| json!({"model": exchange.request.model, "message": message, "done": false});
     let mut frames = Frames::default();

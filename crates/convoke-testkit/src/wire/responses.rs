@@ -3,7 +3,7 @@
 
 use serde_json::{Value, json};
 
-use super::{Exchange, Frames, chat, remove_unanswered};
+use super::{Frames, ImportedTurn, chat, remove_unanswered};
 use crate::error::{CheckResult, InvalidRequestError};
 use crate::json::{content_text, list, string};
 use crate::reply::{Ending, TokenCounts};
@@ -103,13 +103,13 @@ pub(super) fn read_request(
 }
 
 /// An event that carries the whole response.
-fn response_event(exchange: &Exchange, event: &str, status: &str) -> Value {
+fn response_event(exchange: &ImportedTurn, event: &str, status: &str) -> Value {
     let id = format!("resp_{}", exchange.serial);
     json!({"type": event, "response": {"id": id, "object": "response", "created_at": 1, "status": status,
         "model": exchange.request.model, "output": [], "error": null, "incomplete_details": null, "usage": null}})
 }
 
-fn failed_event(exchange: &Exchange, code: &str, message: &str) -> Value {
+fn failed_event(exchange: &ImportedTurn, code: &str, message: &str) -> Value {
     let mut frame = response_event(exchange, "response.failed", "failed");
     frame["response"]["error"] = json!({"code": code, "message": message});
     frame
@@ -131,7 +131,7 @@ fn with_fields(base: &Value, more: Value) -> Value {
     merged
 }
 
-pub(super) fn context_too_long(exchange: &Exchange) -> Vec<Value> {
+pub(super) fn context_too_long(exchange: &ImportedTurn) -> Vec<Value> {
     let code = "context_length_exceeded";
     let message = "Your input exceeds the context window of this model.";
     add_sequence_numbers(vec![
@@ -141,7 +141,7 @@ pub(super) fn context_too_long(exchange: &Exchange) -> Vec<Value> {
     ])
 }
 
-pub(super) fn write_frames(exchange: &Exchange) -> Vec<Value> {
+pub(super) fn write_frames(exchange: &ImportedTurn) -> Vec<Value> {
     let reply = exchange.reply;
     let serial = exchange.serial;
     let mut frames = Frames::default();

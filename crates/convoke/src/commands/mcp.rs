@@ -10,7 +10,7 @@ use convoke_core::config::tool::{Rule, ToolName};
 use convoke_core::data::text::{listed, nearest};
 use convoke_core::data::value;
 use convoke_core::journal::pause::{Answer, Pause, Resume, fill};
-use convoke_core::{File, Millis};
+use convoke_core::{FileRef, Millis};
 use convoke_mcp::{CallOwner, Servers, ToolOutcome, ToolRequest};
 use convoke_spec::Cluster;
 use serde_json::{Value, json};
@@ -131,7 +131,7 @@ async fn call(
     {
         return Err(CommandError::usage(format!("the arguments for {tool} are wrong: {fault}")));
     }
-    let party = CallOwner { caller: context.account(), ..CallOwner::default() };
+    let party = CallOwner::outside_runs(&context.account());
     let on_progress = |text: String| output::note(&cluster.secrets.mask(text));
     let mut resume = None;
     let mut answered_count = 0;
@@ -160,7 +160,7 @@ async fn call(
         }
     };
     if let Some(folder) = &request.out {
-        let files = File::within(&value);
+        let files = FileRef::within(&value);
         for file in &files {
             if let Some((_, bytes)) = blobs.iter().find(|(hash, _)| *hash == file.file) {
                 output::write_file(&folder.join(&file.name), bytes)?;

@@ -1,8 +1,8 @@
 //! The list filters that order or add values. Each converts text that spells a number, and leaves the rest to
 //! Jinja's filter. The items in a result are the original ones.
 
-use super::attribute_at;
 use super::numbers::{Reading, not_a_number};
+use super::strict_lists::attribute_at;
 use minijinja::value::{Kwargs, ValueKind};
 use minijinja::{Error, State, Value, filters};
 

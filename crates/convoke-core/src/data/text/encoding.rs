@@ -1,8 +1,9 @@
 //! Bytes as text, in the encodings that people save files in.
 
 use chardetng::{EncodingDetector, Iso2022JpDetection, Utf8Detection};
-use encoding_rs::{BIG5, EUC_KR, Encoding, SHIFT_JIS, UTF_8, WINDOWS_1252};
+use encoding_rs::{BIG5, EUC_KR, Encoding, ISO_8859_2, SHIFT_JIS, UTF_8, WINDOWS_1250, WINDOWS_1252};
 use std::borrow::Cow;
+use std::collections::BTreeSet;
 
 /// Bytes as text, the encoding that they were in, and whether some did not fit it. A BOM outranks `declared`, and
 /// without either the encoding is detected.
@@ -23,18 +24,26 @@ pub fn decode(bytes: &[u8]) -> Result<String, &'static str> {
 }
 
 /// The detector judges by prose. A table may have none: only `£` before its amounts, or `是` and `否` in one column.
-/// Alone, it reads such tables as Polish or Arabic, so it is told to expect a Chinese or a Western European domain.
+/// It takes those for Polish, Korean or Arabic. So its guess needs enough different characters behind it, and without
+/// them it is told to expect a Chinese or a Western European domain.
 fn detect(bytes: &[u8]) -> &'static Encoding {
+    if str::from_utf8(bytes).is_ok() || is_damaged_utf8(bytes) {
+        return UTF_8;
+    }
     let mut detector = EncodingDetector::new(Iso2022JpDetection::Deny);
     detector.feed(bytes, false);
     let is_high = |bytes: &[u8]| bytes.len() >= 2 && bytes.iter().all(|byte| *byte > 0xa0);
-    let mut words = bytes.split(|byte| byte.is_ascii() && !byte.is_ascii_alphabetic());
-    match detector.guess(None, Utf8Detection::Allow) {
-        _ if is_damaged_utf8(bytes) => UTF_8,
-        guess if [UTF_8, BIG5, SHIFT_JIS, EUC_KR].contains(&guess) => guess,
+    let words = bytes.split(|byte| byte.is_ascii() && !byte.is_ascii_alphabetic());
+    let has_ideographs = words.clone().any(is_high);
+    let in_words = words.filter(|word| word.len() > 2 || is_high(word)).flatten();
+    let variety = in_words.filter(|byte| !byte.is_ascii()).collect::<BTreeSet<_>>().len();
+    match detector.guess(None, Utf8Detection::Deny) {
+        guess if guess == BIG5 || guess == SHIFT_JIS => guess,
+        guess if guess == EUC_KR && variety >= 12 => guess,
+        guess if [WINDOWS_1250, ISO_8859_2].contains(&guess) && variety >= 3 && !has_ideographs => guess,
         // Even with a hint, the detector takes a long column of `£` for Japanese.
         _ if !bytes.windows(2).any(is_high) => WINDOWS_1252,
-        _ => detector.guess(Some(if words.any(is_high) { b"cn" } else { b"fr" }), Utf8Detection::Allow),
+        _ => detector.guess(Some(if has_ideographs { b"cn" } else { b"fr" }), Utf8Detection::Deny),
     }
 }
 
@@ -59,6 +68,8 @@ mod tests {
             (GBK, "订单号,客户,金额\nA1,王五,3\n"),
             (GBK, "姓名,金额\n张三,100元\n"),
             (GBK, "刘洋,A型\n"),
+            (GBK, "金额\n"),
+            (EUC_KR, "이름,주소\n김민수,서울특별시 강남구\n"),
             (BIG5, "姓名,金額\n陳大文,100\n"),
             (WINDOWS_1252, "Tea,\"£1,250.00\"\n"),
             (WINDOWS_1252, "Tea,¥500\n"),
@@ -66,6 +77,8 @@ mod tests {
             (WINDOWS_1252, "sku,price\nA1,£12.50\nCafé,£3\n"),
             (WINDOWS_1252, "Hélène,12\u{a0}€\n"),
             (WINDOWS_1252, "Conceição,£3,20°C\n"),
+            (WINDOWS_1250, "Paweł;Łódź\n"),
+            (WINDOWS_1250, "Dvořák;Plzeň;120 Kč\n"),
             (WINDOWS_1251, "Иван;город;Москва\n"),
         ] {
             for text in [row.to_owned(), row.repeat(200)] {

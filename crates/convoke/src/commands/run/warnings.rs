@@ -1,6 +1,6 @@
 //! The warnings that `run` and `chat` give about a request before it starts.
 
-use convoke_core::File;
+use convoke_core::FileRef;
 use convoke_core::data::value::leaves;
 use convoke_runtime::Upload;
 use convoke_spec::Cluster;
@@ -34,7 +34,9 @@ fn warn_of_hidden_input(
     }
     // The run itself warns of the images that a model is not sent.
     for Upload { name, media_type, .. } in attachments {
-        if !media_type.starts_with("text/") && !File::new(String::new(), media_type.clone(), &[]).is_image() {
+        if !media_type.starts_with("text/")
+            && !FileRef::new(String::new(), media_type.clone(), &[]).is_image()
+        {
             warnings.push(format!(
                 "warning: models are told only the name of {name}, because it is neither text nor a PNG, JPEG or \
                  WebP image"

@@ -157,3 +157,23 @@ fn an_edit_cancels_the_unfinished_run_that_its_marker_shows_it_to_replace() {
     assert_eq!(waiting_items(), 1);
     assert!(project.paid().is_empty());
 }
+
+#[test]
+fn an_earlier_attempt_is_found_without_a_marker() {
+    let project = shop("");
+    let server = Served::start(&project, &[]);
+    let assert_asks = |body: Value| {
+        contains(&content(post(&server, body)), &["shop.pay", "edited or sent again"]);
+        decide(&server, "reject");
+    };
+    let at = |time: &str| json!({"model": "clerk", "messages": [{"role": "system", "content": time}, {"role": "user", "content": "pay"}]});
+    post(&server, at("It is 9:00.")).is(200);
+    assert_asks(at("It is 9:01."));
+
+    say(&server, &["hello", "A reply whose marker the app removed.", "pay"]);
+    assert_asks(request(&["hello", "A reply whose marker the app removed.", "pay now"]));
+    assert_eq!(project.paid().len(), 2);
+
+    post_with_header(&server, &at("It is 9:00."), "idempotency-key", "second order").is(200);
+    assert_eq!(project.paid().len(), 3);
+}
