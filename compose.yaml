@@ -10,6 +10,7 @@ x-convoke: &convoke
     context: .
     args: {CARGO_FLAGS: --features temporal}
   environment:
+    CONVOKE_WORKSPACES: /data/workspaces
     CONVOKE_STORE: postgres://convoke:${POSTGRES_PASSWORD:?}@postgres/convoke
     CONVOKE_STORE_KEY: ${CONVOKE_STORE_KEY:?}
     CONVOKE_TEMPORAL: temporal:7233

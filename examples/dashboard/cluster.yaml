@@ -8,8 +8,10 @@ constraints: >-
 models:
   default: ${CONVOKE_MODEL:-local}
 
+workspace: {seed: ./data}
+
 mcp_servers:
-  db: {builtin: sql, url: "${DASHBOARD_DB:-./data/shop.db}", max_rows: 1000}
+  db: {builtin: sql, max_rows: 1000}
   design: {builtin: files, root: ./design}
   browser:
     command: ${PLAYWRIGHT_MCP:-playwright-mcp}
@@ -24,9 +26,10 @@ not_secret: [CHROMIUM, CHROMIUM_SANDBOX]
 
 agents:
   analyst:
-    description: Given a question about the shop, returns the SQL query that answers it.
+    description: Given a question about the shop or an attached CSV file, returns the SQL query that answers it.
     instructions: >-
-      You are a data analyst. Read the tables' columns with read_resource, and look at the rows.
+      You are a data analyst. List the tables and their columns, and look at the rows. If a file is attached,
+      the question is about that file's table.
       Write one query, and say in a sentence what it counts and what it leaves out.
     tools: [db]
     output:
@@ -59,7 +62,7 @@ agents:
 
 workflows:
   build:
-    description: Given a question about the shop, returns a reviewed dashboard page that answers it.
+    description: Given a question about the shop or an attached CSV file, returns a reviewed dashboard page that answers it.
     steps:
       data: {agent: analyst, task: "{{ input }}"}
       ui: {agent: frontend, task: "{{ input }}"}

@@ -5,5 +5,6 @@ pub mod definition;
 pub(crate) mod limits;
 pub mod provider;
 pub mod settings;
+pub mod skill_package;
 pub mod skills;
 pub mod tool;

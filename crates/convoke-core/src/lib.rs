@@ -26,7 +26,7 @@ mod task;
 pub use crate::config::definition::Work;
 pub use crate::config::limits::{Expiry, Limits};
 pub use crate::data::cycle::find_cycle;
-pub use crate::data::file::{Artifact, Attachment, FileRef};
+pub use crate::data::file::{Artifact, Attachment, FileRef, MAX_TRANSFER_BYTES};
 pub use crate::data::id::{CallId, ItemId, RunId, TaskId, digest};
 pub use crate::data::secrets::Secrets;
 pub use crate::data::time::{Millis, Time};
@@ -36,7 +36,8 @@ pub use crate::journal::assignment::{
     Assignment, ImportedTurn, Request, Role, Today, account, account_parts,
 };
 pub use crate::journal::event::{
-    CacheEntry, Event, EventFilter, FileVersion, RefusalReason, Rerun, SummarySubject, TaskOutcome, Undo,
+    CacheEntry, Event, EventFilter, FileVersion, ProcessName, RefusalReason, Rerun, SummarySubject,
+    TaskOutcome, Undo,
 };
 pub use crate::journal::failure::{Failure, FailureKind};
 pub use crate::journal::needs::{HiddenInputs, Needs};

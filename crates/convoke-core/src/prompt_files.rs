@@ -8,6 +8,8 @@ pub(crate) const REVIEW_TASK: &str = include_str!("prompts/review.j2");
 pub(crate) const REMOTE_MESSAGE: &str = include_str!("prompts/letter.j2");
 pub(crate) const USER_MESSAGE: &str = include_str!("prompts/message.j2");
 pub(crate) const THREAD_NOTE: &str = include_str!("prompts/thread.j2");
+pub(crate) const ATTACHMENT: &str = include_str!("prompts/attachment.j2");
+pub(crate) const PROCESSES_LOST: &str = include_str!("prompts/processes_lost.j2");
 
 // What an agent is told when a message interrupts it.
 pub(crate) const CALL_WITHDRAWN: &str = include_str!("prompts/call_withdrawn.txt");
@@ -33,3 +35,4 @@ pub(crate) const RECALL_TOOL: &str = include_str!("prompts/recall.txt");
 pub(crate) const ASK_USER_TOOL: &str = include_str!("prompts/ask_user.txt");
 pub(crate) const READ_RESULT_TOOL: &str = include_str!("prompts/read_result.txt");
 pub(crate) const FINISH_TOOL: &str = include_str!("prompts/finish.txt");
+pub(crate) const DELIVER_TOOL: &str = include_str!("prompts/deliver.txt");

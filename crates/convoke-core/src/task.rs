@@ -19,6 +19,7 @@ pub(crate) use inbox::{InboxItem, Resolution};
 pub(crate) use messages::Messages;
 pub(crate) use remote::RemoteState;
 
+use crate::data::file::Attachment;
 use crate::data::id::{CallId, ItemId, TaskId};
 use crate::data::time::Time;
 use crate::journal::assignment::{Assignment, Role};
@@ -53,7 +54,7 @@ pub struct Task {
     pub(crate) inbox: HashMap<ItemId, InboxItem>,
     pub(crate) children: Children,
     pub(crate) reviews: Vec<ReviewResult>,
-    /// Whether it has emitted an event or saved a memory. Both count as writes.
+    /// Whether it has emitted an event, saved a memory or delivered a file. All count as writes.
     has_published: bool,
 
     /// For a run's root task.
@@ -179,6 +180,11 @@ impl Task {
     /// For a reviewer, the task under review, whose tool results it may read.
     pub fn author(&self) -> Option<TaskId> {
         if self.assignment.role == Role::Reviewer { self.id.parent() } else { None }
+    }
+
+    /// The files that came with the messages that its model has read.
+    pub fn later_attachments(&self) -> impl Iterator<Item = &Attachment> {
+        self.read_messages().flat_map(|message| &message.attachments)
     }
 
     /// Whether it has done anything yet.

@@ -141,6 +141,8 @@ fn convert_tool(server: &str, settings: &Server, tool: rmcp::model::Tool, secret
         built_in: matches!(settings.transport, Transport::Builtin(_)),
         idempotent: hints.idempotent_hint == Some(true),
         repeats: 0,
+        in_workspace: false,
+        is_shell: false,
         name,
     }
     .with_settings(settings)

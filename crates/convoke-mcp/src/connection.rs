@@ -8,11 +8,12 @@ use crate::transport::stdio::{self, ServerProcess};
 use crate::transport::{Handshake, HandshakeMode, Service, TransportKind, handshake, remote};
 use convoke_core::Millis;
 use convoke_core::config::settings::{Builtin, Server, Transport};
+use convoke_toolbox::{RunEnvironment, ServerSetup};
 use rmcp::model::{ClientRequest, ProtocolVersion, SubscriptionFilter};
 use rmcp::{Peer, RoleClient};
 use std::collections::HashSet;
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 use tokio::time::timeout;
 
@@ -41,6 +42,8 @@ pub(crate) struct Connection {
     /// Only a server at a URL has one.
     account: Option<Account>,
     is_retired: AtomicBool,
+    /// The server may be working in its folders.
+    _environment: Arc<RunEnvironment>,
 }
 
 /// How long a server may take to start, or to list its tools. `npx` and `uvx` may have to download it first.
@@ -56,15 +59,8 @@ fn call_timeout(settings: &Server) -> Millis {
     }
 }
 
-async fn connect_builtin(
-    builtin: &Builtin,
-    tool_timeout: Duration,
-    shared: &SharedSettings,
-) -> Result<Handshake, ConnectError> {
-    let protected = shared.protected_paths();
-    let pipe = convoke_toolbox::start_in_process(builtin, tool_timeout, &protected)
-        .await
-        .map_err(ConnectError::new)?;
+async fn connect_builtin(builtin: &Builtin, setup: ServerSetup) -> Result<Handshake, ConnectError> {
+    let pipe = convoke_toolbox::start_in_process(builtin, setup).await.map_err(ConnectError::new)?;
     let result = handshake(pipe, HandshakeMode::Negotiate).await;
     Ok(Handshake { transport: TransportKind::Builtin, result })
 }
@@ -75,6 +71,7 @@ impl Connection {
         name: &str,
         settings: &Server,
         caller: &str,
+        environment: Arc<RunEnvironment>,
         shared: &SharedSettings,
     ) -> Result<Connection, ConnectError> {
         // These live outside the future, so that they can explain a failure even after it has timed out.
@@ -82,9 +79,15 @@ impl Connection {
         let mut account: Option<Account> = None;
         let connect = async {
             match &settings.transport {
-                Transport::Stdio(command) => stdio::connect(command, &mut process).await,
+                Transport::Stdio(command) => stdio::connect(command, &environment, &mut process).await,
                 Transport::Builtin(builtin) => {
-                    connect_builtin(builtin, settings.timeout.into(), shared).await
+                    let setup = ServerSetup {
+                        name: name.into(),
+                        timeout: settings.timeout.into(),
+                        protected: shared.protected_paths(),
+                        environment: environment.clone(),
+                    };
+                    connect_builtin(builtin, setup).await
                 }
                 Transport::Remote(server) => {
                     let account = account.insert(Account::new(name, server, caller, shared));
@@ -120,6 +123,7 @@ impl Connection {
             process,
             account,
             is_retired: AtomicBool::new(false),
+            _environment: environment,
         };
         connection.subscribe_to_tool_changes().await;
         Ok(connection)

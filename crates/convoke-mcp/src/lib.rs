@@ -16,6 +16,7 @@ mod servers;
 mod settings;
 mod transport;
 
+pub use convoke_toolbox::{RunEnvironment, WorkspacePaths};
 pub use error::ServerError;
 pub use oauth::Login;
 pub use outcome::ToolOutcome;

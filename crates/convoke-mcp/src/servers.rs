@@ -11,6 +11,7 @@ use crate::{catalog, lock};
 use convoke_core::config::settings::{Scope, Server, Transport};
 use convoke_core::config::tool::Tool;
 use convoke_core::{RunId, TaskId};
+use convoke_toolbox::RunEnvironment;
 use futures::future::BoxFuture;
 use indexmap::IndexMap;
 use std::collections::HashMap;
@@ -29,6 +30,7 @@ pub struct Servers {
     servers: IndexMap<String, ServerState>,
     shared: SharedSettings,
     paused: PausedCalls,
+    environments: Mutex<HashMap<RunId, Arc<RunEnvironment>>>,
 }
 
 /// One server's settings, tools and connections.
@@ -62,9 +64,14 @@ impl ServerState {
         if let Some(slot) = slots.get(&key) {
             return slot.clone();
         }
-        // A connection that was opened only to list the tools is handed to the first run that needs one.
+        // A connection that was opened only to list the tools is handed to the first run that needs one, unless
+        // it would have to be opened in that run's environment.
         let listing_key = CallOwner::outside_runs(&key.caller);
-        let slot = slots.remove(&listing_key).unwrap_or_default();
+        let slot = if self.settings.belongs_to_run() {
+            Arc::default()
+        } else {
+            slots.remove(&listing_key).unwrap_or_default()
+        };
         slots.insert(key, slot.clone());
         slot
     }
@@ -82,6 +89,36 @@ impl Servers {
             servers: servers.iter().map(|(name, server)| (name.clone(), new_state(server))).collect(),
             shared: SharedSettings::new(settings),
             paused: PausedCalls::default(),
+            environments: Mutex::default(),
+        }
+    }
+
+    /// What the run's servers share on this machine. It lasts until the run is [released](Servers::release).
+    pub fn environment(&self, run: &RunId) -> Arc<RunEnvironment> {
+        lock(&self.environments).entry(run.clone()).or_default().clone()
+    }
+
+    /// The run's environment, if it has needed one here.
+    pub fn existing_environment(&self, run: &RunId) -> Option<Arc<RunEnvironment>> {
+        lock(&self.environments).get(run).cloned()
+    }
+
+    pub fn runs_with_environment(&self) -> Vec<RunId> {
+        lock(&self.environments).keys().cloned().collect()
+    }
+
+    fn environment_for(
+        &self,
+        server: &Server,
+        owner: &CallOwner,
+    ) -> Result<Arc<RunEnvironment>, ConnectError> {
+        match &owner.run {
+            Some(run) if server.belongs_to_run() => Ok(self.environment(run)),
+            None if server.uses_workspace() => match RunEnvironment::temporary() {
+                Ok(environment) => Ok(Arc::new(environment)),
+                Err(error) => Err(ConnectError::new(format!("cannot be given a temporary folder: {error}"))),
+            },
+            _ => Ok(Arc::default()),
         }
     }
 
@@ -114,7 +151,9 @@ impl Servers {
         let connection = match slot.clone().filter(|connection| connection.is_alive()) {
             Some(connection) => connection,
             None => {
-                let opened = Connection::open(name, &server.settings, &owner.caller, &self.shared).await;
+                let environment = self.environment_for(&server.settings, owner).map_err(with_name)?;
+                let opened =
+                    Connection::open(name, &server.settings, &owner.caller, environment, &self.shared).await;
                 Arc::new(opened.map_err(with_name)?)
             }
         };
@@ -217,17 +256,30 @@ impl Servers {
             owner.run.as_ref() == Some(run) && (task.is_root() || owner.task.as_ref() == Some(task))
         };
         self.paused.cancel_where(has_ended);
+        if task.is_root()
+            && let Some(environment) = lock(&self.environments).remove(run)
+        {
+            environment.kill_processes();
+        }
         for server in self.servers.values().filter(|server| server.settings.scope != Scope::Shared) {
             lock(&server.connections).retain(|owner, _| !has_ended(owner));
         }
     }
 
-    /// Whether this process has a connection or an open request that belongs to the run, which would be lost if
+    /// Whether this process has a connection, an open request or a background process that belongs to the run, which would be lost if
     /// another process resumed it.
     pub fn has_state_for(&self, run: &RunId) -> bool {
         let is_of_run = |owner: &CallOwner| owner.run.as_ref() == Some(run);
+        let has_state = |server: &&ServerState| !matches!(server.settings.transport, Transport::Builtin(_));
         self.paused.has_open_request(is_of_run)
-            || self.servers.values().any(|server| lock(&server.connections).keys().any(is_of_run))
+            || self
+                .existing_environment(run)
+                .is_some_and(|environment| !environment.process_names().is_empty())
+            || self
+                .servers
+                .values()
+                .filter(has_state)
+                .any(|server| lock(&server.connections).keys().any(is_of_run))
     }
 
     /// Closes one run's or one task's connection to a server, so that its next call opens a new one.
@@ -264,6 +316,9 @@ impl Servers {
     pub fn close(&self) -> BoxFuture<'_, ()> {
         Box::pin(async move {
             self.paused.wait_for_cancellations().await;
+            for (_, environment) in lock(&self.environments).drain() {
+                environment.kill_processes();
+            }
             let slots: Vec<_> = self
                 .servers
                 .values()

@@ -1,5 +1,6 @@
 //! The calls that a driver makes to models, tools and remote agents, and how their outcomes become events.
 
+mod deliver;
 pub(crate) mod in_flight;
 pub(crate) mod live_text;
 pub(crate) mod model;

@@ -4,8 +4,8 @@
 //! the state that they built up, such as open pages or a login, and the task must be told.
 
 use crate::Runtime;
-use convoke_core::config::settings::Scope;
-use convoke_core::data::value;
+use crate::calls::outcome::add_note;
+use convoke_core::config::settings::{Scope, Transport};
 use convoke_core::{Event, RunId, TaskId};
 use convoke_store::Record;
 use std::collections::{HashMap, HashSet};
@@ -41,10 +41,12 @@ impl Runtime {
         self.shared.connections.runs.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Returns `None` for a server whose connection is shared between runs.
+    /// Returns `None` for a server whose connection is shared between runs, and for a built-in one, whose connection
+    /// holds nothing.
     fn connection_key(&self, server: &str, task: &TaskId) -> Option<ConnectionKey> {
-        let scope = self.shared.cluster.servers.get(server)?.scope;
-        if scope == Scope::Shared {
+        let settings = self.shared.cluster.servers.get(server)?;
+        let scope = settings.scope;
+        if scope == Scope::Shared || matches!(settings.transport, Transport::Builtin(_)) {
             return None;
         }
         let task = if scope == Scope::Task { Some(task.clone()) } else { None };
@@ -88,8 +90,8 @@ impl Runtime {
         }
     }
 
-    /// If `event` is a task's first result since its connection was lost, this puts a note before the text that the
-    /// model will see, and returns a warning for people. The value that workflows and checks read is not changed.
+    /// If `event` is a task's first result since its connection was lost, this adds a note for the model, and
+    /// returns a warning for people.
     pub(crate) fn report_lost_connection(
         &self,
         run: &RunId,
@@ -97,7 +99,7 @@ impl Runtime {
         server: &str,
         event: &mut Event,
     ) -> Option<Event> {
-        let Event::CallEnded { value, verbatim, error, .. } = event else { return None };
+        let Event::CallEnded { .. } = event else { return None };
         let key = self.connection_key(server, task)?;
         let must_warn = {
             let mut connections = self.lock_connections();
@@ -111,25 +113,25 @@ impl Runtime {
             "The connection to `{server}` was lost with the process that held it, and this call went over a \
              new one. What earlier calls left there, such as open pages or a login, is gone"
         );
-        let text = match error {
-            Some(error) => error,
-            None => verbatim.get_or_insert_with(|| value::to_text(value).into()),
-        };
-        *text = format!("[{message}.]\n{text}");
+        add_note(event, &message);
         Some(Event::Warned { message })
     }
 
-    /// Closes the connections of a task that has ended. For the root task, those are all of the run's.
+    /// Closes the connections of a task that has ended. For the root task, those are all of the run's, and its
+    /// processes and its copy of the workspace go too.
     pub(crate) fn close_connections(&self, run: &RunId, task: &TaskId) {
         self.shared.servers.release(run, task);
         if task.is_root() {
             self.lock_connections().remove(run);
+            // The copy is removed when it is dropped, which is after the lock has been released.
+            let _workspace = self.lock_workspaces().remove(run);
         }
     }
 
     /// Closes the connections of runs that another process has ended or deleted.
     pub async fn close_connections_of_ended_runs(&self) {
-        let runs: Vec<_> = self.lock_connections().keys().cloned().collect();
+        let mut runs: HashSet<_> = self.lock_connections().keys().cloned().collect();
+        runs.extend(self.shared.servers.runs_with_environment());
         for run in runs {
             match self.shared.store.summary(run.as_str()).await {
                 Ok(Some(head)) if !head.state.is_final() => {}

@@ -6,6 +6,8 @@
 mod advance;
 mod auto_approve;
 mod launch;
+mod lost_processes;
+mod workspace;
 
 use crate::calls::in_flight::InFlightCalls;
 use crate::role::AssignedAgents;
@@ -17,6 +19,7 @@ use convoke_store::{Claimed, Commit, Lease, Record, ResumeConditions, now};
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
+use workspace::WorkspaceState;
 
 /// The in-memory state of a run whose lease this process holds.
 pub(crate) struct Driver<'a> {
@@ -52,6 +55,7 @@ pub(crate) struct Driver<'a> {
     /// The calls that will start once this round is committed.
     pending_effects: Vec<(TaskId, Effect)>,
     in_flight: InFlightCalls,
+    workspace: WorkspaceState,
 }
 
 impl<'a> Driver<'a> {
@@ -63,9 +67,13 @@ impl<'a> Driver<'a> {
         catalog: Option<Catalog>,
     ) -> Result<DriveOutcome, Error> {
         let catalog_hash = claimed.catalog.clone();
+        let processes = lost_processes::running_processes(&claimed.journal, runtime.cluster());
         let mut driver = Driver::load(runtime, claimed).await?;
         let result = match driver.prepare(catalog, &catalog_hash).await {
-            Ok(()) => driver.run_rounds().await,
+            Ok(()) => {
+                driver.report_lost_processes(processes);
+                driver.run_rounds().await
+            }
             Err(error) => Err(error),
         };
         let error = match result {
@@ -100,6 +108,7 @@ impl<'a> Driver<'a> {
         let Some(Event::RunStarted { request }) = journal.first().map(|record| &record.event) else {
             return Err(convoke_store::Error::Damaged(format!("run {} has no beginning", lease.run())).into());
         };
+        let workspace = WorkspaceState::load(runtime, lease.run(), &journal);
         runtime.detect_lost_connections(lease.run(), &journal);
         let events = journal.iter().map(|record| (&record.task, record.time, &record.event));
         let mut driver = Driver {
@@ -123,6 +132,7 @@ impl<'a> Driver<'a> {
             undelivered: HashMap::new(),
             pending_effects: Vec::new(),
             in_flight: InFlightCalls::default(),
+            workspace,
         };
         for record in &journal {
             driver.mark_ready(&record.task);
@@ -160,6 +170,7 @@ impl<'a> Driver<'a> {
         let shared = &self.runtime.shared;
         loop {
             self.advance_all().await?;
+            self.prepare_workspace().await?;
             self.commit().await?;
             if !self.tasks.contains_key(&TaskId::root()) {
                 return Ok(DriveOutcome::Ended);
@@ -175,6 +186,7 @@ impl<'a> Driver<'a> {
             let until =
                 self.timers.iter().find(|(_, task)| self.tasks.contains_key(task)).map(|(time, _)| *time);
             if self.in_flight.is_empty() {
+                self.close_workspace_if_many();
                 let for_person = self.for_other_workers.is_empty() && self.needs_person();
                 let wanted_agents: BTreeSet<_> = self.for_other_workers.values().cloned().collect();
                 let pause = ResumeConditions {
@@ -194,10 +206,7 @@ impl<'a> Driver<'a> {
             tokio::select! {
                 biased;
                 () = shared.stop.cancelled() => return self.stop().await,
-                finished = self.in_flight.next() => {
-                    self.record_outcome(finished)?;
-                    self.record_finished_calls()?;
-                }
+                finished = self.in_flight.next() => self.record_finished_calls(Some(finished)).await?,
                 () = self.lease.wait_for_wakeup() => self.read_external_events().await?,
                 () = tokio::time::sleep(wait) => {}
             }
@@ -206,6 +215,7 @@ impl<'a> Driver<'a> {
 
     /// Writes this round's events. The store returns any external events that arrived since the last commit.
     async fn commit(&mut self) -> Result<(), Error> {
+        self.add_workspace_change();
         if self.uncommitted.is_empty() {
             return Ok(());
         }
@@ -284,7 +294,7 @@ impl<'a> Driver<'a> {
 
     /// Records the calls that have finished, aborts the reads, and waits for the writes. It starts nothing new.
     async fn stop(&mut self) -> Result<DriveOutcome, Error> {
-        self.record_finished_calls()?;
+        self.record_finished_calls(None).await?;
         for task in self.in_flight.tasks() {
             self.abort(&task);
         }
@@ -294,7 +304,7 @@ impl<'a> Driver<'a> {
                 return Err(Error::Stopped);
             }
             let finished = self.in_flight.next().await;
-            self.record_outcome(finished)?;
+            self.record_finished_calls(Some(finished)).await?;
         }
     }
 }

@@ -14,6 +14,7 @@ mod runs;
 mod scheduler;
 mod store_location;
 mod telemetry;
+mod workspace;
 
 pub use crate::calls::live_text::{LiveText, TextChange};
 pub use crate::calls::outcome::Blobs;
@@ -22,13 +23,16 @@ pub use crate::preflight::list_tools;
 pub use crate::role::ProcessRole;
 pub use crate::runs::eval::EVAL_CALLER_PREFIX;
 pub use crate::runs::message::{Delivery, MessageRequest, SentMessage};
-pub use crate::runs::submit::{RunRequest, SubmittedRun, Upload, user_name};
+pub use crate::runs::submit::{RunRequest, SubmittedRun, user_name};
+pub use crate::runs::uploads::Upload;
 pub use crate::scheduler::SchedulerContext;
 pub use crate::store_location::{StoreLocation, mcp_servers, open_store};
+pub use crate::workspace::remove_abandoned_copies;
 pub use convoke_models::Progress;
 
 use crate::connections::ConnectionTracker;
 use crate::preflight::CachedCatalog;
+use crate::workspace::OpenWorkspace;
 use convoke_analysis::replay::find_prompt;
 use convoke_analysis::traces::Tracer;
 use convoke_core::config::tool::Catalog;
@@ -40,7 +44,7 @@ use convoke_spec::Cluster;
 use convoke_store::{DefinitionSnapshot, Record, Store};
 use futures::future::BoxFuture;
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use tokio_util::sync::CancellationToken;
 
 /// Why a run could not be submitted or driven. A run that fails is not an error: its failure is in its journal.
@@ -52,7 +56,7 @@ pub enum Error {
     /// The cluster file names an API key, a variable or a tool that does not exist. Nothing was changed.
     #[error("{0}")]
     Misconfigured(String),
-    /// An MCP server or the embedded model did not start. Nothing was changed.
+    /// An MCP server or the embedded model did not start, or a workspace could not be opened. Nothing was changed.
     #[error("{0}")]
     StartupFailed(String),
     /// A message would start a run, and its sender has no room for one. Nothing was changed.
@@ -116,6 +120,8 @@ pub struct Runtime {
     shared: Arc<Shared>,
 }
 
+type OpenWorkspaces = HashMap<RunId, Arc<Mutex<OpenWorkspace>>>;
+
 struct Shared {
     cluster: Cluster,
     /// The cluster's definitions, encoded once for storing with each new run.
@@ -127,6 +133,8 @@ struct Shared {
     /// because they hold results that must not be lost.
     retrying_store: Store,
     connections: ConnectionTracker,
+    /// The workspaces that have a copy here. One stays open while its run waits.
+    workspaces: Mutex<OpenWorkspaces>,
     models: Models,
     servers: Servers,
     remote_agents: HashMap<String, convoke_a2a::RemoteAgent>,
@@ -139,12 +147,13 @@ impl Runtime {
     pub fn new(cluster: Cluster, store: Store, mut options: Options) -> Runtime {
         options.role.add_runnable_workflows(&cluster.definitions);
         let shared = Shared {
-            encoded_definitions: DefinitionSnapshot::new(&cluster.definitions),
+            encoded_definitions: DefinitionSnapshot::with_packages(&cluster.definitions),
             catalogs: Mutex::default(),
             models: Models::new(&cluster.models),
             servers: mcp_servers(&cluster, &StoreLocation::of(&store)),
             retrying_store: store.with_retries(),
             connections: ConnectionTracker::default(),
+            workspaces: Mutex::default(),
             remote_agents: cluster
                 .peers
                 .iter()
@@ -172,10 +181,11 @@ impl Runtime {
         self.shared.stop.cancel();
     }
 
-    /// Shuts down the MCP servers and exports the remaining traces.
+    /// Shuts down the MCP servers, removes the copies of workspaces, and exports the remaining traces.
     pub fn close(&self) -> BoxFuture<'_, ()> {
         Box::pin(async move {
             tokio::join!(self.shared.servers.close(), self.export_traces());
+            self.lock_workspaces().clear();
         })
     }
 
@@ -196,6 +206,10 @@ impl Runtime {
         Box::pin(
             async move { Ok(find_prompt(&self.shared.store, &self.shared.models, run, task, seq).await?) },
         )
+    }
+
+    fn lock_workspaces(&self) -> MutexGuard<'_, OpenWorkspaces> {
+        self.shared.workspaces.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Passes a notice to the tracer and the observer.

@@ -5,3 +5,4 @@ pub(crate) mod message;
 pub(crate) mod resume;
 pub(crate) mod retry;
 pub(crate) mod submit;
+pub(crate) mod uploads;

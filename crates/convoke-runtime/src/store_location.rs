@@ -24,6 +24,17 @@ impl StoreLocation {
     pub fn at(folder: &Path) -> StoreLocation {
         StoreLocation { folder: folder.into(), logins: None }
     }
+
+    /// The folder for this machine's copies of workspaces.
+    pub fn workspaces(&self) -> PathBuf {
+        let chosen = std::env::var_os("CONVOKE_WORKSPACES").filter(|folder| !folder.is_empty());
+        chosen.map_or_else(|| self.folder.join("workspaces"), PathBuf::from)
+    }
+
+    /// What no tool may read: the store, the workspaces and the cluster's variables.
+    pub(crate) fn private_paths(&self, cluster: &Cluster) -> Vec<PathBuf> {
+        vec![self.folder.clone(), self.workspaces(), cluster.path.with_file_name(".env")]
+    }
 }
 
 /// Opens the store for the cluster in `file`. If there is no such file, the handle covers all clusters: it can read
@@ -46,7 +57,7 @@ pub fn mcp_servers(cluster: &Cluster, location: &StoreLocation) -> Servers {
         secrets: cluster.secrets.clone(),
         token_folder: location.folder.join("tokens"),
         token_store: location.logins.clone().map(|logins| Arc::new(StoreVault { logins }) as _),
-        private: vec![location.folder.clone(), cluster.path.with_file_name(".env")],
+        private: location.private_paths(cluster),
         read_only: vec![cluster.path.clone()],
     };
     Servers::new(&cluster.servers, surroundings)

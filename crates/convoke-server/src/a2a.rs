@@ -6,7 +6,7 @@ mod send;
 mod view;
 
 use crate::error::ApiError;
-use crate::http::extract::{Query, header_text, parse_json, read_body};
+use crate::http::extract::{Query, check_size_without_files, header_text, parse_json, read_body_with_files};
 use crate::http::file_names::encode_segment;
 use crate::http::middleware::BaseUrl;
 use crate::http::route::{JsonObject, Route};
@@ -201,14 +201,16 @@ fn check_version(headers: &HeaderMap) -> Result<()> {
 }
 
 async fn read_json(service: &Service, headers: &HeaderMap, body: Body) -> Result<Value> {
-    let bytes = read_body(service, body).await?;
+    let bytes = read_body_with_files(service, body).await?;
     if !bytes.is_empty()
         && header_text(headers, "content-type")
             .is_some_and(|media_type| !media_type.to_lowercase().contains("json"))
     {
         return Err(ProtocolErrorKind::ContentType.because("send `Content-Type: application/json`").into());
     }
-    Ok(parse_json(&bytes).map_err(|error| ProtocolErrorKind::Parse.because(error.to_string()))?)
+    let json = parse_json(&bytes).map_err(|error| ProtocolErrorKind::Parse.because(error.to_string()))?;
+    check_size_without_files(&json, bytes.len())?;
+    Ok(json)
 }
 
 async fn json_rpc(

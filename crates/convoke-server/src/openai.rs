@@ -24,7 +24,7 @@ mod turn;
 pub(crate) use errors::reshape_errors;
 
 use crate::error::{ApiError, Result};
-use crate::http::extract::JsonBody;
+use crate::http::extract::JsonBodyWithFiles;
 use crate::http::middleware::BaseUrl;
 use crate::http::route::Route;
 use crate::service::auth::Caller;
@@ -132,7 +132,7 @@ async fn create_completion(
 ) -> Result<Response> {
     caller.require_scope(Scope::Run)?;
     let headers = request.headers().clone();
-    let JsonBody(body) = JsonBody::<ChatRequest>::from_request(request, &service).await?;
+    let JsonBodyWithFiles(body) = JsonBodyWithFiles::<ChatRequest>::from_request(request, &service).await?;
     body.check_supported()?;
     let caller = caller.with_user(body.user())?;
     find_model(&service, &caller, &body.model)?;

@@ -12,3 +12,12 @@ impl SkillError {
         SkillError { message: message.to_string() }
     }
 }
+
+impl SkillError {
+    pub fn holds_secret(path: &str) -> SkillError {
+        SkillError::new(format!(
+            "its {path} holds one of the cluster's secrets. Take it out or, if it is no secret, list its \
+             variable under `not_secret`"
+        ))
+    }
+}

@@ -12,6 +12,7 @@ pub mod git;
 pub mod lint;
 mod location;
 pub mod lock;
+mod package;
 mod search;
 mod skill;
 

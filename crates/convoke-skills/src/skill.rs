@@ -108,7 +108,7 @@ impl DiscoveredSkill {
         self.text[self.body_start..].trim()
     }
 
-    /// Reads the copy of the skill that a run stores. It leaves out binary files, which are of no use to a
+    /// Reads what a model can be shown of the skill. It leaves out binary files, which are of no use to a
     /// model, and the `tests` folder, which would give the answers away.
     pub fn snapshot(&self) -> Result<Skill, SkillError> {
         let mut skill = Skill {
@@ -120,6 +120,7 @@ impl DiscoveredSkill {
             input: declared::schema(&self.fields, "input", &self.location)?,
             output: declared::schema(&self.fields, "output", &self.location)?,
             files: Default::default(),
+            package: None,
         };
         let mut total_bytes = 0;
         for path in self.location.list() {

@@ -4,7 +4,7 @@ use crate::diagnostic::{DiagnosticReport, Diagnostics};
 use crate::service::{ServiceSettings, Trigger};
 use convoke_core::config::definition::Definitions;
 use convoke_core::config::provider::Wire;
-use convoke_core::config::settings::{Model, RemoteAgentSettings, Server};
+use convoke_core::config::settings::{Model, RemoteAgentSettings, Server, WorkspaceSettings};
 use convoke_core::{Secrets, Today};
 use convoke_skills::{SkillCatalog, SkillProblem};
 use indexmap::IndexMap;
@@ -33,6 +33,7 @@ pub struct Cluster {
     pub models: IndexMap<String, Model>,
     /// The MCP servers that are not disabled.
     pub servers: IndexMap<String, Server>,
+    pub workspace: WorkspaceSettings,
     /// The connection settings of the remote agents.
     pub peers: IndexMap<String, RemoteAgentSettings>,
     /// The agents and workflows that can be called over A2A and MCP, with the entry first.

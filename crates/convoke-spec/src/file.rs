@@ -62,6 +62,8 @@ optional_keys! {
         models: IndexMap<String, TextOr<Model>>,
         /// The MCP servers that provide tools, by name.
         mcp_servers: IndexMap<String, McpServer>,
+        /// The settings of each thread's private folder.
+        workspace: Workspace,
         /// Where to find skills: a folder's path, `{git, ref, path}` or `{builtin: starter}`. The folders
         /// `.agents/skills` and `.claude/skills` are always searched too.
         skills: Vec<TextOr<SkillSource>>,
@@ -81,6 +83,14 @@ optional_keys! {
         triggers: IndexMap<String, Trigger>,
         /// The settings of `convoke serve`.
         server: ServeSettings,
+    }
+
+    /// The private folder that each thread has for its files.
+    struct Workspace {
+        /// A folder that each new workspace starts as a copy of. Default: it starts empty.
+        seed: Option<String>,
+        /// The most that one workspace may hold, such as `500MB` or `2GiB`. Default: 1 GiB.
+        max_size: Option<String>,
     }
 
     /// A source of skills: a folder (`path`), a git repository (`git`) or the starter library (`builtin`).

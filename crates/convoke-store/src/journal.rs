@@ -11,6 +11,7 @@ pub(crate) mod index;
 pub(crate) mod locks;
 pub(crate) mod memory;
 pub(crate) mod signals;
+pub(crate) mod workspaces;
 
 pub(crate) use event_type::{EventType, type_is_one_of};
 

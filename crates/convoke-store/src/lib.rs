@@ -38,6 +38,7 @@ pub use crate::journal::history::ThreadKey;
 pub use crate::journal::inbox::InboxItem;
 pub use crate::journal::memory::Memory;
 pub use crate::journal::signals::Signal;
+pub use crate::journal::workspaces::{WorkspaceChange, WorkspaceEntry};
 pub use crate::maintenance::transfer::transfer;
 pub use crate::reports::audit::{AuditFilter, AuditOutcome, AuditedCall};
 pub use crate::reports::listing::{ArtifactInfo, Run, RunFilter, RunHead, TaskRow};

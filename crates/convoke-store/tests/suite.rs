@@ -65,6 +65,7 @@ async fn submit(
         definitions: DefinitionSnapshot::new(&"definitions"),
         catalog: DefinitionSnapshot::new(&"tools"),
         blobs: Vec::new(),
+        uses_workspace: false,
         as_message: None,
     };
     store.submit(submission).await.unwrap()

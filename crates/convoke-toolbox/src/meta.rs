@@ -10,6 +10,8 @@ use serde::Deserialize;
 pub const BOUNDS_META_KEY: &str = "convoke/bounds";
 /// The key in a result's `_meta` for the version of the file that was read or written.
 pub const VERSION_META_KEY: &str = "convoke/version";
+/// The key in an image's `_meta` for its file name, which MCP has no field for.
+pub const NAME_META_KEY: &str = "convoke/name";
 
 /// Reads the value under [`BOUNDS_META_KEY`]. Other MCP hosts send none, and get the defaults.
 pub(crate) fn read_bounds(context: &RequestContext<RoleServer>) -> Result<BuiltinCallContext, ToolError> {

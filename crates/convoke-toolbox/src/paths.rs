@@ -12,6 +12,14 @@ pub struct ProtectedPaths {
 }
 
 impl ProtectedPaths {
+    /// The paths to protect from a server that works in this workspace. A workspace lies in a private folder, which has no other
+    /// private path inside it.
+    pub(crate) fn outside(&self, workspace: &Path) -> ProtectedPaths {
+        let mut paths = self.resolved();
+        paths.private.retain(|private| !workspace.starts_with(private));
+        paths
+    }
+
     /// Applies [`resolve_links`] to every path.
     pub(crate) fn resolved(&self) -> ProtectedPaths {
         ProtectedPaths {

@@ -10,6 +10,7 @@ mod shell;
 mod sql;
 mod web;
 
+use crate::environment::RunEnvironment;
 use crate::error::StartError;
 use crate::paths::ProtectedPaths;
 use convoke_core::config::settings::Builtin;
@@ -17,6 +18,7 @@ use futures::future::BoxFuture;
 use rmcp::ServiceExt;
 use rmcp::handler::server::router::tool::ToolRouter;
 use rmcp::model::{Implementation, ServerCapabilities, ServerConfig};
+use std::sync::Arc;
 use std::time::Duration;
 use tokio::io::{AsyncRead, AsyncWrite, DuplexStream};
 
@@ -24,6 +26,16 @@ const PIPE_BUFFER_BYTES: usize = 1 << 16;
 
 /// The server's input and output. They are boxed so that rmcp's service is compiled only once.
 type Pipe = (Box<dyn AsyncRead + Send + Unpin>, Box<dyn AsyncWrite + Send + Unpin>);
+
+/// What a server needs besides its own settings.
+pub struct ServerSetup {
+    /// Its name in the cluster file.
+    pub name: String,
+    /// The time limit for each call.
+    pub timeout: Duration,
+    pub protected: ProtectedPaths,
+    pub environment: Arc<RunEnvironment>,
+}
 
 /// Who the server's client is.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -37,28 +49,23 @@ enum Host {
 /// end is dropped.
 pub fn start_in_process<'a>(
     builtin: &'a Builtin,
-    timeout: Duration,
-    protected: &'a ProtectedPaths,
+    setup: ServerSetup,
 ) -> BoxFuture<'a, Result<DuplexStream, StartError>> {
     Box::pin(async move {
         let (client_end, server_end) = tokio::io::duplex(PIPE_BUFFER_BYTES);
         let (input, output) = tokio::io::split(server_end);
-        let serving = prepare(builtin, timeout, protected, Host::Convoke, input, output).await?;
+        let serving = prepare(builtin, setup, Host::Convoke, input, output).await?;
         tokio::spawn(serving);
         Ok(client_end)
     })
 }
 
 /// Serves another MCP host on this process's stdin and stdout, until stdin ends.
-pub fn serve_on_stdio<'a>(
-    builtin: &'a Builtin,
-    timeout: Duration,
-    protected: &'a ProtectedPaths,
-) -> BoxFuture<'a, Result<(), StartError>> {
+pub fn serve_on_stdio<'a>(builtin: &'a Builtin, setup: ServerSetup) -> BoxFuture<'a, Result<(), StartError>> {
     Box::pin(async move {
         let input = tokio::io::stdin();
         let output = tokio::io::stdout();
-        let serving = prepare(builtin, timeout, protected, Host::External, input, output).await?;
+        let serving = prepare(builtin, setup, Host::External, input, output).await?;
         serving.await;
         Ok(())
     })
@@ -67,15 +74,20 @@ pub fn serve_on_stdio<'a>(
 /// Checks that the server can work with its settings, and returns the future that runs it.
 async fn prepare(
     builtin: &Builtin,
-    timeout: Duration,
-    protected: &ProtectedPaths,
+    setup: ServerSetup,
     host: Host,
     input: impl AsyncRead + Send + Unpin + 'static,
     output: impl AsyncWrite + Send + Unpin + 'static,
 ) -> Result<BoxFuture<'static, ()>, StartError> {
+    let timeout = setup.timeout;
     let server = match builtin {
-        Builtin::Files { root, write } => files::FilesServer::open(root, *write, protected)?.into_dyn(),
-        Builtin::Sql { url, max_rows } => {
+        Builtin::Files { root, write } => {
+            files::FilesServer::open(root.as_deref(), *write, &setup)?.into_dyn()
+        }
+        Builtin::Sql { url: None, max_rows } => {
+            sql::SqlServer::for_workspace(&setup.environment, *max_rows, timeout)?.into_dyn()
+        }
+        Builtin::Sql { url: Some(url), max_rows } => {
             let server = sql::SqlServer::new(url, *max_rows, timeout);
             server.check_connection().await?;
             server.into_dyn()
@@ -92,7 +104,7 @@ async fn prepare(
         #[cfg(unix)]
         Builtin::Shell(settings) => {
             let has_skills = host == Host::Convoke;
-            shell::ShellServer::new(settings, timeout, protected, has_skills)?.into_dyn()
+            shell::ShellServer::new(settings, setup, has_skills)?.into_dyn()
         }
         #[cfg(not(unix))]
         Builtin::Shell(_) => return Err(StartError::new("needs a Unix system")),

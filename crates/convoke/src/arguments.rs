@@ -339,7 +339,7 @@ pub(crate) struct RunArgs {
     /// Continue this conversation thread, so that the run sees the thread's earlier runs
     #[arg(long)]
     pub(crate) thread: Option<String>,
-    /// Attach a text file or an image to the request. May be repeated
+    /// Attach a file to the request. May be repeated
     #[arg(long, value_name = "FILE")]
     pub(crate) attach: Vec<PathBuf>,
     #[command(flatten)]

@@ -9,21 +9,21 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
-const MAX_INPUT_BYTES: u64 = 16 << 20;
+const MAX_INPUT_BYTES: usize = 16 << 20;
 
 #[derive(Debug, thiserror::Error)]
 enum ReadError {
-    #[error("it is larger than 16 MiB")]
-    TooLarge,
+    #[error("it is larger than {} MiB", .limit >> 20)]
+    TooLarge { limit: usize },
     #[error(transparent)]
     Io(#[from] std::io::Error),
 }
 
-fn read_limited(source: impl Read) -> Result<Vec<u8>, ReadError> {
+fn read_limited(source: impl Read, limit: usize) -> Result<Vec<u8>, ReadError> {
     let mut bytes = Vec::new();
-    source.take(MAX_INPUT_BYTES + 1).read_to_end(&mut bytes)?;
-    if bytes.len() as u64 > MAX_INPUT_BYTES {
-        return Err(ReadError::TooLarge);
+    source.take(limit as u64 + 1).read_to_end(&mut bytes)?;
+    if bytes.len() > limit {
+        return Err(ReadError::TooLarge { limit });
     }
     Ok(bytes)
 }
@@ -42,7 +42,7 @@ pub(crate) fn text(argument: &str) -> CommandResult<String> {
 
 fn read_text(source: impl Read, name: &str) -> CommandResult<String> {
     let cannot_read = |why: &dyn Display| CommandError::usage(format!("cannot read {name}: {why}"));
-    let bytes = read_limited(source).map_err(|error| cannot_read(&error))?;
+    let bytes = read_limited(source, MAX_INPUT_BYTES).map_err(|error| cannot_read(&error))?;
     let text = text::decode(&bytes).map_err(|error| cannot_read(&error))?;
     Ok(text.trim_end_matches('\n').into())
 }
@@ -52,7 +52,7 @@ fn read_text(source: impl Read, name: &str) -> CommandResult<String> {
 pub(crate) fn attachment(path: &Path) -> CommandResult<Upload> {
     let bytes = File::open(path)
         .map_err(ReadError::Io)
-        .and_then(read_limited)
+        .and_then(|file| read_limited(file, convoke_core::MAX_TRANSFER_BYTES))
         .map_err(|why| CommandError::usage(format!("cannot attach {}: {why}", path.display())))?;
     // Some formats are marked by only a few letters, which a plain text may also start with.
     let detected = infer::get(&bytes).map(|kind| kind.mime_type());

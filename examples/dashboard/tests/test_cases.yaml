@@ -2,7 +2,7 @@ cases:
   - name: revenue leaves refunds out
     input: Show revenue by month and region.
     expect:
-      calls: [db.read_resource, design.read]
+      calls: [db.tables, design.read]
       expr:
         - output.rows | map(attribute="value") | map("float") | sum == 12450
         - "'Total' in artifacts['dashboard.html']"

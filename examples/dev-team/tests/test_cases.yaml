@@ -1,4 +1,3 @@
-# The cases share the workspace, so run them in order: convoke eval --parallel 1
 cases:
   - name: the analyst leaves drafts out
     to: analyst
@@ -12,7 +11,7 @@ cases:
       count.
     expect:
       calls: [files.write, browser.browser_navigate, browser.browser_click]
-      expr: [output.passed, "'mockup.png' in artifacts"]
+      expr: [output.passed, "'public/index.html' in artifacts"]
   - name: the tester does not pass what was never built
     to: tester
     input: The page must have a button named Export as PDF.

@@ -1,6 +1,6 @@
 """Serves public/ on loopback, and passes /api/ to api.py, which is read afresh for each request.
 
-Usage: python3 server.py PORT. Port 0 takes a free one. The address is written to url.txt.
+Usage: python3 server.py PORT.
 """
 
 import json
@@ -8,7 +8,6 @@ import runpy
 import sys
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
-from pathlib import Path
 
 
 class Handler(SimpleHTTPRequestHandler):
@@ -35,5 +34,5 @@ class Handler(SimpleHTTPRequestHandler):
 
 if __name__ == "__main__":
     server = ThreadingHTTPServer(("127.0.0.1", int(sys.argv[1])), partial(Handler, directory="public"))
-    Path("url.txt").write_text(f"http://127.0.0.1:{server.server_port}/")
+    print(f"http://127.0.0.1:{server.server_port}/")
     server.serve_forever()

@@ -86,7 +86,9 @@ fn is_input(task: &TaskId, event: &Event) -> bool {
         | Wasted { .. }
         | CacheRead { .. }
         | CallPaused { .. } => true,
-        Decided { .. } | LockGranted { .. } | LockRefused { .. } | Heard { .. } => true,
+        Decided { .. } | LockGranted { .. } | LockRefused { .. } | Heard { .. } | ProcessesLost { .. } => {
+            true
+        }
         CancelRequested { .. } | Reopened { .. } => task.is_root(),
         _ => false,
     }
@@ -145,8 +147,13 @@ impl<'a> Simulation<'a> {
         }
         // In the real run, inputs that arrived together were decided on together. So tasks advance only once the
         // journal shows something other than an input.
-        let is_incidental = matches!(event, Event::Warned { .. } | Event::Wasted { .. })
-            || (is_input(task, event) && event.is_external());
+        let is_incidental = matches!(
+            event,
+            Event::Warned { .. }
+                | Event::Wasted { .. }
+                | Event::WorkspaceSaved { .. }
+                | Event::Delivered { .. }
+        ) || (is_input(task, event) && event.is_external());
         if !is_incidental && !self.is_awaited(task, event) {
             self.advance_all(journal, position);
         }
@@ -379,7 +386,10 @@ impl<'a> Simulation<'a> {
         for effect in decision.effects {
             match effect {
                 Effect::Model { prompt, .. } => simulated.prompt = Some(prompt),
-                Effect::Tool { call, .. } | Effect::Recall { call, .. } | Effect::ReadThread { call, .. } => {
+                Effect::Tool { call, .. }
+                | Effect::Recall { call, .. }
+                | Effect::ReadThread { call, .. }
+                | Effect::Deliver { call, .. } => {
                     simulated.calls.insert(call);
                 }
                 Effect::ReadCache { .. } => simulated.awaits_cache = true,

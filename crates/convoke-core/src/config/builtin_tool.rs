@@ -11,11 +11,12 @@ pub enum BuiltinTool {
     Recall,
     AskUser,
     ReadResult,
+    Deliver,
     Finish,
 }
 
 impl BuiltinTool {
-    pub(crate) const ALL: [BuiltinTool; 9] = [
+    pub(crate) const ALL: [BuiltinTool; 10] = [
         BuiltinTool::Plan,
         BuiltinTool::FindSkills,
         BuiltinTool::LoadSkill,
@@ -24,6 +25,7 @@ impl BuiltinTool {
         BuiltinTool::Recall,
         BuiltinTool::AskUser,
         BuiltinTool::ReadResult,
+        BuiltinTool::Deliver,
         BuiltinTool::Finish,
     ];
 
@@ -37,6 +39,7 @@ impl BuiltinTool {
             BuiltinTool::Recall => "recall",
             BuiltinTool::AskUser => "ask_user",
             BuiltinTool::ReadResult => "read_result",
+            BuiltinTool::Deliver => "deliver",
             BuiltinTool::Finish => "finish",
         }
     }

@@ -2,6 +2,7 @@
 //! are part of the store's format: add fields with defaults, and rename nothing.
 
 use crate::config::limits::Limits;
+use crate::config::skill_package::PackageRef;
 use crate::config::tool::{Rules, ToolName};
 use crate::data::schema::Schema;
 use crate::data::template::{Expression, Template};
@@ -20,6 +21,9 @@ pub struct Definitions {
     pub workflows: IndexMap<String, Workflow>,
     pub skills: IndexMap<String, Skill>,
     pub limits: Limits,
+    /// The MCP servers that work in the thread's workspace.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub workspace_servers: BTreeSet<String>,
 }
 
 /// An agent: a model with instructions, tools, skills and delegates, or a remote agent.
@@ -86,6 +90,9 @@ pub struct Contract {
     pub checks: Vec<Check>,
     pub review: Option<Review>,
     pub artifacts: Vec<ArtifactTemplate>,
+    /// Paths in the workspace to deliver once the answer is accepted.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub deliver: Vec<Template>,
     pub limits: Limits,
     pub approve: bool,
 }
@@ -193,6 +200,9 @@ pub struct Skill {
     pub body: String,
     /// Its other text files, by path within its folder.
     pub files: IndexMap<String, String>,
+    /// Its whole folder, if the cluster has a shell to read that from.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub package: Option<PackageRef>,
     pub dependencies: Vec<String>,
     pub allowed_tools: Option<Vec<String>>,
     /// Spelled as hosts are in a parsed URL.
@@ -275,6 +285,18 @@ impl Definitions {
     /// Whether a run of this agent or workflow has a model that can read a message while it works.
     pub fn reads_messages(&self, name: &str) -> bool {
         self.agents.get(name).is_some_and(|agent| agent.remote.is_none() && !agent.route)
+    }
+
+    /// Whether a run of this agent or workflow may come to use its thread's workspace.
+    pub fn uses_workspace(&self, name: &str) -> bool {
+        if self.workspace_servers.is_empty() {
+            return false;
+        }
+        let reach = self.dependencies([name]);
+        let agents = reach.agents.iter().map(|name| &self.agents[*name].contract);
+        let workflows = reach.workflows.iter().map(|name| &self.workflows[*name].contract);
+        reach.tools.iter().any(|(_, tool)| self.workspace_servers.contains(&tool.server))
+            || agents.chain(workflows).any(|contract| !contract.deliver.is_empty())
     }
 
     /// Restores the usual definitions for a run that began on the embedded model and resumes on another.

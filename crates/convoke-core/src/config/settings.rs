@@ -2,7 +2,7 @@
 //! serialized, and each process reads them from the cluster file.
 
 use crate::config::provider::{Quirks, Wire};
-use crate::config::tool::{Rule, Rules, Tool};
+use crate::config::tool::{RUN_COMMAND, Rule, Rules, Tool};
 use crate::data::time::Millis;
 use indexmap::IndexMap;
 use serde_json::{Map, Value};
@@ -71,7 +71,41 @@ pub struct Server {
     pub unusable: Option<String>,
 }
 
+/// The top-level `workspace` key.
+#[derive(Clone)]
+pub struct WorkspaceSettings {
+    /// The folder that each new workspace starts as a copy of.
+    pub seed: Option<PathBuf>,
+    pub max_bytes: u64,
+}
+
+impl Default for WorkspaceSettings {
+    fn default() -> WorkspaceSettings {
+        WorkspaceSettings { seed: None, max_bytes: 1 << 30 }
+    }
+}
+
 impl Server {
+    pub fn uses_workspace(&self) -> bool {
+        match &self.transport {
+            Transport::Stdio(command) => command.workspace.is_some(),
+            Transport::Builtin(Builtin::Files { root, .. } | Builtin::Shell(Shell { root, .. })) => {
+                root.is_none()
+            }
+            Transport::Builtin(Builtin::Sql { url, .. }) => url.is_none(),
+            _ => false,
+        }
+    }
+
+    pub fn is_shell(&self) -> bool {
+        matches!(self.transport, Transport::Builtin(Builtin::Shell(_)))
+    }
+
+    /// Whether it works with a run's own workspace, network or processes, so that runs cannot share a connection.
+    pub fn belongs_to_run(&self) -> bool {
+        self.uses_workspace() || self.is_shell()
+    }
+
     /// A server with the default settings.
     pub fn new(transport: Transport) -> Server {
         Server {
@@ -92,18 +126,27 @@ impl Server {
 impl Tool {
     /// Applies what the cluster file says about the tool's server: its rules, descriptions and repeats.
     pub fn with_settings(self, server: &Server) -> Tool {
-        let is_matched_by = |patterns: &Vec<String>| {
-            patterns.iter().any(|pattern| WildMatch::new(pattern.trim()).matches(&self.name.name))
+        let mut tool = Tool { in_workspace: server.uses_workspace(), is_shell: server.is_shell(), ..self };
+        let is_matched_by = |patterns: &Vec<String>, name: &str| {
+            patterns.iter().any(|pattern| WildMatch::new(pattern.trim()).matches(name))
         };
-        let is_included =
-            server.include_tools.as_ref().is_none_or(is_matched_by) && !is_matched_by(&server.exclude_tools);
-        let default_rule = if self.read_only { Rule::Read } else { Rule::Ask };
-        let rule = if is_included { server.rules.of(&self.name).unwrap_or(default_rule) } else { Rule::Deny };
-        let description = match server.descriptions.get(&self.name.name) {
-            Some(text) => text.trim().to_owned(),
-            None => self.description,
+        let is_excluded = is_matched_by(&server.exclude_tools, &tool.name.name)
+            || tool.starts_process() && is_matched_by(&server.exclude_tools, RUN_COMMAND)
+            || server
+                .include_tools
+                .as_ref()
+                .is_some_and(|included| !is_matched_by(included, &tool.name.name));
+        tool.rule = match tool.rule_in(&server.rules) {
+            _ if is_excluded => Rule::Deny,
+            Some(rule) => rule,
+            None if tool.read_only => Rule::Read,
+            None if tool.affects_only_its_run() => Rule::Write,
+            None => Rule::Ask,
         };
-        Tool { rule, description, repeats: server.repeats, ..self }
+        if let Some(text) = server.descriptions.get(&tool.name.name) {
+            tool.description = text.trim().to_owned();
+        }
+        Tool { repeats: server.repeats, ..tool }
     }
 }
 
@@ -163,18 +206,29 @@ pub struct Command {
     pub args: Vec<String>,
     pub env: IndexMap<String, String>,
     pub folder: PathBuf,
+    pub workspace: Option<WorkspaceAccess>,
 }
 
-/// An MCP server that is built into Convoke, with its settings.
+/// How a [`Command`] is given the workspace.
+#[derive(Clone, Copy)]
+pub struct WorkspaceAccess {
+    /// Whether it starts in the workspace, and not in the command's `folder`.
+    pub starts_there: bool,
+    /// Whether it has this machine's network, and not the run's own.
+    pub network: bool,
+}
+
+/// An MCP server that is built into Convoke, with its settings. Without a `root` or a `url`, it works in the
+/// workspace.
 #[derive(Clone)]
 pub enum Builtin {
     Files {
-        root: PathBuf,
+        root: Option<PathBuf>,
         write: bool,
     },
     /// `url` is a PostgreSQL or MySQL URL, or an SQLite file's path.
     Sql {
-        url: String,
+        url: Option<String>,
         max_rows: Option<usize>,
     },
     Web {
@@ -202,7 +256,7 @@ pub struct Function {
 /// The settings of the built-in `shell` server and its sandbox.
 #[derive(Clone)]
 pub struct Shell {
-    pub root: PathBuf,
+    pub root: Option<PathBuf>,
     /// More folders that it may read.
     pub read: Vec<PathBuf>,
     pub env: IndexMap<String, String>,

@@ -19,8 +19,8 @@ pub const RUN_SCRIPT: &str = "run_script";
 #[serde(default)]
 pub struct BuiltinCallContext {
     pub domains: Option<Domains>,
-    /// The files of the skill whose script is to run, from the run's stored definitions.
-    pub files: IndexMap<String, String>,
+    /// The skills whose folders a command may read, in the order in which they were loaded.
+    pub skills: Vec<String>,
     /// Whether the result goes to a step and not to a model. Nobody would then notice a mark that says it was
     /// cut.
     pub is_step: bool,

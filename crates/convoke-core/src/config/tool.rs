@@ -11,6 +11,11 @@ use std::fmt;
 use std::sync::Arc;
 use wildmatch::WildMatch;
 
+/// The `shell` server's tools for a command, and for a process in the background.
+pub(crate) const RUN_COMMAND: &str = "run";
+pub const START_PROCESS: &str = "start";
+pub const STOP_PROCESS: &str = "stop";
+
 /// A server's tool or, in an agent's `tools` and `rules`, a pattern for several.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]
@@ -123,12 +128,35 @@ pub struct Tool {
     /// The server declares that it changes nothing.
     pub read_only: bool,
     pub built_in: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub in_workspace: bool,
+    /// Whether its server is the built-in `shell`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_shell: bool,
 }
 
 impl Tool {
     /// The rule for an agent with these rules of its own, which can only tighten the server's.
     pub fn effective_rule(&self, own: &Rules) -> Rule {
-        own.of(&self.name).map_or(self.rule, |own| own.max(self.rule))
+        self.rule_in(own).map_or(self.rule, |own| own.max(self.rule))
+    }
+
+    /// The shell's `start` can do all that its `run` can. So unless it is named, it is at least as strict.
+    pub(crate) fn rule_in(&self, rules: &Rules) -> Option<Rule> {
+        let own = rules.of(&self.name);
+        if !self.starts_process() || rules.0.iter().any(|(pattern, _)| *pattern == self.name) {
+            return own;
+        }
+        own.max(rules.of(&ToolName { server: self.name.server.clone(), name: RUN_COMMAND.into() }))
+    }
+
+    pub(crate) fn starts_process(&self) -> bool {
+        self.is_shell && self.name.name == START_PROCESS
+    }
+
+    /// Whether it can change only its own run's workspace or processes, so that it needs no approval.
+    pub(crate) fn affects_only_its_run(&self) -> bool {
+        if self.is_shell { self.name.name == STOP_PROCESS } else { self.built_in && self.in_workspace }
     }
 }
 

@@ -13,20 +13,26 @@ pub struct FileRef {
     pub file: String,
     pub name: String,
     pub media_type: String,
+    /// Where an attachment is in the workspace, if its run has one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub path: Option<String>,
 }
+
+/// The most that one request's attachments, or one delivery, may hold.
+pub const MAX_TRANSFER_BYTES: usize = 256 << 20;
 
 /// A file given with a request.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Attachment {
     pub value: FileRef,
-    /// The file's content, if it is text.
+    /// The file's content, if it is text. Of a very large file it is the start, followed by a note that says so.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub text: Option<String>,
 }
 
 impl FileRef {
     pub fn new(name: String, media_type: String, bytes: &[u8]) -> FileRef {
-        FileRef { file: digest(bytes), name, media_type }
+        FileRef { file: digest(bytes), name, media_type, path: None }
     }
 
     /// Finds the file references anywhere in `value`.

@@ -124,6 +124,8 @@ pub(crate) enum CallOrigin {
     Undo,
     /// A message to a remote agent.
     RemoteSend,
+    /// A path under the `deliver` key.
+    Delivery,
 }
 
 impl CallId {
@@ -148,6 +150,10 @@ impl CallId {
         Self::new(format!("send.{number}"))
     }
 
+    pub(crate) fn of_delivery(attempt: u32, turn: u64, position: usize) -> Self {
+        Self::new(format!("deliver.{attempt}.{turn}.{position}"))
+    }
+
     /// Parses the spelling that the constructors above write. `None` for any other text.
     pub(crate) fn origin(&self) -> Option<CallOrigin> {
         let (first, rest) = self.0.split_once('.')?;
@@ -156,6 +162,7 @@ impl CallId {
             "check" => CallOrigin::Check,
             "undo" => CallOrigin::Undo,
             "send" => CallOrigin::RemoteSend,
+            "deliver" => CallOrigin::Delivery,
             turn => {
                 let position = rest.parse::<usize>().ok()?.checked_sub(1)?;
                 CallOrigin::Model { turn: turn.parse().ok()?, position }

@@ -57,7 +57,7 @@ impl Secrets {
     /// of a secret, and returns the rest, masked.
     pub fn mask_stream_chunk(&self, pending: &mut String, piece: &str) -> String {
         *pending += piece;
-        let longest = self.finder.as_ref().map_or(0, AhoCorasick::max_pattern_len);
+        let longest = self.longest();
         let may_begin_secret = |at: &usize| {
             let rest = &pending[*at..];
             let mut longer = self.forms.range::<str, _>((Bound::Excluded(rest), Bound::Unbounded));
@@ -73,8 +73,13 @@ impl Secrets {
         self.mask(pending.drain(..end).collect())
     }
 
-    pub fn occurs_in(&self, text: &str) -> bool {
-        self.finder.as_ref().is_some_and(|finder| finder.is_match(text))
+    /// The length in bytes of the longest form of any secret.
+    pub fn longest(&self) -> usize {
+        self.finder.as_ref().map_or(0, AhoCorasick::max_pattern_len)
+    }
+
+    pub fn occurs_in(&self, content: impl AsRef<[u8]>) -> bool {
+        self.finder.as_ref().is_some_and(|finder| finder.is_match(content.as_ref()))
     }
 
     pub fn mask(&self, text: String) -> String {

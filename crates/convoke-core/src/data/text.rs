@@ -2,14 +2,15 @@
 //! character is cut in half.
 
 mod encoding;
+mod preview;
 
 pub use encoding::{decode, decode_as};
+pub(crate) use preview::{preview, preview_for_history, room_for_each};
 
 use std::borrow::Cow;
 
-/// A result longer than this is shown to a model as a preview and a handle.
-pub(crate) const LONG_CHARS: usize = 8_000;
-const PREVIEW_CHARS: usize = 2_000;
+/// A text of up to this many characters is shown whole, unless the window itself has no room for it.
+const LONG_CHARS: usize = 8_000;
 pub(crate) const PAGE_CHARS: usize = 6_000;
 const MAX_MATCHES: usize = 12;
 const CHARS_AROUND_MATCH: usize = 160;
@@ -54,18 +55,6 @@ pub(crate) fn clip_tokens(text: &str, tokens: u64) -> &str {
 
 pub(crate) fn is_long(text: &str) -> bool {
     prefix(text, LONG_CHARS).len() < text.len()
-}
-
-/// If `text` is too long to show whole, returns its start and a note on how to read the rest by `handle`.
-pub(crate) fn preview(text: &str, handle: &str) -> Option<String> {
-    is_long(text).then(|| {
-        format!(
-            "{}\n[The first {PREVIEW_CHARS} of {} characters. \
-             Call read_result with handle \"{handle}\" for more.]",
-            prefix(text, PREVIEW_CHARS),
-            text.chars().count(),
-        )
-    })
 }
 
 /// One page of `text`, starting `offset` characters in.
@@ -164,8 +153,6 @@ mod tests {
             .map(|n| page(&text, n * PAGE_CHARS, PAGE_CHARS).split("\n[").next().unwrap().to_owned())
             .collect();
         assert_eq!(pages, text);
-        assert!(preview(&text, "1.1").unwrap().contains("first 2000 of 15000 characters"));
-        assert_eq!(preview(prefix(&text, LONG_CHARS), "1.1"), None);
         assert_eq!(clip("周报汇总", 3), "周报汇…");
     }
 

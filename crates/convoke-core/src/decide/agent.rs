@@ -101,11 +101,25 @@ impl Decider<'_> {
             return self.run_call(&id, &call, reply, agent, context);
         }
         for (id, call) in open {
+            if self.must_follow_earlier_call(&id, &call, context) {
+                continue;
+            }
             if let Some(Some(answer)) = unless_waiting(self.run_call(&id, &call, reply, agent, context))? {
                 return Ok(Some(answer));
             }
         }
         if self.task.agent.transcript.open.is_some() { Err(Stop::Wait) } else { Ok(None) }
+    }
+
+    /// Models write a file and use it in one reply. So calls in the workspace keep their order, unless both only read.
+    fn must_follow_earlier_call(&self, id: &CallId, call: &ToolCall, context: &AgentContext) -> bool {
+        let only_reads = |call: &ToolCall| match context.tool(&call.name) {
+            Some(tool) => tool.in_workspace.then_some(tool.read_only),
+            None => (call.name == BuiltinTool::Deliver.name()).then_some(true),
+        };
+        let Some(reads) = only_reads(call) else { return false };
+        let earlier = self.task.agent.transcript.open_calls().take_while(|(other, _)| other != id);
+        earlier.filter_map(|(_, other)| only_reads(other)).any(|other_reads| !(reads && other_reads))
     }
 
     /// Runs one of the model's calls. Returns the task's answer if the call gives one that is accepted.

@@ -92,6 +92,7 @@ impl Decider<'_> {
                 };
                 return self.launch(InFlightCall::Tool(id.clone()), recall);
             }
+            BuiltinTool::Deliver => return self.deliver(id, required("path")).map(|_| None),
             BuiltinTool::ReadResult | BuiltinTool::Plan | BuiltinTool::Finish => {
                 let handle = required("handle");
                 let page = PageRequest {
@@ -171,11 +172,10 @@ impl Decider<'_> {
             return Some(output.text.clone());
         }
         let request = &*view.request;
-        let later = self.task.read_messages().flat_map(|message| &message.attachments);
         let attachment = request
             .attachments
             .iter()
-            .chain(later)
+            .chain(self.task.later_attachments())
             .find(|attachment| attachment_handle(attachment) == handle);
         if let Some(text) = attachment.and_then(|attachment| attachment.text.clone()) {
             return Some(text);

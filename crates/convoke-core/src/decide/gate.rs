@@ -66,8 +66,9 @@ impl Decider<'_> {
         if rule > Rule::Read {
             self.wait_while_held(Some(&key))?;
         }
-        let may_be_repeat =
-            rule > Rule::Read && self.decision_context.request.confirms_write(&name.to_string());
+        let may_be_repeat = rule > Rule::Read
+            && !tool.affects_only_its_run()
+            && self.decision_context.request.confirms_write(&name.to_string());
         // An approval that has been requested is waited for, even if the rule has since been loosened.
         let needs_approval = approved_by.is_none()
             && (rule == Rule::Ask || may_be_repeat || self.task.inbox.contains_key(&self.item_id(&key)));
@@ -147,11 +148,12 @@ impl Decider<'_> {
             is_step: context.is_none(),
             ..BuiltinCallContext::default()
         };
-        if tool.runs_scripts()
-            && let Some(name) = args["skill"].as_str()
-            && let Some(skill) = self.decision_context.stored_definitions.skills.get(name)
-        {
-            bounds.files = skill.files.clone();
+        if tool.is_shell {
+            let definitions = self.decision_context.stored_definitions;
+            let loaded = context.into_iter().flat_map(|context| context.skills.names());
+            let of_script = if tool.runs_scripts() { args["skill"].as_str() } else { None };
+            bounds.skills =
+                definitions.with_dependencies(loaded.chain(of_script)).into_keys().map(Into::into).collect();
         }
         if matches!(tool.name.name.as_str(), "write" | "edit") {
             bounds.versions = self.ledger.file_versions(&self.task.id, id);
@@ -194,9 +196,13 @@ impl Decider<'_> {
 
     fn ask_if_it_happened(&mut self, id: &CallId, sent: &SentToolRequest) -> Progress<Resolution> {
         let call = &self.task.calls[id];
-        let reason =
-            call.loss_reason.clone().unwrap_or_else(|| "Convoke stopped before the reply came".into());
-        let schema = self.decision_context.catalog.get(&sent.tool).map(|tool| tool.parameters.clone());
+        let tool = self.decision_context.catalog.get(&sent.tool);
+        let reason = call.loss_reason.clone().unwrap_or_else(|| {
+            let in_workspace = tool.is_some_and(|tool| tool.in_workspace);
+            let detail = if in_workspace { ", and the workspace is back as it was last saved" } else { "" };
+            format!("Convoke stopped before the reply came{detail}")
+        });
+        let schema = tool.map(|tool| tool.parameters.clone());
         // The item outlives the attempt. Only one that expired in an earlier attempt is opened again.
         let mut keys = (0..).map(|round| format!("uncertain {id} {} {round}", call.sends));
         let has_expired = |key: &String| {

@@ -71,6 +71,7 @@ impl Decider<'_> {
                 self.wait_for(event, *timeout).and_then(|payload| self.accept_or_fail(payload))?
             }
         };
+        self.deliver_declared(&output)?;
         let mut artifacts = self.render_artifacts(&output)?;
         if let Some((_, RemotePhase::Completed { files, .. })) = &self.task.remote.latest {
             artifacts.extend(files.iter().cloned());
@@ -205,7 +206,12 @@ impl Decider<'_> {
         if !self.task.activation.lock_requested {
             self.record(Event::LockRequested { lock: lock.clone() });
         }
-        self.wait(State::WaitingEvent, format!("the lock `{lock}`"))
+        let what = if self.task.id.is_root() {
+            "its turn in the thread's workspace".into()
+        } else {
+            format!("the lock `{lock}`")
+        };
+        self.wait(State::WaitingEvent, what)
     }
 
     fn run_tool_step(&mut self, tool: &ToolName) -> Progress<Arc<Value>> {

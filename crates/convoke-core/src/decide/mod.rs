@@ -8,6 +8,7 @@
 mod agent;
 mod builtins;
 mod children;
+mod deliver;
 mod gate;
 mod lifecycle;
 mod pauses;
@@ -90,6 +91,8 @@ pub enum Effect {
     Recall { call: CallId, memory: String, query: String },
     /// `call_ended`, with the page of an earlier turn's text that `page` gives.
     ReadThread { call: CallId, handle: ThreadHandle, page: PageRequest },
+    /// `call_ended`, after `delivered` if the workspace has such a file or folder.
+    Deliver { call: CallId, path: String },
     /// `cache_read`. `identity` is the task's full input.
     ReadCache { identity: Value, must_miss: bool },
 }

@@ -7,12 +7,12 @@ use crate::config::builtin_tool::BuiltinTool;
 use crate::config::definition::Agent;
 use crate::data::id::CallId;
 use crate::data::schema::Schema;
-use crate::data::text;
 use crate::data::value;
 use crate::journal::event::{Event, RefusalReason};
 use crate::journal::failure::FailureKind;
 use crate::journal::plan::PlanError;
 use crate::prompting::context::AgentContext;
+use crate::prompting::window::ContextWindow;
 use crate::task::AcceptedPlan;
 use serde_json::{Map, Value, json};
 use std::sync::Arc;
@@ -133,7 +133,12 @@ impl Decider<'_> {
     /// instead. Its plan then stays open, so that a retry resumes the same steps.
     pub(super) fn report(&self, nodes: impl IntoIterator<Item = usize>) -> Progress<Value> {
         let mut report = Map::new();
-        for node in nodes.into_iter().map(|index| &self.task.graph.nodes[index]) {
+        let nodes: Vec<_> = nodes.into_iter().map(|index| &self.task.graph.nodes[index]).collect();
+        let outputs: Vec<_> = nodes.iter().filter_map(|node| Some(value::to_text(node.output()?))).collect();
+        let model = self.own_agent().map_or("", |agent| &agent.model);
+        let window = ContextWindow::of(self.task, model, self.decision_context);
+        let room = window.room_for(outputs.iter().map(AsRef::as_ref));
+        for node in nodes {
             let Some(ended) = node.ended() else {
                 let state = if node.open > 0 { "unfinished" } else { "not started" };
                 let mut entry = json!({"state": state});
@@ -161,7 +166,8 @@ impl Decider<'_> {
                 entry["error"] = json!(error);
             }
             if let Some(output) = node.output() {
-                entry["output"] = text::preview(&value::to_text(output), &node.id)
+                entry["output"] = room
+                    .preview(&value::to_text(output), &node.id)
                     .map_or_else(|| Value::clone(output), Value::from);
             }
 

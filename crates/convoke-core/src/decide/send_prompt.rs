@@ -2,6 +2,7 @@
 
 use super::{Decider, Effect, Progress};
 use crate::config::definition::Agent;
+use crate::data::text;
 use crate::data::value::to_text;
 use crate::journal::event::SummarySubject;
 use crate::prompting::context::AgentContext;
@@ -18,7 +19,7 @@ impl Decider<'_> {
         let transcript = &self.task.agent.transcript;
         if agent.summary_model.is_some() {
             let long_need = context.view.needs.outputs.iter().find(|(step, output)| {
-                output.preview.is_some() && !transcript.summarised_needs.contains_key(*step)
+                text::is_long(&output.text) && !transcript.summarised_needs.contains_key(*step)
             });
             if let Some((step, output)) = long_need {
                 let pieces = std::slice::from_ref(&output.text);

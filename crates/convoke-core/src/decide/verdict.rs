@@ -48,7 +48,7 @@ impl Objection {
 
 impl<'a> Decider<'a> {
     /// The contract of the agent or workflow. It describes ordinary work, so it does not apply to a reviewer or judge.
-    fn own_contract(&self) -> Option<&'a Contract> {
+    pub(super) fn own_contract(&self) -> Option<&'a Contract> {
         let assignment = &self.task.assignment;
         if assignment.role == Role::Worker {
             self.decision_context.stored_definitions.contract(&assignment.work)
@@ -120,7 +120,7 @@ impl<'a> Decider<'a> {
     }
 
     /// The variables for the checks and artifacts of the agent or workflow itself.
-    fn own_scope(&self, output: &Value) -> Scope {
+    pub(super) fn own_scope(&self, output: &Value) -> Scope {
         let calls: Value = self
             .task
             .results_of_own_calls()

@@ -47,6 +47,9 @@ pub struct Request {
     pub earlier: Vec<ImportedTurn>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub attachments: Vec<Attachment>,
+    /// The id of the thread's workspace, if the run may use it. The store fills it in.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub workspace: Option<String>,
     /// What the run was told to use for the `default` model.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub model: Option<String>,
@@ -190,6 +193,7 @@ pub struct Assignment {
     /// The parts of the workflow's scope that the step's checks read.
     #[serde(default, skip_serializing_if = "Map::is_empty")]
     pub scope: Map<String, Value>,
+    /// A root task's lock is its workspace's.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub lock: Option<String>,
     /// The locks that its ancestors hold.

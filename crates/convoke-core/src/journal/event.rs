@@ -172,6 +172,23 @@ pub enum Event {
         memory: String,
         text: String,
     },
+    /// The workspace's list of files changed in this commit. The store keeps the list itself.
+    WorkspaceSaved {
+        /// How many files and folders were added, changed or removed.
+        changed: usize,
+        /// The size of the whole workspace.
+        bytes: u64,
+        /// How many of the run's attachments have been put there.
+        attachments: usize,
+    },
+    /// Files of the workspace became artifacts.
+    Delivered {
+        artifacts: Vec<Artifact>,
+    },
+    /// These background processes ended with the Convoke process that had started them.
+    ProcessesLost {
+        processes: Vec<ProcessName>,
+    },
     /// The task opened an inbox item.
     Asked {
         item: ItemId,
@@ -423,6 +440,14 @@ pub struct Written {
 pub struct FileVersion {
     pub path: String,
     pub content: String,
+}
+
+/// Identifies a background process within its run.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct ProcessName {
+    /// The `shell` server that started it.
+    pub server: String,
+    pub name: String,
 }
 
 /// How a task ended, as its parent learns it.

@@ -5,7 +5,6 @@ use crate::data::file::FileRef;
 use crate::data::id::digest;
 use crate::data::memo::Memo;
 use crate::data::template::to_template_value;
-use crate::data::text;
 use crate::data::value::to_text;
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
@@ -43,8 +42,6 @@ pub(crate) struct ShownNeeds {
 pub(crate) struct ShownOutput {
     pub(crate) value: Value,
     pub(crate) text: String,
-    /// What replaces it in a prompt, if it is too long.
-    pub(crate) preview: Option<String>,
 }
 
 /// The parts of the request and of the needs that a task is not shown, as JSON pointers.
@@ -166,8 +163,7 @@ impl Needs {
             let outputs = all.as_object_mut().map(std::mem::take).unwrap_or_default();
             let outputs = outputs.into_iter().map(|(step, value)| {
                 let text = to_text(&value).into_owned();
-                let preview = text::preview(&text, &step);
-                (step, ShownOutput { value, text, preview })
+                (step, ShownOutput { value, text })
             });
             ShownNeeds { outputs: outputs.collect(), files, hash }
         })

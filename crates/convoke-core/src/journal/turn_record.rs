@@ -176,6 +176,7 @@ impl TurnRecord {
                         ));
                     }
                 }
+                Event::Delivered { artifacts } => turn.artifacts.extend(artifacts.iter().cloned()),
                 Event::Reopened { .. } if task.is_root() => {
                     turn.messages.retain(|said| said.kind != SaidKind::Outcome)
                 }
@@ -220,13 +221,14 @@ impl TurnRecord {
                 SaidKind::Message(_) | SaidKind::QuestionOrReply => TurnPart::Whole,
             });
             let is_too_long = said.text.chars().nth(MAX_MESSAGE_CHARS).is_some();
-            let preview = if is_too_long { text::preview(&said.text, &handle) } else { None };
+            let preview = if is_too_long { text::preview_for_history(&said.text, &handle) } else { None };
             let mut has_preview = preview.is_some();
             let mut attachments = said.attachments.clone();
             for attachment in &mut attachments {
                 files_before += 1;
                 let handle = self.handle(TurnPart::File(files_before));
-                if let Some(preview) = attachment.text.as_ref().and_then(|text| text::preview(text, &handle))
+                if let Some(preview) =
+                    attachment.text.as_ref().and_then(|text| text::preview_for_history(text, &handle))
                 {
                     attachment.text = Some(preview);
                     has_preview = true;

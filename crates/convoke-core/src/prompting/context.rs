@@ -84,6 +84,8 @@ pub(crate) struct AgentContext<'a> {
     /// Whether `plan` takes `cancel`, which it does once a message has suspended a plan.
     may_cancel: bool,
     may_plan: bool,
+    /// Whether it does the work itself, and does not review another's.
+    is_worker: bool,
     /// Whether it is offered `read_result`.
     has_handles: bool,
     /// The schema that its answer must fit. With one, it answers by calling `finish`.
@@ -122,6 +124,7 @@ impl<'a> AgentContext<'a> {
             rules: &current.rules,
             tools,
             may_plan: may_hop && !agent.delegates.is_empty(),
+            is_worker: task.assignment.role == Role::Worker,
             found: None,
             window,
             has_handles: thread.has_handles(window)
@@ -181,6 +184,20 @@ impl<'a> AgentContext<'a> {
         self.tools.iter().any(|tool| tool.runs_scripts() && tool.effective_rule(self.rules) != Rule::Deny)
     }
 
+    pub(crate) fn has_shell(&self) -> bool {
+        self.tools.iter().any(|tool| tool.is_shell && tool.effective_rule(self.rules) != Rule::Deny)
+    }
+
+    /// Whether it can make files in the workspace, itself or through its delegates.
+    fn makes_files(&self) -> bool {
+        let writes = |tool: &&Tool| {
+            let may_write = !tool.read_only || !tool.built_in;
+            tool.in_workspace && may_write && tool.effective_rule(self.rules) != Rule::Deny
+        };
+        self.decision_context.request.workspace.is_some()
+            && (self.may_plan && !self.agent.route || self.tools.iter().any(writes))
+    }
+
     pub(crate) fn memory(&self) -> &'a str {
         self.agent.memory.as_deref().unwrap_or_default()
     }
@@ -217,6 +234,9 @@ impl<'a> AgentContext<'a> {
             BuiltinTool::Remember | BuiltinTool::Recall => self.agent.memory.is_some(),
             BuiltinTool::AskUser => self.agent.ask_user,
             BuiltinTool::ReadResult => self.has_handles,
+            BuiltinTool::Deliver => {
+                self.is_worker && self.agent.contract.deliver.is_empty() && self.makes_files()
+            }
             BuiltinTool::Finish => self.output.is_some(),
         }
     }
@@ -274,6 +294,9 @@ impl<'a> AgentContext<'a> {
             BuiltinTool::AskUser => {
                 (prompt_files::ASK_USER_TOOL, object(json!({"question": text}), &["question"]).into())
             }
+            BuiltinTool::Deliver => {
+                (prompt_files::DELIVER_TOOL, object(json!({"path": text}), &["path"]).into())
+            }
             BuiltinTool::ReadResult => {
                 let fields =
                     json!({"handle": text, "offset": {"type": "integer", "minimum": 0}, "search": text});
@@ -315,14 +338,9 @@ fn has_results_to_read(
     decision_context: &DecisionContext,
 ) -> bool {
     let mut step_outputs = task.graph.nodes.iter().filter_map(|node| node.output());
-    task.agent.transcript.has_previews
-        || window.hides_results(&task.agent.transcript)
-        || view.has_previews()
-        || task
-            .read_messages()
-            .flat_map(|message| &message.attachments)
-            .filter_map(|file| file.text.as_deref())
-            .any(text::is_long)
+    window.hides_results(&task.agent.transcript)
+        || view.has_previews(window)
+        || task.later_attachments().filter_map(|file| file.text.as_deref()).any(text::is_long)
         || decision_context.author.is_some_and(|author| author.tool_results().next().is_some())
         || step_outputs.any(|output| text::is_long(&value::to_text(output)))
 }

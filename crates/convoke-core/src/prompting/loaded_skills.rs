@@ -49,6 +49,10 @@ impl<'a> LoadedSkills<'a> {
         self.all.contains_key(name)
     }
 
+    pub(crate) fn names(&self) -> impl Iterator<Item = &'a str> {
+        self.all.keys().copied()
+    }
+
     fn allows(&self, tool: &ToolName) -> bool {
         let mut entries =
             self.restricting.iter().flat_map(|name| self.all[name].allowed_tools.iter().flatten());

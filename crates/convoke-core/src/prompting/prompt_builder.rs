@@ -4,6 +4,7 @@
 
 use crate::config::builtin_tool::BuiltinTool;
 use crate::config::definition::{Agent, RequiredUse, Skill};
+use crate::config::skill_package::folder_name;
 use crate::data::file::{Attachment, FileRef};
 use crate::data::schema::Schema;
 use crate::data::template::{Scope, render_prompt};
@@ -15,8 +16,9 @@ use crate::journal::needs::{ShownNeeds, ShownOutput};
 use crate::prompt::{Message, Prompt};
 use crate::prompt_files;
 use crate::prompting::context::AgentContext;
-use crate::prompting::thread::user_message;
-use crate::prompting::view::REQUEST_HANDLE;
+use crate::prompting::thread::{describe_attachment, user_message};
+use crate::prompting::view::{REQUEST_HANDLE, attached_texts, input_texts};
+use crate::prompting::window::Room;
 use crate::task::Task;
 use crate::task::transcript::Entry;
 use indexmap::IndexMap;
@@ -82,8 +84,9 @@ fn conversation(task: &Task, context: &AgentContext, decision_context: &Decision
             }
             Entry::Message { message, follows_answer } => {
                 let mut attachments = message.attachments.clone();
+                let room = window.room_for(attached_texts(&message.attachments));
                 for attachment in &mut attachments {
-                    attachment.text = shown_text(attachment);
+                    attachment.text = shown_text(attachment, room);
                 }
                 messages.extend(user_message(&to_text(&message.input), &attachments, *follows_answer));
             }
@@ -111,9 +114,9 @@ fn images(mut files: Vec<FileRef>) -> Option<Message> {
 }
 
 /// An attachment's text, or a preview if it is long.
-fn shown_text(attachment: &Attachment) -> Option<String> {
+fn shown_text(attachment: &Attachment, room: Room) -> Option<String> {
     let text = attachment.text.as_ref()?;
-    Some(text::preview(text, &attachment_handle(attachment)).unwrap_or_else(|| text.clone()))
+    Some(room.preview(text, &attachment_handle(attachment)).unwrap_or_else(|| text.clone()))
 }
 
 /// Names the images that there is no room for, so that the model does not answer as if it had seen them.
@@ -195,6 +198,7 @@ pub(crate) fn skill_instructions(
             "body": skill.body,
             "files": skill.files.keys().take(MAX_SKILL_FILES).collect::<Vec<_>>(),
             "more": skill.files.len().saturating_sub(MAX_SKILL_FILES),
+            "folder": (skill.package.is_some() && context.has_shell()).then(|| folder_name(name)),
             "scripts": skill.scripts().next().is_some() && context.may_run_scripts(),
         })
     });
@@ -217,7 +221,8 @@ fn assignment_message(
     let repeats_request = request.is_null()
         || assignment.args.as_ref() == Some(request)
         || assignment.text.as_ref().is_some_and(|text| text.contains(&*request_text));
-    let needs = needs.outputs.iter().map(|(step, ShownOutput { text: output, preview, .. })| {
+    let room = context.window.room_for(input_texts(&run.attachments, needs));
+    let needs = needs.outputs.iter().map(|(step, ShownOutput { text: output, .. })| {
         let summary = summaries.get(step).filter(|summary| !summary.trim().is_empty()).map(|summary| {
             format!(
                 "{summary}\
@@ -227,14 +232,14 @@ fn assignment_message(
         });
         json!({
             "step": step,
-            "output": summary.as_ref().or(preview.as_ref()).unwrap_or(output),
+            "output": summary.or_else(|| room.preview(output, step)).as_ref().unwrap_or(output),
         })
     });
     // The attachments and the thread are shown only with the first assignment.
     let attachments = if changed { &[][..] } else { &run.attachments[..] };
     let attachments = attachments
         .iter()
-        .map(|attachment| json!({"value": attachment.value, "text": shown_text(attachment)}));
+        .map(|attachment| describe_attachment(&attachment.value, shown_text(attachment, room).as_deref()));
     let item = assignment.item.as_ref().filter(|item| assignment.args.as_ref() != Some(item)).map(to_text);
     let item = item.filter(|item| !assignment.text.as_ref().is_some_and(|text| text.contains(&**item)));
     let handles = view.can_read_whole().then(|| {

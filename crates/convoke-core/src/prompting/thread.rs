@@ -87,7 +87,7 @@ impl ThreadView {
         if self.is_addressed && text::tokens(&message.text) <= window.thread_share() / 2 {
             return None;
         }
-        text::preview(&message.text, &message.handle)
+        text::preview_for_history(&message.text, &message.handle)
     }
 
     fn shown_text(&self, message: &PastMessage, window: ContextWindow) -> String {
@@ -213,11 +213,17 @@ fn note(summary: &Value, omitted: &Value, work: &[String]) -> String {
     render_prompt(prompt_files::THREAD_NOTE, &scope)
 }
 
+/// Shows an attachment's text, or says that it has none to show.
+pub(super) fn describe_attachment(file: &FileRef, text: Option<&str>) -> String {
+    let scope = Scope::default().with("value", file).with("text", &text).with("is_image", &file.is_image());
+    render_prompt(prompt_files::ATTACHMENT, &scope)
+}
+
 /// A person's message, followed by its images. The attachments' texts are shown as they are given.
 pub(super) fn user_message(text: &str, attachments: &[Attachment], follows_answer: bool) -> Vec<Message> {
     let shown: Vec<_> = attachments
         .iter()
-        .map(|attachment| json!({"value": attachment.value, "text": attachment.text}))
+        .map(|attachment| describe_attachment(&attachment.value, attachment.text.as_deref()))
         .collect();
     let scope = Scope::default()
         .with("text", &text)

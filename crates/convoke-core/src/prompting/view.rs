@@ -5,9 +5,10 @@
 //! never the request itself. All the items of a step share one cached view, so its cost does not grow with
 //! their number.
 
-use crate::data::text;
+use crate::data::file::Attachment;
 use crate::journal::assignment::{Assignment, Request};
 use crate::journal::needs::{ShownNeeds, leave_out};
+use crate::prompting::window::ContextWindow;
 use std::sync::Arc;
 
 /// The handle by which `read_result` reads the whole request.
@@ -66,11 +67,21 @@ impl InputView {
     }
 
     /// Whether something in it is shown only as a preview.
-    pub(crate) fn has_previews(&self) -> bool {
-        let mut attached =
-            self.request.attachments.iter().filter_map(|attachment| attachment.text.as_deref());
+    pub(crate) fn has_previews(&self, window: ContextWindow) -> bool {
+        let room = window.room_for(input_texts(&self.request.attachments, &self.needs));
         self.can_read_whole()
-            || attached.any(text::is_long)
-            || self.needs.outputs.values().any(|output| output.preview.is_some())
+            || !input_texts(&self.request.attachments, &self.needs).all(|text| room.fits(text))
     }
+}
+
+/// The texts that share the room in a task's opening message.
+pub(crate) fn input_texts<'t>(
+    attachments: &'t [Attachment],
+    needs: &'t ShownNeeds,
+) -> impl Iterator<Item = &'t str> {
+    attached_texts(attachments).chain(needs.outputs.values().map(|output| output.text.as_str()))
+}
+
+pub(crate) fn attached_texts(attachments: &[Attachment]) -> impl Iterator<Item = &str> {
+    attachments.iter().filter_map(|attachment| attachment.text.as_deref())
 }

@@ -20,10 +20,36 @@ const LONGEST_SUMMARY: u64 = 1_500;
 /// The most that a thread's earlier turns take, however large the window is, since every request pays for them.
 const LONGEST_THREAD: u64 = 48_000;
 
+/// The window that long texts are sized for, if the model's own is not known.
+const ASSUMED_CONTEXT: u64 = 100_000;
+/// The most that one text takes, however large the window is, since every later request pays for it.
+const LONGEST_TEXT: u64 = 32_000;
+const SHORTEST_PREVIEW: u64 = 500;
+
 /// The size of a model's context window, and the shares of it that each part of a prompt may take.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct ContextWindow {
     tokens: u64,
+}
+
+/// How many tokens one text may take in a prompt.
+#[derive(Clone, Copy)]
+pub(crate) struct Room(u64);
+
+impl Room {
+    pub(crate) fn fits(self, text: &str) -> bool {
+        text::tokens(text) <= self.0 || !text::is_long(text)
+    }
+
+    /// A text that does not fit will be read by its handle anyway, so its preview takes only half of the room.
+    fn preview_tokens(self) -> u64 {
+        (self.0 / 2).max(SHORTEST_PREVIEW)
+    }
+
+    /// What is shown in place of `text`, if it does not fit.
+    pub(crate) fn preview(self, text: &str, handle: &str) -> Option<String> {
+        if self.fits(text) { None } else { Some(text::preview(text, handle, self.preview_tokens())) }
+    }
 }
 
 impl ContextWindow {
@@ -56,27 +82,45 @@ impl ContextWindow {
         (self.tokens / 10).min(LONGEST_SUMMARY)
     }
 
+    /// The most that one result, attachment or needed output may take.
+    fn text_share(self) -> u64 {
+        (if self.is_unbounded() { ASSUMED_CONTEXT } else { self.tokens } / 5).min(LONGEST_TEXT)
+    }
+
+    /// The room that each of these texts has, when they are shown together.
+    pub(crate) fn room_for<'t>(self, texts: impl IntoIterator<Item = &'t str>) -> Room {
+        let total = self.turn_share().min(2 * self.text_share());
+        Room(text::room_for_each(texts.into_iter().map(text::tokens), total).min(self.text_share()))
+    }
+
     /// Characters in a page of `read_result`. A character can take a whole token.
     pub(crate) fn page_chars(self) -> usize {
-        self.turn_share().saturating_sub(50).clamp(200, text::PAGE_CHARS as u64) as usize
+        let wanted = self.text_share().max(text::PAGE_CHARS as u64);
+        wanted.min(self.turn_share().saturating_sub(50)).max(200) as usize
     }
 
     /// Characters in a page of a skill's file.
     pub(crate) fn skill_page_chars(self) -> usize {
-        4 * self.page_chars()
+        4 * self.page_chars().min(text::PAGE_CHARS)
     }
 
-    /// Each result's room, if a turn's results are too long together. A skill is always shown whole.
-    fn room_per_result(self, results: &[ToolResult]) -> Option<u64> {
-        let sizes = results
-            .iter()
-            .filter(|result| result.name != BuiltinTool::LoadSkill.name())
-            .map(|result| text::tokens(&result.text));
-        if sizes.sum::<u64>() > self.turn_share() {
-            Some(self.turn_share() / results.len() as u64)
-        } else {
-            None
-        }
+    /// For each of a turn's results, the size of its preview if it is too long. A skill is always shown whole.
+    fn preview_sizes(self, results: &[ToolResult]) -> impl Iterator<Item = Option<u64>> {
+        let is_skill = |result: &ToolResult| result.name == BuiltinTool::LoadSkill.name();
+        let texts = results.iter().filter(|result| !is_skill(result)).map(|result| result.text.as_str());
+        let room = self.room_for(texts.clone());
+        let most = text::room_for_each(texts.map(text::tokens), self.turn_share());
+        results.iter().map(move |result| {
+            // The engine's own tools have already sized their results, but these too must fit the turn's share.
+            let is_sized = BuiltinTool::named(&result.name).is_some();
+            if !is_sized && !room.fits(&result.text) {
+                Some(room.preview_tokens().min(most))
+            } else if !is_skill(result) && text::tokens(&result.text) > most.max(50) {
+                Some(most.saturating_sub(40))
+            } else {
+                None
+            }
+        })
     }
 
     /// Whether the prompt lacks some tool result, or part of one.
@@ -84,28 +128,29 @@ impl ContextWindow {
         // Whatever lies before a summary is hidden, so only the entries after it need to be measured.
         let (summarised, recent) = transcript.entries.split_at(transcript.summarised_entries());
         let is_cut = |entry: &Entry| match entry {
-            Entry::Results(_, results) => self.room_per_result(results).is_some(),
+            Entry::Results(_, results) => self.preview_sizes(results).any(|size| size.is_some()),
             _ => false,
         };
-        summarised.iter().any(|entry| matches!(entry, Entry::Results(..)))
-            || !self.is_unbounded() && recent.iter().any(is_cut)
+        summarised.iter().any(|entry| matches!(entry, Entry::Results(..))) || recent.iter().any(is_cut)
     }
 
-    /// Cuts a turn's results if they are too long together. Each cut result names its handle.
+    /// Replaces the results of a turn that are too long with previews.
     pub(crate) fn fit_results(self, turn: u64, results: &Arc<[ToolResult]>) -> Arc<[ToolResult]> {
-        let Some(room) = self.room_per_result(results) else { return results.clone() };
-        let cut = |(position, result): (usize, &ToolResult)| {
-            let head = clip_tokens(&result.text, room.saturating_sub(20));
-            let fits = text::tokens(&result.text) <= room.max(20) || head.len() == result.text.len();
-            if fits || result.name == BuiltinTool::LoadSkill.name() {
-                return result.clone();
-            }
+        let sizes: Vec<_> = self.preview_sizes(results).collect();
+        if sizes.iter().all(Option::is_none) {
+            return results.clone();
+        }
+        let fit = |(position, (result, size)): (usize, (&ToolResult, Option<u64>))| {
+            let Some(size) = size else { return result.clone() };
             ToolResult {
-                text: format!("{head}\n[Cut for room. Call read_result with handle \"{turn}.{position}\".]"),
-                ..result.clone()
+                text: text::preview(&result.text, &format!("{turn}.{position}"), size),
+                id: result.id.clone(),
+                name: result.name.clone(),
+                files: result.files.clone(),
+                is_error: result.is_error,
             }
         };
-        (1..).zip(results.iter()).map(cut).collect()
+        (1..).zip(results.iter().zip(sizes)).map(fit).collect()
     }
 
     /// If older turns must be summarised now, the position of the first entry to keep. It is always the start of

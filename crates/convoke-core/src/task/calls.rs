@@ -4,7 +4,6 @@ use super::Task;
 use crate::config::tool::{Rule, ToolName};
 use crate::data::file::FileRef;
 use crate::data::id::{CallId, CallOrigin};
-use crate::data::text;
 use crate::data::value;
 use crate::journal::event::RefusalReason;
 use crate::journal::pause::{Pause, PauseKind};
@@ -137,16 +136,11 @@ impl Task {
                 CallResult::Value(value) => (call.value_text(value), FileRef::within(value)),
                 CallResult::Error(message) | CallResult::Refused(_, message) => (message.clone(), Vec::new()),
             };
-            // A built-in tool is never sent, and limits the length of its own result.
-            if let Some(sent) = &call.sent {
-                if let Some(preview) = text::preview(&text, id.as_str()) {
-                    text = preview;
-                    transcript.has_previews = true;
-                }
-                if sent.approved_by.is_some() && self.inbox.values().any(|item| item.changed_arguments_of(id))
-                {
-                    text = format!("[A person changed the arguments to {}]\n{text}", sent.args);
-                }
+            if let Some(sent) = &call.sent
+                && sent.approved_by.is_some()
+                && self.inbox.values().any(|item| item.changed_arguments_of(id))
+            {
+                text = format!("[A person changed the arguments to {}]\n{text}", sent.args);
             }
             let failure = match &result {
                 CallResult::Value(_)

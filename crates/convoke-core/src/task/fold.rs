@@ -7,11 +7,13 @@ use super::{
 };
 use crate::config::definition::{Definitions, Work};
 use crate::data::id::TaskId;
-use crate::data::template::to_template_value;
+use crate::data::template::{Scope, render_prompt, to_template_value};
+use crate::data::text::listed;
 use crate::journal::assignment::Assignment;
 use crate::journal::event::Event;
 use crate::journal::remote::RemotePhase;
 use crate::journal::state::State;
+use crate::prompt_files;
 use crate::task::graph::StepGraph;
 use crate::task::transcript::{Entry, TurnFailure};
 use indexmap::IndexMap;
@@ -64,6 +66,7 @@ impl Task {
             | Event::RunWaiting { .. }
             | Event::TaskCreated { .. }
             | Event::Warned { .. }
+            | Event::WorkspaceSaved { .. }
             | Event::Wasted { .. } => {}
             Event::StateChanged { state, waiting_for } => {
                 self.status = RecordedState { state: *state, waiting_for: waiting_for.clone() };
@@ -91,6 +94,11 @@ impl Task {
                 let failure =
                     if *fault { Some(TurnFailure { message: text.clone(), arguments: None }) } else { None };
                 self.agent.transcript.add(Entry::Note(text.clone()), failure);
+            }
+            Event::ProcessesLost { processes } => {
+                let names = listed(processes.iter().map(|process| &process.name));
+                let scope = Scope::default().with("names", &names);
+                self.agent.transcript.inform(render_prompt(prompt_files::PROCESSES_LOST, &scope));
             }
             Event::SkillLoaded { skill, dependency } => self.agent.skill_loaded(skill, *dependency),
             Event::ToolsFound { tools } => self.agent.tools_found(tools),
@@ -217,7 +225,9 @@ impl Task {
                 let hit = if *hit { Some(value.clone()) } else { None };
                 self.activation.cache_lookup = Some(CacheLookup { key: key.clone(), hit });
             }
-            Event::Emitted { .. } | Event::Remembered { .. } => self.has_published = true,
+            Event::Emitted { .. } | Event::Remembered { .. } | Event::Delivered { .. } => {
+                self.has_published = true
+            }
             Event::Listening { until, .. } => self.attempt.event_wait = Some(EventWait { deadline: *until }),
             Event::Heard { payload } => self.activation.received_event = Some(payload.clone()),
 

@@ -25,8 +25,6 @@ pub(crate) struct Transcript {
     pub(crate) turns_this_attempt: u64,
     /// The latest turn's failure, and how many turns in a row have had it.
     pub(crate) repeated_failure: Option<(TurnFailure, u32)>,
-    /// Whether some result was too long, and was shown as a preview.
-    pub(crate) has_previews: bool,
 
     /// The latest summary of earlier turns.
     pub(crate) summary: Option<Summary>,
@@ -241,6 +239,12 @@ impl Transcript {
                 }
             }
         }
+    }
+
+    /// Tells the model something before its next turn, without ending the open one.
+    pub(crate) fn inform(&mut self, text: String) {
+        let entries = if self.open.is_some() { &mut self.queued } else { &mut self.entries };
+        entries.push(Entry::Note(text));
     }
 
     /// Shows the model its assignment: first as the opening message, later as a change to it.

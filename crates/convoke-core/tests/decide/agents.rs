@@ -46,14 +46,14 @@ fn the_same_failure_three_times_ends_the_task() {
 #[test]
 fn a_long_result_is_cut_between_characters_and_can_be_paged() {
     let mut harness = Harness::new(CLERK, |seen| match seen.turn {
-        0 => call("shop__text", json!({"text": "周报🙂", "times": 5000})),
-        1 => call("read_result", json!({"handle": "1.1", "offset": 14_998})),
+        0 => call("shop__text", json!({"text": "周报🙂", "times": 10_000})),
+        1 => call("read_result", json!({"handle": "1.1", "offset": 29_998})),
         _ => say(&seen.last),
     });
     assert_eq!(harness.run().completed(), "报🙂");
     let preview = &harness.prompts[1].last;
-    assert!(preview.starts_with(&format!("{}周报\n[", "周报🙂".repeat(666))), "{preview}");
-    assert_contains(preview, &["15000 characters"]);
+    assert!(preview.starts_with("周报🙂") && preview.len() < 45_000, "{preview}");
+    assert_contains(preview, &["characters are left out", "周报🙂\n[Part of 30000 characters"]);
 }
 
 #[test]

@@ -41,6 +41,8 @@ pub(crate) fn tools(server: &Server) -> Arc<[Tool]> {
             repeats: 0,
             read_only,
             built_in: false,
+            in_workspace: false,
+            is_shell: false,
         };
         listed.with_settings(server)
     };

@@ -8,7 +8,7 @@ use crate::outcome::ToolOutcome;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use convoke_core::data::value;
 use convoke_core::{FileRef, FileVersion};
-use convoke_toolbox::VERSION_META_KEY;
+use convoke_toolbox::{NAME_META_KEY, VERSION_META_KEY};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -127,10 +127,11 @@ fn duplicates_parts(structured: &Value, parts: &[Value]) -> bool {
         || wrapped.and_then(Value::as_array).is_some_and(is_each_part)
 }
 
-/// Names a file after the last part of its URI, or else after the tool and the file's hash.
+/// Names a file after the last part of its URI or the name in its `_meta`, or else after the tool and the file's hash.
 fn file_name(block: &Value, tool: &str, file: &FileRef) -> String {
     let given = block["uri"]
         .as_str()
+        .or(block["_meta"][NAME_META_KEY].as_str())
         .and_then(|uri| uri.rsplit('/').next())
         .filter(|name| name.contains('.') && convoke_core::data::text::is_inner_path(name));
     let extension = file

@@ -6,7 +6,7 @@ use super::{Handshake, HandshakeMode, Service, TransportKind, handshake};
 use crate::error::{ConnectError, TransportError};
 use crate::lock;
 use convoke_core::config::settings;
-use convoke_toolbox::spawn_group_guard;
+use convoke_toolbox::{RunEnvironment, spawn_group_guard};
 use std::collections::VecDeque;
 use std::io::ErrorKind;
 use std::process::{ExitStatus, Stdio};
@@ -18,6 +18,7 @@ use tokio::sync::Mutex;
 use tokio::task::JoinHandle;
 use tokio::time::timeout;
 
+const WORKSPACE_PLACEHOLDER: &str = "{workspace}";
 const STDERR_TAIL_BYTES: usize = 4_000;
 const STDERR_TAIL_LINES: usize = 20;
 const EXIT_TIMEOUT: Duration = Duration::from_millis(500);
@@ -44,12 +45,13 @@ pub(crate) struct ServerProcess {
 /// caller has it even if this future is dropped at a time-out.
 pub(crate) async fn connect(
     command: &settings::Command,
+    environment: &RunEnvironment,
     process: &mut Option<ServerProcess>,
 ) -> Result<Handshake, ConnectError> {
-    let mut result = start_and_handshake(command, process, HandshakeMode::Negotiate).await?;
+    let mut result = start_and_handshake(command, environment, process, HandshakeMode::Negotiate).await?;
     if result.is_err() {
         // Some older servers exit, or send garbage, when the first message is not `initialize`.
-        result = start_and_handshake(command, process, HandshakeMode::InitializeOnly).await?;
+        result = start_and_handshake(command, environment, process, HandshakeMode::InitializeOnly).await?;
     }
     Ok(Handshake { transport: TransportKind::Stdio, result })
 }
@@ -57,17 +59,21 @@ pub(crate) async fn connect(
 /// The outer error means that the process did not start, and the inner one that the handshake failed.
 async fn start_and_handshake(
     command: &settings::Command,
+    environment: &RunEnvironment,
     process: &mut Option<ServerProcess>,
     mode: HandshakeMode,
 ) -> Result<Result<Service, TransportError>, ConnectError> {
-    let (started, stdout, stdin) = ServerProcess::start(command)?;
+    let (started, stdout, stdin) = ServerProcess::start(command, environment)?;
     *process = Some(started);
     Ok(handshake((repair_lines(stdout), stdin), mode).await)
 }
 
 impl ServerProcess {
-    fn start(settings: &settings::Command) -> Result<(ServerProcess, ChildStdout, ChildStdin), ConnectError> {
-        let settings::Command { program, args, env, folder } = settings;
+    fn start(
+        settings: &settings::Command,
+        environment: &RunEnvironment,
+    ) -> Result<(ServerProcess, ChildStdout, ChildStdin), ConnectError> {
+        let settings::Command { program, args, env, folder, workspace } = settings;
         if !folder.is_dir() {
             return Err(ConnectError::new(format!(
                 "cannot start in {}, which is not a folder. Check its `cwd`",
@@ -78,7 +84,20 @@ impl ServerProcess {
             Command::new(if program.contains('/') { folder.join(program) } else { program.into() });
         let inherited =
             INHERITED_VARIABLES.split(' ').filter_map(|name| Some((name, std::env::var_os(name)?)));
-        command.args(args).current_dir(folder).env_clear().envs(inherited).envs(env);
+        command.current_dir(folder).env_clear().envs(inherited);
+        if let Some(access) = workspace {
+            let root = &environment.workspace().map_err(ConnectError::new)?.root;
+            let fill = |text: &String| text.replace(WORKSPACE_PLACEHOLDER, &root.to_string_lossy());
+            command.args(args.iter().map(fill)).envs(env.iter().map(|(name, value)| (name, fill(value))));
+            if access.starts_there {
+                command.current_dir(root);
+            }
+            if !access.network {
+                environment.join_network(&mut command).map_err(ConnectError::new)?;
+            }
+        } else {
+            command.args(args).envs(env);
+        }
         let guard = spawn_group_guard(&mut command);
         let mut child = command
             .stdin(Stdio::piped())

@@ -34,6 +34,7 @@ impl Runtime {
             return CallOutcome::StoreFailed(error);
         }
         let image_warning = self.omitted_images_warning(&model, &prompt);
+        self.mention_omitted_images(&model, &mut prompt);
 
         // These are the events for attempts that cost tokens and gave no usable reply.
         let wasted = Mutex::new(Vec::new());
@@ -113,6 +114,25 @@ impl Runtime {
             }
         }
         Ok(())
+    }
+
+    /// Tells the model of the attached images that it is not sent, so that it does not answer as if it had seen them.
+    fn mention_omitted_images(&self, model: &str, prompt: &mut Prompt) {
+        let takes_images = self.cluster().models.get(model).is_some_and(|model| model.takes_images);
+        for position in 1..prompt.messages.len() {
+            if let [Message::User(text), Message::Images(images)] =
+                &mut prompt.messages[position - 1..=position]
+            {
+                let omitted: Vec<_> = images
+                    .iter()
+                    .filter(|image| !takes_images || !prompt.blobs.contains_key(&image.file))
+                    .collect();
+                if !omitted.is_empty() {
+                    let names = listed(omitted.iter().map(|image| &image.name));
+                    text.push_str(&format!("\n\n[You cannot see {names}. Say so if the task needs that.]"));
+                }
+            }
+        }
     }
 
     /// Returns a warning if the model will not be sent some of the images that arrived since its last reply.

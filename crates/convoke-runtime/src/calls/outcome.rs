@@ -1,10 +1,12 @@
 //! What every kind of call has in common: its time limit, and the outcome that it hands to the driver. The cluster's
 //! secrets are already masked in an outcome's events.
 
+use convoke_core::config::tool::ToolName;
+use convoke_core::data::value;
 use convoke_core::prompt::Prompt;
 use convoke_core::{Event, Failure, Millis, SummarySubject};
 use convoke_models::RequestPermit;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 /// Files to store with a run. Each entry is the hash of a file and its bytes.
 pub type Blobs = Vec<(String, Vec<u8>)>;
@@ -25,15 +27,28 @@ pub(crate) enum CallOutcome {
     },
     ToolReturned {
         event: Event,
-        server: String,
+        tool: ToolName,
+        started: Instant,
         blobs: Blobs,
     },
-    RemoteReplied {
+    /// These events refer to files, which are stored with them.
+    WithFiles {
         events: Vec<Event>,
         blobs: Blobs,
     },
     /// The store failed during the call, so the driver must give the run up.
     StoreFailed(convoke_store::Error),
+}
+
+/// Puts a note before the text that a model will see of a call's result. The value that workflows and checks read is
+/// not changed.
+pub(crate) fn add_note(event: &mut Event, note: &str) {
+    let Event::CallEnded { value, verbatim, error, .. } = event else { return };
+    let text = match error {
+        Some(error) => error,
+        None => verbatim.get_or_insert_with(|| value::to_text(value).into()),
+    };
+    *text = format!("[{note}.]\n{text}");
 }
 
 /// A request to a model.

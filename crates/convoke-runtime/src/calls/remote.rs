@@ -90,7 +90,7 @@ impl Runtime {
         let error = match timeout(limit.timeout(), follow).await {
             Ok(Ok((handle, phase, blobs))) => {
                 let event = Event::RemoteMoved { handle, phase, sent: false, ms: started.elapsed().into() };
-                return CallOutcome::RemoteReplied { events: vec![event], blobs };
+                return CallOutcome::WithFiles { events: vec![event], blobs };
             }
             Ok(Err(error)) => FailureKind::Remote.because(self.mask(format!("`{name}` {error}"))),
             Err(_) => limit.failure,
@@ -149,7 +149,7 @@ impl Runtime {
                     call_ended(json!({"task": handle.task}), None),
                     Event::RemoteMoved { handle, phase, sent: true, ms: Millis(0) },
                 ];
-                return CallOutcome::RemoteReplied { events, blobs };
+                return CallOutcome::WithFiles { events, blobs };
             }
             Err(error) => error,
         };
@@ -197,7 +197,7 @@ impl Runtime {
         if let Some(args) = letter.args {
             parts.push(Part::from(args));
         }
-        for FileRef { file, name, media_type } in letter.files {
+        for FileRef { file, name, media_type, .. } in letter.files {
             if let Some(bytes) = self.shared.retrying_store.blob(run, &file).await? {
                 parts.push(Part {
                     content: Content::Raw(bytes),

@@ -3,14 +3,16 @@
 use crate::calls::outcome::{CallOutcome, TimeLimit};
 use crate::{Notice, Runtime};
 use convoke_core::PageRequest;
+use convoke_core::config::definition::Definitions;
 use convoke_core::config::skills::BuiltinCallContext;
 use convoke_core::config::tool::ToolName;
 use convoke_core::journal::pause::Resume;
 use convoke_core::journal::thread::ThreadHandle;
-use convoke_core::{CallId, Event, Millis};
+use convoke_core::{CallId, Event, Millis, RunId};
 use convoke_mcp::{CallOwner, ToolOutcome, ToolRequest};
 use convoke_store::ThreadKey;
 use serde_json::{Value, json};
+use std::io;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -26,6 +28,8 @@ pub(crate) struct PreparedToolCall {
     pub(crate) is_write: bool,
     pub(crate) resume: Option<Resume>,
     pub(crate) bounds: Option<Box<BuiltinCallContext>>,
+    /// The run's definitions, which have the skills that `bounds` names.
+    pub(crate) definitions: Arc<Definitions>,
     pub(crate) hops: u64,
     pub(crate) traceparent: String,
 }
@@ -55,15 +59,25 @@ impl Runtime {
     }
 
     pub(crate) async fn call_tool(self, prepared: PreparedToolCall, limit: Option<TimeLimit>) -> CallOutcome {
-        let PreparedToolCall { party, call, tool, args, is_write, resume, bounds, hops, traceparent } =
-            prepared;
+        let PreparedToolCall {
+            party,
+            call,
+            tool,
+            args,
+            is_write,
+            resume,
+            bounds,
+            definitions,
+            hops,
+            traceparent,
+        } = prepared;
         let on_progress = |text: String| {
             if let Some(task) = &party.task {
                 self.notify(Notice::ToolProgress(task, self.mask(text)));
             }
         };
         let started = Instant::now();
-        let response = self.shared.servers.call(ToolRequest {
+        let request = ToolRequest {
             owner: &party,
             tool: &tool,
             args: &args,
@@ -71,7 +85,19 @@ impl Runtime {
             bounds: bounds.as_deref(),
             origin: Some((hops, &traceparent)),
             on_progress: &on_progress,
-        });
+        };
+        let response = async {
+            for skill in bounds.iter().flat_map(|bounds| &bounds.skills) {
+                if let Some(run) = &party.run
+                    && let Err(error) = self.write_out_skill(run, skill, &definitions).await
+                {
+                    return ToolOutcome::Error(format!(
+                        "the skill `{skill}` cannot be copied for the shell: {error}"
+                    ));
+                }
+            }
+            self.shared.servers.call(request).await
+        };
         let outcome = match limit {
             Some(limit) => tokio::time::timeout(limit.timeout(), response)
                 .await
@@ -109,7 +135,27 @@ impl Runtime {
             },
             ToolOutcome::Paused(pause) => Event::CallPaused { call, pause: pause.into(), ms },
         };
-        CallOutcome::ToolReturned { event, server: tool.server, blobs }
+        CallOutcome::ToolReturned { event, tool, started, blobs }
+    }
+
+    /// Gives the run's commands a copy of the skill's folder, as it was when the run began.
+    async fn write_out_skill(&self, run: &RunId, name: &str, definitions: &Definitions) -> io::Result<()> {
+        let environment = self.shared.servers.environment(run);
+        let Some(skill) = definitions.skills.get(name) else { return Ok(()) };
+        if environment.has_skill(name) {
+            return Ok(());
+        }
+        let package = match &skill.package {
+            Some(package) => self
+                .shared
+                .retrying_store
+                .stored_definitions(&package.hash)
+                .await
+                .map_err(io::Error::other)?,
+            None => skill.text_package(),
+        };
+        let name = name.to_owned();
+        tokio::task::spawn_blocking(move || environment.add_skill(&name, &package)).await?
     }
 
     /// Searches the facts that a caller's runs have saved in a memory.

@@ -6,6 +6,7 @@ use crate::calls::in_flight::{CallKind, FinishedCall};
 use crate::calls::outcome::{CallOutcome, ModelCall, TimeLimit};
 use crate::calls::remote::RemoteCall;
 use crate::calls::tool::PreparedToolCall;
+use convoke_core::config::tool::ToolName;
 use convoke_core::data::value;
 use convoke_core::journal::remote::RemoteAction;
 use convoke_core::{Effect, Event, Millis, TaskId, Work};
@@ -54,7 +55,18 @@ impl Driver<'_> {
                 let traceparent = self.request.traceparent(self.lease.run(), task);
                 self.launch_tool_call(
                     task,
-                    PreparedToolCall { party, call, tool, args, is_write, resume, bounds, hops, traceparent },
+                    PreparedToolCall {
+                        party,
+                        call,
+                        tool,
+                        args,
+                        is_write,
+                        resume,
+                        bounds,
+                        definitions: self.definitions.clone(),
+                        hops,
+                        traceparent,
+                    },
                 );
             }
             Effect::Remote { agent, action } => self.launch_remote_call(task, agent, action),
@@ -70,8 +82,16 @@ impl Driver<'_> {
                     runtime.read_thread(call, thread, handle, page),
                 );
             }
+            Effect::Deliver { call, path } => {
+                self.in_flight.spawn(
+                    task,
+                    CallKind::Untimed,
+                    runtime.deliver(self.lease.run().clone(), call, path),
+                );
+            }
             Effect::ReadCache { identity, must_miss } => {
                 let key = self.cache_key(task, identity);
+                let must_miss = must_miss || self.may_read_workspace(task);
                 self.in_flight.spawn(task, CallKind::Untimed, runtime.read_cache(key, must_miss));
             }
         }
@@ -118,6 +138,14 @@ impl Driver<'_> {
         self.in_flight.spawn(task, kind, self.runtime.clone().call_remote(call, action));
     }
 
+    /// No cache key covers the workspace's files, so such a task's result is never reused.
+    fn may_read_workspace(&self, task: &TaskId) -> bool {
+        self.tasks.get(task).is_some_and(|task| match &task.assignment().work {
+            Work::Tool(tool) => self.definitions.workspace_servers.contains(&tool.server),
+            work => self.definitions.uses_workspace(&work.label()),
+        })
+    }
+
     /// Hashes everything that a task's result could depend on: the cluster, the caller, the run's definitions, and the
     /// current models, servers and rules. `identity` stands for the task's own input.
     fn cache_key(&self, task: &TaskId, identity: Value) -> String {
@@ -146,10 +174,7 @@ impl Driver<'_> {
     }
 
     /// Adds the events of a finished call to the round.
-    pub(super) fn record_outcome(
-        &mut self,
-        FinishedCall { task, kind, outcome }: FinishedCall,
-    ) -> Result<(), Error> {
+    fn record_outcome(&mut self, FinishedCall { task, kind, outcome }: FinishedCall) -> Result<(), Error> {
         if kind != CallKind::Untimed {
             self.ledger.call_ended(&task, now());
         }
@@ -159,7 +184,7 @@ impl Driver<'_> {
                 self.record_all(&task, events)
             }
             CallOutcome::ModelAvailable { call, permit } => self.launch_model_call(&task, call, permit),
-            CallOutcome::ToolReturned { mut event, server, blobs } => {
+            CallOutcome::ToolReturned { mut event, tool: ToolName { server, .. }, blobs, .. } => {
                 let warning =
                     self.runtime.report_lost_connection(self.lease.run(), &task, &server, &mut event);
                 if let Some(warning) = warning {
@@ -172,7 +197,7 @@ impl Driver<'_> {
                 self.uncommitted.blobs.extend(blobs);
                 self.record(&task, event);
             }
-            CallOutcome::RemoteReplied { events, blobs } => {
+            CallOutcome::WithFiles { events, blobs } => {
                 self.uncommitted.blobs.extend(blobs);
                 self.record_all(&task, events);
             }
@@ -181,9 +206,12 @@ impl Driver<'_> {
         Ok(())
     }
 
-    /// Records every call that has already finished, so that they share one commit.
-    pub(super) fn record_finished_calls(&mut self) -> Result<(), Error> {
-        while let Some(finished) = self.in_flight.try_next() {
+    /// Records `first` and every other call that has already finished, so that they share one commit.
+    pub(super) async fn record_finished_calls(&mut self, first: Option<FinishedCall>) -> Result<(), Error> {
+        let mut calls: Vec<_> =
+            first.into_iter().chain(std::iter::from_fn(|| self.in_flight.try_next())).collect();
+        self.save_changes_of(&mut calls).await?;
+        for finished in calls {
             self.record_outcome(finished)?;
         }
         Ok(())
@@ -204,7 +232,7 @@ impl Driver<'_> {
         }
     }
 
-    fn record(&mut self, task: &TaskId, event: Event) {
+    pub(super) fn record(&mut self, task: &TaskId, event: Event) {
         self.ledger.record(task, &event);
         self.apply(task, &event);
         self.uncommitted.events.push((task.clone(), event));

@@ -152,13 +152,7 @@ impl Runtime {
         }
         let next_input =
             self.input_for(target, request).and_then(|input| self.accept_input(target, input, true));
-        let mut attachments = Vec::new();
-        let mut blobs = Vec::new();
-        for upload in &request.attachments {
-            let (attachment, bytes) = self.accept_upload(upload.clone());
-            blobs.push((attachment.value.file.clone(), bytes));
-            attachments.push(attachment);
-        }
+        let (attachments, blobs) = self.accept_uploads(target, request.attachments.clone())?;
         let id = request.message.as_ref().map(|id| self.mask(clip(id, MAX_LABEL_CHARS).into()));
         let new = NewMessage {
             message: UserMessage {

@@ -1,12 +1,13 @@
 //! Validates a request and stores it as a new run.
 
+use super::uploads::Upload;
 use crate::role::ProcessRole;
 use crate::{Error, Notice, Runtime};
 use convoke_core::ImportedTurn;
 use convoke_core::config::tool::Catalog;
-use convoke_core::data::text::{clip, decode, listed, nearest};
+use convoke_core::data::text::{clip, listed, nearest};
 use convoke_core::data::value;
-use convoke_core::{Assignment, Attachment, Event, Failure, FileRef, Request, RunId, Work};
+use convoke_core::{Assignment, Event, Failure, Request, RunId, Work};
 use convoke_store::{Claimed, MessageClaim, NotSubmitted, Submission};
 use futures::future::BoxFuture;
 use serde_json::Value;
@@ -54,14 +55,6 @@ pub struct RunRequest {
     pub tested_by: Option<String>,
     /// The reason that the run cannot start. It is stored anyway and fails with this, so that a person sees it.
     pub failure: Option<Failure>,
-}
-
-/// A file that is attached to a request.
-#[derive(Clone)]
-pub struct Upload {
-    pub name: String,
-    pub media_type: String,
-    pub bytes: Vec<u8>,
 }
 
 /// What [`Runtime::submit`] returns and [`Runtime::resume`] takes: the id of a stored run and, if this process has
@@ -182,12 +175,8 @@ impl Runtime {
         request.hops = incoming.hops;
         request.traceparent = incoming.traceparent.filter(|text| is_traceparent(text));
         request.message = incoming.message.map(|id| self.mask(clip(&id, MAX_LABEL_CHARS).into()));
-        let mut blobs = Vec::new();
-        for upload in incoming.attachments {
-            let (attachment, bytes) = self.accept_upload(upload);
-            blobs.push((attachment.value.file.clone(), bytes));
-            request.attachments.push(attachment);
-        }
+        let (attachments, blobs) = self.accept_uploads(&to, incoming.attachments)?;
+        request.attachments = attachments;
         if let Some(existing) = store.find_by_key(&request, key.as_deref()).await? {
             return Ok(Err(NotSubmitted::Repeated(existing)));
         }
@@ -208,6 +197,7 @@ impl Runtime {
             definitions: self.shared.encoded_definitions.clone(),
             catalog: self.encode_catalog(&to, &catalog),
             blobs,
+            uses_workspace: !will_fail && cluster.definitions.uses_workspace(&to),
             as_message,
         };
         let claimed = match store.submit(submission).await? {
@@ -263,15 +253,6 @@ impl Runtime {
             schema.check(&input).map_err(|error| refusal(error.to_string()))?;
         }
         Ok(input)
-    }
-
-    /// Masks a file, and returns its attachment with the bytes to store.
-    pub(super) fn accept_upload(&self, Upload { name, media_type, bytes }: Upload) -> (Attachment, Vec<u8>) {
-        let is_binary = media_type.starts_with("image/") || media_type == "application/pdf";
-        let text = if is_binary { None } else { decode(&bytes).ok() };
-        let bytes = self.cluster().secrets.mask_bytes(bytes);
-        let value = FileRef::new(name, media_type, &bytes);
-        (Attachment { value, text: text.map(|text| self.mask(text)) }, bytes)
     }
 
     /// Tells the observer of a new run's first events, which were stored without a driver.

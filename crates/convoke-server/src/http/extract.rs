@@ -6,16 +6,24 @@ use axum::body::Body;
 use axum::extract::{FromRequest, FromRequestParts, Request};
 use axum::http::request::Parts;
 use axum::http::{HeaderMap, Uri};
+use convoke_core::MAX_TRANSFER_BYTES;
 use convoke_core::data::{text, value};
 use convoke_runtime::RunRequest;
 use futures::TryStreamExt;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
+use std::time::Duration;
 
 /// Any route takes this in its query. It is read with the credentials, and not by the route.
 pub(crate) const USER_PARAMETER: &str = "user";
 
 pub(crate) const MAX_BODY_BYTES: usize = 16 << 20;
+/// A request that can carry files also has room for them, in base64.
+const MAX_BODY_BYTES_WITH_FILES: usize = MAX_BODY_BYTES + MAX_TRANSFER_BYTES / 3 * 4;
+/// The keys under which the HTTP, A2A and OpenAI requests have their files' bytes.
+const FILE_KEYS: [&str; 5] = ["base64", "raw", "bytes", "url", "file_data"];
+/// A body gets one more second to arrive for each this many bytes.
+const MIN_BYTES_PER_SECOND: usize = 64 << 10;
 /// A limit on bytes is not enough, since a parsed value can take a hundred times the memory of its text.
 const MAX_BODY_VALUES: usize = 500_000;
 
@@ -66,21 +74,60 @@ pub(crate) fn run_request_from_headers(headers: &HeaderMap) -> Result<RunRequest
     })
 }
 
+fn too_large() -> ApiError {
+    ApiError::new(413, "too_large", "a request may have 16 MiB, and 256 MiB of attachments besides")
+}
+
 pub(crate) async fn read_body(service: &Service, body: Body) -> Result<Vec<u8>> {
-    let too_large = || ApiError::new(413, "too_large", "a request may have 16 MiB");
-    if axum::body::HttpBody::size_hint(&body).lower() > MAX_BODY_BYTES as u64 {
+    read_up_to(service, body, MAX_BODY_BYTES).await
+}
+
+/// Pass what is parsed from it to [`check_size_without_files`].
+pub(crate) async fn read_body_with_files(service: &Service, body: Body) -> Result<Vec<u8>> {
+    read_up_to(service, body, MAX_BODY_BYTES_WITH_FILES).await
+}
+
+async fn read_up_to(service: &Service, body: Body, max_bytes: usize) -> Result<Vec<u8>> {
+    if axum::body::HttpBody::size_hint(&body).lower() > max_bytes as u64 {
         return Err(too_large());
     }
-    let chunks =
-        body.into_data_stream().map_err(|error| ApiError::usage(format!("the request broke off: {error}")));
-    let reading = chunks.try_fold(Vec::new(), async |mut bytes, chunk| {
-        bytes.extend_from_slice(&chunk);
-        if bytes.len() > MAX_BODY_BYTES { Err(too_large()) } else { Ok(bytes) }
-    });
     let timeout = service.current().settings().client_timeout;
-    tokio::time::timeout(timeout.into(), reading)
-        .await
-        .map_err(|_| ApiError::new(408, "timeout", format!("the request did not arrive within {timeout}")))?
+    let started = tokio::time::Instant::now();
+    let mut chunks = body.into_data_stream();
+    let mut bytes = Vec::new();
+    loop {
+        let allowed =
+            Duration::from(timeout) + Duration::from_secs((bytes.len() / MIN_BYTES_PER_SECOND) as u64);
+        let patience = allowed.saturating_sub(started.elapsed()).min(timeout.into());
+        let chunk = tokio::time::timeout(patience, chunks.try_next())
+            .await
+            .map_err(|_| {
+                ApiError::new(408, "timeout", format!("the request did not arrive within {timeout}"))
+            })?
+            .map_err(|error| ApiError::usage(format!("the request broke off: {error}")))?;
+        let Some(chunk) = chunk else { return Ok(bytes) };
+        bytes.extend_from_slice(&chunk);
+        if bytes.len() > max_bytes {
+            return Err(too_large());
+        }
+    }
+}
+
+/// `body_bytes` is the size of the body that `json` was parsed from.
+pub(crate) fn check_size_without_files(json: &Value, body_bytes: usize) -> Result<()> {
+    fn file_bytes(json: &Value) -> usize {
+        let of_field = |(key, field): (&String, &Value)| match field {
+            Value::String(text) if FILE_KEYS.contains(&key.as_str()) => text.len(),
+            _ if key == "input" || key == "data" => 0,
+            field => file_bytes(field),
+        };
+        match json {
+            Value::Object(fields) => fields.iter().map(of_field).sum(),
+            Value::Array(items) => items.iter().map(file_bytes).sum(),
+            _ => 0,
+        }
+    }
+    if body_bytes.saturating_sub(file_bytes(json)) > MAX_BODY_BYTES { Err(too_large()) } else { Ok(()) }
 }
 
 /// Estimates how many values a JSON text holds, without parsing it.
@@ -119,11 +166,28 @@ impl<T: DeserializeOwned> FromRequest<Service> for JsonBody<T> {
     type Rejection = ApiError;
 
     async fn from_request(request: Request, service: &Service) -> Result<Self> {
-        let json = parse_json(&read_body(service, request.into_body()).await?)?;
-        serde_json::from_value(json).map(JsonBody).map_err(|error| {
-            ApiError::usage(format!("the body is wrong: {}", text::clip(&error.to_string(), 300)))
-        })
+        deserialize(parse_json(&read_body(service, request.into_body()).await?)?).map(JsonBody)
     }
+}
+
+/// The same for a body that may carry attachments.
+pub(crate) struct JsonBodyWithFiles<T>(pub(crate) T);
+
+impl<T: DeserializeOwned> FromRequest<Service> for JsonBodyWithFiles<T> {
+    type Rejection = ApiError;
+
+    async fn from_request(request: Request, service: &Service) -> Result<Self> {
+        let bytes = read_body_with_files(service, request.into_body()).await?;
+        let json = parse_json(&bytes)?;
+        check_size_without_files(&json, bytes.len())?;
+        deserialize(json).map(JsonBodyWithFiles)
+    }
+}
+
+fn deserialize<T: DeserializeOwned>(json: Value) -> Result<T> {
+    serde_json::from_value(json).map_err(|error| {
+        ApiError::usage(format!("the body is wrong: {}", text::clip(&error.to_string(), 300)))
+    })
 }
 
 pub(crate) fn parse_query<T: DeserializeOwned>(uri: &Uri) -> Result<T> {

@@ -139,7 +139,12 @@ pub(super) async fn run_result(store: &Store, run: Run) -> Result<CallToolResult
         }
         bytes_left -= file.size;
         let bytes = store.artifact(&run.run, &file.name).await?.unwrap_or_default();
-        content.push(file_block(&run.run, &file.name, bytes));
+        let block = file_block(&run.run, &file.name, bytes);
+        // MCP's image has no field for a name.
+        if block["type"] == "image" {
+            content.push(text_block(&format!("The next image is {}.", file.name)));
+        }
+        content.push(block);
     }
     let mut result = CallToolResult::success(content_blocks(content));
     if run.output.is_object() {
@@ -158,7 +163,7 @@ fn file_block(run: &RunId, name: &str, bytes: Vec<u8>) -> Value {
         Err(not_text) => BASE64_STANDARD.encode(not_text.as_bytes()),
     };
     if media_type.starts_with("image/") {
-        json!({"type": "image", "mimeType": media_type, "data": base64})
+        json!({"type": "image", "mimeType": media_type, "data": base64, "_meta": {convoke_toolbox::NAME_META_KEY: name}})
     } else {
         json!({"type": "resource", "resource": {"uri": uri, "mimeType": media_type, "blob": base64}})
     }

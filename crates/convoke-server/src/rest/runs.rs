@@ -2,7 +2,7 @@
 
 use super::idempotency_key_schema;
 use crate::error::{ApiError, Result};
-use crate::http::extract::{JsonBody, Query, run_request_from_headers};
+use crate::http::extract::{JsonBody, JsonBodyWithFiles, Query, run_request_from_headers};
 use crate::http::file_names::{download_response, guess_media_type};
 use crate::http::openapi::schemas;
 use crate::http::route::Route;
@@ -107,7 +107,7 @@ async fn start_run(
     State(service): State<Service>,
     caller: Caller,
     headers: HeaderMap,
-    JsonBody(body): JsonBody<Submission>,
+    JsonBodyWithFiles(body): JsonBodyWithFiles<Submission>,
 ) -> Result<Response> {
     let attachments = body.attachments.into_iter().map(Attachment::decode).collect::<Result<_>>()?;
     let request = RunRequest {

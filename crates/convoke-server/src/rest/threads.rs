@@ -3,7 +3,7 @@
 use super::idempotency_key_schema;
 use super::runs::{Attachment, DEFAULT_PAGE_SIZE, accepted_response, page_size};
 use crate::error::Result;
-use crate::http::extract::{JsonBody, Query, run_request_from_headers};
+use crate::http::extract::{JsonBodyWithFiles, Query, run_request_from_headers};
 use crate::http::openapi::schemas;
 use crate::http::route::Route;
 use crate::service::Service;
@@ -87,7 +87,7 @@ async fn tell_run(
     caller: Caller,
     Path(id): Path<String>,
     headers: HeaderMap,
-    JsonBody(body): JsonBody<RunMessage>,
+    JsonBodyWithFiles(body): JsonBodyWithFiles<RunMessage>,
 ) -> Result<Response> {
     let request = content(&headers, body.input, body.attachments)?;
     let message = MessageRequest { run: Some(RunId::new(id)), request, ..MessageRequest::default() };
@@ -100,7 +100,7 @@ async fn send_message(
     caller: Caller,
     Path(id): Path<String>,
     headers: HeaderMap,
-    JsonBody(body): JsonBody<ThreadMessage>,
+    JsonBodyWithFiles(body): JsonBodyWithFiles<ThreadMessage>,
 ) -> Result<Response> {
     let request =
         RunRequest { to: body.to, thread: Some(id), ..content(&headers, body.input, body.attachments)? };

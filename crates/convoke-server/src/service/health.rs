@@ -2,6 +2,7 @@
 
 use crate::service::{LoadedCluster, Service, lock};
 use convoke_runtime::doctor::Finding;
+use convoke_runtime::{StoreLocation, remove_abandoned_copies};
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
@@ -43,6 +44,8 @@ pub(crate) async fn probe_periodically(service: Service) {
             tracing::debug!(error = error.to_string(), "the worker could not be registered again");
         }
         current.runtime.close_connections_of_ended_runs().await;
+        let copies = StoreLocation::of(&service.store).workspaces();
+        tokio::task::spawn_blocking(move || remove_abandoned_copies(&copies));
         let targets = current.runtime.probe_targets().await;
         lock(&service.health).latest.retain(|target, _| targets.contains(target));
         while probes.try_join_next().is_some() {}

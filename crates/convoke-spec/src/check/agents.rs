@@ -60,8 +60,9 @@ impl Checker<'_> {
         let mut skills = self.use_skills(&raw.skills, &at.key("skills"));
         skills.retain(|skill| !preload.contains(skill));
         let rules = self.build_agent_rules(raw, at);
-        let file::Agent { input, output, checks, review, artifacts, limits, approve, .. } = raw;
-        let task_keys = TaskKeys { input, output, checks, review, artifacts, limits, approve: *approve };
+        let file::Agent { input, output, checks, review, artifacts, deliver, limits, approve, .. } = raw;
+        let task_keys =
+            TaskKeys { input, output, checks, review, artifacts, deliver, limits, approve: *approve };
         let mut agent = Agent {
             description: raw.description.as_deref().unwrap_or_default().trim().into(),
             instructions,

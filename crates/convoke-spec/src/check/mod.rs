@@ -14,6 +14,7 @@ mod task_keys;
 mod templates;
 mod triggers;
 mod workflows;
+mod workspace;
 
 pub(crate) use crate::check::servers::tools::check_against_tools;
 
@@ -103,6 +104,7 @@ pub(crate) fn build_cluster(
     checker.read_models();
     checker.read_skill_sources();
     let servers = checker.read_servers();
+    let workspace = checker.read_workspace();
     // An unset variable in the `server` section matters only to `serve`, so it does not fail the load.
     let service_error = checker.environment.missing(&section("server"));
     let service = if service_error.is_none() { checker.read_service() } else { ServiceSettings::default() };
@@ -116,6 +118,7 @@ pub(crate) fn build_cluster(
             checker.read_embedded();
             checker.read_workflows();
             checker.check_descriptions();
+            checker.check_isolated_agents();
             checker.check_plain_text();
             entry = checker.resolve_entry();
             triggers = checker.read_triggers(entry.as_deref());
@@ -140,6 +143,7 @@ pub(crate) fn build_cluster(
         definitions: Arc::new(checker.definitions),
         models: checker.models,
         servers,
+        workspace,
         skills: checker.skills,
         skill_problems: checker.skill_problems,
         secrets: checker.environment.secrets,

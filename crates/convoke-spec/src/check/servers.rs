@@ -22,7 +22,12 @@ pub(crate) fn build_rule(rule: file::ToolRule) -> Rule {
 impl Checker<'_> {
     pub(crate) fn read_servers(&mut self) -> IndexMap<String, Server> {
         let enabled = self.file.mcp_servers.iter().filter(|(_, server)| server.disabled != Some(true));
-        enabled.filter_map(|(name, server)| Some((name.clone(), self.build_server(name, server)?))).collect()
+        let servers: IndexMap<_, _> = enabled
+            .filter_map(|(name, server)| Some((name.clone(), self.build_server(name, server)?)))
+            .collect();
+        let in_workspace = servers.iter().filter(|(_, server)| server.uses_workspace());
+        self.definitions.workspace_servers = in_workspace.map(|(name, _)| name.clone()).collect();
+        servers
     }
 
     fn build_server(&mut self, name: &str, raw: &file::McpServer) -> Option<Server> {
@@ -36,6 +41,7 @@ impl Checker<'_> {
         let defaults = Server::new(transport);
         Some(Server {
             scope: match raw.scope {
+                None | Some(file::ConnectionScope::Shared) if defaults.belongs_to_run() => Scope::Run,
                 None | Some(file::ConnectionScope::Shared) => Scope::Shared,
                 Some(file::ConnectionScope::Run) => Scope::Run,
                 Some(file::ConnectionScope::Task) => Scope::Task,

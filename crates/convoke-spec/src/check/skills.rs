@@ -8,8 +8,10 @@ use crate::check::Checker;
 use crate::check::templates::TemplateScope;
 use crate::diagnostic::{KeyPath, suggestion};
 use crate::file;
+use crate::options::LoadPurpose;
 use convoke_core::Secrets;
 use convoke_core::config::definition::{Skill, ToolUse};
+use convoke_core::config::skill_package::PackageRef;
 use convoke_core::config::skills::RUN_SCRIPT;
 use convoke_core::config::tool::ToolName;
 use convoke_skills::{DiscoveredSkill, SkillError, SkillProblem};
@@ -22,9 +24,39 @@ use wildmatch::WildMatch;
 /// Snapshots that were read ahead of time, by the skill's name.
 type Snapshots = HashMap<String, Result<Skill, SkillError>>;
 
-/// Reads the copy of a skill that runs store. A skill that contains one of the cluster's secrets is refused.
-fn snapshot_without_secrets(discovered: &DiscoveredSkill, secrets: &Secrets) -> Result<Skill, SkillError> {
-    let skill = discovered.snapshot()?;
+/// Reads the copies of skills that runs store.
+#[derive(Clone, Copy)]
+struct SkillReader<'a> {
+    secrets: &'a Secrets,
+    /// Whether the cluster has a shell, which needs each skill's whole folder.
+    has_shell: bool,
+    purpose: &'a LoadPurpose,
+}
+
+impl SkillReader<'_> {
+    /// A skill that contains one of the cluster's secrets is refused.
+    fn read(self, discovered: &DiscoveredSkill) -> Result<Skill, SkillError> {
+        let mut skill = discovered.snapshot()?;
+        check_for_secrets(discovered, &skill, self.secrets)?;
+        if self.has_shell {
+            let mut package = discovered.location.package(self.secrets)?;
+            if let LoadPurpose::TestSkill(test) = self.purpose {
+                // These would give the answers away.
+                package.retain(|path, _| {
+                    !path.starts_with("tests/") && Some(path) != test.hidden_answer_file.as_ref()
+                });
+            }
+            skill.package = Some(PackageRef::new(&package));
+        }
+        Ok(skill)
+    }
+}
+
+fn check_for_secrets(
+    discovered: &DiscoveredSkill,
+    skill: &Skill,
+    secrets: &Secrets,
+) -> Result<(), SkillError> {
     let frontmatter = json!([
         discovered.name,
         skill.description,
@@ -40,11 +72,8 @@ fn snapshot_without_secrets(discovered: &DiscoveredSkill, secrets: &Secrets) -> 
         .chain(files)
         .find(|(_, text)| secrets.occurs_in(text));
     match leak {
-        Some((path, _)) => Err(SkillError::new(format!(
-            "its {path} holds one of the cluster's secrets. Take it out or, if it is no secret, list its \
-             variable under `not_secret`"
-        ))),
-        None => Ok(skill),
+        Some((path, _)) => Err(SkillError::holds_secret(path)),
+        None => Ok(()),
     }
 }
 
@@ -65,16 +94,15 @@ impl Checker<'_> {
 
     fn use_matching_skills(&mut self, pattern: &str, at: &KeyPath) -> Vec<String> {
         let matcher = WildMatch::new(pattern);
-        let secrets = &self.environment.secrets;
         let matching: Vec<_> = self.skills.iter().filter(|skill| matcher.matches(&skill.name)).collect();
         if matching.is_empty() {
             let help = suggestion(pattern, self.skills.names());
             self.diagnostics.warn(at, format!("`{pattern}` matches no skill"), Some(help));
         }
         // A pattern can match very many skills, so they are read in parallel.
+        let reader = self.skill_reader();
         let unread = matching.par_iter().filter(|skill| !self.definitions.skills.contains_key(&skill.name));
-        let mut snapshots: Snapshots =
-            unread.map(|skill| (skill.name.clone(), snapshot_without_secrets(skill, secrets))).collect();
+        let mut snapshots: Snapshots = unread.map(|skill| (skill.name.clone(), reader.read(skill))).collect();
         let candidates: Vec<_> =
             matching.into_iter().map(|skill| (skill.name.clone(), skill.location.path())).collect();
         let mut names = Vec::new();
@@ -117,9 +145,7 @@ impl Checker<'_> {
             self.skills.with_dependencies(root, |name| self.definitions.skills.contains_key(name))?;
         let mut copies = Vec::new();
         for skill in needed {
-            let snapshot = snapshots
-                .remove(&skill.name)
-                .unwrap_or_else(|| snapshot_without_secrets(skill, &self.environment.secrets));
+            let snapshot = snapshots.remove(&skill.name).unwrap_or_else(|| self.skill_reader().read(skill));
             match snapshot {
                 Ok(snapshot) => copies.push((skill.name.clone(), snapshot)),
                 Err(error) if skill.name == name => return Err(error),
@@ -130,6 +156,14 @@ impl Checker<'_> {
         }
         self.definitions.skills.extend(copies);
         Ok(())
+    }
+
+    fn skill_reader(&self) -> SkillReader<'_> {
+        SkillReader {
+            secrets: &self.environment.secrets,
+            has_shell: self.file.mcp_servers.keys().any(|server| self.is_shell(server)),
+            purpose: &self.options.purpose,
+        }
     }
 
     fn is_shell(&self, server: &str) -> bool {
@@ -171,7 +205,7 @@ impl Checker<'_> {
         let shells: Vec<_> = self.file.mcp_servers.keys().filter(|server| self.is_shell(server)).collect();
         let [server] = &shells[..] else {
             let help = if shells.is_empty() {
-                "Add a server to run it: `shell: {builtin: shell, root: ./work, rules: {run_script: read}}`."
+                "Add a server to run it: `shell: {builtin: shell, rules: {run_script: read}}`."
             } else {
                 "There are several `shell` servers. Write `tool: SERVER.run_script`, with `args: \
                  {skill, script, stdin}`."

@@ -27,6 +27,7 @@ pub(crate) struct TaskKeys<'a> {
     pub(crate) checks: &'a [file::Check],
     pub(crate) review: &'a Option<TextOr<file::Review>>,
     pub(crate) artifacts: &'a IndexMap<String, String>,
+    pub(crate) deliver: &'a [String],
     pub(crate) limits: &'a file::Limits,
     pub(crate) approve: bool,
 }
@@ -110,11 +111,13 @@ impl Checker<'_> {
             .enumerate()
             .filter_map(|(index, check)| self.build_check(check, &at.key("checks").key(index), &scope));
         let checks = checks.collect();
+        let deliver = self.build_deliveries(raw.deliver, &at.key("deliver"), &scope);
         let artifacts = raw.artifacts.iter().filter_map(|(name, path)| {
             self.build_artifact(name, path, &at.key("artifacts").key(name), &scope)
         });
         Contract {
             artifacts: artifacts.collect(),
+            deliver,
             checks,
             input: raw.input.as_ref().and_then(|schema| self.load_schema(schema, &at.key("input"))),
             output: raw.output.as_ref().and_then(|schema| self.load_schema(schema, &at.key("output"))),

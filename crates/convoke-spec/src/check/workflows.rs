@@ -67,8 +67,9 @@ impl<'a> Checker<'a> {
             }
         }
         let scope = TemplateScope::in_workflow(&all_steps, &all_steps);
-        let file::Workflow { input, output, checks, review, artifacts, limits, approve, .. } = raw;
-        let task_keys = TaskKeys { input, output, checks, review, artifacts, limits, approve: *approve };
+        let file::Workflow { input, output, checks, review, artifacts, deliver, limits, approve, .. } = raw;
+        let task_keys =
+            TaskKeys { input, output, checks, review, artifacts, deliver, limits, approve: *approve };
         Workflow {
             description: raw.description.as_deref().unwrap_or_default().trim().into(),
             result: raw

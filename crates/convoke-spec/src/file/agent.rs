@@ -112,6 +112,9 @@ optional_keys! {
         review: Option<TextOr<Review>>,
         /// Files to render once the output is accepted, each as `file name: path of a Jinja template`.
         artifacts: IndexMap<String, String>,
+        /// Files or folders of the workspace that become artifacts once the output is accepted. Each path is
+        /// a template.
+        deliver: Vec<String>,
         /// The limits for the agent's task and all the tasks below it.
         limits: Limits,
         /// If true, a person must approve before the agent starts. Default: false.

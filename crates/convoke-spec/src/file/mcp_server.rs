@@ -21,8 +21,12 @@ pub(crate) struct McpServer {
     pub(crate) env: Option<IndexMap<String, String>>,
     /// The folder that `command` runs in. Default: the cluster file's folder.
     pub(crate) cwd: Option<String>,
+    /// If true, `command` runs in the thread's workspace, and `{workspace}` in its `args` and `env` stands for
+    /// that folder. Default: false.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) workspace: Option<bool>,
     /// The `http`, `https`, `ws` or `wss` address of a remote server. For `builtin: sql`, it is an SQLite
-    /// file's path, or a `postgres://` or `mysql://` URL.
+    /// file's path, or a `postgres://` or `mysql://` URL, and without it the workspace's files are queried.
     pub(crate) url: Option<String>,
     /// Another name for a remote server's `url`, which some other hosts use.
     pub(crate) server_url: Option<String>,
@@ -43,9 +47,10 @@ pub(crate) struct McpServer {
     pub(crate) oauth: Option<OAuth>,
     /// One of the servers that are built into Convoke.
     pub(crate) builtin: Option<BuiltinServer>,
-    /// The folder that the `files` or `shell` server is confined to. Required for those two.
+    /// The folder that the `files` or `shell` server is confined to. Default: the thread's workspace.
     pub(crate) root: Option<String>,
-    /// If true, the `files` server also has the tools `write` and `edit`. Default: false.
+    /// If true, the `files` server also has the tools `write` and `edit`. Default: true in the workspace,
+    /// and false with a `root`.
     pub(crate) write: Option<bool>,
     /// The most rows that a query on the `sql` server returns. Default: 100 for a model's query, and every
     /// row for a step, a check or an undo.
@@ -57,12 +62,14 @@ pub(crate) struct McpServer {
     pub(crate) max_bytes: Option<NonZeroU32>,
     /// Folders that the `shell` server's commands may read, besides `root` and the system's own.
     pub(crate) read: Option<Vec<String>>,
-    /// If true, the `shell` server's commands may use the network. Default: false.
+    /// If true, the `shell` server's commands, or a `command` with `workspace`, may use this machine's network.
+    /// Default: false, so they reach only their own run's processes.
     pub(crate) network: Option<bool>,
     /// If true, the `shell` server's commands run without a sandbox, with all of Convoke's own rights.
     /// Default: false.
     pub(crate) unconfined: Option<bool>,
-    /// Who shares a connection to the server. Default: `shared`.
+    /// Who shares a connection to the server. Default: `shared`. A shell, and a server that works in the
+    /// workspace, is never shared between runs.
     pub(crate) scope: Option<ConnectionScope>,
     /// Tool descriptions that replace the server's own, by tool name.
     pub(crate) descriptions: Option<IndexMap<String, String>>,
@@ -120,13 +127,13 @@ pub(crate) enum OAuthGrant {
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum BuiltinServer {
-    /// Reads, lists and searches the files under `root`. With `write: true` it also changes them.
+    /// Reads, lists and searches the files under `root` or in the workspace, and may change them.
     Files,
-    /// Runs read-only queries on the SQLite, PostgreSQL or MySQL database at `url`.
+    /// Runs read-only queries on the SQLite, PostgreSQL or MySQL database at `url`, or on the workspace's files.
     Sql,
     /// Fetches web pages, and returns them as Markdown.
     Web,
-    /// Runs shell commands and skills' scripts in a sandbox, in the folder `root`.
+    /// Runs shell commands and skills' scripts in a sandbox, in the folder `root` or the workspace.
     Shell,
     /// Offers the functions of a Rust program that uses Convoke as a library.
     Functions,

@@ -17,13 +17,18 @@ macro_rules! migration {
 }
 
 /// Format N is the result of the first N migrations. A released migration never changes.
-const SQLITE_MIGRATIONS: &[&str] =
-    &[migration!("0001_journal.sql"), migration!("0002_clusters.sql"), migration!("0003_threads.sql")];
+const SQLITE_MIGRATIONS: &[&str] = &[
+    migration!("0001_journal.sql"),
+    migration!("0002_clusters.sql"),
+    migration!("0003_threads.sql"),
+    migration!("0004_workspaces.sql"),
+];
 
 const POSTGRES_MIGRATIONS: &[&str] = &[
     migration!("postgres/0001_journal.sql"),
     migration!("postgres/0002_clusters.sql"),
     migration!("postgres/0003_threads.sql"),
+    migration!("postgres/0004_workspaces.sql"),
 ];
 
 pub(crate) fn migrate_to_latest(db: &Db, folder: &Path) -> Result<()> {

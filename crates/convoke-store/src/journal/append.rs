@@ -7,6 +7,9 @@ use crate::{Result, encode, now};
 use convoke_core::{Assignment, Event, RunId, TaskId, Time};
 use std::sync::Arc;
 
+/// Sending more than this may take longer than a statement is usually given.
+const LARGE_BLOB_BYTES: usize = 8 << 20;
+
 /// An external event that has yet to be appended to its run.
 pub(crate) struct OutgoingEvent {
     pub(crate) run: RunId,
@@ -108,7 +111,8 @@ impl<'c> Appender<'c> {
 
     pub(crate) fn add_blob(&self, hash: &str, bytes: &[u8]) -> Result<()> {
         let sql = "INSERT INTO blobs VALUES ($1, $2, $3) ON CONFLICT DO NOTHING";
-        self.db.execute(sql, (self.run.as_str(), hash, bytes))
+        let insert = || self.db.execute(sql, (self.run.as_str(), hash, bytes));
+        if bytes.len() > LARGE_BLOB_BYTES { self.db.without_timeout(insert) } else { insert() }
     }
 
     /// Encodes the event. Every item of a `for_each` has the whole list in its `needs`. Storing that with each

@@ -32,6 +32,13 @@ pub(crate) fn add(journal: &Appender, task: &TaskId, artifact: &Artifact) -> Res
     db.execute("INSERT INTO artifacts VALUES ($1, $2, $3, $4, $5, $6)", row)
 }
 
+/// Tasks share their workspace, so several may deliver the same file. It is then recorded once.
+pub(crate) fn add_delivered(journal: &Appender, task: &TaskId, artifact: &Artifact) -> Result<()> {
+    let sql = "SELECT 1 FROM artifacts WHERE run = $1 AND name = $2 AND hash = $3";
+    let same = journal.db.value::<i64>(sql, (journal.run.as_str(), &artifact.name, &artifact.file))?;
+    if same.is_some() { Ok(()) } else { add(journal, task, artifact) }
+}
+
 /// The files in a run's answer are artifacts too, under the names that are still free.
 pub(crate) fn add_files_in(journal: &Appender, output: &Value) -> Result<()> {
     for FileRef { file, name, .. } in

@@ -33,6 +33,9 @@ impl Appender<'_> {
             | Event::Summarised { usage, .. }
             | Event::Wasted { usage, .. } => self.add_usage(task, usage),
             Event::Remembered { memory, text } => memory::remember(self, task, memory, text),
+            Event::Delivered { artifacts } => {
+                artifacts.iter().try_for_each(|artifact| artifacts::add_delivered(self, task, artifact))
+            }
             Event::Asked { item, ask, expires } => inbox::add_item(self, task, item, ask, *expires),
             Event::CallRefused { call, .. } => inbox::withdraw_call(self, task, call),
             Event::LockRequested { lock } => locks::request(self, task, lock),

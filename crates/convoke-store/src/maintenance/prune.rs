@@ -4,7 +4,7 @@ use crate::Error;
 use crate::clusters::in_cluster;
 use crate::db::{Db, text};
 use crate::journal::history::{ThreadKey, in_thread};
-use crate::journal::{EventType, type_is_one_of};
+use crate::journal::{EventType, type_is_one_of, workspaces};
 use crate::service::triggers::signals_handled_up_to;
 use crate::{Result, Store, now};
 use convoke_core::{Event, RunId, Time};
@@ -70,7 +70,9 @@ fn remove_run(db: &Db, run: &RunId) -> Result<()> {
     for table in TABLES_BY_RUN.split(' ').chain(db.by_dialect(None, Some("live_text"))) {
         db.execute(&format!("DELETE FROM {table} WHERE run = $1"), [run.as_str()])?;
     }
-    db.execute("DELETE FROM runs WHERE id = $1", [run.as_str()])
+    let sql = "DELETE FROM runs WHERE id = $1 RETURNING workspace";
+    let mut named = db.values::<Option<String>>(sql, [run.as_str()])?.into_iter().flatten();
+    named.try_for_each(|workspace| workspaces::remove_if_unused(db, &workspace))
 }
 
 fn remove_cached_results(db: &Db, run: &RunId) -> Result<()> {
@@ -122,7 +124,9 @@ fn remove_thread(db: &Db, cluster: &str, thread: &ThreadKey) -> Result<Vec<RunId
 /// Removes the definitions, signals and cached results that nothing can use any more.
 fn remove_unused_data(db: &Db) -> Result<()> {
     db.lock_across_runs()?;
-    let sql = "DELETE FROM definitions WHERE hash NOT IN (SELECT definitions FROM runs UNION SELECT catalog FROM runs)";
+    db.execute("DELETE FROM skill_packages WHERE definitions NOT IN (SELECT definitions FROM runs)", ())?;
+    let sql = "DELETE FROM definitions WHERE hash NOT IN
+        (SELECT definitions FROM runs UNION SELECT catalog FROM runs UNION SELECT package FROM skill_packages)";
     db.execute(sql, ())?;
     let sql = "DELETE FROM signals WHERE id <= coalesce((SELECT min(signal_id) FROM runs), id)
         AND id <= coalesce($1, id)";

@@ -11,7 +11,7 @@ use std::path::Path;
 
 /// A store whose folder holds this file refuses to open. Otherwise its waiting runs could run in both copies.
 const MOVED_MARKER: &str = "moved";
-const TABLES: [&str; 22] = [
+const TABLES: [&str; 25] = [
     "definitions",
     "runs",
     "events",
@@ -34,6 +34,9 @@ const TABLES: [&str; 22] = [
     "past_turns",
     "thread_summaries",
     "message_keys",
+    "workspace_entries",
+    "workspace_chunks",
+    "skill_packages",
 ];
 /// The limits on what one `INSERT` carries.
 const MAX_ROWS: usize = 500;

@@ -11,6 +11,7 @@ use crate::db::{CROSS_RUN_LOCK, Db};
 use crate::error::unknown_run;
 use crate::journal::append::Appender;
 use crate::journal::inbox;
+use crate::journal::workspaces::WorkspaceChange;
 use crate::journal::{EventType, Record, read_external_events, read_records, type_is_one_of};
 use crate::runs::snapshots::DefinitionSnapshot;
 use crate::workers::owner::Liveness;
@@ -55,6 +56,7 @@ pub struct Commit {
     pub blobs: Vec<(String, Vec<u8>)>,
     /// The inbox items whose time is up.
     pub expired: Vec<ItemId>,
+    pub workspace: Option<WorkspaceChange>,
 }
 
 /// Why the owner is releasing a run that has not ended.
@@ -98,9 +100,10 @@ impl Commit {
                     | Event::TaskEnded { cache: Some(_), .. }
             )
         });
+        let ends_task = self.events.iter().any(|(_, event)| matches!(event, Event::TaskEnded { .. }));
         let sql = "SELECT pg_advisory_xact_lock($1) WHERE $2
-            OR EXISTS (SELECT FROM locks WHERE run = $3) OR EXISTS (SELECT FROM listeners WHERE run = $3)";
-        db.execute(sql, (CROSS_RUN_LOCK, has_shared_event, run.as_str()))
+            OR $4 AND EXISTS (SELECT FROM locks WHERE run = $3) OR EXISTS (SELECT FROM listeners WHERE run = $3)";
+        db.execute(sql, (CROSS_RUN_LOCK, has_shared_event, run.as_str(), ends_task))
     }
 }
 
@@ -160,6 +163,9 @@ impl Store {
             }
             for (hash, bytes) in &commit.blobs {
                 journal.add_blob(hash, bytes)?;
+            }
+            if let Some(change) = &commit.workspace {
+                change.apply(db)?;
             }
             let mut records = Vec::with_capacity(commit.events.len());
             let mut next_turn = None;

@@ -85,6 +85,7 @@ impl NextTurn {
             catalog: &catalog,
             owner: None,
             signal: None,
+            uses_workspace: old.workspace.is_some(),
         };
         let (mut journal, _) = required(row.insert(db)?)?;
         for attachment in self.messages.iter().flat_map(|message| &message.attachments) {

@@ -13,12 +13,22 @@ use std::sync::Arc;
 pub struct DefinitionSnapshot {
     hash: String,
     body: Arc<str>,
+    /// The skills' packages that it refers to.
+    packages: Arc<[DefinitionSnapshot]>,
 }
 
 impl DefinitionSnapshot {
     pub fn new(content: &impl serde::Serialize) -> DefinitionSnapshot {
         let body = encode(content);
-        DefinitionSnapshot { hash: digest(body.as_bytes()), body: body.into() }
+        DefinitionSnapshot { hash: digest(body.as_bytes()), body: body.into(), packages: Arc::default() }
+    }
+
+    pub fn with_packages(definitions: &Definitions) -> DefinitionSnapshot {
+        let packages = definitions.skills.values().filter_map(|skill| {
+            let package = skill.package.clone()?;
+            Some(DefinitionSnapshot { hash: package.hash, body: package.json?, packages: Arc::default() })
+        });
+        DefinitionSnapshot { packages: packages.collect(), ..DefinitionSnapshot::new(definitions) }
     }
 
     pub fn hash(&self) -> &str {
@@ -29,6 +39,11 @@ impl DefinitionSnapshot {
     pub(crate) fn save(&self, db: &Db) -> Result<()> {
         if db.value::<i64>("SELECT 1 FROM definitions WHERE hash = $1", [&self.hash])?.is_some() {
             return Ok(());
+        }
+        for package in self.packages.iter() {
+            package.save(db)?;
+            let sql = "INSERT INTO skill_packages VALUES ($1, $2) ON CONFLICT DO NOTHING";
+            db.execute(sql, (&self.hash, &package.hash))?;
         }
         let sql = "INSERT INTO definitions VALUES ($1, $2) ON CONFLICT DO NOTHING";
         db.execute(sql, (&self.hash, &*self.body))
@@ -44,7 +59,7 @@ impl Store {
         Ok((self.stored_definitions(&definitions).await?, self.stored_definitions(&catalog).await?))
     }
 
-    /// Loads the snapshot with this hash: either `Definitions` or a `Catalog`.
+    /// Loads the snapshot with this hash: `Definitions`, a `Catalog` or a `SkillPackage`.
     pub async fn stored_definitions<T: serde::de::DeserializeOwned>(&self, hash: &str) -> Result<T> {
         let body: String =
             required(self.value("SELECT body FROM definitions WHERE hash = $1", [hash.to_owned()]).await?)?;

@@ -6,6 +6,7 @@ use crate::clusters::in_cluster;
 use crate::db::{Db, required};
 use crate::journal::append::Appender;
 use crate::journal::history::{self, ThreadKey};
+use crate::journal::workspaces;
 use crate::runs::lease::{Claimed, Lease};
 use crate::runs::run_id::new_run_id;
 use crate::runs::snapshots::DefinitionSnapshot;
@@ -32,6 +33,7 @@ pub struct Submission {
     pub catalog: DefinitionSnapshot,
     /// The attachments, by hash.
     pub blobs: Vec<(String, Vec<u8>)>,
+    pub uses_workspace: bool,
     /// Set if the run is made from a message to its thread. It is then refused while a run could take the message.
     pub as_message: Option<MessageClaim>,
 }
@@ -56,14 +58,25 @@ pub(crate) struct RunRow<'a> {
     pub(crate) catalog: &'a str,
     pub(crate) owner: Option<&'a str>,
     pub(crate) signal: Option<i64>,
+    pub(crate) uses_workspace: bool,
 }
 
 impl Store {
     /// Records a new run, unless the inner `Err` says why not.
     pub async fn submit(&self, submission: Submission) -> Result<std::result::Result<Claimed, NotSubmitted>> {
         let owner = if submission.queued { None } else { Some(self.owner().await?) };
-        let Submission { request, root, key, definitions, catalog, blobs, signal, as_message, .. } =
-            submission;
+        let Submission {
+            request,
+            root,
+            key,
+            definitions,
+            catalog,
+            blobs,
+            signal,
+            as_message,
+            uses_workspace,
+            ..
+        } = submission;
         let wakeups = self.inner.wakeups.clone();
         let cluster = self.cluster();
         self.write(move |db| {
@@ -92,6 +105,7 @@ impl Store {
                 catalog: catalog.hash(),
                 owner: owner.as_deref(),
                 signal,
+                uses_workspace,
             };
             let Some((appender, journal)) = row.insert(db)? else {
                 // Another process has used the key just now.
@@ -129,7 +143,18 @@ impl RunRow<'_> {
     /// Adds the run as its thread's next turn, and returns its open journal and first events. Returns `None` if its
     /// key is taken. The caller holds the thread's lock.
     pub(crate) fn insert(self, db: &Db) -> Result<Option<(Appender<'_>, Vec<Record>)>> {
-        let RunRow { id, cluster, mut request, root, key, definitions, catalog, owner, signal } = self;
+        let RunRow {
+            id,
+            cluster,
+            mut request,
+            mut root,
+            key,
+            definitions,
+            catalog,
+            owner,
+            signal,
+            uses_workspace,
+        } = self;
         let thread = ThreadKey::of(&id, &request);
         let mut history = match request.thread {
             Some(_) => history::for_next_turn(db, cluster, &thread)?,
@@ -140,10 +165,15 @@ impl RunRow<'_> {
             request.earlier.clear();
         }
         history.turn += request.earlier.len() as u64;
+        if uses_workspace {
+            let workspace = workspaces::for_new_run(db, cluster, &thread, &id)?;
+            root.lock = Some(format!("workspace {workspace}"));
+            request.workspace = Some(workspace);
+        }
         let sql = "INSERT INTO runs (id, caller, target, key, fingerprint, thread, definitions, created_at, owner, catalog,
-            hops, status_at, due_at, state, signal_id, cluster, user_name, visible, turn)
+            hops, status_at, due_at, state, signal_id, cluster, user_name, visible, turn, workspace)
             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $8, $8, 'pending',
-            coalesce($12, (SELECT max(id) FROM signals), 0), $13, $14, $15, $16)
+            coalesce($12, (SELECT max(id) FROM signals), 0), $13, $14, $15, $16, $17)
             ON CONFLICT (caller, key, cluster, user_name) WHERE key IS NOT NULL DO NOTHING";
         let row = (
             id.as_str(),
@@ -162,6 +192,7 @@ impl RunRow<'_> {
             thread.user_name(),
             thread.visible_json(),
             history.turn as i64,
+            &request.workspace,
         );
         if !db.changes(sql, row)? {
             return Ok(None);

@@ -2,16 +2,19 @@
 //! Every path goes through cap-std, which refuses an absolute path, and a `..` or a symlink that leads out of the root.
 
 mod encoding;
+mod lines;
 mod search;
 mod writing;
 
+use super::ServerSetup;
 use crate::error::{StartError, ToolError};
-use crate::meta::VERSION_META_KEY;
+use crate::meta::{NAME_META_KEY, VERSION_META_KEY};
 use crate::paths::{ProtectedPaths, resolve_links};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use cap_std::{ambient_authority, fs::Dir};
 use convoke_core::data::text::{clip, decode, listed};
 use convoke_core::{FileVersion, digest};
+use lines::LineRange;
 use rmcp::handler::server::router::tool::ToolRouter;
 use rmcp::handler::server::wrapper::Parameters;
 use rmcp::model::{CallToolResult, ContentBlock};
@@ -25,6 +28,8 @@ use std::sync::Arc;
 use wildmatch::WildMatch;
 
 const MAX_FILE_BYTES: u64 = 4 << 20;
+/// The largest file that is searched, or read in part.
+const MAX_SCANNED_BYTES: u64 = convoke_core::MAX_TRANSFER_BYTES as u64;
 const MAX_LISTED_FILES: usize = 10_000;
 
 #[derive(Clone)]
@@ -33,6 +38,7 @@ pub(super) struct FilesServer {
     dir: Arc<Dir>,
     /// The root's resolved path, used only to compare and identify files.
     root: PathBuf,
+    is_workspace: bool,
     protected: ProtectedPaths,
     tools: ToolRouter<FilesServer>,
 }
@@ -40,6 +46,8 @@ pub(super) struct FilesServer {
 #[derive(Deserialize, JsonSchema)]
 struct ReadArgs {
     path: String,
+    /// Such as 100-200
+    lines: Option<String>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -75,10 +83,17 @@ impl FilesServer {
     #[tool(annotations(read_only_hint = true))]
     async fn read(
         &self,
-        Parameters(ReadArgs { path }): Parameters<ReadArgs>,
+        Parameters(ReadArgs { path, lines }): Parameters<ReadArgs>,
     ) -> Result<CallToolResult, ToolError> {
         self.run_blocking(move |server| {
-            server.read_content(normalize(&path)).map_err(|error| server.tool_error(&path, error))
+            let lines = lines
+                .as_deref()
+                .filter(|lines| !lines.trim().is_empty())
+                .map(LineRange::parse)
+                .transpose()?;
+            server
+                .read_content(server.normalize(&path), lines)
+                .map_err(|error| server.tool_error(&path, error))
         })
         .await
     }
@@ -87,8 +102,9 @@ impl FilesServer {
     #[tool(annotations(read_only_hint = true))]
     async fn list(&self, Parameters(ListArgs { path }): Parameters<ListArgs>) -> Result<String, ToolError> {
         self.run_blocking(move |server| {
-            let listing =
-                server.list_files(normalize(&path)).map_err(|error| server.tool_error(&path, error))?;
+            let listing = server
+                .list_files(server.normalize(&path))
+                .map_err(|error| server.tool_error(&path, error))?;
             Ok(json!(listing.files).to_string())
         })
         .await
@@ -102,14 +118,6 @@ impl ServerHandler for FilesServer {
     }
 }
 
-/// Tidies a path that a model gave. Models write the root as `.`, `./` or `/`.
-fn normalize(path: &str) -> &str {
-    match path.trim().trim_start_matches("./").trim_end_matches('/') {
-        "" => ".",
-        path => path,
-    }
-}
-
 /// A successful result, with the file's version in its `_meta` if one is given.
 fn versioned_result(block: ContentBlock, version: Option<FileVersion>) -> CallToolResult {
     let mut result = CallToolResult::success(vec![block]);
@@ -118,12 +126,17 @@ fn versioned_result(block: ContentBlock, version: Option<FileVersion>) -> CallTo
 }
 
 impl FilesServer {
-    /// Opens the root folder. A server that may write creates the folder if it is missing.
+    /// Opens the root folder, or else the workspace. A server that may write creates the folder if it is missing.
     pub(super) fn open(
-        root: &Path,
+        root: Option<&Path>,
         may_write: bool,
-        protected: &ProtectedPaths,
+        setup: &ServerSetup,
     ) -> Result<FilesServer, StartError> {
+        let is_workspace = root.is_none();
+        let root = match root {
+            Some(root) => root,
+            None => &setup.environment.workspace()?.root,
+        };
         let cannot_open = |error: io::Error| {
             StartError::new(format!("cannot open {}: {error}. Check its `root`", root.display()))
         };
@@ -132,16 +145,35 @@ impl FilesServer {
         }
         let dir = Dir::open_ambient_dir(root, ambient_authority()).map_err(cannot_open)?;
         let reading_tools = FilesServer::tool_router() + FilesServer::search_tool();
+        let mut tools = if may_write { reading_tools + FilesServer::writing_tools() } else { reading_tools };
+        // Nobody else writes to a workspace, so a write that is sent again after a crash can undo nothing.
+        if is_workspace && let Some(write) = tools.map.get_mut("write") {
+            write.attr.annotations.get_or_insert_default().idempotent_hint = Some(true);
+        }
         Ok(FilesServer {
             dir: Arc::new(dir),
             root: resolve_links(root),
-            protected: protected.resolved(),
-            tools: if may_write { reading_tools + FilesServer::writing_tools() } else { reading_tools },
+            is_workspace,
+            protected: setup.protected.resolved(),
+            tools,
         })
+    }
+
+    /// Tidies a path that a model gave. Models write the root as `.`, `./` or `/`, and copy whole paths from a shell.
+    fn normalize<'p>(&self, path: &'p str) -> &'p str {
+        let path = path.trim();
+        let inside = Path::new(path).strip_prefix(&self.root).ok().and_then(Path::to_str);
+        match inside.unwrap_or(path).trim_start_matches("./").trim_end_matches('/') {
+            "" => ".",
+            path => path,
+        }
     }
 
     /// Whether the path leads, even through a link, to a store or an `.env` file. A root of `.` contains both.
     fn is_private(&self, path: &str) -> bool {
+        if self.is_workspace {
+            return false;
+        }
         let path = resolve_links(&self.root.join(path));
         let is_private_name = |part: &str| part == ".convoke" || part == ".env" || part.starts_with(".env.");
         let relative = path.strip_prefix(&self.root).unwrap_or(Path::new(""));
@@ -158,23 +190,50 @@ impl FilesServer {
         tokio::task::spawn_blocking(move || work(&server)).await.map_err(ToolError::new)?
     }
 
-    fn read_content(&self, path: &str) -> io::Result<CallToolResult> {
-        let bytes = self.read_bytes(path, MAX_FILE_BYTES)?;
-        let image = |media_type| ContentBlock::image(BASE64_STANDARD.encode(&bytes), media_type);
-        let block = match path.to_lowercase().rsplit('.').next() {
-            Some("png") => image("image/png"),
-            Some("jpg" | "jpeg") => image("image/jpeg"),
-            Some("webp") => image("image/webp"),
-            _ => ContentBlock::text(decode(&bytes).map_err(io::Error::other)?),
+    fn read_content(&self, path: &str, lines: Option<LineRange>) -> io::Result<CallToolResult> {
+        let bytes = self.read_bytes(path, MAX_SCANNED_BYTES)?;
+        let image_type = match path.to_lowercase().rsplit('.').next() {
+            Some("png") => Some("image/png"),
+            Some("jpg" | "jpeg") => Some("image/jpeg"),
+            Some("webp") => Some("image/webp"),
+            _ => None,
+        };
+        let too_large = |advice: &str| {
+            io::Error::other(format!("it is larger than {} MiB{advice}", MAX_FILE_BYTES >> 20))
+        };
+        let block = match image_type {
+            Some(_) if bytes.len() as u64 > MAX_FILE_BYTES => return Err(too_large("")),
+            Some(media_type) => serde_json::from_value(json!({
+                "type": "image",
+                "data": BASE64_STANDARD.encode(&bytes),
+                "mimeType": media_type,
+                "_meta": {NAME_META_KEY: path.rsplit('/').next()},
+            }))?,
+            None => {
+                let text = decode(&bytes).map_err(io::Error::other)?;
+                let text = match lines {
+                    Some(lines) => lines.of(&text)?,
+                    None => text,
+                };
+                if text.len().min(bytes.len()) as u64 > MAX_FILE_BYTES {
+                    return Err(too_large(". Read a part of it with `lines`, or search it"));
+                }
+                ContentBlock::text(text)
+            }
         };
         Ok(versioned_result(block, Some(self.version(path, &bytes))))
     }
 
-    /// Identifies a file and its content. It hashes the resolved path, so two servers on one folder agree.
+    /// Identifies a file and its content. It hashes the resolved path, so two servers on one folder agree. A workspace
+    /// may move to another machine, so only the path inside it counts.
     fn version(&self, path: &str, bytes: &[u8]) -> FileVersion {
         let resolved = resolve_links(&self.root.join(path));
+        let name = match resolved.strip_prefix(&self.root) {
+            Ok(inside) if self.is_workspace => inside,
+            _ => &resolved,
+        };
         FileVersion {
-            path: digest(resolved.as_os_str().as_encoded_bytes())[..16].into(),
+            path: digest(name.as_os_str().as_encoded_bytes())[..16].into(),
             content: digest(bytes)[..16].into(),
         }
     }

@@ -4,7 +4,9 @@
 mod mysql;
 mod postgres;
 mod sqlite;
+mod workspace;
 
+use crate::environment::RunEnvironment;
 use crate::error::{StartError, ToolError};
 use crate::meta::read_bounds;
 use convoke_core::data::text::prefix;
@@ -21,7 +23,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 use sqlx::{Column, Row};
+use std::sync::Arc;
 use std::time::Duration;
+use workspace::{AttachedDatabase, WorkspaceTables};
 
 const DEFAULT_MAX_ROWS: usize = 100;
 const MAX_CELL_CHARS: usize = 100_000;
@@ -36,6 +40,8 @@ const NO_ROWS_MESSAGE: &str = "only a statement that returns rows can be run";
 pub(super) struct SqlServer {
     url: String,
     backend: Backend,
+    /// Set if it queries the workspace's files. `url` is then the database that they are loaded into.
+    workspace: Option<Arc<WorkspaceTables>>,
     /// The `max_rows` setting. Its default differs between models and workflow steps.
     max_rows: Option<usize>,
     timeout: Duration,
@@ -80,6 +86,8 @@ struct QueryArgs {
 /// Everything that a backend needs to run one query.
 struct QueryRequest<'a> {
     url: &'a str,
+    /// For SQLite, more files to query.
+    attached: &'a [AttachedDatabase],
     sql: &'a str,
     params: &'a [Value],
     limits: Limits,
@@ -111,6 +119,9 @@ struct Rows {
     rows: Vec<Map<String, Value>>,
     /// Whether rows were left out because of the limits.
     truncated: bool,
+    /// How the files behind the query's tables were read, where that could change its meaning.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    notes: Vec<String>,
     /// The approximate size of `rows` as JSON.
     #[serde(skip)]
     bytes: usize,
@@ -135,7 +146,16 @@ impl SqlServer {
         } else {
             Limits::with_rows(self.max_rows.unwrap_or(DEFAULT_MAX_ROWS))
         };
-        let result = self.run_query(&sql, &params, limits).await.map_err(ToolError::new)?;
+        let result = match &self.workspace {
+            Some(workspace) => {
+                let loaded = workspace.load().await?;
+                match self.run_query(&sql, &params, limits, &loaded.attached()).await {
+                    Ok(rows) => Rows { notes: loaded.notes_for(&sql), ..rows },
+                    Err(error) => return Err(ToolError::new(format!("{error}. {}", loaded.summary()))),
+                }
+            }
+            None => self.run_query(&sql, &params, limits, &[]).await.map_err(ToolError::new)?,
+        };
         if !is_step || !result.truncated {
             return Ok(json!(result).to_string());
         }
@@ -151,10 +171,24 @@ impl SqlServer {
     }
 }
 
-// Each table is an MCP resource, whose content lists its columns.
+#[tool_router(router = workspace_tools)]
+impl SqlServer {
+    /// Lists the tables and their columns.
+    #[tool(annotations(read_only_hint = true))]
+    async fn tables(&self) -> Result<String, ToolError> {
+        let workspace =
+            self.workspace.as_ref().ok_or_else(|| ToolError::new("this server has no workspace"))?;
+        Ok(workspace.load().await?.describe().to_string())
+    }
+}
+
+// Each table of a database at a `url` is an MCP resource, whose content lists its columns.
 #[tool_handler(router = self.tools)]
 impl ServerHandler for SqlServer {
     fn get_info(&self) -> ServerConfig {
+        if self.workspace.is_some() {
+            return super::tool_server_info("sql");
+        }
         super::server_info("sql", ServerCapabilities::builder().enable_tools().enable_resources().build())
     }
 
@@ -208,24 +242,54 @@ impl SqlServer {
         );
         let mut tools = SqlServer::tool_router();
         super::set_description(&mut tools, "query", description);
-        SqlServer { url: url.into(), backend, max_rows, timeout, tools }
+        SqlServer { url: url.into(), backend, workspace: None, max_rows, timeout, tools }
+    }
+
+    pub(super) fn for_workspace(
+        environment: &RunEnvironment,
+        max_rows: Option<usize>,
+        timeout: Duration,
+    ) -> Result<SqlServer, StartError> {
+        let workspace = WorkspaceTables::new(environment)?;
+        let description = format!(
+            "Runs one read-only SQLite query, with ? for placeholders, and returns at most {} rows. The workspace's CSV \
+             and SQLite files are its tables: sales.csv is `sales`.",
+            max_rows.unwrap_or(DEFAULT_MAX_ROWS)
+        );
+        let mut tools = SqlServer::tool_router() + SqlServer::workspace_tools();
+        super::set_description(&mut tools, "query", description);
+        let url = workspace.database().display().to_string();
+        Ok(SqlServer {
+            url,
+            backend: Backend::Sqlite,
+            workspace: Some(Arc::new(workspace)),
+            max_rows,
+            timeout,
+            tools,
+        })
     }
 
     /// Checks that the database answers a query.
     pub(super) async fn check_connection(&self) -> Result<(), StartError> {
-        self.run_query(self.backend.dialect().tables_query, &[], Limits::with_rows(1))
+        self.run_query(self.backend.dialect().tables_query, &[], Limits::with_rows(1), &[])
             .await
             .map_err(|error| StartError::new(format!("cannot use its database: {error}. Check its `url`")))?;
         Ok(())
     }
 
     async fn query_schema(&self, sql: &str, params: &[Value]) -> Result<Rows, ErrorData> {
-        self.run_query(sql, params, Limits::with_rows(MAX_SCHEMA_ROWS))
+        self.run_query(sql, params, Limits::with_rows(MAX_SCHEMA_ROWS), &[])
             .await
             .map_err(|error| ErrorData::internal_error(error.to_string(), None))
     }
 
-    async fn run_query(&self, sql: &str, params: &[Value], limits: Limits) -> Result<Rows, QueryError> {
+    async fn run_query(
+        &self,
+        sql: &str,
+        params: &[Value],
+        limits: Limits,
+        attached: &[AttachedDatabase],
+    ) -> Result<Rows, QueryError> {
         if sql.contains('\0') {
             return Err(QueryError("the statement has a NUL character in it".into()));
         }
@@ -240,7 +304,7 @@ impl SqlServer {
                     .into(),
             ));
         }
-        let request = QueryRequest { url: &self.url, sql, params, limits, timeout: self.timeout };
+        let request = QueryRequest { url: &self.url, attached, sql, params, limits, timeout: self.timeout };
         let rows = match self.backend {
             Backend::Sqlite => sqlite::run(request),
             Backend::Postgres => postgres::run(request),

@@ -21,7 +21,7 @@ fn sample_server() -> std::io::Result<(TempDir, Servers)> {
     symlink("../outside.txt", root.join("link.txt"))?;
     symlink(folder.path(), root.join("up"))?;
     symlink("b.txt", root.join("inner.txt"))?;
-    Ok((folder, crate::builtin(Builtin::Files { root, write: false })))
+    Ok((folder, crate::builtin(Builtin::Files { root: Some(root), write: false })))
 }
 
 #[tokio::test]
@@ -88,7 +88,7 @@ async fn writing_is_off_until_enabled_then_asks_and_stays_inside() {
         ..Default::default()
     };
     let servers = crate::builtin_with(
-        Builtin::Files { root: root.clone(), write: true },
+        Builtin::Files { root: Some(root.clone()), write: true },
         convoke_core::Millis(60_000),
         settings,
     );
@@ -143,7 +143,7 @@ async fn writing_is_off_until_enabled_then_asks_and_stays_inside() {
 async fn two_servers_on_one_folder_do_not_mix_their_writes() {
     let folder = tempfile::tempdir().unwrap();
     let servers =
-        [(); 2].map(|()| crate::builtin(Builtin::Files { root: folder.path().into(), write: true }));
+        [(); 2].map(|()| crate::builtin(Builtin::Files { root: Some(folder.path().into()), write: true }));
     let writes = (0..40)
         .map(|n| call(&servers[n % 2], "write", json!({"path": n.to_string(), "content": n.to_string()})));
     futures::future::try_join_all(writes).await.unwrap();
@@ -153,7 +153,7 @@ async fn two_servers_on_one_folder_do_not_mix_their_writes() {
 #[tokio::test]
 async fn a_utf16_file_stays_utf16() {
     let folder = tempfile::tempdir().unwrap();
-    let servers = crate::builtin(Builtin::Files { root: folder.path().into(), write: true });
+    let servers = crate::builtin(Builtin::Files { root: Some(folder.path().into()), write: true });
     let file = folder.path().join("a.csv");
     for to_bytes in [u16::to_le_bytes, u16::to_be_bytes] {
         let utf16 = |text: &str| text.encode_utf16().flat_map(to_bytes).collect::<Vec<u8>>();
@@ -170,7 +170,7 @@ async fn a_utf16_file_stays_utf16() {
 #[tokio::test]
 async fn a_large_file_keeps_its_encoding_or_is_not_replaced() {
     let folder = tempfile::tempdir().unwrap();
-    let servers = crate::builtin(Builtin::Files { root: folder.path().into(), write: true });
+    let servers = crate::builtin(Builtin::Files { root: Some(folder.path().into()), write: true });
     let file = folder.path().join("a.csv");
     let write = async || call(&servers, "write", json!({"path": "a.csv", "content": "Tea,£2\n"})).await;
 

@@ -11,7 +11,7 @@ use std::path::Path;
 
 fn shell_server(folder: &Path, timeout_ms: u64, change: impl FnOnce(&mut Shell)) -> Servers {
     let mut shell = Shell {
-        root: folder.join("work"),
+        root: Some(folder.join("work")),
         read: Vec::new(),
         env: Default::default(),
         network: false,
@@ -85,7 +85,7 @@ async fn a_command_works_in_its_workspace_and_reaches_nothing_else() {
 async fn a_workspace_that_holds_the_store_is_refused_unless_unconfined() {
     let folder = tempfile::tempdir().unwrap();
     let refusal =
-        run(&shell_server(folder.path(), 60_000, |shell| shell.root = folder.path().into()), "true")
+        run(&shell_server(folder.path(), 60_000, |shell| shell.root = Some(folder.path().into())), "true")
             .await
             .unwrap_err();
     assert!(refusal.contains("a `root` of its own"), "{refusal}");

@@ -27,7 +27,7 @@ const WRITES: [&str; 8] = [
 /// `own_writes` are ways to write that only this database has.
 async fn suite(url: &str, placeholder: &str, slow_query: &str, own_writes: &[&str]) -> Result<(), CallError> {
     let [servers, short_timeout] = [60_000, 1_500].map(|ms| {
-        builtin_with(Builtin::Sql { url: url.into(), max_rows: None }, Millis(ms), Default::default())
+        builtin_with(Builtin::Sql { url: Some(url.into()), max_rows: None }, Millis(ms), Default::default())
     });
     let query = async |sql: &str| call(&servers, "query", json!({"sql": sql})).await;
     assert_eq!(
@@ -115,7 +115,7 @@ async fn sqlite_gives_the_right_rows_or_an_error() {
     let url = folder.path().join("sales.db").display().to_string();
     let mut admin = sqlx::SqliteConnection::connect(&format!("sqlite://{url}?mode=rwc")).await.unwrap();
     raw_sql(TABLES).execute(&mut admin).await.unwrap();
-    let servers = crate::builtin(Builtin::Sql { url, max_rows: None });
+    let servers = crate::builtin(Builtin::Sql { url: Some(url), max_rows: None });
     let query = async |rest: &str, params: Value| {
         call(&servers, "query", json!({"sql": format!("SELECT id FROM {rest}"), "params": params})).await
     };
@@ -199,7 +199,7 @@ mod peers {
         ];
         suite(&url, "?", SLOW_QUERY, &own_writes).await.unwrap();
         assert!(!folder.path().join("dump").exists());
-        let servers = crate::builtin(Builtin::Sql { url, max_rows: None });
+        let servers = crate::builtin(Builtin::Sql { url: Some(url), max_rows: None });
         let joined = "SELECT length(group_concat(repeat('x', 9999))) AS n FROM orders";
         assert_eq!(call(&servers, "query", json!({"sql": joined})).await.unwrap()["rows"][0]["n"], 1_499_999);
     }

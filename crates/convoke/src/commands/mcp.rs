@@ -274,15 +274,16 @@ fn open_in_browser(browser: &str, url: &str) {
 
 pub(crate) async fn toolbox(context: &CommandContext, server: ToolboxCommand) -> CommandResult<ExitCode> {
     let (builtin, timeout) = match server {
-        ToolboxCommand::Files { root, write } => (Builtin::Files { root, write }, Millis(0)),
-        ToolboxCommand::Sql { url, max_rows, call_timeout } => {
-            (Builtin::Sql { url: url.trim_start_matches("sqlite://").into(), max_rows }, call_timeout.timeout)
-        }
+        ToolboxCommand::Files { root, write } => (Builtin::Files { root: Some(root), write }, Millis(0)),
+        ToolboxCommand::Sql { url, max_rows, call_timeout } => (
+            Builtin::Sql { url: Some(url.trim_start_matches("sqlite://").into()), max_rows },
+            call_timeout.timeout,
+        ),
         ToolboxCommand::Web { allow, max_bytes, call_timeout } => {
             (Builtin::Web { allow, max_bytes }, call_timeout.timeout)
         }
         ToolboxCommand::Shell { root, read, network, unconfined, call_timeout } => (
-            Builtin::Shell(Shell { root, read, env: Default::default(), network, unconfined }),
+            Builtin::Shell(Shell { root: Some(root), read, env: Default::default(), network, unconfined }),
             call_timeout.timeout,
         ),
     };
@@ -290,7 +291,13 @@ pub(crate) async fn toolbox(context: &CommandContext, server: ToolboxCommand) ->
         private: context.existing_store_folder().into_iter().collect(),
         ..Default::default()
     };
-    convoke_toolbox::serve_on_stdio(&builtin, timeout.into(), &protected)
+    let setup = convoke_toolbox::ServerSetup {
+        name: String::new(),
+        timeout: timeout.into(),
+        protected,
+        environment: Default::default(),
+    };
+    convoke_toolbox::serve_on_stdio(&builtin, setup)
         .await
         .map_err(|why| CommandError::setup(format!("the server {why}")))?;
     Ok(ExitCode::Success)

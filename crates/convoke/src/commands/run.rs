@@ -345,7 +345,7 @@ pub(super) fn print_status(context: &CommandContext, flags: &RunFlags, run: &Run
             output::note(&format!("Run {id} waits for a person. After deciding: {}", next_command("resume")))
         }
         _ => output::note(&format!(
-            "Run {id} waits for an event or a lock. To resume: {}",
+            "Run {id} waits for an event, a lock or its thread's workspace. To resume: {}",
             next_command("resume")
         )),
     }

@@ -161,6 +161,7 @@ pub(crate) async fn delete(
     if deleted.is_empty() {
         return Err(no_thread(&name));
     }
+    convoke_runtime::remove_abandoned_copies(&convoke_runtime::StoreLocation::of(&store).workspaces());
     print_deleted(context, &name, &deleted)?;
     Ok(ExitCode::Success)
 }

@@ -64,6 +64,9 @@ pub(crate) fn activity(event: &Event) -> Option<String> {
         Event::Redone { feedback, .. } => {
             format!("sends back {}", convoke_core::data::text::listed(feedback.keys()))
         }
+        Event::Delivered { artifacts } => {
+            format!("delivers {}", convoke_core::data::text::listed(artifacts.iter().map(|file| &file.name)))
+        }
         Event::UndoBegan => "undoes its completed steps".into(),
         Event::CacheRead { hit: true, .. } => "found in the cache".into(),
         Event::AttemptStarted { .. } | Event::Reopened { .. } => "starts a new attempt".into(),

@@ -28,7 +28,7 @@ const INWARD: [(&str, &str); 16] = [
 
 /// Each outside library and the crates that adapt it for the rest.
 const ADAPTED: [(&str, &str); 8] = [
-    ("rusqlite", "convoke-store"),
+    ("rusqlite", "convoke-store convoke-toolbox"),
     ("sqlx", "convoke-toolbox"),
     ("tokio-postgres", "convoke-postgres"),
     ("temporalio-sdk", "convoke-temporal"),

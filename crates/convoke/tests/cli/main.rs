@@ -54,3 +54,5 @@ mod teams;
 mod threads;
 mod views;
 mod workflows;
+#[cfg(target_os = "linux")]
+mod workspaces;

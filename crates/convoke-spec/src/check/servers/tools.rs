@@ -11,7 +11,7 @@ use convoke_core::config::tool::{Catalog, Rule, ToolName};
 use convoke_core::data::text::listed;
 
 /// Models choose worse among more tools than this.
-const MANY_TOOLS: usize = 10;
+const MANY_TOOLS: usize = 15;
 
 /// A server that is not in `catalog` has not listed its tools, so no use of them is reported as an error.
 pub(crate) fn check_against_tools(cluster: &Cluster, catalog: &Catalog, diagnostics: &mut Diagnostics) {

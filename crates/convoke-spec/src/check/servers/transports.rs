@@ -4,14 +4,17 @@ use crate::check::{Checker, expand_home};
 use crate::diagnostic::KeyPath;
 use crate::file;
 use crate::syntax::yaml::normalize_key;
-use convoke_core::config::settings::{Builtin, Command, OAuth, Protocol, RemoteServer, Shell, Transport};
+use convoke_core::config::settings::{
+    Builtin, Command, OAuth, Protocol, RemoteServer, Shell, Transport, WorkspaceAccess,
+};
 use std::path::PathBuf;
 
 /// The keys that only some kinds of server take.
-const KIND_SPECIFIC_KEYS: [&str; 14] = [
+const KIND_SPECIFIC_KEYS: [&str; 15] = [
     "args",
     "env",
     "cwd",
+    "workspace",
     "url",
     "headers",
     "oauth",
@@ -34,7 +37,10 @@ struct ServerKind {
 impl ServerKind {
     fn of(transport: &Transport) -> ServerKind {
         match transport {
-            Transport::Stdio(_) => ServerKind { name: "command", keys: &["args", "env", "cwd"] },
+            Transport::Stdio(Command { workspace: Some(_), .. }) => {
+                ServerKind { name: "command", keys: &["args", "env", "cwd", "workspace", "network"] }
+            }
+            Transport::Stdio(_) => ServerKind { name: "command", keys: &["args", "env", "cwd", "workspace"] },
             Transport::Remote(_) => ServerKind { name: "url", keys: &["url", "headers", "oauth"] },
             Transport::Builtin(Builtin::Files { .. }) => {
                 ServerKind { name: "files", keys: &["root", "write"] }
@@ -72,7 +78,16 @@ impl Checker<'_> {
                     raw.cwd.as_ref().map_or_else(|| self.folder.into(), |cwd| self.resolve_path(cwd));
                 let args = raw.args.iter().flatten().map(|argument| expand_home(argument)).collect();
                 let env = env_variables(raw);
-                Transport::Stdio(Command { program: expand_home(program.trim()), args, env, folder })
+                let access =
+                    WorkspaceAccess { starts_there: raw.cwd.is_none(), network: raw.network == Some(true) };
+                let workspace = if raw.workspace == Some(true) { Some(access) } else { None };
+                Transport::Stdio(Command {
+                    program: expand_home(program.trim()),
+                    args,
+                    env,
+                    folder,
+                    workspace,
+                })
             }
             (None, None, Some(url)) => Transport::Remote(self.build_remote(url, raw, at, variables_are_set)),
             (None, Some(builtin), _) => {
@@ -183,7 +198,7 @@ impl Checker<'_> {
         match builtin {
             file::BuiltinServer::Functions => Builtin::Functions(Vec::new()),
             file::BuiltinServer::Files => {
-                let write = raw.write == Some(true);
+                let write = raw.write.unwrap_or(raw.root.is_none());
                 Builtin::Files { root: self.resolve_root(raw, at, variables_are_set && !write), write }
             }
             file::BuiltinServer::Web => {
@@ -206,23 +221,15 @@ impl Checker<'_> {
                 let is_server = ["postgres://", "postgresql://", "mysql://", "mariadb://"]
                     .iter()
                     .any(|scheme| url.starts_with(scheme));
-                if raw.url.is_none() {
-                    self.diagnostics.incomplete(
-                        at,
-                        "`sql` needs a `url`",
-                        "Give an SQLite file's path, or a postgres:// or mysql:// URL.",
-                    );
-                } else if variables_are_set && !is_server && path.contains("://") {
+                if variables_are_set && !is_server && path.contains("://") {
                     self.diagnostics.error(
                         &at.key("url"),
                         "this kind of database is not known",
                         Some("Give an SQLite file's path, or a postgres:// or mysql:// URL.".into()),
                     );
                 }
-                Builtin::Sql {
-                    url: if is_server { url.into() } else { self.resolve_path(path).display().to_string() },
-                    max_rows: count(raw.max_rows),
-                }
+                let url = if is_server { url.into() } else { self.resolve_path(path).display().to_string() };
+                Builtin::Sql { url: raw.url.is_some().then_some(url), max_rows: count(raw.max_rows) }
             }
             file::BuiltinServer::Shell => {
                 let shell = Shell {
@@ -252,22 +259,16 @@ impl Checker<'_> {
     }
 
     /// `must_exist` is false for a server that writes, because it creates its folder when it starts.
-    fn resolve_root(&mut self, raw: &file::McpServer, at: &KeyPath, must_exist: bool) -> PathBuf {
-        let root = self.resolve_path(raw.root.as_deref().unwrap_or_default());
-        if raw.root.is_none() {
-            self.diagnostics.incomplete(
-                at,
-                "this server needs a `root`",
-                "Name the folder that it is confined to.",
-            );
-        } else if must_exist && !root.is_dir() {
+    fn resolve_root(&mut self, raw: &file::McpServer, at: &KeyPath, must_exist: bool) -> Option<PathBuf> {
+        let root = self.resolve_path(raw.root.as_ref()?);
+        if must_exist && !root.is_dir() {
             self.diagnostics.error(
                 &at.key("root"),
                 format!("{} is not a folder", root.display()),
                 Some("Paths are relative to this file.".into()),
             );
         }
-        root
+        Some(root)
     }
 }
 

@@ -51,6 +51,7 @@ impl Checker<'_> {
             checks,
             review,
             artifacts: &IndexMap::new(),
+            deliver: &[],
             limits,
             approve: *approve,
         };

@@ -1,10 +1,11 @@
 //! The `search` tool. Its result names whatever could not be searched, so that finding nothing means that the text is
 //! not there.
 
-use super::{FilesServer, Listing, SkippedPath, normalize};
+use super::{FilesServer, Listing, MAX_SCANNED_BYTES, SkippedPath};
 use crate::error::ToolError;
 use crate::meta::read_bounds;
 use convoke_core::data::text::{clip, decode, prefix};
+use regex::{Regex, RegexBuilder};
 use rmcp::handler::server::wrapper::Parameters;
 use rmcp::service::RequestContext;
 use rmcp::{RoleServer, tool, tool_router};
@@ -14,36 +15,85 @@ use serde_json::{Value, json};
 use std::io;
 use unicode_normalization::UnicodeNormalization;
 
-const MAX_SEARCHED_BYTES: u64 = 64 << 20;
 const MAX_MATCHES: usize = 200;
 /// A workflow step cannot notice that a result was cut, so it gets every match up to this limit and fails beyond it.
 const MAX_MATCHES_FOR_STEP: usize = 10_000;
 const EXCERPT_CHARS: usize = 300;
+const MAX_CONTEXT_LINES: usize = 20;
 const MAX_SKIPPED_SHOWN: usize = 50;
 
 #[derive(Deserialize, JsonSchema)]
 struct SearchArgs {
+    /// Words, or "a phrase" in quotes
     query: String,
     /// A folder, or a pattern such as *.md
     #[serde(default)]
     path: String,
+    /// Takes `query` as a regular expression
+    #[serde(default)]
+    regex: bool,
+    /// Lines to show around each match
+    context: Option<usize>,
+}
+
+/// What a line must hold.
+enum Pattern {
+    /// All of these, each after [`fold_case`].
+    Terms(Vec<String>),
+    Regex(Regex),
+}
+
+impl Pattern {
+    fn new(query: &str, is_regex: bool) -> Result<Pattern, ToolError> {
+        if is_regex {
+            let regex = RegexBuilder::new(query).case_insensitive(true).build();
+            return regex.map(Pattern::Regex).map_err(ToolError::new);
+        }
+        let query = fold_case(query);
+        let mut terms = Vec::new();
+        for (position, part) in query.split('"').enumerate() {
+            if position % 2 == 1 {
+                terms.push(part.to_owned());
+            } else {
+                terms.extend(part.split_whitespace().map(Into::into));
+            }
+        }
+        terms.retain(|term| !term.is_empty());
+        Ok(Pattern::Terms(if terms.is_empty() { vec![query] } else { terms }))
+    }
+
+    /// If the line matches, how many characters come before the match.
+    fn find(&self, line: &str) -> Option<usize> {
+        match self {
+            Pattern::Regex(regex) => Some(line[..regex.find(line)?.start()].chars().count()),
+            Pattern::Terms(terms) => {
+                let folded = fold_case(line);
+                let start =
+                    terms.iter().try_fold(folded.len(), |start, term| Some(start.min(folded.find(term)?)))?;
+                Some(folded[..start].chars().count())
+            }
+        }
+    }
 }
 
 #[tool_router(router = search_tool, vis = "pub(super)")]
 impl FilesServer {
-    /// Finds the lines that hold some text, in any letter case.
+    /// Finds the lines that hold all the words, in any order and letter case.
     #[tool(annotations(read_only_hint = true))]
     async fn search(
         &self,
-        Parameters(SearchArgs { query, path }): Parameters<SearchArgs>,
+        Parameters(SearchArgs { query, path, regex, context: around }): Parameters<SearchArgs>,
         context: RequestContext<RoleServer>,
     ) -> Result<String, ToolError> {
         let is_step = read_bounds(&context)?.is_step;
+        let pattern = Pattern::new(&query, regex)?;
+        let around = around.unwrap_or(if is_step { 0 } else { 1 }).min(MAX_CONTEXT_LINES);
         self.run_blocking(move |server| {
-            let listing =
-                server.list_files(normalize(&path)).map_err(|error| server.tool_error(&path, error))?;
+            let listing = server
+                .list_files(server.normalize(&path))
+                .map_err(|error| server.tool_error(&path, error))?;
             let limit = if is_step { MAX_MATCHES_FOR_STEP } else { MAX_MATCHES };
-            let found = server.find_matches(&fold_case(&query), listing, limit);
+            let found = server.find_matches(&pattern, listing, limit, around);
             if is_step && found.has_more {
                 return Err(ToolError::new(format!(
                     "more than {limit} lines match, and a step takes all or none. Narrow the search"
@@ -75,22 +125,34 @@ impl SearchResult {
 }
 
 impl FilesServer {
-    /// `query` must have been through [`fold_case`].
-    fn find_matches(&self, query: &str, listing: Listing, limit: usize) -> SearchResult {
+    /// Each match comes with up to `around` lines before and after it.
+    fn find_matches(&self, pattern: &Pattern, listing: Listing, limit: usize, around: usize) -> SearchResult {
         let Listing { files, mut skipped } = listing;
         let mut matches = Vec::new();
         for path in files {
             if matches.len() > limit {
                 break;
             }
-            let bytes = self.read_bytes(&path, MAX_SEARCHED_BYTES);
+            let bytes = self.read_bytes(&path, MAX_SCANNED_BYTES);
             match bytes.and_then(|bytes| decode(&bytes).map_err(io::Error::other)) {
                 Ok(text) => {
-                    let lines = (1..).zip(text.lines()).filter(|(_, line)| fold_case(line).contains(query));
+                    let lines: Vec<_> = text.lines().collect();
+                    let found = lines
+                        .iter()
+                        .enumerate()
+                        .filter_map(|(index, line)| Some((index, pattern.find(line)?)));
                     // One match past the limit shows that there are more.
-                    for (number, line) in lines.take(limit + 1) {
-                        let shown = excerpt(line.trim(), query);
-                        matches.push(json!({"path": path, "line": number, "text": shown}));
+                    for (index, position) in found.take(limit + 1) {
+                        let shown = excerpt(lines[index], position);
+                        let mut entry = json!({"path": path, "line": index + 1, "text": shown.trim()});
+                        let before = &lines[index.saturating_sub(around)..index];
+                        let after = &lines[index + 1..lines.len().min(index + 1 + around)];
+                        for (key, near) in [("before", before), ("after", after)] {
+                            if !near.is_empty() {
+                                entry[key] = near.iter().map(|line| clip(line, EXCERPT_CHARS)).collect();
+                            }
+                        }
+                        matches.push(entry);
                     }
                 }
                 Err(error) => skipped.push(SkippedPath { path, reason: error.to_string() }),
@@ -108,11 +170,9 @@ fn fold_case(text: &str) -> String {
     if text.is_ascii() { text.to_ascii_lowercase() } else { text.to_lowercase().nfc().collect() }
 }
 
-/// Shortens a long line to the part around the match.
-fn excerpt(line: &str, query: &str) -> String {
-    let lower = fold_case(line);
-    let position = lower[..lower.find(query).unwrap_or(0)].chars().count();
-    if position + query.chars().count() <= EXCERPT_CHARS {
+/// Shortens a long line to the part around the match, which starts `position` characters in.
+fn excerpt(line: &str, position: usize) -> String {
+    if position <= EXCERPT_CHARS * 2 / 3 || prefix(line, EXCERPT_CHARS).len() == line.len() {
         return clip(line, EXCERPT_CHARS).into();
     }
     let skipped = prefix(line, position.saturating_sub(EXCERPT_CHARS / 3));

@@ -1,8 +1,8 @@
-//! The `write` and `edit` tools. They are not annotated as read-only, so each call needs a person's approval unless a
-//! rule says otherwise.
+//! The `write` and `edit` tools. They are not annotated as read-only, so outside a workspace each call needs a
+//! person's approval unless a rule says otherwise.
 
 use super::encoding::TextFormat;
-use super::{FilesServer, MAX_FILE_BYTES, normalize, versioned_result};
+use super::{FilesServer, MAX_FILE_BYTES, versioned_result};
 use crate::error::ToolError;
 use crate::meta::read_bounds;
 use crate::paths::resolve_links;
@@ -70,7 +70,7 @@ impl FilesServer {
 impl FilesServer {
     fn write_file(&self, args: WriteArgs, known: &KnownVersions) -> Result<CallToolResult, ToolError> {
         let WriteArgs { path, mut content } = args;
-        let file = normalize(&path);
+        let file = self.normalize(&path);
         let _lock = WRITE_LOCK.lock().unwrap_or_else(PoisonError::into_inner);
 
         let existing = match self.read_bytes(file, MAX_REPLACED_BYTES) {
@@ -100,7 +100,7 @@ impl FilesServer {
 
     fn edit_file(&self, args: EditArgs, known: &KnownVersions) -> Result<CallToolResult, ToolError> {
         let EditArgs { path, mut old, mut new } = args;
-        let file = normalize(&path);
+        let file = self.normalize(&path);
         let _lock = WRITE_LOCK.lock().unwrap_or_else(PoisonError::into_inner);
 
         let before = self.read_bytes(file, MAX_FILE_BYTES).map_err(|error| self.tool_error(&path, error))?;

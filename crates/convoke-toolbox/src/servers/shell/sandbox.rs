@@ -4,9 +4,9 @@
 //! Both apply to the calling thread and whatever it starts, and cannot be undone. So a short-lived thread applies them
 //! to itself and then starts the command.
 
+use super::launch::Network;
 use crate::error::ToolError;
 use crate::paths::resolve_links;
-use convoke_core::config::settings;
 use landlock::{
     ABI, Access, AccessFs, CompatLevel, Compatible, Ruleset, RulesetAttr, RulesetCreated, RulesetCreatedAttr,
     RulesetError, Scope, path_beneath_rules,
@@ -45,22 +45,29 @@ pub(super) fn unavailable_reason() -> Option<&'static str> {
     Some("it needs Landlock as of Linux 6.2, and this kernel has none, an older one, or has it turned off")
 }
 
-/// Starts the command in the sandbox. It may write only in its workspace and in `scratch`. It may also read the
-/// system's folders and those in its `read` setting, except for the `private` paths.
-pub(super) fn spawn(
-    mut command: Command,
-    settings: &settings::Shell,
-    scratch: &Path,
-    private: &[PathBuf],
-    group: Pid,
-) -> Result<Child, ToolError> {
+/// What one command may touch.
+pub(super) struct Limits<'a> {
+    /// Its root and its home folder.
+    pub(super) writable: [&'a Path; 2],
+    /// The folders that it may read besides the system's, except for the `private` paths in them.
+    pub(super) readable: &'a [PathBuf],
+    pub(super) private: &'a [PathBuf],
+    /// The run's copies of its skills, which it may read wherever they lie.
+    pub(super) skills: &'a [PathBuf],
+    pub(super) network: Network<'a>,
+    pub(super) group: Pid,
+}
+
+/// Starts the command in the sandbox.
+pub(super) fn spawn(mut command: Command, limits: &Limits) -> Result<Child, ToolError> {
     let hidden: Vec<_> =
-        private.iter().cloned().chain(SYSTEM_SECRETS.split(' ').map(PathBuf::from)).collect();
+        limits.private.iter().cloned().chain(SYSTEM_SECRETS.split(' ').map(PathBuf::from)).collect();
     let readable = SYSTEM_READABLE
         .split(' ')
         .map(PathBuf::from)
-        .chain(settings.read.iter().cloned())
-        .flat_map(|path| readable_parts(resolve_links(&path), &hidden));
+        .chain(limits.readable.iter().cloned())
+        .flat_map(|path| readable_parts(resolve_links(&path), &hidden))
+        .chain(limits.skills.iter().cloned());
     let executor = tokio::runtime::Handle::current();
     let confine_and_spawn = || -> Result<Child, Box<dyn Error>> {
         // It may not create device files, even in its workspace. As root, it could read the whole disk through one.
@@ -71,9 +78,9 @@ pub(super) fn spawn(
                 DEVICES,
                 AccessFs::ReadFile | AccessFs::WriteFile | AccessFs::Truncate,
             ))?
-            .add_rules(path_beneath_rules([&settings.root, scratch], writing))?
+            .add_rules(path_beneath_rules(limits.writable, writing))?
             .restrict_self()?;
-        seccompiler::apply_filter(&seccomp_filter(settings.network, group)?)?;
+        seccompiler::apply_filter(&seccomp_filter(limits.network, limits.group)?)?;
         let _executor = executor.enter();
         Ok(command.spawn()?)
     };
@@ -98,16 +105,22 @@ fn readable_parts(path: PathBuf, hidden: &[PathBuf]) -> Vec<PathBuf> {
 }
 
 /// Builds the list of refused system calls. Sockets are handled here because Landlock covers neither UDP nor Unix
-/// sockets such as Docker's. With `network`, IP sockets are allowed and no others.
-fn seccomp_filter(network: bool, group: Pid) -> Result<BpfProgram, Box<dyn Error>> {
+/// sockets such as Docker's. With a network, IP sockets are allowed.
+fn seccomp_filter(network: Network, group: Pid) -> Result<BpfProgram, Box<dyn Error>> {
     let is_not = |argument, value: i32| {
         SeccompCondition::new(argument, SeccompCmpArgLen::Dword, SeccompCmpOp::Ne, value as u64)
     };
     // A call is refused if any of its rules matches, and always if it has no rules.
-    let sockets = if network {
-        vec![SeccompRule::new(vec![is_not(0, libc::AF_INET)?, is_not(0, libc::AF_INET6)?])?]
-    } else {
-        Vec::new()
+    let is_not_ip = vec![is_not(0, libc::AF_INET)?, is_not(0, libc::AF_INET6)?];
+    let sockets = match network {
+        Network::None => Vec::new(),
+        // Development servers list their addresses through netlink. With root's own rights, that could also connect
+        // the private network to the machine's.
+        Network::Private(private) if private.is_unprivileged() => vec![
+            SeccompRule::new([is_not_ip.clone(), vec![is_not(0, libc::AF_NETLINK)?]].concat())?,
+            SeccompRule::new([is_not_ip, vec![is_not(2, libc::NETLINK_ROUTE)?]].concat())?,
+        ],
+        Network::Private(_) | Network::Machine => vec![SeccompRule::new(is_not_ip)?],
     };
     // A datagram pair could still send to any address.
     let datagrams = SeccompCondition::new(

@@ -1,4 +1,4 @@
-//! The SQLite backend. The file is opened read-only, and no other file can be attached.
+//! The SQLite backend. The file is opened read-only, and a query can attach no other file.
 
 mod numeric_text;
 mod strict;
@@ -23,12 +23,14 @@ const COLUMNS_QUERY: &str = r#"
 
 pub(super) fn run(request: QueryRequest<'_>) -> BoxFuture<'_, Result<Rows, QueryError>> {
     Box::pin(async move {
-        let mut connection = SqliteConnectOptions::new()
-            .filename(request.url)
-            .read_only(true)
-            .pragma("query_only", "ON")
-            .connect()
-            .await?;
+        let mut connection =
+            SqliteConnectOptions::new().filename(request.url).read_only(true).connect().await?;
+        for database in request.attached {
+            let attach =
+                sqlx::query("ATTACH ? AS ?").bind(database.copy.display().to_string()).bind(&database.name);
+            attach.execute(&mut connection).await?;
+        }
+        sqlx::query("PRAGMA query_only = ON").execute(&mut connection).await?;
         let mut handle = connection.lock_handle().await?;
         let deadline = Instant::now() + request.timeout;
         handle.set_progress_handler(1_000, move || Instant::now() < deadline);

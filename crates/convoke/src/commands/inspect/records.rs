@@ -203,6 +203,7 @@ pub(crate) async fn prune(
     let store = context.store_for_one_cluster().await?;
     let before = now() - older_than;
     let runs = if dry_run { store.prunable(before).await? } else { store.prune(before).await? };
+    convoke_runtime::remove_abandoned_copies(&convoke_runtime::StoreLocation::of(&store).workspaces());
     if context.json {
         output::json(&json!({"runs": runs, "dry_run": dry_run}))?;
     } else {

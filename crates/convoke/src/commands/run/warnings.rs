@@ -13,6 +13,8 @@ pub(in crate::commands) fn request_warnings(
     attachments: &[Upload],
 ) -> Vec<String> {
     let mut warnings = Vec::new();
+    // Tools can read any file that is in a workspace.
+    let attachments = if cluster.definitions.uses_workspace(to) { &[] } else { attachments };
     warn_of_hidden_input(cluster, input, attachments, &mut warnings);
     warn_of_non_latin_input(cluster, to, input, &mut warnings);
     warnings

@@ -44,7 +44,9 @@ fn dashboard_team(seen: &ReceivedRequest, gate: &Gate) -> Reply {
     let page = |html: &str| Reply::call("finish", json!({"html": html}));
     match (seen.system.split('.').next().unwrap_or_default(), seen.turn) {
         ("You are a data analyst", 0) => {
-            Reply::call("db__read_resource", json!({"uri": "table:///sales"})).held_until(gate)
+            let has_list = seen.tools.iter().any(|tool| tool == "db__tables");
+            let by_resource = Reply::call("db__read_resource", json!({"uri": "table:///sales"}));
+            if has_list { Reply::call("db__tables", json!({})) } else { by_resource }.held_until(gate)
         }
         ("You are a data analyst", 1) => query(REVENUE),
         ("You are a data analyst", _) => {
@@ -60,13 +62,14 @@ fn dashboard_team(seen: &ReceivedRequest, gate: &Gate) -> Reply {
     }
 }
 
-/// `prepare` loads a database from the example's folder, and gives the variables that name it.
-fn each_fault_goes_to_its_author(dialect: &str, prepare: impl Fn(&Project) -> String) {
+/// `prepare` may give the example another database.
+fn each_fault_goes_to_its_author(dialect: &str, prepare: impl Fn(&Project)) {
     let gate = Gate::new();
     let held = gate.clone();
     let project = Project::new("", move |seen| dashboard_team(seen, &held));
     project.convoke(&["init", "dashboard", "team"]).exits(0);
-    set_up(&project, "team", &prepare(&project));
+    prepare(&project);
+    set_up(&project, "team");
     assert_eq!(project.json(0, &["check", "-f", "team"])["diagnostics"], json!([]));
 
     let running =
@@ -99,7 +102,7 @@ fn each_fault_goes_to_its_author(dialect: &str, prepare: impl Fn(&Project) -> St
 #[test]
 #[ignore = "needs scripts/with-peers"]
 fn each_fault_goes_to_its_author_on_sqlite() {
-    each_fault_goes_to_its_author("SQLite", |_| String::new());
+    each_fault_goes_to_its_author("SQLite", |_| ());
 }
 
 #[test]
@@ -117,6 +120,31 @@ fn each_fault_goes_to_its_author_on_postgres() {
         };
         psql(&server, "--command", &format!("CREATE DATABASE {name}"));
         psql(&url, "--file", "data/shop.sql");
-        format!("DASHBOARD_DB={url}\n")
+        let cluster = project.read("team/cluster.yaml").replace("workspace: {seed: ./data}", "");
+        project.write(
+            "team/cluster.yaml",
+            cluster.replace("builtin: sql", &format!("builtin: sql, url: '{url}'")),
+        );
     });
+}
+
+#[test]
+#[ignore = "needs scripts/with-peers"]
+fn an_attached_file_is_drawn() {
+    let sql = "SELECT substr(opened, 1, 7) AS period, team AS series, sum(cost) AS value FROM tickets GROUP BY 1, 2";
+    let project =
+        Project::new("", move |seen| match (seen.system.split('.').next().unwrap_or_default(), seen.turn) {
+            ("You are a data analyst", _) => Reply::call("finish", json!({"sql": sql, "meaning": "Cost."})),
+            ("You are a front-end developer", _) => {
+                Reply::call("finish", json!({"html": PAGE.replace("row.amount.valueOf()", "row.value")}))
+            }
+            (_, 0) => Reply::call("db__query", json!({"sql": "SELECT sum(cost) AS total FROM tickets"})),
+            _ => Reply::call("finish", verdict(seen)),
+        });
+    project.convoke(&["init", "dashboard", "team"]).exits(0);
+    set_up(&project, "team");
+    project.write("tickets.csv", "opened,team,cost\n2026/1/5,Web,\"1,200\"\n2026/1/19,Web,345\n");
+    let run =
+        project.json(0, &["run", "-f", "team", "--attach", "tickets.csv", "Show cost by month and team."]);
+    assert_eq!(run["output"]["rows"], json!([{"period": "2026-01", "series": "Web", "value": 1545}]));
 }

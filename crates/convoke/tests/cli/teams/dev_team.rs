@@ -1,8 +1,8 @@
-//! `dev-team`, with a scripted model. The designer's server, the shell, the app and the browser are real.
+//! `dev-team`, with a scripted model. The shell, the app and the browser are real.
 
 use crate::served::Served;
 use crate::team::*;
-use convoke_testkit::{Project, ReceivedRequest, Reply, wait_until};
+use convoke_testkit::{Project, ReceivedRequest, Reply};
 use serde_json::{Value, json};
 
 const TOTALS: &str = "SELECT project, sum(hours) AS hours FROM reports WHERE NOT is_draft GROUP BY project";
@@ -39,7 +39,7 @@ const PAGE: &str = r#"<!doctype html>
 "#;
 
 /// Gives the cluster in `folder` the scripted model, with images, and the browser on the path.
-pub(super) fn set_up(project: &Project, folder: &str, variables: &str) {
+pub(super) fn set_up(project: &Project, folder: &str) {
     let file = format!("{folder}/cluster.yaml");
     let model =
         format!("{{model: scripted, base_url: '{}/v1', images: true, retries: 0}}", project.model.url());
@@ -50,7 +50,7 @@ pub(super) fn set_up(project: &Project, folder: &str, variables: &str) {
     let sandbox = !rustix::process::geteuid().is_root();
     project.write(
         &format!("{folder}/.env"),
-        format!("CHROMIUM='{}'\nCHROMIUM_SANDBOX={sandbox}\n{variables}", chromium.display()),
+        format!("CHROMIUM='{}'\nCHROMIUM_SANDBOX={sandbox}\n", chromium.display()),
     );
 }
 
@@ -102,8 +102,8 @@ fn tester(seen: &ReceivedRequest) -> Reply {
         })
     };
     match seen.turn {
-        0 => Reply::call("files__read", json!({"path": "url.txt"})),
-        1 => Reply::call("browser__browser_navigate", json!({"url": seen.results[0]})),
+        0 => Reply::call("shell__start", json!({"command": seen.system.split('`').nth(1), "port": 8000})),
+        1 => Reply::call("browser__browser_navigate", json!({"url": "http://127.0.0.1:8000"})),
         2 => Reply::call(
             "browser__browser_fill_form",
             json!({"fields": [field("project", "Billing"), field("hours", "5")]}),
@@ -112,8 +112,11 @@ fn tester(seen: &ReceivedRequest) -> Reply {
         4 => Reply::call("browser__browser_wait_for", json!({"text": "Saved"})),
         5 => Reply::call("browser__browser_snapshot", json!({})),
         6 => Reply::call("db__query", json!({"sql": format!("{TOTALS} HAVING project = 'Billing'")})),
+        7 => Reply::call("shell__stop", json!({})),
         _ => {
-            let (shown, expected) = (&seen.results[5], first_row(&seen.results[6])["hours"].to_string());
+            let shown = &seen.results[5];
+            let expected =
+                (first_row(&seen.results[6])["hours"].as_f64().unwrap_or_default() + 5.0).to_string();
             let passed = shown.contains(&format!("cell \"{expected}\""));
             let faults = if passed {
                 json!([])
@@ -131,9 +134,8 @@ fn dev_team(seen: &ReceivedRequest) -> Reply {
     match (seen.system.split([',', '.']).next().unwrap_or_default(), seen.turn) {
         ("You lead a development team", _) => lead(seen),
         ("You are a tester", _) => tester(seen),
-        ("You are a visual designer", _) => {
-            Reply::call("finish", json!({"svg": SKETCH, "notes": "Black on white."}))
-        }
+        ("You are a visual designer", 0) => write("design/mockup.svg", SKETCH),
+        ("You are a visual designer", _) => Reply::text("Black on white."),
         ("You are a data analyst", 0) => Reply::call("db__query", json!({"sql": TOTALS})),
         ("You are a data analyst", _) => {
             Reply::call("finish", json!({"sql": TOTALS, "notes": "One is a draft."}))
@@ -153,31 +155,50 @@ fn dev_team(seen: &ReceivedRequest) -> Reply {
 fn a_fault_found_in_the_browser_goes_to_its_owner_and_is_tested_again() {
     let project = Project::new("", dev_team);
     project.convoke(&["init", "dev-team", "team"]).exits(0);
-    set_up(&project, "team/designer", "");
-    let designer = Served::start(&project, &["-f", "team/designer"]);
-    set_up(&project, "team", &format!("DESIGNER_URL={}\nDESIGNER_TOKEN={}\n", designer.url, designer.token));
-    for folder in ["team", "team/designer"] {
-        assert_eq!(project.json(0, &["check", "-f", folder])["diagnostics"], json!([]), "{folder}");
-    }
-    let _app =
-        project.spawn(&["mcp", "call", "-f", "team", "app.run", r#"{"command": "python3 server.py 0"}"#]);
-    wait_until("the app listens", || project.read("team/workspace/url.txt").ends_with('/'));
+    set_up(&project, "team");
+    assert_eq!(project.json(0, &["check", "-f", "team"])["diagnostics"], json!([]));
 
     let run = project.json(0, &["run", "-f", "team", "--out", "out", "Build the weekly-report app."]);
     assert_eq!(run["output"], json!({"passed": true, "tried": ["Sent 5 hours."], "faults": []}));
 
-    // The designer's picture crossed A2A, and reached the front-end developer, who was not called back.
-    assert!(std::fs::read(project.path("out/mockup.png")).unwrap().starts_with(b"\x89PNG"));
+    // The app is delivered as it was last tested, without the tester's entries.
+    contains(&project.read("out/api.py"), &["WHERE NOT is_draft"]);
+    assert_eq!(
+        [project.read("out/public/index.html"), project.read("out/design/mockup.svg")],
+        [PAGE, SKETCH]
+    );
+    let database = |folder: &str| std::fs::read(project.path(folder).join("reports.db")).unwrap();
+    assert_eq!(database("out"), database("team/workspace"));
+    assert!(!project.path("team/workspace/api.py").exists());
+
+    // The front-end developer was not called back.
     let frontend = asked(&project, "You are a front-end developer");
-    contains(&frontend[0].body.to_string(), &["data:image/png;base64,", "Black on white."]);
+    contains(&frontend[0].task, &["Black on white."]);
     assert_eq!(frontend.len(), 2);
 
-    // Billing has 56 hours and a draft of 40, and each test adds 5.
+    // Billing has 56 hours and a draft of 40, and a test adds 5.
     let mending = asked(&project, "You are a back-end developer").pop().unwrap();
     contains(&mending.task, &["Mend the fault.", r#"cell \"101\""#, r#""expected":"61""#]);
-    contains(&asked(&project, "You are a tester").pop().unwrap().results[5], &[r#"cell "66""#]);
+    contains(&asked(&project, "You are a tester").pop().unwrap().results[5], &[r#"cell "61""#]);
     contains(
         &asked(&project, "You lead").pop().unwrap().last_message,
         &["Only the tester can pass the app."],
     );
+}
+
+#[test]
+#[ignore = "needs scripts/with-peers"]
+fn the_designer_in_another_cluster_sends_a_picture() {
+    let project =
+        Project::new("", |_| Reply::call("finish", json!({"svg": SKETCH, "notes": "Black on white."})));
+    project.convoke(&["init", "dev-team", "team"]).exits(0);
+    set_up(&project, "team/designer");
+    let designer = Served::start(&project, &["-f", "team/designer"]);
+    project.set_cluster(&format!(
+        "agents: {{designer: {{a2a: '{}', token: {}}}}}",
+        designer.url, designer.token
+    ));
+    let run = project.json(0, &["run", "--out", "out", "Draw a form."]);
+    contains(&run["output"].to_string(), &["Black on white."]);
+    assert!(std::fs::read(project.path("out/mockup.png")).unwrap().starts_with(b"\x89PNG"));
 }

@@ -1,0 +1,85 @@
+//! Turns the files that come with a request or a message into attachments.
+
+use crate::calls::outcome::Blobs;
+use crate::workspace::workspace_paths;
+use crate::{Error, Runtime};
+use bytesize::ByteSize;
+use convoke_core::data::text::{decode, decode_as};
+use convoke_core::{Attachment, FileRef, MAX_TRANSFER_BYTES};
+
+/// The journal has a text of up to this size whole, so that a model can read it by its handle.
+const MAX_TEXT_BYTES: usize = 16 << 20;
+/// The same for a run with a workspace, whose tools read the file itself.
+const MAX_TEXT_BYTES_IN_WORKSPACE: usize = 256 << 10;
+/// How much of a larger file shows whether it is text.
+const SAMPLE_BYTES: usize = 64 << 10;
+const START_CHARS: usize = 2_000;
+
+/// A file that is attached to a request.
+#[derive(Clone)]
+pub struct Upload {
+    pub name: String,
+    pub media_type: String,
+    pub bytes: Vec<u8>,
+}
+
+impl Runtime {
+    /// Masks the files for a run of `to`, and returns their attachments and the bytes to store.
+    pub(super) fn accept_uploads(
+        &self,
+        to: &str,
+        uploads: Vec<Upload>,
+    ) -> Result<(Vec<Attachment>, Blobs), Error> {
+        let cluster = self.cluster();
+        let has_workspace = !uploads.is_empty() && cluster.definitions.uses_workspace(to);
+        let total: usize = uploads.iter().map(|upload| upload.bytes.len()).sum();
+        let refusal = |limit: String| {
+            Error::Usage(format!("the attachments hold {}, and {limit}", ByteSize(total as u64)))
+        };
+        if total > MAX_TRANSFER_BYTES {
+            return Err(refusal(format!("a request may have {}", ByteSize(MAX_TRANSFER_BYTES as u64))));
+        }
+        if has_workspace && total as u64 > cluster.workspace.max_bytes {
+            return Err(refusal(format!(
+                "`workspace.max_size` is {}",
+                ByteSize(cluster.workspace.max_bytes)
+            )));
+        }
+        let paths = workspace_paths(uploads.iter().map(|upload| upload.name.as_str()));
+        let max_text_bytes = if has_workspace { MAX_TEXT_BYTES_IN_WORKSPACE } else { MAX_TEXT_BYTES };
+        let mut attachments = Vec::new();
+        let mut blobs = Vec::new();
+        for (Upload { name, media_type, bytes }, path) in uploads.into_iter().zip(paths) {
+            let text = if media_type.starts_with("image/") || media_type == "application/pdf" {
+                None
+            } else if bytes.len() <= max_text_bytes {
+                decode(&bytes).ok().map(|text| self.mask(text))
+            } else {
+                self.start_of_text(&bytes)
+            };
+            let bytes = cluster.secrets.mask_bytes(bytes);
+            let value =
+                FileRef { path: has_workspace.then_some(path), ..FileRef::new(name, media_type, &bytes) };
+            blobs.push((value.file.clone(), bytes));
+            attachments.push(Attachment { value, text });
+        }
+        Ok((attachments, blobs))
+    }
+
+    fn start_of_text(&self, bytes: &[u8]) -> Option<String> {
+        // Half a character would make UTF-8 look like another encoding, so the sample ends with an ASCII byte.
+        let end = bytes[..SAMPLE_BYTES].iter().rposition(u8::is_ascii).map_or(SAMPLE_BYTES, |last| last + 1);
+        let (sample, ..) = decode_as(&bytes[..end], None);
+        // Only the last character may be broken, by the cut.
+        if sample.trim_end_matches(char::REPLACEMENT_CHARACTER).contains(['\0', char::REPLACEMENT_CHARACTER])
+        {
+            return None;
+        }
+        let masked = self.mask(sample.replace("\r\n", "\n"));
+        Some(format!(
+            "{}\n[This is only the start of the file, which has {}. read_result does not have the rest.]",
+            convoke_core::data::text::clip(&masked, START_CHARS),
+            ByteSize(bytes.len() as u64)
+        ))
+    }
+}

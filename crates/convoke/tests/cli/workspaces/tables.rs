@@ -1,0 +1,118 @@
+//! The workspace's CSV and SQLite files as tables.
+
+use super::*;
+
+fn query(sql: &str) -> Value {
+    json!(["db__query", {"sql": sql}])
+}
+
+#[track_caller]
+fn rows(result: &str) -> Value {
+    serde_json::from_str::<Value>(result).unwrap_or_else(|_| panic!("{result}"))["rows"].take()
+}
+
+#[test]
+fn a_file_as_people_save_it_gives_the_same_rows_as_a_clean_one() {
+    let project = team("workspace: {seed: start}");
+    let clean =
+        "zip,id,day,city,amount\n01234,110101199003078515,2026-01-25,上海,1250.5\n90210,7,2026-02-03,北京,\n";
+    let files = [
+        clean.to_owned(),
+        format!("\u{feff}{}", clean.replace('\n', "\r\n")),
+        format!("销售报表,,,,\n导出日期,2026-03-01,,,\n,,,,\n{clean},,,,\n合计,,,,1250.5\n"),
+        format!("Sales, first quarter\n\n{}", clean.replace(',', "\t")),
+        format!(
+            "sep=;\n{}",
+            clean.replace(',', ";").replace("1250.5", "1.250,50 €").replace("2026-01-25", "25.01.2026")
+        ),
+        clean
+            .replace("1250.5", "\"¥1,250.50\"")
+            .replace("2026-01-25", "2026年1月25日")
+            .replace("北京,", " 北京 ,N/A"),
+        clean.replace("2026-01-25", "1/25/2026").replace("2026-02-03", "2/3/2026"),
+    ];
+    for (number, file) in files.iter().enumerate() {
+        project.write(&format!("start/file {number}.CSV"), file);
+    }
+    let calls: Vec<_> =
+        (0..files.len()).map(|number| query(&format!("SELECT * FROM file_{number}"))).collect();
+    let expected = json!([
+        {"zip": "01234", "id": "110101199003078515", "day": "2026-01-25", "city": "上海", "amount": 1250.5},
+        {"zip": "90210", "id": "7", "day": "2026-02-03", "city": "北京", "amount": null},
+    ]);
+    for (result, file) in turn(&project, &[], &calls).iter().zip(&files) {
+        assert_eq!(rows(result), expected, "{file}");
+    }
+}
+
+#[test]
+fn what_is_ambiguous_or_broken_is_named() {
+    let project = team("workspace: {seed: start}");
+    project.write(
+        "start/unsure.csv",
+        "day;size;count\n01/02/2026;1.250;3\n03/02/2026;2;4\n04/02/2026;3;about 5\n",
+    );
+    project.write("start/ragged.csv", "name,amount\nAnn,1\nBob,2\nSmith, John,3\n");
+    project.write("start/open.csv", "name,note\nAnn,\"tall\nBob,short\n");
+    project.write("start/book.xlsx", "");
+    let shown = turn(&project, &[], &[query("SELECT * FROM unsure"), query("SELECT * FROM ragged")]);
+    contains(&shown[0], &["the day or the month first", "is the decimal mark", "cells such as `about 5`"]);
+    contains(
+        &shown[1],
+        &[
+            "line 4 has 3 cells",
+            "a quote on line 2 is never closed",
+            "Save it as CSV",
+            "unsure(day, size, count)",
+        ],
+    );
+}
+
+#[test]
+fn tables_follow_their_files_and_sqlite_files_join_them() {
+    let project = team("");
+    let make = |file: &str, name: &str| {
+        let sql = format!(
+            "PRAGMA journal_mode = WAL; CREATE TABLE people (id INTEGER, name TEXT); INSERT INTO people VALUES (1, '{name}')"
+        );
+        // It exits without closing the database, so the rows are only in the log.
+        let script = "import os, sqlite3, sys; db = sqlite3.connect(sys.argv[1]); db.executescript(sys.argv[2]); os._exit(0)";
+        json!(["shell__run", {"command": "python3 -c \"$@\"", "args": [script, file, sql]}])
+    };
+    let join = query("SELECT name, sum(amount) AS total FROM sales JOIN people ON id = person");
+    let shown = turn(
+        &project,
+        &[],
+        &[
+            sh("printf 'person,amount\\n1,5\\n' > sales.csv"),
+            make("shop.db", "Ann"),
+            join.clone(),
+            sh("printf 'person,amount\\n1,7\\n' > sales.csv"),
+            join.clone(),
+            make("old.db", "Bob"),
+            join,
+            query("SELECT name FROM old.people"),
+            json!(["db__tables", {}]),
+            query("ATTACH '../owner' AS other"),
+        ],
+    );
+    assert_eq!(rows(&shown[2]), json!([{"name": "Ann", "total": 5}]));
+    assert_eq!(rows(&shown[4]), json!([{"name": "Ann", "total": 7}]));
+    contains(&shown[6], &["people is in several files"]);
+    assert_eq!(rows(&shown[7]), json!([{"name": "Bob"}]));
+    contains(&shown[8], &["shop.people", r#"{"name":"amount","type":"INTEGER"}"#]);
+    contains(&shown[9], &["too many attached databases"]);
+}
+
+#[test]
+fn a_file_larger_than_a_request_may_be_attached_and_its_text_stays_out_of_the_journal() {
+    let project = team("");
+    let server = Served::start(&project, &[]);
+    let file = format!("amount,note\n{}", format!("2,{}\n", "x".repeat(2_000)).repeat(6_500));
+    let attachments = json!([{"name": "big.csv", "base64": BASE64_STANDARD.encode(file)}]);
+    let input = request(&[query("SELECT sum(amount) AS total FROM big")]);
+    let run = server.submit(json!({"input": input, "attachments": attachments}));
+    assert_eq!(rows(&results(&server.rests(&run, "completed"))[0]), json!([{"total": 13_000}]));
+    assert!(project.events()[0].to_string().len() < 5_000);
+    contains(&project.model.requests()[0].task, &["amount,note\n2,xx", "only the start of the file"]);
+}
