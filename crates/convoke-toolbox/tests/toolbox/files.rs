@@ -34,8 +34,15 @@ async fn it_reads_lists_and_searches_without_asking() {
     );
     assert_eq!(call(&servers, "list", json!({})).await, Ok(json!(["b.txt", "inner.txt", "周报/一.md"])));
     assert_eq!(call(&servers, "list", json!({"path": "*.md"})).await, Ok(json!(["周报/一.md"])));
-    let found = call(&servers, "search", json!({"query": "风险 is load"})).await.unwrap();
-    assert_eq!(found["matches"], json!([{"path": "周报/一.md", "line": 2, "text": "The 风险 is LOAD"}]));
+    let found = call(&servers, "search", json!({"query": "load 风险"})).await.unwrap();
+    assert_eq!(
+        found["matches"],
+        json!([{"path": "周报/一.md", "line": 2, "text": "The 风险 is LOAD", "before": ["第一行"]}])
+    );
+    for (query, count) in [("\"is load\" the", 1), ("\"load is\"", 0), ("load 第一行", 0)] {
+        let found = call(&servers, "search", json!({"query": query})).await.unwrap();
+        assert_eq!(found["matches"].as_array().unwrap().len(), count, "{query}");
+    }
     assert!(call(&servers, "read", json!({"path": "c.txt"})).await.unwrap_err().contains("`b.txt`"));
 }
 

@@ -38,7 +38,18 @@ async fn a_command_works_in_its_workspace_and_reaches_nothing_else() {
         fs::write(folder.path().join(name), "kept").unwrap();
     }
     let servers = shell_server(folder.path(), 60_000, |_| ());
-    assert_eq!(servers.describe(SERVER, "").await.unwrap().tools[0].rule, Rule::Ask);
+    let tools = servers.describe(SERVER, "").await.unwrap().tools;
+    let rules: Vec<_> = tools.iter().map(|tool| (tool.name.name.as_str(), tool.rule)).collect();
+    assert_eq!(
+        rules,
+        [
+            ("logs", Rule::Read),
+            ("run", Rule::Ask),
+            ("run_script", Rule::Ask),
+            ("start", Rule::Ask),
+            ("stop", Rule::Write)
+        ]
+    );
     let result = call(
         &servers,
         "run",
@@ -53,13 +64,12 @@ async fn a_command_works_in_its_workspace_and_reaches_nothing_else() {
     assert_eq!(run(&servers, "timeout 0.1 sleep 9; echo $?").await, Ok(json!("124\n")));
     assert!(run(&servers, "exit 3").await.unwrap_err().contains(r#""exit_code":3"#));
     assert_eq!(run(&servers, "echo ${CARGO_MANIFEST_DIR:-unset}").await, Ok(json!("unset\n")));
+    let long = run(&servers, "echo first; yes | head -c 9000000; echo last").await.unwrap();
+    let long = long.as_str().unwrap();
     assert!(
-        run(&servers, "head -c 9000000 /dev/zero | tr '\\0' x")
-            .await
-            .unwrap()
-            .as_str()
-            .unwrap()
-            .ends_with("[7951424 more bytes]")
+        long.starts_with("first\n")
+            && long.ends_with("last\n")
+            && long.contains("7951436 bytes were not kept")
     );
 
     let reading = shell_server(folder.path(), 60_000, |shell| shell.read = vec![folder.path().into()]);
@@ -100,19 +110,19 @@ async fn there_is_no_network_unless_the_file_gives_it() {
     let folder = tempfile::tempdir().unwrap();
     let tcp = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let udp = std::net::UdpSocket::bind("127.0.0.1:0").unwrap();
-    for (protocol, port) in
-        [("tcp", tcp.local_addr().unwrap().port()), ("udp", udp.local_addr().unwrap().port())]
-    {
-        let command = format!("bash -c 'echo hello > /dev/{protocol}/127.0.0.1/{port}'");
-        assert!(
-            run(&shell_server(folder.path(), 60_000, |_| ()), &command)
-                .await
-                .unwrap_err()
-                .contains("not permitted"),
-            "{protocol}"
-        );
-        run(&shell_server(folder.path(), 60_000, |shell| shell.network = true), &command).await.unwrap();
-    }
+    tcp.set_nonblocking(true).unwrap();
+    let [tcp_port, udp_port] = [tcp.local_addr(), udp.local_addr()].map(|address| address.unwrap().port());
+    let send = |word: &str| {
+        format!(
+            "bash -c 'printf {word} > /dev/udp/127.0.0.1/{udp_port}; echo > /dev/tcp/127.0.0.1/{tcp_port}'"
+        )
+    };
+    run(&shell_server(folder.path(), 60_000, |_| ()), &send("confined")).await.unwrap_err();
+    assert_eq!(tcp.accept().unwrap_err().kind(), std::io::ErrorKind::WouldBlock);
+    run(&shell_server(folder.path(), 60_000, |shell| shell.network = true), &send("allowed")).await.unwrap();
+    let mut first = [0; 8];
+    let length = udp.recv(&mut first).unwrap();
+    assert_eq!(&first[..length], b"allowed");
 }
 
 #[tokio::test]

@@ -34,8 +34,8 @@ fn every_problem_is_shown_at_once_with_its_line_and_no_secret() {
 fn check_counts_and_looks_up_the_servers_real_tools() {
     let project = unscripted("agents: {a: {instructions: A., tools: [shop]}}");
     project.convoke(&["check"]).exits(0).says(&["is valid: 1 agent, 1 server\n"]);
-    project.edit("rules: {", "env: {MORE_TOOLS: x y}, rules: {pya: deny, ");
-    project.convoke(&["check"]).exits(0).says(&["`a` has 11 tools", "matches none", "Did you mean `pay`?"]);
+    project.edit("rules: {", "env: {MORE_TOOLS: t u v w x y z}, rules: {pya: deny, ");
+    project.convoke(&["check"]).exits(0).says(&["`a` has 16 tools", "matches none", "Did you mean `pay`?"]);
     project.edit("[shop]", "[shop.get_ordr]");
     project.convoke(&["check"]).exits(2).says(&["has no tool `get_ordr`", "Did you mean `get_order`?"]);
     let started = project.lines("pids");

@@ -102,18 +102,19 @@ fn a_long_need_is_a_preview_or_a_cheaper_models_summary() {
     let cluster = "
         entry: w
         agents: {a: {instructions: Use it.}}
-        workflows: {w: {steps: {long: {tool: shop.text, args: {text: 账目, times: 9000}}, use: {needs: long, agent: a, task: Sum up.}}}}";
+        workflows: {w: {steps: {long: {tool: shop.text, args: {text: 账目, times: 19000}}, use: {needs: long, agent: a, task: Sum up.}}}}";
     let project = Project::new(cluster, |seen| {
         Reply::text(if is_summary(seen) { format!("notes by {}", seen.model) } else { seen.task.clone() })
             .usage(9_000, 1)
     });
     let shown = text(&project.run(0)["output"]);
-    assert_eq!(shown.matches("账目").count(), 1_000);
-    contains(&shown, &["of 18000 characters", "handle \"long\""]);
+    // With no known window, a preview has 10,000 tokens, at four bytes each.
+    assert_eq!(shown.matches("账目").count(), 6_666);
+    contains(&shown, &["of 38000 characters", "handle \"long\""]);
     project.edit("Use it.", "Use it., summary_model: cheap");
     project.edit("models:", "models:\n  cheap: {model: small, base_url: '${MOCK}/v1'}");
     let run = project.run(0);
-    contains(&text(&run["output"]), &["Output of `long`:\nnotes by small\n[A summary of 18000 characters"]);
+    contains(&text(&run["output"]), &["Output of `long`:\nnotes by small\n[A summary of 38000 characters"]);
     assert_eq!(run["usage"]["input_tokens"], 18_000);
 }
 
@@ -227,5 +228,5 @@ fn a_summarising_model_with_a_small_window_or_nothing_to_say_does_no_harm() {
         true => Reply::text(""),
         false => Reply::text(&seen.task),
     });
-    assert_eq!(text(&project.run(0)["output"]).matches("账目").count(), 1_000);
+    assert_eq!(text(&project.run(0)["output"]).matches("账目").count(), 6_666);
 }

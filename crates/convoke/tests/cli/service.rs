@@ -192,9 +192,10 @@ fn large_deep_and_slow_requests_meet_their_limits() {
         drop(socket.read_to_end(&mut bytes));
         String::from_utf8_lossy(&bytes).into_owned()
     };
-    for route in ["/v1/runs", "/a2a/clerk", "/mcp"] {
+    server.call(&server.token, "POST /v1/runs", json!({"input": {"url": "x".repeat(17_000_000)}})).is(413);
+    for (route, too_long) in [("/v1/runs", 380_000_000), ("/a2a/clerk", 380_000_000), ("/mcp", 17_000_000)] {
         contains(
-            &reply(raw(&format!("POST {route} HTTP/1.1\nContent-Length: 17000000\r\n\r\n"))),
+            &reply(raw(&format!("POST {route} HTTP/1.1\nContent-Length: {too_long}\r\n\r\n"))),
             &["413", "16 MiB"],
         );
         contains(&reply(raw(&format!("POST {route} HTTP/1.1\nContent-Length: 9\r\n\r\n{{"))), &["408"]);

@@ -19,9 +19,9 @@ fn an_isolated_agent_and_its_delegates_cannot_reach_the_request_by_any_path() {
         workflows:
           w:
             steps:
-              long: {tool: shop.text, args: {text: 'fine ', times: 3000}}
+              long: {tool: shop.text, args: {text: 'fine ', times: 30000}}
               b: {needs: [long], agent: blind}";
-    let attached = format!("PRIVATE {}", "x".repeat(9_000));
+    let attached = format!("PRIVATE {}", "x".repeat(90_000));
     let handle = format!("file.{}", &convoke_core::digest(attached.as_bytes())[..8]);
     let project = Project::new(cluster, move |seen| match role(seen) {
         ("Blind", 0) => Reply::call("read_result", json!({"handle": handle})),
