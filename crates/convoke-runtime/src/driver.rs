@@ -80,6 +80,8 @@ impl<'a> Driver<'a> {
             Ok(outcome) => return Ok(outcome),
             Err(error) => error,
         };
+        // The copy may be ahead of what was committed.
+        driver.discard_copy().await;
         // If this fails too, dropping the lease frees the run for this process, and the end of this process frees it
         // for others.
         if let Err(cause) = runtime.shared.store.abandon(&driver.lease).await {
@@ -108,7 +110,7 @@ impl<'a> Driver<'a> {
         let Some(Event::RunStarted { request }) = journal.first().map(|record| &record.event) else {
             return Err(convoke_store::Error::Damaged(format!("run {} has no beginning", lease.run())).into());
         };
-        let workspace = WorkspaceState::load(runtime, lease.run(), &journal);
+        let workspace = WorkspaceState::load(runtime, lease.run(), request, &journal).await?;
         runtime.detect_lost_connections(lease.run(), &journal);
         let events = journal.iter().map(|record| (&record.task, record.time, &record.event));
         let mut driver = Driver {
@@ -186,7 +188,11 @@ impl<'a> Driver<'a> {
             let until =
                 self.timers.iter().find(|(_, task)| self.tasks.contains_key(task)).map(|(time, _)| *time);
             if self.in_flight.is_empty() {
-                self.close_workspace_if_many();
+                self.save_background_work().await?;
+                if !self.is_ready.is_empty() {
+                    continue;
+                }
+                self.discard_copy_if_many().await;
                 let for_person = self.for_other_workers.is_empty() && self.needs_person();
                 let wanted_agents: BTreeSet<_> = self.for_other_workers.values().cloned().collect();
                 let pause = ResumeConditions {
@@ -301,6 +307,7 @@ impl<'a> Driver<'a> {
         loop {
             self.commit().await?;
             if self.in_flight.is_empty() {
+                self.save_background_work().await?;
                 return Err(Error::Stopped);
             }
             let finished = self.in_flight.next().await;

@@ -56,7 +56,7 @@ pub enum Error {
     /// The cluster file names an API key, a variable or a tool that does not exist. Nothing was changed.
     #[error("{0}")]
     Misconfigured(String),
-    /// An MCP server or the embedded model did not start, or a workspace could not be opened. Nothing was changed.
+    /// An MCP server or the embedded model did not start. Nothing was changed.
     #[error("{0}")]
     StartupFailed(String),
     /// A message would start a run, and its sender has no room for one. Nothing was changed.

@@ -205,8 +205,8 @@ impl ProcessTable {
     }
 
     pub(crate) fn kill_all(&self) {
-        for name in self.names() {
-            self.remove(&name);
+        for process in lock(&self.processes).values() {
+            process.group.signal(Signal::KILL);
         }
     }
 }

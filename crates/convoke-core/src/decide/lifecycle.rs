@@ -205,6 +205,11 @@ impl Decider<'_> {
         }
         if !self.task.activation.lock_requested {
             self.record(Event::LockRequested { lock: lock.clone() });
+            // A workspace is nearly always free, so the run is shown as waiting only if the commit does not grant it.
+            if self.task.id.is_root() {
+                self.wake_at(self.decision_context.now);
+                return self.wait(State::Pending, "its workspace".into());
+            }
         }
         let what = if self.task.id.is_root() {
             "its turn in the thread's workspace".into()

@@ -50,6 +50,9 @@ pub struct Request {
     /// The id of the thread's workspace, if the run may use it. The store fills it in.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub workspace: Option<String>,
+    /// The thread that this run's new thread branches from, as after an edit in a chat app. They share a workspace.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub branched_from: Option<String>,
     /// What the run was told to use for the `default` model.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub model: Option<String>,

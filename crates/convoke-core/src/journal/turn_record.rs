@@ -90,6 +90,7 @@ impl TurnRecord {
         let mut questions: HashMap<&ItemId, &str> = HashMap::new();
         let mut messages_received = 0;
         let mut messages_taken = 0;
+        let mut saved_attachments = 0;
         for (task, event) in journal {
             match event {
                 Event::RunStarted { request } => {
@@ -176,6 +177,7 @@ impl TurnRecord {
                         ));
                     }
                 }
+                Event::WorkspaceSaved { attachments, .. } => saved_attachments = *attachments,
                 Event::Delivered { artifacts } => turn.artifacts.extend(artifacts.iter().cloned()),
                 Event::Reopened { .. } if task.is_root() => {
                     turn.messages.retain(|said| said.kind != SaidKind::Outcome)
@@ -189,6 +191,12 @@ impl TurnRecord {
                 SaidKind::Outcome,
                 "[This turn has not ended yet.]",
             ));
+        }
+        // A run that was canceled early never put these in the workspace.
+        for attachment in
+            turn.messages.iter_mut().flat_map(|said| &mut said.attachments).skip(saved_attachments)
+        {
+            attachment.value.path = None;
         }
         turn.calls = calls.into_values().collect();
         turns.push(turn);

@@ -9,7 +9,7 @@ use crate::workspace::{OpenWorkspace, SaveOutcome, WorkspaceError};
 use crate::{Error, Runtime};
 use convoke_core::config::tool::ToolName;
 use convoke_core::data::value;
-use convoke_core::{Effect, Event, FileRef, RunId, Task, TaskId};
+use convoke_core::{CallId, Effect, Event, FailureKind, FileRef, Millis, Request, RunId, Task, TaskId};
 use convoke_store::Record;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Instant;
@@ -26,24 +26,41 @@ pub(super) struct WorkspaceState {
     saved_attachments: usize,
     /// How many have been put in the workspace, counting this round's.
     attachments: usize,
+    /// Whether it could not be opened, so that the run is failing.
+    has_failed: bool,
     /// When changes last had to be undone, and what a call that had started by then is told.
     latest_undo: Option<(Instant, String)>,
 }
 
 impl WorkspaceState {
     /// Also closes this process's copy, if another process has worked on the run since it was made.
-    pub(super) fn load(runtime: &Runtime, run: &RunId, journal: &[Record]) -> WorkspaceState {
+    pub(super) async fn load(
+        runtime: &Runtime,
+        run: &RunId,
+        request: &Request,
+        journal: &[Record],
+    ) -> Result<WorkspaceState, Error> {
         let mut state = WorkspaceState::default();
-        for record in journal {
-            if let Event::WorkspaceSaved { attachments, .. } = record.event {
-                state = WorkspaceState {
-                    saves: state.saves + 1,
-                    saved_attachments: attachments,
-                    attachments,
-                    ..state
-                };
+        if request.workspace.is_none() {
+            return Ok(state);
+        }
+        let mut was_retried = false;
+        for Record { task, event, .. } in journal {
+            match event {
+                Event::WorkspaceSaved { attachments, .. } => {
+                    state.saves += 1;
+                    state.attachments = *attachments;
+                    was_retried = false;
+                }
+                Event::Reopened { .. } if task.is_root() => was_retried = true,
+                _ => {}
             }
         }
+        // A later turn may have put other files under the names of this run's attachments.
+        if was_retried && runtime.shared.retrying_store.has_later_run_in_workspace(run).await? {
+            state.attachments = 0;
+        }
+        state.saved_attachments = state.attachments;
         let open = runtime.lock_workspaces().get(run).cloned();
         let is_outdated = open.is_some_and(|open| {
             let workspace = open.lock().unwrap_or_else(PoisonError::into_inner);
@@ -52,18 +69,7 @@ impl WorkspaceState {
         if is_outdated {
             runtime.close_connections(run, &TaskId::root());
         }
-        state
-    }
-}
-
-impl From<WorkspaceError> for Error {
-    fn from(error: WorkspaceError) -> Error {
-        match error {
-            WorkspaceError::Store(error) => error.into(),
-            WorkspaceError::Io(error) => {
-                Error::StartupFailed(format!("the workspace cannot be opened: {error}"))
-            }
-        }
+        Ok(state)
     }
 }
 
@@ -100,20 +106,66 @@ impl Driver<'_> {
         if root.has_ended() {
             return self.close_workspace().await;
         }
-        let arrived = self.new_attachments(root);
-        let has_call = self.pending_effects.iter().any(|(_, effect)| match effect {
-            Effect::Tool { tool, .. } => self.is_in_workspace(tool),
-            effect => matches!(effect, Effect::Deliver { .. }),
-        });
-        if (has_call || !arrived.is_empty()) && self.open_workspace().is_none() {
-            self.make_copy(id.clone()).await?;
+        let id = id.clone();
+        let arrived = if self.workspace.has_failed { Vec::new() } else { self.new_attachments(root) };
+        let has_call =
+            self.pending_effects.iter().any(|(_, effect)| self.call_in_workspace(effect).is_some());
+        if !has_call && arrived.is_empty() {
+            return Ok(());
         }
-        if !arrived.is_empty() {
-            self.workspace.attachments += arrived.len();
+        match self.open_and_add(id, arrived).await {
+            Ok(()) => Ok(()),
+            Err(WorkspaceError::Store(error)) => Err(error.into()),
+            Err(WorkspaceError::Io(error)) => {
+                self.fail_run(self.runtime.mask(format!("the workspace cannot be opened: {error}")));
+                Ok(())
+            }
+        }
+    }
+
+    fn call_in_workspace<'e>(&self, effect: &'e Effect) -> Option<&'e CallId> {
+        match effect {
+            Effect::Tool { call, tool, .. } if self.is_in_workspace(tool) => Some(call),
+            Effect::Deliver { call, .. } => Some(call),
+            _ => None,
+        }
+    }
+
+    async fn open_and_add(&mut self, id: String, attachments: Vec<FileRef>) -> Result<(), WorkspaceError> {
+        if self.open_workspace().is_none() {
+            self.make_copy(id).await?;
+        }
+        let count = attachments.len();
+        if count > 0 {
             let run = self.lease.run().clone();
-            self.with_workspace(move |workspace| workspace.add_attachments(&run, &arrived)).await?;
+            self.with_workspace(move |workspace| workspace.add_attachments(&run, &attachments)).await?;
+            self.workspace.attachments += count;
         }
         Ok(())
+    }
+
+    /// Ends this round's calls in the workspace unsent. The rest of the round, such as a model's reply, is committed.
+    fn fail_run(&mut self, message: String) {
+        let root = TaskId::root();
+        for (task, effect) in std::mem::take(&mut self.pending_effects) {
+            if let Some(call) = self.call_in_workspace(&effect) {
+                let ended = Event::CallEnded {
+                    call: call.clone(),
+                    value: Arc::default(),
+                    verbatim: None,
+                    version: None,
+                    error: Some(message.clone()),
+                    ms: Millis(0),
+                };
+                self.record(&task, ended);
+            } else if task != root || effect.is_write() {
+                self.pending_effects.push((task, effect));
+            }
+        }
+        if !std::mem::replace(&mut self.workspace.has_failed, true) {
+            self.abort(&root);
+            self.record(&root, Event::AttemptFailed { error: FailureKind::Setup.because(message) });
+        }
     }
 
     /// The attachments that are not in the workspace yet. None is put there before it is this run's turn.
@@ -148,22 +200,30 @@ impl Driver<'_> {
 
     /// Saves the workspace, and returns the notes on it. If the changes cannot be saved, `latest_undo` says why.
     async fn save_workspace(&mut self) -> Result<Vec<String>, Error> {
-        let saved = self
-            .with_workspace(|workspace| Ok((workspace.save()?, std::mem::take(&mut workspace.notes))))
-            .await;
-        let (failure, notes) = match saved {
+        let environment =
+            self.runtime.shared.servers.existing_environment(self.lease.run()).unwrap_or_default();
+        let save = move |workspace: &mut OpenWorkspace| {
+            // A process that has a file open would go on writing to the one that an undo removes.
+            let outcome = workspace.save(|| environment.kill_processes())?;
+            Ok((outcome, std::mem::take(&mut workspace.notes)))
+        };
+        let (failure, notes) = match self.with_workspace(save).await {
             Ok(None) => (None, Vec::new()),
             Ok(Some((SaveOutcome::Saved, notes))) => (None, notes),
-            Ok(Some((SaveOutcome::Undone(why), notes))) => (
-                Some(format!(
-                    "The workspace is full: {why}. The latest changes to it were undone, and the earlier files are intact"
-                )),
-                notes,
-            ),
+            Ok(Some((SaveOutcome::Undone(why), notes))) => {
+                let stopped =
+                    if self.has_processes() { ". Its background processes were stopped" } else { "" };
+                (
+                    Some(format!(
+                        "{why}. The latest changes to it were undone, and the earlier files are intact{stopped}"
+                    )),
+                    notes,
+                )
+            }
             Err(WorkspaceError::Io(error)) => {
                 (Some(format!("The latest changes to the workspace could not be saved: {error}")), Vec::new())
             }
-            Err(error) => return Err(error.into()),
+            Err(WorkspaceError::Store(error)) => return Err(error.into()),
         };
         let notes: Vec<_> = notes.into_iter().map(|note| self.runtime.mask(note)).collect();
         let failure = failure.map(|message| self.runtime.mask(message));
@@ -219,13 +279,37 @@ impl Driver<'_> {
         self.runtime.shared.servers.environment(self.lease.run()).kill_processes();
         self.save_workspace().await?;
         self.add_workspace_change();
+        self.discard_copy().await;
+        Ok(())
+    }
+
+    /// Removes this process's copy, with the connections and processes that work in it.
+    pub(super) async fn discard_copy(&self) {
+        if self.open_workspace().is_none() {
+            return;
+        }
         let runtime = self.runtime.clone();
         let run = self.lease.run().clone();
-        let close = move || {
-            runtime.close_connections(&run, &TaskId::root());
-            Ok(())
-        };
-        Ok(run_blocking(close).await?)
+        if let Err(error) =
+            tokio::task::spawn_blocking(move || runtime.close_connections(&run, &TaskId::root())).await
+        {
+            tracing::warn!(%error, "cannot remove the copy of a workspace");
+        }
+    }
+
+    fn has_processes(&self) -> bool {
+        let environment = self.runtime.shared.servers.existing_environment(self.lease.run());
+        environment.is_some_and(|environment| !environment.process_names().is_empty())
+    }
+
+    /// Commits what background processes have written since the last call. It is called before the run waits or is
+    /// stopped, since this process may then exit.
+    pub(super) async fn save_background_work(&mut self) -> Result<(), Error> {
+        if self.open_workspace().is_some() && self.has_processes() {
+            self.save_workspace().await?;
+            self.commit().await?;
+        }
+        Ok(())
     }
 
     /// Adds the changes that have been saved to this round's commit.
@@ -259,14 +343,10 @@ impl Driver<'_> {
     }
 
     /// Called before the run waits.
-    pub(super) fn close_workspace_if_many(&self) {
-        let run = self.lease.run();
+    pub(super) async fn discard_copy_if_many(&self) {
         let open_count = self.runtime.lock_workspaces().len();
-        if open_count > MAX_OPEN_WORKSPACES
-            && self.open_workspace().is_some()
-            && !self.runtime.shared.servers.has_state_for(run)
-        {
-            self.runtime.close_connections(run, &TaskId::root());
+        if open_count > MAX_OPEN_WORKSPACES && !self.runtime.shared.servers.has_state_for(self.lease.run()) {
+            self.discard_copy().await;
         }
     }
 }

@@ -34,6 +34,8 @@ pub struct RunRequest {
     pub key: Option<String>,
     /// The conversation that the run continues.
     pub thread: Option<String>,
+    /// The thread that a new `thread` branches from, and shares its workspace with.
+    pub branched_from: Option<String>,
     pub attachments: Vec<Upload>,
     /// Whether to ignore cached results.
     pub skip_cache: bool,
@@ -167,6 +169,7 @@ impl Runtime {
         let mut request = Request::new(to.clone(), input, incoming.caller, thread, earlier.collect());
         request.user = self.accept_user(incoming.user)?;
         request.visible = incoming.visible;
+        request.branched_from = incoming.branched_from;
         request.instructions = incoming.instructions.map(|text| self.mask(text));
         request.confirm_writes = incoming.confirm_writes;
         request.model.clone_from(&cluster.model);

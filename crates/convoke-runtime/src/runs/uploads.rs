@@ -28,7 +28,7 @@ impl Runtime {
     pub(super) fn accept_uploads(
         &self,
         to: &str,
-        uploads: Vec<Upload>,
+        mut uploads: Vec<Upload>,
     ) -> Result<(Vec<Attachment>, Blobs), Error> {
         let cluster = self.cluster();
         let has_workspace = !uploads.is_empty() && cluster.definitions.uses_workspace(to);
@@ -44,6 +44,9 @@ impl Runtime {
                 "`workspace.max_size` is {}",
                 ByteSize(cluster.workspace.max_bytes)
             )));
+        }
+        for upload in &mut uploads {
+            upload.name = self.mask(std::mem::take(&mut upload.name));
         }
         let paths = workspace_paths(uploads.iter().map(|upload| upload.name.as_str()));
         let max_text_bytes = if has_workspace { MAX_TEXT_BYTES_IN_WORKSPACE } else { MAX_TEXT_BYTES };

@@ -6,19 +6,26 @@ use pulldown_cmark::{Event, Options, Parser, Tag};
 use regex::Regex;
 use std::sync::LazyLock;
 
-/// An HTML attribute that embeds a file, or a style's `url(…)`.
+/// An HTML attribute that embeds a file, a style's `url(…)`, or an import of a style or a script.
 static EMBEDDED: LazyLock<Regex> = LazyLock::new(|| {
-    let attribute = r#"(?:<\w[^<>]*?\s(?:src|poster)|<(?:link|image)\b[^<>]*?[\s:]href)\s*=\s*"#;
+    let attribute =
+        r#"(?:<\w[^<>]*?\s(?:src|poster)|<object\b[^<>]*?\sdata|<(?:link|image)\b[^<>]*?[\s:]href)\s*=\s*"#;
     let value = r#"(?:"([^"]*)"|'([^']*)'|([^\s"'<>()]+))"#;
-    Regex::new(&format!(r"(?:(?i:{attribute})|[\s:,]url\(\s*){value}"))
+    let import = r#"@import\s*["']([^"'\n]*)["']|\b(?:import|from)[\s(]*["'](\.\.?/[^"'\n]*)["']"#;
+    Regex::new(&format!(r"(?:(?i:{attribute})|[\s:,]url\(\s*){value}|{import}"))
         .expect("the pattern is covered by tests")
+});
+
+/// The pictures of a `srcset`, each of which may have a size after it.
+static PICTURE_SET: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r#"(?i)\ssrcset\s*=\s*["']([^"':]*)["']"#).expect("the pattern is covered by tests")
 });
 
 /// The local paths that the file embeds, as it writes them.
 pub(super) fn embedded_paths(name: &str, bytes: &[u8]) -> Vec<String> {
     let extension = name.rsplit('.').next().unwrap_or_default().to_ascii_lowercase();
     let is_markdown = matches!(&*extension, "md" | "markdown");
-    if !is_markdown && !matches!(&*extension, "html" | "htm" | "svg" | "css") {
+    if !is_markdown && !matches!(&*extension, "html" | "htm" | "svg" | "css" | "js" | "mjs") {
         return Vec::new();
     }
     let Ok(text) = decode(bytes) else { return Vec::new() };
@@ -37,6 +44,11 @@ pub(super) fn embedded_paths(name: &str, bytes: &[u8]) -> Vec<String> {
     }
     for found in EMBEDDED.captures_iter(&markup) {
         addresses.extend(found.iter().skip(1).flatten().map(|value| value.as_str().replace("&amp;", "&")));
+    }
+    for found in PICTURE_SET.captures_iter(&markup) {
+        addresses.extend(
+            found[1].split(',').filter_map(|picture| picture.split_whitespace().next().map(Into::into)),
+        );
     }
     let local_path = |address: &String| {
         let path = address.split(['?', '#']).next()?.trim();
@@ -75,6 +87,9 @@ mod tests {
         assert_eq!(embedded_paths("r.md", report.as_bytes()), ["图/a b.png", "b.svg"]);
         let page = r#"<link rel=stylesheet href=s.css?v=2><a href="n.html"><IMG SRC="data:,"><p style="background: url(p.jpg)">"#;
         assert_eq!(embedded_paths("index.HTML", page.as_bytes()), ["s.css", "p.jpg"]);
+        let page = r#"<object data="d.png"><style>@import "t.css"</style><script>import x from "./n.js"</script>
+            <source srcset="b.png 1x, c.png 2x">"#;
+        assert_eq!(embedded_paths("a.html", page.as_bytes()), ["d.png", "t.css", "./n.js", "b.png", "c.png"]);
         assert_eq!(resolve("out/r.md", "../图/./a.png").as_deref(), Some("图/a.png"));
         assert_eq!(resolve("r.md", "../a.png"), None);
     }

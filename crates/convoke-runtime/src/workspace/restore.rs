@@ -62,7 +62,7 @@ impl OpenWorkspace {
             Ok(!is_private_name && !private.contains(&seed.join(path)))
         };
         let listing = tree::list(&source, Path::new(""), is_copied).map_err(in_seed)?;
-        if let Some(reason) = self.exceeded_limit(&listing) {
+        if let Some(reason) = self.reason_to_refuse(&listing) {
             return Err(in_seed(io::Error::other(reason)));
         }
         for (path, metadata) in listing.iter().skip(1) {

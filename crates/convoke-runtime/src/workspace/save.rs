@@ -1,7 +1,7 @@
 //! Saves what has changed in the local copy. A file is read only if its stamp has changed, and a chunk is stored only if
 //! the store lacks it.
 
-use super::tree::{self, Listing, Stamp};
+use super::tree::{self, Listing, MAX_PATH_BYTES, Stamp};
 use super::{OpenWorkspace, SavedEntry, WorkspaceError};
 use bytesize::ByteSize;
 use cap_std::fs::Metadata;
@@ -16,8 +16,6 @@ const CHUNK_BYTES: u64 = 1 << 20;
 /// How much is stored in one transaction. SQLite's one writer serves every other run too.
 const BATCH_BYTES: usize = 8 << 20;
 const MAX_ENTRIES: usize = 100_000;
-/// PostgreSQL cannot index a much longer path.
-const MAX_PATH_BYTES: usize = 2_000;
 
 /// What became of the changes in the local copy.
 pub(crate) enum SaveOutcome {
@@ -42,10 +40,11 @@ fn total_bytes(listing: &Listing) -> u64 {
 
 impl OpenWorkspace {
     /// Saves the changes if they fit the workspace's limits, and otherwise undoes them.
-    pub(crate) fn save(&mut self) -> Result<SaveOutcome, WorkspaceError> {
+    pub(crate) fn save(&mut self, before_undo: impl FnOnce()) -> Result<SaveOutcome, WorkspaceError> {
         let listing = self.list()?;
-        if let Some(reason) = self.exceeded_limit(&listing) {
-            self.restore(&listing)?;
+        if let Some(reason) = self.reason_to_refuse(&listing) {
+            before_undo();
+            self.restore(&self.list()?)?;
             return Ok(SaveOutcome::Undone(reason));
         }
         self.save_listing(&listing)?;
@@ -65,23 +64,34 @@ impl OpenWorkspace {
     }
 
     /// A workspace that is already too large, as after its limit was lowered, may still change without growing.
-    pub(super) fn exceeded_limit(&self, listing: &Listing) -> Option<String> {
+    pub(super) fn reason_to_refuse(&self, listing: &Listing) -> Option<String> {
         let bytes = total_bytes(listing);
         if bytes > self.max_bytes.max(self.bytes()) {
             let (largest, _) =
                 listing.iter().filter(|(_, entry)| entry.is_file()).max_by_key(|(_, file)| file.len())?;
             return Some(format!(
-                "it would hold more than its limit of {}, which is `workspace.max_size`. Its largest file would be `{}`",
+                "The workspace is full: it would hold more than its limit of {}, which is `workspace.max_size`. Its largest file would be `{}`",
                 ByteSize(self.max_bytes),
                 largest.display()
             ));
         }
         if listing.len() > MAX_ENTRIES.max(self.saved.len()) {
-            return Some(format!("it would hold more than its limit of {MAX_ENTRIES} files and folders"));
+            return Some(format!(
+                "The workspace is full: it would hold more than its limit of {MAX_ENTRIES} files and folders"
+            ));
         }
-        let has_long_path = listing.keys().any(|path| path.as_os_str().len() > MAX_PATH_BYTES);
-        has_long_path
-            .then(|| format!("a path in it would be longer than the limit of {MAX_PATH_BYTES} bytes"))
+        listing.keys().map(|path| path.as_os_str().as_encoded_bytes()).find_map(|path| {
+            if path.len() > MAX_PATH_BYTES {
+                Some(format!("The workspace cannot hold a path of more than {MAX_PATH_BYTES} bytes"))
+            } else if self.secrets.occurs_in(path) {
+                Some(
+                    "The workspace cannot hold a file whose name has one of the cluster's secrets in it"
+                        .into(),
+                )
+            } else {
+                None
+            }
+        })
     }
 
     fn save_listing(&mut self, listing: &Listing) -> Result<(), WorkspaceError> {
@@ -96,7 +106,9 @@ impl OpenWorkspace {
                 Some(WorkspaceEntry::Folder)
             } else if metadata.is_symlink() {
                 let target = tree::unless_gone(self.root.read_link_contents(path))?;
-                target.map(|target| WorkspaceEntry::Link { target: target.to_string_lossy().into() })
+                target.map(|target| WorkspaceEntry::Link {
+                    target: self.secrets.mask(target.to_string_lossy().into()),
+                })
             } else {
                 stamp.settle();
                 self.read_file(path, metadata, &mut batch)?

@@ -6,6 +6,8 @@ use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
+/// PostgreSQL cannot index a much longer path. A listing does not enter a folder whose path is longer.
+pub(super) const MAX_PATH_BYTES: usize = 2_000;
 /// A file's times advance in steps, so one that is changed twice within a step keeps its stamp.
 const CLOCK_STEP: Duration = Duration::from_millis(20);
 
@@ -49,7 +51,7 @@ pub(super) fn list(
             let path = folder.join(entry.file_name());
             let is_ordinary = metadata.is_file() || metadata.is_dir() || metadata.is_symlink();
             if is_ordinary && is_wanted(&path, &metadata)? {
-                if metadata.is_dir() {
+                if metadata.is_dir() && path.as_os_str().len() <= MAX_PATH_BYTES {
                     folders.push(path.clone());
                 }
                 listing.insert(path, metadata);

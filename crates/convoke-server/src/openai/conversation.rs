@@ -22,6 +22,8 @@ pub(super) struct Conversation {
     pub(super) fingerprint: String,
     /// The start of the fingerprint of every request that this one may be a regeneration or an edit of.
     pub(super) replaces: String,
+    /// The start of the fingerprint of every later request of the conversation. A first message has none.
+    pub(super) opening: Option<String>,
     instructions: Option<String>,
     /// The user's and the assistant's messages. The last is the user's.
     messages: Vec<Message>,
@@ -68,12 +70,17 @@ impl Conversation {
         let of_history = short_hash(json!([request.model, hash_of(history)]));
         let of_last = short_hash(json!(last_sent.map(|sent| &sent.content)));
         let of_all = value::fingerprint(json!([request.model, request.messages, request.response_format]));
-        // Every conversation starts from the same history, so a first message must be the same one too.
-        let is_first = history.iter().all(|message| message.role != ChatRole::User);
+        let first_request = history.iter().position(|message| message.role == ChatRole::User);
+        let opening = first_request.map(|first| {
+            short_hash(json!([request.model, hash_of(&history[..history.len().min(first + 2)])]))
+        });
+        let start = opening.clone().unwrap_or_default() + &of_history;
         Ok(Conversation {
             model: request.model.clone(),
-            fingerprint: format!("{of_history}{of_last}{of_all}"),
-            replaces: if is_first { of_history + &of_last } else { of_history },
+            fingerprint: format!("{start}{of_last}{of_all}"),
+            // Every conversation starts from the same history, so a first message must be the same one too.
+            replaces: if opening.is_none() { start + &of_last } else { start },
+            opening,
             instructions: if instructions.is_empty() { None } else { Some(instructions.join("\n\n")) },
             messages,
         })
@@ -101,6 +108,12 @@ impl Conversation {
         replies.enumerate().find_map(|(age, reply)| {
             Some(FoundToken { token: reply.token.as_deref()?, is_in_last_reply: age == 0 })
         })
+    }
+
+    /// The text of each reply, the last one first.
+    pub(super) fn replies(&self) -> impl Iterator<Item = &str> {
+        let replies = self.messages.iter().rev().filter(|message| message.role == ChatRole::Assistant);
+        replies.map(|reply| reply.text.as_str())
     }
 
     /// A request with what the user has written since the last reply. The thread already has the rest.

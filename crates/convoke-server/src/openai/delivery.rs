@@ -1,8 +1,9 @@
 //! Decides where a request goes, and sends it there. It joins the run of an earlier copy of itself, continues
 //! the thread of its marker, or starts a new thread. A message that the marker's run cannot take goes nowhere.
 
-use super::branches::{LaterWork, branch_name, later_work, random_name};
+use super::branches::{LaterWork, MAX_RUNS, branch_name, later_work, random_name};
 use super::conversation::Conversation;
+use super::downloads::linked_run;
 use super::journal::{count_messages, has_chat_message, last_successor, latest_of_thread, thread_of};
 use super::marker::{Marker, ReplyKind};
 use super::outcome::reply_kind;
@@ -98,6 +99,16 @@ pub(super) async fn deliver(
     Ok(Delivered { start, is_withheld, unreported })
 }
 
+/// It is not enough that the caller may see the run, since an admin sees everyone's.
+async fn own_run(service: &Service, caller: &Caller, run: &RunId) -> Result<Option<Run>> {
+    match service.store.summary(run.as_str()).await? {
+        Some(head) if head.caller == caller.name && head.user == caller.user => {
+            Ok(Some(service.store.run(run).await?))
+        }
+        _ => Ok(None),
+    }
+}
+
 async fn find_origin(
     service: &Service,
     caller: &Caller,
@@ -105,15 +116,10 @@ async fn find_origin(
 ) -> Result<Option<Origin>> {
     let Some(found) = conversation.latest_token() else { return Ok(None) };
     let Some(marker) = Marker::unseal(&service.encryption_key, found.token) else { return Ok(None) };
-    let Some(head) = service.store.summary(marker.run.as_str()).await? else { return Ok(None) };
-    // It is not enough that the caller may see the run, since an admin sees everyone's.
-    if head.caller != caller.name || head.user != caller.user {
-        return Ok(None);
-    }
+    let Some(run) = own_run(service, caller, &marker.run).await? else { return Ok(None) };
     let fits_request = found.is_in_last_reply
-        && head.to == conversation.model
+        && run.to == conversation.model
         && marker.hash == conversation.hash_at_last_reply();
-    let run = service.store.run(&marker.run).await?;
     Ok(Some(Origin { marker, run, is_in_last_reply: found.is_in_last_reply, fits_request }))
 }
 
@@ -295,11 +301,35 @@ impl Incoming<'_> {
         if self.idempotency_key.is_none() {
             let user = self.caller.user.as_deref();
             let start = &self.conversation.replaces;
-            for run in store.messages_like(&self.caller.name, user, start, Time(0), MAX_ATTEMPTS).await? {
+            let mut runs = store.messages_like(&self.caller.name, user, start, Time(0), MAX_ATTEMPTS).await?;
+            // Without a marker, the turns after the replaced one are found by how their conversation opens.
+            if let (None, Some(opening)) = (&self.origin, &self.conversation.opening) {
+                let turns =
+                    store.messages_like(&self.caller.name, user, opening, Time(0), MAX_RUNS + 1).await?;
+                if let Some(latest) = turns.first() {
+                    replaced.add_patterns(unconfirmed_writes(store, latest).await?);
+                }
+                if let Some(earliest) = runs.last().cloned() {
+                    runs.extend(turns.into_iter().take_while(|run| *run != earliest));
+                }
+            }
+            for run in runs {
                 replaced.add_run(&run).await?;
             }
         }
         Ok(replaced.into_patterns())
+    }
+
+    /// The thread whose files a new one starts with. Without a marker, a link to a delivered file shows it.
+    async fn earlier_thread(&self) -> Result<Option<String>> {
+        if let Some(origin) = &self.origin {
+            return Ok(Some(thread_of(&origin.run)));
+        }
+        let key = &self.service.encryption_key;
+        let Some(run) = self.conversation.replies().find_map(|reply| linked_run(key, reply)) else {
+            return Ok(None);
+        };
+        Ok(own_run(self.service, self.caller, &run).await?.as_ref().map(thread_of))
     }
 
     fn seq_before_request(&self, run: &RunId) -> i64 {
@@ -331,7 +361,8 @@ impl Incoming<'_> {
                 let confirm_writes = self.writes_to_confirm(&later).await?;
                 let thread =
                     self.origin.as_ref().map_or_else(random_name, |origin| branch_name(&origin.marker));
-                (RunRequest { confirm_writes, ..content }, thread, key)
+                let branched_from = self.earlier_thread().await?;
+                (RunRequest { confirm_writes, branched_from, ..content }, thread, key)
             }
         };
         let request = RunRequest {

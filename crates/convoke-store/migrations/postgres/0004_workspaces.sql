@@ -28,3 +28,6 @@ CREATE TABLE skill_packages (
     package     TEXT COLLATE "C" NOT NULL,
     PRIMARY KEY (definitions, package)
 );
+
+-- Fingerprints are searched by their starts.
+ALTER TABLE message_keys ALTER COLUMN fingerprint TYPE TEXT COLLATE "C";

@@ -65,6 +65,12 @@ impl Store {
         chunk.ok_or_else(|| Error::Damaged(format!("a file of workspace {workspace} is missing")))
     }
 
+    /// Whether a run that began after this one has the same workspace.
+    pub async fn has_later_run_in_workspace(&self, run: &RunId) -> Result<bool> {
+        let sql = "SELECT 1 FROM runs own JOIN runs other USING (workspace) WHERE own.id = $1 AND other.id > $1 LIMIT 1";
+        Ok(self.value::<i64>(sql, [run.to_string()]).await?.is_some())
+    }
+
     /// `chunks` holds each one's hash and bytes.
     pub async fn add_workspace_chunks(&self, workspace: &str, chunks: Vec<(String, Vec<u8>)>) -> Result<()> {
         let workspace = workspace.to_owned();
@@ -141,7 +147,13 @@ fn execute_for_rows<'v, const WIDTH: usize>(
 
 /// The workspace for the thread's new run. Files may tell of every run that their author could see, so a token that
 /// sees only some agents' runs has a workspace of its own.
-pub(crate) fn for_new_run(db: &Db, cluster: &str, thread: &ThreadKey, run: &RunId) -> Result<String> {
+pub(crate) fn for_new_run(
+    db: &Db,
+    cluster: &str,
+    thread: &ThreadKey,
+    run: &RunId,
+    branched_from: Option<&str>,
+) -> Result<String> {
     let latest = concat!(
         "SELECT workspace FROM runs WHERE ",
         in_thread!(),
@@ -149,8 +161,13 @@ pub(crate) fn for_new_run(db: &Db, cluster: &str, thread: &ThreadKey, run: &RunI
     );
     // The lock keeps `prune` from removing that run, and the workspace with it, before this one is stored.
     let sql = format!("{latest}{}", db.by_dialect("", " FOR KEY SHARE"));
-    let params = (cluster, &thread.caller, thread.user_name(), &thread.name, thread.visible_json());
-    Ok(db.value(&sql, params)?.unwrap_or_else(|| run.to_string()))
+    for name in std::iter::once(thread.name.as_str()).chain(branched_from) {
+        let params = (cluster, &thread.caller, thread.user_name(), name, thread.visible_json());
+        if let Some(workspace) = db.value(&sql, params)? {
+            return Ok(workspace);
+        }
+    }
+    Ok(run.to_string())
 }
 
 /// Removes the workspace, unless some run still names it.

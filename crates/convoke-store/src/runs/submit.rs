@@ -166,7 +166,8 @@ impl RunRow<'_> {
         }
         history.turn += request.earlier.len() as u64;
         if uses_workspace {
-            let workspace = workspaces::for_new_run(db, cluster, &thread, &id)?;
+            let workspace =
+                workspaces::for_new_run(db, cluster, &thread, &id, request.branched_from.as_deref())?;
             root.lock = Some(format!("workspace {workspace}"));
             request.workspace = Some(workspace);
         }

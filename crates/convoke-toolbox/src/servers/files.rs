@@ -191,18 +191,23 @@ impl FilesServer {
     }
 
     fn read_content(&self, path: &str, lines: Option<LineRange>) -> io::Result<CallToolResult> {
-        let bytes = self.read_bytes(path, MAX_SCANNED_BYTES)?;
         let image_type = match path.to_lowercase().rsplit('.').next() {
             Some("png") => Some("image/png"),
             Some("jpg" | "jpeg") => Some("image/jpeg"),
             Some("webp") => Some("image/webp"),
             _ => None,
         };
-        let too_large = |advice: &str| {
+        let is_part = lines.is_some() && image_type.is_none();
+        let too_large = || {
+            let advice =
+                if image_type.is_none() { ". Read a part of it with `lines`, or search it" } else { "" };
             io::Error::other(format!("it is larger than {} MiB{advice}", MAX_FILE_BYTES >> 20))
         };
+        let bytes = match self.read_bytes(path, if is_part { MAX_SCANNED_BYTES } else { MAX_FILE_BYTES }) {
+            Err(error) if error.kind() == ErrorKind::FileTooLarge && !is_part => return Err(too_large()),
+            result => result?,
+        };
         let block = match image_type {
-            Some(_) if bytes.len() as u64 > MAX_FILE_BYTES => return Err(too_large("")),
             Some(media_type) => serde_json::from_value(json!({
                 "type": "image",
                 "data": BASE64_STANDARD.encode(&bytes),
@@ -215,8 +220,8 @@ impl FilesServer {
                     Some(lines) => lines.of(&text)?,
                     None => text,
                 };
-                if text.len().min(bytes.len()) as u64 > MAX_FILE_BYTES {
-                    return Err(too_large(". Read a part of it with `lines`, or search it"));
+                if is_part && text.len() as u64 > MAX_FILE_BYTES {
+                    return Err(too_large());
                 }
                 ContentBlock::text(text)
             }
@@ -248,7 +253,10 @@ impl FilesServer {
             return Err(ErrorKind::IsADirectory.into());
         }
         if metadata.len() > max_bytes {
-            return Err(io::Error::other(format!("it is larger than {} MiB", max_bytes >> 20)));
+            return Err(io::Error::new(
+                ErrorKind::FileTooLarge,
+                format!("it is larger than {} MiB", max_bytes >> 20),
+            ));
         }
         self.dir.read(path)
     }

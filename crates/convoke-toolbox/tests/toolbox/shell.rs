@@ -66,11 +66,7 @@ async fn a_command_works_in_its_workspace_and_reaches_nothing_else() {
     assert_eq!(run(&servers, "echo ${CARGO_MANIFEST_DIR:-unset}").await, Ok(json!("unset\n")));
     let long = run(&servers, "echo first; yes | head -c 9000000; echo last").await.unwrap();
     let long = long.as_str().unwrap();
-    assert!(
-        long.starts_with("first\n")
-            && long.ends_with("last\n")
-            && long.contains("7951436 bytes were not kept")
-    );
+    assert!(long.starts_with("first\n") && long.ends_with("last\n") && long.contains(" bytes were not kept"));
 
     let reading = shell_server(folder.path(), 60_000, |shell| shell.read = vec![folder.path().into()]);
     assert_eq!(

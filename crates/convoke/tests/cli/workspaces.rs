@@ -297,3 +297,67 @@ fn results_are_sized_for_the_window() {
         &[r#""line":6100,"text":"6100","before":["6099"],"after":["6101"]"#, r#""line":6150"#],
     );
 }
+
+#[test]
+fn a_workspace_that_cannot_be_opened_fails_the_run_and_keeps_the_models_reply() {
+    let project = team("workspace: {seed: start, max_size: 1KB}");
+    project.write("start/data", [0; 2_000]);
+    let run = project.json(1, &["run", &request(&[sh("ls")])]);
+    contains(&run["error"].to_string(), &["the workspace cannot be opened", "`workspace.max_size`"]);
+    assert_ne!(run["usage"]["input_tokens"], 0);
+    project.write("a.txt", "a");
+    project.json(1, &["run", "Go.", "--attach", "a.txt"]);
+    assert_eq!(project.model.requests().len(), 1);
+}
+
+#[test]
+fn a_later_turn_is_not_told_of_a_file_that_never_reached_the_workspace() {
+    let project = team("");
+    let first =
+        project.json(3, &["run", "--thread", "t", &request(&[json!(["ask_user", {"question": "Now?"}])])]);
+    project.write("a.txt", "a");
+    project
+        .convoke(&["run", "--thread", "t", "--no-wait", "--attach", "a.txt", "Wait."])
+        .says(&["workspace"]);
+    project.json(0, &["cancel", "last"]);
+    project.json(0, &["cancel", &text(&first["run"])]);
+    turn(&project, &[], &[]);
+    contains(&project.model.requests().pop().unwrap().body.to_string(), &["Attached, `a.txt`:"]);
+}
+
+#[test]
+fn a_retried_run_reads_its_own_attachment() {
+    let project = unscripted(
+        "mcp_servers: {files: {builtin: files}}
+workflows: {w: {steps: {s: {tool: files.read, args: {path: '{{ attachments[0].path }}'}}}}}",
+    );
+    let runs = ["one", "two"].map(|content| {
+        project.write("data.txt", content);
+        text(&project.json(0, &["run", "--thread", "t", "--attach", "data.txt"])["run"])
+    });
+    assert_eq!(project.json(0, &["retry", &runs[0], "--step", "s"])["output"], "one");
+}
+
+#[test]
+fn an_edit_in_a_chat_app_keeps_the_conversations_files() {
+    let project = team("");
+    let server = Served::start(&project, &[]);
+    let say = |texts: &[&str]| {
+        let roles = ["user", "assistant"].into_iter().cycle();
+        let messages: Vec<_> =
+            roles.zip(texts).map(|(role, text)| json!({"role": role, "content": text})).collect();
+        let reply = server.call(
+            &server.token,
+            "POST /v1/chat/completions",
+            json!({"model": "a", "messages": messages}),
+        );
+        text(&reply.is(200).json()["choices"][0]["message"]["content"])
+    };
+    let first = request(&[sh("echo made > a"), json!(["deliver", {"path": "a"}])]);
+    let reply = say(&[&first]);
+    say(&[&first, &reply, &request(&[])]);
+    let read = request(&[json!(["files__read", {"path": "a"}])]);
+    contains(&say(&[&first, &reply, &read]), &["made"]);
+    let (without_marker, _) = reply.split_once("[//]: #").unwrap();
+    contains(&say(&[&first, without_marker, &read]), &["made"]);
+}

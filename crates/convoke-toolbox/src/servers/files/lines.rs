@@ -28,7 +28,7 @@ impl LineRange {
         if first > total {
             return Err(io::Error::other(format!("it has only {total} lines")));
         }
-        let lines: Vec<_> = text.lines().take(last).skip(first - 1).collect();
-        Ok(format!("{}\n[Lines {first} to {} of {total}.]", lines.join("\n"), last.min(total)))
+        let lines: String = text.lines().take(last).skip(first - 1).flat_map(|line| [line, "\n"]).collect();
+        Ok(format!("{lines}[Lines {first} to {} of {total}.]", last.min(total)))
     }
 }

@@ -135,26 +135,8 @@ impl FilesServer {
             }
             let bytes = self.read_bytes(&path, MAX_SCANNED_BYTES);
             match bytes.and_then(|bytes| decode(&bytes).map_err(io::Error::other)) {
-                Ok(text) => {
-                    let lines: Vec<_> = text.lines().collect();
-                    let found = lines
-                        .iter()
-                        .enumerate()
-                        .filter_map(|(index, line)| Some((index, pattern.find(line)?)));
-                    // One match past the limit shows that there are more.
-                    for (index, position) in found.take(limit + 1) {
-                        let shown = excerpt(lines[index], position);
-                        let mut entry = json!({"path": path, "line": index + 1, "text": shown.trim()});
-                        let before = &lines[index.saturating_sub(around)..index];
-                        let after = &lines[index + 1..lines.len().min(index + 1 + around)];
-                        for (key, near) in [("before", before), ("after", after)] {
-                            if !near.is_empty() {
-                                entry[key] = near.iter().map(|line| clip(line, EXCERPT_CHARS)).collect();
-                            }
-                        }
-                        matches.push(entry);
-                    }
-                }
+                // One match past the limit shows that there are more.
+                Ok(text) => matches.extend(matches_in(&path, &text, pattern, around).take(limit + 1)),
                 Err(error) => skipped.push(SkippedPath { path, reason: error.to_string() }),
             }
         }
@@ -163,6 +145,30 @@ impl FilesServer {
         skipped.sort();
         SearchResult { matches, has_more, skipped }
     }
+}
+
+fn matches_in<'a>(
+    path: &'a str,
+    text: &'a str,
+    pattern: &'a Pattern,
+    around: usize,
+) -> impl Iterator<Item = Value> {
+    let mut offset = 0;
+    (1_usize..).zip(text.split_inclusive('\n')).filter_map(move |(number, whole)| {
+        let start = offset;
+        offset += whole.len();
+        let line = whole.trim_end_matches('\n');
+        let shown = excerpt(line, pattern.find(line)?);
+        let mut entry = json!({"path": path, "line": number, "text": shown.trim()});
+        let mut before: Vec<_> = text[..start].lines().rev().take(around).collect();
+        before.reverse();
+        for (key, near) in [("before", before), ("after", text[offset..].lines().take(around).collect())] {
+            if !near.is_empty() {
+                entry[key] = near.iter().map(|line| clip(line, EXCERPT_CHARS)).collect();
+            }
+        }
+        Some(entry)
+    })
 }
 
 /// Converts text to lower case and to Unicode NFC, so that `é` matches whether it is one character or two.

@@ -136,19 +136,25 @@ fn describe(name: &ProcessName, process: &BackgroundProcess, lines: usize) -> Va
     result
 }
 
-/// Reads the sockets of the process's own network, which this process could not connect to.
+/// Whether one of the process's own sockets listens on the port. Another server may have that port already.
 #[cfg(target_os = "linux")]
 fn listens(process: &BackgroundProcess, port: u16) -> bool {
     const LISTENING: &str = "0A";
     let suffix = format!(":{port:04X}");
-    let is_listener = |line: &str| {
-        let fields: Vec<_> = line.split_whitespace().collect();
-        matches!(fields[..], [_, local, _, LISTENING, ..] if local.ends_with(&suffix))
+    let listener = |line: &str| match line.split_whitespace().collect::<Vec<_>>()[..] {
+        [_, local, _, LISTENING, _, _, _, _, _, inode, ..] if local.ends_with(&suffix) => {
+            Some(format!("socket:[{inode}]"))
+        }
+        _ => None,
     };
-    let Some((id, _)) = process.group.members().pop() else { return false };
-    ["tcp", "tcp6"].iter().any(|table| {
-        std::fs::read_to_string(format!("/proc/{id}/net/{table}"))
-            .is_ok_and(|text| text.lines().any(is_listener))
+    process.group.members().into_iter().any(|(id, _)| {
+        let read_table = |name| std::fs::read_to_string(format!("/proc/{id}/net/{name}")).unwrap_or_default();
+        let listeners: Vec<_> =
+            ["tcp", "tcp6"].map(read_table).concat().lines().filter_map(listener).collect();
+        let files = std::fs::read_dir(format!("/proc/{id}/fd")).into_iter().flatten().flatten();
+        files
+            .filter_map(|file| file.path().read_link().ok())
+            .any(|file| listeners.iter().any(|socket| file == *socket))
     })
 }
 

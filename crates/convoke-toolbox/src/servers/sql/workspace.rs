@@ -5,8 +5,10 @@
 
 mod column;
 mod csv_file;
+mod data_rows;
 mod dates;
 mod numbers;
+mod rows;
 
 use crate::environment::RunEnvironment;
 use crate::error::{StartError, ToolError};
@@ -283,12 +285,17 @@ impl LoadedFiles {
     pub(super) fn notes_for(&self, sql: &str) -> Vec<String> {
         let sql = sql.to_lowercase();
         let words: Vec<_> = sql.split(|c: char| !c.is_alphanumeric() && c != '_').collect();
-        let named = self.tables().filter(|(.., table)| words.contains(&table.table.to_lowercase().as_str()));
-        named
-            .flat_map(|(path, _, table)| {
-                table.notes.iter().map(move |note| format!("{}: {note}", path.display()))
-            })
-            .collect()
+        let mut notes = Vec::new();
+        for (path, name, table) in self.named_tables() {
+            if words.contains(&table.table.to_lowercase().as_str()) {
+                notes.extend(table.notes.iter().map(|note| format!("{}: {note}", path.display())));
+                if name != table.table && !sql.contains(&name.to_lowercase()) {
+                    notes
+                        .push(format!("{} has a table of the same name, which is `{name}`.", path.display()));
+                }
+            }
+        }
+        notes
     }
 }
 

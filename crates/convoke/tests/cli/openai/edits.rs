@@ -176,4 +176,11 @@ fn an_earlier_attempt_is_found_without_a_marker() {
 
     post_with_header(&server, &at("It is 9:00."), "idempotency-key", "second order").is(200);
     assert_eq!(project.paid().len(), 3);
+
+    // An edit replaces the turns after it too, and the turn after the edit still asks.
+    say(&server, &["hi", "One.", "chat"]);
+    say(&server, &["hi", "One.", "chat", "Two.", "pay"]);
+    say(&server, &["hi", "One.", "edited"]);
+    assert_asks(request(&["hi", "One.", "edited", "Three.", "pay"]));
+    assert_eq!(project.paid().len(), 4);
 }

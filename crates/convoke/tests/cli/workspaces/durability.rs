@@ -64,6 +64,9 @@ fn a_secret_in_a_file_is_not_stored_even_across_the_end_of_a_chunk() {
         &[sh("head -c 1048570 /dev/zero > f; printf %s. $TOKEN >> f"), deliver("f")],
     );
     contains(&shown[0], &["`f` holds one of the cluster's secrets"]);
+    let named = turn(&project, &[], &[sh("ln -s $TOKEN link"), sh("touch $TOKEN")]);
+    contains(&named[1], &["Error: ", "whose name has one of the cluster's secrets"]);
+    assert!(!project.dump_store().contains("tok_0123"));
     let masked = format!("{}.", "*".repeat(24));
     assert!(project.read("out/f").ends_with(&masked));
     assert_eq!(stdout(&turn(&project, &[], &[sh("tail -c 25 f")])[0]), masked);
@@ -87,4 +90,14 @@ fn prune_removes_a_workspace_with_its_threads_last_run() {
     assert_eq!(stored(), (2, 1));
     project.json(0, &["prune", "--older-than", "0s"]);
     assert_eq!(stored(), (0, 0));
+}
+
+#[test]
+fn a_path_that_is_too_long_is_undone() {
+    let project = team("");
+    let deep =
+        sh("python3 -c \"import os; [(os.mkdir('d' * 200), os.chdir('d' * 200)) for _ in range(25)]\"");
+    let shown = turn(&project, &[], &[deep, sh("ls")]);
+    contains(&shown[0], &["cannot hold a path of more than 2000 bytes"]);
+    assert_eq!(stdout(&shown[1]), "");
 }

@@ -12,7 +12,7 @@ fn start_server(project: &Project) -> Value {
 
 fn is_running(project: &Project) -> bool {
     let marker = format!("-X\0{}\0", project.folder().display());
-    let processes = std::fs::read_dir("/proc").unwrap().flatten();
+    let processes = std::fs::read_dir("/proc").expect("the system lists its processes").flatten();
     processes
         .filter_map(|entry| std::fs::read_to_string(entry.path().join("cmdline")).ok())
         .any(|line| line.contains(&marker))
@@ -27,7 +27,10 @@ fn get(port: u16) -> Value {
 /// A command like `command`, with another program.
 fn with_program(command: &Command, program: impl AsRef<std::ffi::OsStr>, first_args: &[&str]) -> Command {
     let mut new = Command::new(program);
-    new.args(first_args).args(command.get_args()).env_clear().current_dir(command.get_current_dir().unwrap());
+    new.args(first_args)
+        .args(command.get_args())
+        .env_clear()
+        .current_dir(command.get_current_dir().expect("it has a folder"));
     new.envs(command.get_envs().filter_map(|(name, value)| Some((name, value?))));
     new
 }
@@ -40,9 +43,10 @@ fn as_ordinary_user(project: &Project, command: Command) -> Command {
     }
     let program = project.path("convoke");
     if std::fs::hard_link(command.get_program(), &program).is_err() {
-        std::fs::copy(command.get_program(), &program).unwrap();
+        std::fs::copy(command.get_program(), &program).expect("the program is copied");
     }
-    std::os::unix::fs::chown(project.folder(), Some(NOBODY), Some(NOBODY)).unwrap();
+    std::os::unix::fs::chown(project.folder(), Some(NOBODY), Some(NOBODY))
+        .expect("root may give a folder away");
     let mut command = with_program(&command, program, &[]);
     command.uid(NOBODY).gid(NOBODY).env("PATH", "/usr/bin:/bin");
     command
@@ -146,4 +150,41 @@ fn a_python_environment_under_read_is_the_commands_python() {
         stdout(&turn(&project, &[], &[sh("python -c 'import json, shop_rates; print(shop_rates.VAT)'")])[0]),
         "13\n"
     );
+}
+
+#[test]
+fn a_server_whose_port_is_taken_has_not_started() {
+    let project = team("");
+    let mut second = start_server(&project);
+    second[1]["name"] = "second".into();
+    contains(
+        &turn(&project, &[], &[start_server(&project), second])[1],
+        &["Error: ", "Address already in use"],
+    );
+}
+
+#[test]
+fn what_a_process_wrote_is_saved_before_the_run_waits_and_an_undo_stops_it() {
+    let (project, gate) = team_with_gate("workspace: {max_size: 10KB}");
+    let start = json!(["shell__start", {"command": "until [ -e go ]; do sleep 0.02; done; echo late > out; sleep 600"}]);
+    let calls = [
+        start.clone(),
+        held(json!(["ask_user", {"question": "Go on?"}])),
+        sh("cat out"),
+        start,
+        sh("yes > big"),
+        json!(["shell__logs", {}]),
+    ];
+    let running = project.spawn(&["run", &request(&calls)]);
+    wait_until("the process has started", || project.model.requests().len() == 2);
+    let root = local_copies(&project)[0].join("files");
+    std::fs::write(root.join("go"), "").unwrap();
+    wait_until("it has written", || std::fs::read(root.join("out")).is_ok_and(|bytes| !bytes.is_empty()));
+    gate.open();
+    running.wait().exits(3);
+    project.json(0, &["answer", &project.item("question"), "Yes."]);
+    let shown = results(&project.resume(0));
+    assert_eq!(stdout(&shown[2]), "late\n");
+    contains(&shown[4], &["Its background processes were stopped"]);
+    contains(&shown[5], &[r#""running":false"#]);
 }

@@ -69,6 +69,57 @@ fn what_is_ambiguous_or_broken_is_named() {
 }
 
 #[test]
+fn totals_and_remarks_are_not_counted_as_data() {
+    let project = team("workspace: {seed: start}");
+    let data = "name,amount\nA,1200\nB,3401\nC,5600\n";
+    let files = [
+        format!("{data}Summe,10201\n"),
+        format!("{data}Total,10202\nPrepared by Ann,\n"),
+        format!("{data}合\u{3000}计：,10201\n制表人：张三\n"),
+        format!("{data}All,10201\n"),
+        format!("{data},10201\n"),
+        format!("{data}Source: the shop,\n"),
+        data.replace("A,", "Total,10201\nA,"),
+        format!("{}South Total,5600\nGrand Total,10201\n", data.replace("C,", "North Total,4601\nC,")),
+        data.replace("A,", "Total Energies,"),
+        "Balance,Sum\nAt the start,5\n\nday,name,amount\n2026-01-05,A,1200\n2026-01-06,B,3401\n2026-01-07,C,5600\n".into(),
+        "账单\n账号:[1]\n起始日期\n----\nid,name,amount,state\n1,A,1200,ok\n2,B,3401,ok\n3,C,5600,ok\n----\n共3笔\n已收入:3笔,10201.00元\n".into(),
+        "name,amount\nA,\" $1,200.00 \"\nB,\" $9,001.00 \"\nC,\" $-   \"\n".into(),
+        "name,amount\nA,1.2万\nB,1800-\nC,1\n".into(),
+    ];
+    let mut calls = Vec::new();
+    for (number, file) in files.iter().enumerate() {
+        project.write(&format!("start/file{number}.csv"), file);
+        calls.push(query(&format!("SELECT count(*) AS count, total(amount) AS sum FROM file{number}")));
+    }
+    for (result, file) in turn(&project, &[], &calls).iter().zip(&files) {
+        assert_eq!(rows(result), json!([{"count": 3, "sum": 10201.0}]), "{file}");
+    }
+}
+
+#[test]
+fn a_reading_that_could_change_a_result_is_noted() {
+    let project = team("workspace: {seed: start}");
+    let files = [
+        ("name,amount\nShell,5\n\nTotal,7\nBP,1\n", "are kept. Check whether they are data: line 4"),
+        ("month,amount\n2026.1,5\n2026.10,7\n", "`2026.1` and `2026.10` may be different codes"),
+        ("day;amount\n05.01.2026;1\nKontostand;9\n", "`Kontostand` is not a date"),
+        ("day,amount\n5/1/26,1\n", "no four-digit year"),
+        ("share\n50%\n0.25\n", "different units"),
+        ("sizes,weight\n\"1,2\",1.250\n", "`weight` is text, because nothing shows"),
+        ("2026-01-05,Coffee,-4.50\n", "Line 1 is read as data"),
+    ];
+    let mut calls = Vec::new();
+    for (number, (file, _)) in files.iter().enumerate() {
+        project.write(&format!("start/file{number}.csv"), file);
+        calls.push(query(&format!("SELECT * FROM file{number}")));
+    }
+    for (result, (_, note)) in turn(&project, &[], &calls).iter().zip(files) {
+        contains(result, &[note]);
+    }
+}
+
+#[test]
 fn tables_follow_their_files_and_sqlite_files_join_them() {
     let project = team("");
     let make = |file: &str, name: &str| {

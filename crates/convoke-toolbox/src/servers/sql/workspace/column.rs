@@ -1,12 +1,14 @@
 //! Finds the type of a CSV column from all its cells, and converts them to it.
 
-use super::dates::{self, DateOrder};
-use super::numbers::{self, DecimalMark};
+use super::dates::{self, DateOrder, ORDERS};
+use super::numbers::{self, DecimalMark, MARKS};
 use convoke_core::data::text::clip;
 use rusqlite::types::{ToSqlOutput, ValueRef};
+use std::collections::HashMap;
 
 /// What people and programs write for a missing number or date.
 const MISSING: [&str; 10] = ["-", "--", "—", "/", "na", "n/a", "#n/a", "nan", "null", "none"];
+const MAX_SPELLINGS: usize = 10_000;
 
 #[derive(Clone, Copy)]
 pub(super) enum ColumnType {
@@ -28,9 +30,17 @@ pub(super) struct ColumnSurvey {
     /// The sign that the numbers have beside them, such as `¥` or `%`.
     unit: Option<char>,
     has_mixed_units: bool,
+    /// Whether some number other than zero has no sign beside it.
+    has_bare_number: bool,
+    /// The length of the first cell that spelled each value with one decimal, by the value's bits.
+    spellings: HashMap<u64, usize>,
+    /// A cell such as `2026.10` in a column that also has `2026.1`.
+    second_spelling: Option<String>,
     /// How many cells are dates with the day first, and with the month first.
     dates: [usize; 2],
     depends_on_order: bool,
+    /// The first cell that is no date.
+    first_other: Option<String>,
     /// The first cell that is no number, unless it is a code such as `007`.
     first_word: Option<String>,
 }
@@ -38,34 +48,32 @@ pub(super) struct ColumnSurvey {
 #[derive(Default)]
 struct NumberSurvey {
     count: usize,
-    sum: f64,
     has_fraction: bool,
 }
-
-const MARKS: [DecimalMark; 2] = [DecimalMark::Point, DecimalMark::Comma];
-const ORDERS: [DateOrder; 2] = [DateOrder::DayFirst, DateOrder::MonthFirst];
 
 fn is_missing(cell: &str) -> bool {
     cell.is_empty() || MISSING.iter().any(|word| word.eq_ignore_ascii_case(cell))
 }
 
 impl ColumnSurvey {
-    pub(super) fn add(&mut self, cell: &str) {
+    /// Returns the cell's value under each decimal mark, or zero.
+    pub(super) fn add(&mut self, cell: &str) -> [f64; 2] {
         if is_missing(cell) {
-            return;
+            return [0.0; 2];
         }
         let readings = MARKS.map(|mark| numbers::parse(cell, mark));
         for (survey, number) in self.numbers.iter_mut().zip(readings) {
             let Some(number) = number else { continue };
             survey.count += 1;
-            survey.sum += number.value;
             survey.has_fraction |= number.has_fraction;
-            if let Some(unit) = number.unit {
-                self.has_mixed_units |= *self.unit.get_or_insert(unit) != unit;
+            match number.unit {
+                Some(unit) => self.has_mixed_units |= *self.unit.get_or_insert(unit) != unit,
+                None => self.has_bare_number |= number.value != 0.0,
             }
         }
         match readings {
             [Some(point), Some(comma)] => self.depends_on_mark |= point.value != comma.value,
+            [Some(number), None] => self.note_spelling(cell, number.value),
             [None, None] if !cell.bytes().all(|byte| byte.is_ascii_digit()) => {
                 self.first_word.get_or_insert_with(|| clip(cell, 40).into());
             }
@@ -77,23 +85,34 @@ impl ColumnSurvey {
             for (count, date) in self.dates.iter_mut().zip(readings) {
                 *count += usize::from(date.is_some());
             }
+            if !self.dates.contains(&(self.filled + 1)) {
+                self.first_other = Some(clip(cell, 40).into());
+            }
         }
         self.filled += 1;
+        readings.map(|number| number.map_or(0.0, |number| number.value))
     }
 
-    /// Whether the cell is the sum of the cells so far, to within a rounding.
-    pub(super) fn sums_to(&self, cell: &str) -> bool {
-        self.numbers.iter().zip(MARKS).any(|(survey, mark)| {
-            let is_sum = |number: numbers::Number| {
-                (number.value - survey.sum).abs() <= 0.011 + survey.sum.abs() * 1e-9
-            };
-            survey.count > 0 && numbers::parse(cell, mark).is_some_and(is_sum)
-        })
+    fn note_spelling(&mut self, cell: &str, value: f64) {
+        let may_be_code = cell.trim_end_matches('0').split_once('.').is_some_and(|(whole, fraction)| {
+            fraction.len() == 1 && whole.bytes().all(|byte| byte.is_ascii_digit())
+        });
+        if may_be_code
+            && self.spellings.len() < MAX_SPELLINGS
+            && *self.spellings.entry(value.to_bits()).or_insert(cell.len()) != cell.len()
+        {
+            self.second_spelling.get_or_insert_with(|| cell.into());
+        }
+    }
+
+    /// Whether there are cells, and all are numbers under the mark.
+    pub(super) fn is_numeric(&self, mark: DecimalMark) -> bool {
+        self.filled > 0 && self.numbers[usize::from(mark == DecimalMark::Comma)].count == self.filled
     }
 
     /// The decimal mark, if the cells are numbers under only one.
     pub(super) fn proven_mark(&self) -> Option<DecimalMark> {
-        match self.numbers.each_ref().map(|survey| survey.count == self.filled) {
+        match MARKS.map(|mark| self.is_numeric(mark)) {
             [true, false] => Some(DecimalMark::Point),
             [false, true] => Some(DecimalMark::Comma),
             _ => None,
@@ -108,8 +127,14 @@ impl ColumnSurvey {
             return (ColumnType::Text, None);
         }
         if numbers == self.filled {
+            if let Some(cell) = &self.second_spelling {
+                let short = cell.trim_end_matches('0');
+                return text(&format!(
+                    "is text, because `{short}` and `{short}0` may be different codes. If they are amounts, cast it to REAL"
+                ));
+            }
             let mark = match self.proven_mark().or(usual_mark) {
-                _ if self.has_mixed_units => {
+                _ if self.has_mixed_units || self.unit == Some('%') && self.has_bare_number => {
                     return text("is text, because its amounts have different units");
                 }
                 None if self.depends_on_mark => {
@@ -119,22 +144,30 @@ impl ColumnSurvey {
             };
             let has_fraction = self.numbers[usize::from(mark == DecimalMark::Comma)].has_fraction;
             let kind = if has_fraction { ColumnType::Real(mark) } else { ColumnType::Integer(mark) };
-            return (kind, self.unit.map(|unit| format!("holds numbers without their `{unit}`")));
+            let has_unusual_comma = has_fraction && mark == DecimalMark::Comma && usual_mark.is_none();
+            let note = has_unusual_comma.then(|| "is read with `,` as its decimal mark".to_owned());
+            return (kind, self.unit.map(|unit| format!("holds numbers without their `{unit}`")).or(note));
         }
+        let has_amounts = self.unit.is_some() || self.numbers.iter().any(|survey| survey.has_fraction);
         match self.dates.map(|count| count == self.filled) {
             [true, true] if self.depends_on_order => text(
                 "is left as written, because nothing shows whether its dates have the day or the month first",
             ),
             [true, _] => (ColumnType::Date(DateOrder::DayFirst), None),
             [_, true] => (ColumnType::Date(DateOrder::MonthFirst), None),
+            _ if self.dates.iter().any(|count| *count > 0) => text(&format!(
+                "is left as written, because `{}` is not a date like those above it. Check that its row is data",
+                self.first_other.as_deref().unwrap_or_default()
+            )),
+            _ if self.first_other.as_deref().is_some_and(dates::has_short_year) => {
+                text("is left as written, because its dates have no four-digit year. It sorts as text")
+            }
             _ => match &self.first_word {
-                Some(word) if 2 * numbers > self.filled => text(&format!(
+                Some(word) if 2 * numbers > self.filled || has_amounts => text(&format!(
                     "is text, because of cells such as `{word}`. It sorts as text, and `sum` reads only each cell's \
                      first digits"
                 )),
-                None if self.numbers.iter().any(|survey| survey.has_fraction) => {
-                    text("is text, because its numbers are not all written in one way")
-                }
+                None if has_amounts => text("is text, because its numbers are not all written in one way"),
                 _ => (ColumnType::Text, None),
             },
         }

@@ -22,6 +22,8 @@ pub(super) enum DateOrder {
     MonthFirst,
 }
 
+pub(super) const ORDERS: [DateOrder; 2] = [DateOrder::DayFirst, DateOrder::MonthFirst];
+
 /// A time of day after the date is kept. Returns `None` if the cell is no date.
 pub(super) fn to_iso(cell: &str, order: DateOrder) -> Option<String> {
     let (date, time) = match cell.find(':') {
@@ -52,6 +54,16 @@ pub(super) fn to_iso(cell: &str, order: DateOrder) -> Option<String> {
         None => String::new(),
     };
     Some(format!("{year}-{month:02}-{day:02}{time}"))
+}
+
+pub(super) fn is_date(cell: &str) -> bool {
+    ORDERS.into_iter().any(|order| to_iso(cell, order).is_some())
+}
+
+/// Whether the cell is a date such as `5/1/26`, which does not say its century or which part is the year.
+pub(super) fn has_short_year(cell: &str) -> bool {
+    let date = cell.split(' ').next().unwrap_or_default();
+    date.rsplit_once(['-', '/', '.']).is_some_and(|(start, year)| is_date(&format!("{start}/20{year}")))
 }
 
 fn month_number(text: &str) -> Option<usize> {
