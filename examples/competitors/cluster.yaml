@@ -46,7 +46,7 @@ agents:
 
 workflows:
   compare:
-    description: Analyses competitors' sites side by side, and writes a comparison and a slide outline.
+    description: Analyses competitors' sites side by side, and writes a comparison, a chart and slides.
     input:
       type: object
       additionalProperties: false
@@ -88,7 +88,9 @@ workflows:
         message: "No site could be analysed. {{ output.sites[0].url }}: {{ output.sites[0].problem }}"
     artifacts:
       comparison.md: templates/comparison.md.j2
+      chart.png: templates/chart.json.j2
       slides.md: templates/slides.md.j2
+      slides.pptx: templates/slides.md.j2
 
   # A site that fails is an answer here, so that the others still make a report.
   study:

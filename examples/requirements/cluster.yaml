@@ -84,7 +84,10 @@ workflows:
       scope: "{{ steps.scope }}"
       requirements: "{{ steps.analysis }}"
       tests: "{{ steps.design }}"
-    artifacts: {report.md: templates/report.md.j2}
+    artifacts:
+      report.md: templates/report.md.j2
+      report.docx: templates/report.md.j2
+      cases.xlsx: templates/cases.json.j2
 
 # Extra help for the small embedded model. No other model sees it, so once you use one,
 # delete embedded.yaml and this `embedded:` line.

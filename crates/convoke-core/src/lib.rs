@@ -26,11 +26,11 @@ mod task;
 pub use crate::config::definition::Work;
 pub use crate::config::limits::{Expiry, Limits};
 pub use crate::data::cycle::find_cycle;
-pub use crate::data::file::{Artifact, Attachment, FileRef, MAX_TRANSFER_BYTES};
+pub use crate::data::file::{Artifact, Attachment, FileRef, MAX_TRANSFER_BYTES, OutputFormat};
 pub use crate::data::id::{CallId, ItemId, RunId, TaskId, digest};
 pub use crate::data::secrets::Secrets;
 pub use crate::data::time::{Millis, Time};
-pub use crate::decide::{Decision, Effect, PageRequest, decide, worker_for};
+pub use crate::decide::{ChartData, Decision, Deliverable, Effect, PageRequest, decide, worker_for};
 pub use crate::decision_context::DecisionContext;
 pub use crate::journal::assignment::{
     Assignment, ImportedTurn, Request, Role, Today, account, account_parts,

@@ -36,3 +36,5 @@ pub(crate) const ASK_USER_TOOL: &str = include_str!("prompts/ask_user.txt");
 pub(crate) const READ_RESULT_TOOL: &str = include_str!("prompts/read_result.txt");
 pub(crate) const FINISH_TOOL: &str = include_str!("prompts/finish.txt");
 pub(crate) const DELIVER_TOOL: &str = include_str!("prompts/deliver.txt");
+pub(crate) const CHART_TOOL: &str = include_str!("prompts/chart.txt");
+pub(crate) const CHART_PARAMETERS: &str = include_str!("prompts/chart_parameters.json");

@@ -1,5 +1,6 @@
 //! What an agent's model is shown and offered in one turn: its prompt, its tools and its view of the inputs.
 
+pub(crate) mod cited;
 pub(crate) mod context;
 pub(crate) mod grounding;
 pub(crate) mod loaded_skills;

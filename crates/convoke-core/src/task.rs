@@ -19,6 +19,7 @@ pub(crate) use inbox::{InboxItem, Resolution};
 pub(crate) use messages::Messages;
 pub(crate) use remote::RemoteState;
 
+use crate::data::citations::Passages;
 use crate::data::file::Attachment;
 use crate::data::id::{CallId, ItemId, TaskId};
 use crate::data::time::Time;
@@ -54,6 +55,8 @@ pub struct Task {
     pub(crate) inbox: HashMap<ItemId, InboxItem>,
     pub(crate) children: Children,
     pub(crate) reviews: Vec<ReviewResult>,
+    /// The passages that it has retrieved, was given, or got from its children.
+    pub(crate) passages: Passages,
     /// Whether it has emitted an event, saved a memory or delivered a file. All count as writes.
     has_published: bool,
 

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 pub(crate) const QUANTISED: &str = "model-q8_0.gguf";
-const CHECKPOINT: &str = "model.safetensors";
+pub(crate) const CHECKPOINT: &str = "model.safetensors";
 
 /// Where the files of a prepared model are.
 pub(crate) struct ModelFiles {
@@ -31,12 +31,7 @@ pub(crate) async fn ensure_cached(
     if files.quantised.exists() {
         return Ok(files);
     }
-    // A second process waits for this lock, and then finds that the work is done.
-    let lock = cache.join("lock");
-    let _lock_guard = run_on_thread(move || {
-        File::create(&lock).and_then(|file| file.lock().map(|()| file)).map_err(file_error(&lock))
-    })
-    .await?;
+    let _lock_guard = lock(&cache).await?;
     if files.quantised.exists() {
         return Ok(files);
     }
@@ -61,6 +56,36 @@ pub(crate) async fn ensure_cached(
         tracing::warn!(%error, "cannot delete the downloaded checkpoint");
     }
     Ok(files)
+}
+
+/// Downloads a model that is used as it is. Returns its folder.
+pub(crate) async fn ensure_downloaded(
+    source: &ModelSource,
+    progress: &(dyn Fn(PreparationStep) + Sync),
+) -> Result<PathBuf, Error> {
+    let repository = match source {
+        ModelSource::Hub(repository) => repository,
+        ModelSource::Folder(folder) => return Ok(folder.clone()),
+    };
+    let cache = cache_folder(source)?;
+    if !cache.join(CHECKPOINT).exists() {
+        fs::create_dir_all(&cache).map_err(file_error(&cache))?;
+        let _lock_guard = lock(&cache).await?;
+        for name in ["config.json", "tokenizer.json"] {
+            fetch(repository, name, &cache, &|_| ()).await?;
+        }
+        fetch(repository, CHECKPOINT, &cache, progress).await?;
+    }
+    Ok(cache)
+}
+
+/// A second process waits for this lock, and then finds that the work is done.
+async fn lock(cache: &Path) -> Result<File, Error> {
+    let path = cache.join("lock");
+    run_on_thread(move || {
+        File::create(&path).and_then(|file| file.lock().map(|()| file)).map_err(file_error(&path))
+    })
+    .await
 }
 
 pub(crate) fn cache_folder(source: &ModelSource) -> Result<PathBuf, Error> {

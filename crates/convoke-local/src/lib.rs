@@ -1,8 +1,10 @@
-//! The embedded model: a small chat model of the Llama architecture that runs on the CPU. Its output can be
-//! constrained to a JSON schema.
+//! The embedded models, which run on the CPU: a small chat model of the Llama architecture, whose output can be
+//! constrained to a JSON schema, and an embedding model of the BERT architecture.
 //! Internal to Convoke: nothing here is a stable API.
 
+mod bert;
 mod download;
+mod embedding;
 mod generate;
 mod llama;
 mod lookahead;
@@ -10,6 +12,8 @@ mod matrix;
 mod prefix_cache;
 mod sampler;
 mod weights;
+
+pub use embedding::{DEFAULT_EMBEDDING_MODEL, EmbeddingModel};
 
 use generate::Engine;
 use serde_json::Value;
@@ -33,6 +37,10 @@ pub enum Error {
          model.safetensors"
     )]
     UnsupportedModel(String),
+    #[error(
+        "{0}. An embedded embedding model must be a BERT with mean pooling and one model.safetensors of 32-bit floats"
+    )]
+    UnsupportedEmbeddingModel(String),
     #[error("cannot use {}: {cause}. CONVOKE_CACHE sets the folder for models", path.display())]
     File { path: PathBuf, cause: String },
     #[error("the prompt has {tokens} tokens, and the model's context holds {context}")]

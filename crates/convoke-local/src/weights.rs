@@ -40,15 +40,15 @@ impl Config {
 }
 
 #[derive(Deserialize)]
-struct TensorEntry {
-    dtype: String,
-    shape: Vec<usize>,
-    data_offsets: [u64; 2],
+pub(crate) struct TensorEntry {
+    pub(crate) dtype: String,
+    pub(crate) shape: Vec<usize>,
+    pub(crate) data_offsets: [u64; 2],
 }
 
 /// Returns the offset at which a safetensors file's data starts, and its list of tensors. candle's own
 /// readers would hold the whole file in memory.
-fn read_header(file: &mut File) -> io::Result<(u64, BTreeMap<String, TensorEntry>)> {
+pub(crate) fn read_header(file: &mut File) -> io::Result<(u64, BTreeMap<String, TensorEntry>)> {
     let mut length = [0; 8];
     file.read_exact(&mut length)?;
     let length = u64::from_le_bytes(length);

@@ -81,12 +81,8 @@ impl Connection {
             match &settings.transport {
                 Transport::Stdio(command) => stdio::connect(command, &environment, &mut process).await,
                 Transport::Builtin(builtin) => {
-                    let setup = ServerSetup {
-                        name: name.into(),
-                        timeout: settings.timeout.into(),
-                        protected: shared.protected_paths(),
-                        environment: environment.clone(),
-                    };
+                    let setup =
+                        shared.lock().builtin_setup(name, settings.timeout.into(), environment.clone());
                     connect_builtin(builtin, setup).await
                 }
                 Transport::Remote(server) => {

@@ -5,9 +5,10 @@ mod token_store;
 pub use token_store::TokenStore;
 
 use convoke_core::Secrets;
-use convoke_toolbox::ProtectedPaths;
+use convoke_toolbox::{ProtectedPaths, RunEnvironment, ServerSetup};
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
 use token_store::FolderTokenStore;
 
 /// What the client must know of the deployment: its secrets, where its OAuth tokens are, and which files to protect.
@@ -15,6 +16,8 @@ use token_store::FolderTokenStore;
 pub struct ClientSettings {
     /// The values to mask in everything that a server sends.
     pub secrets: Secrets,
+    /// Where built-in servers keep their indexes.
+    pub data_folder: PathBuf,
     /// The folder for OAuth tokens, used when there is no `token_store`.
     pub token_folder: PathBuf,
     /// A store for OAuth tokens that several machines can share.
@@ -23,6 +26,24 @@ pub struct ClientSettings {
     pub private: Vec<PathBuf>,
     /// The files that built-in servers may read but not write, such as the cluster file.
     pub read_only: Vec<PathBuf>,
+}
+
+impl ClientSettings {
+    pub fn builtin_setup(
+        &self,
+        name: &str,
+        timeout: Duration,
+        environment: Arc<RunEnvironment>,
+    ) -> ServerSetup {
+        ServerSetup {
+            name: name.into(),
+            timeout,
+            protected: ProtectedPaths { private: self.private.clone(), read_only: self.read_only.clone() },
+            environment,
+            data_folder: self.data_folder.clone(),
+            secrets: self.secrets.clone(),
+        }
+    }
 }
 
 /// The settings, shared by all connections. They are mutable because each OAuth token that is read or refreshed is
@@ -43,11 +64,6 @@ impl SharedSettings {
 
     pub(crate) fn mask(&self, text: String) -> String {
         self.lock().secrets.mask(text)
-    }
-
-    pub(crate) fn protected_paths(&self) -> ProtectedPaths {
-        let settings = self.lock();
-        ProtectedPaths { private: settings.private.clone(), read_only: settings.read_only.clone() }
     }
 
     pub(crate) fn token_store(&self) -> Arc<dyn TokenStore> {

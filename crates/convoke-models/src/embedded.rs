@@ -1,7 +1,7 @@
-//! Adapts the embedded model to the same requests and completions as the HTTP providers. A build without the
+//! Adapts the embedded models to the same requests and completions as the HTTP providers. A build without the
 //! `local` feature gets a stub that always fails.
 
-pub(crate) use implementation::EmbeddedModel;
+pub(crate) use implementation::{EmbeddedModel, download_embedding_model, embed};
 
 #[cfg(feature = "local")]
 mod implementation {
@@ -11,9 +11,10 @@ mod implementation {
     use crate::{Progress, ProgressListener};
     use convoke_core::config::settings::Model;
     use convoke_core::prompt::Message;
-    use convoke_local::{ChatRequest, Error, LocalModel, ModelSource, PreparationStep, Turn};
+    use convoke_local::{ChatRequest, EmbeddingModel, Error, LocalModel, ModelSource, PreparationStep, Turn};
+    use std::collections::BTreeMap;
     use std::path::Path;
-    use std::sync::Arc;
+    use std::sync::{Arc, Mutex, PoisonError};
 
     /// The default limit on a reply. Without one, a confused small model can keep writing for ever.
     const MAX_TOKENS: u32 = 2_048;
@@ -26,12 +27,7 @@ mod implementation {
 
     impl EmbeddedModel {
         pub(crate) fn new(model: &Model) -> EmbeddedModel {
-            let source = match model.model.as_str() {
-                "" => ModelSource::Hub(convoke_local::DEFAULT_MODEL.into()),
-                folder if Path::new(folder).is_absolute() => ModelSource::Folder(folder.into()),
-                repository => ModelSource::Hub(repository.into()),
-            };
-            EmbeddedModel { local: Arc::new(LocalModel::new(source)) }
+            EmbeddedModel { local: Arc::new(LocalModel::new(source_of(model, convoke_local::DEFAULT_MODEL))) }
         }
 
         /// The context window in tokens, which is known only once the model is loaded.
@@ -47,13 +43,7 @@ mod implementation {
         }
 
         pub(crate) async fn prepare(&self, listener: ProgressListener<'_>) -> Result<(), ProviderError> {
-            let report_step = |step| match step {
-                PreparationStep::Downloading { bytes, total } => {
-                    listener(Progress::Downloading { bytes, total })
-                }
-                PreparationStep::Quantising => listener(Progress::Quantising),
-            };
-            self.local.prepare(&report_step).await.map_err(provider_error)
+            self.local.prepare(&|step| listener(progress_of(step))).await.map_err(provider_error)
         }
 
         pub(crate) async fn send(
@@ -103,6 +93,44 @@ mod implementation {
         }
     }
 
+    fn source_of(model: &Model, default: &str) -> ModelSource {
+        match model.model.as_str() {
+            "" => ModelSource::Hub(default.into()),
+            folder if Path::new(folder).is_absolute() => ModelSource::Folder(folder.into()),
+            repository => ModelSource::Hub(repository.into()),
+        }
+    }
+
+    fn progress_of(step: PreparationStep) -> Progress {
+        match step {
+            PreparationStep::Downloading { bytes, total } => Progress::Downloading { bytes, total },
+            PreparationStep::Quantising => Progress::Quantising,
+        }
+    }
+
+    /// All the knowledge servers and memories of a process share one copy of its weights.
+    fn embedding_model(model: &Model) -> Arc<EmbeddingModel> {
+        static BY_NAME: Mutex<BTreeMap<String, Arc<EmbeddingModel>>> = Mutex::new(BTreeMap::new());
+        let new = || Arc::new(EmbeddingModel::new(source_of(model, convoke_local::DEFAULT_EMBEDDING_MODEL)));
+        BY_NAME
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .entry(model.model.clone())
+            .or_insert_with(new)
+            .clone()
+    }
+
+    pub(crate) async fn download_embedding_model(
+        model: &Model,
+        listener: ProgressListener<'_>,
+    ) -> Result<(), ProviderError> {
+        embedding_model(model).download(&|step| listener(progress_of(step))).await.map_err(provider_error)
+    }
+
+    pub(crate) async fn embed(model: &Model, texts: &[String]) -> Result<Vec<Vec<f32>>, ProviderError> {
+        embedding_model(model).embed(texts.to_vec()).await.map_err(provider_error)
+    }
+
     fn provider_error(error: Error) -> ProviderError {
         match error {
             Error::TooLong { .. } => ProviderError::PromptTooLong(format!("has no room: {error}")),
@@ -121,6 +149,17 @@ mod implementation {
 
     const NOT_IN_THIS_BUILD: &str = "this build of Convoke has no embedded model. Build it with the feature `local`, \
         or name another model";
+
+    pub(crate) async fn download_embedding_model(
+        _: &Model,
+        _: ProgressListener<'_>,
+    ) -> Result<(), ProviderError> {
+        Err(ProviderError::Setup(NOT_IN_THIS_BUILD.into()))
+    }
+
+    pub(crate) async fn embed(_: &Model, _: &[String]) -> Result<Vec<Vec<f32>>, ProviderError> {
+        Err(ProviderError::Setup(NOT_IN_THIS_BUILD.into()))
+    }
 
     #[derive(Clone)]
     pub(crate) struct EmbeddedModel;

@@ -6,6 +6,7 @@
 
 mod adjust;
 mod embedded;
+mod embedder;
 mod endpoint;
 mod error;
 mod http;
@@ -16,6 +17,7 @@ mod schema;
 mod usage;
 mod wire;
 
+pub use embedder::Embedder;
 pub use error::ModelSetupError;
 
 use convoke_core::config::provider::Wire;

@@ -3,6 +3,7 @@
 
 mod anthropic;
 mod chat;
+mod embeddings;
 mod extra;
 mod gemini;
 mod history;
@@ -10,6 +11,8 @@ mod ollama;
 mod request;
 mod responses;
 mod stream;
+
+pub(crate) use embeddings::embed;
 
 pub(crate) use request::{RequestFormat, WireRequest};
 
@@ -138,7 +141,7 @@ async fn send_authenticated(
 fn url(model: &Model, wire: Wire, route: &str) -> Result<Url, ProviderError> {
     let mut url = Url::parse(&model.base_url).map_err(|error| ProviderError::Setup(error.to_string()))?;
     let mut base = url.path().trim_end_matches('/');
-    for pasted in ["/chat/completions", "/responses", "/messages", "/api/chat"] {
+    for pasted in ["/chat/completions", "/responses", "/messages", "/api/chat", "/embeddings"] {
         base = base.strip_suffix(pasted).unwrap_or(base);
     }
     let has_version = base.split('/').any(|part| part.starts_with("v1"));

@@ -5,6 +5,7 @@ pub(crate) mod in_flight;
 pub(crate) mod live_text;
 pub(crate) mod model;
 pub(crate) mod outcome;
+mod recall;
 pub(crate) mod remote;
 pub(crate) mod remote_reply;
 pub(crate) mod tool;

@@ -39,11 +39,12 @@ use convoke_core::config::tool::Catalog;
 use convoke_core::prompt::Prompt;
 use convoke_core::{Request, RunId, TaskId, Time};
 use convoke_mcp::Servers;
-use convoke_models::Models;
+use convoke_models::{Embedder, Models};
 use convoke_spec::Cluster;
 use convoke_store::{DefinitionSnapshot, Record, Store};
 use futures::future::BoxFuture;
 use std::collections::HashMap;
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use tokio_util::sync::CancellationToken;
 
@@ -136,6 +137,10 @@ struct Shared {
     /// The workspaces that have a copy here. One stays open while its run waits.
     workspaces: Mutex<OpenWorkspaces>,
     models: Models,
+    /// For `recall`.
+    embedder: Option<Embedder>,
+    /// Whether downloading an embedding model has failed. Runs then no longer wait for it.
+    embedding_download_failed: AtomicBool,
     servers: Servers,
     remote_agents: HashMap<String, convoke_a2a::RemoteAgent>,
     options: Options,
@@ -150,6 +155,8 @@ impl Runtime {
             encoded_definitions: DefinitionSnapshot::with_packages(&cluster.definitions),
             catalogs: Mutex::default(),
             models: Models::new(&cluster.models),
+            embedder: cluster.embeddings.clone().map(Embedder::new),
+            embedding_download_failed: AtomicBool::new(false),
             servers: mcp_servers(&cluster, &StoreLocation::of(&store)),
             retrying_store: store.with_retries(),
             connections: ConnectionTracker::default(),

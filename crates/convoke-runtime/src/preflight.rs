@@ -6,13 +6,16 @@ use crate::{Error, Notice, Runtime};
 use convoke_a2a::card::AgentCard;
 use convoke_core::Request;
 use convoke_core::config::definition::Definitions;
+use convoke_core::config::settings::Model;
 use convoke_core::config::tool::{Catalog, RemoteAgentInfo};
 use convoke_core::data::schema::Schema;
 use convoke_core::data::text::{clip, listed};
 use convoke_mcp::Servers;
+use convoke_models::{Embedder, Progress};
 use convoke_store::{DefinitionSnapshot, Lease};
 use futures::future::join_all;
 use std::collections::BTreeSet;
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, LazyLock, PoisonError};
 
 /// How much of a remote agent's description a planner is shown.
@@ -145,9 +148,32 @@ impl Runtime {
                     return Err(Error::StartupFailed(self.mask(error.to_string())));
                 }
             }
+            let of_servers = servers
+                .iter()
+                .filter_map(|name| shared.cluster.servers.get(*name)?.knowledge()?.embeddings.as_ref());
+            let has_memory = reach.agents.iter().any(|name| definitions.agents[*name].memory.is_some());
+            let for_memory = if has_memory { shared.cluster.embeddings.as_ref() } else { None };
+            let embedding_models: Vec<_> = of_servers.chain(for_memory).collect();
+            for model in embedding_models {
+                self.download_embedding_model(model).await;
+            }
             Ok(available)
         };
         shared.stop.run_until_cancelled(prepare).await.unwrap_or(Err(Error::Stopped))
+    }
+
+    /// A short run would end before a download in the background does. Without the model, searches still work by words.
+    async fn download_embedding_model(&self, model: &Model) {
+        let has_failed = &self.shared.embedding_download_failed;
+        let on_progress = |progress| self.notify(Notice::Progress(None, progress));
+        if !has_failed.load(Ordering::Relaxed)
+            && let Err(error) = Embedder::new(model.clone()).prepare(&on_progress).await
+        {
+            has_failed.store(true, Ordering::Relaxed);
+            on_progress(Progress::RecoverableError(
+                self.mask(format!("{error}. Searches are by words alone")),
+            ));
+        }
     }
 
     /// Prepares a resumed run and returns its tools. `stored_hash` identifies the catalog that is stored with it.

@@ -31,6 +31,18 @@ impl StoreLocation {
         chosen.map_or_else(|| self.folder.join("workspaces"), PathBuf::from)
     }
 
+    /// These keep servers away from the store and from the cluster's secrets.
+    pub fn client_settings(&self, cluster: &Cluster) -> ClientSettings {
+        ClientSettings {
+            secrets: cluster.secrets.clone(),
+            data_folder: self.folder.clone(),
+            token_folder: self.folder.join("tokens"),
+            token_store: self.logins.clone().map(|logins| Arc::new(StoreVault { logins }) as _),
+            private: self.private_paths(cluster),
+            read_only: vec![cluster.path.clone()],
+        }
+    }
+
     /// What no tool may read: the store, the workspaces and the cluster's variables.
     pub(crate) fn private_paths(&self, cluster: &Cluster) -> Vec<PathBuf> {
         vec![self.folder.clone(), self.workspaces(), cluster.path.with_file_name(".env")]
@@ -50,17 +62,9 @@ pub async fn open_store(address: Address, file: &Path) -> convoke_store::Result<
     Ok(if may_hold_runs_of_other_files { store.with_sibling_files() } else { store })
 }
 
-/// Creates the clients for the cluster's MCP servers, without starting any. The servers are kept away from the store
-/// and from the cluster's secrets.
+/// Creates the clients for the cluster's MCP servers, without starting any.
 pub fn mcp_servers(cluster: &Cluster, location: &StoreLocation) -> Servers {
-    let surroundings = ClientSettings {
-        secrets: cluster.secrets.clone(),
-        token_folder: location.folder.join("tokens"),
-        token_store: location.logins.clone().map(|logins| Arc::new(StoreVault { logins }) as _),
-        private: location.private_paths(cluster),
-        read_only: vec![cluster.path.clone()],
-    };
-    Servers::new(&cluster.servers, surroundings)
+    Servers::new(&cluster.servers, location.client_settings(cluster))
 }
 
 /// Lets the MCP client save its OAuth logins in the store.

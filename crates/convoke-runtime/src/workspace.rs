@@ -4,6 +4,7 @@
 //! in it is saved. All of this blocks, so the driver calls it on a thread that may.
 
 mod attachments;
+pub(crate) mod conversion;
 pub(crate) mod delivery;
 mod local_folder;
 mod references;

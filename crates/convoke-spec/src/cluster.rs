@@ -31,6 +31,10 @@ pub struct Cluster {
     /// The agents, workflows and skills. Runs store these, so they hold no secrets.
     pub definitions: Arc<Definitions>,
     pub models: IndexMap<String, Model>,
+    /// The top-level `embeddings`, if it is set.
+    pub embeddings: Option<Model>,
+    /// The same, but the embedded model if it is not set.
+    pub knowledge_embeddings: Option<Model>,
     /// The MCP servers that are not disabled.
     pub servers: IndexMap<String, Server>,
     pub workspace: WorkspaceSettings,

@@ -60,6 +60,9 @@ optional_keys! {
         /// Models by name, each written as `provider/model`, another entry's name, or a map of model keys. An
         /// agent without `model` uses the entry named `default`, or the only entry.
         models: IndexMap<String, TextOr<Model>>,
+        /// The model that turns texts into vectors, for `knowledge` servers and for `recall`: `local`, `provider/model`, a
+        /// map of model keys, or `none`. Default: `local` for `knowledge` servers, and none for `recall`.
+        embeddings: Option<TextOr<Model>>,
         /// The MCP servers that provide tools, by name.
         mcp_servers: IndexMap<String, McpServer>,
         /// The settings of each thread's private folder.

@@ -8,6 +8,8 @@ use indexmap::IndexMap;
 pub struct LoadOptions {
     /// Replaces the `default` model. It is another model's name, or `provider/model`.
     pub model: Option<String>,
+    /// Replaces the top-level `embeddings`.
+    pub embeddings: Option<String>,
     /// Variables that take precedence over the process's environment.
     pub variables: IndexMap<String, String>,
     /// Skills that take precedence over those from the file's own sources.
@@ -22,7 +24,7 @@ pub enum LoadPurpose {
     /// Running or checking the whole cluster.
     #[default]
     Team,
-    /// Listing or linting its skills.
+    /// Listing or linting its skills, or using only its settings.
     Skills,
     /// Pinning each git source of skills to the commit that its `ref` points to now.
     UpdateSkills,

@@ -28,3 +28,7 @@ CREATE TABLE skill_packages (
     package     TEXT NOT NULL,
     PRIMARY KEY (definitions, package)
 ) STRICT;
+
+-- A fact's embedding, and the identity of the model that made it. They are filled in when the fact is first searched.
+ALTER TABLE memories ADD COLUMN vector BLOB;
+ALTER TABLE memories ADD COLUMN vector_model TEXT;

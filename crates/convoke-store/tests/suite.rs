@@ -94,6 +94,7 @@ async fn exchange(store: &Store, lease: &mut Lease, event: Event) -> Event {
 
 fn ended() -> Event {
     let ending = TaskOutcome {
+        passages: Vec::new(),
         state: State::Completed,
         output: Default::default(),
         error: None,

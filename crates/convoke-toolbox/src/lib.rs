@@ -1,4 +1,4 @@
-//! The built-in MCP servers: `files`, `shell`, `sql`, `web` and `functions`. Internal to Convoke: nothing here is a
+//! The built-in MCP servers: `files`, `knowledge`, `shell`, `sql`, `web` and `functions`. Internal to Convoke: nothing here is a
 //! stable API.
 //!
 //! They are ordinary MCP servers. Convoke's client reaches them over a pipe inside the process, and other MCP hosts
@@ -23,5 +23,5 @@ pub use error::{FetchError, StartError};
 pub use meta::{BOUNDS_META_KEY, NAME_META_KEY, VERSION_META_KEY};
 pub use paths::ProtectedPaths;
 pub use process_group::spawn_group_guard;
-pub use servers::{ServerSetup, serve_on_stdio, start_in_process};
+pub use servers::{ServerSetup, open_knowledge, serve_on_stdio, start_in_process};
 pub use url_policy::UrlPolicy;

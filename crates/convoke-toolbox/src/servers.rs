@@ -5,10 +5,13 @@
 
 mod files;
 mod functions;
+mod knowledge;
 #[cfg(unix)]
 mod shell;
 mod sql;
 mod web;
+
+pub use knowledge::open_knowledge;
 
 use crate::environment::RunEnvironment;
 use crate::error::StartError;
@@ -35,6 +38,9 @@ pub struct ServerSetup {
     pub timeout: Duration,
     pub protected: ProtectedPaths,
     pub environment: Arc<RunEnvironment>,
+    /// Where it may keep what it can make again, such as an index.
+    pub data_folder: std::path::PathBuf,
+    pub secrets: convoke_core::Secrets,
 }
 
 /// Who the server's client is.
@@ -99,6 +105,9 @@ async fn prepare(
         }
         Builtin::Functions(functions) => {
             functions::FunctionsServer { functions: functions.clone() }.into_dyn()
+        }
+        Builtin::Knowledge(settings) => {
+            knowledge::KnowledgeServer(open_knowledge(settings, &setup)?).into_dyn()
         }
         Builtin::Web { allow, max_bytes } => web::WebServer::new(allow, *max_bytes, timeout).into_dyn(),
         #[cfg(unix)]

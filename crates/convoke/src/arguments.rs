@@ -12,7 +12,7 @@ pub(crate) use chat::ChatArgs;
 pub(crate) use machines::{StoreCommand, TemporalFlags, WorkerArgs};
 pub(crate) use service::{A2aCommand, RemoteAgentArgs, SendArgs, ServeArgs, TokenCommand, TokenScope};
 pub(crate) use skills::{EvalFlags, SkillCommand};
-pub(crate) use tools::{McpCommand, MemoryCommand, ToolCallArgs, ToolboxCommand};
+pub(crate) use tools::{KnowledgeCommand, McpCommand, MemoryCommand, ToolCallArgs, ToolboxCommand};
 
 use clap::{Args, Parser, Subcommand};
 use convoke_core::data::text::listed;
@@ -311,6 +311,9 @@ pub(crate) enum Command {
     /// Run one of the built-in MCP servers on stdio, for another MCP host
     #[command(subcommand)]
     Toolbox(ToolboxCommand),
+    /// Index and search the documents of `knowledge` servers
+    #[command(subcommand)]
+    Knowledge(KnowledgeCommand),
     /// List, search and delete the facts that agents remember
     #[command(subcommand)]
     Memory(MemoryCommand),

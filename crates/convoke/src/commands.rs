@@ -5,6 +5,7 @@ pub(crate) mod chat;
 pub(crate) mod eval;
 pub(crate) mod inbox;
 pub(crate) mod inspect;
+pub(crate) mod knowledge;
 pub(crate) mod mcp;
 pub(crate) mod remote;
 pub(crate) mod run;

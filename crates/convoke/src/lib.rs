@@ -193,3 +193,11 @@ impl Run {
         Ok(json!(self.store.run(&self.id).await.map_err(to_error)?))
     }
 }
+
+/// Lets runs read PDF, Word, Excel and PowerPoint files. Call it first in `main`.
+///
+/// Each such file is parsed by another copy of your program, so that a damaged one cannot crash this one. In that
+/// copy, this function does the work and never returns.
+pub fn enable_documents() {
+    convoke_documents::serve_if_asked();
+}

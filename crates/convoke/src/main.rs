@@ -17,7 +17,7 @@ use crate::commands::inspect::{graph, memory, records, replay, stats};
 use crate::commands::service::{serve, store, token};
 use crate::commands::setup::{cluster, completions, init};
 use crate::commands::threads;
-use crate::commands::{a2a, eval, inbox, mcp, remote, run, skill};
+use crate::commands::{a2a, eval, inbox, knowledge, mcp, remote, run, skill};
 use crate::context::CommandContext;
 use crate::exit::{CommandError, CommandResult, ExitCode};
 use clap::Parser;
@@ -26,6 +26,7 @@ use convoke_store::RunFilter;
 use tokio::runtime::{Builder, Runtime};
 
 fn main() -> std::process::ExitCode {
+    convoke::enable_documents();
     let Arguments { command, global } = Arguments::parse();
     let context = CommandContext::new(global);
     let exit_code =
@@ -70,6 +71,7 @@ async fn dispatch(command: Command, context: &CommandContext) -> CommandResult<E
         Command::Doctor { model, temporal } => cluster::doctor(context, model, temporal).await,
         Command::Mcp(command) => mcp::mcp(context, command).await,
         Command::Toolbox(server) => mcp::toolbox(context, server).await,
+        Command::Knowledge(command) => knowledge::knowledge(context, command).await,
         Command::Memory(command) => memory::memory(context, command).await,
         Command::Skill(command) => skill::skill(context, command).await,
         Command::Eval { cases, eval_flags } => eval::eval(context, cases, eval_flags).await,

@@ -11,12 +11,13 @@ pub enum BuiltinTool {
     Recall,
     AskUser,
     ReadResult,
+    Chart,
     Deliver,
     Finish,
 }
 
 impl BuiltinTool {
-    pub(crate) const ALL: [BuiltinTool; 10] = [
+    pub(crate) const ALL: [BuiltinTool; 11] = [
         BuiltinTool::Plan,
         BuiltinTool::FindSkills,
         BuiltinTool::LoadSkill,
@@ -25,6 +26,7 @@ impl BuiltinTool {
         BuiltinTool::Recall,
         BuiltinTool::AskUser,
         BuiltinTool::ReadResult,
+        BuiltinTool::Chart,
         BuiltinTool::Deliver,
         BuiltinTool::Finish,
     ];
@@ -39,6 +41,7 @@ impl BuiltinTool {
             BuiltinTool::Recall => "recall",
             BuiltinTool::AskUser => "ask_user",
             BuiltinTool::ReadResult => "read_result",
+            BuiltinTool::Chart => "chart",
             BuiltinTool::Deliver => "deliver",
             BuiltinTool::Finish => "finish",
         }

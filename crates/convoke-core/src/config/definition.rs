@@ -24,6 +24,9 @@ pub struct Definitions {
     /// The MCP servers that work in the thread's workspace.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub workspace_servers: BTreeSet<String>,
+    /// The agents and workflows whose answers may cite passages.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub citing: BTreeSet<String>,
 }
 
 /// An agent: a model with instructions, tools, skills and delegates, or a remote agent.
@@ -45,6 +48,8 @@ pub struct Agent {
     pub route: bool,
     pub must_use: Vec<RequiredUse>,
     pub ask_user: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub chart: bool,
     /// Whether it sees only its own task and inputs, and not the run's request.
     pub isolated: bool,
     /// The name of the memory that `remember` and `recall` use.
@@ -90,7 +95,7 @@ pub struct Contract {
     pub checks: Vec<Check>,
     pub review: Option<Review>,
     pub artifacts: Vec<ArtifactTemplate>,
-    /// Paths in the workspace to deliver once the answer is accepted.
+    /// What to deliver from the workspace once the answer is accepted. Each is a path or `{path, as}`.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub deliver: Vec<Template>,
     pub limits: Limits,
@@ -113,6 +118,8 @@ pub enum CheckKind {
     /// Every string and number in the expression's value must occur in something that the task was given or
     /// read.
     Grounded(Expression),
+    /// The expression's text must cite retrieved passages that support it.
+    Cited(Expression),
     /// The tool call must succeed.
     Tool(ToolUse),
 }
@@ -254,7 +261,9 @@ impl Check {
     /// The dotted names that it reads.
     pub(crate) fn names(&self) -> BTreeSet<String> {
         let test = match &self.test {
-            CheckKind::Expr(expression) | CheckKind::Grounded(expression) => expression.names(),
+            CheckKind::Expr(expression) | CheckKind::Grounded(expression) | CheckKind::Cited(expression) => {
+                expression.names()
+            }
             CheckKind::Tool(tool) => tool.args.names(),
         };
         test.into_iter().chain(self.message.iter().flat_map(Template::names)).flatten().collect()
@@ -297,6 +306,23 @@ impl Definitions {
         let workflows = reach.workflows.iter().map(|name| &self.workflows[*name].contract);
         reach.tools.iter().any(|(_, tool)| self.workspace_servers.contains(&tool.server))
             || agents.chain(workflows).any(|contract| !contract.deliver.is_empty())
+    }
+
+    /// The names that can reach a `knowledge` server or a `cited` check.
+    pub fn find_citing(&self, is_knowledge: impl Fn(&str) -> bool) -> BTreeSet<String> {
+        let has_check = |contract: &Contract| {
+            contract.checks.iter().any(|check| matches!(check.test, CheckKind::Cited(_)))
+        };
+        let cites = |name: &&str| {
+            let reach = self.dependencies([*name]);
+            let mut workflows = reach.workflows.iter().map(|name| &self.workflows[*name]);
+            reach.tools.iter().any(|(_, tool)| is_knowledge(&tool.server))
+                || reach.agents.iter().any(|name| has_check(&self.agents[*name].contract))
+                || workflows.any(|own| {
+                    has_check(&own.contract) || own.steps.values().any(|step| has_check(&step.contract))
+                })
+        };
+        self.names().filter(cites).map(Into::into).collect()
     }
 
     /// Restores the usual definitions for a run that began on the embedded model and resumes on another.

@@ -97,6 +97,14 @@ impl Server {
         }
     }
 
+    pub fn knowledge(&self) -> Option<&KnowledgeSettings> {
+        if let Transport::Builtin(Builtin::Knowledge(settings)) = &self.transport {
+            Some(settings)
+        } else {
+            None
+        }
+    }
+
     pub fn is_shell(&self) -> bool {
         matches!(self.transport, Transport::Builtin(Builtin::Shell(_)))
     }
@@ -235,9 +243,18 @@ pub enum Builtin {
         allow: Vec<String>,
         max_bytes: Option<usize>,
     },
+    Knowledge(Box<KnowledgeSettings>),
     Shell(Shell),
     /// Filled in by the program that embeds the cluster.
     Functions(Vec<Function>),
+}
+
+/// The settings of the built-in `knowledge` server.
+#[derive(Clone)]
+pub struct KnowledgeSettings {
+    pub root: PathBuf,
+    /// Without one, it searches by words alone.
+    pub embeddings: Option<Model>,
 }
 
 /// What a [`Function`] returns. The error is the text that its caller is shown.

@@ -65,3 +65,28 @@ pub struct Artifact {
     pub file: String,
     pub size: u64,
 }
+
+/// A format that Convoke writes from text.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OutputFormat {
+    Docx,
+    Pdf,
+    Pptx,
+    Xlsx,
+    /// A chart.
+    Png,
+}
+
+impl OutputFormat {
+    /// The format that a file's extension names. `name` may also be the extension alone.
+    pub fn of(name: &str) -> Option<OutputFormat> {
+        Some(match name.rsplit('.').next()?.to_ascii_lowercase().as_str() {
+            "docx" => OutputFormat::Docx,
+            "pdf" => OutputFormat::Pdf,
+            "pptx" => OutputFormat::Pptx,
+            "xlsx" => OutputFormat::Xlsx,
+            "png" => OutputFormat::Png,
+            _ => return None,
+        })
+    }
+}

@@ -115,7 +115,11 @@ impl Decider<'_> {
     fn must_follow_earlier_call(&self, id: &CallId, call: &ToolCall, context: &AgentContext) -> bool {
         let only_reads = |call: &ToolCall| match context.tool(&call.name) {
             Some(tool) => tool.in_workspace.then_some(tool.read_only),
-            None => (call.name == BuiltinTool::Deliver.name()).then_some(true),
+            None => match BuiltinTool::named(&call.name) {
+                Some(BuiltinTool::Deliver) => Some(true),
+                Some(BuiltinTool::Chart) => Some(false),
+                _ => None,
+            },
         };
         let Some(reads) = only_reads(call) else { return false };
         let earlier = self.task.agent.transcript.open_calls().take_while(|(other, _)| other != id);

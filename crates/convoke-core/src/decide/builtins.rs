@@ -1,6 +1,6 @@
 //! The built-in tools that only return a result, which is all of them but `plan` and `finish`.
 
-use super::{Decider, Effect, Progress, Stop};
+use super::{ChartData, Decider, Deliverable, Effect, Progress, Stop};
 use crate::config::builtin_tool::BuiltinTool;
 use crate::data::id::CallId;
 use crate::data::schema::Schema;
@@ -92,7 +92,20 @@ impl Decider<'_> {
                 };
                 return self.launch(InFlightCall::Tool(id.clone()), recall);
             }
-            BuiltinTool::Deliver => return self.deliver(id, required("path")).map(|_| None),
+            BuiltinTool::Deliver => return self.deliver(id, self.path_to_deliver(&args)).map(|_| None),
+            BuiltinTool::Chart => match self.chart_data(required("data").trim(), context) {
+                Ok(data) => {
+                    let fields = args
+                        .as_object()
+                        .into_iter()
+                        .flatten()
+                        .filter(|(name, _)| !["data", "path"].contains(&name.as_str()));
+                    let settings = fields.map(|(name, value)| (name.clone(), value.clone())).collect();
+                    let chart = Deliverable::Chart { name: required("path").trim().into(), settings, data };
+                    return self.deliver(id, chart).map(|_| None);
+                }
+                Err(error) => Err(error),
+            },
             BuiltinTool::ReadResult | BuiltinTool::Plan | BuiltinTool::Finish => {
                 let handle = required("handle");
                 let page = PageRequest {
@@ -112,6 +125,30 @@ impl Decider<'_> {
         };
         self.end_call(id, result);
         Ok(None)
+    }
+
+    fn chart_data(&self, name: &str, context: &AgentContext) -> Result<ChartData, ToolCallError> {
+        let view = context.view.readable();
+        let attachments: Vec<_> =
+            view.request.attachments.iter().chain(self.task.later_attachments()).collect();
+        let attachment = attachments
+            .iter()
+            .rfind(|attachment| attachment.value.name == name || attachment_handle(attachment) == name);
+        // The journal may have only the start of a file that is in the workspace.
+        if let Some(path) = attachment.and_then(|attachment| attachment.value.path.clone()) {
+            return Ok(ChartData::Path(path));
+        }
+        let result =
+            self.task.calls.get(name).and_then(CallRecord::value).map(|value| to_text(value).into_owned());
+        let text = result.or_else(|| attachment?.text.clone()).or_else(|| self.text_by_handle(name, view));
+        match text {
+            Some(text) => Ok(ChartData::Text(text)),
+            None if view.request.workspace.is_some() => Ok(ChartData::Path(name.into())),
+            None => Err(ToolCallError::new(format!(
+                "{}, and no such file is attached",
+                PageRequest::unknown_handle(name)
+            ))),
+        }
     }
 
     fn find_tools(&mut self, query: &str, context: &AgentContext) -> Value {

@@ -54,7 +54,8 @@ impl Decider<'_> {
         input_hash: String,
         feedback: Option<String>,
     ) {
-        let assignment = Arc::new(assignment);
+        let assignment =
+            Arc::new(Assignment { passages: self.passages_for_child(&assignment), ..assignment });
         let event = if self.task.children.by_id.contains_key(&id) {
             let activation = &self.task.activation;
             // Work that a judge sends back is not part of a person's retry.

@@ -367,7 +367,11 @@ impl Decider<'_> {
         };
         let undos = if self.task.id.is_root() { Vec::new() } else { self.undos() };
         let uncertain = self.task.is_uncertain();
-        let ending = Arc::new(TaskOutcome { state, output, error, wrote, written, uncertain, undos });
+        let passages = self.passages_for_parent(&output);
+        let is_answer = self.task.id.is_root() && self.run_cites();
+        let output = if is_answer { Arc::new(self.task.passages.resolve_output(&output)) } else { output };
+        let ending =
+            Arc::new(TaskOutcome { state, output, error, wrote, written, uncertain, undos, passages });
         self.record(Event::TaskEnded { ending: ending.clone(), artifacts, cache });
         if let Some(parent) = self.task.id.parent() {
             self.send(parent, Event::ChildEnded { child: self.task.id.clone(), ending });
@@ -387,7 +391,8 @@ impl Decider<'_> {
         let had_help = was_edited || self.task.activation.fell_back || self.task.attempt.failure.is_some();
         // A file's bytes belong to this run, so another run could not read them.
         let has_files = !FileRef::within(output).is_empty();
-        if lookup.hit.is_some() || had_help || has_files {
+        // The cache would keep a citation's id, and not its passage.
+        if lookup.hit.is_some() || had_help || has_files || !self.task.passages.is_empty() {
             return None;
         }
         Some(CacheEntry { key: lookup.key.clone(), until: self.decision_context.now + lifetime })

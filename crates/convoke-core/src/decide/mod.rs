@@ -8,6 +8,7 @@
 mod agent;
 mod builtins;
 mod children;
+mod citations;
 mod deliver;
 mod gate;
 mod lifecycle;
@@ -24,6 +25,7 @@ mod verdict;
 mod workflow;
 
 pub use builtins::PageRequest;
+pub use deliver::{ChartData, Deliverable};
 
 use crate::config::definition::{Agent, RemoteAgent, Step, Work};
 use crate::config::skills::BuiltinCallContext;
@@ -91,8 +93,8 @@ pub enum Effect {
     Recall { call: CallId, memory: String, query: String },
     /// `call_ended`, with the page of an earlier turn's text that `page` gives.
     ReadThread { call: CallId, handle: ThreadHandle, page: PageRequest },
-    /// `call_ended`, after `delivered` if the workspace has such a file or folder.
-    Deliver { call: CallId, path: String },
+    /// `call_ended`, after `delivered` if it succeeds.
+    Deliver { call: CallId, what: Deliverable },
     /// `cache_read`. `identity` is the task's full input.
     ReadCache { identity: Value, must_miss: bool },
 }

@@ -1,12 +1,10 @@
-//! Decides whether an answer is accepted: first its schema, then the checks, then the reviews. Also renders
-//! the artifacts of an accepted answer.
+//! Decides whether an answer is accepted: first its schema, then the checks, then the reviews.
 
 use super::{Decider, Progress, Stop};
 use crate::config::definition::{Check, CheckKind, Contract, Review, Work};
-use crate::data::file::Artifact;
 use crate::data::id::{CallId, digest};
-use crate::data::template::{Scope, TemplateError, render_file};
-use crate::data::text::{clip, is_inner_path, listed};
+use crate::data::template::Scope;
+use crate::data::text::{clip, listed};
 use crate::data::value::to_text;
 use crate::journal::assignment::{Assignment, Role};
 use crate::journal::event::{Event, RefusalReason};
@@ -171,6 +169,10 @@ impl<'a> Decider<'a> {
                     Err(error) => Some(("A check failed.".into(), format!("({error})"))),
                 }
             }
+            CheckKind::Cited(expression) => match expression.value(scope) {
+                Ok(answer) => self.check_citations(&answer).map(|problems| (String::new(), problems)),
+                Err(error) => Some(("A check failed.".into(), format!("({error})"))),
+            },
             CheckKind::Tool(tool) => {
                 let args = tool
                     .args
@@ -188,7 +190,7 @@ impl<'a> Decider<'a> {
         Ok(failure.map(|(default, detail)| {
             let message =
                 check.message.as_ref().and_then(|message| message.text(scope).ok()).unwrap_or(default);
-            format!("{} {detail}", message.trim()).trim_end().to_owned()
+            format!("{} {detail}", message.trim()).trim().to_owned()
         }))
     }
 
@@ -288,30 +290,5 @@ impl<'a> Decider<'a> {
             }
             _ => Err(FailureKind::Refused.because(resolution.refusal_message("the review")).into()),
         }
-    }
-
-    pub(super) fn render_artifacts(&mut self, output: &Value) -> Result<Vec<Artifact>, Failure> {
-        let Some(contract) = self.own_contract().filter(|contract| !contract.artifacts.is_empty()) else {
-            return Ok(Vec::new());
-        };
-        let scope = self.own_scope(output);
-        let mut artifacts = Vec::new();
-        for template in &contract.artifacts {
-            let failure = |error: TemplateError| {
-                FailureKind::Template.because(format!("the artifact {}: {error}", template.name.0))
-            };
-            let name = template.name.text(&scope).map_err(failure)?;
-            if !is_inner_path(&name) {
-                return Err(failure(TemplateError::new(format!(
-                    "its name came out as {:?}, which is not a path inside a folder",
-                    clip(&name, 80)
-                ))));
-            }
-            let content = render_file(&name, &template.source, &scope).map_err(failure)?.into_bytes();
-            let file = digest(&content);
-            artifacts.push(Artifact { name, file: file.clone(), size: content.len() as u64 });
-            self.decision.blobs.push((file, content));
-        }
-        Ok(artifacts)
     }
 }

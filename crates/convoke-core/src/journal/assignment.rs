@@ -1,6 +1,7 @@
 //! What a run and each of its tasks are asked to do. These types are stored in events.
 
 use crate::config::definition::{Definitions, Step, Work};
+use crate::data::citations::Passage;
 use crate::data::file::Attachment;
 use crate::data::id::{RunId, TaskId, digest};
 use crate::data::memo::Memo;
@@ -190,6 +191,9 @@ pub struct Assignment {
     /// The messages that the run's agent had read when this task began. It sees them beside the request.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub messages: Vec<UserMessage>,
+    /// The passages that its text, arguments and needs cite.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub passages: Vec<Arc<Passage>>,
     /// Its item of a `for_each`, if the list itself is hidden from it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub item: Option<Value>,
@@ -226,6 +230,7 @@ impl Assignment {
             needs: Arc::default(),
             hidden: HiddenInputs::default(),
             messages: Vec::new(),
+            passages: Vec::new(),
             item: None,
             afresh: false,
             fault: None,

@@ -3,6 +3,7 @@
 
 use crate::config::definition::Work;
 use crate::config::tool::{Rule, ToolName};
+use crate::data::citations::Passage;
 use crate::data::file::Artifact;
 use crate::data::id::RunId;
 use crate::data::id::{CallId, ItemId, TaskId};
@@ -181,7 +182,7 @@ pub enum Event {
         /// How many of the run's attachments have been put there.
         attachments: usize,
     },
-    /// Files of the workspace became artifacts.
+    /// Files of the workspace, documents or charts became artifacts.
     Delivered {
         artifacts: Vec<Artifact>,
     },
@@ -470,6 +471,9 @@ pub struct TaskOutcome {
     /// The calls that would undo the steps below it, oldest first, in case a workflow above it fails.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub undos: Vec<Undo>,
+    /// The passages that it cites. For a run's root task, they are those of the answer, in the order of their numbers.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub passages: Vec<Arc<Passage>>,
 }
 
 /// A step's `undo`, ready to be called.

@@ -85,7 +85,7 @@ pub(crate) struct AgentContext<'a> {
     may_cancel: bool,
     may_plan: bool,
     /// Whether it does the work itself, and does not review another's.
-    is_worker: bool,
+    pub(crate) is_worker: bool,
     /// Whether it is offered `read_result`.
     has_handles: bool,
     /// The schema that its answer must fit. With one, it answers by calling `finish`.
@@ -233,6 +233,7 @@ impl<'a> AgentContext<'a> {
             BuiltinTool::FindTools => self.found.is_some(),
             BuiltinTool::Remember | BuiltinTool::Recall => self.agent.memory.is_some(),
             BuiltinTool::AskUser => self.agent.ask_user,
+            BuiltinTool::Chart => self.agent.chart && self.is_worker,
             BuiltinTool::ReadResult => self.has_handles,
             BuiltinTool::Deliver => {
                 self.is_worker && self.agent.contract.deliver.is_empty() && self.makes_files()
@@ -295,7 +296,12 @@ impl<'a> AgentContext<'a> {
                 (prompt_files::ASK_USER_TOOL, object(json!({"question": text}), &["question"]).into())
             }
             BuiltinTool::Deliver => {
-                (prompt_files::DELIVER_TOOL, object(json!({"path": text}), &["path"]).into())
+                (prompt_files::DELIVER_TOOL, object(json!({"path": text, "as": text}), &["path"]).into())
+            }
+            BuiltinTool::Chart => {
+                let parameters =
+                    value::parse(prompt_files::CHART_PARAMETERS).expect("the schema is covered by tests");
+                (prompt_files::CHART_TOOL, parameters.into())
             }
             BuiltinTool::ReadResult => {
                 let fields =

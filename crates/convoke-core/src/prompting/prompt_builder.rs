@@ -13,7 +13,7 @@ use crate::data::value::to_text;
 use crate::decision_context::DecisionContext;
 use crate::journal::assignment::Assignment;
 use crate::journal::needs::{ShownNeeds, ShownOutput};
-use crate::prompt::{Message, Prompt};
+use crate::prompt::{Message, Prompt, ToolResult};
 use crate::prompt_files;
 use crate::prompting::context::AgentContext;
 use crate::prompting::thread::{describe_attachment, user_message};
@@ -28,6 +28,9 @@ use std::sync::Arc;
 
 /// Only the latest images are sent. Their values stay in the text.
 const MAX_IMAGES: usize = 16;
+
+/// How many of the passages that its inputs cite an agent is shown.
+const MAX_PASSAGES: usize = 30;
 
 /// How many of a skill's files are named to the model.
 const MAX_SKILL_FILES: usize = 60;
@@ -95,7 +98,12 @@ fn conversation(task: &Task, context: &AgentContext, decision_context: &Decision
             Entry::Reply(reply) => messages.push(Message::Assistant(reply.clone())),
             Entry::Results(turn, results) => {
                 let files = results.iter().flat_map(|result| result.files.clone()).collect();
-                messages.push(Message::Results(window.fit_results(*turn, results)));
+                let results = window.fit_results(*turn, results);
+                messages.push(Message::Results(if context.has(BuiltinTool::Chart) {
+                    with_handles(*turn, &results)
+                } else {
+                    results
+                }));
                 messages.extend(images(files));
             }
         }
@@ -106,6 +114,18 @@ fn conversation(task: &Task, context: &AgentContext, decision_context: &Decision
         }
     }
     messages
+}
+
+/// `chart` takes its data by handle, so its agent is told the handle of every tool's result.
+fn with_handles(turn: u64, results: &[ToolResult]) -> Arc<[ToolResult]> {
+    let named = |(position, result): (usize, &ToolResult)| {
+        let mut result = result.clone();
+        if !result.is_error && BuiltinTool::named(&result.name).is_none() {
+            result.text += &format!("\n[Handle: {turn}.{position}]");
+        }
+        result
+    };
+    (1..).zip(results).map(named).collect()
 }
 
 fn images(mut files: Vec<FileRef>) -> Option<Message> {
@@ -181,6 +201,12 @@ fn system_message(
         .with("skills", &listed_skills)
         .with("searched", &is_searched.then_some(agent.skills.len()))
         .with("preloaded", &preloaded)
+        .with(
+            "cites",
+            &(context.is_worker
+                && !agent.route
+                && task.assignment.work.name().is_some_and(|name| definitions.citing.contains(name))),
+        )
         .with("today", &decision_context.request.today)
         .with("duties", &context.required_uses().map(RequiredUse::label).collect::<Vec<_>>());
     render_prompt(prompt_files::SYSTEM_MESSAGE, &scope)
@@ -222,6 +248,11 @@ fn assignment_message(
         || assignment.args.as_ref() == Some(request)
         || assignment.text.as_ref().is_some_and(|text| text.contains(&*request_text));
     let room = context.window.room_for(input_texts(&run.attachments, needs));
+    // A step's search result has its passages' text already.
+    let is_shown =
+        |id: &str| needs.outputs.values().any(|output| output.text.contains(&format!("\"id\":\"{id}\"")));
+    let passages: Vec<_> =
+        assignment.passages.iter().filter(|passage| !is_shown(&passage.id)).take(MAX_PASSAGES).collect();
     let needs = needs.outputs.iter().map(|(step, ShownOutput { text: output, .. })| {
         let summary = summaries.get(step).filter(|summary| !summary.trim().is_empty()).map(|summary| {
             format!(
@@ -253,6 +284,7 @@ fn assignment_message(
         .with("args", &assignment.args)
         .with("item", &item)
         .with("handles", &handles)
+        .with("passages", &passages)
         .with("additions", &view.additions)
         .with("request", &(!repeats_request).then_some(request_text))
         .with("attachments", &attachments.collect::<Vec<_>>())

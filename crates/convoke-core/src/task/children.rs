@@ -49,7 +49,7 @@ pub(crate) struct Slot {
 
 impl Children {
     /// The outcomes of the children that have ended.
-    pub(super) fn endings(&self) -> impl Iterator<Item = &TaskOutcome> {
+    pub(crate) fn endings(&self) -> impl Iterator<Item = &TaskOutcome> {
         self.by_id.values().filter_map(|child| child.ending.as_deref())
     }
 }
@@ -105,6 +105,7 @@ impl Task {
             return;
         }
         child.ending = Some(ending.clone());
+        self.passages.add(&ending.passages);
         if ending.state == State::Completed || ending.wrote {
             self.children.undo_candidates.push(id.clone());
         }

@@ -45,6 +45,7 @@ impl Task {
             inbox: HashMap::new(),
             children: Children::default(),
             reviews: Vec::new(),
+            passages: Default::default(),
             has_published: false,
             messages: super::Messages::default(),
             agent: AgentState::default(),
@@ -52,6 +53,7 @@ impl Task {
             tool_step: ToolStepState { earlier_calls: 0, original_args: assignment.args.clone() },
             remote: RemoteState::default(),
         };
+        task.passages.add(&assignment.passages);
         task.agent.transcript.add_assignment(assignment);
         for event in events {
             task.apply(event, definitions);
@@ -158,6 +160,7 @@ impl Task {
             Event::CallPaused { call, pause, .. } => self.call_paused(call, pause),
             Event::CallEnded { call, value, verbatim, error, .. } => {
                 self.calls.entry(call.clone()).or_default().verbatim.clone_from(verbatim);
+                self.passages.add_result(value);
                 let result = match error {
                     Some(message) => CallResult::Error(message.clone()),
                     None => CallResult::Value(value.clone()),
@@ -269,6 +272,7 @@ impl Task {
     /// Replaces the assignment. The model is told only if something that it is shown has changed.
     fn reassign(&mut self, assignment: Assignment) {
         let assignment = Arc::new(assignment);
+        self.passages.add(&assignment.passages);
         let old = &self.assignment;
         let is_unchanged = assignment.text == old.text
             && assignment.args == old.args

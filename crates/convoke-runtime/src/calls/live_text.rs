@@ -2,6 +2,7 @@
 //! one place where live text is masked.
 
 use crate::{Notice, Runtime};
+use convoke_core::data::citations::Numbering;
 use convoke_core::prompt::Reply;
 use convoke_core::{RunId, TaskId};
 use serde::{Deserialize, Serialize};
@@ -35,6 +36,7 @@ pub(crate) struct ReplyStream<'a> {
     runtime: &'a Runtime,
     run: &'a RunId,
     task: &'a TaskId,
+    numbers_citations: bool,
     attempt: Mutex<Attempt>,
 }
 
@@ -47,11 +49,17 @@ struct Attempt {
     received: String,
     /// The end of the text, which is held back while it could be the start of a secret.
     held: String,
+    citations: Numbering,
 }
 
 impl<'a> ReplyStream<'a> {
-    pub(crate) fn new(runtime: &'a Runtime, run: &'a RunId, task: &'a TaskId) -> Self {
-        ReplyStream { runtime, run, task, attempt: Mutex::default() }
+    pub(crate) fn new(
+        runtime: &'a Runtime,
+        run: &'a RunId,
+        task: &'a TaskId,
+        numbers_citations: bool,
+    ) -> Self {
+        ReplyStream { runtime, run, task, numbers_citations, attempt: Mutex::default() }
     }
 
     pub(crate) fn push(&self, piece: &str) {
@@ -86,12 +94,19 @@ impl<'a> ReplyStream<'a> {
         let mut attempt = std::mem::take(&mut *self.attempt());
         let rest = self.runtime.mask(std::mem::take(&mut attempt.held));
         self.grow(&mut attempt, rest);
+        let unfinished_citation = attempt.citations.finish();
+        self.show(&mut attempt, unfinished_citation);
         if let Some(reply) = attempt.reply {
             self.report(&reply, TextChange::Ended);
         }
     }
 
     fn grow(&self, attempt: &mut Attempt, masked: String) {
+        let text = if self.numbers_citations { attempt.citations.push(&masked) } else { masked };
+        self.show(attempt, text);
+    }
+
+    fn show(&self, attempt: &mut Attempt, masked: String) {
         if masked.is_empty() {
             return;
         }

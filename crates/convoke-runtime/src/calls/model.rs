@@ -29,7 +29,7 @@ impl Runtime {
         limit: TimeLimit,
     ) -> CallOutcome {
         let started = Instant::now();
-        let ModelCall { model, mut prompt, summary } = call;
+        let ModelCall { model, mut prompt, summary, numbers_citations } = call;
         if let Err(error) = self.load_images(&run, &mut prompt).await {
             return CallOutcome::StoreFailed(error);
         }
@@ -38,7 +38,7 @@ impl Runtime {
 
         // These are the events for attempts that cost tokens and gave no usable reply.
         let wasted = Mutex::new(Vec::new());
-        let stream = ReplyStream::new(&self, &run, &task);
+        let stream = ReplyStream::new(&self, &run, &task, numbers_citations);
         // A summary is a note for the model itself, so nobody is shown it.
         let is_reply = summary.is_none();
         let report = |progress: Progress| self.notify(Notice::Progress(Some((&run, &task)), progress));

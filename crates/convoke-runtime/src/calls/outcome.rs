@@ -36,6 +36,11 @@ pub(crate) enum CallOutcome {
         events: Vec<Event>,
         blobs: Blobs,
     },
+    /// The same, after a change to the workspace that must be saved with them.
+    WroteInWorkspace {
+        events: Vec<Event>,
+        blobs: Blobs,
+    },
     /// The store failed during the call, so the driver must give the run up.
     StoreFailed(convoke_store::Error),
 }
@@ -57,6 +62,8 @@ pub(crate) struct ModelCall {
     pub(crate) prompt: Prompt,
     /// What is being summarized, if the call asks for a summary and not for the task's next turn.
     pub(crate) summary: Option<SummarySubject>,
+    /// Whether its live text shows citations as numbers, as the run's answer will.
+    pub(crate) numbers_citations: bool,
 }
 
 /// How long a call may take.

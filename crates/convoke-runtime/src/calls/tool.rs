@@ -1,4 +1,4 @@
-//! Calls an MCP tool for a task. It also makes the two calls that the store answers: `recall` and cache reads.
+//! Calls an MCP tool for a task. It also reads earlier turns and cached results from the store.
 
 use crate::calls::outcome::{CallOutcome, TimeLimit};
 use crate::{Notice, Runtime};
@@ -11,13 +11,10 @@ use convoke_core::journal::thread::ThreadHandle;
 use convoke_core::{CallId, Event, Millis, RunId};
 use convoke_mcp::{CallOwner, ToolOutcome, ToolRequest};
 use convoke_store::ThreadKey;
-use serde_json::{Value, json};
+use serde_json::Value;
 use std::io;
 use std::sync::Arc;
 use std::time::Instant;
-
-/// The most facts that `recall` returns.
-const MAX_RECALLED_FACTS: u32 = 8;
 
 /// A tool call that has passed the gate and been committed, with everything needed to send it.
 pub(crate) struct PreparedToolCall {
@@ -156,37 +153,6 @@ impl Runtime {
         };
         let name = name.to_owned();
         tokio::task::spawn_blocking(move || environment.add_skill(&name, &package)).await?
-    }
-
-    /// Searches the facts that a caller's runs have saved in a memory.
-    pub(crate) async fn recall(
-        self,
-        call: CallId,
-        caller: String,
-        memory: String,
-        query: String,
-    ) -> CallOutcome {
-        let facts =
-            match self.shared.retrying_store.recall(&caller, Some(&memory), &query, MAX_RECALLED_FACTS).await
-            {
-                Ok(facts) => facts,
-                Err(error) => return CallOutcome::StoreFailed(error),
-            };
-        let facts = facts.iter().map(|fact| {
-            json!({
-                "text": fact.text,
-                "by": fact.agent,
-                "on": convoke_store::rfc3339(fact.time).get(..10),
-            })
-        });
-        CallOutcome::Events(vec![Event::CallEnded {
-            call,
-            value: Arc::new(facts.collect()),
-            verbatim: None,
-            version: None,
-            error: None,
-            ms: Millis(0),
-        }])
     }
 
     /// Looks up a cached result. With `must_miss` it records a miss, whose key is needed to cache the new result.

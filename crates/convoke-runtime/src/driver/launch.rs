@@ -39,7 +39,8 @@ impl Driver<'_> {
         let runtime = self.runtime.clone();
         match effect {
             Effect::Model { model, prompt, summary } => {
-                let call = ModelCall { model, prompt, summary };
+                let numbers_citations = task.is_root() && self.definitions.citing.contains(&self.request.to);
+                let call = ModelCall { model, prompt, summary, numbers_citations };
                 match runtime.shared.models.try_permit(&call.model) {
                     Some(permit) => self.launch_model_call(task, call, permit),
                     None => self.in_flight.spawn(task, CallKind::Untimed, runtime.await_permit(call)),
@@ -82,11 +83,13 @@ impl Driver<'_> {
                     runtime.read_thread(call, thread, handle, page),
                 );
             }
-            Effect::Deliver { call, path } => {
+            Effect::Deliver { call, what } => {
+                let attachments =
+                    self.request.attachments.iter().map(|attachment| attachment.value.clone()).collect();
                 self.in_flight.spawn(
                     task,
                     CallKind::Untimed,
-                    runtime.deliver(self.lease.run().clone(), call, path),
+                    runtime.deliver(self.lease.run().clone(), call, what, attachments),
                 );
             }
             Effect::ReadCache { identity, must_miss } => {
@@ -197,7 +200,7 @@ impl Driver<'_> {
                 self.uncommitted.blobs.extend(blobs);
                 self.record(&task, event);
             }
-            CallOutcome::WithFiles { events, blobs } => {
+            CallOutcome::WithFiles { events, blobs } | CallOutcome::WroteInWorkspace { events, blobs } => {
                 self.uncommitted.blobs.extend(blobs);
                 self.record_all(&task, events);
             }

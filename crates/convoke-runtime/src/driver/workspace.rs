@@ -240,10 +240,19 @@ impl Driver<'_> {
     pub(super) async fn save_changes_of(&mut self, calls: &mut [FinishedCall]) -> Result<(), Error> {
         let mut results = Vec::new();
         for call in calls {
-            if let CallOutcome::ToolReturned { event, tool, started, .. } = &mut call.outcome
-                && self.is_in_workspace(tool)
-            {
-                results.push((event, self.catalog.get(tool).is_some_and(|tool| tool.read_only), *started));
+            match &mut call.outcome {
+                CallOutcome::ToolReturned { event, tool, started, .. } if self.is_in_workspace(tool) => {
+                    results.push((
+                        event,
+                        self.catalog.get(tool).is_some_and(|tool| tool.read_only),
+                        *started,
+                    ));
+                }
+                // The chart is delivered even if its copy in the workspace is undone.
+                CallOutcome::WroteInWorkspace { events, .. } => {
+                    results.extend(events.last_mut().map(|event| (event, true, std::time::Instant::now())));
+                }
+                _ => {}
             }
         }
         if results.is_empty() {

@@ -152,7 +152,7 @@ impl Runtime {
         }
         let next_input =
             self.input_for(target, request).and_then(|input| self.accept_input(target, input, true));
-        let (attachments, blobs) = self.accept_uploads(target, request.attachments.clone())?;
+        let (attachments, blobs) = self.accept_uploads(target, request.attachments.clone()).await?;
         let id = request.message.as_ref().map(|id| self.mask(clip(id, MAX_LABEL_CHARS).into()));
         let new = NewMessage {
             message: UserMessage {

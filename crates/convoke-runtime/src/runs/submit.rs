@@ -178,7 +178,7 @@ impl Runtime {
         request.hops = incoming.hops;
         request.traceparent = incoming.traceparent.filter(|text| is_traceparent(text));
         request.message = incoming.message.map(|id| self.mask(clip(&id, MAX_LABEL_CHARS).into()));
-        let (attachments, blobs) = self.accept_uploads(&to, incoming.attachments)?;
+        let (attachments, blobs) = self.accept_uploads(&to, incoming.attachments).await?;
         request.attachments = attachments;
         if let Some(existing) = store.find_by_key(&request, key.as_deref()).await? {
             return Ok(Err(NotSubmitted::Repeated(existing)));

@@ -3,9 +3,12 @@
 use crate::calls::outcome::Blobs;
 use crate::workspace::workspace_paths;
 use crate::{Error, Runtime};
+use base64::prelude::{BASE64_STANDARD, Engine};
 use bytesize::ByteSize;
 use convoke_core::data::text::{decode, decode_as};
 use convoke_core::{Attachment, FileRef, MAX_TRANSFER_BYTES};
+use convoke_documents::{MAX_SCANS, ReadError, is_document, is_html};
+use std::sync::Arc;
 
 /// The journal has a text of up to this size whole, so that a model can read it by its handle.
 const MAX_TEXT_BYTES: usize = 16 << 20;
@@ -23,9 +26,37 @@ pub struct Upload {
     pub bytes: Vec<u8>,
 }
 
+/// What a model is shown of a document.
+struct AttachedDocument {
+    text: String,
+    /// The pictures of its scanned pages, which are attached after it.
+    scans: Vec<(FileRef, Vec<u8>)>,
+}
+
+impl AttachedDocument {
+    fn read(name: &str, bytes: &[u8]) -> Result<AttachedDocument, ReadError> {
+        let mut document = convoke_documents::read_file(name, bytes)?;
+        let mut scans = Vec::new();
+        for scan in convoke_documents::read_scans(bytes, document.scanned_pages())? {
+            let jpeg = BASE64_STANDARD
+                .decode(scan.jpeg_base64)
+                .map_err(|error| ReadError::Process(error.to_string()))?;
+            scans.push((
+                FileRef::new(format!("{name} page {}.jpg", scan.page), "image/jpeg".into(), &jpeg),
+                jpeg,
+            ));
+        }
+        let first_unseen = document.scanned_pages().nth(MAX_SCANS);
+        if let Some(page) = first_unseen {
+            document.notes.push(format!("The scans from page {page} on are not attached as pictures."));
+        }
+        Ok(AttachedDocument { text: document.to_markdown(), scans })
+    }
+}
+
 impl Runtime {
     /// Masks the files for a run of `to`, and returns their attachments and the bytes to store.
-    pub(super) fn accept_uploads(
+    pub(super) async fn accept_uploads(
         &self,
         to: &str,
         mut uploads: Vec<Upload>,
@@ -53,20 +84,46 @@ impl Runtime {
         let mut attachments = Vec::new();
         let mut blobs = Vec::new();
         for (Upload { name, media_type, bytes }, path) in uploads.into_iter().zip(paths) {
-            let text = if media_type.starts_with("image/") || media_type == "application/pdf" {
+            let bytes = Arc::new(bytes);
+            let mut scans = Vec::new();
+            let text = if is_document(&bytes) || is_html(&name) && bytes.len() <= MAX_TEXT_BYTES {
+                let read = self.read_document(name.clone(), bytes.clone()).await;
+                scans = read.scans;
+                Some(read.text)
+            } else if media_type.starts_with("image/") {
                 None
             } else if bytes.len() <= max_text_bytes {
                 decode(&bytes).ok().map(|text| self.mask(text))
             } else {
                 self.start_of_text(&bytes)
             };
-            let bytes = cluster.secrets.mask_bytes(bytes);
+            let bytes = cluster.secrets.mask_bytes(Arc::unwrap_or_clone(bytes));
             let value =
                 FileRef { path: has_workspace.then_some(path), ..FileRef::new(name, media_type, &bytes) };
             blobs.push((value.file.clone(), bytes));
             attachments.push(Attachment { value, text });
+            for (value, jpeg) in scans {
+                blobs.push((value.file.clone(), jpeg));
+                attachments.push(Attachment { value, text: None });
+            }
         }
         Ok((attachments, blobs))
+    }
+
+    /// A document that cannot be read is still attached, since a tool may be able to use it.
+    async fn read_document(&self, name: String, bytes: Arc<Vec<u8>>) -> AttachedDocument {
+        let read = tokio::task::spawn_blocking(move || AttachedDocument::read(&name, &bytes)).await;
+        let read = read.unwrap_or_else(|error| Err(ReadError::Process(error.to_string())));
+        let AttachedDocument { text, scans } = read.unwrap_or_else(|error| AttachedDocument {
+            text: format!("[This file could not be read: {error}. If the task needs it, say so.]"),
+            scans: Vec::new(),
+        });
+        let text = if text.len() > MAX_TEXT_BYTES {
+            self.start_of_text(text.as_bytes()).unwrap_or_default()
+        } else {
+            self.mask(text)
+        };
+        AttachedDocument { text, scans }
     }
 
     fn start_of_text(&self, bytes: &[u8]) -> Option<String> {

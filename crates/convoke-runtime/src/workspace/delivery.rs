@@ -31,22 +31,16 @@ pub(crate) struct Delivery {
     left_out: BTreeMap<String, String>,
     /// The files in which a secret was masked.
     pub(crate) masked: Vec<String>,
+    /// What a document or a chart lacks.
+    pub(crate) notes: Vec<String>,
+    pub(crate) has_changed_workspace: bool,
     bytes: usize,
 }
 
 impl Delivery {
     /// `given` is the path of a file or a folder under `workspace`, as a model wrote it.
     pub(crate) fn read(workspace: &Path, given: &str, secrets: &Secrets) -> Result<Delivery, DeliveryError> {
-        let root =
-            Dir::open_ambient_dir(workspace, cap_std::ambient_authority()).map_err(unreadable(given))?;
-        let given = given.trim();
-        let inside = Path::new(given).strip_prefix(workspace).ok().and_then(Path::to_str).unwrap_or(given);
-        let path = resolve("", inside).ok_or_else(|| outside(given))?;
-        let metadata = match root.metadata(Path::new(".").join(&path)) {
-            Ok(metadata) => metadata,
-            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => return Err(outside(given)),
-            Err(_) => return Err(missing(&root, given)),
-        };
+        let (root, path, metadata) = locate(workspace, given)?;
         let mut delivery = Delivery::default();
         let mut queue = if metadata.is_dir() { delivery.list_folder(&root, &path)? } else { vec![path] };
         while let Some(path) = queue.pop() {
@@ -82,6 +76,21 @@ impl Delivery {
             return Err(DeliveryError(format!("`{given}` has no file to deliver.{reasons}")));
         }
         Ok(delivery)
+    }
+
+    /// One file's path from the top of the workspace, and its bytes.
+    pub(crate) fn read_one(
+        workspace: &Path,
+        given: &str,
+        secrets: &Secrets,
+    ) -> Result<(String, Vec<u8>), DeliveryError> {
+        let (root, path, metadata) = locate(workspace, given)?;
+        if metadata.is_dir() {
+            return Err(DeliveryError(format!("`{}` is a folder. Name a file", clip(given, 200))));
+        }
+        let mut delivery = Delivery::default();
+        delivery.add_file(&root, &path, secrets)?;
+        Ok(delivery.files.pop_first().unwrap_or_default())
     }
 
     fn list_folder(&mut self, root: &Dir, folder: &str) -> Result<Vec<String>, DeliveryError> {
@@ -132,12 +141,28 @@ impl Delivery {
         if self.files.len() > MAX_NAMED {
             result["more"] = (self.files.len() - MAX_NAMED).into();
         }
+        if !self.notes.is_empty() {
+            result["notes"] = json!(self.notes);
+        }
         if !self.left_out.is_empty() {
             result["left_out"] =
                 self.left_out.iter().take(MAX_NAMED).map(|(path, why)| (path, why.as_str())).collect();
         }
         result
     }
+}
+
+fn locate(workspace: &Path, given: &str) -> Result<(Dir, String, Metadata), DeliveryError> {
+    let root = Dir::open_ambient_dir(workspace, cap_std::ambient_authority()).map_err(unreadable(given))?;
+    let given = given.trim();
+    let inside = Path::new(given).strip_prefix(workspace).ok().and_then(Path::to_str).unwrap_or(given);
+    let path = resolve("", inside).ok_or_else(|| outside(given))?;
+    let metadata = match root.metadata(Path::new(".").join(&path)) {
+        Ok(metadata) => metadata,
+        Err(error) if error.kind() == io::ErrorKind::PermissionDenied => return Err(outside(given)),
+        Err(_) => return Err(missing(&root, given)),
+    };
+    Ok((root, path, metadata))
 }
 
 fn unreadable(path: &str) -> impl Fn(io::Error) -> DeliveryError {

@@ -126,6 +126,7 @@ async fn task_details(
     let checks = contracts.flat_map(|contract| &contract.checks).map(|check| match &check.test {
         CheckKind::Expr(expression) => expression.0.clone(),
         CheckKind::Grounded(expression) => format!("grounded: {}", expression.0),
+        CheckKind::Cited(expression) => format!("cited: {}", expression.0),
         CheckKind::Tool(call) => {
             call.args.0["script"].as_str().map_or_else(|| call.tool.to_string(), Into::into)
         }

@@ -82,6 +82,7 @@ impl Checker<'_> {
             route: raw.route,
             must_use: Vec::new(),
             ask_user: raw.ask_user,
+            chart: raw.chart,
             isolated: raw.isolated,
             memory: memory_name(raw),
             max_tools: raw.max_tools.map(|count| count as usize),

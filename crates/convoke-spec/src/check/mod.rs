@@ -47,6 +47,8 @@ struct Checker<'a> {
     diagnostics: Diagnostics,
     timezone: Option<TimeZone>,
     models: IndexMap<String, Model>,
+    /// For a server that names none of its own.
+    embeddings_for_knowledge: Option<Model>,
     peers: IndexMap<String, RemoteAgentSettings>,
     skills: SkillCatalog,
     skill_problems: Vec<SkillProblem>,
@@ -88,6 +90,7 @@ pub(crate) fn build_cluster(
         diagnostics,
         timezone: None,
         models: IndexMap::new(),
+        embeddings_for_knowledge: None,
         peers: IndexMap::new(),
         skills: SkillCatalog::default(),
         skill_problems: Vec::new(),
@@ -102,6 +105,7 @@ pub(crate) fn build_cluster(
         checker.timezone = checker.resolve_timezone(name, &section("timezone"));
     }
     checker.read_models();
+    let embeddings = checker.read_embeddings();
     checker.read_skill_sources();
     let servers = checker.read_servers();
     let workspace = checker.read_workspace();
@@ -127,6 +131,9 @@ pub(crate) fn build_cluster(
         LoadPurpose::Skills | LoadPurpose::UpdateSkills => {}
     }
     checker.check_prices();
+    checker.definitions.citing = checker
+        .definitions
+        .find_citing(|name| servers.get(name).is_some_and(|server| server.knowledge().is_some()));
 
     let folder_name = || Some(folder.file_name()?.to_string_lossy().into_owned());
     Cluster {
@@ -142,6 +149,8 @@ pub(crate) fn build_cluster(
         peers: checker.peers,
         definitions: Arc::new(checker.definitions),
         models: checker.models,
+        knowledge_embeddings: checker.embeddings_for_knowledge,
+        embeddings,
         servers,
         workspace,
         skills: checker.skills,

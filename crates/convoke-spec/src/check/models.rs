@@ -78,6 +78,31 @@ impl Checker<'_> {
         }
     }
 
+    /// Returns the model that the cluster sets, if it sets one.
+    pub(crate) fn read_embeddings(&mut self) -> Option<Model> {
+        let raw = self.options.embeddings.clone().map(TextOr::Text).or_else(|| self.file.embeddings.clone());
+        let is_set = raw.is_some();
+        let raw = raw.unwrap_or_else(|| TextOr::Text("local".into()));
+        self.embeddings_for_knowledge = self.build_embeddings(&raw, &section("embeddings"));
+        if is_set { self.embeddings_for_knowledge.clone() } else { None }
+    }
+
+    pub(crate) fn build_embeddings(&mut self, raw: &TextOr<file::Model>, at: &KeyPath) -> Option<Model> {
+        let model = match raw {
+            TextOr::Text(name) if name.trim().eq_ignore_ascii_case("none") => return None,
+            TextOr::Text(name) if self.file.models.contains_key(name.trim()) => {
+                self.models.get(name.trim())?.clone()
+            }
+            TextOr::Text(name) => self.build_model(&parse_short_form(name), at),
+            TextOr::Map(model) => self.build_model(model, at),
+        };
+        if model.wire == Wire::Anthropic {
+            let help = "Name another provider, `local` or `none`.";
+            self.diagnostics.error(at, "Anthropic has no embedding models", Some(help.into()));
+        }
+        Some(model)
+    }
+
     fn resolve_aliases(&mut self, aliases: &[Alias]) {
         for &Alias { name, target } in aliases {
             if let Some(model) = self.models.get(target).cloned() {
@@ -153,8 +178,9 @@ impl Checker<'_> {
     /// `unusable`. That stops only the runs that need it. Once there is such a reason, the problems that
     /// follow from it are not reported.
     fn build_model(&mut self, raw: &file::Model, at: &KeyPath) -> Model {
-        // Only an entry under `models` has a path of two keys, and only there are variables expanded.
-        let mut unusable = if at.segments().len() == 2 { self.environment.missing(at) } else { None };
+        // A model that is named in the load options is reported at `models`, but does not use that section's variables.
+        let mut unusable =
+            if at.segments() == section("models").segments() { None } else { self.environment.missing(at) };
         let short_form = match &raw.model {
             Some(model) if raw.provider.is_none() && raw.base_url.is_none() => Some(parse_short_form(model)),
             _ => None,

@@ -39,6 +39,7 @@ impl Checker<'_> {
             (ToolName { server: name.into(), name: pattern.trim().into() }, build_rule(*rule))
         });
         let defaults = Server::new(transport);
+        let unusable = unusable.or_else(|| defaults.knowledge()?.embeddings.as_ref()?.unusable.clone());
         Some(Server {
             scope: match raw.scope {
                 None | Some(file::ConnectionScope::Shared) if defaults.belongs_to_run() => Scope::Run,

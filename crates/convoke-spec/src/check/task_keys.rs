@@ -24,10 +24,10 @@ pub(crate) const DEFAULT_ROUNDS: u32 = 2;
 pub(crate) struct TaskKeys<'a> {
     pub(crate) input: &'a Option<TextOr<Map<String, Value>>>,
     pub(crate) output: &'a Option<TextOr<Map<String, Value>>>,
-    pub(crate) checks: &'a [file::Check],
+    pub(crate) checks: &'a [TextOr<file::Check>],
     pub(crate) review: &'a Option<TextOr<file::Review>>,
     pub(crate) artifacts: &'a IndexMap<String, String>,
-    pub(crate) deliver: &'a [String],
+    pub(crate) deliver: &'a [TextOr<file::Delivery>],
     pub(crate) limits: &'a file::Limits,
     pub(crate) approve: bool,
 }
@@ -170,24 +170,40 @@ impl Checker<'_> {
         Some(ToolUse { tool, args })
     }
 
-    fn build_check(&mut self, raw: &file::Check, at: &KeyPath, scope: &TemplateScope) -> Option<Check> {
-        let test = match (&raw.expr, &raw.grounded, &raw.tool, &raw.script, &raw.args) {
-            (Some(source), None, None, None, None) => {
+    fn build_check(
+        &mut self,
+        raw: &TextOr<file::Check>,
+        at: &KeyPath,
+        scope: &TemplateScope,
+    ) -> Option<Check> {
+        let raw = match raw {
+            TextOr::Map(raw) => raw,
+            TextOr::Text(word) => {
+                let is_cited = word.trim().eq_ignore_ascii_case("cited");
+                &file::Check { cited: is_cited.then(|| "output".into()), ..file::Check::default() }
+            }
+        };
+        let test = match (&raw.expr, &raw.grounded, &raw.cited, &raw.tool, &raw.script, &raw.args) {
+            (Some(source), None, None, None, None, None) => {
                 CheckKind::Expr(self.compile_expression(source, &at.key("expr"), scope))
             }
-            (None, Some(source), None, None, None) => {
+            (None, Some(source), None, None, None, None) => {
                 CheckKind::Grounded(self.compile_expression(source, &at.key("grounded"), scope))
             }
-            (None, None, Some(tool), None, args) => {
+            (None, None, Some(source), None, None, None) => {
+                let source = if source == "true" { "output" } else { source };
+                CheckKind::Cited(self.compile_expression(source, &at.key("cited"), scope))
+            }
+            (None, None, None, Some(tool), None, args) => {
                 CheckKind::Tool(self.build_tool_use(tool, args.as_ref(), at, scope)?)
             }
-            (None, None, None, Some(path), args) => {
+            (None, None, None, None, Some(path), args) => {
                 CheckKind::Tool(self.build_script_check(path, args.as_ref(), at, scope)?)
             }
             _ => {
                 self.diagnostics.incomplete(
                     at,
-                    "a check is one of `expr`, `grounded`, `tool` and `script`, and only the last two \
+                    "a check is one of `expr`, `grounded`, `cited`, `tool` and `script`, and only the last two \
                      take `args`",
                     "Give exactly one.",
                 );

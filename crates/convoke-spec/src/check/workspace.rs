@@ -3,6 +3,7 @@
 use crate::check::templates::TemplateScope;
 use crate::check::{Checker, section};
 use crate::diagnostic::KeyPath;
+use crate::file::{Delivery, TextOr};
 use bytesize::ByteSize;
 use convoke_core::config::settings::WorkspaceSettings;
 use convoke_core::data::template::Template;
@@ -48,16 +49,33 @@ impl Checker<'_> {
 
     pub(crate) fn build_deliveries(
         &mut self,
-        paths: &[String],
+        paths: &[TextOr<Delivery>],
         at: &KeyPath,
         scope: &TemplateScope,
     ) -> Vec<Template> {
         if !paths.is_empty() && self.definitions.workspace_servers.is_empty() {
             self.diagnostics.error(at, "no server works in the workspace", Some(HOW_TO_USE.into()));
         }
-        self.resolve_each(paths, at, |checker, path, at| {
-            Some(checker.compile_template(&path.into(), at, scope))
-        })
+        let mut templates = Vec::new();
+        for (index, entry) in paths.iter().enumerate() {
+            let at = at.key(index);
+            let value = match entry {
+                TextOr::Text(path) | TextOr::Map(Delivery { path, format: None }) => path.as_str().into(),
+                TextOr::Map(Delivery { path, format: Some(format) }) => {
+                    if !format.contains('{') && convoke_core::OutputFormat::of(format.trim()).is_none() {
+                        self.diagnostics.unknown_name(
+                            &at.key("as"),
+                            "format",
+                            format,
+                            ["docx", "pdf", "pptx", "xlsx"],
+                        );
+                    }
+                    serde_json::json!({"path": path, "as": format})
+                }
+            };
+            templates.push(self.compile_template(&value, &at, scope));
+        }
+        templates
     }
 
     /// An `isolated` agent is not shown the attachments, but it could read them in the workspace.

@@ -19,6 +19,7 @@ pub(crate) const LOCAL_AGENT_KEYS: &[&str] = &[
     "route",
     "must_use",
     "ask_user",
+    "chart",
     "isolated",
     "memory",
     "max_tools",
@@ -61,6 +62,8 @@ optional_keys! {
         must_use: Vec<TextOr<ToolUse>>,
         /// If true, the agent may ask a person questions through the inbox. Default: false.
         ask_user: bool,
+        /// If true, the agent has the tool `chart`, which draws a result or a file as a picture. Default: false.
+        chart: bool,
         /// If true, the agent sees only its own task and inputs, and not the run's request, thread or
         /// attachments, unless the run starts with it. Default: false.
         isolated: bool,
@@ -106,15 +109,15 @@ optional_keys! {
         /// Default: any output.
         output: Option<TextOr<Map<String, Value>>>,
         /// Checks that the output must pass. If one fails, the agent is told and gets another turn.
-        checks: Vec<Check>,
+        checks: Vec<TextOr<Check>>,
         /// Who must approve the output after it has passed its checks: an agent's name, `person`, or
         /// `{by, rounds}`. Default: no review.
         review: Option<TextOr<Review>>,
         /// Files to render once the output is accepted, each as `file name: path of a Jinja template`.
         artifacts: IndexMap<String, String>,
-        /// Files or folders of the workspace that become artifacts once the output is accepted. Each path is
-        /// a template.
-        deliver: Vec<String>,
+        /// Files or folders of the workspace that become artifacts once the output is accepted. Each is a
+        /// path or `{path, as}`, and a template.
+        deliver: Vec<TextOr<super::Delivery>>,
         /// The limits for the agent's task and all the tasks below it.
         limits: Limits,
         /// If true, a person must approve before the agent starts. Default: false.

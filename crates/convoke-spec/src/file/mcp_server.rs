@@ -1,6 +1,6 @@
 //! The keys of the `mcp_servers` section.
 
-use super::{Duration, optional_keys};
+use super::{Duration, Model, TextOr, optional_keys};
 use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -48,17 +48,22 @@ pub(crate) struct McpServer {
     /// One of the servers that are built into Convoke.
     pub(crate) builtin: Option<BuiltinServer>,
     /// The folder that the `files` or `shell` server is confined to. Default: the thread's workspace.
+    /// For `knowledge`, it is the folder of documents, and is required.
     pub(crate) root: Option<String>,
     /// If true, the `files` server also has the tools `write` and `edit`. Default: true in the workspace,
     /// and false with a `root`.
     pub(crate) write: Option<bool>,
+    /// The embedding model of a `knowledge` server, or `none`. Default: the top-level `embeddings`, or else `local`.
+    #[serde(skip_serializing)]
+    pub(crate) embeddings: Option<TextOr<Model>>,
     /// The most rows that a query on the `sql` server returns. Default: 100 for a model's query, and every
     /// row for a step, a check or an undo.
     pub(crate) max_rows: Option<NonZeroU32>,
     /// The domains, addresses and networks that the `web` server may fetch from. Default: every public
     /// address.
     pub(crate) allow: Option<Vec<String>>,
-    /// The size in bytes at which the `web` server cuts off a page. Default: 2 MiB.
+    /// The size in bytes at which the `web` server cuts off a page, or refuses a document. Default: 2 MiB for a
+    /// page, and 32 MiB for a document.
     pub(crate) max_bytes: Option<NonZeroU32>,
     /// Folders that the `shell` server's commands may read, besides `root` and the system's own.
     pub(crate) read: Option<Vec<String>>,
@@ -129,6 +134,8 @@ pub(crate) enum OAuthGrant {
 pub(crate) enum BuiltinServer {
     /// Reads, lists and searches the files under `root` or in the workspace, and may change them.
     Files,
+    /// Searches the documents under `root` by words and by meaning, and returns passages to cite.
+    Knowledge,
     /// Runs read-only queries on the SQLite, PostgreSQL or MySQL database at `url`, or on the workspace's files.
     Sql,
     /// Fetches web pages, and returns them as Markdown.

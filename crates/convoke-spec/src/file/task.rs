@@ -7,14 +7,17 @@ use serde_json::Value;
 use std::num::{NonZeroU32, NonZeroU64};
 
 optional_keys! {
-    /// A test of an output that calls no model. It has exactly one of `expr`, `grounded`, `tool` and
-    /// `script`.
+    /// A test of an output that calls no model. It has exactly one of `expr`, `grounded`, `cited`, `tool`
+    /// and `script`. The word `cited` alone stands for `{cited: output}`.
     struct Check {
         /// A Jinja condition on `output`. The check passes if it is true.
         expr: Option<String>,
         /// A Jinja expression, such as `output.skus`. The check passes if every string and number in its
         /// value appears whole in the request, an earlier step's output or a tool result.
         grounded: Option<String>,
+        /// A Jinja expression, such as `output`. The check passes if its text cites passages that were retrieved, and
+        /// those have its numbers and quotations.
+        cited: Option<String>,
         /// A tool to call, as `server.tool`. The check passes if the call returns no error.
         tool: Option<String>,
         /// A skill's script, as `SKILL/scripts/FILE`, which the `shell` server runs with the output on stdin.
@@ -92,4 +95,15 @@ pub(crate) struct ToolUse {
     /// For `undo`, a template for the call's arguments. For `must_use`, values that the call must have among
     /// its arguments.
     pub(crate) args: Option<Value>,
+}
+
+/// A file of the workspace, and the document to make of it.
+#[derive(Clone, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Delivery {
+    /// The path of a Markdown file or, for `xlsx`, of a file with rows. Required.
+    pub(crate) path: String,
+    /// `docx`, `pdf`, `pptx` or `xlsx`, or a name that ends in one of those. Default: the file as it is.
+    #[serde(rename = "as")]
+    pub(crate) format: Option<String>,
 }

@@ -27,15 +27,15 @@ optional_keys! {
         /// Default: any output.
         output: Option<TextOr<Map<String, Value>>>,
         /// Checks that the output must pass. If one fails, the workflow fails.
-        checks: Vec<Check>,
+        checks: Vec<TextOr<Check>>,
         /// Who must approve the output after it has passed its checks: an agent's name, `person`, or
         /// `{by, rounds}`. Default: no review.
         review: Option<TextOr<Review>>,
         /// Files to render once the output is accepted, each as `file name: path of a Jinja template`.
         artifacts: IndexMap<String, String>,
-        /// Files or folders of the workspace that become artifacts once the output is accepted. Each path is
-        /// a template.
-        deliver: Vec<String>,
+        /// Files or folders of the workspace that become artifacts once the output is accepted. Each is a
+        /// path or `{path, as}`, and a template.
+        deliver: Vec<TextOr<super::Delivery>>,
         /// The limits for the workflow's task and all the tasks below it.
         limits: Limits,
         /// If true, a person must approve before the workflow starts. Default: false.
@@ -68,7 +68,7 @@ optional_keys! {
         /// the list of their outputs.
         for_each: Option<Value>,
         /// Checks that the step's output must pass, in addition to the agent's own.
-        checks: Vec<Check>,
+        checks: Vec<TextOr<Check>>,
         /// Who must approve the step's output: an agent's name, `person`, or `{by, rounds}`. Default: no
         /// review.
         review: Option<TextOr<Review>>,

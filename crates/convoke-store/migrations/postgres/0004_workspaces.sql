@@ -31,3 +31,7 @@ CREATE TABLE skill_packages (
 
 -- Fingerprints are searched by their starts.
 ALTER TABLE message_keys ALTER COLUMN fingerprint TYPE TEXT COLLATE "C";
+
+-- A fact's embedding, and the identity of the model that made it. They are filled in when the fact is first searched.
+ALTER TABLE memories ADD COLUMN vector BYTEA;
+ALTER TABLE memories ADD COLUMN vector_model TEXT;

@@ -93,6 +93,36 @@ impl Store {
         .await
     }
 
+    /// The caller's facts in one memory, newest first. Each has its vector, if `model` has made one.
+    pub async fn facts_with_vectors(
+        &self,
+        caller: &str,
+        memory: &str,
+        model: &str,
+    ) -> Result<Vec<(Memory, Option<Vec<u8>>)>> {
+        let parameters = (self.cluster(), caller.to_owned(), memory.to_owned(), model.to_owned());
+        let sql = concat!(
+            "SELECT id, memory, text, agent, run, time, CASE WHEN vector_model = $4 THEN vector END AS own_vector
+            FROM memories WHERE caller = $2 AND memory = $3 AND ",
+            in_cluster!(),
+            " ORDER BY id DESC"
+        );
+        self.read(move |db| {
+            db.map_rows(sql, parameters.clone(), |row| Ok((read_memory(row)?, row.get("own_vector")?)))
+        })
+        .await
+    }
+
+    /// `vectors` are by the facts' ids.
+    pub async fn set_fact_vectors(&self, model: &str, vectors: Vec<(i64, Vec<u8>)>) -> Result<()> {
+        let model = model.to_owned();
+        let sql = "UPDATE memories SET vector = $2, vector_model = $3 WHERE id = $1";
+        self.write(move |db| {
+            vectors.iter().try_for_each(|(id, vector)| db.execute(sql, (*id, vector, &model)))
+        })
+        .await
+    }
+
     /// Deletes one of the caller's facts.
     pub async fn forget(&self, caller: &str, id: i64) -> Result<()> {
         let cluster = self.cluster();

@@ -1,6 +1,7 @@
 //! The `files` server: reads, lists and searches under one root folder, and writes and edits if that is enabled.
 //! Every path goes through cap-std, which refuses an absolute path, and a `..` or a symlink that leads out of the root.
 
+mod documents;
 mod encoding;
 mod lines;
 mod search;
@@ -8,17 +9,20 @@ mod writing;
 
 use super::ServerSetup;
 use crate::error::{StartError, ToolError};
-use crate::meta::{NAME_META_KEY, VERSION_META_KEY};
+use crate::meta::{VERSION_META_KEY, read_bounds};
 use crate::paths::{ProtectedPaths, resolve_links};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use cap_std::{ambient_authority, fs::Dir};
 use convoke_core::data::text::{clip, decode, listed};
 use convoke_core::{FileVersion, digest};
+use convoke_documents::{is_document, is_html};
+use documents::{DocumentCache, image_block};
 use lines::LineRange;
 use rmcp::handler::server::router::tool::ToolRouter;
 use rmcp::handler::server::wrapper::Parameters;
 use rmcp::model::{CallToolResult, ContentBlock};
-use rmcp::{ServerHandler, tool, tool_handler, tool_router};
+use rmcp::service::RequestContext;
+use rmcp::{RoleServer, ServerHandler, tool, tool_handler, tool_router};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
@@ -39,7 +43,9 @@ pub(super) struct FilesServer {
     /// The root's resolved path, used only to compare and identify files.
     root: PathBuf,
     is_workspace: bool,
+    may_write: bool,
     protected: ProtectedPaths,
+    documents: Arc<DocumentCache>,
     tools: ToolRouter<FilesServer>,
 }
 
@@ -48,6 +54,17 @@ struct ReadArgs {
     path: String,
     /// Such as 100-200
     lines: Option<String>,
+    /// Such as 3-5
+    pages: Option<String>,
+    /// For HTML: its source, or else its text
+    source: Option<bool>,
+}
+
+/// How much of a file to read, and in which form.
+struct Reading {
+    lines: Option<LineRange>,
+    pages: Option<LineRange>,
+    html_as_source: bool,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -79,20 +96,21 @@ impl Listing {
 
 #[tool_router]
 impl FilesServer {
-    /// Returns the text of a file, or an image.
+    /// Returns the text of a file, PDF and Office files too, or an image.
     #[tool(annotations(read_only_hint = true))]
     async fn read(
         &self,
-        Parameters(ReadArgs { path, lines }): Parameters<ReadArgs>,
+        Parameters(ReadArgs { path, lines, pages, source }): Parameters<ReadArgs>,
+        context: RequestContext<RoleServer>,
     ) -> Result<CallToolResult, ToolError> {
+        let range = |text: Option<String>| {
+            text.as_deref().filter(|text| !text.trim().is_empty()).map(LineRange::parse).transpose()
+        };
+        let html_as_source = source.unwrap_or(self.prefers_source(read_bounds(&context)?.is_step));
+        let reading = Reading { lines: range(lines)?, pages: range(pages)?, html_as_source };
         self.run_blocking(move |server| {
-            let lines = lines
-                .as_deref()
-                .filter(|lines| !lines.trim().is_empty())
-                .map(LineRange::parse)
-                .transpose()?;
             server
-                .read_content(server.normalize(&path), lines)
+                .read_content(server.normalize(&path), reading)
                 .map_err(|error| server.tool_error(&path, error))
         })
         .await
@@ -154,9 +172,16 @@ impl FilesServer {
             dir: Arc::new(dir),
             root: resolve_links(root),
             is_workspace,
+            may_write,
             protected: setup.protected.resolved(),
+            documents: Arc::default(),
             tools,
         })
+    }
+
+    /// Whoever may edit a page needs its source, and so does a workflow that passes it on.
+    fn prefers_source(&self, is_step: bool) -> bool {
+        self.may_write || is_step
     }
 
     /// Tidies a path that a model gave. Models write the root as `.`, `./` or `/`, and copy whole paths from a shell.
@@ -190,43 +215,44 @@ impl FilesServer {
         tokio::task::spawn_blocking(move || work(&server)).await.map_err(ToolError::new)?
     }
 
-    fn read_content(&self, path: &str, lines: Option<LineRange>) -> io::Result<CallToolResult> {
+    fn read_content(&self, path: &str, reading: Reading) -> io::Result<CallToolResult> {
         let image_type = match path.to_lowercase().rsplit('.').next() {
             Some("png") => Some("image/png"),
             Some("jpg" | "jpeg") => Some("image/jpeg"),
             Some("webp") => Some("image/webp"),
             _ => None,
         };
-        let is_part = lines.is_some() && image_type.is_none();
-        let too_large = || {
-            let advice =
-                if image_type.is_none() { ". Read a part of it with `lines`, or search it" } else { "" };
-            io::Error::other(format!("it is larger than {} MiB{advice}", MAX_FILE_BYTES >> 20))
-        };
-        let bytes = match self.read_bytes(path, if is_part { MAX_SCANNED_BYTES } else { MAX_FILE_BYTES }) {
-            Err(error) if error.kind() == ErrorKind::FileTooLarge && !is_part => return Err(too_large()),
-            result => result?,
-        };
-        let block = match image_type {
-            Some(media_type) => serde_json::from_value(json!({
-                "type": "image",
-                "data": BASE64_STANDARD.encode(&bytes),
-                "mimeType": media_type,
-                "_meta": {NAME_META_KEY: path.rsplit('/').next()},
-            }))?,
-            None => {
-                let text = decode(&bytes).map_err(io::Error::other)?;
-                let text = match lines {
-                    Some(lines) => lines.of(&text)?,
-                    None => text,
-                };
-                if is_part && text.len() as u64 > MAX_FILE_BYTES {
-                    return Err(too_large());
-                }
-                ContentBlock::text(text)
+        let too_large =
+            |advice| io::Error::other(format!("it is larger than {} MiB{advice}", MAX_FILE_BYTES >> 20));
+        let bytes = self.read_bytes(path, MAX_SCANNED_BYTES)?;
+        let version = Some(self.version(path, &bytes));
+        if let Some(media_type) = image_type {
+            if bytes.len() as u64 > MAX_FILE_BYTES {
+                return Err(too_large(""));
             }
+            let name = path.rsplit('/').next().unwrap_or(path);
+            return Ok(versioned_result(
+                image_block(&BASE64_STANDARD.encode(&bytes), media_type, name)?,
+                version,
+            ));
+        }
+        let mut document = None;
+        let mut text = if is_document(&bytes) || is_html(path) && !reading.html_as_source {
+            let document = document.insert(self.documents.read(path, &bytes).map_err(io::Error::other)?);
+            reading.pages.map_or_else(|| Ok(document.markdown.clone()), |pages| document.part(pages))?
+        } else {
+            decode(&bytes).map_err(io::Error::other)?
         };
-        Ok(versioned_result(block, Some(self.version(path, &bytes))))
+        if let Some(lines) = reading.lines {
+            text = lines.of(&text)?;
+        }
+        if text.len() as u64 > MAX_FILE_BYTES {
+            return Err(too_large(". Read a part of it with `lines`, or search it"));
+        }
+        let scans = document.map(|document| document.scans(path, &bytes, &text)).transpose()?;
+        let mut result = versioned_result(ContentBlock::text(text), version);
+        result.content.extend(scans.into_iter().flatten());
+        Ok(result)
     }
 
     /// Identifies a file and its content. It hashes the resolved path, so two servers on one folder agree. A workspace

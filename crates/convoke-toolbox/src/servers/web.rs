@@ -1,14 +1,10 @@
 //! The `web` server: fetches a page and returns it as Markdown.
 
-mod markdown;
-mod page;
-mod styled_html;
-mod styles;
-
 use crate::error::{FetchError, ToolError};
 use crate::meta::read_bounds;
 use crate::url_policy::UrlPolicy;
 use convoke_core::config::skills::Domains;
+use convoke_documents::{ReadError, WebPage};
 use reqwest::Url;
 use reqwest::header::CONTENT_TYPE;
 use rmcp::handler::server::wrapper::Parameters;
@@ -20,6 +16,7 @@ use serde::Deserialize;
 use std::time::Duration;
 
 const DEFAULT_MAX_PAGE_BYTES: usize = 2 << 20;
+const DEFAULT_MAX_DOCUMENT_BYTES: usize = 32 << 20;
 const MAX_STYLE_SHEETS: usize = 16;
 const MAX_STYLE_SHEET_BYTES: usize = 2 << 20;
 /// This is short so that a slow style sheet does not make the whole page time out.
@@ -29,6 +26,7 @@ const STYLE_SHEET_TIMEOUT: Duration = Duration::from_secs(5);
 pub(super) struct WebServer {
     policy: UrlPolicy,
     max_bytes: usize,
+    max_document_bytes: usize,
     timeout: Duration,
 }
 
@@ -39,7 +37,7 @@ struct FetchArgs {
 
 #[tool_router]
 impl WebServer {
-    /// Fetches a web page, and returns it as Markdown.
+    /// Fetches a web page or a document, and returns it as Markdown.
     #[tool(annotations(read_only_hint = true, open_world_hint = true))]
     async fn fetch(
         &self,
@@ -68,6 +66,7 @@ impl WebServer {
         WebServer {
             policy: UrlPolicy::new(allow),
             max_bytes: max_bytes.unwrap_or(DEFAULT_MAX_PAGE_BYTES),
+            max_document_bytes: max_bytes.unwrap_or(DEFAULT_MAX_DOCUMENT_BYTES),
             timeout,
         }
     }
@@ -79,13 +78,18 @@ impl WebServer {
             None => Ok(()),
         };
         let (response, mut body) = self.policy.get(url, self.max_bytes, check).await?;
+        if convoke_documents::is_document(&body) {
+            return self.read_document(response.url().clone(), body, check).await;
+        }
         let content_type =
             response.headers().get(CONTENT_TYPE).map(|value| String::from_utf8_lossy(value.as_bytes()));
         let is_truncated = body.len() > self.max_bytes;
         body.truncate(self.max_bytes);
-        let page = page::decode(&body, &content_type.unwrap_or_default(), response.url().clone())?;
+        let page = WebPage::decode(&body, &content_type.unwrap_or_default(), Some(response.url().clone()))
+            .map_err(ToolError::new)?;
 
-        let links = page.style_sheet_urls().await?;
+        let copy = page.clone();
+        let links = read_blocking(move || copy.style_sheet_urls()).await?;
         let sheets =
             links.iter().take(MAX_STYLE_SHEETS).map(|link| self.fetch_style_sheet(link.clone(), &check));
         let sheets: Vec<String> = futures::future::join_all(sheets).await.into_iter().flatten().collect();
@@ -97,11 +101,29 @@ impl WebServer {
         }
         if is_truncated {
             notes += &format!("\n\n[The page was cut at {} bytes.]", self.max_bytes);
-        } else if let Some(encoding) = page.mismatched_encoding {
-            notes +=
-                &format!("\n\n[The page is not valid {}, so some of its text is garbled.]", encoding.name());
+        } else if let Some(note) = page.encoding_note() {
+            notes += &format!("\n\n[{note}]");
         }
-        Ok(page.into_text(sheets).await? + &notes)
+        Ok(read_blocking(move || page.into_text(sheets)).await? + &notes)
+    }
+
+    /// A part of a document cannot be read, so one that was cut as a page is fetched again.
+    async fn read_document(
+        &self,
+        url: Url,
+        mut body: Vec<u8>,
+        check: impl Fn(&Url) -> Result<(), FetchError>,
+    ) -> Result<String, ToolError> {
+        if body.len() > self.max_bytes && self.max_document_bytes > self.max_bytes {
+            (_, body) = self.policy.get(url, self.max_document_bytes, check).await?;
+        }
+        if body.len() > self.max_document_bytes {
+            let limit = self.max_document_bytes;
+            return Err(ToolError::new(format!(
+                "it is a document of more than {limit} bytes, the server's `max_bytes`"
+            )));
+        }
+        Ok(read_blocking(move || convoke_documents::read(&body)).await?.to_markdown())
     }
 
     /// Fetches a style sheet under the same rules as its page. If that fails, the caller adds a note to the page.
@@ -118,4 +140,10 @@ impl WebServer {
         }
         Some(String::from_utf8_lossy(&body).into_owned())
     }
+}
+
+async fn read_blocking<T: Send + 'static>(
+    read: impl FnOnce() -> Result<T, ReadError> + Send + 'static,
+) -> Result<T, ToolError> {
+    tokio::task::spawn_blocking(read).await.map_err(ToolError::new)?.map_err(ToolError::new)
 }

@@ -1,4 +1,4 @@
-//! The subcommands of `mcp`, `toolbox` and `memory`.
+//! The subcommands of `mcp`, `toolbox`, `knowledge` and `memory`.
 
 use clap::{Args, Subcommand};
 use convoke_core::Millis;
@@ -41,6 +41,15 @@ pub(crate) enum ToolboxCommand {
         /// Also allow writing and editing files
         #[arg(long)]
         write: bool,
+    },
+    /// Serve tools that search a folder of documents by words and by meaning
+    Knowledge {
+        /// The folder of documents
+        #[arg(long, default_value = ".")]
+        root: PathBuf,
+        /// The embedding model: local, PROVIDER/MODEL or none [default: the cluster file's, or local]
+        #[arg(long, value_name = "MODEL")]
+        embeddings: Option<String>,
     },
     /// Serve a tool that runs read-only SQL queries
     Sql {
@@ -89,6 +98,27 @@ pub(crate) struct CallTimeout {
     /// How long each tool call may take
     #[arg(long, default_value = "120s", value_parser = parse_duration)]
     pub(crate) timeout: Millis,
+}
+
+/// The subcommands of `knowledge`.
+#[derive(Subcommand)]
+pub(crate) enum KnowledgeCommand {
+    /// Bring the index up to date, and list the files that could not be read
+    Index {
+        /// A `knowledge` server's name in the cluster file [default: all of them]
+        name: Option<String>,
+    },
+    /// Search the documents, as an agent's `search` tool does
+    Search {
+        /// A question, or keywords
+        query: String,
+        /// The most passages to show
+        #[arg(long, default_value_t = 5)]
+        limit: usize,
+        /// The `knowledge` server's name, if the cluster has several
+        #[arg(long)]
+        name: Option<String>,
+    },
 }
 
 /// The subcommands of `memory`.

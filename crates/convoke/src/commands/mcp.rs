@@ -5,14 +5,14 @@ use crate::context::CommandContext;
 use crate::exit::{CommandError, CommandResult, ErrorKind, ExitCode};
 use crate::input;
 use crate::output::{self, one_line};
-use convoke_core::config::settings::{Builtin, Shell};
+use convoke_core::config::settings::{Builtin, KnowledgeSettings, Shell};
 use convoke_core::config::tool::{Rule, ToolName};
 use convoke_core::data::text::{listed, nearest};
 use convoke_core::data::value;
 use convoke_core::journal::pause::{Answer, Pause, Resume, fill};
 use convoke_core::{FileRef, Millis};
 use convoke_mcp::{CallOwner, Servers, ToolOutcome, ToolRequest};
-use convoke_spec::Cluster;
+use convoke_spec::{Cluster, LoadOptions, LoadPurpose};
 use serde_json::{Value, json};
 use std::io::IsTerminal;
 use std::process::{Command, Stdio};
@@ -273,7 +273,20 @@ fn open_in_browser(browser: &str, url: &str) {
 }
 
 pub(crate) async fn toolbox(context: &CommandContext, server: ToolboxCommand) -> CommandResult<ExitCode> {
+    let mut secrets = Default::default();
     let (builtin, timeout) = match server {
+        ToolboxCommand::Knowledge { root, embeddings } => {
+            let options = LoadOptions { embeddings, purpose: LoadPurpose::Skills, ..LoadOptions::default() };
+            let cluster = context.load_cluster_with(&options)?;
+            secrets = cluster.secrets;
+            (
+                Builtin::Knowledge(Box::new(KnowledgeSettings {
+                    root,
+                    embeddings: cluster.knowledge_embeddings,
+                })),
+                Millis(0),
+            )
+        }
         ToolboxCommand::Files { root, write } => (Builtin::Files { root: Some(root), write }, Millis(0)),
         ToolboxCommand::Sql { url, max_rows, call_timeout } => (
             Builtin::Sql { url: Some(url.trim_start_matches("sqlite://").into()), max_rows },
@@ -296,9 +309,19 @@ pub(crate) async fn toolbox(context: &CommandContext, server: ToolboxCommand) ->
         timeout: timeout.into(),
         protected,
         environment: Default::default(),
+        // Another host starts this in any folder, so it creates none there.
+        data_folder: context
+            .existing_store_folder()
+            .or_else(cache_folder)
+            .unwrap_or_else(|| ".convoke".into()),
+        secrets,
     };
     convoke_toolbox::serve_on_stdio(&builtin, setup)
         .await
         .map_err(|why| CommandError::setup(format!("the server {why}")))?;
     Ok(ExitCode::Success)
+}
+
+fn cache_folder() -> Option<std::path::PathBuf> {
+    std::env::var_os("CONVOKE_CACHE").map(Into::into).or_else(|| Some(dirs::cache_dir()?.join("convoke")))
 }

@@ -7,32 +7,39 @@ use std::path::Path;
 use std::process::Command;
 
 /// Each crate, and the others that it may use.
-const INWARD: [(&str, &str); 16] = [
+const INWARD: [(&str, &str); 18] = [
     ("convoke-core", ""),
     ("convoke-local", ""),
     ("convoke-testkit", ""),
     ("convoke-postgres", ""),
+    ("convoke-documents", "core"),
+    ("convoke-knowledge", "core documents models"),
     ("convoke-skills", "core"),
     ("convoke-store", "core postgres"),
-    ("convoke-toolbox", "core postgres"),
+    ("convoke-toolbox", "core documents knowledge postgres"),
     ("convoke-mcp", "core toolbox"),
     ("convoke-a2a", "core"),
     ("convoke-models", "core local"),
     ("convoke-spec", "core skills"),
     ("convoke-analysis", "core spec store models"),
-    ("convoke-runtime", "core spec store models toolbox mcp a2a analysis"),
+    ("convoke-runtime", "core documents spec store models toolbox mcp a2a analysis"),
     ("convoke-temporal", "core store runtime"),
     ("convoke-server", "core spec store toolbox mcp a2a analysis runtime"),
-    ("convoke", "core skills spec store models toolbox mcp a2a analysis runtime server temporal"),
+    (
+        "convoke",
+        "core documents knowledge skills spec store models toolbox mcp a2a analysis runtime server temporal",
+    ),
 ];
 
 /// Each outside library and the crates that adapt it for the rest.
-const ADAPTED: [(&str, &str); 8] = [
-    ("rusqlite", "convoke-store convoke-toolbox"),
+const ADAPTED: [(&str, &str); 10] = [
+    ("rusqlite", "convoke-knowledge convoke-store convoke-toolbox"),
     ("sqlx", "convoke-toolbox"),
     ("tokio-postgres", "convoke-postgres"),
     ("temporalio-sdk", "convoke-temporal"),
     ("rmcp", "convoke-toolbox convoke-mcp convoke-server"),
+    ("pdf_oxide", "convoke-documents"),
+    ("office_oxide", "convoke-documents"),
     ("candle-core", "convoke-local"),
     ("minijinja", "convoke-core convoke-server"),
     ("clap", "convoke"),

@@ -5,12 +5,12 @@ use crate::diagnostic::KeyPath;
 use crate::file;
 use crate::syntax::yaml::normalize_key;
 use convoke_core::config::settings::{
-    Builtin, Command, OAuth, Protocol, RemoteServer, Shell, Transport, WorkspaceAccess,
+    Builtin, Command, KnowledgeSettings, OAuth, Protocol, RemoteServer, Shell, Transport, WorkspaceAccess,
 };
 use std::path::PathBuf;
 
 /// The keys that only some kinds of server take.
-const KIND_SPECIFIC_KEYS: [&str; 15] = [
+const KIND_SPECIFIC_KEYS: [&str; 16] = [
     "args",
     "env",
     "cwd",
@@ -20,6 +20,7 @@ const KIND_SPECIFIC_KEYS: [&str; 15] = [
     "oauth",
     "root",
     "write",
+    "embeddings",
     "max_rows",
     "allow",
     "max_bytes",
@@ -44,6 +45,9 @@ impl ServerKind {
             Transport::Remote(_) => ServerKind { name: "url", keys: &["url", "headers", "oauth"] },
             Transport::Builtin(Builtin::Files { .. }) => {
                 ServerKind { name: "files", keys: &["root", "write"] }
+            }
+            Transport::Builtin(Builtin::Knowledge(_)) => {
+                ServerKind { name: "knowledge", keys: &["root", "embeddings"] }
             }
             Transport::Builtin(Builtin::Sql { .. }) => ServerKind { name: "sql", keys: &["url", "max_rows"] },
             Transport::Builtin(Builtin::Web { .. }) => {
@@ -109,10 +113,11 @@ impl Checker<'_> {
     fn reject_keys_of_other_servers(&mut self, raw: &file::McpServer, kind: &ServerKind, at: &KeyPath) {
         let json = serde_json::json!(raw);
         for key in KIND_SPECIFIC_KEYS {
-            // `oauth` is not serialized. An empty value does not count, because other hosts write `args: []`
+            // Two keys are not serialized. An empty value does not count, because other hosts write `args: []`
             // and `env: {}` on every entry.
             let has_value = match key {
                 "oauth" => raw.oauth.is_some(),
+                "embeddings" => raw.embeddings.is_some(),
                 _ => convoke_core::data::value::leaves(&json[key]).any(|leaf| !leaf.is_null()),
             };
             if has_value && !kind.keys.contains(&key) {
@@ -200,6 +205,21 @@ impl Checker<'_> {
             file::BuiltinServer::Files => {
                 let write = raw.write.unwrap_or(raw.root.is_none());
                 Builtin::Files { root: self.resolve_root(raw, at, variables_are_set && !write), write }
+            }
+            file::BuiltinServer::Knowledge => {
+                if raw.root.is_none() {
+                    self.diagnostics.incomplete(
+                        at,
+                        "a `knowledge` server needs a `root`",
+                        "Name the folder of documents.",
+                    );
+                }
+                let root = self.resolve_root(raw, at, variables_are_set).unwrap_or_default();
+                let embeddings = match &raw.embeddings {
+                    Some(own) => self.build_embeddings(own, &at.key("embeddings")),
+                    None => self.embeddings_for_knowledge.clone(),
+                };
+                Builtin::Knowledge(Box::new(KnowledgeSettings { root, embeddings }))
             }
             file::BuiltinServer::Web => {
                 let allow = raw.allow.clone().unwrap_or_default();

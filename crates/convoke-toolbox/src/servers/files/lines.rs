@@ -1,4 +1,4 @@
-//! The range of lines that `read` is asked for.
+//! The range of lines or pages that `read` is asked for.
 
 use crate::error::ToolError;
 use std::io;
@@ -17,8 +17,12 @@ impl LineRange {
         let last = if last.trim().is_empty() { Ok(usize::MAX) } else { last.trim().parse() };
         match (first.trim().parse::<usize>(), last) {
             (Ok(first), Ok(last)) if first.max(1) <= last => Ok(LineRange { first: first.max(1), last }),
-            _ => Err(ToolError::new("`lines` is the first and the last line, such as 100-200")),
+            _ => Err(ToolError::new("a range is its first and its last number, such as 100-200")),
         }
+    }
+
+    pub(super) fn contains(self, number: usize) -> bool {
+        (self.first..=self.last).contains(&number)
     }
 
     /// These lines of `text`, and a note that says which they are.

@@ -5,6 +5,7 @@ use super::{FilesServer, Listing, MAX_SCANNED_BYTES, SkippedPath};
 use crate::error::ToolError;
 use crate::meta::read_bounds;
 use convoke_core::data::text::{clip, decode, prefix};
+use convoke_documents::{is_document, is_html, location_in};
 use regex::{Regex, RegexBuilder};
 use rmcp::handler::server::wrapper::Parameters;
 use rmcp::service::RequestContext;
@@ -93,7 +94,7 @@ impl FilesServer {
                 .list_files(server.normalize(&path))
                 .map_err(|error| server.tool_error(&path, error))?;
             let limit = if is_step { MAX_MATCHES_FOR_STEP } else { MAX_MATCHES };
-            let found = server.find_matches(&pattern, listing, limit, around);
+            let found = server.find_matches(&pattern, listing, limit, around, is_step);
             if is_step && found.has_more {
                 return Err(ToolError::new(format!(
                     "more than {limit} lines match, and a step takes all or none. Narrow the search"
@@ -126,17 +127,47 @@ impl SearchResult {
 
 impl FilesServer {
     /// Each match comes with up to `around` lines before and after it.
-    fn find_matches(&self, pattern: &Pattern, listing: Listing, limit: usize, around: usize) -> SearchResult {
+    fn find_matches(
+        &self,
+        pattern: &Pattern,
+        listing: Listing,
+        limit: usize,
+        around: usize,
+        is_step: bool,
+    ) -> SearchResult {
         let Listing { files, mut skipped } = listing;
         let mut matches = Vec::new();
         for path in files {
             if matches.len() > limit {
                 break;
             }
-            let bytes = self.read_bytes(&path, MAX_SCANNED_BYTES);
-            match bytes.and_then(|bytes| decode(&bytes).map_err(io::Error::other)) {
-                // One match past the limit shows that there are more.
-                Ok(text) => matches.extend(matches_in(&path, &text, pattern, around).take(limit + 1)),
+            let mut search = || -> io::Result<Vec<String>> {
+                let bytes = self.read_bytes(&path, MAX_SCANNED_BYTES)?;
+                let before = matches.len();
+                if is_document(&bytes) || is_html(&path) && !self.prefers_source(is_step) {
+                    let document = self.documents.read(&path, &bytes).map_err(io::Error::other)?;
+                    // One match past the limit shows that there are more.
+                    matches
+                        .extend(matches_in(&path, &document.markdown, pattern, around, true).take(limit + 1));
+                    if is_document(&bytes) || matches.len() > before {
+                        return Ok(document.notes.clone());
+                    }
+                }
+                let text = decode(&bytes).map_err(io::Error::other)?;
+                matches.extend(matches_in(&path, &text, pattern, around, false).take(limit + 1));
+                if is_html(&path) && !self.prefers_source(is_step) {
+                    for found in &mut matches[before..] {
+                        found["location"] = "the page's source".into();
+                    }
+                }
+                Ok(Vec::new())
+            };
+            match search() {
+                Ok(notes) if notes.is_empty() => {}
+                Ok(notes) => {
+                    let reason = format!("only partly searched: {}", clip(&notes.join(" "), EXCERPT_CHARS));
+                    skipped.push(SkippedPath { path, reason });
+                }
                 Err(error) => skipped.push(SkippedPath { path, reason: error.to_string() }),
             }
         }
@@ -152,14 +183,23 @@ fn matches_in<'a>(
     text: &'a str,
     pattern: &'a Pattern,
     around: usize,
+    is_document: bool,
 ) -> impl Iterator<Item = Value> {
+    let mut location = None;
     let mut offset = 0;
     (1_usize..).zip(text.split_inclusive('\n')).filter_map(move |(number, whole)| {
         let start = offset;
         offset += whole.len();
         let line = whole.trim_end_matches('\n');
+        if is_document && let Some(marked) = location_in(line) {
+            location = Some(marked);
+            return None;
+        }
         let shown = excerpt(line, pattern.find(line)?);
         let mut entry = json!({"path": path, "line": number, "text": shown.trim()});
+        if let Some(location) = location {
+            entry["location"] = location.into();
+        }
         let mut before: Vec<_> = text[..start].lines().rev().take(around).collect();
         before.reverse();
         for (key, near) in [("before", before), ("after", text[offset..].lines().take(around).collect())] {

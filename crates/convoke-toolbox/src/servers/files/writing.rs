@@ -79,6 +79,7 @@ impl FilesServer {
             Err(error) => return Err(self.tool_error(&path, error)),
         };
         let before = existing.as_deref().unwrap_or_default();
+        refuse_document(&path, before)?;
         let format = TextFormat::of(before);
         if format.has_crlf && !content.contains('\r') {
             content = content.replace('\n', "\r\n");
@@ -104,6 +105,7 @@ impl FilesServer {
         let _lock = WRITE_LOCK.lock().unwrap_or_else(PoisonError::into_inner);
 
         let before = self.read_bytes(file, MAX_FILE_BYTES).map_err(|error| self.tool_error(&path, error))?;
+        refuse_document(&path, &before)?;
         let (text, encoding, has_errors) = decode_as(&before, None);
         if has_errors || text.contains('\0') {
             return Err(ToolError::new(format!("`{path}` is not text in any one usual encoding")));
@@ -183,4 +185,14 @@ impl FilesServer {
 /// Whether the task has seen this file with other content.
 fn has_changed(known: &KnownVersions, current: &FileVersion) -> bool {
     known.get(&current.path).is_some_and(|content| *content != current.content)
+}
+
+/// `read` shows a document as Markdown, and writing that back would destroy it.
+fn refuse_document(path: &str, bytes: &[u8]) -> Result<(), ToolError> {
+    if convoke_documents::is_document(bytes) {
+        return Err(ToolError::new(format!(
+            "`{path}` is a document, and this tool writes only text. Write another file"
+        )));
+    }
+    Ok(())
 }

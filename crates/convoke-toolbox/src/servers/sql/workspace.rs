@@ -1,6 +1,6 @@
-//! The workspace's CSV and SQLite files as tables.
+//! The workspace's CSV, Excel and SQLite files as tables.
 //!
-//! CSV files are loaded into one database, and SQLite files are copied and attached to it. So SQLite never opens a path
+//! CSV files and sheets are loaded into one database, and SQLite files are copied and attached to it. So SQLite never opens a path
 //! that a command could have turned into a link. A file is read again only when it has changed.
 
 mod column;
@@ -9,6 +9,7 @@ mod data_rows;
 mod dates;
 mod numbers;
 mod rows;
+mod spreadsheet;
 
 use crate::environment::RunEnvironment;
 use crate::error::{StartError, ToolError};
@@ -97,6 +98,8 @@ enum LoadError {
     Csv(#[from] csv::Error),
     #[error(transparent)]
     Sqlite(#[from] rusqlite::Error),
+    #[error(transparent)]
+    Document(#[from] convoke_documents::ReadError),
     #[error("{0}")]
     Content(String),
 }
@@ -142,8 +145,10 @@ impl LoadedFiles {
             connection.execute_batch(&format!("DROP VIEW {}", quoted(&view)))?;
         }
         for (_, old) in self.files.extract_if(.., |path, old| found.get(path) != Some(&old.source)) {
-            if old.source.kind == SourceKind::Csv {
-                connection.execute_batch(&format!("DROP TABLE IF EXISTS {}", quoted(&old.source.name)))?;
+            if old.source.kind != SourceKind::Sqlite {
+                for table in old.tables.iter().flatten() {
+                    connection.execute_batch(&format!("DROP TABLE IF EXISTS {}", quoted(&table.table)))?;
+                }
             }
         }
         for (path, source) in found {
@@ -159,7 +164,8 @@ impl LoadedFiles {
                 }
                 SourceKind::Sqlite => self.copy_database(&path, &source.name),
                 SourceKind::Spreadsheet => {
-                    Err(LoadError::Content("only CSV and SQLite files are read. Save it as CSV".into()))
+                    let bytes = self.workspace.read(&path).map_err(LoadError::from);
+                    bytes.and_then(|bytes| spreadsheet::load(&mut connection, &source.name, &bytes))
                 }
             };
             self.files.insert(path, LoadedFile { source, tables });
@@ -286,6 +292,13 @@ impl LoadedFiles {
         let sql = sql.to_lowercase();
         let words: Vec<_> = sql.split(|c: char| !c.is_alphanumeric() && c != '_').collect();
         let mut notes = Vec::new();
+        if ["sqlite_master", "sqlite_schema"].iter().any(|name| words.contains(name))
+            && !self.attached().is_empty()
+        {
+            notes.push(
+                "Each SQLite file has a schema of its own. The tool `tables` lists all the tables.".into(),
+            );
+        }
         for (path, name, table) in self.named_tables() {
             if words.contains(&table.table.to_lowercase().as_str()) {
                 notes.extend(table.notes.iter().map(|note| format!("{}: {note}", path.display())));
@@ -335,8 +348,10 @@ fn find_files(workspace: &Dir) -> io::Result<BTreeMap<PathBuf, SourceFile>> {
                 let files = ["", "-wal"].map(|suffix| workspace.metadata(with_suffix(&path, suffix)));
                 let version = files.iter().flatten().flat_map(version_of).collect();
                 let is_free = |name: &String| {
-                    let is_taken =
-                        |other: &SourceFile| other.kind == kind && other.name.eq_ignore_ascii_case(name);
+                    let is_taken = |other: &SourceFile| {
+                        (other.kind == SourceKind::Sqlite) == (kind == SourceKind::Sqlite)
+                            && other.name.eq_ignore_ascii_case(name)
+                    };
                     let is_reserved =
                         kind == SourceKind::Sqlite && ["main", "temp"].contains(&&*name.to_ascii_lowercase());
                     !is_reserved && !found.values().any(is_taken)
@@ -357,7 +372,7 @@ fn kind_of(workspace: &Dir, path: &Path) -> Option<SourceKind> {
     let kind = match path.extension()?.to_ascii_lowercase().to_str()? {
         "csv" | "tsv" => SourceKind::Csv,
         "db" | "db3" | "sqlite" | "sqlite3" => SourceKind::Sqlite,
-        "xlsx" | "xls" | "ods" => SourceKind::Spreadsheet,
+        "xlsx" | "xlsm" | "xls" | "ods" => SourceKind::Spreadsheet,
         _ => return None,
     };
     workspace.is_file(path).then_some(kind)

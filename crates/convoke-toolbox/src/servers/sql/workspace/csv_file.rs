@@ -3,9 +3,10 @@
 
 use super::column::ColumnType;
 use super::data_rows::DataRows;
-use super::rows::{CsvText, Row, count_title_rows, joined};
+use super::rows::{count_title_rows, joined, may_be_header};
 use super::{Column, LoadError, Table, quoted};
 use convoke_core::data::text::decode;
+use convoke_documents::{CsvText, Row};
 use rusqlite::Connection;
 
 /// Names every column, and gives no two the same name.
@@ -23,10 +24,13 @@ fn column_names(header: Option<&Row>, count: usize) -> Vec<String> {
     names
 }
 
-/// Reads the file twice: to find each column's type, and to insert the rows.
 pub(super) fn load(connection: &mut Connection, name: &str, bytes: &[u8]) -> Result<Table, LoadError> {
     let text = decode(bytes).map_err(|why| LoadError::Content(why.into()))?;
-    let file = CsvText::new(&text);
+    load_text(connection, name, CsvText::new(&text))
+}
+
+/// Reads the text twice: to find each column's type, and to insert the rows.
+pub(super) fn load_text(connection: &mut Connection, name: &str, file: CsvText) -> Result<Table, LoadError> {
     let sample = file.sample();
     let title_rows = count_title_rows(&sample);
     let first = sample.get(title_rows).ok_or_else(|| LoadError::Content("it is empty".into()))?;
@@ -34,7 +38,7 @@ pub(super) fn load(connection: &mut Connection, name: &str, bytes: &[u8]) -> Res
     if title_rows > 0 {
         notes.push(format!("The lines above the header are left out: {}", joined(&sample[..title_rows])));
     }
-    let header = first.may_be_header().then_some(first);
+    let header = may_be_header(first).then_some(first);
     if header.is_none() {
         notes.push(format!("Line {} is read as data, so the columns have no names.", first.line));
     }
@@ -54,7 +58,7 @@ pub(super) fn load(connection: &mut Connection, name: &str, bytes: &[u8]) -> Res
         }
         let is_last = rows.peek().is_none();
         if is_last {
-            check_last_quote(&text, &row)?;
+            check_last_quote(file.text, &row)?;
         }
         data.add(row, is_last);
     }

@@ -3,7 +3,8 @@
 use super::column::ColumnSurvey;
 use super::dates;
 use super::numbers::{self, DecimalMark, MARKS};
-use super::rows::{Row, joined};
+use super::rows::joined;
+use convoke_documents::Row;
 use std::collections::BTreeSet;
 
 /// In lower case and without spaces.

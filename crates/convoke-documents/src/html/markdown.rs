@@ -19,10 +19,13 @@ pub(super) fn style_sheet_urls(html: &str, url: &Url) -> std::io::Result<Vec<Url
 }
 
 /// Converts a page. Links become absolute, so that a model can follow them. An image becomes its `alt` text.
-pub(super) fn to_markdown(html: &str, url: Url, linked_sheets: &[String]) -> std::io::Result<String> {
+pub(super) fn to_markdown(html: &str, url: Option<Url>, linked_sheets: &[String]) -> std::io::Result<String> {
     let link = move |handlers: &dyn Handlers, element: &Element| {
         let text = handlers.walk_children(element.node, element.context).content;
-        let target = element.node.attr("href").and_then(|href| url.join(&href).ok());
+        let target = element
+            .node
+            .attr("href")
+            .and_then(|href| Url::options().base_url(url.as_ref()).parse(&href).ok());
         let target = target
             .filter(|target| !["javascript", "data"].contains(&target.scheme()) && !text.trim().is_empty());
         Some(target.map_or(text.clone(), |target| format!("[{}](<{target}>)", text.trim())).into())
@@ -235,7 +238,7 @@ mod tests {
     use super::*;
 
     fn check(html: &str, expected: &str) {
-        assert_eq!(to_markdown(html, "https://example.com".parse().unwrap(), &[]).unwrap().trim(), expected);
+        assert_eq!(to_markdown(html, "https://example.com".parse().ok(), &[]).unwrap().trim(), expected);
     }
 
     #[test]

@@ -1,0 +1,337 @@
+//! Finds the numbers in a text however they are written: `15,000`, `1.5万`, `一万五千` or `fifteen thousand`.
+
+use crate::data::citations::pattern;
+use regex::Regex;
+use std::sync::LazyLock;
+
+const SMALL: &str = "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen sixteen \
+    seventeen eighteen nineteen";
+const TENS: &str = "twenty thirty forty fifty sixty seventy eighty ninety";
+const ORDINALS: &str = "first second third fourth fifth sixth seventh eighth ninth tenth eleventh twelfth";
+const MONTHS: &str = "jan feb mar apr may jun jul aug sep oct nov dec";
+const FACTORS: [(&str, f64); 17] = [
+    ("万亿", 1e12),
+    ("千万", 1e7),
+    ("百万", 1e6),
+    ("亿", 1e8),
+    ("億", 1e8),
+    ("万", 1e4),
+    ("萬", 1e4),
+    ("千", 1e3),
+    ("trillion", 1e12),
+    ("billion", 1e9),
+    ("bn", 1e9),
+    ("million", 1e6),
+    ("m", 1e6),
+    ("thousand", 1e3),
+    ("k", 1e3),
+    ("hundred", 1e2),
+    ("dozen", 12.0),
+];
+
+static DIGITS: LazyLock<Regex> = LazyLock::new(|| {
+    let factor =
+        r" ?(万亿|千万|百万|[亿億万萬千]|(?:trillion|billion|million|thousand|hundred)\b)|(bn|[mk])\b";
+    pattern(&format!(
+        r"([0-9]{{1,3}}(?:,[0-9]{{3}})+(?-u:\b)|[0-9]+)(\.[0-9]+)?(:[0-9]{{2}})?(?:{factor}| ?(%|percent|per cent|[ap]\.?m\b))?"
+    ))
+});
+static ENGLISH: LazyLock<Regex> = LazyLock::new(|| {
+    let word =
+        format!("(?:{}|hundred|thousand|million|billion|dozen)", format!("{SMALL} {TENS}").replace(' ', "|"));
+    pattern(&format!(r"\b{word}(?:(?:[ -]| and ){word})*\b"))
+});
+static CHINESE: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(
+        "(百分之)?([零〇一二两兩三四五六七八九十壹贰叁肆伍陆柒捌玖拾][零〇一二两兩三四五六七八九十百千万亿壹贰叁肆伍陆柒捌玖拾佰仟萬]*)(点[零一二三四五六七八九]+[万亿]?)?",
+    )
+});
+/// "One" and `一` are often not a count. They are one before these words.
+static UNIT: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(
+        r"^(?:[ -](?:working |business |calendar )?(?:day|week|month|year|hour|minute|percent|yuan|dollar|pound|euro)|天|年|周|元|岁|倍|个?(?:月|小时|星期|工作日|自然日)|分钟)",
+    )
+});
+/// Other Chinese numerals are a count before these, and part of a word otherwise, as in `十分` or `三方`.
+static MEASURE: LazyLock<Regex> = LazyLock::new(|| {
+    pattern("^(?:[个天日年月周元块岁倍次人名位晚台件张份项条号]|小时|分钟|公里|英镑|美元|工作日)")
+});
+
+/// A number that a text states.
+struct StatedNumber {
+    text: String,
+    value: f64,
+    /// Other values that it may have in another text, as `15%` has 0.15.
+    also: Vec<f64>,
+    /// The value before a factor, and that factor. A table may name `万` only in its header.
+    unscaled: Option<(f64, f64)>,
+    /// Whether it is surely meant as a number.
+    is_certain: bool,
+}
+
+impl StatedNumber {
+    fn new(text: &str, value: f64, is_certain: bool) -> StatedNumber {
+        StatedNumber { text: text.trim().into(), value, also: Vec::new(), unscaled: None, is_certain }
+    }
+}
+
+/// Full-width digits become the usual ones, and letters become small.
+pub(crate) fn normalized(text: &str) -> String {
+    let usual = |c: char| match c {
+        '０'..='９' | 'Ａ'..='Ｚ' | 'ａ'..='ｚ' | '％' | '．' => {
+            char::from_u32(c as u32 - 0xfee0).unwrap_or(c)
+        }
+        '\u{a0}' | '\u{202f}' => ' ',
+        _ => c,
+    };
+    text.chars().filter(|c| !matches!(c, '\\' | '*')).map(usual).collect::<String>().to_lowercase()
+}
+
+/// The numbers of `claim` that `evidence` lacks, as they are written.
+pub(crate) fn missing_numbers(claim: &str, evidence: &str) -> Vec<String> {
+    let claimed: Vec<_> =
+        numbers_in(&normalized(claim)).into_iter().filter(|number| number.is_certain).collect();
+    if claimed.is_empty() {
+        return Vec::new();
+    }
+    let evidence = normalized(evidence);
+    let mut values = implied_values(&evidence);
+    for number in numbers_in(&evidence) {
+        values.push(number.value);
+        values.extend(number.also);
+    }
+    let has = |wanted: f64| values.iter().any(|value| (value - wanted).abs() <= wanted.abs() * 1e-14);
+    let factors: Vec<_> = FACTORS
+        .iter()
+        .filter(|(word, _)| word.len() > 2 && evidence.contains(word))
+        .map(|(_, factor)| *factor)
+        .collect();
+    let is_supported = |number: &StatedNumber| {
+        has(number.value)
+            || number.also.iter().copied().any(has)
+            || number.unscaled.is_some_and(|(value, factor)| factors.contains(&factor) && has(value))
+            || factors.iter().any(|factor| {
+                number.value >= *factor && has(number.value / factor) && is_in_header(&evidence)
+            })
+    };
+    claimed.into_iter().filter(|number| !is_supported(number)).map(|number| number.text).collect()
+}
+
+/// Whether the text names a unit for all its figures.
+fn is_in_header(evidence: &str) -> bool {
+    ["单位", "（万", "(万", "（亿", "(亿", "in thousands", "in millions"]
+        .iter()
+        .any(|mark| evidence.contains(mark))
+}
+
+/// The numbers that words stand for, such as 3 for `March` and 2 for `twice`.
+fn implied_values(text: &str) -> Vec<f64> {
+    let mut values = Vec::new();
+    for word in text.split(|c: char| !c.is_ascii_alphabetic()) {
+        let position = |list: &str, word: &str| {
+            list.split(' ').position(|own| own == word).map(|index| index as f64 + 1.0)
+        };
+        values.extend(position(ORDINALS, word));
+        if is_month(word) {
+            values.extend(position(MONTHS, &word[..3]));
+        }
+        values.extend(match word {
+            "once" | "single" => &[1.0][..],
+            "twice" | "double" | "both" => &[2.0],
+            "half" => &[0.5, 50.0],
+            _ => &[],
+        });
+    }
+    if text.contains('半') {
+        values.extend([0.5, 50.0]);
+    }
+    values
+}
+
+fn is_month(word: &str) -> bool {
+    word.len() == 3
+        || "january february march april june july august sept september october november december"
+            .split(' ')
+            .any(|month| month == word)
+}
+
+fn factor_of(word: &str) -> Option<f64> {
+    FACTORS.iter().find(|(own, _)| *own == word).map(|(_, factor)| *factor)
+}
+
+fn numbers_in(text: &str) -> Vec<StatedNumber> {
+    let mut numbers = Vec::new();
+    for found in DIGITS.captures_iter(text) {
+        let part = |index| found.get(index).map_or("", |part| part.as_str());
+        let Ok(value) = format!("{}{}", part(1).replace(',', ""), part(2)).parse::<f64>() else { continue };
+        let mut number = StatedNumber::new(&found[0], value, true);
+        if let Some(factor) = factor_of(part(4)).or(factor_of(part(5))) {
+            number.value *= factor;
+            number.unscaled = Some((value, factor));
+            // `5m` may be five metres.
+            number.also.extend((!part(5).is_empty()).then_some(value));
+        } else if part(6).starts_with(['%', 'p']) && !part(6).ends_with('m') {
+            number.also.push(value / 100.0);
+        } else if part(6).starts_with('p') || !part(3).is_empty() && value > 12.0 {
+            number.also.push(if value > 12.0 { value - 12.0 } else { value + 12.0 });
+        }
+        numbers.push(number);
+        let minutes =
+            part(3).get(1..).and_then(|minutes| minutes.parse().ok()).filter(|minutes| *minutes > 0.0);
+        numbers.extend(minutes.map(|minutes| StatedNumber::new(&found[0], minutes, true)));
+    }
+    for found in ENGLISH.find_iter(text) {
+        let follows_digit = text[..found.start()].trim_end().ends_with(|c: char| c.is_ascii_digit());
+        if follows_digit && factor_of(found.as_str()).is_some() {
+            continue;
+        }
+        let is_certain = found.as_str() != "one" || UNIT.is_match(&text[found.end()..]);
+        numbers.extend(
+            english_values(found.as_str())
+                .into_iter()
+                .map(|value| StatedNumber::new(found.as_str(), value, is_certain)),
+        );
+    }
+    for found in CHINESE.captures_iter(text) {
+        let Some(whole) = found.get(0) else { continue };
+        let after = &text[whole.end()..];
+        let is_percent = found.get(1).is_some();
+        let value = chinese_value(&found[2], found.get(3).map_or("", |decimals| decimals.as_str()));
+        let is_count = UNIT.is_match(after)
+            || &found[2] != "一" && MEASURE.is_match(after)
+            || found[2].contains(['百', '千', '万', '亿']);
+        // `周五` is Friday, and `每一天` and `同一年` count nothing.
+        let is_name = text[..whole.start()]
+            .ends_with(['周', '期', '每', '同', '下', '上', '这', '那', '哪', '统', '唯'])
+            && found[2].chars().count() == 1;
+        let mut number = StatedNumber::new(whole.as_str(), value, is_percent || is_count && !is_name);
+        number.also.extend(is_percent.then_some(value / 100.0));
+        numbers.push(number);
+    }
+    numbers
+}
+
+/// "Two and three" is two numbers, and "two hundred and three" is one.
+fn english_values(words: &str) -> Vec<f64> {
+    let mut values = Vec::new();
+    let mut total = 0.0;
+    let mut group: Option<f64> = None;
+    for word in words.split([' ', '-']) {
+        let position = |list: &str| list.split(' ').position(|own| own == word).map(|index| index as f64);
+        if let Some(value) = position(SMALL).or(position(TENS).map(|index| 20.0 + 10.0 * index)) {
+            let fits = |group: &f64| {
+                group % 100.0 == 0.0 && *group > 0.0
+                    || value < 10.0 && group % 100.0 >= 20.0 && group % 10.0 == 0.0
+            };
+            if let Some(before) = group.take_if(|group| !fits(group)) {
+                values.push(std::mem::take(&mut total) + before);
+            }
+            group = Some(group.unwrap_or(0.0) + value);
+        } else if let Some(factor) = factor_of(word) {
+            let scaled = group.take().unwrap_or(1.0) * factor;
+            if factor < 1e3 { group = Some(scaled) } else { total += scaled }
+        }
+    }
+    values.push(total + group.unwrap_or(0.0));
+    values
+}
+
+fn chinese_digit(c: char) -> Option<f64> {
+    let lists = ["零一二三四五六七八九", "〇壹贰叁肆伍陆柒捌玖", "〇一两", "〇一兩"];
+    lists.iter().find_map(|digits| digits.chars().position(|digit| digit == c)).map(|digit| digit as f64)
+}
+
+fn chinese_value(whole: &str, decimals: &str) -> f64 {
+    let mut total = 0.0;
+    let mut group = 0.0;
+    let mut digits = 0.0;
+    // In `三千五`, the last digit counts hundreds.
+    let mut last_place = 1.0;
+    for c in whole.chars() {
+        if let Some(digit) = chinese_digit(c) {
+            digits = digits * 10.0 + digit;
+            if digit == 0.0 {
+                last_place = 1.0;
+            }
+            continue;
+        }
+        let factor = match c {
+            '十' | '拾' => 10.0,
+            '百' | '佰' => 100.0,
+            '千' | '仟' => 1e3,
+            '亿' => 1e8,
+            _ => 1e4,
+        };
+        if factor < 1e4 {
+            group += digits.max(1.0) * factor;
+        } else {
+            let below = total % factor;
+            total += (below + std::mem::take(&mut group) + digits) * factor - below;
+        }
+        digits = 0.0;
+        last_place = factor / 10.0;
+    }
+    let mut value = total + group + digits * last_place;
+    for (place, c) in (0..).zip(decimals.chars()).skip(1) {
+        match chinese_digit(c) {
+            Some(digit) => value += digit / 10_f64.powi(place),
+            None => value *= factor_of(&c.to_string()).unwrap_or(1.0),
+        }
+    }
+    value
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_number_is_the_same_however_it_is_written() {
+        for same in [
+            &[
+                "15,000",
+                "15000元",
+                "1.5万",
+                "一万五千",
+                "一万五",
+                "一点五万",
+                "fifteen thousand",
+                "15k",
+                "１５０００",
+                "壹万伍仟元",
+            ][..],
+            &["25 days", "twenty-five days", "二十五天", "25.0"],
+            &["205", "two hundred and five", "二百零五"],
+            &["15%", "0.15", "百分之十五", "15 percent"],
+            &["1.2 million", "120万", "一百二十万"],
+            &["3.2亿", "三亿两千万"],
+            &["6 pm", "18:00"],
+            &["2026-03-05", "2026年3月5日"],
+        ] {
+            for (claim, evidence) in same.iter().flat_map(|a| same.iter().map(move |b| (a, b))) {
+                assert_eq!(missing_numbers(claim, evidence), [""; 0], "{claim} in {evidence}");
+            }
+        }
+        assert!(missing_numbers("3月31日", "by 31 March").is_empty());
+        assert!(missing_numbers("80万元", "单位：万元 | 80 |").is_empty());
+    }
+
+    #[test]
+    fn another_number_is_missing() {
+        for (claim, evidence, missing) in [
+            ("5 days", "15 days, or 5.5", "5"),
+            ("twenty days", "25 days", "twenty"),
+            ("十五天", "十天或五天", "十五"),
+            ("15万元", "15 元", "15万"),
+            ("150 yuan", "1,150 yuan", "150"),
+            ("one month", "3 months", "one"),
+            ("一个月", "三个月", "一"),
+            ("9:30", "9:00", "9:30"),
+        ] {
+            assert_eq!(missing_numbers(claim, evidence), [missing], "{claim}");
+        }
+        assert!(
+            missing_numbers("One of them. 一般来说，这十分重要，周五统一办理，第三方除外。", "").is_empty()
+        );
+    }
+}

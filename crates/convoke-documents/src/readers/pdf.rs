@@ -1,0 +1,146 @@
+//! Reads a PDF page by page.
+//!
+//! The library gives each page's characters and lines, with their positions. Its own conversion to Markdown is not used,
+//! because it reorders the parts of ordinary Chinese paragraphs and drops text from tables.
+
+mod characters;
+mod columns;
+mod lines;
+mod markdown;
+mod ruled_tables;
+
+use super::damaged;
+use crate::{Document, Location, ReadError, Scan, Section};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use image::codecs::jpeg::JpegEncoder;
+use pdf_oxide::PdfDocument;
+use pdf_oxide::annotations::Annotation;
+use pdf_oxide::extractors::PdfImage;
+use unicode_normalization::UnicodeNormalization;
+
+/// A page with fewer characters has at most a title, a number or a stamp.
+const FEW_CHARACTERS: usize = 80;
+/// Letters that were turned into outlines make at least this many shapes.
+const MANY_SHAPES: usize = 100;
+const MAX_SCAN_PIXELS: u32 = 2_000;
+const MIN_SCAN_PIXELS: u32 = 200;
+const MAX_PICTURES_PER_PAGE: usize = 4;
+
+fn open(bytes: Vec<u8>) -> Result<PdfDocument, ReadError> {
+    let file = PdfDocument::from_bytes(bytes).map_err(damaged)?;
+    if file.is_authenticated() { Ok(file) } else { Err(ReadError::Encrypted) }
+}
+
+pub(super) fn read(bytes: Vec<u8>) -> Result<Document, ReadError> {
+    let is_cut = memchr::memmem::rfind(&bytes[bytes.len().saturating_sub(4_096)..], b"%%EOF").is_none();
+    let file = open(bytes)?;
+    let count = file.page_count().map_err(damaged)?;
+    if count == 0 {
+        return Err(ReadError::Damaged("it has no pages".into()));
+    }
+    let section = |index: usize| {
+        let section = page(&file, index).unwrap_or_else(|error| Section {
+            notes: vec![format!("This page could not be read: {error}")],
+            ..Section::default()
+        });
+        Section { location: Some(Location::Page(index + 1)), ..section }
+    };
+    let notes = is_cut.then(|| "The file's end is missing, so some of its text may be too.".into());
+    Ok(Document { sections: (0..count).map(section).collect(), notes: notes.into_iter().collect() })
+}
+
+fn page(file: &PdfDocument, index: usize) -> Result<Section, pdf_oxide::Error> {
+    let characters = characters::of_page(file, index)?;
+    let paths = file.extract_paths(index)?;
+    let mut blocks = Vec::new();
+    for (direction, mut placed) in lines::by_direction(characters) {
+        let tables = ruled_tables::take_tables(&mut placed, &paths, direction);
+        blocks.extend(markdown::blocks(&columns::in_reading_order(lines::lines_of(placed), tables)));
+    }
+    blocks.extend(annotations(file, index));
+    let text = with_usual_characters(&blocks.join("\n\n"));
+    let signals = file.classify_page(index)?.signals;
+    let characters = text.chars().filter(|c| c.is_alphanumeric()).count();
+    let is_scan = characters < FEW_CHARACTERS && signals.image_area_ratio > 0.25;
+    let is_unknown = |c: &char| matches!(c, '\u{fffd}' | '\u{e000}'..='\u{f8ff}' | '\0'..='\u{8}');
+    let note = if is_scan && characters == 0 {
+        Some("This page has no text. It is a scan or a picture.")
+    } else if is_scan {
+        Some("Most of this page is a scan or a picture, which has no text.")
+    } else if characters == 0 && signals.vector_path_count >= MANY_SHAPES {
+        Some("This page has no text. Any letters on it are drawn as shapes.")
+    } else if characters == 0 {
+        Some("This page has no text.")
+    } else if 10 * text.chars().filter(is_unknown).count() > characters {
+        Some("Some of this page's text is garbled, because its fonts do not say which characters they show.")
+    } else if text.chars().filter(|c| matches!(c, '\u{590}'..='\u{6ff}')).count() > FEW_CHARACTERS / 4 {
+        Some("This page's right-to-left text may be in the wrong order.")
+    } else {
+        None
+    };
+    Ok(Section { location: None, text, notes: note.into_iter().map(Into::into).collect(), is_scan })
+}
+
+/// What people have filled in or noted on the page.
+fn annotations(file: &PdfDocument, index: usize) -> Vec<String> {
+    let line = |annotation: Annotation| match (annotation.field_value, annotation.subtype.as_deref()) {
+        (Some(value), _) if !value.trim().is_empty() => {
+            Some(format!("Form field {}: {value}", annotation.field_name.unwrap_or_default()))
+        }
+        (_, Some("Link" | "Popup" | "Widget")) => None,
+        _ => Some(format!("Comment: {}", annotation.contents.filter(|text| !text.trim().is_empty())?)),
+    };
+    match file.get_annotations(index) {
+        Ok(all) => all.into_iter().filter_map(line).collect(),
+        Err(_) => vec!["[This page's comments and form fields could not be read.]".into()],
+    }
+}
+
+/// Fonts often name a ligature for `fi`, or a radical for the Chinese character of the same shape. A search would miss those.
+fn with_usual_characters(text: &str) -> String {
+    let mut usual = String::with_capacity(text.len());
+    for c in text.chars() {
+        match c {
+            '\u{2e80}'..='\u{2fdf}' | '\u{f900}'..='\u{fb06}' => usual.extend(std::iter::once(c).nfkc()),
+            _ => usual.push(c),
+        }
+    }
+    usual
+}
+
+pub(super) fn scans(bytes: Vec<u8>, pages: &[usize]) -> Result<Vec<Scan>, ReadError> {
+    let file = open(bytes)?;
+    let mut scans = Vec::new();
+    for &page in pages {
+        let rotation = file.get_page_rotation(page - 1).unwrap_or(0);
+        let mut pictures = file.extract_images(page - 1).unwrap_or_default();
+        pictures.retain(|picture| picture.width().min(picture.height()) >= MIN_SCAN_PIXELS);
+        // Some of the pieces of a page would look like all of it.
+        if pictures.len() <= MAX_PICTURES_PER_PAGE {
+            let encoded = pictures.iter().filter_map(|picture| to_jpeg(picture, rotation));
+            scans.extend(encoded.map(|jpeg| Scan { page, jpeg_base64: BASE64_STANDARD.encode(jpeg) }));
+        }
+    }
+    Ok(scans)
+}
+
+fn to_jpeg(picture: &PdfImage, page_rotation: i32) -> Option<Vec<u8>> {
+    let mut image = picture.to_dynamic_image().ok()?;
+    if image.width().max(image.height()) > MAX_SCAN_PIXELS {
+        image = image.thumbnail(MAX_SCAN_PIXELS, MAX_SCAN_PIXELS);
+    }
+    let [a, b, c, d, ..] = picture.matrix();
+    if a * d < b * c {
+        image = image.flipv();
+    }
+    // A page turns clockwise, and a picture's matrix the other way.
+    let upright = match (page_rotation - b.atan2(a).to_degrees().round() as i32).rem_euclid(360) {
+        90 => image.rotate90(),
+        180 => image.rotate180(),
+        270 => image.rotate270(),
+        _ => image,
+    };
+    let mut jpeg = Vec::new();
+    JpegEncoder::new_with_quality(&mut jpeg, 80).encode_image(&upright.to_rgb8()).ok()?;
+    Some(jpeg)
+}

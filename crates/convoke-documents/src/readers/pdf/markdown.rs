@@ -1,0 +1,169 @@
+//! Writes a page's lines as headings, paragraphs, lists and tables.
+
+use super::columns::Item;
+use super::lines::{Line, Segment, continue_text, is_bullet, is_marker};
+use crate::grid::{Cells, table_of};
+use std::collections::BTreeMap;
+
+/// These distances are multiples of the font's size.
+const PARAGRAPH_GAP: f32 = 2.1;
+const TABLE_GAP: f32 = 4.0;
+/// A line that ends this close to the right edge of its column was wrapped.
+const WRAPPED: f32 = 5.0;
+const MAX_HEADING_CHARS: usize = 100;
+
+pub(super) fn blocks(stretches: &[Vec<Item>]) -> Vec<String> {
+    let body_size = usual_size(stretches);
+    let mut blocks = Vec::new();
+    for items in stretches {
+        let lines =
+            items.iter().filter_map(|item| if let Item::Line(line) = item { line.last() } else { None });
+        let edge = lines.map(|segment| segment.right).fold(f32::MIN, f32::max);
+        let mut rest = &items[..];
+        while let Some(first) = rest.first() {
+            let count = match first {
+                Item::Table(table) => {
+                    let filled = |row: &Vec<String>| {
+                        (0..).zip(row.iter().cloned()).filter(|(_, cell)| !cell.is_empty()).collect()
+                    };
+                    let rows: Vec<Cells> = table.rows.iter().map(filled).collect();
+                    blocks.extend(table_of(&rows.iter().collect::<Vec<_>>()));
+                    1
+                }
+                Item::Line(line) if line.len() > 1 => {
+                    let rows = table_rows(rest);
+                    blocks.extend(aligned_table(&rows));
+                    rows.len()
+                }
+                Item::Line(line) => {
+                    let (text, count) = paragraph(&line[0], &rest[1..], body_size, edge);
+                    blocks.push(text);
+                    count
+                }
+            };
+            rest = &rest[count..];
+        }
+    }
+    blocks
+}
+
+/// The size of most of the text.
+fn usual_size(stretches: &[Vec<Item>]) -> f32 {
+    let mut lengths = BTreeMap::<i32, usize>::new();
+    for item in stretches.iter().flatten() {
+        if let Item::Line(line) = item {
+            for segment in line {
+                *lengths.entry((segment.size * 4.0) as i32).or_default() += segment.text.len();
+            }
+        }
+    }
+    lengths.into_iter().max_by_key(|(_, length)| *length).map_or(f32::MAX, |(size, _)| size as f32 / 4.0)
+}
+
+/// Returns the block that starts with `first`, and how many lines it has.
+fn paragraph(first: &Segment, rest: &[Item], body_size: f32, edge: f32) -> (String, usize) {
+    let mut text = first.text.clone();
+    let mut last = first;
+    let mut count = 1;
+    for item in rest {
+        let Item::Line(line) = item else { break };
+        let [next] = &line[..] else { break };
+        let starts_item =
+            next.text.starts_with(is_bullet) || next.text.split(' ').next().is_some_and(is_marker);
+        let looks_alike =
+            (next.size - first.size).abs() < 0.08 * first.size && (next.is_bold || !first.is_bold);
+        if starts_item || !looks_alike || last.y - next.y > PARAGRAPH_GAP * next.size {
+            break;
+        }
+        let ends_sentence = last.text.ends_with(['.', '。', ':', '：', '；']);
+        let ends_in_figure = last.text.ends_with(|c: char| c.is_ascii_digit())
+            && next.text.starts_with(|c: char| c.is_ascii_digit());
+        if edge - last.right < WRAPPED * last.size && !ends_sentence && !ends_in_figure {
+            continue_text(&mut text, &next.text);
+        } else {
+            text = text + "\n" + &next.text;
+        }
+        last = next;
+        count += 1;
+    }
+    let is_short =
+        count <= 2 && text.chars().count() <= MAX_HEADING_CHARS && text.contains(char::is_alphabetic);
+    let marks = match first.size / body_size {
+        _ if text.starts_with(is_bullet) => {
+            return (format!("- {}", text.trim_start_matches(is_bullet).trim_start()), count);
+        }
+        1.6.. if is_short => "#",
+        1.3.. if is_short => "##",
+        1.12.. if is_short => "###",
+        0.95.. if is_short && count == 1 && first.is_bold && !text.ends_with(['.', '。']) => "###",
+        _ => return (text, count),
+    };
+    (format!("{marks} {}", text.replace('\n', " ")), count)
+}
+
+/// The lines of the table that `items` starts with. A line of one part belongs to it, if rows come soon after.
+fn table_rows(items: &[Item]) -> Vec<&Line> {
+    let mut rows: Vec<&Line> = Vec::new();
+    let mut count = 0;
+    for item in items {
+        let Item::Line(line) = item else { break };
+        let is_far = rows.last().is_some_and(|above| above[0].y - line[0].y > TABLE_GAP * line[0].size);
+        let spans_columns = |above: &&Line| {
+            above.iter().filter(|cell| overlap(cell, (line[0].left, line[0].right))).count() > 1
+        };
+        if is_far
+            || rows.len() > count + 2
+            || line.len() == 1 && rows[..count].last().is_some_and(spans_columns)
+        {
+            break;
+        }
+        rows.push(line);
+        if line.len() > 1 {
+            count = rows.len();
+        }
+    }
+    rows.truncate(count);
+    rows
+}
+
+fn overlap(segment: &Segment, (left, right): (f32, f32)) -> bool {
+    segment.left < right && left < segment.right
+}
+
+/// Cells that overlap from left to right are one column, so that an empty cell keeps its place.
+fn aligned_table(rows: &[&Line]) -> Option<String> {
+    let as_text = || {
+        let line =
+            |row: &&Line| row.iter().map(|segment| segment.text.as_str()).collect::<Vec<_>>().join(" | ");
+        Some(rows.iter().map(line).collect::<Vec<_>>().join("\n"))
+    };
+    if rows.len() < 2 {
+        return as_text();
+    }
+    let mut fullest_first = rows.to_vec();
+    fullest_first.sort_by_key(|row| std::cmp::Reverse(row.len()));
+    let mut columns: Vec<(f32, f32)> = Vec::new();
+    for segment in fullest_first.into_iter().flatten() {
+        match &mut columns.iter_mut().filter(|column| overlap(segment, **column)).collect::<Vec<_>>()[..] {
+            [] => columns.push((segment.left, segment.right)),
+            [(left, right)] => {
+                *left = left.min(segment.left);
+                *right = right.max(segment.right);
+            }
+            _ => {}
+        }
+    }
+    columns.sort_by(|a, b| a.0.total_cmp(&b.0));
+    let mut table = Vec::new();
+    for row in rows {
+        let mut cells = Cells::new();
+        for segment in *row {
+            let column = columns.iter().position(|column| overlap(segment, *column)).unwrap_or(0);
+            if cells.insert(column as u32, segment.text.clone()).is_some() {
+                return as_text();
+            }
+        }
+        table.push(cells);
+    }
+    table_of(&table.iter().collect::<Vec<_>>())
+}

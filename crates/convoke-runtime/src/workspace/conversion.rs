@@ -1,0 +1,187 @@
+//! Makes the files of a delivery: it resolves citations, and writes documents and charts. Its methods block.
+
+use super::delivery::{Delivery, DeliveryError};
+use super::references::resolve;
+use cap_std::fs::Dir;
+use convoke_core::data::citations::Passages;
+use convoke_core::data::text::{clip, decode, is_inner_path};
+use convoke_core::{ChartData, Deliverable, FileRef, OutputFormat, RunId, Secrets};
+use convoke_documents::Written;
+use convoke_store::Store;
+use percent_encoding::percent_decode_str;
+use serde_json::Value;
+use std::path::Path;
+
+const MAX_NOTES: usize = 20;
+
+pub(crate) struct Converter<'a> {
+    pub(crate) run: &'a RunId,
+    pub(crate) workspace: Option<&'a Path>,
+    pub(crate) attachments: &'a [FileRef],
+    pub(crate) store: &'a Store,
+    pub(crate) secrets: &'a Secrets,
+}
+
+fn failed(error: impl ToString) -> DeliveryError {
+    DeliveryError(error.to_string())
+}
+
+fn check_name(name: &str) -> Result<(), DeliveryError> {
+    if is_inner_path(name) {
+        Ok(())
+    } else {
+        Err(failed(format!("`{}` is not a path inside a folder", clip(name, 200))))
+    }
+}
+
+fn delivery_of(name: String, Written { bytes, notes }: Written) -> Delivery {
+    let mut delivery = Delivery::default();
+    delivery.notes = notes.iter().take(MAX_NOTES).map(|note| format!("{name}: {note}")).collect();
+    delivery.files.insert(name, bytes);
+    delivery
+}
+
+impl Converter<'_> {
+    pub(crate) fn make(&self, what: Deliverable) -> Result<Delivery, DeliveryError> {
+        match what {
+            Deliverable::Path { path, convert_to: Some(target), passages } => {
+                self.convert(&path, &target, passages)
+            }
+            Deliverable::Path { path, convert_to: None, passages } => self.as_it_is(&path, passages),
+            Deliverable::Document { name, format, source } => {
+                self.write(name.clone(), format, &source, &name)
+            }
+            Deliverable::Chart { name, settings, data } => self.chart(name, &settings, data),
+        }
+    }
+
+    fn workspace(&self) -> Result<&Path, DeliveryError> {
+        self.workspace.ok_or_else(|| failed("this run has no workspace"))
+    }
+
+    fn as_it_is(&self, path: &str, passages: Option<Passages>) -> Result<Delivery, DeliveryError> {
+        let mut delivery = Delivery::read(self.workspace()?, path, self.secrets)?;
+        for (name, bytes) in &mut delivery.files {
+            let extension = name.rsplit('.').next().unwrap_or_default().to_ascii_lowercase();
+            let is_text = str::from_utf8(bytes).is_ok() && !convoke_documents::is_document(bytes);
+            if is_text && OutputFormat::of(name).is_some() && name.contains('.') {
+                return Err(failed(format!(
+                    "`{name}` holds plain text, so it would not open. Deliver it with `as` set to {extension}"
+                )));
+            }
+            if let (Some(passages), Ok(text), "md" | "txt" | "csv" | "html") =
+                (&passages, str::from_utf8(bytes), &*extension)
+            {
+                *bytes = passages.resolve_in_file(name, text).into_bytes();
+            }
+        }
+        Ok(delivery)
+    }
+
+    /// The file's path from the top of the workspace, and its text. A document or a page is read as Markdown.
+    fn read_text(&self, given: &str) -> Result<(String, String), DeliveryError> {
+        let (path, bytes) = Delivery::read_one(self.workspace()?, given, self.secrets)?;
+        let unreadable = |why: String| failed(format!("`{path}` cannot be read: {why}"));
+        let text = if convoke_documents::is_document(&bytes) || convoke_documents::is_html(&path) {
+            convoke_documents::read_file(&path, &bytes)
+                .map_err(|error| unreadable(error.to_string()))?
+                .to_markdown()
+        } else {
+            decode(&bytes).map_err(|why| unreadable(why.into()))?
+        };
+        Ok((path, text))
+    }
+
+    fn convert(
+        &self,
+        given: &str,
+        target: &str,
+        passages: Option<Passages>,
+    ) -> Result<Delivery, DeliveryError> {
+        let (path, bytes) = Delivery::read_one(self.workspace()?, given, self.secrets)?;
+        let extension = |name: &str| name.rsplit('.').next().unwrap_or_default().to_ascii_lowercase();
+        let is_text = !convoke_documents::is_document(&bytes) && decode(&bytes).is_ok();
+        let format = OutputFormat::of(target);
+        let stem = path.rsplit_once('.').map_or(&*path, |(stem, _)| stem);
+        let is_name = target.trim_start_matches('.').contains('.');
+        let name = if is_name {
+            target.trim_start_matches("./").to_owned()
+        } else {
+            format!("{stem}.{}", extension(target))
+        };
+        check_name(&name)?;
+        if extension(&path) == extension(target) && !(is_text && format.is_some()) {
+            let mut delivery = self.as_it_is(&path, passages)?;
+            let own = delivery.files.remove(&path).unwrap_or_default();
+            delivery.files.insert(name, own);
+            return Ok(delivery);
+        }
+        let format = format.ok_or_else(|| {
+            failed("`as` must be docx, pdf, pptx or xlsx, or a name that ends in one of those")
+        })?;
+        if !is_text {
+            return Err(failed(format!("`{path}` is not text. Only Markdown and rows are converted")));
+        }
+        let (_, mut text) = self.read_text(&path)?;
+        if format != OutputFormat::Xlsx && matches!(&*extension(&path), "csv" | "tsv") {
+            text = convoke_documents::read_file(&path, &bytes).map_err(failed)?.to_markdown();
+        }
+        let text = passages.map(|passages| passages.resolve_in_file(&name, &text)).unwrap_or(text);
+        self.write(name, format, &text, &path)
+    }
+
+    /// Pictures are found relative to the file `from`.
+    fn write(
+        &self,
+        name: String,
+        format: OutputFormat,
+        source: &str,
+        from: &str,
+    ) -> Result<Delivery, DeliveryError> {
+        // A secret cannot be found once it is compressed.
+        let source = self.secrets.mask(source.into());
+        let written = convoke_documents::write(format, &source, &mut |address| self.picture(from, address));
+        Ok(delivery_of(name, written.map_err(failed)?))
+    }
+
+    fn picture(&self, from: &str, address: &str) -> Option<Vec<u8>> {
+        let address = percent_decode_str(address).decode_utf8_lossy();
+        let executor = tokio::runtime::Handle::current();
+        let find = |path: &str| {
+            let in_workspace =
+                self.workspace.and_then(|root| Delivery::read_one(root, path, self.secrets).ok());
+            let attached = || {
+                let file = self.attachments.iter().rfind(|file| file.name == path)?;
+                executor.block_on(self.store.blob(self.run, &file.file)).ok()?
+            };
+            in_workspace
+                .map(|(_, bytes)| bytes)
+                .or_else(|| executor.block_on(self.store.artifact(self.run, path)).ok()?)
+                .or_else(attached)
+        };
+        resolve(from, &address).and_then(|path| find(&path)).or_else(|| find(&address))
+    }
+
+    /// The chart is also put in the workspace, so that a later turn can use it.
+    fn chart(&self, given: String, settings: &Value, data: ChartData) -> Result<Delivery, DeliveryError> {
+        let given = given.trim_start_matches("./");
+        let name =
+            if given.to_ascii_lowercase().ends_with(".png") { given.into() } else { format!("{given}.png") };
+        check_name(&name)?;
+        let rows = match data {
+            ChartData::Text(text) => text,
+            ChartData::Path(path) => self.read_text(&path)?.1,
+        };
+        let written = convoke_documents::draw_chart(settings, &self.secrets.mask(rows)).map_err(failed)?;
+        if let Some(workspace) = self.workspace {
+            let saved = Dir::open_ambient_dir(workspace, cap_std::ambient_authority()).and_then(|root| {
+                root.create_dir_all(Path::new(".").join(&name).parent().unwrap_or(Path::new(".")))?;
+                root.write(&name, &written.bytes)
+            });
+            saved.map_err(|error| failed(format!("`{name}` cannot be written: {error}")))?;
+        }
+        let mut delivery = delivery_of(name, written);
+        delivery.has_changed_workspace = self.workspace.is_some();
+        Ok(delivery)
+    }
+}
