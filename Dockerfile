@@ -1,7 +1,7 @@
 # Untested: no Docker engine has built or run this file. See docs/guides/install.md.
 
 FROM rust:1.95-bookworm AS build
-# Pass --no-default-features here to leave the embedded model out.
+# Pass --no-default-features here to leave out the embedded models and the document formats.
 ARG CARGO_FLAGS=
 WORKDIR /source
 COPY . .
@@ -10,7 +10,7 @@ RUN cargo install --locked --path crates/convoke --root /built $CARGO_FLAGS
 FROM debian:bookworm-slim
 # git fetches skills, and tini reaps what MCP servers leave behind.
 RUN apt-get update \
-    && apt-get install --yes --no-install-recommends ca-certificates git tini tzdata \
+    && apt-get install --yes --no-install-recommends ca-certificates fonts-wqy-microhei git tini tzdata \
     && rm -rf /var/lib/apt/lists/* \
     && useradd --uid 10001 --create-home convoke \
     && install --directory --owner convoke --group convoke /cluster /data

@@ -30,7 +30,9 @@ pub use crate::data::file::{Artifact, Attachment, FileRef, MAX_TRANSFER_BYTES, O
 pub use crate::data::id::{CallId, ItemId, RunId, TaskId, digest};
 pub use crate::data::secrets::Secrets;
 pub use crate::data::time::{Millis, Time};
-pub use crate::decide::{ChartData, Decision, Deliverable, Effect, PageRequest, decide, worker_for};
+pub use crate::decide::{
+    ChartData, CitationCheck, Decision, Deliverable, Effect, PageRequest, decide, worker_for,
+};
 pub use crate::decision_context::DecisionContext;
 pub use crate::journal::assignment::{
     Assignment, ImportedTurn, Request, Role, Today, account, account_parts,
@@ -45,4 +47,5 @@ pub use crate::journal::state::{State, UnknownStateError};
 pub use crate::journal::thread::{History, UserMessage};
 pub use crate::journal::usage::Usage;
 pub use crate::ledger::Ledger;
+pub use crate::prompting::cited::citation_problems;
 pub use crate::task::Task;

@@ -150,6 +150,10 @@ impl Task {
         &self.assignment
     }
 
+    pub fn passages(&self) -> &Passages {
+        &self.passages
+    }
+
     pub fn has_ended(&self) -> bool {
         self.ending.is_some()
     }

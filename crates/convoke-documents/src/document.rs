@@ -31,6 +31,14 @@ pub struct Scan {
     pub jpeg_base64: String,
 }
 
+/// What the child process is to produce.
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Job {
+    Markdown,
+    Csv,
+    Scans(Vec<usize>),
+}
+
 /// Pages and slides are counted from 1.
 #[derive(Serialize, Deserialize)]
 pub enum Location {
@@ -46,6 +54,8 @@ pub enum ReadError {
     Encrypted,
     #[error("it is in an old Office format. Save it as .docx, .xlsx or .pptx")]
     Legacy,
+    #[error("it is in the {0} format. Save it as .docx, .xlsx, .pptx or PDF")]
+    OtherFormat(String),
     #[error("it is damaged ({0})")]
     Damaged(String),
     #[error("it is larger than {0} MiB. Split it")]

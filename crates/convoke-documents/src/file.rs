@@ -17,6 +17,9 @@ pub fn read_file(name: &str, bytes: &[u8]) -> Result<Document, ReadError> {
     if is_document(bytes) {
         return crate::read(bytes);
     }
+    if bytes.starts_with(br"{\rtf") {
+        return Err(ReadError::OtherFormat("RTF".into()));
+    }
     if is_html(name) {
         let page = WebPage::decode(bytes, "text/html", None)?;
         let notes = page.encoding_note().into_iter().collect();

@@ -35,6 +35,12 @@ pub(crate) fn format_of(bytes: &[u8]) -> Option<Result<Format, ReadError>> {
     if !bytes.starts_with(ZIP_START) {
         return None;
     }
+    if bytes
+        .get(NAME_OFFSET..)
+        .is_some_and(|first| first.starts_with(b"mimetypeapplication/vnd.oasis.opendocument"))
+    {
+        return Some(Err(ReadError::OtherFormat("OpenDocument".into())));
+    }
     // The entries' own headers are read, because a file that was cut short has no index.
     let names = memmem::find_iter(bytes, ZIP_START).filter_map(|start| {
         let length =

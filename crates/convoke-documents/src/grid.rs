@@ -4,6 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 const MAX_TITLE_ROWS: usize = 25;
 
+/// Stands in the further rows of a merged amount, which must not be counted again.
+#[cfg(feature = "formats")]
+pub(crate) const AS_ABOVE: &str = "(as above)";
+
 /// A row's cells that are not empty, by column.
 pub(crate) type Cells = BTreeMap<u32, String>;
 /// The rows that are not empty, by number.
@@ -25,8 +29,14 @@ pub(crate) fn to_markdown(grid: &Grid) -> Vec<String> {
         let is_title = |row: &&&Cells| row.len() == 1 || row.len() == 2 && widest > 4;
         let (titles, body) = group.split_at(group.iter().take_while(is_title).count());
         let has_figures = |row: &Cells| row.values().any(|cell| is_figure(cell));
-        let has_header = body.first().is_some_and(|row| !has_figures(row));
-        let continues = table.last().is_some_and(|last| !(has_header && has_figures(last)));
+        // A header has a name over each column of figures below it.
+        let names_figures = |header: &Cells, row: &Cells| {
+            has_figures(row)
+                && row.iter().all(|(column, cell)| !is_figure(cell) || header.contains_key(column))
+        };
+        let has_header = matches!(body, [first, second, ..] if !has_figures(first) && (!has_figures(second) || names_figures(first, second)));
+        let continues =
+            table.iter().rfind(|row| row.len() > 1).is_some_and(|last| !(has_header && has_figures(last)));
         let is_last = rows.last().zip(group.last()).is_some_and(|((_, last), own)| std::ptr::eq(*last, *own));
         if continues && !(body.is_empty() && is_last) {
             table.extend(group);
@@ -44,8 +54,17 @@ pub(crate) fn to_markdown(grid: &Grid) -> Vec<String> {
     blocks
 }
 
-fn is_figure(cell: &str) -> bool {
-    cell.chars().any(|c| c.is_ascii_digit()) && !cell.chars().any(char::is_alphabetic)
+/// What stands in the further rows of a merged cell in this column.
+#[cfg(feature = "formats")]
+pub(crate) fn repeated(text: &str, column: usize) -> &str {
+    if column > 0 && text.contains(|c: char| c.is_ascii_digit()) { AS_ABOVE } else { text }
+}
+
+/// A year is none, since years often head columns.
+pub(crate) fn is_figure(cell: &str) -> bool {
+    !matches!(cell.trim().parse(), Ok(1990..=2100))
+        && cell.chars().any(|c| c.is_ascii_digit())
+        && !cell.chars().any(char::is_alphabetic)
 }
 
 /// The first row is the header.
@@ -75,6 +94,7 @@ mod tests {
             "Fees,\n\nitem,fee\na,1\n\nb,2\n\nIn yuan.,",
             "Fees\n\n| item | fee |\n| a | 1 |\n| b | 2 |\n\nIn yuan.",
         );
+        check("a,2022\nb,1\n\nc,2024\nd,2", "| a | 2022 |\n| b | 1 |\n\n| c | 2024 |\n| d | 2 |");
         check(
             "item;fee\na;1\n\nHotels;\n\ncity;limit\nx;2",
             "| item | fee |\n| a | 1 |\n\nHotels\n\n| city | limit |\n| x | 2 |",

@@ -1,10 +1,10 @@
 //! Both sides of the child process that parses a document. The child is this same program. It gets the file on its
 //! standard input, and prints the result as JSON.
 
+use crate::document::Job;
 use crate::format::{Format, format_of};
 use crate::{Document, ReadError, Scan};
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
 use std::io::{self, Read, Write};
 use std::process::{Command, Stdio};
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -25,14 +25,6 @@ const TOO_SLOW_EXIT_CODE: i32 = 124;
 static CAN_SERVE: AtomicBool = AtomicBool::new(false);
 static CHILDREN: Mutex<usize> = Mutex::new(0);
 static CHILD_ENDED: Condvar = Condvar::new();
-
-/// What the child is to produce.
-#[derive(Serialize, Deserialize)]
-pub(crate) enum Job {
-    Markdown,
-    Csv,
-    Scans(Vec<usize>),
-}
 
 /// Blocks until the document is read.
 pub fn read(bytes: &[u8]) -> Result<Document, ReadError> {

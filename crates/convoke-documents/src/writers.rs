@@ -15,6 +15,8 @@ mod slides;
 mod word;
 mod workbook;
 
+pub(crate) use package::escape;
+
 use crate::{PictureSource, WriteError, Written};
 use convoke_core::OutputFormat;
 use serde_json::Value;
@@ -37,7 +39,7 @@ pub fn write(format: OutputFormat, source: &str, pictures: PictureSource) -> Res
     let mut notes = Vec::new();
     let bytes = match format {
         OutputFormat::Docx => word::write(&markdown::parse(source, pictures, &mut notes))?,
-        OutputFormat::Pptx => slides::write(&markdown::parse(source, pictures, &mut notes))?,
+        OutputFormat::Pptx => slides::write(&markdown::parse(source, pictures, &mut notes), &mut notes)?,
         OutputFormat::Pdf => pdf::write(&markdown::parse(source, pictures, &mut notes), &mut notes)?,
         OutputFormat::Xlsx => workbook::write(&rows::parse(source, &mut notes)?)?,
         OutputFormat::Png => {

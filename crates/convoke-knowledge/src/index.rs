@@ -20,6 +20,7 @@ const MAX_OCCURRENCES: i64 = 250_000;
 const BUSY_TIMEOUT: Duration = Duration::from_secs(120);
 
 pub(crate) struct Index {
+    pub(crate) path: std::path::PathBuf,
     writer: Mutex<Connection>,
     reader: Mutex<Reader>,
 }
@@ -49,6 +50,12 @@ pub(crate) struct Found {
     pub(crate) has_other_vectors: bool,
 }
 
+pub(crate) struct Unembedded {
+    pub(crate) row: i64,
+    pub(crate) source: String,
+    pub(crate) text: String,
+}
+
 /// A file as it was last read.
 pub(crate) struct FileRecord {
     pub(crate) source: String,
@@ -73,6 +80,19 @@ fn connect(path: &Path) -> rusqlite::Result<Connection> {
     Ok(connection)
 }
 
+pub(crate) fn is_damage(error: &rusqlite::Error) -> bool {
+    matches!(error.sqlite_error_code(), Some(ErrorCode::NotADatabase | ErrorCode::DatabaseCorrupt))
+}
+
+fn delete_database(path: &Path) -> Result<(), Error> {
+    for path in ["sqlite-wal", "sqlite-shm", "sqlite"].map(|extension| path.with_extension(extension)) {
+        if path.exists() {
+            std::fs::remove_file(&path).map_err(|cause| Error::Folder { path, cause })?;
+        }
+    }
+    Ok(())
+}
+
 fn embedded_text(headings: &str, text: &str) -> String {
     if headings.is_empty() { text.into() } else { format!("{headings}\n{text}") }
 }
@@ -95,19 +115,27 @@ impl Index {
             .and_then(|file| file.lock().map(|()| file))
             .map_err(|cause| Error::Folder { path: lock, cause })?;
         let writer = match connect(&path) {
-            Err(error)
-                if matches!(
-                    error.sqlite_error_code(),
-                    Some(ErrorCode::NotADatabase | ErrorCode::DatabaseCorrupt)
-                ) =>
-            {
-                std::fs::remove_file(&path).map_err(|cause| Error::Folder { path: path.clone(), cause })?;
+            Err(error) if is_damage(&error) => {
+                delete_database(&path)?;
                 connect(&path)?
             }
             connection => connection?,
         };
         let reader = Reader { connection: connect(&path)?, entries: Vec::new(), version: None };
-        Ok(Index { writer: Mutex::new(writer), reader: Mutex::new(reader) })
+        Ok(Index { path, writer: Mutex::new(writer), reader: Mutex::new(reader) })
+    }
+
+    /// Replaces a damaged index with an empty one.
+    pub(crate) fn start_again(&self) -> Result<(), Error> {
+        let mut writer = self.writer.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut reader = self.reader();
+        // Closing a connection would delete the new file's log, so both are closed first.
+        *writer = Connection::open_in_memory()?;
+        *reader = Reader { connection: Connection::open_in_memory()?, entries: Vec::new(), version: None };
+        delete_database(&self.path)?;
+        *writer = connect(&self.path)?;
+        reader.connection = connect(&self.path)?;
+        Ok(())
     }
 
     fn reader(&self) -> MutexGuard<'_, Reader> {
@@ -186,11 +214,12 @@ impl Index {
     }
 
     /// The rows and the texts of the next passages that need a vector.
-    pub(crate) fn without_vector(&self, after: i64, limit: usize) -> Result<Vec<(i64, String)>, Error> {
-        let sql = "SELECT row, headings, text FROM entries JOIN passages USING (row) WHERE vector IS NULL AND row > ?
+    pub(crate) fn without_vector(&self, after: i64, limit: usize) -> Result<Vec<Unembedded>, Error> {
+        let sql = "SELECT row, headings, text, source FROM entries JOIN passages USING (row) WHERE vector IS NULL AND row > ?
             ORDER BY row LIMIT ?";
         self.select(sql, (after, limit as i64), |row| {
-            Ok((row.get(0)?, embedded_text(&row.get::<_, String>(1)?, &row.get::<_, String>(2)?)))
+            let text = embedded_text(&row.get::<_, String>(1)?, &row.get::<_, String>(2)?);
+            Ok(Unembedded { row: row.get(0)?, source: row.get(3)?, text })
         })
     }
 

@@ -40,6 +40,10 @@ pub enum Error {
     Index(#[from] rusqlite::Error),
     #[error(transparent)]
     Embeddings(#[from] convoke_models::ModelSetupError),
+    #[error("a passage of {file} has no vector: {cause}")]
+    Refused { file: String, cause: convoke_models::ModelSetupError },
+    #[error("the index was damaged, and is being made again. Try once more")]
+    Damaged,
     /// An error of the work in the background, which several searches may be waiting for.
     #[error("{0}")]
     Update(String),
@@ -132,7 +136,10 @@ impl Knowledge {
         let terms = terms::of_query(query);
         let found = self.blocking(move |shared| shared.index.search(&terms, vector.as_ref(), limit)).await?;
         if found.has_other_vectors {
-            gaps.push("the embedding model has changed since the index was made. Delete the index".into());
+            gaps.push(format!(
+                "the embedding model has changed since the index was made. Delete {}",
+                self.0.index.path.display()
+            ));
         }
         let unread = self.unread().await?;
         let named = unread
@@ -144,7 +151,12 @@ impl Knowledge {
             more => format!(", and {more} more"),
         };
         Ok(SearchResult {
-            passages: found.passages,
+            // A secret may have been added to the cluster after its file was read.
+            passages: found
+                .passages
+                .into_iter()
+                .map(|own| Passage { text: self.0.settings.secrets.mask(own.text), ..own })
+                .collect(),
             incomplete: (!gaps.is_empty()).then(|| self.0.settings.secrets.mask(gaps.join("; "))),
             not_read: (!unread.is_empty()).then(|| listed(named) + &more),
         })
@@ -170,6 +182,12 @@ impl Knowledge {
         work: impl FnOnce(&Shared) -> Result<T, Error> + Send + 'static,
     ) -> Result<T, Error> {
         let shared = self.0.clone();
-        tokio::task::spawn_blocking(move || work(&shared)).await?
+        let work_or_start_again = move || match work(&shared) {
+            Err(Error::Index(error)) if index::is_damage(&error) => {
+                shared.index.start_again().and(Err(Error::Damaged))
+            }
+            result => result,
+        };
+        tokio::task::spawn_blocking(work_or_start_again).await?
     }
 }

@@ -1,6 +1,8 @@
 //! Brings the index up to date: to the end for a command, or in the background for a search.
 
+use crate::index::Unembedded;
 use crate::{Error, Knowledge};
+use convoke_models::Embedder;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 use tokio::sync::watch;
@@ -8,11 +10,7 @@ use tokio::time::Instant;
 
 /// Searches wait for a job only during its first seconds. So a small change is always seen, and a large one delays little.
 const PATIENCE: Duration = Duration::from_secs(10);
-/// A folder that takes longer than this to list is listed at most a twentieth of the time.
-const SLOW_LISTING: Duration = Duration::from_millis(100);
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(30);
-/// One batch may fail because of its text. This many in a row mean that the model does not work.
-const MAX_FAILED_BATCHES: usize = 2;
 
 #[derive(Clone, Copy)]
 pub enum Progress {
@@ -53,10 +51,10 @@ impl Jobs {
 }
 
 impl Job {
-    /// Starts `work`, unless the job in `slot` is running or resting. `work` returns how long to rest.
+    /// Starts `work`, unless the job in `slot` is running or resting.
     fn start(
         slot: &Mutex<Option<Job>>,
-        work: impl Future<Output = Result<Duration, Error>> + Send + 'static,
+        work: impl Future<Output = Result<usize, Error>> + Send + 'static,
     ) -> Job {
         let mut slot = lock(slot);
         let is_current = |job: &&Job| {
@@ -68,10 +66,10 @@ impl Job {
         let (sender, ending) = watch::channel(None);
         tokio::spawn(async move {
             let result = work.await;
-            let rest = match &result {
-                Ok(rest) => *rest,
-                Err(Error::Embeddings(_)) => PAUSE_AFTER_FAILURE,
-                Err(_) => Duration::ZERO,
+            let rest = if let Err(Error::Embeddings(_) | Error::Refused { .. }) = result {
+                PAUSE_AFTER_FAILURE
+            } else {
+                Duration::ZERO
             };
             sender.send_replace(Some(Ending {
                 failure: result.err().map(|error| error.to_string()),
@@ -116,54 +114,62 @@ impl Knowledge {
         let size = embedder.batch_size();
         let mut done = 0;
         let mut after = 0;
-        let mut failure = None;
-        let mut failed_in_a_row = 0;
-        while failed_in_a_row < MAX_FAILED_BATCHES {
+        let mut refused = None;
+        loop {
             let batch = self.blocking(move |shared| shared.index.without_vector(after, size)).await?;
-            let (rows, texts): (Vec<_>, Vec<_>) = batch.into_iter().unzip();
-            let Some(last) = rows.last() else { break };
-            after = *last;
+            let Some(last) = batch.last() else { return refused.map_or(Ok(done), Err) };
+            after = last.row;
             listener(Progress::Embedding { done, total });
-            match embedder.embed(&texts).await {
-                Ok(vectors) => {
-                    failed_in_a_row = 0;
-                    done += rows.len();
-                    self.blocking(move |shared| shared.index.set_vectors(&rows, &vectors)).await?;
-                }
-                Err(error) => {
-                    failed_in_a_row += 1;
-                    failure = Some(error);
+            if self.embed(embedder, &batch).await.is_ok() {
+                done += batch.len();
+                continue;
+            }
+            // If the model takes another text, it has refused one of these. That must not hold up the rest.
+            embedder.embed(&["test".into()]).await?;
+            for passage in batch.chunks(1) {
+                match self.embed(embedder, passage).await {
+                    Ok(()) => done += 1,
+                    Err(Error::Embeddings(cause)) => {
+                        refused = Some(Error::Refused { file: passage[0].source.clone(), cause })
+                    }
+                    Err(error) => return Err(error),
                 }
             }
         }
-        failure.map_or(Ok(done), |error| Err(error.into()))
+    }
+
+    async fn embed(&self, embedder: &Embedder, passages: &[Unembedded]) -> Result<(), Error> {
+        let texts: Vec<_> =
+            passages.iter().map(|passage| self.0.settings.secrets.mask(passage.text.clone())).collect();
+        let vectors = embedder.embed(&texts).await?;
+        let rows: Vec<_> = passages.iter().map(|passage| passage.row).collect();
+        self.blocking(move |shared| shared.index.set_vectors(&rows, &vectors)).await
     }
 
     fn start_vectors(&self) -> Job {
         let knowledge = self.clone();
-        Job::start(&self.0.jobs.vectors, async move {
-            knowledge.make_vectors(&|_| ()).await.map(|_| Duration::ZERO)
-        })
+        Job::start(&self.0.jobs.vectors, async move { knowledge.make_vectors(&|_| ()).await })
     }
 
     /// Returns whether all changes are now in the index.
     pub(crate) async fn refresh_files(&self) -> Result<bool, Error> {
-        let knowledge = self.clone();
-        let job = Job::start(&self.0.jobs.files, async move {
-            let started = Instant::now();
-            let changed = knowledge.read_files(&|_| ()).await?;
-            if changed > 0 {
-                knowledge.start_vectors();
+        let asked = Instant::now();
+        loop {
+            let knowledge = self.clone();
+            let job = Job::start(&self.0.jobs.files, async move {
+                let changed = knowledge.read_files(&|_| ()).await?;
+                if changed > 0 {
+                    knowledge.start_vectors();
+                }
+                Ok(changed)
+            });
+            // A job that was already running may have listed the folder before the latest change.
+            let has_seen_all = job.started >= asked;
+            match job.wait(asked + PATIENCE).await {
+                Some(Ending { failure: Some(why), .. }) => return Err(Error::Update(why)),
+                Some(_) if !has_seen_all => {}
+                ending => return Ok(ending.is_some()),
             }
-            Ok(if changed == 0 && started.elapsed() > SLOW_LISTING {
-                started.elapsed() * 20
-            } else {
-                Duration::ZERO
-            })
-        });
-        match job.wait(Instant::now() + PATIENCE).await {
-            Some(Ending { failure: Some(why), .. }) => Err(Error::Update(why)),
-            ending => Ok(ending.is_some()),
         }
     }
 

@@ -25,6 +25,10 @@ agents:
   doubter: {instructions: Doubt., ask_user: true}
   broken: {instructions: Break.}
 workflows:
+  report:
+    steps:
+      draft: {agent: author, task: Draft.}
+    artifacts: {report.docx: report.j2, chart.png: chart.j2, report.md: report.j2}
   saga:
     steps:
       each: {for_each: [1, 2], tool: shop.pay, args: {amount: '{{ item }}'}, lock: till, undo: {tool: shop.refund, args: {amount: '{{ item }}'}}}
@@ -187,11 +191,15 @@ struct Outcome {
     tasks: Vec<String>,
     paid: Vec<String>,
     replies: usize,
+    /// Each artifact's name and size.
+    artifacts: Vec<String>,
 }
 
 /// Runs `to` with a crash after this many commits. It also returns whether the crash came before the run's end.
 fn crashed_after(to: &'static str, seed: u64, commits: i64) -> TestResult<(Outcome, bool)> {
     let project = Arc::new(Project::new(AGENTS, script(seed)));
+    project.write("report.j2", "{{ output }} ![](chart.png)");
+    project.write("chart.j2", r#"{"type": "bar", "rows": {"a": 1}}"#);
     let commits_left = Arc::new(AtomicI64::new(commits));
     // Each process has an executor of its own, so that nothing of it outlives its crash.
     let executor = || tokio::runtime::Builder::new_current_thread().enable_all().build();
@@ -229,10 +237,14 @@ fn crashed_after(to: &'static str, seed: u64, commits: i64) -> TestResult<(Outco
             replay.difference.is_none() && replay.replies >= replies,
             "after commit {commits}: {replay:?}"
         );
+        let artifacts = run.artifacts.iter().map(|file| format!("{} {}", file.name, file.size)).collect();
         let mut paid = project.paid();
         tasks.sort();
         paid.sort();
-        Ok((Outcome { state: run.state, output: Value::clone(&run.output), tasks, paid, replies }, crashed))
+        Ok((
+            Outcome { state: run.state, output: Value::clone(&run.output), tasks, paid, replies, artifacts },
+            crashed,
+        ))
     })
 }
 
@@ -285,4 +297,9 @@ fn a_workflow_that_undoes_the_steps_of_one_inside_it() -> TestResult<()> {
 #[test]
 fn a_deadlock_that_fails_one_side() -> TestResult<()> {
     survives_every_crash("crossed", 0, State::Completed, &["8"])
+}
+
+#[test]
+fn a_workflow_that_writes_a_document_with_a_chart() -> TestResult<()> {
+    survives_every_crash("report", 0, State::Completed, &[])
 }

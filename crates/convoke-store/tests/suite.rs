@@ -95,6 +95,8 @@ async fn exchange(store: &Store, lease: &mut Lease, event: Event) -> Event {
 fn ended() -> Event {
     let ending = TaskOutcome {
         passages: Vec::new(),
+        not_searched: None,
+        as_written: None,
         state: State::Completed,
         output: Default::default(),
         error: None,

@@ -3,6 +3,7 @@ use serde_json::{Value, json};
 
 #[tokio::main]
 async fn main() -> Result<(), convoke::Error> {
+    convoke::enable_documents();
     let parameters =
         json!({"type": "object", "properties": {"sku": {"type": "string"}}, "required": ["sku"]});
     let stock = Tool::new(

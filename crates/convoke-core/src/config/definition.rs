@@ -257,6 +257,12 @@ impl Step {
     }
 }
 
+impl Contract {
+    pub(crate) fn checks_citations(&self) -> bool {
+        self.checks.iter().any(|check| matches!(check.test, CheckKind::Cited(_)))
+    }
+}
+
 impl Check {
     /// The dotted names that it reads.
     pub(crate) fn names(&self) -> BTreeSet<String> {
@@ -310,9 +316,7 @@ impl Definitions {
 
     /// The names that can reach a `knowledge` server or a `cited` check.
     pub fn find_citing(&self, is_knowledge: impl Fn(&str) -> bool) -> BTreeSet<String> {
-        let has_check = |contract: &Contract| {
-            contract.checks.iter().any(|check| matches!(check.test, CheckKind::Cited(_)))
-        };
+        let has_check = Contract::checks_citations;
         let cites = |name: &&str| {
             let reach = self.dependencies([*name]);
             let mut workflows = reach.workflows.iter().map(|name| &self.workflows[*name]);

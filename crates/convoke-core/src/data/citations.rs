@@ -9,16 +9,20 @@ use serde_json::Value;
 use std::sync::{Arc, LazyLock};
 
 const ID: &str = "p[0-9a-f]{6}";
-const OPENING: [char; 5] = ['[', '【', '［', '(', '（'];
+const OPENING: [char; 3] = ['[', '【', '［'];
 /// Marks a reply that has nothing to cite, such as a greeting. Readers do not see it.
 pub(crate) const NO_CLAIM: &str = "[no claim]";
 /// A stream holds back no more than this while it waits for the end of a citation.
 const MAX_CITATION_BYTES: usize = 160;
 
 static IDS: LazyLock<Regex> = LazyLock::new(|| pattern(&format!(r"(?-u:\b){ID}(?-u:\b)")));
-/// One or more ids in any brackets, as models write them.
+/// One or more ids in square brackets, as models write them.
 pub(crate) static CITATION: LazyLock<Regex> =
-    LazyLock::new(|| pattern(&format!(r"[\[【［(（]\^?(?:id: ?)?{ID}(?:[,;，；、 ]+{ID})*[\]】］)）]")));
+    LazyLock::new(|| pattern(&format!(r"[\[【［]\^?(?:id: ?)?{ID}(?:[,;，；、 ]+{ID})*[\]】］]")));
+
+/// Marks the statement that the documents do not answer a question.
+pub(crate) static NOT_FOUND: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r"(?i)[\[【［](?:not found|未找到)[\]】］]"));
 
 pub(crate) fn pattern(source: &str) -> Regex {
     Regex::new(source).expect("the pattern is covered by tests")
@@ -57,13 +61,22 @@ pub(crate) fn ids_in(text: &str) -> impl Iterator<Item = &str> {
     IDS.find_iter(text).map(|found| found.as_str())
 }
 
+pub fn cited_ids(text: &str) -> impl Iterator<Item = &str> {
+    CITATION.find_iter(text).flat_map(|found| ids_in(found.as_str()))
+}
+
 pub(crate) fn ids_within(value: &Value) -> impl Iterator<Item = &str> {
     leaves(value).filter_map(Value::as_str).flat_map(ids_in)
 }
 
 /// The passages that a task may cite, by id.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Passages(IndexMap<String, Arc<Passage>>);
+pub struct Passages {
+    by_id: IndexMap<String, Arc<Passage>>,
+    pub(crate) has_searched: bool,
+    /// What the latest search said that it could not look at.
+    pub(crate) not_searched: Option<String>,
+}
 
 /// Where the list of sources goes.
 #[derive(Clone, Copy)]
@@ -73,22 +86,37 @@ enum SourcesIn {
 }
 
 impl Passages {
-    pub(crate) fn add<'a>(&mut self, passages: impl IntoIterator<Item = &'a Arc<Passage>>) {
-        self.0.extend(passages.into_iter().map(|passage| (passage.id.clone(), passage.clone())));
+    pub fn add<'a>(&mut self, passages: impl IntoIterator<Item = &'a Arc<Passage>>) {
+        self.by_id.extend(passages.into_iter().map(|passage| (passage.id.clone(), passage.clone())));
     }
 
     /// Adds those of a tool's result, if it has any.
     pub(crate) fn add_result(&mut self, result: &Value) {
-        let listed = result["passages"].as_array().into_iter().flatten();
+        let Some(listed) = result["passages"].as_array() else { return };
+        let gaps: Vec<_> = ["incomplete", "not_read"].iter().filter_map(|key| result[key].as_str()).collect();
+        self.has_searched = true;
+        if !gaps.is_empty() {
+            self.not_searched = Some(gaps.join("; "));
+        }
+        let listed = listed.iter();
         self.add(&listed.flat_map(Passage::deserialize).map(Arc::new).collect::<Vec<_>>());
     }
 
+    pub fn iter(&self) -> impl Iterator<Item = &Arc<Passage>> {
+        self.by_id.values()
+    }
+
+    /// The ids that a text cites, and that are not here.
+    pub fn unknown_in<'t>(&self, text: &'t str) -> Vec<&'t str> {
+        cited_ids(text).filter(|id| self.get(id).is_none()).collect::<IndexSet<_>>().into_iter().collect()
+    }
+
     pub(crate) fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.by_id.is_empty()
     }
 
     pub(crate) fn get(&self, id: &str) -> Option<&Arc<Passage>> {
-        self.0.get(id)
+        self.by_id.get(id)
     }
 
     /// The known ones among `ids`, each once.
@@ -102,8 +130,16 @@ impl Passages {
     /// Numbers a Markdown text's citations, and lists their sources at its end.
     fn with_sources(&self, text: &str, place: SourcesIn) -> String {
         let mut numbering = Numbering::default();
-        let numbered = numbering.apply(text);
+        let mut numbered = numbering.apply(text);
         let is_chinese = is_chinese(text);
+        let is_in_code = text.lines().filter(|line| line.trim_start().starts_with("```")).count() % 2 == 1;
+        if is_in_code && !numbering.ids.is_empty() {
+            numbered += "\n```";
+        }
+        if let Some(gaps) = self.not_searched.as_ref().filter(|_| NOT_FOUND.is_match(text)) {
+            numbered +=
+                &format!("\n\n{}{}", if is_chinese { "未能检索：" } else { "Not searched: " }, escaped(gaps));
+        }
         let mut sources = IndexMap::<String, String>::new();
         for (number, id) in (1..).zip(&numbering.ids) {
             let label = self
@@ -120,9 +156,6 @@ impl Passages {
             (SourcesIn::Document, false) => "## Sources\n",
             (SourcesIn::Document, true) => "## 来源\n",
         };
-        let escaped = |label: &str| -> String {
-            label.chars().flat_map(|c| "\\[<*`".contains(c).then_some('\\').into_iter().chain([c])).collect()
-        };
         let lines: String =
             sources.iter().map(|(label, numbers)| format!("\n- {numbers}{}", escaped(label))).collect();
         format!("{}\n\n{title}{lines}", numbered.trim_end())
@@ -138,9 +171,14 @@ impl Passages {
                 .map_or_else(|| unknown_source(is_chinese).into(), |passage| passage.label(is_chinese));
             format!("[{}]", label.replace(['"', '\'', ',', ';', '\\', '|', '<', '&'], ""))
         };
-        CITATION
-            .replace_all(text, |found: &Captures| ids_in(&found[0]).map(label).collect::<String>())
-            .into_owned()
+        let text =
+            CITATION.replace_all(text, |found: &Captures| ids_in(&found[0]).map(label).collect::<String>());
+        // A field or a cell may have the id alone.
+        IDS.replace_all(
+            &text,
+            |found: &Captures| if self.get(&found[0]).is_some() { label(&found[0]) } else { found[0].into() },
+        )
+        .into_owned()
     }
 
     /// The text for the file `name`, as people read it.
@@ -171,6 +209,11 @@ impl Passages {
             other => other.clone(),
         }
     }
+}
+
+/// Keeps a file's name from being read as Markdown.
+fn escaped(text: &str) -> String {
+    text.chars().flat_map(|c| "\\[<*`".contains(c).then_some('\\').into_iter().chain([c])).collect()
 }
 
 fn unknown_source(is_chinese: bool) -> &'static str {

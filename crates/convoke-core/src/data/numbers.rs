@@ -57,6 +57,22 @@ static MEASURE: LazyLock<Regex> = LazyLock::new(|| {
     pattern("^(?:[个天日年月周元块岁倍次人名位晚台件张份项条号]|小时|分钟|公里|英镑|美元|工作日)")
 });
 
+/// A number before these counts the parts of the answer itself.
+static OF_THE_ANSWER: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(
+        r"^(?: (?:key |main )?(?:points|things|steps|parts|options|ways|rules|cases|documents|sources)\b|个?(?:要点|方面|步骤|部分|种情况))",
+    )
+});
+/// Each group is one unit. The same number with another of these is another figure.
+static COMPARED_UNIT: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(
+        r"^[ -]?(?:working |business |calendar )?(?:(minutes?\b|分钟)|(hours?\b|个? ?小时)|(days?\b|天|个? ?(?:工作|自然)日)|(weeks?\b|周|个? ?星期)|(months?\b|个 ?月)|(years?\b)|(%|percent|per cent))",
+    )
+});
+const PERCENT: usize = 7;
+/// Thousands that spaces divide, as in `12 000`.
+static SPACED: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?-u:\b)[0-9]{1,3}(?: [0-9]{3})+(?-u:\b)"));
+
 /// A number that a text states.
 struct StatedNumber {
     text: String,
@@ -67,11 +83,20 @@ struct StatedNumber {
     unscaled: Option<(f64, f64)>,
     /// Whether it is surely meant as a number.
     is_certain: bool,
+    /// The unit of time or the percent sign after it.
+    unit: Option<usize>,
 }
 
 impl StatedNumber {
     fn new(text: &str, value: f64, is_certain: bool) -> StatedNumber {
-        StatedNumber { text: text.trim().into(), value, also: Vec::new(), unscaled: None, is_certain }
+        StatedNumber {
+            text: text.trim().into(),
+            value,
+            also: Vec::new(),
+            unscaled: None,
+            is_certain,
+            unit: None,
+        }
     }
 }
 
@@ -95,19 +120,30 @@ pub(crate) fn missing_numbers(claim: &str, evidence: &str) -> Vec<String> {
         return Vec::new();
     }
     let evidence = normalized(evidence);
-    let mut values = implied_values(&evidence);
-    for number in numbers_in(&evidence) {
-        values.push(number.value);
-        values.extend(number.also);
+    let known = numbers_in(&evidence);
+    let mut implied = implied_values(&evidence);
+    implied
+        .extend(SPACED.find_iter(&evidence).flat_map(|found| found.as_str().replace(' ', "").parse::<f64>()));
+    if implied.contains(&0.5) {
+        implied.extend(known.iter().map(|number| number.value + 0.5));
     }
-    let has = |wanted: f64| values.iter().any(|value| (value - wanted).abs() <= wanted.abs() * 1e-14);
+    implied.extend(
+        known.iter().filter(|number| number.unit == Some(PERCENT)).map(|number| number.value / 100.0),
+    );
+    let is_equal = |a: f64, b: f64| (a - b).abs() <= a.abs() * 1e-14;
+    let has_in_unit = |wanted: f64, unit: Option<usize>| {
+        let agrees = |number: &StatedNumber| unit.is_none() || number.unit.is_none() || number.unit == unit;
+        implied.iter().any(|value| is_equal(wanted, *value))
+            || known.iter().any(|number| is_equal(wanted, number.value) && agrees(number))
+    };
+    let has = |wanted: f64| has_in_unit(wanted, None);
     let factors: Vec<_> = FACTORS
         .iter()
         .filter(|(word, _)| word.len() > 2 && evidence.contains(word))
         .map(|(_, factor)| *factor)
         .collect();
     let is_supported = |number: &StatedNumber| {
-        has(number.value)
+        has_in_unit(number.value, number.unit)
             || number.also.iter().copied().any(has)
             || number.unscaled.is_some_and(|(value, factor)| factors.contains(&factor) && has(value))
             || factors.iter().any(|factor| {
@@ -155,6 +191,10 @@ fn is_month(word: &str) -> bool {
             .any(|month| month == word)
 }
 
+fn unit_at(text: &str) -> Option<usize> {
+    COMPARED_UNIT.captures(text)?.iter().skip(1).position(|group| group.is_some()).map(|index| index + 1)
+}
+
 fn factor_of(word: &str) -> Option<f64> {
     FACTORS.iter().find(|(own, _)| *own == word).map(|(_, factor)| *factor)
 }
@@ -175,6 +215,16 @@ fn numbers_in(text: &str) -> Vec<StatedNumber> {
         } else if part(6).starts_with('p') || !part(3).is_empty() && value > 12.0 {
             number.also.push(if value > 12.0 { value - 12.0 } else { value + 12.0 });
         }
+        let whole = found.get_match();
+        number.unit = unit_at(&text[whole.end() - part(6).len()..]);
+        // `3万5千` is one number.
+        let continues = text[..whole.start()].ends_with(['万', '亿', '千']);
+        if let Some(before) = numbers.pop_if(|before: &mut StatedNumber| {
+            continues && before.unscaled.is_some() && before.value > number.value
+        }) {
+            number.value += before.value;
+            number.text.insert_str(0, &before.text);
+        }
         numbers.push(number);
         let minutes =
             part(3).get(1..).and_then(|minutes| minutes.parse().ok()).filter(|minutes| *minutes > 0.0);
@@ -185,12 +235,16 @@ fn numbers_in(text: &str) -> Vec<StatedNumber> {
         if follows_digit && factor_of(found.as_str()).is_some() {
             continue;
         }
-        let is_certain = found.as_str() != "one" || UNIT.is_match(&text[found.end()..]);
-        numbers.extend(
-            english_values(found.as_str())
-                .into_iter()
-                .map(|value| StatedNumber::new(found.as_str(), value, is_certain)),
-        );
+        let after = &text[found.end()..];
+        let is_certain = UNIT.is_match(after) || found.as_str() != "one" && !OF_THE_ANSWER.is_match(after);
+        for value in english_values(found.as_str()) {
+            let also = if after.starts_with(" and a half") { vec![value + 0.5] } else { Vec::new() };
+            numbers.push(StatedNumber {
+                also,
+                unit: unit_at(after),
+                ..StatedNumber::new(found.as_str(), value, is_certain)
+            });
+        }
     }
     for found in CHINESE.captures_iter(text) {
         let Some(whole) = found.get(0) else { continue };
@@ -206,6 +260,8 @@ fn numbers_in(text: &str) -> Vec<StatedNumber> {
             && found[2].chars().count() == 1;
         let mut number = StatedNumber::new(whole.as_str(), value, is_percent || is_count && !is_name);
         number.also.extend(is_percent.then_some(value / 100.0));
+        number.unit = if is_percent { Some(PERCENT) } else { unit_at(after) };
+        number.is_certain &= !OF_THE_ANSWER.is_match(after);
         numbers.push(number);
     }
     numbers
@@ -312,6 +368,10 @@ mod tests {
                 assert_eq!(missing_numbers(claim, evidence), [""; 0], "{claim} in {evidence}");
             }
         }
+        for (claim, evidence) in [("12,000", "12 000"), ("35000元", "3万5千元"), ("2.5", "two and a half")]
+        {
+            assert!(missing_numbers(claim, evidence).is_empty(), "{claim}");
+        }
         assert!(missing_numbers("3月31日", "by 31 March").is_empty());
         assert!(missing_numbers("80万元", "单位：万元 | 80 |").is_empty());
     }
@@ -326,6 +386,9 @@ mod tests {
             ("150 yuan", "1,150 yuan", "150"),
             ("one month", "3 months", "one"),
             ("一个月", "三个月", "一"),
+            ("12 weeks", "12 working days", "12"),
+            ("30%", "30 days", "30%"),
+            ("5 days", "until 17:00", "5"),
             ("9:30", "9:00", "9:30"),
         ] {
             assert_eq!(missing_numbers(claim, evidence), [missing], "{claim}");

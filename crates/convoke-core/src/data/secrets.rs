@@ -42,6 +42,15 @@ impl Secrets {
         let in_url = utf8_percent_encode(secret, RESERVED_IN_URLS).to_string();
         self.forms.extend([secret, quoted].into_iter().chain(starts).map(Into::into));
         self.forms.extend([quoted.replace('/', "\\/"), in_url].into_iter().chain(in_base64(secret)));
+        // The text of a page or a document has Markdown's escapes, and each converter escapes other characters.
+        for special in ["*_[]`<>\\", "*[]`<>\\", "*_", "*"] {
+            self.forms.insert(
+                secret
+                    .chars()
+                    .flat_map(|c| special.contains(c).then_some('\\').into_iter().chain([c]))
+                    .collect(),
+            );
+        }
         // One pass, longest first: a secret that contains another is masked whole, and no mask is masked again.
         self.finder = AhoCorasick::builder().match_kind(MatchKind::LeftmostLongest).build(&self.forms).ok();
     }

@@ -1,6 +1,6 @@
 //! The built-in tools that only return a result, which is all of them but `plan` and `finish`.
 
-use super::{ChartData, Decider, Deliverable, Effect, Progress, Stop};
+use super::{ChartData, CitationCheck, Decider, Deliverable, Effect, Progress, Stop};
 use crate::config::builtin_tool::BuiltinTool;
 use crate::data::id::CallId;
 use crate::data::schema::Schema;
@@ -92,7 +92,9 @@ impl Decider<'_> {
                 };
                 return self.launch(InFlightCall::Tool(id.clone()), recall);
             }
-            BuiltinTool::Deliver => return self.deliver(id, self.path_to_deliver(&args)).map(|_| None),
+            BuiltinTool::Deliver => {
+                return self.deliver(id, self.path_to_deliver(&args, CitationCheck::Refuse)).map(|_| None);
+            }
             BuiltinTool::Chart => match self.chart_data(required("data").trim(), context) {
                 Ok(data) => {
                     let fields = args

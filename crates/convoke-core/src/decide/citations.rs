@@ -1,11 +1,12 @@
 //! Carries cited passages between tasks, so that a citation outlasts delegation, and resolves those of the run's answer.
 
 use super::Decider;
-use crate::data::citations::{Passage, ids_in, ids_within};
+use crate::data::citations::{Passage, Passages, ids_in, ids_within};
 use crate::data::value::{leaves, to_text};
 use crate::journal::assignment::Assignment;
 use crate::prompting::cited::citation_problems;
 use serde_json::Value;
+use std::borrow::Cow;
 use std::sync::Arc;
 
 impl Decider<'_> {
@@ -14,21 +15,28 @@ impl Decider<'_> {
         self.decision_context.stored_definitions.citing.contains(&self.decision_context.request.to)
     }
 
+    /// The root task may also cite what the thread's earlier turns have.
+    pub(super) fn known_passages(&self) -> Cow<'_, Passages> {
+        let mut known = Cow::Borrowed(&self.task.passages);
+        if self.task.id.is_root() && self.run_cites() {
+            known.to_mut().add(self.decision_context.request.past_passages());
+        }
+        known
+    }
+
     pub(super) fn passages_for_child(&self, assignment: &Assignment) -> Vec<Arc<Passage>> {
-        if self.task.passages.is_empty() {
+        let known = self.known_passages();
+        if known.is_empty() {
             return Vec::new();
         }
         let needs = assignment.needs.shown(&assignment.hidden.in_needs);
         let texts = assignment.text.iter().chain(needs.outputs.values().map(|output| &output.text));
         let values = assignment.args.iter().chain(&assignment.item);
-        self.task.passages.select(texts.flat_map(|text| ids_in(text)).chain(values.flat_map(ids_within)))
+        known.select(texts.flat_map(|text| ids_in(text)).chain(values.flat_map(ids_within)))
     }
 
     /// A parent also learns those that were cited below it, or written to a file, since it may deliver that file.
     pub(super) fn passages_for_parent(&self, output: &Value) -> Vec<Arc<Passage>> {
-        if self.task.id.is_root() {
-            return self.task.passages.select(ids_within(output));
-        }
         let written = self.task.tool_results().flat_map(|(_, sent, _)| ids_within(&sent.args));
         let below = self
             .task
@@ -36,21 +44,20 @@ impl Decider<'_> {
             .endings()
             .flat_map(|ending| &ending.passages)
             .map(|passage| passage.id.as_str());
-        self.task.passages.select(ids_within(output).chain(written).chain(below))
+        self.known_passages().select(ids_within(output).chain(written).chain(below))
     }
 
     /// What is wrong with the citations in `answer`, if anything is.
     pub(super) fn check_citations(&self, answer: &Value) -> Option<String> {
-        let task = &*self.task;
-        let has_searched = task.tool_results().next().is_some()
-            || !task.children.by_id.is_empty()
-            || !task.assignment.needs.is_empty();
-        let problems = citation_problems(&as_lines(answer), &task.passages, has_searched);
+        let mut known = self.known_passages().into_owned();
+        // An earlier step may have searched for it.
+        known.has_searched |= !self.task.assignment.needs.is_empty();
+        let problems = citation_problems(&as_lines(answer), &known);
         (!problems.is_empty()).then(|| problems.join(" "))
     }
 
     pub(super) fn resolve_citations(&self, name: &str, text: String) -> String {
-        if self.run_cites() { self.task.passages.resolve_in_file(name, &text) } else { text }
+        if self.run_cites() { self.known_passages().resolve_in_file(name, &text) } else { text }
     }
 }
 

@@ -1,6 +1,7 @@
 //! Makes a task's artifacts: files of the workspace, rendered templates, documents and charts.
 
 use super::{Decider, Effect, Progress, Stop, unless_waiting};
+use crate::config::definition::Contract;
 use crate::data::citations::Passages;
 use crate::data::file::{Artifact, OutputFormat};
 use crate::data::id::{CallId, digest};
@@ -21,6 +22,7 @@ pub enum Deliverable {
         convert_to: Option<String>,
         /// What its citations refer to, if the run resolves them.
         passages: Option<Passages>,
+        check: CitationCheck,
     },
     /// A rendered template, to be written in the format that its name has.
     Document {
@@ -33,6 +35,14 @@ pub enum Deliverable {
         settings: Value,
         data: ChartData,
     },
+}
+
+/// What happens to a file whose passages do not support it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum CitationCheck {
+    None,
+    Warn,
+    Refuse,
 }
 
 #[derive(Debug)]
@@ -55,9 +65,11 @@ impl Decider<'_> {
         self.launch(call, Effect::Deliver { call: id.clone(), what })
     }
 
-    /// `args` is a path, or `{path, as}`.
-    pub(super) fn path_to_deliver(&self, args: &Value) -> Deliverable {
+    /// `args` is a path, or `{path, as}`. `check` applies if the task has the check `cited`.
+    pub(super) fn path_to_deliver(&self, args: &Value, check: CitationCheck) -> Deliverable {
+        let mut contracts = self.own_contract().into_iter().chain(self.own_step().map(|step| &step.contract));
         Deliverable::Path {
+            check: if contracts.any(Contract::checks_citations) { check } else { CitationCheck::None },
             path: to_text(args.get("path").unwrap_or(args)).into_owned(),
             convert_to: args["as"]
                 .as_str()
@@ -90,7 +102,7 @@ impl Decider<'_> {
             let args = template
                 .value(&scope)
                 .map_err(|error| FailureKind::Template.because(format!("a path in `deliver`: {error}")))?;
-            let what = self.path_to_deliver(&args);
+            let what = self.path_to_deliver(&args, CitationCheck::Warn);
             is_waiting |= unless_waiting(self.deliver_or_fail(position, what, "`deliver`"))?.is_none();
         }
         if is_waiting { Err(Stop::Wait) } else { Ok(()) }

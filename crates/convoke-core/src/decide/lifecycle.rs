@@ -369,9 +369,24 @@ impl Decider<'_> {
         let uncertain = self.task.is_uncertain();
         let passages = self.passages_for_parent(&output);
         let is_answer = self.task.id.is_root() && self.run_cites();
-        let output = if is_answer { Arc::new(self.task.passages.resolve_output(&output)) } else { output };
-        let ending =
-            Arc::new(TaskOutcome { state, output, error, wrote, written, uncertain, undos, passages });
+        let resolved = is_answer
+            .then(|| self.known_passages().resolve_output(&output))
+            .filter(|resolved| *resolved != *output);
+        let as_written = resolved.is_some().then(|| output.clone());
+        let output = resolved.map_or(output, Arc::new);
+        let not_searched = self.task.passages.not_searched.clone();
+        let ending = Arc::new(TaskOutcome {
+            state,
+            output,
+            error,
+            wrote,
+            written,
+            uncertain,
+            undos,
+            passages,
+            not_searched,
+            as_written,
+        });
         self.record(Event::TaskEnded { ending: ending.clone(), artifacts, cache });
         if let Some(parent) = self.task.id.parent() {
             self.send(parent, Event::ChildEnded { child: self.task.id.clone(), ending });

@@ -25,7 +25,7 @@ mod verdict;
 mod workflow;
 
 pub use builtins::PageRequest;
-pub use deliver::{ChartData, Deliverable};
+pub use deliver::{ChartData, CitationCheck, Deliverable};
 
 use crate::config::definition::{Agent, RemoteAgent, Step, Work};
 use crate::config::skills::BuiltinCallContext;

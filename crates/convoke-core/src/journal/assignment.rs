@@ -125,6 +125,11 @@ impl Request {
         })
     }
 
+    /// The passages that those turns cited.
+    pub fn past_passages(&self) -> impl Iterator<Item = &Arc<Passage>> {
+        self.history.iter().flat_map(|history| history.turns.iter()).flat_map(|turn| &turn.passages)
+    }
+
     /// The `traceparent` for a task's calls: the run's own trace, unless it came with one.
     pub fn traceparent(&self, run: &RunId, task: &TaskId) -> String {
         let own = digest(run.as_str().as_bytes());

@@ -471,9 +471,15 @@ pub struct TaskOutcome {
     /// The calls that would undo the steps below it, oldest first, in case a workflow above it fails.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub undos: Vec<Undo>,
-    /// The passages that it cites. For a run's root task, they are those of the answer, in the order of their numbers.
+    /// The passages that its output cites, in their order, and then those that were cited below it or in a file.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub passages: Vec<Arc<Passage>>,
+    /// What a search of documents by it, or below it, could not look at.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub not_searched: Option<String>,
+    /// The run's answer before its citations were numbered. Later turns' models are shown this.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub as_written: Option<Arc<Value>>,
 }
 
 /// A step's `undo`, ready to be called.

@@ -57,6 +57,9 @@ pub struct PastTurn {
     /// A provider refused a request of this turn. Its images may be why, so they are not sent again.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub was_refused: bool,
+    /// The passages that it cited, which a later turn may cite again.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub passages: Vec<Arc<crate::data::citations::Passage>>,
 }
 
 /// What one side said in an earlier turn.

@@ -6,12 +6,14 @@ use super::inbox::{InboxDecision, InboxRequest};
 use super::state::State;
 use super::thread::{PastMessage, PastTurn, Speaker, ThreadHandle, TurnPart};
 use crate::config::tool::Rule;
+use crate::data::citations::Passage;
 use crate::data::file::{Artifact, Attachment};
 use crate::data::id::{CallId, ItemId, TaskId};
 use crate::data::text::{self, clip};
 use crate::data::value::to_text;
 use indexmap::IndexMap;
 use std::collections::HashMap;
+use std::sync::Arc;
 
 /// A longer message is kept in the history as a preview, and read by its handle.
 const MAX_MESSAGE_CHARS: usize = 40_000;
@@ -26,6 +28,7 @@ pub struct TurnRecord {
     calls: Vec<WorkDone>,
     artifacts: Vec<Artifact>,
     was_refused: bool,
+    passages: Vec<Arc<Passage>>,
 }
 
 struct Said {
@@ -166,6 +169,7 @@ impl TurnRecord {
                     }
                     turn.artifacts.extend(artifacts.iter().cloned());
                     if task.is_root() {
+                        turn.passages.clone_from(&ending.passages);
                         turn.was_refused = ending
                             .error
                             .as_ref()
@@ -257,6 +261,7 @@ impl TurnRecord {
         PastTurn {
             number: self.number,
             was_refused: self.was_refused,
+            passages: self.passages.clone(),
             messages,
             work: lines.into_iter().map(|(_, line)| line).collect(),
         }
@@ -353,7 +358,9 @@ impl Speaker {
 fn outcome_text(ending: &TaskOutcome) -> String {
     match (&ending.error, ending.state) {
         (Some(error), _) => format!("[This turn failed, and gave no answer: {}]", clip(&error.message, 500)),
-        (None, State::Completed) => to_text(&ending.output).into_owned(),
+        (None, State::Completed) => {
+            to_text(ending.as_written.as_ref().unwrap_or(&ending.output)).into_owned()
+        }
         (None, _) => "[This turn was canceled before it gave an answer.]".into(),
     }
 }

@@ -106,6 +106,10 @@ impl Task {
         }
         child.ending = Some(ending.clone());
         self.passages.add(&ending.passages);
+        self.passages.has_searched = true;
+        if ending.not_searched.is_some() {
+            self.passages.not_searched.clone_from(&ending.not_searched);
+        }
         if ending.state == State::Completed || ending.wrote {
             self.children.undo_candidates.push(id.clone());
         }

@@ -4,6 +4,7 @@
 //! because it reorders the parts of ordinary Chinese paragraphs and drops text from tables.
 
 mod characters;
+mod check_boxes;
 mod columns;
 mod lines;
 mod markdown;
@@ -13,9 +14,11 @@ use super::damaged;
 use crate::{Document, Location, ReadError, Scan, Section};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use image::codecs::jpeg::JpegEncoder;
+use lines::Direction;
 use pdf_oxide::PdfDocument;
 use pdf_oxide::annotations::Annotation;
 use pdf_oxide::extractors::PdfImage;
+use pdf_oxide::extractors::auto::ProducerPrior;
 use unicode_normalization::UnicodeNormalization;
 
 /// A page with fewer characters has at most a title, a number or a stamp.
@@ -46,7 +49,14 @@ pub(super) fn read(bytes: Vec<u8>) -> Result<Document, ReadError> {
         Section { location: Some(Location::Page(index + 1)), ..section }
     };
     let notes = is_cut.then(|| "The file's end is missing, so some of its text may be too.".into());
-    Ok(Document { sections: (0..count).map(section).collect(), notes: notes.into_iter().collect() })
+    let mut sections: Vec<_> = (0..count).map(section).collect();
+    for index in 1..count {
+        if let Some(text) = markdown::with_continued_header(&sections[index - 1].text, &sections[index].text)
+        {
+            sections[index].text = text;
+        }
+    }
+    Ok(Document { sections, notes: notes.into_iter().collect() })
 }
 
 fn page(file: &PdfDocument, index: usize) -> Result<Section, pdf_oxide::Error> {
@@ -54,6 +64,12 @@ fn page(file: &PdfDocument, index: usize) -> Result<Section, pdf_oxide::Error> {
     let paths = file.extract_paths(index)?;
     let mut blocks = Vec::new();
     for (direction, mut placed) in lines::by_direction(characters) {
+        if direction == Direction::UPRIGHT {
+            placed.extend(check_boxes::find(&paths, &placed));
+        }
+        if !blocks.is_empty() && placed.iter().any(|own| own.character.is_alphanumeric()) {
+            blocks.push("(Text at an angle, such as a watermark or a column's heading:)".into());
+        }
         let tables = ruled_tables::take_tables(&mut placed, &paths, direction);
         blocks.extend(markdown::blocks(&columns::in_reading_order(lines::lines_of(placed), tables)));
     }
@@ -61,10 +77,17 @@ fn page(file: &PdfDocument, index: usize) -> Result<Section, pdf_oxide::Error> {
     let text = with_usual_characters(&blocks.join("\n\n"));
     let signals = file.classify_page(index)?.signals;
     let characters = text.chars().filter(|c| c.is_alphanumeric()).count();
-    let is_scan = characters < FEW_CHARACTERS && signals.image_area_ratio > 0.25;
+    let is_recognised = characters >= FEW_CHARACTERS
+        && signals.image_area_ratio > 0.8
+        && (signals.invisible_text_ratio > 0.5 || signals.producer_prior == ProducerPrior::Scanner);
+    let is_scan = is_recognised || characters < FEW_CHARACTERS && signals.image_area_ratio > 0.25;
     let is_unknown = |c: &char| matches!(c, '\u{fffd}' | '\u{e000}'..='\u{f8ff}' | '\0'..='\u{8}');
     let note = if is_scan && characters == 0 {
         Some("This page has no text. It is a scan or a picture.")
+    } else if is_recognised {
+        Some(
+            "This page is a scan. Its text was recognised by a program, and may have wrong characters and figures.",
+        )
     } else if is_scan {
         Some("Most of this page is a scan or a picture, which has no text.")
     } else if characters == 0 && signals.vector_path_count >= MANY_SHAPES {

@@ -1,26 +1,34 @@
 //! Reads a workbook's sheets, as Markdown tables that show what Excel shows, or as CSV to calculate with.
 
-use crate::grid::{Grid, to_markdown, used_columns};
+use super::hidden_cells::Hidden;
+use super::number_format;
+use crate::grid::{AS_ABOVE, Grid, to_markdown, used_columns};
 use crate::{Document, Location, Section};
 use office_oxide::xlsx::date::is_date_cell;
 use office_oxide::xlsx::{Cell, CellRef, CellValue, DateTimeValue, SheetState, Worksheet, XlsxDocument};
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 
-pub(super) fn read(workbook: &XlsxDocument, as_csv: bool) -> Document {
+pub(super) fn read(workbook: &XlsxDocument, hidden: &HashMap<String, Hidden>, as_csv: bool) -> Document {
     let unreadable = workbook.unreadable_sheets.iter().chain(&workbook.unreadable_parts);
     Document {
-        sections: workbook.worksheets.iter().map(|sheet| section(workbook, sheet, as_csv)).collect(),
+        sections: workbook
+            .worksheets
+            .iter()
+            .map(|sheet| {
+                section(workbook, sheet, hidden.get(&sheet.name).unwrap_or(&Hidden::default()), as_csv)
+            })
+            .collect(),
         notes: unreadable.map(|(name, why)| format!("{name} could not be read: {why}")).collect(),
     }
 }
 
-fn section(workbook: &XlsxDocument, sheet: &Worksheet, as_csv: bool) -> Section {
+fn section(workbook: &XlsxDocument, sheet: &Worksheet, hidden: &Hidden, as_csv: bool) -> Section {
     let mut notes: Vec<_> =
         sheet.damage.iter().map(|why| format!("Some rows could not be read: {why}")).collect();
     let mut grid = Grid::new();
     let mut uncalculated = Vec::new();
     for cell in sheet.rows.iter().flat_map(|row| &row.cells) {
-        let text = if as_csv { exact_value(workbook, cell) } else { workbook.format_cell_value(cell) };
+        let text = if as_csv { exact_value(workbook, cell) } else { shown_value(workbook, cell) };
         if matches!(cell.value, CellValue::Empty) && cell.formula().is_some() {
             uncalculated.push(&cell.reference);
         } else if !text.trim().is_empty() {
@@ -34,11 +42,16 @@ fn section(workbook: &XlsxDocument, sheet: &Worksheet, as_csv: bool) -> Section 
             uncalculated.len()
         ));
     }
-    repeat_merged_labels(sheet, &mut grid);
+    repeat_merged_cells(sheet, &mut grid, as_csv);
     let location = Some(Location::Sheet(sheet.name.clone()));
     if as_csv {
+        let count = hidden.rows.iter().filter(|row| grid.contains_key(row)).count();
+        if count > 0 {
+            notes.push(format!("The table includes the rows that the sheet hides or filters out: {count}."));
+        }
         return Section { location, text: to_csv(&grid), notes, is_scan: false };
     }
+    mark_hidden(&mut grid, hidden);
     let hidden = (sheet.state != SheetState::Visible).then(|| "(This sheet is hidden.)".to_owned());
     let comments =
         sheet.comments.iter().map(|comment| format!("Comment on {}: {}", comment.cell_ref, comment.text));
@@ -47,47 +60,95 @@ fn section(workbook: &XlsxDocument, sheet: &Worksheet, as_csv: bool) -> Section 
     Section { location, text: blocks.join("\n\n"), notes, is_scan: false }
 }
 
-/// A number is not rounded to its format, unless that pads it with zeros or makes it a time.
-fn exact_value(workbook: &XlsxDocument, cell: &Cell) -> String {
-    let shown = workbook.format_cell_value(cell);
-    let CellValue::Number(number) = cell.value else { return shown };
-    if is_date_cell(cell.style_index, workbook.styles.as_ref()) {
-        let format = workbook
-            .styles
-            .as_ref()
-            .zip(cell.style_index)
-            .and_then(|(styles, index)| styles.number_format_for(index));
-        let is_duration = number < 1.0 || format.is_some_and(|format| format.to_lowercase().contains("[h"));
-        return match DateTimeValue::from_serial(number, workbook.workbook.date1904) {
-            Some(date) if !is_duration => date.to_iso_string(),
-            _ => shown,
-        };
-    }
-    let is_code =
-        shown.len() > 1 && shown.starts_with('0') && shown.bytes().all(|byte| byte.is_ascii_digit());
-    if is_code { shown } else { number.to_string() }
+/// The formats that are built in, and show a date as the reader's own country does.
+const LOCAL_DATE_FORMATS: [u32; 2] = [14, 22];
+
+fn shown_value(workbook: &XlsxDocument, cell: &Cell) -> String {
+    let CellValue::Number(number) = cell.value else { return workbook.format_cell_value(cell) };
+    let code = workbook.styles.as_ref().zip(cell.style_index).and_then(|(styles, index)| {
+        let id = styles.number_format_id_for(index).filter(|id| !LOCAL_DATE_FORMATS.contains(id));
+        styles.number_format_override_for(index).or_else(|| ssfmt::format_code_from_id(id?))
+    });
+    let formatted = code.and_then(|code| number_format::apply(number, code, workbook.workbook.date1904));
+    let is_time = number < 1.0 && is_date_cell(cell.style_index, workbook.styles.as_ref());
+    let time = || if is_time { number_format::apply(number, "h:mm:ss", false) } else { None };
+    formatted
+        .or_else(time)
+        .or_else(|| iso_date(workbook, cell, number))
+        .unwrap_or_else(|| number_format::general(number))
 }
 
-/// A label that spans several rows belongs to each. An amount does not, since it would then be counted several times.
-fn repeat_merged_labels(sheet: &Worksheet, grid: &mut Grid) {
-    let labels = sheet
-        .rows
-        .iter()
-        .flat_map(|row| &row.cells)
-        .filter(|cell| matches!(cell.value, CellValue::String(_)));
-    let labels: BTreeSet<_> = labels.map(|cell| (cell.reference.row, cell.reference.col)).collect();
+/// `None` if the cell is no date. A time of day and a duration are none.
+fn iso_date(workbook: &XlsxDocument, cell: &Cell, number: f64) -> Option<String> {
+    let styles = workbook.styles.as_ref();
+    let code = styles?.number_format_for(cell.style_index?).unwrap_or_default().to_lowercase();
+    let is_duration = number < 1.0 || code.contains("[h") || code.contains("[m]") || code.contains("[mm]");
+    if is_duration || !is_date_cell(cell.style_index, styles) && !code.contains("aaa") {
+        return None;
+    }
+    Some(DateTimeValue::from_serial(number, workbook.workbook.date1904)?.to_iso_string())
+}
+
+/// A number is not rounded to its format, unless that pads it with zeros or makes it a time.
+fn exact_value(workbook: &XlsxDocument, cell: &Cell) -> String {
+    let shown = shown_value(workbook, cell);
+    let CellValue::Number(number) = cell.value else { return shown };
+    let is_code =
+        shown.len() > 1 && shown.starts_with('0') && shown.bytes().all(|byte| byte.is_ascii_digit());
+    iso_date(workbook, cell, number).unwrap_or_else(|| {
+        if is_code || shown.contains(':') { shown } else { number_format::general(number) }
+    })
+}
+
+/// A label belongs to each row that it spans, and a header to each column. An amount would then be counted several times.
+fn repeat_merged_cells(sheet: &Worksheet, grid: &mut Grid, as_csv: bool) {
+    let cells = sheet.rows.iter().flat_map(|row| &row.cells);
+    let numbers =
+        cells.filter(|cell| matches!(cell.value, CellValue::Number(_)) && !sheet.merged_cells.is_empty());
+    let numbers: BTreeSet<_> = numbers.map(|cell| (cell.reference.row, cell.reference.col)).collect();
     let corners = |range: &String| {
         let (first, last) = range.split_once(':')?;
         CellRef::parse(first).zip(CellRef::parse(last))
     };
+    let mut repeats = Vec::new();
     for (first, last) in sheet.merged_cells.iter().filter_map(corners) {
-        let label = grid.get(&first.row).and_then(|row| row.get(&first.col)).cloned();
-        if let Some(label) = label
-            && first.row < last.row
-            && labels.contains(&(first.row, first.col))
+        let Some((row, text)) = grid.get(&first.row).and_then(|row| Some((row, row.get(&first.col)?))) else {
+            continue;
+        };
+        let is_number = numbers.contains(&(first.row, first.col));
+        if first.row < last.row && !(is_number && as_csv) {
+            let below = grid.range(first.row + 1..=last.row).map(|(number, _)| *number);
+            repeats.extend(
+                below.map(|number| {
+                    (number, first.col, if is_number { AS_ABOVE.into() } else { text.clone() })
+                }),
+            );
+        } else if !as_csv
+            && row.len() > 1
+            && (is_number || numbers.range((first.row, 0)..(first.row + 1, 0)).next().is_none())
         {
-            for (_, row) in grid.range_mut(first.row..=last.row) {
-                row.insert(first.col, label.clone());
+            let under = grid.get(&(first.row + 1)).into_iter().flat_map(|below| below.keys());
+            repeats.extend(
+                under
+                    .filter(|column| (first.col..=last.col).contains(column))
+                    .map(|column| (first.row, *column, text.clone())),
+            );
+        }
+    }
+    for (row, column, text) in repeats {
+        grid.entry(row).or_default().insert(column, text);
+    }
+}
+
+fn mark_hidden(grid: &mut Grid, hidden: &Hidden) {
+    let mut unmarked = hidden.columns.clone();
+    for (number, row) in grid {
+        let is_table_row = row.len() > 1;
+        for (position, (column, text)) in row.iter_mut().enumerate() {
+            if position == 0 && hidden.rows.contains(number) {
+                text.insert_str(0, "(hidden row) ");
+            } else if is_table_row && unmarked.remove(column) {
+                *text += " (hidden column)";
             }
         }
     }

@@ -18,7 +18,7 @@ pub(super) fn read(original: &DocxDocument) -> Section {
         numberer.number_all(&mut document.body.elements);
     }
     let text = document.to_markdown();
-    Section { notes: super::unread_pictures(&text), text, ..Section::default() }
+    Section { notes: super::unread_pictures(!original.images.is_empty(), &text), text, ..Section::default() }
 }
 
 struct Numberer<'a> {
@@ -88,6 +88,7 @@ impl Numberer<'_> {
 fn spell(number: u32, format: &NumberFormat) -> String {
     let letters =
         || char::from(b'a' + ((number - 1) % 26) as u8).to_string().repeat((number as usize).div_ceil(26));
+    let nth = |characters: &str| characters.chars().skip(number as usize - 1).take(1).collect();
     match format {
         NumberFormat::None => String::new(),
         _ if !(1..1_000).contains(&number) => number.to_string(),
@@ -96,6 +97,13 @@ fn spell(number: u32, format: &NumberFormat) -> String {
         NumberFormat::LowerRoman => roman(number),
         NumberFormat::UpperRoman => roman(number).to_uppercase(),
         NumberFormat::Other(name) if name.contains("Counting") => chinese(number),
+        NumberFormat::Other(name) if name.contains("EnclosedCircle") && number <= 20 => {
+            char::from_u32('①' as u32 + number - 1).into_iter().collect()
+        }
+        NumberFormat::Other(name) if name == "ideographTraditional" && number <= 10 => {
+            nth("甲乙丙丁戊己庚辛壬癸")
+        }
+        NumberFormat::Other(name) if name.contains("Legal") && number <= 10 => nth("壹贰叁肆伍陆柒捌玖拾"),
         _ => number.to_string(),
     }
 }

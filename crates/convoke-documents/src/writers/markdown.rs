@@ -11,8 +11,11 @@ const MAX_DEPTH: usize = 8;
 const EMPHASIS_HELPER: char = '\u{2060}';
 
 pub(super) fn parse(source: &str, pictures: PictureSource, notes: &mut Vec<String>) -> Vec<Block> {
-    let source = with_emphasis_helpers(without_front_matter(source));
-    let options = Options::ENABLE_TABLES | Options::ENABLE_STRIKETHROUGH | Options::ENABLE_TASKLISTS;
+    let source = with_emphasis_helpers(&without_hidden_text(without_front_matter(source), notes));
+    let options = Options::ENABLE_TABLES
+        | Options::ENABLE_STRIKETHROUGH
+        | Options::ENABLE_TASKLISTS
+        | Options::ENABLE_FOOTNOTES;
     let mut builder = Builder::default();
     let mut events = Parser::new_ext(&source, options);
     while let Some(event) = events.next() {
@@ -49,14 +52,43 @@ pub(super) fn parse(source: &str, pictures: PictureSource, notes: &mut Vec<Strin
     builder.blocks
 }
 
+/// Slides are often written for Marp, whose settings come first.
 fn without_front_matter(source: &str) -> &str {
-    let is_setting = |line: &str| {
-        line.split_once(": ").is_some_and(|(key, _)| key.bytes().all(|byte| byte.is_ascii_lowercase()))
-    };
     match source.strip_prefix("---\n").and_then(|rest| rest.split_once("\n---\n")) {
-        Some((settings, rest)) if settings.lines().all(is_setting) => rest,
+        Some((settings, rest)) if settings.lines().any(|line| line.starts_with("marp:")) => rest,
         _ => source,
     }
+}
+
+/// Escapes what Markdown would hide although it is meant as text: a comment that never ends, and a line such as
+/// `[Note]: urgent`. It also notes a table's row with more cells than the header, since those are dropped.
+fn without_hidden_text(source: &str, notes: &mut Vec<String>) -> String {
+    let comments_end = source.rfind("-->").unwrap_or(0);
+    let source =
+        format!("{}{}", &source[..comments_end], source[comments_end..].replace("\n<!--", "\n\\<!--"));
+    let count_cells = |line: &str| line.trim().replace("\\|", "").trim_matches('|').split('|').count();
+    let mut text = String::with_capacity(source.len());
+    let mut columns = None;
+    let mut is_in_code = false;
+    for line in source.split_inclusive('\n') {
+        is_in_code ^= line.trim_start().starts_with("```");
+        let is_definition =
+            line.starts_with('[') && !line.starts_with("[^") && line.contains("]: ") && !line.contains("://");
+        if !is_in_code && (is_definition || text.is_empty() && comments_end == 0 && line.starts_with("<!--"))
+        {
+            text.push('\\');
+        }
+        if is_in_code || !line.contains('|') {
+            columns = None;
+        } else if super::rows::is_table_rule(line.trim()) {
+            columns = Some(count_cells(line));
+        } else if columns.is_some_and(|columns| count_cells(line) > columns) {
+            let row = convoke_core::data::text::clip(line.trim(), 60);
+            notes.push(format!("The row `{row}` has more cells than its header, so the last are left out. Write a `|` in a cell as `\\|`."));
+        }
+        text += line;
+    }
+    text
 }
 
 fn with_emphasis_helpers(source: &str) -> String {
@@ -99,6 +131,8 @@ struct Builder {
     quotes: usize,
     is_in_heading: bool,
     is_in_comment: bool,
+    /// The label of the footnote whose text is still to come.
+    footnote: Option<String>,
     table: Option<Table>,
 }
 
@@ -128,7 +162,8 @@ impl Builder {
             Event::SoftBreak | Event::HardBreak => self.add_text("\n"),
             Event::Rule => self.add_block(Block::Rule),
             Event::TaskListMarker(is_done) => self.add_text(if is_done { "[x] " } else { "[ ] " }),
-            Event::InlineMath(_) | Event::DisplayMath(_) | Event::FootnoteReference(_) => {}
+            Event::FootnoteReference(name) => self.add_text(&format!("[{name}]")),
+            Event::InlineMath(_) | Event::DisplayMath(_) => {}
         }
     }
 
@@ -154,6 +189,7 @@ impl Builder {
                 self.table.iter_mut().for_each(|table| table.rows.push(Vec::new()))
             }
             Tag::TableCell => {}
+            Tag::FootnoteDefinition(name) => self.footnote = Some(format!("[{name}] ")),
             block => {
                 self.end_paragraph();
                 match block {
@@ -204,7 +240,7 @@ impl Builder {
     }
 
     fn add_text(&mut self, text: &str) {
-        let text = visible(text);
+        let text = self.footnote.take().unwrap_or_default() + &visible(text);
         match self.text.0.last_mut() {
             Some(last) if last.style == self.style => last.text += &text,
             _ if text.is_empty() => {}

@@ -72,6 +72,16 @@ pub(super) fn parse(source: &str, notes: &mut Vec<String>) -> Result<Vec<Rows>, 
     let tables = if is_json {
         let value = convoke_core::data::value::parse(trimmed)
             .map_err(|error| WriteError::new(format!("the rows are not valid JSON: {error}")))?;
+        let is_left_out = |(name, field): &(&String, &Value)| !field.is_array() && *name != "truncated";
+        let fields = value.as_object().filter(|fields| fields.values().any(Value::is_array));
+        let left_out: Vec<_> =
+            fields.into_iter().flatten().filter(is_left_out).map(|(name, _)| name).collect();
+        if !left_out.is_empty() {
+            notes.push(format!(
+                "Only lists become sheets, so these are left out: {}.",
+                convoke_core::data::text::listed(left_out)
+            ));
+        }
         from_json(None, value)?
     } else if source.lines().any(is_table_rule) {
         from_markdown(source, notes)
@@ -86,7 +96,7 @@ pub(super) fn parse(source: &str, notes: &mut Vec<String>) -> Result<Vec<Rows>, 
     Ok(tables)
 }
 
-fn is_table_rule(line: &str) -> bool {
+pub(super) fn is_table_rule(line: &str) -> bool {
     line.contains('|') && line.contains('-') && line.chars().all(|c| matches!(c, '|' | '-' | ':' | ' '))
 }
 

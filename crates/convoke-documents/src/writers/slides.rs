@@ -18,7 +18,7 @@ const LONG_TITLE: f32 = 29.0;
 /// PowerPoint's ids of slides start here.
 const FIRST_SLIDE_ID: usize = 256;
 
-pub(super) fn write(blocks: &[Block]) -> Result<Vec<u8>, WriteError> {
+pub(super) fn write(blocks: &[Block], notes: &mut Vec<String>) -> Result<Vec<u8>, WriteError> {
     let slides = layout::lay_out(blocks);
     if slides.is_empty() {
         return Err(WriteError::new("there is nothing to put on a slide"));
@@ -27,8 +27,18 @@ pub(super) fn write(blocks: &[Block]) -> Result<Vec<u8>, WriteError> {
     add_design(&mut package);
     let mut relationships = Relationships::one("theme", THEME);
     let master = relationships.add("slideMaster", MASTER);
+    let properties =
+        r#"<p:presentationPr xmlns:p="http://schemas.openxmlformats.org/presentationml/2006/main"/>"#;
+    package.add_part("ppt/presProps.xml", "presentationml.presProps", properties, &Relationships::default());
+    relationships.add("presProps", "presProps.xml");
     let mut list = String::new();
     for (index, slide) in slides.iter().enumerate() {
+        if slide.overflows() {
+            notes.push(format!(
+                "A table's row on slide {} is taller than the slide. Shorten its cells.",
+                index + 1
+            ));
+        }
         let path = format!("slides/slide{}.xml", index + 1);
         let mut writer =
             SlideWriter { package: &mut package, relationships: Relationships::default(), last_id: 1 };

@@ -20,7 +20,8 @@ const ID_DIGITS: usize = 11;
 
 pub(super) fn write(tables: &[Rows]) -> Result<Vec<u8>, WriteError> {
     let mut workbook = XlsxWriter::new();
-    let mut names = Vec::new();
+    // Excel reserves this name.
+    let mut names = vec!["history".to_owned()];
     for table in tables {
         if table.rows.len() > MAX_ROWS || table.header.len() > MAX_COLUMNS {
             return Err(WriteError::new(format!(

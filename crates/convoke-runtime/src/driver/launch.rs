@@ -9,7 +9,7 @@ use crate::calls::tool::PreparedToolCall;
 use convoke_core::config::tool::ToolName;
 use convoke_core::data::value;
 use convoke_core::journal::remote::RemoteAction;
-use convoke_core::{Effect, Event, Millis, TaskId, Work};
+use convoke_core::{Deliverable, Effect, Event, Millis, TaskId, Work};
 use convoke_mcp::CallOwner;
 use convoke_models::RequestPermit;
 use convoke_store::now;
@@ -83,7 +83,15 @@ impl Driver<'_> {
                     runtime.read_thread(call, thread, handle, page),
                 );
             }
-            Effect::Deliver { call, what } => {
+            Effect::Deliver { call, mut what } => {
+                // Any task of the run, or an earlier turn, may have written the file.
+                if let Deliverable::Path { passages: Some(passages), .. } = &mut what {
+                    passages.add(
+                        self.request
+                            .past_passages()
+                            .chain(self.tasks.values().flat_map(|task| task.passages().iter())),
+                    );
+                }
                 let attachments =
                     self.request.attachments.iter().map(|attachment| attachment.value.clone()).collect();
                 self.in_flight.spawn(

@@ -32,6 +32,15 @@ fn split_extension(name: &str) -> (&str, &str) {
     )
 }
 
+/// Renames a file that is about to be replaced, and returns its new path.
+pub(super) fn keep_earlier(root: &cap_std::fs::Dir, path: &str) -> std::io::Result<String> {
+    let (stem, extension) = split_extension(path);
+    let mut names = (1..).map(|number| format!("{stem}.earlier-{number}{extension}"));
+    let kept = names.find(|name| root.symlink_metadata(name).is_err()).unwrap_or_default();
+    root.rename(path, root, &kept)?;
+    Ok(kept)
+}
+
 impl OpenWorkspace {
     /// A different file that already has an attachment's path is kept under another name. The attachments are saved
     /// even if the workspace then exceeds its limit, since their sender has been told that they arrived.
@@ -48,10 +57,7 @@ impl OpenWorkspace {
                 {
                     continue;
                 }
-                let (stem, extension) = split_extension(path);
-                let mut names = (1..).map(|number| format!("{stem}.earlier-{number}{extension}"));
-                let kept = names.find(|name| self.root.symlink_metadata(name).is_err()).unwrap_or_default();
-                self.root.rename(path, &self.root, &kept)?;
+                let kept = keep_earlier(&self.root, path)?;
                 self.notes.push(format!(
                     "`{path}` is the new attachment. The earlier file of that name is now `{kept}`"
                 ));

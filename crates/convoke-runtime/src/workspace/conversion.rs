@@ -3,9 +3,11 @@
 use super::delivery::{Delivery, DeliveryError};
 use super::references::resolve;
 use cap_std::fs::Dir;
-use convoke_core::data::citations::Passages;
-use convoke_core::data::text::{clip, decode, is_inner_path};
-use convoke_core::{ChartData, Deliverable, FileRef, OutputFormat, RunId, Secrets};
+use convoke_core::data::citations::{Passages, cited_ids};
+use convoke_core::data::text::{clip, decode, is_inner_path, listed};
+use convoke_core::{
+    ChartData, CitationCheck, Deliverable, FileRef, OutputFormat, RunId, Secrets, citation_problems,
+};
 use convoke_documents::Written;
 use convoke_store::Store;
 use percent_encoding::percent_decode_str;
@@ -41,13 +43,42 @@ fn delivery_of(name: String, Written { bytes, notes }: Written) -> Delivery {
     delivery
 }
 
+struct Citations {
+    /// `None` if the run does not resolve citations.
+    passages: Option<Passages>,
+    check: CitationCheck,
+}
+
+impl Citations {
+    fn resolve(&self, name: &str, text: &str, notes: &mut Vec<String>) -> Result<String, DeliveryError> {
+        let Some(passages) = &self.passages else { return Ok(text.into()) };
+        let is_checked = self.check != CitationCheck::None && cited_ids(text).next().is_some();
+        let problems = if is_checked { citation_problems(text, passages) } else { Vec::new() };
+        let unknown = passages.unknown_in(text);
+        if !problems.is_empty() && self.check == CitationCheck::Refuse {
+            return Err(failed(format!("`{name}` was not delivered. {}", problems.join(" "))));
+        } else if !problems.is_empty() {
+            notes.push(format!("{name}: {}", problems.join(" ")));
+        } else if !unknown.is_empty() {
+            notes.push(format!(
+                "{name} cites {}, which no search has returned.",
+                listed(unknown.iter().take(MAX_NOTES))
+            ));
+        }
+        Ok(passages.resolve_in_file(name, text))
+    }
+}
+
 impl Converter<'_> {
     pub(crate) fn make(&self, what: Deliverable) -> Result<Delivery, DeliveryError> {
         match what {
-            Deliverable::Path { path, convert_to: Some(target), passages } => {
-                self.convert(&path, &target, passages)
+            Deliverable::Path { path, convert_to, passages, check } => {
+                let citations = Citations { passages, check };
+                match convert_to {
+                    Some(target) => self.convert(&path, &target, &citations),
+                    None => self.as_it_is(&path, &citations),
+                }
             }
-            Deliverable::Path { path, convert_to: None, passages } => self.as_it_is(&path, passages),
             Deliverable::Document { name, format, source } => {
                 self.write(name.clone(), format, &source, &name)
             }
@@ -59,7 +90,7 @@ impl Converter<'_> {
         self.workspace.ok_or_else(|| failed("this run has no workspace"))
     }
 
-    fn as_it_is(&self, path: &str, passages: Option<Passages>) -> Result<Delivery, DeliveryError> {
+    fn as_it_is(&self, path: &str, citations: &Citations) -> Result<Delivery, DeliveryError> {
         let mut delivery = Delivery::read(self.workspace()?, path, self.secrets)?;
         for (name, bytes) in &mut delivery.files {
             let extension = name.rsplit('.').next().unwrap_or_default().to_ascii_lowercase();
@@ -69,10 +100,10 @@ impl Converter<'_> {
                     "`{name}` holds plain text, so it would not open. Deliver it with `as` set to {extension}"
                 )));
             }
-            if let (Some(passages), Ok(text), "md" | "txt" | "csv" | "html") =
-                (&passages, str::from_utf8(bytes), &*extension)
+            if let (Ok(text), "md" | "markdown" | "txt" | "csv" | "tsv" | "json" | "html" | "htm") =
+                (str::from_utf8(bytes), &*extension)
             {
-                *bytes = passages.resolve_in_file(name, text).into_bytes();
+                *bytes = citations.resolve(name, text, &mut delivery.notes)?.into_bytes();
             }
         }
         Ok(delivery)
@@ -92,12 +123,7 @@ impl Converter<'_> {
         Ok((path, text))
     }
 
-    fn convert(
-        &self,
-        given: &str,
-        target: &str,
-        passages: Option<Passages>,
-    ) -> Result<Delivery, DeliveryError> {
+    fn convert(&self, given: &str, target: &str, citations: &Citations) -> Result<Delivery, DeliveryError> {
         let (path, bytes) = Delivery::read_one(self.workspace()?, given, self.secrets)?;
         let extension = |name: &str| name.rsplit('.').next().unwrap_or_default().to_ascii_lowercase();
         let is_text = !convoke_documents::is_document(&bytes) && decode(&bytes).is_ok();
@@ -111,7 +137,7 @@ impl Converter<'_> {
         };
         check_name(&name)?;
         if extension(&path) == extension(target) && !(is_text && format.is_some()) {
-            let mut delivery = self.as_it_is(&path, passages)?;
+            let mut delivery = self.as_it_is(&path, citations)?;
             let own = delivery.files.remove(&path).unwrap_or_default();
             delivery.files.insert(name, own);
             return Ok(delivery);
@@ -126,8 +152,11 @@ impl Converter<'_> {
         if format != OutputFormat::Xlsx && matches!(&*extension(&path), "csv" | "tsv") {
             text = convoke_documents::read_file(&path, &bytes).map_err(failed)?.to_markdown();
         }
-        let text = passages.map(|passages| passages.resolve_in_file(&name, &text)).unwrap_or(text);
-        self.write(name, format, &text, &path)
+        let mut notes = Vec::new();
+        let text = citations.resolve(&name, &text, &mut notes)?;
+        let mut delivery = self.write(name, format, &text, &path)?;
+        delivery.notes.extend(notes);
+        Ok(delivery)
     }
 
     /// Pictures are found relative to the file `from`.
@@ -176,6 +205,10 @@ impl Converter<'_> {
         if let Some(workspace) = self.workspace {
             let saved = Dir::open_ambient_dir(workspace, cap_std::ambient_authority()).and_then(|root| {
                 root.create_dir_all(Path::new(".").join(&name).parent().unwrap_or(Path::new(".")))?;
+                // The earlier file may be an attachment, so it is kept.
+                if root.read(&name).is_ok_and(|earlier| earlier != written.bytes) {
+                    super::attachments::keep_earlier(&root, &name)?;
+                }
                 root.write(&name, &written.bytes)
             });
             saved.map_err(|error| failed(format!("`{name}` cannot be written: {error}")))?;

@@ -49,15 +49,20 @@ pub(super) struct FilesServer {
     tools: ToolRouter<FilesServer>,
 }
 
+// The schema is kept short, since an agent with only this tool must have a first request of under 600 bytes.
 #[derive(Deserialize, JsonSchema)]
 struct ReadArgs {
     path: String,
     /// Such as 100-200
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "String")]
     lines: Option<String>,
-    /// Such as 3-5
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "String")]
     pages: Option<String>,
-    /// For HTML: its source, or else its text
-    source: Option<bool>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "bool")]
+    html_source: Option<bool>,
 }
 
 /// How much of a file to read, and in which form.
@@ -96,17 +101,17 @@ impl Listing {
 
 #[tool_router]
 impl FilesServer {
-    /// Returns the text of a file, PDF and Office files too, or an image.
+    /// Reads a text, PDF, Office or image file.
     #[tool(annotations(read_only_hint = true))]
     async fn read(
         &self,
-        Parameters(ReadArgs { path, lines, pages, source }): Parameters<ReadArgs>,
+        Parameters(ReadArgs { path, lines, pages, html_source }): Parameters<ReadArgs>,
         context: RequestContext<RoleServer>,
     ) -> Result<CallToolResult, ToolError> {
         let range = |text: Option<String>| {
             text.as_deref().filter(|text| !text.trim().is_empty()).map(LineRange::parse).transpose()
         };
-        let html_as_source = source.unwrap_or(self.prefers_source(read_bounds(&context)?.is_step));
+        let html_as_source = html_source.unwrap_or(self.prefers_source(read_bounds(&context)?.is_step));
         let reading = Reading { lines: range(lines)?, pages: range(pages)?, html_as_source };
         self.run_blocking(move |server| {
             server

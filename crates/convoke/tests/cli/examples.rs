@@ -71,6 +71,14 @@ fn the_requirements_team_checks_reviews_and_renders_its_report() {
     );
     project.json(0, &["run", "-f", "team", "--out", "out", "我们要按项目分组，并导出报告"]);
     insta::assert_snapshot!(without_dates(&project.read("out/report.md")));
+    let reader = unscripted(&format!(
+        "mcp_servers: {{f: {{builtin: files, root: '{}'}}}}\nagents: {{a: {{instructions: A.}}}}",
+        project.path("out").display()
+    ));
+    let read = |path| reader.convoke(&["mcp", "call", "f.read", &json!({"path": path}).to_string()]);
+    read("report.docx").says(&["# 周报工具"]);
+    read("cases.xlsx")
+        .says(&["<!-- sheet 测试用例 -->", "| T2.3 | 按项目分组 | P0 | 边界 | 点击导出 | 得到文件 |"]);
     contains(
         &asked(&project, "You are a requirements analyst").pop().unwrap().results[0],
         &["an outside service was down"],

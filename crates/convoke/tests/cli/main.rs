@@ -19,6 +19,7 @@ mod examples;
 mod failures;
 mod files;
 mod kills;
+mod knowledge;
 mod lab;
 mod layout;
 mod library;

@@ -1,10 +1,12 @@
 //! Each thread's workspace: files go in, work happens, and files come out.
 
 mod delivery;
+mod documents;
 mod durability;
 mod processes;
 mod skills;
 mod tables;
+mod writing;
 
 use crate::served::*;
 use crate::team::*;

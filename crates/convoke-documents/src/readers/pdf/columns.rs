@@ -110,7 +110,7 @@ fn band_at(items: &[Item], x: f32) -> Option<std::ops::Range<usize>> {
             text.is_text()
                 && text.full_lines >= MIN_LONE_COLUMN_LINES
                 && other.lines > 0
-                && (!is_level || is_wrapped && text.lines != other.lines)
+                && (!is_level || is_wrapped && other.figures * 3 < other.lines)
         };
         if left.is_text() && right.is_text() || is_alone(&left, &right) || is_alone(&right, &left) {
             return Some(start..start + band.len());
@@ -126,6 +126,8 @@ struct Side {
     prose_lines: usize,
     /// Those that reach its right edge, as the lines inside a paragraph do.
     full_lines: usize,
+    /// Those that have a number on its own.
+    figures: usize,
     /// That of its widest line, in multiples of the font's size.
     width: f32,
 }
@@ -145,7 +147,12 @@ impl Side {
         let full_lines = prose.iter().filter(|segment| edge - segment.right < 2.0 * segment.size).count();
         let width =
             prose.iter().map(|segment| (segment.right - segment.left) / segment.size).fold(0.0, f32::max);
-        Side { lines: lines.len(), prose_lines: prose.len(), full_lines, width }
+        let is_figure = |segment: &&Segment| {
+            2 * segment.text.chars().filter(char::is_ascii_digit).count() >= segment.text.chars().count()
+                && !segment.text.starts_with('(')
+        };
+        let figures = lines.iter().filter(|line| line.iter().any(is_figure)).count();
+        Side { lines: lines.len(), prose_lines: prose.len(), full_lines, figures, width }
     }
 
     fn is_text(&self) -> bool {

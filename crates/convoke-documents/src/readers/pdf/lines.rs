@@ -1,5 +1,6 @@
 //! Groups characters into lines, and each line into its parts between wide gaps. `y` grows upwards.
 
+use crate::readers::office_xml::box_in_font;
 use pdf_oxide::layout::TextChar;
 use std::collections::{BTreeMap, HashMap};
 
@@ -8,8 +9,12 @@ const SAME_LINE: f32 = 0.45;
 const SAME_PLACE: f32 = 0.12;
 const WORD_GAP: f32 = 0.17;
 const WIDE_GAP: f32 = 1.0;
+/// Columns of figures stand closer together. It is more than a space in a typewriter's font.
+const FIGURE_GAP: f32 = 0.7;
 /// A digit that is this much smaller and higher than the character before it is a power or a note's number.
-const RAISED: f32 = 0.2;
+const RAISED: f32 = 0.12;
+/// A line may have a few characters above each other, as a power and an index are.
+const MAX_STACKED: usize = 2;
 /// A list's marker belongs to the text after it, up to this distance.
 const MARKER_GAP: f32 = 4.0;
 
@@ -25,7 +30,7 @@ pub(super) struct Placed {
     pub(super) y: f32,
     pub(super) width: f32,
     pub(super) size: f32,
-    is_bold: bool,
+    pub(super) is_bold: bool,
 }
 
 /// A line's part between wide gaps.
@@ -43,6 +48,8 @@ pub(super) struct Segment {
 pub(super) type Line = Vec<Segment>;
 
 impl Direction {
+    pub(super) const UPRIGHT: Direction = Direction(0);
+
     pub(super) fn upright(self, x: f32, y: f32) -> (f32, f32) {
         let (sin, cos) = (self.0 as f32).to_radians().sin_cos();
         (x * cos + y * sin, y * cos - x * sin)
@@ -57,7 +64,7 @@ pub(super) fn by_direction(characters: Vec<TextChar>) -> Vec<(Direction, Vec<Pla
         let (x, y) = direction.upright(found.origin_x, found.origin_y);
         let is_bold = found.font_weight.is_bold();
         let placed = Placed {
-            character: found.char,
+            character: box_in_font(&found.font_name, found.char).unwrap_or(found.char),
             x,
             y,
             width: found.advance_width.abs(),
@@ -118,11 +125,39 @@ fn rows(placed: &mut [Placed]) -> Vec<&[Placed]> {
             count += 1;
         }
         let (row, below) = rest.split_at_mut(count);
-        row.sort_by(|a, b| a.x.total_cmp(&b.x));
-        rows.push(&*row);
+        add_without_overlaps(row, &mut rows);
         rest = below;
     }
     rows
+}
+
+/// Characters that stand on each other are two lines, or a line and a watermark.
+fn add_without_overlaps<'a>(row: &'a mut [Placed], rows: &mut Vec<&'a [Placed]>) {
+    row.sort_by(|a, b| a.x.total_cmp(&b.x));
+    let visible: Vec<_> = row.iter().filter(|placed| !placed.character.is_whitespace()).collect();
+    let overlaps = || {
+        visible
+            .windows(2)
+            .map(|pair| (pair[0], pair[1]))
+            .filter(|(a, b)| b.x + b.width.min(a.width) / 2.0 < a.x + a.width)
+    };
+    let by_size = overlaps()
+        .find(|(a, b)| a.size.max(b.size) > 1.6 * a.size.min(b.size))
+        .map(|(a, b)| a.size.midpoint(b.size));
+    let by_height = overlaps()
+        .filter(|(a, b)| (a.y - b.y).abs() > 0.3 * a.size)
+        .nth(MAX_STACKED)
+        .map(|(a, b)| a.y.midpoint(b.y));
+    let is_second =
+        |placed: &Placed| by_size.map_or(by_height.is_some_and(|y| placed.y < y), |size| placed.size > size);
+    row.sort_by_key(is_second);
+    let count = row.partition_point(|placed| !is_second(placed));
+    if count == 0 || count == row.len() {
+        return rows.push(row);
+    }
+    let (first, second) = row.split_at_mut(count);
+    add_without_overlaps(first, rows);
+    add_without_overlaps(second, rows);
 }
 
 pub(super) fn lines_of(mut placed: Vec<Placed>) -> Vec<Line> {
@@ -149,8 +184,7 @@ fn segments_of(row: &[Placed]) -> Line {
         let &Placed { character, x, y, width, size, is_bold } = placed;
         match (segments.last_mut(), previous) {
             (Some(segment), Some(before))
-                if x - segment.right
-                    < size * if is_marker(&segment.text) { MARKER_GAP } else { WIDE_GAP } =>
+                if x - segment.right < size * widest_gap(&segment.text, character) =>
             {
                 let gap = (x - segment.right) / size;
                 let is_chinese = is_wide(character) && is_wide(before.character);
@@ -164,9 +198,9 @@ fn segments_of(row: &[Placed]) -> Line {
                     }
                 {
                     segment.text.push(' ');
-                } else if character.is_ascii_digit()
+                } else if (character.is_ascii_digit() || "-−".contains(character))
                     && size < before.size * (1.0 - RAISED)
-                    && y - before.y > RAISED * size
+                    && (y - before.y > RAISED * size || before.character.is_ascii_digit() && y >= before.y)
                 {
                     segment.text.push('^');
                 }
@@ -186,6 +220,21 @@ fn segments_of(row: &[Placed]) -> Line {
         has_space = false;
     }
     segments
+}
+
+/// The gap that separates a segment from a next one that starts with `next`.
+fn widest_gap(text: &str, next: char) -> f32 {
+    let is_figure = || {
+        text.ends_with(|last: char| last.is_ascii_digit())
+            && text.chars().all(|character| character.is_ascii_digit() || ",.-".contains(character))
+    };
+    if is_marker(text) {
+        MARKER_GAP
+    } else if next.is_ascii_digit() && is_figure() {
+        FIGURE_GAP
+    } else {
+        WIDE_GAP
+    }
 }
 
 pub(super) fn is_bullet(character: char) -> bool {

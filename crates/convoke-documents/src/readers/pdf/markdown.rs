@@ -47,6 +47,24 @@ pub(super) fn blocks(stretches: &[Vec<Item>]) -> Vec<String> {
     blocks
 }
 
+/// If a table runs on from the page before without its header, returns the page with that header.
+pub(super) fn with_continued_header(before: &str, page: &str) -> Option<String> {
+    // A page's own header and number may stand between the two parts.
+    const MARGIN_BLOCKS: usize = 3;
+    let is_table = |block: &&str| block.starts_with("| ");
+    let (header, rest) = before.rsplit("\n\n").take(MARGIN_BLOCKS).find(is_table)?.split_once('\n')?;
+    let rule = rest.lines().next()?;
+    let mut start = page.split("\n\n").take(MARGIN_BLOCKS).take_while(|block| !block.starts_with('#'));
+    let table = start.find(is_table)?;
+    let (first_row, rest) = table.split_once('\n')?;
+    let (own_rule, rows) = rest.split_at(rest.find('\n').unwrap_or(rest.len()));
+    let has_figures = |row: &str| row.split('|').any(crate::grid::is_figure);
+    let is_data =
+        has_figures(first_row) || first_row.matches("|  ").count() * 2 >= own_rule.matches("---").count();
+    (own_rule == rule && is_data && !has_figures(header))
+        .then(|| page.replacen(table, &format!("{header}\n{rule}\n{first_row}{rows}"), 1))
+}
+
 /// The size of most of the text.
 fn usual_size(stretches: &[Vec<Item>]) -> f32 {
     let mut lengths = BTreeMap::<i32, usize>::new();
@@ -132,25 +150,25 @@ fn overlap(segment: &Segment, (left, right): (f32, f32)) -> bool {
 
 /// Cells that overlap from left to right are one column, so that an empty cell keeps its place.
 fn aligned_table(rows: &[&Line]) -> Option<String> {
-    let as_text = || {
-        let line =
-            |row: &&Line| row.iter().map(|segment| segment.text.as_str()).collect::<Vec<_>>().join(" | ");
-        Some(rows.iter().map(line).collect::<Vec<_>>().join("\n"))
-    };
-    if rows.len() < 2 {
-        return as_text();
+    if let [row] = rows {
+        return Some(row.iter().map(|segment| segment.text.as_str()).collect::<Vec<_>>().join(" | "));
     }
     let mut fullest_first = rows.to_vec();
     fullest_first.sort_by_key(|row| std::cmp::Reverse(row.len()));
     let mut columns: Vec<(f32, f32)> = Vec::new();
-    for segment in fullest_first.into_iter().flatten() {
-        match &mut columns.iter_mut().filter(|column| overlap(segment, **column)).collect::<Vec<_>>()[..] {
-            [] => columns.push((segment.left, segment.right)),
-            [(left, right)] => {
-                *left = left.min(segment.left);
-                *right = right.max(segment.right);
+    let most = fullest_first[0].len();
+    for row in fullest_first {
+        for segment in row {
+            match &mut columns.iter_mut().filter(|column| overlap(segment, **column)).collect::<Vec<_>>()[..]
+            {
+                [] => columns.push((segment.left, segment.right)),
+                // The cells of a much shorter row may span columns.
+                [(left, right)] if 3 * row.len() >= 2 * most => {
+                    *left = left.min(segment.left);
+                    *right = right.max(segment.right);
+                }
+                _ => {}
             }
-            _ => {}
         }
     }
     columns.sort_by(|a, b| a.0.total_cmp(&b.0));
@@ -159,9 +177,9 @@ fn aligned_table(rows: &[&Line]) -> Option<String> {
         let mut cells = Cells::new();
         for segment in *row {
             let column = columns.iter().position(|column| overlap(segment, *column)).unwrap_or(0);
-            if cells.insert(column as u32, segment.text.clone()).is_some() {
-                return as_text();
-            }
+            let cell = cells.entry(column as u32).or_default();
+            *cell += if cell.is_empty() { "" } else { " ; " };
+            *cell += &segment.text;
         }
         table.push(cells);
     }

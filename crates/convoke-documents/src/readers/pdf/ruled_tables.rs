@@ -10,6 +10,8 @@ const NEAR: f32 = 2.5;
 const MAX_RULES: usize = 2_000;
 /// A cell with more lines is a frame around a column of text.
 const MAX_CELL_LINES: usize = 30;
+/// Text of this many points lies over a table, and is not in it.
+const WATERMARK_SIZE: f32 = 30.0;
 
 pub(super) struct Table {
     pub(super) left: f32,
@@ -175,7 +177,8 @@ impl Grid {
     fn locate(&self, placed: &Placed) -> Option<(usize, usize)> {
         let column = self.xs.partition_point(|x| *x < placed.x + placed.width / 2.0).checked_sub(1)?;
         let row = self.ys.partition_point(|y| *y > placed.y + placed.size * 0.3).checked_sub(1)?;
-        (row + 1 < self.ys.len() && column + 1 < self.xs.len()).then_some((row, column))
+        (row + 1 < self.ys.len() && column + 1 < self.xs.len() && placed.size < WATERMARK_SIZE)
+            .then_some((row, column))
     }
 
     /// `None` if the rules are not those of a table, or do not divide all its cells.
@@ -205,15 +208,10 @@ impl Grid {
             } else if own.iter().any(|lines| lines.len() > MAX_CELL_LINES) {
                 return None;
             } else if own.iter().any(|lines| !lines.is_empty()) {
-                // A label that spans several rows belongs to each. An amount does not, since it would be counted twice.
                 let text = |column: usize| match self.origin(row, column) {
                     origin @ (_, first) if first == column => {
                         let text = cells.get(&origin).map(|lines| cell_text(lines)).unwrap_or_default();
-                        if origin.0 == row || !text.contains(|c: char| c.is_ascii_digit()) || column == 0 {
-                            text
-                        } else {
-                            "(as above)".into()
-                        }
+                        if origin.0 == row { text } else { crate::grid::repeated(&text, column).into() }
                     }
                     _ => String::new(),
                 };
@@ -260,11 +258,18 @@ fn is_column_of_figures(lines: &[Line]) -> bool {
 fn cell_text(lines: &[Line]) -> String {
     let mut text = String::new();
     for line in lines.iter().map(line_text) {
-        let is_number_part = |part: &str| part.chars().all(|c| c.is_ascii_digit() || ",.-%".contains(c));
-        if is_number_part(&text) && is_number_part(&line) {
-            text += &line
+        // A number was wrapped if neither of its halves would be one alone, or if a digit is missing from its cents.
+        let is_number_part =
+            |part: &str| !part.is_empty() && part.chars().all(|c| c.is_ascii_digit() || ",.-%".contains(c));
+        let is_incomplete = text.ends_with([',', '.', '-'])
+            || text.contains(',')
+                && (decimals_of(&text).is_none()
+                    || line.starts_with([',', '.'])
+                    || decimals_of(&text) == Some(1) && line.len() == 1);
+        if is_number_part(&text) && is_number_part(&line) && is_incomplete {
+            text += &line;
         } else {
-            continue_text(&mut text, &line)
+            continue_text(&mut text, &line);
         }
     }
     text

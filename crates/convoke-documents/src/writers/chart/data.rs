@@ -10,8 +10,8 @@ use std::collections::HashMap;
 pub(super) const MAX_SERIES: usize = 10;
 const MAX_BARS: usize = 60;
 const MAX_POINTS: usize = 20_000;
-/// A row with one of these labels would be drawn as if it were one of the parts that it sums up.
-const TOTALS: [&str; 6] = ["total", "grand total", "合计", "总计", "小计", "汇总"];
+/// A row with a label that ends in one of these would be drawn as if it were one of the parts that it sums up.
+const TOTALS: [&str; 7] = ["total", "totals", "subtotal", "合计", "总计", "小计", "汇总"];
 
 #[derive(Clone, Copy, PartialEq, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -90,8 +90,16 @@ impl Data {
         let mut places = HashMap::new();
         for (number_of_row, row) in (1..).zip(&table.rows) {
             let label = cell_text(&row[x]);
-            if TOTALS.contains(&&*label.trim().to_lowercase()) {
-                notes.push(format!("The row `{label}` is left out, as it sums up the others."));
+            let is_total = |cell: &Value| {
+                let text = cell_text(cell).to_lowercase();
+                let last_word =
+                    text.trim_end_matches([':', '：', ' ']).rsplit(' ').next().unwrap_or_default();
+                TOTALS.iter().any(|total| {
+                    if total.is_ascii() { last_word == *total } else { last_word.ends_with(total) }
+                })
+            };
+            if is_total(&row[x]) || group.is_some_and(|group| is_total(&row[group])) {
+                notes.push(format!("The row `{label}` is left out, since it is labelled as a total."));
                 continue;
             }
             let is_new = settings.kind == Kind::Scatter || !places.contains_key(&label);

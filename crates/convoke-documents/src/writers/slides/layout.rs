@@ -47,6 +47,12 @@ pub(super) enum Slide<'a> {
     Content { title: Text, shapes: Shapes<'a> },
 }
 
+impl Slide<'_> {
+    pub(super) fn overflows(&self) -> bool {
+        matches!(self, Slide::Content { shapes, .. } if shapes.iter().any(|(frame, _)| frame.height > BODY.height + GAP))
+    }
+}
+
 pub(super) fn lay_out(blocks: &[Block]) -> Vec<Slide<'_>> {
     let levels = blocks
         .iter()

@@ -127,7 +127,7 @@ fn a_dead_site_is_named_in_the_report_and_only_all_dead_fail_the_run() {
     project.json(0, &["run", "-f", "team", "--out", "out", &input]);
     let left_out = format!("- {dead}. Could not be read");
     contains(&project.read("out/comparison.md"), &["1 / 2", "| Ledgerleaf |", &left_out, "404"]);
-    contains(&project.read("out/slides.md"), &[&format!("- Left out: {dead}")]);
+    contains(&project.read("out/slides.md"), &[&format!("Left out: {dead}")]);
 
     let input = json!({"sites": [dead]}).to_string();
     let run = project.json(1, &["run", "-f", "team", &input]);

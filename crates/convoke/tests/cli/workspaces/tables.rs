@@ -59,12 +59,7 @@ fn what_is_ambiguous_or_broken_is_named() {
     contains(&shown[0], &["the day or the month first", "is the decimal mark", "cells such as `about 5`"]);
     contains(
         &shown[1],
-        &[
-            "line 4 has 3 cells",
-            "a quote on line 2 is never closed",
-            "Save it as CSV",
-            "unsure(day, size, count)",
-        ],
+        &["line 4 has 3 cells", "a quote on line 2 is never closed", "book.xlsx", "unsure(day, size, count)"],
     );
 }
 

@@ -95,6 +95,9 @@ pub(super) struct DataRows {
     remarks: Vec<Row>,
     /// The lines that are labelled as totals and kept.
     doubtful: Vec<u64>,
+    last_line: u64,
+    /// The lines after a blank one that look like a header with years.
+    later_headers: Vec<u64>,
 }
 
 impl DataRows {
@@ -104,6 +107,14 @@ impl DataRows {
     }
 
     pub(super) fn add(&mut self, row: Row, is_last: bool) {
+        let follows_gap = self.count > 0 && row.line > self.last_line + 1;
+        self.last_line = row.line;
+        if follows_gap
+            && row.filled().count() > 1
+            && row.filled().skip(1).all(|cell| matches!(cell.parse(), Ok(1990..=2100)))
+        {
+            self.later_headers.push(row.line);
+        }
         if self.remarks.len() < MAX_REMARK_ROWS && self.may_be_remark(&row) {
             return self.remarks.push(row);
         }
@@ -140,6 +151,10 @@ impl DataRows {
                  they are data: {}.",
                 lines(std::mem::take(&mut self.doubtful))
             ));
+        }
+        if !self.later_headers.is_empty() {
+            let headers = lines(std::mem::take(&mut self.later_headers));
+            notes.push(format!("A second table seems to start here, with other columns, and its rows are in this one: {headers}."));
         }
         if !self.remarks.is_empty() {
             notes.push(format!("The lines below the table are left out: {}", joined(&self.remarks)));

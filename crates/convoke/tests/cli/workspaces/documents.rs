@@ -1,0 +1,123 @@
+//! Reading PDF and Office files. Those in `tests/documents` were saved by LibreOffice, Chromium and Python libraries.
+
+use super::*;
+
+const FOLDER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/documents");
+
+fn sample(name: &str) -> Vec<u8> {
+    std::fs::read(format!("{FOLDER}/{name}")).unwrap()
+}
+
+fn reader() -> Project {
+    unscripted(&format!(
+        "mcp_servers: {{f: {{builtin: files, root: '{FOLDER}'}}, own: {{builtin: files, root: .}}}}\nagents: {{a: {{instructions: A.}}}}"
+    ))
+}
+
+fn call(project: &Project, tool: &str, args: Value) -> Done {
+    project.convoke(&["mcp", "call", tool, &args.to_string()])
+}
+
+#[test]
+fn each_format_keeps_its_structure_and_its_pages() {
+    let project = reader();
+    let table = "| 城市 | 上限 |\n| --- | --- |\n| 上海 | 600 |\n| 成都 | 380 |";
+    for (path, parts) in [
+        ("policy.docx", &["# 差旅制度", "1. 先申请", "2. 再订票", table, "~~90~~"][..]),
+        ("policy.pdf", &["<!-- page 1 -->", "# 差旅制度", "每晚 450 元", table, "<!-- page 2 -->", "m^2"]),
+        ("plan.pptx", &["<!-- slide 2 -->", "全年 120 万元", "Mention the reserve"]),
+        (
+            "sales.xlsx",
+            &[
+                "<!-- sheet 销售 -->\n\n2026年销售表",
+                "| 华东 | 2026年2月3日 | 0042 | 749.54 | 12.5% | 1499.088 |",
+            ],
+        ),
+        ("unigb.pdf", &["年假为十五天，病假另计。"]),
+        ("restricted.pdf", &["年假为十五天"]),
+        ("printed-page.pdf", &["一、员工每月工资于十日发放，生日当月另有二百元补贴。", "| 车补 | 1,200 |"]),
+    ] {
+        call(&project, "f.read", json!({"path": path})).exits(0).says(parts);
+    }
+    let second = call(&project, "f.read", json!({"path": "policy.pdf", "pages": "2"})).says(&["30 days"]);
+    assert!(!second.stdout.contains("450"));
+}
+
+#[test]
+fn a_file_that_cannot_be_read_is_named_with_its_cause() {
+    let project = reader();
+    project.write("cut.docx", &sample("policy.docx")[..4_000]);
+    project.write("empty.pdf", "%PDF-1.7\n");
+    for (tool, path, cause) in [
+        ("f.read", "locked.pdf", "needs a password"),
+        ("f.read", "locked.xlsx", "needs a password"),
+        ("f.read", "sales.xls", "old Office format"),
+        ("own.read", "cut.docx", "damaged"),
+        ("own.read", "empty.pdf", "damaged"),
+    ] {
+        call(&project, tool, json!({"path": path})).exits(1).says(&[path, cause]);
+    }
+    let found = call(&project, "f.search", json!({"query": "receipts"})).json();
+    assert_eq!(found["matches"][1]["location"], "page 2");
+    contains(&found["not_searched"].to_string(), &["locked.pdf", "sales.xls", "scan.pdf", "has no text"]);
+}
+
+#[test]
+fn a_page_is_read_as_text_unless_its_source_is_wanted() {
+    let project = reader();
+    project.write("p.html", "<script>var hidden</script><h1>价格</h1><p>9&nbsp;元");
+    assert_eq!(call(&project, "own.read", json!({"path": "p.html"})).stdout.trim(), "# 价格\n\n9\u{a0}元");
+    call(&project, "own.read", json!({"path": "p.html", "html_source": true})).says(&["<script>"]);
+    call(&project, "own.search", json!({"query": "var hidden", "path": "*.html"}))
+        .says(&["the page's source"]);
+    project.edit("root: .}", "root: ., write: true}");
+    call(&project, "own.read", json!({"path": "p.html"})).says(&["<script>"]);
+}
+
+#[test]
+fn an_attached_workbook_is_shown_and_is_a_table_with_unrounded_numbers() {
+    let project = team("");
+    project.write("sales.xlsx", sample("sales.xlsx"));
+    let sql =
+        "SELECT 地区, min(日期) AS first, min(编号) AS code, round(sum(金额), 3) AS total FROM sales_销售";
+    let write = json!(["files__write", {"path": "sales.xlsx", "content": "x"}]);
+    let shown = turn(&project, &["--attach", "sales.xlsx"], &[json!(["db__query", {"sql": sql}]), write]);
+    contains(&project.model.requests()[0].task, &["| 2026年1月5日 | 0007 | 1,250.46 |"]);
+    contains(&shown[0], &[r#"{"地区":"华东","first":"2026-01-05","code":"0007","total":2000.0}"#]);
+    contains(&shown[1], &["is a document"]);
+}
+
+#[test]
+fn a_scan_goes_as_a_picture_only_to_a_model_that_can_see() {
+    for can_see in [true, false] {
+        let project = Project::new("agents: {a: {instructions: Read.}}", |_| Reply::text("Read."));
+        project.edit("retries: 0", &format!("retries: 0, images: {can_see}"));
+        project.json(0, &["run", "What does it say?", "--attach", &format!("{FOLDER}/scan.pdf")]);
+        let request = project.model.requests()[0].body.to_string();
+        contains(&request, &["This page has no text"]);
+        assert_eq!(request.contains("data:image/jpeg;base64,/9j/"), can_see);
+    }
+}
+
+#[test]
+fn a_fetched_document_is_read_whatever_type_it_claims() {
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("http://{}/download", listener.local_addr().unwrap());
+    std::thread::spawn(move || {
+        use std::io::{BufRead, BufReader, Write};
+        let (mut stream, _) = listener.accept().unwrap();
+        BufReader::new(&stream)
+            .lines()
+            .map_while(Result::ok)
+            .take_while(|line| !line.is_empty())
+            .for_each(drop);
+        stream
+            .write_all(
+                &[b"HTTP/1.0 200 OK\r\nContent-Type: text/html\r\n\r\n", &sample("policy.pdf")[..]].concat(),
+            )
+            .unwrap();
+    });
+    let project =
+        unscripted("mcp_servers: {web: {builtin: web, allow: [127.0.0.1]}}\nagents: {a: {instructions: A.}}");
+    call(&project, "web.fetch", json!({"url": url})).exits(0).says(&["<!-- page 2 -->", "within 30 days"]);
+}
