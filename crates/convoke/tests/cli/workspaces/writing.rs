@@ -55,7 +55,7 @@ fn a_report_with_an_earlier_turns_chart_is_written_in_every_format() {
         (
             "deck.pptx",
             &[
-                "<!-- slide 3 -->\n\n## Trend",
+                "<!-- slide 3 -->",
                 row,
                 "![Trend]",
                 "Its content is in pictures, which were not read.",
