@@ -75,7 +75,8 @@ def xquad(binary: str, folder: Path) -> None:
     for language in ["en", "zh"]:
         articles = json.loads((folder / f"xquad.{language}.json").read_text())["data"]
         paragraphs[language] = [paragraph for article in articles for paragraph in article["paragraphs"]]
-    for language, documents in paragraphs.items():
+    mixed = [pair[index % 2] for index, pair in enumerate(zip(*paragraphs.values(), strict=True))]
+    for language, documents in {"mixed": mixed, **paragraphs}.items():
         with tempfile.TemporaryDirectory() as name:
             project = Path(name)
             (project / "docs").mkdir()

@@ -203,7 +203,8 @@ impl Index {
                 let row = db.last_insert_rowid();
                 let terms = terms::of_passage(&format!("{name}\n{headings}\n{text}"));
                 db.prepare_cached("INSERT INTO words (rowid, terms) VALUES (?, ?)")?.execute((row, terms.join(" ")))?;
-                db.prepare_cached("INSERT INTO entries VALUES (?, ?, ?)")?.execute((row, terms.len() as i64, vector))?;
+                let entry = (row, terms.len() as i64, terms::are_latin(&terms), vector);
+                db.prepare_cached("INSERT INTO entries VALUES (?, ?, ?, ?)")?.execute(entry)?;
             }
             Ok(())
         })
@@ -264,8 +265,9 @@ impl Index {
         if *version != current {
             entries.clear();
             let read = |row: &Row| {
-                let vector: Option<Vec<u8>> = row.get(2)?;
-                Ok(Entry { row: row.get(0)?, length: row.get(1)?, vector: vector.map(Vector::from_bytes) })
+                let vector: Option<Vec<u8>> = row.get(3)?;
+                let vector = vector.map(Vector::from_bytes);
+                Ok(Entry { row: row.get(0)?, length: row.get(1)?, is_latin: row.get(2)?, vector })
             };
             *entries = db
                 .prepare("SELECT * FROM entries ORDER BY row")?
@@ -273,7 +275,7 @@ impl Index {
                 .collect::<Result<_, _>>()?;
             *version = current;
         }
-        let rows = rank(entries, &find_terms(&db, terms)?, query, limit);
+        let rows = rank(entries, &find_terms(&db, terms)?, terms::are_latin(terms), query, limit);
         let mut select = db.prepare_cached("SELECT * FROM passages WHERE row = ?")?;
         let passages =
             rows.iter().map(|row| select.query_row([row], read_passage)).collect::<Result<_, _>>()?;

@@ -22,9 +22,10 @@ CREATE INDEX IF NOT EXISTS passages_by_hash ON passages (hash);
 
 -- What ranking reads of every passage, apart from its text so that it loads quickly.
 CREATE TABLE IF NOT EXISTS entries (
-    row    INTEGER PRIMARY KEY,
-    length INTEGER NOT NULL,
-    vector BLOB
+    row      INTEGER PRIMARY KEY,
+    length   INTEGER NOT NULL,
+    is_latin INTEGER NOT NULL,
+    vector   BLOB
 ) STRICT;
 CREATE INDEX IF NOT EXISTS entries_without_vector ON entries (row) WHERE vector IS NULL;
 

@@ -24,6 +24,13 @@ pub(crate) fn of_passage(text: &str) -> Vec<String> {
     stems(search::index_terms(&normalized(text))).collect()
 }
 
+/// Whether at least half are in Latin letters. Numbers belong to no script.
+pub(crate) fn are_latin<'a>(terms: impl IntoIterator<Item = &'a String>) -> bool {
+    let initials =
+        terms.into_iter().filter_map(|term| term.chars().next()).filter(|first| first.is_alphabetic());
+    initials.map(|first| if first < '\u{250}' { 1 } else { -1 }).sum::<i32>() >= 0
+}
+
 pub(crate) fn of_query(query: &str) -> BTreeSet<String> {
     let mut terms = search::terms(&normalized(query));
     let is_subject = |term: &String| !QUESTION_WORDS.split(' ').any(|word| word == term);

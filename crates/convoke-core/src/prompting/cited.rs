@@ -5,6 +5,7 @@
 use crate::data::citations::{CITATION, NO_CLAIM, NOT_FOUND, Passage, Passages, cited_ids, pattern};
 use crate::data::numbers::{missing_numbers, normalized};
 use crate::data::text::{clip, listed};
+use indexmap::IndexSet;
 use regex::Regex;
 use std::sync::{Arc, LazyLock};
 
@@ -58,8 +59,14 @@ pub fn citation_problems(answer: &str, known: &Passages) -> Vec<String> {
         .take(MAX_PROBLEMS)
         .collect();
     if !unknown.is_empty() {
+        let ids: Vec<_> = known.iter().map(|passage| &passage.id).collect();
+        let advice = if (1..=MAX_PROBLEMS).contains(&ids.len()) {
+            format!("The passages so far are {}.", listed(ids))
+        } else {
+            "Search, and cite the ids that you get.".into()
+        };
         return vec![format!(
-            "No passage that was retrieved for this task has the id {}. Search, and cite the ids that you get. Give a mark such as [derived] its own brackets.",
+            "No passage that was retrieved for this task has the id {}. {advice} Give a mark such as [derived] its own brackets.",
             listed(unknown)
         )];
     }
@@ -175,7 +182,7 @@ fn check_sentence(sentence: &str, support: &[Arc<Passage>]) -> Vec<String> {
         problems.push(format!(
             "In \"{}\", {} is not in {place}. Correct it, cite its passage, or write [derived] in that sentence if you worked it out or took it from the question.",
             clip(claim.trim(), 80),
-            listed(missing)
+            listed(missing.iter().collect::<IndexSet<_>>())
         ));
     }
     problems
@@ -221,7 +228,7 @@ mod tests {
         check("It says 'cars for all' [p00000a].", "quotation");
         check("\"Sick days…Staff get\" [p00000a].", "quotation");
         check("You get 12 days. [no claim]", "`12` is not in");
-        check("You get 12 days [p00000c].", "p00000c");
+        check("You get 12 days [p00000c].", "`p00000c`. The passages so far are `p00000a`");
         check("You get 12 days [p00000a], as ever [2].", "[2]");
         check("You get fifteen days [p00000a].", "`fifteen` is not in `p00000a`");
         check("Meals are 120 yuan [p00000a]. You get 12 days [p00000b].", "`120` is not in `p00000a`");

@@ -24,7 +24,7 @@ pub(super) fn corrected(bytes: &[u8]) -> ZipResult<Vec<u8>> {
     for index in 0..archive.len() {
         let mut part = archive.by_index(index)?;
         let name = String::from_utf8_lossy(part.name_raw()).into_owned();
-        let is_checked = name == "word/document.xml"
+        let is_checked = name.strip_prefix("word/").is_some_and(|name| !name.contains('/'))
             || name.starts_with("ppt/slides/slide")
             || name.contains("/charts/chart");
         let mut xml = String::new();

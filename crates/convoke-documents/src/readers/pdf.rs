@@ -25,6 +25,8 @@ use unicode_normalization::UnicodeNormalization;
 const FEW_CHARACTERS: usize = 80;
 /// Letters that were turned into outlines make at least this many shapes.
 const MANY_SHAPES: usize = 100;
+/// Parts of the names of the fonts that TeX and Word use for sums, roots and tall brackets.
+const EQUATION_FONTS: [&str; 5] = ["CMEX", "MathExtension", "CambriaMath", "MT-Extra", "MTEX"];
 const MAX_SCAN_PIXELS: u32 = 2_000;
 const MIN_SCAN_PIXELS: u32 = 200;
 const MAX_PICTURES_PER_PAGE: usize = 4;
@@ -61,6 +63,8 @@ pub(super) fn read(bytes: Vec<u8>) -> Result<Document, ReadError> {
 
 fn page(file: &PdfDocument, index: usize) -> Result<Section, pdf_oxide::Error> {
     let characters = characters::of_page(file, index)?;
+    let is_for_equations = |font: &str| EQUATION_FONTS.iter().any(|name| font.contains(name));
+    let has_equations = characters.iter().any(|own| is_for_equations(&own.font_name));
     let paths = file.extract_paths(index)?;
     let mut blocks = Vec::new();
     for (direction, mut placed) in lines::by_direction(characters) {
@@ -98,6 +102,8 @@ fn page(file: &PdfDocument, index: usize) -> Result<Section, pdf_oxide::Error> {
         Some("Some of this page's text is garbled, because its fonts do not say which characters they show.")
     } else if text.chars().filter(|c| matches!(c, '\u{590}'..='\u{6ff}')).count() > FEW_CHARACTERS / 4 {
         Some("This page's right-to-left text may be in the wrong order.")
+    } else if has_equations {
+        Some("This page has equations, whose signs and order may be wrong.")
     } else {
         None
     };

@@ -11,9 +11,7 @@ const MAX_BOXES: usize = 500;
 pub(super) fn find(paths: &[PathContent], characters: &[Placed]) -> Vec<Placed> {
     let is_box = |path: &&PathContent| {
         let is_square = SIDE.contains(&path.bbox.width) && (path.bbox.width - path.bbox.height).abs() < 1.0;
-        is_square
-            && path.stroke_color.is_some()
-            && matches!(path.operations[..], [PathOperation::Rectangle(..), ..])
+        is_square && path.stroke_color.is_some() && is_outline(path)
     };
     let mut boxes = Vec::new();
     for path in paths.iter().filter(is_box).take(MAX_BOXES) {
@@ -29,9 +27,7 @@ pub(super) fn find(paths: &[PathContent], characters: &[Placed]) -> Vec<Placed> 
                 && own.y > y - 1.5
                 && own.x + own.width < x + side + 1.5
                 && own.y + own.height < y + side + 1.5;
-            is_inside
-                && own.width.min(own.height) > side / 4.0
-                && !matches!(other.operations[..], [PathOperation::Rectangle(..), ..])
+            is_inside && own.width.min(own.height) > side / 4.0 && !is_outline(other)
         };
         if !is_filled_in {
             boxes.push(Placed {
@@ -43,4 +39,15 @@ pub(super) fn find(paths: &[PathContent], characters: &[Placed]) -> Vec<Placed> 
         }
     }
     boxes
+}
+
+/// A rectangle, or the lines around one. A tick or a cross has two lines.
+fn is_outline(path: &PathContent) -> bool {
+    use PathOperation::{ClosePath, LineTo, MoveTo, Rectangle};
+    matches!(
+        path.operations[..],
+        [Rectangle(..), ..]
+            | [MoveTo(..), LineTo(..), LineTo(..), LineTo(..), ClosePath | LineTo(..)]
+            | [MoveTo(..), LineTo(..), LineTo(..), LineTo(..), LineTo(..), ClosePath]
+    )
 }

@@ -75,7 +75,7 @@ fn divide(mut items: Vec<Item>, depth: usize, stretches: &mut Vec<Vec<Item>>) {
     }
 }
 
-fn is_prose(segment: &Segment) -> bool {
+pub(super) fn is_prose(segment: &Segment) -> bool {
     segment.right - segment.left >= PROSE_WIDTH * segment.size
 }
 

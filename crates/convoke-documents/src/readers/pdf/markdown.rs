@@ -1,9 +1,9 @@
 //! Writes a page's lines as headings, paragraphs, lists and tables.
 
-use super::columns::Item;
+use super::columns::{Item, is_prose};
 use super::lines::{Line, Segment, continue_text, is_bullet, is_marker};
 use crate::grid::{Cells, table_of};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 /// These distances are multiples of the font's size.
 const PARAGRAPH_GAP: f32 = 2.1;
@@ -11,6 +11,9 @@ const TABLE_GAP: f32 = 4.0;
 /// A line that ends this close to the right edge of its column was wrapped.
 const WRAPPED: f32 = 5.0;
 const MAX_HEADING_CHARS: usize = 100;
+const MAX_ROW_PATTERNS: usize = 10;
+const DOUBTFUL_TABLE: &str =
+    "[The columns below were worked out from spacing. What stands side by side may not belong together.]";
 
 pub(super) fn blocks(stretches: &[Vec<Item>]) -> Vec<String> {
     let body_size = usual_size(stretches);
@@ -183,5 +186,14 @@ fn aligned_table(rows: &[&Line]) -> Option<String> {
         }
         table.push(cells);
     }
-    table_of(&table.iter().collect::<Vec<_>>())
+    let markdown = table_of(&table.iter().collect::<Vec<_>>())?;
+    Some(if is_doubtful(rows, &table) { format!("{DOUBTFUL_TABLE}\n\n{markdown}") } else { markdown })
+}
+
+/// Whether the rows fill their columns in many ways, or are all running text. Lists side by side look like that.
+fn is_doubtful(rows: &[&Line], table: &[Cells]) -> bool {
+    let patterns: BTreeSet<Vec<_>> = table.iter().map(|cells| cells.keys().collect()).collect();
+    let segments = || rows.iter().copied().flatten();
+    let is_text = 5 * segments().filter(|segment| is_prose(segment)).count() >= 4 * segments().count();
+    is_text || patterns.len() > MAX_ROW_PATTERNS
 }

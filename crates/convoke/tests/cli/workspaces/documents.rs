@@ -43,6 +43,51 @@ fn each_format_keeps_its_structure_and_its_pages() {
     assert!(!second.stdout.contains("450"));
 }
 
+/// Reads a PDF of one page, which `drawing` fills.
+fn read_drawing(drawing: &str) -> Done {
+    let objects = [
+        "<< /Type /Catalog /Pages 2 0 R >>",
+        "<< /Type /Pages /Kids [3 0 R] /Count 1 >>",
+        "<< /Type /Page /Parent 2 0 R /MediaBox [0 0 600 800] /Contents 4 0 R /Resources << /Font << /F 5 0 R >> >> >>",
+        &format!("<< /Length {} >>\nstream\n{drawing}\nendstream", drawing.len()),
+        "<< /Type /Font /Subtype /Type1 /BaseFont /Helvetica >>",
+    ];
+    let mut file = String::from("%PDF-1.4\n");
+    let mut offsets = String::new();
+    for (number, object) in (1..).zip(objects) {
+        offsets += &format!("{:010} 00000 n \n", file.len());
+        file += &format!("{number} 0 obj\n{object}\nendobj\n");
+    }
+    let trailer = format!("trailer << /Size 6 /Root 1 0 R >>\nstartxref\n{}\n%%EOF\n", file.len());
+    let project = reader();
+    project.write("page.pdf", &format!("{file}xref\n0 6\n0000000000 65535 f \n{offsets}{trailer}"));
+    call(&project, "own.read", json!({"path": "page.pdf"})).exits(0)
+}
+
+fn text_at(x: usize, y: usize, text: &str) -> String {
+    format!("BT /F 10 Tf {x} {y} Td ({text}) Tj ET\n")
+}
+
+#[test]
+fn a_pdfs_drawn_boxes_say_which_is_ticked() {
+    let boxes = "50 700 9 9 re S 100 700 m 109 700 l 109 709 l 100 709 l h S 100 700 m 109 709 l S\n";
+    read_drawing(&[boxes, &text_at(62, 701, "Yes"), &text_at(112, 701, "No")].concat())
+        .says(&["☐ Yes", "☒ No"]);
+}
+
+#[test]
+fn a_pdfs_table_without_lines_is_marked_only_if_its_columns_are_in_doubt() {
+    let table = |is_filled: fn(usize, usize) -> bool| {
+        let cells = (0..16).flat_map(|row| (0..6).map(move |column| (row, column)));
+        let cells = cells.filter(|&(row, column)| column < 2 || is_filled(row, column - 2));
+        let drawn = cells.map(|(row, column)| text_at(50 + 27 * column, 700 - 14 * row, "12.5"));
+        read_drawing(&drawn.collect::<String>())
+    };
+    let regular = table(|_, _| true).says(&["| 12.5 | 12.5 | 12.5 | 12.5 | 12.5 | 12.5 |"]);
+    assert!(!regular.stdout.contains("may not belong together"));
+    table(|row, column| row >> column & 1 == 1).says(&["may not belong together"]);
+}
+
 #[test]
 fn a_file_that_cannot_be_read_is_named_with_its_cause() {
     let project = reader();

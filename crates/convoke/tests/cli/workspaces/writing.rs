@@ -54,12 +54,7 @@ fn a_report_with_an_earlier_turns_chart_is_written_in_every_format() {
         ("r.pdf", &["# Sales & costs", "<b>plain</b>", "2. Second", row]),
         (
             "deck.pptx",
-            &[
-                "<!-- slide 3 -->",
-                row,
-                "![Trend]",
-                "Its content is in pictures, which were not read.",
-            ],
+            &["<!-- slide 3 -->", row, "![Trend]", "Its content is in pictures, which were not read."],
         ),
         ("r.xlsx", &["<!-- sheet Regions -->", row]),
     ] {
