@@ -27,13 +27,13 @@ fn embedding_model() -> (String, Arc<Mutex<EmbeddingLog>>) {
     let shared = log.clone();
     let embed = async move |body: String| {
         let texts: Vec<_> =
-            list(&serde_json::from_str::<Value>(&body).unwrap()["input"]).iter().map(text).collect();
+            list(&serde_json::from_str::<Value>(&body).expect("JSON")["input"]).iter().map(text).collect();
         let has = |word: Option<&str>| word.is_some_and(|word| body.contains(word));
-        shared.lock().unwrap().texts.extend(texts.clone());
-        if has(shared.lock().unwrap().stalled) {
+        shared.lock().expect("the log").texts.extend(texts.clone());
+        if has(shared.lock().expect("the log").stalled) {
             std::future::pending::<()>().await;
         }
-        if has(shared.lock().unwrap().refused) || texts.len() > 10 {
+        if has(shared.lock().expect("the log").refused) || texts.len() > 10 {
             return (StatusCode::BAD_REQUEST, json!({"error": {"message": "not today"}}).to_string());
         }
         let vector = |text: &String| {
@@ -47,14 +47,22 @@ fn embedding_model() -> (String, Arc<Mutex<EmbeddingLog>>) {
             .collect();
         (StatusCode::OK, json!({"data": data}).to_string())
     };
-    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
-    let key =
-        format!("embeddings: {{model: small, base_url: 'http://{}/v1'}}\n", listener.local_addr().unwrap());
-    listener.set_nonblocking(true).unwrap();
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").expect("a port");
+    let key = format!(
+        "embeddings: {{model: small, base_url: 'http://{}/v1'}}\n",
+        listener.local_addr().expect("a port")
+    );
+    listener.set_nonblocking(true).expect("a port");
     std::thread::spawn(move || {
         let app = axum::Router::new().route("/v1/embeddings", axum::routing::post(embed));
-        let serve = async { axum::serve(tokio::net::TcpListener::from_std(listener).unwrap(), app).await };
-        tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(serve).unwrap();
+        let serve =
+            async { axum::serve(tokio::net::TcpListener::from_std(listener).expect("a port"), app).await };
+        tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build()
+            .expect("a server")
+            .block_on(serve)
+            .expect("a server");
     });
     (key, log)
 }

@@ -8,7 +8,7 @@ const ANSWER: &str = "You get 15 days [1].\n\nSources:\n- [1] hr/leave.md, Annua
 /// The first id that the model has been shown.
 pub(super) fn first_id(seen: &ReceivedRequest) -> String {
     let shown = format!("{} {}", seen.results.concat(), seen.task);
-    regex::Regex::new(r"\bp[0-9a-f]{6}\b").unwrap().find(&shown).unwrap().as_str().into()
+    regex::Regex::new(r"\bp[0-9a-f]{6}\b").expect("a pattern").find(&shown).expect("an id").as_str().into()
 }
 
 fn search() -> Reply {

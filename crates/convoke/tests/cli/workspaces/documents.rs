@@ -5,7 +5,7 @@ use super::*;
 const FOLDER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/documents");
 
 fn sample(name: &str) -> Vec<u8> {
-    std::fs::read(format!("{FOLDER}/{name}")).unwrap()
+    std::fs::read(format!("{FOLDER}/{name}")).expect("a sample")
 }
 
 fn reader() -> Project {
@@ -60,7 +60,7 @@ fn read_drawing(drawing: &str) -> Done {
     }
     let trailer = format!("trailer << /Size 6 /Root 1 0 R >>\nstartxref\n{}\n%%EOF\n", file.len());
     let project = reader();
-    project.write("page.pdf", &format!("{file}xref\n0 6\n0000000000 65535 f \n{offsets}{trailer}"));
+    project.write("page.pdf", format!("{file}xref\n0 6\n0000000000 65535 f \n{offsets}{trailer}"));
     call(&project, "own.read", json!({"path": "page.pdf"})).exits(0)
 }
 

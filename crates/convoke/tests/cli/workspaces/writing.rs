@@ -24,7 +24,7 @@ fn deliver_as(path: &str, format: &str) -> Value {
 
 fn chart(kind: &str, data: &str, more: Value) -> Value {
     let mut args = json!({"type": kind, "data": data, "title": "Sales", "path": "chart.png"});
-    args.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
+    args.as_object_mut().expect("an object").extend(more.as_object().expect("an object").clone());
     json!(["chart", args])
 }
 
