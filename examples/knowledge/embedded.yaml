@@ -3,8 +3,13 @@
 # no reports.
 researcher:
   instructions: >-
-    Search the handbook with the user's question. Then answer only that question, in one short sentence, from the
-    passage. End with the passage's id in square brackets.
+    Search the handbook with the user's question. Then finish with the id of the passage, and with the answer to the
+    question in one short sentence.
   tools: [handbook.search]
   must_use: [{tool: handbook.search, args: {limit: 1}}, finish]
-  output: {type: string, pattern: '^[A-Z][^\[\]\n"]{10,240} \[p[0-9a-f]{6}\]$'}
+  output:
+    type: object
+    required: [passage, answer]
+    properties:
+      passage: {type: string, pattern: '^p[0-9a-f]{6}$'}
+      answer: {type: string, pattern: '^[^{}"\n]{1,240}$'}

@@ -12,4 +12,9 @@ cases:
   - name: a Markdown file
     input: How many days a week may I work from home?
     expect:
-      contains: ["2", remote-work.md]
+      contains: [2 days, remote-work.md]
+
+  - name: a table in a Word file
+    input: How many days of annual leave do I get with six full years of service?
+    expect:
+      contains: ["26", leave-policy.docx]

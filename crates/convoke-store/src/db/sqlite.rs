@@ -60,7 +60,7 @@ impl ToSql for SqlValue<'_> {
             SqlValue::Integer(number) => number.map(ValueRef::Integer),
             SqlValue::Real(number) => number.map(ValueRef::Real),
             SqlValue::Text(text) => text.map(ValueRef::from),
-            SqlValue::Bytes(bytes) => Some(ValueRef::Blob(bytes)),
+            SqlValue::Bytes(bytes) => bytes.map(ValueRef::Blob),
         };
         Ok(ToSqlOutput::Borrowed(value.unwrap_or(ValueRef::Null)))
     }

@@ -10,7 +10,7 @@ pub(crate) enum SqlValue<'a> {
     Integer(Option<i64>),
     Real(Option<f64>),
     Text(Option<&'a str>),
-    Bytes(&'a [u8]),
+    Bytes(Option<&'a [u8]>),
 }
 
 /// A Rust value that can be bound to one parameter.
@@ -39,8 +39,8 @@ param! {
     String: text => SqlValue::Text(Some(text));
     Option<&str>: text => SqlValue::Text(*text);
     Option<String>: text => SqlValue::Text(text.as_deref());
-    [u8]: bytes => SqlValue::Bytes(bytes);
-    Vec<u8>: bytes => SqlValue::Bytes(bytes);
+    [u8]: bytes => SqlValue::Bytes(Some(bytes));
+    Vec<u8>: bytes => SqlValue::Bytes(Some(bytes));
 }
 
 impl<T: Param + ?Sized> Param for &T {

@@ -77,7 +77,7 @@ impl Store {
         self.write(move |db| {
             let rows = chunks
                 .iter()
-                .map(|(hash, bytes)| [as_text(&workspace), as_text(hash), SqlValue::Bytes(bytes)]);
+                .map(|(hash, bytes)| [as_text(&workspace), as_text(hash), SqlValue::Bytes(Some(bytes))]);
             execute_for_rows(db, "INSERT INTO workspace_chunks VALUES", rows, "ON CONFLICT DO NOTHING")
         })
         .await
@@ -108,7 +108,7 @@ impl WorkspaceChange {
         }
         let rows = written.iter().map(|(path, kind, numbers, content)| {
             let [mode, size, modified] = numbers.map(|number| SqlValue::Integer(Some(number)));
-            [workspace, SqlValue::Bytes(path), as_text(kind), mode, size, modified, as_text(content)]
+            [workspace, SqlValue::Bytes(Some(path)), as_text(kind), mode, size, modified, as_text(content)]
         });
         let replace =
             "ON CONFLICT (workspace, path) DO UPDATE SET kind = excluded.kind, mode = excluded.mode,

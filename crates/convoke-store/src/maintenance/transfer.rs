@@ -167,9 +167,10 @@ fn to_parameter<'a>(value: &'a Value, column_type: &str) -> SqlValue<'a> {
         (Value::Integer(number), _) => SqlValue::Integer(Some(*number)),
         (Value::Real(number), _) => SqlValue::Real(Some(*number)),
         (Value::Text(text), _) => SqlValue::Text(Some(text)),
-        (Value::Blob(bytes), _) => SqlValue::Bytes(bytes),
+        (Value::Blob(bytes), _) => SqlValue::Bytes(Some(bytes)),
         (Value::Null, "bigint") => SqlValue::Integer(None),
         (Value::Null, "double precision") => SqlValue::Real(None),
+        (Value::Null, "bytea") => SqlValue::Bytes(None),
         (Value::Null, _) => SqlValue::Text(None),
     }
 }
