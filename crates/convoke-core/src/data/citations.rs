@@ -98,8 +98,7 @@ impl Passages {
         if !gaps.is_empty() {
             self.not_searched = Some(gaps.join("; "));
         }
-        let listed = listed.iter();
-        self.add(&listed.flat_map(Passage::deserialize).map(Arc::new).collect::<Vec<_>>());
+        self.add(&listed.iter().flat_map(Passage::deserialize).map(Arc::new).collect::<Vec<_>>());
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Arc<Passage>> {
@@ -127,6 +126,14 @@ impl Passages {
         ids.collect::<IndexSet<_>>().into_iter().filter_map(|id| self.get(id).cloned()).collect()
     }
 
+    fn label_of(&self, id: &str, is_chinese: bool) -> String {
+        match self.get(id) {
+            Some(passage) => passage.label(is_chinese),
+            None if is_chinese => "未检索到此来源".into(),
+            None => "no such passage was retrieved".into(),
+        }
+    }
+
     /// Numbers a Markdown text's citations, and lists their sources at its end.
     fn with_sources(&self, text: &str, place: SourcesIn) -> String {
         let mut numbering = Numbering::default();
@@ -142,9 +149,7 @@ impl Passages {
         }
         let mut sources = IndexMap::<String, String>::new();
         for (number, id) in (1..).zip(&numbering.ids) {
-            let label = self
-                .get(id)
-                .map_or_else(|| unknown_source(is_chinese).into(), |passage| passage.label(is_chinese));
+            let label = self.label_of(id, is_chinese);
             *sources.entry(label).or_default() += &format!("[{number}] ");
         }
         if sources.is_empty() {
@@ -166,9 +171,7 @@ impl Passages {
     fn with_inline_sources(&self, text: &str) -> String {
         let is_chinese = is_chinese(text);
         let label = |id: &str| {
-            let label = self
-                .get(id)
-                .map_or_else(|| unknown_source(is_chinese).into(), |passage| passage.label(is_chinese));
+            let label = self.label_of(id, is_chinese);
             format!("[{}]", label.replace(['"', '\'', ',', ';', '\\', '|', '<', '&'], ""))
         };
         let text =
@@ -214,10 +217,6 @@ impl Passages {
 /// Keeps a file's name from being read as Markdown.
 fn escaped(text: &str) -> String {
     text.chars().flat_map(|c| "\\[<*`".contains(c).then_some('\\').into_iter().chain([c])).collect()
-}
-
-fn unknown_source(is_chinese: bool) -> &'static str {
-    if is_chinese { "未检索到此来源" } else { "no such passage was retrieved" }
 }
 
 fn is_chinese(text: &str) -> bool {
