@@ -151,12 +151,7 @@ impl Knowledge {
             more => format!(", and {more} more"),
         };
         Ok(SearchResult {
-            // A secret may have been added to the cluster after its file was read.
-            passages: found
-                .passages
-                .into_iter()
-                .map(|own| Passage { text: self.0.settings.secrets.mask(own.text), ..own })
-                .collect(),
+            passages: self.masked(found.passages),
             incomplete: (!gaps.is_empty()).then(|| self.0.settings.secrets.mask(gaps.join("; "))),
             not_read: (!unread.is_empty()).then(|| listed(named) + &more),
         })
@@ -166,7 +161,13 @@ impl Knowledge {
     pub async fn around(&self, id: &str) -> Result<Vec<Passage>, Error> {
         self.refresh_files().await?;
         let id = id.to_owned();
-        self.blocking(move |shared| shared.index.around(&id, NEIGHBOURS)).await
+        Ok(self.masked(self.blocking(move |shared| shared.index.around(&id, NEIGHBOURS)).await?))
+    }
+
+    /// A secret may have been added to the cluster after its file was read.
+    fn masked(&self, passages: Vec<Passage>) -> Vec<Passage> {
+        let mask = |own: Passage| Passage { text: self.0.settings.secrets.mask(own.text), ..own };
+        passages.into_iter().map(mask).collect()
     }
 
     pub async fn unread(&self) -> Result<Vec<Unread>, Error> {
