@@ -5,7 +5,7 @@ use crate::ranking::{Entry, TermMatches, rank};
 use crate::{Error, terms};
 use convoke_core::data::citations::Passage;
 use convoke_core::data::vector::Vector;
-use convoke_core::digest;
+use convoke_core::{Secrets, digest};
 use rusqlite::{Connection, ErrorCode, OptionalExtension, Row, Transaction, TransactionBehavior};
 use serde::Serialize;
 use std::collections::{BTreeSet, HashMap};
@@ -136,6 +136,35 @@ impl Index {
         *writer = connect(&self.path)?;
         reader.connection = connect(&self.path)?;
         Ok(())
+    }
+
+    /// Erases the files whose stored text has a secret, which was declared after they were read.
+    pub(crate) fn erase_secrets(&self, secrets: &Secrets) -> Result<(), Error> {
+        if secrets.longest() == 0 {
+            return Ok(());
+        }
+        let mut sources = BTreeSet::new();
+        {
+            let reader = self.reader();
+            let mut select = reader.connection.prepare(
+                "SELECT source, concat_ws(' ', location, headings, text) FROM passages
+                 UNION ALL SELECT source, concat_ws(' ', source, unread) FROM files",
+            )?;
+            for row in select.query_map((), |row| <(String, String)>::try_from(row))? {
+                let (source, text) = row?;
+                if secrets.occurs_in(text) {
+                    sources.insert(source);
+                }
+            }
+        }
+        if sources.is_empty() {
+            return Ok(());
+        }
+        self.delete(&Vec::from_iter(sources))?;
+        // Deleted text stays in the lists of terms, in free pages and in the log until each is written again.
+        let writer = self.writer.lock().unwrap_or_else(PoisonError::into_inner);
+        let sql = "INSERT INTO words (words) VALUES ('optimize'); VACUUM; PRAGMA wal_checkpoint(TRUNCATE)";
+        Ok(writer.execute_batch(sql)?)
     }
 
     fn reader(&self) -> MutexGuard<'_, Reader> {

@@ -101,6 +101,10 @@ impl Knowledge {
             embedder.as_ref().map(Embedder::identity).unwrap_or_default()
         );
         let index = Index::open(&indexes, &digest(identity.as_bytes())[..16])?;
+        match index.erase_secrets(&settings.secrets) {
+            Err(Error::Index(error)) if index::is_damage(&error) => index.start_again()?,
+            result => result?,
+        }
         Ok(Knowledge(Arc::new(Shared { settings, embedder, index, jobs: Jobs::default() })))
     }
 
@@ -164,7 +168,7 @@ impl Knowledge {
         Ok(self.masked(self.blocking(move |shared| shared.index.around(&id, NEIGHBOURS)).await?))
     }
 
-    /// A secret may have been added to the cluster after its file was read.
+    /// A process with other secrets may share the index.
     fn masked(&self, passages: Vec<Passage>) -> Vec<Passage> {
         let mask = |own: Passage| Passage { text: self.0.settings.secrets.mask(own.text), ..own };
         passages.into_iter().map(mask).collect()

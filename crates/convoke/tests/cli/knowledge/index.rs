@@ -95,6 +95,26 @@ fn unread_files_are_named_and_secrets_and_private_files_stay_out() {
 }
 
 #[test]
+fn a_secret_that_is_declared_later_leaves_the_index() {
+    let (embeddings, _log) = embedding_model();
+    let project = indexed(&embeddings);
+    let secret = "qwxz0123456789abcdefghij";
+    let is_in_index = || {
+        let mut files = project.path(".convoke/knowledge").read_dir().unwrap();
+        files.any(|file| {
+            String::from_utf8_lossy(&std::fs::read(file.unwrap().path()).unwrap()).contains(&secret[4..])
+        })
+    };
+    project.write("docs/setup.md", format!("The key is {secret}."));
+    project.convoke(&["knowledge", "index"]).exits(0);
+    assert!(is_in_index());
+    project.edit("model: small", "model: small, api_key: '${KEY}'");
+    project.write(".env", project.read(".env") + &format!("KEY={secret}\n"));
+    contains(&search(&project, "key").to_string(), &["The key is [secret]"]);
+    assert!(!is_in_index());
+}
+
+#[test]
 fn a_damaged_index_is_made_again() {
     let project = indexed("embeddings: none\n");
     search(&project, "leave");
