@@ -73,6 +73,19 @@ const PERCENT: usize = 7;
 /// Thousands that spaces divide, as in `12 000`.
 static SPACED: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?-u:\b)[0-9]{1,3}(?: [0-9]{3})+(?-u:\b)"));
 
+/// What stands before a negative number. A dash after a letter or a digit joins a name, a date or a range.
+static MINUS: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(
+        r"(?:(?:[^0-9a-z-][^0-9a-z-]|[a-z][ :|(]|^ ?[^0-9a-z-]?)[-−－][$¥￥€£]?|\bminus |\bnegative |负|零下)$",
+    )
+});
+/// With one of these words, a text can give a negative number without its sign.
+static DECREASE: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(
+        r"\b(?:fell|fall|drop|declin|decreas|down|los[st]|lower|less|below|reduc|shr[aiu]nk|deficit|cut|deduct|discount|negative)|[降减跌亏损少低扣负]|下滑|赤字|\([0-9,.]+\)",
+    )
+});
+
 /// A number that a text states.
 struct StatedNumber {
     text: String,
@@ -85,6 +98,8 @@ struct StatedNumber {
     is_certain: bool,
     /// The unit of time or the percent sign after it.
     unit: Option<usize>,
+    /// It is `None` for a dash that starts a line, which may be a list's marker.
+    is_negative: Option<bool>,
 }
 
 impl StatedNumber {
@@ -96,6 +111,7 @@ impl StatedNumber {
             unscaled: None,
             is_certain,
             unit: None,
+            is_negative: Some(false),
         }
     }
 }
@@ -114,8 +130,8 @@ pub(crate) fn normalized(text: &str) -> String {
 
 /// The numbers of `claim` that `evidence` lacks, as they are written.
 pub(crate) fn missing_numbers(claim: &str, evidence: &str) -> Vec<String> {
-    let claimed: Vec<_> =
-        numbers_in(&normalized(claim)).into_iter().filter(|number| number.is_certain).collect();
+    let claim = normalized(claim);
+    let claimed: Vec<_> = numbers_in(&claim).into_iter().filter(|number| number.is_certain).collect();
     if claimed.is_empty() {
         return Vec::new();
     }
@@ -150,7 +166,19 @@ pub(crate) fn missing_numbers(claim: &str, evidence: &str) -> Vec<String> {
                 number.value >= *factor && has(number.value / factor) && is_in_header(&evidence)
             })
     };
-    claimed.into_iter().filter(|number| !is_supported(number)).map(|number| number.text).collect()
+    let has_other_sign = |number: &StatedNumber| {
+        let Some(is_negative) = number.is_negative else { return false };
+        let without_sign = if is_negative { &evidence } else { &claim };
+        let mut same = known.iter().filter(|own| is_equal(own.value, number.value)).peekable();
+        same.peek().is_some()
+            && same.all(|own| own.is_negative == Some(!is_negative))
+            && !DECREASE.is_match(without_sign)
+    };
+    claimed
+        .into_iter()
+        .filter(|number| !is_supported(number) || has_other_sign(number))
+        .map(|number| number.text)
+        .collect()
 }
 
 /// Whether the text names a unit for all its figures.
@@ -195,6 +223,13 @@ fn unit_at(text: &str) -> Option<usize> {
     COMPARED_UNIT.captures(text)?.iter().skip(1).position(|group| group.is_some()).map(|index| index + 1)
 }
 
+/// Whether the number that follows `before` is negative.
+fn is_negative_after(before: &str) -> Option<bool> {
+    let end = &before[before.floor_char_boundary(before.len().saturating_sub(16))..];
+    let starts_line = end.strip_suffix('-').is_some_and(|rest| rest.is_empty() || rest.ends_with('\n'));
+    (!starts_line).then(|| MINUS.is_match(end))
+}
+
 fn factor_of(word: &str) -> Option<f64> {
     FACTORS.iter().find(|(own, _)| *own == word).map(|(_, factor)| *factor)
 }
@@ -217,12 +252,14 @@ fn numbers_in(text: &str) -> Vec<StatedNumber> {
         }
         let whole = found.get_match();
         number.unit = unit_at(&text[whole.end() - part(6).len()..]);
+        number.is_negative = is_negative_after(&text[..whole.start()]);
         // `3万5千` is one number.
         let continues = text[..whole.start()].ends_with(['万', '亿', '千']);
         if let Some(before) = numbers.pop_if(|before: &mut StatedNumber| {
             continues && before.unscaled.is_some() && before.value > number.value
         }) {
             number.value += before.value;
+            number.is_negative = before.is_negative;
             number.text.insert_str(0, &before.text);
         }
         numbers.push(number);
@@ -242,6 +279,7 @@ fn numbers_in(text: &str) -> Vec<StatedNumber> {
             numbers.push(StatedNumber {
                 also,
                 unit: unit_at(after),
+                is_negative: is_negative_after(&text[..found.start()]),
                 ..StatedNumber::new(found.as_str(), value, is_certain)
             });
         }
@@ -261,6 +299,7 @@ fn numbers_in(text: &str) -> Vec<StatedNumber> {
         let mut number = StatedNumber::new(whole.as_str(), value, is_percent || is_count && !is_name);
         number.also.extend(is_percent.then_some(value / 100.0));
         number.unit = if is_percent { Some(PERCENT) } else { unit_at(after) };
+        number.is_negative = is_negative_after(&text[..whole.start()]);
         number.is_certain &= !OF_THE_ANSWER.is_match(after);
         numbers.push(number);
     }
@@ -396,5 +435,31 @@ mod tests {
         assert!(
             missing_numbers("One of them. 一般来说，这十分重要，周五统一办理，第三方除外。", "").is_empty()
         );
+    }
+
+    #[test]
+    fn a_sign_counts_unless_a_word_stands_for_it() {
+        for (claim, evidence) in [
+            ("It grew 5%", "| growth | -5% |"),
+            ("Growth was -5%", "Growth was 5%"),
+            ("利润为 80 万元", "利润：−80万元"),
+            ("保存在十八度以下，即 18 度", "保存在零下18度"),
+            ("a margin of -$40", "a margin of $40"),
+        ] {
+            assert_eq!(missing_numbers(claim, evidence).len(), 1, "{claim}");
+        }
+        for (claim, evidence) in [
+            ("It fell 5%", "| growth | -5% |"),
+            ("Growth was -5%", "Sales dropped by 5%"),
+            ("亏损八十万元", "利润：-80万元"),
+            ("keep it at minus 18", "at -18 °C"),
+            ("up to 5 days", "3-5 days"),
+            ("up to 5 days", "3 -5 days"),
+            ("最多5天", "3天-5天"),
+            ("model 7", "SKU-7"),
+            ("年假5天", "假期：\n-5天年假"),
+        ] {
+            assert_eq!(missing_numbers(claim, evidence), [""; 0], "{claim}");
+        }
     }
 }
