@@ -25,8 +25,11 @@ use unicode_normalization::UnicodeNormalization;
 const FEW_CHARACTERS: usize = 80;
 /// Letters that were turned into outlines make at least this many shapes.
 const MANY_SHAPES: usize = 100;
-/// Parts of the names of the fonts that TeX and Word use for sums, roots and tall brackets.
-const EQUATION_FONTS: [&str; 5] = ["CMEX", "MathExtension", "CambriaMath", "MT-Extra", "MTEX"];
+/// Parts of the names of the fonts that TeX, Word and journals use for the signs in equations.
+const EQUATION_FONTS: [&str; 6] = ["Math", "CMEX", "MT-Extra", "MTEX", "MTSY", "AdvP4C4E"];
+/// A picture that covers this share of a page may be all of it, and one that covers the lesser share is its main part.
+const WHOLE_PAGE: f32 = 0.8;
+const MAIN_PART: f32 = 0.25;
 const MAX_SCAN_PIXELS: u32 = 2_000;
 const MIN_SCAN_PIXELS: u32 = 200;
 const MAX_PICTURES_PER_PAGE: usize = 4;
@@ -82,9 +85,9 @@ fn page(file: &PdfDocument, index: usize) -> Result<Section, pdf_oxide::Error> {
     let signals = file.classify_page(index)?.signals;
     let characters = text.chars().filter(|c| c.is_alphanumeric()).count();
     let is_recognised = characters >= FEW_CHARACTERS
-        && signals.image_area_ratio > 0.8
+        && signals.image_area_ratio > WHOLE_PAGE
         && (signals.invisible_text_ratio > 0.5 || signals.producer_prior == ProducerPrior::Scanner);
-    let is_scan = is_recognised || characters < FEW_CHARACTERS && signals.image_area_ratio > 0.25;
+    let is_scan = is_recognised || characters < FEW_CHARACTERS && signals.image_area_ratio > MAIN_PART;
     let is_unknown = |c: &char| matches!(c, '\u{fffd}' | '\u{e000}'..='\u{f8ff}' | '\0'..='\u{8}');
     let note = if is_scan && characters == 0 {
         Some("This page has no text. It is a scan or a picture.")

@@ -8,6 +8,9 @@ use std::collections::{BTreeMap, HashMap};
 const SAME_LINE: f32 = 0.45;
 const SAME_PLACE: f32 = 0.12;
 const WORD_GAP: f32 = 0.17;
+const WORD_GAP_AT_SPACE: f32 = 0.05;
+/// Justified Chinese has gaps between all its characters.
+const WORD_GAP_IN_CHINESE: f32 = 0.45;
 const WIDE_GAP: f32 = 1.0;
 /// Columns of figures stand closer together. It is more than a space in a typewriter's font.
 const FIGURE_GAP: f32 = 0.7;
@@ -15,6 +18,13 @@ const FIGURE_GAP: f32 = 0.7;
 const RAISED: f32 = 0.12;
 /// A line may have a few characters above each other, as a power and an index are.
 const MAX_STACKED: usize = 2;
+/// The widest that most Latin letters are.
+const LETTER_WIDTH: f32 = 0.78;
+/// Overlapping characters whose heights differ by this much are on two lines.
+const OTHER_LINE: f32 = 0.3;
+/// Text is larger than a raised note from this ratio of their sizes, and is a watermark from the second.
+const LARGER: f32 = 1.15;
+const MUCH_LARGER: f32 = 1.6;
 /// A list's marker belongs to the text after it, up to this distance.
 const MARKER_GAP: f32 = 4.0;
 
@@ -87,8 +97,11 @@ fn estimate_widths(placed: &mut [Placed]) {
     for row in rows(placed) {
         for pair in row.windows(2) {
             let distance = (pair[1].x - pair[0].x) / pair[0].size;
-            let widest =
-                if is_wide(pair[0].character) || "MWmw%@".contains(pair[0].character) { 1.0 } else { 0.78 };
+            let widest = if is_wide(pair[0].character) || "MWmw%@".contains(pair[0].character) {
+                1.0
+            } else {
+                LETTER_WIDTH
+            };
             let width = widths.entry(pair[0].character).or_insert(widest);
             if distance > WORD_GAP {
                 *width = width.min(distance);
@@ -113,7 +126,7 @@ fn rows(placed: &mut [Placed]) -> Vec<&[Placed]> {
         let mut count = 1;
         for next in &rest[1..] {
             // A raised note comes before its line, and is smaller.
-            let is_larger = next.size > size * 1.15;
+            let is_larger = next.size > size * LARGER;
             let reach = if is_larger { 1.2 * next.size.min(2.0 * size) } else { size.min(2.0 * next.size) };
             if y - next.y >= SAME_LINE * reach {
                 break;
@@ -142,10 +155,10 @@ fn add_without_overlaps<'a>(row: &'a mut [Placed], rows: &mut Vec<&'a [Placed]>)
             .filter(|(a, b)| b.x + b.width.min(a.width) / 2.0 < a.x + a.width)
     };
     let by_size = overlaps()
-        .find(|(a, b)| a.size.max(b.size) > 1.6 * a.size.min(b.size))
+        .find(|(a, b)| a.size.max(b.size) > MUCH_LARGER * a.size.min(b.size))
         .map(|(a, b)| a.size.midpoint(b.size));
     let by_height = overlaps()
-        .filter(|(a, b)| (a.y - b.y).abs() > 0.3 * a.size)
+        .filter(|(a, b)| (a.y - b.y).abs() > OTHER_LINE * a.size)
         .nth(MAX_STACKED)
         .map(|(a, b)| a.y.midpoint(b.y));
     let is_second =
@@ -190,9 +203,9 @@ fn segments_of(row: &[Placed]) -> Line {
                 let is_chinese = is_wide(character) && is_wide(before.character);
                 if gap
                     > if is_chinese {
-                        0.45
+                        WORD_GAP_IN_CHINESE
                     } else if has_space {
-                        0.05
+                        WORD_GAP_AT_SPACE
                     } else {
                         WORD_GAP
                     }
