@@ -2,14 +2,10 @@
 
 use crate::grid::{self, Grid};
 use crate::{CsvText, Document, ReadError, WebPage, is_document};
-use convoke_core::data::text::decode;
+use convoke_core::data::text::{decode, extension};
 
 pub fn is_html(name: &str) -> bool {
     matches!(&*extension(name), "html" | "htm" | "xhtml")
-}
-
-fn extension(name: &str) -> String {
-    name.rsplit_once('.').map(|(_, extension)| extension.to_ascii_lowercase()).unwrap_or_default()
 }
 
 /// HTML and CSV are known by `name`, and documents by their content. Any other text is returned as it is.

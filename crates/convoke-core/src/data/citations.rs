@@ -1,6 +1,7 @@
 //! Passages of documents, and how a text cites them: by their ids in square brackets, such as `[p3f9a2c]`.
 
 use crate::data::id::digest;
+use crate::data::text::{escape_with_backslash, extension};
 use crate::data::value::leaves;
 use indexmap::{IndexMap, IndexSet};
 use regex::{Captures, Regex};
@@ -186,7 +187,7 @@ impl Passages {
 
     /// The text for the file `name`, as people read it.
     pub fn resolve_in_file(&self, name: &str, text: &str) -> String {
-        match name.rsplit('.').next().unwrap_or_default().to_ascii_lowercase().as_str() {
+        match extension(name).as_str() {
             "md" | "markdown" | "txt" | "docx" | "pdf" | "pptx" => {
                 self.with_sources(text, SourcesIn::Document)
             }
@@ -216,7 +217,7 @@ impl Passages {
 
 /// Keeps a file's name from being read as Markdown.
 fn escaped(text: &str) -> String {
-    text.chars().flat_map(|c| "\\[<*`".contains(c).then_some('\\').into_iter().chain([c])).collect()
+    escape_with_backslash(text, "\\[<*`")
 }
 
 fn is_chinese(text: &str) -> bool {

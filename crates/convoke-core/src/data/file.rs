@@ -78,9 +78,9 @@ pub enum OutputFormat {
 }
 
 impl OutputFormat {
-    /// The format that a file's extension names. `name` may also be the extension alone.
+    /// The format that a file's extension names.
     pub fn of(name: &str) -> Option<OutputFormat> {
-        Some(match name.rsplit('.').next()?.to_ascii_lowercase().as_str() {
+        Some(match super::text::extension(name).as_str() {
             "docx" => OutputFormat::Docx,
             "pdf" => OutputFormat::Pdf,
             "pptx" => OutputFormat::Pptx,

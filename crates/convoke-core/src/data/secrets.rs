@@ -1,5 +1,6 @@
 //! The cluster's secrets, masked in everything that comes from outside before it is stored or shown.
 
+use crate::data::text::escape_with_backslash;
 use crate::data::value;
 use aho_corasick::{AhoCorasick, MatchKind};
 use base64::prelude::{BASE64_STANDARD_NO_PAD, Engine};
@@ -44,12 +45,7 @@ impl Secrets {
         self.forms.extend([quoted.replace('/', "\\/"), in_url].into_iter().chain(in_base64(secret)));
         // The text of a page or a document has Markdown's escapes, and each converter escapes other characters.
         for special in ["*_[]`<>\\", "*[]`<>\\", "*_", "*"] {
-            self.forms.insert(
-                secret
-                    .chars()
-                    .flat_map(|c| special.contains(c).then_some('\\').into_iter().chain([c]))
-                    .collect(),
-            );
+            self.forms.insert(escape_with_backslash(secret, special));
         }
         // One pass, longest first: a secret that contains another is masked whole, and no mask is masked again.
         self.finder = AhoCorasick::builder().match_kind(MatchKind::LeftmostLongest).build(&self.forms).ok();

@@ -119,6 +119,17 @@ pub fn is_inner_path(name: &str) -> bool {
         && name.split('/').all(|part| !matches!(part.trim(), "" | "." | ".."))
 }
 
+/// A file name's extension in small letters. It is empty if there is none.
+pub fn extension(name: &str) -> String {
+    let extension = std::path::Path::new(name).extension().unwrap_or_default();
+    extension.to_string_lossy().to_ascii_lowercase()
+}
+
+/// Puts a backslash before each character that is in `special`.
+pub(crate) fn escape_with_backslash(text: &str, special: &str) -> String {
+    text.chars().flat_map(|c| special.contains(c).then_some('\\').into_iter().chain([c])).collect()
+}
+
 /// The innermost cause, which is the one that says what went wrong. The outer ones may hold a URL.
 pub fn root_cause(error: &dyn std::error::Error) -> String {
     error.source().map_or_else(|| error.to_string(), root_cause)

@@ -2,7 +2,6 @@
 
 use super::{Decider, Effect, Progress, Stop, unless_waiting};
 use crate::config::definition::Contract;
-use crate::data::citations::Passages;
 use crate::data::file::{Artifact, OutputFormat};
 use crate::data::id::{CallId, digest};
 use crate::data::template::{TemplateError, render_file};
@@ -20,8 +19,6 @@ pub enum Deliverable {
         path: String,
         /// The format or the name of the document to make of it.
         convert_to: Option<String>,
-        /// What its citations refer to, if the run resolves them.
-        passages: Option<Passages>,
         check: CitationCheck,
     },
     /// A rendered template, to be written in the format that its name has.
@@ -76,7 +73,6 @@ impl Decider<'_> {
                 .map(str::trim)
                 .filter(|format| !format.is_empty())
                 .map(Into::into),
-            passages: self.run_cites().then(|| self.task.passages.clone()),
         }
     }
 
@@ -129,7 +125,7 @@ impl Decider<'_> {
                 return Err(failure(TemplateError::new(message)).into());
             }
             let text = render_file(&name, &template.source, &scope).map_err(failure)?;
-            let format = if name.contains('.') { OutputFormat::of(&name) } else { None };
+            let format = OutputFormat::of(&name);
             files.push((format, self.resolve_citations(&name, text), name));
         }
         files.sort_by_key(|(format, ..)| (format.is_none(), *format != Some(OutputFormat::Png)));

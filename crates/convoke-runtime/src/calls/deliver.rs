@@ -4,6 +4,7 @@ use crate::Runtime;
 use crate::calls::outcome::CallOutcome;
 use crate::workspace::conversion::Converter;
 use crate::workspace::delivery::{Delivery, DeliveryError};
+use convoke_core::data::citations::Passages;
 use convoke_core::data::text::listed;
 use convoke_core::{Artifact, CallId, Deliverable, Event, FileRef, Millis, RunId, digest};
 use serde_json::Value;
@@ -16,6 +17,7 @@ impl Runtime {
         call: CallId,
         what: Deliverable,
         attachments: Vec<FileRef>,
+        passages: Option<Passages>,
     ) -> CallOutcome {
         let runtime = self.clone();
         let made = tokio::task::spawn_blocking(move || {
@@ -24,6 +26,7 @@ impl Runtime {
                 run: &run,
                 workspace: environment.workspace().ok().map(|workspace| workspace.root.as_path()),
                 attachments: &attachments,
+                passages: passages.as_ref(),
                 store: &runtime.shared.retrying_store,
                 secrets: &runtime.cluster().secrets,
             };

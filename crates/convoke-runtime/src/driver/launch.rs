@@ -7,9 +7,10 @@ use crate::calls::outcome::{CallOutcome, ModelCall, TimeLimit};
 use crate::calls::remote::RemoteCall;
 use crate::calls::tool::PreparedToolCall;
 use convoke_core::config::tool::ToolName;
+use convoke_core::data::citations::Passages;
 use convoke_core::data::value;
 use convoke_core::journal::remote::RemoteAction;
-use convoke_core::{Deliverable, Effect, Event, Millis, TaskId, Work};
+use convoke_core::{Effect, Event, Millis, TaskId, Work};
 use convoke_mcp::CallOwner;
 use convoke_models::RequestPermit;
 use convoke_store::now;
@@ -83,21 +84,20 @@ impl Driver<'_> {
                     runtime.read_thread(call, thread, handle, page),
                 );
             }
-            Effect::Deliver { call, mut what } => {
+            Effect::Deliver { call, what } => {
                 // Any task of the run, or an earlier turn, may have written the file.
-                if let Deliverable::Path { passages: Some(passages), .. } = &mut what {
-                    passages.add(
-                        self.request
-                            .past_passages()
-                            .chain(self.tasks.values().flat_map(|task| task.passages().iter())),
-                    );
-                }
+                let passages = self.definitions.citing.contains(&self.request.to).then(|| {
+                    let mut passages = Passages::default();
+                    passages.add(self.request.past_passages());
+                    passages.add(self.tasks.values().flat_map(|task| task.passages().iter()));
+                    passages
+                });
                 let attachments =
                     self.request.attachments.iter().map(|attachment| attachment.value.clone()).collect();
                 self.in_flight.spawn(
                     task,
                     CallKind::Untimed,
-                    runtime.deliver(self.lease.run().clone(), call, what, attachments),
+                    runtime.deliver(self.lease.run().clone(), call, what, attachments, passages),
                 );
             }
             Effect::ReadCache { identity, must_miss } => {

@@ -4,7 +4,7 @@ use super::delivery::{Delivery, DeliveryError};
 use super::references::resolve;
 use cap_std::fs::Dir;
 use convoke_core::data::citations::{Passages, cited_ids};
-use convoke_core::data::text::{clip, decode, is_inner_path, listed};
+use convoke_core::data::text::{clip, decode, extension, is_inner_path, listed};
 use convoke_core::{
     ChartData, CitationCheck, Deliverable, FileRef, OutputFormat, RunId, Secrets, citation_problems,
 };
@@ -20,6 +20,8 @@ pub(crate) struct Converter<'a> {
     pub(crate) run: &'a RunId,
     pub(crate) workspace: Option<&'a Path>,
     pub(crate) attachments: &'a [FileRef],
+    /// What citations refer to. It is `None` if the run does not resolve them.
+    pub(crate) passages: Option<&'a Passages>,
     pub(crate) store: &'a Store,
     pub(crate) secrets: &'a Secrets,
 }
@@ -43,15 +45,25 @@ fn delivery_of(name: String, Written { bytes, notes }: Written) -> Delivery {
     delivery
 }
 
-struct Citations {
-    /// `None` if the run does not resolve citations.
-    passages: Option<Passages>,
+/// A document or a page is read as Markdown.
+fn text_of(path: &str, bytes: &[u8]) -> Result<String, DeliveryError> {
+    let text = if convoke_documents::is_document(bytes) || convoke_documents::is_html(path) {
+        let document = convoke_documents::read_file(path, bytes);
+        document.map(|document| document.to_markdown()).map_err(|error| error.to_string())
+    } else {
+        decode(bytes).map_err(String::from)
+    };
+    text.map_err(|why| failed(format!("`{path}` cannot be read: {why}")))
+}
+
+struct Citations<'a> {
+    passages: Option<&'a Passages>,
     check: CitationCheck,
 }
 
-impl Citations {
+impl Citations<'_> {
     fn resolve(&self, name: &str, text: &str, notes: &mut Vec<String>) -> Result<String, DeliveryError> {
-        let Some(passages) = &self.passages else { return Ok(text.into()) };
+        let Some(passages) = self.passages else { return Ok(text.into()) };
         let is_checked = self.check != CitationCheck::None && cited_ids(text).next().is_some();
         let problems = if is_checked { citation_problems(text, passages) } else { Vec::new() };
         let unknown = passages.unknown_in(text);
@@ -72,8 +84,8 @@ impl Citations {
 impl Converter<'_> {
     pub(crate) fn make(&self, what: Deliverable) -> Result<Delivery, DeliveryError> {
         match what {
-            Deliverable::Path { path, convert_to, passages, check } => {
-                let citations = Citations { passages, check };
+            Deliverable::Path { path, convert_to, check } => {
+                let citations = Citations { passages: self.passages, check };
                 match convert_to {
                     Some(target) => self.convert(&path, &target, &citations),
                     None => self.as_it_is(&path, &citations),
@@ -93,9 +105,9 @@ impl Converter<'_> {
     fn as_it_is(&self, path: &str, citations: &Citations) -> Result<Delivery, DeliveryError> {
         let mut delivery = Delivery::read(self.workspace()?, path, self.secrets)?;
         for (name, bytes) in &mut delivery.files {
-            let extension = name.rsplit('.').next().unwrap_or_default().to_ascii_lowercase();
+            let extension = extension(name);
             let is_text = str::from_utf8(bytes).is_ok() && !convoke_documents::is_document(bytes);
-            if is_text && OutputFormat::of(name).is_some() && name.contains('.') {
+            if is_text && OutputFormat::of(name).is_some() {
                 return Err(failed(format!(
                     "`{name}` holds plain text, so it would not open. Deliver it with `as` set to {extension}"
                 )));
@@ -109,34 +121,19 @@ impl Converter<'_> {
         Ok(delivery)
     }
 
-    /// The file's path from the top of the workspace, and its text. A document or a page is read as Markdown.
-    fn read_text(&self, given: &str) -> Result<(String, String), DeliveryError> {
-        let (path, bytes) = Delivery::read_one(self.workspace()?, given, self.secrets)?;
-        let unreadable = |why: String| failed(format!("`{path}` cannot be read: {why}"));
-        let text = if convoke_documents::is_document(&bytes) || convoke_documents::is_html(&path) {
-            convoke_documents::read_file(&path, &bytes)
-                .map_err(|error| unreadable(error.to_string()))?
-                .to_markdown()
-        } else {
-            decode(&bytes).map_err(|why| unreadable(why.into()))?
-        };
-        Ok((path, text))
-    }
-
     fn convert(&self, given: &str, target: &str, citations: &Citations) -> Result<Delivery, DeliveryError> {
         let (path, bytes) = Delivery::read_one(self.workspace()?, given, self.secrets)?;
-        let extension = |name: &str| name.rsplit('.').next().unwrap_or_default().to_ascii_lowercase();
         let is_text = !convoke_documents::is_document(&bytes) && decode(&bytes).is_ok();
-        let format = OutputFormat::of(target);
         let stem = path.rsplit_once('.').map_or(&*path, |(stem, _)| stem);
         let is_name = target.trim_start_matches('.').contains('.');
         let name = if is_name {
             target.trim_start_matches("./").to_owned()
         } else {
-            format!("{stem}.{}", extension(target))
+            format!("{stem}.{}", target.trim_start_matches('.').to_ascii_lowercase())
         };
         check_name(&name)?;
-        if extension(&path) == extension(target) && !(is_text && format.is_some()) {
+        let format = OutputFormat::of(&name);
+        if extension(&path) == extension(&name) && !(is_text && format.is_some()) {
             let mut delivery = self.as_it_is(&path, citations)?;
             let own = delivery.files.remove(&path).unwrap_or_default();
             delivery.files.insert(name, own);
@@ -148,7 +145,7 @@ impl Converter<'_> {
         if !is_text {
             return Err(failed(format!("`{path}` is not text. Only Markdown and rows are converted")));
         }
-        let (_, mut text) = self.read_text(&path)?;
+        let mut text = text_of(&path, &bytes)?;
         if format != OutputFormat::Xlsx && matches!(&*extension(&path), "csv" | "tsv") {
             text = convoke_documents::read_file(&path, &bytes).map_err(failed)?.to_markdown();
         }
@@ -199,7 +196,10 @@ impl Converter<'_> {
         check_name(&name)?;
         let rows = match data {
             ChartData::Text(text) => text,
-            ChartData::Path(path) => self.read_text(&path)?.1,
+            ChartData::Path(given) => {
+                let (path, bytes) = Delivery::read_one(self.workspace()?, &given, self.secrets)?;
+                text_of(&path, &bytes)?
+            }
         };
         let written = convoke_documents::draw_chart(settings, &self.secrets.mask(rows)).map_err(failed)?;
         if let Some(workspace) = self.workspace {

@@ -62,7 +62,9 @@ impl Checker<'_> {
             let value = match entry {
                 TextOr::Text(path) | TextOr::Map(Delivery { path, format: None }) => path.as_str().into(),
                 TextOr::Map(Delivery { path, format: Some(format) }) => {
-                    if !format.contains('{') && convoke_core::OutputFormat::of(format.trim()).is_none() {
+                    if !format.contains('{')
+                        && convoke_core::OutputFormat::of(&format!("name.{}", format.trim())).is_none()
+                    {
                         self.diagnostics.unknown_name(
                             &at.key("as"),
                             "format",
