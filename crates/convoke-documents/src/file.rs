@@ -8,10 +8,18 @@ pub fn is_html(name: &str) -> bool {
     matches!(&*extension(name), "html" | "htm" | "xhtml")
 }
 
+/// A failed download leaves such a file, which must not read as a document with nothing in it.
+pub fn is_empty_document(name: &str, bytes: &[u8]) -> bool {
+    bytes.is_empty() && convoke_core::OutputFormat::of(name).is_some()
+}
+
 /// HTML and CSV are known by `name`, and documents by their content. Any other text is returned as it is.
 pub fn read_file(name: &str, bytes: &[u8]) -> Result<Document, ReadError> {
     if is_document(bytes) {
         return crate::read(bytes);
+    }
+    if is_empty_document(name, bytes) {
+        return Err(ReadError::Damaged("it is empty".into()));
     }
     if bytes.starts_with(br"{\rtf") {
         return Err(ReadError::OtherFormat("RTF".into()));

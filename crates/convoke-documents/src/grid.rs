@@ -71,8 +71,10 @@ pub(crate) fn is_figure(cell: &str) -> bool {
 pub(crate) fn table_of(rows: &[&Cells]) -> Option<String> {
     let columns = used_columns(rows.iter().copied());
     let line = |row: &&Cells| {
-        let escaped =
-            |column| row.get(column).map(|cell| cell.trim().replace('|', "\\|").replace('\n', "<br>"));
+        let escaped = |column| {
+            row.get(column)
+                .map(|cell| cell.trim().replace('|', "\\|").replace('\r', "").replace('\n', "<br>"))
+        };
         let cells: Vec<_> = columns.iter().map(|column| escaped(column).unwrap_or_default()).collect();
         format!("| {} |", cells.join(" | "))
     };

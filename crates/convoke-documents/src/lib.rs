@@ -19,7 +19,7 @@ mod writing;
 
 pub use csv_text::{CsvText, Row};
 pub use document::{Document, Location, ReadError, Scan, Section, location_in};
-pub use file::{is_html, read_file};
+pub use file::{is_empty_document, is_html, read_file};
 pub use format::is_document;
 pub use html::WebPage;
 pub use process::{MAX_DOCUMENT_BYTES, MAX_SCANS, read, read_scans, read_sheets, serve_if_asked};

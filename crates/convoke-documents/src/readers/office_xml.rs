@@ -26,6 +26,7 @@ pub(super) fn corrected(bytes: &[u8]) -> ZipResult<Vec<u8>> {
         let name = String::from_utf8_lossy(part.name_raw()).into_owned();
         let is_checked = name.strip_prefix("word/").is_some_and(|name| !name.contains('/'))
             || name.starts_with("ppt/slides/slide")
+            || name.starts_with("xl/drawings/drawing")
             || name.contains("/charts/chart");
         let mut xml = String::new();
         let edited = if is_checked && part.read_to_string(&mut xml).is_ok() { edited(&xml) } else { None };
@@ -153,7 +154,7 @@ fn table_edits(table: Node) -> Vec<Edit> {
 /// Forms draw their boxes with the letters of a symbol font.
 pub(super) fn box_in_font(font: &str, code: char) -> Option<char> {
     let code = char::from_u32(u32::from(code) & if code >= '\u{f000}' { 0xff } else { u32::MAX })?;
-    match (font.contains("Wingdings"), font.ends_with('2'), code) {
+    match (font.contains("Wingdings") && !font.ends_with('3'), font.ends_with('2'), code) {
         (true, true, 'R') | (true, false, 'þ') => Some('☑'),
         (true, true, 'Q' | 'S' | 'T') | (true, false, 'x' | 'ý') => Some('☒'),
         (true, true, '£' | '*') | (true, false, '¨' | 'o') => Some('☐'),
@@ -185,6 +186,7 @@ fn equation(node: Node) -> String {
     let joined = |name, separator| children(node, name).map(equation).collect::<Vec<_>>().join(separator);
     match node.tag_name().name() {
         "t" => node.text().unwrap_or_default().into(),
+        "f" if symbol(&["fPr", "type"], "") == "noBar" => format!("{} choose {}", part("num"), part("den")),
         "f" => format!("({})/({})", part("num"), part("den")),
         "sSup" | "sSub" | "sSubSup" => part("e") + &marked("_", "sub") + &marked("^", "sup"),
         "rad" => format!("{}√({})", marked("root", "deg"), part("e")),

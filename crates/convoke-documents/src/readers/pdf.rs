@@ -17,19 +17,30 @@ use image::codecs::jpeg::JpegEncoder;
 use lines::Direction;
 use pdf_oxide::PdfDocument;
 use pdf_oxide::annotations::Annotation;
+use pdf_oxide::elements::{PathContent, PathOperation};
 use pdf_oxide::extractors::PdfImage;
 use pdf_oxide::extractors::auto::ProducerPrior;
 use unicode_normalization::UnicodeNormalization;
 
 /// A page with fewer characters has at most a title, a number or a stamp.
 const FEW_CHARACTERS: usize = 80;
+/// A page that is mainly a picture may have this many in its header, its footer and a caption.
+const CAPTION_CHARACTERS: usize = 300;
+/// A page with this many control codes has a font whose signs are missing.
+const LOST_SIGNS: usize = 3;
+/// A chart has at least this many curved shapes, each of this many points across.
+const CHART_SHAPES: usize = 2;
+const CHART_SHAPE_SIZE: f32 = 30.0;
 /// Letters that were turned into outlines make at least this many shapes.
 const MANY_SHAPES: usize = 100;
 /// Parts of the names of the fonts that TeX, Word and journals use for the signs in equations.
-const EQUATION_FONTS: [&str; 6] = ["Math", "CMEX", "MT-Extra", "MTEX", "MTSY", "AdvP4C4E"];
+const EQUATION_FONTS: [&str; 7] = ["Math", "CMEX", "CMMI", "MT-Extra", "MTEX", "MTSY", "AdvP4C4E"];
 /// A picture that covers this share of a page may be all of it, and one that covers the lesser share is its main part.
 const WHOLE_PAGE: f32 = 0.8;
 const MAIN_PART: f32 = 0.25;
+/// A smaller picture is a logo or an icon.
+const FIGURE: f32 = 0.015;
+const EQUATIONS_NOTE: &str = "This page has equations, whose signs and order may be wrong.";
 const MAX_SCAN_PIXELS: u32 = 2_000;
 const MIN_SCAN_PIXELS: u32 = 200;
 const MAX_PICTURES_PER_PAGE: usize = 4;
@@ -61,7 +72,11 @@ pub(super) fn read(bytes: Vec<u8>) -> Result<Document, ReadError> {
             sections[index].text = text;
         }
     }
-    Ok(Document { sections, notes: notes.into_iter().collect() })
+    // The fonts for signs inside a sentence have no telling names.
+    let has_equations =
+        sections.iter().any(|section| section.notes.iter().any(|note| note == EQUATIONS_NOTE));
+    let signs = has_equations.then(|| "Mathematical signs anywhere in this document may be wrong.".into());
+    Ok(Document { sections, notes: notes.into_iter().chain(signs).collect() })
 }
 
 fn page(file: &PdfDocument, index: usize) -> Result<Section, pdf_oxide::Error> {
@@ -70,24 +85,26 @@ fn page(file: &PdfDocument, index: usize) -> Result<Section, pdf_oxide::Error> {
     let has_equations = characters.iter().any(|own| is_for_equations(&own.font_name));
     let paths = file.extract_paths(index)?;
     let mut blocks = Vec::new();
-    for (direction, mut placed) in lines::by_direction(characters) {
+    let mut directions = lines::by_direction(characters);
+    while !directions.is_empty() {
+        let (direction, mut placed) = directions.remove(0);
         if direction == Direction::UPRIGHT {
             placed.extend(check_boxes::find(&paths, &placed));
         }
         if !blocks.is_empty() && placed.iter().any(|own| own.character.is_alphanumeric()) {
             blocks.push("(Text at an angle, such as a watermark or a column's heading:)".into());
         }
-        let tables = ruled_tables::take_tables(&mut placed, &paths, direction);
+        let tables = ruled_tables::take_tables(&mut placed, &mut directions, &paths, direction);
         blocks.extend(markdown::blocks(&columns::in_reading_order(lines::lines_of(placed), tables)));
     }
     blocks.extend(annotations(file, index));
-    let text = with_usual_characters(&blocks.join("\n\n"));
+    let mut text = with_usual_characters(&blocks.join("\n\n"));
     let signals = file.classify_page(index)?.signals;
     let characters = text.chars().filter(|c| c.is_alphanumeric()).count();
     let is_recognised = characters >= FEW_CHARACTERS
         && signals.image_area_ratio > WHOLE_PAGE
         && (signals.invisible_text_ratio > 0.5 || signals.producer_prior == ProducerPrior::Scanner);
-    let is_scan = is_recognised || characters < FEW_CHARACTERS && signals.image_area_ratio > MAIN_PART;
+    let is_scan = is_recognised || characters < CAPTION_CHARACTERS && signals.image_area_ratio > MAIN_PART;
     let is_unknown = |c: &char| matches!(c, '\u{fffd}' | '\u{e000}'..='\u{f8ff}' | '\0'..='\u{8}');
     let note = if is_scan && characters == 0 {
         Some("This page has no text. It is a scan or a picture.")
@@ -101,16 +118,32 @@ fn page(file: &PdfDocument, index: usize) -> Result<Section, pdf_oxide::Error> {
         Some("This page has no text. Any letters on it are drawn as shapes.")
     } else if characters == 0 {
         Some("This page has no text.")
-    } else if 10 * text.chars().filter(is_unknown).count() > characters {
+    } else if 10 * text.chars().filter(is_unknown).count() > characters
+        || text.chars().filter(|c| c.is_control() && !c.is_whitespace()).count() >= LOST_SIGNS
+    {
         Some("Some of this page's text is garbled, because its fonts do not say which characters they show.")
     } else if text.chars().filter(|c| matches!(c, '\u{590}'..='\u{6ff}')).count() > FEW_CHARACTERS / 4 {
         Some("This page's right-to-left text may be in the wrong order.")
     } else if has_equations {
-        Some("This page has equations, whose signs and order may be wrong.")
+        Some(EQUATIONS_NOTE)
     } else {
         None
     };
+    // These stand in the text and are no notes, so that a search does not name most documents as partly read.
+    if !is_scan && characters > 0 && signals.image_area_ratio > FIGURE {
+        text += "\n\n[This page has a picture, which was not read.]";
+    }
+    if characters > 0 && has_drawing(&paths) {
+        text += "\n\n[This page has a drawing. Its labels and figures may be out of order.]";
+    }
     Ok(Section { location: None, text, notes: note.into_iter().map(Into::into).collect(), is_scan })
+}
+
+fn has_drawing(paths: &[PathContent]) -> bool {
+    let is_large = |path: &&PathContent| path.bbox.width.min(path.bbox.height) > CHART_SHAPE_SIZE;
+    let is_curved =
+        |path: &&PathContent| path.operations.iter().any(|step| matches!(step, PathOperation::CurveTo(..)));
+    paths.iter().filter(is_large).filter(is_curved).count() >= CHART_SHAPES
 }
 
 /// What people have filled in or noted on the page.

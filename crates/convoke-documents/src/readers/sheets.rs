@@ -56,7 +56,14 @@ fn section(workbook: &XlsxDocument, sheet: &Worksheet, hidden: &Hidden, as_csv: 
     let comments =
         sheet.comments.iter().map(|comment| format!("Comment on {}: {}", comment.cell_ref, comment.text));
     let drawn = sheet.text_shapes.iter().map(|shape| shape.text.clone());
-    let blocks: Vec<_> = hidden.into_iter().chain(to_markdown(&grid)).chain(comments).chain(drawn).collect();
+    let margins = sheet.header_footer.active(&sheet.name).into_iter().flatten();
+    let margins =
+        margins.filter(|text| !text.trim().is_empty()).map(|text| format!("Header or footer: {text}"));
+    let mut blocks: Vec<_> =
+        hidden.into_iter().chain(to_markdown(&grid)).chain(comments).chain(drawn).chain(margins).collect();
+    if grid.is_empty() {
+        blocks.push("[This sheet has no values. A chart or a picture on it is not read.]".into());
+    }
     Section { location, text: blocks.join("\n\n"), notes, is_scan: false }
 }
 

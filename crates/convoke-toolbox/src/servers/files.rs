@@ -15,7 +15,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use cap_std::{ambient_authority, fs::Dir};
 use convoke_core::data::text::{clip, decode, listed};
 use convoke_core::{FileVersion, digest};
-use convoke_documents::{is_document, is_html};
+use convoke_documents::{is_document, is_empty_document, is_html};
 use documents::{DocumentCache, image_block};
 use lines::LineRange;
 use rmcp::handler::server::router::tool::ToolRouter;
@@ -242,7 +242,10 @@ impl FilesServer {
             ));
         }
         let mut document = None;
-        let mut text = if is_document(&bytes) || is_html(path) && !reading.html_as_source {
+        let mut text = if is_document(&bytes)
+            || is_empty_document(path, &bytes)
+            || is_html(path) && !reading.html_as_source
+        {
             let document = document.insert(self.documents.read(path, &bytes).map_err(io::Error::other)?);
             reading.pages.map_or_else(|| Ok(document.markdown.clone()), |pages| document.part(pages))?
         } else {

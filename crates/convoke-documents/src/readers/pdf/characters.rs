@@ -29,6 +29,10 @@ pub(super) fn of_page(file: &PdfDocument, index: usize) -> Result<Vec<TextChar>,
     if is_garbled || memchr::memmem::find(&content, b"/ActualText").is_some() {
         characters.retain(|found| !is_upright(found.rotation_degrees));
         characters.extend(spans.iter().flat_map(TextSpan::to_chars));
+    } else {
+        let missed: Vec<_> =
+            spans.iter().filter(|span| !characters.iter().any(|found| is_near(found, span))).collect();
+        characters.extend(missed.into_iter().flat_map(TextSpan::to_chars));
     }
     let (left, bottom, right, top) = file.get_page_media_box(index)?;
     let is_within = |value: f32, a: f32, b: f32| (a.min(b) - OVERHANG..=a.max(b) + OVERHANG).contains(&value);
@@ -47,6 +51,12 @@ fn spans_of(file: &PdfDocument, index: usize, content: &[u8]) -> Result<Vec<Text
         file.load_fonts_public(resources, &mut extractor)?;
     }
     extractor.extract_text_spans(content)
+}
+
+fn is_near(character: &TextChar, span: &TextSpan) -> bool {
+    let (area, reach) = (span.bbox, span.font_size);
+    (area.x - reach..area.x + area.width + reach).contains(&character.origin_x)
+        && (character.origin_y - area.y).abs() < reach
 }
 
 fn is_upright(degrees: f32) -> bool {

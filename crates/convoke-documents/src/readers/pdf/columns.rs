@@ -10,6 +10,8 @@ const WIDE_COLUMN: f32 = 16.0;
 const MIN_COLUMN_LINES: usize = 3;
 /// Beside a picture or a table, a column of text must have this many full lines.
 const MIN_LONE_COLUMN_LINES: usize = 6;
+/// A line with this many figures on each side of a gutter is a row of one wide table.
+const MIN_ROW_FIGURES: usize = 2;
 const MAX_CANDIDATES: usize = 4;
 const MAX_DEPTH: usize = 4;
 
@@ -32,7 +34,13 @@ impl Item {
 
     fn crosses(&self, x: f32) -> bool {
         match self {
-            Item::Line(line) => line.iter().any(|segment| segment.left < x && x < segment.right),
+            Item::Line(line) => {
+                let figures_on = |is_left| {
+                    line.iter().filter(|segment| (segment.left < x) == is_left && is_figure(segment)).count()
+                };
+                let is_row = figures_on(true).min(figures_on(false)) >= MIN_ROW_FIGURES;
+                is_row || line.iter().any(|segment| segment.left < x && x < segment.right)
+            }
             Item::Table(table) => table.left < x && x < table.right,
         }
     }
@@ -77,6 +85,11 @@ fn divide(mut items: Vec<Item>, depth: usize, stretches: &mut Vec<Vec<Item>>) {
 
 pub(super) fn is_prose(segment: &Segment) -> bool {
     segment.right - segment.left >= PROSE_WIDTH * segment.size
+}
+
+fn is_figure(segment: &Segment) -> bool {
+    2 * segment.text.chars().filter(char::is_ascii_digit).count() >= segment.text.chars().count()
+        && !segment.text.starts_with('(')
 }
 
 /// The positions just outside the edges that the most lines of text share.
@@ -147,11 +160,7 @@ impl Side {
         let full_lines = prose.iter().filter(|segment| edge - segment.right < 2.0 * segment.size).count();
         let width =
             prose.iter().map(|segment| (segment.right - segment.left) / segment.size).fold(0.0, f32::max);
-        let is_figure = |segment: &&Segment| {
-            2 * segment.text.chars().filter(char::is_ascii_digit).count() >= segment.text.chars().count()
-                && !segment.text.starts_with('(')
-        };
-        let figures = lines.iter().filter(|line| line.iter().any(is_figure)).count();
+        let figures = lines.iter().filter(|line| line.iter().copied().any(is_figure)).count();
         Side { lines: lines.len(), prose_lines: prose.len(), full_lines, figures, width }
     }
 

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, HashMap};
 /// These distances are multiples of the font's size.
 const SAME_LINE: f32 = 0.45;
 const SAME_PLACE: f32 = 0.12;
-const WORD_GAP: f32 = 0.17;
+pub(super) const WORD_GAP: f32 = 0.17;
 const WORD_GAP_AT_SPACE: f32 = 0.05;
 /// Justified Chinese has gaps between all its characters.
 const WORD_GAP_IN_CHINESE: f32 = 0.45;
@@ -59,6 +59,15 @@ pub(super) type Line = Vec<Segment>;
 
 impl Direction {
     pub(super) const UPRIGHT: Direction = Direction(0);
+
+    /// Where a point of text in the direction `own` is for text in this one.
+    pub(super) fn point_from(self, own: Direction, x: f32, y: f32) -> (f32, f32) {
+        Direction(self.0 - own.0).upright(x, y)
+    }
+
+    pub(super) fn is_across(self, other: Direction) -> bool {
+        (self.0 - other.0).rem_euclid(180) == 90
+    }
 
     pub(super) fn upright(self, x: f32, y: f32) -> (f32, f32) {
         let (sin, cos) = (self.0 as f32).to_radians().sin_cos();

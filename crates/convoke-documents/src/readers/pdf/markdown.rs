@@ -12,6 +12,10 @@ const TABLE_GAP: f32 = 4.0;
 const WRAPPED: f32 = 5.0;
 const MAX_HEADING_CHARS: usize = 100;
 const MAX_ROW_PATTERNS: usize = 10;
+/// A heading, or the caption of another table, starts with one of these.
+const CAPTIONS: [&str; 4] = ["#", "Table", "TABLE", "表"];
+const CONTINUED_TABLE: &str =
+    "[This table is taken to continue from the page before, and is given its header.]";
 const DOUBTFUL_TABLE: &str =
     "[The columns below were worked out from spacing. What stands side by side may not belong together.]";
 
@@ -57,15 +61,19 @@ pub(super) fn with_continued_header(before: &str, page: &str) -> Option<String> 
     let is_table = |block: &&str| block.starts_with("| ");
     let (header, rest) = before.rsplit("\n\n").take(MARGIN_BLOCKS).find(is_table)?.split_once('\n')?;
     let rule = rest.lines().next()?;
-    let mut start = page.split("\n\n").take(MARGIN_BLOCKS).take_while(|block| !block.starts_with('#'));
+    let mut start = page
+        .split("\n\n")
+        .take(MARGIN_BLOCKS)
+        .take_while(|block| !CAPTIONS.iter().any(|start| block.starts_with(start)));
     let table = start.find(is_table)?;
     let (first_row, rest) = table.split_once('\n')?;
     let (own_rule, rows) = rest.split_at(rest.find('\n').unwrap_or(rest.len()));
     let has_figures = |row: &str| row.split('|').any(crate::grid::is_figure);
     let is_data =
         has_figures(first_row) || first_row.matches("|  ").count() * 2 >= own_rule.matches("---").count();
-    (own_rule == rule && is_data && !has_figures(header))
-        .then(|| page.replacen(table, &format!("{header}\n{rule}\n{first_row}{rows}"), 1))
+    (own_rule == rule && is_data && !has_figures(header)).then(|| {
+        page.replacen(table, &format!("{CONTINUED_TABLE}\n\n{header}\n{rule}\n{first_row}{rows}"), 1)
+    })
 }
 
 /// The size of most of the text.
@@ -187,13 +195,22 @@ fn aligned_table(rows: &[&Line]) -> Option<String> {
         table.push(cells);
     }
     let markdown = table_of(&table.iter().collect::<Vec<_>>())?;
-    Some(if is_doubtful(rows, &table) { format!("{DOUBTFUL_TABLE}\n\n{markdown}") } else { markdown })
+    Some(if is_doubtful(rows, &columns, &table) {
+        format!("{DOUBTFUL_TABLE}\n\n{markdown}")
+    } else {
+        markdown
+    })
 }
 
-/// Whether the rows fill their columns in many ways, or are all running text. Lists side by side look like that.
-fn is_doubtful(rows: &[&Line], table: &[Cells]) -> bool {
+/// Whether the rows fill few of their columns or fill them in many ways, run two cells together, or are all running text.
+/// A chart's labels, and lists side by side, look like that.
+fn is_doubtful(rows: &[&Line], columns: &[(f32, f32)], table: &[Cells]) -> bool {
     let patterns: BTreeSet<Vec<_>> = table.iter().map(|cells| cells.keys().collect()).collect();
     let segments = || rows.iter().copied().flatten();
     let is_text = 5 * segments().filter(|segment| is_prose(segment)).count() >= 4 * segments().count();
-    is_text || patterns.len() > MAX_ROW_PATTERNS
+    let is_sparse = 5 * table.iter().map(Cells::len).sum::<usize>() < 3 * table.len() * columns.len();
+    let joins_cells =
+        |segment: &Segment| columns.iter().filter(|column| overlap(segment, **column)).count() > 1;
+    let has_joined_cells = rows.iter().skip(1).any(|row| row.len() > 2 && row.iter().any(joins_cells));
+    is_text || is_sparse || has_joined_cells || patterns.len() > MAX_ROW_PATTERNS
 }

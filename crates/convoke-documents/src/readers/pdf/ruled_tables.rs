@@ -1,6 +1,6 @@
 //! Finds the tables whose cells have drawn borders, and takes their text from the page.
 
-use super::lines::{Direction, Line, Placed, continue_text, lines_of};
+use super::lines::{Direction, Line, Placed, Segment, WORD_GAP, continue_text, lines_of};
 use pdf_oxide::elements::{PathContent, PathOperation};
 use std::collections::BTreeMap;
 
@@ -34,8 +34,10 @@ impl Rule {
     }
 }
 
+/// `others` has the text in other directions, from which a cell takes its turned heading.
 pub(super) fn take_tables(
     characters: &mut Vec<Placed>,
+    others: &mut [(Direction, Vec<Placed>)],
     paths: &[PathContent],
     direction: Direction,
 ) -> Vec<Table> {
@@ -56,7 +58,8 @@ pub(super) fn take_tables(
                 across.push(crossing);
             }
         }
-        tables.extend(Grid::new(across, down).and_then(|grid| grid.take_table(characters)));
+        tables
+            .extend(Grid::new(across, down).and_then(|grid| grid.take_table(characters, direction, others)));
     }
     tables
 }
@@ -174,29 +177,59 @@ impl Grid {
         (row, column)
     }
 
-    fn locate(&self, placed: &Placed) -> Option<(usize, usize)> {
-        let column = self.xs.partition_point(|x| *x < placed.x + placed.width / 2.0).checked_sub(1)?;
-        let row = self.ys.partition_point(|y| *y > placed.y + placed.size * 0.3).checked_sub(1)?;
+    /// The row and the column of a character that is written in the direction `own`.
+    fn locate(&self, placed: &Placed, direction: Direction, own: Direction) -> Option<(usize, usize)> {
+        let (x, y) = direction.point_from(own, placed.x + placed.width / 2.0, placed.y + placed.size * 0.3);
+        let column = self.xs.partition_point(|border| *border < x).checked_sub(1)?;
+        let row = self.ys.partition_point(|border| *border > y).checked_sub(1)?;
         (row + 1 < self.ys.len() && column + 1 < self.xs.len() && placed.size < WATERMARK_SIZE)
             .then_some((row, column))
     }
 
-    /// `None` if the rules are not those of a table, or do not divide all its cells.
-    fn take_table(&self, characters: &mut Vec<Placed>) -> Option<Table> {
+    /// The lines of each cell that has text. A word that runs over a rule stays whole.
+    fn lines_by_cell(
+        &self,
+        characters: &[Placed],
+        direction: Direction,
+        own: Direction,
+    ) -> BTreeMap<(usize, usize), Vec<Line>> {
         let mut origins = BTreeMap::new();
         let mut inside = BTreeMap::<(usize, usize), Vec<Placed>>::new();
-        for placed in &*characters {
-            if let Some((row, column)) = self.locate(placed) {
-                let origin = origins.entry((row, column)).or_insert_with(|| self.origin(row, column));
-                inside.entry(*origin).or_default().push(placed.clone());
-            }
+        let mut previous: Option<(&Placed, (usize, usize))> = None;
+        for placed in characters {
+            let Some((row, column)) = self.locate(placed, direction, own) else { continue };
+            let cell = match previous {
+                Some((before, cell)) if continues_word(before, placed) => cell,
+                _ => *origins.entry((row, column)).or_insert_with(|| self.origin(row, column)),
+            };
+            inside.entry(cell).or_default().push(placed.clone());
+            previous = Some((placed, cell));
         }
-        let mut cells: BTreeMap<_, _> =
-            inside.into_iter().map(|(origin, placed)| (origin, lines_of(placed))).collect();
-        cells.retain(|_, lines| !lines.is_empty());
+        inside
+            .into_iter()
+            .map(|(cell, placed)| (cell, lines_of(placed)))
+            .filter(|(_, lines)| !lines.is_empty())
+            .collect()
+    }
+
+    /// `None` if the rules are not those of a table, or do not divide all its cells.
+    fn take_table(
+        &self,
+        characters: &mut Vec<Placed>,
+        direction: Direction,
+        others: &mut [(Direction, Vec<Placed>)],
+    ) -> Option<Table> {
+        let mut cells = self.lines_by_cell(characters, direction, direction);
         let lines: Vec<_> = cells.values().flatten().collect();
         if 4 * lines.iter().filter(|line| line.len() > 1).count() > lines.len() {
             return None;
+        }
+        let mut turned: Vec<_> = others.iter_mut().filter(|(own, _)| own.is_across(direction)).collect();
+        for (own, placed) in &turned {
+            for ((row, column), lines) in self.lines_by_cell(placed, direction, *own) {
+                let heading = Segment { text: cell_text(&lines), y: self.ys[row], ..lines[0][0].clone() };
+                cells.entry((row, column)).or_default().insert(0, vec![heading]);
+            }
         }
         let mut rows = Vec::new();
         for row in 0..self.ys.len() - 1 {
@@ -221,9 +254,18 @@ impl Grid {
         if rows.iter().filter(|row| row.iter().filter(|cell| !cell.is_empty()).count() > 1).count() < 2 {
             return None;
         }
-        characters.retain(|placed| self.locate(placed).is_none());
+        characters.retain(|placed| self.locate(placed, direction, direction).is_none());
+        for (own, characters) in &mut turned {
+            characters.retain(|placed| self.locate(placed, direction, *own).is_none());
+        }
         Some(Table { left: self.xs[0], right: self.xs[self.xs.len() - 1], top: self.ys[0], rows })
     }
+}
+
+fn continues_word(before: &Placed, next: &Placed) -> bool {
+    let touches = (next.x - before.x - before.width).abs() < WORD_GAP / 2.0 * next.size
+        && (next.y - before.y).abs() < 1.0;
+    touches && before.character.is_ascii_alphabetic() && next.character.is_ascii_lowercase()
 }
 
 fn line_text(line: &Line) -> String {
