@@ -5,13 +5,15 @@ use convoke_core::config::definition::Definitions;
 use convoke_core::{Event, RunId, State, TaskId};
 use convoke_store::{Result, Store, TaskRow};
 use serde::Serialize;
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 /// One step of a plan or workflow, and how far it has got.
 #[derive(Debug, Serialize)]
 pub struct Step {
     pub id: String,
     pub agent: String,
+    /// What a planner has asked of it.
+    pub text: Option<String>,
     /// The ids of the steps that must end first.
     pub needs: Vec<String>,
     pub state: State,
@@ -25,6 +27,7 @@ pub struct Step {
 struct DeclaredStep {
     id: String,
     agent: String,
+    text: Option<String>,
     needs: Vec<String>,
 }
 
@@ -65,19 +68,18 @@ pub async fn steps(
     }
     let state_if_not_started = if parent.state.is_final() { State::Skipped } else { State::Pending };
     let mut steps = Vec::new();
-    for DeclaredStep { id, agent, needs } in declared {
-        let mut step_tasks = tasks_by_step.get(&Some(id.as_str())).cloned().unwrap_or_default();
-        // The ids of `for_each` items end in `]`. Any other step with several tasks was run more than once, and
-        // only its last task counts.
-        if step_tasks.last().is_some_and(|last| !last.id.as_str().ends_with(']')) {
-            step_tasks.drain(..step_tasks.len() - 1);
-        }
+    for DeclaredStep { id, agent, text, needs } in declared {
+        let all_tasks = tasks_by_step.get(&Some(id.as_str())).into_iter().flatten();
+        // A step or an item that was run more than once has several tasks, and only the last one counts.
+        let latest: BTreeMap<_, _> = all_tasks.map(|task| (task.id.step().1, *task)).collect();
+        let step_tasks = Vec::from_iter(latest.into_values());
         steps.push(Step {
             state: combined_state(step_tasks.iter().map(|task| task.state)).unwrap_or(state_if_not_started),
             tasks: step_tasks.iter().map(|task| task.id.clone()).collect(),
             ended: step_tasks.iter().filter(|task| task.state.is_final()).count(),
             id,
             agent,
+            text,
             needs,
         });
     }
@@ -96,6 +98,7 @@ async fn declared_steps(
         declared.extend(workflow.steps.iter().map(|(id, step)| DeclaredStep {
             id: id.clone(),
             agent: step.work.label(),
+            text: None,
             needs: [&step.needs[..], &step.after].concat(),
         }));
     } else if definitions.agents.get(&parent.agent).is_some_and(|agent| !agent.delegates.is_empty()) {
@@ -106,6 +109,7 @@ async fn declared_steps(
             declared.extend(plan.steps.iter().map(|step| DeclaredStep {
                 id: step.id.clone(),
                 agent: step.agent.clone(),
+                text: Some(step.task.clone()),
                 needs: step.needs.clone().unwrap_or_default(),
             }));
         }

@@ -9,6 +9,7 @@ pub(crate) mod graph;
 mod inbox;
 mod messages;
 mod remote;
+mod repeats;
 mod steps;
 pub(crate) mod transcript;
 
@@ -18,6 +19,7 @@ pub(crate) use children::{Child, Children, Slot};
 pub(crate) use inbox::{InboxItem, Resolution};
 pub(crate) use messages::Messages;
 pub(crate) use remote::RemoteState;
+pub use repeats::{RepeatedWrite, repeated_writes};
 
 use crate::data::citations::Passages;
 use crate::data::file::Attachment;

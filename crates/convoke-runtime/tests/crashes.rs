@@ -174,7 +174,7 @@ async fn run_process(project: Arc<Project>, to: &'static str, commits: Arc<Atomi
             {
                 InboxDecision::Answered { answer: json!({"done": args["amount"]}) }
             }
-            _ => InboxDecision::Approved { args: None },
+            _ => InboxDecision::approved(None),
         };
         store.decide(&item.id, decision, "person").await?;
         submitted = SubmittedRun::from(run.clone());

@@ -413,9 +413,9 @@ impl AgentRequest {
             access: self.service.run_access(&self.caller),
             to: Some(self.agent.clone()),
             thread: listing.context,
-            before: None,
             // The extra run shows whether there is another page.
             limit: listing.page_size + 1,
+            ..RunFilter::default()
         };
         let since = Time(listing.since.map_or(i64::MIN, |time| time.as_millisecond()));
         let (mut runs, total_size) =

@@ -58,6 +58,19 @@ impl Server {
         format!("{}://{}", self.service.current().scheme(), self.address)
     }
 
+    /// A link that signs one browser in to the console as an admin. `person` becomes part of its token's name.
+    pub fn sign_in_link(&self, person: &str) -> String {
+        let current = self.service.current();
+        let base = match &current.settings().url {
+            Some(url) => url.clone(),
+            None if self.address.ip().is_unspecified() => {
+                format!("{}://localhost:{}", current.scheme(), self.address.port())
+            }
+            None => self.url(),
+        };
+        format!("{base}/signin?code={}", self.service.new_sign_in_code(person))
+    }
+
     /// What an external scheduler needs to send runs to this process. `None` if there is no such scheduler.
     pub fn scheduler_link(&self) -> Option<SchedulerContext> {
         self.service.scheduler_link()

@@ -14,7 +14,7 @@ pub(crate) mod tls;
 pub(crate) mod triggers;
 
 use crate::error::Error;
-use crate::service::auth::{JwtKeyError, JwtVerifier};
+use crate::service::auth::{JwtKeyError, JwtVerifier, SignInCode};
 use crate::service::health::Health;
 use crate::service::live_text::TextHub;
 use crate::service::metrics::Metrics;
@@ -61,12 +61,13 @@ pub(crate) struct Shared {
     pub(crate) pool: Pool,
     pub(crate) subscriptions: Subscriptions,
     text_hub: Arc<TextHub>,
-    /// Encrypts session cookies and stored webhooks.
+    /// Encrypts sessions' tokens and stored webhooks.
     pub(crate) encryption_key: SealingKey,
     pub(crate) trigger_progress: TriggerProgress,
     pub(crate) metrics: Arc<Metrics>,
     pub(crate) health: Mutex<Health>,
     pub(crate) no_auth: bool,
+    sign_in_code: Mutex<Option<SignInCode>>,
     /// Set if an external scheduler sends this process its runs.
     pub(crate) worker_agents: Option<WorkerAgents>,
     /// The external scheduler's queues that this process takes runs from.
@@ -178,6 +179,7 @@ impl Service {
             text_hub,
             metrics,
             no_auth: config.no_auth,
+            sign_in_code: Mutex::default(),
             runtime_inputs,
             workers_override: config.workers,
             worker_agents: config.worker_agents,

@@ -10,10 +10,12 @@ pub(crate) mod inbox;
 pub(crate) mod index;
 pub(crate) mod locks;
 pub(crate) mod memory;
+pub(crate) mod report_tables;
 pub(crate) mod signals;
 pub(crate) mod workspaces;
 
-pub(crate) use event_type::{EventType, type_is_one_of};
+pub use event_type::EventType;
+pub(crate) use event_type::type_is_one_of;
 
 use crate::db::{Db, Params, Row, text};
 use crate::{Result, Store, clock, decode};
@@ -75,6 +77,17 @@ impl Store {
                 type_is_one_of(db, &types)
             );
             read_records(db, &sql, (run.as_str(), after, until))
+        })
+        .await
+    }
+
+    /// The run's events of these types. A request comes without its history, and an item without its `needs`.
+    pub async fn events_of_types(&self, run: &RunId, types: &'static [EventType]) -> Result<Vec<Record>> {
+        let run = run.to_string();
+        self.read(move |db| {
+            let sql =
+                format!("SELECT * FROM events WHERE run = $1 AND {} ORDER BY seq", type_is_one_of(db, types));
+            db.map_rows(&sql, [&run], Record::read)
         })
         .await
     }

@@ -33,17 +33,17 @@ pub use crate::address::Address;
 pub use crate::clock::{now, rfc3339};
 pub use crate::clusters::Access;
 pub use crate::error::{Error, Result};
-pub use crate::journal::Record;
 pub use crate::journal::history::ThreadKey;
 pub use crate::journal::inbox::InboxItem;
 pub use crate::journal::memory::Memory;
 pub use crate::journal::signals::Signal;
 pub use crate::journal::workspaces::{WorkspaceChange, WorkspaceEntry};
+pub use crate::journal::{EventType, Record};
 pub use crate::maintenance::transfer::transfer;
-pub use crate::reports::audit::{AuditFilter, AuditOutcome, AuditedCall};
+pub use crate::reports::audit::{AuditFilter, AuditOutcome, AuditPosition, AuditedCall};
 pub use crate::reports::listing::{ArtifactInfo, Run, RunFilter, RunHead, TaskRow};
 pub use crate::reports::threads::{Thread, ThreadWithRuns};
-pub use crate::reports::totals::UsageTotals;
+pub use crate::reports::totals::{UsageGroup, UsageTotals};
 pub use crate::runs::lease::{Claim, Claimed, Commit, Lease, ResumeConditions};
 pub use crate::runs::messages::{
     KeyedMessage, MessageClaim, MessageKey, MessageOutcome, NewMessage, ThreadHead,
@@ -65,6 +65,7 @@ use crate::db::pool::Pool;
 use crate::db::wakeup::Wakeups;
 use crate::db::writer::Writer;
 use crate::db::{Db, Params, Server};
+use crate::journal::report_tables;
 use crate::maintenance::transfer::check_not_moved;
 use crate::workers::owner::Owner;
 use rusqlite::types::FromSql;
@@ -222,7 +223,7 @@ fn open_postgres(server: Server, folder: &Path) -> Result<(Engine, Arc<Pool>)> {
     server.check_session_pooling()?;
     let for_pool = server.clone();
     let pool = Pool::new(POSTGRES_CONNECTIONS, move || for_pool.connect());
-    pool.attempt(&mut |db| migrate_to_latest(db, folder), Instant::now())?;
+    pool.attempt(&mut |db| migrate_to_latest(db, folder, report_tables::fill), Instant::now())?;
     Ok((Engine::Postgres(server.into()), pool))
 }
 
@@ -232,7 +233,7 @@ fn open_sqlite(folder: &Path, wakeups: &Wakeups) -> Result<(Engine, Arc<Pool>)> 
     let path = std::path::absolute(folder.join(JOURNAL_FILE))?;
     check_not_truncated(&path)?;
     let db = Db::for_writing(&path)?;
-    migrate_to_latest(&db, folder)?;
+    migrate_to_latest(&db, folder, report_tables::fill)?;
     mark_in_use(&path);
     let writer = Writer::start(db, wakeups.clone())?;
     let readers = Pool::new(SQLITE_READERS, move || Db::for_reading(&path));

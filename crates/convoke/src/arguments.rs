@@ -178,6 +178,12 @@ pub(crate) enum Command {
         /// List only the runs of this thread
         #[arg(long)]
         thread: Option<String>,
+        /// List only the runs whose request, messages or answer have all these words, in any letter case
+        #[arg(long, value_name = "TEXT")]
+        search: Option<String>,
+        /// List only the runs that this agent or workflow worked in, also as a delegate
+        #[arg(long, value_name = "NAME")]
+        agent: Option<String>,
         /// List at most this many runs
         #[arg(long, default_value_t = 1000)]
         limit: u32,
@@ -220,6 +226,9 @@ pub(crate) enum Command {
         /// Replace all of the item's arguments with these: JSON, `-` for stdin, or @FILE
         #[arg(long, value_name = "JSON")]
         args: Option<String>,
+        /// A note to keep with the approval. The model is shown this text
+        #[arg(long)]
+        note: Option<String>,
     },
     /// Reject an inbox item. If it is a tool call whose outcome is unknown, the call counts as failed
     Reject {
@@ -381,6 +390,12 @@ pub(crate) struct AuditArgs {
     /// List only the calls to this tool: SERVER.TOOL, a pattern, a server's name or a tool's name
     #[arg(long)]
     pub(crate) tool: Option<String>,
+    /// List only the calls whose arguments have this text, in any letter case
+    #[arg(long, value_name = "TEXT")]
+    pub(crate) search: Option<String>,
+    /// List only the calls that someone with this in their name approved, rejected or settled
+    #[arg(long, value_name = "NAME")]
+    pub(crate) approver: Option<String>,
     /// List only the calls since this date, time, or age such as 2h
     #[arg(long, value_parser = parse_time, value_name = "WHEN")]
     pub(crate) since: Option<Time>,

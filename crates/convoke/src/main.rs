@@ -91,11 +91,13 @@ async fn dispatch(command: Command, context: &CommandContext) -> CommandResult<E
             threads::show(context, caller, name, limit).await
         }
         Command::Cancel { run } => run::cancel(context, &run).await,
-        Command::Runs { state, thread, limit } => {
+        Command::Runs { state, thread, search, agent, limit } => {
             let filter = RunFilter {
                 states: state.into_iter().collect(),
                 access: context.access(),
                 thread,
+                search,
+                agent,
                 limit,
                 ..RunFilter::default()
             };
@@ -108,9 +110,9 @@ async fn dispatch(command: Command, context: &CommandContext) -> CommandResult<E
         Command::Audit(filter) => records::audit(context, filter).await,
         Command::Prune { older_than, dry_run } => records::prune(context, older_than, dry_run).await,
         Command::Inbox { run } => inbox::list(context, run).await,
-        Command::Approve { id, args } => {
+        Command::Approve { id, args, note } => {
             let args = args.map(|args| input::json(&args, "`--args`")).transpose()?;
-            inbox::decide(context, &id, |_| InboxDecision::Approved { args }).await
+            inbox::decide(context, &id, |_| InboxDecision::Approved { args, note }).await
         }
         Command::Reject { id, reason } => {
             inbox::decide(context, &id, |_| InboxDecision::Rejected { reason }).await

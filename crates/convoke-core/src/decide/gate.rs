@@ -81,7 +81,7 @@ impl Decider<'_> {
             args: args.clone(),
             schema: tool.parameters.clone(),
         })?;
-        if let InboxDecision::Approved { args: edited } = &resolution.decision {
+        if let InboxDecision::Approved { args: edited, .. } = &resolution.decision {
             // Send what the person saw. A server's new schema could repair the model's arguments differently.
             let request = self.task.inbox[&self.item_id(&key)].request.as_deref();
             let approved =
@@ -176,7 +176,7 @@ impl Decider<'_> {
         }
         let Resolution { decision, by } = self.ask_if_it_happened(id, &sent)?;
         match decision {
-            InboxDecision::Approved { args } => Ok(Recovery::Send {
+            InboxDecision::Approved { args, .. } => Ok(Recovery::Send {
                 args: args.unwrap_or_else(|| Value::clone(&sent.args)),
                 approved_by: Some(by),
             }),

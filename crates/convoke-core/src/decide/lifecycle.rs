@@ -146,7 +146,7 @@ impl Decider<'_> {
             args: assignment.args.clone(),
             schema: schema.cloned(),
         })?;
-        let InboxDecision::Approved { args } = &resolution.decision else {
+        let InboxDecision::Approved { args, .. } = &resolution.decision else {
             let message = resolution.refusal_message(&format!("starting `{name}`"));
             return Err(FailureKind::Refused.because(message).into());
         };
@@ -155,7 +155,19 @@ impl Decider<'_> {
         {
             self.record(Event::Amended { args: args.clone() });
         }
+        self.pass_on_note(&resolution);
         Ok(())
+    }
+
+    /// Tells the task's model, if it has one, what a person wrote with their approval.
+    fn pass_on_note(&mut self, resolution: &Resolution) {
+        let has_model = matches!(self.task.assignment.work, Work::Agent(_)) && self.own_remote().is_none();
+        if let Some(text) = resolution.approval_note()
+            && has_model
+            && !self.task.agent.transcript.has_note(&text)
+        {
+            self.record(Event::Noted { text, fault: false });
+        }
     }
 
     /// A send to a remote agent and an `emit` do not pass the gate, so a possible repeat is approved as the task starts.
@@ -315,7 +327,10 @@ impl Decider<'_> {
             let resolution =
                 self.ask_person(&key, || InboxRequest::Failure { error: failure.clone(), schema })?;
             match resolution.decision {
-                InboxDecision::Approved { .. } => self.record(Event::AttemptStarted { fallback: None }),
+                InboxDecision::Approved { .. } => {
+                    self.record(Event::AttemptStarted { fallback: None });
+                    self.pass_on_note(&resolution);
+                }
                 InboxDecision::Answered { answer } => {
                     self.end(State::Completed, Arc::new(answer), None, Vec::new())
                 }
@@ -402,7 +417,7 @@ impl Decider<'_> {
             .task
             .inbox
             .values()
-            .any(|item| matches!(item.decision(), Some(InboxDecision::Approved { args: Some(_) })));
+            .any(|item| matches!(item.decision(), Some(InboxDecision::Approved { args: Some(_), .. })));
         let had_help = was_edited || self.task.activation.fell_back || self.task.attempt.failure.is_some();
         // A file's bytes belong to this run, so another run could not read them.
         let has_files = !FileRef::within(output).is_empty();

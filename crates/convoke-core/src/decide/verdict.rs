@@ -283,7 +283,9 @@ impl<'a> Decider<'a> {
         let resolution = self.ask_person(&key, || InboxRequest::Review { text, output: output.clone() })?;
         let by = resolution.by.clone();
         match &resolution.decision {
-            InboxDecision::Approved { .. } => Ok(ReviewReply { approved: true, feedback: String::new(), by }),
+            InboxDecision::Approved { note, .. } => {
+                Ok(ReviewReply { approved: true, feedback: note.clone().unwrap_or_default(), by })
+            }
             InboxDecision::Rejected { reason } => {
                 let feedback = reason.clone().unwrap_or_else(|| "no reason was given".into());
                 Ok(ReviewReply { approved: false, feedback, by })

@@ -52,6 +52,8 @@ pub enum InboxDecision {
     Approved {
         #[serde(default, skip_serializing_if = "Option::is_none")]
         args: Option<Value>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        note: Option<String>,
     },
     Rejected {
         #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -118,13 +120,13 @@ impl InboxRequest {
             (InboxRequest::Form { schema: Some(form), .. }, InboxDecision::Answered { answer }) => {
                 check_form(form, Some(answer))
             }
-            (InboxRequest::Form { schema: Some(form), .. }, InboxDecision::Approved { args: None }) => {
+            (InboxRequest::Form { schema: Some(form), .. }, InboxDecision::Approved { args: None, .. }) => {
                 check_form(form, None)
             }
-            (_, InboxDecision::Approved { args: Some(Value::Null) }) => {
+            (_, InboxDecision::Approved { args: Some(Value::Null), .. }) => {
                 invalid("the new arguments are null. Give them as a JSON object, or leave them out")
             }
-            (_, InboxDecision::Approved { args: Some(args) }) => match self {
+            (_, InboxDecision::Approved { args: Some(args), .. }) => match self {
                 InboxRequest::Call { schema, .. } => {
                     self.check_schema(Some(schema), args, "the new arguments")
                 }
@@ -207,6 +209,11 @@ impl InboxRequest {
 }
 
 impl InboxDecision {
+    /// An approval with no note.
+    pub fn approved(args: Option<Value>) -> InboxDecision {
+        InboxDecision::Approved { args, note: None }
+    }
+
     /// Makes an answer from typed text. An answer to a question stays text. One that stands in for a result is
     /// parsed as JSON, if it is JSON.
     pub fn answer(request: &InboxRequest, text: String) -> InboxDecision {
@@ -215,15 +222,19 @@ impl InboxDecision {
         InboxDecision::Answered { answer: parsed.unwrap_or(text.into()) }
     }
 
-    /// Masks secrets in a reason or an answer. Arguments that hold a secret are rejected instead, since the
+    /// Masks secrets in a note, a reason or an answer. Arguments that hold a secret are rejected instead, since the
     /// tool would be sent the mask.
     pub fn masked(self, secrets: &Secrets) -> Result<InboxDecision, InboxDecisionError> {
         Ok(match self {
-            InboxDecision::Approved { args: Some(args) } if secrets.mask_value(args.clone()) != args => {
+            InboxDecision::Approved { args: Some(args), .. } if secrets.mask_value(args.clone()) != args => {
                 return Err(InboxDecisionError::new(
                     "the arguments hold the value of one of the cluster's secrets, which is never \
                     stored. If it is no secret, list its variable under `not_secret`",
                 ));
+            }
+            InboxDecision::Approved { args, note } => {
+                let note = note.filter(|note| !note.trim().is_empty());
+                InboxDecision::Approved { args, note: note.map(|note| secrets.mask(note)) }
             }
             InboxDecision::Rejected { reason } => {
                 InboxDecision::Rejected { reason: reason.map(|reason| secrets.mask(reason)) }

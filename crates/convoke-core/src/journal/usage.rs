@@ -28,6 +28,12 @@ pub(crate) fn is_zero(count: &u64) -> bool {
     *count == 0
 }
 
+/// Four decimals, or as many more as two significant digits need.
+pub fn format_cost(cost: f64) -> String {
+    let decimals = if cost > 0.0 { (1.0 - cost.log10().floor()).clamp(4.0, 12.0) as usize } else { 4 };
+    format!("{cost:.decimals$}")
+}
+
 impl Usage {
     pub fn tokens(&self) -> u64 {
         self.input_tokens.saturating_add(self.output_tokens)
@@ -40,7 +46,7 @@ impl Usage {
     /// The cost as people are shown it.
     pub fn shown_cost(&self) -> Option<String> {
         let mark = if self.cost_is_partial { " (partial)" } else { "" };
-        self.cost.map(|cost| format!("{cost:.4}{mark}"))
+        self.cost.map(|cost| format!("{}{mark}", format_cost(cost)))
     }
 }
 
@@ -75,5 +81,11 @@ mod tests {
             parts.into_iter().for_each(|part| sum += part);
             assert_eq!(sum.shown_cost().as_deref(), shown);
         }
+    }
+
+    #[test]
+    fn a_small_cost_does_not_read_as_nothing() {
+        let shown = [0.0, 0.000_012_3, 0.000_42, 0.003_1, 12.5].map(format_cost);
+        assert_eq!(shown, ["0.0000", "0.000012", "0.00042", "0.0031", "12.5000"]);
     }
 }

@@ -9,6 +9,7 @@ use crate::journal::event::RefusalReason;
 use crate::journal::pause::{Pause, PauseKind};
 use crate::task::transcript::TurnFailure;
 use serde_json::Value;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 /// A call that this process has started for a task, and whose outcome has not been recorded yet.
@@ -141,6 +142,10 @@ impl Task {
                 && self.inbox.values().any(|item| item.changed_arguments_of(id))
             {
                 text = format!("[A person changed the arguments to {}]\n{text}", sent.args);
+            }
+            let notes: BTreeSet<_> = self.inbox.values().filter_map(|item| item.note_on(id)).collect();
+            for note in notes {
+                text = format!("{note}\n{text}");
             }
             let failure = match &result {
                 CallResult::Value(_)

@@ -42,9 +42,19 @@ impl InboxItem {
         match (self.request.as_deref(), self.decision()) {
             (
                 Some(InboxRequest::Call { call, args, .. } | InboxRequest::Uncertain { call, args, .. }),
-                Some(InboxDecision::Approved { args: Some(edited) }),
+                Some(InboxDecision::Approved { args: Some(edited), .. }),
             ) => call == id && edited != args,
             _ => false,
+        }
+    }
+
+    /// What the model is told of the note that a person wrote when approving the call `id`.
+    pub(super) fn note_on(&self, id: &CallId) -> Option<String> {
+        match self.request.as_deref()? {
+            InboxRequest::Call { call, .. } | InboxRequest::Uncertain { call, .. } if call == id => {
+                self.resolution.as_ref()?.approval_note()
+            }
+            _ => None,
         }
     }
 
@@ -55,6 +65,12 @@ impl InboxItem {
 }
 
 impl Resolution {
+    /// What the model is told of the note that came with an approval.
+    pub(crate) fn approval_note(&self) -> Option<String> {
+        let InboxDecision::Approved { note: Some(note), .. } = &self.decision else { return None };
+        Some(format!("[{} approved this, and wrote: {note}]", self.by))
+    }
+
     /// The message for a rejection of `what`, or for the lack of any decision on it.
     pub(crate) fn refusal_message(&self, what: &str) -> String {
         let by = &self.by;

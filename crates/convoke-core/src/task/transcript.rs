@@ -247,6 +247,10 @@ impl Transcript {
         entries.push(Entry::Note(text));
     }
 
+    pub(crate) fn has_note(&self, text: &str) -> bool {
+        self.entries.iter().chain(&self.queued).any(|entry| matches!(entry, Entry::Note(own) if own == text))
+    }
+
     /// Shows the model its assignment: first as the opening message, later as a change to it.
     pub(crate) fn add_assignment(&mut self, assignment: &Arc<Assignment>) {
         self.summarised_needs.clear();

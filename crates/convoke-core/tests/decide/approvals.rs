@@ -14,7 +14,7 @@ const NESTED: &str = "
       cashier: {description: Sends money back to customers., instructions: Cashier., tools: [shop.refund], ask_user: true}";
 
 fn approve() -> InboxDecision {
-    InboxDecision::Approved { args: None }
+    InboxDecision::approved(None)
 }
 
 fn reject(reason: &str) -> InboxDecision {
@@ -130,7 +130,7 @@ fn approve_on_a_step_asks_once_before_it_starts() {
         "workflows: {w: {steps: {a: {tool: shop.refund, args: {amount: 9}, approve: true}}}}",
     );
     harness.run().waits_for_a_person();
-    harness.decide_approval(InboxDecision::Approved { args: Some(json!({"amount": 3})) });
+    harness.decide_approval(InboxDecision::approved(Some(json!({"amount": 3}))));
     harness.resume().completed();
     assert_eq!(harness.shop.paid, ["refund 3"]);
     let approver = harness.journal.iter().find_map(|(_, event)| match event {

@@ -11,8 +11,7 @@ impl Runtime {
         if !ask.is_routine() {
             return Ok(());
         }
-        match self.shared.retrying_store.decide(item, InboxDecision::Approved { args: None }, approver).await
-        {
+        match self.shared.retrying_store.decide(item, InboxDecision::approved(None), approver).await {
             // The store refuses if someone else has decided the item first.
             Ok(_) | Err(convoke_store::Error::Refused(_)) => Ok(()),
             Err(error) => Err(error.into()),

@@ -2,9 +2,9 @@
 
 use crate::{Error, Runtime};
 use convoke_core::data::text::listed;
-use convoke_core::{Rerun, RunId, State, TaskId, Work};
+use convoke_core::{RepeatedWrite, Rerun, RunId, State, TaskId, Work, repeated_writes};
 use convoke_store::TaskRow;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 /// What an agent is told when a person retries a run that it completed.
 const REDO_FEEDBACK: &str = "A person has asked for this task to be done again. Do it afresh.";
@@ -17,10 +17,39 @@ struct StepRef<'a> {
     item: Option<usize>,
 }
 
+/// What a retry does again. The default is whatever failed.
+#[derive(Default)]
+struct RetryScope {
+    rerun: Option<Rerun>,
+    /// The root's agent has completed, and is asked to do its task again.
+    is_afresh: bool,
+}
+
 impl Runtime {
     /// Reopens a run, without driving it. `step` is the id of a step or of a task. The id of an item, such as
     /// `pay[2]`, repeats only that item. With no `step`, whatever failed is repeated.
     pub async fn retry(&self, run: &RunId, step: Option<&str>, by: &str) -> Result<(), Error> {
+        let RetryScope { rerun, is_afresh } = self.retry_scope(run, step).await?;
+        let feedback = is_afresh.then(|| REDO_FEEDBACK.into());
+        Ok(self.store().retry(run, by, rerun, feedback).await?)
+    }
+
+    /// The writes that [`Runtime::retry`] would make again. It changes nothing.
+    pub async fn writes_of_retry(
+        &self,
+        run: &RunId,
+        step: Option<&str>,
+    ) -> Result<Vec<RepeatedWrite>, Error> {
+        let RetryScope { rerun, is_afresh } = self.retry_scope(run, step).await?;
+        let (definitions, _) = self.store().definitions_of_run(run).await?;
+        let mut journal = HashMap::<_, Vec<_>>::new();
+        for record in self.store().events(run, 0).await? {
+            journal.entry(record.task).or_default().push(record.event);
+        }
+        Ok(repeated_writes(&journal, &definitions, rerun.as_ref(), is_afresh))
+    }
+
+    async fn retry_scope(&self, run: &RunId, step: Option<&str>) -> Result<RetryScope, Error> {
         let store = self.store();
         let tasks = store.tasks(run).await?;
         let Some(wanted) = step.map(str::trim) else {
@@ -28,10 +57,10 @@ impl Runtime {
                 let refusal = format!("nothing in run {run} failed. Name a step to run again with `--step`");
                 return Err(convoke_store::Error::Refused(refusal).into());
             }
-            return Ok(store.retry(run, by, None, None).await?);
+            return Ok(RetryScope::default());
         };
         let not_a_step = match find_step(run, &tasks, wanted) {
-            Ok(rerun) => return Ok(store.retry(run, by, Some(rerun), None).await?),
+            Ok(rerun) => return Ok(RetryScope { rerun: Some(rerun), is_afresh: false }),
             Err(error) => error,
         };
         let Some(root) = tasks.iter().find(|task| task.id.as_str() == wanted && task.id.is_root()) else {
@@ -39,16 +68,15 @@ impl Runtime {
         };
         if root.state != State::Completed {
             // Only what failed is repeated, so that finished writes are not made twice.
-            return Ok(store.retry(run, by, None, None).await?);
+            return Ok(RetryScope::default());
         }
         let (definitions, _) = store.definitions_of_run(run).await?;
         if matches!(definitions.work(&root.agent), Some(Work::Workflow(_))) {
             let all_steps = Rerun { parent: TaskId::root(), step: None, item: None };
-            store.retry(run, by, Some(all_steps), None).await?;
+            Ok(RetryScope { rerun: Some(all_steps), is_afresh: false })
         } else {
-            store.retry(run, by, None, Some(REDO_FEEDBACK.into())).await?;
+            Ok(RetryScope { rerun: None, is_afresh: true })
         }
-        Ok(())
     }
 }
 

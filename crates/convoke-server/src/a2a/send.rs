@@ -253,7 +253,7 @@ fn parse_decision(text: &str, data: Option<&Value>) -> Result<InboxDecision> {
             .ok()
             .filter(|decision| !matches!(decision, InboxDecision::Expired | InboxDecision::Withdrawn)),
         None => match text.trim().to_lowercase().as_str() {
-            "approve" => Some(InboxDecision::Approved { args: None }),
+            "approve" => Some(InboxDecision::approved(None)),
             "reject" => Some(InboxDecision::Rejected { reason: None }),
             _ => None,
         },

@@ -1,27 +1,23 @@
 //! Signing in to the console, and signing out.
 //!
-//! The cookie holds the encrypted token, so revoking the token also ends the session. The store lists the
-//! open sessions, so a copy of the cookie is useless after signing out.
+//! A session holds the token that it was opened with, so revoking the token also ends the session.
 
+use super::page::sign_in_form;
 use crate::error::{ApiError, Result};
-use crate::http::credentials::{encrypt_token, session_cookie, session_cookie_name};
-use crate::http::extract::{header_text, read_body};
+use crate::http::credentials::{session_cookie, session_cookie_name};
+use crate::http::extract::{Query, header_text, read_body};
 use crate::service::Service;
+use crate::service::auth::random_text;
 use axum::body::Body;
 use axum::extract::State;
-use axum::http::{HeaderMap, StatusCode, header};
+use axum::http::{HeaderMap, header};
 use axum::response::{IntoResponse, Redirect, Response};
 use convoke_core::Millis;
 use convoke_store::now;
-use serde_json::json;
+use serde::Deserialize;
 use std::collections::HashMap;
 
 const SESSION_LIFETIME: Millis = Millis(7 * 86_400_000);
-
-/// `next` is the page to go to after signing in.
-pub(super) fn sign_in_form(service: &Service, next: &str, problem: Option<String>) -> Response {
-    super::render(service, StatusCode::UNAUTHORIZED, "signin.html", json!({"next": next, "problem": problem}))
-}
 
 fn redirect_with_cookie(
     service: &Service,
@@ -29,21 +25,36 @@ fn redirect_with_cookie(
     value: &str,
     lifetime: Millis,
     next: &str,
-) -> Result<Response> {
-    let origin = header_text(headers, "origin")
-        .ok_or_else(|| ApiError::forbidden("this form is taken only from the console's own pages"))?;
-    let secure =
-        if origin.starts_with("https:") || service.current().tls.is_some() { "; Secure" } else { "" };
+) -> Response {
+    let current = service.current();
+    let origin = header_text(headers, "origin").or(current.settings().url.as_deref());
+    let is_secure = origin.is_some_and(|origin| origin.starts_with("https:")) || current.tls.is_some();
     let cookie = format!(
-        "{}={value}; Path=/; Max-Age={}; HttpOnly; SameSite=Lax{secure}",
+        "{}={value}; Path=/; Max-Age={}; HttpOnly; SameSite=Lax{}",
         session_cookie_name(headers),
-        lifetime.0 / 1_000
+        lifetime.0 / 1_000,
+        if is_secure { "; Secure" } else { "" }
     );
     // A path such as `//host` or `/\host` would redirect to another site.
     let is_local_path = next.starts_with('/')
         && !next.starts_with("//")
         && next.bytes().all(|byte| byte.is_ascii_graphic() && byte != b'\\');
-    Ok(([(header::SET_COOKIE, cookie)], Redirect::to(if is_local_path { next } else { "/" })).into_response())
+    ([(header::SET_COOKIE, cookie)], Redirect::to(if is_local_path { next } else { "/" })).into_response()
+}
+
+/// The middleware has checked that an `Origin` is ours.
+fn require_origin(headers: &HeaderMap) -> Result<()> {
+    if headers.contains_key(header::ORIGIN) {
+        return Ok(());
+    }
+    Err(ApiError::forbidden("this form is taken only from the console's own pages"))
+}
+
+async fn start_session(service: &Service, headers: &HeaderMap, token: &str, next: &str) -> Result<Response> {
+    let cookie = random_text();
+    let sealed = service.encryption_key.seal(&cookie, token.into());
+    service.store.start_session(&cookie, sealed, now() + SESSION_LIFETIME).await?;
+    Ok(redirect_with_cookie(service, headers, &cookie, SESSION_LIFETIME, next))
 }
 
 pub(super) async fn sign_in(
@@ -51,22 +62,37 @@ pub(super) async fn sign_in(
     headers: HeaderMap,
     body: Body,
 ) -> Result<Response> {
+    require_origin(&headers)?;
     let fields: HashMap<_, _> =
         url::form_urlencoded::parse(&read_body(&service, body).await?).into_owned().collect();
     let [token, next] = ["token", "next"].map(|name| fields.get(name).map_or("", |value| value.trim()));
-    if let Err(error) = service.authenticate(token).await {
-        return Ok(sign_in_form(&service, next, Some(error.message)));
+    match service.authenticate(token).await {
+        Ok(_) => start_session(&service, &headers, token, next).await,
+        Err(error) => Ok(sign_in_form(&service, &headers, next, Some(error.message))),
     }
-    let cookie = encrypt_token(&service, token);
-    let response = redirect_with_cookie(&service, &headers, &cookie, SESSION_LIFETIME, next)?;
-    service.store.start_session(&cookie, now() + SESSION_LIFETIME).await?;
-    Ok(response)
+}
+
+#[derive(Deserialize)]
+pub(super) struct LinkQuery {
+    code: Option<String>,
+}
+
+pub(super) async fn follow_link(
+    State(service): State<Service>,
+    headers: HeaderMap,
+    Query(LinkQuery { code }): Query<LinkQuery>,
+) -> Result<Response> {
+    let Some(code) = code else { return Ok(Redirect::to("/").into_response()) };
+    match service.redeem_sign_in_code(&code, SESSION_LIFETIME).await {
+        Ok(token) => start_session(&service, &headers, &token, "/").await,
+        Err(error) => Ok(sign_in_form(&service, &headers, "/", Some(error.message))),
+    }
 }
 
 pub(super) async fn sign_out(State(service): State<Service>, headers: HeaderMap) -> Result<Response> {
-    let response = redirect_with_cookie(&service, &headers, "", Millis(0), "/")?;
+    require_origin(&headers)?;
     if let Some(cookie) = session_cookie(&headers) {
         service.store.end_session(cookie).await?;
     }
-    Ok(response)
+    Ok(redirect_with_cookie(&service, &headers, "", Millis(0), "/"))
 }

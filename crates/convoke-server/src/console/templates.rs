@@ -1,14 +1,16 @@
-//! The console's templates and their filters. Every value is escaped, and only the `markdown` filter produces
-//! HTML.
+//! The console's templates and their filters. Every value is escaped. The only HTML that a template is given comes from
+//! `markdown`, under a key that ends in `html`.
 
+use super::assets;
+use super::language::Language;
+use crate::error::{ApiError, Result};
 use crate::http::file_names::encode_segment;
 use convoke_core::data::text::{clip, escape_controls};
 use convoke_core::data::value::{to_pretty_text, to_text};
-use convoke_core::{Millis, Time};
+use convoke_core::{Millis, Time, format_cost};
 use jiff::Timestamp;
-use minijinja::value::Serde;
-use minijinja::{Environment, UndefinedBehavior, Value as TemplateValue};
-use pulldown_cmark::{Event, Options, Parser, Tag, TagEnd};
+use minijinja::value::{Kwargs, Serde};
+use minijinja::{Environment, HtmlEscape, UndefinedBehavior, Value as TemplateValue};
 use serde_json::{Value, json};
 use std::sync::LazyLock;
 
@@ -16,16 +18,26 @@ use std::sync::LazyLock;
 /// truncated.
 const MAX_SHOWN_CHARS: usize = 20_000;
 
-static PAGES: LazyLock<Environment<'static>> = LazyLock::new(|| {
+macro_rules! sources {
+    ($($name:literal)*) => { [$((concat!($name, ".html"), include_str!(concat!("pages/", $name, ".html")))),*] };
+}
+
+pub(super) const SOURCES: &[(&str, &str)] = &sources!(
+    "audit" "chat" "cluster" "inbox" "layout" "new" "problem" "run" "runs" "signin" "usage"
+    "parts/answer" "parts/basics" "parts/card" "parts/fields" "parts/graph" "parts/preview" "parts/retry" "parts/task" "parts/turn"
+);
+
+static ENGLISH: LazyLock<Environment<'static>> = LazyLock::new(|| environment(Language::English));
+static CHINESE: LazyLock<Environment<'static>> = LazyLock::new(|| environment(Language::Chinese));
+
+fn environment(language: Language) -> Environment<'static> {
     let mut pages = Environment::new();
-    macro_rules! add {
-        ($($name:literal)*) => {$(
-            let source = include_str!(concat!("pages/", $name));
-            pages.add_template($name, source).expect("the pages are covered by tests");
-        )*};
+    for (name, source) in SOURCES {
+        pages.add_template(name, source).expect("the pages are covered by tests");
     }
-    add!("layout.html" "parts.html" "signin.html" "problem.html" "runs.html" "new.html");
-    add!("run.html" "task.html" "inbox.html" "cluster.html" "usage.html" "audit.html");
+    pages.add_global("language", TemplateValue::from(Serde(language)));
+    pages.add_global("assets", TemplateValue::from_safe_string(assets::FOLDER.clone()));
+    pages.add_function("t", move |text: &str, values: Kwargs| translate(language, text, &values));
     pages.set_undefined_behavior(UndefinedBehavior::Chainable);
     pages.set_formatter(|out, state, value| match value.as_str() {
         Some(text) if !value.is_safe() => {
@@ -41,23 +53,38 @@ static PAGES: LazyLock<Environment<'static>> = LazyLock::new(|| {
     pages.add_filter("clip", |value: TemplateValue, chars: usize| {
         if value.is_none() { String::new() } else { clip(&to_text(&json!(value)), chars).into_owned() }
     });
-    pages.add_filter("words", |name: &str| name.replace('_', " "));
     pages.add_filter("url_segment", |text: &str| encode_segment(text));
     pages.add_filter("ms", |length: u64| Millis(length).to_string());
     pages.add_filter("count", group_digits);
-    pages.add_filter("money", |cost: Option<f64>, is_partial: TemplateValue| {
-        let suffix = if is_partial.is_true() { " (partial)" } else { "" };
-        cost.map_or("–".into(), |cost| format!("{cost:.*}{suffix}", if cost < 1.0 { 4 } else { 2 }))
-    });
+    pages.add_filter("cost", |cost: f64| if cost < 1.0 { format_cost(cost) } else { format!("{cost:.2}") });
     pages.add_filter("until", |start: &str, end: Option<&str>| {
         end.map_or_else(convoke_store::now, parse_time).since(parse_time(start)).to_string()
     });
-    pages.add_filter("markdown", markdown);
     pages
-});
+}
 
-pub(super) fn render(name: &str, values: &Value) -> Result<String, minijinja::Error> {
-    PAGES.get_template(name)?.render(TemplateValue::from(Serde(values)))
+pub(super) fn render(language: Language, name: &str, values: &Value) -> Result<String> {
+    let pages = if language == Language::Chinese { &*CHINESE } else { &*ENGLISH };
+    let html = pages.get_template(name).and_then(|page| page.render(TemplateValue::from(Serde(values))));
+    html.map_err(|error| ApiError::new(500, "internal", format!("the page cannot be made: {error:#}")))
+}
+
+/// The function `t`. It translates a text and fills in its `{names}`. In English, `one` is the text for a `count` of 1.
+fn translate(
+    language: Language,
+    text: &str,
+    values: &Kwargs,
+) -> std::result::Result<TemplateValue, minijinja::Error> {
+    let is_one = values.peek::<TemplateValue>("count").is_ok_and(|count| count.to_string() == "1");
+    let singular =
+        if is_one && language == Language::English { values.peek::<Option<&str>>("one")? } else { None };
+    let mut html = String::new();
+    for (position, part) in singular.unwrap_or(language.translate(text)).split(['{', '}']).enumerate() {
+        let value = if position % 2 == 0 { part.into() } else { values.peek::<TemplateValue>(part)? };
+        let text = value.to_string();
+        html += &if value.is_safe() { text } else { HtmlEscape(&escape_controls(&text)).to_string() };
+    }
+    Ok(TemplateValue::from_safe_string(html))
 }
 
 fn parse_time(text: &str) -> Time {
@@ -70,25 +97,4 @@ fn group_digits(count: u64) -> String {
     } else {
         format!("{},{:03}", group_digits(count / 1_000), count % 1_000)
     }
-}
-
-/// Renders untrusted Markdown. HTML is shown as text. Links and images become their labels, so that nothing
-/// is loaded or linked to.
-fn markdown(text: &str) -> TemplateValue {
-    let text = escape_controls(text);
-    let events =
-        Parser::new_ext(&text, Options::ENABLE_TABLES | Options::ENABLE_STRIKETHROUGH).filter_map(|event| {
-            match event {
-                Event::InlineHtml(tag) if &*tag == "<br>" => Some(Event::HardBreak),
-                Event::Html(html) | Event::InlineHtml(html) => Some(Event::Text(html)),
-                Event::Start(Tag::Link { .. } | Tag::Image { .. })
-                | Event::End(TagEnd::Link | TagEnd::Image) => None,
-                // Alignment would be written as a style, which the page's policy forbids.
-                Event::Start(Tag::Table(_)) => Some(Event::Start(Tag::Table(Vec::new()))),
-                other => Some(other),
-            }
-        });
-    let mut html = String::new();
-    pulldown_cmark::html::push_html(&mut html, events);
-    TemplateValue::from_safe_string(html)
 }

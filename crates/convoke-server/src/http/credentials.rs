@@ -9,12 +9,8 @@ use axum::extract::FromRequestParts;
 use axum::http::Uri;
 use axum::http::request::Parts;
 use axum::http::{HeaderMap, header};
-use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use convoke_core::digest;
 use governor::clock::Clock;
-
-/// Part of a cookie's encryption, so that nothing else that the same key encrypts can pass for a cookie.
-const COOKIE_PURPOSE: &str = "session";
 
 const USER_HEADER: &str = "convoke-user";
 
@@ -83,10 +79,10 @@ async fn session_credentials(service: &Service, request: &Parts) -> Result<Optio
         return Ok(None);
     }
     let Some(cookie) = session_cookie(&request.headers) else { return Ok(None) };
-    if !service.store.has_session(cookie).await? {
-        return Ok(None);
-    }
-    Ok(decrypt_token(service, cookie).map(|token| Credentials { token, session: Some(cookie.to_owned()) }))
+    let sealed = service.store.session(cookie).await?;
+    let token =
+        sealed.and_then(|sealed| String::from_utf8(service.encryption_key.unseal(cookie, &sealed)?).ok());
+    Ok(token.map(|token| Credentials { token, session: Some(cookie.to_owned()) }))
 }
 
 /// Browsers share a host's cookies among its ports, so the name depends on the host and the port.
@@ -95,17 +91,10 @@ pub(crate) fn session_cookie_name(headers: &HeaderMap) -> String {
 }
 
 pub(crate) fn session_cookie(headers: &HeaderMap) -> Option<&str> {
-    let name = session_cookie_name(headers);
+    cookie(headers, &session_cookie_name(headers))
+}
+
+pub(crate) fn cookie<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
     let cookies = header_text(headers, "cookie")?;
-    cookies.split(';').find_map(|cookie| cookie.trim().strip_prefix(&name)?.strip_prefix('='))
-}
-
-/// Returns the value of a session cookie that holds `token`.
-pub(crate) fn encrypt_token(service: &Service, token: &str) -> String {
-    BASE64_URL_SAFE_NO_PAD.encode(service.encryption_key.seal(COOKIE_PURPOSE, token.as_bytes().to_vec()))
-}
-
-fn decrypt_token(service: &Service, cookie: &str) -> Option<String> {
-    let encrypted = BASE64_URL_SAFE_NO_PAD.decode(cookie).ok()?;
-    String::from_utf8(service.encryption_key.unseal(COOKIE_PURPOSE, &encrypted)?).ok()
+    cookies.split(';').find_map(|cookie| cookie.trim().strip_prefix(name)?.strip_prefix('='))
 }

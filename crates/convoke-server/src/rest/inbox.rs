@@ -63,15 +63,17 @@ struct Approval {
     #[serde(default, deserialize_with = "convoke_core::data::value::even_if_null")]
     #[schemars(skip_serializing_if = "Option::is_none", extend("not" = {"type": "null"}))]
     args: Option<Value>,
+    /// It is kept with the approval, and the model is shown it.
+    note: Option<String>,
 }
 
 async fn approve(
     State(service): State<Service>,
     caller: Caller,
     Path(id): Path<String>,
-    JsonBody(Approval { args }): JsonBody<Approval>,
+    JsonBody(Approval { args, note }): JsonBody<Approval>,
 ) -> Result<Json<Run>> {
-    let run = service.decide_item(&caller, &id, None, |_| InboxDecision::Approved { args }).await?;
+    let run = service.decide_item(&caller, &id, None, |_| InboxDecision::Approved { args, note }).await?;
     Ok(Json(service.store.run(&run).await?))
 }
 

@@ -127,8 +127,13 @@ async fn start_run(
 pub(crate) struct RunsQuery {
     /// States, with commas between.
     state: Option<String>,
+    /// The agent or workflow that the run was addressed to.
     to: Option<String>,
+    /// An agent or workflow that worked in the run, also as a delegate.
+    agent: Option<String>,
     thread: Option<String>,
+    /// Words that the request, the messages and the answer have between them, in any letter case.
+    q: Option<String>,
     /// The last run of the previous page.
     before: Option<String>,
     #[schemars(range(min = 1, max = MAX_PAGE_SIZE), extend("default" = DEFAULT_PAGE_SIZE))]
@@ -138,7 +143,7 @@ pub(crate) struct RunsQuery {
 impl RunsQuery {
     /// An empty value, which is what a form sends for a blank field, does not filter.
     pub(crate) fn into_filter(self, default_limit: u32) -> Result<RunFilter> {
-        let non_empty = |value: Option<String>| value.filter(|text| !text.is_empty());
+        let non_empty = |value: Option<String>| value.filter(|text| !text.trim().is_empty());
         let mut states = Vec::new();
         if let Some(names) = non_empty(self.state) {
             for name in names.split(',') {
@@ -148,11 +153,13 @@ impl RunsQuery {
         let limit = page_size(self.limit.unwrap_or(default_limit))?;
         Ok(RunFilter {
             states,
-            access: Default::default(),
+            agent: non_empty(self.agent),
+            search: self.q,
             to: non_empty(self.to),
             thread: non_empty(self.thread),
             before: non_empty(self.before),
             limit,
+            ..RunFilter::default()
         })
     }
 }

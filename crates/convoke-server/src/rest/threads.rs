@@ -112,6 +112,8 @@ async fn send_message(
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct ThreadsQuery {
+    /// Words that one of the thread's runs has, as for `GET /v1/runs`.
+    q: Option<String>,
     /// The `run` of the last thread on the previous page.
     before: Option<String>,
     /// From 1 to 1,000. Default: 100.
@@ -124,7 +126,7 @@ async fn list_threads(
     Query(query): Query<ThreadsQuery>,
 ) -> Result<Json<Vec<Thread>>> {
     let limit = page_size(query.limit.unwrap_or(DEFAULT_PAGE_SIZE))?;
-    service.list_threads(&caller, query.before, limit).await.map(Json)
+    service.list_threads(&caller, query.q, query.before, limit).await.map(Json)
 }
 
 #[derive(Deserialize, JsonSchema)]

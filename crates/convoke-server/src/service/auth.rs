@@ -1,8 +1,10 @@
 //! Turns a token into a [`Caller`], says what that caller may do, and issues tokens.
 
 mod jwt;
+mod sign_in_link;
 
 pub(crate) use jwt::{JwtKeyError, JwtVerifier};
+pub(crate) use sign_in_link::SignInCode;
 
 use crate::error::{ApiError, Error, Result};
 use crate::service::Service;
@@ -138,7 +140,7 @@ impl Service {
         loop {
             tokio::time::sleep(RECHECK_INTERVAL).await;
             if let Some(session) = &caller.session
-                && self.store.has_session(session).await.is_ok_and(|is_open| !is_open)
+                && self.store.session(session).await.is_ok_and(|open| open.is_none())
             {
                 return;
             }
@@ -173,8 +175,12 @@ impl Service {
     }
 }
 
+pub(crate) fn random_text() -> String {
+    BASE64_URL_SAFE_NO_PAD.encode(random_bytes::<32>())
+}
+
 fn new_secret() -> String {
-    format!("{TOKEN_PREFIX}{}", BASE64_URL_SAFE_NO_PAD.encode(random_bytes::<32>()))
+    format!("{TOKEN_PREFIX}{}", random_text())
 }
 
 /// Stores a new token and returns its secret, which cannot be recovered later.

@@ -1,8 +1,10 @@
 //! Probes the cluster's MCP servers and remote agents in the background, and remembers the results.
 
 use crate::service::{LoadedCluster, Service, lock};
+use convoke_core::{Millis, Time};
 use convoke_runtime::doctor::Finding;
 use convoke_runtime::{StoreLocation, remove_abandoned_copies};
+use convoke_store::now;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
@@ -17,17 +19,28 @@ type ProbeTarget = (&'static str, String);
 /// What `/readyz`, `/metrics` and the console report about the cluster's dependencies.
 #[derive(Default)]
 pub(crate) struct Health {
-    latest: BTreeMap<ProbeTarget, Vec<Finding>>,
+    latest: BTreeMap<ProbeTarget, Probe>,
     /// Why the cluster file on disk is not the one in use.
     pub(crate) reload_error: Option<String>,
 }
 
+/// What one probe found, and when.
+pub(crate) struct Probe {
+    pub(crate) findings: Vec<Finding>,
+    pub(crate) started: Time,
+    pub(crate) length: Millis,
+}
+
 impl Health {
-    /// The results of the latest probes, with servers before agents.
-    pub(crate) fn findings(&self) -> impl Iterator<Item = &Finding> {
+    /// The latest probes, with servers before agents.
+    pub(crate) fn probes(&self) -> impl Iterator<Item = &Probe> {
         let (servers, agents): (Vec<_>, Vec<_>) =
-            self.latest.values().flatten().partition(|finding| finding.kind == "server");
-        servers.into_iter().chain(agents)
+            self.latest.iter().partition(|((kind, _), _)| *kind == "server");
+        servers.into_iter().chain(agents).map(|(_, probe)| probe)
+    }
+
+    pub(crate) fn findings(&self) -> impl Iterator<Item = &Finding> {
+        self.probes().flat_map(|probe| &probe.findings)
     }
 }
 
@@ -66,17 +79,18 @@ pub(crate) async fn probe_periodically(service: Service) {
 }
 
 async fn probe_once(service: Service, current: Arc<LoadedCluster>, (kind, name): ProbeTarget) {
+    let started = now();
     let mut probe = current.runtime.probe(kind, &name);
     let findings = match tokio::time::timeout(SLOW_PROBE, &mut probe).await {
         Ok(findings) => findings,
         Err(_) => {
             let reason = format!("the {kind} `{name}` has not answered for {} seconds", SLOW_PROBE.as_secs());
             let finding = Finding { kind, name: name.clone(), result: Err(reason) };
-            record_findings(&service, (kind, name.clone()), vec![finding]);
+            record_findings(&service, (kind, name.clone()), started, vec![finding]);
             probe.await
         }
     };
-    record_findings(&service, (kind, name.clone()), findings);
+    record_findings(&service, (kind, name.clone()), started, findings);
     if kind == "agent" {
         // Someone may have answered the remote agent's questions over there.
         for item in service.store.inbox_of_agent(&name).await.unwrap_or_default() {
@@ -89,8 +103,10 @@ async fn probe_once(service: Service, current: Arc<LoadedCluster>, (kind, name):
 }
 
 /// Stores a probe's results, and logs those that have changed.
-fn record_findings(service: &Service, target: ProbeTarget, findings: Vec<Finding>) {
-    let previous = lock(&service.health).latest.insert(target, findings.clone()).unwrap_or_default();
+fn record_findings(service: &Service, target: ProbeTarget, started: Time, findings: Vec<Finding>) {
+    let probe = Probe { findings: findings.clone(), started, length: now().since(started) };
+    let previous =
+        lock(&service.health).latest.insert(target, probe).map(|probe| probe.findings).unwrap_or_default();
     for Finding { kind, name, result } in findings.iter().filter(|finding| !previous.contains(finding)) {
         match result {
             Ok(via) => tracing::info!(kind, name, via, "reachable"),

@@ -65,11 +65,12 @@ impl Service {
     pub(crate) async fn list_threads(
         &self,
         caller: &Caller,
+        search: Option<String>,
         before: Option<String>,
         limit: u32,
     ) -> Result<Vec<Thread>> {
         caller.require_scope(Scope::Read)?;
-        Ok(self.store.threads(&self.run_access(caller), before, limit).await?)
+        Ok(self.store.threads(&self.run_access(caller), search, before, limit).await?)
     }
 
     /// `owner` is the thread's caller, if that is another that the token covers.

@@ -22,6 +22,7 @@ const SQLITE_MIGRATIONS: &[&str] = &[
     migration!("0002_clusters.sql"),
     migration!("0003_threads.sql"),
     migration!("0004_workspaces.sql"),
+    migration!("0005_reports.sql"),
 ];
 
 const POSTGRES_MIGRATIONS: &[&str] = &[
@@ -29,10 +30,14 @@ const POSTGRES_MIGRATIONS: &[&str] = &[
     migration!("postgres/0002_clusters.sql"),
     migration!("postgres/0003_threads.sql"),
     migration!("postgres/0004_workspaces.sql"),
+    migration!("postgres/0005_reports.sql"),
 ];
 
-pub(crate) fn migrate_to_latest(db: &Db, folder: &Path) -> Result<()> {
-    db.without_timeout(|| migrate(db, folder, db.by_dialect(SQLITE_MIGRATIONS, POSTGRES_MIGRATIONS)))
+/// Fills the new tables that SQL alone cannot. It is given the format that the store had.
+pub(crate) type FillTables = fn(&Db, usize) -> Result<()>;
+
+pub(crate) fn migrate_to_latest(db: &Db, folder: &Path, fill: FillTables) -> Result<()> {
+    db.without_timeout(|| migrate(db, folder, db.by_dialect(SQLITE_MIGRATIONS, POSTGRES_MIGRATIONS), fill))
 }
 
 /// Reports a journal file that has been deleted or cut short. SQLite itself would treat a missing or empty file
@@ -62,7 +67,7 @@ pub(crate) fn mark_in_use(journal: &Path) {
     }
 }
 
-fn migrate(db: &Db, folder: &Path, migrations: &[&str]) -> Result<()> {
+fn migrate(db: &Db, folder: &Path, migrations: &[&str], fill: FillTables) -> Result<()> {
     if version(db, migrations)? == migrations.len() {
         return Ok(());
     }
@@ -75,9 +80,11 @@ fn migrate(db: &Db, folder: &Path, migrations: &[&str]) -> Result<()> {
     db.transaction(|| {
         db.lock_across_runs()?;
         // Another process may have migrated the store since the check above.
-        for migration in &migrations[version(db, migrations)?..] {
+        let format = version(db, migrations)?;
+        for migration in &migrations[format..] {
             db.execute_batch(migration)?;
         }
+        fill(db, format)?;
         db.execute("DELETE FROM format", ())?;
         db.execute("INSERT INTO format VALUES ($1, $2)", (migrations.len() as i64, env!("CARGO_PKG_VERSION")))
     })
@@ -126,6 +133,7 @@ mod tests {
     fn migrations_go_forward_whole_or_not_at_all() {
         let folder = tempfile::tempdir().unwrap();
         let db = Db::for_writing(&folder.path().join("journal")).unwrap();
+        let migrate = |db, folder, migrations: &[&str]| migrate(db, folder, migrations, |_, _| Ok(()));
         migrate(&db, folder.path(), SQLITE_MIGRATIONS).unwrap();
         db.execute_batch("INSERT INTO cache VALUES ('k', '1', 5)").unwrap();
 

@@ -2,6 +2,7 @@
 
 use super::{Backend, Db, Row, SqlValue};
 use crate::Result;
+use memchr::memmem::Finder;
 use rusqlite::config::DbConfig;
 use rusqlite::functions::{Context, FunctionFlags};
 use rusqlite::types::{ToSqlOutput, ValueRef};
@@ -14,6 +15,8 @@ use wildmatch::WildMatch;
 const BUSY_TIMEOUT: Duration = Duration::from_secs(60);
 /// This exceeds the number of statements in the crate, so each is compiled only once.
 const STATEMENT_CACHE_SIZE: usize = 192;
+
+type ListError = Box<dyn std::error::Error + Send + Sync>;
 
 impl Db {
     pub(crate) fn for_writing(path: &Path) -> Result<Db> {
@@ -36,21 +39,29 @@ fn open(path: &Path, flags: OpenFlags, pragmas: &str) -> Result<Db> {
     connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true)?;
     connection.set_prepared_statement_cache_capacity(STATEMENT_CACHE_SIZE);
     connection.create_scalar_function("matches_any", 2, FunctionFlags::SQLITE_DETERMINISTIC, matches_any)?;
+    connection.create_scalar_function("has_words", 2, FunctionFlags::SQLITE_DETERMINISTIC, has_words)?;
     connection.execute_batch(pragmas)?;
     Ok(Db::new(Backend::Sqlite(connection)))
 }
 
 /// The SQL function that says whether a name fits one of a JSON list of patterns.
 fn matches_any(call: &mut Context) -> rusqlite::Result<bool> {
-    let patterns = call.get_or_create_aux(
-        0,
-        |json| -> std::result::Result<_, Box<dyn std::error::Error + Send + Sync>> {
-            let patterns: Vec<String> = serde_json::from_str(json.as_str()?)?;
-            Ok(patterns.iter().map(|pattern| WildMatch::new(pattern)).collect::<Vec<_>>())
-        },
-    )?;
+    let patterns = call.get_or_create_aux(0, |json| -> std::result::Result<_, ListError> {
+        let patterns: Vec<String> = serde_json::from_str(json.as_str()?)?;
+        Ok(patterns.iter().map(|pattern| WildMatch::new(pattern)).collect::<Vec<_>>())
+    })?;
     let name: String = call.get(1)?;
     Ok(patterns.iter().any(|pattern| pattern.matches(&name)))
+}
+
+/// The SQL function that says whether a text has each of a JSON list of words. It is much faster than `instr`.
+fn has_words(call: &mut Context) -> rusqlite::Result<bool> {
+    let finders = call.get_or_create_aux(0, |json| -> std::result::Result<_, ListError> {
+        let words: Vec<String> = serde_json::from_str(json.as_str()?)?;
+        Ok(words.iter().map(|word| Finder::new(word).into_owned()).collect::<Vec<_>>())
+    })?;
+    let text = call.get_raw(1).as_bytes()?;
+    Ok(finders.iter().all(|finder| finder.find(text).is_some()))
 }
 
 impl ToSql for SqlValue<'_> {

@@ -3,6 +3,7 @@
 use crate::address::Address;
 use crate::db::format::{check_not_truncated, migrate_to_latest};
 use crate::db::{Db, SqlValue, required};
+use crate::journal::report_tables;
 use crate::service::logins::save_login;
 use crate::service::seal::SealingKey;
 use crate::{Error, JOURNAL_FILE, Result, Store, blocking};
@@ -11,7 +12,7 @@ use std::path::Path;
 
 /// A store whose folder holds this file refuses to open. Otherwise its waiting runs could run in both copies.
 const MOVED_MARKER: &str = "moved";
-const TABLES: [&str; 25] = [
+const TABLES: [&str; 27] = [
     "definitions",
     "runs",
     "events",
@@ -37,6 +38,8 @@ const TABLES: [&str; 25] = [
     "workspace_entries",
     "workspace_chunks",
     "skill_packages",
+    "run_texts",
+    "model_usage",
 ];
 /// The limits on what one `INSERT` carries.
 const MAX_ROWS: usize = 500;
@@ -70,8 +73,8 @@ pub async fn transfer(from: Address, to: Address) -> Result<Vec<(&'static str, i
             .ok_or_else(|| Error::Refused("a store can move only to a postgres:// URL".into()))?;
         let old = Db::for_writing(&folder.join(JOURNAL_FILE))?;
         let new = server.connect()?;
-        migrate_to_latest(&old, folder)?;
-        migrate_to_latest(&new, folder)?;
+        migrate_to_latest(&old, folder, report_tables::fill)?;
+        migrate_to_latest(&new, folder, report_tables::fill)?;
         let lock_file =
             "PRAGMA busy_timeout = 1000; PRAGMA locking_mode = EXCLUSIVE; BEGIN EXCLUSIVE; COMMIT";
         old.execute_batch(lock_file).map_err(|error| match error {

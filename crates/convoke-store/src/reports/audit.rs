@@ -1,31 +1,22 @@
 //! The audit trail: each call to an MCP tool, sent or refused, paired with how it ended.
 
+mod trail;
+
 use crate::clusters::{Access, accessible};
 use crate::db::{Db, text};
-use crate::journal::{EventType, Record, type_is_one_of};
+use crate::journal::{Record, type_is_one_of};
 use crate::{Result, Store, clock};
-use convoke_core::config::tool::{Rule, ToolName};
-use convoke_core::journal::inbox::InboxDecision;
-use convoke_core::{CallId, Event, RefusalReason, RunId, TaskId, Time};
+use convoke_core::config::tool::Rule;
+use convoke_core::data::value::{leaves, to_text};
+use convoke_core::{CallId, RunId, TaskId, Time};
 use serde::Serialize;
 use serde_json::Value;
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::sync::Arc;
+use trail::{AUDITED_EVENTS, RunTrail};
 use wildmatch::WildMatch;
 
-/// The events that [`RunTrail::apply`] reads.
-const AUDITED_EVENTS: [EventType; 8] = [
-    EventType::CallTakenBack,
-    EventType::TaskCreated,
-    EventType::CallStarted,
-    EventType::CallEnded,
-    EventType::CallLost,
-    EventType::CallRefused,
-    EventType::Asked,
-    EventType::Decided,
-];
-
-/// Which calls [`Store::audit`] returns.
+/// Which calls [`Store::audit`] returns. Letter case and spaces around a text do not matter.
 #[derive(Clone, Debug, Default)]
 pub struct AuditFilter {
     pub run: Option<RunId>,
@@ -33,8 +24,23 @@ pub struct AuditFilter {
     pub access: Access,
     /// `server.tool`, a pattern for it, a server or a bare tool name.
     pub tool: Option<String>,
+    /// Text that the arguments have, as they were proposed or sent.
+    pub search: Option<String>,
+    /// Part of the name of whoever approved, rejected or settled the call.
+    pub approver: Option<String>,
     pub since: Option<Time>,
     pub until: Option<Time>,
+    pub before: Option<AuditPosition>,
+    /// Only this many of the newest.
+    pub limit: Option<usize>,
+}
+
+/// A call's place in the order of all calls.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct AuditPosition {
+    pub time: Time,
+    pub run: RunId,
+    pub seq: i64,
 }
 
 /// One tool call in the audit trail.
@@ -56,6 +62,17 @@ pub struct AuditedCall {
     /// Who rejected it, or said how an uncertain call ended.
     pub decided_by: Option<String>,
     pub error: Option<String>,
+    /// What was asked for, if a person changed it before approving.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub proposed_args: Option<Value>,
+    /// What the approver wrote.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub note: Option<String>,
+    /// Why a person rejected it, or counted it as failed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+    #[serde(skip)]
+    seq: i64,
 }
 
 /// How an audited call ended. The last four are calls that were never sent.
@@ -74,147 +91,100 @@ pub enum AuditOutcome {
     Withdrawn,
 }
 
+impl AuditedCall {
+    pub fn position(&self) -> AuditPosition {
+        AuditPosition { time: self.time, run: self.run.clone(), seq: self.seq }
+    }
+}
+
+impl AuditFilter {
+    fn matches(&self, call: &AuditedCall) -> bool {
+        let fits_tool = |tool: String| {
+            let patterns = [format!("{tool}.*"), format!("*.{tool}"), tool];
+            patterns.iter().any(|pattern| WildMatch::new_case_insensitive(pattern).matches(&call.tool))
+        };
+        let is_in_arguments = |text: String| {
+            let mut versions = std::iter::once(&*call.args).chain(&call.proposed_args);
+            versions.any(|args| {
+                leaves(args)
+                    .map(to_text)
+                    .chain([args.to_string().into()])
+                    .any(|own| own.to_lowercase().contains(&text))
+            })
+        };
+        let is_approver = |name: String| {
+            call.approved_by.iter().chain(&call.decided_by).any(|by| by.to_lowercase().contains(&name))
+        };
+        self.since.is_none_or(|since| since <= call.time)
+            && self.until.is_none_or(|until| call.time <= until)
+            && self.before.as_ref().is_none_or(|before| call.position() < *before)
+            && folded(&self.agent).is_none_or(|agent| agent == call.agent.to_lowercase())
+            && folded(&self.tool).is_none_or(fits_tool)
+            && folded(&self.search).is_none_or(is_in_arguments)
+            && folded(&self.approver).is_none_or(is_approver)
+    }
+
+    /// A text that the journal of every matching run has, and that JSON and `lower` write in only one way.
+    fn text_in_journal(&self) -> Option<String> {
+        let tool = folded(&self.tool);
+        let texts = [folded(&self.search), folded(&self.approver), tool];
+        let is_plain = |c: char| c.is_ascii_alphanumeric() || c.is_alphabetic() && !c.is_lowercase();
+        let parts = texts.iter().flatten().flat_map(|text| text.split(|c| !is_plain(c)));
+        parts.max_by_key(|part| part.len()).map(Into::into)
+    }
+}
+
+fn folded(text: &Option<String>) -> Option<String> {
+    text.as_ref().map(|text| text.trim().to_lowercase())
+}
+
 impl Store {
     /// The calls that match the filter, oldest first.
     pub async fn audit(&self, filter: &AuditFilter) -> Result<Vec<AuditedCall>> {
         let store = self.clone();
         let filter = filter.clone();
-        self.read(move |db| audit(db, &store, &filter)).await
+        self.read(move |db| db.without_timeout(|| audit(db, &store, &filter))).await
     }
 }
 
 fn audit(db: &Db, store: &Store, filter: &AuditFilter) -> Result<Vec<AuditedCall>> {
+    // The runs that ended last come first, so that the search can stop once it has the newest calls.
     let runs = concat!(
-        "SELECT id FROM runs WHERE id BETWEEN coalesce($6, '') AND coalesce($6, '~') AND ",
+        "SELECT id, coalesce(ended_at, $8) FROM runs WHERE id BETWEEN coalesce($6, '') AND coalesce($6, '~') AND ",
         accessible!(),
-        " AND created_at <= $8 AND (ended_at IS NULL OR ended_at >= $7) ORDER BY id"
+        " AND created_at <= $8 AND (ended_at IS NULL OR ended_at >= $7)
+        AND ($9 IS NULL OR id IN (SELECT run FROM events WHERE lower(body) LIKE '%' || $9 || '%'))
+        ORDER BY 2 DESC"
     );
     let events = format!(
         "SELECT events.*, runs.caller FROM runs JOIN events ON events.run = runs.id
         WHERE runs.id = $1 AND {} ORDER BY seq",
         type_is_one_of(db, &AUDITED_EVENTS)
     );
-    let since = filter.since.unwrap_or(Time(i64::MIN));
-    let until = filter.until.unwrap_or(Time(i64::MAX));
-    let mut calls = Vec::new();
-    let matches_filter = |call: &AuditedCall| {
-        (since..=until).contains(&call.time)
-            && filter.agent.as_ref().is_none_or(|agent| *agent == call.agent)
-            && filter.tool.as_ref().is_none_or(|tool| {
-                [tool.clone(), format!("{tool}.*"), format!("*.{tool}")]
-                    .iter()
-                    .any(|pattern| WildMatch::new(pattern).matches(&call.tool))
-            })
-    };
-    for run in db.values::<String>(
-        runs,
-        filter.access.params(store, (filter.run.as_ref().map(RunId::as_str), since.0, until.0)),
-    )? {
+    let run = filter.run.as_ref().map(RunId::as_str);
+    let since = filter.since.map_or(i64::MIN, |time| time.0);
+    let until =
+        filter.until.or(filter.before.as_ref().map(|before| before.time)).map_or(i64::MAX, |time| time.0);
+    let wanted_text = if run.is_none() { filter.text_in_journal() } else { None };
+    let limit = filter.limit.unwrap_or(usize::MAX);
+    let mut calls = BTreeMap::<AuditPosition, AuditedCall>::new();
+    for (run, ended) in
+        db.rows::<(String, i64)>(runs, filter.access.params(store, (run, since, until, wanted_text)))?
+    {
+        if calls.len() == limit && calls.first_key_value().is_none_or(|(oldest, _)| ended < oldest.time.0) {
+            break;
+        }
         let mut trail = RunTrail::default();
         db.map_rows(&events, [run], |row| {
             trail.apply(Record::read(row)?, text(row, "caller")?);
             Ok(())
         })?;
-        calls.extend(trail.calls.into_iter().filter(matches_filter));
-    }
-    calls.sort_by_key(|call| call.time);
-    Ok(calls)
-}
-
-/// Builds one run's audit trail from its events.
-#[derive(Default)]
-struct RunTrail {
-    calls: Vec<AuditedCall>,
-    /// The position in `calls` of the latest time that each call was sent.
-    latest: HashMap<(TaskId, CallId), usize>,
-    /// The position of each call with an unknown outcome, by the inbox item that asks whether it happened.
-    uncertain: HashMap<convoke_core::ItemId, usize>,
-    workflow_of_tool_step: HashMap<TaskId, String>,
-}
-
-impl RunTrail {
-    fn apply(&mut self, record: Record, caller: &str) {
-        let Record { time, run, task, agent, event, .. } = record;
-        let agent = self.workflow_of_tool_step.get(&task).cloned().unwrap_or(agent);
-        let entry = |call: CallId, tool: ToolName, args, outcome| AuditedCall {
-            time,
-            run,
-            task: task.clone(),
-            call,
-            caller: caller.to_owned(),
-            agent,
-            tool: tool.to_string(),
-            args,
-            rule: None,
-            approved_by: None,
-            outcome,
-            decided_by: None,
-            error: None,
-        };
-        let position_of = |call: &CallId| self.latest.get(&(task.clone(), call.clone())).copied();
-        match event {
-            Event::TaskCreated { assignment } if matches!(assignment.work, convoke_core::Work::Tool(_)) => {
-                self.workflow_of_tool_step
-                    .extend(assignment.workflow.clone().map(|name| (task.clone(), name)));
+        for call in trail.calls.into_iter().filter(|call| filter.matches(call)) {
+            calls.insert(call.position(), call);
+            if calls.len() > limit {
+                calls.pop_first();
             }
-            Event::CallStarted { call, tool, args, rule, approved_by, resumed: false, .. } => {
-                self.latest.insert((task.clone(), call.clone()), self.calls.len());
-                self.calls.push(AuditedCall {
-                    rule: Some(rule),
-                    approved_by,
-                    ..entry(call, tool, args, AuditOutcome::Unknown)
-                });
-            }
-            Event::CallEnded { call, error, .. } => {
-                if let Some(position) = position_of(&call) {
-                    self.calls[position].outcome =
-                        if error.is_some() { AuditOutcome::Failed } else { AuditOutcome::Ok };
-                    self.calls[position].error = error;
-                }
-            }
-            Event::CallTakenBack { call } => {
-                if let Some(position) = position_of(&call) {
-                    self.calls[position].outcome = AuditOutcome::Withdrawn;
-                }
-            }
-            Event::CallLost { call, reason, .. } => {
-                if let Some(position) = position_of(&call) {
-                    self.calls[position].error = Some(reason);
-                }
-            }
-            Event::CallRefused { call, tool: Some(tool), args, why, message, by, .. } => {
-                let outcome = match why {
-                    RefusalReason::Denied => AuditOutcome::Denied,
-                    RefusalReason::Rejected => AuditOutcome::Rejected,
-                    RefusalReason::Expired => AuditOutcome::Expired,
-                    RefusalReason::Withdrawn => AuditOutcome::Withdrawn,
-                    _ => AuditOutcome::Invalid,
-                };
-                self.calls.push(AuditedCall {
-                    decided_by: by,
-                    error: Some(message),
-                    ..entry(call, tool, args.into(), outcome)
-                });
-            }
-            Event::Asked { item, ask, .. } => {
-                if let convoke_core::journal::inbox::InboxRequest::Uncertain { call, .. } = &*ask {
-                    self.uncertain.extend(position_of(call).map(|position| (item, position)));
-                }
-            }
-            Event::Decided { item, decision, by, .. } => {
-                let outcome = match decision {
-                    InboxDecision::Answered { .. } => AuditOutcome::Ok,
-                    InboxDecision::Rejected { .. } => AuditOutcome::Failed,
-                    InboxDecision::Approved { .. } | InboxDecision::Expired | InboxDecision::Withdrawn => {
-                        return;
-                    }
-                };
-                if let Some(call) = self.uncertain.get(&item).map(|&position| &mut self.calls[position]) {
-                    call.outcome = outcome;
-                    call.decided_by = Some(by);
-                }
-            }
-            _ => {}
         }
     }
+    Ok(calls.into_values().collect())
 }

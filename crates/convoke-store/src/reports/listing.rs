@@ -4,6 +4,7 @@ use crate::clusters::{Access, accessible, in_cluster};
 use crate::db::{Db, Params, Row, required, text};
 use crate::error::unknown_run;
 use crate::journal::inbox::{InboxItem, open_items_of_run};
+use crate::journal::report_tables::TextSearch;
 use crate::workers::registry::WorkerRegistry;
 use crate::{Error, Result, Store, clock, decode, encode, now};
 use convoke_core::{Event, Failure, RunId, State, TaskId, TaskOutcome, Time, Usage};
@@ -83,6 +84,12 @@ pub struct RunFilter {
     pub access: Access,
     pub to: Option<String>,
     pub thread: Option<String>,
+    /// Only the runs of the threads that have this name in any letter case.
+    pub thread_in_any_case: Option<String>,
+    /// Only the runs that this agent or workflow had a task in.
+    pub agent: Option<String>,
+    /// Only the runs whose request, messages and answer have all these words between them.
+    pub search: Option<String>,
     /// Only the runs that are older than the one with this id.
     pub before: Option<String>,
     pub limit: u32,
@@ -165,10 +172,28 @@ impl Store {
 
     /// The runs that match the filter, newest first.
     pub async fn runs(&self, filter: &RunFilter) -> Result<Vec<Run>> {
-        let sql = select_matching!("id", "AND id < coalesce($9, '~') ORDER BY id DESC LIMIT $10");
-        let RunFilter { states, to, thread, before, limit, .. } = filter.clone();
-        let params = filter.access.params(self, (encode(&states), to, thread, before, limit));
-        self.read(move |db| db.map_rows(sql, &params, |row| read_run(db, &RunId::new(text(row, 0)?)))).await
+        let filter = filter.clone();
+        let cluster = self.cluster();
+        self.read(move |db| {
+            let RunFilter { states, access, to, thread, thread_in_any_case, agent, search, before, limit } = &filter;
+            let search = TextSearch::new(db, search.as_deref(), "$13");
+            // The database can then start from the few runs that match.
+            let with_text = search.as_ref().map(|search| format!("AND id IN ({})", search.select)).unwrap_or_default();
+            let sql = format!(
+                "{} {with_text} ORDER BY id DESC LIMIT $10",
+                select_matching!(
+                    "id",
+                    "AND id < coalesce($9, '~') AND ($11 IS NULL OR lower(thread) = lower($11)) AND ($12 IS NULL OR id IN (
+                        SELECT run FROM tasks WHERE lower(agent) = lower($12) AND state != 'skipped'
+                        UNION SELECT run FROM model_usage WHERE lower(agent) = lower($12)))"
+                )
+            );
+            let agent = agent.as_deref().map(str::trim);
+            let words = search.map(|search| search.words);
+            let own = (encode(states), to, thread, before, limit, thread_in_any_case, agent, words);
+            db.map_rows(&sql, access.params_in(cluster.clone(), own), |row| read_run(db, &RunId::new(text(row, 0)?)))
+        })
+        .await
     }
 
     /// Lists the matching runs whose status changed since `since`, latest change first. Returns the page that

@@ -4,6 +4,7 @@ use super::listing::{parse_state, read_run};
 use crate::clusters::{accessible, in_cluster};
 use crate::db::{Db, required, text};
 use crate::journal::history::{ThreadKey, in_thread, is_visible, read_turns};
+use crate::journal::report_tables::TextSearch;
 use crate::{Access, Result, Run, Store, clock, decode};
 use convoke_core::data::text::clip;
 use convoke_core::data::value::to_text;
@@ -47,26 +48,40 @@ pub struct ThreadWithRuns {
 
 impl Store {
     /// The threads that `access` may see, with the latest begun turn first. `before` is the `run` of the last thread
-    /// on the previous page.
-    pub async fn threads(&self, access: &Access, before: Option<String>, limit: u32) -> Result<Vec<Thread>> {
+    /// on the previous page. With `search`, a thread needs a run that has all its words.
+    pub async fn threads(
+        &self,
+        access: &Access,
+        search: Option<String>,
+        before: Option<String>,
+        limit: u32,
+    ) -> Result<Vec<Thread>> {
         let sql = concat!(
             "SELECT caller, nullif(user_name, ''), thread FROM runs latest WHERE ",
             accessible!(),
             " AND id < coalesce($6, '~') AND NOT EXISTS (SELECT 1 FROM runs WHERE ",
             accessible!(),
             " AND caller = latest.caller AND user_name = latest.user_name AND thread = latest.thread
-            AND turn > latest.turn) ORDER BY id DESC LIMIT $7"
+            AND turn > latest.turn)"
         );
-        let params = access.params(self, (before, limit));
-        let visible = access.targets.clone();
+        let access = access.clone();
         let cluster = self.cluster();
         self.read(move |db| {
+            let search = TextSearch::new(db, search.as_deref(), "$8");
+            let with_text = search.as_ref().map_or(String::new(), |TextSearch { select, .. }| {
+                format!(
+                    "AND (caller, user_name, thread) IN (SELECT caller, user_name, thread FROM runs WHERE {} AND id IN ({select}))",
+                    accessible!()
+                )
+            });
+            let sql = format!("{sql} {with_text} ORDER BY id DESC LIMIT $7");
+            let params = access.params_in(cluster.clone(), (&before, limit, search.map(|search| search.words)));
             let mut threads = Vec::new();
-            for (caller, user, name) in db.rows(sql, &params)? {
+            for (caller, user, name) in db.rows(&sql, &params)? {
                 threads.extend(read_thread(
                     db,
                     &cluster,
-                    &ThreadKey { caller, user, name, visible: visible.clone() },
+                    &ThreadKey { caller, user, name, visible: access.targets.clone() },
                 )?);
             }
             Ok(threads)
@@ -85,6 +100,16 @@ impl Store {
         let params = (self.cluster(), run.caller.clone(), user, names.start, names.end, limit);
         let runs = self.read(move |db| db.values::<String>(sql, &params)).await?;
         Ok(runs.into_iter().map(RunId::new).collect())
+    }
+
+    /// A text that changes whenever one of the thread's runs does.
+    pub async fn thread_version(&self, key: &ThreadKey) -> Result<String> {
+        let sql = concat!(
+            "SELECT count(*), CAST(coalesce(sum(last_seq), 0) AS BIGINT), max(status_at) FROM runs WHERE ",
+            in_thread!()
+        );
+        let params = (self.cluster(), key.caller.clone(), key.user_name().to_owned(), key.name.clone());
+        Ok(format!("{:?}", self.rows::<(i64, i64, Option<i64>)>(sql, params).await?))
     }
 
     /// The thread and its latest `limit` runs, or those that come before the run `before`.

@@ -2,10 +2,10 @@
 
 use crate::clusters::{Access, accessible, in_cluster};
 use crate::{Result, Store};
-use convoke_core::{RunId, Time};
+use convoke_core::{Millis, RunId, Time};
 use serde::Serialize;
 
-/// The totals of the runs that began in one period.
+/// What some runs have spent.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct UsageTotals {
     pub runs: i64,
@@ -14,6 +14,53 @@ pub struct UsageTotals {
     pub cost: Option<f64>,
     /// The number of model calls that have no price, which `cost` leaves out.
     pub unpriced_calls: i64,
+}
+
+/// What usage can be divided by.
+#[derive(Clone, Copy)]
+pub enum UsageGroup {
+    /// The agent whose model spent it, and not the one that the run was addressed to.
+    Agent,
+    Model,
+    /// The run's user, or else its caller.
+    Person,
+}
+
+/// A query for the totals of the runs since `$6`, by `$group`. `$spent` is the table that has the cost.
+macro_rules! select_totals {
+    ($group:literal, $tokens:literal, $spent:literal, $from:literal) => {
+        concat!(
+            "SELECT ",
+            $group,
+            ", count(DISTINCT id), count(DISTINCT id) FILTER (WHERE state = 'failed'), CAST(sum(",
+            $tokens,
+            ") AS BIGINT), sum(",
+            $spent,
+            ".cost), CAST(sum(",
+            $spent,
+            ".unpriced_calls) AS BIGINT) FROM ",
+            $from,
+            " WHERE created_at >= $6 AND ",
+            accessible!(),
+            " GROUP BY 1 ORDER BY 1"
+        )
+    };
+}
+
+fn read_totals<K>(
+    (key, runs, failed, tokens, cost, unpriced_calls): (K, i64, i64, i64, Option<f64>, i64),
+) -> (K, UsageTotals) {
+    (key, UsageTotals { runs, failed, tokens, cost, unpriced_calls })
+}
+
+impl std::ops::AddAssign<&UsageTotals> for UsageTotals {
+    fn add_assign(&mut self, more: &UsageTotals) {
+        self.runs += more.runs;
+        self.failed += more.failed;
+        self.tokens += more.tokens;
+        self.unpriced_calls += more.unpriced_calls;
+        self.cost = self.cost.into_iter().chain(more.cost).reduce(|a, b| a + b);
+    }
 }
 
 impl Store {
@@ -38,28 +85,45 @@ impl Store {
         self.rows(sql, access.params(self, ())).await
     }
 
-    /// Totals for each period and target. Period 0 starts at `since`, and each lasts `length` milliseconds.
-    pub async fn usage(
+    /// Totals for each period in which a run began since that time. Each lasts `length`, and the first starts at `since`.
+    pub async fn usage_over_time(
         &self,
         access: &Access,
         since: Time,
-        length: i64,
-    ) -> Result<Vec<(usize, String, UsageTotals)>> {
-        let sql = concat!(
-            "SELECT (created_at - $6) / $7, target, count(*), count(*) FILTER (WHERE state = 'failed'),
-            CAST(sum(input_tokens + output_tokens) AS BIGINT), sum(cost),
-            CAST(sum(unpriced_calls) AS BIGINT) FROM runs WHERE created_at >= $6 AND ",
-            accessible!(),
-            " GROUP BY 1, 2"
+        length: Millis,
+    ) -> Result<Vec<(Time, UsageTotals)>> {
+        let sql = select_totals!(
+            "created_at - (created_at - $6) % $7",
+            "input_tokens + output_tokens",
+            "runs",
+            "runs"
         );
-        let rows: Vec<(i64, _, _, _, _, _, _)> =
-            self.rows(sql, access.params(self, (since.0, length))).await?;
-        Ok(rows
-            .into_iter()
-            .map(|(period, to, runs, failed, tokens, cost, unpriced_calls)| {
-                (period as usize, to, UsageTotals { runs, failed, tokens, cost, unpriced_calls })
-            })
-            .collect())
+        let rows = self.rows(sql, access.params(self, (since.0, length.0 as i64))).await?;
+        Ok(rows.into_iter().map(read_totals).map(|(start, totals)| (Time(start), totals)).collect())
+    }
+
+    /// Totals for each member of a group, over the runs that began since that time.
+    pub async fn usage_by(
+        &self,
+        group: UsageGroup,
+        access: &Access,
+        since: Time,
+    ) -> Result<Vec<(String, UsageTotals)>> {
+        let sql = match group {
+            UsageGroup::Agent => {
+                select_totals!("agent", "tokens", "spent", "model_usage spent JOIN runs ON id = run")
+            }
+            UsageGroup::Model => {
+                select_totals!("model", "tokens", "spent", "model_usage spent JOIN runs ON id = run")
+            }
+            UsageGroup::Person => select_totals!(
+                "iif(user_name = '', caller, user_name || ' (' || caller || ')')",
+                "input_tokens + output_tokens",
+                "runs",
+                "runs"
+            ),
+        };
+        Ok(self.rows(sql, access.params(self, [since.0])).await?.into_iter().map(read_totals).collect())
     }
 
     /// The runs created since then, newest first. Each comes with a key that is equal for runs that have the

@@ -89,8 +89,10 @@ pub(crate) async fn dispatch(
             let run: Run = client.post(&["runs", &id, "cancel"], json!({})).await?;
             run::print_canceled(context, &run)?;
         }
-        Command::Runs { state, thread, limit } => {
-            let runs = remote.list_runs(state, thread, limit as usize).await?;
+        Command::Runs { state, thread, search, agent, limit } => {
+            let state = state.map(|state| state.to_string());
+            let filters = [("state", state), ("thread", thread), ("q", search), ("agent", agent)];
+            let runs = remote.list_runs(&filters, limit as usize).await?;
             records::print_runs(context, &runs, limit)?;
         }
         Command::Show { graph: true, .. } => {
@@ -117,9 +119,9 @@ pub(crate) async fn dispatch(
             let id = remote.resolve_run_id(&run).await?;
             inbox::print_items(context, &remote.get_run(&id).await?.inbox)?;
         }
-        Command::Approve { id, args } => {
+        Command::Approve { id, args, note } => {
             let args = args.map(|args| input::json(&args, "`--args`")).transpose()?;
-            remote.decide_and_print(&id, InboxDecision::Approved { args }).await?;
+            remote.decide_and_print(&id, InboxDecision::Approved { args, note }).await?;
         }
         Command::Reject { id, reason } => {
             remote.decide_and_print(&id, InboxDecision::Rejected { reason }).await?
@@ -174,20 +176,14 @@ impl RemoteRunner<'_> {
         self.client.get(&["runs", id, "tasks"], &[]).await
     }
 
-    async fn list_runs(
-        &self,
-        state: Option<State>,
-        thread: Option<String>,
-        limit: usize,
-    ) -> CommandResult<Vec<Run>> {
+    async fn list_runs(&self, filters: &[(&str, Option<String>)], limit: usize) -> CommandResult<Vec<Run>> {
         let mut runs: Vec<Run> = Vec::new();
         while runs.len() < limit {
-            let query = [
-                ("state", state.map(|state| state.to_string()).unwrap_or_default()),
-                ("thread", thread.clone().unwrap_or_default()),
+            let mut query = vec![
                 ("limit", (limit - runs.len()).min(PAGE_SIZE).to_string()),
                 ("before", runs.last().map(|run| run.run.to_string()).unwrap_or_default()),
             ];
+            query.extend(filters.iter().filter_map(|(name, value)| Some((*name, value.clone()?))));
             let page: Vec<Run> = self.client.get(&["runs"], &query).await?;
             if page.is_empty() {
                 break;
@@ -270,7 +266,7 @@ impl RemoteRunner<'_> {
             }
             let auto_approved = run.inbox.iter().find(|item| flags.yes && item.ask.is_routine());
             let decided = if let Some(item) = auto_approved {
-                Some((item, InboxDecision::Approved { args: None }))
+                Some((item, InboxDecision::approved(None)))
             } else if is_interactive && let Some(item) = run.inbox.first() {
                 let _paused = display.pause();
                 output::note(&format!("\n{}", items::describe(item)));

@@ -78,7 +78,7 @@ pub(super) fn print_told(
 }
 
 pub(crate) async fn list(context: &CommandContext, limit: u32) -> CommandResult<ExitCode> {
-    print_threads(context, &context.store().await?.threads(&context.access(), None, limit).await?)?;
+    print_threads(context, &context.store().await?.threads(&context.access(), None, None, limit).await?)?;
     Ok(ExitCode::Success)
 }
 

@@ -173,7 +173,7 @@ impl Keyboard {
                 continue;
             };
             match choice {
-                Approve => return Some(InboxDecision::Approved { args: None }),
+                Approve => return Some(InboxDecision::approved(None)),
                 Reject => {
                     let text = self.read_line("Why? (Enter for no reason)").await?;
                     let reason = if text.is_empty() { None } else { Some(text) };
@@ -182,7 +182,7 @@ impl Keyboard {
                 EditArguments => {
                     let text = self.read_line("All the arguments, as JSON on one line:").await?;
                     match value::parse(&text) {
-                        Ok(args) => return Some(InboxDecision::Approved { args: Some(args) }),
+                        Ok(args) => return Some(InboxDecision::approved(Some(args))),
                         Err(why) => output::note(&format!("That is not JSON: {why}")),
                     }
                 }

@@ -1,5 +1,7 @@
 //! The console, over plain HTTP and in a real browser.
 
+mod office;
+
 use crate::served::*;
 use crate::team::*;
 use convoke_testkit::{Gate, Project, Reply, wait_until};
@@ -34,6 +36,28 @@ const REFUNDS: &str = "
           small: {tool: shop.refund, args: {amount: 5}}
           large: {needs: small, tool: shop.refund, args: {amount: 50000}}
       broken: {steps: {get: {tool: shop.flaky, args: {until: never}, on_failure: ask}}}
+      order:
+        input:
+          type: object
+          required: [size]
+          $defs: {Size: {enum: [S, M]}}
+          properties:
+            note: {type: string}
+            size: {$ref: '#/$defs/Size'}
+            weight: {anyOf: [{type: number}, {type: 'null'}]}
+            count: {type: integer, minimum: 1}
+            gift: {type: boolean, default: false}
+            tags: {type: array, items: {type: string}}
+            extra: {type: [object, array]}
+        steps: {say: {tool: shop.echo, args: {value: '{{ input }}'}}}
+      slow: {steps: {pay: {tool: shop.pay, args: {amount: 7, hold: release}}}}
+      undone:
+        steps:
+          keep: {tool: shop.pay, args: {amount: 1}}
+          book: {needs: keep, tool: shop.pay, args: {amount: 2}, undo: {tool: shop.put, args: {amount: -2}}}
+          ship: {needs: book, tool: shop.flaky, args: {until: mended}}
+      many: {steps: {say: {tool: shop.echo, for_each: range(130) | list, args: {value: '订单 A-{{ item }}'}}}}
+      lost: {steps: {pay: {tool: shop.pay, args: {amount: 9, die: true}}}}
       later:
         steps:
           hold: {wait_for: go}
@@ -92,6 +116,7 @@ fn every_page_keeps_markup_as_text_and_keeps_to_the_scopes() {
     server.rests(&done, "completed");
     server.rests(&waiting, "input_required");
     let (run, task) = (format!("/runs/{waiting}"), format!("/runs/{done}?task=main/pay"));
+    let chat = format!("/chat/{done}");
     let first_reply = server
         .call(&server.token, &format!("GET /v1/runs/{done}/events"), Value::Null)
         .events()
@@ -101,6 +126,8 @@ fn every_page_keeps_markup_as_text_and_keeps_to_the_scopes() {
     let prompt = format!("{task}&prompt={}", first_reply["seq"]);
     for (path, has_markup) in [
         ("/", true),
+        ("/runs", true),
+        (&chat, true),
         ("/inbox", true),
         ("/audit", true),
         (&run, true),
@@ -122,7 +149,7 @@ fn every_page_keeps_markup_as_text_and_keeps_to_the_scopes() {
     }
     contains(
         &server.call(&server.token, &format!("GET {prompt}"), Value::Null).text,
-        &["<h4>System</h4><pre>Clerk.\n\nToday is "],
+        &["<h4>System</h4><pre tabindex=\"0\">Clerk.\n\nToday is "],
     );
 }
 
@@ -203,6 +230,18 @@ fn in_a_browser_a_run_that_changes_does_not_change_what_a_press_does() {
 #[ignore = "needs scripts/with-peers"]
 fn in_a_browser_the_new_form_starts_one_run_of_the_agent_that_it_shows() {
     check_in_browser("new-run.mjs");
+}
+
+#[test]
+#[ignore = "needs scripts/with-peers"]
+fn in_a_browser_forms_take_what_people_type() {
+    check_in_browser("forms.mjs");
+}
+
+#[test]
+#[ignore = "needs scripts/with-peers"]
+fn in_a_browser_a_runs_page_and_the_audit_say_what_happened() {
+    check_in_browser("history.mjs");
 }
 
 #[test]

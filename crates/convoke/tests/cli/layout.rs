@@ -24,7 +24,7 @@ const INWARD: [(&str, &str); 18] = [
     ("convoke-analysis", "core spec store models"),
     ("convoke-runtime", "core documents spec store models toolbox mcp a2a analysis"),
     ("convoke-temporal", "core store runtime"),
-    ("convoke-server", "core spec store toolbox mcp a2a analysis runtime"),
+    ("convoke-server", "core documents spec store toolbox mcp a2a analysis runtime"),
     (
         "convoke",
         "core documents knowledge skills spec store models toolbox mcp a2a analysis runtime server temporal",

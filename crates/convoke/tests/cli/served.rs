@@ -26,6 +26,8 @@ pub(crate) struct Served {
     pub(crate) url: String,
     /// The admin's.
     pub(crate) token: String,
+    /// The link that signs one browser in.
+    pub(crate) sign_in: String,
     child: Child,
     log: PathBuf,
 }
@@ -89,10 +91,12 @@ impl Served {
             .stderr(file(&log))
             .spawn()
             .expect("the command starts");
-        let mut served = Served { url: String::new(), token: String::new(), child, log };
+        let mut served =
+            Served { url: String::new(), token: String::new(), sign_in: String::new(), child, log };
         wait_until("the server listens", || project.read(&name).ends_with('\n'));
         let said: Value = serde_json::from_str(&project.read(&name)).expect("stdout is JSON");
         assert!(said["url"].is_string(), "{said}\n{}", served.log());
+        served.sign_in = said["sign_in"].as_str().unwrap_or_default().into();
         served.url = text(&said["url"]);
         served.token = project.read(said["token_file"].as_str().unwrap_or(".convoke/token")).trim().into();
         served

@@ -1,19 +1,19 @@
 //! Gathers the template values for a run's page, which shows one selected task in detail.
 
-use super::{PageRequest, graph, inbox_card, timeline};
+use super::progress::Progress;
+use super::{files, inbox, timeline, turn};
+use crate::console::graph::{self, Edge, EdgeKind, Node};
+use crate::console::page::PageRequest;
 use crate::error::{ApiError, Result};
-use crate::http::file_names::{encode_segment, guess_media_type};
+use crate::http::file_names::encode_segment;
 use convoke_analysis::outline;
 use convoke_core::config::definition::{CheckKind, Definitions};
 use convoke_core::data::text::clip;
 use convoke_core::{Event, RunId, TaskId};
-use convoke_store::{Run, RunHead, Store, TaskRow};
+use convoke_store::{RunHead, Store, TaskRow};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-/// Larger files, and those after the first few, are only offered for download.
-const MAX_PREVIEW_BYTES: i64 = 256 << 10;
-const MAX_PREVIEWS: usize = 12;
 /// A task's latest events are shown, and the rest counted.
 const MAX_EVENTS: usize = 400;
 
@@ -22,38 +22,71 @@ struct RunPageQuery {
     task: Option<TaskId>,
     /// The event whose prompt is shown.
     prompt: Option<i64>,
+    /// The task whose retry is to be confirmed. It is empty for whatever failed.
+    retry: Option<String>,
+    /// Shows the newest task of `task`'s step.
+    #[serde(default)]
+    latest: bool,
 }
 
-pub(super) async fn run_page(request: PageRequest) -> Result<Value> {
+pub(in crate::console) async fn run_page(request: PageRequest) -> Result<Value> {
     let store = &request.service.store;
     let query = request.query::<RunPageQuery>()?;
-    let RunHead { run: id, last_seq, .. } = request
+    let RunHead { run: id, last_seq, state, .. } = request
         .service
         .find_run_to_read(&request.caller, request.uri.path().trim_start_matches("/runs/"))
         .await?;
+    // The page of an unfinished run shows the time that has passed.
+    let version = if state.is_final() { Some(request.version(json!(last_seq))?) } else { None };
     let run = store.run(&id).await?;
+    let events = store.events_of_types(&id, turn::EVENTS).await?;
+    let progress = Progress::of(&events);
     let tasks = store.tasks(&id).await?;
     let (definitions, _) = store.definitions_of_run(&id).await?;
     let selected_id = query.task.unwrap_or_else(TaskId::root);
     let selected = tasks.iter().find(|task| task.id == selected_id).ok_or_else(|| {
         ApiError::not_found(format!("run {id} has no task `{}`", clip(selected_id.as_str(), 200)))
     })?;
+    let newest = newest_of_step(&tasks, selected);
+    let selected = if query.latest { newest } else { selected };
     let mut task = task_details(store, &id, &definitions, selected).await?;
+    task["newer"] = json!(Some(&newest.id).filter(|newest| **newest != selected.id));
+    task["is_undone"] = progress.is_undone(&selected.id).into();
+    let may_change = request.may_change_runs_of(&run.caller);
+    let mut retry = Value::Null;
+    if let Some(step) = query.retry.filter(|_| may_change && state.is_final()) {
+        let step = Some(step.as_str()).filter(|step| !step.is_empty());
+        retry = match request.service.current().runtime.writes_of_retry(&id, step).await {
+            Ok(writes) => json!({"step": step, "writes": writes}),
+            Err(error) => json!({"problem": ApiError::from(error).message}),
+        };
+    }
     if let Some(seq) = query.prompt {
         let sent = request.service.current().runtime.prompt(&id, &selected.id, seq).await?;
         task["prompt"] = json!({"seq": seq, "sent": sent});
     }
     Ok(json!({
-        "plans": plans(store, &id, &definitions, &tasks, selected).await?,
-        "timeline": timeline::rows(&tasks, &selected.id),
+        "plans": plans(store, &id, &definitions, &tasks, selected, &progress).await?,
+        "timeline": timeline::rows(&tasks, &selected.id, &progress),
         "task_count": tasks.len(),
-        "artifacts": artifacts(store, &run).await?,
-        "items": run.inbox.iter().map(inbox_card).collect::<Value>(),
+        "artifacts": files::artifacts(&run),
+    "answer": turn::answer(&run, &events),
+    "canceling": progress.cancellation(&run),
+    "retry": retry,
+    "may_change": may_change,
+    "version": version,
+        "items": run.inbox.iter().map(|item| inbox::card(&request, &run.caller, item)).collect::<Value>(),
         "has_failed_task": tasks.iter().any(|task| task.error.is_some()),
         "task": task,
         "seq": last_seq,
         "run": run,
     }))
+}
+
+/// A retry may have given the task's step, or a step above it, a new task.
+fn newest_of_step<'a>(tasks: &'a [TaskRow], task: &'a TaskRow) -> &'a TaskRow {
+    let path = timeline::step_path(&task.id);
+    tasks.iter().rfind(|other| timeline::step_path(&other.id) == path).unwrap_or(task)
 }
 
 /// The plans from the root task down to the selected one. It continues below that through plans of a single
@@ -64,6 +97,7 @@ async fn plans(
     definitions: &Definitions,
     tasks: &[TaskRow],
     selected: &TaskRow,
+    progress: &Progress,
 ) -> Result<Vec<Value>> {
     let mut plans = Vec::new();
     let mut next = tasks.first();
@@ -85,19 +119,26 @@ async fn plans(
                 };
                 let link = step.tasks.first().map(|task| format!("?task={}", encode_segment(task.as_str())));
                 let is_selected = step.tasks.iter().any(|task| leads_to_selected(&task));
-                json!({
-                    "id": step.id,
-                    "needs": step.needs,
-                    "state": step.state,
-                    "note": count + &step.agent,
-                    "link": link,
-                    "is_selected": is_selected,
-                })
+                let is_undone =
+                    !step.tasks.is_empty() && step.tasks.iter().all(|task| progress.is_undone(task));
+                let state = if is_undone { "undone" } else { step.state.as_str() };
+                Node {
+                    id: step.id.clone(),
+                    note: count + &step.agent,
+                    values: json!({"state": state, "link": link, "is_selected": is_selected}),
+                }
             };
+            let edges = steps.iter().flat_map(|step| {
+                step.needs.iter().map(|need| Edge {
+                    from: need.clone(),
+                    to: step.id.clone(),
+                    kind: EdgeKind::Work,
+                })
+            });
             plans.push(json!({
                 "task": parent.id,
                 "agent": parent.agent,
-                "graph": graph::layout(steps.iter().map(node).collect()),
+                "graph": graph::layout(&steps.iter().map(node).collect::<Vec<_>>(), edges.collect()),
             }));
         }
     }
@@ -146,29 +187,4 @@ async fn task_details(
     values["assignment"] = json!(assignment);
     values["events"] = json!(events);
     Ok(values)
-}
-
-async fn artifacts(store: &Store, run: &Run) -> Result<Vec<Value>> {
-    let mut files = Vec::new();
-    for file in &run.artifacts {
-        let media_type = guess_media_type(&file.name);
-        let has_preview = files.len() < MAX_PREVIEWS;
-        let is_image = has_preview && media_type.starts_with("image/");
-        let bytes = if has_preview && !is_image && file.size <= MAX_PREVIEW_BYTES {
-            store.artifact(&run.run, &file.name).await?
-        } else {
-            None
-        };
-        let text = bytes
-            .and_then(|bytes| convoke_core::data::text::decode(&bytes).ok())
-            .filter(|text| !text.contains('\0'));
-        files.push(json!({
-            "name": file.name,
-            "size": file.size,
-            "is_image": is_image,
-            "is_markdown": media_type.contains("markdown"),
-            "text": text,
-        }));
-    }
-    Ok(files)
 }

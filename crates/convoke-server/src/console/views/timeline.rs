@@ -1,6 +1,7 @@
 //! Shows a run's tasks as a tree of time bars. A large group of similar tasks folds into one row, so that a
 //! large run stays readable.
 
+use super::progress::Progress;
 use convoke_analysis::outline::combined_state;
 use convoke_core::{State, TaskId, Time};
 use convoke_store::{TaskRow, now};
@@ -19,6 +20,16 @@ struct Timeline<'a> {
     children: HashMap<Option<&'a TaskId>, Vec<&'a TaskRow>>,
     selected: &'a TaskId,
     run_span: TimeSpan,
+    progress: &'a Progress,
+    /// The newest task of each step and item.
+    newest: HashMap<StepPath<'a>, &'a TaskId>,
+}
+
+/// The steps and items that lead to a task. It is the same for each task that a retry gives the step.
+type StepPath<'a> = Vec<&'a str>;
+
+pub(super) fn step_path(task: &TaskId) -> StepPath<'_> {
+    task.as_str().split('/').filter_map(|name| name.split('~').next()).collect()
 }
 
 struct TimeSpan {
@@ -35,21 +46,20 @@ fn time_span(tasks: &[&TaskRow]) -> TimeSpan {
 }
 
 /// The template values for the timeline's rows, from top to bottom.
-pub(super) fn rows(tasks: &[TaskRow], selected: &TaskId) -> Value {
+pub(super) fn rows(tasks: &[TaskRow], selected: &TaskId, progress: &Progress) -> Value {
     let run_span = time_span(&tasks.iter().collect::<Vec<_>>());
-    let mut timeline = Timeline { children: HashMap::new(), selected, run_span };
+    let newest = tasks.iter().map(|task| (step_path(&task.id), &task.id)).collect();
+    let mut timeline = Timeline { children: HashMap::new(), selected, run_span, progress, newest };
     for task in tasks {
         timeline.children.entry(task.parent.as_ref()).or_default().push(task);
     }
     timeline.child_rows(None, 0).into()
 }
 
-/// The items of a `for_each` step, whose ids end in `]`, are always grouped by their step.
+/// The items of a `for_each` step are always grouped by their step.
 fn group_name(task: &TaskRow, sibling_count: usize) -> String {
     match &task.step {
-        Some(step) if sibling_count <= MAX_SIBLINGS_BY_STEP || task.id.as_str().ends_with(']') => {
-            step.clone()
-        }
+        Some(step) if sibling_count <= MAX_SIBLINGS_BY_STEP || task.id.step().1.is_some() => step.clone(),
         _ => task.agent.clone(),
     }
 }
@@ -82,7 +92,7 @@ impl Timeline<'_> {
             group.iter().any(|task| self.selected.lineage().any(|id| id == task.id.as_str()));
         let mut row = self.bar(group, depth);
         row["name"] = name.into();
-        row["note"] = format!("{completed} of {} completed, {failed} failed", group.len()).into();
+        row["counts"] = json!({"all": group.len(), "completed": completed, "failed": failed});
         row["is_open"] = holds_selected.into();
         row["folded"] = group.iter().flat_map(|task| self.task_rows(task, depth + 1)).collect();
         row
@@ -92,7 +102,11 @@ impl Timeline<'_> {
     fn task_rows(&self, task: &TaskRow, depth: usize) -> Vec<Value> {
         let mut row = self.bar(&[task], depth);
         row["name"] = task.id.as_str().rsplit('/').next().into();
-        row["note"] = task.waiting_for.as_ref().map(|what| format!("waits for {what}")).into();
+        row["waiting_for"] = task.waiting_for.clone().into();
+        row["is_replaced"] = (self.newest[&step_path(&task.id)] != &task.id).into();
+        if self.progress.is_undone(&task.id) {
+            row["state"] = "undone".into();
+        }
         [vec![row], self.child_rows(Some(&task.id), depth + 1)].concat()
     }
 

@@ -110,7 +110,7 @@ impl Backend<'_> {
     pub(super) async fn auto_approve(&self, item: &InboxItem) -> CommandResult<()> {
         match self {
             Backend::Local(_) => Ok(()),
-            Backend::Remote(_) => self.decide(&item.id, InboxDecision::Approved { args: None }).await,
+            Backend::Remote(_) => self.decide(&item.id, InboxDecision::approved(None)).await,
         }
     }
 

@@ -246,7 +246,7 @@ impl<'a> Conversation<'a> {
                 self.decide(seen, |ask| InboxDecision::answer(ask, text)).await?;
             }
             Action::Say(text) => self.send(text)?,
-            Action::Approve(args) => self.decide(seen, |_| InboxDecision::Approved { args }).await?,
+            Action::Approve(args) => self.decide(seen, |_| InboxDecision::approved(args)).await?,
             Action::Reject(reason) => self.decide(seen, |_| InboxDecision::Rejected { reason }).await?,
             Action::Answer(text) => self.decide(seen, |ask| InboxDecision::answer(ask, text)).await?,
             Action::Attach(path) => {

@@ -164,15 +164,16 @@ pub(crate) async fn events(
 
 pub(crate) async fn audit(
     context: &CommandContext,
-    AuditArgs { run, agent, tool, since, until }: AuditArgs,
+    AuditArgs { run, agent, tool, search, approver, since, until }: AuditArgs,
 ) -> CommandResult<ExitCode> {
     let store = context.store().await?;
     let (run, store) = match run {
         Some(name) => (Some(store.find(&name).await?), store.for_all_clusters()),
         None => (None, store.clone()),
     };
-    let calls =
-        store.audit(&AuditFilter { run, agent, tool, since, until, access: Default::default() }).await?;
+    let calls = store
+        .audit(&AuditFilter { run, agent, tool, search, approver, since, until, ..AuditFilter::default() })
+        .await?;
     let rows = calls.iter().map(|call| {
         let by = call.decided_by.as_ref().map(|by| format!(" ({})", one_line(by, 40))).unwrap_or_default();
         let outcome = format!("{}{by}", variant_name(&call.outcome));

@@ -155,8 +155,10 @@ impl Client {
 
     pub(crate) async fn decide(&self, id: &str, decision: InboxDecision) -> CommandResult<Run> {
         let (verb, body) = match decision {
-            InboxDecision::Approved { args: None } => ("approve", json!({})),
-            InboxDecision::Approved { args } => ("approve", json!({"args": args})),
+            InboxDecision::Approved { args, note } => {
+                let given = [("args", args), ("note", note.map(Into::into))];
+                ("approve", given.into_iter().filter_map(|(name, value)| Some((name, value?))).collect())
+            }
             InboxDecision::Answered { answer } => ("answer", json!({"answer": answer})),
             InboxDecision::Rejected { reason } => ("reject", json!({"reason": reason})),
             InboxDecision::Expired | InboxDecision::Withdrawn => ("reject", json!({})),

@@ -9,6 +9,7 @@ use crate::{output, signals};
 use convoke_server::{Server, ServiceConfig, Worker};
 use convoke_spec::Cluster;
 use serde_json::json;
+use std::io::IsTerminal;
 use tokio_util::sync::CancellationToken;
 
 /// Opens the store, and sets up logging and the signal handler that starts a graceful shutdown.
@@ -44,10 +45,18 @@ pub(crate) async fn serve(
     let agents = scheduler.worker_agents(context, &cluster, &[]).await?;
     let launch = prepare_launch(context, cluster, no_auth).await?;
     let server = Server::bind(ServiceConfig { workers, worker_agents: agents, ..launch }, listen).await?;
+    // What is not a terminal may be a log, whose readers must not become admins from another machine.
+    let may_print_link = !no_auth && (server.address.ip().is_loopback() || std::io::stderr().is_terminal());
+    let link = may_print_link.then(|| server.sign_in_link(&context.user_name));
     if context.json {
-        output::json(&json!({"url": server.url(), "token_file": server.first_token}))?;
+        output::json(&json!({"url": server.url(), "token_file": server.first_token, "sign_in": link}))?;
     } else {
         output::line(&format!("Listening on {}", server.url()))?;
+        if let Some(link) = link {
+            output::note(&format!(
+                "Open the console with this link. It works once, within 10 minutes:\n  {link}"
+            ));
+        }
         output::note(&match &server.first_token {
             Some(path) => format!(
                 "An admin token is in {}. Sign in to the console with it, or send it as `Authorization: \

@@ -34,7 +34,7 @@ export async function api(path, body) {
 /**
  * Starts a run, and returns it once it waits or has ended.
  * @param {string} to
- * @param {object} input
+ * @param {object | string} input
  */
 export async function startRun(to, input) {
   const { run } = await api("/runs", { to, input });
@@ -42,11 +42,35 @@ export async function startRun(to, input) {
 }
 
 /**
+ * @param {Page} page
+ * @param {string} secret
+ */
+export function signIn(page, secret) {
+  return page.request.post("/signin", { form: { token: secret, next: "/healthz" }, headers: { origin: url } });
+}
+
+/**
+ * Opens a page, and waits until its scripts have run.
+ * @param {Page} page
+ * @param {string} path
+ */
+export async function open(page, path) {
+  await page.goto(path);
+  await isReady(page);
+}
+
+/** @param {Page} page */
+export function isReady(page) {
+  return page.locator("html[data-ready]").waitFor();
+}
+
+/**
  * Declares a test that gets a signed-in page and an empty inbox.
  * @param {string} name
  * @param {(page: Page) => Promise<void>} check
+ * @param {import("playwright-core").BrowserContextOptions} [options]
  */
-export function browserTest(name, check) {
+export function browserTest(name, check, options = {}) {
   if (!sharedBrowser) {
     sharedBrowser = launch();
     after(async () => (await sharedBrowser)?.close());
@@ -57,13 +81,15 @@ export function browserTest(name, check) {
       await api(`/runs/${run}/cancel`, {});
       await api(`/runs/${run}?wait=60`);
     }
-    const page = await (await browser).newPage({ baseURL: url, viewport: { width: 1100, height: 900 } });
+    const page = await (await browser).newPage({ baseURL: url, viewport: { width: 1100, height: 900 }, ...options });
+    page.setDefaultTimeout(20_000);
     /** @type {string[]} */
     const faults = [];
     page.on("pageerror", (error) => faults.push(error.message));
+    page.on("console", (message) => message.text().includes("Content Security Policy") && faults.push(message.text()));
     page.on("dialog", (dialog) => dialog.accept());
     try {
-      await page.request.post("/signin", { form: { token, next: "/icon.svg" }, headers: { origin: url } });
+      await signIn(page, token);
       await check(page);
       assert.deepEqual(faults, []);
     } finally {

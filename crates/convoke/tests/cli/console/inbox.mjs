@@ -1,7 +1,7 @@
 // A click decides the item that it was aimed at, and the card shows all that it decides.
 
 import assert from "node:assert/strict";
-import { api, browserTest, button, clickInPlace, pointAt, recordPosts, startRun } from "./browser.mjs";
+import { api, browserTest, button, clickInPlace, open, pointAt, recordPosts, startRun } from "./browser.mjs";
 
 /** @import { Page } from "playwright-core" */
 
@@ -21,7 +21,7 @@ for (const [name, verb] of [["Approve", "approve"], ["Reject", "reject"]]) {
   browserTest(`two clicks on ${name} decide one item, whose card stays in place`, async (page) => {
     const small = await askToRefund(5);
     const large = await askToRefund(50_000);
-    await page.goto("/inbox");
+    await open(page, "/inbox");
     const posts = await recordPosts(page);
     const place = await card(page, large).boundingBox();
     await button(card(page, small), name).click();
@@ -37,7 +37,7 @@ for (const [name, verb] of [["Approve", "approve"], ["Reject", "reject"]]) {
 browserTest("two clicks on an answer's button answer one item", async (page) => {
   const [first] = (await startRun("broken", {})).inbox;
   const [second] = (await startRun("broken", {})).inbox;
-  await page.goto("/inbox");
+  await open(page, "/inbox");
   const posts = await recordPosts(page);
   for (const item of [first, second]) await card(page, item).getByLabel("The result").fill("42");
   await button(card(page, first), "Use this result").click();
@@ -49,33 +49,33 @@ browserTest("two clicks on an answer's button answer one item", async (page) => 
 browserTest("cards that were decided elsewhere or withdrawn stay in place, and say so", async (page) => {
   const decided = await askToRefund(1);
   const withdrawn = await askToRefund(2);
-  const open = await askToRefund(50_000);
-  await page.goto("/inbox");
-  const place = await card(page, open).boundingBox();
+  const waiting = await askToRefund(50_000);
+  await open(page, "/inbox");
+  const place = await card(page, waiting).boundingBox();
   await api(`/inbox/${decided.id}/approve`, {});
   await api(`/runs/${withdrawn.run}/cancel`, {});
   await countReaches(page, 1);
-  assert.deepEqual(await card(page, open).boundingBox(), place);
+  assert.deepEqual(await card(page, waiting).boundingBox(), place);
   await card(page, decided).getByText("has already been decided by").waitFor();
   await card(page, withdrawn).getByText("needs no decision any more").waitFor();
   assert.equal(await button(page, "Approve").count(), 1);
-  assert.deepEqual(await card(page, open).boundingBox(), place);
+  assert.deepEqual(await card(page, waiting).boundingBox(), place);
 });
 
 browserTest("a new card goes last even if its run is older, and keeps what was typed in the others", async (page) => {
   await startRun("later", {});
   const small = await askToRefund(5);
-  await page.goto("/inbox");
-  await page.getByLabel("Arguments").fill('{"amount": 4}');
+  await open(page, "/inbox");
+  await page.getByLabel("amount").fill("4");
   const place = await card(page, small).boundingBox();
   await api("/events/go", {});
   await countReaches(page, 2);
   assert.deepEqual(await card(page, small).boundingBox(), place);
-  assert.equal(await page.getByLabel("Arguments").first().inputValue(), '{"amount": 4}');
+  assert.equal(await page.getByLabel("amount").first().inputValue(), "4");
 });
 
 browserTest("the offline notice and the count move nothing", async (page) => {
-  await page.goto("/inbox");
+  await open(page, "/inbox");
   const link = page.getByRole("link", { name: "Cluster", exact: true }).last();
   const linkPlace = await link.boundingBox();
   const item = await askToRefund(5);
@@ -89,10 +89,11 @@ browserTest("the offline notice and the count move nothing", async (page) => {
 browserTest("an error that comes late does not move the button under the pointer", async (page) => {
   const first = await askToRefund(50_000);
   const second = await askToRefund(5);
-  await page.goto("/inbox");
+  await open(page, "/inbox");
   /** @type {Promise<import("playwright-core").Route>} */
   const held = new Promise((resolve) => page.route("**/approve", resolve));
-  await card(page, first).getByLabel("Arguments").fill('{"amount": "ten"}');
+  await button(card(page, first), "Edit as JSON").click();
+  await card(page, first).getByRole("textbox", { name: "Arguments" }).fill('{"amount": "ten"}');
   await button(card(page, first), "Approve").click();
   const place = await pointAt(button(card(page, second), "Approve"));
   await (await held).continue();
@@ -103,20 +104,20 @@ browserTest("an error that comes late does not move the button under the pointer
 browserTest("after Back, an edit does not turn up in another item", async (page) => {
   const first = await askToRefund(50_000);
   const second = await askToRefund(5);
-  await page.goto("/inbox");
-  await card(page, first).getByLabel("Arguments").fill('{"amount": 40000}');
-  await page.goto("/usage");
+  await open(page, "/inbox");
+  await card(page, first).getByLabel("amount").fill("40000");
+  await open(page, "/usage");
   await api(`/inbox/${first.id}/reject`, {});
   await page.goBack();
-  assert.equal(JSON.parse(await card(page, second).getByLabel("Arguments").inputValue()).amount, 5);
+  assert.equal(await card(page, second).getByLabel("amount").inputValue(), "5");
 });
 
 browserTest("arguments are shown whole at any width, and while they are edited", async (page) => {
-  await page.goto("/inbox");
+  await open(page, "/inbox");
   await askToRefund(1, `${"长 word ".repeat(300)}${"x".repeat(2000)}`);
   await askToRefund(2, Array.from({ length: 200 }, (_, line) => line));
   await countReaches(page, 2);
-  const fields = page.getByLabel("Arguments");
+  const fields = page.getByRole("textbox", { name: "why" });
   const hiddenPixels = () => fields.evaluateAll((all) => all.map((it) => it.scrollHeight - it.clientHeight + it.scrollWidth - it.clientWidth));
   for (const width of [1100, 320, 777]) {
     await page.setViewportSize({ width, height: 700 });

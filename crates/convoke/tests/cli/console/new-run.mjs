@@ -1,11 +1,11 @@
 // The New form starts one run, of the agent that it shows.
 
 import assert from "node:assert/strict";
-import { api, browserTest, button, clickInPlace, recordPosts } from "./browser.mjs";
+import { api, browserTest, button, clickInPlace, isReady, open, recordPosts } from "./browser.mjs";
 
 /** @import { Page } from "playwright-core" */
 
-/** @type {(thread: string) => Promise<{ to: string }[]>} */
+/** @type {(thread: string) => Promise<{ to: string, input: unknown }[]>} */
 const runsOf = (thread) => api(`/runs?thread=${thread}`);
 
 /**
@@ -13,7 +13,7 @@ const runsOf = (thread) => api(`/runs?thread=${thread}`);
  * @param {string} thread
  */
 async function openForm(page, thread) {
-  await page.goto("/new?to=hello");
+  await open(page, "/new?to=hello");
   await page.getByLabel("Thread").fill(thread);
 }
 
@@ -50,31 +50,19 @@ browserTest("Start after a lost reply finds the first run, and after Back makes 
   await start(page);
   assert.equal((await runsOf("lost")).length, 1);
   await page.goBack();
+  await isReady(page);
   await page.getByLabel("Thread").fill("lost");
   await start(page);
   assert.equal((await runsOf("lost")).length, 2);
 });
 
-browserTest("after Back, the form starts the agent that it shows", async (page) => {
-  await page.goto("/new?to=hello");
-  const choice = page.getByLabel("Agent or workflow");
-  await choice.selectOption("twice");
-  await page.waitForURL("**/new?to=twice");
-  await page.goBack();
-  await page.getByLabel("Thread").fill("back");
-  const shown = await choice.inputValue();
+browserTest("the form starts the agent that it shows, and keeps what was typed when that changes", async (page) => {
+  await openForm(page, "changed");
+  await page.getByLabel("Request", { exact: true }).fill("请尽快");
+  await page.getByLabel("Agent or workflow").selectOption("order");
+  assert.equal(await page.getByLabel("note").inputValue(), "请尽快");
+  await page.getByLabel("Agent or workflow").selectOption("twice");
   await start(page);
-  assert.equal((await runsOf("back"))[0].to, shown);
-});
-
-browserTest("while another agent's form loads, this one starts the agent that it shows", async (page) => {
-  await openForm(page, "loading");
-  await page.route("**/new?to=twice", (route) => route.fulfill({ status: 204 }));
-  const choice = page.getByLabel("Agent or workflow");
-  const navigation = page.waitForResponse("**/new?to=twice");
-  await choice.selectOption("twice");
-  await navigation;
-  const shown = await choice.inputValue();
-  await start(page);
-  assert.equal((await runsOf("loading"))[0].to, shown);
+  const [{ to, input }] = await runsOf("changed");
+  assert.deepEqual([to, input], ["twice", "请尽快"]);
 });

@@ -7,7 +7,7 @@ import { browserTest, button, token, url } from "./browser.mjs";
 
 /** @param {Page} page */
 async function copyCookie(page) {
-  const [{ name, value }] = await page.context().cookies();
+  const [{ name, value }] = (await page.context().cookies()).filter(({ httpOnly }) => httpOnly);
   return `${name}=${value}`;
 }
 
@@ -25,7 +25,7 @@ browserTest("a cookie that was copied before signing out no longer works", async
   await page.goto("/");
   await page.getByLabel("Token").fill(token);
   await button(page, "Sign in").click();
-  await button(page, "Sign out").waitFor();
+  await page.locator("html[data-ready] .who").waitFor();
   const copy = await copyCookie(page);
   assert.deepEqual(await statusesWith(copy), [200, 200]);
 

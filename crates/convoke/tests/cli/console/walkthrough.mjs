@@ -19,13 +19,12 @@ const reaches = (state) => page.locator(`h1 .state.${state}`).waitFor();
 await page.goto(`${url}/new`);
 await page.getByLabel("Token").fill(token);
 await page.keyboard.press("Enter");
+await page.locator("html[data-ready] form[data-starts-run]").waitFor();
 await page.getByLabel("note").fill(markup);
 await page.getByLabel("count").fill("9007199254740993");
-// Until the page's script has run, a click is the browser's own.
-await page.waitForLoadState();
 await button("Start").click();
 await page.locator(".node.completed", { hasText: "look" }).waitFor();
-await page.waitForLoadState();
+await page.locator("html[data-ready]").waitFor();
 await page.evaluate(() => (globalThis.isSamePage = true));
 await page.locator(".node.running", { hasText: "pay" }).click();
 await page.getByRole("link", { name: "Prompt" }).click();
@@ -33,7 +32,8 @@ await page.locator(".prompt", { hasText: "Clerk." }).waitFor();
 writeFileSync("watching", "");
 
 await reaches("input_required");
-const args = page.getByLabel("Arguments");
+await button("Edit as JSON").click();
+const args = page.getByRole("textbox", { name: "Arguments" });
 assert.deepEqual(JSON.parse(await args.inputValue()), { amount: 100, why: markup });
 await args.fill('{"amount": "ten"}');
 await button("Approve").click();
@@ -45,15 +45,16 @@ await reaches("completed");
 assert.ok(await page.evaluate(() => globalThis.isSamePage));
 
 const download = page.waitForEvent("download");
-await page.locator(".artifact", { hasText: "receipt.md" }).getByRole("link", { name: "Download" }).click();
+await page.getByRole("link", { name: "Download receipt.md" }).click();
 await (await download).saveAs("downloaded.md");
 
-await button("Retry from here").click();
+await page.getByRole("link", { name: "Retry from here" }).click();
+await button("Retry").click();
 await reaches("input_required");
 await button("Cancel the run").click();
 await reaches("canceled");
 
-for (const path of [page.url().slice(url.length), "/", "/inbox", "/cluster", "/usage", "/audit"]) {
+for (const path of [page.url().slice(url.length), "/", "/runs", "/inbox", "/cluster", "/usage", "/audit"]) {
   await page.setViewportSize({ width: 375, height: 700 });
   await page.goto(url + path);
   assert.notEqual(await page.title(), "ran");
