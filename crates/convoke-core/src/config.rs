@@ -3,6 +3,7 @@
 pub mod builtin_tool;
 pub mod definition;
 pub(crate) mod limits;
+pub mod notice;
 pub mod provider;
 pub mod settings;
 pub mod skill_package;

@@ -35,7 +35,7 @@ pub use crate::decide::{
 };
 pub use crate::decision_context::DecisionContext;
 pub use crate::journal::assignment::{
-    Assignment, ImportedTurn, Request, Role, Today, account, account_parts,
+    Assignment, ImportedTurn, Request, Role, TEST_CALLER_PREFIX, Today, account, account_parts,
 };
 pub use crate::journal::event::{
     CacheEntry, Event, EventFilter, FileVersion, ProcessName, RefusalReason, Rerun, SummarySubject,

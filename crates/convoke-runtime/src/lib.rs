@@ -21,7 +21,6 @@ pub use crate::calls::outcome::Blobs;
 pub use crate::calls::remote_reply::read_remote_task;
 pub use crate::preflight::list_tools;
 pub use crate::role::ProcessRole;
-pub use crate::runs::eval::EVAL_CALLER_PREFIX;
 pub use crate::runs::message::{Delivery, MessageRequest, SentMessage};
 pub use crate::runs::submit::{RunRequest, SubmittedRun, user_name};
 pub use crate::runs::uploads::Upload;

@@ -14,7 +14,7 @@ use crate::service::reload::reload_on_change;
 use crate::service::subscriptions::poll_subscribed_runs;
 use crate::service::triggers::run_triggers;
 use crate::service::{Service, ServiceConfig};
-use crate::{a2a, console, mcp, monitoring, openai, rest};
+use crate::{a2a, console, mcp, monitoring, openai, outreach, rest};
 use axum::Router;
 use axum::middleware::{from_fn, from_fn_with_state};
 use convoke_runtime::SchedulerContext;
@@ -49,6 +49,7 @@ impl Server {
             let reloader = Box::pin(reload_on_change(service.clone()));
             let (socket, address) = bind_socket(&addresses)?;
             service.register_worker().await?;
+            outreach::register_addresses(&service).await?;
             let first_token = if service.no_auth { None } else { create_first_token(&service.store).await? };
             Ok(Server { address, service, socket, reloader, first_token })
         })
@@ -60,15 +61,20 @@ impl Server {
 
     /// A link that signs one browser in to the console as an admin. `person` becomes part of its token's name.
     pub fn sign_in_link(&self, person: &str) -> String {
-        let current = self.service.current();
-        let base = match &current.settings().url {
-            Some(url) => url.clone(),
-            None if self.address.ip().is_unspecified() => {
-                format!("{}://localhost:{}", current.scheme(), self.address.port())
-            }
-            None => self.url(),
-        };
-        format!("{base}/signin?code={}", self.service.new_sign_in_code(person))
+        format!(
+            "{}/signin?code={}",
+            self.service.current().settings().url.clone().unwrap_or_else(|| self.local_url()),
+            self.service.new_sign_in_code(person)
+        )
+    }
+
+    /// The address for links, if the cluster file gives none.
+    fn local_url(&self) -> String {
+        if self.address.ip().is_unspecified() {
+            format!("{}://localhost:{}", self.service.current().scheme(), self.address.port())
+        } else {
+            self.url()
+        }
     }
 
     /// What an external scheduler needs to send runs to this process. `None` if there is no such scheduler.
@@ -84,12 +90,14 @@ impl Server {
     }
 
     async fn serve_until_drained(self) {
+        let local_url = self.local_url();
         let service = self.service;
         let router = router(&service);
         service.spawn_background(poll_due_runs(service.clone(), |_| true));
         service.spawn_background(run_triggers(service.clone()));
         service.spawn_background(poll_subscribed_runs(service.clone()));
         service.spawn_background(relay_live_text(service.clone()));
+        service.spawn_background(outreach::run(service.clone(), local_url));
         service.spawn_background(self.reloader);
         service.spawn_background(probe_periodically(service.clone()));
         service.spawn_background(deliver_notifications(service.clone()));

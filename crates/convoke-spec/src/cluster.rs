@@ -1,6 +1,7 @@
 //! The result of loading a cluster file.
 
 use crate::diagnostic::{DiagnosticReport, Diagnostics};
+use crate::outreach::{ChannelSettings, NotifySettings};
 use crate::service::{ServiceSettings, Trigger};
 use convoke_core::config::definition::Definitions;
 use convoke_core::config::provider::Wire;
@@ -43,6 +44,8 @@ pub struct Cluster {
     /// The agents and workflows that can be called over A2A and MCP, with the entry first.
     pub exposed: Vec<String>,
     pub triggers: IndexMap<String, Trigger>,
+    pub notify: Vec<NotifySettings>,
+    pub channels: IndexMap<String, ChannelSettings>,
     /// The settings of `convoke serve`.
     pub service: ServiceSettings,
     /// Set if the `server` section uses an unset variable. `service` then holds only defaults, and must not

@@ -6,6 +6,7 @@
 mod agent;
 mod mcp_server;
 mod model;
+mod outreach;
 mod quantities;
 mod service;
 mod task;
@@ -14,6 +15,8 @@ mod workflow;
 pub(crate) use agent::*;
 pub(crate) use mcp_server::*;
 pub(crate) use model::*;
+pub use outreach::Language;
+pub(crate) use outreach::{Channel, Notify, NotifyFormat, NotifyOn, Platform};
 pub(crate) use quantities::{Duration, TokenCount, parse_token_count};
 pub use quantities::{DurationError, parse_duration};
 pub(crate) use service::*;
@@ -84,6 +87,10 @@ optional_keys! {
         limits: Limits,
         /// Schedules and events that start runs while `convoke serve` is running, by name.
         triggers: IndexMap<String, Trigger>,
+        /// The webhooks that `convoke serve` tells of what waits for a person, or has failed.
+        notify: Vec<Notify>,
+        /// Bots in Feishu, Lark or Slack that `convoke serve` runs, by name.
+        channels: IndexMap<String, Channel>,
         /// The settings of `convoke serve`.
         server: ServeSettings,
     }

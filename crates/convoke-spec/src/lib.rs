@@ -18,6 +18,7 @@ mod file;
 mod load;
 mod normalize;
 mod options;
+pub mod outreach;
 mod secrets;
 pub mod service;
 mod syntax;

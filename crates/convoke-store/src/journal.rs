@@ -10,6 +10,7 @@ pub(crate) mod inbox;
 pub(crate) mod index;
 pub(crate) mod locks;
 pub(crate) mod memory;
+pub(crate) mod notices;
 pub(crate) mod report_tables;
 pub(crate) mod signals;
 pub(crate) mod workspaces;

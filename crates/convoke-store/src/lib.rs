@@ -36,6 +36,7 @@ pub use crate::error::{Error, Result};
 pub use crate::journal::history::ThreadKey;
 pub use crate::journal::inbox::InboxItem;
 pub use crate::journal::memory::Memory;
+pub use crate::journal::notices::{NoticeAddress, OwedNotice};
 pub use crate::journal::signals::Signal;
 pub use crate::journal::workspaces::{WorkspaceChange, WorkspaceEntry};
 pub use crate::journal::{EventType, Record};
@@ -51,6 +52,7 @@ pub use crate::runs::messages::{
 pub use crate::runs::run_id::submission_time;
 pub use crate::runs::snapshots::DefinitionSnapshot;
 pub use crate::runs::submit::{NotSubmitted, Submission};
+pub use crate::service::channels::{ChannelRecords, OpenRecord};
 pub use crate::service::live_text::{NewTextRow, TextCursor, TextRow};
 pub use crate::service::logins::Logins;
 pub use crate::service::seal::{SealingKey, private_file, random_bytes};

@@ -17,6 +17,9 @@ use serde_json::{Map, Value};
 use std::sync::Arc;
 use wildmatch::WildMatch;
 
+/// The caller of every test case's run has a name that starts with this.
+pub const TEST_CALLER_PREFIX: &str = "test case ";
+
 /// The request that started a run: its target, input and caller, and how it arrived.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Request {
@@ -29,6 +32,9 @@ pub struct Request {
     /// The person whom the caller acts for. Threads, memory and logins are each user's own.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub user: Option<String>,
+    /// Who wrote it, if it came from a chat channel.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub author: Option<String>,
     /// Runs from before store format 3 have none.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub history: Option<History>,

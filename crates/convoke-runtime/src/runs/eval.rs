@@ -3,14 +3,12 @@
 use crate::runs::submit::RunRequest;
 use crate::{DriveOutcome, Error, Runtime};
 use convoke_analysis::eval::{CaseAttempt, RunFacts};
-use convoke_core::{Millis, State, Usage};
+use convoke_core::{Millis, State, TEST_CALLER_PREFIX, Usage};
 use convoke_spec::cases::EvalCase;
 use convoke_store::now;
 use futures::future::BoxFuture;
 use std::time::Instant;
 
-/// The caller of every eval run has a name that starts with this.
-pub const EVAL_CALLER_PREFIX: &str = "test case ";
 /// An eval waits for a run's timer, such as the timeout of a `wait_for`, only if it fires within this time.
 const MAX_WAIT: Millis = Millis(60_000);
 
@@ -44,7 +42,7 @@ impl Runtime {
                 // no other case.
                 caller: format!(
                     "{}{:016x}",
-                    EVAL_CALLER_PREFIX,
+                    TEST_CALLER_PREFIX,
                     u64::from_le_bytes(convoke_store::random_bytes())
                 ),
                 tested_by: Some(caller.into()),

@@ -24,6 +24,8 @@ pub struct RunRequest {
     pub caller: String,
     /// The person whom the caller acts for.
     pub user: Option<String>,
+    /// Who wrote it, if it came from a chat channel.
+    pub author: Option<String>,
     /// Earlier turns from elsewhere, such as a chat app, to begin a new thread with.
     pub earlier: Vec<ImportedTurn>,
     /// A chat app's system message, for the agent that is addressed.
@@ -168,6 +170,7 @@ impl Runtime {
         root.text = root.text.or(incoming.text.map(|text| self.mask(text)));
         let mut request = Request::new(to.clone(), input, incoming.caller, thread, earlier.collect());
         request.user = self.accept_user(incoming.user)?;
+        request.author = incoming.author.map(|name| self.mask(name));
         request.visible = incoming.visible;
         request.branched_from = incoming.branched_from;
         request.instructions = incoming.instructions.map(|text| self.mask(text));

@@ -20,6 +20,8 @@ type ProbeTarget = (&'static str, String);
 #[derive(Default)]
 pub(crate) struct Health {
     latest: BTreeMap<ProbeTarget, Probe>,
+    /// The state of each channel and each address of `notify`, as the work on it has found it.
+    pub(crate) reported: BTreeMap<ProbeTarget, Probe>,
     /// Why the cluster file on disk is not the one in use.
     pub(crate) reload_error: Option<String>,
 }
@@ -36,7 +38,7 @@ impl Health {
     pub(crate) fn probes(&self) -> impl Iterator<Item = &Probe> {
         let (servers, agents): (Vec<_>, Vec<_>) =
             self.latest.iter().partition(|((kind, _), _)| *kind == "server");
-        servers.into_iter().chain(agents).map(|(_, probe)| probe)
+        servers.into_iter().chain(agents).chain(&self.reported).map(|(_, probe)| probe)
     }
 
     pub(crate) fn findings(&self) -> impl Iterator<Item = &Finding> {
@@ -102,15 +104,34 @@ async fn probe_once(service: Service, current: Arc<LoadedCluster>, (kind, name):
     }
 }
 
-/// Stores a probe's results, and logs those that have changed.
+/// Stores a probe's results.
 fn record_findings(service: &Service, target: ProbeTarget, started: Time, findings: Vec<Finding>) {
-    let probe = Probe { findings: findings.clone(), started, length: now().since(started) };
-    let previous =
-        lock(&service.health).latest.insert(target, probe).map(|probe| probe.findings).unwrap_or_default();
-    for Finding { kind, name, result } in findings.iter().filter(|finding| !previous.contains(finding)) {
+    let probe = Probe { findings, started, length: now().since(started) };
+    replace_probe(&mut lock(&service.health).latest, target, probe);
+}
+
+impl Service {
+    /// Records whether a channel or an address of `notify` works.
+    pub(crate) fn report_health(&self, kind: &'static str, name: &str, result: Result<String, String>) {
+        let result = result.map_err(|why| self.current().cluster().secrets.mask(why));
+        let probe = Probe {
+            findings: vec![Finding { kind, name: name.into(), result }],
+            started: now(),
+            length: Millis(0),
+        };
+        replace_probe(&mut lock(&self.health).reported, (kind, name.into()), probe);
+    }
+}
+
+/// Logs the findings that have changed.
+fn replace_probe(probes: &mut BTreeMap<ProbeTarget, Probe>, target: ProbeTarget, probe: Probe) {
+    let previous = probes.get(&target).map_or(&[][..], |probe| &probe.findings);
+    for Finding { kind, name, result } in probe.findings.iter().filter(|finding| !previous.contains(finding))
+    {
         match result {
             Ok(via) => tracing::info!(kind, name, via, "reachable"),
             Err(error) => tracing::warn!(kind, name, error, "not reachable"),
         }
     }
+    probes.insert(target, probe);
 }

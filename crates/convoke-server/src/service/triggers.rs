@@ -5,8 +5,7 @@ use crate::error::{ApiError, Result};
 use crate::service::Service;
 use crate::service::auth::Caller;
 use convoke_core::data::template::Scope;
-use convoke_core::{Failure, FailureKind, Millis, RunId, Time};
-use convoke_runtime::EVAL_CALLER_PREFIX;
+use convoke_core::{Failure, FailureKind, Millis, RunId, TEST_CALLER_PREFIX, Time};
 use convoke_runtime::RunRequest;
 use convoke_spec::service::{Schedule, Trigger, TriggerCause};
 use convoke_store::StoredTriggerCause;
@@ -125,10 +124,10 @@ impl TriggerRunner<'_> {
             self.start_run(&schedule.caller, &tick_text, variables, None).await?;
             warning
         };
-        if let Some(message) = warning {
-            self.record_skip(&schedule.caller, &tick_text, message).await?;
+        match warning {
+            Some(message) => self.record_skip(&schedule.caller, tick, &tick_text, message).await,
+            None => self.advance_cursor(tick.0).await,
         }
-        self.advance_cursor(tick.0).await
     }
 
     /// The latest tick up to `time`, with its text, unless the cursor has passed it.
@@ -148,16 +147,16 @@ impl TriggerRunner<'_> {
         Ok(self.service.store.summary(self.cursor.run.as_ref().map_or("", RunId::as_str)).await?)
     }
 
-    /// Records a skipped tick as a warning on the trigger's latest run or, if it has none, as a failed run.
-    async fn record_skip(&mut self, caller: &str, tick: &str, message: String) -> Result<()> {
+    /// Records a skipped tick as a warning on the trigger's latest run or, if it has none, on a failed run.
+    async fn record_skip(&mut self, caller: &str, time: Time, tick: &str, message: String) -> Result<()> {
         tracing::warn!(trigger = self.name, tick, why = message, "a tick is skipped");
-        match self.latest_run().await? {
-            Some(latest) => Ok(self.service.store.warn(&latest.run, message).await?),
-            None => {
-                let request = self.request_without_input(tick, None);
-                self.record_failed_run(caller, request, FailureKind::Setup.because(message)).await
-            }
+        if self.latest_run().await?.is_none() {
+            self.cursor.run = None;
+            let request = self.request_without_input(tick, None);
+            self.record_failed_run(caller, request, FailureKind::Setup.because(&message)).await?;
         }
+        self.cursor.at = time.0;
+        Ok(self.service.store.skip_tick(self.name, self.cursor, message).await?)
     }
 
     async fn record_failed_run(&mut self, caller: &str, request: RunRequest, failure: Failure) -> Result<()> {
@@ -193,7 +192,7 @@ impl TriggerRunner<'_> {
                 return Ok(());
             }
             for event in events {
-                if event.caller.starts_with(EVAL_CALLER_PREFIX) {
+                if event.caller.starts_with(TEST_CALLER_PREFIX) {
                     continue;
                 }
                 let variables = Scope::default().with("event", &event.payload);

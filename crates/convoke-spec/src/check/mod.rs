@@ -6,6 +6,7 @@
 
 mod agents;
 mod models;
+mod outreach;
 mod plain_text;
 mod servers;
 mod service;
@@ -115,6 +116,8 @@ pub(crate) fn build_cluster(
 
     let mut entry: Option<String> = None;
     let mut triggers = IndexMap::new();
+    let mut notify = Vec::new();
+    let mut channels = IndexMap::new();
     match &options.purpose {
         LoadPurpose::Team => {
             checker.check_names();
@@ -126,6 +129,8 @@ pub(crate) fn build_cluster(
             checker.check_plain_text();
             entry = checker.resolve_entry();
             triggers = checker.read_triggers(entry.as_deref());
+            notify = checker.read_notify();
+            channels = checker.read_channels(entry.as_deref());
         }
         LoadPurpose::TestSkill(test) => checker.add_skill_test_agents(test),
         LoadPurpose::Skills | LoadPurpose::UpdateSkills => {}
@@ -144,6 +149,8 @@ pub(crate) fn build_cluster(
         entry,
         timezone: checker.timezone,
         triggers,
+        notify,
+        channels,
         service,
         service_error,
         peers: checker.peers,

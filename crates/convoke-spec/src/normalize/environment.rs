@@ -14,11 +14,11 @@ use std::path::{Path, PathBuf};
 
 /// The sections in which variables are expanded, as normalized keys. Each process reads these from the file.
 /// Runs store the other sections, so those must hold no secrets.
-const SECTIONS_WITH_VARIABLES: [&str; 6] =
-    ["models", "embeddings", "mcpservers", "skills", "limits", "server"];
+const SECTIONS_WITH_VARIABLES: [&str; 8] =
+    ["notify", "channels", "models", "embeddings", "mcpservers", "skills", "limits", "server"];
 
 /// How the API keys of well-known services begin.
-const SECRET_PREFIXES: [&str; 7] = ["sk-", "ghp_", "github_pat_", "glpat-", "xoxb-", "AIza", "AKIA"];
+const SECRET_PREFIXES: [&str; 8] = ["sk-", "ghp_", "github_pat_", "glpat-", "xoxb-", "xapp-", "AIza", "AKIA"];
 
 /// The variables that a cluster file can use, and what expanding them has found.
 pub(crate) struct Environment {

@@ -22,7 +22,7 @@ const SQLITE_MIGRATIONS: &[&str] = &[
     migration!("0002_clusters.sql"),
     migration!("0003_threads.sql"),
     migration!("0004_workspaces.sql"),
-    migration!("0005_reports.sql"),
+    migration!("0005_people.sql"),
 ];
 
 const POSTGRES_MIGRATIONS: &[&str] = &[
@@ -30,7 +30,7 @@ const POSTGRES_MIGRATIONS: &[&str] = &[
     migration!("postgres/0002_clusters.sql"),
     migration!("postgres/0003_threads.sql"),
     migration!("postgres/0004_workspaces.sql"),
-    migration!("postgres/0005_reports.sql"),
+    migration!("postgres/0005_people.sql"),
 ];
 
 /// Fills the new tables that SQL alone cannot. It is given the format that the store had.

@@ -2,7 +2,7 @@
 
 use crate::db::{Db, required};
 use crate::error::unknown_run;
-use crate::journal::{Record, assignment_mut, report_tables};
+use crate::journal::{Record, assignment_mut, notices, report_tables};
 use crate::{Result, encode, now};
 use convoke_core::{Assignment, Event, RunId, TaskId, Time};
 use std::sync::Arc;
@@ -102,6 +102,7 @@ impl<'c> Appender<'c> {
             (SELECT target FROM runs WHERE id = $1))";
         let agent: String = required(self.db.value(sql, (run, id))?)?;
         report_tables::add(self.db, &self.run, &task, &agent, &event)?;
+        notices::add_for(self, &task, &agent, &event)?;
         let sql = "INSERT INTO events VALUES ($1, $2, $3, $4, $5, $6, $7, $8)";
         self.db.execute(
             sql,

@@ -3,6 +3,7 @@
 
 use crate::clusters::{Access, accessible, check_own, in_cluster};
 use crate::db::{Db, Row, text};
+use crate::journal::Record;
 use crate::journal::append::Appender;
 use crate::{Error, Result, Store, clock, decode};
 use convoke_core::journal::inbox::{InboxDecision, InboxItemKind, InboxRequest};
@@ -32,6 +33,24 @@ pub struct InboxItem {
     pub run_has_ended: bool,
     #[serde(flatten)]
     pub ask: Arc<InboxRequest>,
+}
+
+impl InboxItem {
+    /// The item that an `asked` event opened, whatever has become of it.
+    pub fn as_asked(record: &Record) -> Option<InboxItem> {
+        let Event::Asked { item, ask, expires } = &record.event else { return None };
+        Some(InboxItem {
+            id: item.clone(),
+            kind: ask.kind(),
+            run: record.run.clone(),
+            task: record.task.clone(),
+            agent: record.agent.clone(),
+            since: record.time,
+            expires: *expires,
+            run_has_ended: false,
+            ask: ask.clone(),
+        })
+    }
 }
 
 macro_rules! select_items {

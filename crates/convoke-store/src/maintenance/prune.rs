@@ -13,7 +13,7 @@ use convoke_core::{Event, RunId, Time};
 const RUNS_PER_BATCH: u32 = 200;
 
 /// The tables whose rows belong to one run, on both databases.
-const TABLES_BY_RUN: &str = "events tasks inbox blobs artifacts webhooks heard past_turns thread_summaries message_keys run_texts model_usage";
+const TABLES_BY_RUN: &str = "events tasks inbox blobs artifacts webhooks heard past_turns thread_summaries message_keys run_texts model_usage notices";
 
 impl Store {
     /// Removes a thread's runs with all that they hold, and returns their ids. Nothing is removed if one of them is

@@ -12,7 +12,7 @@ use std::path::Path;
 
 /// A store whose folder holds this file refuses to open. Otherwise its waiting runs could run in both copies.
 const MOVED_MARKER: &str = "moved";
-const TABLES: [&str; 27] = [
+const TABLES: [&str; 30] = [
     "definitions",
     "runs",
     "events",
@@ -40,6 +40,9 @@ const TABLES: [&str; 27] = [
     "skill_packages",
     "run_texts",
     "model_usage",
+    "notice_addresses",
+    "notices",
+    "channel_records",
 ];
 /// The limits on what one `INSERT` carries.
 const MAX_ROWS: usize = 500;

@@ -30,6 +30,9 @@ pub struct Run {
     pub caller: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub user: Option<String>,
+    /// Who wrote the request, if it came from a chat channel.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub author: Option<String>,
     pub key: Option<String>,
     /// Every run has one. An older server's reply may leave it out.
     pub thread: Option<String>,
@@ -326,6 +329,7 @@ pub(super) fn read_run(db: &Db, id: &RunId) -> Result<Run> {
             caller: request.caller.clone(),
             key: row.get("key")?,
             user: request.user.clone(),
+            author: request.author.clone(),
             thread: row.get("thread")?,
             next: row.get::<_, Option<String>>("next_run")?.map(RunId::new),
             started: Time(row.get("created_at")?),

@@ -1,6 +1,7 @@
 //! Acting on a run without holding its lease: cancel, retry and warn. Each appends an external event.
 
 use crate::clusters::check_own;
+use crate::db::Db;
 use crate::journal::append::Appender;
 use crate::{Error, Result, Store};
 use convoke_core::{Event, Rerun, RunId, TaskId};
@@ -22,14 +23,7 @@ impl Store {
     /// Adds a warning to the run's journal. That gives a worker nothing to do, so none is woken.
     pub async fn warn(&self, run: &RunId, message: String) -> Result<()> {
         let run = run.clone();
-        self.write(move |db| {
-            let mut journal = Appender::open(db, &run)?;
-            let sql = "UPDATE runs SET seen_seq = seen_seq + 1 WHERE id = $1 AND owner IS NULL AND seen_seq = last_seq";
-            db.execute(sql, [run.as_str()])?;
-            journal.append_external_quietly(TaskId::root(), Event::Warned { message: message.clone() })?;
-            journal.finish()
-        })
-        .await
+        self.write(move |db| add_warning(db, &run, &message)?.finish()).await
     }
 
     /// Reopens an ended run. `feedback` is for the model of its root task.
@@ -65,4 +59,13 @@ impl Store {
         })
         .await
     }
+}
+
+pub(crate) fn add_warning<'c>(db: &'c Db, run: &RunId, message: &str) -> Result<Appender<'c>> {
+    let mut journal = Appender::open(db, run)?;
+    let sql =
+        "UPDATE runs SET seen_seq = seen_seq + 1 WHERE id = $1 AND owner IS NULL AND seen_seq = last_seq";
+    db.execute(sql, [run.as_str()])?;
+    journal.append_external_quietly(TaskId::root(), Event::Warned { message: message.into() })?;
+    Ok(journal)
 }

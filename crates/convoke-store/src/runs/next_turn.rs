@@ -67,6 +67,7 @@ impl NextTurn {
         request.message.clone_from(&first.id);
         request.today = Some(first.today.clone());
         request.user.clone_from(&old.user);
+        request.author = old.author.is_some().then(|| first.by.clone());
         request.visible.clone_from(&old.visible);
         request.instructions.clone_from(&old.instructions);
         request.confirm_writes.clone_from(&old.confirm_writes);

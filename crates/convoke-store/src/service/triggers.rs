@@ -1,8 +1,11 @@
 //! How far each trigger has got, so that a restart neither repeats nor misses a tick or a signal.
 
 use crate::db::Db;
+use crate::journal::notices;
+use crate::runs::control::add_warning;
 use crate::{Result, Store, now};
 use convoke_core::RunId;
+use convoke_core::config::notice::NoticeKind;
 use std::collections::HashMap;
 
 /// What fires a trigger. If this changes, the trigger counts as a new one.
@@ -40,6 +43,16 @@ pub struct TriggerCursor {
     /// The latest run that the trigger started.
     pub run: Option<RunId>,
     cause: StoredTriggerCause,
+}
+
+/// It inserts, because a front end with another version of the cluster file may have removed the row.
+const ADVANCE: &str = "INSERT INTO triggers VALUES ($1, $2, $3, $4, $5) ON CONFLICT (name, cluster)
+    DO UPDATE SET cursor = $3, run = $4 WHERE triggers.cause = $2 AND triggers.cursor < $3";
+
+impl TriggerCursor {
+    fn row(&self, name: &str, cluster: String) -> (String, String, i64, Option<String>, String) {
+        (name.into(), self.cause.to_column(), self.at, self.run.as_ref().map(RunId::to_string), cluster)
+    }
 }
 
 impl Store {
@@ -83,11 +96,20 @@ impl Store {
 
     /// Saves the cursor, unless the stored one is already as far.
     pub async fn advance_trigger(&self, name: &str, cursor: &TriggerCursor) -> Result<()> {
-        // It inserts, because a front end with another version of the cluster file may have removed the row.
-        let sql = "INSERT INTO triggers VALUES ($1, $2, $3, $4, $5) ON CONFLICT (name, cluster)
-            DO UPDATE SET cursor = $3, run = $4 WHERE triggers.cause = $2 AND triggers.cursor < $3";
-        let run = cursor.run.as_ref().map(RunId::to_string);
-        self.execute(sql, (name.to_owned(), cursor.cause.to_column(), cursor.at, run, self.cluster())).await
+        self.execute(ADVANCE, cursor.row(name, self.cluster())).await
+    }
+
+    /// Saves the cursor, and records on its run that a tick was skipped. Only the first server to get there does.
+    pub async fn skip_tick(&self, name: &str, cursor: &TriggerCursor, message: String) -> Result<()> {
+        let row = cursor.row(name, self.cluster());
+        let run = cursor.run.clone();
+        self.write(move |db| {
+            let (true, Some(run)) = (db.changes(ADVANCE, &row)?, &run) else { return Ok(()) };
+            let journal = add_warning(db, run, &message)?;
+            notices::add(&journal, NoticeKind::Skipped, "")?;
+            journal.finish()
+        })
+        .await
     }
 }
 

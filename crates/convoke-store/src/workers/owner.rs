@@ -112,6 +112,10 @@ impl Liveness {
         if self.own_id.as_deref() == Some(owner) {
             return Ok(self.wakeups.contains(run));
         }
+        self.is_alive(db, owner)
+    }
+
+    pub(crate) fn is_alive(&mut self, db: &Db, owner: &str) -> Result<bool> {
         if let Some(is_alive) = self.alive_by_owner.get(owner) {
             return Ok(*is_alive);
         }

@@ -7,7 +7,7 @@ use std::path::Path;
 use std::process::Command;
 
 /// Each crate, and the others that it may use.
-const INWARD: [(&str, &str); 18] = [
+const INWARD: [(&str, &str); 19] = [
     ("convoke-core", ""),
     ("convoke-local", ""),
     ("convoke-testkit", ""),
@@ -19,12 +19,13 @@ const INWARD: [(&str, &str); 18] = [
     ("convoke-toolbox", "core documents knowledge postgres"),
     ("convoke-mcp", "core toolbox"),
     ("convoke-a2a", "core"),
+    ("convoke-channels", "core"),
     ("convoke-models", "core local"),
     ("convoke-spec", "core skills"),
     ("convoke-analysis", "core spec store models"),
     ("convoke-runtime", "core documents spec store models toolbox mcp a2a analysis"),
     ("convoke-temporal", "core store runtime"),
-    ("convoke-server", "core documents spec store toolbox mcp a2a analysis runtime"),
+    ("convoke-server", "core channels documents spec store toolbox mcp a2a analysis runtime"),
     (
         "convoke",
         "core documents knowledge skills spec store models toolbox mcp a2a analysis runtime server temporal",

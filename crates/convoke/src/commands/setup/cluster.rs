@@ -54,6 +54,7 @@ pub(crate) async fn doctor(
     // A store that does not open is reported as a finding below, and must not prevent the other checks.
     let site = context.site().await.unwrap_or_else(|_| convoke_runtime::StoreLocation::at(folder));
     let (mut findings, report) = doctor::probe_cluster(&cluster, &site, CALLER).await;
+    findings.extend(convoke_server::probe_channels(&cluster).await);
     let store = match context.store().await {
         Ok(store) => store
             .unfinished()
