@@ -1,29 +1,23 @@
 //! Makes a model's Markdown safe for a chat platform, whose own tags could mention everyone.
 
-use pulldown_cmark::{Event, Options, Parser, Tag};
+use pulldown_cmark::{Event, LinkType, Options, Parser, Tag};
+use regex::{Captures, Regex};
 use std::ops::Range;
+use std::sync::LazyLock;
 
 /// It cannot be seen, and keeps the characters around it from being read as a tag.
 const BREAK: char = '\u{200b}';
 
+static MENTION: LazyLock<Regex> = LazyLock::new(|| {
+    let pattern = r"(?i-u)<(?:at|person)\b|<@\w*|<!(?:channel|here|everyone|group|subteam)|@(?:here|channel|everyone|_?all)\b";
+    Regex::new(pattern).expect("the pattern is covered by tests")
+});
+
 /// Keeps any text from being read as a mention, on every platform, and leaves it looking the same.
 pub(crate) fn break_mentions(text: &str) -> String {
-    let mut broken = String::with_capacity(text.len());
-    for (index, character) in text.char_indices() {
-        broken.push(character);
-        let rest = &text.as_bytes()[index + character.len_utf8()..];
-        let starts: &[&str] = match character {
-            '<' => &["at", "person", "@", "!"],
-            '@' => &["here", "channel", "everyone", "all", "_all"],
-            _ => &[],
-        };
-        if starts.iter().any(|start| {
-            rest.get(..start.len()).is_some_and(|own| own.eq_ignore_ascii_case(start.as_bytes()))
-        }) {
-            broken.push(BREAK);
-        }
-    }
-    broken
+    MENTION
+        .replace_all(text, |found: &Captures| format!("{}{BREAK}{}", &found[0][..1], &found[0][1..]))
+        .into()
 }
 
 /// Outside code, each `<` becomes `less_than`, and a picture becomes a link, which the platform does not fetch. The tables
@@ -40,6 +34,9 @@ pub(crate) fn for_platform(markdown: &str, less_than: &str, max_tables: usize) -
         let literal = match event {
             _ if start < done => continue,
             Event::Code(_) | Event::Start(Tag::CodeBlock(_)) => source.to_owned(),
+            Event::Start(Tag::Link { link_type: LinkType::Autolink, dest_url, .. }) => {
+                prose(&format!("[{dest_url}]({dest_url})"))
+            }
             Event::Start(Tag::Table(_)) if tables == max_tables => {
                 format!("```\n{}\n```\n", source.trim_end().replace("```", "'"))
             }
@@ -82,7 +79,9 @@ mod tests {
             let text: String = (0..8).map(|_| pieces[random.usize(..pieces.len())]).collect();
             let safe = for_platform(&text, "&lt;", 1);
             assert!(
-                !["<at", "<!", "<@", "@here"].iter().any(|mention| safe.contains(mention)),
+                !["<at ", "<!channel", "<@", "@here\n", "@here`", "@here中"]
+                    .iter()
+                    .any(|mention| safe.contains(mention)),
                 "{text:?} gives {safe:?}"
             );
         }
@@ -90,6 +89,8 @@ mod tests {
 
     #[test]
     fn code_is_kept_and_pictures_and_extra_tables_are_not() {
+        let code = "`<!DOCTYPE html><attr> a@allianz.example`";
+        assert_eq!(for_platform(code, "&lt;", 1), code);
         let text = "a < b `c < d` ![e](f)\n\n|g|\n|-|\n\n|h|\n|-|\n";
         assert_eq!(
             for_platform(text, "&lt;", 1),

@@ -27,6 +27,7 @@ const MAX_DELAY: Duration = Duration::from_secs(60);
 pub(crate) async fn run(service: Service, local_url: String) {
     // Dropping the set ends its tasks.
     let mut running: Option<(_, JoinSet<()>)> = None;
+    let mut must_give_up = false;
     let mut registered = service.current().cluster().notify.clone();
     loop {
         let current = service.current();
@@ -67,6 +68,7 @@ pub(crate) async fn run(service: Service, local_url: String) {
                 ((notify, channels, base_url), tasks)
             });
         }
+        must_give_up = has_duty || must_give_up && service.store.give_up_duty(DUTY).await.is_err();
         tokio::time::sleep(DUTY_INTERVAL).await;
     }
 }

@@ -66,7 +66,12 @@ pub(super) async fn listen(slack: &Slack, events: &mpsc::Sender<Event>) -> Resul
                 "thread_ts": payload["message"]["thread_ts"],
                 "text": escape(&said),
             });
-            if let Err(error) = slack.call("chat.postEphemeral", arguments).await {
+            // The next event must be acknowledged within three seconds.
+            let posted = tokio::time::timeout(
+                std::time::Duration::from_secs(2),
+                slack.call("chat.postEphemeral", arguments),
+            );
+            if let Err(error) = posted.await.map_err(Error::temporary).flatten() {
                 tracing::warn!(%error, "the person who clicked could not be answered");
             }
         }

@@ -31,7 +31,7 @@ pub fn repeated_writes(
     if is_afresh {
         preview.start_anew(&TaskId::root(), false);
     } else {
-        preview.reopen(&TaskId::root());
+        preview.reopen(&TaskId::root(), false);
     }
     preview.writes
 }
@@ -49,21 +49,22 @@ impl Preview<'_> {
     }
 
     /// The task goes on from where it stopped, so only some of its steps get new tasks.
-    fn reopen(&mut self, id: &TaskId) {
+    fn reopen(&mut self, id: &TaskId, may_get_other_inputs: bool) {
         let Some(mut task) = self.task(id) else { return };
         let earlier_call = task.step_call();
         let earlier_slots: Vec<_> = task.graph.nodes.iter().map(|node| node.slots.clone()).collect();
         let rerun = self.rerun.filter(|rerun| rerun.parent.is_within(id)).cloned();
         let reopened = Event::Reopened { by: Some(String::new()), rerun, assignment: None, feedback: None };
         task.apply(&reopened, self.definitions);
-        if task.step_call() != earlier_call
+        let is_called_again = task.step_call() != earlier_call;
+        if (is_called_again || may_get_other_inputs && task.written().is_some())
             && let Some(sent) = task
                 .calls
                 .get(&earlier_call)
                 .filter(|call| call.is_write())
                 .and_then(|call| call.sent.as_ref())
         {
-            self.add(id, sent.tool.to_string(), &sent.args, true);
+            self.add(id, sent.tool.to_string(), &sent.args, is_called_again);
         }
         for (node, slots) in task.graph.nodes.iter().zip(earlier_slots) {
             if node.phase != StepPhase::Pending {
@@ -78,9 +79,10 @@ impl Preview<'_> {
                 let has_to_go_on =
                     child.is_partly_undone() || child.output().is_none() && !node.keeps_failures;
                 if is_replaced {
-                    self.start_anew(id, true);
+                    let is_target = self.rerun.is_some_and(|rerun| rerun.step.as_ref() == Some(&node.id));
+                    self.start_anew(id, is_target || !self.is_conditional(id));
                 } else if holds_target || has_to_go_on {
-                    self.reopen(id);
+                    self.reopen(id, node.recheck);
                 } else if node.recheck {
                     self.start_anew(id, false);
                 }
@@ -108,8 +110,18 @@ impl Preview<'_> {
             }
         }
         for child in task.graph.nodes.iter().flat_map(|node| node.slots.iter().flatten()) {
-            self.start_anew(child, is_certain);
+            self.start_anew(child, is_certain && !self.is_conditional(child));
         }
+        // These are the steps of a workflow that a fallback took over from.
+        for (child, _) in task.children.by_id.iter().filter(|(_, child)| child.slot.is_none()) {
+            self.start_anew(child, false);
+        }
+    }
+
+    /// Whether other results decide if this task's step runs, or for which items.
+    fn is_conditional(&self, id: &TaskId) -> bool {
+        let step = self.task(id).and_then(|task| self.definitions.step(&task.assignment));
+        step.is_some_and(|step| step.when.is_some() || step.for_each.is_some())
     }
 
     fn add(&mut self, task: &TaskId, name: String, args: &Value, is_certain: bool) {

@@ -83,6 +83,9 @@ fn page(file: &PdfDocument, index: usize) -> Result<Section, pdf_oxide::Error> {
     let characters = characters::of_page(file, index)?;
     let is_for_equations = |font: &str| EQUATION_FONTS.iter().any(|name| font.contains(name));
     let has_equations = characters.iter().any(|own| is_for_equations(&own.font_name));
+    let has_unknown_signs = characters
+        .iter()
+        .any(|own| is_for_signs(&own.font_name) && own.char < '\u{100}' && !own.char.is_whitespace());
     let paths = file.extract_paths(index)?;
     let mut blocks = Vec::new();
     let mut directions = lines::by_direction(characters);
@@ -124,6 +127,8 @@ fn page(file: &PdfDocument, index: usize) -> Result<Section, pdf_oxide::Error> {
         Some("Some of this page's text is garbled, because its fonts do not say which characters they show.")
     } else if text.chars().filter(|c| matches!(c, '\u{590}'..='\u{6ff}')).count() > FEW_CHARACTERS / 4 {
         Some("This page's right-to-left text may be in the wrong order.")
+    } else if has_unknown_signs {
+        Some("Some of this page's signs, such as arrows or bullets, were read as other characters.")
     } else if has_equations {
         Some(EQUATIONS_NOTE)
     } else {
@@ -137,6 +142,11 @@ fn page(file: &PdfDocument, index: usize) -> Result<Section, pdf_oxide::Error> {
         text += "\n\n[This page has a drawing. Its labels and figures may be out of order.]";
     }
     Ok(Section { location: None, text, notes: note.into_iter().map(Into::into).collect(), is_scan })
+}
+
+/// Such a font draws a sign for each ordinary character.
+fn is_for_signs(font: &str) -> bool {
+    font.contains("Wingdings") || font.contains("Webdings") || font.contains("Dingbats")
 }
 
 fn has_drawing(paths: &[PathContent]) -> bool {

@@ -43,6 +43,7 @@ pub(super) struct Field {
     text: String,
     minimum: Option<f64>,
     maximum: Option<f64>,
+    pattern: Option<String>,
     choices: Vec<Choice>,
     fields: Vec<Field>,
 }
@@ -57,7 +58,19 @@ struct Choice {
 /// With no `value`, the form is a new one that starts with the schema's defaults.
 pub(super) fn build(schema: Option<&Value>, value: Option<&Value>) -> Field {
     let root = schema.unwrap_or(&Value::Null);
-    Builder { root, room: MAX_FIELDS }.field("", root, value, true, value.is_none(), 0)
+    Builder { root, room: MAX_FIELDS }.field(
+        "",
+        root,
+        value,
+        Place { is_required: true, uses_defaults: value.is_none(), depth: 0 },
+    )
+}
+
+/// How a field stands in its form.
+struct Place {
+    is_required: bool,
+    uses_defaults: bool,
+    depth: usize,
 }
 
 struct Builder<'a> {
@@ -108,12 +121,10 @@ impl Builder<'_> {
         name: &str,
         schema: &Value,
         value: Option<&Value>,
-        is_required: bool,
-        uses_defaults: bool,
-        depth: usize,
+        Place { is_required, uses_defaults, depth }: Place,
     ) -> Field {
         let (schema, is_nullable) = self.simplify(schema);
-        let value = value.or(schema.get("default").filter(|_| uses_defaults));
+        let value = value.or(if uses_defaults { schema.get("default") } else { None });
         let given = value.filter(|value| !value.is_null());
         let items = self.simplify(&schema["items"]).0;
         let options = choices_of(if schema["type"] == "array" { &items } else { &schema });
@@ -129,6 +140,8 @@ impl Builder<'_> {
         let mut fields = Vec::new();
         if kind == Kind::Group {
             self.room -= names.len();
+            // Any other group that is left as it is sends its own value, so it must not show its fields' defaults.
+            let uses_defaults = uses_defaults && is_required && !is_nullable && value.is_none();
             for name in names {
                 let is_needed =
                     schema["required"].as_array().is_some_and(|names| names.contains(&json!(name)));
@@ -137,9 +150,7 @@ impl Builder<'_> {
                     name,
                     &schema["properties"][name],
                     own,
-                    is_needed,
-                    uses_defaults && is_required,
-                    depth + 1,
+                    Place { is_required: is_needed, uses_defaults, depth: depth + 1 },
                 ));
             }
         }
@@ -162,6 +173,7 @@ impl Builder<'_> {
             text: given.map(|given| text_of(kind, given)).unwrap_or_default(),
             minimum: schema["minimum"].as_f64(),
             maximum: schema["maximum"].as_f64(),
+            pattern: schema["pattern"].as_str().map(Into::into),
             choices: options.into_iter().map(choice).collect(),
             fields,
         }
@@ -275,5 +287,14 @@ mod tests {
         let form =
             build(Some(&schema), Some(&json!({"a": "XL", "b": "x\u{202e}y", "c": ["a\nb"], "unlisted": 7})));
         assert_eq!(kinds(&form), [(Json, false), (Json, false), (Json, false), (Number, false)]);
+    }
+
+    #[test]
+    fn a_group_shows_only_the_defaults_that_it_would_send() {
+        let group =
+            |kind: Value| json!({"type": kind, "properties": {"retries": {"type": "integer", "default": 3}}});
+        let schema = json!({"required": ["a", "b"], "properties": {"a": group(json!("object")), "b": group(json!(["object", "null"]))}});
+        let form = build(Some(&schema), None);
+        assert_eq!(Vec::from_iter(form.fields.iter().map(|group| &*group.fields[0].text)), ["3", ""]);
     }
 }

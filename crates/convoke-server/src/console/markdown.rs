@@ -1,19 +1,27 @@
 //! Renders untrusted Markdown. HTML is shown as text, nothing is loaded from another host, and a link leads only to the
 //! web, to an email address or to one of the run's own files.
 
+mod as_written;
+
 use crate::http::file_names::{encode_segment, guess_media_type};
 use convoke_core::data::text::escape_controls;
 use convoke_store::Run;
 use minijinja::HtmlEscape;
-use pulldown_cmark::{Alignment, Event, LinkType, Options, Parser, Tag, TagEnd, TextMergeStream};
+use pulldown_cmark::{Alignment, Event, LinkType, Tag, TagEnd, TextMergeStream};
 use regex::{Captures, Regex};
 use std::sync::LazyLock;
 use url::Url;
 
 /// What Markdown leaves as text: an address, a citation's number, and bold text that touches Chinese punctuation.
 static IN_TEXT: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r#"(?<url>https?://[!#-&(-;=?-Z_a-z~]*[0-9A-Za-z/=_])|\[(?<number>[0-9]{1,4})\]|\*\*(?<bold>[^\s*][^*]*)\*\*"#)
-        .expect("the pattern is covered by tests")
+    let in_url = r"[!#-&*-;=?-Z_a-z~]";
+    // Chinese belongs to an address only where it begins a part of the path, or a value.
+    let part = format!(r"[/=_]\p{{Han}}+|\({in_url}*\)");
+    let url = format!("https?://(?:{part}|{in_url})*(?:{part}|[0-9A-Za-z/=_])");
+    Regex::new(&format!(
+        r"(?<url>{url})|\[(?<number>[0-9]{{1,4}})\]|\*\*(?<bold>[^\s*\d](?:[^*]*[^\s*])?|\d[^*]*\p{{P}})\*\*"
+    ))
+    .expect("the pattern is covered by tests")
 });
 
 /// What a text may refer to.
@@ -76,8 +84,8 @@ impl References<'_> {
 }
 
 pub(super) fn to_html(text: &str, references: References) -> String {
-    let text = escape_controls(text);
-    let parser = Parser::new_ext(&text, Options::ENABLE_TABLES | Options::ENABLE_STRIKETHROUGH);
+    let text = as_written::with_definitions_shown(&escape_controls(text));
+    let parser = as_written::events(&text);
     let mut writer = Writer { references, ..Writer::default() };
     let mut html = String::new();
     pulldown_cmark::html::push_html(
@@ -106,7 +114,11 @@ impl Writer<'_> {
             }
             Event::SoftBreak => return Event::HardBreak,
             Event::Html(html) | Event::InlineHtml(html) => return Event::Text(html),
-            Event::Text(text) if !self.is_in_code && self.link_ends.is_empty() => self.references.text(&text),
+            Event::Text(text) if !self.is_in_code && self.link_ends.is_empty() => {
+                // An entity may have stood for a control character.
+                self.references.text(&escape_controls(&text))
+            }
+            Event::Text(text) => return Event::Text(escape_controls(&text).into()),
             Event::Start(Tag::Link { link_type: LinkType::Email, dest_url, .. }) => {
                 self.open_link(&format!("mailto:{dest_url}"))
             }
@@ -195,5 +207,30 @@ mod tests {
         assert!(html("**注意：**这里").contains("<strong>注意：</strong>这里"));
         assert!(html("|a|b|\n|-|-:|\n|1|2|").contains(r#"<td>1</td><td class="number">2</td>"#));
         assert!(html("```\n**a** https://a.example\n```").contains("<code>**a** https://a.example\n</code>"));
+    }
+
+    #[test]
+    fn no_figure_or_word_is_changed() {
+        for text in [
+            "温度-5℃~-1℃，明天-3℃~-2℃",
+            "30*40*50",
+            "2*3=6，4*5=20",
+            "2**3=8，3**2=9",
+            "f(**a, **b)",
+            "[^1]: 仅限上海",
+        ] {
+            assert_eq!(html(text), format!("<p>{text}</p>\n"));
+        }
+        assert_eq!(html("~~a~~ *b* **1**"), "<p><del>a</del> <em>b</em> <strong>1</strong></p>\n");
+        assert!(html("|a|b|\n|-|-|\n|`x|y`|last|").contains("<td>last</td>"));
+        assert!(!html("[&#x202E;a](https://a.example) &#x202E;").contains('\u{202e}'));
+    }
+
+    #[test]
+    fn a_bare_address_is_linked_whole() {
+        for path in ["wiki/上海市", "s?q=报销&amp;page=2", "Mercury_(planet)"] {
+            let html = html(&format!("(见 https://a.example/{path})"));
+            assert!(html.contains(&format!(">https://a.example/{path}</a>)")), "{html}");
+        }
     }
 }

@@ -85,8 +85,14 @@ pub(super) async fn follow_link(
     let Some(code) = code else { return Ok(Redirect::to("/").into_response()) };
     match service.redeem_sign_in_code(&code, SESSION_LIFETIME).await {
         Ok(token) => start_session(&service, &headers, &token, "/").await,
+        Err(_) if has_session(&service, &headers).await? => Ok(Redirect::to("/").into_response()),
         Err(error) => Ok(sign_in_form(&service, &headers, "/", Some(error.message))),
     }
+}
+
+async fn has_session(service: &Service, headers: &HeaderMap) -> Result<bool> {
+    let Some(cookie) = session_cookie(headers) else { return Ok(false) };
+    Ok(service.store.session(cookie).await?.is_some())
 }
 
 pub(super) async fn sign_out(State(service): State<Service>, headers: HeaderMap) -> Result<Response> {

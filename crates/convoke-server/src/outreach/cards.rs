@@ -55,7 +55,7 @@ impl Channel {
                 .await
                 .map_err(store_failed)?;
             while let Some(position) = cards.iter().position(is_settled) {
-                self.mark_settled(run, &cards.remove(position), &events).await?;
+                self.mark_settled(run, reply, &cards.remove(position), &events).await?;
                 self.cards.set(id, &cards).await.map_err(store_failed)?;
             }
         }
@@ -81,18 +81,24 @@ impl Channel {
         Ok(())
     }
 
-    /// Approvers cannot see someone else's direct chat, so each gets the card in their own.
+    /// An approver may not be in the run's chat, so each gets the card in their own.
     fn places_for(&self, item: &InboxItem, reply: &Reply) -> Vec<Place> {
         let mut places = vec![reply.place.clone()];
-        if is_yes_or_no(&item.ask) && !self.has_approver_in(reply) {
+        if is_yes_or_no(&item.ask) && !self.is_chat_of_approver(reply) {
             places.extend(self.settings.approvers.iter().cloned().map(Place::Person));
         }
         places
     }
 
-    fn has_approver_in(&self, reply: &Reply) -> bool {
-        let approvers = &self.settings.approvers;
-        reply.requester.as_ref().map_or(!approvers.is_empty(), |requester| approvers.contains(requester))
+    fn is_chat_of_approver(&self, reply: &Reply) -> bool {
+        reply.requester.as_ref().is_some_and(|requester| self.settings.approvers.contains(requester))
+    }
+
+    /// Only approvers see the work that waits for a review.
+    fn may_see(&self, item: &InboxItem, reply: &Reply, place: &Place) -> bool {
+        !matches!(*item.ask, InboxRequest::Review { .. })
+            || matches!(place, Place::Person(_))
+            || self.is_chat_of_approver(reply)
     }
 
     fn card_of(&self, run: &Run, item: &InboxItem) -> Outgoing {
@@ -106,7 +112,11 @@ impl Channel {
         let link = self.link(&run.run);
         let in_console = say!(language, "[Decide this in the console]({link})", "[请在控制台处理]({link})");
         let mut card = self.card_of(run, item);
-        let is_for_approver = *place != reply.place;
+        let is_for_approver = matches!(place, Place::Person(_));
+        let may_see = self.may_see(item, reply, place);
+        if !may_see {
+            card.literal.clear();
+        }
         if matches!(*item.ask, InboxRequest::Question { .. }) {
             card.markdown = std::mem::take(&mut card.literal);
             card.footer = match reply.requester {
@@ -115,7 +125,7 @@ impl Channel {
             };
         } else if !is_yes_or_no(&item.ask) || self.settings.approvers.is_empty() {
             card.markdown.clone_from(&in_console);
-        } else if is_for_approver || self.has_approver_in(reply) {
+        } else if is_for_approver || self.is_chat_of_approver(reply) || reply.requester.is_none() && may_see {
             let approve = say!(language, "Approve", "批准");
             card.buttons = Some(Buttons {
                 item: item.id.to_string(),
@@ -139,7 +149,7 @@ impl Channel {
         card
     }
 
-    async fn mark_settled(&self, run: &Run, card: &Card, events: &[Record]) -> Result<()> {
+    async fn mark_settled(&self, run: &Run, reply: &Reply, card: &Card, events: &[Record]) -> Result<()> {
         let item = events.iter().filter_map(InboxItem::as_asked).find(|item| item.id == card.item);
         let (Some(id), Some(item)) = (&card.message, item) else { return Ok(()) };
         let decided = events.iter().find_map(|record| match &record.event {
@@ -148,6 +158,9 @@ impl Channel {
         });
         let language = self.settings.language;
         let mut message = self.card_of(run, &item);
+        if !self.may_see(&item, reply, &card.place) {
+            message.literal.clear();
+        }
         message.footer = match decided {
             Some((InboxDecision::Approved { args: Some(args), .. }, by)) => {
                 message.literal = convoke_core::data::text::escape_controls(&format!("{args:#}"));

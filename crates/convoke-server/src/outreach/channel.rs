@@ -13,6 +13,7 @@ use convoke_spec::outreach::{ChannelCredentials, ChannelSettings};
 use convoke_store::ChannelRecords;
 use futures::future::{BoxFuture, join_all};
 use std::collections::HashMap;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 use tokio::sync::{Notify, mpsc};
@@ -41,6 +42,9 @@ pub(super) struct Channel {
     pub(super) cards: ChannelRecords<Vec<Card>>,
     /// The name of each direct chat's thread, once its person has asked for a new one.
     pub(super) threads: ChannelRecords<String>,
+    /// The direct chat of each person who has written.
+    pub(super) direct_chats: ChannelRecords<String>,
+    is_connected: AtomicBool,
     /// The keys of the messages whose posting has begun.
     attempts: ChannelRecords<()>,
     /// Says that a record has been added.
@@ -85,6 +89,8 @@ pub(super) async fn run(service: Service, name: String, settings: ChannelSetting
         cards: store.channel_records(&name, "cards"),
         threads: store.channel_records(&name, "thread"),
         attempts: store.channel_records(&name, "attempt"),
+        direct_chats: store.channel_records(&name, "chat"),
+        is_connected: AtomicBool::new(false),
         has_work: Notify::new(),
         people: Mutex::default(),
         next_edit: Mutex::new(Instant::now()),
@@ -109,6 +115,7 @@ impl Channel {
                 .await
                 .err()
                 .unwrap_or_else(|| Error::temporary("it was closed"));
+            self.is_connected.store(false, Ordering::Relaxed);
             if opened.elapsed() > SOUND_CONNECTION {
                 backoff = Backoff::default();
             } else {
@@ -122,7 +129,10 @@ impl Channel {
         // Sending an answer fails only if the connection has gone, and the platform then delivers a message again.
         while let Some(event) = events.recv().await {
             match event {
-                Event::Connected => self.service.report_health(KIND, &self.name, Ok("connected".into())),
+                Event::Connected => {
+                    self.is_connected.store(true, Ordering::Relaxed);
+                    self.report_success();
+                }
                 Event::Message(message, stored) => match self.store_message(*message).await {
                     Ok(()) => stored.send(()).unwrap_or_default(),
                     Err(error) => self.log(&error),
@@ -157,6 +167,7 @@ impl Channel {
             let chat = message.value.chat;
             tasks.start(format!("chat {chat}"), self.clone().read_chat(chat));
         }
+        self.owe_replies_to_retries().await?;
         for reply in self.replies.open().await.map_err(store_failed)? {
             tasks.start(
                 format!("run {}", reply.id),
@@ -218,7 +229,9 @@ impl Channel {
     }
 
     pub(super) fn report_success(&self) {
-        self.service.report_health(KIND, &self.name, Ok("connected".into()));
+        if self.is_connected.load(Ordering::Relaxed) {
+            self.service.report_health(KIND, &self.name, Ok("connected".into()));
+        }
     }
 }
 

@@ -21,6 +21,7 @@ const WORDS_WAIT: Millis = Millis(3_000);
 const MENTION_WAIT: Millis = Millis(600_000);
 /// A message that could not be passed on for this long is answered with the reason.
 const PATIENCE: Millis = Millis(120_000);
+pub(super) const GROUP_PREFIX: &str = "group:";
 const NEW_THREAD: [&str; 3] = ["/new", "new chat", "新对话"];
 const STOP: [&str; 3] = ["/stop", "stop", "停止"];
 
@@ -28,6 +29,14 @@ type Stored = OpenRecord<Incoming>;
 
 fn is_only_files(message: &Incoming) -> bool {
     !message.files.is_empty() && (message.text.is_empty() || !message.is_addressed)
+}
+
+/// Whether the files of an earlier message go with this one.
+fn belongs_with(earlier: &Incoming, message: &Incoming) -> bool {
+    let is_command = NEW_THREAD.iter().chain(&STOP).any(|command| message.text.eq_ignore_ascii_case(command));
+    let is_top_level = earlier.group_thread.as_ref() == Some(&earlier.id);
+    let is_in_place = is_top_level || earlier.group_thread == message.group_thread;
+    earlier.sender == message.sender && is_in_place && !is_command
 }
 
 impl Channel {
@@ -80,7 +89,7 @@ impl Channel {
         let Some(position) = has_words.or_else(has_waited) else { return Ok(false) };
         let mut stored = open.remove(position);
         open.truncate(position);
-        open.retain(|earlier| earlier.value.sender == stored.value.sender);
+        open.retain(|earlier| belongs_with(&earlier.value, &stored.value));
         if !open.is_empty() {
             // The files move to this message's record first, so that a crash cannot leave them behind or send them twice.
             let own = std::mem::take(&mut stored.value.files);
@@ -97,12 +106,21 @@ impl Channel {
         let language = self.settings.language;
         let answer = match self.pass_on(&stored.value).await {
             Ok(answer) => answer,
-            Err(error @ Error::Temporary { .. }) if !is_retry || age(&stored) < PATIENCE => {
+            Err(error @ (Error::Temporary { .. } | Error::Setup(_)))
+                if !is_retry || age(&stored) < PATIENCE =>
+            {
                 return Err(error);
             }
             Err(error) => {
                 self.log(&error);
-                let why = self.service.current().cluster().secrets.mask(error.to_string());
+                let why = match error {
+                    Error::Refused(why) => self.service.current().cluster().secrets.mask(why),
+                    _ => say!(
+                        language,
+                        "the bot is out of order. Try again later.",
+                        "机器人暂时不可用，请稍后再试。"
+                    ),
+                };
                 Some(say!(language, "Your message was not passed on: {why}", "消息未能送达：{why}"))
             }
         };
@@ -149,7 +167,7 @@ impl Channel {
         let author = audit_name(&person.name, sender);
         // A group is a user of its own, so it has nobody's personal memory or logins.
         let (user, thread) = match &message.group_thread {
-            Some(root) => (format!("group:{}", message.chat), root.clone()),
+            Some(root) => (format!("{GROUP_PREFIX}{}", message.chat), root.clone()),
             None => (
                 sender.clone(),
                 self.threads.get(sender).await.map_err(store_failed)?.unwrap_or_else(|| "direct".into()),
@@ -186,6 +204,9 @@ impl Channel {
             fingerprint: Some(convoke_core::digest(message.id.as_bytes())),
             ..MessageRequest::default()
         };
+        if message.group_thread.is_none() {
+            self.direct_chats.set(sender, &message.chat).await.map_err(store_failed)?;
+        }
         let (run, _) = self.service.send_message(&caller, request).await.map_err(from_service)?;
         let requester = message.group_thread.is_none().then(|| sender.clone());
         self.owe_reply(&run, Reply::new(message.place.clone(), requester)).await?;

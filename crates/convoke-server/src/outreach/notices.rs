@@ -8,7 +8,7 @@ use convoke_core::config::notice::{NoticeFormat, NoticeKind};
 use convoke_core::data::text::clip;
 use convoke_core::data::value::{to_text, variant_name};
 use convoke_core::{Event, Millis, digest};
-use convoke_spec::outreach::{Language, NotifySettings};
+use convoke_spec::outreach::NotifySettings;
 use convoke_store::{InboxItem, NoticeAddress, OwedNotice, Run, now, rfc3339};
 use serde_json::json;
 use std::time::Duration;
@@ -17,6 +17,7 @@ const POLL_INTERVAL: Duration = Duration::from_millis(250);
 /// A refused notice is tried again after this time, which doubles up to about an hour.
 const FIRST_REFUSAL_DELAY: Millis = Millis(7_000);
 const MAX_DOUBLINGS: u32 = 9;
+const FAILURES_BEFORE_NEXT: u32 = 8;
 const MAX_REQUEST_CHARS: usize = 120;
 
 /// Entries with the same URL are told apart by their order.
@@ -58,11 +59,13 @@ pub(super) async fn deliver(
     let sender = Sender { service: &service, address, settings, webhook, base_url };
     let mut backoff = Backoff::default();
     loop {
-        match sender.send_next().await {
+        match sender.send_next(backoff.failures).await {
             Ok(Step::Idle) => tokio::time::sleep(POLL_INTERVAL).await,
             Ok(Step::Dropped) => {}
             Ok(Step::Sent) => {
-                report(Ok("the latest notice was delivered".into()));
+                if !service.store.has_refused_notice(&sender.address).await.unwrap_or(true) {
+                    report(Ok("the latest notice was delivered".into()));
+                }
                 backoff = Backoff::default();
                 tokio::time::sleep(sender.webhook.interval()).await;
             }
@@ -90,7 +93,8 @@ struct Sender<'a> {
 }
 
 impl Sender<'_> {
-    async fn send_next(&self) -> Result<Step, Error> {
+    /// `failures` is how many attempts in a row have failed.
+    async fn send_next(&self, failures: u32) -> Result<Step, Error> {
         let store = &self.service.store;
         let Some(notice) = store.next_notice(&self.address).await.map_err(store_failed)? else {
             return Ok(Step::Idle);
@@ -110,7 +114,7 @@ impl Sender<'_> {
             Some(item) => format!("{}/runs/{}#item-{}", self.base_url, run.run, item.id),
             None => format!("{}/runs/{}", self.base_url, run.run),
         };
-        let words = words(self.settings.language, &self.service.current().cluster().name, &notice, &run);
+        let words = words(&self.settings, &self.service.current().cluster().name, &notice, &run);
         let data = json!({
             "type": notice.kind,
             "timestamp": rfc3339(notice.record.time),
@@ -126,13 +130,20 @@ impl Sender<'_> {
                 store.postpone_notice(&self.address, &notice, until).await.map_err(store_failed)?;
                 Err(error)
             }
-            Err(error) => Err(error),
+            Err(error) => {
+                // The fault may lie with this notice, so the others get their turn.
+                if failures >= FAILURES_BEFORE_NEXT {
+                    store.postpone_notice(&self.address, &notice, now()).await.map_err(store_failed)?;
+                }
+                Err(error)
+            }
         }
     }
 }
 
 /// Every notice starts with `Convoke`, which a group's bot can therefore require as its keyword.
-fn words(language: Language, cluster: &str, notice: &OwedNotice, run: &Run) -> String {
+fn words(settings: &NotifySettings, cluster: &str, notice: &OwedNotice, run: &Run) -> String {
+    let language = settings.language;
     let to = &run.to;
     let (heading, details) = match (&notice.record.event, notice.kind) {
         (Event::Asked { ask, .. }, _) => {
@@ -152,6 +163,10 @@ fn words(language: Language, cluster: &str, notice: &OwedNotice, run: &Run) -> S
         }
     };
     let mut lines = vec![format!("[Convoke · {cluster}] {heading}")];
+    // A group must not read what a person has said in their own conversation.
+    if run.user.is_some() && settings.format != NoticeFormat::Json {
+        return lines.concat();
+    }
     if !run.input.is_null() && notice.kind != NoticeKind::Skipped {
         let request = clip(&to_text(&run.input), MAX_REQUEST_CHARS).replace('\n', " ");
         lines.push(say!(language, "Request: {request}", "请求：{request}"));

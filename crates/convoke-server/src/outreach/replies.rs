@@ -1,6 +1,7 @@
 //! Keeps one message in a chat up to date with a run, until that has ended and its files have been sent.
 
 use super::channel::Channel;
+use super::messages::GROUP_PREFIX;
 use super::wording::say;
 use super::{Backoff, store_failed};
 use crate::service::live_text::TextFollower;
@@ -19,6 +20,7 @@ const PROGRESS_INTERVAL: Duration = Duration::from_secs(1);
 const MIN_GAP: Duration = Duration::from_millis(100);
 /// A run that has more artifacts gets a link to the rest.
 const MAX_FILES: usize = 10;
+const POSTED_AGAIN: char = '+';
 const LONG_ANSWER_FILE: &str = "answer.md";
 
 /// What has been sent for a run.
@@ -29,13 +31,15 @@ pub(super) struct Reply {
     pub(super) requester: Option<String>,
     /// The platform's id of the message, once it has been posted.
     message: Option<String>,
+    /// What tells this reply from the run's earlier ones, if it has been retried.
+    round: String,
     /// The files that have been sent or refused.
     files: Vec<String>,
 }
 
 impl Reply {
     pub(super) fn new(place: Place, requester: Option<String>) -> Reply {
-        Reply { place, requester, message: None, files: Vec::new() }
+        Reply { place, requester, message: None, round: String::new(), files: Vec::new() }
     }
 }
 
@@ -56,6 +60,28 @@ impl Channel {
     pub(super) async fn owe_reply(&self, run: &RunId, reply: Reply) -> Result<()> {
         self.replies.add(run.as_str(), &reply).await.map_err(store_failed)?;
         self.has_work.notify_one();
+        Ok(())
+    }
+
+    /// A run that goes on after its reply has ended gets another.
+    pub(super) async fn owe_replies_to_retries(&self) -> Result<()> {
+        for id in self.replies.done_of_unfinished_runs().await.map_err(store_failed)? {
+            let Some(head) = self.service.store.summary(&id).await.map_err(store_failed)? else { continue };
+            let user = head.user.unwrap_or_default();
+            let reply = match user.strip_prefix(GROUP_PREFIX) {
+                Some(chat) => {
+                    Reply::new(Place::Chat { chat: chat.into(), reply_to: Some(head.thread) }, None)
+                }
+                None => {
+                    let chat = self.direct_chats.get(&user).await.map_err(store_failed)?.unwrap_or_default();
+                    Reply::new(Place::Chat { chat, reply_to: None }, Some(user))
+                }
+            };
+            self.replies
+                .set(&id, &Reply { round: format!("~{}", head.last_seq), ..reply })
+                .await
+                .map_err(store_failed)?;
+        }
         Ok(())
     }
 
@@ -128,8 +154,11 @@ impl Replier {
         }
         let Some((_, run)) = self.known.clone() else { return Ok(false) };
         if run.ended.is_some() {
-            self.finish(&run).await?;
-            return self.close().await;
+            if has_changed {
+                self.finish(&run).await?;
+            }
+            // The card of an uncertain write outlasts its run.
+            return if run.inbox.is_empty() { self.close().await } else { Ok(false) };
         }
         self.show_progress(&run).await?;
         if has_changed {
@@ -165,7 +194,13 @@ impl Replier {
         if is_early {
             return Ok(());
         }
-        let mut message = Outgoing { markdown: self.draft.trim().into(), footer, ..Outgoing::default() };
+        // An answer that a person must review is not shown before they have.
+        let current = self.channel.service.current();
+        let contract = current.cluster().definitions.agents.get(&run.to).map(|agent| &agent.contract);
+        let is_reviewed =
+            contract.and_then(|contract| contract.review.as_ref()).is_some_and(|review| review.by.is_none());
+        let markdown = if is_reviewed { "" } else { self.draft.trim() };
+        let mut message = Outgoing { markdown: markdown.into(), footer, ..Outgoing::default() };
         self.channel.cut_to_fit(&mut message);
         let is_new = self.shown.as_ref().is_none_or(|(shown, _)| *shown != message);
         if is_new && (self.reply.message.is_none() || self.channel.may_show_progress()) {
@@ -181,14 +216,32 @@ impl Replier {
 
     async fn show(&mut self, message: &Outgoing) -> Result<()> {
         let platform = &self.channel.platform;
-        let key = self.run.as_str();
         if let Some(id) = &self.reply.message {
-            return platform.edit(id, key, message).await;
+            match platform.edit(id, &self.key(), message).await {
+                // Someone may have deleted it, or it is too old to edit.
+                Err(Error::Refused(_)) if !self.reply.round.ends_with(POSTED_AGAIN) => {
+                    self.reply.round.push(POSTED_AGAIN)
+                }
+                edited => return edited,
+            }
         }
+        let key = &self.key();
         let may_exist = self.channel.note_attempt(key).await?;
-        self.reply.message = Some(platform.post(&self.reply.place, key, message, may_exist).await?);
+        let mut posted = platform.post(&self.reply.place, key, message, may_exist).await;
+        // The message that it answers may have been deleted.
+        if let (Err(Error::Refused(_)), Place::Chat { chat, reply_to: Some(_) }) =
+            (&posted, &self.reply.place)
+        {
+            self.reply.place = Place::Chat { chat: chat.clone(), reply_to: None };
+            posted = platform.post(&self.reply.place, key, message, may_exist).await;
+        }
+        self.reply.message = Some(posted?);
         self.channel.report_success();
         self.save().await
+    }
+
+    fn key(&self) -> String {
+        format!("{}{}", self.run, self.reply.round)
     }
 
     async fn save(&self) -> Result<()> {
@@ -267,7 +320,7 @@ impl Replier {
         match self
             .channel
             .platform
-            .send_file(&self.reply.place, &format!("{} {key}", self.run), name, bytes)
+            .send_file(&self.reply.place, &format!("{} {key}", self.key()), name, bytes)
             .await
         {
             Ok(()) => {}
@@ -293,7 +346,7 @@ impl Replier {
 
     /// Posts a further short message, once for each `subject`.
     async fn tell(&self, subject: &str, heading: String) -> Result<()> {
-        let key = format!("{} about {subject}", self.run);
+        let key = format!("{} about {subject}", self.key());
         let may_exist = self.channel.note_attempt(&key).await?;
         match self
             .channel

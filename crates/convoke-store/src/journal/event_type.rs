@@ -15,6 +15,7 @@ pub enum EventType {
     CallTakenBack,
     CancelRequested,
     Decided,
+    ItemWithdrawn,
     MessageReceived,
     MessagesMoved,
     MessagesRead,

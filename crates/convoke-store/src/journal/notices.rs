@@ -54,32 +54,29 @@ pub(crate) fn add(journal: &Appender, kind: NoticeKind, agent: &str) -> Result<(
 }
 
 impl Store {
-    /// Replaces the cluster's addresses. A new one takes over the notices of a removed one that had its place in the list,
-    /// so that none is lost when a wrong URL is corrected.
+    /// Replaces the cluster's addresses. A new one takes over the notices of a removed one that had its place in the list
+    /// and wanted the same ones, so that none is lost when a wrong URL is corrected. Other notices wait for their address.
     pub async fn set_notice_addresses(&self, addresses: Vec<NoticeAddress>) -> Result<()> {
         let cluster = self.cluster();
         self.write(move |db| {
-            let sql = "DELETE FROM notice_addresses WHERE cluster = $1 RETURNING address, place";
-            let earlier: Vec<(String, i64)> = db.rows(sql, [&cluster])?;
+            let sql =
+                "DELETE FROM notice_addresses WHERE cluster = $1 RETURNING address, place, kinds, targets";
+            let earlier: Vec<(String, i64, String, Option<String>)> = db.rows(sql, [&cluster])?;
             for (place, NoticeAddress { id, kinds, targets }) in (0_i64..).zip(&addresses) {
-                let row = (&cluster, id, place, encode(kinds), targets.as_ref().map(encode));
-                db.execute("INSERT INTO notice_addresses VALUES ($1, $2, $3, $4, $5)", row)?;
-            }
-            for (removed, place) in
-                earlier.iter().filter(|(id, _)| addresses.iter().all(|address| address.id != *id))
-            {
-                match addresses
-                    .get(*place as usize)
-                    .filter(|address| earlier.iter().all(|(id, _)| *id != address.id))
+                let (kinds, targets) = (encode(kinds), targets.as_ref().map(encode));
+                db.execute(
+                    "INSERT INTO notice_addresses VALUES ($1, $2, $3, $4, $5)",
+                    (&cluster, id, place, &kinds, &targets),
+                )?;
+                let is_new = earlier.iter().all(|(other, ..)| other != id);
+                let replaced =
+                    earlier.iter().find(|old| (old.1, &old.2, &old.3) == (place, &kinds, &targets));
+                if let Some((removed, ..)) = replaced
+                    && is_new
+                    && addresses.iter().all(|address| address.id != *removed)
                 {
-                    Some(new) => {
-                        let sql = "UPDATE notices SET address = $3 WHERE cluster = $1 AND address = $2";
-                        db.execute(sql, (&cluster, removed, &new.id))?;
-                    }
-                    None => db.execute(
-                        "DELETE FROM notices WHERE cluster = $1 AND address = $2",
-                        (&cluster, removed),
-                    )?,
+                    let sql = "UPDATE notices SET address = $3 WHERE cluster = $1 AND address = $2";
+                    db.execute(sql, (&cluster, removed, id))?;
                 }
             }
             // The change may be what a refused notice needed.
@@ -102,6 +99,12 @@ impl Store {
             Ok(Some(OwedNotice { kind: decode(&encode(&kind))?, record, refusals }))
         })
         .await
+    }
+
+    /// Whether the address is still owed a notice that it did not take.
+    pub async fn has_refused_notice(&self, address: &str) -> Result<bool> {
+        let sql = "SELECT 1 FROM notices WHERE cluster = $1 AND address = $2 AND refusals > 0 LIMIT 1";
+        Ok(self.value::<i64>(sql, (self.cluster(), address.to_owned())).await?.is_some())
     }
 
     pub async fn remove_notice(&self, address: &str, notice: &OwedNotice) -> Result<()> {

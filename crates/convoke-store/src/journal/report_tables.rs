@@ -4,6 +4,7 @@ use super::{EventType, Record, type_is_one_of};
 use crate::db::Db;
 use crate::{Result, encode};
 use convoke_core::data::value::{leaves, to_text};
+use convoke_core::journal::inbox::InboxDecision;
 use convoke_core::{Event, RunId, TaskId};
 use serde_json::Value;
 use unicode_normalization::UnicodeNormalization;
@@ -55,6 +56,9 @@ pub(super) fn add(db: &Db, run: &RunId, task: &TaskId, agent: &str, event: &Even
         Event::MessageReceived { message } => {
             add_text(db, run, &message.input, message.attachments.iter().map(|file| &*file.value.name))
         }
+        Event::Decided { decision: InboxDecision::Answered { answer }, .. } => {
+            add_text(db, run, answer, [].into_iter())
+        }
         Event::TaskEnded { ending, .. } if task.is_root() => {
             add_text(db, run, &ending.output, ending.error.iter().map(|error| &*error.message))
         }
@@ -85,11 +89,15 @@ pub(crate) fn fill(db: &Db, earlier_format: usize) -> Result<()> {
     if earlier_format >= FIRST_FORMAT {
         return Ok(());
     }
-    let types =
-        type_is_one_of(db, &[RunStarted, MessageReceived, TaskEnded, ModelReplied, Summarised, Wasted]);
+    let types = type_is_one_of(
+        db,
+        &[RunStarted, MessageReceived, Decided, TaskEnded, ModelReplied, Summarised, Wasted],
+    );
     let sql = format!("SELECT * FROM events WHERE run = $1 AND {types} ORDER BY seq");
     for run in db.values::<String>("SELECT id FROM runs ORDER BY id", ())? {
-        for Record { run, task, agent, event, .. } in db.map_rows(&sql, [run], Record::read)? {
+        // A damaged event is reported when its run is read. It must not keep the whole store from opening.
+        let records = db.map_rows(&sql, [run], |row| Ok(Record::read(row).ok()))?;
+        for Record { run, task, agent, event, .. } in records.into_iter().flatten() {
             add(db, &run, &task, &agent, &event)?;
         }
     }

@@ -4,7 +4,7 @@ mod trail;
 
 use crate::clusters::{Access, accessible};
 use crate::db::{Db, text};
-use crate::journal::{Record, type_is_one_of};
+use crate::journal::{EventType, Record, type_is_one_of};
 use crate::{Result, Store, clock};
 use convoke_core::config::tool::Rule;
 use convoke_core::data::value::{leaves, to_text};
@@ -54,6 +54,7 @@ pub struct AuditedCall {
     pub caller: String,
     /// The agent that made the call or, for a tool step, its workflow.
     pub agent: String,
+    /// For a start that a person rejected, this is `start NAME`, unless it is a tool step's.
     pub tool: String,
     pub args: Arc<Value>,
     pub rule: Option<Rule>,
@@ -65,7 +66,10 @@ pub struct AuditedCall {
     /// What was asked for, if a person changed it before approving.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub proposed_args: Option<Value>,
-    /// What the approver wrote.
+    /// Who approved the start of the agent or workflow that the call is part of.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub start_approved_by: Option<String>,
+    /// What the approver wrote, or the result that a person gave for an uncertain call.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub note: Option<String>,
     /// Why a person rejected it, or counted it as failed.
@@ -113,7 +117,10 @@ impl AuditFilter {
             })
         };
         let is_approver = |name: String| {
-            call.approved_by.iter().chain(&call.decided_by).any(|by| by.to_lowercase().contains(&name))
+            [&call.approved_by, &call.start_approved_by, &call.decided_by]
+                .into_iter()
+                .flatten()
+                .any(|by| by.to_lowercase().contains(&name))
         };
         self.since.is_none_or(|since| since <= call.time)
             && self.until.is_none_or(|until| call.time <= until)
@@ -149,12 +156,16 @@ impl Store {
 
 fn audit(db: &Db, store: &Store, filter: &AuditFilter) -> Result<Vec<AuditedCall>> {
     // The runs that ended last come first, so that the search can stop once it has the newest calls.
+    let decisive = [EventType::CallStarted, EventType::CallRefused, EventType::Asked, EventType::Decided];
     let runs = concat!(
         "SELECT id, coalesce(ended_at, $8) FROM runs WHERE id BETWEEN coalesce($6, '') AND coalesce($6, '~') AND ",
         accessible!(),
-        " AND created_at <= $8 AND (ended_at IS NULL OR ended_at >= $7)
-        AND ($9 IS NULL OR id IN (SELECT run FROM events WHERE lower(body) LIKE '%' || $9 || '%'))
-        ORDER BY 2 DESC"
+        " AND created_at <= $8 AND (ended_at IS NULL OR ended_at >= $7)"
+    );
+    let runs = &format!(
+        "{runs} AND EXISTS (SELECT 1 FROM events WHERE events.run = runs.id AND {}
+        AND ($9 IS NULL OR lower(body) LIKE '%' || $9 || '%')) ORDER BY 2 DESC",
+        type_is_one_of(db, &decisive)
     );
     let events = format!(
         "SELECT events.*, runs.caller FROM runs JOIN events ON events.run = runs.id

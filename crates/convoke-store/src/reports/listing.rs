@@ -57,6 +57,8 @@ fn is_zero(count: &i64) -> bool {
 pub struct ArtifactInfo {
     pub name: String,
     pub size: i64,
+    #[serde(skip)]
+    pub hash: String,
 }
 
 /// One task, as a listing of a run's tasks shows it.
@@ -314,14 +316,17 @@ pub(super) fn read_run(db: &Db, id: &RunId) -> Result<Run> {
         };
         let ending = read_ending(row, "last")?;
         let artifacts =
-            db.rows("SELECT name, size FROM artifacts WHERE run = $1 ORDER BY name", [id.as_str()])?;
+            db.rows("SELECT name, size, hash FROM artifacts WHERE run = $1 ORDER BY name", [id.as_str()])?;
         Ok(Some(Run {
             run: id.clone(),
             state: parse_state(text(row, "state")?)?,
             output: ending.as_ref().map(|ending| ending.output.clone()).unwrap_or_default(),
             error: ending.and_then(|ending| ending.error.clone()),
             usage: read_usage(row)?,
-            artifacts: artifacts.into_iter().map(|(name, size)| ArtifactInfo { name, size }).collect(),
+            artifacts: artifacts
+                .into_iter()
+                .map(|(name, size, hash)| ArtifactInfo { name, size, hash })
+                .collect(),
             inbox: open_items_of_run(db, id)?,
             warnings: row.get("warnings")?,
             to: request.to.clone(),

@@ -7,7 +7,7 @@ use crate::journal::history::{ThreadKey, in_thread, is_visible, read_turns};
 use crate::journal::report_tables::TextSearch;
 use crate::{Access, Result, Run, Store, clock, decode};
 use convoke_core::data::text::clip;
-use convoke_core::data::value::to_text;
+use convoke_core::data::value::{leaves, to_text};
 use convoke_core::{Event, RunId, State, Time};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -171,7 +171,9 @@ fn read_thread(db: &Db, cluster: &str, key: &ThreadKey) -> Result<Option<Thread>
     let title = match decode(&first_event)? {
         Event::RunStarted { request } => {
             let first = request.earlier.first().map_or(&request.input, |brought| &brought.request);
-            if first.is_null() { String::new() } else { clip(&to_text(first), TITLE_CHARS).into_owned() }
+            let values: Vec<_> =
+                leaves(first).filter(|leaf| !leaf.is_null()).take(TITLE_CHARS).map(to_text).collect();
+            clip(&values.join(" · "), TITLE_CHARS).into_owned()
         }
         _ => String::new(),
     };

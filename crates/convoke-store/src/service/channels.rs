@@ -71,6 +71,14 @@ impl<T: Serialize + DeserializeOwned> ChannelRecords<T> {
             .collect()
     }
 
+    /// The ids of the records that are done, and that name a run which is unfinished.
+    pub async fn done_of_unfinished_runs(&self) -> Result<Vec<String>> {
+        let sql = "SELECT own.id FROM channel_records own JOIN runs ON runs.id = own.id
+            WHERE own.cluster = $1 AND channel = $2 AND kind = $3 AND body IS NULL AND ended_at IS NULL";
+        let params = (self.store.cluster(), self.channel.clone(), self.kind);
+        self.store.read(move |db| db.values(sql, &params)).await
+    }
+
     /// Forgets the records that have been done for this long.
     pub async fn forget_done(&self, age: Millis) -> Result<()> {
         let sql = "DELETE FROM channel_records WHERE cluster = $1 AND channel = $2 AND kind = $3 AND body IS NULL AND time < $4";

@@ -23,4 +23,9 @@ impl Store {
             WHERE duties.owner = $4";
         self.change(sql, (self.cluster(), name, own_id, holder)).await
     }
+
+    pub async fn give_up_duty(&self, name: &'static str) -> Result<()> {
+        let sql = "DELETE FROM duties WHERE cluster = $1 AND name = $2 AND owner = $3";
+        self.execute(sql, (self.cluster(), name, self.owner().await?)).await
+    }
 }

@@ -14,11 +14,17 @@ const OVERHANG: f32 = 5.0;
 /// No file has this layer. Leaving it out makes the library parse the whole page. Otherwise it skips the drawings, and can then
 /// misplace the text after them.
 const NO_LAYER: &str = "\0";
+/// InDesign puts this mark around a page from another file. The library leaves such text out, unless the mark is renamed.
+const PLACED_PAGE: &[u8] = b"/PlacedPDF";
 
 pub(super) fn of_page(file: &PdfDocument, index: usize) -> Result<Vec<TextChar>, pdf_oxide::Error> {
     let mut characters =
         file.extract_chars_filtered(index, HashSet::from([NO_LAYER.into()]), HashSet::new())?;
-    let content = file.get_page_content_data(index).unwrap_or_default();
+    let mut content = file.get_page_content_data(index).unwrap_or_default();
+    let placed: Vec<_> = memchr::memmem::find_iter(&content, PLACED_PAGE).collect();
+    for start in &placed {
+        content[start + 1] = b'_';
+    }
     let mut spans = spans_of(file, index, &content)?;
     spans.retain(|span| is_upright(span.rotation_degrees) && !span.text.trim().is_empty());
     let known: HashSet<_> = characters.iter().map(|found| found.char).collect();
@@ -26,13 +32,9 @@ pub(super) fn of_page(file: &PdfDocument, index: usize) -> Result<Vec<TextChar>,
         .iter()
         .flat_map(|span| span.text.chars())
         .any(|c| c > '\u{2e80}' && c.is_alphabetic() && !known.contains(&c));
-    if is_garbled || memchr::memmem::find(&content, b"/ActualText").is_some() {
+    if is_garbled || !placed.is_empty() || memchr::memmem::find(&content, b"/ActualText").is_some() {
         characters.retain(|found| !is_upright(found.rotation_degrees));
         characters.extend(spans.iter().flat_map(TextSpan::to_chars));
-    } else {
-        let missed: Vec<_> =
-            spans.iter().filter(|span| !characters.iter().any(|found| is_near(found, span))).collect();
-        characters.extend(missed.into_iter().flat_map(TextSpan::to_chars));
     }
     let (left, bottom, right, top) = file.get_page_media_box(index)?;
     let is_within = |value: f32, a: f32, b: f32| (a.min(b) - OVERHANG..=a.max(b) + OVERHANG).contains(&value);
@@ -51,12 +53,6 @@ fn spans_of(file: &PdfDocument, index: usize, content: &[u8]) -> Result<Vec<Text
         file.load_fonts_public(resources, &mut extractor)?;
     }
     extractor.extract_text_spans(content)
-}
-
-fn is_near(character: &TextChar, span: &TextSpan) -> bool {
-    let (area, reach) = (span.bbox, span.font_size);
-    (area.x - reach..area.x + area.width + reach).contains(&character.origin_x)
-        && (character.origin_y - area.y).abs() < reach
 }
 
 fn is_upright(degrees: f32) -> bool {

@@ -38,7 +38,9 @@ impl Item {
                 let figures_on = |is_left| {
                     line.iter().filter(|segment| (segment.left < x) == is_left && is_figure(segment)).count()
                 };
-                let is_row = figures_on(true).min(figures_on(false)) >= MIN_ROW_FIGURES;
+                // A second table beside the first would begin with its own label.
+                let goes_on = line.iter().find(|segment| segment.left >= x).is_some_and(is_figure);
+                let is_row = goes_on && figures_on(true).min(figures_on(false)) >= MIN_ROW_FIGURES;
                 is_row || line.iter().any(|segment| segment.left < x && x < segment.right)
             }
             Item::Table(table) => table.left < x && x < table.right,

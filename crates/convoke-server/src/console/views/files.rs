@@ -33,8 +33,10 @@ pub(super) fn artifacts(run: &Run) -> Value {
             "extension": extension(&file.name),
             "size": bytesize::ByteSize(file.size.unsigned_abs()).display().si().to_string(),
             "address": artifact_address(run, &file.name),
+            // A later file may take this one's name, and the page must then load it.
+            "hash": file.hash,
             "is_picture": has_preview && is_picture(&file.name),
-            "preview": has_preview.then(|| format!("/runs/{}/preview?name={}", run.run, encode_segment(&file.name))),
+            "preview": has_preview.then(|| format!("/runs/{}/preview?name={}&hash={}", run.run, encode_segment(&file.name), file.hash)),
         })
     };
     run.artifacts.iter().map(file).collect()

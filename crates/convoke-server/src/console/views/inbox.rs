@@ -4,9 +4,10 @@ use crate::console::forms;
 use crate::console::markdown::{References, to_html};
 use crate::console::page::PageRequest;
 use crate::error::Result;
+use convoke_core::RunId;
 use convoke_core::data::schema::Schema;
 use convoke_core::journal::inbox::{InboxItemKind, InboxRequest};
-use convoke_store::{InboxItem, Scope};
+use convoke_store::{EventType, InboxItem, Scope, Store};
 use serde_json::{Value, json};
 
 /// The oldest items are the ones shown.
@@ -19,10 +20,25 @@ pub(in crate::console) async fn inbox(request: PageRequest) -> Result<Value> {
         .version(json!(shown.iter().map(|item| (&item.id, item.run_has_ended)).collect::<Vec<_>>()))?;
     let mut cards = Vec::new();
     for item in shown {
-        let owner = request.service.store.summary(item.run.as_str()).await?;
-        cards.extend(owner.map(|head| card(&request, &head.caller, item)));
+        let Some(head) = request.service.store.summary(item.run.as_str()).await? else { continue };
+        let mut values = card(&request, &head.caller, item);
+        if request.caller.has_scope(Scope::Read) {
+            values["origin"] = origin(&request.service.store, &head.run).await?;
+        }
+        cards.push(values);
     }
     Ok(json!({"items": cards, "more": items.len() - shown.len(), "version": version}))
+}
+
+/// Who asked for what, and the later messages that the run has not read.
+async fn origin(store: &Store, id: &RunId) -> Result<Value> {
+    let run = store.run(id).await?;
+    const TYPES: &[EventType] =
+        &[EventType::MessageReceived, EventType::MessagesRead, EventType::MessagesMoved];
+    let mut unread = super::turn::entries(&run, &store.events_of_types(id, TYPES).await?);
+    unread.retain(|entry| entry["is_unread"] == true);
+    let who = run.author.as_ref().or(run.user.as_ref()).unwrap_or(&run.caller);
+    Ok(json!({"who": who, "input": run.input, "unread": unread}))
 }
 
 /// The values for `parts/card.html`. `owner` is the caller of the item's run.

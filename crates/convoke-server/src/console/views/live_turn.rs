@@ -89,9 +89,10 @@ impl LiveTurn {
         let mut has_changed = false;
         for text in self.follower.take().await.into_iter().filter(|text| text.task.is_root()) {
             match text.change {
-                TextChange::Started | TextChange::Withdrawn => self.reply.clear(),
+                TextChange::Started => self.reply.clear(),
                 TextChange::Grew(piece) => self.reply += &piece,
-                TextChange::Ended => continue,
+                // What was written before a person stopped it stays on their page.
+                TextChange::Ended | TextChange::Withdrawn => continue,
             }
             has_changed = true;
         }

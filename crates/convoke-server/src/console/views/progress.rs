@@ -1,7 +1,8 @@
 //! What a run's events say beyond its tasks' states: the calls under way, a pending cancel, and what has been undone.
 
+use convoke_analysis::outline::Step;
 use convoke_core::config::tool::Rule;
-use convoke_core::{CallId, Event, TaskId};
+use convoke_core::{CallId, Event, State, TaskId};
 use convoke_store::{Record, Run};
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -12,8 +13,7 @@ pub(super) struct Call {
     pub(super) task: TaskId,
     pub(super) tool: String,
     is_write: bool,
-    /// The name of a task's state, such as `running`.
-    pub(super) state: &'static str,
+    pub(super) state: State,
 }
 
 #[derive(Default)]
@@ -35,7 +35,7 @@ impl Progress {
                         task: task.clone(),
                         tool: tool.to_string(),
                         is_write: *rule > Rule::Read,
-                        state: "running",
+                        state: State::Running,
                     };
                     // A call that is sent again after a crash keeps its place.
                     if *open.entry((task, call)).or_insert(progress.calls.len()) == progress.calls.len() {
@@ -43,9 +43,16 @@ impl Progress {
                     }
                     continue;
                 }
-                Event::CallEnded { call, error: None, .. } => (call, "completed"),
-                Event::CallEnded { call, .. } | Event::CallLost { call, .. } => (call, "failed"),
-                Event::CallTakenBack { call } => (call, "canceled"),
+                Event::CallEnded { call, error: None, .. } => (call, State::Completed),
+                Event::CallEnded { call, .. } | Event::CallLost { call, .. } => (call, State::Failed),
+                Event::CallTakenBack { call } => (call, State::Canceled),
+                // A read that is abandoned has no event of its own.
+                Event::TaskEnded { .. } => {
+                    for (_, position) in open.extract_if(.., |(own, _), _| *own == task) {
+                        progress.calls[position].state = State::Canceled;
+                    }
+                    continue;
+                }
                 Event::UndoEnded { child, undone: true } => {
                     progress.undone.insert(child.to_string());
                     continue;
@@ -68,9 +75,15 @@ impl Progress {
         task.lineage().any(|id| self.undone.contains(id))
     }
 
+    /// The name of the step's state, or `undone`.
+    pub(super) fn state_of(&self, step: &Step) -> &'static str {
+        let is_undone = !step.tasks.is_empty() && step.tasks.iter().all(|task| self.is_undone(task));
+        if is_undone { "undone" } else { step.state.as_str() }
+    }
+
     /// If the run is canceled and has not ended, this names the writes that it waits for.
     pub(super) fn cancellation(&self, run: &Run) -> Option<Value> {
-        let writes = self.calls.iter().filter(|call| call.is_write && call.state == "running");
+        let writes = self.calls.iter().filter(|call| call.is_write && call.state == State::Running);
         (self.is_canceled && run.ended.is_none())
             .then(|| json!({"writes": writes.map(|call| &call.tool).collect::<Vec<_>>()}))
     }

@@ -54,7 +54,10 @@ pub(in crate::console) async fn run_page(request: PageRequest) -> Result<Value> 
     task["is_undone"] = progress.is_undone(&selected.id).into();
     let may_change = request.may_change_runs_of(&run.caller);
     let mut retry = Value::Null;
-    if let Some(step) = query.retry.filter(|_| may_change && state.is_final()) {
+    if let Some(step) = query.retry
+        && may_change
+        && state.is_final()
+    {
         let step = Some(step.as_str()).filter(|step| !step.is_empty());
         retry = match request.service.current().runtime.writes_of_retry(&id, step).await {
             Ok(writes) => json!({"step": step, "writes": writes}),
@@ -70,11 +73,11 @@ pub(in crate::console) async fn run_page(request: PageRequest) -> Result<Value> 
         "timeline": timeline::rows(&tasks, &selected.id, &progress),
         "task_count": tasks.len(),
         "artifacts": files::artifacts(&run),
-    "answer": turn::answer(&run, &events),
-    "canceling": progress.cancellation(&run),
-    "retry": retry,
-    "may_change": may_change,
-    "version": version,
+        "answer": turn::answer(&run, &events),
+        "canceling": progress.cancellation(&run),
+        "retry": retry,
+        "may_change": may_change,
+        "version": version,
         "items": run.inbox.iter().map(|item| inbox::card(&request, &run.caller, item)).collect::<Value>(),
         "has_failed_task": tasks.iter().any(|task| task.error.is_some()),
         "task": task,
@@ -119,9 +122,7 @@ async fn plans(
                 };
                 let link = step.tasks.first().map(|task| format!("?task={}", encode_segment(task.as_str())));
                 let is_selected = step.tasks.iter().any(|task| leads_to_selected(&task));
-                let is_undone =
-                    !step.tasks.is_empty() && step.tasks.iter().all(|task| progress.is_undone(task));
-                let state = if is_undone { "undone" } else { step.state.as_str() };
+                let state = progress.state_of(step);
                 Node {
                     id: step.id.clone(),
                     note: count + &step.agent,

@@ -21,6 +21,7 @@ pub(super) const EVENTS: &[EventType] = {
         MessageReceived,
         MessagesRead,
         MessagesMoved,
+        ItemWithdrawn,
         Asked,
         Decided,
         CallStarted,
@@ -48,11 +49,12 @@ pub(super) async fn read(request: &PageRequest, id: &RunId) -> Result<Option<Val
     let progress = Progress::of(&events);
     let own_calls: Vec<_> = progress.calls.iter().filter(|call| call.task.is_root()).collect();
     let running: BTreeSet<_> =
-        progress.calls.iter().filter(|call| call.state == "running").map(|call| &call.tool).collect();
+        progress.calls.iter().filter(|call| call.state == State::Running).map(|call| &call.tool).collect();
     Ok(Some(json!({
         "run": run,
         "seq": seq,
         "entries": entries(run, &events),
+        "reads_messages": request.service.current().cluster().definitions.reads_messages(&run.to),
         "steps": steps(store, run, &progress).await?,
         "calls": own_calls[own_calls.len().saturating_sub(MAX_CALLS)..],
         "call_count": progress.calls.len(),
@@ -66,7 +68,7 @@ pub(super) async fn read(request: &PageRequest, id: &RunId) -> Result<Option<Val
 }
 
 /// The person's messages, and the decisions that have been made, in their order.
-fn entries(run: &Run, events: &[Record]) -> Vec<Value> {
+pub(super) fn entries(run: &Run, events: &[Record]) -> Vec<Value> {
     let mut entries = Vec::new();
     let mut asked = HashMap::new();
     let mut later_messages = Vec::new();
@@ -93,11 +95,19 @@ fn entries(run: &Run, events: &[Record]) -> Vec<Value> {
             Event::Asked { item, ask, .. } => {
                 asked.insert(item, ask);
             }
+            Event::ItemWithdrawn { item } if asked.contains_key(item) => {
+                entries.push(
+                    json!({"seq": seq, "ask": asked.remove(item), "decided": {"decision": "withdrawn"}}),
+                );
+            }
             Event::Decided { item, decision, by, .. } => {
-                entries.push(json!({"seq": seq, "ask": asked.get(item), "decided": decision, "by": by}));
+                entries.push(json!({"seq": seq, "ask": asked.remove(item), "decided": decision, "by": by}));
             }
             _ => {}
         }
+    }
+    for &position in later_messages.iter().skip(taken) {
+        entries[position]["is_unread"] = true.into();
     }
     entries.retain(|entry| !entry.is_null());
     entries
@@ -108,14 +118,15 @@ async fn steps(store: &Store, run: &Run, progress: &Progress) -> Result<Vec<Valu
     let tasks = store.tasks(&run.run).await?;
     let [root, _, ..] = &tasks[..] else { return Ok(Vec::new()) };
     let (definitions, _) = store.definitions_of_run(&run.run).await?;
+    let failed: BTreeSet<_> =
+        tasks.iter().filter(|task| task.state == State::Failed).map(|task| &task.id).collect();
     let step = |step: outline::Step| {
-        let is_undone = !step.tasks.is_empty() && step.tasks.iter().all(|task| progress.is_undone(task));
         json!({
             "id": step.id,
             "agent": step.agent,
             "text": step.text,
-            "state": if is_undone { "undone" } else { step.state.as_str() },
-            "has_ended": step.state.is_final(),
+            "state": progress.state_of(&step),
+            "failed_items": step.tasks.iter().filter(|task| failed.contains(task)).count(),
             "is_at_work": !step.state.is_final() && step.state != State::Pending,
             "items": step.tasks.len(),
             "ended_items": step.ended,

@@ -30,6 +30,9 @@ pub(crate) struct Run {
     /// The person whom the caller acts for. Absent if there is none.
     #[schemars(skip_serializing_if = "Option::is_none")]
     user: Option<String>,
+    /// Who wrote the request, if it came from a chat channel.
+    #[schemars(skip_serializing_if = "Option::is_none")]
+    author: Option<String>,
     key: Option<String>,
     /// The run's own id, unless it named a thread.
     thread: Option<String>,
@@ -215,7 +218,7 @@ mod tests {
         let run = json!({
             "run": "r", "state": "failed", "output": null, "usage": usage, "artifacts": [], "inbox": [],
             "warnings": 1, "to": "a", "input": null, "caller": "c", "started": time, "ended": null,
-            "user": "u", "next": "n",
+            "user": "u", "next": "n", "author": "a",
         });
         let thread = json!({
             "thread": "t", "caller": "c", "user": "u", "title": "", "turns": 1, "run": "r", "to": "a",

@@ -26,7 +26,7 @@ impl Service {
         code
     }
 
-    /// Exchanges the code for a token, which can be listed and revoked like any other.
+    /// Exchanges the code for a token, which can be listed and revoked like any other. It replaces the person's earlier one.
     pub(crate) async fn redeem_sign_in_code(&self, code: &str, lifetime: Millis) -> Result<String> {
         let hash = digest(code.as_bytes());
         let Some(SignInCode { person, .. }) =
@@ -35,7 +35,7 @@ impl Service {
             return Err(ApiError::unauthorized("this link has been used, or is over 10 minutes old"));
         };
         let token = Token {
-            name: format!("{person}-{:06x}", fastrand::u32(..1 << 24)),
+            name: format!("{person}@console"),
             caller: convoke_spec::LOCAL_CALLER.into(),
             covers: Vec::new(),
             scopes: [Scope::Admin].into(),
@@ -43,6 +43,7 @@ impl Service {
             created: now(),
             expires: Some(now() + lifetime),
         };
+        self.store.revoke_token(&token.name).await?;
         Ok(issue_token(&self.store, &token).await?)
     }
 }

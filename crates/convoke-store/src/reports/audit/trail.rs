@@ -2,7 +2,7 @@
 
 use super::{AuditOutcome, AuditedCall};
 use crate::journal::{EventType, Record};
-use convoke_core::config::tool::ToolName;
+use convoke_core::data::value::to_text;
 use convoke_core::journal::inbox::{InboxDecision, InboxRequest};
 use convoke_core::{CallId, Event, ItemId, RefusalReason, TaskId};
 use serde_json::Value;
@@ -30,6 +30,8 @@ pub(super) struct RunTrail {
     /// What people have decided on the calls that are yet to be sent or refused. A tool step's start has no call.
     decisions: HashMap<(TaskId, Option<CallId>), Remarks>,
     workflow_of_tool_step: HashMap<TaskId, String>,
+    /// Who approved each task's start, and their note.
+    approved_starts: HashMap<String, (String, Option<String>)>,
 }
 
 /// What a person's decision adds to a call's entry.
@@ -44,14 +46,14 @@ impl RunTrail {
     pub(super) fn apply(&mut self, record: Record, caller: &str) {
         let Record { seq, time, run, task, agent, event } = record;
         let agent = self.workflow_of_tool_step.get(&task).cloned().unwrap_or(agent);
-        let entry = |call: CallId, tool: ToolName, args, outcome| AuditedCall {
+        let entry = |call: CallId, tool: String, args, outcome| AuditedCall {
             time,
             run,
             task: task.clone(),
             call,
             caller: caller.to_owned(),
             agent,
-            tool: tool.to_string(),
+            tool,
             args,
             rule: None,
             approved_by: None,
@@ -59,6 +61,7 @@ impl RunTrail {
             decided_by: None,
             error: None,
             proposed_args: None,
+            start_approved_by: None,
             note: None,
             reason: None,
             seq,
@@ -72,12 +75,18 @@ impl RunTrail {
             Event::CallStarted { call, tool, args, rule, approved_by, resumed: false, .. } => {
                 self.latest.insert((task.clone(), call.clone()), self.calls.len());
                 let Remarks { shown_args, note, .. } = self.take_remarks(&task, &call);
+                let start = task
+                    .lineage()
+                    .filter_map(|id| Some((id, self.approved_starts.get(id)?)))
+                    .max_by_key(|(id, _)| id.len());
+                let (start_approved_by, start_note) = start.map(|(_, start)| start.clone()).unzip();
                 self.calls.push(AuditedCall {
+                    start_approved_by,
                     proposed_args: shown_args.filter(|shown| *shown != *args),
-                    note,
+                    note: note.or(start_note.flatten()),
                     rule: Some(rule),
                     approved_by,
-                    ..entry(call, tool, args, AuditOutcome::Unknown)
+                    ..entry(call, tool.to_string(), args, AuditOutcome::Unknown)
                 });
             }
             Event::CallEnded { call, error, .. } => {
@@ -110,15 +119,26 @@ impl RunTrail {
                     reason,
                     decided_by: by,
                     error: Some(message),
-                    ..entry(call, tool, args.into(), outcome)
+                    ..entry(call, tool.to_string(), args.into(), outcome)
                 });
             }
             Event::Asked { item, ask, .. } => {
                 self.open_items.insert(item, ask);
             }
             Event::Decided { item, decision, by, .. } => {
-                if let Some(ask) = self.open_items.remove(&item) {
-                    self.decided(task, &ask, decision, by);
+                let Some(ask) = self.open_items.remove(&item) else { return };
+                let is_tool_step = self.workflow_of_tool_step.contains_key(&task);
+                match (&*ask, decision) {
+                    (InboxRequest::Start { name, args, .. }, InboxDecision::Rejected { reason }) => {
+                        let name = if is_tool_step { name.clone() } else { format!("start {name}") };
+                        let args = args.clone().unwrap_or_default().into();
+                        let entry = entry(CallId::new("start"), name, args, AuditOutcome::Rejected);
+                        self.calls.push(AuditedCall { decided_by: Some(by), reason, ..entry });
+                    }
+                    (InboxRequest::Start { .. }, InboxDecision::Approved { note, .. }) if !is_tool_step => {
+                        self.approved_starts.insert(task.to_string(), (by, note));
+                    }
+                    (_, decision) => self.decided(task, &ask, decision, by),
                 }
             }
             _ => {}
@@ -143,7 +163,11 @@ impl RunTrail {
         let (outcome, note, reason) = match decision {
             InboxDecision::Approved { note, .. } => (None, note, None),
             InboxDecision::Rejected { reason } => (Some(AuditOutcome::Failed), None, reason),
-            InboxDecision::Answered { .. } => (Some(AuditOutcome::Ok), None, None),
+            InboxDecision::Answered { answer } => (
+                Some(AuditOutcome::Ok),
+                Some(to_text(&answer).into_owned()).filter(|text| !text.is_empty()),
+                None,
+            ),
             InboxDecision::Expired | InboxDecision::Withdrawn => return,
         };
         if let (InboxRequest::Uncertain { call, .. }, Some(outcome)) = (ask, outcome) {
@@ -152,6 +176,7 @@ impl RunTrail {
                 settled.outcome = outcome;
                 settled.decided_by = Some(by);
                 settled.reason = reason;
+                settled.note = note.or(settled.note.take());
             }
         } else {
             self.decisions.insert((task, call), Remarks { shown_args, note, reason });

@@ -44,9 +44,13 @@ pub(crate) async fn serve(
     let scheduler = Scheduler::new(context, &temporal)?;
     let agents = scheduler.worker_agents(context, &cluster, &[]).await?;
     let launch = prepare_launch(context, cluster, no_auth).await?;
+    let has_public_url = launch.cluster.service.url.is_some();
     let server = Server::bind(ServiceConfig { workers, worker_agents: agents, ..launch }, listen).await?;
     // What is not a terminal may be a log, whose readers must not become admins from another machine.
-    let may_print_link = !no_auth && (server.address.ip().is_loopback() || std::io::stderr().is_terminal());
+    let is_terminal =
+        if context.json { std::io::stdout().is_terminal() } else { std::io::stderr().is_terminal() };
+    let is_local = server.address.ip().is_loopback() && !has_public_url;
+    let may_print_link = !no_auth && (is_local || is_terminal);
     let link = may_print_link.then(|| server.sign_in_link(&context.user_name));
     if context.json {
         output::json(&json!({"url": server.url(), "token_file": server.first_token, "sign_in": link}))?;

@@ -1,7 +1,7 @@
 // Sends the forms that have `data-post` to the API: decisions on cards, a new run, a cancel, a retry and a deletion.
 
 import { callApi, jsonObject, randomId } from "./api.js";
-import { controlsIn, fieldError, isChanged, readFields } from "./fields.js";
+import { controlsIn, fieldError, isChanged, readFields, setText } from "./fields.js";
 import { changeInPlace, pause } from "./pointer.js";
 import { refresh, visit } from "./refresh.js";
 import { choiceOf, readInput } from "./targets.js";
@@ -125,3 +125,11 @@ addEventListener("pageshow", ({ persisted }) => {
   const form = document.querySelector("form[data-starts-run]");
   if (form instanceof HTMLFormElement) setDisabled(form, false);
 });
+
+// What is typed on a card outlasts a reload.
+document.addEventListener("input", ({ target }) => {
+  if (target instanceof HTMLTextAreaElement && target.name === "remark" && target.form) sessionStorage.setItem(target.form.id, target.value);
+});
+for (const remark of document.querySelectorAll(/** @type {"textarea"} */ (".item [name=remark]"))) {
+  setText(remark, sessionStorage.getItem(remark.form?.id ?? "") ?? "");
+}

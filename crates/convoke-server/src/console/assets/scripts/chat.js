@@ -4,7 +4,7 @@ import { patch, patchChildren } from "./patch.js";
 import { changeInPlace } from "./pointer.js";
 import { announceUpdate, parse, refresh } from "./refresh.js";
 
-/** A reader who is within this many pixels of the end is kept there. */
+/** A reader who scrolls down to within this many pixels of the end is kept there. */
 const NEAR_END = 60;
 
 /** @type {{ run: string, events: EventSource } | undefined} */
@@ -57,8 +57,8 @@ function follow() {
 function keepAtEnd(scroller) {
   let lastTop = 0;
   scroller.addEventListener("scroll", () => {
-    const isNearEnd = scroller.scrollHeight - scroller.scrollTop - scroller.clientHeight < NEAR_END;
-    isAtEnd = isNearEnd || (isAtEnd && scroller.scrollTop >= lastTop);
+    const distance = scroller.scrollHeight - scroller.scrollTop - scroller.clientHeight;
+    isAtEnd = scroller.scrollTop >= lastTop ? isAtEnd || distance < NEAR_END : distance < 2;
     lastTop = scroller.scrollTop;
   });
   // What a person opens must stay where they opened it.

@@ -3,8 +3,8 @@
 import { callApi, jsonObject, randomId } from "./api.js";
 import { MAX_MEBIBYTES, encode, showFiles, takeFiles, withFreeName } from "./attachments.js";
 import { liveTurn, scrollToEnd } from "./chat.js";
-import { loadDraft, loadFiles, saveDraft, saveFiles } from "./drafts.js";
-import { controlsIn, isChanged, setText, switchToJson } from "./fields.js";
+import { loadDraft, loadFiles, onDraftRemoved, saveDraft, saveFiles } from "./drafts.js";
+import { controlsIn, isChanged, setText, switchToFields, switchToJson } from "./fields.js";
 import { refresh, visit } from "./refresh.js";
 import { choiceOf, readInput, showTarget, textOf } from "./targets.js";
 import { t } from "./words.js";
@@ -105,7 +105,7 @@ class Composer {
     }
     choice.disabled = isSteering;
     this.stop.hidden = !isSteering;
-    textOf(this.form).placeholder = isSteering ? t("Write to steer the work") : t("Write to {name}", { name: choice.value });
+    textOf(this.form).placeholder = isSteering && "reads" in turn.dataset ? t("Write to steer the work") : t("Write to {name}", { name: choice.value });
   }
 
   async send() {
@@ -115,7 +115,7 @@ class Composer {
     this.isSending = true;
     this.form.setAttribute("aria-busy", "true");
     const { thread, key } = this.draft;
-    const sent = { text: text.value, files: this.files };
+    const sent = { text: text.value, files: this.files, values: new Map(controlsIn(this.form).map((control) => [control, control.value])) };
     try {
       const input = readInput(this.form, sent.files.length > 0);
       const to = JSON.stringify(choiceOf(this.form).value);
@@ -132,14 +132,17 @@ class Composer {
 
   /**
    * Removes what was sent. What the person has added since then stays.
-   * @param {{ text: string, files: File[] }} sent
+   * @param {{ text: string, files: File[], values: Map<import("./fields.js").Control, string> }} sent
    * @param {string} run
    */
   clear(sent, run) {
     const text = textOf(this.form);
     const later = text.value.startsWith(sent.text) ? text.value.slice(sent.text.length) : text.value;
     const to = choiceOf(this.form).value;
+    const edited = [...sent.values].filter(([control, value]) => control !== text && control.value !== value).map(([control]) => ({ control, value: control.value }));
     this.form.reset();
+    for (const { control, value } of edited) control.value = value;
+    if (!edited.length) this.form.querySelectorAll(".fields").forEach(switchToFields);
     for (const option of choiceOf(this.form).options) option.defaultSelected = option.selected = option.value === to;
     for (const field of this.form.querySelectorAll("textarea")) setText(field, field === text ? later : field.value);
     saveDraft(this.draftName);
@@ -173,7 +176,8 @@ class Composer {
       event.preventDefault();
       this.send();
     });
-    textOf(form).addEventListener("keydown", (event) => {
+    form.addEventListener("keydown", (event) => {
+      if (!(event.target instanceof Element && event.target.matches(".request-text textarea, [data-kind=text] textarea"))) return;
       const isComposing = event.isComposing || event.keyCode === INPUT_METHOD_KEY;
       if (event.key !== "Enter" || event.shiftKey || isComposing || !(hasKeyboard || event.ctrlKey || event.metaKey)) return;
       event.preventDefault();
@@ -183,6 +187,10 @@ class Composer {
     takeFiles(form, (files) => this.addFiles(files));
     document.addEventListener("updated", () => this.showState());
     addEventListener("popstate", () => location.pathname !== this.path && location.reload());
+    // Another tab has sent this draft, so its thread is no longer a new one.
+    onDraftRemoved((name) => {
+      if (name === this.draftName && this.savedThread === undefined) this.draft = { ...this.draft, thread: randomId(), key: randomId() };
+    });
     this.restore();
     if (hasKeyboard) textOf(form).focus();
   }

@@ -31,6 +31,11 @@ export function saveDraft(name, draft) {
   }
 }
 
+/** @param {(name: string) => void} act It is called when another tab removes a draft. */
+export function onDraftRemoved(act) {
+  addEventListener("storage", ({ key, newValue }) => key?.startsWith(PREFIX) && newValue === null && act(key.slice(PREFIX.length)));
+}
+
 /**
  * @param {(files: IDBObjectStore) => IDBRequest} act
  * @returns {Promise<any>} The request's result, or `undefined` if the browser has no room.
@@ -64,6 +69,7 @@ document.addEventListener("submit", async (event) => {
   for (const key of Object.keys(localStorage)) {
     if (key.startsWith(PREFIX)) localStorage.removeItem(key);
   }
+  sessionStorage.clear();
   await withFiles((store) => store.clear());
   form.submit();
 });

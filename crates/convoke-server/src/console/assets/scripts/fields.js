@@ -68,6 +68,20 @@ function readNumber(field, text) {
 }
 
 /**
+ * The server decides on a pattern that this browser cannot read.
+ * @param {string} text
+ * @param {string} pattern
+ * @returns {boolean}
+ */
+function mayMatch(text, pattern) {
+  try {
+    return new RegExp(pattern, "u").test(text);
+  } catch {
+    return true;
+  }
+}
+
+/**
  * What an empty field stands for. `undefined` leaves it out.
  * @param {HTMLElement} field
  * @returns {string | undefined}
@@ -88,7 +102,7 @@ function readEmpty(field) {
  */
 function readValue(field) {
   const controls = controlsIn(field);
-  const { kind, original } = field.dataset;
+  const { kind, original, pattern } = field.dataset;
   if (original !== undefined && !controls.some(isChanged)) return original;
   if (kind === "choices") {
     const chosen = controls.filter((box) => box.matches(":checked")).map((box) => box.value);
@@ -96,6 +110,7 @@ function readValue(field) {
   }
   const text = controls[0].value;
   if (!(kind === "text" ? text : text.trim())) return readEmpty(field);
+  if (kind === "text" && pattern && !mayMatch(text, pattern)) throw fieldError(field, t("this must have the form {pattern}.", { pattern }));
   if (kind === "text") return JSON.stringify(text);
   if (kind === "lines") return JSON.stringify(text.split("\n").map((line) => line.trim()).filter(Boolean));
   if (kind === "number" || kind === "integer") return readNumber(field, text);
@@ -165,6 +180,15 @@ export function switchToJson(form) {
   asJson.hidden = false;
   form.querySelector("[data-to-json]")?.setAttribute("hidden", "");
   return text;
+}
+
+/** @param {Element} form An element of the class `fields`, which shows its fields again. */
+export function switchToFields(form) {
+  const [fields, asJson] = form.querySelectorAll(/** @type {"label"} */ (":scope > .field"));
+  if (!asJson) return;
+  fields.hidden = false;
+  asJson.hidden = true;
+  form.querySelector("[data-to-json]")?.removeAttribute("hidden");
 }
 
 document.addEventListener("click", ({ target }) => {
