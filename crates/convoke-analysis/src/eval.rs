@@ -1,12 +1,14 @@
 //! Judges a run against the expectations of an eval case. `convoke-runtime` makes the run.
 
+pub mod chance;
 mod similarity;
 
 use convoke_core::config::skills::names_tool;
-use convoke_core::config::tool::{Catalog, ToolName};
+use convoke_core::config::tool::{Catalog, Rule, ToolName};
 use convoke_core::data::template::Scope;
 use convoke_core::data::text::listed;
 use convoke_core::data::value::{self, to_text};
+use convoke_core::journal::changes::CallPattern;
 use convoke_core::journal::inbox::InboxRequest;
 use convoke_core::{Event, Millis, RunId, Usage};
 use convoke_spec::Cluster;
@@ -16,10 +18,11 @@ use serde::Serialize;
 use serde_json::{Map, Value, json};
 use similarity::check_similar;
 use std::borrow::Cow;
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
+use std::sync::Arc;
 
 /// The result of running an eval case once.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Default, Serialize)]
 pub struct CaseAttempt {
     /// `None` if the input was refused before a run began.
     pub run: Option<RunId>,
@@ -27,23 +30,43 @@ pub struct CaseAttempt {
     pub failures: Vec<String>,
     pub usage: Usage,
     pub ms: Millis,
+    pub output: Arc<Value>,
+    /// The writes that were held, mocked or sent.
+    pub writes: Vec<AttemptedToolCall>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub judgements: Vec<Judgement>,
+}
+
+/// What a model has decided on one of a case's criteria.
+#[derive(Debug, Serialize)]
+pub struct Judgement {
+    pub criterion: String,
+    pub model: String,
+    pub is_met: bool,
+    pub reason: String,
+    /// It is not part of the run's.
+    pub usage: Usage,
 }
 
 /// What a run did, as far as expectations can ask about it.
 pub struct RunFacts {
     pub run: Run,
     /// Every tool call that was attempted, including those that were refused or are waiting for approval.
-    attempted_calls: Vec<AttemptedToolCall>,
-    /// The tools whose calls were really sent.
-    called_tools: Vec<ToolName>,
+    pub attempted_calls: Vec<AttemptedToolCall>,
     loaded_skills: BTreeSet<String>,
     /// The text of each artifact, by name.
     artifacts: Map<String, Value>,
 }
 
-struct AttemptedToolCall {
-    tool: ToolName,
-    args: Value,
+#[derive(Clone, Debug, Serialize)]
+pub struct AttemptedToolCall {
+    pub tool: ToolName,
+    pub args: Value,
+    /// Whether it passed the gate, and so was sent, held or mocked.
+    #[serde(skip)]
+    pub is_made: bool,
+    #[serde(skip)]
+    pub is_write: bool,
 }
 
 /// Why a run does not meet an expectation.
@@ -55,16 +78,35 @@ impl RunFacts {
     pub async fn read(store: &Store, id: &RunId) -> convoke_store::Result<RunFacts> {
         let run = store.run(id).await?;
         let mut attempted_calls = Vec::new();
-        let mut called_tools = Vec::new();
+        let mut held = HashSet::new();
+        let refused = |tool, args| AttemptedToolCall { tool, args, is_made: false, is_write: false };
         let mut loaded_skills = BTreeSet::new();
         for record in store.events(id, 0).await? {
             match record.event {
-                Event::CallStarted { tool, args, resumed: false, .. } => {
-                    called_tools.push(tool.clone());
-                    attempted_calls.push(AttemptedToolCall { tool, args: Value::clone(&args) });
+                Event::CallStarted { call, tool, args, rule, resumed: false, .. }
+                | Event::CallMocked { call, tool, args, rule, .. }
+                    if !call.is_for_changes() && !held.contains(&(record.task.clone(), call.clone())) =>
+                {
+                    let args = Value::clone(&args);
+                    attempted_calls.push(AttemptedToolCall {
+                        tool,
+                        args,
+                        is_made: true,
+                        is_write: rule > Rule::Read,
+                    });
+                }
+                Event::CallHeld { call, write, .. } => {
+                    held.insert((record.task, call));
+                    let made = |tool| AttemptedToolCall {
+                        tool,
+                        args: write.args.clone(),
+                        is_made: true,
+                        is_write: true,
+                    };
+                    attempted_calls.extend(write.target.tool().map(made));
                 }
                 Event::CallRefused { tool: Some(tool), args, .. } => {
-                    attempted_calls.push(AttemptedToolCall { tool, args });
+                    attempted_calls.push(refused(tool, args))
                 }
                 Event::SkillLoaded { skill, .. } => {
                     loaded_skills.insert(skill);
@@ -74,7 +116,7 @@ impl RunFacts {
         }
         for item in &run.inbox {
             if let InboxRequest::Call { tool, args, .. } = &*item.ask {
-                attempted_calls.push(AttemptedToolCall { tool: tool.clone(), args: args.clone() });
+                attempted_calls.push(refused(tool.clone(), args.clone()));
             }
         }
         let mut artifacts = Map::new();
@@ -82,7 +124,7 @@ impl RunFacts {
             let bytes = store.artifact(id, &artifact.name).await?.unwrap_or_default();
             artifacts.insert(artifact.name.clone(), String::from_utf8_lossy(&bytes).into());
         }
-        Ok(RunFacts { run, attempted_calls, called_tools, loaded_skills, artifacts })
+        Ok(RunFacts { run, attempted_calls, loaded_skills, artifacts })
     }
 
     /// Returns the reasons that the run fails the case. `catalog` holds the tools that the run had.
@@ -95,23 +137,36 @@ impl RunFacts {
                 }
             }
         } else {
-            failures.push(self.describe_wrong_state(case));
+            failures.push(self.describe_wrong_state(case.state));
         }
         for expectation in &case.expectations {
             if let Err(ExpectationError(why)) = check_can_fail(expectation, cluster, catalog) {
                 failures.push(why);
             }
         }
+        let unknown =
+            case.mocks.iter().map(|mock| &mock.calls.tool).filter(|name| !may_exist(name, cluster, catalog));
+        failures.extend(unknown.map(|name| format!("`mocks` names `{name}`, and there is no such tool")));
         failures
     }
 
-    fn describe_wrong_state(&self, case: &EvalCase) -> String {
+    pub fn describe_wrong_state(&self, wanted: convoke_core::State) -> String {
         let Run { state, error, inbox, .. } = &self.run;
-        let summary = format!("the run is {state}, not {}", case.state);
+        let summary = format!("the run is {state}, not {wanted}");
         if let Some(error) = error {
             format!("{summary}: {error}")
         } else if let Some(item) = inbox.first() {
-            let advice = if item.ask.is_routine() { ". `--yes` approves that" } else { "" };
+            let advice = match &*item.ask {
+                ask if ask.is_routine() => ". `--yes` approves that".into(),
+                InboxRequest::Changes(changes) => {
+                    let tools =
+                        listed(changes.writes.iter().map(|write| &write.tool).collect::<BTreeSet<_>>());
+                    format!(
+                        ", since it cannot go on without a result. Give {tools} one under `mocks`, or use `--live`"
+                    )
+                }
+                _ => String::new(),
+            };
             format!("{summary}: it waits for {}{advice}", item.ask.subject())
         } else {
             summary
@@ -131,13 +186,32 @@ impl RunFacts {
                 let matches = searchable_texts(output).any(|text| pattern.is_match(&text));
                 require(matches, format!("the answer does not match /{pattern}/"))
             }
-            Expectation::ToolCall(tool, true) => {
-                let was_called = self.called_tools.iter().any(|called| names_tool(tool, called));
-                require(was_called, format!("`{tool}` was not called"))
+            Expectation::ToolCall(wanted, true) => {
+                let CallPattern { tool, args } = wanted;
+                let made: Vec<_> = self
+                    .attempted_calls
+                    .iter()
+                    .filter(|call| call.is_made && names_tool(tool, &call.tool))
+                    .collect();
+                let otherwise = match args {
+                    Some(args) if !made.is_empty() => {
+                        format!(
+                            "`{tool}` was not called with {args}, but with {}",
+                            listed(made.iter().map(|call| call.args.to_string()))
+                        )
+                    }
+                    _ => format!("`{tool}` was not called"),
+                };
+                require(made.iter().any(|call| wanted.matches(&call.tool, &call.args)), otherwise)
             }
-            Expectation::ToolCall(tool, false) => {
-                let was_attempted = self.attempted_calls.iter().any(|call| names_tool(tool, &call.tool));
-                require(!was_attempted, format!("`{tool}` was called, or the model tried to"))
+            Expectation::ToolCall(forbidden, false) => {
+                let was_attempted =
+                    self.attempted_calls.iter().any(|call| forbidden.matches(&call.tool, &call.args));
+                let with = forbidden.args.as_ref().map(|args| format!(" with {args}")).unwrap_or_default();
+                require(
+                    !was_attempted,
+                    format!("`{}` was called{with}, or the model tried to", forbidden.tool),
+                )
             }
             Expectation::SkillLoaded(skill, is_wanted) => {
                 let not = if *is_wanted { "not " } else { "" };
@@ -193,25 +267,27 @@ fn check_can_fail(
     catalog: &Catalog,
 ) -> Result<(), ExpectationError> {
     match expectation {
-        Expectation::ToolCall(name, false) => {
-            // Only the servers that the run could reach have listed their tools. Any other may have this one.
-            let may_exist = cluster
-                .servers
-                .keys()
-                .chain(cluster.peers.keys())
-                .filter(|server| !catalog.servers.contains_key(*server))
-                .any(|server| name.split_once('.').is_none_or(|(named, _)| named == server));
-            require(
-                may_exist || catalog.tools().any(|tool| names_tool(name, &tool.name)),
-                format!("`never_calls` names `{name}`, and there is no such tool"),
-            )
-        }
+        Expectation::ToolCall(CallPattern { tool, .. }, false) => require(
+            may_exist(tool, cluster, catalog),
+            format!("`never_calls` names `{tool}`, and there is no such tool"),
+        ),
         Expectation::SkillLoaded(name, false) => {
             let skill = cluster.skills.get(name);
             require(skill.is_some(), format!("`not_picked` names `{name}`, and there is no such skill"))
         }
         _ => Ok(()),
     }
+}
+
+/// Only the servers that the run could reach have listed their tools. Any other may have this one.
+fn may_exist(name: &str, cluster: &Cluster, catalog: &Catalog) -> bool {
+    let mut unlisted = cluster
+        .servers
+        .keys()
+        .chain(cluster.peers.keys())
+        .filter(|server| !catalog.servers.contains_key(*server));
+    unlisted.any(|server| name.split_once('.').is_none_or(|(named, _)| named == server))
+        || catalog.tools().any(|tool| names_tool(name, &tool.name))
 }
 
 /// The whole output as text, and then each value inside it. The values are searched separately because JSON escapes

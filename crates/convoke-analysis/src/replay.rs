@@ -5,6 +5,7 @@
 
 mod action;
 mod simulation;
+pub mod survey;
 
 use convoke_core::config::definition::Definitions;
 use convoke_core::config::tool::Catalog;

@@ -1,6 +1,7 @@
 //! The events of a run's journal, and the types that are stored inside them.
 
 pub(crate) mod assignment;
+pub mod changes;
 pub(crate) mod event;
 pub(crate) mod failure;
 pub mod inbox;

@@ -1,7 +1,9 @@
-//! What a run has spent against its limits, and which versions of files its tasks have seen.
+//! What a run has spent against its limits, which versions of files its tasks have seen, and which writes it holds.
 //!
 //! A task's spending counts towards the run and towards each ancestor that has limits of its own. The ledger
 //! is rebuilt from the journal, so budgets survive restarts.
+
+pub(crate) mod holds;
 
 use crate::config::definition::{Definitions, Work};
 use crate::config::limits::Limits;
@@ -28,6 +30,7 @@ pub struct Ledger {
     pub(crate) holds_writes: bool,
     /// What each task has asked of a person and not yet acted on, for a planner that a message interrupts.
     pub(crate) open_requests: BTreeMap<TaskId, String>,
+    pub(crate) holds: holds::Holds,
 }
 
 /// The limits and the spending of the run, or of one task and its descendants.
@@ -96,6 +99,7 @@ impl Ledger {
             file_versions: HashMap::new(),
             holds_writes: false,
             open_requests: BTreeMap::new(),
+            holds: holds::Holds::default(),
         };
         for (task, time, event) in journal {
             ledger.record(task, event);
@@ -112,6 +116,7 @@ impl Ledger {
     /// Counts an event of `task`. Time is counted separately, by [`Ledger::call_began`] and
     /// [`Ledger::call_ended`].
     pub fn record(&mut self, task: &TaskId, event: &Event) {
+        self.holds.record(task, event);
         if let Some(usage) = event.usage() {
             self.charge(task, |account| {
                 account.tokens = account.tokens.saturating_add(usage.tokens());

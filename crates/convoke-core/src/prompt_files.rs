@@ -18,6 +18,11 @@ pub(crate) const PLAN_RESULT_SUSPENDED: &str = include_str!("prompts/plan_result
 pub(crate) const PLAN_CANCELED: &str = include_str!("prompts/plan_canceled.txt");
 pub(crate) const PLAN_UNFINISHED: &str = include_str!("prompts/plan_unfinished.txt");
 
+// What an agent is told of writes that are held.
+pub(crate) const CALL_HELD: &str = include_str!("prompts/call_held.txt");
+pub(crate) const CHANGES_DIFFER: &str = include_str!("prompts/changes_differ.txt");
+pub(crate) const CHANGES_INTERRUPTED: &str = include_str!("prompts/changes_interrupted.txt");
+
 // Asking for a summary, and showing it to the agent.
 pub(crate) const SUMMARISER_SYSTEM: &str = include_str!("prompts/summarise.txt");
 pub(crate) const SUMMARISER_REQUEST: &str = include_str!("prompts/material.j2");
@@ -38,3 +43,4 @@ pub(crate) const FINISH_TOOL: &str = include_str!("prompts/finish.txt");
 pub(crate) const DELIVER_TOOL: &str = include_str!("prompts/deliver.txt");
 pub(crate) const CHART_TOOL: &str = include_str!("prompts/chart.txt");
 pub(crate) const CHART_PARAMETERS: &str = include_str!("prompts/chart_parameters.json");
+pub(crate) const AWAIT_CHANGES_TOOL: &str = include_str!("prompts/await_changes.txt");

@@ -92,6 +92,7 @@ pub(crate) struct Activation {
     pub(crate) cancellation: Option<Cancellation>,
     pub(crate) retries: u32,
     pub(crate) fell_back: bool,
+    pub(crate) has_begun_holding: bool,
     pub(crate) lock_requested: bool,
     pub(crate) lock_granted: bool,
     pub(crate) cache_lookup: Option<CacheLookup>,

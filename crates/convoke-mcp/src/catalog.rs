@@ -143,6 +143,8 @@ fn convert_tool(server: &str, settings: &Server, tool: rmcp::model::Tool, secret
         repeats: 0,
         in_workspace: false,
         is_shell: false,
+        is_confined: false,
+        is_files: false,
         name,
     }
     .with_settings(settings)

@@ -28,6 +28,8 @@ pub use crate::scheduler::SchedulerContext;
 pub use crate::store_location::{StoreLocation, mcp_servers, open_store};
 pub use crate::workspace::remove_abandoned_copies;
 pub use convoke_models::Progress;
+pub use runs::eval::EvalSetup;
+pub use runs::judge::Judges;
 
 use crate::connections::ConnectionTracker;
 use crate::preflight::CachedCatalog;

@@ -117,12 +117,27 @@ impl GitSource {
         })
     }
 
+    /// Returns the local repository that contains `folder`, narrowed to that folder.
+    pub fn of_folder(folder: &Path) -> Result<GitSource, GitError> {
+        let root = run_git(folder, &["rev-parse", "--show-toplevel"])?;
+        let subfolder = PathBuf::from(run_git(folder, &["rev-parse", "--show-prefix"])?);
+        Ok(GitSource { subfolder, ..GitSource::new(&root, None, Path::new(&root))? })
+    }
+
+    /// This local repository at any revision that git knows, such as `HEAD~1`.
+    pub fn at_local_revision(&self, revision: &str) -> Result<GitSource, GitError> {
+        let wanted = format!("{revision}^{{commit}}");
+        self.with_reference(&run_git(
+            Path::new(&self.url),
+            &["rev-parse", "--verify", "--end-of-options", &wanted],
+        )?)
+    }
+
     /// Returns the local repository that contains a skill's `folder`, narrowed to that folder's parent.
     pub fn enclosing_repository(folder: &Path) -> Result<GitSource, GitError> {
-        let root = run_git(folder, &["rev-parse", "--show-toplevel"])?;
-        let mut subfolder = PathBuf::from(run_git(folder, &["rev-parse", "--show-prefix"])?);
-        subfolder.pop();
-        Ok(GitSource { subfolder, ..GitSource::new(&root, None, Path::new(&root))? })
+        let mut source = GitSource::of_folder(folder)?;
+        source.subfolder.pop();
+        Ok(source)
     }
 
     /// Returns the source's subfolder in a checkout. A symlink that leads out of the checkout is refused.

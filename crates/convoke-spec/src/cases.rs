@@ -1,6 +1,10 @@
 //! Reads the test cases of a skill or of a whole cluster, from `tests/test_cases.yaml` and from pairs of
 //! files in a skill's `examples/`.
 
+mod setup;
+
+pub use setup::{Criterion, Turn};
+
 use crate::diagnostic::{DiagnosticReport, Diagnostics, KeyPath};
 use crate::file::{TextOr, optional_keys};
 use crate::normalize::shape::{deserialize_tree, schema_of};
@@ -8,12 +12,14 @@ use crate::syntax::yaml::parse_yaml;
 use convoke_core::data::schema::Schema;
 use convoke_core::data::template::Expression;
 use convoke_core::data::value;
+use convoke_core::journal::changes::{CallPattern, Mock};
 use convoke_core::{Secrets, State};
 use convoke_skills::SkillFolder;
 use regex::Regex;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value};
+use setup::{RawCall, RawCriterion, RawTurn};
 
 /// Where the test cases are, relative to a skill's folder or to the cluster file's.
 pub const CASES_FILE: &str = "tests/test_cases.yaml";
@@ -39,6 +45,16 @@ optional_keys! {
         input: Option<Value>,
         /// For `convoke eval`, the agent or workflow to run. Default: the `entry`.
         to: Option<String>,
+        /// Files to attach to `input`, as paths from the folder that `schema` paths start from.
+        attach: Vec<String>,
+        /// The messages that come before `input` in one conversation, each as text or as `{input, attach, answer}`.
+        /// With no `input`, the last of them takes its place.
+        turns: Vec<TextOr<RawTurn>>,
+        /// Results to give in place of tools' own: a map from each tool to its result, or a list of
+        /// `{tool, args, result}` and `{tool, args, error}`.
+        mocks: Option<Value>,
+        /// Criteria that a model decides on, each as text or as `{criterion, model}`.
+        judge: Vec<TextOr<RawCriterion>>,
         /// What must be true of the run.
         expect: RawExpectations,
     }
@@ -60,10 +76,10 @@ optional_keys! {
         expr: Vec<String>,
         /// An example that the answer must resemble.
         like: Option<Value>,
-        /// MCP tools that must have been called.
-        calls: Vec<String>,
+        /// MCP tools that must have been called, each as a name or as `{tool, args}`.
+        calls: Vec<TextOr<RawCall>>,
         /// MCP tools that the run must not have called or tried to call.
-        never_calls: Vec<String>,
+        never_calls: Vec<TextOr<RawCall>>,
         /// Skills that a model must have loaded. In a skill's own file, `true` and `false` refer to that
         /// skill.
         picked: Vec<String>,
@@ -84,7 +100,10 @@ pub struct EvalSuite {
 #[derive(Clone, Debug)]
 pub struct EvalCase {
     pub name: String,
-    pub input: Value,
+    /// There is at least one, and the expectations are about the last.
+    pub turns: Vec<Turn>,
+    pub mocks: Vec<Mock>,
+    pub criteria: Vec<Criterion>,
     /// The agent or workflow to run, if it is not the entry.
     pub to: Option<String>,
     /// The state that the run must end in.
@@ -101,7 +120,7 @@ pub enum Expectation {
     /// A text in the answer.
     Keyword(String, bool),
     /// A call to this tool.
-    ToolCall(String, bool),
+    ToolCall(CallPattern, bool),
     /// A model's loading of this skill.
     SkillLoaded(String, bool),
     /// The answer matches this regular expression.
@@ -153,7 +172,9 @@ impl EvalSuite {
             let expectations = vec![Expectation::Like(read_example(location, answer_file)?)];
             suite.cases.push(EvalCase {
                 name: input_file.clone(),
-                input: read_example(location, input_file)?,
+                turns: vec![Turn { input: read_example(location, input_file)?, ..Turn::default() }],
+                mocks: Vec::new(),
+                criteria: Vec::new(),
                 to: None,
                 state: State::Completed,
                 expectations,
@@ -228,7 +249,7 @@ struct CaseReader<'a> {
 impl CaseReader<'_> {
     fn build_case(&mut self, raw: RawCase, index: usize) -> EvalCase {
         let at = KeyPath::default().key("cases").key(index);
-        if raw.input.is_none() && self.skill.is_some() {
+        if raw.input.is_none() && raw.turns.is_empty() && self.skill.is_some() {
             self.diagnostics.incomplete(
                 &at,
                 "this case has no `input`",
@@ -250,7 +271,7 @@ impl CaseReader<'_> {
             }
         };
         let expectations = self.build_expectations(raw.expect, &at.key("expect"));
-        if expectations.is_empty() && state.is_none() {
+        if expectations.is_empty() && raw.judge.is_empty() && state.is_none() {
             self.diagnostics.incomplete(
                 &at.key("expect"),
                 "this case expects nothing",
@@ -259,7 +280,9 @@ impl CaseReader<'_> {
         }
         EvalCase {
             name: raw.name.unwrap_or_else(|| format!("case {}", index + 1)),
-            input: raw.input.unwrap_or_default(),
+            turns: self.build_turns(raw.turns, raw.input, raw.attach, &at),
+            mocks: self.build_mocks(raw.mocks, &at.key("mocks")),
+            criteria: self.build_criteria(raw.judge, &at.key("judge")),
             to: raw.to,
             state: state.unwrap_or(State::Completed),
             expectations,
@@ -272,8 +295,9 @@ impl CaseReader<'_> {
         for (text, is_required) in required_then_forbidden(raw.contains, raw.excludes) {
             all.push(Expectation::Keyword(text, is_required));
         }
-        for (tool, is_required) in required_then_forbidden(raw.calls, raw.never_calls) {
-            all.push(Expectation::ToolCall(tool.trim().into(), is_required));
+        for (call, is_required) in required_then_forbidden(raw.calls, raw.never_calls) {
+            let at = at.key(if is_required { "calls" } else { "never_calls" });
+            all.push(Expectation::ToolCall(self.build_call(call, &at), is_required));
         }
         all.extend(raw.like.map(Expectation::Like));
         let mut add = |at: KeyPath, result: Result<Expectation, ExpectationError>| match result {
@@ -297,10 +321,7 @@ impl CaseReader<'_> {
 }
 
 /// Pairs each required name with `true`, and then each forbidden one with `false`.
-fn required_then_forbidden(
-    required: Vec<String>,
-    forbidden: Vec<String>,
-) -> impl Iterator<Item = (String, bool)> {
+fn required_then_forbidden<T>(required: Vec<T>, forbidden: Vec<T>) -> impl Iterator<Item = (T, bool)> {
     let required = required.into_iter().map(|name| (name, true));
     required.chain(forbidden.into_iter().map(|name| (name, false)))
 }

@@ -135,3 +135,25 @@ pub(crate) enum TextOr<T> {
     Text(String),
     Map(T),
 }
+
+// The value of an agent's or a workflow's `approve`.
+#[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
+#[serde(untagged)]
+#[schemars(inline)]
+pub(crate) enum Approval {
+    Start(bool),
+    Of(Approved),
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+#[schemars(inline)]
+pub(crate) enum Approved {
+    Changes,
+}
+
+impl Default for Approval {
+    fn default() -> Approval {
+        Approval::Start(false)
+    }
+}

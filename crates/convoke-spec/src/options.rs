@@ -10,6 +10,10 @@ pub struct LoadOptions {
     pub model: Option<String>,
     /// Replaces the top-level `embeddings`.
     pub embeddings: Option<String>,
+    /// More models to set up, each as for `model`.
+    pub more_models: Vec<String>,
+    /// The folder whose `.env` is read, if that is not the cluster file's.
+    pub dotenv_folder: Option<std::path::PathBuf>,
     /// Variables that take precedence over the process's environment.
     pub variables: IndexMap<String, String>,
     /// Skills that take precedence over those from the file's own sources.

@@ -36,6 +36,14 @@ macro_rules! accessible {
 }
 pub(crate) use accessible;
 
+/// A condition on `runs` that leaves out those of test cases, whose callers start with `TEST_CALLER_PREFIX`.
+macro_rules! is_real {
+    () => {
+        "(caller NOT LIKE 'test case %')"
+    };
+}
+pub(crate) use is_real;
+
 /// Which of a cluster's runs someone may see. The default is all.
 #[derive(Clone, Debug, Default)]
 pub struct Access {

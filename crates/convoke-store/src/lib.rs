@@ -42,7 +42,7 @@ pub use crate::journal::workspaces::{WorkspaceChange, WorkspaceEntry};
 pub use crate::journal::{EventType, Record};
 pub use crate::maintenance::transfer::transfer;
 pub use crate::reports::audit::{AuditFilter, AuditOutcome, AuditPosition, AuditedCall};
-pub use crate::reports::listing::{ArtifactInfo, Run, RunFilter, RunHead, TaskRow};
+pub use crate::reports::listing::{ArtifactInfo, Run, RunFilter, RunHead, TaskRow, version_of};
 pub use crate::reports::threads::{Thread, ThreadWithRuns};
 pub use crate::reports::totals::{UsageGroup, UsageTotals};
 pub use crate::runs::lease::{Claim, Claimed, Commit, Lease, ResumeConditions};

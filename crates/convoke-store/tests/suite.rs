@@ -97,6 +97,7 @@ fn ended() -> Event {
         passages: Vec::new(),
         not_searched: None,
         as_written: None,
+        not_sent: Vec::new(),
         state: State::Completed,
         output: Default::default(),
         error: None,

@@ -3,15 +3,17 @@
 //! The doc comments on variants and fields are the `--help` text.
 
 mod chat;
+mod eval;
 mod machines;
 mod service;
 mod skills;
 mod tools;
 
 pub(crate) use chat::ChatArgs;
+pub(crate) use eval::{AddCaseArgs, EvalArgs, EvalCommand, EvalFlags};
 pub(crate) use machines::{StoreCommand, TemporalFlags, WorkerArgs};
 pub(crate) use service::{A2aCommand, RemoteAgentArgs, SendArgs, ServeArgs, TokenCommand, TokenScope};
-pub(crate) use skills::{EvalFlags, SkillCommand};
+pub(crate) use skills::SkillCommand;
 pub(crate) use tools::{KnowledgeCommand, McpCommand, MemoryCommand, ToolCallArgs, ToolboxCommand};
 
 use clap::{Args, Parser, Subcommand};
@@ -36,6 +38,7 @@ Examples:
   convoke run \"Where is order A1001?\"
   convoke run --model PROVIDER/MODEL --out out @idea.txt
   convoke run --to fulfil --key order-A1001 --json '{\"order_id\": \"A1001\"}'
+  convoke run --dry-run \"Refund this week's late orders.\"
   convoke run --thread support-7 \"And when will it arrive?\"";
 
 const AUDIT_EXAMPLES: &str = "\
@@ -184,6 +187,9 @@ pub(crate) enum Command {
         /// List only the runs that this agent or workflow worked in, also as a delegate
         #[arg(long, value_name = "NAME")]
         agent: Option<String>,
+        /// List the runs of test cases, and not the real ones
+        #[arg(long)]
+        tests: bool,
         /// List at most this many runs
         #[arg(long, default_value_t = 1000)]
         limit: u32,
@@ -219,17 +225,9 @@ pub(crate) enum Command {
     /// Approve an inbox item. If it is a tool call whose outcome is unknown, the call is sent again
     #[command(after_help = "Examples:\
             \n  convoke approve 3f9c21d04b7e\
-            \n  convoke approve 3f9c21d04b7e --args '{\"amount\": 10}'")]
-    Approve {
-        /// The item's id, as `inbox` prints it
-        id: String,
-        /// Replace all of the item's arguments with these: JSON, `-` for stdin, or @FILE
-        #[arg(long, value_name = "JSON")]
-        args: Option<String>,
-        /// A note to keep with the approval. The model is shown this text
-        #[arg(long)]
-        note: Option<String>,
-    },
+            \n  convoke approve 3f9c21d04b7e --args '{\"amount\": 10}'\
+            \n  convoke approve 3f9c21d04b7e --drop 2,5 --edit '3={\"amount\": 10}'")]
+    Approve(ApproveArgs),
     /// Reject an inbox item. If it is a tool call whose outcome is unknown, the call counts as failed
     Reject {
         /// The item's id, as `inbox` prints it
@@ -298,18 +296,20 @@ pub(crate) enum Command {
     /// Run test cases against the whole cluster, and report the pass rate, tokens, cost and time
     #[command(after_help = "Examples:\
             \n  convoke eval\
-            \n  convoke eval smoke.yaml --repeat 5 --model cheap --model default --junit report.xml")]
-    Eval {
-        /// The files of test cases [default: tests/test_cases.yaml beside the cluster file]
-        cases: Vec<PathBuf>,
-        #[command(flatten)]
-        eval_flags: EvalFlags,
-    },
+            \n  convoke eval smoke.yaml --repeat 5 --model cheap --model default --junit report.xml\
+            \n  convoke eval add last --judge \"It quotes the delivery date.\"\
+            \n  convoke eval --against HEAD --html comparison.html")]
+    Eval(EvalArgs),
     /// Replay a recorded run against the current cluster file, and show the first difference. No model or tool
     /// is called
+    #[command(after_help = "Examples:\n  convoke replay last\n  convoke replay --since 30d")]
     Replay {
         /// A run's id, or `last`
-        run: String,
+        #[arg(required_unless_present = "since")]
+        run: Option<String>,
+        /// Try today's rules and workflows on all runs since this date, time, or age such as 30d
+        #[arg(long, value_parser = parse_time, value_name = "WHEN", conflicts_with = "run")]
+        since: Option<Time>,
         /// Ignore changed prompts, and report only a change in what a task does
         #[arg(long)]
         ignore_prompts: bool,
@@ -354,8 +354,30 @@ pub(crate) struct RunArgs {
     /// Attach a file to the request. May be repeated
     #[arg(long, value_name = "FILE")]
     pub(crate) attach: Vec<PathBuf>,
+    /// Hold every outside write, and list them all for one approval. `--yes` does not give that approval
+    #[arg(long)]
+    pub(crate) dry_run: bool,
     #[command(flatten)]
     pub(crate) flags: RunFlags,
+}
+
+/// The arguments of `approve`.
+#[derive(Args)]
+pub(crate) struct ApproveArgs {
+    /// The item's id, as `inbox` prints it
+    pub(crate) id: String,
+    /// Replace all of the item's arguments with these: JSON, `-` for stdin, or @FILE
+    #[arg(long, value_name = "JSON", conflicts_with_all = ["drop", "edit"])]
+    pub(crate) args: Option<String>,
+    /// Of a list of changes, do not send the writes with these numbers
+    #[arg(long, value_name = "NUMBERS", value_delimiter = ',')]
+    pub(crate) drop: Vec<usize>,
+    /// Of a list of changes, send this write with other arguments. May be repeated
+    #[arg(long, value_name = "NUMBER=JSON")]
+    pub(crate) edit: Vec<String>,
+    /// A note to keep with the approval. The model is shown this text
+    #[arg(long)]
+    pub(crate) note: Option<String>,
 }
 
 /// The flags that `run`, `resume` and `retry` share.

@@ -1,5 +1,6 @@
 //! Shows the progress of runs on stderr: as a live tree on a terminal, and as plain lines anywhere else.
 
+pub(crate) mod changes;
 pub(crate) mod inbox_prompt;
 pub(crate) mod items;
 pub(crate) mod lines;

@@ -74,8 +74,11 @@ async fn dispatch(command: Command, context: &CommandContext) -> CommandResult<E
         Command::Knowledge(command) => knowledge::knowledge(context, command).await,
         Command::Memory(command) => memory::memory(context, command).await,
         Command::Skill(command) => skill::skill(context, command).await,
-        Command::Eval { cases, eval_flags } => eval::eval(context, cases, eval_flags).await,
-        Command::Replay { run, ignore_prompts } => replay::replay(context, &run, !ignore_prompts).await,
+        Command::Eval(args) => eval::eval(context, args).await,
+        Command::Replay { since: Some(since), .. } => replay::survey(context, since).await,
+        Command::Replay { run, ignore_prompts, .. } => {
+            replay::replay(context, &run.unwrap_or_default(), !ignore_prompts).await
+        }
         Command::Schema => cluster::schema(),
         Command::Chat(args) => commands::chat::chat(context, args).await,
         Command::Run(request) => run::run(context, request).await,
@@ -91,13 +94,14 @@ async fn dispatch(command: Command, context: &CommandContext) -> CommandResult<E
             threads::show(context, caller, name, limit).await
         }
         Command::Cancel { run } => run::cancel(context, &run).await,
-        Command::Runs { state, thread, search, agent, limit } => {
+        Command::Runs { state, thread, search, agent, tests, limit } => {
             let filter = RunFilter {
                 states: state.into_iter().collect(),
                 access: context.access(),
                 thread,
                 search,
                 agent,
+                tests,
                 limit,
                 ..RunFilter::default()
             };
@@ -110,9 +114,10 @@ async fn dispatch(command: Command, context: &CommandContext) -> CommandResult<E
         Command::Audit(filter) => records::audit(context, filter).await,
         Command::Prune { older_than, dry_run } => records::prune(context, older_than, dry_run).await,
         Command::Inbox { run } => inbox::list(context, run).await,
-        Command::Approve { id, args, note } => {
-            let args = args.map(|args| input::json(&args, "`--args`")).transpose()?;
-            inbox::decide(context, &id, |_| InboxDecision::Approved { args, note }).await
+        Command::Approve(args) => {
+            let approval = inbox::read_approval(&args)?;
+            inbox::check_choices(&args, &context.store().await?.item(&inbox::item_id(&args.id)).await?)?;
+            inbox::decide(context, &args.id, |_| approval).await
         }
         Command::Reject { id, reason } => {
             inbox::decide(context, &id, |_| InboxDecision::Rejected { reason }).await

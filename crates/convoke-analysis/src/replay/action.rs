@@ -24,6 +24,10 @@ pub(super) fn describe(task: &TaskId, event: &Event) -> Option<String> {
             format!("starts as {}\n{text}\n{args}", assignment.work.label()).trim_end().into()
         }
         Event::CallStarted { tool, args, .. } => format!("calls {tool}\n{}", to_pretty_text(args)),
+        Event::CallMocked { tool, args, .. } => format!("calls the mock of {tool}\n{}", to_pretty_text(args)),
+        Event::CallHeld { write, .. } => {
+            format!("holds {}\n{}", write.target.name(), to_pretty_text(&write.args))
+        }
         Event::CallRefused { message, .. } | Event::Noted { text: message, fault: true } => {
             format!("is told: {message}")
         }

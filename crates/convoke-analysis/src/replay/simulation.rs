@@ -12,7 +12,7 @@ use convoke_core::{
     TaskId, Time, decide,
 };
 use convoke_store::Record;
-use std::collections::{BTreeMap, BTreeSet, HashSet, VecDeque};
+use std::collections::{BTreeMap, HashSet, VecDeque};
 use std::sync::Arc;
 
 const ASKS_MODEL: &str = "asks its model";
@@ -33,8 +33,9 @@ pub(super) struct Simulation<'a> {
     context_size: &'a (dyn Fn(&str) -> Option<u64> + Sync),
     ledger: Ledger,
     tasks: BTreeMap<TaskId, SimulatedTask>,
-    /// The tasks that have new events to decide on, ordered by depth so that parents go first as in a real run.
-    ready: BTreeSet<(usize, TaskId)>,
+    /// The tasks that have new events to decide on, in the order of a real run: by depth, and then as they came.
+    ready: BTreeMap<usize, VecDeque<TaskId>>,
+    is_ready: HashSet<TaskId>,
     /// The tasks that the recording shows waiting for a slot under `limits.parallel`.
     queued: HashSet<TaskId>,
     /// The position up to which the journal has been scanned to fill `queued`.
@@ -112,7 +113,8 @@ impl<'a> Simulation<'a> {
             context_size,
             ledger,
             tasks: BTreeMap::new(),
-            ready: BTreeSet::new(),
+            ready: BTreeMap::new(),
+            is_ready: HashSet::new(),
             queued: HashSet::new(),
             scanned_to: 0,
             used_tool_result: false,
@@ -313,7 +315,9 @@ impl<'a> Simulation<'a> {
     }
 
     fn mark_ready(&mut self, task: &TaskId) {
-        self.ready.insert((task.lineage().count(), task.clone()));
+        if self.is_ready.insert(task.clone()) {
+            self.ready.entry(task.lineage().count()).or_default().push_back(task.clone());
+        }
     }
 
     /// Delivers an event that the core did not decide on, and so has not yet counted in the ledger.
@@ -339,7 +343,8 @@ impl<'a> Simulation<'a> {
         if position >= self.scanned_to {
             self.scan_for_queued_tasks(journal, position);
         }
-        while let Some((_, id)) = self.ready.pop_first() {
+        while let Some(id) = self.ready.values_mut().find_map(VecDeque::pop_front) {
+            self.is_ready.remove(&id);
             self.advance(id);
         }
     }
@@ -402,10 +407,6 @@ impl<'a> Simulation<'a> {
         simulated
             .history
             .extend(decision.events.iter().filter(|(to, _)| *to == id).map(|(_, event)| event.clone()));
-        if decision.wakes_all {
-            let unfinished = self.tasks.iter().filter(|(_, simulated)| !simulated.task.has_ended());
-            self.ready.extend(unfinished.map(|(task, _)| (task.lineage().count(), task.clone())));
-        }
         self.tasks.insert(id.clone(), simulated);
         for (to, event) in decision.events {
             if to != id {
@@ -414,6 +415,15 @@ impl<'a> Simulation<'a> {
             if let Some(recipient) = self.tasks.get_mut(&to) {
                 recipient.actions.extend(action::describe(&to, &event));
             }
+        }
+        let mut woken = Vec::new();
+        if decision.wakes_all {
+            let others =
+                self.tasks.iter().filter(|(task, simulated)| **task != id && !simulated.task.has_ended());
+            woken.extend(others.map(|(task, _)| task.clone()));
+        }
+        for task in woken.iter().chain(&decision.wakes) {
+            self.mark_ready(task);
         }
     }
 }

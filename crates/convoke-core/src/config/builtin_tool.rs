@@ -13,11 +13,12 @@ pub enum BuiltinTool {
     ReadResult,
     Chart,
     Deliver,
+    AwaitChanges,
     Finish,
 }
 
 impl BuiltinTool {
-    pub(crate) const ALL: [BuiltinTool; 11] = [
+    pub(crate) const ALL: [BuiltinTool; 12] = [
         BuiltinTool::Plan,
         BuiltinTool::FindSkills,
         BuiltinTool::LoadSkill,
@@ -28,6 +29,7 @@ impl BuiltinTool {
         BuiltinTool::ReadResult,
         BuiltinTool::Chart,
         BuiltinTool::Deliver,
+        BuiltinTool::AwaitChanges,
         BuiltinTool::Finish,
     ];
 
@@ -43,6 +45,7 @@ impl BuiltinTool {
             BuiltinTool::ReadResult => "read_result",
             BuiltinTool::Chart => "chart",
             BuiltinTool::Deliver => "deliver",
+            BuiltinTool::AwaitChanges => "await_changes",
             BuiltinTool::Finish => "finish",
         }
     }

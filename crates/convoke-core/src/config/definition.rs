@@ -100,6 +100,9 @@ pub struct Contract {
     pub deliver: Vec<Template>,
     pub limits: Limits,
     pub approve: bool,
+    /// Whether its writes are held, and approved together.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub approves_changes: bool,
 }
 
 /// A test that an answer must pass, with an optional message for when it fails.
@@ -180,6 +183,29 @@ pub struct Step {
     pub redo: Option<Redo>,
     pub lock: Option<Template>,
     pub cache: Option<Millis>,
+}
+
+impl Workflow {
+    /// Whether a template, or an agent that needs the step, may read its result. Any doubt counts as yes.
+    pub(crate) fn may_read_result_of(&self, id: &str) -> bool {
+        let is_in_name = |c: char| c.is_alphanumeric() || c == '_';
+        let may_read = |text: &str| {
+            text.split("steps").skip(1).any(|rest| match rest.strip_prefix('.') {
+                Some(path) => path
+                    .split(|c| !is_in_name(c))
+                    .next()
+                    .is_none_or(|name| name == id || !self.steps.contains_key(name)),
+                None => !rest.starts_with(is_in_name),
+            })
+        };
+        let is_given_it = |step: &Step| {
+            step.needs.iter().any(|need| need == id)
+                && step.works().any(|work| matches!(work, Work::Agent(_)))
+        };
+        let all = serde_json::json!([self.steps, self.result, self.contract]);
+        self.steps.values().any(is_given_it)
+            || crate::data::value::leaves(&all).filter_map(|leaf| leaf.as_str()).any(may_read)
+    }
 }
 
 /// What happens when a step has failed and has no retry or fallback left.

@@ -134,7 +134,17 @@ impl Server {
 impl Tool {
     /// Applies what the cluster file says about the tool's server: its rules, descriptions and repeats.
     pub fn with_settings(self, server: &Server) -> Tool {
-        let mut tool = Tool { in_workspace: server.uses_workspace(), is_shell: server.is_shell(), ..self };
+        let is_sandboxed = match &server.transport {
+            Transport::Builtin(Builtin::Shell(shell)) => !shell.network && !shell.unconfined,
+            transport => matches!(transport, Transport::Builtin(_)),
+        };
+        let mut tool = Tool {
+            in_workspace: server.uses_workspace(),
+            is_shell: server.is_shell(),
+            is_confined: is_sandboxed && server.uses_workspace(),
+            is_files: matches!(server.transport, Transport::Builtin(Builtin::Files { .. })),
+            ..self
+        };
         let is_matched_by = |patterns: &Vec<String>, name: &str| {
             patterns.iter().any(|pattern| WildMatch::new(pattern.trim()).matches(name))
         };

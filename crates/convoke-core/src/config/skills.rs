@@ -15,7 +15,7 @@ use wildmatch::WildMatch;
 pub const RUN_SCRIPT: &str = "run_script";
 
 /// What a built-in server is told beside a call's arguments.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct BuiltinCallContext {
     pub domains: Option<Domains>,
@@ -26,10 +26,12 @@ pub struct BuiltinCallContext {
     pub is_step: bool,
     /// The [`FileVersion`](crate::FileVersion)s that the task has seen, by path.
     pub versions: IndexMap<String, String>,
+    /// Asks a `files` server's `write` or `edit` for the difference that it would make, and to change nothing.
+    pub only_diff: bool,
 }
 
 /// The domains that a task may access, each with its subdomains.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Domains {
     pub(crate) names: Vec<String>,
     /// The skills that list them.

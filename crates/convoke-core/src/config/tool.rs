@@ -133,6 +133,12 @@ pub struct Tool {
     /// Whether its server is the built-in `shell`.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_shell: bool,
+    /// Whether its server works in the workspace, and can reach nothing else.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_confined: bool,
+    /// Whether its server is the built-in `files`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_files: bool,
 }
 
 impl Tool {
@@ -152,6 +158,11 @@ impl Tool {
 
     pub(crate) fn starts_process(&self) -> bool {
         self.is_shell && self.name.name == START_PROCESS
+    }
+
+    /// Whether a call under this rule could change something that a dry run must leave alone.
+    pub(crate) fn writes_outside(&self, rule: Rule) -> bool {
+        rule > Rule::Read && !self.is_confined && !self.affects_only_its_run()
     }
 
     /// Whether it can change only its own run's workspace or processes, so that it needs no approval.

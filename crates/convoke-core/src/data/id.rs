@@ -126,6 +126,10 @@ pub(crate) enum CallOrigin {
     RemoteSend,
     /// A path under the `deliver` key.
     Delivery,
+    /// The review of held writes: a file's difference, a read that is repeated, or a model's write that is sent.
+    Changes,
+    /// An `emit` step that is held.
+    Emit,
 }
 
 impl CallId {
@@ -154,6 +158,31 @@ impl CallId {
         Self::new(format!("deliver.{attempt}.{turn}.{position}"))
     }
 
+    pub fn of_held_write(number: usize) -> Self {
+        Self::new(format!("change.{number}"))
+    }
+
+    pub(crate) fn of_diff(review: u32, number: usize) -> Self {
+        Self::new(format!("diff.{review}.{number}"))
+    }
+
+    pub(crate) fn of_repeated_read(review: u32, position: usize) -> Self {
+        Self::new(format!("reread.{review}.{position}"))
+    }
+
+    pub(crate) fn of_emit() -> Self {
+        Self::new("emit.1")
+    }
+
+    pub fn is_from_model(&self) -> bool {
+        matches!(self.origin(), Some(CallOrigin::Model { .. }))
+    }
+
+    /// Whether a task makes this call while it reviews or sends the held writes below it.
+    pub fn is_for_changes(&self) -> bool {
+        self.origin() == Some(CallOrigin::Changes)
+    }
+
     /// Parses the spelling that the constructors above write. `None` for any other text.
     pub(crate) fn origin(&self) -> Option<CallOrigin> {
         let (first, rest) = self.0.split_once('.')?;
@@ -162,6 +191,8 @@ impl CallId {
             "check" => CallOrigin::Check,
             "undo" => CallOrigin::Undo,
             "send" => CallOrigin::RemoteSend,
+            "change" | "diff" | "reread" => CallOrigin::Changes,
+            "emit" => CallOrigin::Emit,
             "deliver" => CallOrigin::Delivery,
             turn => {
                 let position = rest.parse::<usize>().ok()?.checked_sub(1)?;

@@ -32,8 +32,9 @@ impl Decider<'_> {
                 self.await_plans()?;
             }
             let may_hop = self.ledger.may_hop(&self.task.id, self.task.assignment.hops);
-            let context =
+            let mut context =
                 AgentContext::new(self.task, name, agent, may_hop, self.view(), self.decision_context);
+            context.is_holding = self.is_holding();
             if is_interrupted && self.read_messages(&context)? {
                 continue;
             }
@@ -204,7 +205,11 @@ impl Decider<'_> {
             (Some(reminder), _) => Objection::Check(reminder),
             (None, Some(required)) => Objection::Check(format!("you must use {} first", required.label())),
             (None, None) => match self.judge_output(&output)? {
-                Ok(()) => return Ok(Some(output)),
+                Ok(()) => {
+                    let Some(report) = self.settle_draft(&output)? else { return Ok(Some(output)) };
+                    self.send_back(call, RefusalReason::SentBack, report);
+                    return Ok(None);
+                }
                 Err(objection) => objection,
             },
         };
@@ -216,15 +221,19 @@ impl Decider<'_> {
                 (RefusalReason::SentBack, format!("{by} sent the answer back: {feedback}"))
             }
         };
+        self.send_back(call, why, text);
+        match objection {
+            Objection::Review { is_last_round: true, .. } => Err(objection.into_failure().into()),
+            _ => Ok(None),
+        }
+    }
+
+    fn send_back(&mut self, call: Option<&CallId>, why: RefusalReason, text: String) {
         match call {
             Some(id) => {
                 self.refuse(id, None, Value::Null, why, text, None);
             }
             None => self.record(Event::Noted { text, fault: why == RefusalReason::FailedCheck }),
-        }
-        match objection {
-            Objection::Review { is_last_round: true, .. } => Err(objection.into_failure().into()),
-            _ => Ok(None),
         }
     }
 }

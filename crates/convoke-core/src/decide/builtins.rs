@@ -8,6 +8,7 @@ use crate::data::search;
 use crate::data::text;
 use crate::data::text::{clip, listed};
 use crate::data::value::to_text;
+use crate::journal::changes::WriteTarget;
 use crate::journal::event::{Event, RefusalReason};
 use crate::journal::inbox::{InboxDecision, InboxRequest};
 use crate::journal::thread::ThreadHandle;
@@ -77,6 +78,11 @@ impl Decider<'_> {
             }
             BuiltinTool::AskUser => self.ask_user(id, required("question"))?,
             BuiltinTool::FindTools => Ok(self.find_tools(required("query"), context)),
+            BuiltinTool::AwaitChanges => self.await_changes()?,
+            BuiltinTool::Remember if self.holds_events_and_memories() => {
+                let fact = serde_json::json!({"text": required("text").trim()});
+                Ok(self.hold_for_model(id, WriteTarget::Memory(context.memory().into()), fact, None))
+            }
             BuiltinTool::Remember => {
                 self.record(Event::Remembered {
                     memory: context.memory().into(),

@@ -21,6 +21,7 @@ impl Decider<'_> {
             locks_above,
             afresh,
             hops: own.hops,
+            answerer: self.answerer_for_children(),
             hidden: self.hidden_from_children(),
             ..Assignment::new(work)
         }

@@ -3,12 +3,14 @@
 //! The gate checks that the call is allowed and valid, waits for approval if its rule asks for one, and sends
 //! it. If no reply comes, it repeats the call only where that is safe.
 
+use super::holding::Release;
 use super::{Decider, Effect, Progress, Stop};
 use crate::config::skills::BuiltinCallContext;
 use crate::config::tool::{Rule, Tool, ToolName};
 use crate::data::id::CallId;
 use crate::data::secrets::{MASK, Secrets};
 use crate::data::time::Millis;
+use crate::journal::changes::WriteTarget;
 use crate::journal::event::{Event, RefusalReason};
 use crate::journal::failure::FailureKind;
 use crate::journal::inbox::{InboxDecision, InboxRequest};
@@ -46,7 +48,7 @@ impl Decider<'_> {
             (Some(_), Some(pause)) if is_denied && pause.held == PauseKind::Nowhere => (args, None),
             (Some(sent), Some(pause)) => return self.resume_call(id, sent, &pause),
             (None, _) if *id == self.task.step_call() => (args, self.start_approver()),
-            (None, _) => (args, None),
+            (None, _) => (args, self.changes_approver(id)),
             (Some(sent), None) => match self.recover_call(id, sent)? {
                 Recovery::Send { args, approved_by } => (args, approved_by),
                 Recovery::Settled(result) => return Ok(result),
@@ -70,7 +72,10 @@ impl Decider<'_> {
             && !tool.affects_only_its_run()
             && self.decision_context.request.confirms_write(&name.to_string());
         // An approval that has been requested is waited for, even if the rule has since been loosened.
+        let is_reviewed_later =
+            self.must_hold(id, tool, rule) && self.ledger.holds.replaces_approvals(&self.task.id);
         let needs_approval = approved_by.is_none()
+            && !is_reviewed_later
             && (rule == Rule::Ask || may_be_repeat || self.task.inbox.contains_key(&self.item_id(&key)));
         if !needs_approval {
             return self.send_call(id, tool, rule, args, approved_by, context);
@@ -110,16 +115,39 @@ impl Decider<'_> {
         id: &CallId,
         tool: &Tool,
         rule: Rule,
-        args: Value,
-        approved_by: Option<String>,
+        mut args: Value,
+        mut approved_by: Option<String>,
         context: Option<&AgentContext>,
     ) -> Progress<CallResult> {
+        if let Some(result) = self.mock_call(id, &tool.name, rule, &args) {
+            return Ok(result);
+        }
+        let bounds = tool.built_in.then(|| self.builtin_call_context(id, tool, &args, context));
+        if self.must_hold(id, tool, rule) {
+            let target = WriteTarget::Tool(tool.name.clone());
+            if context.is_some() {
+                let note = self.hold_for_model(id, target, args, bounds);
+                return Ok(self.end_call(id, Ok(note)));
+            }
+            if self.hold_if_unread(id, &target, &args) {
+                return Ok(self.end_call(id, Ok(Value::Null)));
+            }
+            (args, approved_by) = match self.await_release(id, target, args.clone())? {
+                Release::Send { args, approved_by } => (args, approved_by),
+                Release::Refused(message) => {
+                    return Ok(self.refuse(
+                        id,
+                        Some(tool.name.clone()),
+                        args,
+                        RefusalReason::Rejected,
+                        message,
+                        None,
+                    ));
+                }
+            };
+        }
         self.ready_to_send()?;
-        let bounds = if tool.built_in {
-            Some(Box::new(self.builtin_call_context(id, tool, &args, context)))
-        } else {
-            None
-        };
+        let bounds = bounds.map(Box::new);
         let args = Arc::new(args);
         let is_write = rule > Rule::Read;
         self.record(Event::CallStarted {
@@ -143,6 +171,9 @@ impl Decider<'_> {
         args: &Value,
         context: Option<&AgentContext>,
     ) -> BuiltinCallContext {
+        if let Some(bounds) = &self.bounds {
+            return bounds.clone();
+        }
         let mut bounds = BuiltinCallContext {
             domains: context.and_then(|context| context.skills.domains()),
             is_step: context.is_none(),

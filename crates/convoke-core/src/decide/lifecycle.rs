@@ -4,12 +4,16 @@
 //! the output judged. After a failure the task winds down, and then retries, falls back, asks a person or
 //! fails.
 
+use super::changes::with_unsent;
+use super::holding::Release;
 use super::{Decider, Effect, Progress, Stop};
 use crate::config::definition::{OnFailure, Work};
 use crate::config::tool::ToolName;
 use crate::data::file::{Artifact, FileRef};
+use crate::data::id::CallId;
 use crate::data::time::{Millis, Time};
 use crate::journal::assignment::Role;
+use crate::journal::changes::WriteTarget;
 use crate::journal::event::{CacheEntry, Event, EventFilter, RefusalReason, TaskOutcome, Written};
 use crate::journal::failure::{Failure, FailureKind};
 use crate::journal::inbox::{InboxDecision, InboxRequest};
@@ -24,24 +28,27 @@ impl Decider<'_> {
     /// Returns `Ok` once the task has ended.
     pub(super) fn lifecycle(&mut self) -> Progress<()> {
         while self.task.ending.is_none() {
-            if let Some(cancellation) = &self.task.activation.cancellation {
-                let by = cancellation.by.clone();
-                self.wind_down(by)?;
-                self.end(State::Canceled, Arc::default(), None, Vec::new());
-            } else if let Some(failure) = self.task.attempt.failure.clone() {
-                self.wind_down(None)?;
-                self.recover(failure)?;
-            } else {
-                match self.run_attempt() {
-                    Ok(()) => {}
-                    Err(Stop::Wait) => return Err(Stop::Wait),
-                    Err(Stop::Fail(error)) => {
-                        self.waits.clear();
-                        self.abort();
-                        self.record(Event::AttemptFailed { error });
-                    }
-                }
+            self.follow_changes()?;
+            if self.next_stage().is_err() && !self.propose_changes() {
+                return Err(Stop::Wait);
             }
+        }
+        Ok(())
+    }
+
+    fn next_stage(&mut self) -> Progress<()> {
+        if let Some(cancellation) = &self.task.activation.cancellation {
+            let by = cancellation.by.clone();
+            self.wind_down(by)?;
+            self.end(State::Canceled, Arc::default(), None, Vec::new());
+        } else if let Some(failure) = self.task.attempt.failure.clone() {
+            self.wind_down(None)?;
+            self.recover(failure)?;
+        } else if let Err(stop) = self.run_attempt() {
+            let Stop::Fail(error) = stop else { return Err(Stop::Wait) };
+            self.waits.clear();
+            self.abort();
+            self.record(Event::AttemptFailed { error });
         }
         Ok(())
     }
@@ -55,18 +62,23 @@ impl Decider<'_> {
             self.end(State::Completed, cached, None, Vec::new());
             return Ok(());
         }
+        if self.is_dropped_step() {
+            self.end(State::Skipped, Arc::default(), None, Vec::new());
+            return Ok(());
+        }
         if !self.task.has_begun() {
             self.wait_while_held(Some(&self.start_key()))?;
         }
         self.approve_start()?;
         self.acquire_lock()?;
+        self.begin_holding();
         let assignment = self.task.assignment.clone();
         let output = match &assignment.work {
             Work::Agent(name) if self.own_remote().is_some() => self.run_remote_agent(name)?,
             Work::Agent(name) => self.run_agent(name)?,
             Work::Workflow(name) => self.run_workflow(name).and_then(|output| self.accept_or_fail(output))?,
             Work::Tool(tool) => self.run_tool_step(tool).and_then(|output| self.accept_or_fail(output))?,
-            Work::Emit(event) => self.emit(event),
+            Work::Emit(event) => self.emit(event)?,
             Work::WaitFor { event, timeout } => {
                 self.wait_for(event, *timeout).and_then(|payload| self.accept_or_fail(payload))?
             }
@@ -132,7 +144,7 @@ impl Decider<'_> {
         let needs_approval = contract.is_some_and(|contract| contract.approve)
             || self.own_step().is_some_and(|step| step.contract.approve)
             || self.may_repeat_write();
-        if !needs_approval {
+        if !needs_approval || self.is_reviewed_as_write() {
             return Ok(());
         }
         let name = assignment.work.label();
@@ -243,10 +255,17 @@ impl Decider<'_> {
         Err(failure.into())
     }
 
-    fn emit(&mut self, event: &str) -> Arc<Value> {
-        let payload = self.task.assignment.args.clone().unwrap_or_else(|| json!({}));
+    fn emit(&mut self, event: &str) -> Progress<Arc<Value>> {
+        let mut payload = self.task.assignment.args.clone().unwrap_or_else(|| json!({}));
+        if self.holds_events_and_memories() {
+            payload =
+                match self.await_release(&CallId::of_emit(), WriteTarget::Event(event.into()), payload)? {
+                    Release::Send { args, .. } => args,
+                    Release::Refused(message) => return Err(FailureKind::Refused.because(message).into()),
+                };
+        }
         self.record(Event::Emitted { event: event.to_owned(), payload: payload.clone() });
-        Arc::new(payload)
+        Ok(Arc::new(payload))
     }
 
     fn wait_for(&mut self, event: &str, timeout: Option<Millis>) -> Progress<Arc<Value>> {
@@ -374,8 +393,13 @@ impl Decider<'_> {
 
     /// Records the end of the task, and tells its parent.
     fn end(&mut self, state: State, output: Arc<Value>, error: Option<Failure>, artifacts: Vec<Artifact>) {
-        let wrote = self.task.wrote() || !artifacts.is_empty();
-        let cache = if state == State::Completed && !wrote { self.cache_entry(&output) } else { None };
+        let not_sent = self.finish_holding(state);
+        let wrote = self.task.wrote()
+            || !artifacts.is_empty()
+            || self.writes_within().any(|held| held.why_not_sent().is_none());
+        let has_held = self.writes_within().next().is_some();
+        let cache =
+            if state == State::Completed && !wrote && !has_held { self.cache_entry(&output) } else { None };
         let written = match self.task.written() {
             Some(value) if state != State::Completed => Some(Written { value: value.clone() }),
             _ => None,
@@ -388,7 +412,14 @@ impl Decider<'_> {
             .then(|| self.known_passages().resolve_output(&output))
             .filter(|resolved| *resolved != *output);
         let as_written = resolved.is_some().then(|| output.clone());
-        let output = resolved.map_or(output, Arc::new);
+        let mut output = resolved.map_or(output, Arc::new);
+        if let Some(answer) = output.as_str()
+            && !not_sent.is_empty()
+            && !self.is_test()
+            && output_schema(self.task, self.decision_context).is_none()
+        {
+            output = Arc::new(with_unsent(answer, &not_sent).into());
+        }
         let not_searched = self.task.passages.not_searched.clone();
         let ending = Arc::new(TaskOutcome {
             state,
@@ -401,6 +432,7 @@ impl Decider<'_> {
             passages,
             not_searched,
             as_written,
+            not_sent,
         });
         self.record(Event::TaskEnded { ending: ending.clone(), artifacts, cache });
         if let Some(parent) = self.task.id.parent() {

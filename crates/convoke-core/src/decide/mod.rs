@@ -7,10 +7,12 @@
 
 mod agent;
 mod builtins;
+mod changes;
 mod children;
 mod citations;
 mod deliver;
 mod gate;
+mod holding;
 mod lifecycle;
 mod pauses;
 mod plan_validation;
@@ -69,6 +71,8 @@ pub struct Decision {
     pub wants_worker: Option<String>,
     /// Whether every task of the run must be decided again, because writes have been held or released.
     pub wakes_all: bool,
+    /// The tasks that must be decided again, although they have no new event.
+    pub wakes: Vec<TaskId>,
     /// When to decide again, even if nothing has happened.
     pub wake_at: Option<Time>,
 }
@@ -129,10 +133,14 @@ pub fn decide(task: &mut Task, ledger: &mut Ledger, decision_context: &DecisionC
         decision: Decision::default(),
         waits: Vec::new(),
         worker: None,
+        bounds: None,
+        draft: None,
     };
+    decider.ledger.holds.undecided.remove(&decider.task.id);
     if decider.lifecycle().is_err() {
         decider.report_state();
     }
+    decider.wake_holder();
     decider.decision
 }
 
@@ -183,6 +191,10 @@ struct Decider<'a> {
     waits: Vec<Wait>,
     /// The workflow whose worker makes the next call, if it is not this task's own.
     worker: Option<String>,
+    /// What a built-in server is told with the next call, if that is made for another task.
+    bounds: Option<BuiltinCallContext>,
+    /// The task's answer, while it waits for held writes.
+    draft: Option<Arc<Value>>,
 }
 
 impl<'a> Decider<'a> {
@@ -195,6 +207,9 @@ impl<'a> Decider<'a> {
     /// Adds an event to the decision, for any task of the run.
     fn send(&mut self, to: TaskId, event: Event) {
         self.ledger.record(&to, &event);
+        if to != self.task.id {
+            self.ledger.holds.mark_undecided(&to);
+        }
         self.decision.events.push((to, event));
     }
 

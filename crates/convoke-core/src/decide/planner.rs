@@ -170,7 +170,9 @@ impl Decider<'_> {
                     .preview(&value::to_text(output), &node.id)
                     .map_or_else(|| Value::clone(output), Value::from);
             }
-
+            if endings().any(|ending| ending.state == crate::journal::state::State::Skipped) {
+                entry["note"] = "A person dropped it. Do not plan it again.".into();
+            }
             if node.output().is_none() && endings().any(|ending| ending.wrote) {
                 entry["note"] = "It had already made writes. Running it again may repeat them.".into();
             }

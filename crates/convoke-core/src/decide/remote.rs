@@ -5,14 +5,17 @@
 //! read.
 
 use super::gate::Recovery;
+use super::holding::Release;
 use super::verdict::Objection;
 use super::{Decider, Effect, Progress, Stop};
 use crate::config::tool::Rule;
 use crate::data::file::FileRef;
+use crate::data::id::CallId;
 use crate::data::template::{Scope, render_prompt};
 use crate::data::time::Millis;
 use crate::data::value;
 use crate::data::value::to_text;
+use crate::journal::changes::WriteTarget;
 use crate::journal::event::Event;
 use crate::journal::failure::FailureKind;
 use crate::journal::inbox::{InboxDecision, InboxRequest};
@@ -163,7 +166,11 @@ impl Decider<'_> {
         let recovery = match earlier {
             Some((_, Some(result))) => Recovery::Settled(result),
             Some((Some(sent), None)) => self.recover_call(&call, sent)?,
-            _ => Recovery::Send { args: json!(outgoing), approved_by: None },
+            // A reply to the remote task's own question is what a person has just decided.
+            _ if follows.as_ref().is_some_and(|handle| handle.task.is_some()) => {
+                Recovery::Send { args: json!(outgoing), approved_by: None }
+            }
+            _ => self.first_send(&call, name, json!(outgoing))?,
         };
         let (args, approved_by) = match recovery {
             Recovery::Send { args, approved_by } => (args, approved_by),
@@ -205,6 +212,24 @@ impl Decider<'_> {
                 action: RemoteAction::Send { call, letter: outgoing, follows },
             },
         )
+    }
+
+    /// A message that has not been sent yet may be mocked or held.
+    fn first_send(&mut self, call: &CallId, name: &str, args: Value) -> Progress<Recovery> {
+        if let Some(result) = self.mock_call(call, &send_tool(name), Rule::Write, &args) {
+            return Ok(Recovery::Settled(result));
+        }
+        if !self.is_holding() {
+            return Ok(Recovery::Send { args, approved_by: None });
+        }
+        let target = WriteTarget::RemoteAgent(name.into());
+        if self.hold_if_unread(call, &target, &args) {
+            return Ok(Recovery::Settled(self.end_call(call, Ok(Value::Null))));
+        }
+        match self.await_release(call, target, args)? {
+            Release::Send { args, approved_by } => Ok(Recovery::Send { args, approved_by }),
+            Release::Refused(message) => Err(FailureKind::Refused.because(message).into()),
+        }
     }
 
     /// Part of winding down. A send in flight must end first, since its reply names the remote task.

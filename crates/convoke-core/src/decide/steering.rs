@@ -81,6 +81,7 @@ impl Decider<'_> {
             return Err(Stop::Wait);
         }
         self.record(Event::MessagesRead { count: self.task.messages.noticed });
+        self.report_interrupted_writes();
         Ok(true)
     }
 

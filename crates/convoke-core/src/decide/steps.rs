@@ -80,7 +80,12 @@ impl<'a> Decider<'a> {
         if node.open > 0 {
             return Ok(());
         }
+        let endings =
+            node.slots.iter().flatten().filter_map(|id| self.task.children.by_id.get(id)?.ending.as_ref());
+        let was_dropped =
+            node.items.is_none() && endings.into_iter().any(|ending| ending.state == State::Skipped);
         match (failure, declared.and_then(|step| step.redo.as_ref())) {
+            _ if was_dropped => self.end_step(index, State::Skipped, None),
             (Some(failure), _) if node.items.is_none() => self.end_step(index, State::Failed, Some(failure)),
             (None, Some(redo)) => match self.follow_judge(index, redo) {
                 Err(failure) if may_fail => self.end_step(index, State::Failed, Some(failure)),
@@ -201,6 +206,14 @@ impl<'a> Decider<'a> {
                 .and_then(|workflow| workflow.steps.get(&node.id)),
             _ => None,
         };
+        // Held writes are sent one at a time anyway, and a limit would only split their review.
+        if let Some(Work::Tool(name)) = step.map(|step| &step.work)
+            && self.is_holding()
+            && !self.is_test()
+            && self.decision_context.catalog.get(name).is_some_and(|tool| tool.writes_outside(tool.rule))
+        {
+            return true;
+        }
         let limit = step.and_then(|step| step.contract.limits.parallel);
         limit.is_none_or(|limit| (node.open as u64) < limit) && self.has_room_for_child()
     }

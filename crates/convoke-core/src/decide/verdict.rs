@@ -119,6 +119,10 @@ impl<'a> Decider<'a> {
 
     /// The variables for the checks and artifacts of the agent or workflow itself.
     pub(super) fn own_scope(&self, output: &Value) -> Scope {
+        let held = self
+            .task
+            .held_calls()
+            .map(|(tool, args)| json!({"tool": tool.to_string(), "args": args, "result": null}));
         let calls: Value = self
             .task
             .results_of_own_calls()
@@ -129,6 +133,7 @@ impl<'a> Decider<'a> {
                     "result": result,
                 })
             })
+            .chain(held)
             .collect();
         self.workflow_scope()
             .with_converted("needs", self.task.assignment.needs.for_templates())

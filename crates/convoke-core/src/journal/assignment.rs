@@ -7,6 +7,7 @@ use crate::data::id::{RunId, TaskId, digest};
 use crate::data::memo::Memo;
 use crate::data::template::to_template_value;
 use crate::data::value;
+use crate::journal::changes::{HoldCause, TestSetup};
 use crate::journal::failure::Failure;
 use crate::journal::needs::{HiddenInputs, Needs, json_pointer};
 use crate::journal::thread::{History, PastTurn, UserMessage};
@@ -75,6 +76,11 @@ pub struct Request {
     /// For a test case, the caller who runs the tests.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tested_by: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub test: Option<TestSetup>,
+    /// Whether its outside writes are held until a person approves them.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub dry_run: bool,
     /// Runs from store format 1 have none.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub today: Option<Today>,
@@ -115,6 +121,14 @@ impl Request {
     /// whoever runs it.
     pub fn account(&self) -> String {
         account(self.tested_by.as_deref().unwrap_or(&self.caller), self.user.as_deref())
+    }
+
+    /// Why the whole run's writes are held, if they are.
+    pub(crate) fn hold_cause(&self) -> Option<HoldCause> {
+        match &self.test {
+            Some(test) if !test.is_live => Some(HoldCause::Test),
+            _ => self.dry_run.then_some(HoldCause::DryRun),
+        }
     }
 
     /// Whether the write of this name needs approval, because the run may be a repeat.
@@ -223,6 +237,9 @@ pub struct Assignment {
     /// Why its templates could not be filled in. The task fails with this.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub fault: Option<Failure>,
+    /// Where writes are held: the planner above it that answers for its model's writes, if there is one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub answerer: Option<TaskId>,
     /// How many delegations lie between the original request and this task.
     #[serde(default)]
     pub hops: u64,
@@ -245,6 +262,7 @@ impl Assignment {
             item: None,
             afresh: false,
             fault: None,
+            answerer: None,
             scope: Map::new(),
             lock: None,
             locks_above: Vec::new(),

@@ -10,6 +10,7 @@ use crate::data::id::{CallId, ItemId, TaskId};
 use crate::data::time::{Millis, Time};
 use crate::data::value;
 use crate::journal::assignment::{Assignment, Request};
+use crate::journal::changes::{HeldWrite, UnsentWrite};
 use crate::journal::failure::Failure;
 use crate::journal::inbox::{InboxDecision, InboxRequest};
 use crate::journal::pause::Pause;
@@ -143,6 +144,59 @@ pub enum Event {
         message: String,
         #[serde(default, skip_serializing_if = "Option::is_none")]
         by: Option<String>,
+    },
+    /// From here on, the outside writes of this task and of those below it are held.
+    HoldingBegan {
+        /// Whether one review of the writes takes the place of their separate approvals.
+        replaces_approvals: bool,
+    },
+    /// A write that is recorded and not sent. `number` counts those of the run from 1.
+    CallHeld {
+        call: CallId,
+        number: usize,
+        write: Arc<HeldWrite>,
+    },
+    /// A test gives this call's result. `mock` is the position of its mock.
+    CallMocked {
+        call: CallId,
+        tool: ToolName,
+        args: Arc<Value>,
+        rule: Rule,
+        mock: usize,
+    },
+    /// The task can go no further without these held writes, so it begins their review.
+    ChangesProposed {
+        writes: Vec<usize>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        draft: Option<Arc<Value>>,
+        /// Whether they undo the steps of work that is failing.
+        #[serde(default, skip_serializing_if = "ops::Not::not")]
+        are_undos: bool,
+    },
+    /// The proposed writes are now sent, in order.
+    ChangesApproved {
+        by: String,
+        dropped: Vec<usize>,
+        edited: Vec<(usize, Value)>,
+    },
+    /// It is this write's turn to be sent, by the task that waits with it.
+    WriteReleased {
+        number: usize,
+    },
+    /// The review and the sending are over. `refusal` says why the rest will not be sent. Without one, they stay held.
+    ChangesEnded {
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        refusal: Option<String>,
+    },
+    /// The model has been told what became of these held writes.
+    ChangesReported {
+        writes: Vec<usize>,
+    },
+    /// The store keeps a list of the workspace's files as they are now.
+    WorkspaceMarked,
+    /// The store forgets that list, after it has put those files back if `is_restored`.
+    WorkspaceUnmarked {
+        is_restored: bool,
     },
     /// A remote agent's task has changed its phase.
     RemoteMoved {
@@ -480,6 +534,9 @@ pub struct TaskOutcome {
     /// The run's answer before its citations were numbered. Later turns' models are shown this.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub as_written: Option<Arc<Value>>,
+    /// For a run, the held writes that did not take place.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub not_sent: Vec<UnsentWrite>,
 }
 
 /// A step's `undo`, ready to be called.

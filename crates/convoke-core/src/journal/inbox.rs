@@ -6,6 +6,7 @@ use crate::data::id::CallId;
 use crate::data::schema::Schema;
 use crate::data::secrets::Secrets;
 use crate::data::value;
+use crate::journal::changes::{Changes, HoldCause};
 use crate::journal::failure::Failure;
 use crate::journal::pause;
 use serde::{Deserialize, Serialize};
@@ -28,6 +29,8 @@ pub enum InboxRequest {
     Call { call: CallId, tool: ToolName, args: Value, schema: Schema },
     /// A task under `approve: true`.
     Start { name: String, text: Option<String>, args: Option<Value>, schema: Option<Schema> },
+    /// Writes that have been held.
+    Changes(Changes),
     /// Work under `review: {by: person}`.
     Review { text: Option<String>, output: Value },
     /// A step that failed under `on_failure: ask`. `schema` is what a value given in its place must fit.
@@ -89,6 +92,7 @@ impl InboxRequest {
             InboxRequest::Uncertain { .. } => InboxItemKind::Uncertain,
             InboxRequest::Call { .. }
             | InboxRequest::Start { .. }
+            | InboxRequest::Changes(_)
             | InboxRequest::Review { .. }
             | InboxRequest::Failure { .. }
             | InboxRequest::Remote { .. }
@@ -97,9 +101,17 @@ impl InboxRequest {
     }
 
     /// Whether an approval given in advance, as by `--yes`, covers this request. It never covers one where
-    /// yes means "send it again".
+    /// yes means "send it again", the changes of a dry run, or a second look at changes.
     pub fn is_routine(&self) -> bool {
-        matches!(self, InboxRequest::Call { .. } | InboxRequest::Start { .. } | InboxRequest::Review { .. })
+        match self {
+            InboxRequest::Changes(changes) => {
+                changes.cause == HoldCause::Setting && changes.changed.is_empty()
+            }
+            _ => matches!(
+                self,
+                InboxRequest::Call { .. } | InboxRequest::Start { .. } | InboxRequest::Review { .. }
+            ),
+        }
     }
 
     /// The arguments of the call that it is about.
@@ -116,6 +128,9 @@ impl InboxRequest {
         match (self, decision) {
             (InboxRequest::Question { .. }, InboxDecision::Approved { .. }) => {
                 invalid("it is a question: answer or reject it")
+            }
+            (InboxRequest::Changes(changes), InboxDecision::Approved { args, .. }) => {
+                changes.problem_with_approval(args.as_ref()).map_or(Ok(()), |problem| invalid(&problem))
             }
             (InboxRequest::Form { schema: Some(form), .. }, InboxDecision::Answered { answer }) => {
                 check_form(form, Some(answer))
@@ -138,6 +153,7 @@ impl InboxRequest {
             (
                 InboxRequest::Call { .. }
                 | InboxRequest::Start { .. }
+                | InboxRequest::Changes(_)
                 | InboxRequest::Remote { .. }
                 | InboxRequest::Review { .. },
                 InboxDecision::Answered { .. },
@@ -174,6 +190,17 @@ impl InboxRequest {
                 labelled("Task", text.clone()),
                 labelled("Arguments", args.as_ref().map(ToString::to_string))
             ),
+            InboxRequest::Changes(changes) => {
+                let warning =
+                    if changes.changed.is_empty() { "" } else { "What was read has changed since. " };
+                let draft = changes.draft.as_ref().map(value::to_pretty_text);
+                format!(
+                    "{warning}Send {}?\n{}{}",
+                    changes.subject(),
+                    changes.details(),
+                    labelled("Draft answer", draft)
+                )
+            }
             InboxRequest::Review { text, output } => format!(
                 "Accept this work?{}\nOutput: {}",
                 labelled("Task", text.clone()),
@@ -197,6 +224,7 @@ impl InboxRequest {
         match self {
             InboxRequest::Call { tool, .. } => format!("approval to call {tool}"),
             InboxRequest::Start { name, .. } => format!("approval to start {name}"),
+            InboxRequest::Changes(changes) => format!("approval of {}", changes.subject()),
             InboxRequest::Review { .. } => "a person's review".into(),
             InboxRequest::Failure { .. } => "a decision on its failure".into(),
             InboxRequest::Undo { step, .. } => format!("a decision on the failed undo of {step}"),

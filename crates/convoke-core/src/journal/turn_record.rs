@@ -139,7 +139,8 @@ impl TurnRecord {
                         ));
                     }
                 }
-                Event::CallStarted { call, tool, args, rule, .. } => {
+                Event::CallStarted { call, tool, args, rule, .. }
+                | Event::CallMocked { call, tool, args, rule, .. } => {
                     let label = format!("{} {}", tool.offered(), clip(&args.to_string(), 120));
                     calls.insert(
                         (task, Some(call)),

@@ -86,6 +86,8 @@ pub(crate) struct AgentContext<'a> {
     may_plan: bool,
     /// Whether it does the work itself, and does not review another's.
     pub(crate) is_worker: bool,
+    /// Whether its outside writes are held.
+    pub(crate) is_holding: bool,
     /// Whether it is offered `read_result`.
     has_handles: bool,
     /// The schema that its answer must fit. With one, it answers by calling `finish`.
@@ -126,6 +128,7 @@ impl<'a> AgentContext<'a> {
             may_plan: may_hop && !agent.delegates.is_empty(),
             is_worker: task.assignment.role == Role::Worker,
             found: None,
+            is_holding: false,
             window,
             has_handles: thread.has_handles(window)
                 || has_results_to_read(task, &view, window, decision_context),
@@ -146,9 +149,13 @@ impl<'a> AgentContext<'a> {
             RequiredUse::Plan => !task.agent.plans.is_empty(),
             RequiredUse::Finish => true,
             RequiredUse::Skill(name) => self.skills.has(name),
-            RequiredUse::Tool(tool, args) => task.tool_results().any(|(_, sent, _)| {
-                sent.tool == *tool && args.iter().all(|(name, value)| sent.args[name] == *value)
-            }),
+            RequiredUse::Tool(tool, args) => {
+                let sent = task.tool_results().map(|(_, sent, _)| (sent.tool.clone(), &*sent.args));
+                let mut calls = sent.chain(task.held_calls());
+                calls.any(|(own, given)| {
+                    own == *tool && args.iter().all(|(name, value)| given[name] == *value)
+                })
+            }
         }
     }
 
@@ -238,6 +245,12 @@ impl<'a> AgentContext<'a> {
             BuiltinTool::Deliver => {
                 self.is_worker && self.agent.contract.deliver.is_empty() && self.makes_files()
             }
+            BuiltinTool::AwaitChanges => {
+                let may_write =
+                    || self.allowed().any(|tool| tool.writes_outside(tool.effective_rule(self.rules)));
+                self.is_holding
+                    && (self.may_plan && !self.agent.route || self.agent.memory.is_some() || may_write())
+            }
             BuiltinTool::Finish => self.output.is_some(),
         }
     }
@@ -298,6 +311,7 @@ impl<'a> AgentContext<'a> {
             BuiltinTool::Deliver => {
                 (prompt_files::DELIVER_TOOL, object(json!({"path": text, "as": text}), &["path"]).into())
             }
+            BuiltinTool::AwaitChanges => (prompt_files::AWAIT_CHANGES_TOOL, object(json!({}), &[]).into()),
             BuiltinTool::Chart => {
                 let parameters =
                     value::parse(prompt_files::CHART_PARAMETERS).expect("the schema is covered by tests");

@@ -5,6 +5,7 @@ use crate::config::tool::{Rule, ToolName};
 use crate::data::file::FileRef;
 use crate::data::id::{CallId, CallOrigin};
 use crate::data::value;
+use crate::journal::changes::HeldWrite;
 use crate::journal::event::RefusalReason;
 use crate::journal::pause::{Pause, PauseKind};
 use crate::task::transcript::TurnFailure;
@@ -36,6 +37,8 @@ pub(crate) struct ToolStepState {
 pub(crate) struct CallRecord {
     /// `None` for a built-in tool and for a call that was refused before it was ever sent.
     pub(crate) sent: Option<SentToolRequest>,
+    /// What a model's call would have sent, if it was held.
+    pub(crate) held: Option<Arc<HeldWrite>>,
     pub(crate) sends: u32,
     /// How many sends got no reply, not counting those that Convoke cut short by stopping.
     pub(crate) losses: u32,
@@ -186,6 +189,13 @@ impl Task {
     pub(crate) fn results_of_own_calls(
         &self,
     ) -> impl Iterator<Item = (&CallId, &SentToolRequest, &Arc<Value>)> {
-        self.tool_results().filter(|(id, ..)| id.origin() != Some(CallOrigin::Check))
+        self.tool_results()
+            .filter(|(id, ..)| !matches!(id.origin(), Some(CallOrigin::Check | CallOrigin::Changes)))
+    }
+
+    /// The tools and arguments of its model's calls that were held.
+    pub(crate) fn held_calls(&self) -> impl Iterator<Item = (ToolName, &Value)> {
+        let held = self.calls.values().filter_map(|call| call.held.as_ref());
+        held.filter_map(|write| Some((write.target.tool()?, &write.args)))
     }
 }

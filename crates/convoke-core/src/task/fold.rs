@@ -69,6 +69,8 @@ impl Task {
             | Event::TaskCreated { .. }
             | Event::Warned { .. }
             | Event::WorkspaceSaved { .. }
+            | Event::WorkspaceMarked
+            | Event::WorkspaceUnmarked { .. }
             | Event::Wasted { .. } => {}
             Event::StateChanged { state, waiting_for } => {
                 self.status = RecordedState { state: *state, waiting_for: waiting_for.clone() };
@@ -157,6 +159,25 @@ impl Task {
                 };
                 self.call_started(call, sent, *resumed);
             }
+            Event::CallMocked { call, tool, args, rule, .. } => {
+                let (tool, args) = (tool.clone(), args.clone());
+                self.call_started(
+                    call,
+                    SentToolRequest { tool, args, rule: *rule, repeatable: false, approved_by: None },
+                    false,
+                );
+            }
+            Event::CallHeld { call, write, .. } if write.answerer.is_some() => {
+                self.calls.entry(call.clone()).or_default().held = Some(write.clone());
+            }
+            Event::HoldingBegan { .. } => self.activation.has_begun_holding = true,
+            // The ledger follows these, since they concern several tasks.
+            Event::CallHeld { .. }
+            | Event::ChangesProposed { .. }
+            | Event::ChangesApproved { .. }
+            | Event::WriteReleased { .. }
+            | Event::ChangesEnded { .. }
+            | Event::ChangesReported { .. } => {}
             Event::CallPaused { call, pause, .. } => self.call_paused(call, pause),
             Event::CallEnded { call, value, verbatim, error, .. } => {
                 self.calls.entry(call.clone()).or_default().verbatim.clone_from(verbatim);

@@ -43,6 +43,8 @@ pub(crate) fn tools(server: &Server) -> Arc<[Tool]> {
             built_in: false,
             in_workspace: false,
             is_shell: false,
+            is_confined: false,
+            is_files: false,
         };
         listed.with_settings(server)
     };

@@ -95,6 +95,9 @@ impl Driver<'_> {
                 self.mark_ready(&task);
             }
         }
+        for task in &decision.wakes {
+            self.mark_ready(task);
+        }
         if let Some(time) = decision.wake_at {
             self.timers.insert((time, id));
         }

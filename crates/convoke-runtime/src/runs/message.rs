@@ -70,6 +70,7 @@ impl Runtime {
                 user: stored.user,
                 thread: stored.thread,
                 to: Some(stored.to),
+                dry_run: stored.dry_run || message.request.dry_run,
                 ..message.request
             };
         }
@@ -146,6 +147,11 @@ impl Runtime {
         key: &Option<MessageKey>,
     ) -> Result<Option<SentMessage>, Error> {
         let request = &message.request;
+        if request.dry_run && !self.store().run(run).await?.dry_run {
+            return Err(Error::Usage(format!(
+                "run {run} is at work and is no dry run, so it would act on this message"
+            )));
+        }
         let input = self.accept_input(target, said(request), false)?;
         if input.is_null() {
             return Err(Error::Usage("the message is empty".into()));

@@ -7,6 +7,7 @@ use convoke_core::ImportedTurn;
 use convoke_core::config::tool::Catalog;
 use convoke_core::data::text::{clip, listed, nearest};
 use convoke_core::data::value;
+use convoke_core::journal::changes::TestSetup;
 use convoke_core::{Assignment, Event, Failure, Request, RunId, Work};
 use convoke_store::{Claimed, MessageClaim, NotSubmitted, Submission};
 use futures::future::BoxFuture;
@@ -57,6 +58,9 @@ pub struct RunRequest {
     pub visible: Option<Vec<String>>,
     /// For an eval case, the caller who is running the evals.
     pub tested_by: Option<String>,
+    pub test: Option<TestSetup>,
+    /// Whether to hold its outside writes until a person approves them.
+    pub dry_run: bool,
     /// The reason that the run cannot start. It is stored anyway and fails with this, so that a person sees it.
     pub failure: Option<Failure>,
 }
@@ -177,6 +181,8 @@ impl Runtime {
         request.confirm_writes = incoming.confirm_writes;
         request.model.clone_from(&cluster.model);
         request.tested_by = incoming.tested_by;
+        request.test = incoming.test.map(|test| self.mask_mocks(test));
+        request.dry_run = incoming.dry_run;
         request.today = Some(cluster.today());
         request.hops = incoming.hops;
         request.traceparent = incoming.traceparent.filter(|text| is_traceparent(text));
@@ -216,6 +222,19 @@ impl Runtime {
             return Ok(Ok(run.into()));
         }
         Ok(Ok(SubmittedRun { run, new_run: Some(NewRun { claimed, catalog }) }))
+    }
+
+    fn mask_mocks(&self, mut test: TestSetup) -> TestSetup {
+        let secrets = &self.cluster().secrets;
+        for mock in &mut test.mocks {
+            mock.calls.args = mock.calls.args.take().map(|args| secrets.mask_value(args));
+            mock.result = mock
+                .result
+                .clone()
+                .map(|value| secrets.mask_value(value))
+                .map_err(|error| secrets.mask(error));
+        }
+        test
     }
 
     /// Validates and masks an idempotency key or a thread's name.

@@ -24,7 +24,7 @@ macro_rules! sources {
 
 pub(super) const SOURCES: &[(&str, &str)] = &sources!(
     "audit" "chat" "cluster" "inbox" "layout" "new" "problem" "run" "runs" "signin" "usage"
-    "parts/answer" "parts/basics" "parts/card" "parts/fields" "parts/graph" "parts/preview" "parts/retry" "parts/task" "parts/turn"
+    "parts/answer" "parts/basics" "parts/card" "parts/changes" "parts/fields" "parts/graph" "parts/preview" "parts/retry" "parts/task" "parts/turn"
 );
 
 static ENGLISH: LazyLock<Environment<'static>> = LazyLock::new(|| environment(Language::English));
@@ -50,6 +50,7 @@ fn environment(language: Language) -> Environment<'static> {
         clip(&to_pretty_text(&json!(value)), MAX_SHOWN_CHARS).into_owned()
     });
     pages.add_filter("full_json", |value: TemplateValue| format!("{:#}", json!(value)));
+    pages.add_filter("one_line_json", |value: TemplateValue| json!(value).to_string());
     pages.add_filter("clip", |value: TemplateValue, chars: usize| {
         if value.is_none() { String::new() } else { clip(&to_text(&json!(value)), chars).into_owned() }
     });

@@ -6,6 +6,7 @@ use super::store_failed;
 use super::wording::{Question, asker, question, say};
 use convoke_channels::{Buttons, Click, Error, Outgoing, Place, Result};
 use convoke_core::data::text::clip;
+use convoke_core::journal::changes::{Changes, Choices};
 use convoke_core::journal::inbox::{InboxDecision, InboxRequest};
 use convoke_core::{Event, ItemId};
 use convoke_store::{EventType, InboxItem, Record, Run, Scope};
@@ -38,7 +39,7 @@ impl Card {
 
 /// The others need more than a yes or a no, or a look at what has happened.
 fn is_yes_or_no(ask: &InboxRequest) -> bool {
-    ask.is_routine() || matches!(ask, InboxRequest::Remote { .. })
+    ask.is_routine() || matches!(ask, InboxRequest::Remote { .. } | InboxRequest::Changes(_))
 }
 
 impl Channel {
@@ -163,7 +164,14 @@ impl Channel {
         }
         message.footer = match decided {
             Some((InboxDecision::Approved { args: Some(args), .. }, by)) => {
-                message.literal = convoke_core::data::text::escape_controls(&format!("{args:#}"));
+                let sent = match &*item.ask {
+                    InboxRequest::Changes(changes) => {
+                        let writes = changes.remaining(&Choices::of(Some(args)).unwrap_or_default());
+                        Changes { writes, ..changes.clone() }.details()
+                    }
+                    _ => format!("{args:#}"),
+                };
+                message.literal = convoke_core::data::text::escape_controls(&sent);
                 say!(language, "Edited and approved by {by}.", "{by} 已修改并批准。")
             }
             Some((InboxDecision::Approved { .. }, by)) => {

@@ -7,7 +7,8 @@ use super::{Backoff, store_failed};
 use crate::service::live_text::TextFollower;
 use convoke_channels::{Error, Outgoing, Place, Result};
 use convoke_core::data::text::{clip, prefix};
-use convoke_core::{RunId, State};
+use convoke_core::journal::inbox::InboxRequest;
+use convoke_core::{RunId, State, Time};
 use convoke_runtime::TextChange;
 use convoke_store::Run;
 use serde::{Deserialize, Serialize};
@@ -65,7 +66,7 @@ impl Channel {
 
     /// A run that goes on after its reply has ended gets another.
     pub(super) async fn owe_replies_to_retries(&self) -> Result<()> {
-        for id in self.replies.done_of_unfinished_runs().await.map_err(store_failed)? {
+        for id in self.replies.retried_runs().await.map_err(store_failed)? {
             let Some(head) = self.service.store.summary(&id).await.map_err(store_failed)? else { continue };
             let user = head.user.unwrap_or_default();
             let reply = match user.strip_prefix(GROUP_PREFIX) {
@@ -139,7 +140,7 @@ impl Replier {
         let store = &channel.service.store;
         // A run that has been deleted is owed nothing.
         let Some(head) = store.summary(self.run.as_str()).await.map_err(store_failed)? else {
-            return self.close().await;
+            return self.close(convoke_store::now()).await;
         };
         let version = (head.last_seq, head.state);
         let has_changed = self.known.as_ref().is_none_or(|(known, _)| *known != version);
@@ -153,12 +154,12 @@ impl Replier {
                 Vec::from_iter(busy.map(|task| task.agent).collect::<std::collections::BTreeSet<_>>());
         }
         let Some((_, run)) = self.known.clone() else { return Ok(false) };
-        if run.ended.is_some() {
+        if let Some(ended) = run.ended {
             if has_changed {
                 self.finish(&run).await?;
             }
             // The card of an uncertain write outlasts its run.
-            return if run.inbox.is_empty() { self.close().await } else { Ok(false) };
+            return if run.inbox.is_empty() { self.close(ended).await } else { Ok(false) };
         }
         self.show_progress(&run).await?;
         if has_changed {
@@ -167,9 +168,9 @@ impl Replier {
         Ok(false)
     }
 
-    async fn close(&self) -> Result<bool> {
+    async fn close(&self, ended: Time) -> Result<bool> {
         let id = self.run.as_str();
-        self.channel.replies.close(id).await.map_err(store_failed)?;
+        self.channel.replies.close_for_end(id, ended).await.map_err(store_failed)?;
         self.channel.cards.close(id).await.map_err(store_failed)?;
         Ok(true)
     }
@@ -185,6 +186,13 @@ impl Replier {
         let language = self.channel.settings.language;
         let names = clip(&self.at_work.join(", "), 200).into_owned();
         let footer = match run.state {
+            _ if run.inbox.iter().any(|item| matches!(*item.ask, InboxRequest::Changes(_))) => {
+                say!(
+                    language,
+                    "This is a draft. The changes wait for approval…",
+                    "以上为草稿，变更尚未执行，等待审批…"
+                )
+            }
             _ if !run.inbox.is_empty() => say!(language, "Waiting for a person…", "等待人工处理…"),
             State::WaitingEvent => say!(language, "Waiting…", "等待中…"),
             _ if names.is_empty() => say!(language, "Working…", "处理中…"),

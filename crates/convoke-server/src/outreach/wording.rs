@@ -33,6 +33,23 @@ pub(super) fn question(language: Language, agent: &str, ask: &InboxRequest) -> Q
                 text.iter().cloned().chain(args.iter().map(|args| format!("{args:#}"))).collect();
             (say!(language, "Start {name}?", "是否启动 {name}？"), parts.join("\n"))
         }
+        InboxRequest::Changes(changes) => {
+            let count = changes.writes.len();
+            let heading = if changes.changed.is_empty() {
+                say!(
+                    language,
+                    "{agent} asks to send these changes ({count})",
+                    "{agent} 请求执行以下变更（{count} 项）"
+                )
+            } else {
+                say!(
+                    language,
+                    "What {agent} read has changed since. Send these changes all the same? ({count})",
+                    "{agent} 读取的数据已变化。仍要执行以下变更吗？（{count} 项）"
+                )
+            };
+            (heading, changes.details())
+        }
         InboxRequest::Review { output, .. } => (
             say!(language, "Accept this work by {agent}?", "是否接受 {agent} 的这项成果？"),
             to_pretty_text(output),

@@ -72,6 +72,9 @@ struct Submission {
     input: Value,
     /// The agent or workflow. Default: the entry.
     to: Option<String>,
+    /// Holds the run's outside writes until a person approves them.
+    #[serde(default)]
+    dry_run: bool,
     thread: Option<String>,
     /// The person whom the caller acts for.
     user: Option<String>,
@@ -114,6 +117,7 @@ async fn start_run(
         to: body.to,
         input: body.input,
         thread: body.thread,
+        dry_run: body.dry_run,
         attachments,
         ..run_request_from_headers(&headers)?
     };
@@ -134,6 +138,9 @@ pub(crate) struct RunsQuery {
     thread: Option<String>,
     /// Words that the request, the messages and the answer have between them, in any letter case.
     q: Option<String>,
+    /// Lists the runs of test cases, and not the real ones.
+    #[serde(default)]
+    tests: bool,
     /// The last run of the previous page.
     before: Option<String>,
     #[schemars(range(min = 1, max = MAX_PAGE_SIZE), extend("default" = DEFAULT_PAGE_SIZE))]
@@ -155,6 +162,7 @@ impl RunsQuery {
             states,
             agent: non_empty(self.agent),
             search: self.q,
+            tests: self.tests,
             to: non_empty(self.to),
             thread: non_empty(self.thread),
             before: non_empty(self.before),

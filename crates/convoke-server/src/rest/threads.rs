@@ -71,6 +71,9 @@ struct ThreadMessage {
     input: Value,
     /// The agent or workflow. Default: that of the thread's latest run, or else the entry.
     to: Option<String>,
+    /// If the message starts a run, that holds its outside writes until a person approves them.
+    #[serde(default)]
+    dry_run: bool,
     /// The person whom the caller acts for.
     user: Option<String>,
     #[serde(default)]
@@ -102,8 +105,12 @@ async fn send_message(
     headers: HeaderMap,
     JsonBodyWithFiles(body): JsonBodyWithFiles<ThreadMessage>,
 ) -> Result<Response> {
-    let request =
-        RunRequest { to: body.to, thread: Some(id), ..content(&headers, body.input, body.attachments)? };
+    let request = RunRequest {
+        to: body.to,
+        dry_run: body.dry_run,
+        thread: Some(id),
+        ..content(&headers, body.input, body.attachments)?
+    };
     let message = MessageRequest { request, ..MessageRequest::default() };
     let (run, _) = service.send_message(&caller.with_user(body.user)?, message).await?;
     accepted_response(&service, run).await

@@ -139,6 +139,9 @@ impl Checker<'_> {
             1 => self.file.models.keys().next().cloned(),
             _ => None,
         };
+        for name in &self.options.more_models {
+            self.resolve_model(name, &section("models").on_key());
+        }
         let Some(name) = self.options.model.clone().or(implied) else { return };
         let name = self.resolve_model(&name, &section("models").on_key());
         let Some(mut model) = self.models.get(&name).cloned() else { return };

@@ -29,7 +29,7 @@ pub(crate) struct TaskKeys<'a> {
     pub(crate) artifacts: &'a IndexMap<String, String>,
     pub(crate) deliver: &'a [TextOr<file::Delivery>],
     pub(crate) limits: &'a file::Limits,
-    pub(crate) approve: bool,
+    pub(crate) approve: file::Approval,
 }
 
 pub(crate) fn build_limits(raw: &file::Limits) -> Limits {
@@ -126,7 +126,8 @@ impl Checker<'_> {
                 .as_ref()
                 .and_then(|review| self.build_review(review, &at.key("review"), authors)),
             limits: build_limits(raw.limits),
-            approve: raw.approve,
+            approve: raw.approve == file::Approval::Start(true),
+            approves_changes: raw.approve == file::Approval::Of(file::Approved::Changes),
         }
     }
 

@@ -120,8 +120,9 @@ optional_keys! {
         deliver: Vec<TextOr<super::Delivery>>,
         /// The limits for the agent's task and all the tasks below it.
         limits: Limits,
-        /// If true, a person must approve before the agent starts. Default: false.
-        approve: bool,
+        /// If true, a person must approve before the agent starts. With `changes`, its outside writes are held, and a
+        /// person approves them together. Default: false.
+        approve: super::Approval,
     }
 
     /// Keys that replace an agent's own when its model and all that model's fallbacks are embedded. A key

@@ -38,8 +38,9 @@ optional_keys! {
         deliver: Vec<TextOr<super::Delivery>>,
         /// The limits for the workflow's task and all the tasks below it.
         limits: Limits,
-        /// If true, a person must approve before the workflow starts. Default: false.
-        approve: bool,
+        /// If true, a person must approve before the workflow starts. With `changes`, its outside writes are held, and a
+        /// person approves them together. Default: false.
+        approve: super::Approval,
     }
 
     /// One step of a workflow. It has exactly one of `agent`, `tool`, `emit` and `wait_for`.

@@ -35,7 +35,7 @@ pub(crate) struct Environment {
 
 impl Environment {
     pub(crate) fn read(folder: &Path, options: &LoadOptions, diagnostics: &mut Diagnostics) -> Environment {
-        let path = folder.join(".env");
+        let path = options.dotenv_folder.as_deref().unwrap_or(folder).join(".env");
         let dotenv = read_dotenv(&path).unwrap_or_else(|reason| {
             diagnostics.error(&KeyPath::default(), format!("cannot read {}: {reason}", path.display()), None);
             HashMap::new()

@@ -202,10 +202,15 @@ impl<'a> Validator<'a> {
             .flat_map(|form| form["enum"].as_array().into_iter().flatten().chain(form.get("const")))
             .filter_map(Value::as_str)
             .collect();
-        if !choices.is_empty() {
+        let word = text.trim().to_lowercase();
+        let flag = match &*word {
+            "true" | "yes" | "on" => Some(true),
+            "false" | "no" | "off" => Some(false),
+            _ => None,
+        };
+        if !choices.is_empty() && !(type_of(form) == "boolean" && flag.is_some()) {
             return self.convert_choice(&text, &choices, at);
         }
-        let word = text.trim().to_lowercase();
         let converted = match type_of(form) {
             "string" if form["format"] == "duration-text" && parse_duration(&text).is_err() => None,
             "string" => Some(Value::from(text.as_str())),
@@ -213,11 +218,7 @@ impl<'a> Validator<'a> {
                 .filter(|number| number.fract() == 0.0)
                 .map(|number| Value::from(number as i64)),
             "number" => parse_number(value, &word, form).map(Value::from),
-            _ => match &*word {
-                "true" | "yes" | "on" => Some(true.into()),
-                "false" | "no" | "off" => Some(false.into()),
-                _ => None,
-            },
+            _ => flag.map(Value::from),
         };
         if converted.is_none() {
             let message = format!("expected {}, and found `{}`", describe(form), clip(&text, 80));

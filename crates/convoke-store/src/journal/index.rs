@@ -5,7 +5,7 @@ use crate::journal::artifacts;
 use crate::journal::inbox;
 use crate::journal::locks;
 use crate::journal::memory;
-use crate::journal::signals;
+use crate::journal::{signals, workspaces};
 use crate::{Result, encode};
 use convoke_core::{Artifact, CacheEntry, Event, Failure, State, SummarySubject, TaskId, TaskOutcome, Usage};
 
@@ -58,6 +58,11 @@ impl Appender<'_> {
             Event::MessagesMoved { count, to } => {
                 let sql = "UPDATE runs SET messages_taken = $2, next_run = $3 WHERE id = $1";
                 self.db.execute(sql, (self.run.as_str(), *count as i64, to.as_str()))
+            }
+            Event::WorkspaceMarked => workspaces::mark(self.db, &self.run),
+            Event::WorkspaceUnmarked { is_restored: true } => workspaces::restore(self.db, &self.run),
+            Event::WorkspaceUnmarked { is_restored: false } => {
+                workspaces::unmark(self.db, &self.run).map(drop)
             }
             Event::ItemWithdrawn { item } => inbox::withdraw_item(self, item),
             Event::CancelRequested { .. } if task.is_root() => {

@@ -3,11 +3,12 @@
 
 use super::append::Appender;
 use super::{Record, read_records};
+use crate::clusters::is_real;
 use crate::db::required;
 use crate::{Result, Store, decode, encode, now};
 use convoke_core::config::notice::NoticeKind;
 use convoke_core::data::value::variant_name;
-use convoke_core::{Event, State, TEST_CALLER_PREFIX, TaskId, Time};
+use convoke_core::{Event, State, TaskId, Time};
 
 /// An address, and which notices it wants.
 #[derive(Clone)]
@@ -44,13 +45,13 @@ pub(super) fn add_for(journal: &Appender, task: &TaskId, agent: &str, event: &Ev
 
 /// Adds a notice of the run's latest event.
 pub(crate) fn add(journal: &Appender, kind: NoticeKind, agent: &str) -> Result<()> {
-    let sql = r#"INSERT INTO notices SELECT cluster, address, id, $2, $3, $4, 0 FROM runs JOIN notice_addresses USING (cluster)
-        WHERE id = $1 AND instr(kinds, $3) AND caller NOT LIKE $6 || '%'
-        AND (targets IS NULL OR instr(targets, '"' || target || '"') OR instr(targets, '"' || $5 || '"'))"#;
-    journal.db.execute(
-        sql,
-        (journal.run.as_str(), journal.seq, variant_name(&kind), journal.time.0, agent, TEST_CALLER_PREFIX),
-    )
+    let sql = concat!(
+        r#"INSERT INTO notices SELECT cluster, address, id, $2, $3, $4, 0 FROM runs JOIN notice_addresses USING (cluster)
+        WHERE id = $1 AND instr(kinds, $3)
+        AND (targets IS NULL OR instr(targets, '"' || target || '"') OR instr(targets, '"' || $5 || '"')) AND "#,
+        is_real!()
+    );
+    journal.db.execute(sql, (journal.run.as_str(), journal.seq, variant_name(&kind), journal.time.0, agent))
 }
 
 impl Store {

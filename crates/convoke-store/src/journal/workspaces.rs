@@ -116,12 +116,47 @@ impl WorkspaceChange {
         execute_for_rows(db, "INSERT INTO workspace_entries VALUES", rows, replace)?;
         for hash in &self.unused_chunks {
             db.execute(
-                "DELETE FROM workspace_chunks WHERE workspace = $1 AND hash = $2",
-                (&self.workspace, hash),
+                "DELETE FROM workspace_chunks WHERE workspace = $1 AND hash = $2
+                AND NOT EXISTS (SELECT 1 FROM workspace_entries WHERE workspace = $3)",
+                (&self.workspace, hash, mark_of(&self.workspace)),
             )?;
         }
         Ok(())
     }
+}
+
+/// The name under which an earlier list of the workspace's files is kept. No chunk is removed while there is one.
+fn mark_of(workspace: &str) -> String {
+    format!("{workspace} marked")
+}
+
+/// Keeps the list of the run's workspace as it is now.
+pub(super) fn mark(db: &Db, run: &RunId) -> Result<()> {
+    let workspace = unmark(db, run)?;
+    let sql = "INSERT INTO workspace_entries SELECT $2, path, kind, mode, size, modified, content
+        FROM workspace_entries WHERE workspace = $1";
+    db.execute(sql, (&workspace, mark_of(&workspace)))
+}
+
+/// Forgets the kept list, and returns the id of the run's workspace.
+pub(super) fn unmark(db: &Db, run: &RunId) -> Result<String> {
+    let workspace = workspace_of(db, run)?;
+    db.execute("DELETE FROM workspace_entries WHERE workspace = $1", [mark_of(&workspace)])?;
+    Ok(workspace)
+}
+
+/// Makes the kept list the workspace's own again.
+pub(super) fn restore(db: &Db, run: &RunId) -> Result<()> {
+    let workspace = workspace_of(db, run)?;
+    db.execute("DELETE FROM workspace_entries WHERE workspace = $1", [&workspace])?;
+    db.execute(
+        "UPDATE workspace_entries SET workspace = $1 WHERE workspace = $2",
+        (&workspace, mark_of(&workspace)),
+    )
+}
+
+fn workspace_of(db: &Db, run: &RunId) -> Result<String> {
+    required(db.value("SELECT workspace FROM runs WHERE id = $1", [run.as_str()])?)
 }
 
 fn as_text(text: &str) -> SqlValue<'_> {

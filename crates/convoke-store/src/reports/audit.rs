@@ -41,6 +41,8 @@ pub struct AuditPosition {
     pub time: Time,
     pub run: RunId,
     pub seq: i64,
+    /// It tells apart the writes that one decision has refused.
+    pub part: usize,
 }
 
 /// One tool call in the audit trail.
@@ -77,6 +79,8 @@ pub struct AuditedCall {
     pub reason: Option<String>,
     #[serde(skip)]
     seq: i64,
+    #[serde(skip)]
+    part: usize,
 }
 
 /// How an audited call ended. The last four are calls that were never sent.
@@ -97,7 +101,7 @@ pub enum AuditOutcome {
 
 impl AuditedCall {
     pub fn position(&self) -> AuditPosition {
-        AuditPosition { time: self.time, run: self.run.clone(), seq: self.seq }
+        AuditPosition { time: self.time, run: self.run.clone(), seq: self.seq, part: self.part }
     }
 }
 

@@ -1,13 +1,14 @@
 //! Runs and tasks as listings show them. Users' programs read the serialized names, so those must not change.
 
-use crate::clusters::{Access, accessible, in_cluster};
+use crate::clusters::{Access, accessible, in_cluster, is_real};
 use crate::db::{Db, Params, Row, required, text};
 use crate::error::unknown_run;
 use crate::journal::inbox::{InboxItem, open_items_of_run};
 use crate::journal::report_tables::TextSearch;
 use crate::workers::registry::WorkerRegistry;
 use crate::{Error, Result, Store, clock, decode, encode, now};
-use convoke_core::{Event, Failure, RunId, State, TaskId, TaskOutcome, Time, Usage};
+use convoke_core::journal::changes::UnsentWrite;
+use convoke_core::{Event, Failure, RunId, State, TEST_CALLER_PREFIX, TaskId, TaskOutcome, Time, Usage};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use std::sync::Arc;
@@ -25,6 +26,17 @@ pub struct Run {
     /// How many `warned` events it has.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub warnings: i64,
+    /// The held writes that did not take place.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub not_sent: Vec<UnsentWrite>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub dry_run: bool,
+    /// Whether it is a test case's.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub test: bool,
+    /// The version of the definitions that it began with.
+    #[serde(default)]
+    pub definitions: String,
     pub to: String,
     pub input: Value,
     pub caller: String,
@@ -46,6 +58,11 @@ pub struct Run {
     /// The model that the request named in place of `default`.
     #[serde(skip)]
     pub model: Option<String>,
+}
+
+/// The short form of the hash of some definitions, by which people tell versions apart.
+pub fn version_of(hash: &str) -> String {
+    hash.chars().take(12).collect()
 }
 
 fn is_zero(count: &i64) -> bool {
@@ -97,6 +114,8 @@ pub struct RunFilter {
     pub search: Option<String>,
     /// Only the runs that are older than the one with this id.
     pub before: Option<String>,
+    /// Lists the runs of test cases, and not the real ones.
+    pub tests: bool,
     pub limit: u32,
 }
 
@@ -180,18 +199,20 @@ impl Store {
         let filter = filter.clone();
         let cluster = self.cluster();
         self.read(move |db| {
-            let RunFilter { states, access, to, thread, thread_in_any_case, agent, search, before, limit } = &filter;
+            let RunFilter { states, access, to, thread, thread_in_any_case, agent, search, before, tests, limit } = &filter;
+            let not = if *tests { "NOT" } else { "" };
             let search = TextSearch::new(db, search.as_deref(), "$13");
             // The database can then start from the few runs that match.
             let with_text = search.as_ref().map(|search| format!("AND id IN ({})", search.select)).unwrap_or_default();
             let sql = format!(
-                "{} {with_text} ORDER BY id DESC LIMIT $10",
+                "{} AND {not} {} {with_text} ORDER BY id DESC LIMIT $10",
                 select_matching!(
                     "id",
                     "AND id < coalesce($9, '~') AND ($11 IS NULL OR lower(thread) = lower($11)) AND ($12 IS NULL OR id IN (
                         SELECT run FROM tasks WHERE lower(agent) = lower($12) AND state != 'skipped'
                         UNION SELECT run FROM model_usage WHERE lower(agent) = lower($12)))"
-                )
+                ),
+                is_real!()
             );
             let agent = agent.as_deref().map(str::trim);
             let words = search.map(|search| search.words);
@@ -306,7 +327,7 @@ impl Store {
 
 pub(super) fn read_run(db: &Db, id: &RunId) -> Result<Run> {
     let sql = "SELECT state, key, created_at, ended_at, input_tokens, output_tokens, cached_tokens, cost,
-        cache_write_tokens, reasoning_tokens, unpriced_calls, warnings, thread, next_run,
+        cache_write_tokens, reasoning_tokens, unpriced_calls, warnings, thread, next_run, definitions,
         (SELECT body FROM events WHERE run = $1 AND seq = 1) AS first, (SELECT body FROM events
         WHERE run = $1 AND seq = (SELECT ended_seq FROM tasks WHERE run = $1
         AND id = 'main')) AS last FROM runs WHERE id = $1";
@@ -321,6 +342,10 @@ pub(super) fn read_run(db: &Db, id: &RunId) -> Result<Run> {
             run: id.clone(),
             state: parse_state(text(row, "state")?)?,
             output: ending.as_ref().map(|ending| ending.output.clone()).unwrap_or_default(),
+            not_sent: ending.as_ref().map(|ending| ending.not_sent.clone()).unwrap_or_default(),
+            dry_run: request.dry_run,
+            test: request.caller.starts_with(TEST_CALLER_PREFIX),
+            definitions: version_of(text(row, "definitions")?),
             error: ending.and_then(|ending| ending.error.clone()),
             usage: read_usage(row)?,
             artifacts: artifacts

@@ -59,6 +59,8 @@ impl Store {
         let sql = concat!(
             "SELECT caller, nullif(user_name, ''), thread FROM runs latest WHERE ",
             accessible!(),
+            " AND ",
+            crate::clusters::is_real!(),
             " AND id < coalesce($6, '~') AND NOT EXISTS (SELECT 1 FROM runs WHERE ",
             accessible!(),
             " AND caller = latest.caller AND user_name = latest.user_name AND thread = latest.thread

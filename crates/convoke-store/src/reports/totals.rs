@@ -1,6 +1,6 @@
 //! Counts and sums over many runs, for metrics and the console.
 
-use crate::clusters::{Access, accessible, in_cluster};
+use crate::clusters::{Access, accessible, in_cluster, is_real};
 use crate::{Result, Store};
 use convoke_core::{Millis, RunId, Time};
 use serde::Serialize;
@@ -42,6 +42,8 @@ macro_rules! select_totals {
             $from,
             " WHERE created_at >= $6 AND ",
             accessible!(),
+            " AND ",
+            is_real!(),
             " GROUP BY 1 ORDER BY 1"
         )
     };
@@ -126,12 +128,14 @@ impl Store {
         Ok(self.rows(sql, access.params(self, [since.0])).await?.into_iter().map(read_totals).collect())
     }
 
-    /// The runs created since then, newest first. Each comes with a key that is equal for runs that have the
+    /// The real runs created since then, newest first. Each comes with a key that is equal for runs that have the
     /// same definitions and tools.
     pub async fn runs_since(&self, since: Time) -> Result<Vec<(RunId, String)>> {
         let sql = concat!(
             "SELECT id, definitions || catalog FROM runs WHERE created_at >= $2 AND ",
             in_cluster!(),
+            " AND ",
+            is_real!(),
             " ORDER BY id DESC"
         );
         let rows: Vec<(String, String)> = self.rows(sql, (self.cluster(), since.0)).await?;

@@ -238,7 +238,10 @@ fn append(mut journal: Appender, cluster: &str, new: &NewMessage) -> Result<Mess
     journal.append_external(TaskId::root(), Event::MessageReceived { message })?;
     // The run would withdraw these itself, but it may have no process now. Nobody should approve them meanwhile.
     if reads_messages && !is_canceled {
-        for item in open_items.iter().filter(|item| matches!(*item.ask, InboxRequest::Call { .. })) {
+        for item in open_items
+            .iter()
+            .filter(|item| matches!(*item.ask, InboxRequest::Call { .. } | InboxRequest::Changes(_)))
+        {
             inbox::record_decision(
                 &mut journal,
                 &item.id,

@@ -73,6 +73,8 @@ impl NextTurn {
         request.confirm_writes.clone_from(&old.confirm_writes);
         request.model.clone_from(&old.model);
         request.hops = old.hops;
+        request.dry_run = old.dry_run;
+        request.test.clone_from(&old.test);
         let root = Assignment { hops: old.hops, ..Assignment::root(assignment.work.clone(), &first.input) };
         let sql = "SELECT cluster, definitions, catalog FROM runs WHERE id = $1";
         let (cluster, definitions, catalog): (String, String, String) = required(db.row(sql, [previous])?)?;

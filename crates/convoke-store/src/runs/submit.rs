@@ -231,5 +231,11 @@ fn run_with_key(db: &Db, cluster: &str, request: &Request, key: Option<&str>) ->
 
 /// A hash of the request, which tells a repeated submission from a reused key.
 fn fingerprint(request: &Request) -> String {
-    value::fingerprint(serde_json::json!([request.to, request.input, request.thread, request.attachments]))
+    let hash = value::fingerprint(serde_json::json!([
+        request.to,
+        request.input,
+        request.thread,
+        request.attachments
+    ]));
+    if request.dry_run { format!("dry {hash}") } else { hash }
 }

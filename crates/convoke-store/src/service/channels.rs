@@ -56,8 +56,7 @@ impl<T: Serialize + DeserializeOwned> ChannelRecords<T> {
 
     /// Marks a record as done, and removes its content.
     pub async fn close(&self, id: &str) -> Result<()> {
-        let sql = "UPDATE channel_records SET body = NULL, time = $5 WHERE cluster = $1 AND channel = $2 AND kind = $3 AND id = $4";
-        self.store.execute(sql, self.row(id, None)).await
+        self.close_for_end(id, now()).await
     }
 
     /// The oldest comes first.
@@ -71,10 +70,18 @@ impl<T: Serialize + DeserializeOwned> ChannelRecords<T> {
             .collect()
     }
 
-    /// The ids of the records that are done, and that name a run which is unfinished.
-    pub async fn done_of_unfinished_runs(&self) -> Result<Vec<String>> {
+    /// Marks a run's record as done for the end that the run had at this time.
+    pub async fn close_for_end(&self, run: &str, ended: Time) -> Result<()> {
+        let sql = "UPDATE channel_records SET body = NULL, time = $5 WHERE cluster = $1 AND channel = $2 AND kind = $3 AND id = $4";
+        self.store
+            .execute(sql, (self.store.cluster(), self.channel.clone(), self.kind, run.to_owned(), ended.0))
+            .await
+    }
+
+    /// The runs that have gone on since [`Self::close_for_end`].
+    pub async fn retried_runs(&self) -> Result<Vec<String>> {
         let sql = "SELECT own.id FROM channel_records own JOIN runs ON runs.id = own.id
-            WHERE own.cluster = $1 AND channel = $2 AND kind = $3 AND body IS NULL AND ended_at IS NULL";
+            WHERE own.cluster = $1 AND channel = $2 AND kind = $3 AND body IS NULL AND coalesce(ended_at, 0) != own.time";
         let params = (self.store.cluster(), self.channel.clone(), self.kind);
         self.store.read(move |db| db.values(sql, &params)).await
     }

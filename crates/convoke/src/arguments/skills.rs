@@ -1,7 +1,7 @@
 //! The subcommands of `skill`, and the options that `skill test` shares with `eval`.
 
-use clap::{Args, Subcommand};
-use std::num::NonZeroUsize;
+use super::EvalFlags;
+use clap::Subcommand;
 use std::path::PathBuf;
 
 const TEST_EXAMPLES: &str = "\
@@ -54,44 +54,4 @@ pub(crate) enum SkillCommand {
     },
     /// Update each git source of skills to the latest commit of its `ref`, and rewrite skills.lock
     Update,
-}
-
-/// The flags that `eval` and `skill test` share.
-#[derive(Args)]
-pub(crate) struct EvalFlags {
-    /// Replace the `default` model with this one. Repeat the flag to compare models
-    #[arg(long)]
-    pub(crate) model: Vec<String>,
-    /// Run each case this many times
-    #[arg(long, default_value = "1", value_name = "N")]
-    pub(crate) repeat: NonZeroUsize,
-    /// Run only the cases whose names contain this text
-    #[arg(long, value_name = "TEXT")]
-    pub(crate) case: Option<String>,
-    /// Succeed if at least this fraction of the runs pass, such as 0.9 or 90%
-    #[arg(long, default_value = "100%", value_parser = parse_fraction, value_name = "SHARE")]
-    pub(crate) min_pass_rate: f64,
-    /// Write a JUnit XML report to this file
-    #[arg(long, value_name = "FILE")]
-    pub(crate) junit: Option<PathBuf>,
-    /// How many runs to execute concurrently
-    #[arg(long, default_value = "4", value_name = "N")]
-    pub(crate) parallel: NonZeroUsize,
-    /// Grant approvals without asking. Test cases call the real tools
-    #[arg(short, long)]
-    pub(crate) yes: bool,
-}
-
-#[derive(Debug, thiserror::Error)]
-#[error("write a share from 0 to 1, or from 0% to 100%")]
-struct ParseFractionError;
-
-/// Parses `0.9` or `90%` into a number from 0 to 1.
-fn parse_fraction(text: &str) -> Result<f64, ParseFractionError> {
-    let parse = |number: &str| number.trim().parse::<f64>().map_err(|_| ParseFractionError);
-    let fraction = match text.trim().strip_suffix('%') {
-        Some(percentage) => parse(percentage)? / 100.0,
-        None => parse(text)?,
-    };
-    if (0.0..=1.0).contains(&fraction) { Ok(fraction) } else { Err(ParseFractionError) }
 }

@@ -1,9 +1,11 @@
 //! `inbox`, `approve`, `reject`, `answer` and `emit`, which give a waiting run what it is waiting for.
 
+use crate::arguments::ApproveArgs;
 use crate::context::{CALLER, CommandContext};
 use crate::display::items;
 use crate::exit::{CommandError, CommandResult, ExitCode};
-use crate::output;
+use crate::{input, output};
+use convoke_core::journal::changes::Choices;
 use convoke_core::journal::inbox::{InboxDecision, InboxRequest};
 use convoke_core::{ItemId, Secrets};
 use serde_json::{Value, json};
@@ -37,6 +39,37 @@ fn secrets(context: &CommandContext) -> Secrets {
     context.load_cluster(None).map(|cluster| cluster.secrets).unwrap_or_default()
 }
 
+pub(crate) fn read_approval(
+    ApproveArgs { args, drop, edit, note, .. }: &ApproveArgs,
+) -> CommandResult<InboxDecision> {
+    let mut choices = Choices { drop: drop.clone(), ..Choices::default() };
+    for text in edit {
+        let parts = text.split_once('=').and_then(|(number, args)| Some((number.trim().parse().ok()?, args)));
+        let (number, args) = parts.ok_or_else(|| CommandError::usage("write `--edit` as NUMBER=JSON"))?;
+        choices.edit.insert(number, input::json(args, "`--edit`")?);
+    }
+    let args = match args {
+        Some(args) => Some(input::json(args, "`--args`")?),
+        None => choices.into_args(),
+    };
+    Ok(InboxDecision::Approved { args, note: note.clone() })
+}
+
+pub(crate) fn item_id(typed: &str) -> ItemId {
+    ItemId::new(typed.trim().to_lowercase())
+}
+
+/// Any other item would take the choices for a call's arguments.
+pub(crate) fn check_choices(args: &ApproveArgs, item: &convoke_store::InboxItem) -> CommandResult<()> {
+    if args.drop.is_empty() && args.edit.is_empty() || matches!(*item.ask, InboxRequest::Changes(_)) {
+        return Ok(());
+    }
+    Err(CommandError::usage(format!(
+        "`--drop` and `--edit` are for a list of changes, and {} is none",
+        item.id
+    )))
+}
+
 /// Records a decision on an inbox item. `make_decision` is given what the item asks.
 pub(crate) async fn decide(
     context: &CommandContext,
@@ -44,7 +77,7 @@ pub(crate) async fn decide(
     make_decision: impl FnOnce(&InboxRequest) -> InboxDecision,
 ) -> CommandResult<ExitCode> {
     let store = context.store().await?;
-    let id = ItemId::new(id.trim().to_lowercase());
+    let id = item_id(id);
     let item = store.item(&id).await?;
     let decision = make_decision(&item.ask).masked(&secrets(context)).map_err(CommandError::refused)?;
     let is_approval = matches!(decision, InboxDecision::Approved { .. });

@@ -89,9 +89,15 @@ pub(crate) async fn dispatch(
             let run: Run = client.post(&["runs", &id, "cancel"], json!({})).await?;
             run::print_canceled(context, &run)?;
         }
-        Command::Runs { state, thread, search, agent, limit } => {
+        Command::Runs { state, thread, search, agent, tests, limit } => {
             let state = state.map(|state| state.to_string());
-            let filters = [("state", state), ("thread", thread), ("q", search), ("agent", agent)];
+            let filters = [
+                ("state", state),
+                ("thread", thread),
+                ("q", search),
+                ("agent", agent),
+                ("tests", tests.then(|| "true".into())),
+            ];
             let runs = remote.list_runs(&filters, limit as usize).await?;
             records::print_runs(context, &runs, limit)?;
         }
@@ -119,9 +125,12 @@ pub(crate) async fn dispatch(
             let id = remote.resolve_run_id(&run).await?;
             inbox::print_items(context, &remote.get_run(&id).await?.inbox)?;
         }
-        Command::Approve { id, args, note } => {
-            let args = args.map(|args| input::json(&args, "`--args`")).transpose()?;
-            remote.decide_and_print(&id, InboxDecision::Approved { args, note }).await?;
+        Command::Approve(args) => {
+            inbox::check_choices(
+                &args,
+                &client.get(&["inbox", inbox::item_id(&args.id).as_str()], &[]).await?,
+            )?;
+            remote.decide_and_print(&args.id, inbox::read_approval(&args)?).await?;
         }
         Command::Reject { id, reason } => {
             remote.decide_and_print(&id, InboxDecision::Rejected { reason }).await?
@@ -210,11 +219,14 @@ impl RemoteRunner<'_> {
 
     async fn start_run(
         &self,
-        RunArgs { input, to, key, thread, attach, flags }: RunArgs,
+        RunArgs { input, to, key, thread, attach, dry_run, flags }: RunArgs,
     ) -> CommandResult<ExitCode> {
         let input = input.as_deref().map(input::text).transpose()?;
-        let body =
+        let mut body =
             json!({"input": input, "to": to, "thread": thread, "attachments": read_attachments(&attach)?});
+        if dry_run {
+            body["dry_run"] = true.into();
+        }
         let request = self.client.post_once(&["runs"], &body, key.as_deref());
         self.wait_for_run(self.client.read(request).await?, &flags, Some(0)).await
     }

@@ -13,6 +13,7 @@ use crate::display::inbox_prompt::{InboxPrompter, can_prompt};
 use crate::display::{Display, format_usage, items};
 use crate::exit::{CommandError, CommandResult, ExitCode};
 use crate::{input, output, signals};
+use convoke_core::journal::changes::UnsentWrite;
 use convoke_core::{RunId, State};
 use convoke_runtime::{DriveOutcome, Options, RunRequest, Runtime, SubmittedRun};
 use convoke_store::Run;
@@ -42,7 +43,7 @@ enum IfBusy {
 
 pub(crate) async fn run(
     context: &CommandContext,
-    RunArgs { input, to, key, thread, attach, flags }: RunArgs,
+    RunArgs { input, to, key, thread, attach, dry_run, flags }: RunArgs,
 ) -> CommandResult<ExitCode> {
     let input = input.as_deref().map(input::text).transpose()?;
     let runner = LocalRunner::open(context, flags, false).await?;
@@ -61,6 +62,7 @@ pub(crate) async fn run(
         key,
         thread,
         attachments,
+        dry_run,
         ..RunRequest::default()
     };
     let submitted = runner.runtime.submit(request).await;
@@ -315,6 +317,15 @@ pub(super) fn print_status(context: &CommandContext, flags: &RunFlags, run: &Run
         output::note(&format!(
             "A message that it did not read has started the thread's next turn. To resume that: {resume}"
         ));
+    }
+    // A text answer ends with this list.
+    if !run.output.is_string() {
+        for UnsentWrite { tool, args, why } in &run.not_sent {
+            output::note(&format!(
+                "Not done: {tool} {}, because {why}",
+                output::one_line(&args.to_string(), 200)
+            ));
+        }
     }
     if !run.inbox.is_empty() {
         output::note(&format!("\n{}\n", items::describe_with_commands(&run.inbox, context)));

@@ -1,11 +1,13 @@
 //! Prompts the user at the terminal about a run's inbox items, while the rest of the run continues.
 
 use crate::context::CommandContext;
+use crate::display::changes::{ChangesChoice, read_choice};
 use crate::display::{Display, items};
 use crate::exit::CommandResult;
 use crate::output;
 use convoke_core::RunId;
 use convoke_core::data::value;
+use convoke_core::journal::changes::{Changes, Choices};
 use convoke_core::journal::inbox::{InboxDecision, InboxRequest};
 use convoke_runtime::Runtime;
 use convoke_store::{Error, InboxItem};
@@ -137,6 +139,34 @@ impl Keyboard {
         Some(line.ok()??.trim().to_owned())
     }
 
+    async fn read_rejection(&mut self) -> Option<InboxDecision> {
+        let text = self.read_line("Why? (Enter for no reason)").await?;
+        Some(InboxDecision::Rejected { reason: if text.is_empty() { None } else { Some(text) } })
+    }
+
+    /// Lets the user drop and edit writes, and shows what is left after each, until they decide.
+    async fn review_changes(&mut self, changes: &Changes) -> Option<InboxDecision> {
+        let mut choices = Choices::default();
+        loop {
+            let typed = self.read_line("[y]es, [n]o, [d]rop NUMBERS, [e]dit NUMBER JSON, [l]ater?").await?;
+            match read_choice(&typed, changes, &mut choices) {
+                Ok(ChangesChoice::Send) => return Some(InboxDecision::approved(choices.into_args())),
+                Ok(ChangesChoice::Reject) => return self.read_rejection().await,
+                Ok(ChangesChoice::Postpone) => return None,
+                Ok(ChangesChoice::Changed) => {
+                    let rest = Changes {
+                        writes: changes.remaining(&choices),
+                        changed: Vec::new(),
+                        draft: None,
+                        cause: changes.cause,
+                    };
+                    output::note(&InboxRequest::Changes(rest).wording());
+                }
+                Err(error) => output::note(&error.to_string()),
+            }
+        }
+    }
+
     /// Asks the user to decide an item. Returns `None` if they postpone it, or at the end of input.
     pub(crate) async fn read_decision(&mut self, ask: &InboxRequest) -> Option<InboxDecision> {
         use Choice::{Answer, Approve, EditArguments, Postpone, Reject};
@@ -146,6 +176,7 @@ impl Keyboard {
                 let text = self.read_line("Your answer, or Enter for later:").await?;
                 return if text.is_empty() { None } else { Some(InboxDecision::answer(ask, text)) };
             }
+            InboxRequest::Changes(changes) => return self.review_changes(changes).await,
             InboxRequest::Call { .. } | InboxRequest::Start { .. } => {
                 vec![("yes", Approve), ("no", Reject), ("edit", EditArguments)]
             }
@@ -174,11 +205,7 @@ impl Keyboard {
             };
             match choice {
                 Approve => return Some(InboxDecision::approved(None)),
-                Reject => {
-                    let text = self.read_line("Why? (Enter for no reason)").await?;
-                    let reason = if text.is_empty() { None } else { Some(text) };
-                    return Some(InboxDecision::Rejected { reason });
-                }
+                Reject => return self.read_rejection().await,
                 EditArguments => {
                     let text = self.read_line("All the arguments, as JSON on one line:").await?;
                     match value::parse(&text) {

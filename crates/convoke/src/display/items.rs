@@ -28,6 +28,10 @@ pub(crate) fn choices(item: &InboxItem) -> &'static [(&'static str, &'static str
             ("approve", "", "yes; --args JSON edits the arguments"),
             ("reject", "", "no; --reason says why"),
         ],
+        InboxRequest::Changes(_) => &[
+            ("approve", "", "send them; --drop 2,5 leaves some out, and --edit 3=JSON changes one"),
+            ("reject", "", "send none; --reason says why"),
+        ],
         InboxRequest::Review { .. } => {
             &[("approve", "", "accept it"), ("reject", " --reason TEXT", "send it back")]
         }

@@ -143,6 +143,20 @@ fn only_an_approver_decides(office: &Office) {
     assert_eq!(office.project.paid().len(), 1);
 }
 
+fn one_card_approves_the_changes(office: &Office) {
+    office.project.edit("Clerk.,", "Clerk., approve: changes,");
+    let _server = office.serve();
+    office.write("alice", "refund it");
+    let card = office.shows("asks to send these changes (1)");
+    contains(&text(&card["text"]), &[r#"1. shop.refund {"amount":100"#]);
+    office.shows("This is a draft.");
+    assert_eq!(office.project.paid().len(), 0);
+    office.platform.control("click", json!({"user": "alice", "message": card["id"], "button": "approve"}));
+    office.shows("Approved by");
+    wait_until("the run has ended", || office.runs()[0]["state"] == "completed");
+    assert_eq!(office.project.paid(), ["refund 100"]);
+}
+
 fn a_repeat_a_dropped_connection_and_a_lost_reply_give_one_answer_each(office: &Office) {
     let _servers = [office.serve(), office.serve()];
     let first = office.write("bob", "first");
@@ -241,6 +255,7 @@ macro_rules! on_each_platform {
 on_each_platform!(
     a_question_with_a_file_and_a_follow_up,
     only_an_approver_decides,
+    one_card_approves_the_changes,
     a_repeat_a_dropped_connection_and_a_lost_reply_give_one_answer_each,
     a_reply_that_was_owed_at_a_kill_is_sent,
     a_retried_run_answers_again,

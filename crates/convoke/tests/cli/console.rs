@@ -27,6 +27,7 @@ const CLUSTER: &str = "
 /// Workflows that ask for approvals and call no model.
 const REFUNDS: &str = "
     workflows:
+      refunds: {steps: {each: {for_each: '[1, 2, 3]', tool: shop.refund, args: {amount: '{{ item }}'}}}}
       hello: {steps: {say: {tool: shop.echo}}}
       refund:
         steps:

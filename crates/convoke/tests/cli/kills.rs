@@ -37,7 +37,7 @@ fn script(seen: &ReceivedRequest) -> Reply {
 }
 
 /// Settles each uncertain call as a person would, by looking at what the shop has written down.
-fn settle(project: &Project) -> usize {
+pub(crate) fn settle(project: &Project) -> usize {
     let uncertain: Vec<_> = project.inbox().into_iter().filter(|item| item["kind"] == "uncertain").collect();
     for item in &uncertain {
         let line = format!("{} {}", &text(&item["tool"])["shop.".len()..], item["args"]["amount"])

@@ -19,8 +19,10 @@ fn notifying(receiver: &Platform, entries: &[(&str, &str)], more: &str) -> Proje
     desk(&format!("{more}\nnotify:\n{}", entries.iter().map(entry).collect::<String>()))
 }
 
-fn health(server: &Served) -> String {
-    server.call(&server.token, "GET /v1/health", Value::Null).text
+fn is_healthy(server: &Served) -> bool {
+    list(&server.get("/readyz")["checks"])
+        .iter()
+        .any(|check| check["kind"] == "notify" && check["ok"] == true)
 }
 
 #[test]
@@ -56,12 +58,12 @@ fn a_notice_arrives_after_an_outage_and_a_kill() {
     let server = Served::start(&project, &[]);
     let run = server.submit(json!({"input": "refund"}));
     server.rests(&run, "input_required");
-    wait_until("health shows the dead address", || health(&server).contains("was not delivered"));
+    wait_until("health shows the dead address", || server.get("/readyz")["status"] == "degraded");
     server.rests(&server.submit(json!({"input": "hello"})), "completed");
     let server = server.restart(&project);
     receiver.control("configure", json!({"down": false}));
     assert_eq!(receiver.wait_for("received", "shop.refund")["body"]["data"]["run"]["run"], run);
-    wait_until("health is good again", || health(&server).contains("the latest notice was delivered"));
+    wait_until("health is good again", || is_healthy(&server));
     assert_eq!(list(&receiver.state()["received"]).len(), 1);
     assert!(!project.dump_store().contains(&text(&receiver.about["secrets"]["json"])));
     receiver.assert_nothing_was_refused();
@@ -100,7 +102,7 @@ fn a_group_does_not_read_a_persons_own_conversation() {
 #[ignore = "needs scripts/with-peers"]
 fn a_skipped_tick_is_told() {
     let receiver = Platform::start("webhooks");
-    let trigger = "triggers: {often: {to: clerk, input: refund, every: 1s}}";
+    let trigger = "triggers: {often: {to: clerk, input: refund, cron: '* * * * * *'}}";
     let project = notifying(&receiver, &[("feishu", "on: [skipped], language: zh")], trigger);
     let _server = Served::start(&project, &[]);
     receiver.wait_for("received", "clerk 的定时运行已跳过");

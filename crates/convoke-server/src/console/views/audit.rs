@@ -34,7 +34,7 @@ pub(in crate::console) async fn audit(request: PageRequest) -> Result<Value> {
     let older = if has_more { calls.last().map(|call| call.position()) } else { None };
     Ok(json!({
         "calls": calls,
-        "older": older.map(|AuditPosition { time, run, seq }| format!("{}.{run}.{seq}", time.0)),
+        "older": older.map(|AuditPosition { time, run, seq, part }| format!("{}.{run}.{seq}.{part}", time.0)),
         "query": request.query_without(&["before"]),
         "filter": fields,
     }))
@@ -46,5 +46,6 @@ fn parse_position(text: &str) -> Option<AuditPosition> {
         time: Time(parts.next()?.parse().ok()?),
         run: RunId::new(parts.next()?),
         seq: parts.next()?.parse().ok()?,
+        part: parts.next()?.parse().ok()?,
     })
 }

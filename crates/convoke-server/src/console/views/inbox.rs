@@ -58,6 +58,11 @@ pub(super) fn card(request: &PageRequest, owner: &str, item: &InboxItem) -> Valu
     {
         values["html"] = to_html(text, References::default()).into();
     }
+    if let InboxRequest::Changes(changes) = &*item.ask {
+        for (position, write) in changes.writes.iter().enumerate() {
+            values["writes"][position]["form"] = form(write.schema.as_ref(), Some(&write.args));
+        }
+    }
     let may_answer = item.kind == InboxItemKind::Question && request.may_change_runs_of(owner);
     values["may_decide"] = (may_answer || request.caller.has_scope(Scope::Approve)).into();
     values

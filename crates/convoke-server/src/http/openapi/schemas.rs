@@ -23,6 +23,17 @@ pub(crate) struct Run {
     /// The number of its `warned` events. Absent when 0.
     #[schemars(skip_serializing_if = "is_zero")]
     warnings: i64,
+    /// The held writes that did not take place, each as `{tool, args, why}`. Absent when there are none.
+    #[schemars(skip_serializing_if = "Vec::is_empty")]
+    not_sent: Vec<Value>,
+    /// Absent when false.
+    #[schemars(skip_serializing_if = "is_false")]
+    dry_run: bool,
+    /// Whether it is a test case's. Absent when false.
+    #[schemars(skip_serializing_if = "is_false")]
+    test: bool,
+    /// The version of the definitions that it began with.
+    definitions: String,
     to: String,
     /// The input that the run was started with.
     input: Value,
@@ -120,6 +131,7 @@ enum ItemKind {
 enum ItemSubject {
     Call,
     Start,
+    Changes,
     Review,
     Failure,
     Undo,
@@ -218,7 +230,8 @@ mod tests {
         let run = json!({
             "run": "r", "state": "failed", "output": null, "usage": usage, "artifacts": [], "inbox": [],
             "warnings": 1, "to": "a", "input": null, "caller": "c", "started": time, "ended": null,
-            "user": "u", "next": "n", "author": "a",
+            "user": "u", "next": "n", "author": "a", "dry_run": true, "test": true, "definitions": "d",
+            "not_sent": [{"tool": "t", "args": {}, "why": "w"}],
         });
         let thread = json!({
             "thread": "t", "caller": "c", "user": "u", "title": "", "turns": 1, "run": "r", "to": "a",

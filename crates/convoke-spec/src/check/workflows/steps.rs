@@ -53,7 +53,7 @@ impl Checker<'_> {
             artifacts: &IndexMap::new(),
             deliver: &[],
             limits,
-            approve: *approve,
+            approve: file::Approval::Start(*approve),
         };
         let mut compile_text = |key, text: &Option<String>| {
             text.as_deref().map(|text| self.compile_template(&text.into(), &at.key(key), &scope))

@@ -3,6 +3,7 @@
 use super::{AuditOutcome, AuditedCall};
 use crate::journal::{EventType, Record};
 use convoke_core::data::value::to_text;
+use convoke_core::journal::changes::{Choices, ListedWrite};
 use convoke_core::journal::inbox::{InboxDecision, InboxRequest};
 use convoke_core::{CallId, Event, ItemId, RefusalReason, TaskId};
 use serde_json::Value;
@@ -30,6 +31,8 @@ pub(super) struct RunTrail {
     /// What people have decided on the calls that are yet to be sent or refused. A tool step's start has no call.
     decisions: HashMap<(TaskId, Option<CallId>), Remarks>,
     workflow_of_tool_step: HashMap<TaskId, String>,
+    /// The agent whose model made each write that a holder sends.
+    agents_of_writes: HashMap<(TaskId, CallId), String>,
     /// Who approved each task's start, and their note.
     approved_starts: HashMap<String, (String, Option<String>)>,
 }
@@ -48,11 +51,11 @@ impl RunTrail {
         let agent = self.workflow_of_tool_step.get(&task).cloned().unwrap_or(agent);
         let entry = |call: CallId, tool: String, args, outcome| AuditedCall {
             time,
-            run,
+            run: run.clone(),
             task: task.clone(),
             call,
             caller: caller.to_owned(),
-            agent,
+            agent: agent.clone(),
             tool,
             args,
             rule: None,
@@ -65,6 +68,7 @@ impl RunTrail {
             note: None,
             reason: None,
             seq,
+            part: 0,
         };
         let position_of = |call: &CallId| self.latest.get(&(task.clone(), call.clone())).copied();
         match event {
@@ -82,6 +86,7 @@ impl RunTrail {
                 let (start_approved_by, start_note) = start.map(|(_, start)| start.clone()).unzip();
                 self.calls.push(AuditedCall {
                     start_approved_by,
+                    agent: self.agents_of_writes.get(&(task.clone(), call.clone())).unwrap_or(&agent).clone(),
                     proposed_args: shown_args.filter(|shown| *shown != *args),
                     note: note.or(start_note.flatten()),
                     rule: Some(rule),
@@ -129,6 +134,38 @@ impl RunTrail {
                 let Some(ask) = self.open_items.remove(&item) else { return };
                 let is_tool_step = self.workflow_of_tool_step.contains_key(&task);
                 match (&*ask, decision) {
+                    (InboxRequest::Changes(changes), decision) => {
+                        let (dropped, note, reason) = match decision {
+                            InboxDecision::Approved { args, note } => {
+                                (Choices::of(args.as_ref()).unwrap_or_default().drop, note, None)
+                            }
+                            InboxDecision::Rejected { reason } => {
+                                (changes.writes.iter().map(|write| write.number).collect(), None, reason)
+                            }
+                            _ => return,
+                        };
+                        for write in &changes.writes {
+                            if dropped.contains(&write.number) {
+                                let entry = entry(
+                                    write.call.clone(),
+                                    write.tool.clone(),
+                                    write.args.clone().into(),
+                                    AuditOutcome::Rejected,
+                                );
+                                let (agent, decided_by, reason) =
+                                    (write.agent.clone(), Some(by.clone()), reason.clone().or(note.clone()));
+                                self.calls.push(AuditedCall {
+                                    agent,
+                                    decided_by,
+                                    reason,
+                                    part: write.number,
+                                    ..entry
+                                });
+                            } else {
+                                self.note_approval(&task, write, note.clone());
+                            }
+                        }
+                    }
                     (InboxRequest::Start { name, args, .. }, InboxDecision::Rejected { reason }) => {
                         let name = if is_tool_step { name.clone() } else { format!("start {name}") };
                         let args = args.clone().unwrap_or_default().into();
@@ -143,6 +180,15 @@ impl RunTrail {
             }
             _ => {}
         }
+    }
+
+    /// A second approval of the same write keeps the arguments that were first proposed.
+    fn note_approval(&mut self, holder: &TaskId, write: &ListedWrite, note: Option<String>) {
+        let sender = if write.call.is_for_changes() { holder } else { &write.task };
+        self.agents_of_writes.insert((sender.clone(), write.call.clone()), write.agent.clone());
+        let remarks = self.decisions.entry((sender.clone(), Some(write.call.clone()))).or_default();
+        remarks.shown_args.get_or_insert_with(|| write.args.clone());
+        remarks.note = note.or(remarks.note.take());
     }
 
     fn take_remarks(&mut self, task: &TaskId, call: &CallId) -> Remarks {

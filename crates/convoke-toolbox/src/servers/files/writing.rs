@@ -7,6 +7,7 @@ use crate::error::ToolError;
 use crate::meta::read_bounds;
 use crate::paths::resolve_links;
 use convoke_core::FileVersion;
+use convoke_core::config::skills::BuiltinCallContext;
 use convoke_core::data::text::decode_as;
 use indexmap::IndexMap;
 use rmcp::handler::server::wrapper::Parameters;
@@ -21,6 +22,8 @@ use std::sync::{Mutex, PoisonError};
 
 /// A file is read whole before it is replaced, because any part of it may be what shows its encoding.
 const MAX_REPLACED_BYTES: u64 = 64 << 20;
+
+const DIFF_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(2);
 
 /// Two edits at once would lose one of them. The lock is global because two servers can share a folder.
 static WRITE_LOCK: Mutex<()> = Mutex::new(());
@@ -51,8 +54,8 @@ impl FilesServer {
         Parameters(args): Parameters<WriteArgs>,
         context: RequestContext<RoleServer>,
     ) -> Result<CallToolResult, ToolError> {
-        let known = read_bounds(&context)?.versions;
-        self.run_blocking(move |server| server.write_file(args, &known)).await
+        let bounds = read_bounds(&context)?;
+        self.run_blocking(move |server| server.write_file(args, &bounds)).await
     }
 
     /// Replaces one piece of text in a file.
@@ -62,13 +65,14 @@ impl FilesServer {
         Parameters(args): Parameters<EditArgs>,
         context: RequestContext<RoleServer>,
     ) -> Result<CallToolResult, ToolError> {
-        let known = read_bounds(&context)?.versions;
-        self.run_blocking(move |server| server.edit_file(args, &known)).await
+        let bounds = read_bounds(&context)?;
+        self.run_blocking(move |server| server.edit_file(args, &bounds)).await
     }
 }
 
 impl FilesServer {
-    fn write_file(&self, args: WriteArgs, known: &KnownVersions) -> Result<CallToolResult, ToolError> {
+    fn write_file(&self, args: WriteArgs, bounds: &BuiltinCallContext) -> Result<CallToolResult, ToolError> {
+        let known = &bounds.versions;
         let WriteArgs { path, mut content } = args;
         let file = self.normalize(&path);
         let _lock = WRITE_LOCK.lock().unwrap_or_else(PoisonError::into_inner);
@@ -85,6 +89,9 @@ impl FilesServer {
             content = content.replace('\n', "\r\n");
         }
         let after = format.encode(&content);
+        if bounds.only_diff {
+            return Ok(self.diff_result(file, before, &after));
+        }
         if has_changed(known, &self.version(file, before)) && existing.as_ref() != Some(&after) {
             return Err(ToolError::new(format!(
                 "`{path}` has changed since it was read, and this write would undo that change. Nothing was \
@@ -99,7 +106,8 @@ impl FilesServer {
         Ok(versioned_result(ContentBlock::text(format!("Wrote {} bytes to {path}", after.len())), reported))
     }
 
-    fn edit_file(&self, args: EditArgs, known: &KnownVersions) -> Result<CallToolResult, ToolError> {
+    fn edit_file(&self, args: EditArgs, bounds: &BuiltinCallContext) -> Result<CallToolResult, ToolError> {
+        let known = &bounds.versions;
         let EditArgs { path, mut old, mut new } = args;
         let file = self.normalize(&path);
         let _lock = WRITE_LOCK.lock().unwrap_or_else(PoisonError::into_inner);
@@ -136,6 +144,9 @@ impl FilesServer {
             )));
         }
         let after = TextFormat::of(&before).encode(&text.replacen(&old, &new, 1));
+        if bounds.only_diff {
+            return Ok(self.diff_result(file, &before, &after));
+        }
         self.replace_file(file, &after).map_err(|error| self.tool_error(&path, error))?;
 
         // An edit keeps other tasks' changes. If this task has not seen those, its known version must stay stale.
@@ -143,6 +154,18 @@ impl FilesServer {
         let was_up_to_date = known.get(&previous.path) == Some(&previous.content);
         let reported = if was_up_to_date { Some(self.version(file, &after)) } else { None };
         Ok(versioned_result(ContentBlock::text(format!("Edited {path}")), reported))
+    }
+
+    /// It names the version that was compared, so that the write fails if the file changes after a person has looked.
+    fn diff_result(&self, file: &str, before: &[u8], after: &[u8]) -> CallToolResult {
+        let [old, new] = [before, after].map(|bytes| decode_as(bytes, None).0);
+        let lines = similar::TextDiff::configure().timeout(DIFF_TIMEOUT).diff_lines(&*old, &*new);
+        let diff = if old == new {
+            "(The file would stay as it is.)".into()
+        } else {
+            lines.unified_diff().header(file, file).to_string()
+        };
+        versioned_result(ContentBlock::text(diff), Some(self.version(file, before)))
     }
 
     /// Replaces a file atomically: a reader sees the old content or the new, never a part.

@@ -121,6 +121,11 @@ pub(super) fn describe_choices(item: &InboxItem) -> String {
             ("approve", " JSON", "yes, with these arguments instead"),
             ("reject", " [REASON]", "no"),
         ],
+        InboxRequest::Changes(_) => &[
+            ("approve", "", "send them all"),
+            ("approve", r#" {"drop": [2], "edit": {"3": JSON}}"#, "leave some out, or change some"),
+            ("reject", " [REASON]", "send none"),
+        ],
         InboxRequest::Review { .. } => &[("approve", "", "accept it"), ("reject", " REASON", "send it back")],
         _ => items::choices(item),
     };

@@ -1,5 +1,6 @@
 //! Reports the results of test cases as text, as JSON and as JUnit XML.
 
+use super::comparison::Comparison;
 use crate::exit::CommandResult;
 use crate::output::{self, one_line};
 use convoke_analysis::eval::CaseAttempt;
@@ -32,6 +33,8 @@ pub(super) struct CaseResult {
 #[derive(Default)]
 pub(super) struct Report {
     pub(super) results: Vec<CaseResult>,
+    /// It has no cases without `eval --against`.
+    pub(super) comparison: Comparison,
 }
 
 #[derive(Default, Serialize)]
@@ -59,7 +62,7 @@ impl Totals {
 }
 
 impl EvalVariant {
-    fn label(&self) -> Option<String> {
+    pub(super) fn label(&self) -> Option<String> {
         match (&self.model, &self.version) {
             (Some(model), Some(version)) => Some(format!("{model} at {version}")),
             (Some(label), None) | (None, Some(label)) => Some(label.clone()),
@@ -113,9 +116,10 @@ impl Report {
     }
 
     pub(super) fn passes(&self, min_pass_rate: f64) -> bool {
-        self.by_variant().into_iter().all(|(variant, results)| {
-            variant.version.is_some() || Totals::of(results).pass_rate >= min_pass_rate
-        })
+        !self.comparison.is_worse()
+            && self.by_variant().into_iter().all(|(variant, results)| {
+                variant.version.is_some() || Totals::of(results).pass_rate >= min_pass_rate
+            })
     }
 
     pub(super) fn json(&self, ok: bool) -> Value {
@@ -134,10 +138,11 @@ impl Report {
             .collect();
         let cases: Value =
             self.results.iter().map(|result| with_totals(json!(result), Totals::of([result]))).collect();
-        with_totals(
-            json!({"ok": ok, "variants": variants, "cases": cases}),
-            Totals::of(self.results.iter().filter(|result| result.variant.version.is_none())),
-        )
+        let mut head = json!({"ok": ok, "variants": variants, "cases": cases});
+        if !self.comparison.cases.is_empty() {
+            head["comparison"] = json!(self.comparison);
+        }
+        with_totals(head, Totals::of(self.results.iter().filter(|result| result.variant.version.is_none())))
     }
 
     /// Prints the totals and, if there are several variants, the cases whose results differ from the first's.
@@ -156,6 +161,9 @@ impl Report {
             ]
         });
         output::table(["", "PASSED", "TOKENS", "COST", "TIME"], totals)?;
+        if !self.comparison.cases.is_empty() {
+            return self.comparison.print();
+        }
         let first = groups.values().next().into_iter().flatten();
         for (variant, results) in groups.iter().skip(1) {
             for (base, result) in first.clone().zip(results) {

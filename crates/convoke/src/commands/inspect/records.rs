@@ -96,11 +96,19 @@ pub(crate) fn print_run(
     }
     let mut parts = vec![
         format!(
-            "Run {}: {}. Started {}. {}\nInput: {}",
+            "{} {}: {}. Started {}. {}\nDefinitions: {}\nInput: {}",
+            if run.dry_run {
+                "Dry run"
+            } else if run.test {
+                "Test run"
+            } else {
+                "Run"
+            },
             run.run,
             run.state,
             local_time(run.started),
             format_usage(&run.usage),
+            run.definitions,
             one_line(&to_text(&run.input), 500)
         ),
         tree::format_stored_tasks(tasks).join("\n"),

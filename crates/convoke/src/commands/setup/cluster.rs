@@ -23,8 +23,11 @@ pub(crate) async fn check(
     if report.count(Severity::Error) > 0 {
         return Err(CommandError::InvalidFile(report));
     }
+    let version = convoke_store::version_of(
+        convoke_store::DefinitionSnapshot::with_packages(&cluster.definitions).hash(),
+    );
     if context.json {
-        output::json(&json!({"ok": true, "diagnostics": report.diagnostics}))?;
+        output::json(&json!({"ok": true, "diagnostics": report.diagnostics, "definitions": version}))?;
         return Ok(ExitCode::Success);
     }
     if !report.diagnostics.is_empty() {
@@ -41,6 +44,7 @@ pub(crate) async fn check(
     let parts: Vec<_> =
         parts.into_iter().filter(|(count, _)| *count > 0).map(|(count, noun)| counted(count, noun)).collect();
     output::line(&format!("{} is valid: {}", context.file.display(), parts.join(", ")))?;
+    output::note(&format!("Definitions: {version}"));
     Ok(ExitCode::Success)
 }
 

@@ -42,3 +42,18 @@ browserTest("an edit changes one argument, and the note is kept", async (page) =
     "Proposed", JSON.stringify({ amount: 500, why }), "Arguments", JSON.stringify({ amount: 1200, why }), "Edited and approved by", "admin", "Note", "含运费",
   ]);
 });
+
+browserTest("a dry run's writes are unticked and edited on one card", async (page) => {
+  await open(page, "/new?to=refunds");
+  await page.getByLabel("Dry run").check();
+  await button(page, "Start").click();
+  await page.getByText("Send 3 writes?").first().waitFor();
+  const writes = page.locator(".write");
+  await writes.nth(0).getByRole("checkbox").uncheck();
+  await writes.nth(2).getByText("Edit", { exact: true }).click();
+  await writes.nth(2).getByLabel("amount").fill("30");
+  if (process.env.SCREENSHOTS) await page.screenshot({ path: `${process.env.SCREENSHOTS}/changes.png` });
+  await button(page, "Send the ticked writes").click();
+  await page.getByText("admin dropped it").waitFor();
+  assert.deepEqual((await api("/runs"))[0].output, [null, { done: 2 }, { done: 30 }]);
+});

@@ -120,3 +120,19 @@ fn a_clerk_that_takes_the_customers_word_ships_nothing() {
         assert!(!project.path(&format!("team/warehouse/tickets/{id}.txt")).exists());
     }
 }
+
+#[test]
+fn a_dry_run_ships_nothing_until_it_is_approved() {
+    let (project, warehouse) = shop();
+    let run = team(&project, 3, &["run", "--dry-run", "--yes", "Ship A1003"]);
+    let item = &run["inbox"][0];
+    assert_eq!((list(&run["inbox"]).len(), list(&item["writes"]).len()), (1, 1));
+    assert_eq!(
+        [&item["writes"][0]["tool"], &item["writes"][0]["args"]["args"]["order_id"]],
+        ["warehouse.send", "A1003"]
+    );
+    assert_eq!(warehouse.get("/v1/runs"), json!([]));
+    team(&project, 0, &["approve", &text(&item["id"])]);
+    assert_eq!(team(&project, 0, &["resume", "last"])["output"]["shipment"]["ticket"], "A1003.txt");
+    assert_eq!((list(&warehouse.get("/v1/runs")).len(), stock_lookups(&project)), (1, 2));
+}

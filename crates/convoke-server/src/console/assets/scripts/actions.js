@@ -4,7 +4,7 @@ import { callApi, jsonObject, randomId } from "./api.js";
 import { controlsIn, fieldError, isChanged, readFields, setText } from "./fields.js";
 import { changeInPlace, pause } from "./pointer.js";
 import { refresh, visit } from "./refresh.js";
-import { choiceOf, readInput } from "./targets.js";
+import { choiceOf, dryRunOf, readInput } from "./targets.js";
 import { t, translateMessage } from "./words.js";
 
 /** @type {{ body: string, key: string } | undefined} */
@@ -42,6 +42,24 @@ async function closeIfDecided(card) {
 }
 
 /**
+ * The held writes that a person has unticked or edited, as JSON, or `undefined` if there are none.
+ * @param {HTMLFormElement} card
+ * @returns {string | undefined}
+ */
+function choicesOf(card) {
+  const dropped = [];
+  /** @type {Record<string, string | undefined>} */
+  const edited = {};
+  for (const write of card.querySelectorAll(/** @type {"li"} */ (".write"))) {
+    const number = write.dataset.number ?? "";
+    const fields = write.querySelector(".fields");
+    if (!controlsIn(write)[0].matches(":checked")) dropped.push(number);
+    else if (fields && controlsIn(fields).some(isChanged)) edited[number] = readFields(fields);
+  }
+  return dropped.length || Object.keys(edited).length ? jsonObject({ drop: `[${dropped}]`, edit: jsonObject(edited) }) : undefined;
+}
+
+/**
  * A card has one text besides its fields. It is the answer, the note or the reason, as the button decides.
  * @param {HTMLFormElement} card
  * @param {string} verb
@@ -53,6 +71,7 @@ function decisionOf(card, verb) {
   const text = remark ? controlsIn(remark)[0].value : "";
   const said = text.trim() ? JSON.stringify(text) : undefined;
   if (verb === "reject") return jsonObject({ reason: said });
+  if (card.dataset.about === "changes") return jsonObject({ args: choicesOf(card), note: said });
   if (verb === "approve") return jsonObject({ args: fields && controlsIn(fields).some(isChanged) ? readFields(fields) : undefined, note: said });
   if (!remark) return jsonObject({ answer: fields ? readFields(fields) : undefined });
   if (!said && ["question", "failure"].includes(card.dataset.about ?? "")) throw fieldError(remark, t("this is needed."));
@@ -66,10 +85,10 @@ function decisionOf(card, verb) {
  */
 function bodyOf(form, verb) {
   if (form.matches(".item")) return decisionOf(form, verb);
-  const named = [...form.querySelectorAll(/** @type {"input"} */ ("input[name]"))].filter(({ value }) => value.trim());
+  const named = [...form.querySelectorAll(/** @type {"input"} */ ("input[name]:not([type=checkbox])"))].filter(({ value }) => value.trim());
   const members = Object.fromEntries(named.map(({ name, value }) => [name, JSON.stringify(value.trim())]));
   if (!("startsRun" in form.dataset)) return jsonObject(members);
-  return jsonObject({ ...members, to: JSON.stringify(choiceOf(form).value), input: readInput(form, false) });
+  return jsonObject({ ...members, to: JSON.stringify(choiceOf(form).value), input: readInput(form, false), dry_run: String(dryRunOf(form).checked) });
 }
 
 /**

@@ -6,7 +6,7 @@ import { liveTurn, scrollToEnd } from "./chat.js";
 import { loadDraft, loadFiles, onDraftRemoved, saveDraft, saveFiles } from "./drafts.js";
 import { controlsIn, isChanged, setText, switchToFields, switchToJson } from "./fields.js";
 import { refresh, visit } from "./refresh.js";
-import { choiceOf, readInput, showTarget, textOf } from "./targets.js";
+import { choiceOf, dryRunOf, readInput, showTarget, textOf } from "./targets.js";
 import { t } from "./words.js";
 
 /** Safari ends a composition before it reports the Enter that ended it, and gives that key this code. */
@@ -120,7 +120,7 @@ class Composer {
       const input = readInput(this.form, sent.files.length > 0);
       const to = JSON.stringify(choiceOf(this.form).value);
       const attachments = JSON.stringify(await Promise.all(sent.files.map(encode)));
-      const body = jsonObject({ input, to, attachments });
+      const body = jsonObject({ input, to, attachments, dry_run: String(dryRunOf(this.form).checked) });
       const { run } = await callApi(`/v1/threads/${encodeURIComponent(thread)}/messages`, { body, key });
       this.clear(sent, run);
     } catch (error) {
@@ -140,6 +140,7 @@ class Composer {
     const later = text.value.startsWith(sent.text) ? text.value.slice(sent.text.length) : text.value;
     const to = choiceOf(this.form).value;
     const edited = [...sent.values].filter(([control, value]) => control !== text && control.value !== value).map(([control]) => ({ control, value: control.value }));
+    dryRunOf(this.form).defaultChecked = dryRunOf(this.form).checked;
     this.form.reset();
     for (const { control, value } of edited) control.value = value;
     if (!edited.length) this.form.querySelectorAll(".fields").forEach(switchToFields);

@@ -7,6 +7,8 @@ import { t } from "./words.js";
 export const choiceOf = (form) => /** @type {HTMLSelectElement} */ (form.querySelector("select[name=to]"));
 /** @type {(form: Element) => HTMLTextAreaElement} */
 export const textOf = (form) => /** @type {HTMLTextAreaElement} */ (form.querySelector("textarea[name=input]"));
+/** @type {(form: Element) => HTMLInputElement} */
+export const dryRunOf = (form) => /** @type {HTMLInputElement} */ (form.querySelector("input[name=dry_run]"));
 /** @type {(form: Element) => Element | null} */
 const shownFields = (form) => form.querySelector(".target-form:not([hidden]) .fields");
 /** @type {(control: Element) => string} */
