@@ -6,7 +6,7 @@ mod similarity;
 use convoke_core::config::skills::names_tool;
 use convoke_core::config::tool::{Catalog, Rule, ToolName};
 use convoke_core::data::template::Scope;
-use convoke_core::data::text::listed;
+use convoke_core::data::text::{listed, nearest};
 use convoke_core::data::value::{self, to_text};
 use convoke_core::journal::changes::CallPattern;
 use convoke_core::journal::inbox::InboxRequest;
@@ -35,6 +35,9 @@ pub struct CaseAttempt {
     pub writes: Vec<AttemptedToolCall>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub judgements: Vec<Judgement>,
+    /// Whether a judge gave no verdict. The attempt then fails, and says nothing in a comparison.
+    #[serde(skip)]
+    pub is_unjudged: bool,
 }
 
 /// What a model has decided on one of a case's criteria.
@@ -147,6 +150,12 @@ impl RunFacts {
         let unknown =
             case.mocks.iter().map(|mock| &mock.calls.tool).filter(|name| !may_exist(name, cluster, catalog));
         failures.extend(unknown.map(|name| format!("`mocks` names `{name}`, and there is no such tool")));
+        let forbidden = case.expectations.iter().filter_map(|expectation| match expectation {
+            Expectation::ToolCall(pattern, false) => Some(pattern),
+            _ => None,
+        });
+        let patterns = forbidden.chain(case.mocks.iter().map(|mock| &mock.calls));
+        failures.extend(patterns.filter_map(|pattern| mistake_in_arguments(pattern, catalog)));
         failures
     }
 
@@ -277,6 +286,24 @@ fn check_can_fail(
         }
         _ => Ok(()),
     }
+}
+
+/// Arguments that no call can have would let a case pass without testing anything.
+fn mistake_in_arguments(CallPattern { tool: name, args }: &CallPattern, catalog: &Catalog) -> Option<String> {
+    let args = args.as_ref()?;
+    let mut tools = catalog.tools().filter(|tool| names_tool(name, &tool.name));
+    let (Some(tool), None) = (tools.next(), tools.next()) else { return None };
+    let known = tool.parameters.json()["properties"].as_object()?;
+    let repaired = tool.parameters.repair(args.clone());
+    args.as_object()?.iter().find_map(|(key, given)| {
+        if !known.contains_key(key) {
+            let meant = nearest(key, known.keys().map(String::as_str))?;
+            return Some(format!("`{name}` has no argument `{key}`. Did you mean `{meant}`?"));
+        }
+        let sent =
+            repaired.get(key).filter(|sent| *sent != given && !(sent.is_number() && given.is_number()))?;
+        Some(format!("the `{key}` of `{name}` is sent as {sent}, and never as {given}"))
+    })
 }
 
 /// Only the servers that the run could reach have listed their tools. Any other may have this one.

@@ -9,14 +9,16 @@ use std::sync::LazyLock;
 const BREAK: char = '\u{200b}';
 
 static MENTION: LazyLock<Regex> = LazyLock::new(|| {
-    let pattern = r"(?i-u)<(?:at|person)\b|<@\w*|<!(?:channel|here|everyone|group|subteam)|@(?:here|channel|everyone|_?all)\b";
+    let pattern = r"(?i-u)<(?:at|person)\b|<@|<!(?:channel|here|everyone|group|subteam)|@(?:here|channel|everyone|_?all)\b";
     Regex::new(pattern).expect("the pattern is covered by tests")
 });
 
 /// Keeps any text from being read as a mention, on every platform, and leaves it looking the same.
 pub(crate) fn break_mentions(text: &str) -> String {
     MENTION
-        .replace_all(text, |found: &Captures| format!("{}{BREAK}{}", &found[0][..1], &found[0][1..]))
+        .replace_all(text, |found: &Captures| {
+            found[0].replace('<', &format!("<{BREAK}")).replace('@', &format!("@{BREAK}"))
+        })
         .into()
 }
 

@@ -34,6 +34,16 @@ pub fn threshold(probabilities: &[f64]) -> f64 {
     (1..).zip(&sorted).filter(is_finding).last().map_or(0.0, |(_, own)| *own)
 }
 
+/// The fewest runs of each version with which a case that always passed and now always fails is a finding, among this many.
+pub fn runs_to_confirm(cases: usize) -> usize {
+    const USUAL: usize = 5;
+    let is_enough = |runs: &usize| {
+        let all = Tally { passed: *runs, runs: *runs };
+        probability(&[(all, Tally { passed: 0, ..all })]) <= SIGNIFICANCE / cases.max(1) as f64
+    };
+    (USUAL..).find(is_enough).unwrap_or(USUAL)
+}
+
 /// For each count, how likely the first version is to get that many of the case's passes, if they are dealt at random.
 fn passes_of_first(first: Tally, second: Tally) -> Vec<f64> {
     let passed = first.passed + second.passed;
@@ -78,6 +88,7 @@ mod tests {
         ] {
             assert!((probability(&cases) - expected).abs() < 1e-9, "{cases:?}");
         }
+        assert_eq!([1, 6, 7, 24].map(runs_to_confirm), [5, 5, 6, 7]);
         assert_eq!(threshold(&[0.04, 1.0]), 0.0);
         assert_eq!(threshold(&[0.008, 0.03, 0.9]), 0.03);
     }

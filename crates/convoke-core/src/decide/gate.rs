@@ -60,7 +60,9 @@ impl Decider<'_> {
             let message = format!("the server `{}` has no tool `{}`", name.server, name.name);
             return Ok(self.refuse(id, Some(name.clone()), args, RefusalReason::UnknownTool, message, None));
         };
-        let rule = rule_for(tool, context);
+        // A write that was held stays one, although it may have been one only by its agent's own rules.
+        let was_held = self.ledger.holds.write_of_call(&self.task.id, id).is_some();
+        let rule = rule_for(tool, context).max(if was_held { Rule::Write } else { Rule::Read });
         if let Some(Denial { why, message }) = find_denial(tool, rule, &args, context) {
             return Ok(self.refuse(id, Some(name.clone()), args, why, message, None));
         }

@@ -285,6 +285,14 @@ impl Decider<'_> {
         Some(report)
     }
 
+    /// Whether a held write of this task, or of one below it, has been sent or may still be sent after the task's end.
+    pub(super) fn has_sent_or_passed_up_writes(&self) -> bool {
+        let outlasts = |held: &TrackedWrite| {
+            held.write.answerer.as_ref().is_some_and(|answerer| !answerer.is_within(&self.task.id))
+        };
+        self.writes_within().any(|held| held.why_not_sent().is_none() || held.is_pending() && outlasts(held))
+    }
+
     /// The held writes of this task and of those below it.
     pub(super) fn writes_within(&self) -> impl Iterator<Item = &TrackedWrite> {
         self.ledger.holds.writes().iter().filter(|tracked| tracked.task.is_within(&self.task.id))

@@ -394,9 +394,7 @@ impl Decider<'_> {
     /// Records the end of the task, and tells its parent.
     fn end(&mut self, state: State, output: Arc<Value>, error: Option<Failure>, artifacts: Vec<Artifact>) {
         let not_sent = self.finish_holding(state);
-        let wrote = self.task.wrote()
-            || !artifacts.is_empty()
-            || self.writes_within().any(|held| held.why_not_sent().is_none());
+        let wrote = self.task.wrote() || !artifacts.is_empty() || self.has_sent_or_passed_up_writes();
         let has_held = self.writes_within().next().is_some();
         let cache =
             if state == State::Completed && !wrote && !has_held { self.cache_entry(&output) } else { None };

@@ -82,8 +82,8 @@ impl<'a> Decider<'a> {
         }
         let endings =
             node.slots.iter().flatten().filter_map(|id| self.task.children.by_id.get(id)?.ending.as_ref());
-        let was_dropped =
-            node.items.is_none() && endings.into_iter().any(|ending| ending.state == State::Skipped);
+        let dropped = endings.filter(|ending| ending.state == State::Skipped).count();
+        let was_dropped = dropped > 0 && dropped == node.slots.len();
         match (failure, declared.and_then(|step| step.redo.as_ref())) {
             _ if was_dropped => self.end_step(index, State::Skipped, None),
             (Some(failure), _) if node.items.is_none() => self.end_step(index, State::Failed, Some(failure)),

@@ -10,6 +10,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use std::collections::BTreeMap;
 
+/// What stands in place of a file's difference once that is out of date.
+const EDITED: &str = "(A person has edited this write.)";
+
 /// What a held write would go to.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -197,6 +200,9 @@ impl Changes {
         }
         choices.edit.iter().find_map(|(number, args)| match &listed[number].schema {
             _ if choices.drop.contains(number) => Some(format!("write {number} is both dropped and edited")),
+            _ if listed[number].diff.is_some() && args["path"] != listed[number].args["path"] => Some(
+                format!("write {number} must keep its `path`, since no other file's difference was shown"),
+            ),
             Some(schema) => {
                 let error = schema.check_arguments(args).err()?;
                 Some(format!("the new arguments of write {number} do not fit the schema: {error}"))
@@ -209,7 +215,9 @@ impl Changes {
     pub fn remaining(&self, choices: &Choices) -> Vec<ListedWrite> {
         let kept = self.writes.iter().filter(|write| !choices.drop.contains(&write.number)).cloned();
         kept.map(|write| match choices.edit.get(&write.number) {
-            Some(args) if *args != write.args => ListedWrite { args: args.clone(), diff: None, ..write },
+            Some(args) if *args != write.args => {
+                ListedWrite { args: args.clone(), diff: write.diff.as_ref().map(|_| EDITED.into()), ..write }
+            }
             _ => write,
         })
         .collect()

@@ -94,6 +94,7 @@ impl TurnRecord {
         let mut messages_received = 0;
         let mut messages_taken = 0;
         let mut saved_attachments = 0;
+        let mut first_attachments = 0;
         for (task, event) in journal {
             match event {
                 Event::RunStarted { request } => {
@@ -101,6 +102,7 @@ impl TurnRecord {
                     if request.history.is_some() {
                         turns = TurnRecord::of_imported(&request.earlier);
                     }
+                    first_attachments = request.attachments.len();
                     let said = Said::new(Speaker::User, SaidKind::Request, to_text(&request.input));
                     turn.messages.push(Said { attachments: request.attachments.clone(), ..said });
                 }
@@ -183,6 +185,9 @@ impl TurnRecord {
                     }
                 }
                 Event::WorkspaceSaved { attachments, .. } => saved_attachments = *attachments,
+                Event::WorkspaceUnmarked { is_restored: true } => {
+                    saved_attachments = saved_attachments.min(first_attachments)
+                }
                 Event::Delivered { artifacts } => turn.artifacts.extend(artifacts.iter().cloned()),
                 Event::Reopened { .. } if task.is_root() => {
                     turn.messages.retain(|said| said.kind != SaidKind::Outcome)

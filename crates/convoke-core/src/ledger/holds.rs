@@ -94,6 +94,12 @@ pub(crate) enum WriteState {
     Abandoned,
 }
 
+impl Read {
+    fn key(&self) -> String {
+        format!("{} {}", self.tool, self.args)
+    }
+}
+
 impl TrackedWrite {
     pub(crate) fn args(&self) -> &Value {
         self.edited_args.as_ref().unwrap_or(&self.write.args)
@@ -187,6 +193,11 @@ impl Holds {
             let tool = tracked.write.target.name();
             let repeats = later.entry(format!("{tool} {}", tracked.args())).or_insert(0);
             match tracked.why_not_sent() {
+                // No model is there to put a step's answer right.
+                None if tracked.is_edited() && !tracked.is_from_model() => {
+                    let why = format!("a person had it sent with {} instead", tracked.args());
+                    unsent.push(UnsentWrite { tool, args: tracked.write.args.clone(), why });
+                }
                 None => *repeats += 1,
                 Some(_) if *repeats > 0 && !matches!(tracked.state, WriteState::Dropped(_)) => *repeats -= 1,
                 Some(why) => unsent.push(UnsentWrite { tool, args: tracked.args().clone(), why }),
@@ -239,6 +250,7 @@ impl Holds {
             }
             // A message stops whatever its agent has not sent.
             Event::Interrupted { .. } => {
+                self.end_own_writes(task, "a new message came");
                 let refused = WriteState::Refused("a new message came before it was sent".into());
                 return self.change_writes_answered_by(task, &WriteState::Held, &refused);
             }
@@ -326,7 +338,6 @@ impl Holds {
     fn add_read(&mut self, task: &TaskId, holder: &TaskId, call: &CallId, result: Arc<Value>) {
         let Some((tool, args)) = self.open_reads.remove(&(task.clone(), call.clone())) else { return };
         let Some(holder) = self.holders.get_mut(holder) else { return };
-        let key = format!("{tool} {args}");
         let read = Read {
             tool,
             args,
@@ -336,7 +347,7 @@ impl Holds {
             writes_before: self.writes.len(),
         };
         // A write that is held already may rest on the earlier result.
-        let earlier = holder.reads.entry(key).or_insert_with(|| read.clone());
+        let earlier = holder.reads.entry(read.key()).or_insert_with(|| read.clone());
         if self.writes[earlier.writes_before..].iter().all(|tracked| !tracked.is_pending()) {
             *earlier = read;
         }
@@ -383,7 +394,13 @@ impl Holds {
                         *state = refusal.clone().map_or(WriteState::Held, WriteState::Refused);
                     }
                 }
+                // The writes that stay held rest on the same reads when they are proposed again.
+                if review.writes.iter().any(|number| writes[number - 1].state == WriteState::Held) {
+                    holder.reads.extend(review.reads.iter().map(|read| (read.key(), read.clone())));
+                }
             }
+            // The work goes on after a message has withdrawn a review.
+            Event::MessagesRead { .. } => holder.was_turned_down = false,
             Event::ChangesReported { writes: numbers } => {
                 for number in numbers {
                     writes[number - 1].is_reported = true;

@@ -73,9 +73,12 @@ impl Judges {
                     }
                     attempt.judgements.push(judgement);
                 }
-                Err(error) => attempt
-                    .failures
-                    .push(self.secrets.mask(format!("\"{}\" was not judged: {error}", criterion.text))),
+                Err(error) => {
+                    attempt.is_unjudged = true;
+                    attempt
+                        .failures
+                        .push(self.secrets.mask(format!("\"{}\" was not judged: {error}", criterion.text)));
+                }
             }
         }
     }

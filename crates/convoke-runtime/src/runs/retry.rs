@@ -2,8 +2,8 @@
 
 use crate::{Error, Runtime};
 use convoke_core::data::text::listed;
-use convoke_core::{RepeatedWrite, Rerun, RunId, State, TaskId, Work, repeated_writes};
-use convoke_store::TaskRow;
+use convoke_core::{Event, RepeatedWrite, Rerun, RunId, State, TaskId, Work, repeated_writes};
+use convoke_store::{EventType, Record, TaskRow};
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 /// What an agent is told when a person retries a run that it completed.
@@ -23,6 +23,20 @@ struct RetryScope {
     rerun: Option<Rerun>,
     /// The root's agent has completed, and is asked to do its task again.
     is_afresh: bool,
+}
+
+const WORKSPACE_EVENTS: &[EventType] =
+    &[EventType::WorkspaceMarked, EventType::WorkspaceSaved, EventType::WorkspaceUnmarked];
+
+/// Whether the workspace was put back to before some of the run's work. What the mark's own commit saved is still there.
+fn has_lost_files(events: &[Record]) -> bool {
+    let mut since_mark = events.iter().rev().take_while(|record| record.event != Event::WorkspaceMarked);
+    let mark = events.iter().rfind(|record| record.event == Event::WorkspaceMarked);
+    since_mark.clone().any(|record| record.event == Event::WorkspaceUnmarked { is_restored: true })
+        && since_mark.any(|record| {
+            matches!(record.event, Event::WorkspaceSaved { .. })
+                && mark.is_some_and(|mark| mark.time != record.time)
+        })
 }
 
 impl Runtime {
@@ -51,6 +65,12 @@ impl Runtime {
 
     async fn retry_scope(&self, run: &RunId, step: Option<&str>) -> Result<RetryScope, Error> {
         let store = self.store();
+        if has_lost_files(&store.events_of_types(run, WORKSPACE_EVENTS).await?) {
+            let refusal = format!(
+                "the files that run {run} made were removed when its changes were turned down. Start a new run"
+            );
+            return Err(convoke_store::Error::Refused(refusal).into());
+        }
         let tasks = store.tasks(run).await?;
         let Some(wanted) = step.map(str::trim) else {
             if tasks.iter().all(|task| matches!(task.state, State::Completed | State::Skipped)) {

@@ -265,11 +265,20 @@ impl Replier {
                 .await?;
         }
         channel.update_cards(run, &self.reply).await?;
-        let whole = match (&*run.output, &run.error) {
+        let mut whole = match (&*run.output, &run.error) {
             (_, Some(_)) | (Value::Null, _) => String::new(),
             (Value::String(text), _) => text.clone(),
             (data, _) => format!("```json\n{data:#}\n```"),
         };
+        // A text answer ends with this list already.
+        if !run.not_sent.is_empty() && !run.output.is_string() {
+            let lines = run.not_sent.iter().map(|write| format!("\n{} {}", write.tool, write.args));
+            whole += &format!(
+                "\n\n{}\n```{}\n```",
+                say!(language, "Not done:", "未执行："),
+                lines.collect::<String>()
+            );
+        }
         let footer = match &run.error {
             _ if run.state == State::Canceled => say!(language, "Stopped.", "已停止。"),
             Some(error) => {

@@ -208,7 +208,15 @@ impl<'a> Validator<'a> {
             "false" | "no" | "off" => Some(false),
             _ => None,
         };
-        if !choices.is_empty() && !(type_of(form) == "boolean" && flag.is_some()) {
+        if !choices.is_empty() && type_of(form) == "boolean" && flag.is_none() {
+            let choice = choices.iter().find(|choice| normalize_key(choice) == normalize_key(&text));
+            if choice.is_none() {
+                let message =
+                    format!("expected {}, true or false, and found `{}`", listed(&choices), clip(&text, 80));
+                self.diagnostics.error(at, message, None);
+            }
+            return choice.map(|choice| Value::from(*choice));
+        } else if !choices.is_empty() && type_of(form) != "boolean" {
             return self.convert_choice(&text, &choices, at);
         }
         let converted = match type_of(form) {

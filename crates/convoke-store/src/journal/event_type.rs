@@ -30,6 +30,9 @@ pub enum EventType {
     UndoEnded,
     Warned,
     Wasted,
+    WorkspaceMarked,
+    WorkspaceSaved,
+    WorkspaceUnmarked,
 }
 
 /// Returns the SQL condition that the event in the column `body` has one of these types.

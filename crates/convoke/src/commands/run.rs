@@ -13,7 +13,6 @@ use crate::display::inbox_prompt::{InboxPrompter, can_prompt};
 use crate::display::{Display, format_usage, items};
 use crate::exit::{CommandError, CommandResult, ExitCode};
 use crate::{input, output, signals};
-use convoke_core::journal::changes::UnsentWrite;
 use convoke_core::{RunId, State};
 use convoke_runtime::{DriveOutcome, Options, RunRequest, Runtime, SubmittedRun};
 use convoke_store::Run;
@@ -318,14 +317,8 @@ pub(super) fn print_status(context: &CommandContext, flags: &RunFlags, run: &Run
             "A message that it did not read has started the thread's next turn. To resume that: {resume}"
         ));
     }
-    // A text answer ends with this list.
-    if !run.output.is_string() {
-        for UnsentWrite { tool, args, why } in &run.not_sent {
-            output::note(&format!(
-                "Not done: {tool} {}, because {why}",
-                output::one_line(&args.to_string(), 200)
-            ));
-        }
+    if let Some(list) = items::describe_unsent(run) {
+        output::note(&list);
     }
     if !run.inbox.is_empty() {
         output::note(&format!("\n{}\n", items::describe_with_commands(&run.inbox, context)));

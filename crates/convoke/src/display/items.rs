@@ -3,7 +3,7 @@
 use super::local_time;
 use crate::context::CommandContext;
 use convoke_core::journal::inbox::InboxRequest;
-use convoke_store::{InboxItem, now};
+use convoke_store::{InboxItem, Run, now};
 
 pub(crate) fn describe(item: &InboxItem) -> String {
     let body = item.ask.wording();
@@ -76,4 +76,18 @@ pub(crate) fn describe_with_commands(items: &[InboxItem], context: &CommandConte
         format!("{}\n{}", describe(item), crate::output::columns(&rows.collect::<Vec<_>>()).join("\n"))
     };
     items.iter().map(describe_one).collect::<Vec<_>>().join("\n\n")
+}
+
+/// The held writes that did not take place, unless the run's answer is a text, which ends with them.
+pub(crate) fn describe_unsent(run: &Run) -> Option<String> {
+    let lines = run.not_sent.iter().map(|write| {
+        format!(
+            "Not done: {} {}, because {}",
+            write.tool,
+            crate::output::one_line(&write.args.to_string(), 200),
+            write.why
+        )
+    });
+    let is_in_answer = run.output.is_string() && !run.test;
+    (!run.not_sent.is_empty() && !is_in_answer).then(|| lines.collect::<Vec<_>>().join("\n"))
 }

@@ -95,6 +95,17 @@ fn a_mock_stands_in_for_a_tool_and_a_step_gets_no_invented_result() {
 }
 
 #[test]
+fn arguments_that_no_call_can_have_fail_the_case() {
+    let project = Project::new(SHOP, clerk);
+    let calls = "[{tool: shop.refund, args: {amout: 10}}, {tool: shop.refund, args: {amount: '10'}}]";
+    project.write(CASES, format!("cases: [{{input: Refund A1., expect: {{never_calls: {calls}}}}}]"));
+    project
+        .convoke(&["eval"])
+        .exits(1)
+        .says(&["Did you mean `amount`?", r#"is sent as 10, and never as "10""#]);
+}
+
+#[test]
 fn a_run_becomes_a_case_with_its_thread_files_and_results() {
     let project = Project::new(SHOP, clerk);
     project.write("订单.txt", "no: 1001 # late");

@@ -225,6 +225,11 @@ fn a_file_is_shown_as_a_difference_and_is_not_written_over_a_later_change() {
     contains(&text(&changes(&run)["writes"][0]["diff"]), &["-X1 25\n+X1 24\n Y2 3"]);
     contains(&text(&changes(&run)["writes"][1]["diff"]), &["+hello"]);
     assert!(project.read("disk/stock.txt").contains("X1 25") && !project.path("disk/new.txt").exists());
+    let moved = r#"2={"path": "stock.txt", "content": ""}"#;
+    project
+        .convoke(&["approve", &text(&changes(&run)["id"]), "--edit", moved])
+        .exits(1)
+        .says(&["keep its `path`"]);
     project.write("disk/new.txt", "someone else's");
     approve(&project, &run, &[]);
     contains(&text(&project.resume(0)["output"]), &["has changed since it was read"]);
@@ -248,9 +253,39 @@ fn a_rejection_sends_nothing_and_restores_the_workspace() {
         ["tester rejected the changes: too much", "shop.pay"]
     );
     assert_eq!(project.json(0, &["run", "--thread", "t", "Look."])["output"], "Heard: first");
-    // A retry must not give the draft as the answer.
-    contains(&text(&project.json(0, &["retry", &text(&run["run"])])["output"]), &["too much"]);
+    project.convoke(&["retry", &text(&run["run"])]).exits(1).says(&["Start a new run"]);
     assert_eq!(project.paid().len(), 0);
+}
+
+#[test]
+fn a_retry_after_a_rejection_does_not_give_the_draft() {
+    let project = calling("", vec![pay(1)]);
+    project.json(0, &["reject", &text(&changes(&project.json(3, &DRY_RUN))["id"]), "--reason", "too much"]);
+    project.resume(1);
+    contains(&text(&project.json(0, &["retry", "last"])["output"]), &["Heard:", "too much"]);
+    assert_eq!(project.paid().len(), 0);
+}
+
+#[test]
+fn a_call_that_only_its_agents_rules_make_a_write_is_not_repeated() {
+    let project = calling("rules: {shop.echo: write}", vec![("shop__echo", json!({"die": true}))]);
+    approve(&project, &project.json(3, &DRY_RUN), &[]);
+    assert_eq!(
+        (project.resume(3)["inbox"][0]["kind"].as_str(), project.calls("echo")),
+        (Some("uncertain"), 1)
+    );
+}
+
+#[test]
+fn the_held_check_of_an_answer_that_a_message_replaces_is_not_listed_again() {
+    let project = calling("checks: [{tool: shop.pay, args: {amount: '{{ output | length }}'}}]", Vec::new());
+    project.json(3, &DRY_RUN);
+    project.convoke(&["tell", "last", "Again."]).exits(0);
+    let run = project.resume(3);
+    assert_eq!(listed(changes(&run)).len(), 1);
+    approve(&project, &run, &[]);
+    project.resume(0);
+    assert_eq!(project.paid().len(), 1);
 }
 
 #[test]

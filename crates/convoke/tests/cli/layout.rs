@@ -42,7 +42,7 @@ const ADAPTED: [(&str, &str); 10] = [
     ("pdf_oxide", "convoke-documents"),
     ("office_oxide", "convoke-documents"),
     ("candle-core", "convoke-local"),
-    ("minijinja", "convoke-core convoke-server"),
+    ("minijinja", "convoke-core convoke-server convoke"),
     ("clap", "convoke"),
 ];
 

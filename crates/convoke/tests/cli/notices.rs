@@ -4,7 +4,7 @@ use crate::platforms::Platform;
 use crate::served::*;
 use crate::team::*;
 use convoke_testkit::{Project, wait_until};
-use serde_json::{Value, json};
+use serde_json::json;
 
 /// Each entry is a format, and more keys for it.
 fn notifying(receiver: &Platform, entries: &[(&str, &str)], more: &str) -> Project {

@@ -12,7 +12,7 @@ fn the_json_has_the_promised_fields() {
     let shown = project.json(0, &["show", "last"]);
     assert_eq!(
         keys(&shown),
-        "run state output error usage artifacts inbox to input caller key thread started ended tasks"
+        "run state output error usage artifacts inbox definitions to input caller key thread started ended tasks"
     );
     assert_eq!(
         keys(&shown["tasks"][1]),

@@ -68,7 +68,7 @@ fn a_sound_skill_passes_and_a_broken_one_fails() {
     skill(&project, "orders", "", "Guess.");
     project.convoke(&["skill", "test", "--junit", "out/junit.xml"]).exits(1).says(&[
         "FAIL  orders: looks",
-        "waits for approval to call shop.refund",
+        "`shop.refund` was called, or the model tried to",
         "2/4 (50%)",
     ]);
     contains(

@@ -18,6 +18,8 @@ const CONTINUED_TABLE: &str =
     "[This table is taken to continue from the page before, and is given its header.]";
 const DOUBTFUL_TABLE: &str =
     "[The columns below were worked out from spacing. What stands side by side may not belong together.]";
+const CUT_WORDS: &str =
+    "[Some text in the table below runs over its lines, and may belong to several columns or to another.]";
 
 pub(super) fn blocks(stretches: &[Vec<Item>]) -> Vec<String> {
     let body_size = usual_size(stretches);
@@ -34,6 +36,7 @@ pub(super) fn blocks(stretches: &[Vec<Item>]) -> Vec<String> {
                         (0..).zip(row.iter().cloned()).filter(|(_, cell)| !cell.is_empty()).collect()
                     };
                     let rows: Vec<Cells> = table.rows.iter().map(filled).collect();
+                    blocks.extend(table.has_cut_words.then(|| CUT_WORDS.into()));
                     blocks.extend(table_of(&rows.iter().collect::<Vec<_>>()));
                     1
                 }

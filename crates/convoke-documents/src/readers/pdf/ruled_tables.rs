@@ -18,6 +18,8 @@ pub(super) struct Table {
     pub(super) right: f32,
     pub(super) top: f32,
     pub(super) rows: Vec<Vec<String>>,
+    /// Whether a word runs over one of its rules, as in a heading of several columns or in a flow chart.
+    pub(super) has_cut_words: bool,
 }
 
 /// A horizontal or vertical line. It stands `at` one coordinate, and spans the other.
@@ -254,11 +256,22 @@ impl Grid {
         if rows.iter().filter(|row| row.iter().filter(|cell| !cell.is_empty()).count() > 1).count() < 2 {
             return None;
         }
+        let cell_of =
+            |placed| self.locate(placed, direction, direction).map(|(row, column)| self.origin(row, column));
+        let has_cut_words = characters
+            .windows(2)
+            .any(|pair| continues_word(&pair[0], &pair[1]) && cell_of(&pair[0]) != cell_of(&pair[1]));
         characters.retain(|placed| self.locate(placed, direction, direction).is_none());
         for (own, characters) in &mut turned {
             characters.retain(|placed| self.locate(placed, direction, *own).is_none());
         }
-        Some(Table { left: self.xs[0], right: self.xs[self.xs.len() - 1], top: self.ys[0], rows })
+        Some(Table {
+            left: self.xs[0],
+            right: self.xs[self.xs.len() - 1],
+            top: self.ys[0],
+            rows,
+            has_cut_words,
+        })
     }
 }
 

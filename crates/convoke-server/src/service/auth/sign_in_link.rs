@@ -35,7 +35,7 @@ impl Service {
             return Err(ApiError::unauthorized("this link has been used, or is over 10 minutes old"));
         };
         let token = Token {
-            name: format!("{person}@console"),
+            name: format!("{person}@{}", self.current().cluster().name),
             caller: convoke_spec::LOCAL_CALLER.into(),
             covers: Vec::new(),
             scopes: [Scope::Admin].into(),
@@ -43,7 +43,11 @@ impl Service {
             created: now(),
             expires: Some(now() + lifetime),
         };
-        self.store.revoke_token(&token.name).await?;
+        match self.store.revoke_token(&token.name).await {
+            // It is refused if there is no earlier one.
+            Ok(()) | Err(convoke_store::Error::Refused(_)) => {}
+            Err(error) => return Err(error.into()),
+        }
         Ok(issue_token(&self.store, &token).await?)
     }
 }

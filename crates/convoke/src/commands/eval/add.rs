@@ -54,6 +54,11 @@ pub(super) async fn add(context: &CommandContext, args: AddCaseArgs) -> CommandR
     if journal.iter().any(|record| matches!(record.event, Event::MessageReceived { .. })) {
         output::note("The messages that the run was sent while it worked are not in the case.");
     }
+    if !run.not_sent.is_empty() {
+        output::note(
+            "Some of the run's writes were not sent, so they have no result. If a step needs one, add it under `mocks`.",
+        );
+    }
     if args.judge.is_empty() && args.contains.is_empty() {
         output::note(
             "So far it expects only that the run completes. Say what a good answer has, under `expect` or `judge`.",

@@ -13,9 +13,6 @@ use convoke_spec::{Cluster, LoadOptions};
 use serde::Serialize;
 use std::path::{Path, PathBuf};
 
-/// If one version passes all of this many runs and the other none, chance explains that once in 126 times.
-pub(super) const CONFIRMING_RUNS: usize = 5;
-
 /// The version that the current one is compared with.
 pub(super) struct Baseline {
     pub(super) name: String,
@@ -72,7 +69,7 @@ pub(super) struct ComparedCase {
     now: Tally,
     pub(super) verdict: Verdict,
     #[serde(skip)]
-    first_runs: (Tally, Tally),
+    pub(super) differs: bool,
 }
 
 #[derive(Default, Serialize)]
@@ -85,25 +82,36 @@ pub(super) struct Comparison {
 }
 
 fn tally(result: &CaseResult) -> Tally {
+    let judged = result.attempts.iter().filter(|attempt| !attempt.is_unjudged);
     Tally {
-        passed: result.attempts.iter().filter(|attempt| attempt.failures.is_empty()).count(),
-        runs: result.attempts.len(),
+        passed: judged.clone().filter(|attempt| attempt.failures.is_empty()).count(),
+        runs: judged.count(),
     }
 }
 
-fn direction(before: usize, now: usize) -> Verdict {
-    if now > before { Verdict::Better } else { Verdict::Worse }
+/// How many more passes the current version has than an equal share would give it.
+fn gain((before, now): &(Tally, Tally)) -> f64 {
+    let share = (before.passed + now.passed) as f64 / (before.runs + now.runs).max(1) as f64;
+    now.passed as f64 - share * now.runs as f64
+}
+
+fn direction(cases: &[(Tally, Tally)]) -> Verdict {
+    if cases.iter().map(gain).sum::<f64>() > 0.0 { Verdict::Better } else { Verdict::Worse }
 }
 
 impl ComparedCase {
     pub(super) fn of(before: &CaseResult, now: &CaseResult) -> ComparedCase {
         let (suite, case, model) = (now.suite.clone(), now.case.clone(), now.variant.model.clone());
         let (before, now) = (tally(before), tally(now));
-        ComparedCase { suite, case, model, before, now, verdict: Verdict::Same, first_runs: (before, now) }
-    }
-
-    pub(super) fn differs(&self) -> bool {
-        self.first_runs.0 != self.first_runs.1
+        ComparedCase {
+            suite,
+            case,
+            model,
+            before,
+            now,
+            verdict: Verdict::Same,
+            differs: before.passed * now.runs != now.passed * before.runs,
+        }
     }
 
     /// The first runs are left out, since the case was picked for their difference.
@@ -118,7 +126,7 @@ impl ComparedCase {
 
 impl Comparison {
     pub(super) fn decide(&mut self) {
-        let differing: Vec<_> = self.cases.iter_mut().filter(|case| case.differs()).collect();
+        let differing: Vec<_> = self.cases.iter_mut().filter(|case| case.differs).collect();
         let threshold = chance::threshold(&Vec::from_iter(differing.iter().map(|case| case.probability())));
         if !differing.is_empty() {
             self.verdict = Verdict::WithinChance;
@@ -126,16 +134,13 @@ impl Comparison {
         for case in differing {
             let is_real = case.probability() <= threshold;
             case.verdict =
-                if is_real { direction(case.before.passed, case.now.passed) } else { Verdict::WithinChance };
+                if is_real { direction(&[(case.before, case.now)]) } else { Verdict::WithinChance };
         }
-        let all: Vec<_> = self.cases.iter().map(|case| case.first_runs).collect();
+        let all: Vec<_> = self.cases.iter().map(|case| (case.before, case.now)).collect();
         if self.has(Verdict::Worse) {
             self.verdict = Verdict::Worse;
         } else if chance::probability(&all) <= SIGNIFICANCE {
-            self.verdict = direction(
-                all.iter().map(|case| case.0.passed).sum(),
-                all.iter().map(|case| case.1.passed).sum(),
-            );
+            self.verdict = direction(&all);
         } else if self.has(Verdict::Better) {
             self.verdict = Verdict::Better;
         }
@@ -175,6 +180,13 @@ impl Comparison {
             let tallies =
                 format!("{}/{} before, {}/{} now", before.passed, before.runs, now.passed, now.runs);
             output::line(&format!("{label}  {suite}: {}{model}  ({tallies})", one_line(case, 120)))?;
+        }
+        for case in self.cases.iter().filter(|case| case.before.runs == 0 || case.now.runs == 0) {
+            output::line(&format!(
+                "not compared  {}: {}  (its judge gave no verdict)",
+                case.suite,
+                one_line(&case.case, 120)
+            ))?;
         }
         if self.further_usage.tokens() > 0 {
             output::note(&format!("The further runs: {}", format_usage(&self.further_usage)));

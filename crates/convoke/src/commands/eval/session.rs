@@ -1,12 +1,13 @@
 //! Runs suites of test cases on one store, and collects their results into one report.
 
-use super::comparison::{Baseline, CONFIRMING_RUNS, ComparedCase};
+use super::comparison::{Baseline, ComparedCase};
 use super::report::{CaseResult, EvalVariant, Report};
 use crate::arguments::EvalFlags;
 use crate::context::{CALLER, CommandContext};
 use crate::display::Display;
 use crate::exit::{CommandError, CommandResult, ExitCode};
 use crate::{input, output, signals};
+use convoke_analysis::eval::chance;
 use convoke_runtime::{EvalSetup, Judges, Runtime};
 use convoke_spec::cases::{self, EvalCase, EvalSuite};
 use convoke_spec::{Cluster, LoadOptions, LoadPurpose};
@@ -104,13 +105,14 @@ impl<'a> EvalSession<'a> {
             earlier.iter().zip(&current).map(|(before, now)| ComparedCase::of(before, now)).collect();
         self.report.results.extend(current.into_iter().chain(earlier));
         let (differing, cases): (Vec<_>, Vec<_>) =
-            compared.iter_mut().zip(cases).filter(|(compared, _)| compared.differs()).unzip();
-        if !cases.is_empty() && self.eval_flags.repeat.get() < CONFIRMING_RUNS {
+            compared.iter_mut().zip(cases).filter(|(compared, _)| compared.differs).unzip();
+        let repeat = chance::runs_to_confirm(cases.len());
+        if !cases.is_empty() && self.eval_flags.repeat.get() < repeat {
             output::note(&format!(
-                "{} differed, so each is run {CONFIRMING_RUNS} more times on both versions.",
+                "{} differed, so each is run {repeat} more times on both versions.",
                 output::counted(cases.len(), "case")
             ));
-            let batch = Batch { suite: name, cases: &cases, repeat: CONFIRMING_RUNS, target: |_| None };
+            let batch = Batch { suite: name, cases: &cases, repeat, target: |_| None };
             let (current, earlier) = self.run_on_both(batch, baseline, options).await?;
             for (compared, (before, now)) in differing.into_iter().zip(earlier.iter().zip(&current)) {
                 compared.confirm(before, now);

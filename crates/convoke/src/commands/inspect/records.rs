@@ -120,6 +120,7 @@ pub(crate) fn print_run(
     parts.extend(
         run.artifacts.iter().map(|artifact| format!("Artifact: {} ({} bytes)", artifact.name, artifact.size)),
     );
+    parts.extend(items::describe_unsent(run));
     if !run.inbox.is_empty() {
         parts.push(items::describe_with_commands(&run.inbox, context));
     }

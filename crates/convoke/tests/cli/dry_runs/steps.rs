@@ -47,6 +47,17 @@ fn a_dropped_step_is_skipped_with_those_that_need_it() {
 }
 
 #[test]
+fn a_workflows_answer_names_an_edit_and_a_step_with_no_item_left_is_skipped() {
+    let project = unscripted(
+        "workflows: {w: {result: 'Paid 100, {{ states.c }}', steps: {a: {tool: shop.pay, args: {amount: 100}},
+          b: {for_each: [1, 2], tool: shop.refund, args: {amount: '{{ item }}'}}, c: {needs: [b], tool: shop.echo}}}}",
+    );
+    approve(&project, &project.json(3, &DRY_RUN), &["--edit", r#"1={"amount": 10}"#, "--drop", "2,3"]);
+    contains(&text(&project.resume(0)["output"]), &["skipped", r#"sent with {"amount":10} instead"#]);
+    assert_eq!(project.paid(), ["10"]);
+}
+
+#[test]
 fn an_undo_is_held_too_and_only_for_what_was_sent() {
     let project = unscripted(
         "mcp_servers: {shop: {command: '${PYTHON}', args: [-IS, shop.py], rules: {flaky: write}}}
