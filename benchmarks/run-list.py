@@ -18,13 +18,14 @@ SEARCHES = [f"订单{RUNS // 2:016}", "退款 refunds", "没有这句话"]
 
 
 def copy_run(journal: Path) -> None:
-    """Copies the store's one run, with its events, tasks and text, under ever older ids. Each text gets its own number."""
+    """Copies the store's one run, with all its rows, under ever older ids. Each has its own thread and text."""
     with closing(sqlite3.connect(journal)) as db, db:
         db.execute("CREATE TEMP TABLE copies (copy TEXT)")
         db.executemany("INSERT INTO copies VALUES (?)", ((f"{number:016}",) for number in range(1, RUNS)))
         for table in ("runs", "events", "tasks", "run_texts"):
             rest = ", ".join(column[1] for column in db.execute(f"PRAGMA table_info({table})").fetchall()[1:])
             db.execute(f"INSERT INTO {table} SELECT copy, {rest} FROM copies, {table}")
+        db.execute("UPDATE runs SET thread = id")
         db.execute("UPDATE run_texts SET text = text || ' 订单' || run")
 
 

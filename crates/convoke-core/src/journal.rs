@@ -6,6 +6,7 @@ pub(crate) mod event;
 pub(crate) mod failure;
 pub mod inbox;
 pub(crate) mod needs;
+pub(crate) mod outcome;
 pub mod pause;
 pub(crate) mod plan;
 pub mod remote;

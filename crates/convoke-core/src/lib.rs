@@ -39,10 +39,10 @@ pub use crate::journal::assignment::{
 };
 pub use crate::journal::event::{
     CacheEntry, Event, EventFilter, FileVersion, ProcessName, RefusalReason, Rerun, SummarySubject,
-    TaskOutcome, Undo,
 };
 pub use crate::journal::failure::{Failure, FailureKind};
 pub use crate::journal::needs::{HiddenInputs, Needs};
+pub use crate::journal::outcome::{TaskOutcome, Undo};
 pub use crate::journal::state::{State, UnknownStateError};
 pub use crate::journal::thread::{History, UserMessage};
 pub use crate::journal::usage::{Usage, format_cost};

@@ -1,8 +1,9 @@
 //! Reads a run's journal as one turn of a conversation: what was said, and what was done.
 
 use super::assignment::ImportedTurn;
-use super::event::{Event, TaskOutcome};
+use super::event::Event;
 use super::inbox::{InboxDecision, InboxRequest};
+use super::outcome::TaskOutcome;
 use super::state::State;
 use super::thread::{PastMessage, PastTurn, Speaker, ThreadHandle, TurnPart};
 use crate::config::tool::Rule;

@@ -2,7 +2,7 @@
 
 use super::Task;
 use crate::data::id::TaskId;
-use crate::journal::event::TaskOutcome;
+use crate::journal::outcome::TaskOutcome;
 use crate::journal::state::State;
 use serde_json::Value;
 use std::collections::{BTreeMap, BTreeSet};

@@ -20,6 +20,8 @@ use pdf_oxide::annotations::Annotation;
 use pdf_oxide::elements::{PathContent, PathOperation};
 use pdf_oxide::extractors::PdfImage;
 use pdf_oxide::extractors::auto::ProducerPrior;
+use pdf_oxide::layout::TextChar;
+use std::collections::{HashMap, HashSet};
 use unicode_normalization::UnicodeNormalization;
 
 /// A page with fewer characters has at most a title, a number or a stamp.
@@ -86,6 +88,7 @@ fn page(file: &PdfDocument, index: usize) -> Result<Section, pdf_oxide::Error> {
     let has_unknown_signs = characters
         .iter()
         .any(|own| is_for_signs(&own.font_name) && own.char < '\u{100}' && !own.char.is_whitespace());
+    let has_numbered_glyphs = has_numbered_glyphs(&characters);
     let paths = file.extract_paths(index)?;
     let mut blocks = Vec::new();
     let mut directions = lines::by_direction(characters);
@@ -122,6 +125,7 @@ fn page(file: &PdfDocument, index: usize) -> Result<Section, pdf_oxide::Error> {
     } else if characters == 0 {
         Some("This page has no text.")
     } else if 10 * text.chars().filter(is_unknown).count() > characters
+        || has_numbered_glyphs
         || text.chars().filter(|c| c.is_control() && !c.is_whitespace()).count() >= LOST_SIGNS
     {
         Some("Some of this page's text is garbled, because its fonts do not say which characters they show.")
@@ -142,6 +146,18 @@ fn page(file: &PdfDocument, index: usize) -> Result<Section, pdf_oxide::Error> {
         text += "\n\n[This page has a drawing. Its labels and figures may be out of order.]";
     }
     Ok(Section { location: None, text, notes: note.into_iter().map(Into::into).collect(), is_scan })
+}
+
+/// A font that names no characters numbers its glyphs from 1. The library leaves out the first 31, and gives the next as
+/// `!"#`. No small letter follows, unless the font has about a hundred glyphs.
+fn has_numbered_glyphs(characters: &[TextChar]) -> bool {
+    let mut fonts = HashMap::<&str, HashSet<char>>::new();
+    for own in characters {
+        fonts.entry(&own.font_name).or_default().insert(own.char);
+    }
+    let is_numbered =
+        |own: &HashSet<char>| "!\"#".chars().all(|c| own.contains(&c)) && own.iter().all(|c| *c < 'a');
+    fonts.values().any(is_numbered)
 }
 
 /// Such a font draws a sign for each ordinary character.

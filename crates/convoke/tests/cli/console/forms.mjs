@@ -48,7 +48,7 @@ browserTest("a dry run's writes are unticked and edited on one card", async (pag
   await page.getByLabel("Dry run").check();
   await button(page, "Start").click();
   await page.getByText("Send 3 writes?").first().waitFor();
-  const writes = page.locator(".write");
+  const writes = page.locator(".held");
   await writes.nth(0).getByRole("checkbox").uncheck();
   await writes.nth(2).getByText("Edit", { exact: true }).click();
   await writes.nth(2).getByLabel("amount").fill("30");

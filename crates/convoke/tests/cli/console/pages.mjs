@@ -74,6 +74,7 @@ for (const [device, viewport] of Object.entries({ desktop: { width: 1280, height
       };
       const findings = [];
       for (const [name, path] of Object.entries(paths)) {
+        if (name === "signin") await page.context().clearCookies();
         await open(page, path);
         if (name === "cited") await page.locator("p .citation").click();
         await page.evaluate(axe);

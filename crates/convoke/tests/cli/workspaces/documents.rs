@@ -89,6 +89,22 @@ fn a_pdfs_table_without_lines_is_marked_only_if_its_columns_are_in_doubt() {
 }
 
 #[test]
+fn a_pdf_gives_placed_text_and_says_where_words_are_cut_or_lost() {
+    let title = text_at(50, 750, "Rates");
+    read_drawing(&format!("{title}/PlacedPDF /MC0 BDC\n{}EMC\n", text_at(50, 700, "Licence 234945")))
+        .says(&["Licence 234945"]);
+    read_drawing(&text_at(50, 700, "A!B\"C#")).says(&["garbled"]);
+
+    let grid = "50 660 200 40 re S 150 660 m 150 700 l S 50 680 m 250 680 l S\n";
+    let table = |left: usize| {
+        let cells = [(left, 685, "Returned"), (200, 685, "Other"), (60, 665, "12"), (160, 665, "34")];
+        read_drawing(&(grid.to_owned() + &cells.map(|(x, y, text)| text_at(x, y, text)).concat()))
+    };
+    table(130).says(&["runs over its lines"]);
+    assert!(!table(60).says(&["| 12 | 34 |"]).stdout.contains("runs over"));
+}
+
+#[test]
 fn a_file_that_cannot_be_read_is_named_with_its_cause() {
     let project = reader();
     project.write("cut.docx", &sample("policy.docx")[..4_000]);

@@ -50,7 +50,7 @@ function choicesOf(card) {
   const dropped = [];
   /** @type {Record<string, string | undefined>} */
   const edited = {};
-  for (const write of card.querySelectorAll(/** @type {"li"} */ (".write"))) {
+  for (const write of card.querySelectorAll(/** @type {"li"} */ (".held"))) {
     const number = write.dataset.number ?? "";
     const fields = write.querySelector(".fields");
     if (!controlsIn(write)[0].matches(":checked")) dropped.push(number);
