@@ -427,3 +427,40 @@ fn any_front_end_streams_any_run_and_triggers_fire_once() {
         LIKE 'trigger tick %'";
     assert_eq!(ask(&project, spare), "t");
 }
+
+#[test]
+#[ignore = "needs scripts/with-peers"]
+fn a_dry_runs_reads_and_writes_are_made_by_their_own_agents_worker() {
+    let cluster = "entry: lead
+mcp_servers:
+  shop: {command: '${PYTHON}', args: [-IS, shop.py]}
+  disk: {builtin: files, root: disk}
+agents:
+  lead: {instructions: Lead., delegates: [payer]}
+  payer: {instructions: Pay., tools: [shop.pay, disk.read]}";
+    let mut project = Project::new(cluster, |seen| match role(seen) {
+        ("Lead", 0) => Reply::call("plan", json!({"steps": [{"id": "a", "agent": "payer", "task": "Pay."}]})),
+        ("Pay", 0) => Reply::call("disk__read", json!({"path": "stock.txt"})),
+        ("Pay", 1) => Reply::call("shop__pay", json!({"amount": 1})),
+        _ => Reply::text("Paid."),
+    });
+    project.write("disk/stock.txt", "25");
+    let stack = Stack::under(&mut project);
+    let front = stack.front(&project);
+    let _workers = [stack.worker(&project, "b", &["--agents", "payer"]), stack.worker(&project, "a", &[])];
+    let run = front.submit(json!({"input": "Go.", "dry_run": true}));
+    let approve = || {
+        let item = front.rests(&run, "input_required")["inbox"][0].clone();
+        assert_eq!(
+            (item["writes"][0]["schema"]["required"][0].as_str(), project.paid().len()),
+            (Some("amount"), 0)
+        );
+        project.write("disk/stock.txt", "none left");
+        front.call(&front.token, &format!("POST /v1/inbox/{}/approve", text(&item["id"])), json!({})).is(200);
+        item
+    };
+    approve();
+    assert_eq!(approve()["changed"][0]["after"], "none left");
+    front.rests(&run, "completed");
+    assert_eq!(project.paid(), ["1"]);
+}

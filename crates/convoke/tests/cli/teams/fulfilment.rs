@@ -136,3 +136,45 @@ fn a_dry_run_ships_nothing_until_it_is_approved() {
     assert_eq!(team(&project, 0, &["resume", "last"])["output"]["shipment"]["ticket"], "A1003.txt");
     assert_eq!((list(&warehouse.get("/v1/runs")).len(), stock_lookups(&project)), (1, 2));
 }
+
+#[test]
+fn an_approved_dry_run_ships_once_under_random_kills() {
+    let wanted = std::env::var("KILLS").map_or(4, |count| count.parse().unwrap());
+    let (project, warehouse) = shop();
+    let shipments = || list(&warehouse.get("/v1/runs?limit=1000")).len();
+    let mut random = fastrand::Rng::with_seed(22);
+    let (mut kills, mut runs) = (0, 0);
+    while kills < wanted {
+        let began = std::time::Instant::now();
+        let run = team(&project, 3, &["run", "--dry-run", "Ship A1003"]);
+        let longest = began.elapsed() * 3 / 2;
+        team(&project, 0, &["approve", &text(&run["inbox"][0]["id"])]);
+        loop {
+            let running = project.spawn(&["resume", "last", "--json", "-f", "team"]);
+            if kills < wanted {
+                std::thread::sleep(longest.mul_f64(random.f64()));
+                running.signal(rustix::process::Signal::KILL);
+            }
+            let done = running.wait();
+            match done.code {
+                None => kills += 1,
+                // A person settles the uncertain message by looking at the warehouse.
+                Some(3) => {
+                    let item = &done.json()["inbox"][0];
+                    assert_eq!(item["kind"], "uncertain");
+                    let id = text(&item["id"]);
+                    team(
+                        &project,
+                        0,
+                        &if shipments() > runs { vec!["answer", &id, "{}"] } else { vec!["approve", &id] },
+                    );
+                }
+                _ if done.stdout.contains("another process is working") => {}
+                _ => break assert_eq!(done.exits(0).json()["output"]["decision"], "fulfillment_ok"),
+            }
+        }
+        runs += 1;
+        assert_eq!(shipments(), runs);
+    }
+    println!("{kills} kills over {runs} runs");
+}
