@@ -147,3 +147,18 @@ fn a_new_skill_has_its_own_name_and_says_if_the_cluster_will_not_find_it() {
         .exits(0)
         .says(&["Add elsewhere to `skills`"]);
 }
+
+#[test]
+fn a_model_under_test_cannot_read_its_own_examples_answer() {
+    let project = Project::new(CLUSTER, |seen| match seen.turn {
+        0 => Reply::call("load_skill", json!({"name": "orders", "file": "examples/output_1.md"}))
+            .and_call("load_skill", json!({"name": "orders", "file": "examples/input_1.txt"})),
+        _ => Reply::text(seen.results.join(" ")),
+    });
+    skill(&project, "orders", "", "Look it up.");
+    project.write("skills/orders/examples/input_1.txt", "The order A1.");
+    project.write("skills/orders/examples/output_1.md", "Shipped on Tuesday.");
+    let output = text(&project.json(1, &["skill", "test"])["cases"][0]["attempts"][0]["output"]);
+    contains(&output, &["The order A1."]);
+    assert!(project.model.requests().iter().all(|seen| !seen.body.to_string().contains("Shipped on")));
+}
