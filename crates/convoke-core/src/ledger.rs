@@ -27,7 +27,7 @@ pub struct Ledger {
     /// The latest version of each file that a task has seen. What a tool step sees counts for its workflow.
     file_versions: HashMap<TaskId, IndexMap<String, String>>,
     /// Whether the root task is dealing with a message, during which the tasks below it make no writes.
-    pub(crate) holds_writes: bool,
+    pub(crate) defers_writes: bool,
     /// What each task has asked of a person and not yet acted on, for a planner that a message interrupts.
     pub(crate) open_requests: BTreeMap<TaskId, String>,
     pub(crate) holds: holds::Holds,
@@ -97,7 +97,7 @@ impl Ledger {
             run,
             accounts: HashMap::new(),
             file_versions: HashMap::new(),
-            holds_writes: false,
+            defers_writes: false,
             open_requests: BTreeMap::new(),
             holds: holds::Holds::default(),
         };
@@ -144,8 +144,8 @@ impl Ledger {
                 let file_versions = self.file_versions.entry(receiver_of(task, call)).or_default();
                 file_versions.insert(version.path.clone(), version.content.clone());
             }
-            Event::Interrupted { .. } => self.holds_writes = true,
-            Event::WritesReleased => self.holds_writes = false,
+            Event::Interrupted { .. } => self.defers_writes = true,
+            Event::WritesReleased => self.defers_writes = false,
             Event::AttemptStarted { .. } | Event::Reopened { .. } => {
                 if task.is_root() {
                     self.run.clock.restart();

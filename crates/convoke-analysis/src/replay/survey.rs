@@ -132,7 +132,6 @@ fn rule_today(
     let Some(own) = agent.and_then(|agent| cluster.definitions.agents.get(agent)) else {
         return Some((tool.rule, None));
     };
-    let has_tool = catalog.matching(&own.tools).iter().any(|other| other.name == *name);
-    let rule = if has_tool { tool.effective_rule(&own.rules) } else { Rule::Deny };
+    let rule = catalog.rule_for_agent(tool, &own.tools, &own.rules);
     Some((rule, if rule == tool.rule { None } else { agent.cloned() }))
 }

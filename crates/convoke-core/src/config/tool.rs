@@ -187,6 +187,12 @@ pub struct RemoteAgentInfo {
 }
 
 impl Catalog {
+    /// The tool's rule for an agent with these tools and rules. One that the agent does not have is denied.
+    pub fn rule_for_agent(&self, tool: &Tool, tools: &[ToolName], rules: &Rules) -> Rule {
+        let has_tool = self.matching(tools).iter().any(|own| own.name == tool.name);
+        if has_tool { tool.effective_rule(rules) } else { Rule::Deny }
+    }
+
     pub fn tools(&self) -> impl Iterator<Item = &Tool> {
         self.servers.values().flat_map(|tools| tools.iter())
     }

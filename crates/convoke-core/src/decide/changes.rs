@@ -6,8 +6,9 @@
 use super::{Decider, Effect, Progress, Stop, unless_waiting};
 use crate::config::skills::BuiltinCallContext;
 use crate::config::tool::{Rule, ToolName};
-use crate::data::id::{CallId, CallOrigin, TaskId};
+use crate::data::id::{CallId, CallOrigin};
 use crate::data::schema::Schema;
+use crate::data::text::clip;
 use crate::journal::changes::{
     ChangedRead, Changes, Choices, HoldCause, ListedWrite, UnsentWrite, WriteTarget,
 };
@@ -47,7 +48,7 @@ impl Decider<'_> {
             && holds.review(id).is_none()
             && !self.task.is_busy()
             && !self.is_canceled_by_person()
-            && (are_undos || !self.ledger.holds_writes)
+            && (are_undos || !self.ledger.defers_writes)
             && self.waits.iter().all(|wait| wait.state == State::WaitingSubagent)
             && holds.is_at_rest(id, self.is_test());
         if !may_propose {
@@ -73,17 +74,13 @@ impl Decider<'_> {
         if *holder != self.task.id {
             let is_sending =
                 self.ledger.holds.review(holder).is_some_and(|review| review.approved_by.is_some());
-            let has_its_turn = || {
-                let own = self
-                    .ledger
-                    .holds
-                    .writes()
-                    .iter()
-                    .filter(|tracked| tracked.task == self.task.id && !tracked.is_from_model());
-                own.into_iter()
-                    .any(|tracked| matches!(tracked.state, WriteState::Released | WriteState::Sending))
+            let has_its_turn = |tracked: &TrackedWrite| {
+                tracked.task == self.task.id
+                    && !tracked.is_from_model()
+                    && matches!(tracked.state, WriteState::Released | WriteState::Sending)
             };
-            return if is_sending && !has_its_turn() { self.wait_for_review() } else { Ok(()) };
+            let must_wait = is_sending && !self.ledger.holds.writes().iter().any(has_its_turn);
+            return if must_wait { self.wait_for_review() } else { Ok(()) };
         }
         match self.advance_review() {
             Err(Stop::Fail(error)) => {
@@ -105,7 +102,7 @@ impl Decider<'_> {
         holds.undecided.remove(&self.task.id);
         if let Some(holder) = holds.holder_of(&self.task.id)
             && *holder != self.task.id
-            && holds.writes().iter().any(|tracked| tracked.is_pending() || holds.review(holder).is_some())
+            && (holds.review(holder).is_some() || holds.writes().iter().any(TrackedWrite::is_pending))
         {
             self.decision.wakes.push(holder.clone());
         }
@@ -125,7 +122,7 @@ impl Decider<'_> {
         if self.task.is_busy() {
             return Err(Stop::Wait);
         }
-        let is_interrupted = self.ledger.holds_writes && !review.are_undos;
+        let is_interrupted = self.ledger.defers_writes && !review.are_undos;
         if review.approved_by.is_none() && (is_interrupted || !self.await_approval(&review)?) {
             self.end_review(None);
             return Ok(());
@@ -133,14 +130,14 @@ impl Decider<'_> {
         for &number in review.writes.iter() {
             let holds = &self.ledger.holds;
             let tracked = holds.write(number);
-            let is_stranded = !tracked.is_from_model() && holds.has_ended(&tracked.task);
+            let has_no_sender = !tracked.is_from_model() && holds.has_ended(&tracked.task);
             let is_unsent = matches!(tracked.state, WriteState::Held | WriteState::Released);
             if is_interrupted && is_unsent {
                 break;
             }
             if tracked.is_pending() && tracked.is_from_model() {
                 self.send_for_model(number)?;
-            } else if tracked.is_pending() && !is_stranded {
+            } else if tracked.is_pending() && !has_no_sender {
                 return self.release(number);
             }
             let tracked = self.ledger.holds.write(number);
@@ -406,8 +403,7 @@ impl Decider<'_> {
         let catalog = self.decision_context.catalog;
         let agent = self.decision_context.current_definitions.agents.get(agent);
         agent.zip(catalog.get(name)).is_some_and(|(agent, tool)| {
-            tool.effective_rule(&agent.rules) == Rule::Deny
-                || catalog.matching(&agent.tools).iter().all(|own| own.name != *name)
+            catalog.rule_for_agent(tool, &agent.tools, &agent.rules) == Rule::Deny
         })
     }
 
@@ -428,7 +424,7 @@ impl Decider<'_> {
 
     /// Who approved the held write that this call of a holder sends.
     pub(super) fn changes_approver(&self, id: &CallId) -> Option<String> {
-        let holder: &TaskId = &self.ledger.holds.write_of_call(&self.task.id, id)?.holder;
+        let holder = &self.ledger.holds.write_of_call(&self.task.id, id)?.holder;
         self.ledger.holds.review(holder)?.approved_by.clone()
     }
 
@@ -450,7 +446,6 @@ fn item_keys(review: &Review) -> [String; 2] {
 
 /// Adds the writes that were not sent to a text answer, so that no reader relies on the model to name them.
 pub(super) fn with_unsent(answer: &str, unsent: &[UnsentWrite]) -> String {
-    use crate::data::text::clip;
     let is_chinese = answer.chars().any(|c| ('\u{4e00}'..='\u{9fff}').contains(&c));
     let lines = unsent.iter().take(MAX_LISTED).map(|UnsentWrite { tool, args, why }| {
         let call = format!("{tool} {}", clip(&args.to_string(), 200)).replace('`', "'");

@@ -68,7 +68,7 @@ impl Decider<'_> {
         }
         let key = self.approval_key(format!("call {id} {}", self.task.attempt.number));
         if rule > Rule::Read {
-            self.wait_while_held(Some(&key))?;
+            self.wait_while_deferred(Some(&key))?;
         }
         let may_be_repeat = rule > Rule::Read
             && !tool.affects_only_its_run()

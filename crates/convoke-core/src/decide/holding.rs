@@ -213,7 +213,7 @@ impl Decider<'_> {
 
     /// The `await_changes` tool.
     pub(super) fn await_changes(&mut self) -> Progress<Result<Value, ToolCallError>> {
-        if self.task.messages.holds_writes {
+        if self.task.messages.defers_writes {
             return Ok(Err(ToolCallError::new(
                 "first call `plan`, to let the suspended steps go on or to cancel them",
             )));

@@ -68,7 +68,7 @@ impl Decider<'_> {
             return Ok(());
         }
         if !self.task.has_begun() {
-            self.wait_while_held(Some(&self.start_key()))?;
+            self.wait_while_deferred(Some(&self.start_key()))?;
         }
         self.approve_start()?;
         self.acquire_lock()?;

@@ -48,7 +48,7 @@ impl Decider<'_> {
             return Err(Stop::Wait);
         }
         if sent.rule > Rule::Read && pause.held != PauseKind::Task {
-            self.wait_while_held(None)?;
+            self.wait_while_deferred(None)?;
         }
         self.ready_to_send()?;
         let SentToolRequest { tool, args, rule, repeatable, approved_by } = sent;

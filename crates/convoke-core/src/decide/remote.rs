@@ -190,7 +190,7 @@ impl Decider<'_> {
                 return Ok(());
             }
         };
-        self.wait_while_held(None)?;
+        self.wait_while_deferred(None)?;
         self.ready_to_send()?;
         let outgoing = RemoteMessage {
             hops: assignment.hops + u64::from(!is_planned),

@@ -30,7 +30,7 @@ impl Decider<'_> {
     }
 
     pub(super) fn release_writes(&mut self) {
-        if self.task.messages.holds_writes {
+        if self.task.messages.defers_writes {
             self.record(Event::WritesReleased);
             self.decision.wakes_all = true;
         }
@@ -182,8 +182,8 @@ impl Decider<'_> {
 
     /// Waits while the root task deals with a message, and takes back the approval under `key` meanwhile. An undo is
     /// not held, since it only reverses what was done.
-    pub(super) fn wait_while_held(&mut self, key: Option<&str>) -> Progress<()> {
-        if !self.ledger.holds_writes || self.task.id.is_root() || self.task.attempt.undoing {
+    pub(super) fn wait_while_deferred(&mut self, key: Option<&str>) -> Progress<()> {
+        if !self.ledger.defers_writes || self.task.id.is_root() || self.task.attempt.undoing {
             return Ok(());
         }
         if let Some(item) = key.map(|key| self.item_id(key))

@@ -116,7 +116,7 @@ impl Task {
             Event::MessageReceived { message } => self.messages.received.push(message.clone()),
             Event::Interrupted { count } => {
                 self.messages.noticed = *count;
-                self.messages.holds_writes = true;
+                self.messages.defers_writes = true;
                 // Steps that a retry is running again are suspended like those of an open plan.
                 let unfinished =
                     self.agent.rerun_nodes.extract_if(.., |index| self.graph.unsettled.contains(index));
@@ -125,7 +125,7 @@ impl Task {
             Event::MessagesRead { count } => self.messages_read(*count),
             Event::MessagesMoved { count, .. } => self.messages.moved(*count),
             Event::WritesReleased => {
-                self.messages.holds_writes = false;
+                self.messages.defers_writes = false;
                 self.agent.suspended_nodes.clear();
             }
             Event::CallTakenBack { call } => {

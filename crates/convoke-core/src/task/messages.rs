@@ -13,7 +13,7 @@ pub(crate) struct Messages {
     pub(crate) noticed: usize,
     /// How many have been shown to the model, or have gone to the thread's next turn.
     pub(crate) taken: usize,
-    pub(crate) holds_writes: bool,
+    pub(crate) defers_writes: bool,
 }
 
 impl Messages {

@@ -170,7 +170,7 @@ impl Replier {
 
     async fn close(&self, ended: Time) -> Result<bool> {
         let id = self.run.as_str();
-        self.channel.replies.close_for_end(id, ended).await.map_err(store_failed)?;
+        self.channel.replies.close_at(id, ended).await.map_err(store_failed)?;
         self.channel.cards.close(id).await.map_err(store_failed)?;
         Ok(true)
     }

@@ -56,7 +56,7 @@ impl<T: Serialize + DeserializeOwned> ChannelRecords<T> {
 
     /// Marks a record as done, and removes its content.
     pub async fn close(&self, id: &str) -> Result<()> {
-        self.close_for_end(id, now()).await
+        self.close_at(id, now()).await
     }
 
     /// The oldest comes first.
@@ -70,15 +70,15 @@ impl<T: Serialize + DeserializeOwned> ChannelRecords<T> {
             .collect()
     }
 
-    /// Marks a run's record as done for the end that the run had at this time.
-    pub async fn close_for_end(&self, run: &str, ended: Time) -> Result<()> {
+    /// Marks a record as done at this time. For a run's record, that is when the run ended.
+    pub async fn close_at(&self, id: &str, time: Time) -> Result<()> {
         let sql = "UPDATE channel_records SET body = NULL, time = $5 WHERE cluster = $1 AND channel = $2 AND kind = $3 AND id = $4";
         self.store
-            .execute(sql, (self.store.cluster(), self.channel.clone(), self.kind, run.to_owned(), ended.0))
+            .execute(sql, (self.store.cluster(), self.channel.clone(), self.kind, id.to_owned(), time.0))
             .await
     }
 
-    /// The runs that have gone on since [`Self::close_for_end`].
+    /// The runs that have been retried since their records were closed with [`Self::close_at`].
     pub async fn retried_runs(&self) -> Result<Vec<String>> {
         let sql = "SELECT own.id FROM channel_records own JOIN runs ON runs.id = own.id
             WHERE own.cluster = $1 AND channel = $2 AND kind = $3 AND body IS NULL AND coalesce(ended_at, 0) != own.time";

@@ -5,16 +5,17 @@ use crate::arguments::AddCaseArgs;
 use crate::context::CommandContext;
 use crate::exit::{CommandError, CommandResult, ExitCode};
 use crate::output::{self, counted, one_line};
-use convoke_core::config::tool::Catalog;
+use convoke_core::config::tool::{Catalog, Rule};
 use convoke_core::data::value::to_text;
 use convoke_core::journal::remote::{RemotePhase, send_tool};
-use convoke_core::{Event, FileRef, RunId};
+use convoke_core::{Event, FileRef, Request, RunId};
 use convoke_spec::cases::CASES_FILE;
-use convoke_store::{Record, Run, Store, ThreadKey};
+use convoke_store::{EventType, Record, Store, ThreadKey};
 use serde_json::{Value, json};
 use std::collections::HashMap;
 use std::io::ErrorKind;
 use std::path::Path;
+use std::sync::Arc;
 
 /// A case gets no more of the thread's earlier turns than this.
 const MAX_TURNS: u32 = 100;
@@ -26,8 +27,9 @@ pub(super) async fn add(context: &CommandContext, args: AddCaseArgs) -> CommandR
     let journal = store.events(&run.run, 0).await?;
     let (_, catalog) = store.definitions_of_run(&run.run).await?;
     let name = args.name.unwrap_or_else(|| one_line(&to_text(&run.input), 60));
-    let turns = earlier_turns(store, &run, &journal, folder_of(&path)).await?;
-    let attach = save_attachments(store, &run.run, &journal, folder_of(&path)).await?;
+    let request = request_of(store, &run.run).await?;
+    let turns = earlier_turns(store, &run.run, &request, folder_of(&path)).await?;
+    let attach = save_attachments(store, &run.run, &request, folder_of(&path)).await?;
     let mocks = recorded_results(&journal, &catalog);
 
     // Each value is written as JSON, which is also YAML.
@@ -72,45 +74,43 @@ fn list(key: &str, items: &[impl serde::Serialize]) -> Vec<String> {
     heading.into_iter().chain(items.iter().map(|item| format!("    - {}", json!(item)))).collect()
 }
 
+async fn request_of(store: &Store, run: &RunId) -> CommandResult<Arc<Request>> {
+    match store.events_of_types(run, &[EventType::RunStarted]).await?.pop().map(|record| record.event) {
+        Some(Event::RunStarted { request }) => Ok(request),
+        _ => Err(convoke_store::Error::Damaged(format!("run {run} has no beginning")).into()),
+    }
+}
+
+/// The turns that the request brought from elsewhere. Before store format 3, `earlier` was a copy of the thread's other runs.
+fn imported_turns(request: &Request) -> impl Iterator<Item = Value> {
+    let earlier = if request.history.is_some() { &request.earlier[..] } else { &[] };
+    earlier.iter().map(|turn| json!({"input": turn.request, "answer": to_text(&turn.answer)}))
+}
+
 async fn earlier_turns(
     store: &Store,
-    run: &Run,
-    journal: &[Record],
+    run: &RunId,
+    request: &Request,
     folder: &Path,
 ) -> CommandResult<Vec<Value>> {
-    let Some(Event::RunStarted { request }) = journal.first().map(|record| &record.event) else {
-        return Ok(Vec::new());
-    };
-    let thread = store.thread(ThreadKey::of(&run.run, request), Some(run.run.to_string()), MAX_TURNS).await?;
+    let thread = store.thread(ThreadKey::of(run, request), Some(run.to_string()), MAX_TURNS).await?;
     let mut turns = Vec::new();
-    for own in thread.iter().flat_map(|thread| &thread.runs).chain([run]) {
-        let journal = store.events(&own.run, 0).await?;
-        // Before store format 3, `earlier` was a copy of the thread's other runs.
-        if let Some(Event::RunStarted { request }) = journal.first().map(|record| &record.event)
-            && request.history.is_some()
-        {
-            turns.extend(
-                request
-                    .earlier
-                    .iter()
-                    .map(|turn| json!({"input": turn.request, "answer": to_text(&turn.answer)})),
-            );
-        }
-        if own.run == run.run {
-            break;
-        }
+    for own in thread.iter().flat_map(|thread| &thread.runs) {
+        let request = request_of(store, &own.run).await?;
+        turns.extend(imported_turns(&request));
         let answer = if own.output.is_null() {
             format!("[This turn was {}.]", own.state).into()
         } else {
             Value::clone(&own.output)
         };
         let mut turn = json!({"input": own.input, "answer": answer});
-        let attach = save_attachments(store, &own.run, &journal, folder).await?;
+        let attach = save_attachments(store, &own.run, &request, folder).await?;
         if !attach.is_empty() {
             turn["attach"] = attach.into();
         }
         turns.push(turn);
     }
+    turns.extend(imported_turns(request));
     Ok(turns)
 }
 
@@ -118,12 +118,9 @@ async fn earlier_turns(
 async fn save_attachments(
     store: &Store,
     run: &RunId,
-    journal: &[Record],
+    request: &Request,
     folder: &Path,
 ) -> CommandResult<Vec<String>> {
-    let Some(Event::RunStarted { request }) = journal.first().map(|record| &record.event) else {
-        return Ok(Vec::new());
-    };
     let mut paths = Vec::new();
     for (number, FileRef { file, name, .. }) in
         (1..).zip(request.attachments.iter().map(|attachment| &attachment.value))
@@ -149,8 +146,7 @@ fn recorded_results(journal: &[Record], catalog: &Catalog) -> Vec<Value> {
         match event {
             Event::CallStarted { call, tool, args, rule, .. }
             | Event::CallMocked { call, tool, args, rule, .. } => {
-                let is_repeated_read =
-                    call.is_for_changes() && *rule == convoke_core::config::tool::Rule::Read;
+                let is_repeated_read = call.is_for_changes() && *rule == Rule::Read;
                 if catalog.get(tool).is_some_and(|tool| !tool.in_workspace) && !is_repeated_read {
                     started.insert((task, call), json!({"tool": tool.to_string(), "args": args}));
                 }
