@@ -4,46 +4,34 @@ use crate::download::ModelFiles;
 use crate::llama::Llama;
 use crate::lookahead::LookaheadReader;
 use crate::sampler::Sampler;
+use crate::vocabulary::Vocabulary;
 use crate::weights::{Config, Weights};
 use crate::{ChatRequest, Completion, Error, Turn, file_error};
 use llguidance::api::TopLevelGrammar;
+use llguidance::toktrie::TokEnv;
 use llguidance::{Matcher, ParserFactory};
 use serde_json::{Value, json};
-use tokenizers::Tokenizer;
+use std::sync::Arc;
 use tokio::sync::mpsc::UnboundedSender;
-use toktrie_hf_tokenizers::ByteTokenizer;
 
 /// A loaded model, with its tokenizer and the compiler for grammars.
 pub(crate) struct Engine {
     model: Llama,
-    tokenizer: Tokenizer,
+    vocabulary: Arc<Vocabulary>,
     grammars: ParserFactory,
-    turn_start: u32,
-    turn_end: u32,
 }
 
 impl Engine {
     pub(crate) fn load(files: &ModelFiles) -> Result<Engine, Error> {
         let config = Config::read(&files.folder)?;
         let path = files.folder.join("tokenizer.json");
-        let mut tokenizer = Tokenizer::from_file(&path).map_err(file_error(&path))?;
-        // Text that spells out a control token is encoded as ordinary text, so a prompt cannot fake a turn.
-        tokenizer.set_encode_special_tokens(true);
-        let id = |token| {
-            tokenizer
-                .token_to_id(token)
-                .ok_or_else(|| Error::UnsupportedModel(format!("its tokenizer has no {token}")))
-        };
-        let turn_start = id("<|im_start|>")?;
-        let turn_end = id("<|im_end|>")?;
-        let mut bytes = ByteTokenizer::from_tokenizer(tokenizer.clone()).map_err(file_error(&path))?;
-        bytes.set_eos_token(turn_end);
-        let vocabulary = bytes.into_tok_env(Some(config.vocab_size)).map_err(file_error(&path))?;
-        let mut grammars = ParserFactory::new_simple(&vocabulary).map_err(file_error(&path))?;
+        let vocabulary = Arc::new(Vocabulary::load(&path, config.vocab_size)?);
+        let for_grammars: TokEnv = vocabulary.clone();
+        let mut grammars = ParserFactory::new_simple(&for_grammars).map_err(file_error(&path))?;
         grammars.quiet();
         let model = Llama::load(config, &mut Weights::open(&files.quantised)?)
             .map_err(file_error(&files.quantised))?;
-        Ok(Engine { model, tokenizer, grammars, turn_start, turn_end })
+        Ok(Engine { model, vocabulary, grammars })
     }
 
     pub(crate) fn context_window(&self) -> usize {
@@ -51,18 +39,15 @@ impl Engine {
     }
 
     fn encode(&self, chat: &ChatRequest) -> Result<Vec<u32>, Error> {
-        let text = |text: &str| match self.tokenizer.encode_fast(text, false) {
-            Ok(encoding) => Ok(encoding.get_ids().to_vec()),
-            Err(error) => Err(Error::Compute(error.to_string())),
-        };
+        let text = |text: &str| self.vocabulary.encode(text);
         let mut tokens = Vec::new();
         for Turn { role, text: content } in &chat.turns {
-            tokens.push(self.turn_start);
+            tokens.push(self.vocabulary.turn_start);
             tokens.extend(text(&format!("{role}\n{content}"))?);
-            tokens.push(self.turn_end);
+            tokens.push(self.vocabulary.turn_end);
             tokens.extend(text("\n")?);
         }
-        tokens.push(self.turn_start);
+        tokens.push(self.vocabulary.turn_start);
         tokens.extend(text("assistant\n")?);
         Ok(tokens)
     }
@@ -123,7 +108,7 @@ impl Engine {
                 return Ok(Completion::default());
             };
             let token = sampler.pick(logits, &written, matcher.as_mut())?;
-            if token == self.turn_end {
+            if token == self.vocabulary.turn_end {
                 break false;
             }
             unread = vec![token];

@@ -11,6 +11,7 @@ mod lookahead;
 mod matrix;
 mod prefix_cache;
 mod sampler;
+mod vocabulary;
 mod weights;
 
 pub use embedding::{DEFAULT_EMBEDDING_MODEL, EmbeddingModel};

@@ -4,6 +4,9 @@
 //! Statements are written once, with `$1`, `$2` and so on for parameters. The few that differ between the
 //! databases go through [`Db::by_dialect`].
 //!
+//! Inside a transaction on PostgreSQL, a statement with no result is sent together with the next one that has a result,
+//! or with the commit. Its error is then returned by that later call.
+//!
 //! `pool` and `writer` hand connections to async callers, `wakeup` tells drivers of commits that concern them, and
 //! `format` migrates the schema.
 
@@ -30,8 +33,6 @@ pub(crate) struct Db {
     backend: Backend,
     /// The runs that received external events in the current transaction. Their drivers are woken after it.
     pub(crate) runs_to_wake: RefCell<Vec<RunId>>,
-    /// A `COMMIT` was sent and failed, so it may or may not have taken effect.
-    pub(crate) is_in_doubt: std::cell::Cell<bool>,
 }
 
 enum Backend {
@@ -41,7 +42,7 @@ enum Backend {
 
 impl Db {
     fn new(backend: Backend) -> Db {
-        Db { backend, runs_to_wake: RefCell::default(), is_in_doubt: false.into() }
+        Db { backend, runs_to_wake: RefCell::default() }
     }
 
     pub(crate) fn is_postgres(&self) -> bool {
@@ -86,9 +87,9 @@ impl Db {
 
     /// Commits what `work` does, or none of it.
     pub(crate) fn transaction<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
-        self.execute(self.by_dialect("BEGIN IMMEDIATE", "BEGIN ISOLATION LEVEL READ COMMITTED"), ())?;
+        self.begin()?;
         let result = work().and_then(|value| {
-            self.execute("COMMIT", ()).inspect_err(|_| self.is_in_doubt.set(true))?;
+            self.commit()?;
             Ok(value)
         });
         // A connection that is unreachable is discarded, which rolls its transaction back.
@@ -98,16 +99,41 @@ impl Db {
         result
     }
 
+    fn begin(&self) -> Result<()> {
+        match &self.backend {
+            Backend::Sqlite(_) => self.execute("BEGIN IMMEDIATE", ()),
+            Backend::Postgres(session) => session.begin(),
+        }
+    }
+
+    fn commit(&self) -> Result<()> {
+        match &self.backend {
+            Backend::Sqlite(_) => self.execute("COMMIT", ()),
+            Backend::Postgres(session) => session.commit(),
+        }
+    }
+
     fn roll_back(&self) {
-        // After some errors SQLite has already rolled back, and then this fails harmlessly.
-        if let Err(error) = self.execute("ROLLBACK", ()) {
+        let result = match &self.backend {
+            Backend::Sqlite(_) => self.execute("ROLLBACK", ()),
+            Backend::Postgres(session) => session.roll_back(),
+        };
+        // After some errors the database has already rolled back, and then this fails harmlessly.
+        if let Err(error) = result {
             tracing::debug!(%error, "a rollback failed");
         }
     }
 
+    /// Whether the connection was lost after a `COMMIT` was sent, which may or may not have taken effect.
+    pub(crate) fn is_in_doubt(&self) -> bool {
+        matches!(&self.backend, Backend::Postgres(session) if session.is_in_doubt())
+    }
+
     pub(crate) fn execute(&self, sql: &str, params: impl Params) -> Result<()> {
-        self.changes(sql, params)?;
-        Ok(())
+        params.with(|values| match &self.backend {
+            Backend::Sqlite(connection) => sqlite::changes(connection, sql, values).map(drop),
+            Backend::Postgres(session) => session.execute(sql, values),
+        })
     }
 
     /// Runs the statement, and returns whether it changed a row.

@@ -93,7 +93,7 @@ impl Temporal {
             let serving = async { tokio::join!(send_outbox(&client, &handover), health.watch(&client)) };
             handover.closed.run_until_cancelled(serving).await;
             if tokio::time::timeout(CALL_TIMEOUT, workers_stopped).await.is_err() {
-                // Temporal learns of their unreported runs from the missing heartbeats.
+                // The outbox replaces the workflows of their unreported runs.
                 tracing::debug!("Temporal's workers did not stop in time");
             }
         })

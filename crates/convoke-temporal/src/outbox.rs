@@ -5,10 +5,14 @@ use crate::error::{TemporalError, with_timeout};
 use crate::workflow::ConvokeRun;
 use convoke_core::RunId;
 use convoke_runtime::SchedulerContext;
-use convoke_store::Store;
+use convoke_store::{Store, UnsentRun};
 use futures::StreamExt;
 use std::time::Duration;
-use temporalio_client::{Client, WorkflowStartOptions};
+use temporalio_client::tonic::{Code, IntoRequest};
+use temporalio_client::{Client, NamespacedClient, WorkflowIdConflictPolicy, WorkflowStartOptions};
+use temporalio_common::protos::temporal::api::common::v1::WorkflowExecution;
+use temporalio_common::protos::temporal::api::enums::v1::PendingActivityState;
+use temporalio_common::protos::temporal::api::workflowservice::v1::DescribeWorkflowExecutionRequest;
 
 /// How often the outbox is read, to find the runs that a timer or another process has made due.
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
@@ -29,9 +33,7 @@ pub(crate) async fn send_outbox(client: &Client, handover: &SchedulerContext) {
             Vec::new()
         });
         let is_last_batch = unsent.len() < BATCH_SIZE as usize;
-        let routed: Vec<_> =
-            unsent.into_iter().filter_map(|unsent| Some((unsent.run, unsent.queue?))).collect();
-        let sending = futures::stream::iter(routed).map(|(run, queue)| send_run(client, store, run, queue));
+        let sending = futures::stream::iter(unsent).map(|unsent| send_run(client, store, unsent));
         let were_sent: Vec<bool> = sending.buffer_unordered(CONCURRENT_SIGNALS).collect().await;
         if were_sent.contains(&false) {
             tokio::time::sleep(PAUSE_AFTER_FAILURE).await;
@@ -42,9 +44,10 @@ pub(crate) async fn send_outbox(client: &Client, handover: &SchedulerContext) {
     }
 }
 
-/// Returns whether Temporal was told. If it was not, the run goes back into the outbox.
-async fn send_run(client: &Client, store: &Store, run: RunId, queue: String) -> bool {
-    let Err(error) = signal_workflow(client, &run, queue).await else { return true };
+/// Returns false if Temporal could not be told. The run then goes back into the outbox.
+async fn send_run(client: &Client, store: &Store, unsent: UnsentRun) -> bool {
+    let UnsentRun { run, queue: Some(queue), is_overdue } = unsent else { return true };
+    let Err(error) = signal_workflow(client, &run, queue, is_overdue).await else { return true };
     tracing::warn!(%run, error = error.to_string(), "Temporal was not told of a run, and will be");
     if let Err(error) = store.mark_unsent(&run).await {
         // The outbox sends an unclaimed run again in any case, only later.
@@ -55,9 +58,23 @@ async fn send_run(client: &Client, store: &Store, run: RunId, queue: String) -> 
 
 /// Wakes the run's workflow on this queue, and starts one if there is none. A run has a separate workflow on each
 /// queue, so one that is stuck on a queue with no worker does not block the others.
-async fn signal_workflow(client: &Client, run: &RunId, queue: String) -> Result<(), TemporalError> {
+async fn signal_workflow(
+    client: &Client,
+    run: &RunId,
+    queue: String,
+    is_overdue: bool,
+) -> Result<(), TemporalError> {
     let id = format!("{run}@{queue}");
-    let options = WorkflowStartOptions::new(queue, id).task_timeout(WORKFLOW_TASK_TIMEOUT).build();
+    // A workflow that only waits for a free worker is kept, so that it keeps its place in the queue.
+    let policy = if is_overdue && has_started_activity(client, &id).await? {
+        WorkflowIdConflictPolicy::TerminateExisting
+    } else {
+        WorkflowIdConflictPolicy::UseExisting
+    };
+    let options = WorkflowStartOptions::new(queue, id)
+        .task_timeout(WORKFLOW_TASK_TIMEOUT)
+        .id_conflict_policy(policy)
+        .build();
     with_timeout(client.signal_with_start_workflow(
         ConvokeRun::run,
         run.to_string(),
@@ -67,4 +84,21 @@ async fn signal_workflow(client: &Client, run: &RunId, queue: String) -> Result<
     ))
     .await?;
     Ok(())
+}
+
+/// Whether Temporal has given the workflow's activity to a worker, and waits for its report.
+async fn has_started_activity(client: &Client, workflow: &str) -> Result<bool, TemporalError> {
+    let request = DescribeWorkflowExecutionRequest {
+        namespace: client.namespace(),
+        execution: Some(WorkflowExecution { workflow_id: workflow.into(), ..Default::default() }),
+    };
+    let describe = async {
+        match client.connection().workflow_service().describe_workflow_execution(request.into_request()).await
+        {
+            Ok(answer) => Ok(answer.into_inner().pending_activities),
+            Err(status) if status.code() == Code::NotFound => Ok(Vec::new()),
+            Err(status) => Err(status),
+        }
+    };
+    Ok(with_timeout(describe).await?.iter().any(|activity| activity.state() == PendingActivityState::Started))
 }

@@ -2,7 +2,7 @@
 
 use crate::Temporal;
 use crate::error::describe_cause;
-use crate::workflow::{Activities, ConvokeRun, HEARTBEAT_INTERVAL};
+use crate::workflow::{Activities, ConvokeRun};
 use convoke_runtime::SchedulerContext;
 use std::error::Error;
 use std::time::Duration;
@@ -20,8 +20,7 @@ pub(crate) fn start(temporal: Temporal, queue: String, handover: &SchedulerConte
     let slots = handover.slots;
     let advance = handover.advance.clone();
     let draining = handover.draining.clone();
-    // Workflows cannot move between threads. A separate thread also keeps a busy executor from delaying
-    // heartbeats.
+    // Workflows cannot move between threads.
     let thread = std::thread::Builder::new().name("temporal".into()).spawn(move || {
         let _working = working;
         let mut last_logged = String::new();
@@ -64,7 +63,6 @@ fn run_worker(
     let options = WorkerOptions::new(queue)
         .tuner(tuner.build())
         .max_cached_workflows(0)
-        .max_heartbeat_throttle_interval(HEARTBEAT_INTERVAL)
         .register_activities(activities)
         .register_workflow::<ConvokeRun>()?;
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {

@@ -14,9 +14,6 @@ use temporalio_sdk::{
     ActivityOptions, ApplicationFailure, SyncWorkflowContext, WorkflowContext, WorkflowResult,
 };
 
-pub(crate) const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(2);
-/// A worker that is silent for this long has its runs offered to others.
-const HEARTBEAT_TIMEOUT: Duration = Duration::from_secs(8);
 const DAY: Duration = Duration::from_secs(86_400);
 
 /// The workflow that schedules one run on one task queue.
@@ -35,11 +32,11 @@ impl ConvokeRun {
     pub async fn run(ctx: &mut WorkflowContext<Self>, run: String) -> WorkflowResult<()> {
         loop {
             ctx.state_mut(|state| state.was_signaled = false);
-            // The run's own limits bound its time. If no worker takes it within a day, the outbox sends it
-            // again.
-            let options = ActivityOptions::with_start_to_close_timeout(365 * DAY)
+            // The activity sends no heartbeats, which Temporal Cloud would bill. The store's lease shows whether its
+            // worker is alive, and the outbox replaces a workflow that waits for a lost one. The time-outs only clear
+            // up workflows that are left over: a run that is still at work after a day keeps its worker.
+            let options = ActivityOptions::with_start_to_close_timeout(DAY)
                 .schedule_to_start_timeout(DAY)
-                .heartbeat_timeout(HEARTBEAT_TIMEOUT)
                 .retry_policy(RetryPolicy::builder().maximum_interval(Duration::from_secs(30)).build());
             match ctx.execute_activity(Activities::advance, run.clone(), options.build()).await? {
                 Some(ms) => temporalio_sdk::workflows::select! {
@@ -73,16 +70,10 @@ impl Activities {
     #[activity(name = "advance")]
     pub async fn advance(
         self: Arc<Self>,
-        ctx: ActivityContext,
+        _ctx: ActivityContext,
         run: String,
     ) -> Result<Option<u64>, ActivityError> {
-        let mut work = (self.advance)(RunId::new(run));
-        let outcome = loop {
-            match tokio::time::timeout(HEARTBEAT_INTERVAL, &mut work).await {
-                Ok(outcome) => break outcome,
-                Err(_) => ctx.record_heartbeat(()).await?,
-            }
-        };
+        let outcome = (self.advance)(RunId::new(run)).await;
         // An error's text may quote a server, so it goes to the log and the journal, and not to Temporal.
         let retry = |why| Err(ActivityError::application(ApplicationFailure::new(why)));
         match outcome {

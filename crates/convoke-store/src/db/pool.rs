@@ -75,12 +75,11 @@ impl Pool {
             };
             let result = work(&db);
             if !matches!(result, Err(Error::Unreachable(_))) {
-                db.is_in_doubt.set(false);
                 lock(&self.idle).push(db);
                 return result;
             }
             lock(&self.idle).clear();
-            if !was_idle || db.is_in_doubt.get() {
+            if !was_idle || db.is_in_doubt() {
                 return result;
             }
         }

@@ -5,6 +5,7 @@ use crate::error::unknown_run;
 use crate::journal::{Record, assignment_mut, notices, report_tables};
 use crate::{Result, encode, now};
 use convoke_core::{Assignment, Event, RunId, TaskId, Time};
+use std::collections::HashMap;
 use std::sync::Arc;
 
 /// Sending more than this may take longer than a statement is usually given.
@@ -37,6 +38,8 @@ pub(crate) struct Appender<'c> {
     pub(crate) has_ended: bool,
     /// The external events that the appended ones cause, for this run or others. `finish` delivers them.
     pub(crate) outgoing: Vec<OutgoingEvent>,
+    /// The agent of each task whose row this transaction has read or written.
+    pub(super) agents: HashMap<TaskId, String>,
 }
 
 impl<'c> Appender<'c> {
@@ -45,16 +48,26 @@ impl<'c> Appender<'c> {
         let sql = "SELECT last_seq, mail_seq, fence, ended_at IS NOT NULL FROM runs WHERE id = $1";
         let (seq, last_external_seq, fence, has_ended) =
             db.row(&db.for_update(sql), [run.as_str()])?.ok_or_else(|| unknown_run(run.as_str()))?;
-        Ok(Appender {
+        Ok(Appender { seq, last_external_seq, fence, has_ended, ..Appender::empty(db, run) })
+    }
+
+    /// Starts the journal of a run whose row this transaction has just added.
+    pub(crate) fn for_new_run(db: &'c Db, run: &RunId, target: &str) -> Self {
+        Appender { agents: [(TaskId::root(), target.to_owned())].into(), ..Appender::empty(db, run) }
+    }
+
+    fn empty(db: &'c Db, run: &RunId) -> Self {
+        Appender {
             db,
             run: run.clone(),
             time: now(),
-            seq,
-            last_external_seq,
-            fence,
-            has_ended,
+            seq: 0,
+            last_external_seq: 0,
+            fence: 0,
+            has_ended: false,
             outgoing: Vec::new(),
-        })
+            agents: HashMap::new(),
+        }
     }
 
     /// Appends an event on behalf of the run's owner.
@@ -95,20 +108,35 @@ impl<'c> Appender<'c> {
         self.seq += 1;
         self.index(&task, &event)?;
         let stored = self.to_stored(&task, &event)?;
-        let run = self.run.as_str();
-        let id = task.as_str();
-        // The first event comes before the root task's row.
-        let sql = "SELECT coalesce((SELECT agent FROM tasks WHERE run = $1 AND id = $2),
-            (SELECT target FROM runs WHERE id = $1))";
-        let agent: String = required(self.db.value(sql, (run, id))?)?;
+        let agent = self.agent_of(&task)?;
         report_tables::add(self.db, &self.run, &task, &agent, &event)?;
         notices::add_for(self, &task, &agent, &event)?;
         let sql = "INSERT INTO events VALUES ($1, $2, $3, $4, $5, $6, $7, $8)";
         self.db.execute(
             sql,
-            (run, self.seq, self.time.0, id, &agent, is_external, stored.body, stored.needs_hash),
+            (
+                self.run.as_str(),
+                self.seq,
+                self.time.0,
+                task.as_str(),
+                &agent,
+                is_external,
+                stored.body,
+                stored.needs_hash,
+            ),
         )?;
         Ok(Record { seq: self.seq, time: self.time, run: self.run.clone(), task, agent, event })
+    }
+
+    fn agent_of(&mut self, task: &TaskId) -> Result<String> {
+        if let Some(agent) = self.agents.get(task) {
+            return Ok(agent.clone());
+        }
+        let sql = "SELECT coalesce((SELECT agent FROM tasks WHERE run = $1 AND id = $2),
+            (SELECT target FROM runs WHERE id = $1))";
+        let agent: String = required(self.db.value(sql, (self.run.as_str(), task.as_str()))?)?;
+        self.agents.insert(task.clone(), agent.clone());
+        Ok(agent)
     }
 
     pub(crate) fn add_blob(&self, hash: &str, bytes: &[u8]) -> Result<()> {

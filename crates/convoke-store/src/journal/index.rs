@@ -86,13 +86,14 @@ impl Appender<'_> {
     /// Adds the task's row. A step that was listed as skipped may get a real task in a later attempt, which
     /// replaces the row.
     fn insert_task(
-        &self,
+        &mut self,
         task: &TaskId,
         step: Option<&str>,
         agent: &str,
         state: State,
         error: Option<&Failure>,
     ) -> Result<()> {
+        self.agents.insert(task.clone(), agent.to_owned());
         let sql = "INSERT INTO tasks (run, id, seq, step, agent, state, error, since, created_at)
             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $8)
             ON CONFLICT (run, id) DO UPDATE SET seq = $3, step = $4,
@@ -159,7 +160,8 @@ impl Appender<'_> {
         self.db.execute(add_to!("runs", "id = $1"), row)
     }
 
-    fn start_attempt(&self, task: &TaskId, agent: Option<String>) -> Result<()> {
+    fn start_attempt(&mut self, task: &TaskId, agent: Option<String>) -> Result<()> {
+        self.agents.remove(task);
         let sql = "UPDATE tasks SET attempt = attempt + 1, agent = coalesce($3, agent), ended_seq = NULL,
             error = NULL WHERE run = $1 AND id = $2";
         self.db.execute(sql, (self.run.as_str(), task.as_str(), agent))

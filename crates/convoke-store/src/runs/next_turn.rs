@@ -21,6 +21,10 @@ pub(super) struct NextTurn {
 impl NextTurn {
     /// Takes the unread messages from a run that is about to end. A canceled run keeps them, and starts nothing.
     pub(super) fn take_from(journal: &mut Appender) -> Result<Option<NextTurn>> {
+        // A message is an external event.
+        if journal.last_external_seq == 0 {
+            return Ok(None);
+        }
         let sql =
             "SELECT messages_taken FROM runs WHERE id = $1 AND messages > messages_taken AND canceled = 0";
         let Some(taken) = journal.db.value::<i64>(sql, [journal.run.as_str()])? else { return Ok(None) };

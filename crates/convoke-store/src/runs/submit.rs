@@ -199,7 +199,7 @@ impl RunRow<'_> {
             return Ok(None);
         }
         request.history = Some(history);
-        let mut appender = Appender::open(db, &id)?;
+        let mut appender = Appender::for_new_run(db, &id, &request.to);
         let journal = vec![
             appender.append(TaskId::root(), Event::RunStarted { request: Arc::new(request) })?,
             appender.append(TaskId::root(), Event::TaskCreated { assignment: Arc::new(root) })?,

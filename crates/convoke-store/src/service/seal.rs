@@ -22,7 +22,8 @@ pub struct SealingKey {
 /// Returns cryptographically secure random bytes.
 pub fn random_bytes<const N: usize>() -> [u8; N] {
     let mut bytes = [0; N];
-    aws_lc_rs::rand::fill(&mut bytes).expect("the system gives random bytes");
+    // aws-lc's generator would first spend tens of milliseconds on seeding itself.
+    getrandom::fill(&mut bytes).expect("the system gives random bytes");
     bytes
 }
 

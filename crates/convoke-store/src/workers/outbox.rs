@@ -20,6 +20,9 @@ pub struct UnsentRun {
     /// The task queue to send it to. It is `None` if no worker takes the run, which is then offered again when the
     /// workers change.
     pub queue: Option<String>,
+    /// Its owner is lost, or it was sent before and has not been claimed. Temporal may still be waiting for a worker
+    /// that will never report.
+    pub is_overdue: bool,
 }
 
 /// What decides which task queue a run goes to.
@@ -29,6 +32,7 @@ struct OutboxRow {
     /// The agents and workflows that its last owner left to other workers.
     wants: Option<Vec<String>>,
     is_due: bool,
+    is_overdue: bool,
     /// The live workers that hold connections of the run's, by owner id. The latest comes first.
     homes: IndexMap<String, WorkerAgents>,
 }
@@ -42,13 +46,14 @@ impl OutboxRow {
             target: row.get(1)?,
             wants: wants.as_deref().map(decode::<Vec<String>>).transpose()?,
             is_due: row.get(3)?,
+            is_overdue: row.get(5)?,
             homes: decode(homes.as_deref().unwrap_or("{}"))?,
         })
     }
 
     /// Prefers a worker that already holds the run's connections.
     fn route(self, registry: &WorkerRegistry) -> UnsentRun {
-        let OutboxRow { run, target, wants, is_due, homes } = self;
+        let OutboxRow { run, target, wants, is_due, is_overdue, homes } = self;
         let fits =
             |worker: &WorkerAgents| wants.as_ref().is_none_or(|wants| registry.allows_any(worker, wants));
         let home = homes
@@ -56,7 +61,7 @@ impl OutboxRow {
             .filter(|(_, worker)| fits(worker))
             .find_map(|(owner, worker)| worker.own_queue(owner));
         let queue = home.or_else(|| registry.route(&run, &wants.unwrap_or(vec![target]), is_due));
-        UnsentRun { run, queue }
+        UnsentRun { run, queue, is_overdue }
     }
 }
 
@@ -68,7 +73,8 @@ impl Store {
             let registry = WorkerRegistry::read(db, &cluster)?;
             // `mark` changes with the workers, the fence and the due time. Any such change sends the run again.
             let sql = "WITH unsent AS (
-                    SELECT id, mark FROM runs, concat_ws(' ', $1, fence, iif(due_at <= $2, due_at, NULL)) mark
+                    SELECT id, mark, owner IS NOT NULL OR sent IS NOT DISTINCT FROM mark AS is_overdue
+                    FROM runs, concat_ws(' ', $1, fence, iif(due_at <= $2, due_at, NULL)) mark
                     WHERE (due_at <= $2 OR wants IS NOT NULL) AND cluster IN ('', $6)
                     AND (owner IS NULL OR owner NOT IN (SELECT id FROM alive))
                     AND (sent IS DISTINCT FROM mark OR sent_at + pause <= $2)
@@ -78,7 +84,7 @@ impl Store {
                 RETURNING runs.id, target, wants, coalesce(due_at <= $2, false), (
                     SELECT json_object_agg(id, crew::json ORDER BY array_position(homes, id) DESC)::text
                     FROM owners
-                    WHERE id = ANY (homes) AND crew IS NOT NULL AND id IN (SELECT id FROM alive))";
+                    WHERE id = ANY (homes) AND crew IS NOT NULL AND id IN (SELECT id FROM alive)), is_overdue";
             let workers = digest(encode(&registry).as_bytes());
             let params = (&workers[..16], now().0, limit, FIRST_RESEND_MS, LONGEST_RESEND_MS, &cluster);
             let mut rows = db.map_rows(sql, params, OutboxRow::read)?;

@@ -347,6 +347,7 @@ impl FilesServer {
     /// Words an I/O error so that the model can correct its call.
     fn tool_error(&self, path: &str, error: io::Error) -> ToolError {
         let suggestions = || match self.list_files(".") {
+            Ok(listing) if listing.files.is_empty() => ". The folder has no files".into(),
             Ok(listing) => format!(". Some files that there are: {}", listed(listing.files.iter().take(20))),
             Err(_) => String::new(),
         };

@@ -10,7 +10,6 @@ use crate::environment::RunEnvironment;
 use crate::error::{StartError, ToolError};
 use crate::meta::read_bounds;
 use convoke_core::data::text::prefix;
-use futures::{Stream, StreamExt};
 use rmcp::handler::server::router::tool::ToolRouter;
 use rmcp::handler::server::wrapper::Parameters;
 use rmcp::model::{
@@ -22,7 +21,6 @@ use rmcp::{ErrorData, RoleServer, ServerHandler, tool, tool_handler, tool_router
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
-use sqlx::{Column, Row};
 use std::sync::Arc;
 use std::time::Duration;
 use workspace::{AttachedDatabase, WorkspaceTables};
@@ -318,18 +316,6 @@ impl SqlServer {
     }
 }
 
-impl From<sqlx::Error> for QueryError {
-    fn from(error: sqlx::Error) -> QueryError {
-        QueryError(match error {
-            // SQLite reports a time-out only as "interrupted", which would not tell a model what to change.
-            sqlx::Error::Database(error) => {
-                error.message().replace("interrupted", "stopped at the statement time-out")
-            }
-            other => other.to_string(),
-        })
-    }
-}
-
 impl Rows {
     /// Adds a row, or returns false if a limit has been reached. Repeated column names become `name_2` and so on.
     fn try_add<'a>(&mut self, cells: impl IntoIterator<Item = (&'a str, Value)>, limits: Limits) -> bool {
@@ -352,23 +338,6 @@ impl Rows {
         self.rows.push(fields);
         true
     }
-}
-
-/// Reads rows from a sqlx stream until it ends or a limit is reached.
-async fn collect_rows<R: Row>(
-    mut stream: impl Stream<Item = sqlx::Result<R>> + Unpin,
-    limits: Limits,
-    read_cell: impl Fn(&R, usize) -> sqlx::Result<Value>,
-) -> Result<Rows, QueryError> {
-    let mut rows = Rows::default();
-    while let Some(row) = stream.next().await.transpose()? {
-        let cells =
-            row.columns().iter().map(|column| Ok((column.name(), read_cell(&row, column.ordinal())?)));
-        if !rows.try_add(cells.collect::<sqlx::Result<Vec<_>>>()?, limits) {
-            break;
-        }
-    }
-    Ok(rows)
 }
 
 /// Converts a cell that the database sent as text, going by the upper-case name of its SQL type. A decimal stays text,

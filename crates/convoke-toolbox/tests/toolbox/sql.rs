@@ -4,7 +4,6 @@ use crate::{CallError, builtin_with, call};
 use convoke_core::Millis;
 use convoke_core::config::settings::Builtin;
 use serde_json::{Value, json};
-use sqlx::{Connection, raw_sql};
 
 const CREATE_TABLES: &str = "
     DROP TABLE IF EXISTS orders; DROP TABLE IF EXISTS buyers;
@@ -89,12 +88,7 @@ async fn sqlite() {
     let [path, other, copy] =
         ["shop.db", "other.db", "copy.db"].map(|name| folder.path().join(name).display().to_string());
     for path in [&path, &other] {
-        raw_sql(CREATE_TABLES)
-            .execute(
-                &mut sqlx::SqliteConnection::connect(&format!("sqlite://{path}?mode=rwc")).await.unwrap(),
-            )
-            .await
-            .unwrap();
+        rusqlite::Connection::open(path).unwrap().execute_batch(CREATE_TABLES).unwrap();
     }
     let own_writes = [
         "PRAGMA query_only = OFF; DELETE FROM orders",
@@ -113,8 +107,7 @@ async fn sqlite_gives_the_right_rows_or_an_error() {
         CREATE VIEW totals AS SELECT id, sum(amt) AS total FROM sales WHERE code <> "none" GROUP BY id"#;
     let folder = tempfile::tempdir().unwrap();
     let url = folder.path().join("sales.db").display().to_string();
-    let mut admin = sqlx::SqliteConnection::connect(&format!("sqlite://{url}?mode=rwc")).await.unwrap();
-    raw_sql(TABLES).execute(&mut admin).await.unwrap();
+    rusqlite::Connection::open(&url).unwrap().execute_batch(TABLES).unwrap();
     let servers = crate::builtin(Builtin::Sql { url: Some(url), max_rows: None });
     let query = async |rest: &str, params: Value| {
         call(&servers, "query", json!({"sql": format!("SELECT id FROM {rest}"), "params": params})).await
@@ -130,6 +123,7 @@ async fn sqlite_gives_the_right_rows_or_an_error() {
         ("sales GROUP BY id HAVING sum(amt) > ?", json!([20]), vec![2]),
         ("sales GROUP BY id HAVING sum(amt) > CAST(? AS NUMERIC)", json!(["20"]), vec![2]),
         ("sales WHERE id = $2 AND amt > $1 AND id = $2", json!([0, 1]), vec![1]),
+        ("sales WHERE id = ?2; -- the last", json!([0, 2]), vec![2]),
         (r#"totals WHERE "total" > 20"#, json!([]), vec![2]),
         (r#"sales /* "x" ? */ WHERE "a""b`" = 0 AND code <> 'it''s "?' -- "y"#, json!([]), vec![1, 2]),
     ] {
@@ -141,6 +135,9 @@ async fn sqlite_gives_the_right_rows_or_an_error() {
         ("sales WHERE code = ?", json!(["8", 2]), "takes 1 in `params`, but was given 2"),
         ("sales WHERE id = $2", json!([1]), "takes 2"),
         ("sales WHERE id = ?1 AND amt > ?", json!([1, 0]), "mixes"),
+        ("sales WHERE id = $2 AND amt > ?1", json!([0, 1]), "mixes"),
+        ("sales WHERE id = :id", json!([1]), "`:id` cannot be a placeholder"),
+        ("sales; SELECT 2", json!([]), "only one statement"),
         (r#"sales WHERE "nope" = ?"#, json!(["a"]), "no such column: nope"),
         (r#"totals WHERE "amount" > 0"#, json!([]), "no such column: amount"),
         ("sales GROUP BY id HAVING sum(amt) > ?", json!(["20"]), "parameter 1 is text"),
@@ -157,6 +154,7 @@ async fn sqlite_gives_the_right_rows_or_an_error() {
 
 mod peers {
     use super::*;
+    use sqlx::{Connection, raw_sql};
 
     #[tokio::test]
     #[ignore = "needs scripts/with-peers"]

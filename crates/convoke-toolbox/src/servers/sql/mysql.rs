@@ -1,7 +1,8 @@
 //! The MySQL and MariaDB backend. It runs one statement, in a read-only transaction of a read-only session.
 
-use super::{Dialect, NO_ROWS_MESSAGE, QueryError, QueryRequest, Rows, collect_rows, text_cell_to_json};
+use super::{Dialect, Limits, NO_ROWS_MESSAGE, QueryError, QueryRequest, Rows, text_cell_to_json};
 use futures::future::BoxFuture;
+use futures::{Stream, StreamExt};
 use serde_json::Value;
 use sqlx::mysql::{MySqlConnectOptions, MySqlRow};
 use sqlx::{
@@ -76,7 +77,6 @@ pub(super) fn run(request: QueryRequest<'_>) -> BoxFuture<'_, Result<Rows, Query
         collect_rows(
             connection.fetch(raw_sql(AssertSqlSafe(format!("EXECUTE query{using}")))),
             request.limits,
-            read_cell,
         )
         .await
     })
@@ -102,6 +102,34 @@ fn starts_as_query(sql: &str) -> bool {
         .any(|start| word.eq_ignore_ascii_case(start))
 }
 
+/// Reads rows from the stream until it ends or a limit is reached.
+async fn collect_rows(
+    mut stream: impl Stream<Item = sqlx::Result<MySqlRow>> + Unpin,
+    limits: Limits,
+) -> Result<Rows, QueryError> {
+    let mut rows = Rows::default();
+    while let Some(row) = stream.next().await.transpose()? {
+        let cells =
+            row.columns().iter().map(|column| Ok((column.name(), read_cell(&row, column.ordinal())?)));
+        if !rows.try_add(cells.collect::<sqlx::Result<Vec<_>>>()?, limits) {
+            break;
+        }
+    }
+    Ok(rows)
+}
+
 fn read_cell(row: &MySqlRow, index: usize) -> sqlx::Result<Value> {
     Ok(text_cell_to_json(row.try_get_unchecked(index)?, row.column(index).type_info().name()))
+}
+
+impl From<sqlx::Error> for QueryError {
+    fn from(error: sqlx::Error) -> QueryError {
+        QueryError(match error {
+            // The server reports a time-out as "interrupted", which would not tell a model what to change.
+            sqlx::Error::Database(error) => {
+                error.message().replace("interrupted", "stopped at the statement time-out")
+            }
+            other => other.to_string(),
+        })
+    }
 }

@@ -4,20 +4,14 @@
 //! the text "20" is greater than every number. Binding it as a number would only move the fault, to comparisons such as
 //! `strftime('%Y', day) = ?`. SQLite does not tell which a placeholder needs, so this tries both.
 
-use super::super::{QueryError, QueryRequest, Rows};
-use super::{Parameter, fetch};
-use sqlx::SqliteConnection;
+use super::super::{QueryError, Rows};
+use super::{Parameter, Query};
 
 /// Each parameter that is tried alone costs another run of the query.
 const MAX_TRIED_ALONE: usize = 4;
 
 /// `rows` is the result with the parameters as they were given.
-pub(super) async fn check(
-    connection: &mut SqliteConnection,
-    request: &QueryRequest<'_>,
-    given: &[Parameter],
-    rows: &Rows,
-) -> Result<(), QueryError> {
+pub(super) fn check(query: &Query, given: &[Parameter], rows: &Rows) -> Result<(), QueryError> {
     let suspects: Vec<usize> =
         (0..given.len()).filter(|position| as_number(&given[*position]).is_some()).collect();
     let mut groups: Vec<&[usize]> = Vec::new();
@@ -40,7 +34,7 @@ pub(super) async fn check(
         // The text was compared only with numbers if the number gives other rows, while infinity gives the same ones.
         // The last trial rules out a text column that holds "7" when "007" was asked for.
         let trials = [(replaced(as_number), false), (replaced(as_infinity), true), (replaced(respelt), true)];
-        if all_hold(connection, request, rows, &trials).await {
+        if all_hold(query, rows, &trials) {
             let positions: Vec<_> = group.iter().map(|position| (position + 1).to_string()).collect();
             return Err(QueryError(format!(
                 "parameter {} is text, but is compared with a number, and SQLite would give the wrong rows. Pass a \
@@ -53,14 +47,9 @@ pub(super) async fn check(
 }
 
 /// Each trial has parameters, and whether they should give the same rows. A trial that fails shows nothing.
-async fn all_hold(
-    connection: &mut SqliteConnection,
-    request: &QueryRequest<'_>,
-    rows: &Rows,
-    trials: &[(Vec<Parameter>, bool)],
-) -> bool {
+fn all_hold(query: &Query, rows: &Rows, trials: &[(Vec<Parameter>, bool)]) -> bool {
     for (parameters, expects_same) in trials {
-        let Ok(other) = fetch(connection, request, parameters).await else { return false };
+        let Ok(other) = query.fetch(parameters) else { return false };
         if (other.rows == rows.rows) != *expects_same {
             return false;
         }

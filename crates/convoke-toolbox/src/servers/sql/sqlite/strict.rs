@@ -2,15 +2,12 @@
 //! and a placeholder with no value, which it reads as NULL.
 
 use super::super::QueryError;
-use sqlx::{AssertSqlSafe, Executor, SqlSafeStr, SqliteConnection, Statement};
+use rusqlite::Connection;
+use std::collections::HashSet;
 
 /// Prepares a strict copy of the statement, and does not run it.
-pub(super) async fn check(
-    connection: &mut SqliteConnection,
-    sql: &str,
-    given: usize,
-) -> Result<(), QueryError> {
-    let statement = match connection.prepare(AssertSqlSafe(strict_copy(sql)?).into_sql_str()).await {
+pub(super) fn check(connection: &Connection, sql: &str, given: usize) -> Result<(), QueryError> {
+    let statement = match connection.prepare(&strict_copy(sql)?) {
         Ok(statement) => statement,
         Err(error) => {
             let QueryError(mut message) = error.into();
@@ -20,7 +17,7 @@ pub(super) async fn check(
             return Err(QueryError(message));
         }
     };
-    let wanted = statement.parameters().and_then(|count| count.right()).unwrap_or_default();
+    let wanted = statement.parameter_count();
     if wanted != given {
         return Err(QueryError(format!(
             "the statement takes {wanted} in `params`, but was given {given}. Give one value for each placeholder"
@@ -33,8 +30,7 @@ pub(super) async fn check(
 /// would also break the views that have text in double quotes. `$2` becomes `?2`, so that it counts as the second value.
 fn strict_copy(sql: &str) -> Result<String, QueryError> {
     let mut copy = String::new();
-    let mut has_bare = false;
-    let mut has_numbered = false;
+    let mut placeholder_kinds = HashSet::new();
     let mut rest = sql;
     while !rest.is_empty() {
         let (token, after) = rest.split_at(token_length(rest));
@@ -44,17 +40,19 @@ fn strict_copy(sql: &str) -> Result<String, QueryError> {
         } else if let Some(number) = token.strip_prefix(['?', '$'])
             && number.starts_with(|c: char| c.is_ascii_digit())
         {
-            has_numbered = true;
+            placeholder_kinds.insert(if token.starts_with('$') { "$1" } else { "?1" });
             copy.extend(["?", number]);
         } else {
-            has_bare |= token == "?";
+            if token == "?" {
+                placeholder_kinds.insert("?");
+            }
             copy += token;
         }
     }
-    // sqlx and SQLite number such a mixture differently, so a placeholder would get the wrong value.
-    if has_bare && has_numbered {
+    // In a mixture, SQLite can give two placeholders the same number.
+    if placeholder_kinds.len() > 1 {
         return Err(QueryError(
-            "the statement mixes `?` with numbered placeholders. Use only one kind".into(),
+            "the statement mixes kinds of placeholder. Use only one of `?`, `?1` and `$1`".into(),
         ));
     }
     Ok(copy)
