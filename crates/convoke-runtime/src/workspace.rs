@@ -34,6 +34,8 @@ pub(crate) enum WorkspaceError {
     Io(#[from] std::io::Error),
     #[error(transparent)]
     Store(#[from] convoke_store::Error),
+    #[error("something else removed its local copy")]
+    CopyRemoved,
 }
 
 /// A workspace that has a local copy.
@@ -73,15 +75,16 @@ impl OpenWorkspace {
         secrets: Secrets,
         copies: &Path,
         private: &[PathBuf],
+        lease_check: impl Future<Output = convoke_store::Result<()>>,
     ) -> Result<OpenWorkspace, WorkspaceError> {
         let executor = Handle::current();
         let entries = executor.block_on(store.workspace_entries(&id))?;
         let stored_chunks = executor.block_on(store.workspace_chunk_hashes(&id))?.into_iter().collect();
         let saved =
             entries.into_iter().map(|(path, entry)| (tree::path_of(path), SavedEntry { entry, stamp: None }));
-        let folder = LocalFolder::claim(copies, &id)?;
+        let (folder, root) = LocalFolder::claim(copies, &id, || executor.block_on(lease_check))?;
         let mut workspace = OpenWorkspace {
-            root: Dir::open_ambient_dir(folder.root(), cap_std::ambient_authority())?,
+            root,
             id,
             store,
             executor,
@@ -109,7 +112,7 @@ impl OpenWorkspace {
         WorkspacePaths { root: self.folder.root(), scratch: self.folder.scratch(), max_bytes: self.max_bytes }
     }
 
-    /// False once another process on this machine has made its own copy in the same place.
+    /// False once the copy has been removed, or another process on this machine has made its own in the same place.
     pub(crate) fn has_its_folder(&self) -> bool {
         self.folder.is_ours()
     }

@@ -116,7 +116,7 @@ impl Driver<'_> {
         match self.open_and_add(id, arrived).await {
             Ok(()) => Ok(()),
             Err(WorkspaceError::Store(error)) => Err(error.into()),
-            Err(WorkspaceError::Io(error)) => {
+            Err(error) => {
                 self.fail_run(self.runtime.mask(format!("the workspace cannot be opened: {error}")));
                 Ok(())
             }
@@ -179,6 +179,7 @@ impl Driver<'_> {
 
     async fn make_copy(&self, id: String) -> Result<(), WorkspaceError> {
         let runtime = self.runtime.clone();
+        let lease_check = runtime.shared.retrying_store.check_lease(&self.lease);
         let mut workspace = run_blocking(move || {
             let cluster = runtime.cluster();
             let store = runtime.shared.retrying_store.clone();
@@ -189,7 +190,15 @@ impl Driver<'_> {
                 convoke_store::Store::make_folder(store.folder())?;
             }
             let private = location.private_paths(cluster);
-            OpenWorkspace::open(id, store, &cluster.workspace, cluster.secrets.clone(), &copies, &private)
+            OpenWorkspace::open(
+                id,
+                store,
+                &cluster.workspace,
+                cluster.secrets.clone(),
+                &copies,
+                &private,
+                lease_check,
+            )
         })
         .await?;
         workspace.saves = self.workspace.saves;
@@ -204,8 +213,12 @@ impl Driver<'_> {
             self.runtime.shared.servers.existing_environment(self.lease.run()).unwrap_or_default();
         let save = move |workspace: &mut OpenWorkspace| {
             // A process that has a file open would go on writing to the one that an undo removes.
-            let outcome = workspace.save(|| environment.kill_processes())?;
-            Ok((outcome, std::mem::take(&mut workspace.notes)))
+            let outcome = workspace.save(|| environment.kill_processes());
+            // A copy that is gone would be saved as the deletion of every file.
+            if !workspace.has_its_folder() {
+                return Err(WorkspaceError::CopyRemoved);
+            }
+            Ok((outcome?, std::mem::take(&mut workspace.notes)))
         };
         let (failure, notes) = match self.with_workspace(save).await {
             Ok(None) => (None, Vec::new()),
@@ -219,6 +232,13 @@ impl Driver<'_> {
                     )),
                     notes,
                 )
+            }
+            Err(error @ WorkspaceError::CopyRemoved) => {
+                self.discard_copy().await;
+                let message = format!(
+                    "The latest changes to the workspace were lost, because {error}. Its earlier files are intact"
+                );
+                (Some(message), Vec::new())
             }
             Err(WorkspaceError::Io(error)) => {
                 (Some(format!("The latest changes to the workspace could not be saved: {error}")), Vec::new())

@@ -3,7 +3,8 @@
 //! Its path depends only on the workspace, because files such as a Python environment's hold their own paths. Several
 //! processes may share the place, so a folder has an `owner` file, which its process keeps locked.
 
-use super::tree;
+use super::{WorkspaceError, tree};
+use cap_std::fs::Dir;
 use convoke_store::{Store, random_bytes};
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -21,14 +22,22 @@ pub(super) struct LocalFolder {
 }
 
 impl LocalFolder {
-    /// Makes an empty folder, in place of any that another process has left.
-    pub(super) fn claim(copies: &Path, workspace: &str) -> io::Result<LocalFolder> {
+    /// Makes an empty folder, in place of any that another process has left, and opens its root.
+    ///
+    /// A process that froze and lost its run must not remove the copy of the one that took over. So if a live process has
+    /// the place, `check_lease` must pass first.
+    pub(super) fn claim(
+        copies: &Path,
+        workspace: &str,
+        check_lease: impl FnOnce() -> convoke_store::Result<()>,
+    ) -> Result<(LocalFolder, Dir), WorkspaceError> {
         Store::make_folder(copies).map_err(io::Error::other)?;
         let copies = copies.canonicalize()?;
         let _lock = lock(&copies)?;
         remove_unowned(&copies)?;
         let path = copies.join(format!("{PREFIX}{workspace}"));
         if path.exists() {
+            check_lease()?;
             remove(&path)?;
         }
         fs::create_dir_all(path.join("files"))?;
@@ -37,7 +46,8 @@ impl LocalFolder {
         let mut owner = File::create(path.join(OWNER_FILE))?;
         owner.write_all(&token)?;
         owner.lock_shared()?;
-        Ok(LocalFolder { path, token, _owner: owner })
+        let root = Dir::open_ambient_dir(path.join("files"), cap_std::ambient_authority())?;
+        Ok((LocalFolder { path, token, _owner: owner }, root))
     }
 
     pub(super) fn root(&self) -> PathBuf {
@@ -101,4 +111,24 @@ fn remove(folder: &Path) -> io::Result<()> {
     // A command may have made its folders read-only.
     tree::list_own(folder)?;
     fs::remove_dir_all(folder)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_holder_of_the_lease_replaces_a_live_copy() {
+        let copies = tempfile::tempdir().unwrap();
+        let (first, files) = LocalFolder::claim(copies.path(), "w", || Ok(())).unwrap();
+        files.write("a", "kept").unwrap();
+        let lost = || Err(convoke_store::Error::LeaseLost(convoke_core::RunId::new("r")));
+        assert!(LocalFolder::claim(copies.path(), "w", lost).is_err());
+        assert!(first.is_ours() && first.root().join("a").exists());
+
+        let (second, _) = LocalFolder::claim(copies.path(), "w", || Ok(())).unwrap();
+        assert!(!first.is_ours());
+        drop(first);
+        assert!(second.is_ours());
+    }
 }

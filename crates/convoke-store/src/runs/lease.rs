@@ -238,6 +238,17 @@ impl Store {
         .await
     }
 
+    /// Fails with [`Error::LeaseLost`] if the run has been claimed again. The store is read when the future is awaited.
+    pub fn check_lease(&self, lease: &Lease) -> impl Future<Output = Result<()>> + Send + use<> {
+        let store = self.clone();
+        let run = lease.run.clone();
+        let fence = lease.fence;
+        async move {
+            let latest = store.value("SELECT fence FROM runs WHERE id = $1", [run.to_string()]).await?;
+            if latest == Some(fence) { Ok(()) } else { Err(Error::LeaseLost(run)) }
+        }
+    }
+
     /// Releases a run that is still due, so that another process can resume it at once.
     pub async fn abandon(&self, lease: &Lease) -> Result<()> {
         let sql = "UPDATE runs SET owner = NULL WHERE id = $1 AND fence = $2";

@@ -1,8 +1,10 @@
 //! Front ends and workers on real PostgreSQL and Temporal servers, while parts of that fail.
 
+mod chats;
 mod gateway;
 mod stack;
 
+use crate::platforms::Platform;
 use crate::served::*;
 use crate::team::*;
 use convoke_testkit::{Gate, Project, Reply, psql, wait_until};
@@ -19,6 +21,9 @@ fn payer(more: &str) -> Project {
     Project::new(&cluster, |seen| {
         if let Some(reply) = probe_reply(seen) {
             return reply;
+        }
+        if role(seen).0 == "Keep" {
+            return chats::keeper(seen);
         }
         let amount: u64 = seen.task.trim().parse().unwrap_or_default();
         match seen.turn {
@@ -94,7 +99,13 @@ impl Drop for Stop<'_> {
 #[test]
 #[ignore = "needs scripts/with-peers"]
 fn under_load_no_failure_loses_a_run_or_repeats_a_write() {
-    let mut project = payer("server: {workers: 4}");
+    let platform = Platform::start("feishu");
+    let mut project = payer(&format!(
+        "entry: payer\nserver: {{workers: 4}}\nchannels: {{feishu: {}}}",
+        chats::channel(&platform)
+    ));
+    project.edit("agents: {", &format!("agents: {{{}, ", chats::AGENT));
+    project.edit("mcp_servers:", "mcp_servers:\n  files: {builtin: files}");
     let mut stack = Stack::under(&mut project);
     let fronts = [stack.front(&project), stack.front(&project)];
     let [killed, frozen, _steady] = ["a", "b", "c"].map(|name| stack.worker(&project, name, &[]));
@@ -116,11 +127,15 @@ fn under_load_no_failure_loses_a_run_or_repeats_a_write() {
         }
         accepted
     };
-    let (accepted, _replacement) = std::thread::scope(|threads| {
+    let (accepted, turns, _replacement) = std::thread::scope(|threads| {
         let (load, stop) = (threads.spawn(load), Stop(&is_over));
+        let (platform, is_over) = (&platform, &is_over);
+        let talks = chats::PEOPLE.map(|person| threads.spawn(move || chats::talk(platform, person, is_over)));
         let flows = || {
             let paid = project.paid().len();
-            wait_until("work goes on", || project.paid().len() >= paid + 10);
+            let answered = platform.with_text("messages", "Kept").len();
+            wait_until("payments go on", || project.paid().len() >= paid + 10);
+            wait_until("chats go on", || platform.with_text("messages", "Kept").len() > answered);
         };
         flows();
         let held = freeze(&project, &killed);
@@ -147,7 +162,8 @@ fn under_load_no_failure_loses_a_run_or_repeats_a_write() {
         flows();
         assert_eq!(ask(&project, "SELECT count(*) FROM inbox"), uncertain, "a restart left a write in doubt");
         drop(stop);
-        (load.join().unwrap(), replacement)
+        let turns: usize = talks.map(|talk| talk.join().unwrap()).iter().sum();
+        (load.join().unwrap(), turns, replacement)
     });
 
     // A write that was in flight on a lost worker is a person's to settle.
@@ -168,8 +184,10 @@ fn under_load_no_failure_loses_a_run_or_repeats_a_write() {
     paid.sort();
     assert_eq!(paid, Vec::from_iter(accepted.keys().copied()));
     let replies = r#"SELECT count(*) FROM events WHERE body LIKE '{"type":"model_replied"%'"#;
-    assert_eq!(ask(&project, replies), (2 * accepted.len()).to_string());
-    println!("{} runs, of whose writes {settled} went to the inbox", accepted.len());
+    assert_eq!(ask(&project, replies), (2 * accepted.len() + 3 * turns).to_string());
+    assert_eq!(list(&platform.state()["messages"]).len(), turns, "each message has one answer");
+    platform.assert_nothing_was_refused();
+    println!("{turns} chat turns, and {} runs, of whose writes {settled} went to the inbox", accepted.len());
 }
 
 #[test]
@@ -463,4 +481,32 @@ agents:
     assert_eq!(approve()["changed"][0]["after"], "none left");
     front.rests(&run, "completed");
     assert_eq!(project.paid(), ["1"]);
+}
+
+#[test]
+#[ignore = "needs scripts/with-peers"]
+fn a_run_needs_no_heartbeats_to_move_when_its_worker_dies() {
+    let gate = Gate::new();
+    let held = gate.clone();
+    let mut project =
+        Project::new("agents: {a: {instructions: Think.}}", move |_| Reply::text("done").held_until(&held));
+    let stack = Stack::under(&mut project);
+    let (front, first) = (stack.front(&project), stack.worker(&project, "first", &[]));
+    let run = front.submit(json!({"input": "Go."}));
+    wait_until("the model is asked", || project.model.requests().len() == 1);
+    let mut workflows = Vec::new();
+    wait_until("the workflow is listed", || {
+        workflows = list(&stack.ask(&["workflow", "list"]).unwrap_or_default());
+        !workflows.is_empty()
+    });
+    let id = text(&workflows[0]["execution"]["workflowId"]);
+    let history = list(&stack.ask(&["workflow", "show", "-w", &id]).unwrap()["events"]);
+    let scheduled = history.iter().find_map(|event| event.get("activityTaskScheduledEventAttributes"));
+    assert_eq!(scheduled.unwrap()["heartbeatTimeout"], "0s");
+
+    drop(first);
+    let _second = stack.worker(&project, "second", &[]);
+    wait_until("the other worker asks the model", || project.model.requests().len() == 2);
+    gate.open();
+    front.rests(&run, "completed");
 }

@@ -153,7 +153,10 @@ fn a_scan_goes_as_a_picture_only_to_a_model_that_can_see() {
     for can_see in [true, false] {
         let project = Project::new("agents: {a: {instructions: Read.}}", |_| Reply::text("Read."));
         project.edit("retries: 0", &format!("retries: 0, images: {can_see}"));
-        project.json(0, &["run", "What does it say?", "--attach", &format!("{FOLDER}/scan.pdf")]);
+        let done = project
+            .convoke(&["run", "What does it say?", "--attach", &format!("{FOLDER}/scan.pdf")])
+            .exits(0);
+        assert!(!done.stderr.contains("models are told only the name"), "{}", done.stderr);
         let request = project.model.requests()[0].body.to_string();
         contains(&request, &["This page has no text"]);
         assert_eq!(request.contains("data:image/jpeg;base64,/9j/"), can_see);

@@ -26,6 +26,19 @@ fn a_run_that_is_killed_before_its_delivery_resumes_on_a_worker_with_another_dis
 }
 
 #[test]
+fn a_local_copy_that_is_removed_is_rebuilt_and_not_saved_as_empty() {
+    let (project, gate) = team_with_gate("");
+    let calls = [sh("echo whole > a"), held(json!(["files__list", {}])), sh("cat a")];
+    let running = project.spawn(&["run", "--json", &request(&calls)]);
+    wait_until("the file is written", || project.model.requests().len() == 2);
+    std::fs::remove_dir_all(&local_copies(&project)[0]).unwrap();
+    gate.open();
+    let shown = results(&running.wait().exits(0).json());
+    contains(&shown[1], &["something else removed its local copy"]);
+    assert_eq!(stdout(&shown[2]), "whole\n");
+}
+
+#[test]
 fn a_command_that_is_cut_off_leaves_no_half_of_its_work() {
     let project = team("");
     let calls = [sh("echo whole > a"), sh("echo half > a; touch begun; sleep 600"), sh("cat a; ls")];

@@ -147,7 +147,7 @@ fn tables_follow_their_files_and_sqlite_files_join_them() {
     contains(&shown[6], &["people is in several files"]);
     assert_eq!(rows(&shown[7]), json!([{"name": "Bob"}]));
     contains(&shown[8], &["shop.people", r#"{"name":"amount","type":"INTEGER"}"#]);
-    contains(&shown[9], &["too many attached databases"]);
+    contains(&shown[9], &["only a statement that returns rows"]);
 }
 
 #[test]
