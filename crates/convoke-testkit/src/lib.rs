@@ -16,6 +16,7 @@ macro_rules! refuse_if {
 }
 
 mod error;
+pub mod fuzz;
 mod json;
 mod postgres;
 mod project;

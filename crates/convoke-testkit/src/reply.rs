@@ -20,6 +20,7 @@ pub struct Reply {
     pub(crate) retry_after: Option<u64>,
     pub(crate) delay: Option<Duration>,
     pub(crate) gate: Option<Gate>,
+    pub(crate) damage_seed: Option<u64>,
 }
 
 /// What the mock sends.
@@ -70,6 +71,7 @@ impl Reply {
             retry_after: None,
             delay: None,
             gate: None,
+            damage_seed: None,
         }
     }
 
@@ -154,6 +156,11 @@ impl Reply {
     /// Streams as far as [`Reply::cut`] would, then sends the wire's error event.
     pub fn overloaded(self) -> Self {
         Self { ending: Ending::Overloaded, ..self }
+    }
+
+    /// Damages the stream's events in a few places, which the seed decides.
+    pub fn damaged(self, seed: u64) -> Self {
+        Self { damage_seed: Some(seed), ..self }
     }
 
     /// Waits this long before sending the headers.

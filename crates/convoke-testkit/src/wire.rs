@@ -86,6 +86,18 @@ impl Wire {
     }
 }
 
+fn damaged(frames: Vec<Value>, seed: u64) -> Vec<Value> {
+    let mut random = fastrand::Rng::with_seed(seed);
+    let mut stream = Value::Array(frames);
+    for _ in 0..random.u8(1..5) {
+        crate::fuzz::damage_json(&mut stream, &mut random);
+    }
+    match stream {
+        Value::Array(frames) => frames,
+        other => vec![other],
+    }
+}
+
 /// A request together with the script's reply to it.
 pub(crate) struct ImportedTurn<'a> {
     pub(crate) request: &'a ReceivedRequest,
@@ -99,7 +111,7 @@ impl ImportedTurn<'_> {
     pub(crate) fn events(&self) -> Result<Vec<String>, HttpError> {
         let wire = self.request.wire;
         let reply = self.reply;
-        let frames = match (&reply.kind, wire) {
+        let mut frames = match (&reply.kind, wire) {
             (ReplyKind::Error(status), _) => return Err(HttpError::new(*status, reply.text.as_str())),
             (ReplyKind::ContextTooLong, Wire::Chat) => return Err(chat::context_too_long()),
             (ReplyKind::ContextTooLong, Wire::Responses) => responses::context_too_long(self),
@@ -118,6 +130,9 @@ impl ImportedTurn<'_> {
             (ReplyKind::Message, Wire::Gemini) => gemini::write_frames(self),
             (ReplyKind::Message, Wire::Ollama) => ollama::write_frames(self),
         };
+        if let Some(seed) = reply.damage_seed {
+            frames = damaged(frames, seed);
+        }
         let mut events: Vec<String> = frames.iter().map(|frame| wire.encode(frame)).collect();
         if wire == Wire::Chat && matches!(reply.ending, Ending::Complete | Ending::OutOfTokens) {
             events.push("data: [DONE]\n\n".to_owned());

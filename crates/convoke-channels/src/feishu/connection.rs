@@ -163,9 +163,10 @@ async fn handle(feishu: &Feishu, events: &mpsc::Sender<Event>, payload: &Value) 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use convoke_testkit::fuzz;
 
     #[test]
-    fn parts_are_joined_in_any_order_and_damaged_frames_do_no_harm() {
+    fn parts_are_joined_in_any_order() {
         let part = |position: usize| {
             let headers = [("message_id", "m".into()), ("sum", "3".into()), ("seq", position.to_string())];
             let headers = headers.map(|(key, value)| Header { key: key.into(), value }).into();
@@ -181,14 +182,58 @@ mod tests {
             [2, 0, 0, 1].map(|position| split.add(&mut part(position))),
             [None, None, None, Some("中".into())]
         );
-        let mut random = fastrand::Rng::with_seed(3);
-        for _ in 0..5_000 {
-            let mut bytes = part(random.usize(..3)).encode_to_vec();
-            let place = random.usize(..bytes.len());
-            bytes[place] = random.u8(..);
-            if let Ok(mut frame) = Frame::decode(&bytes[..]) {
-                split.add(&mut frame);
+    }
+
+    /// A message in a group, with a mention, a link and a file.
+    fn message_event() -> Value {
+        let paragraph = json!([
+            {"tag": "at", "user_id": "@_user_1"}, {"tag": "a", "text": "看", "href": "b"}, {"tag": "file", "file_key": "f"},
+        ]);
+        json!({
+            "sender": {"sender_type": "user", "sender_id": {"open_id": "u"}},
+            "message": {
+                "message_id": "m", "chat_id": "c", "chat_type": "group", "message_type": "post",
+                "content": json!({"zh_cn": {"title": "题", "content": [paragraph]}}).to_string(),
+                "mentions": [{"key": "@_user_1", "name": "bot", "id": {"open_id": "bot"}}],
+            },
+        })
+    }
+
+    #[test]
+    fn fuzz_damaged_frames_do_not_disturb_another_event() {
+        let frames_of = |id: &str, payload: &[u8], size: usize| -> Vec<Vec<u8>> {
+            let count = payload.len().div_ceil(size).to_string();
+            let frame = |(position, part): (usize, &[u8])| {
+                let headers = [("message_id", id), ("sum", &count), ("seq", &position.to_string())]
+                    .map(|(key, value)| Header { key: key.into(), value: value.into() });
+                Frame {
+                    method: DATA,
+                    headers: headers.into(),
+                    payload: Some(part.into()),
+                    ..Frame::default()
+                }
+                .encode_to_vec()
+            };
+            payload.chunks(size).enumerate().map(frame).collect()
+        };
+        let whole = message_event().to_string().into_bytes();
+        let mut split = SplitEvents::default();
+        for mut random in fuzz::cases(1_000) {
+            let mut event = message_event();
+            fuzz::damage_json(&mut event, &mut random);
+            if let Some(message) = incoming::message(&event, "bot") {
+                assert!(message.is_addressed || message.group_thread.is_some());
             }
+            let mut frames = frames_of("damaged", event.to_string().as_bytes(), random.usize(100..500));
+            frames.iter_mut().for_each(|frame| fuzz::damage_bytes(frame, &mut random));
+            frames.extend(frames_of("whole", &whole, random.usize(100..500)));
+            random.shuffle(&mut frames);
+            let mut received = Vec::new();
+            for mut frame in frames.iter().flat_map(|bytes| Frame::decode(&bytes[..])) {
+                let payload = split.add(&mut frame);
+                received.extend(payload.filter(|_| frame.header("message_id") == "whole"));
+            }
+            assert_eq!(received, [&whole[..]]);
             assert!(split.0.len() <= MAX_SPLIT_EVENTS);
         }
     }

@@ -67,6 +67,8 @@ fn as_typed(written: &str, bot_id: &str) -> String {
 
 #[cfg(test)]
 mod tests {
+    use convoke_testkit::fuzz;
+
     #[test]
     fn a_message_reads_as_it_was_typed() {
         let written = "<@B1> is a &lt; b &amp;amp; <#C1|sales>? <mailto:a@b.cn|a@b.cn> <https://a.cn/?x=1&amp;y|here> <@U2>";
@@ -74,5 +76,23 @@ mod tests {
             super::as_typed(written, "B1"),
             "is a < b &amp; #sales? a@b.cn [here](https://a.cn/?x=1&y) @U2"
         );
+    }
+
+    #[test]
+    fn fuzz_any_typed_text_comes_back_and_a_damaged_event_keeps_its_sender() {
+        let pieces = ["<", ">", "&", "&amp;", "&lt;", "|", "@", "#", "!", "B1", "中", " ", "a"];
+        for mut random in fuzz::cases(1_000) {
+            let typed = fuzz::text(&pieces, 12, &mut random);
+            let written = typed.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
+            assert_eq!(super::as_typed(&format!("<@B1> {written}"), "B1"), typed.trim());
+
+            let mut event = serde_json::json!({
+                "type": "app_mention", "channel": "C1", "user": "U1", "ts": "1.2", "text": typed, "files": [{"id": "F1"}],
+            });
+            fuzz::damage_json(&mut event, &mut random);
+            if let Some(message) = super::message(&event, "B1") {
+                assert_eq!(event["user"], message.sender);
+            }
+        }
     }
 }

@@ -280,4 +280,48 @@ mod tests {
         let streamed: String = text.chars().map(|c| numbering.push(&c.to_string())).collect();
         assert_eq!(streamed + &numbering.finish(), body);
     }
+
+    #[test]
+    fn fuzz_a_stream_is_numbered_as_its_whole_text_is() {
+        let pieces = [
+            "[",
+            "]",
+            "【",
+            "】",
+            "［",
+            "p00000a",
+            "p00000b",
+            "p0",
+            "[p00000a]",
+            ", ",
+            "、",
+            "^",
+            "id: ",
+            "[no claim]",
+            "no claim",
+            "[not found]",
+            "```",
+            "\n",
+            "中",
+            "a",
+            " ",
+        ];
+        let mut passages = Passages::default();
+        passages.add_result(
+            &json!({"passages": [{"id": "p00000a", "source": "a\",.pdf", "location": "page 2", "text": ""}]}),
+        );
+        for mut random in convoke_testkit::fuzz::cases(2_000) {
+            let text = convoke_testkit::fuzz::text(&pieces, 16, &mut random);
+            let characters: Vec<char> = text.chars().collect();
+            let mut numbering = Numbering::default();
+            let chunks = characters.chunks(random.usize(1..9));
+            let streamed: String = chunks.map(|chunk| numbering.push(&String::from_iter(chunk))).collect();
+            assert_eq!(streamed + &numbering.finish(), Numbering::default().apply(&text), "{text:?}");
+
+            let is_cited = cited_ids(&text).any(|id| id == "p00000a");
+            assert_eq!(passages.resolve_in_file("a.md", &text).contains(".pdf"), is_cited, "{text:?}");
+            let in_json = passages.resolve_in_file("a.json", &json!([text]).to_string());
+            assert!(serde_json::from_str::<[String; 1]>(&in_json).is_ok(), "{in_json}");
+        }
+    }
 }

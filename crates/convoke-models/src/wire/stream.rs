@@ -132,3 +132,57 @@ pub(super) async fn text(mut response: Response, limit: usize) -> Result<String,
     }
     Ok(String::from_utf8_lossy(&body).into_owned())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::reply::Completion;
+    use convoke_testkit::fuzz;
+    use serde_json::json;
+
+    impl ReplyReader for Vec<Value> {
+        fn read(&mut self, event: Value, _: &mut LiveText) -> Result<(), ProviderError> {
+            self.push(event);
+            Ok(())
+        }
+
+        fn finish(self: Box<Self>) -> Completion {
+            Completion::default()
+        }
+    }
+
+    /// The events of a body that arrives in chunks of this size, and whether it was read to its end.
+    async fn events_in(body: &[u8], chunk_size: usize) -> (Vec<Value>, bool) {
+        let chunks: Vec<std::io::Result<Vec<u8>>> =
+            body.chunks(chunk_size).map(|chunk| Ok(chunk.into())).collect();
+        let body = reqwest::Body::wrap_stream(futures::stream::iter(chunks));
+        let response = axum::http::Response::new(body).into();
+        let quirks = convoke_core::config::provider::PROVIDERS[0].quirks;
+        let mut events = Vec::new();
+        let result = read(response, &quirks, &mut events, &mut LiveText::new(&|_| ())).await;
+        (events, result.is_ok())
+    }
+
+    #[tokio::test]
+    async fn fuzz_events_do_not_depend_on_their_framing_or_on_where_chunks_end() {
+        for mut random in fuzz::cases(500) {
+            let pieces = ["中", "data:", "\n", "\r", "}", "\u{2028}", "\u{feff}", "[DONE]", " ", ":"];
+            let events: Vec<_> =
+                (0..3).map(|_| json!({"a": [{"text": fuzz::text(&pieces, 5, &mut random)}]})).collect();
+            let frame = |event: &Value, form: u8| match form {
+                0 => format!("event: a\ndata: {event}\n\n"),
+                1 => format!(": ping\r\nid: 1\r\ndata:{event}\r\n\r\n"),
+                2 => format!("{event}\n"),
+                _ => format!("data: {}\n\n", format!("{event:#}").replace('\n', "\ndata: ")),
+            };
+            let form = random.u8(..4);
+            let mut body = events.iter().map(|event| frame(event, form)).collect::<String>().into_bytes();
+            let chunk_size = random.usize(1..40);
+            assert_eq!(events_in(&body, chunk_size).await, (events, true));
+            for _ in 0..random.u8(1..4) {
+                fuzz::damage_bytes(&mut body, &mut random);
+            }
+            assert_eq!(events_in(&body, chunk_size).await, events_in(&body, usize::MAX).await, "{body:?}");
+        }
+    }
+}

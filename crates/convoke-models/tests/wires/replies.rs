@@ -200,3 +200,37 @@ async fn a_call_that_never_comes_again_whole_is_taken_from_the_last_event() {
     ])]);
     assert_eq!(ask(model(Wire::Responses, &mock), &prompt()).await.reply.calls[0].arguments, "{\"n\":5}");
 }
+
+#[tokio::test]
+async fn fuzz_a_damaged_stream_gives_a_failure_or_a_reply_that_can_be_stored_and_sent_back() {
+    let next = std::sync::Arc::new(std::sync::Mutex::new(Reply::text("")));
+    let script = next.clone();
+    let mock = Mock::with_key(KEY, move |_: &ReceivedRequest| script.lock().unwrap().clone());
+    let clients = WIRES.map(|wire| models(Model { retries: 0, ..model(wire, &mock) }));
+    let mut outcomes = [0, 0];
+    for mut random in convoke_testkit::fuzz::cases(150) {
+        let mut reply = Reply::text("共 3 件。").usage(90, 10).cached(40);
+        if random.bool() {
+            reply = reply.and_call("a", json!({"x": "一"})).and_call("b", json!({})).thinking("First a.");
+        }
+        *next.lock().unwrap() = reply.damaged(random.u64(..));
+        let client = &clients[random.usize(..clients.len())];
+        let ask =
+            async |prompt: Prompt| client.ask("m", &mut client.permit("m").await, &prompt, &|_| ()).await;
+        let outcome = ask(prompt()).await;
+        outcomes[usize::from(outcome.is_ok())] += 1;
+        match outcome {
+            Ok(answer) => {
+                assert!(
+                    answer.usage.cost.is_none_or(|cost| cost.is_finite() && cost >= 0.0),
+                    "{:?}",
+                    answer.usage
+                );
+                // The mock may refuse the damaged reply, as its provider would.
+                drop(ask(answered(prompt(), &answer)).await);
+            }
+            Err(failure) => assert!(!failure.message.is_empty()),
+        }
+    }
+    assert!(outcomes.iter().all(|count| *count > 10), "{outcomes:?}");
+}
