@@ -77,6 +77,8 @@ pub(crate) struct TrackedWrite {
     edited_args: Option<Value>,
     pub(crate) state: WriteState,
     pub(crate) is_reported: bool,
+    /// The same call was held again after this one had ended unsent.
+    is_replaced: bool,
 }
 
 #[derive(Clone, PartialEq)]
@@ -187,24 +189,35 @@ impl Holds {
 
     /// The writes that did not take place. One that was asked for again later counts only then.
     pub(crate) fn unsent(&self) -> Vec<UnsentWrite> {
-        let mut later = HashMap::new();
         let mut unsent = Vec::new();
-        for tracked in self.writes.iter().rev() {
+        for tracked in &self.writes {
             let tool = tracked.write.target.name();
-            let repeats = later.entry(format!("{tool} {}", tracked.args())).or_insert(0);
             match tracked.why_not_sent() {
                 // No model is there to put a step's answer right.
                 None if tracked.is_edited() && !tracked.is_from_model() => {
                     let why = format!("a person had it sent with {} instead", tracked.args());
                     unsent.push(UnsentWrite { tool, args: tracked.write.args.clone(), why });
                 }
-                None => *repeats += 1,
-                Some(_) if *repeats > 0 && !matches!(tracked.state, WriteState::Dropped(_)) => *repeats -= 1,
-                Some(why) => unsent.push(UnsentWrite { tool, args: tracked.args().clone(), why }),
+                Some(why) if !tracked.is_replaced => {
+                    unsent.push(UnsentWrite { tool, args: tracked.args().clone(), why })
+                }
+                _ => {}
             }
         }
-        unsent.reverse();
         unsent
+    }
+
+    /// A write that a person dropped is never replaced, so that the answer still tells of it.
+    fn replace_unsent_copy(&mut self, write: &HeldWrite) {
+        let copy = self.writes.iter_mut().find(|earlier| {
+            matches!(earlier.state, WriteState::Failed(_) | WriteState::Refused(_) | WriteState::Abandoned)
+                && !earlier.is_replaced
+                && *earlier.args() == write.args
+                && earlier.write.target.name() == write.target.name()
+        });
+        if let Some(copy) = copy {
+            copy.is_replaced = true;
+        }
     }
 
     pub(super) fn record(&mut self, task: &TaskId, event: &Event) {
@@ -301,6 +314,7 @@ impl Holds {
                     (task, call.clone())
                 };
                 self.by_call.insert((sender.clone(), call.clone()), *number);
+                self.replace_unsent_copy(write);
                 return self.writes.push(TrackedWrite {
                     number: *number,
                     task: task.clone(),
@@ -310,6 +324,7 @@ impl Holds {
                     edited_args: None,
                     state: WriteState::Held,
                     is_reported: false,
+                    is_replaced: false,
                 });
             }
             Event::CallStarted { call, tool, args, rule: Rule::Read, .. } if !call.is_for_changes() => {

@@ -313,6 +313,32 @@ fn a_message_withdraws_the_changes() {
 }
 
 #[test]
+fn a_write_that_is_asked_for_after_each_message_is_reported_only_as_it_last_ended() {
+    for (copies_at_last, not_sent) in [(2, 0), (1, 1)] {
+        let project = Project::new("agents: {a: {instructions: Pay., tools: [shop.pay]}}", move |seen| {
+            let once = Reply::call("shop__pay", json!({"amount": 1}));
+            match seen.turn {
+                4 if copies_at_last == 1 => once,
+                0 | 2 | 4 => once.and_call("shop__pay", json!({"amount": 1})),
+                _ => Reply::text("Paid."),
+            }
+        });
+        let mut run = project.json(3, &DRY_RUN);
+        for _ in 0..2 {
+            project.convoke(&["tell", "last", "Again."]).exits(0);
+            run = project.resume(3);
+        }
+        approve(&project, &run, &[]);
+        let answer = text(&project.resume(0)["output"]);
+        assert_eq!(
+            (project.paid().len(), answer.matches("shop.pay").count()),
+            (copies_at_last, not_sent),
+            "{answer}"
+        );
+    }
+}
+
+#[test]
 fn a_dry_request_never_reaches_a_run_that_would_act_on_it() {
     let project = calling("", vec![pay(1)]);
     let server = Served::start(&project, &[]);
