@@ -9,6 +9,9 @@ from tokens.counting import Usage
 from tokens.jobs import Job
 from tokens.teams import CONVOKE, Team
 
+# The price of a cached token, as a share of that of an uncached one.
+CACHED_PRICE = 0.1
+
 
 @dataclass(frozen=True)
 class Pass:
@@ -29,10 +32,12 @@ def markdown(header: list[str], rows: list[list[str]]) -> str:
 
 def figures(usages: list[Usage]) -> list[str]:
     sent, cached = sum(usage.input for usage in usages), sum(usage.cached for usage in usages)
-    return [f"{sent:,}", f"{cached / sent:.0%}", f"{sent - cached:,}", f"{sum(usage.output for usage in usages):,}"]
+    output = sum(usage.output for usage in usages)
+    billed = sent - cached + round(CACHED_PRICE * cached)
+    return [f"{sent:,}", f"{cached / sent:.0%}", f"{sent - cached:,}", f"{billed:,}", f"{output:,}"]
 
 
-FIGURES = ["Input tokens", "Cached", "Uncached input", "Output tokens"]
+FIGURES = ["Input tokens", "Cached", "Uncached input", "Billed input", "Output tokens"]
 
 
 def results(passes: list[Pass]) -> str:

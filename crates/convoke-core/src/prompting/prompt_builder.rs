@@ -11,7 +11,7 @@ use crate::data::template::{Scope, render_prompt};
 use crate::data::text;
 use crate::data::value::to_text;
 use crate::decision_context::DecisionContext;
-use crate::journal::assignment::Assignment;
+use crate::journal::assignment::{Assignment, Role};
 use crate::journal::needs::{ShownNeeds, ShownOutput};
 use crate::prompt::{Message, Prompt, ToolResult};
 use crate::prompt_files;
@@ -280,6 +280,7 @@ fn assignment_message(
     });
     let scope = Scope::default()
         .with("changed", &changed)
+        .with("is_review", &(assignment.role == Role::Reviewer))
         .with("text", &assignment.text.as_deref().map(str::trim))
         .with("args", &assignment.args)
         .with("item", &item)

@@ -30,3 +30,26 @@ fn a_judge_sends_back_only_the_steps_it_names_and_what_lies_between() {
     assert_eq!((asked(&project, "Data").len(), project.calls("echo")), (1, 2));
     assert_eq!(asked(&project, "Ui")[1].last_message, "`test` sent the work back: Bigger.");
 }
+
+#[test]
+fn a_reviewers_prompt_has_the_draft_last_so_that_its_rounds_share_a_prefix() {
+    let cluster = "
+        entry: report
+        agents: {writer: {instructions: Write., review: editor}, editor: {instructions: Edit.}}
+        workflows:
+          report:
+            steps:
+              facts: {tool: shop.echo, args: {value: The facts.}}
+              draft: {needs: [facts], agent: writer, task: Write it up.}";
+    let project = Project::new(cluster, |seen| match role(seen) {
+        ("Edit", _) => {
+            Reply::call("finish", json!({"approved": seen.task.contains("Draft 1"), "feedback": "More."}))
+        }
+        (_, turn) => Reply::text(format!("Draft {turn}")),
+    });
+    assert_eq!(project.run(0)["output"], "Draft 1");
+    let rounds = asked(&project, "Edit");
+    let shared = rounds[0].task.strip_suffix("Draft 0").unwrap();
+    assert_eq!(rounds[1].task, format!("{shared}Draft 1"));
+    contains(shared, &["The facts.", "Write it up."]);
+}
