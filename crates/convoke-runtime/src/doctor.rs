@@ -57,9 +57,13 @@ pub fn probe_cluster<'a>(
         let clients = mcp_servers(cluster, location);
         let used_models = cluster.definitions.dependencies(cluster.definitions.names()).models;
         let mut model_probes = Vec::new();
+        let mut probed = Vec::new();
         for (name, model) in &cluster.models {
             // Even a file with no agents has an embedded `default` model. It is not checked unless it is used.
-            if model.wire != Wire::Local || used_models.contains(name.as_str()) {
+            let is_needed = model.wire != Wire::Local || used_models.contains(name.as_str());
+            // A probe is a paid request, and `default` is often a second name for another model.
+            if is_needed && !probed.contains(&model) {
+                probed.push(model);
                 model_probes.push(probe_model(&models, name));
             }
         }

@@ -12,7 +12,7 @@ use std::sync::Arc;
 use wildmatch::WildMatch;
 
 /// The settings of one entry under `models`.
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub struct Model {
     pub wire: Wire,
     pub quirks: Quirks,

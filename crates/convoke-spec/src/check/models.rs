@@ -139,11 +139,20 @@ impl Checker<'_> {
             1 => self.file.models.keys().next().cloned(),
             _ => None,
         };
+        if let Some(name) = self.replacement_for_default().or(implied) {
+            self.set_default_model(&name, aliases);
+        }
         for name in &self.options.more_models {
             self.resolve_model(name, &section("models").on_key());
         }
-        let Some(name) = self.options.model.clone().or(implied) else { return };
-        let name = self.resolve_model(&name, &section("models").on_key());
+    }
+
+    fn replacement_for_default(&self) -> Option<String> {
+        self.options.model.clone().filter(|name| name.trim() != DEFAULT_MODEL)
+    }
+
+    fn set_default_model(&mut self, name: &str, aliases: &[Alias]) {
+        let name = self.resolve_model(name, &section("models").on_key());
         let Some(mut model) = self.models.get(&name).cloned() else { return };
         // The model is about to be `default`, and must not fall back to itself.
         if model.fallback.as_deref() == Some(DEFAULT_MODEL) {
@@ -168,7 +177,7 @@ impl Checker<'_> {
         } else if name != DEFAULT_MODEL {
             let known = self.file.models.keys().map(String::as_str).chain(["local", "provider/model"]);
             self.diagnostics.unknown_name(at, "model", name, known);
-        } else if self.options.model.is_none() {
+        } else if self.replacement_for_default().is_none() {
             // With a model in the options, `default` is missing only because of an error that is already
             // reported.
             let help = "Add one under `models`, or set `model` here.";

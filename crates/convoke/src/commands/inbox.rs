@@ -117,7 +117,10 @@ pub(crate) async fn emit(context: &CommandContext, name: &str, payload: Value) -
         .await?;
     match runs.len() {
         _ if context.json => output::json(&json!({"event": name.trim(), "runs": runs}))?,
-        0 => output::note("Recorded. No step waits for it now. Runs under way will hear it when they do."),
+        0 => output::note(
+            "Recorded. No step waits for it now. Runs under way will hear it when they do, and a server will start any \
+             trigger that has this event.",
+        ),
         count => output::note(&format!(
             "Received by {}. To resume: {}",
             output::counted(count, "run"),

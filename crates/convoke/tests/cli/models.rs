@@ -147,3 +147,14 @@ fn a_terminal_is_shown_the_report_and_a_pipe_the_data() {
     assert!(screen.trim_end().ends_with("# 20 findings") && !screen.contains("18,"), "{screen}");
     assert_eq!(list(&project.convoke(&["run", "Go."]).exits(0).json()).len(), 20);
 }
+
+#[test]
+fn an_implied_default_model_can_be_named_and_is_tested_once() {
+    let project = Project::new("agents: {a: {instructions: Answer.}}", |seen| {
+        probe_reply(seen).unwrap_or(Reply::text("Yes."))
+    });
+    project.edit("  default: {", "  only: {");
+    assert_eq!(project.json(0, &["run", "--model", "default", "Go."])["output"], "Yes.");
+    let checks = list(&project.json(0, &["doctor"])["checks"]);
+    assert_eq!(checks.iter().filter(|check| check["kind"] == "model").count(), 1, "{checks:?}");
+}

@@ -35,13 +35,14 @@ fn warn_of_hidden_input(
         );
     }
     // The run itself warns of the images that a model is not sent.
-    for Upload { name, media_type, .. } in attachments {
+    for Upload { name, media_type, bytes, .. } in attachments {
         if !media_type.starts_with("text/")
+            && !convoke_documents::is_document(bytes)
             && !FileRef::new(String::new(), media_type.clone(), &[]).is_image()
         {
             warnings.push(format!(
-                "warning: models are told only the name of {name}, because it is neither text nor a PNG, JPEG or \
-                 WebP image"
+                "warning: models are told only the name of {name}, because it is not text, a document, or a PNG, \
+                 JPEG or WebP image"
             ));
         }
     }
