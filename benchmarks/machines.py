@@ -1,6 +1,7 @@
 """Measures workers on PostgreSQL and Temporal: `scripts/with-peers python3 benchmarks/machines.py BINARY`.
 
-The binary needs the feature `temporal`. Everything runs on this machine, so leave it otherwise idle.
+The binary needs the feature `temporal`, unless `--no-temporal` follows it.
+Everything runs on this machine, so leave it otherwise idle.
 """
 
 import json
@@ -13,10 +14,12 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from urllib.parse import urlsplit
 from urllib.request import ProxyHandler, Request, build_opener
 
 SLOTS, MODEL_MS, ROUNDS = 4, 2_000, 10
 QUICK_RUNS = 200
+MOCKS = Path(__file__).resolve().parent / "runtime/mocks"
 OPENER = build_opener(ProxyHandler({}))
 TEMPORAL = ["--temporal", os.environ["PEER_TEMPORAL"]]
 
@@ -37,14 +40,14 @@ def started(command: list[str], folder: str) -> Iterator[str]:
 
 
 @contextmanager
-def deployment(binary: str, front: list[str], workers: int) -> Iterator[tuple[str, str]]:
+def deployment(binary: str, front: list[str], workers: int, is_delayed: bool = False) -> Iterator[tuple[str, str]]:
     """Gives the front end's URL and the database's."""
     server, name = os.environ["PEER_POSTGRES"], f"bench_{time.time_ns()}"
     psql(server, f"CREATE DATABASE {name}")
     store = f"{server.rsplit('/', 1)[0]}/{name}"
     with ExitStack() as stack:
         folder = stack.enter_context(tempfile.TemporaryDirectory())
-        model = stack.enter_context(started(["node", str(Path(__file__).resolve().parent / "runtime/mocks/model.mjs")], folder))
+        model = stack.enter_context(started(["node", str(MOCKS / "model.mjs")], folder))
         cluster = {
             "models": {"default": {"provider": "openai", "model": "mock", "base_url": model}},
             "agents": {"a": {"instructions": "Answer."}},
@@ -52,6 +55,10 @@ def deployment(binary: str, front: list[str], workers: int) -> Iterator[tuple[st
         }
         Path(folder, "cluster.yaml").write_text(json.dumps(cluster))
         common = ["--json", "--store", store]
+        if is_delayed:
+            port = urlsplit(store).port
+            proxy = stack.enter_context(started(["node", str(MOCKS / "delay.mjs"), str(port)], folder))
+            common[-1] = store.replace(f":{port}/", f":{proxy}/")
         said = stack.enter_context(started([binary, "serve", "--no-auth", "--listen", "0", *common, *front], folder))
         for _ in range(workers):
             stack.enter_context(started([binary, "worker", *common, *TEMPORAL], folder))
@@ -109,8 +116,22 @@ def cost(binary: str, front: list[str], workers: int) -> str:
         return f"{alone:.0f} ms a run; ms of CPU a run: {', '.join(spent)}; {written:.0f} bytes of WAL"
 
 
-def main(binary: str) -> None:
+def distant(binary: str) -> str:
+    """The same run on one server, with a millisecond added to each round trip to PostgreSQL."""
+    with deployment(binary, [], 0, is_delayed=True) as (url, _):
+        seconds = []
+        for _ in range(QUICK_RUNS):
+            began = time.monotonic()
+            wait(url, submit(url, 0))
+            seconds.append(time.monotonic() - began)
+        return f"{1000 * statistics.median(seconds):.0f} ms a run, as its caller sees it"
+
+
+def main(binary: str, has_temporal: bool) -> None:
     print("PostgreSQL alone:", cost(binary, [], 0), flush=True)
+    print("With 1 ms of delay:", distant(binary), flush=True)
+    if not has_temporal:
+        return
     print("With Temporal:", cost(binary, ["--workers", "0", *TEMPORAL], 1), flush=True)
     rates = {workers: throughput(binary, workers) for workers in (1, 2, 4)}
     for workers, rate in rates.items():
@@ -118,4 +139,4 @@ def main(binary: str) -> None:
 
 
 if __name__ == "__main__":
-    main(str(Path(sys.argv[1]).resolve()))
+    main(str(Path(sys.argv[1]).resolve()), "--no-temporal" not in sys.argv[2:])

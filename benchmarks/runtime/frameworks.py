@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from trial import CACHE, HERE, Json, Trial, require, stored_bytes
 
 PEERS = ("deepagents", "agno", "adk")
+# The programs in `compiled/`. They are shown beside the others, and no goal is set against them.
+COMPILED_PEERS = ("adk-rust", "floor")
 UV = "uv==0.13.15"
 NO_CALLS_HOME = {
     "AGNO_TELEMETRY": "false",
@@ -21,6 +23,10 @@ NO_CALLS_HOME = {
 
 
 def install(peer: str) -> None:
+    if peer in COMPILED_PEERS:
+        build = ["cargo", "build", "--release", "--locked", "--bin", peer, "--target-dir", str(CACHE / "compiled")]
+        subprocess.run(build, cwd=HERE / "compiled", check=True)
+        return
     pins, venv, uv = HERE / f"peers/requirements-{peer}.txt", CACHE / peer, CACHE / "uv/bin/uv"
     installed = venv / "installed.txt"
     if installed.exists() and installed.read_text() == pins.read_text():
@@ -33,6 +39,12 @@ def install(peer: str) -> None:
     # Without bytecode, a peer's first cold start would include compiling it.
     subprocess.run([uv, "pip", "sync", "--quiet", "--compile-bytecode", "--python", venv, pins], check=True)
     installed.write_text(pins.read_text())
+
+
+def program(peer: str) -> list[str]:
+    if peer in COMPILED_PEERS:
+        return [str(CACHE / "compiled/release" / peer)]
+    return [str(CACHE / peer / "bin/python"), "-B", str(HERE / f"peers/drive_{peer}.py")]
 
 
 @dataclass(frozen=True)
@@ -59,8 +71,7 @@ def drive(
 ) -> Outcome:
     """Runs `LOOP turns` in a new process, on a new store."""
     database = trial.folder / f"{peer}-{turns}-{runs}.sqlite"
-    command = [str(CACHE / peer / "bin/python"), "-B", str(HERE / f"peers/drive_{peer}.py")]
-    command += ["--base-url", trial.model_url, "--db", str(database), "--tools", *trial.tools]
+    command = [*program(peer), "--base-url", trial.model_url, "--db", str(database), "--tools", *trial.tools]
     command += [f"--tasks={runs}", f"--loop={turns}", f"--at-once={at_once}", *["--warm-up"] * warm_up]
     trial.reset(latency_ms=latency_ms)
     with trial.log.open("ab") as log:
@@ -85,6 +96,6 @@ def drive(
         cpu_s=report["cpu_s"],
         peak_mib=report["peak_mib"],
         failed=failed,
-        stored_bytes=stored_bytes(database),
+        stored_bytes=database.stat().st_size if peer == "floor" else stored_bytes(database),
         model_counts={} if failed else trial.expect(runs * (turns + 1) + 2 * warm_up, runs * turns + warm_up),
     )
