@@ -25,6 +25,10 @@ const SQLITE_MIGRATIONS: &[&str] = &[
     migration!("0005_people.sql"),
 ];
 
+/// A new SQLite store is made from this. The migrations would add half to the time of its first run, because SQLite parses
+/// the whole schema again after each `ALTER TABLE`.
+const LATEST_SQLITE_SCHEMA: &str = migration!("latest.sql");
+
 const POSTGRES_MIGRATIONS: &[&str] = &[
     migration!("postgres/0001_journal.sql"),
     migration!("postgres/0002_clusters.sql"),
@@ -81,7 +85,9 @@ fn migrate(db: &Db, folder: &Path, migrations: &[&str], fill: FillTables) -> Res
         db.lock_across_runs()?;
         // Another process may have migrated the store since the check above.
         let format = version(db, migrations)?;
-        for migration in &migrations[format..] {
+        let is_new_sqlite_store = format == 0 && !db.is_postgres();
+        let scripts = if is_new_sqlite_store { &[LATEST_SQLITE_SCHEMA] } else { &migrations[format..] };
+        for migration in scripts {
             db.execute_batch(migration)?;
         }
         fill(db, format)?;
@@ -146,5 +152,21 @@ mod tests {
         assert_eq!(db.row("SELECT key, hits FROM cache", ()).unwrap(), Some(("k".to_owned(), 7)));
         let refusal = migrate(&db, folder.path(), SQLITE_MIGRATIONS).unwrap_err();
         assert!(matches!(refusal, Error::Newer { found, known, .. } if found == known + 1));
+    }
+
+    #[test]
+    fn a_new_store_has_the_schema_that_the_migrations_give() {
+        let folder = tempfile::tempdir().unwrap();
+        let db = Db::for_writing(&folder.path().join("journal")).unwrap();
+        db.execute_batch(&SQLITE_MIGRATIONS.concat()).unwrap();
+        let sql = "SELECT char(10) || sql || ';' || char(10) FROM sqlite_schema
+            WHERE sql IS NOT NULL AND name != 'sqlite_sequence'
+            AND name NOT IN (SELECT name FROM pragma_table_list WHERE type = 'shadow') ORDER BY rowid";
+        let heading = "-- The result of all the migrations. A test in `src/db/format.rs` writes this file.\n";
+        let schema = heading.to_owned() + &db.values::<String>(sql, ()).unwrap().concat();
+        if std::env::var_os("UPDATE_SCHEMA").is_some() {
+            std::fs::write(concat!(env!("CARGO_MANIFEST_DIR"), "/migrations/latest.sql"), &schema).unwrap();
+        }
+        assert_eq!(schema, LATEST_SQLITE_SCHEMA, "run this test again with UPDATE_SCHEMA=1");
     }
 }
