@@ -32,6 +32,16 @@ impl Vocabulary {
         if tokens.len() > size {
             return Err(Error::UnsupportedModel("its tokenizer has more tokens than its weights".into()));
         }
+        // Some tokenizers do not flag tokens such as `<tool_call>` as control tokens.
+        for (id, added) in tokenizer.get_added_tokens_decoder() {
+            let is_tag = added.content.starts_with('<') && added.content.ends_with('>');
+            if is_tag
+                && !added.special
+                && let Some(bytes) = tokens.get_mut(id as usize)
+            {
+                bytes.insert(0, TokTrie::SPECIAL_TOKEN_MARKER);
+            }
+        }
         // A logit without a token counts as a control token, so that no grammar allows it.
         let unused = |id| [&[TokTrie::SPECIAL_TOKEN_MARKER], format!("<[{id}]>").as_bytes()].concat();
         tokens.extend((tokens.len()..size).map(unused));

@@ -1,9 +1,8 @@
 //! Telling Temporal about the runs in the store's outbox. Every process does this, so none is a single point of
 //! failure.
 
-use crate::error::{TemporalError, with_timeout};
+use crate::error::with_timeout;
 use crate::workflow::ConvokeRun;
-use convoke_core::RunId;
 use convoke_runtime::SchedulerContext;
 use convoke_store::{Store, UnsentRun};
 use futures::StreamExt;
@@ -44,10 +43,33 @@ pub(crate) async fn send_outbox(client: &Client, handover: &SchedulerContext) {
     }
 }
 
-/// Returns false if Temporal could not be told. The run then goes back into the outbox.
+/// Wakes the run's workflow, and starts one if there is none. Returns false if Temporal could not be told. The run then
+/// goes back into the outbox.
 async fn send_run(client: &Client, store: &Store, unsent: UnsentRun) -> bool {
     let UnsentRun { run, queue: Some(queue), is_overdue } = unsent else { return true };
-    let Err(error) = signal_workflow(client, &run, queue, is_overdue).await else { return true };
+    // A run has a separate workflow on each queue, so one that is stuck on a queue with no worker does not block the others.
+    let workflow = format!("{run}@{queue}");
+    // A workflow that only waits for a free worker is kept, so that it keeps its place in the queue.
+    let is_stuck = is_overdue && has_started_activity(client, &workflow).await;
+    if is_stuck && let Err(error) = store.reset_resend_pause(&run).await {
+        tracing::debug!(%run, %error, "a run's pause in the outbox was not reset");
+    }
+    let policy = if is_stuck {
+        WorkflowIdConflictPolicy::TerminateExisting
+    } else {
+        WorkflowIdConflictPolicy::UseExisting
+    };
+    let options = WorkflowStartOptions::new(queue, workflow)
+        .task_timeout(WORKFLOW_TASK_TIMEOUT)
+        .id_conflict_policy(policy);
+    let signal = client.signal_with_start_workflow(
+        ConvokeRun::run,
+        run.to_string(),
+        ConvokeRun::wake,
+        (),
+        options.build(),
+    );
+    let Err(error) = with_timeout(signal).await else { return true };
     tracing::warn!(%run, error = error.to_string(), "Temporal was not told of a run, and will be");
     if let Err(error) = store.mark_unsent(&run).await {
         // The outbox sends an unclaimed run again in any case, only later.
@@ -56,38 +78,8 @@ async fn send_run(client: &Client, store: &Store, unsent: UnsentRun) -> bool {
     false
 }
 
-/// Wakes the run's workflow on this queue, and starts one if there is none. A run has a separate workflow on each
-/// queue, so one that is stuck on a queue with no worker does not block the others.
-async fn signal_workflow(
-    client: &Client,
-    run: &RunId,
-    queue: String,
-    is_overdue: bool,
-) -> Result<(), TemporalError> {
-    let id = format!("{run}@{queue}");
-    // A workflow that only waits for a free worker is kept, so that it keeps its place in the queue.
-    let policy = if is_overdue && has_started_activity(client, &id).await? {
-        WorkflowIdConflictPolicy::TerminateExisting
-    } else {
-        WorkflowIdConflictPolicy::UseExisting
-    };
-    let options = WorkflowStartOptions::new(queue, id)
-        .task_timeout(WORKFLOW_TASK_TIMEOUT)
-        .id_conflict_policy(policy)
-        .build();
-    with_timeout(client.signal_with_start_workflow(
-        ConvokeRun::run,
-        run.to_string(),
-        ConvokeRun::wake,
-        (),
-        options,
-    ))
-    .await?;
-    Ok(())
-}
-
 /// Whether Temporal has given the workflow's activity to a worker, and waits for its report.
-async fn has_started_activity(client: &Client, workflow: &str) -> Result<bool, TemporalError> {
+async fn has_started_activity(client: &Client, workflow: &str) -> bool {
     let request = DescribeWorkflowExecutionRequest {
         namespace: client.namespace(),
         execution: Some(WorkflowExecution { workflow_id: workflow.into(), ..Default::default() }),
@@ -100,5 +92,15 @@ async fn has_started_activity(client: &Client, workflow: &str) -> Result<bool, T
             Err(status) => Err(status),
         }
     };
-    Ok(with_timeout(describe).await?.iter().any(|activity| activity.state() == PendingActivityState::Started))
+    match with_timeout(describe).await {
+        Ok(activities) => activities.iter().any(|activity| activity.state() == PendingActivityState::Started),
+        Err(error) => {
+            tracing::warn!(
+                workflow,
+                error = error.to_string(),
+                "Temporal did not describe a workflow that is overdue"
+            );
+            false
+        }
+    }
 }

@@ -278,6 +278,7 @@ impl Holds {
         for tracked in &mut self.writes {
             if tracked.state == *from && tracked.write.answerer.as_ref() == Some(task) {
                 tracked.state = to.clone();
+                tracked.is_replaced = false;
             }
         }
     }

@@ -72,9 +72,12 @@ impl Store {
         self.read(move |db| {
             let registry = WorkerRegistry::read(db, &cluster)?;
             // `mark` changes with the workers, the fence and the due time. Any such change sends the run again.
-            let sql = "WITH unsent AS (
-                    SELECT id, mark, owner IS NOT NULL OR sent IS NOT DISTINCT FROM mark AS is_overdue
-                    FROM runs, concat_ws(' ', $1, fence, iif(due_at <= $2, due_at, NULL)) mark
+            let sql = "WITH workers AS (
+                    SELECT md5($1 || coalesce(string_agg(id, ' ' ORDER BY id), '')) AS hash FROM owners
+                    WHERE crew IS NOT NULL AND id IN (SELECT id FROM alive)),
+                unsent AS (
+                    SELECT id, mark, owner IS NOT NULL OR coalesce(split_part(sent, ' ', 2) = fence::text, false) AS is_overdue
+                    FROM runs, concat_ws(' ', (SELECT hash FROM workers), fence, iif(due_at <= $2, due_at, NULL)) mark
                     WHERE (due_at <= $2 OR wants IS NOT NULL) AND cluster IN ('', $6)
                     AND (owner IS NULL OR owner NOT IN (SELECT id FROM alive))
                     AND (sent IS DISTINCT FROM mark OR sent_at + pause <= $2)
@@ -92,6 +95,11 @@ impl Store {
             Ok(rows.into_iter().map(|row| row.route(&registry)).collect())
         })
         .await
+    }
+
+    /// Makes the pause before a run is sent again as short as it was at first.
+    pub async fn reset_resend_pause(&self, run: &RunId) -> Result<()> {
+        self.execute("UPDATE runs SET pause = $2 WHERE id = $1", (run.to_string(), FIRST_RESEND_MS)).await
     }
 
     /// Returns a run to the outbox, after it could not be sent.

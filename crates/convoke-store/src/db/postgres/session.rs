@@ -8,10 +8,11 @@ use crate::db::{Row, SqlValue};
 use convoke_postgres::Connection;
 use convoke_postgres::driver::types::ToSql;
 use convoke_postgres::driver::{self, SimpleQueryMessage, Statement};
-use futures::future::{join, join_all, maybe_done};
+use futures::future::maybe_done;
 use futures::poll;
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
+use std::pin::pin;
 use std::time::Duration;
 
 /// A server that is silent for this long counts as lost.
@@ -180,23 +181,34 @@ impl Session {
         let batch = async {
             // The driver sends a statement when its future is first polled, so the futures are started in order.
             let mut calls = Vec::new();
+            let mut is_queue_sent = true;
             for bound in &queue {
                 let call = async { self.client.execute(&bound.statement, &bound.parameters()).await };
                 let mut call = Box::pin(maybe_done(call));
                 _ = poll!(call.as_mut());
+                is_queue_sent = !matches!(call.as_mut().output_mut(), Some(Err(_)));
                 calls.push(call);
+                // The server knows nothing of a statement that the driver refuses, and would commit the others.
+                if !is_queue_sent {
+                    break;
+                }
             }
-            let (_, answer) = join(join_all(&mut calls), last).await;
-            match calls.iter_mut().find_map(|call| call.as_mut().take_output()?.err()) {
-                Some(error) => {
+            let mut last = pin!(maybe_done(last));
+            if is_queue_sent {
+                _ = poll!(last.as_mut());
+            }
+            for call in &mut calls {
+                call.as_mut().await;
+                if let Some(Err(error)) = call.as_mut().take_output() {
                     // After the server has refused a statement, it treats a `COMMIT` as a `ROLLBACK`.
-                    if error.as_db_error().is_some() && self.is_in_doubt() {
+                    if self.is_in_doubt() && (!is_queue_sent || error.as_db_error().is_some()) {
                         self.transaction.set(Transaction::Open);
                     }
-                    Err(error)
+                    return Err(error);
                 }
-                None => answer,
             }
+            last.as_mut().await;
+            last.take_output().expect("it has just been awaited")
         };
         // Tokio could otherwise make a future yield before it has sent its statement.
         block_on(self.timeout.get(), tokio::task::unconstrained(batch))
@@ -237,6 +249,12 @@ mod tests {
         assert!(!db.is_in_doubt());
         let refused: Result<()> = db.transaction(|| set(4).and(Err(Error::Refused("no".into()))));
         assert!(refused.is_err());
+        let lacks_a_parameter = db.transaction(|| {
+            stored()?;
+            db.execute("UPDATE t SET n = $1 + $2", [5_i64])?;
+            set(6)
+        });
+        assert!(lacks_a_parameter.is_err());
         assert_eq!(stored().unwrap(), Some(1));
     }
 }

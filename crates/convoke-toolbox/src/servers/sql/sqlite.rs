@@ -139,7 +139,6 @@ impl From<rusqlite::Error> for QueryError {
         }
         QueryError(match error {
             rusqlite::Error::SqlInputError { msg, .. } => msg,
-            rusqlite::Error::MultipleStatement => "only one statement can be run at a time".into(),
             other => other.to_string(),
         })
     }

@@ -31,10 +31,18 @@ pub(super) fn check(connection: &Connection, sql: &str, given: usize) -> Result<
 fn strict_copy(sql: &str) -> Result<String, QueryError> {
     let mut copy = String::new();
     let mut placeholder_kinds = HashSet::new();
+    let mut has_ended = false;
     let mut rest = sql;
     while !rest.is_empty() {
         let (token, after) = rest.split_at(token_length(rest));
         rest = after;
+        // rusqlite would refuse further statements too, but it takes a level of the stack for each.
+        let is_blank =
+            token.trim().is_empty() || token == ";" || token.starts_with("--") || token.starts_with("/*");
+        if has_ended && !is_blank {
+            return Err(QueryError("only one statement can be run at a time".into()));
+        }
+        has_ended |= token == ";";
         if let Some(name) = token.strip_prefix('"').and_then(|inner| inner.strip_suffix('"')) {
             copy += &format!("`{}`", name.replace("\"\"", "\"").replace('`', "``"));
         } else if let Some(number) = token.strip_prefix(['?', '$'])
