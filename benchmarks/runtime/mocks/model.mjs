@@ -1,7 +1,7 @@
 // A Chat Completions server on loopback, which prints its base URL. It speaks just enough HTTP/1.1 over bare
 // sockets, since it shares the cores with whatever is being measured.
 //
-// The first user message picks the reply:
+// The user messages pick the reply:
 //   SLEEP ms   "done", after that long
 //   PLAN       a call to `plan`, with the plan in the settings
 //   LOOP n     a call to `echo` until there are n tool results, and then "done"
@@ -55,7 +55,7 @@ function call(chat, suffix, args) {
 
 /** @param {Chat} chat @returns {[Reply, number]} The reply, and its delay in milliseconds. */
 function decide(chat) {
-  const prompt = text(chat.messages.find((message) => message.role === "user"));
+  const prompt = chat.messages.filter((message) => message.role === "user").map(text).join("\n");
   const results = chat.messages.filter((message) => message.role === "tool");
   const latency = settings.latency_ms ?? 0;
   const sleep = /SLEEP (\d+)/.exec(prompt);

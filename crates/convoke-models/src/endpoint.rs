@@ -164,7 +164,7 @@ impl Endpoint {
         let mut live_text = reply::LiveText::new(text_listener);
         let mut reported = None;
         let sent = match request.format.wire {
-            Wire::Local => self.embedded.send(request, text_listener).await,
+            Wire::Local => Box::pin(self.embedded.send(request, text_listener)).await,
             _ => wire::send(self.client()?, request, &mut live_text, &mut reported).await,
         };
         let completion = match sent {

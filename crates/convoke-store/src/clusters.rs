@@ -210,6 +210,14 @@ impl Store {
 
     /// The other clusters that have unfinished runs here, each with how many.
     pub async fn other_clusters(&self) -> Result<Vec<(String, i64)>> {
+        // Counting reads every unfinished run, and most stores have only one cluster.
+        if self
+            .value::<i64>("SELECT 1 FROM clusters WHERE id != $1 LIMIT 1", [self.cluster()])
+            .await?
+            .is_none()
+        {
+            return Ok(Vec::new());
+        }
         let sql = concat!(
             "SELECT cluster, count(*) FROM runs WHERE ended_at IS NULL AND NOT ",
             in_cluster!(),

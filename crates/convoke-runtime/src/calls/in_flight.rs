@@ -2,6 +2,7 @@
 
 use crate::calls::outcome::CallOutcome;
 use convoke_core::TaskId;
+use futures::FutureExt;
 use std::collections::HashMap;
 use tokio::task::{AbortHandle, Id, JoinError, JoinSet};
 
@@ -52,7 +53,8 @@ impl InFlightCalls {
         call: impl Future<Output = CallOutcome> + Send + 'static,
     ) {
         let id = task.clone();
-        let handle = self.running.spawn(async move { (id, call.await) });
+        // An async block would reserve room for the call twice.
+        let handle = self.running.spawn(call.map(move |outcome| (id, outcome)));
         self.by_task.entry(task.clone()).or_default().push(InFlightCall { handle, kind });
     }
 

@@ -25,7 +25,8 @@ impl Runtime {
             let open_items = store.inbox(Some(run)).await?;
             for item in &open_items {
                 self.auto_approve(&item.id, &item.ask).await?;
-                self.withdraw_if_settled(item).await?;
+                // Its future is large, and every run would otherwise hold room for it.
+                Box::pin(self.withdraw_if_settled(item)).await?;
             }
             // If the run is still waiting for a person, return before any server or model is started.
             let until = open_items.iter().filter_map(|item| item.expires).min();
