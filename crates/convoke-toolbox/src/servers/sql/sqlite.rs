@@ -92,7 +92,7 @@ impl Query<'_> {
             return Err(QueryError(NO_ROWS_MESSAGE.into()));
         }
         bind(&mut statement, parameters)?;
-        let names: Vec<String> = statement.column_names().into_iter().map(Into::into).collect();
+        let names: Vec<String> = statement.column_names().map(Into::into).collect();
         let mut found = statement.raw_query();
         let mut rows = Rows::default();
         while let Some(row) = found.next()? {
