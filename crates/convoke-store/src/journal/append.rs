@@ -109,8 +109,6 @@ impl<'c> Appender<'c> {
         self.index(&task, &event)?;
         let stored = self.to_stored(&task, &event)?;
         let agent = self.agent_of(&task)?;
-        report_tables::add(self.db, &self.run, &task, &agent, &event)?;
-        notices::add_for(self, &task, &agent, &event)?;
         let sql = "INSERT INTO events VALUES ($1, $2, $3, $4, $5, $6, $7, $8)";
         self.db.execute(
             sql,
@@ -125,6 +123,8 @@ impl<'c> Appender<'c> {
                 stored.needs_hash,
             ),
         )?;
+        report_tables::add(self.db, &self.run, &task, &agent, &event)?;
+        notices::add_for(self, &task, &agent, &event)?;
         Ok(Record { seq: self.seq, time: self.time, run: self.run.clone(), task, agent, event })
     }
 

@@ -13,7 +13,7 @@ use futures::poll;
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::pin::pin;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 /// A server that is silent for this long counts as lost.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
@@ -22,6 +22,8 @@ const MAX_CACHED_PARAMETERS: usize = 32;
 /// These two limits keep a batch well within the time-out.
 const MAX_QUEUED_STATEMENTS: usize = 128;
 const MAX_QUEUED_BYTES: usize = 1 << 20;
+/// The server ends a transaction that is idle for long, and it cannot see what is queued.
+const MAX_SILENCE: Duration = Duration::from_millis(100);
 
 pub(in crate::db) struct Session {
     client: Connection,
@@ -31,6 +33,8 @@ pub(in crate::db) struct Session {
     timeout: Cell<Duration>,
     transaction: Cell<Transaction>,
     queue: RefCell<Vec<BoundStatement>>,
+    /// When the transaction began, or last sent anything.
+    silent_since: Cell<Instant>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -63,6 +67,7 @@ impl Session {
             timeout: ANSWER_TIMEOUT.into(),
             transaction: Transaction::None.into(),
             queue: RefCell::default(),
+            silent_since: Instant::now().into(),
         }
     }
 
@@ -78,6 +83,7 @@ impl Session {
     pub(in crate::db) fn begin(&self) -> Result<()> {
         let begin = self.bind("BEGIN ISOLATION LEVEL READ COMMITTED", &[])?;
         self.queue.replace(vec![begin]);
+        self.silent_since.set(Instant::now());
         self.transaction.set(Transaction::Unsent);
         Ok(())
     }
@@ -126,7 +132,12 @@ impl Session {
         let bytes: usize = queue.iter().map(|statement| statement.bytes).sum();
         let is_full = queue.len() >= MAX_QUEUED_STATEMENTS || bytes >= MAX_QUEUED_BYTES;
         drop(queue);
-        if is_full || self.transaction.get() == Transaction::None { self.send_queue() } else { Ok(()) }
+        let is_late = self.silent_since.get().elapsed() >= MAX_SILENCE;
+        if is_full || is_late || self.transaction.get() == Transaction::None {
+            self.send_queue()
+        } else {
+            Ok(())
+        }
     }
 
     pub(in crate::db) fn changes(&self, sql: &str, values: &[SqlValue]) -> Result<bool> {
@@ -175,6 +186,7 @@ impl Session {
         last: impl Future<Output = std::result::Result<T, driver::Error>>,
     ) -> Result<T> {
         let queue = self.queue.take();
+        self.silent_since.set(Instant::now());
         if self.transaction.get() == Transaction::Unsent {
             self.transaction.set(Transaction::Open);
         }
