@@ -15,8 +15,13 @@ const MAX_WORDS: usize = 32;
 
 /// Small letters of the usual width, without the marks that rendered Markdown does not show.
 fn searchable(text: &str) -> String {
-    let shown = text.nfkc().filter(|c| !matches!(c, '*' | '`' | '\0'));
-    shown.flat_map(char::to_lowercase).collect()
+    // This runs inside a transaction, and normalising is slow.
+    let folded = if text.is_ascii() {
+        text.to_ascii_lowercase()
+    } else {
+        text.nfkc().flat_map(char::to_lowercase).collect()
+    };
+    folded.replace(['*', '`', '\0'], "")
 }
 
 /// Finds the runs whose text has all the words of a query.
