@@ -237,7 +237,7 @@ impl Driver<'_> {
                 self.discard_copy().await;
                 let message = format!(
                     "The latest changes to the workspace were lost, because {error}. Its earlier files are intact. The run's \
- own tool servers were restarted, and any background processes were stopped"
+                     own tool servers were restarted, and any background processes were stopped"
                 );
                 (Some(message), Vec::new())
             }

@@ -25,7 +25,7 @@ impl Runtime {
             let open_items = store.inbox(Some(run)).await?;
             for item in &open_items {
                 self.auto_approve(&item.id, &item.ask).await?;
-                // Its future is large, and every run would otherwise hold room for it.
+                // It is boxed so that a run with no open items holds no memory for this call.
                 Box::pin(self.withdraw_if_settled(item)).await?;
             }
             // If the run is still waiting for a person, return before any server or model is started.

@@ -24,8 +24,8 @@ pub(super) struct LocalFolder {
 impl LocalFolder {
     /// Makes an empty folder, in place of any that another process has left, and opens its root.
     ///
-    /// A process that froze and lost its run must not remove the copy of the one that took over. So if a live process has
-    /// the place, `check_lease` must pass first.
+    /// A process that froze and lost its run must not remove the copy of the one that took over. So if a live process
+    /// already has a copy of this workspace, `check_lease` must pass first.
     pub(super) fn claim(
         copies: &Path,
         workspace: &str,

@@ -72,6 +72,7 @@ impl Store {
         self.read(move |db| {
             let registry = WorkerRegistry::read(db, &cluster)?;
             // `mark` changes with the workers, the fence and the due time. Any such change sends the run again.
+            // `sent` is the last mark that was sent, so its second word is the fence that the run had then.
             let sql = "WITH workers AS (
                     SELECT md5($1 || coalesce(string_agg(id, ' ' ORDER BY id), '')) AS hash FROM owners
                     WHERE crew IS NOT NULL AND id IN (SELECT id FROM alive)),
