@@ -128,6 +128,8 @@ def distant(binary: str) -> str:
 
 
 def main(binary: str, has_temporal: bool) -> None:
+    for statement in ("ALTER SYSTEM SET fsync = on", "SELECT pg_reload_conf()"):
+        psql(os.environ["PEER_POSTGRES"], statement)
     print("PostgreSQL alone:", cost(binary, [], 0), flush=True)
     print("With 1 ms of delay:", distant(binary), flush=True)
     if not has_temporal:

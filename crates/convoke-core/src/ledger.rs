@@ -230,10 +230,8 @@ impl Ledger {
 
     /// How long `task` may still work, and its failure once that time is up.
     pub fn time_left(&self, task: &TaskId, now: Time) -> (Millis, Failure) {
-        let left = |account: &Account| {
-            account.limits.time.map_or(u64::MAX, |limit| limit.0.saturating_sub(account.clock.spent(now)))
-        };
-        let tightest = self.accounts_above(task).min_by_key(|account| left(account)).unwrap_or(&self.run);
+        let tightest =
+            self.accounts_above(task).min_by_key(|account| account.time_left(now)).unwrap_or(&self.run);
         let limit = tightest.limits.time.unwrap_or_default();
         let failure = if tightest.is_remote {
             FailureKind::Timeout
@@ -241,14 +239,15 @@ impl Ledger {
         } else {
             tightest.limit_reached(FailureKind::Time, format!("{limit} of working time"), "time")
         };
-        (Millis(left(tightest)), failure)
+        (tightest.time_left(now), failure)
     }
 
     pub(crate) fn check_time(&self, task: &TaskId, now: Time) -> Result<(), Failure> {
-        match self.time_left(task, now) {
-            (Millis(0), failure) => Err(failure),
-            _ => Ok(()),
+        if self.accounts_above(task).all(|account| account.time_left(now) > Millis(0)) {
+            return Ok(());
         }
+        let (_, failure) = self.time_left(task, now);
+        Err(failure)
     }
 
     /// Whether `task` may call a model now.
@@ -313,6 +312,10 @@ fn receiver_of(task: &TaskId, call: &CallId) -> TaskId {
 }
 
 impl Account {
+    fn time_left(&self, now: Time) -> Millis {
+        Millis(self.limits.time.map_or(u64::MAX, |limit| limit.0.saturating_sub(self.clock.spent(now))))
+    }
+
     fn limit_reached(&self, kind: FailureKind, limit: String, key: &str) -> Failure {
         kind.because(format!("{} reached its limit of {limit}. Raise `limits.{key}`", self.holder))
     }

@@ -31,6 +31,8 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 use tokio::sync::mpsc;
 
+const CALL_TOOL: &str = "tools/call";
+
 /// The JSON-RPC errors which show that the server rejected the request without running the tool.
 const REJECTION_CODES: [ErrorCode; 5] = [
     ErrorCode::PARSE_ERROR,
@@ -55,6 +57,8 @@ pub(crate) enum Attempt {
 struct OpenRequest {
     connection: Arc<Connection>,
     pending: Arc<PendingRequest>,
+    /// Its number among the connection's pending requests.
+    number: u64,
     is_answered: bool,
     reply: BoxFuture<'static, Result<ServerResult, ServiceError>>,
     messages: mpsc::Receiver<InterimMessage>,
@@ -62,11 +66,16 @@ struct OpenRequest {
 
 impl Drop for OpenRequest {
     fn drop(&mut self) {
+        let pending_requests = self.connection.handler().pending();
+        // A question that arrives meanwhile must find the request in one of the two lists.
+        if !self.is_answered {
+            pending_requests.record_canceled(&self.pending);
+        }
+        pending_requests.remove(self.number);
         if self.is_answered {
             return;
         }
         let Ok(executor) = tokio::runtime::Handle::try_current() else { return };
-        self.connection.handler().pending().record_canceled(&self.pending);
         let peer = self.connection.peer.clone();
         let id = self.pending.id.clone();
         executor.spawn(async move {
@@ -167,7 +176,7 @@ async fn send_and_wait(
             let arguments = args.get("arguments").cloned().unwrap_or_else(|| json!({}));
             ("prompts/get", json!({"name": args["name"], "arguments": arguments}))
         }
-        _ => ("tools/call", json!({"name": name, "arguments": args})),
+        _ => (CALL_TOOL, json!({"name": name, "arguments": args})),
     };
     add_meta(&mut params, request);
 
@@ -270,7 +279,12 @@ async fn send(
     if !responses.is_null() {
         message["params"]["inputResponses"] = responses;
     }
-    let message: ClientRequest = serde_json::from_value(message)
+    // Parsing a `ClientRequest` tries each of its variants in turn, which is too slow for the commonest one.
+    let message = match method {
+        CALL_TOOL => serde_json::from_value(message).map(ClientRequest::CallToolRequest),
+        _ => serde_json::from_value(message),
+    };
+    let message = message
         .map_err(|error| ServiceError::McpError(ErrorData::invalid_params(error.to_string(), None)))?;
     let pending_requests = connection.handler().pending();
     let _sending = pending_requests.sending.read().await;
@@ -283,10 +297,11 @@ async fn send(
         sender,
         is_paused: false.into(),
     });
-    pending_requests.add(pending.clone());
+    let number = pending_requests.add(pending.clone());
     Ok(OpenRequest {
         connection: connection.clone(),
         pending,
+        number,
         is_answered: false,
         reply: handle.await_response().boxed(),
         messages,

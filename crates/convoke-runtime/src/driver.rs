@@ -21,6 +21,12 @@ use std::sync::Arc;
 use std::time::Duration;
 use workspace::WorkspaceState;
 
+/// What was worked out for a new run when it was submitted, so that its driver need not do so again.
+pub(crate) struct Preparation {
+    pub(crate) catalog: Catalog,
+    pub(crate) assigned: AssignedAgents,
+}
+
 /// The in-memory state of a run whose lease this process holds.
 pub(crate) struct Driver<'a> {
     runtime: &'a Runtime,
@@ -34,8 +40,8 @@ pub(crate) struct Driver<'a> {
     /// The tasks whose next call another worker must make, each with the agent or workflow that the call is for.
     for_other_workers: HashMap<TaskId, String>,
     ledger: Ledger,
-    /// The unfinished tasks, and those whose end is not yet committed.
-    tasks: HashMap<TaskId, Task>,
+    /// The unfinished tasks, and those whose end is not yet committed. They are boxed, since a map keeps spare room.
+    tasks: HashMap<TaskId, Box<Task>>,
     /// The tasks that have new events to decide on, by depth. Parents go first, so that a cancel reaches a child
     /// before the child acts.
     ready: BTreeMap<usize, VecDeque<TaskId>>,
@@ -59,17 +65,17 @@ pub(crate) struct Driver<'a> {
 }
 
 impl<'a> Driver<'a> {
-    /// Drives a claimed run, and gives its lease up before returning. `catalog` is given for a new run, whose tools
-    /// were listed when it was submitted.
+    /// Drives a claimed run, and gives its lease up before returning. `preparation` is given for a new run.
     pub(crate) async fn drive(
         runtime: &'a Runtime,
         claimed: Claimed,
-        catalog: Option<Catalog>,
+        preparation: Option<Preparation>,
     ) -> Result<DriveOutcome, Error> {
         let catalog_hash = claimed.catalog.clone();
         let processes = lost_processes::running_processes(&claimed.journal, runtime.cluster());
-        let mut driver = Driver::load(runtime, claimed).await?;
-        let result = match driver.prepare(catalog, &catalog_hash).await {
+        // The brief steps are boxed, so that a run does not hold their memory while it waits for a model.
+        let mut driver = Box::pin(Driver::load(runtime, claimed)).await?;
+        let result = match Box::pin(driver.prepare(preparation, &catalog_hash)).await {
             Ok(()) => {
                 driver.report_lost_processes(processes);
                 driver.run_rounds().await
@@ -143,27 +149,22 @@ impl<'a> Driver<'a> {
     }
 
     /// Works out which calls are this process's to make, and which tools the run has.
-    async fn prepare(&mut self, catalog: Option<Catalog>, stored_hash: &str) -> Result<(), Error> {
+    async fn prepare(&mut self, preparation: Option<Preparation>, stored_hash: &str) -> Result<(), Error> {
+        if let Some(Preparation { catalog, assigned }) = preparation {
+            self.catalog = catalog;
+            self.assigned = assigned;
+            return Ok(());
+        }
         let runtime = self.runtime;
         self.assigned = runtime.assigned_agents(&runtime.shared.retrying_store).await?;
         // A run that is about to be canceled or to fail must not depend on its servers and models starting.
         let is_ending =
             self.tasks.get(&TaskId::root()).is_some_and(|root| root.is_canceled() || root.fails_at_start());
-        self.catalog = match catalog {
-            Some(catalog) => catalog,
-            None if is_ending => Catalog::default(),
-            None => {
-                runtime
-                    .preflight_resumed(
-                        &self.lease,
-                        stored_hash,
-                        &self.definitions,
-                        &self.request,
-                        &self.assigned,
-                    )
-                    .await?
-            }
-        };
+        if !is_ending {
+            self.catalog = runtime
+                .preflight_resumed(&self.lease, stored_hash, &self.definitions, &self.request, &self.assigned)
+                .await?;
+        }
         Ok(())
     }
 
@@ -188,7 +189,7 @@ impl<'a> Driver<'a> {
             let until =
                 self.timers.iter().find(|(_, task)| self.tasks.contains_key(task)).map(|(time, _)| *time);
             if self.in_flight.is_empty() {
-                self.save_background_work().await?;
+                Box::pin(self.save_background_work()).await?;
                 if !self.is_ready.is_empty() {
                     continue;
                 }
@@ -211,7 +212,7 @@ impl<'a> Driver<'a> {
             let wait = until.map_or(Duration::MAX, |time| time.since(now()).into());
             tokio::select! {
                 biased;
-                () = shared.stop.cancelled() => return self.stop().await,
+                () = shared.stop.cancelled() => return Box::pin(self.stop()).await,
                 finished = self.in_flight.next() => self.record_finished_calls(Some(finished)).await?,
                 () = self.lease.wait_for_wakeup() => self.read_external_events().await?,
                 () = tokio::time::sleep(wait) => {}
@@ -236,7 +237,7 @@ impl<'a> Driver<'a> {
         self.undelivered.clear();
         for Record { task, event, seq, .. } in records {
             match event {
-                Event::TaskEnded { .. } if self.tasks.get(&task).is_some_and(Task::has_ended) => {
+                Event::TaskEnded { .. } if self.tasks.get(&task).is_some_and(|task| task.has_ended()) => {
                     self.tasks.remove(&task);
                     self.runtime.close_connections(self.lease.run(), &task);
                 }
@@ -285,7 +286,7 @@ impl<'a> Driver<'a> {
         let held_locks: HashSet<_> = self
             .tasks
             .values()
-            .filter_map(Task::lock)
+            .filter_map(|task| task.lock())
             .filter(|(_, is_held)| *is_held)
             .map(|(name, _)| name)
             .collect();
@@ -295,7 +296,7 @@ impl<'a> Driver<'a> {
             task.state() == State::WaitingEvent && !waits_for_own_lock
         };
         self.tasks.values().any(|task| task.state() == State::InputRequired)
-            && !self.tasks.values().any(waits_for_outside)
+            && !self.tasks.values().any(|task| waits_for_outside(task))
     }
 
     /// Records the calls that have finished, aborts the reads, and waits for the writes. It starts nothing new.
@@ -316,14 +317,14 @@ impl<'a> Driver<'a> {
     }
 }
 
-fn unfinished_tasks(journal: &[Record], definitions: &Definitions) -> HashMap<TaskId, Task> {
+fn unfinished_tasks(journal: &[Record], definitions: &Definitions) -> HashMap<TaskId, Box<Task>> {
     let mut events_by_task: HashMap<&TaskId, Vec<&Event>> = HashMap::new();
     for record in journal {
         events_by_task.entry(&record.task).or_default().push(&record.event);
     }
     events_by_task
         .into_iter()
-        .filter_map(|(id, events)| Some((id.clone(), Task::fold(id.clone(), events, definitions)?)))
+        .filter_map(|(id, events)| Some((id.clone(), Box::new(Task::fold(id.clone(), events, definitions)?))))
         .filter(|(_, task)| !task.has_ended())
         .collect()
 }

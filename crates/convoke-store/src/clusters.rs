@@ -9,7 +9,7 @@
 //! machine has used that cluster. A file with no `name` joins a known cluster only from a folder that the cluster
 //! has used, or with the same content.
 
-use crate::db::{Db, Params, SqlValue};
+use crate::db::{Db, Joined, Params};
 use crate::error::unknown_run;
 use crate::{Error, Result, Store};
 use convoke_core::RunId;
@@ -63,28 +63,19 @@ impl Access {
     }
 
     /// The parameters of `accessible!`, followed by the query's own.
-    pub(crate) fn params<P: Params>(&self, store: &Store, own: P) -> AccessParams<P> {
+    pub(crate) fn params<P: Params>(&self, store: &Store, own: P) -> Joined<AccessParams, P> {
         self.params_in(store.cluster(), own)
     }
 
-    pub(crate) fn params_in<P: Params>(&self, cluster: String, own: P) -> AccessParams<P> {
+    pub(crate) fn params_in<P: Params>(&self, cluster: String, own: P) -> Joined<AccessParams, P> {
         let targets = self.targets.as_ref().map(crate::encode);
         let callers = self.callers.as_ref().map(crate::encode);
-        AccessParams { access: (cluster, self.caller.clone(), targets, callers, self.user.clone()), own }
+        Joined((cluster, self.caller.clone(), targets, callers, self.user.clone()), own)
     }
 }
 
 /// See [`Access::params`].
-pub(crate) struct AccessParams<P> {
-    access: (String, Option<String>, Option<String>, Option<String>, Option<String>),
-    own: P,
-}
-
-impl<P: Params> Params for AccessParams<P> {
-    fn with<R>(&self, run: impl FnOnce(&[SqlValue]) -> R) -> R {
-        self.access.with(|access| self.own.with(|own| run(&[access, own].concat())))
-    }
-}
+type AccessParams = (String, Option<String>, Option<String>, Option<String>, Option<String>);
 
 const CONTENT_PREFIX: &str = "sha256 ";
 /// Gives the run `$2` to the cluster `$1`, if it belongs to none.

@@ -20,7 +20,7 @@ pub(crate) mod wakeup;
 pub(crate) mod writer;
 
 pub(crate) use postgres::Server;
-pub(crate) use values::{Columns, Params, Row, SqlValue, text};
+pub(crate) use values::{Columns, Joined, Params, Row, SqlValue, text};
 
 use crate::{Error, Result};
 use convoke_core::RunId;

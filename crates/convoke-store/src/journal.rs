@@ -12,6 +12,7 @@ pub(crate) mod locks;
 pub(crate) mod memory;
 pub(crate) mod notices;
 pub(crate) mod report_tables;
+mod run_changes;
 pub(crate) mod signals;
 pub(crate) mod workspaces;
 

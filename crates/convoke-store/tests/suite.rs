@@ -2,7 +2,9 @@
 #![allow(clippy::unwrap_used)]
 
 use convoke_core::journal::inbox::{InboxDecision, InboxRequest};
-use convoke_core::{Assignment, Event, EventFilter, ItemId, Request, State, TaskId, TaskOutcome, Time, Work};
+use convoke_core::{
+    Assignment, Event, EventFilter, ItemId, Request, State, TaskId, TaskOutcome, Time, Usage, Work,
+};
 use convoke_store::{
     Address, Claim, Claimed, Commit, DefinitionSnapshot, Error, Lease, Record, Store, Submission,
 };
@@ -37,6 +39,8 @@ on_both!(
     one_decision_counts,
     a_run_whose_lease_was_dropped_is_free_for_the_same_process,
     a_lock_has_one_holder_and_reaches_everyone,
+    a_later_owner_ends_the_waits_that_an_earlier_one_began,
+    one_commit_adds_up_its_usage_and_names_each_agent,
     no_signal_slips_past_a_listener,
     events_are_selected_by_type_whatever_text_they_hold,
     any_text_is_stored_and_found
@@ -169,6 +173,55 @@ async fn a_lock_has_one_holder_and_reaches_everyone(stores: &[Store]) {
     };
     join_all(stores.iter().cycle().take(12).map(contend)).await;
     assert_eq!(stores[0].prune(Time(i64::MAX)).await.unwrap().len(), 12);
+}
+
+async fn a_later_owner_ends_the_waits_that_an_earlier_one_began(stores: &[Store]) {
+    let lock = || Event::LockRequested { lock: "door".into() };
+    let ask = InboxRequest::Question { question: "?".into() }.into();
+    let asked = Event::Asked { item: ItemId::new("item"), ask, expires: None };
+    let listener = EventFilter { event: "bell".into(), fields: Default::default() };
+    for wait in [lock(), asked, Event::Listening { listener, until: None }] {
+        let mut lease = start(&stores[0]).await;
+        append(&stores[0], &mut lease, wait).await.unwrap();
+        stores[0].abandon(&lease).await.unwrap();
+        let Ok(Claim::Claimed(mut claimed)) = stores[1].claim(lease.run()).await else {
+            panic!("it is free")
+        };
+        append(&stores[1], &mut claimed.lease, ended()).await.unwrap();
+    }
+    assert_eq!(stores[0].inbox(None).await.unwrap().len(), 0);
+    let everyone = convoke_store::Access::of_caller("me");
+    assert_eq!(stores[0].emit(everyone, "bell", json!(1), None).await.unwrap().1, []);
+    let mut next = start(&stores[0]).await;
+    assert_eq!(append(&stores[0], &mut next, lock()).await.unwrap().len(), 1);
+}
+
+async fn one_commit_adds_up_its_usage_and_names_each_agent(stores: &[Store]) {
+    let store = &stores[0];
+    let mut lease = start(store).await;
+    let used = |input_tokens, cost| Event::Wasted {
+        model: "m".into(),
+        usage: Usage { input_tokens, output_tokens: 1, cost, ..Usage::default() },
+    };
+    let fallback = Event::AttemptStarted { fallback: Some(Work::Agent("b".into())) };
+    for events in [vec![used(1, Some(0.25)), used(20, None), fallback], vec![used(300, Some(0.5)), ended()]] {
+        let events = events.into_iter().map(|event| (TaskId::root(), event)).collect();
+        store.commit(&mut lease, Commit { events, ..Commit::default() }).await.unwrap();
+    }
+    let expected = Usage {
+        input_tokens: 321,
+        output_tokens: 3,
+        cost: Some(0.75),
+        cost_is_partial: true,
+        ..Usage::default()
+    };
+    let run = store.run(lease.run()).await.unwrap();
+    assert_eq!((run.state, run.usage, run.ended.is_some()), (State::Completed, expected, true));
+    let task = store.tasks(lease.run()).await.unwrap().remove(0);
+    assert_eq!((task.state, task.usage), (State::Completed, expected));
+    let journal = store.events(lease.run(), 0).await.unwrap();
+    let agents: String = journal.into_iter().map(|record| record.agent).collect();
+    assert_eq!(agents, "aaaabbb");
 }
 
 async fn no_signal_slips_past_a_listener(stores: &[Store]) {

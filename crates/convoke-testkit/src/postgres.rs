@@ -21,3 +21,24 @@ pub fn new_database() -> String {
     let (base, _) = server.rsplit_once('/').expect("a URL");
     format!("{base}/{name}")
 }
+
+/// A database that is deleted when this is dropped. A suite makes hundreds, of about 10 MB each.
+pub(crate) struct TemporaryDatabase {
+    pub(crate) url: String,
+}
+
+impl TemporaryDatabase {
+    pub(crate) fn new() -> TemporaryDatabase {
+        TemporaryDatabase { url: new_database() }
+    }
+}
+
+impl Drop for TemporaryDatabase {
+    fn drop(&mut self) {
+        // A second panic would abort all the tests.
+        if !std::thread::panicking() {
+            let (base, name) = self.url.rsplit_once('/').expect("a URL");
+            psql(&format!("{base}/postgres"), &format!("DROP DATABASE {name} WITH (FORCE)"));
+        }
+    }
+}

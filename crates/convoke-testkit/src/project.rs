@@ -1,6 +1,6 @@
 //! A test's temporary folder, with a cluster file, a scripted model and the `shop` MCP server.
 
-use crate::postgres::new_database;
+use crate::postgres::TemporaryDatabase;
 use crate::reply::Reply;
 use crate::request::ReceivedRequest;
 use crate::server::Mock;
@@ -26,6 +26,7 @@ pub struct Project {
     pub model: Mock,
     /// The URL of the store, or `None` for the folder `.convoke`. With `TEST_STORE=postgres`, every project has a URL.
     pub store: Option<String>,
+    _database: Option<TemporaryDatabase>,
 }
 
 /// The path of the Python interpreter itself. A version manager's shim would be slow, and needs its environment.
@@ -46,8 +47,10 @@ impl Project {
     /// Creates a project with this model. The cluster file can use `${MOCK}` for its URL, and `${PYTHON}`.
     pub fn with_model(cluster: &str, model: Mock) -> Project {
         let uses_postgres = std::env::var("TEST_STORE").as_deref() == Ok("postgres");
-        let store = if uses_postgres { Some(new_database()) } else { None };
-        let project = Project { folder: TempDir::new().expect("a temporary folder"), model, store };
+        let database = uses_postgres.then(TemporaryDatabase::new);
+        let store = database.as_ref().map(|database| database.url.clone());
+        let folder = TempDir::new().expect("a temporary folder");
+        let project = Project { folder, model, store, _database: database };
         project.write(".env", format!("MOCK={}\nPYTHON='{}'\n", project.model.url(), python()));
         project.write("shop.py", include_str!("shop.py"));
         project.set_cluster(cluster);

@@ -16,6 +16,7 @@ mod process_group;
 #[cfg(unix)]
 mod processes;
 mod servers;
+mod tls;
 mod url_policy;
 
 pub use environment::{RunEnvironment, WorkspacePaths};
@@ -24,4 +25,5 @@ pub use meta::{BOUNDS_META_KEY, NAME_META_KEY, VERSION_META_KEY};
 pub use paths::ProtectedPaths;
 pub use process_group::spawn_group_guard;
 pub use servers::{ServerSetup, open_knowledge, serve_on_stdio, start_in_process};
+pub use tls::http_client_builder;
 pub use url_policy::UrlPolicy;

@@ -69,7 +69,8 @@ impl UrlPolicy {
     pub fn client_for<'a>(&'a self, url: &'a Url) -> BoxFuture<'a, Result<Client, FetchError>> {
         Box::pin(async move {
             let addresses = self.allowed_addresses(url).await?;
-            Client::builder()
+            crate::http_client_builder()
+                .map_err(|error| FetchError::new(format!("TLS cannot be set up: {error}")))?
                 .no_proxy()
                 .redirect(redirect::Policy::none())
                 .resolve_to_addrs(url.host_str().unwrap_or_default(), &addresses)

@@ -85,8 +85,11 @@ fn loses_digits(number: &str) -> bool {
 
 /// Whether `value` holds a number too large for 64 bits, which parsing has rounded to a float.
 pub fn has_rounded_number(value: &Value) -> bool {
-    leaves(value)
-        .any(|leaf| leaf.is_f64() && leaf.as_f64().is_some_and(|number| number.abs() >= i64::MAX as f64))
+    match value {
+        Value::Array(items) => items.iter().any(has_rounded_number),
+        Value::Object(fields) => fields.values().any(has_rounded_number),
+        leaf => leaf.is_f64() && leaf.as_f64().is_some_and(|number| number.abs() >= i64::MAX as f64),
+    }
 }
 
 /// Parses `raw`. A number that would become a float stays a string where `keeps_text` says so.

@@ -228,7 +228,7 @@ impl Decider<'_> {
     }
 
     fn asked_changes(&self, key: &str) -> Option<Changes> {
-        match self.task.inbox.get(&self.item_id(key))?.request.as_deref()? {
+        match self.item(key)?.request.as_deref()? {
             InboxRequest::Changes(changes) => Some(changes.clone()),
             _ => None,
         }

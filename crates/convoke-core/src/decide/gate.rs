@@ -78,7 +78,7 @@ impl Decider<'_> {
             self.must_hold(id, tool, rule) && self.ledger.holds.replaces_approvals(&self.task.id);
         let needs_approval = approved_by.is_none()
             && !is_reviewed_later
-            && (rule == Rule::Ask || may_be_repeat || self.task.inbox.contains_key(&self.item_id(&key)));
+            && (rule == Rule::Ask || may_be_repeat || self.item(&key).is_some());
         if !needs_approval {
             return self.send_call(id, tool, rule, args, approved_by, context);
         }
@@ -90,7 +90,7 @@ impl Decider<'_> {
         })?;
         if let InboxDecision::Approved { args: edited, .. } = &resolution.decision {
             // Send what the person saw. A server's new schema could repair the model's arguments differently.
-            let request = self.task.inbox[&self.item_id(&key)].request.as_deref();
+            let request = self.item(&key).and_then(|item| item.request.as_deref());
             let approved =
                 edited.as_ref().or(request.and_then(InboxRequest::arguments)).cloned().unwrap_or(args);
             return self.send_call(id, tool, rule, approved, Some(resolution.by), context);
@@ -238,12 +238,8 @@ impl Decider<'_> {
         let schema = tool.map(|tool| tool.parameters.clone());
         // The item outlives the attempt. Only one that expired in an earlier attempt is opened again.
         let mut keys = (0..).map(|round| format!("uncertain {id} {} {round}", call.sends));
-        let has_expired = |key: &String| {
-            self.task
-                .inbox
-                .get(&self.item_id(key))
-                .is_some_and(|item| item.expired_before(self.task.attempt.number))
-        };
+        let has_expired =
+            |key: &String| self.item(key).is_some_and(|item| item.expired_before(self.task.attempt.number));
         let key = keys.find(|key| !has_expired(key)).unwrap_or_default();
 
         self.ask_person(&key, || InboxRequest::Uncertain {

@@ -207,7 +207,7 @@ impl Decider<'_> {
         if !matches!(self.task.assignment.work, Work::Tool(_)) || self.task.activation.retries > 0 {
             return None;
         }
-        match self.task.inbox.get(&self.item_id(&self.start_key()))?.resolution.as_ref()? {
+        match self.item(&self.start_key())?.resolution.as_ref()? {
             Resolution { decision: InboxDecision::Approved { .. }, by } => Some(by.clone()),
             _ => None,
         }

@@ -45,7 +45,7 @@ use crate::journal::thread::ThreadHandle;
 use crate::ledger::Ledger;
 use crate::prompt::Prompt;
 use crate::prompting::view::InputView;
-use crate::task::{InFlightCall, RecordedState, Resolution, Task};
+use crate::task::{InFlightCall, InboxItem, RecordedState, Resolution, Task};
 use serde_json::Value;
 use std::sync::Arc;
 
@@ -284,6 +284,15 @@ impl<'a> Decider<'a> {
     /// change.
     fn item_id(&self, key: &str) -> ItemId {
         ItemId::derive(self.decision_context.run, &self.task.id, key)
+    }
+
+    /// The task's inbox item with this key, if it has been opened.
+    fn item(&self, key: &str) -> Option<&InboxItem> {
+        // Most tasks have none, and an item's id is a hash.
+        if self.task.inbox.is_empty() {
+            return None;
+        }
+        self.task.inbox.get(&self.item_id(key))
     }
 
     /// Opens an inbox item, once for each `key`, and waits for its resolution.

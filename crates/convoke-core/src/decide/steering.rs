@@ -90,7 +90,7 @@ impl Decider<'_> {
         let is_sent = self.task.calls.get(id).is_some_and(|call| call.sent.is_some());
         let is_read =
             context.tool(&call.name).is_some_and(|tool| tool.effective_rule(context.rules) == Rule::Read);
-        let question = self.task.inbox.get(&self.item_id(&self.question_key(id)));
+        let question = self.item(&self.question_key(id));
         let is_in_flight = self.task.in_flight.contains(&crate::task::InFlightCall::Tool(id.clone()));
         is_sent || is_read || is_in_flight || question.is_some_and(|item| item.resolution.is_some())
     }
@@ -174,7 +174,7 @@ impl Decider<'_> {
     /// The key for an approval. One that a message has withdrawn is asked again as a new item.
     pub(super) fn approval_key(&self, first: String) -> String {
         let mut key = first;
-        while self.task.inbox.get(&self.item_id(&key)).is_some_and(|item| item.is_withdrawn()) {
+        while self.item(&key).is_some_and(|item| item.is_withdrawn()) {
             key.push('+');
         }
         key

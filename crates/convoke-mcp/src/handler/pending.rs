@@ -8,7 +8,8 @@ use super::InterimMessage;
 use crate::lock;
 use convoke_core::RunId;
 use rmcp::model::{ProgressToken, RequestId};
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 use tokio::sync::{RwLock, mpsc};
@@ -31,8 +32,9 @@ pub(crate) struct PendingRequest {
 /// The pending requests of one connection.
 #[derive(Default)]
 pub(crate) struct PendingRequests {
-    /// Oldest first.
-    requests: Mutex<Vec<Arc<PendingRequest>>>,
+    /// By the numbers that `add` gave them, so the oldest is first.
+    requests: Mutex<BTreeMap<u64, Arc<PendingRequest>>>,
+    next_number: AtomicU64,
     canceled: Mutex<Vec<CanceledRequest>>,
     /// Read-locked from when a request is sent until it is in `requests`. Taking the write lock waits for that.
     pub(crate) sending: RwLock<()>,
@@ -49,10 +51,15 @@ struct CanceledRequest {
 }
 
 impl PendingRequests {
-    pub(crate) fn add(&self, request: Arc<PendingRequest>) {
-        let mut requests = lock(&self.requests);
-        requests.retain(|request| !request.sender.is_closed());
-        requests.push(request);
+    /// Returns the number with which the request must later be removed.
+    pub(crate) fn add(&self, request: Arc<PendingRequest>) -> u64 {
+        let number = self.next_number.fetch_add(1, SeqCst);
+        lock(&self.requests).insert(number, request);
+        number
+    }
+
+    pub(crate) fn remove(&self, number: u64) {
+        lock(&self.requests).remove(&number);
     }
 
     /// Remembers a canceled request for a while, since a late question from it must not go to another run.
@@ -65,7 +72,7 @@ impl PendingRequests {
     }
 
     pub(super) fn find(&self, predicate: impl Fn(&PendingRequest) -> bool) -> Option<Arc<PendingRequest>> {
-        lock(&self.requests).iter().find(|request| predicate(request)).cloned()
+        lock(&self.requests).values().find(|request| predicate(request)).cloned()
     }
 
     /// If this server must get one call at a time, waits for the lock that a call holds while it runs.
@@ -85,7 +92,7 @@ impl PendingRequests {
                 .inspect(|request| request.is_paused.store(true, SeqCst));
         }
         self.must_serialize_calls.store(true, SeqCst);
-        let mut candidates = lock(&self.requests).clone();
+        let mut candidates: Vec<_> = lock(&self.requests).values().cloned().collect();
         self.unmatched_questions.fetch_add(1, SeqCst);
         loop {
             {

@@ -120,8 +120,10 @@ fn http_client(url: &Url, headers: HeaderMap) -> Result<Client, ConnectError> {
     let policy = redirect::Policy::custom(move |hop| {
         if hop.url().origin() == origin && hop.previous().len() < 5 { hop.follow() } else { hop.stop() }
     });
+    let builder = convoke_toolbox::http_client_builder()
+        .map_err(|error| ConnectError::new(format!("cannot be called: {error}")))?;
     let mut builder =
-        Client::builder().default_headers(headers).redirect(policy).connect_timeout(Duration::from_secs(15));
+        builder.default_headers(headers).redirect(policy).connect_timeout(Duration::from_secs(15));
     if matches!(url.host_str(), Some("localhost" | "127.0.0.1" | "[::1]")) {
         builder = builder.no_proxy();
     }

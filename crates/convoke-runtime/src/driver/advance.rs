@@ -58,7 +58,7 @@ impl Driver<'_> {
             current_definitions: &self.runtime.shared.cluster.definitions,
             catalog: &self.catalog,
             context_window: &|model| self.runtime.shared.models.context_window(model),
-            author: task.author().and_then(|author| self.tasks.get(&author)),
+            author: task.author().and_then(|author| self.tasks.get(&author)).map(Box::as_ref),
             has_slot,
             is_assigned: &|name| self.assigned.contains(name),
             only_new_messages: false,
@@ -124,7 +124,7 @@ impl Driver<'_> {
             _ => None,
         };
         if let Some(task) = task {
-            self.tasks.insert(to.clone(), task);
+            self.tasks.insert(to.clone(), Box::new(task));
         }
         self.apply(to, event);
         Ok(())

@@ -104,7 +104,7 @@ impl Driver<'_> {
             return Ok(());
         };
         if root.has_ended() {
-            return self.close_workspace().await;
+            return Box::pin(self.close_workspace()).await;
         }
         let id = id.clone();
         let arrived = if self.workspace.has_failed { Vec::new() } else { self.new_attachments(root) };
@@ -113,7 +113,7 @@ impl Driver<'_> {
         if !has_call && arrived.is_empty() {
             return Ok(());
         }
-        match self.open_and_add(id, arrived).await {
+        match Box::pin(self.open_and_add(id, arrived)).await {
             Ok(()) => Ok(()),
             Err(WorkspaceError::Store(error)) => Err(error.into()),
             Err(error) => {
@@ -279,7 +279,7 @@ impl Driver<'_> {
         if results.is_empty() {
             return Ok(());
         }
-        let notes = self.save_workspace().await?;
+        let notes = Box::pin(self.save_workspace()).await?;
         for (event, only_reads, started) in results {
             for note in &notes {
                 add_note(event, note);

@@ -17,9 +17,9 @@ impl Runtime {
         Box::pin(async move {
             let store = self.store();
             let run = &submitted.run;
-            if let Some(NewRun { claimed, catalog }) = submitted.new_run {
+            if let Some(NewRun { claimed, preparation }) = submitted.new_run {
                 self.notify_run_started(&claimed);
-                return Driver::drive(self, claimed, Some(catalog)).await;
+                return Driver::drive(self, claimed, Some(preparation)).await;
             }
             store.check_own(run).await?;
             let open_items = store.inbox(Some(run)).await?;

@@ -1,6 +1,8 @@
 //! Validates a request and stores it as a new run.
 
 use super::uploads::Upload;
+use crate::driver::Preparation;
+use crate::role::AssignedAgents;
 use crate::role::ProcessRole;
 use crate::{Error, Notice, Runtime};
 use convoke_core::ImportedTurn;
@@ -76,7 +78,7 @@ pub struct SubmittedRun {
 /// The lease and the tools of a new run, which spare its driver from claiming and preparing it again.
 pub(crate) struct NewRun {
     pub(crate) claimed: Claimed,
-    pub(crate) catalog: Catalog,
+    pub(crate) preparation: Preparation,
 }
 
 impl SubmittedRun {
@@ -194,8 +196,13 @@ impl Runtime {
         }
 
         // In any other role, the run's servers and models may be on other machines, so its worker prepares it.
-        let catalog = if self.shared.options.role == ProcessRole::Standalone && !will_fail {
-            let assigned = self.assigned_agents(store).await?;
+        let is_prepared_here = self.shared.options.role == ProcessRole::Standalone && !will_fail;
+        let assigned = if is_prepared_here || !incoming.queued {
+            self.assigned_agents(store).await?
+        } else {
+            AssignedAgents::All
+        };
+        let catalog = if is_prepared_here {
             self.preflight(&cluster.definitions, &request, true, &assigned).await?
         } else {
             Catalog::default()
@@ -221,7 +228,8 @@ impl Runtime {
             self.notify_run_started(&claimed);
             return Ok(Ok(run.into()));
         }
-        Ok(Ok(SubmittedRun { run, new_run: Some(NewRun { claimed, catalog }) }))
+        let preparation = Preparation { catalog, assigned };
+        Ok(Ok(SubmittedRun { run, new_run: Some(NewRun { claimed, preparation }) }))
     }
 
     fn mask_mocks(&self, mut test: TestSetup) -> TestSetup {

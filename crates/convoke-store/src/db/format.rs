@@ -101,6 +101,10 @@ fn migrate(db: &Db, folder: &Path, migrations: &[&str], fill: FillTables) -> Res
 fn set_up_file(db: &Db, folder: &Path) -> Result<std::fs::File> {
     let lock_file = std::fs::File::create(folder.join("migration.lock"))?;
     lock_file.lock()?;
+    // An empty file has nothing for a rollback journal to protect, and that journal would cost six more syncs.
+    if db.value("PRAGMA page_count", ())? == Some(0) {
+        db.execute_batch("PRAGMA journal_mode = MEMORY")?;
+    }
     db.execute_batch("PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL")?;
     Ok(lock_file)
 }

@@ -1,5 +1,6 @@
 //! Connecting to PostgreSQL, and what its errors mean for the store.
 
+mod executor;
 mod session;
 mod values;
 
@@ -8,12 +9,10 @@ pub(super) use session::Session;
 use super::{Backend, Db};
 use crate::{Error, Result};
 use convoke_postgres::{describe, driver};
-use std::sync::OnceLock;
+use executor::Executor;
 use std::time::Duration;
-use tokio::runtime::{Builder, Runtime};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
-const IO_THREADS: usize = 2;
 
 /// Every session's settings. The idle timeout frees the locks of a process that freezes inside a transaction,
 /// and `synchronous_commit` makes sure that a commit is on disk.
@@ -41,11 +40,13 @@ impl Server {
     }
 
     fn open(&self) -> Result<Session> {
-        let client = block_on(CONNECT_TIMEOUT, self.target.connect()).map_err(|error| match error {
-            Error::Unreachable(why) => Error::Unreachable(format!("{self}: {why}")),
-            other => other,
-        })?;
-        Ok(Session::new(client))
+        let executor = Executor::new()?;
+        let client =
+            executor.block_on(CONNECT_TIMEOUT, self.target.connect()).map_err(|error| match error {
+                Error::Unreachable(why) => Error::Unreachable(format!("{self}: {why}")),
+                other => other,
+            })?;
+        Ok(Session::new(client, executor))
     }
 
     /// Refuses a pooler in transaction mode, which lends a server connection for one transaction only. Behind
@@ -71,33 +72,6 @@ impl Server {
 impl std::fmt::Display for Server {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         self.target.fmt(f)
-    }
-}
-
-/// The runtime that does the network I/O of all this process's connections. It is separate from the
-/// application's runtime, so that a busy or blocked executor cannot delay a commit or a heartbeat.
-fn io_runtime() -> Result<&'static Runtime> {
-    static RUNTIME: OnceLock<Runtime> = OnceLock::new();
-    if let Some(runtime) = RUNTIME.get() {
-        return Ok(runtime);
-    }
-    let runtime = Builder::new_multi_thread()
-        .worker_threads(IO_THREADS)
-        .thread_name("postgres")
-        .enable_all()
-        .build()?;
-    // If another thread got there first, its runtime is used and this one is dropped.
-    Ok(RUNTIME.get_or_init(|| runtime))
-}
-
-/// Blocks this thread until the call ends or times out. It panics on an async executor's thread.
-fn block_on<T>(
-    timeout: Duration,
-    call: impl Future<Output = std::result::Result<T, driver::Error>>,
-) -> Result<T> {
-    match io_runtime()?.block_on(async { tokio::time::timeout(timeout, call).await }) {
-        Ok(answer) => Ok(answer?),
-        Err(_) => Err(Error::Unreachable(format!("no answer within {timeout:?}"))),
     }
 }
 

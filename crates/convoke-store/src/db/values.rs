@@ -78,6 +78,15 @@ impl<T: Params> Params for &T {
     }
 }
 
+/// One list of parameters, followed by another.
+pub(crate) struct Joined<A, B>(pub(crate) A, pub(crate) B);
+
+impl<A: Params, B: Params> Params for Joined<A, B> {
+    fn with<R>(&self, run: impl FnOnce(&[SqlValue]) -> R) -> R {
+        self.0.with(|first| self.1.with(|second| run(&[first, second].concat())))
+    }
+}
+
 /// A tuple that can be read from the first columns of a row.
 pub(crate) trait Columns: Sized {
     fn read(row: &Row) -> Result<Self>;

@@ -2,6 +2,7 @@
 
 use crate::db::{Db, required};
 use crate::error::unknown_run;
+use crate::journal::run_changes::RunChanges;
 use crate::journal::{Record, assignment_mut, notices, report_tables};
 use crate::{Result, encode, now};
 use convoke_core::{Assignment, Event, RunId, TaskId, Time};
@@ -38,8 +39,11 @@ pub(crate) struct Appender<'c> {
     pub(crate) has_ended: bool,
     /// The external events that the appended ones cause, for this run or others. `finish` delivers them.
     pub(crate) outgoing: Vec<OutgoingEvent>,
-    /// The agent of each task whose row this transaction has read or written.
-    pub(super) agents: HashMap<TaskId, String>,
+    /// The agents of some of the run's tasks. Any other task's is read when it is needed.
+    pub(crate) agents: HashMap<TaskId, String>,
+    /// If false, the run is known to have no inbox item, lock or listener.
+    pub(crate) may_have_waits: bool,
+    pub(super) changes: RunChanges,
 }
 
 impl<'c> Appender<'c> {
@@ -67,6 +71,8 @@ impl<'c> Appender<'c> {
             has_ended: false,
             outgoing: Vec::new(),
             agents: HashMap::new(),
+            may_have_waits: true,
+            changes: RunChanges::default(),
         }
     }
 
@@ -79,6 +85,10 @@ impl<'c> Appender<'c> {
     pub(crate) fn append_external(&mut self, task: TaskId, event: Event) -> Result<()> {
         self.append_external_quietly(task, event)?;
         self.db.runs_to_wake.borrow_mut().push(self.run.clone());
+        // The statement below reads the run's state.
+        if self.changes.state.is_some() {
+            self.save_run()?;
+        }
         let sql = "UPDATE runs SET due_at = iif(ended_at IS NULL, $2, NULL),
                    status_at = iif(state = 'input_required', $2, status_at),
                    state = iif(state = 'input_required', 'pending', state) WHERE id = $1";
@@ -97,10 +107,9 @@ impl<'c> Appender<'c> {
         self.last_external_seq > seq || self.outgoing.iter().any(|outgoing| outgoing.run == self.run)
     }
 
-    /// Saves the run's counters, and delivers the outgoing events.
-    pub(crate) fn finish(self) -> Result<()> {
-        let sql = "UPDATE runs SET last_seq = $2, mail_seq = $3 WHERE id = $1";
-        self.db.execute(sql, (self.run.as_str(), self.seq, self.last_external_seq))?;
+    /// Updates the run's row, and delivers the outgoing events.
+    pub(crate) fn finish(mut self) -> Result<()> {
+        self.save_run()?;
         deliver(self.db, self.outgoing)
     }
 

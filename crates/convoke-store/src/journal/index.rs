@@ -1,10 +1,12 @@
 //! Updating the tables that are derived from the journal, as each event is appended.
 
+use crate::db::Joined;
 use crate::journal::append::Appender;
 use crate::journal::artifacts;
 use crate::journal::inbox;
 use crate::journal::locks;
 use crate::journal::memory;
+use crate::journal::run_changes::{UsageColumns, add_usage};
 use crate::journal::{signals, workspaces};
 use crate::{Result, encode};
 use convoke_core::{Artifact, CacheEntry, Event, Failure, State, SummarySubject, TaskId, TaskOutcome, Usage};
@@ -115,49 +117,22 @@ impl Appender<'_> {
         )
     }
 
-    fn set_state(&self, task: &TaskId, state: State, waiting_for: Option<&str>) -> Result<()> {
-        let sql = "UPDATE tasks SET state = $3, waiting_for = $4, since = $5 WHERE run = $1 AND id = $2";
-        self.db.execute(sql, (self.run.as_str(), task.as_str(), state.as_str(), waiting_for, self.time.0))?;
-        if !task.is_root() {
-            return Ok(());
+    fn set_state(&mut self, task: &TaskId, state: State, waiting_for: Option<&str>) -> Result<()> {
+        if task.is_root() {
+            // The root task's state is also the run's, with one exception. Other tasks may still be working while
+            // the root waits for a person, so the run becomes `input_required` only when its owner releases it.
+            self.changes.state = Some(if state == State::InputRequired { State::Running } else { state });
         }
-        // The root task's state is also the run's, with one exception. Other tasks may still be working while
-        // the root waits for a person, so the run becomes `input_required` only when its owner releases it.
-        let state = if state == State::InputRequired { State::Running } else { state };
-        let sql = "UPDATE runs SET state = $2, ended_at = $3, owner = iif($3 IS NULL, owner, NULL),
-                   due_at = iif($3 IS NULL, due_at, NULL), status_at = coalesce($3, status_at) WHERE id = $1";
-        self.db.execute(sql, (self.run.as_str(), state.as_str(), state.is_final().then_some(self.time.0)))
+        let sql = "UPDATE tasks SET state = $3, waiting_for = $4, since = $5 WHERE run = $1 AND id = $2";
+        self.db.execute(sql, (self.run.as_str(), task.as_str(), state.as_str(), waiting_for, self.time.0))
     }
 
-    fn add_usage(&self, task: &TaskId, usage: &Usage) -> Result<()> {
-        macro_rules! add_to {
-            ($table:literal, $row:literal) => {
-                concat!(
-                    "UPDATE ",
-                    $table,
-                    " SET input_tokens = input_tokens + $3, output_tokens = output_tokens + $4,
-                    cached_tokens = cached_tokens + $5, cache_write_tokens = cache_write_tokens + $6,
-                    reasoning_tokens = reasoning_tokens + $7, cost = coalesce(cost + $8, cost, $8),
-                    unpriced_calls = unpriced_calls + $9 WHERE ",
-                    $row
-                )
-            };
-        }
-        // No real call comes near this limit, which keeps the sums from overflowing.
-        let count = |tokens: u64| tokens.min(u32::MAX.into()) as i64;
-        let row = (
-            self.run.as_str(),
-            task.as_str(),
-            count(usage.input_tokens),
-            count(usage.output_tokens),
-            count(usage.cached_tokens),
-            count(usage.cache_write_tokens),
-            count(usage.reasoning_tokens),
-            usage.cost,
-            i64::from(usage.cost.is_none()),
-        );
-        self.db.execute(add_to!("tasks", "run = $1 AND id = $2"), row)?;
-        self.db.execute(add_to!("runs", "id = $1"), row)
+    fn add_usage(&mut self, task: &TaskId, usage: &Usage) -> Result<()> {
+        self.changes.usage.add(usage);
+        let mut own = UsageColumns::default();
+        own.add(usage);
+        let sql = concat!("UPDATE tasks SET ", add_usage!(), " WHERE run = $8 AND id = $9");
+        self.db.execute(sql, Joined(own.params(), (self.run.as_str(), task.as_str())))
     }
 
     fn start_attempt(&mut self, task: &TaskId, agent: Option<String>) -> Result<()> {
@@ -169,6 +144,9 @@ impl Appender<'_> {
 
     /// Withdraws the task's open inbox items, and ends its wait for a signal.
     fn clear_waits(&self, task: &TaskId, keep_uncertain: bool) -> Result<()> {
+        if !self.may_have_waits {
+            return Ok(());
+        }
         inbox::withdraw(self, task, keep_uncertain)?;
         self.db
             .execute("DELETE FROM listeners WHERE run = $1 AND task = $2", (self.run.as_str(), task.as_str()))
@@ -181,17 +159,23 @@ impl Appender<'_> {
         artifacts: &[Artifact],
         cache: Option<&CacheEntry>,
     ) -> Result<()> {
-        self.set_state(task, ending.state, None)?;
-        self.clear_waits(task, ending.uncertain)?;
-        locks::release(self, task)?;
         let db = self.db;
-        let run = self.run.as_str();
-        let sql = "UPDATE tasks SET ended_seq = $3, error = $4 WHERE run = $1 AND id = $2";
-        db.execute(sql, (run, task.as_str(), self.seq, ending.error.as_ref().map(encode)))?;
+        let sql = "UPDATE tasks SET state = $3, waiting_for = NULL, since = $4, ended_seq = $5, error = $6
+            WHERE run = $1 AND id = $2";
+        let error = ending.error.as_ref().map(encode);
+        db.execute(
+            sql,
+            (self.run.as_str(), task.as_str(), ending.state.as_str(), self.time.0, self.seq, error),
+        )?;
+        self.clear_waits(task, ending.uncertain)?;
+        if self.may_have_waits {
+            locks::release(self, task)?;
+        }
         for artifact in artifacts {
             artifacts::add(self, task, artifact)?;
         }
         if task.is_root() {
+            self.changes.state = Some(ending.state);
             artifacts::add_files_in(self, &ending.output)?;
         }
         if let Some(CacheEntry { key, until }) = cache {

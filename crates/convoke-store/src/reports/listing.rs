@@ -330,14 +330,18 @@ pub(super) fn read_run(db: &Db, id: &RunId) -> Result<Run> {
         cache_write_tokens, reasoning_tokens, unpriced_calls, warnings, thread, next_run, definitions,
         (SELECT body FROM events WHERE run = $1 AND seq = 1) AS first, (SELECT body FROM events
         WHERE run = $1 AND seq = (SELECT ended_seq FROM tasks WHERE run = $1
-        AND id = 'main')) AS last FROM runs WHERE id = $1";
+        AND id = 'main')) AS last, EXISTS (SELECT 1 FROM artifacts WHERE run = $1) AS has_artifacts,
+        EXISTS (SELECT 1 FROM inbox WHERE run = $1 AND status = 'open') AS has_items FROM runs WHERE id = $1";
     let read = |row: &Row| {
         let Some(Event::RunStarted { request }) = read_event(row, "first")? else {
             return Err(Error::Damaged(format!("the first event of run {id} is missing")));
         };
         let ending = read_ending(row, "last")?;
-        let artifacts =
-            db.rows("SELECT name, size, hash FROM artifacts WHERE run = $1 ORDER BY name", [id.as_str()])?;
+        let artifacts = if row.get("has_artifacts")? {
+            db.rows("SELECT name, size, hash FROM artifacts WHERE run = $1 ORDER BY name", [id.as_str()])?
+        } else {
+            Vec::new()
+        };
         Ok(Some(Run {
             run: id.clone(),
             state: parse_state(text(row, "state")?)?,
@@ -352,7 +356,7 @@ pub(super) fn read_run(db: &Db, id: &RunId) -> Result<Run> {
                 .into_iter()
                 .map(|(name, size, hash)| ArtifactInfo { name, size, hash })
                 .collect(),
-            inbox: open_items_of_run(db, id)?,
+            inbox: if row.get("has_items")? { open_items_of_run(db, id)? } else { Vec::new() },
             warnings: row.get("warnings")?,
             to: request.to.clone(),
             input: request.input.clone(),

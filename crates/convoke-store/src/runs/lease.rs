@@ -18,6 +18,7 @@ use crate::workers::owner::Liveness;
 use crate::workers::registry::WorkerRegistry;
 use crate::{Error, Result, Store, encode, now};
 use convoke_core::{Event, ItemId, RunId, TaskId, Time};
+use std::collections::HashMap;
 
 /// The right to append to a run, until someone else claims it.
 #[derive(Debug)]
@@ -28,6 +29,10 @@ pub struct Lease {
     pub seen: i64,
     /// `None` for a run that is left to a worker.
     pub(crate) wakeup: Option<Wakeup>,
+    /// Whether the run has ever had an inbox item, a lock or a listener. Only its owner adds those.
+    may_have_waits: bool,
+    /// The agents of the unfinished tasks that this owner has committed events for. Only the owner changes them.
+    agents: HashMap<TaskId, String>,
 }
 
 /// The result of trying to claim a run.
@@ -86,7 +91,7 @@ impl Commit {
 
     /// Takes the lock of [`Db::lock_across_runs`] if this commit may touch what runs share: locks, signals, the
     /// cache or memories. Only a run's owner adds its locks and listeners, so none can appear after this check.
-    fn lock_if_shared(&self, db: &Db, run: &RunId) -> Result<()> {
+    fn lock_if_shared(&self, db: &Db, run: &RunId, may_have_waits: bool) -> Result<()> {
         if !db.is_postgres() {
             return Ok(());
         }
@@ -100,6 +105,9 @@ impl Commit {
                     | Event::TaskEnded { cache: Some(_), .. }
             )
         });
+        if !has_shared_event && !may_have_waits {
+            return Ok(());
+        }
         let ends_task = self.events.iter().any(|(_, event)| matches!(event, Event::TaskEnded { .. }));
         let sql = "SELECT pg_advisory_xact_lock($1) WHERE $2
             OR $4 AND EXISTS (SELECT FROM locks WHERE run = $3) OR EXISTS (SELECT FROM listeners WHERE run = $3)";
@@ -108,8 +116,25 @@ impl Commit {
 }
 
 impl Lease {
+    pub(crate) fn new(run: RunId, fence: i64, seen: i64, wakeup: Option<Wakeup>) -> Lease {
+        Lease { run, fence, seen, wakeup, may_have_waits: false, agents: HashMap::new() }
+    }
+
     pub fn run(&self) -> &RunId {
         &self.run
+    }
+
+    pub(crate) fn remember_agents(&mut self, records: &[Record]) {
+        for Record { task, agent, event, .. } in records {
+            if let Event::StepEnded { listed_as: Some((replaced, _)), .. } = event {
+                self.agents.remove(replaced);
+            }
+            if matches!(event, Event::TaskEnded { .. }) {
+                self.agents.remove(task);
+            } else if self.agents.get(task) != Some(agent) {
+                self.agents.insert(task.clone(), agent.clone());
+            }
+        }
     }
 
     /// Waits until the run may have external events that the owner has not read.
@@ -139,6 +164,7 @@ impl Store {
             return Err(Error::Damaged(format!("events of run {run} are missing")));
         }
         lease.seen = last_read;
+        lease.may_have_waits = journal.iter().any(|record| begins_wait(&record.event));
         Ok(Claim::Claimed(Claimed { lease, definitions, catalog, journal }))
     }
 
@@ -148,10 +174,16 @@ impl Store {
         let run = lease.run.clone();
         let fence = lease.fence;
         let seen = lease.seen;
+        lease.may_have_waits |= commit.events.iter().any(|(_, event)| begins_wait(event));
+        let may_have_waits = lease.may_have_waits;
+        let mut agents: HashMap<_, _> =
+            commit.events.iter().filter_map(|(task, _)| lease.agents.remove_entry(task)).collect();
         let mut was_attempted = false;
         let written = self.write(move |db| {
-            commit.lock_if_shared(db, &run)?;
+            commit.lock_if_shared(db, &run, may_have_waits)?;
             let mut journal = open_fenced(db, &run, fence)?;
+            journal.may_have_waits = may_have_waits;
+            journal.agents = std::mem::take(&mut agents);
             // On a retry, the first attempt may have committed without our learning of it. Under this fence,
             // any new event that is not external can only come from that attempt.
             if std::mem::replace(&mut was_attempted, true) {
@@ -187,6 +219,7 @@ impl Store {
             Ok((records, external))
         });
         let (records, external) = written.await?;
+        lease.remember_agents(&records);
         lease.seen =
             records.last().into_iter().chain(external.last()).map(|record| record.seq).fold(seen, i64::max);
         Ok((records, external))
@@ -332,6 +365,11 @@ impl Store {
     }
 }
 
+/// Whether the event gives its run an inbox item, a lock or a listener.
+fn begins_wait(event: &Event) -> bool {
+    matches!(event, Event::Asked { .. } | Event::LockRequested { .. } | Event::Listening { .. })
+}
+
 /// The transaction of [`Store::claim`]. The lease's `seen` is the run's last sequence number.
 fn try_claim(db: &Db, store: &Store, own_id: &str, run: &RunId) -> Result<ClaimAttempt> {
     let sql =
@@ -354,7 +392,7 @@ fn try_claim(db: &Db, store: &Store, own_id: &str, run: &RunId) -> Result<ClaimA
     );
     db.execute(sql, (run.as_str(), own_id))?;
     let wakeup = Some(store.inner.wakeups.register(run));
-    let lease = Lease { run: run.clone(), fence: fence + 1, seen: last_seq, wakeup };
+    let lease = Lease::new(run.clone(), fence + 1, last_seq, wakeup);
     Ok(ClaimAttempt::Won { lease, definitions, catalog })
 }
 

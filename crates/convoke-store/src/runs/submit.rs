@@ -93,8 +93,11 @@ impl Store {
             {
                 return Ok(Err(reason));
             }
-            definitions.save(db)?;
-            catalog.save(db)?;
+            let sql = "SELECT count(*) FROM definitions WHERE hash IN ($1, $2)";
+            if db.value(sql, (definitions.hash(), catalog.hash()))? != Some(2) {
+                definitions.save(db)?;
+                catalog.save(db)?;
+            }
             let row = RunRow {
                 id,
                 cluster: &cluster,
@@ -117,7 +120,8 @@ impl Store {
             }
             let run = appender.run.clone();
             let wakeup = if owner.is_some() { Some(wakeups.register(&run)) } else { None };
-            let lease = Lease { run, fence: appender.fence, seen: appender.seq, wakeup };
+            let mut lease = Lease::new(run, appender.fence, appender.seq, wakeup);
+            lease.remember_agents(&journal);
             appender.finish()?;
             Ok(Ok(Claimed {
                 lease,

@@ -192,9 +192,8 @@ fn a_jwt_needs_its_key_issuer_audience_and_time() {
     }
 }
 
-#[test]
-fn mutual_tls_lets_in_only_a_client_with_a_certificate() {
-    let project = desk("server: {tls: {cert: cert.pem, key: key.pem, client_ca: ca.pem}}");
+/// Writes `cert.pem` and `key.pem` for 127.0.0.1, and `ca.pem` for the new authority that signs them.
+fn write_certificates(project: &convoke_testkit::Project) {
     let mut authority = CertificateParams::default();
     authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
     authority.distinguished_name.push(rcgen::DnType::CommonName, "authority");
@@ -205,16 +204,42 @@ fn mutual_tls_lets_in_only_a_client_with_a_certificate() {
     let certificate =
         CertificateParams::new(["127.0.0.1".into()]).unwrap().signed_by(&key, &authority).unwrap().pem();
     project.write("ca.pem", authority.pem());
-    project.write("cert.pem", &certificate);
+    project.write("cert.pem", certificate);
     project.write("key.pem", key.serialize_pem());
+}
+
+#[test]
+fn an_mcp_server_is_trusted_only_if_the_systems_certificates_vouch_for_it() {
+    let project = desk("server: {tls: {cert: cert.pem, key: key.pem}}");
+    write_certificates(&project);
+    let server = Served::start(&project, &[]);
+    let client = unscripted(&format!(
+        "agents: {{a: {{instructions: A., tools: [far]}}}}\n\
+         mcp_servers: {{far: {{url: '{}/mcp', headers: {{Authorization: Bearer {}}}}}}}",
+        server.url, server.token
+    ));
+    write_certificates(&client);
+    let list_tools = |trusted: &convoke_testkit::Project| {
+        let mut command = client.command(&["mcp", "tools"]);
+        command.env("SSL_CERT_FILE", trusted.path("ca.pem"));
+        Running::start(command).wait()
+    };
+    list_tools(&project).exits(0).says(&["far.clerk"]);
+    list_tools(&client).exits(1).says(&["certificate"]);
+}
+
+#[test]
+fn mutual_tls_lets_in_only_a_client_with_a_certificate() {
+    let project = desk("server: {tls: {cert: cert.pem, key: key.pem, client_ca: ca.pem}}");
+    write_certificates(&project);
     let server = Served::start(&project, &[]);
     for (identity, code) in [("client_cert: own.pem", 0), ("", 1)] {
         let client = unscripted(&format!(
             "agents: {{far: {{a2a: '{}', token: {}, ca: ca.pem, {identity}}}}}",
             server.url, server.token
         ));
-        client.write("ca.pem", authority.pem());
-        client.write("own.pem", certificate.clone() + &key.serialize_pem());
+        client.write("ca.pem", project.read("ca.pem"));
+        client.write("own.pem", project.read("cert.pem") + &project.read("key.pem"));
         client.json(code, &["a2a", "send", "far", "x"]);
     }
     assert!(server.url.starts_with("https://") && project.model.requests().len() == 1);

@@ -1,7 +1,7 @@
 //! One connection to PostgreSQL, with blocking calls. To save round trips, a transaction's statements are queued until
 //! one of them has a result, and are then sent together.
 
-use super::block_on;
+use super::Executor;
 use super::values::{Parameter, parameter, read, size};
 use crate::Result;
 use crate::db::{Row, SqlValue};
@@ -27,6 +27,7 @@ const MAX_SILENCE: Duration = Duration::from_millis(100);
 
 pub(in crate::db) struct Session {
     client: Connection,
+    executor: Executor,
     /// The prepared statements, by their SQL.
     statements: RefCell<HashMap<String, Statement>>,
     /// How long a call waits for the server's answer.
@@ -60,9 +61,10 @@ impl BoundStatement {
 }
 
 impl Session {
-    pub(super) fn new(client: Connection) -> Session {
+    pub(super) fn new(client: Connection, executor: Executor) -> Session {
         Session {
             client,
+            executor,
             statements: RefCell::default(),
             timeout: ANSWER_TIMEOUT.into(),
             transaction: Transaction::None.into(),
@@ -223,7 +225,7 @@ impl Session {
             last.take_output().expect("it has just been awaited")
         };
         // Tokio could otherwise make a future yield before it has sent its statement.
-        block_on(self.timeout.get(), tokio::task::unconstrained(batch))
+        self.executor.block_on(self.timeout.get(), tokio::task::unconstrained(batch))
     }
 }
 
