@@ -57,9 +57,8 @@ pub async fn open_store(address: Address, file: &Path) -> convoke_store::Result<
         return Ok(store);
     }
     let store = store.for_cluster(file, convoke_spec::declared_name(file).as_deref()).await?;
-    let may_hold_runs_of_other_files =
-        store.has_runs_of_no_cluster().await? && convoke_spec::has_sibling_cluster_files(file);
-    Ok(if may_hold_runs_of_other_files { store.with_sibling_files() } else { store })
+    let file = std::path::absolute(file)?;
+    Ok(store.with_sibling_check(move || convoke_spec::has_sibling_cluster_files(&file)))
 }
 
 /// Creates the clients for the cluster's MCP servers, without starting any.

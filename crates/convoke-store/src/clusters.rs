@@ -15,6 +15,7 @@ use crate::{Error, Result, Store};
 use convoke_core::RunId;
 use convoke_core::data::text::listed;
 use std::path::Path;
+use std::sync::Arc;
 
 /// The SQL condition that a row belongs to the cluster in `$1`. An empty id on either side matches any cluster.
 macro_rules! in_cluster {
@@ -78,6 +79,8 @@ impl Access {
 type AccessParams = (String, Option<String>, Option<String>, Option<String>, Option<String>);
 
 const CONTENT_PREFIX: &str = "sha256 ";
+/// Whether the run `$1` dates from store format 1, which did not record clusters, and has not been claimed since.
+const HAS_NO_CLUSTER: &str = "SELECT cluster = '' FROM runs WHERE id = $1";
 /// Gives the run `$2` to the cluster `$1`, if it belongs to none.
 const ASSIGN_CLUSTER: &str = "UPDATE runs SET cluster = $1 WHERE id = $2 AND cluster = ''";
 
@@ -148,23 +151,18 @@ impl Store {
         Store { cluster: "".into(), ..self.clone() }
     }
 
-    /// Returns a handle for a cluster file that shares its folder with others. It does not claim a run that
-    /// belongs to no cluster yet, because another file may have started that run.
-    pub fn with_sibling_files(self) -> Store {
-        Store { has_sibling_files: true, ..self }
-    }
-
-    /// Whether an unfinished run dates from store format 1, which did not record clusters.
-    pub async fn has_runs_of_no_cluster(&self) -> Result<bool> {
-        let sql = "SELECT 1 FROM runs WHERE ended_at IS NULL AND cluster = '' LIMIT 1";
-        Ok(self.value::<i64>(sql, ()).await?.is_some())
+    /// Returns a handle that asks `has_sibling_files` before it claims a run that belongs to no cluster yet. If the
+    /// cluster file shares its folder with others, one of those may have started the run, so the claim is refused.
+    pub fn with_sibling_check(self, has_sibling_files: impl Fn() -> bool + Send + Sync + 'static) -> Store {
+        Store { has_sibling_files: Arc::new(has_sibling_files), ..self }
     }
 
     /// As [`Store::find`], for a person who is about to work on the run. If it belongs to no cluster yet, it becomes
     /// this one's.
     pub async fn find_own(&self, name: &str) -> Result<RunId> {
         let run = self.find(name).await?;
-        if self.has_sibling_files {
+        let has_no_cluster = self.value(HAS_NO_CLUSTER, [run.to_string()]).await? == Some(true);
+        if has_no_cluster && (self.has_sibling_files)() {
             self.change(ASSIGN_CLUSTER, (self.cluster(), run.to_string())).await?;
         }
         self.check_own(&run).await?;
@@ -332,9 +330,10 @@ fn find_by_location<'a>(known: &'a [KnownFile], cluster_file: &ClusterFile) -> O
 /// Gives a run of store format 1 to the first cluster that works on it. Refused if a sibling file may have
 /// started it.
 pub(crate) fn assign_cluster(db: &Db, store: &Store, run: &RunId) -> Result<()> {
-    if store.has_sibling_files
-        && db.value("SELECT cluster = '' FROM runs WHERE id = $1", [run.as_str()])? == Some(true)
-    {
+    if db.value(HAS_NO_CLUSTER, [run.as_str()])? != Some(true) {
+        return Ok(());
+    }
+    if (store.has_sibling_files)() {
         return Err(Error::Refused(format!(
             "run {run} does not say which of this folder's cluster files began it. Run `convoke resume {run} -f FILE`, \
              or give all such runs to one file with `convoke store adopt -f FILE`"

@@ -90,8 +90,8 @@ pub struct Store {
     retry_window: Duration,
     /// The id of the cluster that this handle acts for, or empty for all. See [`Store::for_cluster`].
     cluster: Arc<str>,
-    /// Whether the cluster file shares its folder with others. See [`Store::with_sibling_files`].
-    has_sibling_files: bool,
+    /// Whether the cluster file shares its folder with others. See [`Store::with_sibling_check`].
+    has_sibling_files: Arc<dyn Fn() -> bool + Send + Sync>,
 }
 
 /// What all the clones of a [`Store`] share.
@@ -139,7 +139,7 @@ impl Store {
                 inner: Arc::new(inner),
                 retry_window: Duration::ZERO,
                 cluster: "".into(),
-                has_sibling_files: false,
+                has_sibling_files: Arc::new(|| false),
             })
         })
         .await

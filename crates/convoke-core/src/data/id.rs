@@ -218,6 +218,11 @@ mod tests {
     use super::*;
 
     #[test]
+    fn a_digest_is_sha_256_in_lowercase_hex() {
+        assert_eq!(digest(b"abc"), "ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad");
+    }
+
+    #[test]
     fn a_call_id_keeps_its_stored_spelling_and_tells_its_origin() {
         for (id, spelling, origin) in [
             (CallId::of_model(3, 0), "3.1", CallOrigin::Model { turn: 3, position: 0 }),

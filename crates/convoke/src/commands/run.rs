@@ -45,6 +45,8 @@ pub(crate) async fn run(
     RunArgs { input, to, key, thread, attach, dry_run, flags }: RunArgs,
 ) -> CommandResult<ExitCode> {
     let input = input.as_deref().map(input::text).transpose()?;
+    // The request needs today's date. The first lookup of the time zone lists hundreds of files, and is then cached.
+    tokio::task::spawn_blocking(jiff::tz::TimeZone::system);
     let runner = LocalRunner::open(context, flags, false).await?;
     let input = runner.runtime.read_input(to.as_deref(), input)?;
     let attachments: Vec<_> =
@@ -268,16 +270,21 @@ impl<'a> LocalRunner<'a> {
             Err(error) = prompter.watch_inbox(&run), if is_interactive => Err(error),
         };
         self.display.finish();
-        self.runtime.close().await;
-        let (run, exit_code) = match result? {
-            DriveOutcome::Busy => {
-                return Err(CommandError::refused(format!(
-                    "another process is working on run {run}. To watch it: {}",
-                    self.context.suggest_command(&format!("events {run} --follow"))
-                )));
-            }
-            outcome => self.report(&run, outcome, None).await?,
-        };
+        // An MCP server may take seconds to exit, and the result does not wait for that.
+        let (exit_code, ()) =
+            tokio::join!(async { self.print_outcome(&run, result?).await }, self.runtime.close());
+        exit_code
+    }
+
+    async fn print_outcome(&self, run: &RunId, outcome: DriveOutcome) -> CommandResult<ExitCode> {
+        if outcome == DriveOutcome::Busy {
+            return Err(CommandError::refused(format!(
+                "another process is working on run {run}. To watch it: {}",
+                self.context.suggest_command(&format!("events {run} --follow"))
+            )));
+        }
+        let (run, exit_code) = self.report(run, outcome, None).await?;
+        let store = self.runtime.store();
         let read_artifact = async |name: &str| Ok(store.artifact(&run.run, name).await?.unwrap_or_default());
         print_result(self.context, &self.flags, &run, read_artifact).await?;
         Ok(exit_code)
