@@ -210,6 +210,7 @@ impl Service {
     }
 
     pub(crate) fn replace_cluster(&self, cluster: Cluster) -> Result<(), SettingsError> {
+        convoke_toolbox::forget_system_certificates();
         self.current.send_replace(LoadedCluster::new(cluster, &self.runtime_inputs)?);
         Ok(())
     }

@@ -25,5 +25,5 @@ pub use meta::{BOUNDS_META_KEY, NAME_META_KEY, VERSION_META_KEY};
 pub use paths::ProtectedPaths;
 pub use process_group::spawn_group_guard;
 pub use servers::{ServerSetup, open_knowledge, serve_on_stdio, start_in_process};
-pub use tls::http_client_builder;
+pub use tls::{forget_system_certificates, http_client_builder};
 pub use url_policy::UrlPolicy;

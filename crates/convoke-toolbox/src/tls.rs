@@ -3,22 +3,26 @@
 
 use reqwest::{Client, ClientBuilder};
 use rustls_platform_verifier::Verifier;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, PoisonError};
 use tokio_rustls::rustls::client::Resumption;
 use tokio_rustls::rustls::crypto::aws_lc_rs;
 use tokio_rustls::rustls::{ClientConfig, Error};
 
-/// Starts an HTTP client that trusts the system's certificates, as they were when this was first called.
+static CONFIG: Mutex<Option<ClientConfig>> = Mutex::new(None);
+
+/// Starts an HTTP client that trusts the system's certificates, as they were when they were last read.
 pub fn http_client_builder() -> Result<ClientBuilder, Error> {
-    static CONFIG: OnceLock<ClientConfig> = OnceLock::new();
-    let config = match CONFIG.get() {
-        Some(config) => config,
-        None => {
-            let config = read_config()?;
-            CONFIG.get_or_init(|| config)
-        }
+    let mut cached = CONFIG.lock().unwrap_or_else(PoisonError::into_inner);
+    let config = match &*cached {
+        Some(config) => config.clone(),
+        None => cached.insert(read_config()?).clone(),
     };
-    Ok(Client::builder().tls_backend_preconfigured(config.clone()))
+    Ok(Client::builder().tls_backend_preconfigured(config))
+}
+
+/// Makes the next client read the system's certificates again.
+pub fn forget_system_certificates() {
+    *CONFIG.lock().unwrap_or_else(PoisonError::into_inner) = None;
 }
 
 fn read_config() -> Result<ClientConfig, Error> {

@@ -105,7 +105,11 @@ fn set_up_file(db: &Db, folder: &Path) -> Result<std::fs::File> {
     if db.value("PRAGMA page_count", ())? == Some(0) {
         db.execute_batch("PRAGMA journal_mode = MEMORY")?;
     }
-    db.execute_batch("PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL")?;
+    db.execute_batch("PRAGMA auto_vacuum = INCREMENTAL")?;
+    // On a file system that cannot share memory, SQLite keeps the earlier mode and reports no error.
+    if db.values::<String>("PRAGMA journal_mode = WAL", ())? != ["wal"] {
+        db.execute_batch("PRAGMA journal_mode = DELETE")?;
+    }
     Ok(lock_file)
 }
 

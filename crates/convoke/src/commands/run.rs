@@ -270,9 +270,12 @@ impl<'a> LocalRunner<'a> {
             Err(error) = prompter.watch_inbox(&run), if is_interactive => Err(error),
         };
         self.display.finish();
-        // An MCP server may take seconds to exit, and the result does not wait for that.
-        let (exit_code, ()) =
-            tokio::join!(async { self.print_outcome(&run, result?).await }, self.runtime.close());
+        // The result comes first, since an MCP server may take seconds to exit.
+        let exit_code = match result {
+            Ok(outcome) => self.print_outcome(&run, outcome).await,
+            Err(error) => Err(error),
+        };
+        self.runtime.close().await;
         exit_code
     }
 

@@ -52,13 +52,30 @@ fn every_released_format_opens_and_its_runs_finish() {
     }
 }
 
-#[test]
-fn a_thread_of_format_1_continues() {
+fn project_of_format_1() -> Project {
     let is_format_1 = |(_, journal): &(Project, PathBuf)| {
         journal.parent().is_some_and(|folder| folder.ends_with("format-1"))
     };
     let (project, journal) = released("journal.sqlite").into_iter().find(is_format_1).unwrap();
     project.write(JOURNAL, fs::read(journal).unwrap());
+    project
+}
+
+#[test]
+fn a_run_of_format_1_waits_to_be_named_if_its_folder_has_two_cluster_files() {
+    let project = project_of_format_1();
+    project.write("other.yaml", "agents: {a: {instructions: Work.}}");
+    let waiting = &list(&project.json(0, &["runs"]))[1];
+    project.json(0, &["approve", &text(&waiting["inbox"][0]["id"])]);
+    project.convoke(&["resume"]).says(&["which of this folder's cluster files began it"]);
+    assert!(project.paid().is_empty());
+    project.json(0, &["resume", &text(&waiting["run"])]);
+    assert_eq!(project.paid(), ["refund 2"]);
+}
+
+#[test]
+fn a_thread_of_format_1_continues() {
+    let project = project_of_format_1();
     sql(&project, "UPDATE runs SET thread = 't'");
     project.convoke(&["run", "--thread", "t", "--to", "clerk", "And now?"]);
     let history = crate::threads::conversation(&project.model.requests()[0]).join("\n");
