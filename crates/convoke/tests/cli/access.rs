@@ -197,12 +197,11 @@ fn write_certificates(project: &convoke_testkit::Project) {
     let mut authority = CertificateParams::default();
     authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
     authority.distinguished_name.push(rcgen::DnType::CommonName, "authority");
-    let (authority, key) = (
-        CertifiedIssuer::self_signed(authority, KeyPair::generate().unwrap()).unwrap(),
-        KeyPair::generate().unwrap(),
-    );
-    let certificate =
-        CertificateParams::new(["127.0.0.1".into()]).unwrap().signed_by(&key, &authority).unwrap().pem();
+    let new_key = || KeyPair::generate().expect("a key");
+    let authority = CertifiedIssuer::self_signed(authority, new_key()).expect("an authority");
+    let key = new_key();
+    let for_loopback = CertificateParams::new(["127.0.0.1".into()]).expect("a valid name");
+    let certificate = for_loopback.signed_by(&key, &authority).expect("a certificate").pem();
     project.write("ca.pem", authority.pem());
     project.write("cert.pem", certificate);
     project.write("key.pem", key.serialize_pem());

@@ -56,8 +56,8 @@ fn project_of_format_1() -> Project {
     let is_format_1 = |(_, journal): &(Project, PathBuf)| {
         journal.parent().is_some_and(|folder| folder.ends_with("format-1"))
     };
-    let (project, journal) = released("journal.sqlite").into_iter().find(is_format_1).unwrap();
-    project.write(JOURNAL, fs::read(journal).unwrap());
+    let (project, journal) = released("journal.sqlite").into_iter().find(is_format_1).expect("format 1");
+    project.write(JOURNAL, fs::read(journal).expect("its journal"));
     project
 }
 
