@@ -157,16 +157,21 @@ impl Store {
         Store { has_sibling_files: Arc::new(has_sibling_files), ..self }
     }
 
-    /// As [`Store::find`], for a person who is about to work on the run. If it belongs to no cluster yet, it becomes
-    /// this one's.
+    /// As [`Store::find`], for a person who is about to work on the run.
     pub async fn find_own(&self, name: &str) -> Result<RunId> {
         let run = self.find(name).await?;
+        self.adopt_named_run(&run).await?;
+        self.check_own(&run).await?;
+        Ok(run)
+    }
+
+    /// Lets this cluster claim a run that belongs to none yet, despite sibling files, since a person has named it.
+    pub async fn adopt_named_run(&self, run: &RunId) -> Result<()> {
         let has_no_cluster = self.value(HAS_NO_CLUSTER, [run.to_string()]).await? == Some(true);
         if has_no_cluster && (self.has_sibling_files)() {
             self.change(ASSIGN_CLUSTER, (self.cluster(), run.to_string())).await?;
         }
-        self.check_own(&run).await?;
-        Ok(run)
+        Ok(())
     }
 
     /// A handle for one cluster: this handle's own, or else the only one that the store has.

@@ -1,7 +1,7 @@
 //! Passages of documents, and how a text cites them: by their ids in square brackets, such as `[p3f9a2c]`.
 
 use crate::data::id::digest;
-use crate::data::text::{escape_with_backslash, extension};
+use crate::data::text::{escape_with_backslash, extension, is_chinese};
 use crate::data::value::leaves;
 use indexmap::{IndexMap, IndexSet};
 use regex::{Captures, Regex};
@@ -218,11 +218,6 @@ impl Passages {
 /// Keeps a file's name from being read as Markdown.
 fn escaped(text: &str) -> String {
     escape_with_backslash(text, "\\[<*`")
-}
-
-fn is_chinese(text: &str) -> bool {
-    let ideographs = text.chars().filter(|c| ('\u{4e00}'..='\u{9fff}').contains(c)).count();
-    4 * ideographs > text.chars().filter(char::is_ascii_alphabetic).count()
 }
 
 /// Turns ids into numbers, in the order in which they first appear. A stream and its final text get the same ones.

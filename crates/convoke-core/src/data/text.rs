@@ -100,6 +100,12 @@ pub fn nearest<'a>(name: &str, candidates: impl IntoIterator<Item = &'a str>) ->
         .map(|(_, candidate)| candidate)
 }
 
+/// Whether the text is mainly in Chinese. One ideograph counts as four Latin letters.
+pub(crate) fn is_chinese(text: &str) -> bool {
+    let ideographs = text.chars().filter(|c| ('\u{4e00}'..='\u{9fff}').contains(c)).count();
+    4 * ideographs > text.chars().filter(char::is_ascii_alphabetic).count()
+}
+
 /// Formats names for a message, as "`a`, `b`, `c`" or "none".
 pub fn listed<T: AsRef<str>>(names: impl IntoIterator<Item = T>) -> String {
     let names: Vec<_> = names.into_iter().map(|name| format!("`{}`", name.as_ref())).collect();
@@ -156,6 +162,12 @@ pub(crate) fn occurs_whole(claim: &str, text: &str) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_name_in_another_script_does_not_change_a_texts_language() {
+        assert!(is_chinese("已取消订单 A1001，并通知了 Acme。"));
+        assert!(!is_chinese("The order from 上海 has been canceled."));
+    }
 
     #[test]
     fn pages_of_chinese_text_join_up_to_the_whole() {

@@ -8,7 +8,7 @@ use crate::config::skills::BuiltinCallContext;
 use crate::config::tool::{Rule, ToolName};
 use crate::data::id::{CallId, CallOrigin};
 use crate::data::schema::Schema;
-use crate::data::text::clip;
+use crate::data::text::{clip, is_chinese};
 use crate::journal::changes::{
     ChangedRead, Changes, Choices, HoldCause, ListedWrite, UnsentWrite, WriteTarget,
 };
@@ -446,7 +446,6 @@ fn item_keys(review: &Review) -> [String; 2] {
 
 /// Adds the writes that were not sent to a text answer, so that no reader relies on the model to name them.
 pub(super) fn with_unsent(answer: &str, unsent: &[UnsentWrite]) -> String {
-    let is_chinese = answer.chars().any(|c| ('\u{4e00}'..='\u{9fff}').contains(&c));
     let lines = unsent.iter().take(MAX_LISTED).map(|UnsentWrite { tool, args, why }| {
         let call = format!("{tool} {}", clip(&args.to_string(), 200)).replace('`', "'");
         format!("\n- `{call}`: {}", clip(why, 200).replace('\n', " "))
@@ -458,7 +457,7 @@ pub(super) fn with_unsent(answer: &str, unsent: &[UnsentWrite]) -> String {
     };
     format!(
         "{answer}\n\n{}{}{more}",
-        if is_chinese { "未执行：" } else { "Not done:" },
+        if is_chinese(answer) { "未执行：" } else { "Not done:" },
         lines.collect::<String>()
     )
 }

@@ -106,6 +106,7 @@ impl Service {
         if !caller.acts_for(&head.caller) {
             return Err(ApiError::forbidden("this token may only read and approve another caller's runs"));
         }
+        self.store.adopt_named_run(&head.run).await?;
         Ok(head)
     }
 
@@ -176,7 +177,6 @@ impl Service {
     pub(crate) async fn retry_run(&self, caller: &Caller, id: &str, step: Option<&str>) -> Result<RunId> {
         let head = self.find_run_to_change(caller, id).await?;
         let reservation = self.admit(&head.caller)?;
-        self.store.find_own(head.run.as_str()).await?;
         let current = self.current();
         current.runtime.retry(&head.run, step, &caller.audit_name).await?;
         reservation.schedule(current, head.run.clone().into());

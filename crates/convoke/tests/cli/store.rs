@@ -1,5 +1,6 @@
 //! A store that is old, newer, damaged or out of room.
 
+use crate::served::Served;
 use crate::team::*;
 use convoke_testkit::{Project, Reply};
 use serde_json::json;
@@ -71,6 +72,11 @@ fn a_run_of_format_1_waits_to_be_named_if_its_folder_has_two_cluster_files() {
     assert!(project.paid().is_empty());
     project.json(0, &["resume", &text(&waiting["run"])]);
     assert_eq!(project.paid(), ["refund 2"]);
+
+    let uncertain = text(&list(&project.json(0, &["runs"]))[0]["run"]);
+    let server = Served::start(&project, &[]);
+    server.call(&server.token, &format!("POST /v1/runs/{uncertain}/cancel"), json!({})).is(200);
+    server.rests(&uncertain, "canceled");
 }
 
 #[test]
