@@ -6,11 +6,12 @@ use crate::data::id::RunId;
 use crate::data::time::Time;
 use crate::journal::assignment::Request;
 use crate::task::Task;
+use std::sync::Arc;
 
 /// Everything outside the task that a decision may depend on.
 pub struct DecisionContext<'a> {
     pub run: &'a RunId,
-    pub request: &'a Request,
+    pub request: &'a Arc<Request>,
     /// The definitions that the run began with, and stored.
     pub stored_definitions: &'a Definitions,
     /// The definitions in the cluster file now, which supply rules and limits.

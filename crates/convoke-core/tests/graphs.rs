@@ -90,7 +90,7 @@ fn simulate(seed: u64) {
     let mut read = 0;
     let mut ledger = Ledger::from_journal(definitions.clone(), []);
     let run = RunId::new("r");
-    let request = Request::default();
+    let request = Request::default().into();
     let catalog = Default::default();
     let decision_context = DecisionContext {
         only_new_messages: false,

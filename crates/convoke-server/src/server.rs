@@ -5,7 +5,7 @@ use crate::error::{ApiError, Error};
 use crate::http::listener::{accept_connections, bind_socket, resolve_address};
 use crate::http::middleware::check_request;
 use crate::http::openapi::document_route;
-use crate::http::route::into_router;
+use crate::http::route::{Route, into_router};
 use crate::service::auth::create_first_token;
 use crate::service::health::probe_periodically;
 use crate::service::live_text::relay_live_text;
@@ -105,14 +105,19 @@ impl Server {
     }
 }
 
-fn router(service: &Service) -> Router {
+/// The routes that the OpenAPI document describes.
+fn listed_routes() -> Vec<Route> {
     let mut routes = rest::routes();
     routes.extend(a2a::routes());
     routes.extend(mcp::routes());
     routes.extend(openai::routes());
     routes.extend(monitoring::routes());
-    routes.push(document_route(&routes));
-    into_router(routes)
+    routes.push(document_route(listed_routes));
+    routes
+}
+
+fn router(service: &Service) -> Router {
+    into_router(listed_routes())
         .merge(a2a::unlisted_router())
         .merge(console::router())
         .fallback(async || ApiError::not_found("there is no such route. /openapi.json lists them"))

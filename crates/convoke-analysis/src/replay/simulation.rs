@@ -27,7 +27,7 @@ pub(super) struct Mismatch {
 /// The state of a simulated run. It plays the driver's part, with the journal in place of real calls.
 pub(super) struct Simulation<'a> {
     run: &'a RunId,
-    request: &'a Request,
+    request: &'a Arc<Request>,
     definitions: Arc<Definitions>,
     catalog: Catalog,
     context_size: &'a (dyn Fn(&str) -> Option<u64> + Sync),
@@ -98,7 +98,7 @@ fn is_input(task: &TaskId, event: &Event) -> bool {
 impl<'a> Simulation<'a> {
     pub(super) fn new(
         run: &'a RunId,
-        request: &'a Request,
+        request: &'a Arc<Request>,
         root: Assignment,
         definitions: Arc<Definitions>,
         catalog: Catalog,

@@ -25,7 +25,7 @@ pub(crate) struct InputView {
 }
 
 impl InputView {
-    pub(crate) fn of(assignment: &Assignment, is_isolated: bool, whole: &Request) -> InputView {
+    pub(crate) fn of(assignment: &Assignment, is_isolated: bool, whole: &Arc<Request>) -> InputView {
         let hidden = &assignment.hidden;
         let nothing = Vec::new();
         let messages = if is_isolated || hidden.isolated { &[][..] } else { &assignment.messages[..] };
@@ -34,11 +34,13 @@ impl InputView {
             let request = if is_isolated || hidden.isolated {
                 Arc::new(Request { today: whole.today.clone(), ..Request::default() })
             } else {
-                let mut shown = whole.shown.get(in_request, || {
-                    let mut request = whole.clone();
+                let shorten = || {
+                    let mut request = Request::clone(whole);
                     leave_out(&mut request.input, in_request);
                     request
-                });
+                };
+                let mut shown =
+                    if in_request.is_empty() { whole.clone() } else { whole.shown.get(in_request, shorten) };
                 for attachment in assignment.messages.iter().flat_map(|message| &message.attachments) {
                     Arc::make_mut(&mut shown).attachments.push(attachment.clone());
                 }

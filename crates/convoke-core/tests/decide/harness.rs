@@ -36,7 +36,7 @@ pub(crate) struct Harness {
     pub(crate) prompts: Vec<SeenPrompt>,
     pub(crate) shop: Shop,
     pub(crate) journal: Vec<(TaskId, Event)>,
-    request: Request,
+    request: Arc<Request>,
     /// The definitions that the run began with.
     stored: Arc<Definitions>,
 
@@ -118,7 +118,7 @@ impl Harness {
             prompts: Vec::new(),
             shop: Shop::default(),
             journal: Vec::new(),
-            request: Request::default(),
+            request: Arc::default(),
             stored: Arc::default(),
             current: Arc::default(),
             catalog: Catalog::default(),
@@ -151,7 +151,7 @@ impl Harness {
         let work = cluster.definitions.work(&entry).expect("the entry is defined");
         let assignment = Arc::new(Assignment::root(work, &input));
         self.journal = vec![(TaskId::root(), Event::TaskCreated { assignment })];
-        self.request = Request::new(entry, input, PERSON.into(), None, Vec::new());
+        self.request = Request::new(entry, input, PERSON.into(), None, Vec::new()).into();
         self.stored = cluster.definitions.clone();
         self.resume()
     }

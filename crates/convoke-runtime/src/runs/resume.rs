@@ -17,8 +17,9 @@ impl Runtime {
         Box::pin(async move {
             let store = self.store();
             let run = &submitted.run;
-            if let Some(NewRun { claimed, preparation }) = submitted.new_run {
-                self.notify_run_started(&claimed);
+            if let Some(new_run) = submitted.new_run {
+                self.notify_run_started(&new_run.claimed);
+                let NewRun { claimed, preparation } = *new_run;
                 return Driver::drive(self, claimed, Some(preparation)).await;
             }
             store.check_own(run).await?;

@@ -71,8 +71,9 @@ pub struct RunRequest {
 /// just created it, its lease. Any run's id converts to one.
 pub struct SubmittedRun {
     pub run: RunId,
-    /// This is set for a run that this process has just created and not queued.
-    pub(crate) new_run: Option<NewRun>,
+    /// This is set for a run that this process has just created and not queued. It is boxed, since each future that
+    /// is given it keeps room for it until the run ends.
+    pub(crate) new_run: Option<Box<NewRun>>,
 }
 
 /// The lease and the tools of a new run, which spare its driver from claiming and preparing it again.
@@ -229,7 +230,7 @@ impl Runtime {
             return Ok(Ok(run.into()));
         }
         let preparation = Preparation { catalog, assigned };
-        Ok(Ok(SubmittedRun { run, new_run: Some(NewRun { claimed, preparation }) }))
+        Ok(Ok(SubmittedRun { run, new_run: Some(Box::new(NewRun { claimed, preparation })) }))
     }
 
     fn mask_mocks(&self, mut test: TestSetup) -> TestSetup {

@@ -8,16 +8,12 @@ use axum::http::{StatusCode, header};
 use schemars::SchemaGenerator;
 use schemars::generate::SchemaSettings;
 use serde_json::{Map, Value, json};
+use std::sync::{Arc, LazyLock};
 
-/// The route that serves the document. The document describes `other_routes` and this route.
-pub(crate) fn document_route(other_routes: &[Route]) -> Route {
-    let own_description = route_serving(Bytes::new());
-    let document = document(other_routes.iter().chain([&own_description]));
-    route_serving(Bytes::from(format!("{document:#}")))
-}
-
-fn route_serving(document: Bytes) -> Route {
-    let handler = move || async move { ([(header::CONTENT_TYPE, "application/json")], document) };
+/// The route that serves the document, which describes `all_routes`. It is generated when it is first asked for.
+pub(crate) fn document_route(all_routes: fn() -> Vec<Route>) -> Route {
+    let text = Arc::new(LazyLock::new(move || Bytes::from(format!("{:#}", document(all_routes().iter())))));
+    let handler = move || async move { ([(header::CONTENT_TYPE, "application/json")], Bytes::clone(&text)) };
     Route::get("/openapi.json", "openapi", handler)
         .summary("This document")
         .returns::<JsonObject>(StatusCode::OK)

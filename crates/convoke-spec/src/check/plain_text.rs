@@ -59,7 +59,10 @@ impl Checker<'_> {
     }
 
     fn warn_of_template(&mut self, at: &KeyPath, text: &str) {
-        if let Some(found) = TEMPLATE.find(text) {
+        // The first test spares most files from compiling the pattern, which takes half a millisecond.
+        if (text.contains("{{") || text.contains("{%"))
+            && let Some(found) = TEMPLATE.find(text)
+        {
             let message = format!("`{}` is not filled in here, and stays as it is written", found.as_str());
             let help = "Templates work in a step's `task`, `args`, `match` and `lock`, and in results, checks and artifacts.";
             self.diagnostics.warn(at, message, Some(help.into()));
@@ -69,8 +72,9 @@ impl Checker<'_> {
     /// Warns only of a variable that is set. Any other is more likely to be meant for a shell, or as an
     /// example.
     fn warn_of_variable(&mut self, at: &KeyPath, text: &str) {
-        if let Some(found) =
-            VARIABLE.captures_iter(text).find(|found| self.environment.get(&found[1]).is_some())
+        if text.contains("${")
+            && let Some(found) =
+                VARIABLE.captures_iter(text).find(|found| self.environment.get(&found[1]).is_some())
         {
             let message = format!("`{}` is not filled in here, and stays as it is written", &found[0]);
             let help =
