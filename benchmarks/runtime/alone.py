@@ -15,6 +15,7 @@ from service import Service, fault, require_none, serve, settled
 from trial import Figures, Json, Trial, require, stored_bytes
 
 CONNECTIONS = 64
+RESTARTS = 25
 
 
 def count(store: Path, rows: str) -> int:
@@ -58,6 +59,12 @@ def idle_percent(service: Service) -> float:
     return 100 * (service.process.cpu_s() - before) / span_s
 
 
+def restart_s(trial: Trial, store: Path) -> float:
+    with serve(trial, "loop", store, RULE="ask") as service:
+        service.ask("/readyz")
+        return time.monotonic() - service.process.began
+
+
 def waiting(trial: Trial) -> Figures:
     """Each run's model asks for a tool that needs approval. The worse of before and after the restart counts."""
     runs, store = trial.scaled(100_000), trial.folder / "store"
@@ -71,9 +78,8 @@ def waiting(trial: Trial) -> Figures:
     with serve(trial, "loop", store, RULE="ask") as service:
         fill_s = service.each(range(runs), CONNECTIONS, park).wall_s
         idle_before, peak_before = idle_percent(service), service.process.peak_mib()
+    ready_s = statistics.median(restart_s(trial, store) for _ in range(RESTARTS))
     with serve(trial, "loop", store, RULE="ask") as service:
-        service.ask("/readyz")
-        ready_s = time.monotonic() - service.process.began
         idle_after = idle_percent(service)
         trial.expect(runs, 0)
         still_open = count(store, "inbox WHERE status = 'open'")

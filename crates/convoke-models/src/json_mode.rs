@@ -49,7 +49,7 @@ pub(crate) fn rewrite(prompt: &Prompt) -> (Prompt, Value) {
     });
     let system = render_prompt(
         include_str!("prompts/json_mode.j2"),
-        &Scope::default().with("system", &prompt.system).with("tools", &tools),
+        Scope::default().with("system", &prompt.system).with("tools", &tools),
     );
     let rewritten =
         Prompt { system, messages: messages.collect(), blobs: prompt.blobs.clone(), ..Prompt::default() };

@@ -10,6 +10,7 @@ pub(crate) use grammar::closed;
 
 use serde_json::{Map, Value, json};
 use std::collections::HashSet;
+use std::mem::take;
 
 const COMBINATORS: [&str; 3] = ["anyOf", "oneOf", "allOf"];
 
@@ -53,11 +54,10 @@ fn resolve_ref<'a>(schema: &'a Value, root: &'a Value) -> &'a Value {
 
 /// Merges each `allOf` of plain schemas into one schema, so that a branch that narrows one field neither
 /// replaces nor forbids the other branches' fields.
-fn merge_all_of(original: &Value) -> Value {
-    let mut schema = original.clone();
+fn merge_all_of(mut schema: Value) -> Value {
     // References are followed only at the top, since one further in may lead back to itself.
-    for branch in schema.get_mut("allOf").and_then(Value::as_array_mut).into_iter().flatten() {
-        *branch = resolve_ref(branch, original).clone();
+    if let Some(branches) = schema["allOf"].as_array() {
+        schema["allOf"] = branches.iter().map(|branch| resolve_ref(branch, &schema).clone()).collect();
     }
     visit_schemas(&mut schema, &mut |fields| {
         let is_plain = |all: &&Vec<Value>| {
@@ -138,14 +138,17 @@ fn parts_at_top(root: &Value) -> Vec<TopLevelPart<'_>> {
 /// Returns a schema that every provider accepts. It is in draft 2020-12, its top level is an object with
 /// `properties` and no combinator, and every array has `items`.
 pub(crate) fn portable(original: &Value) -> Value {
-    let original = &merge_all_of(&drafts::to_draft_2020_12(original));
-    let mut top = original.as_object().cloned().unwrap_or_default();
-    let parts = parts_at_top(original);
+    let merged = merge_all_of(drafts::to_draft_2020_12(original));
+    let parts: Vec<_> =
+        parts_at_top(&merged).iter().map(|part| (part.schema.clone(), part.is_binding)).collect();
+    // This runs for every tool at every turn, so the schema's fields are moved and not copied.
+    let mut top = if let Value::Object(fields) = merged { fields } else { Map::new() };
     top.retain(|keyword, _| keyword != "$ref" && !COMBINATORS.contains(&keyword.as_str()));
     top.retain(|keyword, _| !matches!(keyword.as_str(), "enum" | "const" | "not"));
-    let mut properties = top.get("properties").and_then(Value::as_object).cloned().unwrap_or_default();
-    let mut required = top.get("required").and_then(Value::as_array).cloned().unwrap_or_default();
-    for TopLevelPart { schema: part, is_binding } in parts {
+    let mut properties =
+        top.get_mut("properties").and_then(Value::as_object_mut).map(take).unwrap_or_default();
+    let mut required = top.get_mut("required").and_then(Value::as_array_mut).map(take).unwrap_or_default();
+    for (part, is_binding) in parts {
         for (name, schema) in part["properties"].as_object().into_iter().flatten() {
             let merged = match properties.get(name) {
                 Some(known) if known != schema && !is_binding => json!({"anyOf": [known, schema]}),
@@ -168,11 +171,11 @@ pub(crate) fn portable(original: &Value) -> Value {
     let mut schema = top.into();
     visit_schemas(&mut schema, &mut |fields| {
         let is_array = |kind: &Value| {
-            kind == "array" || kind.as_array().is_some_and(|kinds| kinds.contains(&"array".into()))
+            kind == "array" || kind.as_array().is_some_and(|kinds| kinds.iter().any(|kind| kind == "array"))
         };
         fields.shift_remove("x-quote");
         if fields.get("type").is_some_and(is_array) {
-            fields.entry("items").or_insert(json!({}));
+            fields.entry("items").or_insert_with(|| json!({}));
         }
     });
     schema

@@ -27,6 +27,9 @@ use tokio::runtime::{Builder, Runtime};
 
 fn main() -> std::process::ExitCode {
     convoke::enable_documents();
+    // Nearly every command needs the cluster file's schema, which takes as long to build as the arguments to parse.
+    // If the thread cannot start, the schema is built at its first use.
+    std::thread::Builder::new().spawn(convoke_spec::schema).ok();
     let Arguments { command, global } = Arguments::parse();
     let context = CommandContext::new(global);
     let exit_code =

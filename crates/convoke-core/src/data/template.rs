@@ -18,7 +18,7 @@ use minijinja::{
 };
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{LazyLock, Mutex};
 use strict_lists::{check_list, guard_loops, not_null};
 
@@ -182,12 +182,15 @@ fn render(source: &str, scope: &Scope) -> Result<String, TemplateError> {
 }
 
 /// Renders one of Convoke's own prompt files, which is compiled at its first use.
-pub fn render_prompt(source: &'static str, scope: &Scope) -> String {
-    static COMPILED: LazyLock<Mutex<HashMap<&str, minijinja::Template>>> = LazyLock::new(Mutex::default);
+pub fn render_prompt(source: &'static str, scope: Scope) -> String {
+    static COMPILED: LazyLock<Mutex<BTreeMap<(usize, usize), minijinja::Template>>> =
+        LazyLock::new(Mutex::default);
     const TESTED: &str = "the prompt files are covered by tests";
+    // The text's address and length are quicker to compare than the text.
+    let key = (source.as_ptr().addr(), source.len());
     let compile = || ENVIRONMENT.template_from_str(source).expect(TESTED);
-    let template = COMPILED.lock().expect(TESTED).entry(source).or_insert_with(compile).clone();
-    let text = template.render(scope.root()).expect(TESTED);
+    let template = COMPILED.lock().expect(TESTED).entry(key).or_insert_with(compile).clone();
+    let text = template.render(TemplateValue::from(scope.0)).expect(TESTED);
     text.trim_end().to_owned()
 }
 

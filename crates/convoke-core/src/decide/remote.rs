@@ -133,7 +133,7 @@ impl Decider<'_> {
             if self.task.id.is_root() { &self.decision_context.request.attachments[..] } else { &[][..] };
         let attached = attachments.iter().map(|attachment| attachment.value.clone());
         RemoteMessage {
-            text: render_prompt(prompt_files::REMOTE_MESSAGE, &scope).trim_start().into(),
+            text: render_prompt(prompt_files::REMOTE_MESSAGE, scope).trim_start().into(),
             args: assignment.args.clone(),
             files: attached
                 .chain(assignment.args.iter().flat_map(FileRef::within))

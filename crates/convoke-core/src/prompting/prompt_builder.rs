@@ -209,7 +209,7 @@ fn system_message(
         )
         .with("today", &decision_context.request.today)
         .with("duties", &context.required_uses().map(RequiredUse::label).collect::<Vec<_>>());
-    render_prompt(prompt_files::SYSTEM_MESSAGE, &scope)
+    render_prompt(prompt_files::SYSTEM_MESSAGE, scope)
 }
 
 /// The instructions of these skills, and the names of their files.
@@ -229,7 +229,7 @@ pub(crate) fn skill_instructions(
         })
     });
     let scope = Scope::default().with("skills", &shown.collect::<Vec<_>>()).with("named", &named);
-    render_prompt(prompt_files::SKILL_INSTRUCTIONS, &scope)
+    render_prompt(prompt_files::SKILL_INSTRUCTIONS, scope)
 }
 
 /// The user message that states the task and its inputs. `changed` says that it replaces an earlier one.
@@ -295,7 +295,7 @@ fn assignment_message(
     } else {
         context.thread.add_as_text(scope, context.window)
     };
-    render_prompt(prompt_files::ASSIGNMENT_MESSAGE, &scope)
+    render_prompt(prompt_files::ASSIGNMENT_MESSAGE, scope)
 }
 
 /// The text of a reviewer's task: the author's task and output, and handles to its tool results.
@@ -316,7 +316,7 @@ pub(crate) fn review_task(author: &Task, output: &Value, with_task: bool) -> Str
         .with("args", &args)
         .with("output", output)
         .with("results", &results.collect::<Vec<_>>());
-    render_prompt(prompt_files::REVIEW_TASK, &scope)
+    render_prompt(prompt_files::REVIEW_TASK, scope)
 }
 
 /// The handle by which `read_result` reads an attachment.

@@ -210,13 +210,13 @@ impl ThreadView {
 
 fn note(summary: &Value, omitted: &Value, work: &[String]) -> String {
     let scope = Scope::default().with("summary", summary).with("omitted", omitted).with("work", &work);
-    render_prompt(prompt_files::THREAD_NOTE, &scope)
+    render_prompt(prompt_files::THREAD_NOTE, scope)
 }
 
 /// Shows an attachment's text, or says that it has none to show.
 pub(super) fn describe_attachment(file: &FileRef, text: Option<&str>) -> String {
     let scope = Scope::default().with("value", file).with("text", &text).with("is_image", &file.is_image());
-    render_prompt(prompt_files::ATTACHMENT, &scope)
+    render_prompt(prompt_files::ATTACHMENT, scope)
 }
 
 /// A person's message, followed by its images. The attachments' texts are shown as they are given.
@@ -229,7 +229,7 @@ pub(super) fn user_message(text: &str, attachments: &[Attachment], follows_answe
         .with("text", &text)
         .with("attachments", &shown)
         .with("follows_answer", &follows_answer);
-    let mut messages = vec![Message::User(render_prompt(prompt_files::USER_MESSAGE, &scope))];
+    let mut messages = vec![Message::User(render_prompt(prompt_files::USER_MESSAGE, scope))];
     let images: Vec<FileRef> =
         attachments.iter().map(|attachment| attachment.value.clone()).filter(FileRef::is_image).collect();
     if !images.is_empty() {

@@ -219,7 +219,7 @@ impl ContextWindow {
             .with("summary", &clip_tokens(&summary.notes, self.summary_tokens()))
             .with("writes", &writes)
             .with("skills", &skills);
-        render_prompt(prompt_files::SUMMARY_MESSAGE, &scope)
+        render_prompt(prompt_files::SUMMARY_MESSAGE, scope)
     }
 }
 
@@ -239,7 +239,7 @@ pub(crate) fn summary_prompt(task: &str, pieces: &[String], length: u64, context
         .with("words", &(length / 2));
     Prompt {
         system: prompt_files::SUMMARISER_SYSTEM.trim_end().into(),
-        messages: vec![Message::User(render_prompt(prompt_files::SUMMARISER_REQUEST, &scope))],
+        messages: vec![Message::User(render_prompt(prompt_files::SUMMARISER_REQUEST, scope))],
         ..Prompt::default()
     }
 }

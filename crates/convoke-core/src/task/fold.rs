@@ -102,7 +102,7 @@ impl Task {
             Event::ProcessesLost { processes } => {
                 let names = listed(processes.iter().map(|process| &process.name));
                 let scope = Scope::default().with("names", &names);
-                self.agent.transcript.inform(render_prompt(prompt_files::PROCESSES_LOST, &scope));
+                self.agent.transcript.inform(render_prompt(prompt_files::PROCESSES_LOST, scope));
             }
             Event::SkillLoaded { skill, dependency } => self.agent.skill_loaded(skill, *dependency),
             Event::ToolsFound { tools } => self.agent.tools_found(tools),

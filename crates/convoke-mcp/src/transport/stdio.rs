@@ -63,13 +63,13 @@ async fn start_and_handshake(
     process: &mut Option<ServerProcess>,
     mode: HandshakeMode,
 ) -> Result<Result<Service, TransportError>, ConnectError> {
-    let (started, stdout, stdin) = ServerProcess::start(command, environment)?;
+    let (started, stdout, stdin) = ServerProcess::start(command, environment).await?;
     *process = Some(started);
     Ok(handshake((repair_lines(stdout), stdin), mode).await)
 }
 
 impl ServerProcess {
-    fn start(
+    async fn start(
         settings: &settings::Command,
         environment: &RunEnvironment,
     ) -> Result<(ServerProcess, ChildStdout, ChildStdin), ConnectError> {
@@ -98,14 +98,15 @@ impl ServerProcess {
         } else {
             command.args(args).envs(env);
         }
-        let guard = spawn_group_guard(&mut command);
-        let mut child = command
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .stderr(Stdio::piped())
-            .kill_on_drop(guard.is_none())
-            .spawn()
-            .map_err(|error| spawn_error(program, &error))?;
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        // Starting a process takes milliseconds, in which this thread would serve no other run. If this future is
+        // dropped meanwhile, so is the task's result, which ends the process.
+        let spawning = tokio::task::spawn_blocking(move || {
+            let guard = spawn_group_guard(&mut command);
+            command.kill_on_drop(guard.is_none()).spawn().map(|child| (child, guard))
+        });
+        let spawned = spawning.await.unwrap_or_else(|error| Err(std::io::Error::other(error)));
+        let (mut child, guard) = spawned.map_err(|error| spawn_error(program, &error))?;
         let (Some(stdin), Some(stdout), Some(stderr)) =
             (child.stdin.take(), child.stdout.take(), child.stderr.take())
         else {

@@ -6,7 +6,7 @@ use serde_json::Value;
 /// Returns the schema with unnamed keys forbidden, because a small model invents keys if it is allowed
 /// to.
 pub(crate) fn closed(schema: &Value) -> Value {
-    let mut schema = merge_all_of(&drafts::to_draft_2020_12(schema));
+    let mut schema = merge_all_of(drafts::to_draft_2020_12(schema));
     visit_schemas(&mut schema, &mut |fields| {
         let extended = COMBINATORS
             .iter()

@@ -15,6 +15,7 @@ use convoke_core::data::value;
 use convoke_core::prompt::{Message, Prompt, Reply, ToolResult};
 use serde_json::{Map, Value};
 use sha2::{Digest, Sha256};
+use std::cell::LazyCell;
 
 /// The key under which the wires other than Chat Completions save a reply's parts.
 pub(super) const PARTS: &str = "parts";
@@ -60,8 +61,10 @@ pub(super) fn format_1_thoughts(saved: Option<&SavedData>) -> &[Value] {
 /// Providers refuse an empty message, so a reply with neither text nor calls is left out.
 pub(super) fn turns<'a>(request: &WireRequest<'a>) -> Vec<Turn<'a>> {
     let prompt = request.prompt;
-    let issuer = Issuer::of(request);
-    let first_valid = first_message_with_valid_parts(request, &issuer);
+    // Most replies have no saved data, and then the model's address need not be parsed.
+    let issuer = LazyCell::new(|| Issuer::of(request));
+    let saved_in = |reply: &'a Reply| reply.opaque.as_ref()?.as_object().filter(|saved| issuer.issued(saved));
+    let first_valid = first_message_with_valid_parts(request, saved_in);
     let turn = |(position, message): (usize, &'a Message)| match message {
         Message::User(text) if text.trim().is_empty() => Some(Turn::User("(empty)")),
         Message::User(text) => Some(Turn::User(text)),
@@ -73,7 +76,7 @@ pub(super) fn turns<'a>(request: &WireRequest<'a>) -> Vec<Turn<'a>> {
         Message::Images(_) => None,
         Message::Assistant(reply) if reply.text.trim().is_empty() && reply.calls.is_empty() => None,
         Message::Assistant(reply) if position < first_valid => Some(Turn::Assistant { reply, saved: None }),
-        Message::Assistant(reply) => Some(Turn::Assistant { reply, saved: issuer.saved_in(reply) }),
+        Message::Assistant(reply) => Some(Turn::Assistant { reply, saved: saved_in(reply) }),
     };
     prompt.messages.iter().enumerate().filter_map(turn).collect()
 }
@@ -110,13 +113,16 @@ pub(super) fn save(
 
 /// The position from which replies' saved parts may be sent. Each part also depends on those before it, so
 /// parts are only ever left out from the front.
-fn first_message_with_valid_parts<'a>(request: &WireRequest<'a>, issuer: &Issuer) -> usize {
+fn first_message_with_valid_parts<'a>(
+    request: &WireRequest<'a>,
+    saved_in_reply: impl Fn(&'a Reply) -> Option<&'a SavedData>,
+) -> usize {
     let messages = &request.prompt.messages;
     if !request.format.sends_saved_parts {
         return messages.len();
     }
     let saved_in = |message: &'a Message| match message {
-        Message::Assistant(reply) => issuer.saved_in(reply),
+        Message::Assistant(reply) => saved_in_reply(reply),
         _ => None,
     };
     let is_bound = request.format.quirks.past_reasoning != PastReasoning::Required
@@ -156,11 +162,9 @@ impl Issuer {
         }
     }
 
-    fn saved_in<'a>(&self, reply: &'a Reply) -> Option<&'a Map<String, Value>> {
-        let saved = reply.opaque.as_ref()?.as_object()?;
-        let is_ours =
-            *saved.get("issuer")? == self.model && saved.get("host").is_none_or(|host| *host == self.host);
-        is_ours.then_some(saved)
+    fn issued(&self, saved: &SavedData) -> bool {
+        saved.get("issuer").is_some_and(|issuer| *issuer == self.model)
+            && saved.get("host").is_none_or(|host| *host == self.host)
     }
 }
 

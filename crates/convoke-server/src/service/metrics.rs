@@ -66,20 +66,19 @@ impl Metrics {
             | Event::Summarised { model, usage, .. }
             | Event::Wasted { model, usage } = event
             {
-                for (direction, count) in [("input", usage.input_tokens), ("output", usage.output_tokens)] {
-                    self.tokens
-                        .get_or_create(
-                            &[labels("model", model), vec![("direction", direction.into())]].concat(),
-                        )
-                        .inc_by(count);
-                }
+                let mut labels = labels("model", model);
                 if let Some(cost) = usage.cost {
-                    self.cost.get_or_create(&labels("model", model)).inc_by(cost);
+                    self.cost.get_or_create(&labels).inc_by(cost);
                 } else {
-                    self.unpriced_tokens.get_or_create(&labels("model", model)).inc_by(usage.tokens());
+                    self.unpriced_tokens.get_or_create(&labels).inc_by(usage.tokens());
                 }
                 if let Some(duration) = event.duration() {
-                    self.model_calls.get_or_create(&labels("model", model)).observe(seconds(duration));
+                    self.model_calls.get_or_create(&labels).observe(seconds(duration));
+                }
+                for (direction, count) in [("input", usage.input_tokens), ("output", usage.output_tokens)] {
+                    labels.push(("direction", direction.into()));
+                    self.tokens.get_or_create(&labels).inc_by(count);
+                    labels.pop();
                 }
             }
             match event {
