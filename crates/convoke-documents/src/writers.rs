@@ -38,9 +38,11 @@ pub fn write(format: OutputFormat, source: &str, pictures: PictureSource) -> Res
     check_size(source)?;
     let mut notes = Vec::new();
     let bytes = match format {
-        OutputFormat::Docx => word::write(&markdown::parse(source, pictures, &mut notes))?,
-        OutputFormat::Pptx => slides::write(&markdown::parse(source, pictures, &mut notes), &mut notes)?,
-        OutputFormat::Pdf => pdf::write(&markdown::parse(source, pictures, &mut notes), &mut notes)?,
+        OutputFormat::Docx => word::write(&markdown::parse(source, Some(pictures), &mut notes))?,
+        OutputFormat::Pptx => {
+            slides::write(&markdown::parse(source, Some(pictures), &mut notes), &mut notes)?
+        }
+        OutputFormat::Pdf => pdf::write(&markdown::parse(source, Some(pictures), &mut notes), &mut notes)?,
         OutputFormat::Xlsx => workbook::write(&rows::parse(source, &mut notes)?)?,
         OutputFormat::Png => {
             let not_json =

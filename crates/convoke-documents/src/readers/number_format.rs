@@ -40,6 +40,11 @@ pub(super) fn apply(number: f64, code: &str, counts_from_1904: bool) -> Option<S
     Some(text.trim().to_owned()).filter(|text| !text.is_empty())
 }
 
+/// Whether the format multiplies a number by 100. A `%` that is quoted, escaped or only leaves a space does not.
+pub(super) fn is_percentage(code: &str) -> bool {
+    code.replace("\\%", "").replace("_%", "").split('"').step_by(2).any(|unquoted| unquoted.contains('%'))
+}
+
 /// With Excel's fifteen digits, and so without the noise of binary fractions.
 pub(super) fn general(number: f64) -> String {
     format!("{number:.14e}").parse().unwrap_or(number).to_string()
@@ -66,5 +71,11 @@ mod tests {
             assert_eq!(apply(number, code, false).as_deref(), Some(shown), "{code}");
         }
         assert_eq!(apply(12.0, "[DBNum2]General", false), None);
+    }
+
+    #[test]
+    fn only_a_bare_percent_sign_makes_a_percentage() {
+        let codes = ["0%", r#""约"0.0%;(0.0%)"#, r#"0"%""#, r"0\%", "0.0_%", "0.00"];
+        assert_eq!(codes.map(is_percentage), [true, true, false, false, false, false]);
     }
 }

@@ -70,12 +70,15 @@ fn section(workbook: &XlsxDocument, sheet: &Worksheet, hidden: &Hidden, as_csv: 
 /// The formats that are built in, and show a date as the reader's own country does.
 const LOCAL_DATE_FORMATS: [u32; 2] = [14, 22];
 
+fn format_code<'a>(workbook: &'a XlsxDocument, cell: &Cell) -> Option<&'a str> {
+    let (styles, index) = workbook.styles.as_ref().zip(cell.style_index)?;
+    let id = styles.number_format_id_for(index).filter(|id| !LOCAL_DATE_FORMATS.contains(id));
+    styles.number_format_override_for(index).or_else(|| ssfmt::format_code_from_id(id?))
+}
+
 fn shown_value(workbook: &XlsxDocument, cell: &Cell) -> String {
     let CellValue::Number(number) = cell.value else { return workbook.format_cell_value(cell) };
-    let code = workbook.styles.as_ref().zip(cell.style_index).and_then(|(styles, index)| {
-        let id = styles.number_format_id_for(index).filter(|id| !LOCAL_DATE_FORMATS.contains(id));
-        styles.number_format_override_for(index).or_else(|| ssfmt::format_code_from_id(id?))
-    });
+    let code = format_code(workbook, cell);
     let formatted = code.and_then(|code| number_format::apply(number, code, workbook.workbook.date1904));
     let is_time = number < 1.0 && is_date_cell(cell.style_index, workbook.styles.as_ref());
     let time = || if is_time { number_format::apply(number, "h:mm:ss", false) } else { None };
@@ -96,10 +99,14 @@ fn iso_date(workbook: &XlsxDocument, cell: &Cell, number: f64) -> Option<String>
     Some(DateTimeValue::from_serial(number, workbook.workbook.date1904)?.to_iso_string())
 }
 
-/// A number is not rounded to its format, unless that pads it with zeros or makes it a time.
+/// A number is not rounded to its format, unless that pads it with zeros or makes it a time. A percentage keeps its
+/// sign, as it does when Excel saves the sheet as CSV.
 fn exact_value(workbook: &XlsxDocument, cell: &Cell) -> String {
     let shown = shown_value(workbook, cell);
     let CellValue::Number(number) = cell.value else { return shown };
+    if format_code(workbook, cell).is_some_and(number_format::is_percentage) {
+        return format!("{}%", number_format::general(100.0 * number));
+    }
     let is_code =
         shown.len() > 1 && shown.starts_with('0') && shown.bytes().all(|byte| byte.is_ascii_digit());
     iso_date(workbook, cell, number).unwrap_or_else(|| {

@@ -10,7 +10,12 @@ const MAX_DEPTH: usize = 8;
 /// CommonMark sees no emphasis in `**要点：**内容`. It does once this character stands between the punctuation and the stars.
 const EMPHASIS_HELPER: char = '\u{2060}';
 
-pub(super) fn parse(source: &str, pictures: PictureSource, notes: &mut Vec<String>) -> Vec<Block> {
+/// `pictures` is `None` for a format that has none.
+pub(super) fn parse(
+    source: &str,
+    mut pictures: Option<PictureSource>,
+    notes: &mut Vec<String>,
+) -> Vec<Block> {
     let source = with_emphasis_helpers(&without_hidden_text(without_front_matter(source), notes));
     let options = Options::ENABLE_TABLES
         | Options::ENABLE_STRIKETHROUGH
@@ -28,13 +33,14 @@ pub(super) fn parse(source: &str, pictures: PictureSource, notes: &mut Vec<Strin
             .filter_map(|event| if let Event::Text(text) = event { Some(visible(&text)) } else { None })
             .collect();
         let address = visible(&dest_url);
-        let picture = match pictures(&address) {
+        let picture = match pictures.as_mut().map(|read| read(&address)) {
+            None => Err("this format takes only tables".into()),
             _ if builder.table.is_some() || builder.is_in_heading => {
                 Err("a table or a heading cannot hold one".into())
             }
-            Some(bytes) => Picture::new(bytes, description.clone()).map_err(|error| error.to_string()),
-            None if address.contains("://") => Err("pictures are not downloaded".into()),
-            None => Err("there is no such file".to_owned()),
+            Some(Some(bytes)) => Picture::new(bytes, description.clone()).map_err(|error| error.to_string()),
+            Some(None) if address.contains("://") => Err("pictures are not downloaded".into()),
+            Some(None) => Err("there is no such file".to_owned()),
         };
         match picture {
             Ok(picture) => builder.add_block(Block::Picture(picture)),

@@ -152,7 +152,7 @@ fn from_markdown(source: &str, notes: &mut Vec<String>) -> Vec<Rows> {
     let mut name = None;
     let mut tables = Vec::new();
     let mut has_other_text = false;
-    for block in markdown::parse(source, &mut |_| None, notes) {
+    for block in markdown::parse(source, None, notes) {
         match block {
             Block::Heading(_, text) => name = Some(text.plain()),
             Block::Table(table) => {

@@ -7,6 +7,7 @@ mod column;
 mod csv_file;
 mod data_rows;
 mod dates;
+mod full_width;
 mod numbers;
 mod rows;
 mod spreadsheet;

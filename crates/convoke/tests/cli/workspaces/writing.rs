@@ -105,6 +105,8 @@ fn what_a_document_would_lack_is_said() {
         deliver_as("r.md", "odt"),
         write("fake.docx", "# Text"),
         deliver("fake.docx"),
+        write("t.md", "![Plan](r.md)\n\n| A |\n|---|\n| 1 |"),
+        deliver_as("t.md", "xlsx"),
     ];
     let mut command = project.command(&["run", "--json", &request(&calls)]);
     command.env("CONVOKE_FONTS", project.path("no fonts"));
@@ -113,6 +115,21 @@ fn what_a_document_would_lack_is_said() {
     contains(&shown[2], &["no installed font has `中`", "fonts-noto-cjk"]);
     contains(&shown[3], &["docx, pdf, pptx or xlsx"]);
     contains(&shown[5], &["would not open"]);
+    contains(&shown[7], &["`r.md` is left out: this format takes only tables"]);
+}
+
+#[test]
+fn a_percentage_is_the_same_number_in_a_workbook_as_in_a_csv_file() {
+    let project = writer();
+    let calls = [write("rates.csv", "name,rate\nA,7%\nB,12.5%\n"), deliver_as("rates.csv", "book.xlsx")];
+    turn(&project, &["--out", "out"], &calls);
+    let query = |table| json!(["db__query", {"sql": format!("SELECT sum(rate) AS sum FROM {table}")}]);
+    for shown in
+        turn(&project, &["--attach", "out/book.xlsx"], &[calls[0].clone(), query("rates"), query("book")])
+            .split_off(1)
+    {
+        contains(&shown, &[r#"{"sum":19.5}"#, "without their `%`"]);
+    }
 }
 
 #[test]

@@ -7,7 +7,8 @@ use rusqlite::types::{ToSqlOutput, ValueRef};
 use std::collections::HashMap;
 
 /// What people and programs write for a missing number or date.
-const MISSING: [&str; 10] = ["-", "--", "—", "/", "na", "n/a", "#n/a", "nan", "null", "none"];
+const MISSING: [&str; 13] =
+    ["-", "--", "—", "——", "－", "/", "／", "na", "n/a", "#n/a", "nan", "null", "none"];
 const MAX_SPELLINGS: usize = 10_000;
 
 #[derive(Clone, Copy)]
@@ -43,6 +44,8 @@ pub(super) struct ColumnSurvey {
     first_other: Option<String>,
     /// The first cell that is no number, unless it is a code such as `007`.
     first_word: Option<String>,
+    /// How many cells are amounts with a word or a space in them.
+    near_numbers: usize,
 }
 
 #[derive(Default)]
@@ -76,6 +79,7 @@ impl ColumnSurvey {
             [Some(number), None] => self.note_spelling(cell, number.value),
             [None, None] if !cell.bytes().all(|byte| byte.is_ascii_digit()) => {
                 self.first_word.get_or_insert_with(|| clip(cell, 40).into());
+                self.near_numbers += usize::from(numbers::is_nearly_number(cell));
             }
             _ => {}
         }
@@ -163,10 +167,12 @@ impl ColumnSurvey {
                 text("is left as written, because its dates have no four-digit year. It sorts as text")
             }
             _ => match &self.first_word {
-                Some(word) if 2 * numbers > self.filled || has_amounts => text(&format!(
-                    "is text, because of cells such as `{word}`. It sorts as text, and `sum` reads only each cell's \
+                Some(word) if 2 * (numbers + self.near_numbers) >= self.filled || has_amounts => {
+                    text(&format!(
+                        "is text, because of cells such as `{word}`. It sorts as text, and `sum` reads only each cell's \
                      first digits"
-                )),
+                    ))
+                }
                 None if has_amounts => text("is text, because its numbers are not all written in one way"),
                 _ => (ColumnType::Text, None),
             },

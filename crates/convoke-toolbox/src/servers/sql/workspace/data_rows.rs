@@ -36,6 +36,21 @@ const TOTAL_LABELS: &[&str] = &[
     "平均分",
     "平均值",
 ];
+/// A label that ends in one of these, such as `本月合计`, is no name.
+const TOTAL_ENDINGS: [&str; 6] = ["合计", "总计", "小计", "合計", "總計", "小計"];
+/// The endings of labels such as `本年累计`, whose sums may include rows that are not in the file.
+const CUMULATIVE_ENDINGS: [&str; 10] = [
+    "累计",
+    "累計",
+    "过次页",
+    "承前页",
+    "ytd",
+    "yeartodate",
+    "cumulative",
+    "runningtotal",
+    "carriedforward",
+    "broughtforward",
+];
 const MAX_LABEL_BYTES: usize = 80;
 const MAX_REMARK_ROWS: usize = 20;
 const MAX_LINES_NAMED: usize = 10;
@@ -47,6 +62,8 @@ enum TotalLabel {
     Possible,
     /// `Total`, which can still be the name of a company.
     Plain,
+    /// `Year to date`, which need not be the sum of any rows.
+    Cumulative,
 }
 
 /// The sums of some rows, for each column and decimal mark.
@@ -179,13 +196,15 @@ impl DataRows {
     /// One number that happens to be a sum is not enough. The other numbers must be sums too, unless the row leaves
     /// cells empty or ends the file.
     fn keep_unless_total(&mut self, row: &Row, label: TotalLabel, is_last: bool) {
-        let is_plain = label == TotalLabel::Plain;
+        let is_plain = label >= TotalLabel::Plain;
         let is_set_apart = is_plain && (is_last || row.filled().count() < self.last_filled);
         let is_total = [&self.since_total, &self.all].into_iter().any(|sums| {
             let matches = sums.compare(row, is_plain);
             matches.contains(&true) && (is_set_apart || !matches.contains(&false))
         });
-        if is_total {
+        // A ledger gives the month's total, and then the year's.
+        let follows_total = self.since_total.rows == 0 && !self.left_out.is_empty();
+        if is_total || label == TotalLabel::Cumulative && follows_total {
             self.left_out.insert(row.line);
             self.since_total = Sums::default();
         } else {
@@ -234,7 +253,10 @@ fn label_in(cell: &str) -> Option<TotalLabel> {
     }
     let mut text = cell.to_lowercase();
     text.retain(char::is_alphanumeric);
-    if TOTAL_LABELS.contains(&text.as_str()) {
+    if CUMULATIVE_ENDINGS.iter().any(|ending| text.ends_with(ending)) {
+        return Some(TotalLabel::Cumulative);
+    }
+    if TOTAL_LABELS.contains(&text.as_str()) || TOTAL_ENDINGS.iter().any(|ending| text.ends_with(ending)) {
         return Some(TotalLabel::Plain);
     }
     let has_label = TOTAL_LABELS.iter().any(|label| text.starts_with(label) || text.ends_with(label));

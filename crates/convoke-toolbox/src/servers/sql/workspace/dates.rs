@@ -1,5 +1,7 @@
 //! Rewrites a date as `2026-01-05`, the only spelling that SQLite's date functions read and that sorts in order.
 
+use super::full_width;
+
 const MONTHS: [&str; 12] = [
     "january",
     "february",
@@ -26,6 +28,7 @@ pub(super) const ORDERS: [DateOrder; 2] = [DateOrder::DayFirst, DateOrder::Month
 
 /// A time of day after the date is kept. Returns `None` if the cell is no date.
 pub(super) fn to_iso(cell: &str, order: DateOrder) -> Option<String> {
+    let cell = &*full_width::to_ascii(cell);
     let (date, time) = match cell.find(':') {
         Some(colon) => {
             let (date, _) = cell[..colon].rsplit_once([' ', 'T'])?;
@@ -96,6 +99,7 @@ mod tests {
             "2026-01-05",
             "2026/1/5",
             "2026年1月5日",
+            "２０２６／１／５",
             "05.01.2026",
             "5-Jan-2026",
             "January 5, 2026",

@@ -1,5 +1,7 @@
 //! Reads a number as a spreadsheet writes it: `1250.5`, `1,250.50`, `1.250,50 €`, `(12)`, `1.2万` or `8%`.
 
+use super::full_width;
+
 /// A longer whole number is an id. A float could not hold all its digits.
 const MAX_WHOLE_DIGITS: usize = 15;
 const UNITS: [char; 7] = ['$', '€', '£', '¥', '￥', '元', '%'];
@@ -23,10 +25,16 @@ pub(super) fn is_number(cell: &str) -> bool {
     MARKS.into_iter().any(|mark| parse(cell, mark).is_some())
 }
 
+/// Whether the cell would be a number without its spaces and a word at its end, as `1,200件` and `1 200` would.
+pub(super) fn is_nearly_number(cell: &str) -> bool {
+    cell.starts_with(char::is_numeric)
+        && is_number(cell.replace(' ', "").trim_end_matches(char::is_alphabetic))
+}
+
 /// Takes off a minus sign at either end, or the brackets that accounts use for one.
 fn without_minus(text: &str) -> (bool, &str) {
     let in_brackets = text.strip_prefix('(').and_then(|rest| rest.strip_suffix(')'));
-    let rest = in_brackets.or(text.strip_prefix(['-', '−'])).or(text.strip_suffix('-'));
+    let rest = in_brackets.or(text.strip_prefix(['-', '−', '–'])).or(text.strip_suffix('-'));
     (rest.is_some(), rest.unwrap_or(text).trim())
 }
 
@@ -42,7 +50,12 @@ fn without_power(text: &str) -> Option<(i32, &str)> {
 
 /// Returns `None` for a code too: digits with a leading zero or a plus sign, or too many of them.
 pub(super) fn parse(cell: &str, mark: DecimalMark) -> Option<Number> {
-    let (is_negative, text) = without_minus(cell);
+    // A full-width comma is never a decimal mark.
+    if mark == DecimalMark::Comma && cell.contains('，') {
+        return None;
+    }
+    let cell = full_width::to_ascii(cell);
+    let (is_negative, text) = without_minus(&cell);
     let (unit, text) = match (text.strip_prefix(UNITS), text.strip_suffix(UNITS)) {
         (Some(rest), _) => (text.chars().next(), rest.trim()),
         (_, Some(rest)) => (text.chars().next_back(), rest.trim()),
@@ -105,6 +118,13 @@ mod tests {
             ("80,00-", None, Some(-80.0)),
             ("1.2万元", Some(12_000.0), None),
             ("0,125", None, Some(0.125)),
+            ("１００", Some(100.0), Some(100.0)),
+            ("（１，２００．５）", Some(-1200.5), None),
+            ("－5％", Some(-5.0), Some(-5.0)),
+            ("–5", Some(-5.0), Some(-5.0)),
+            ("1，2", None, None),
+            ("10²", None, None),
+            ("００７", None, None),
             ("007", None, None),
             ("110101199003078515", None, None),
             ("+8613800138000", None, None),
