@@ -135,12 +135,29 @@ fn parts_at_top(root: &Value) -> Vec<TopLevelPart<'_>> {
     parts.split_off(1)
 }
 
+/// Returns the fields that all the alternatives at the top of `root` require.
+fn required_by_all_alternatives(root: &Value) -> Vec<Value> {
+    let mut names = Vec::new();
+    for alternatives in ["anyOf", "oneOf"].into_iter().filter_map(|keyword| root[keyword].as_array()) {
+        let mut lists = alternatives
+            .iter()
+            .map(|branch| resolve_ref(branch, root)["required"].as_array().map_or(&[][..], Vec::as_slice));
+        let first = lists.next().unwrap_or_default();
+        names.extend(first.iter().filter(|name| lists.clone().all(|list| list.contains(name))).cloned());
+    }
+    names
+}
+
 /// Returns a schema that every provider accepts. It is in draft 2020-12, its top level is an object with
 /// `properties` and no combinator, and every array has `items`.
 pub(crate) fn portable(original: &Value) -> Value {
     let merged = merge_all_of(drafts::to_draft_2020_12(original));
-    let parts: Vec<_> =
+    let mut parts: Vec<_> =
         parts_at_top(&merged).iter().map(|part| (part.schema.clone(), part.is_binding)).collect();
+    let always_required = required_by_all_alternatives(&merged);
+    if !always_required.is_empty() {
+        parts.push((json!({"required": always_required}), true));
+    }
     // This runs for every tool at every turn, so the schema's fields are moved and not copied.
     let mut top = if let Value::Object(fields) = merged { fields } else { Map::new() };
     top.retain(|keyword, _| keyword != "$ref" && !COMBINATORS.contains(&keyword.as_str()));
@@ -214,6 +231,13 @@ mod tests {
             assert_eq!(sent["properties"], json!({"a": {"type": "string"}, "b": {"type": "string"}}));
             assert_eq!(sent.get("required"), None);
         }
+    }
+
+    #[test]
+    fn a_field_that_every_branch_requires_stays_required() {
+        let branches = json!([{"required": ["kind", "id"]}, {"$ref": "#/$defs/mail"}]);
+        let schema = json!({"oneOf": branches, "$defs": {"mail": {"required": ["mail", "kind"]}}});
+        assert_eq!(portable(&schema)["required"], json!(["kind"]));
     }
 
     #[test]

@@ -49,7 +49,7 @@ fn execute(command: Command, context: &CommandContext) -> CommandResult<ExitCode
 }
 
 fn build_executor(command: &Command) -> std::io::Result<Runtime> {
-    // Threads slow down start-up, and only a server has enough work for more than one.
+    // Executor threads slow down start-up, and only a server has enough work for more than one.
     let (Command::Serve(_) | Command::Worker(_)) = command else {
         return Builder::new_current_thread().enable_all().build();
     };

@@ -31,6 +31,9 @@ const INHERITED_VARIABLES: &str = "PATH HOME USER LOGNAME SHELL TERM LANG LC_ALL
     NODE_EXTRA_CA_CERTS SYSTEMROOT SYSTEMDRIVE COMSPEC PATHEXT TEMP APPDATA LOCALAPPDATA USERPROFILE \
     PROGRAMFILES";
 
+/// Servers start one at a time. On macOS, one could otherwise inherit a pipe that is just being made for another.
+static SPAWNING: SyncMutex<()> = SyncMutex::new(());
+
 type StderrTail = Arc<SyncMutex<VecDeque<u8>>>;
 
 /// A running server. Dropping it ends the server and whatever the server started.
@@ -41,8 +44,8 @@ pub(crate) struct ServerProcess {
     _guard: Option<Child>,
 }
 
-/// Starts the server and performs the handshake. The process is put in `process` as soon as it starts, so that the
-/// caller has it even if this future is dropped at a time-out.
+/// Starts the server and performs the handshake. The process is put in `process` before the handshake, so that the
+/// caller has it even if that times out.
 pub(crate) async fn connect(
     command: &settings::Command,
     environment: &RunEnvironment,
@@ -102,6 +105,7 @@ impl ServerProcess {
         // Starting a process takes milliseconds, in which this thread would serve no other run. If this future is
         // dropped meanwhile, so is the task's result, which ends the process.
         let spawning = tokio::task::spawn_blocking(move || {
+            let _turn = lock(&SPAWNING);
             let guard = spawn_group_guard(&mut command);
             command.kill_on_drop(guard.is_none()).spawn().map(|child| (child, guard))
         });

@@ -115,22 +115,22 @@ pub(super) fn save(
 /// parts are only ever left out from the front.
 fn first_message_with_valid_parts<'a>(
     request: &WireRequest<'a>,
-    saved_in_reply: impl Fn(&'a Reply) -> Option<&'a SavedData>,
+    saved_in: impl Fn(&'a Reply) -> Option<&'a SavedData>,
 ) -> usize {
     let messages = &request.prompt.messages;
     if !request.format.sends_saved_parts {
         return messages.len();
     }
-    let saved_in = |message: &'a Message| match message {
-        Message::Assistant(reply) => saved_in_reply(reply),
+    let saved_in_message = |message: &'a Message| match message {
+        Message::Assistant(reply) => saved_in(reply),
         _ => None,
     };
     let is_bound = request.format.quirks.past_reasoning != PastReasoning::Required
-        && messages.iter().filter_map(saved_in).any(|saved| saved.contains_key("prompt"));
+        && messages.iter().filter_map(saved_in_message).any(|saved| saved.contains_key("prompt"));
     let mut hash = is_bound.then(|| PromptHash::new(request.prompt));
     let mut first = 0;
     for (position, message) in messages.iter().enumerate() {
-        if let Some(saved) = saved_in(message) {
+        if let Some(saved) = saved_in_message(message) {
             if saved.contains_key("restarts") {
                 first = position;
             }
