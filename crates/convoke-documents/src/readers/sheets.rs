@@ -6,7 +6,7 @@ use crate::grid::{AS_ABOVE, Grid, to_markdown, used_columns};
 use crate::{Document, Location, Section};
 use office_oxide::xlsx::date::is_date_cell;
 use office_oxide::xlsx::{Cell, CellRef, CellValue, DateTimeValue, SheetState, Worksheet, XlsxDocument};
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 pub(super) fn read(workbook: &XlsxDocument, hidden: &HashMap<String, Hidden>, as_csv: bool) -> Document {
     let unreadable = workbook.unreadable_sheets.iter().chain(&workbook.unreadable_parts);
@@ -27,8 +27,10 @@ fn section(workbook: &XlsxDocument, sheet: &Worksheet, hidden: &Hidden, as_csv: 
         sheet.damage.iter().map(|why| format!("Some rows could not be read: {why}")).collect();
     let mut grid = Grid::new();
     let mut uncalculated = Vec::new();
+    let percent_columns = if as_csv { percent_columns(workbook, sheet, &mut notes) } else { BTreeSet::new() };
     for cell in sheet.rows.iter().flat_map(|row| &row.cells) {
-        let text = if as_csv { exact_value(workbook, cell) } else { shown_value(workbook, cell) };
+        let text =
+            if as_csv { exact_value(workbook, cell, &percent_columns) } else { shown_value(workbook, cell) };
         if matches!(cell.value, CellValue::Empty) && cell.formula().is_some() {
             uncalculated.push(&cell.reference);
         } else if !text.trim().is_empty() {
@@ -99,12 +101,39 @@ fn iso_date(workbook: &XlsxDocument, cell: &Cell, number: f64) -> Option<String>
     Some(DateTimeValue::from_serial(number, workbook.workbook.date1904)?.to_iso_string())
 }
 
-/// A number is not rounded to its format, unless that pads it with zeros or makes it a time. A percentage keeps its
-/// sign, as it does when Excel saves the sheet as CSV.
-fn exact_value(workbook: &XlsxDocument, cell: &Cell) -> String {
+fn is_percentage(workbook: &XlsxDocument, cell: &Cell) -> bool {
+    // Only some of a format's sections may have the sign.
+    format_code(workbook, cell).is_some_and(number_format::is_percentage)
+        && shown_value(workbook, cell).contains('%')
+}
+
+/// The columns in which most numbers are percentages. These keep their sign, as when Excel saves the sheet as CSV.
+/// In any other column, the sign would turn the amounts around it into text.
+fn percent_columns(workbook: &XlsxDocument, sheet: &Worksheet, notes: &mut Vec<String>) -> BTreeSet<u32> {
+    let mut by_column: BTreeMap<u32, (Vec<&CellRef>, usize)> = BTreeMap::new();
+    for cell in sheet.rows.iter().flat_map(|row| &row.cells) {
+        let CellValue::Number(number) = cell.value else { continue };
+        let (percentages, others) = by_column.entry(cell.reference.col).or_default();
+        if is_percentage(workbook, cell) {
+            percentages.push(&cell.reference);
+        } else if number != 0.0 {
+            *others += 1;
+        }
+    }
+    let (mostly, rest): (BTreeMap<_, _>, BTreeMap<_, _>) =
+        by_column.into_iter().partition(|(_, (percentages, others))| percentages.len() > *others);
+    if let Some(first) = rest.values().find_map(|(percentages, _)| percentages.first()) {
+        notes
+            .push(format!("A percentage among other amounts, as in {first}, is a fraction, so 25% is 0.25."));
+    }
+    mostly.into_keys().collect()
+}
+
+/// A number is not rounded to its format, unless that pads it with zeros or makes it a time.
+fn exact_value(workbook: &XlsxDocument, cell: &Cell, percent_columns: &BTreeSet<u32>) -> String {
     let shown = shown_value(workbook, cell);
     let CellValue::Number(number) = cell.value else { return shown };
-    if format_code(workbook, cell).is_some_and(number_format::is_percentage) {
+    if percent_columns.contains(&cell.reference.col) && is_percentage(workbook, cell) {
         return format!("{}%", number_format::general(100.0 * number));
     }
     let is_code =

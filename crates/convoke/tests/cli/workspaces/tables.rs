@@ -75,7 +75,12 @@ fn totals_and_remarks_are_not_counted_as_data() {
         format!("{data}本年累计,10201\n"),
         format!("{data}本月合计,10201\n本年累计,53000\n"),
         format!("{data}Total,10201\nYear to date,53000\n"),
-        "name,amount\nA,１２００\nB,\"9，006\"\nC,（5）\n".into(),
+        format!("{data}合计,10201\n本年累计数,53000\n"),
+        format!("{data}累计,10201\n"),
+        "name,amount\nA,１２００\nB,９００６\nC,（5）\n".into(),
+        "name,kind,amount\nA,单次,1200\nB,累计,1200\nC,单次,7801\n".into(),
+        "name,amount\nA,1200\nB,3401\nTotal,4601\nRevenue YTD,5600\n".into(),
+        "name,count,amount\nA,1,1200\nB,1,3401\n差旅费合计,2,5600\n".into(),
         format!("{data},10201\n"),
         format!("{data}Source: the shop,\n"),
         data.replace("A,", "Total,10201\nA,"),
@@ -106,6 +111,9 @@ fn a_reading_that_could_change_a_result_is_noted() {
         ("name,amount\nA,5\n本年累计,700\n", "are kept. Check whether they are data: line 3"),
         ("name,amount\nA,5\n本月合计,7\n", "are kept. Check whether they are data: line 3"),
         ("name,count\nA,\"1,200件\"\nB,30件\n", "cells such as `1,200件`"),
+        ("name,count\nA,30\nB,3万人\nC,none yet\n", "cells such as `3万人`"),
+        ("name,rooms\nA,101，102\n", "cells such as `101，102`"),
+        ("item,amount\n（1）,5\n（2）,7\n", "`(1)` may number a list"),
         ("name,count\nA,1 200\nB,30\n", "cells such as `1 200`"),
         ("day,amount\n5/1/26,1\n", "no four-digit year"),
         ("share\n50%\n0.25\n", "different units"),
@@ -120,6 +128,14 @@ fn a_reading_that_could_change_a_result_is_noted() {
     for (result, (_, note)) in turn(&project, &[], &calls).iter().zip(files) {
         contains(result, &[note]);
     }
+}
+
+#[test]
+fn ordinary_text_that_starts_with_a_digit_gets_no_note() {
+    let project = team("workspace: {seed: start}");
+    project.write("start/people.csv", "address,size,class\n12 High Street,2XL,1班\n5 Main Road,M,2班\n");
+    let shown = turn(&project, &[], &[query("SELECT size FROM people LIMIT 1")]);
+    assert_eq!(shown[0], r#"{"rows":[{"size":"2XL"}],"truncated":false}"#);
 }
 
 #[test]

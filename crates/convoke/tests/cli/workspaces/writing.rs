@@ -133,6 +133,16 @@ fn a_percentage_is_the_same_number_in_a_workbook_as_in_a_csv_file() {
 }
 
 #[test]
+fn a_percentage_among_a_sheets_amounts_leaves_them_numbers() {
+    let project = writer();
+    let rows = "name,value\nSales,1200\nCosts,900\nMargin,25%\n";
+    turn(&project, &["--out", "out"], &[write("q.csv", rows), deliver_as("q.csv", "book.xlsx")]);
+    let query = json!(["db__query", {"sql": "SELECT min(value) AS least, max(value) AS most FROM book"}]);
+    let shown = turn(&project, &["--attach", "out/book.xlsx"], &[query]);
+    contains(&shown[0], &[r#"{"least":0.25,"most":1200.0}"#, "as in B4, is a fraction"]);
+}
+
+#[test]
 fn a_chart_that_would_mislead_is_refused() {
     let project = writer();
     let of_file = |kind, more| chart(kind, "sales.csv", more);

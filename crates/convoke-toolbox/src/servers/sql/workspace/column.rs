@@ -1,6 +1,7 @@
 //! Finds the type of a CSV column from all its cells, and converts them to it.
 
 use super::dates::{self, DateOrder, ORDERS};
+use super::full_width;
 use super::numbers::{self, DecimalMark, MARKS};
 use convoke_core::data::text::clip;
 use rusqlite::types::{ToSqlOutput, ValueRef};
@@ -44,8 +45,11 @@ pub(super) struct ColumnSurvey {
     first_other: Option<String>,
     /// The first cell that is no number, unless it is a code such as `007`.
     first_word: Option<String>,
-    /// How many cells are amounts with a word or a space in them.
-    near_numbers: usize,
+    /// The first cell that is no number here, and of which SQLite would read only a part.
+    first_cut_amount: Option<String>,
+    /// How many cells are in brackets, and whether the first is `(1)`.
+    in_brackets: usize,
+    starts_list: bool,
 }
 
 #[derive(Default)]
@@ -79,7 +83,9 @@ impl ColumnSurvey {
             [Some(number), None] => self.note_spelling(cell, number.value),
             [None, None] if !cell.bytes().all(|byte| byte.is_ascii_digit()) => {
                 self.first_word.get_or_insert_with(|| clip(cell, 40).into());
-                self.near_numbers += usize::from(numbers::is_nearly_number(cell));
+                if self.first_cut_amount.is_none() && numbers::is_cut_by_sqlite(cell) {
+                    self.first_cut_amount = Some(clip(cell, 40).into());
+                }
             }
             _ => {}
         }
@@ -93,6 +99,8 @@ impl ColumnSurvey {
                 self.first_other = Some(clip(cell, 40).into());
             }
         }
+        self.in_brackets += usize::from(cell.starts_with(['(', '（']));
+        self.starts_list |= self.filled == 0 && full_width::to_ascii(cell) == "(1)";
         self.filled += 1;
         readings.map(|number| number.map_or(0.0, |number| number.value))
     }
@@ -131,6 +139,9 @@ impl ColumnSurvey {
             return (ColumnType::Text, None);
         }
         if numbers == self.filled {
+            if self.starts_list && self.in_brackets == self.filled {
+                return text("is text, because `(1)` may number a list and not be a negative amount");
+            }
             if let Some(cell) = &self.second_spelling {
                 let short = cell.trim_end_matches('0');
                 return text(&format!(
@@ -166,8 +177,10 @@ impl ColumnSurvey {
             _ if self.first_other.as_deref().is_some_and(dates::has_short_year) => {
                 text("is left as written, because its dates have no four-digit year. It sorts as text")
             }
-            _ => match &self.first_word {
-                Some(word) if 2 * (numbers + self.near_numbers) >= self.filled || has_amounts => {
+            _ => match self.first_cut_amount.as_ref().or(self.first_word.as_ref()) {
+                Some(word)
+                    if 2 * numbers >= self.filled || self.first_cut_amount.is_some() || has_amounts =>
+                {
                     text(&format!(
                         "is text, because of cells such as `{word}`. It sorts as text, and `sum` reads only each cell's \
                      first digits"

@@ -36,21 +36,26 @@ const TOTAL_LABELS: &[&str] = &[
     "平均分",
     "平均值",
 ];
-/// A label that ends in one of these, such as `本月合计`, is no name.
+/// A label that ends in one of these is seldom a name.
 const TOTAL_ENDINGS: [&str; 6] = ["合计", "总计", "小计", "合計", "總計", "小計"];
-/// The endings of labels such as `本年累计`, whose sums may include rows that are not in the file.
-const CUMULATIVE_ENDINGS: [&str; 10] = [
-    "累计",
-    "累計",
+/// The labels of sums that may include rows which are not in the file.
+const CUMULATIVE_LABELS: &[&str] = &[
+    "本年累计",
+    "本季累计",
+    "本月累计",
+    "全年累计",
+    "年累计",
+    "本年累計",
     "过次页",
     "承前页",
     "ytd",
+    "ytdtotal",
+    "totalytd",
     "yeartodate",
-    "cumulative",
     "runningtotal",
-    "carriedforward",
-    "broughtforward",
 ];
+/// Only in a row's first cell. Elsewhere these are often a category.
+const CUMULATIVE_WORDS: [&str; 3] = ["累计", "累計", "cumulative"];
 const MAX_LABEL_BYTES: usize = 80;
 const MAX_REMARK_ROWS: usize = 20;
 const MAX_LINES_NAMED: usize = 10;
@@ -60,6 +65,8 @@ const MAX_LINES_NAMED: usize = 10;
 enum TotalLabel {
     /// `North Total` or `All`, or a row that has only numbers where others have names.
     Possible,
+    /// `本月合计`, which gets a note if it is kept.
+    Likely,
     /// `Total`, which can still be the name of a company.
     Plain,
     /// `Year to date`, which need not be the sum of any rows.
@@ -208,12 +215,19 @@ impl DataRows {
             self.left_out.insert(row.line);
             self.since_total = Sums::default();
         } else {
-            self.doubtful.extend(is_plain.then_some(row.line));
+            self.doubtful.extend((label >= TotalLabel::Likely).then_some(row.line));
             self.keep(row);
         }
     }
 
     fn label_of(&self, row: &Row) -> Option<TotalLabel> {
+        if row
+            .filled()
+            .next()
+            .is_some_and(|first| CUMULATIVE_WORDS.iter().any(|word| word.eq_ignore_ascii_case(first)))
+        {
+            return Some(TotalLabel::Cumulative);
+        }
         let lacks_name = self.count > 1
             && row.cell(0).is_empty()
             && row.filled().count() < self.last_filled
@@ -253,11 +267,14 @@ fn label_in(cell: &str) -> Option<TotalLabel> {
     }
     let mut text = cell.to_lowercase();
     text.retain(char::is_alphanumeric);
-    if CUMULATIVE_ENDINGS.iter().any(|ending| text.ends_with(ending)) {
+    if CUMULATIVE_LABELS.contains(&text.trim_end_matches(['数', '额'])) {
         return Some(TotalLabel::Cumulative);
     }
-    if TOTAL_LABELS.contains(&text.as_str()) || TOTAL_ENDINGS.iter().any(|ending| text.ends_with(ending)) {
+    if TOTAL_LABELS.contains(&text.as_str()) {
         return Some(TotalLabel::Plain);
+    }
+    if TOTAL_ENDINGS.iter().any(|ending| text.ends_with(ending)) {
+        return Some(TotalLabel::Likely);
     }
     let has_label = TOTAL_LABELS.iter().any(|label| text.starts_with(label) || text.ends_with(label));
     (has_label || text == "all").then_some(TotalLabel::Possible)

@@ -25,10 +25,15 @@ pub(super) fn is_number(cell: &str) -> bool {
     MARKS.into_iter().any(|mark| parse(cell, mark).is_some())
 }
 
-/// Whether the cell would be a number without its spaces and a word at its end, as `1,200件` and `1 200` would.
-pub(super) fn is_nearly_number(cell: &str) -> bool {
-    cell.starts_with(char::is_numeric)
-        && is_number(cell.replace(' ', "").trim_end_matches(char::is_alphabetic))
+/// Whether the cell is an amount such as `1,200件`, `1 200` or `3万人`, of which SQLite would read only the first digits.
+pub(super) fn is_cut_by_sqlite(cell: &str) -> bool {
+    if !cell.starts_with(char::is_numeric) {
+        return false;
+    }
+    let digits = cell.trim_end_matches(|c: char| c.is_alphabetic() || c == ' ');
+    let has_multiplier = cell[digits.len()..].trim_start().starts_with(['万', '亿']);
+    let grouped = digits.replace([' ', '，'], ",");
+    (has_multiplier || grouped.contains(',')) && parse(&grouped, DecimalMark::Point).is_some()
 }
 
 /// Takes off a minus sign at either end, or the brackets that accounts use for one.
@@ -50,8 +55,8 @@ fn without_power(text: &str) -> Option<(i32, &str)> {
 
 /// Returns `None` for a code too: digits with a leading zero or a plus sign, or too many of them.
 pub(super) fn parse(cell: &str, mark: DecimalMark) -> Option<Number> {
-    // A full-width comma is never a decimal mark.
-    if mark == DecimalMark::Comma && cell.contains('，') {
+    // `101，102` is as likely to be a list.
+    if cell.contains('，') {
         return None;
     }
     let cell = full_width::to_ascii(cell);
@@ -119,10 +124,10 @@ mod tests {
             ("1.2万元", Some(12_000.0), None),
             ("0,125", None, Some(0.125)),
             ("１００", Some(100.0), Some(100.0)),
-            ("（１，２００．５）", Some(-1200.5), None),
+            ("（１２００．５）", Some(-1200.5), None),
             ("－5％", Some(-5.0), Some(-5.0)),
             ("–5", Some(-5.0), Some(-5.0)),
-            ("1，2", None, None),
+            ("101，102", None, None),
             ("10²", None, None),
             ("００７", None, None),
             ("007", None, None),
