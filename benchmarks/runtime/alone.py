@@ -66,7 +66,7 @@ def restart_s(trial: Trial, store: Path) -> float:
 
 
 def waiting(trial: Trial) -> Figures:
-    """Each run's model asks for a tool that needs approval. The worse of before and after the restart counts."""
+    """Each run's model asks for a tool that needs approval. The worse of before and after the restarts counts."""
     runs, store = trial.scaled(100_000), trial.folder / "store"
     items: list[tuple[str, str]] = []
 

@@ -7,6 +7,7 @@ does not change it. It needs Linux, Python 3.11, Node 20 and Cargo, and installs
 """
 
 import argparse
+import itertools
 import json
 import os
 import platform
@@ -120,10 +121,12 @@ def main() -> int:
     for peer in peers:
         install(peer)
 
-    # The targets take turns within a pass, so that a slow spell of the machine falls on them all.
+    # The targets take turns within a pass, so that a slow spell of the machine falls on them all. Every other pass
+    # reverses their order, because a virtual machine is slower for the first that touches new memory.
     passes: list[Pass] = []
-    for name in list(chosen) * args.passes:
-        for target in (*builds, *chosen[name]):
+    for index, name in itertools.product(range(args.passes), chosen):
+        targets = (*builds, *chosen[name])
+        for target in reversed(targets) if index % 2 else targets:
             passes.append(measure(builds.get(target, options), name, target))
             if args.json:
                 raw = {"command": sys.argv, "machine": machine(), "scale": args.scale}

@@ -27,6 +27,7 @@ use tokio::net::TcpListener;
 pub struct Server {
     service: Service,
     socket: TcpListener,
+    router: Router,
     /// Created before the address is announced, so that no later change to the cluster file is missed.
     reloader: BoxFuture<'static, ()>,
     pub address: SocketAddr,
@@ -49,9 +50,12 @@ impl Server {
             let reloader = Box::pin(reload_on_change(service.clone()));
             let (socket, address) = bind_socket(&addresses)?;
             service.register_worker().await?;
-            outreach::register_addresses(&service).await?;
-            let first_token = if service.no_auth { None } else { create_first_token(&service.store).await? };
-            Ok(Server { address, service, socket, reloader, first_token })
+            let first_token =
+                async { if service.no_auth { Ok(None) } else { create_first_token(&service.store).await } };
+            // The router is built while the store's threads work on the other two.
+            let (registered, first_token, router) = tokio::join!(biased; outreach::register_addresses(&service), first_token, async { router(&service) });
+            registered?;
+            Ok(Server { address, socket, router, reloader, first_token: first_token?, service })
         })
     }
 
@@ -92,7 +96,6 @@ impl Server {
     async fn serve_until_drained(self) {
         let local_url = self.local_url();
         let service = self.service;
-        let router = router(&service);
         service.spawn_background(poll_due_runs(service.clone(), |_| true));
         service.spawn_background(run_triggers(service.clone()));
         service.spawn_background(poll_subscribed_runs(service.clone()));
@@ -101,7 +104,7 @@ impl Server {
         service.spawn_background(self.reloader);
         service.spawn_background(probe_periodically(service.clone()));
         service.spawn_background(deliver_notifications(service.clone()));
-        tokio::join!(accept_connections(&service, self.socket, router), service.drain_when_requested());
+        tokio::join!(accept_connections(&service, self.socket, self.router), service.drain_when_requested());
     }
 }
 
