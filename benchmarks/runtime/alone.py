@@ -1,9 +1,7 @@
 """The workloads that only Convoke runs."""
 
-import math
 import random
 import sqlite3
-import statistics
 import time
 from collections import Counter
 from contextlib import closing
@@ -12,10 +10,9 @@ from pathlib import Path
 from client import Connection
 from compared import request_size, run_once
 from service import Service, fault, require_none, serve, settled
-from trial import Figures, Json, Trial, require, stored_bytes
+from trial import Figures, Json, Trial, require
 
 CONNECTIONS = 64
-RESTARTS = 25
 
 
 def count(store: Path, rows: str) -> int:
@@ -59,15 +56,8 @@ def idle_percent(service: Service) -> float:
     return 100 * (service.process.cpu_s() - before) / span_s
 
 
-def restart_s(trial: Trial, store: Path) -> float:
-    with serve(trial, "loop", store, RULE="ask") as service:
-        service.ask("/readyz")
-        return time.monotonic() - service.process.began
-
-
-def waiting(trial: Trial) -> Figures:
-    """Each run's model asks for a tool that needs approval. The worse of before and after the restarts counts."""
-    runs, store = trial.scaled(100_000), trial.folder / "store"
+def park_runs(service: Service, runs: int) -> list[tuple[str, str]]:
+    """Starts runs whose model asks for a tool that needs approval. Gives each one's id and its item's."""
     items: list[tuple[str, str]] = []
 
     async def park(connection: Connection, _: int) -> None:
@@ -75,10 +65,16 @@ def waiting(trial: Trial) -> Figures:
         require(run["state"] == "input_required", f"a run did not wait: {run}")
         items.append((run["run"], run["inbox"][0]["id"]))
 
+    service.each(range(runs), CONNECTIONS, park)
+    return items
+
+
+def waiting(trial: Trial) -> Figures:
+    """The worse of before and after the restart counts."""
+    runs, store = trial.scaled(100_000), trial.folder / "store"
     with serve(trial, "loop", store, RULE="ask") as service:
-        fill_s = service.each(range(runs), CONNECTIONS, park).wall_s
+        items = park_runs(service, runs)
         idle_before, peak_before = idle_percent(service), service.process.peak_mib()
-    ready_s = statistics.median(restart_s(trial, store) for _ in range(RESTARTS))
     with serve(trial, "loop", store, RULE="ask") as service:
         idle_after = idle_percent(service)
         trial.expect(runs, 0)
@@ -95,11 +91,9 @@ def waiting(trial: Trial) -> Figures:
     return {
         "peak_mib": max(peak_before, peak_after),
         "idle_percent": max(idle_before, idle_after),
-        "ready_s": ready_s,
         "restarted_peak_mib": peak_after,
         "restarted_idle_percent": idle_after,
         "approval_ms": approval_ms,
-        "fill_s": fill_s,
     }
 
 
@@ -146,38 +140,6 @@ def for_each(trial: Trial) -> Figures:
     size = trial.scaled(1000)
     small, large = item_ms(size), item_ms(10 * size)
     return {"ratio": large / small, "small_item_ms": small, "large_item_ms": large}
-
-
-def big_store(trial: Trial) -> Figures:
-    """One store, filled with runs of `LOOP 10`. At each size, a new server is given runs of `LOOP 3` one by one."""
-    store = trial.folder / "store"
-
-    def fill(events: int) -> int:
-        with serve(trial, "loop", store) as service:
-            before = count(store, "events")
-            service.loop(10)
-            now = count(store, "events")
-            service.loop(10, max(0, math.ceil((events - now) / (now - before))), CONNECTIONS)
-        stored = count(store, "events")
-        require(stored >= events, f"the store has {stored} events, not {events}")
-        return stored
-
-    def run_ms() -> float:
-        with serve(trial, "loop", store) as service:
-            service.warm_up()
-            return 1000 * statistics.median(service.loop(3, max(10, trial.scaled(200))).each_s)
-
-    events = trial.scaled(100_000)
-    small_events, small = fill(events), run_ms()
-    large_events, large = fill(10 * events), run_ms()
-    return {
-        "ratio": large / small,
-        "small_run_ms": small,
-        "large_run_ms": large,
-        "small_events": small_events,
-        "large_events": large_events,
-        "store_mib": stored_bytes(store / "journal.sqlite") / 2**20,
-    }
 
 
 def planner_request(trial: Trial) -> Figures:

@@ -59,7 +59,7 @@ ROWS = [
     Row("in-flight", "peak_mib", "10,000 runs in flight, 5 s model, none failed: peak MiB", Under(600)),
     Row("waiting", "peak_mib", "100,000 runs waiting for approval: peak MiB", Under(100)),
     Row("waiting", "idle_percent", "Idle CPU while they wait, % of a core", Under(1)),
-    Row("waiting", "ready_s", "Ready after a restart, s", AtMost(2)),
+    Row("restart", "ready_ms", "Ready after a restart with them, ms", AtMost(2000)),
     Row("plan", "over_percent", "A random 200-step plan: % over its critical path", AtMost(5)),
     Row("growth", "store_ratio", "`LOOP 200` against `LOOP 20`: the store's growth, times", AtMost(11)),
     Row("growth", "cpu_ratio", "`LOOP 200` against `LOOP 20`: CPU, times", AtMost(15)),

@@ -21,6 +21,7 @@ from pathlib import Path
 
 import alone
 import compared
+import large_stores
 from frameworks import COMPILED_PEERS, PEERS, install
 from report import BASELINE, CONVOKE, Pass, number, table
 from trial import Broken, Figures, Options, Trial, prepare
@@ -41,10 +42,11 @@ WORKLOADS = {
     "burst": Workload(compared.burst, compared.peer_burst, slow_for_peers=True),
     "in-flight": Workload(alone.in_flight),
     "waiting": Workload(alone.waiting),
+    "restart": Workload(large_stores.restart),
     "plan": Workload(alone.plan),
     "growth": Workload(compared.growth, compared.peer_growth, slow_for_peers=True),
     "for-each": Workload(alone.for_each),
-    "big-store": Workload(alone.big_store),
+    "big-store": Workload(large_stores.big_store),
     "request": Workload(compared.request, compared.peer_request, has_compiled_peers=True),
     "planner-request": Workload(alone.planner_request),
 }
