@@ -50,10 +50,13 @@ impl Server {
             let reloader = Box::pin(reload_on_change(service.clone()));
             let (socket, address) = bind_socket(&addresses)?;
             service.register_worker().await?;
-            let first_token =
+            let registering = outreach::register_addresses(&service);
+            let creating_token =
                 async { if service.no_auth { Ok(None) } else { create_first_token(&service.store).await } };
-            // The router is built while the store's threads work on the other two.
-            let (registered, first_token, router) = tokio::join!(biased; outreach::register_addresses(&service), first_token, async { router(&service) });
+            // The router is built last, while the first two wait for the store's threads.
+            let building_router = async { router(&service) };
+            let (registered, first_token, router) =
+                tokio::join!(biased; registering, creating_token, building_router);
             registered?;
             Ok(Server { address, socket, router, reloader, first_token: first_token?, service })
         })

@@ -27,7 +27,7 @@ use tokio::runtime::{Builder, Runtime};
 
 fn main() -> std::process::ExitCode {
     convoke::enable_documents();
-    // Nearly every command needs the cluster file's schema, which takes as long to build as the arguments to parse.
+    // Nearly every command needs the cluster file's schema, so it is built while the arguments are parsed.
     // If the thread cannot start, the schema is built at its first use.
     std::thread::Builder::new().spawn(convoke_spec::schema).ok();
     let Arguments { command, global } = Arguments::parse();

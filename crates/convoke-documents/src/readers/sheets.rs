@@ -102,13 +102,13 @@ fn iso_date(workbook: &XlsxDocument, cell: &Cell, number: f64) -> Option<String>
 }
 
 fn is_percentage(workbook: &XlsxDocument, cell: &Cell) -> bool {
-    // Only some of a format's sections may have the sign.
+    // Only some of a format's sections may have a `%`.
     format_code(workbook, cell).is_some_and(number_format::is_percentage)
         && shown_value(workbook, cell).contains('%')
 }
 
-/// The columns in which most numbers are percentages. These keep their sign, as when Excel saves the sheet as CSV.
-/// In any other column, the sign would turn the amounts around it into text.
+/// The columns in which most numbers are percentages. These keep their `%`, as when Excel saves the sheet as CSV.
+/// In any other column, a `%` would turn the amounts around it into text.
 fn percent_columns(workbook: &XlsxDocument, sheet: &Worksheet, notes: &mut Vec<String>) -> BTreeSet<u32> {
     let mut by_column: BTreeMap<u32, (Vec<&CellRef>, usize)> = BTreeMap::new();
     for cell in sheet.rows.iter().flat_map(|row| &row.cells) {
