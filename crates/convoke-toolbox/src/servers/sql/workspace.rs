@@ -8,8 +8,8 @@ mod csv_file;
 mod data_rows;
 mod dates;
 mod full_width;
+mod header;
 mod numbers;
-mod rows;
 mod spreadsheet;
 
 use crate::environment::RunEnvironment;

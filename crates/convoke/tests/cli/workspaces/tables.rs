@@ -30,6 +30,8 @@ fn a_file_as_people_save_it_gives_the_same_rows_as_a_clean_one() {
             .replace("2026-01-25", "2026年1月25日")
             .replace("北京,", " 北京 ,N/A"),
         clean.replace("2026-01-25", "1/25/2026").replace("2026-02-03", "2/3/2026"),
+        clean.replace("2026-01-25", "20260125").replace("2026-02-03", "20260203"),
+        clean.replace("01234", "---,--,---,----,------\n01234").replace("90210", "-\n90210"),
     ];
     for (number, file) in files.iter().enumerate() {
         project.write(&format!("start/file {number}.CSV"), file);
@@ -116,6 +118,8 @@ fn a_reading_that_could_change_a_result_is_noted() {
         ("item,amount\n（1）,5\n（2）,7\n", "`(1)` may number a list"),
         ("name,count\nA,1 200\nB,30\n", "cells such as `1 200`"),
         ("day,amount\n5/1/26,1\n", "no four-digit year"),
+        ("下单日期,amount\n46027,1\n46028.5,2\n", "`下单日期` may hold Excel's numbers for dates"),
+        ("name,amount\nA,5\n-,-\nB,7\n", "only dashes are left out: line 3"),
         ("share\n50%\n0.25\n", "different units"),
         ("sizes,weight\n\"1,2\",1.250\n", "`weight` is text, because nothing shows"),
         ("2026-01-05,Coffee,-4.50\n", "Line 1 is read as data"),
@@ -127,6 +131,54 @@ fn a_reading_that_could_change_a_result_is_noted() {
     }
     for (result, (_, note)) in turn(&project, &[], &calls).iter().zip(files) {
         contains(result, &[note]);
+    }
+}
+
+#[test]
+fn a_header_in_two_rows_gives_each_column_both_its_names() {
+    let project = team("workspace: {seed: start}");
+    let headers = [
+        "地区,一季度,,二季度,,备注\n,收入,成本,收入,成本,",
+        "地区,一季度,,二季度,,备注\n地区,收入,成本,收入,成本,备注",
+        "销售报表,,,,,\n地区,一季度,,二季度,,备注\n,收入,成本,收入,成本,",
+        "销售报表,,,,,\n,一季度,,二季度,,备注\n地区,收入,成本,收入,成本,",
+    ];
+    let mut calls = Vec::new();
+    for (number, header) in headers.iter().enumerate() {
+        project.write(&format!("start/file{number}.csv"), format!("{header}\n华东,1,2,3,4,好\n"));
+        calls.push(query(&format!("SELECT * FROM file{number}")));
+    }
+    let expected = json!([
+        {"地区": "华东", "一季度_收入": 1, "一季度_成本": 2, "二季度_收入": 3, "二季度_成本": 4, "备注": "好"},
+    ]);
+    for (result, header) in turn(&project, &[], &calls).iter().zip(headers) {
+        assert_eq!(rows(result), expected, "{header}");
+        contains(result, &["are read as one header"]);
+    }
+}
+
+#[test]
+fn what_only_looks_like_a_second_header_or_a_date_is_kept_as_it_is() {
+    let project = team("workspace: {seed: start}");
+    let files = [
+        ("Shop,March,,\nid,a,b,c\n1,2,3,4\n", json!([{"id": 1, "a": 2, "b": 3, "c": 4}])),
+        (
+            "name,score,\nAnn,absent,ill\nBob,3,\n",
+            json!([
+                {"name": "Ann", "score": "absent", "column_3": "ill"},
+                {"name": "Bob", "score": "3", "column_3": null},
+            ]),
+        ),
+        ("order,amount\n20260105,46027\n", json!([{"order": 20_260_105, "amount": 46_027}])),
+        ("amount\n5\n-\n", json!([{"amount": 5}, {"amount": null}])),
+    ];
+    let mut calls = Vec::new();
+    for (number, (file, _)) in files.iter().enumerate() {
+        project.write(&format!("start/file{number}.csv"), file);
+        calls.push(query(&format!("SELECT * FROM file{number}")));
+    }
+    for (result, (file, expected)) in turn(&project, &[], &calls).iter().zip(files) {
+        assert_eq!(rows(result), expected, "{file}");
     }
 }
 

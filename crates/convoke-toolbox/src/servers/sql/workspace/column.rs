@@ -17,6 +17,8 @@ pub(super) enum ColumnType {
     Integer(DecimalMark),
     Real(DecimalMark),
     Date(DateOrder),
+    /// Dates such as `20260105`.
+    DateInDigits,
     Text,
 }
 
@@ -41,6 +43,9 @@ pub(super) struct ColumnSurvey {
     /// How many cells are dates with the day first, and with the month first.
     dates: [usize; 2],
     depends_on_order: bool,
+    /// How many cells could be dates such as `20260105`, and how many could be Excel's numbers for dates.
+    dates_in_digits: usize,
+    serials: usize,
     /// The first cell that is no date.
     first_other: Option<String>,
     /// The first cell that is no number, unless it is a code such as `007`.
@@ -99,6 +104,11 @@ impl ColumnSurvey {
                 self.first_other = Some(clip(cell, 40).into());
             }
         }
+        if self.dates_in_digits == self.filled && dates::digits_to_iso(cell).is_some() {
+            self.dates_in_digits += 1;
+        }
+        self.serials +=
+            usize::from(readings.iter().flatten().any(|number| dates::may_be_serial(number.value)));
         self.in_brackets += usize::from(cell.starts_with(['(', '（']));
         self.starts_list |= self.filled == 0 && full_width::to_ascii(cell) == "(1)";
         self.filled += 1;
@@ -132,11 +142,21 @@ impl ColumnSurvey {
     }
 
     /// The type, and what a reader must know about it. The note continues a sentence that begins with the column's name.
-    pub(super) fn conclude(&self, usual_mark: Option<DecimalMark>) -> (ColumnType, Option<String>) {
+    pub(super) fn conclude(
+        &self,
+        name: &str,
+        usual_mark: Option<DecimalMark>,
+    ) -> (ColumnType, Option<String>) {
         let text = |note: &str| (ColumnType::Text, Some(note.to_owned()));
         let numbers = self.numbers.iter().map(|survey| survey.count).max().unwrap_or(0);
         if self.filled == 0 {
             return (ColumnType::Text, None);
+        }
+        if self.dates_in_digits == self.filled && dates::is_date_name(name) {
+            return (
+                ColumnType::DateInDigits,
+                Some("holds dates such as `20260105`, as `2026-01-05`".into()),
+            );
         }
         if numbers == self.filled {
             if self.starts_list && self.in_brackets == self.filled {
@@ -159,6 +179,12 @@ impl ColumnSurvey {
             };
             let has_fraction = self.numbers[usize::from(mark == DecimalMark::Comma)].has_fraction;
             let kind = if has_fraction { ColumnType::Real(mark) } else { ColumnType::Integer(mark) };
+            // Such a column may also hold amounts, as in `sales to date`, so it is not converted.
+            if self.serials == self.filled && self.unit.is_none() && dates::is_date_name(name) {
+                let note =
+                    "may hold Excel's numbers for dates. If so, `date('1899-12-30', N || ' days')` reads one";
+                return (kind, Some(note.into()));
+            }
             let has_unusual_comma = has_fraction && mark == DecimalMark::Comma && usual_mark.is_none();
             let note = has_unusual_comma.then(|| "is read with `,` as its decimal mark".to_owned());
             return (kind, self.unit.map(|unit| format!("holds numbers without their `{unit}`")).or(note));
@@ -198,7 +224,7 @@ impl ColumnType {
         match self {
             ColumnType::Integer(_) => "INTEGER",
             ColumnType::Real(_) => "REAL",
-            ColumnType::Date(_) | ColumnType::Text => "TEXT",
+            ColumnType::Date(_) | ColumnType::DateInDigits | ColumnType::Text => "TEXT",
         }
     }
 
@@ -207,6 +233,7 @@ impl ColumnType {
             _ if cell.is_empty() => None,
             ColumnType::Text => Some(cell.into()),
             ColumnType::Date(order) => dates::to_iso(cell, order).map(Into::into),
+            ColumnType::DateInDigits => dates::digits_to_iso(cell).map(Into::into),
             ColumnType::Integer(mark) => {
                 numbers::parse(cell, mark).map(|number| (number.value as i64).into())
             }

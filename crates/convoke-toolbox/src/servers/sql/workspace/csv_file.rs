@@ -3,17 +3,17 @@
 
 use super::column::ColumnType;
 use super::data_rows::DataRows;
-use super::rows::{count_title_rows, joined, may_be_header};
+use super::header::{self, Header};
 use super::{Column, LoadError, Table, quoted};
 use convoke_core::data::text::decode;
 use convoke_documents::{CsvText, Row};
 use rusqlite::Connection;
 
 /// Names every column, and gives no two the same name.
-fn column_names(header: Option<&Row>, count: usize) -> Vec<String> {
+fn column_names(written: &[String], count: usize) -> Vec<String> {
     let mut names: Vec<String> = Vec::new();
     for position in 0..count {
-        let given = header.map_or("", |header| header.cell(position));
+        let given = written.get(position).map_or("", String::as_str);
         let given =
             if given.is_empty() { format!("column_{}", position + 1) } else { given.replace('\n', " ") };
         let numbered = (2..).map(|number| format!("{given}_{number}"));
@@ -31,29 +31,20 @@ pub(super) fn load(connection: &mut Connection, name: &str, bytes: &[u8]) -> Res
 
 /// Reads the text twice: to find each column's type, and to insert the rows.
 pub(super) fn load_text(connection: &mut Connection, name: &str, file: CsvText) -> Result<Table, LoadError> {
-    let sample = file.sample();
-    let title_rows = count_title_rows(&sample);
-    let first = sample.get(title_rows).ok_or_else(|| LoadError::Content("it is empty".into()))?;
-    let mut notes = Vec::new();
-    if title_rows > 0 {
-        notes.push(format!("The lines above the header are left out: {}", joined(&sample[..title_rows])));
-    }
-    let header = may_be_header(first).then_some(first);
-    if header.is_none() {
-        notes.push(format!("Line {} is read as data, so the columns have no names.", first.line));
-    }
-    let skipped = title_rows + usize::from(header.is_some());
+    let Header { names, row: header, rows: skipped, mut notes } =
+        header::find(file.sample()).ok_or_else(|| LoadError::Content("it is empty".into()))?;
+    let named = names.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1);
+    let max_width = header.cells.len().max(named);
 
-    let mut data = DataRows::new(first.width());
+    let mut data = DataRows::new(header.width().max(named));
     let mut rows = file.rows().skip(skipped).peekable();
     while let Some(row) = rows.next().transpose()? {
-        if row.width() > first.cells.len() {
+        if row.width() > max_width {
             return Err(LoadError::Content(format!(
-                "line {} has {} cells, and the header on line {} has {}. A cell that holds the separator needs quotes",
+                "line {} has {} cells, and the header on line {} has {max_width}. A cell that holds the separator needs quotes",
                 row.line,
                 row.width(),
-                first.line,
-                first.cells.len()
+                header.line
             )));
         }
         let is_last = rows.peek().is_none();
@@ -65,10 +56,10 @@ pub(super) fn load_text(connection: &mut Connection, name: &str, file: CsvText) 
     notes.extend(data.finish());
 
     let usual_mark = data.usual_mark(file.separator);
-    let names = column_names(header, data.surveys.len());
+    let names = column_names(&names, data.surveys.len());
     let mut types = Vec::new();
     for (survey, name) in data.surveys.iter().zip(&names) {
-        let (column_type, note) = survey.conclude(usual_mark);
+        let (column_type, note) = survey.conclude(name, usual_mark);
         notes.extend(note.map(|note| format!("`{name}` {note}.")));
         types.push(column_type);
     }

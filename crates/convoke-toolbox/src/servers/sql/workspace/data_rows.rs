@@ -2,8 +2,8 @@
 
 use super::column::ColumnSurvey;
 use super::dates;
+use super::header::joined;
 use super::numbers::{self, DecimalMark, MARKS};
-use super::rows::joined;
 use convoke_documents::Row;
 use std::collections::BTreeSet;
 
@@ -56,6 +56,7 @@ const CUMULATIVE_LABELS: &[&str] = &[
 ];
 /// Only in a row's first cell. Elsewhere these are often a category.
 const CUMULATIVE_WORDS: [&str; 3] = ["累计", "累計", "cumulative"];
+const DASHES: [char; 6] = ['-', '–', '—', '－', '─', '='];
 const MAX_LABEL_BYTES: usize = 80;
 const MAX_REMARK_ROWS: usize = 20;
 const MAX_LINES_NAMED: usize = 10;
@@ -109,6 +110,8 @@ pub(super) struct DataRows {
     pub(super) count: usize,
     /// The lines of the rows that are not data.
     pub(super) left_out: BTreeSet<u64>,
+    /// The lines that hold only dashes.
+    dashes: Vec<u64>,
     all: Sums,
     since_total: Sums,
     /// How many cells the last row of data filled.
@@ -131,12 +134,14 @@ impl DataRows {
     }
 
     pub(super) fn add(&mut self, row: Row, is_last: bool) {
+        // In a table of one column, a dash is a missing value.
+        if self.surveys.len() > 1 && row.filled().all(|cell| cell.chars().all(|c| DASHES.contains(&c))) {
+            self.last_line = row.line;
+            return self.dashes.push(row.line);
+        }
         let follows_gap = self.count > 0 && row.line > self.last_line + 1;
         self.last_line = row.line;
-        if follows_gap
-            && row.filled().count() > 1
-            && row.filled().skip(1).all(|cell| matches!(cell.parse(), Ok(1990..=2100)))
-        {
+        if follows_gap && row.filled().count() > 1 && row.filled().skip(1).all(dates::is_year) {
             self.later_headers.push(row.line);
         }
         if self.remarks.len() < MAX_REMARK_ROWS && self.may_be_remark(&row) {
@@ -179,6 +184,11 @@ impl DataRows {
         if !self.later_headers.is_empty() {
             let headers = lines(std::mem::take(&mut self.later_headers));
             notes.push(format!("A second table seems to start here, with other columns, and its rows are in this one: {headers}."));
+        }
+        if !self.dashes.is_empty() {
+            self.left_out.extend(&self.dashes);
+            let dashes = lines(std::mem::take(&mut self.dashes));
+            notes.push(format!("Rows that hold only dashes are left out: {dashes}."));
         }
         if !self.remarks.is_empty() {
             notes.push(format!("The lines below the table are left out: {}", joined(&self.remarks)));

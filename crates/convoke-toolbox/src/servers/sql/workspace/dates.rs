@@ -17,6 +17,9 @@ const MONTHS: [&str; 12] = [
     "december",
 ];
 
+const NAME_PARTS: [&str; 3] = ["日期", "时间", "時間"];
+const NAME_ENDINGS: [&str; 4] = ["date", "day", "time", "datum"];
+
 /// How to read a date such as `05/01/2026`.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum DateOrder {
@@ -57,6 +60,32 @@ pub(super) fn to_iso(cell: &str, order: DateOrder) -> Option<String> {
         None => String::new(),
     };
     Some(format!("{year}-{month:02}-{day:02}{time}"))
+}
+
+/// Rewrites `20260105`.
+pub(super) fn digits_to_iso(cell: &str) -> Option<String> {
+    if cell.len() != 8 || !cell.bytes().all(|byte| byte.is_ascii_digit()) {
+        return None;
+    }
+    to_iso(&format!("{}-{}-{}", &cell[..4], &cell[4..6], &cell[6..]), DateOrder::DayFirst)
+}
+
+/// Whether Excel would show the number as a date from 1950 to 2099.
+pub(super) fn may_be_serial(number: f64) -> bool {
+    (18_264.0..73_051.0).contains(&number)
+}
+
+/// Whether a column with this name is likely to hold dates.
+pub(super) fn is_date_name(name: &str) -> bool {
+    let name = name.to_lowercase();
+    let mut words = name.split(|c: char| !c.is_ascii_alphabetic());
+    NAME_PARTS.iter().any(|part| name.contains(part))
+        || name.ends_with('日')
+        || words.any(|word| NAME_ENDINGS.iter().any(|ending| word.ends_with(ending)))
+}
+
+pub(super) fn is_year(cell: &str) -> bool {
+    matches!(cell.parse(), Ok(1990..=2100))
 }
 
 pub(super) fn is_date(cell: &str) -> bool {
