@@ -2,7 +2,7 @@
 
 use serde::de::{Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::Value;
-use serde_saphyr::{Location, Spanned};
+use serde_saphyr::{Location, NonFiniteFloatPolicy, Spanned};
 use std::ops::Range;
 
 /// A range of bytes in the file.
@@ -48,14 +48,33 @@ pub(crate) fn parse_yaml(text: &str) -> Result<Node, SyntaxError> {
     let options = serde_saphyr::options! {
         strict_booleans: true,
         leading_zero_numbers_as_strings: true,
+        non_finite_float_policy: NonFiniteFloatPolicy::AsString,
         with_snippet: false,
     };
-    serde_saphyr::from_str_with_options(text, options).map_err(|error| {
+    let mut tree: Node = serde_saphyr::from_str_with_options(text, options).map_err(|error| {
         let message = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
         let message = message.rsplit_once(" at line ").map_or(&*message, |(message, _)| message);
         let span = error.location().map_or(0..0, |location| error_span(text, location));
         SyntaxError { message: message.to_owned(), span }
-    })
+    })?;
+    restore_huge_numbers(&mut tree, text);
+    Ok(tree)
+}
+
+/// A value such as `295e03322` is a commit or an id, but the parser reads it as an infinite number.
+fn restore_huge_numbers(node: &mut Node, text: &str) {
+    match &mut node.kind {
+        NodeKind::Scalar(value) if *value == ".inf" || *value == "-.inf" => {
+            if let Some(written) = text.get(node.span.clone()).filter(|written| !written.contains(".inf")) {
+                *value = written.into();
+            }
+        }
+        NodeKind::Scalar(_) => {}
+        NodeKind::List(items) => items.iter_mut().for_each(|item| restore_huge_numbers(item, text)),
+        NodeKind::Map(entries) => {
+            entries.iter_mut().for_each(|entry| restore_huge_numbers(&mut entry.value, text));
+        }
+    }
 }
 
 /// Computes an error's position from its line and column, since not every error carries a byte offset.
@@ -164,5 +183,19 @@ impl<'de> Visitor<'de> for NodeKindVisitor {
             entries.push(Entry { key: key.value, key_span: span(key.defined), value });
         }
         Ok(NodeKind::Map(entries))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use serde_json::json;
+
+    #[test]
+    fn a_value_too_large_for_a_number_is_text() {
+        let tree = parse_yaml("名: [295e03322, -1e999, '.inf', 1e3]\nref: &a 12e3456\nsame: *a").unwrap();
+        let expected =
+            json!({"名": ["295e03322", "-1e999", ".inf", 1000.0], "ref": "12e3456", "same": "12e3456"});
+        assert_eq!(tree.to_json(), expected);
     }
 }
