@@ -213,8 +213,12 @@ impl<'a> Driver<'a> {
             tokio::select! {
                 biased;
                 () = shared.stop.cancelled() => return Box::pin(self.stop()).await,
+                // A message that came before a call ended must be known before the model's next turn.
+                () = self.lease.wait_for_wakeup() => {
+                    self.read_external_events().await?;
+                    self.record_finished_calls(None).await?;
+                }
                 finished = self.in_flight.next() => self.record_finished_calls(Some(finished)).await?,
-                () = self.lease.wait_for_wakeup() => self.read_external_events().await?,
                 () = tokio::time::sleep(wait) => {}
             }
         }
