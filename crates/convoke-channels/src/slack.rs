@@ -178,6 +178,8 @@ fn address(place: &Place) -> (&String, Option<&String>) {
 #[async_trait]
 impl Platform for Slack {
     async fn check(&self) -> Result<String> {
+        // This comes first, because tokens that are swapped would otherwise seem to lack every scope.
+        self.connection_url().await?;
         let response = self.request(&self.bot_token, "auth.test", &Value::Null).await?;
         let granted = response
             .headers()
@@ -193,7 +195,6 @@ impl Platform for Slack {
                 listed(missing)
             )));
         }
-        self.connection_url().await?;
         Ok(format!("the bot {} in {}", text(&identity["user"]), text(&identity["team"])))
     }
 

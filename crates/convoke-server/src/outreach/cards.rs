@@ -66,13 +66,21 @@ impl Channel {
                     continue;
                 }
                 let mut card = Card { item: item.id.clone(), place, message: None };
-                let message = self.open_card(run, item, reply, &card.place);
+                let is_approver_asked =
+                    cards.iter().any(|other| other.item == item.id && other.message.is_some());
+                let message = self.open_card(run, item, reply, &card.place, is_approver_asked);
                 match self
                     .platform
                     .post(&card.place, &card.key(), &message, self.note_attempt(&card.key()).await?)
                     .await
                 {
-                    Err(error @ Error::Refused(_)) => self.log(&error),
+                    Err(Error::Refused(why)) => {
+                        let to = match &card.place {
+                            Place::Person(approver) => format!("the approver {approver}"),
+                            _ => "its chat".into(),
+                        };
+                        self.log(&Error::Refused(format!("a card of run {id} did not reach {to}: {why}")));
+                    }
                     posted => card.message = Some(posted?),
                 }
                 cards.push(card);
@@ -82,12 +90,14 @@ impl Channel {
         Ok(())
     }
 
-    /// An approver may not be in the run's chat, so each gets the card in their own.
+    /// An approver may not be in the run's chat, so each gets the card in their own. The run's chat comes last,
+    /// because its card says whether any of theirs arrived.
     fn places_for(&self, item: &InboxItem, reply: &Reply) -> Vec<Place> {
-        let mut places = vec![reply.place.clone()];
+        let mut places = Vec::new();
         if is_yes_or_no(&item.ask) && !self.is_chat_of_approver(reply) {
             places.extend(self.settings.approvers.iter().cloned().map(Place::Person));
         }
+        places.push(reply.place.clone());
         places
     }
 
@@ -108,7 +118,14 @@ impl Channel {
         Outgoing { heading, literal: details, ..Outgoing::default() }
     }
 
-    fn open_card(&self, run: &Run, item: &InboxItem, reply: &Reply, place: &Place) -> Outgoing {
+    fn open_card(
+        &self,
+        run: &Run,
+        item: &InboxItem,
+        reply: &Reply,
+        place: &Place,
+        is_approver_asked: bool,
+    ) -> Outgoing {
         let language = self.settings.language;
         let link = self.link(&run.run);
         let in_console = say!(language, "[Decide this in the console]({link})", "[请在控制台处理]({link})");
@@ -133,12 +150,18 @@ impl Channel {
                 approve,
                 reject: say!(language, "Reject", "拒绝"),
             });
-        } else {
+        } else if is_approver_asked {
             card.footer = say!(language, "The approvers have been asked.", "已提交给审批人。");
+        } else {
+            card.markdown.clone_from(&in_console);
+            card.footer = say!(language, "No approver could be reached.", "未能通知到任何审批人。");
         }
         if is_for_approver {
             let who = run.author.as_deref().unwrap_or_default();
-            let request = clip(&convoke_core::data::value::to_text(&run.input), 200).into_owned();
+            let input = convoke_core::data::value::to_text(&run.input);
+            // A group's message starts with its sender's name.
+            let unsigned = input.split_once(": ").filter(|(name, _)| who.starts_with(&format!("{name} (")));
+            let request = clip(unsigned.map_or(&input, |(_, text)| text), 200);
             card.footer = say!(language, "{who} wrote: {request}", "{who} 的请求：{request}");
         }
         // Nobody may approve what the card does not show whole.
@@ -184,6 +207,9 @@ impl Channel {
                 say!(language, "Answered by {by}.", "{by} 已回答。")
             }
             Some((InboxDecision::Expired, _)) => say!(language, "Nobody decided in time.", "已过期。"),
+            Some((InboxDecision::Withdrawn, _)) | None if is_yes_or_no(&item.ask) => {
+                say!(language, "This was withdrawn, and not approved.", "已撤回，未获批准。")
+            }
             Some((InboxDecision::Withdrawn, _)) | None => {
                 say!(language, "This is no longer needed.", "已撤回，无需处理。")
             }

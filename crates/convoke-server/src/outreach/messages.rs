@@ -31,9 +31,15 @@ fn is_only_files(message: &Incoming) -> bool {
     !message.files.is_empty() && (message.text.is_empty() || !message.is_addressed)
 }
 
+/// The text as it is compared with the commands.
+fn as_command(text: &str) -> String {
+    text.trim_end_matches(['.', '!', '。', '！']).to_lowercase()
+}
+
 /// Whether the files of an earlier message go with this one.
 fn belongs_with(earlier: &Incoming, message: &Incoming) -> bool {
-    let is_command = NEW_THREAD.iter().chain(&STOP).any(|command| message.text.eq_ignore_ascii_case(command));
+    let text = as_command(&message.text);
+    let is_command = NEW_THREAD.iter().chain(&STOP).any(|command| text == *command);
     let is_top_level = earlier.group_thread.as_ref() == Some(&earlier.id);
     let is_in_place = is_top_level || earlier.group_thread == message.group_thread;
     earlier.sender == message.sender && is_in_place && !is_command
@@ -174,7 +180,7 @@ impl Channel {
             ),
         };
         let caller = Caller { user: Some(user), ..self.caller(Scope::Run, author.clone()) };
-        let command = if message.files.is_empty() { message.text.to_lowercase() } else { String::new() };
+        let command = if message.files.is_empty() { as_command(&message.text) } else { String::new() };
         if NEW_THREAD.contains(&&*command) && message.group_thread.is_none() {
             self.threads.set(sender, &message.id).await.map_err(store_failed)?;
             return Ok(Some(say!(language, "This is a new conversation.", "已开始新对话。")));

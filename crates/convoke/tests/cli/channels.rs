@@ -108,7 +108,10 @@ fn only_an_approver_decides(office: &Office) {
     office
         .platform
         .control("message", json!({"user": "bob", "chat": "group", "text": "refund it", "mention": true}));
-    let card = office.shows("asks to call shop.refund");
+    let cards = || office.platform.with_text("messages", "asks to call shop.refund");
+    wait_until("alice and the group have their cards", || cards().len() == 2);
+    contains(&text(&cards()[0]["text"]), &[") wrote: refund it"]);
+    let card = cards().remove(1);
     contains(&text(&card["text"]), &["\"amount\": 100", "<b>破损</b> & *late*"]);
     let click = |user: &str| {
         office.platform.control("click", json!({"user": user, "message": card["id"], "button": "approve"}))
@@ -186,7 +189,7 @@ fn a_retried_run_answers_again(office: &Office) {
     let server = office.serve();
     office.write("bob", "slowly");
     wait_until("the model is asked", || !office.project.model.requests().is_empty());
-    office.write("bob", "Stop");
+    office.write("bob", "Stop.");
     office.shows("Stopped.");
     office.gate.open();
     // A later turn's reply shows that the channel has dealt with the end of this one.
@@ -263,6 +266,31 @@ on_each_platform!(
     strangers_mentions_and_long_answers_are_kept_in_bounds,
     doctor_names_a_missing_permission,
 );
+
+#[test]
+#[ignore = "needs scripts/with-peers"]
+fn a_requester_is_told_when_no_approver_can_be_reached() {
+    for name in ["feishu", "slack"] {
+        let office = Office::new(name);
+        let approver = text(&office.platform.state()["users"]["alice"]);
+        let unknown = format!("{approver}X");
+        office.project.edit(&approver, &unknown);
+        let server = office.serve();
+        office.write("bob", "refund it");
+        contains(&text(&office.shows("No approver could be reached")["text"]), &["in the console"]);
+        contains(&server.log(), &[&format!("did not reach the approver {unknown}")]);
+    }
+}
+
+#[test]
+#[ignore = "needs scripts/with-peers"]
+fn doctor_tells_swapped_slack_tokens_from_missing_scopes() {
+    let office = Office::new("slack");
+    for (from, to) in [("app_token", "swapped"), ("bot_token", "app_token"), ("swapped", "bot_token")] {
+        office.project.edit(from, to);
+    }
+    office.project.convoke(&["doctor"]).exits(1).says(&["not_allowed_token_type"]);
+}
 
 #[test]
 #[ignore = "needs scripts/with-peers"]
