@@ -268,9 +268,17 @@ fn survives_every_crash(to: &'static str, seed: u64, state: State, paid: &[&str]
 }
 
 #[test]
-fn random_plans_with_reviews_questions_and_approvals() -> TestResult<()> {
-    survives_every_crash("lead", 0, State::Completed, &["0", "3", "refund 1"])?;
-    survives_every_crash("lead", 1, State::Completed, &["2", "refund 0", "refund 3"])?;
+fn a_random_plan_with_two_payments() -> TestResult<()> {
+    survives_every_crash("lead", 0, State::Completed, &["0", "3", "refund 1"])
+}
+
+#[test]
+fn a_random_plan_with_two_questions_and_approvals() -> TestResult<()> {
+    survives_every_crash("lead", 1, State::Completed, &["2", "refund 0", "refund 3"])
+}
+
+#[test]
+fn a_random_plan_with_two_reviews() -> TestResult<()> {
     survives_every_crash("lead", 2, State::Completed, &["1", "refund 2"])
 }
 

@@ -3,6 +3,7 @@
 //! Temporal picks the worker and the time, and is sent only a run's id. The worker may run it only if it gets
 //! the run's lease from the store. So a workflow that is repeated or late does no harm, and the store's outbox
 //! replaces one that is lost.
+#![cfg(feature = "sdk")]
 
 mod error;
 mod health;
