@@ -2,7 +2,7 @@
 
 use crate::arguments::GlobalOptions;
 use crate::exit::{CommandError, CommandResult};
-use crate::output;
+use crate::{output, unused_settings};
 use convoke_runtime::StoreLocation;
 use convoke_spec::{Cluster, LoadOptions};
 use convoke_store::{Address, Store};
@@ -86,7 +86,11 @@ impl CommandContext {
 
     /// Loads and validates the cluster file. `model` replaces its `default` model.
     pub(crate) fn load_cluster(&self, model: Option<String>) -> CommandResult<Cluster> {
-        self.load_cluster_with(&LoadOptions { model, ..LoadOptions::default() })
+        let options = LoadOptions { model, ..LoadOptions::default() };
+        let cluster = self.load_cluster_with(&options)?;
+        unused_settings::warn_of_dotenv(&cluster);
+        unused_settings::warn_of_model(&cluster, options.model.as_deref());
+        Ok(cluster)
     }
 
     /// A file given with `--file` must exist, even if `options` would allow the command to do without one.

@@ -11,6 +11,7 @@ mod output;
 #[cfg(test)]
 mod reference;
 mod signals;
+mod unused_settings;
 
 use crate::arguments::{Arguments, Command};
 use crate::commands::inspect::{graph, memory, records, replay, stats};

@@ -180,7 +180,7 @@ fn check_sentence(sentence: &str, support: &[Arc<Passage>]) -> Vec<String> {
     let missing = if DERIVED.is_match(sentence) { Vec::new() } else { missing_numbers(&claim, &evidence) };
     if !missing.is_empty() {
         problems.push(format!(
-            "In \"{}\", {} is not in {place}. Correct it, cite its passage, or write [derived] in that sentence if you worked it out or took it from the question.",
+            "In \"{}\", {} is not in {place}, or has another unit there. Correct it, cite its passage, or write [derived] in that sentence if you worked it out or took it from the question.",
             clip(claim.trim(), 80),
             listed(missing.iter().collect::<IndexSet<_>>())
         ));

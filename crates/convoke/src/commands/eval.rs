@@ -1,6 +1,7 @@
 //! `eval`, which runs test cases against the cluster. `skill test` shares its [`EvalSession`].
 
 mod add;
+mod baseline;
 mod comparison;
 mod page;
 mod report;
@@ -9,7 +10,7 @@ mod session;
 use crate::arguments::{EvalArgs, EvalCommand};
 use crate::context::CommandContext;
 use crate::exit::{CommandError, CommandResult, ExitCode};
-use comparison::Baseline;
+use baseline::Baseline;
 use convoke_skills::SkillFolder;
 use convoke_spec::LoadOptions;
 use convoke_spec::cases::{self, EvalSuite};

@@ -58,3 +58,11 @@ fn the_schema_takes_a_good_file_and_refuses_a_bad_one() {
     assert_eq!(schema.check(&good), Ok(()));
     assert!(schema.check(&json!({"agents": {"a": {"instrucions": "x"}}})).is_err());
 }
+
+#[test]
+fn a_store_that_only_dotenv_names_gets_a_warning() {
+    let project = unscripted("agents: {a: {instructions: A.}}");
+    project.write(".env", project.read(".env") + "CONVOKE_STORE=postgres://user:hidden@127.0.0.1/db\n");
+    let done = project.convoke(&["check"]).exits(0).says(&["CONVOKE_STORE in `.env` is not used"]);
+    assert!(!done.stderr.contains("hidden"));
+}

@@ -178,6 +178,35 @@ fn a_worse_prompt_is_caught_and_an_unchanged_one_is_not_different() {
 }
 
 #[test]
+fn a_case_that_no_judge_decides_is_not_called_unchanged() {
+    let project = Project::new(SHOP, |_| Reply::text("Hello."));
+    project.write(CASES, "cases: [{input: Well?, judge: It is polite.}]");
+    project.write("before.yaml", project.read("cluster.yaml"));
+    let flags = ["eval", "--against", "before.yaml", "--judge", "default", "--min-pass-rate", "0"];
+    let comparison = &project.json(1, &flags)["comparison"];
+    assert_eq!([&comparison["verdict"], &comparison["cases"][0]["verdict"]], ["not_compared"; 2]);
+}
+
+#[test]
+fn a_gain_names_the_files_that_the_other_version_lacks() {
+    let project = Project::new(
+        "mcp_servers: {files: {builtin: files, root: handbook}}\nagents: {a: {instructions: A., tools: [files.read]}}",
+        |seen| match seen.turn {
+            0 => Reply::call("files__read", json!({"path": "policy.md"})),
+            _ => Reply::text(&seen.last_message),
+        },
+    );
+    project.write(CASES, "cases: [{input: Leave?, expect: {contains: 25 days}}]");
+    project.write("handbook/.keep", "");
+    git(&project, &["init", "-q"]);
+    git(&project, &["add", "cluster.yaml", "shop.py", "handbook", "tests"]);
+    git(&project, &["commit", "-qm", "First"]);
+    project.write("handbook/policy.md", "25 days");
+    let done = project.convoke(&["eval", "--against", "HEAD"]).exits(0);
+    done.says(&["is better. The other version ran without", "`handbook/policy.md`"]);
+}
+
+#[test]
 fn a_model_that_is_unsteady_on_both_versions_is_within_chance() {
     let count = AtomicUsize::new(0);
     let project =

@@ -48,6 +48,8 @@ fn eval_reports_the_rate_tokens_and_cost_of_each_model_and_uses_no_cache() {
     project.convoke(&["eval", "gone.yaml"]).exits(2).says(&["gone.yaml", "no such file"]);
     project.edit("{instructions: Look", "{model: cheap, instructions: Look");
     project.convoke(&["eval", "--model", "default"]).exits(1).says(&["no agent runs on `--model default`"]);
+    project.convoke(&["run", "--model", "default", "Go."]).says(&["no agent runs on `--model default`"]);
+    project.convoke(&["eval", "--case", "nope"]).exits(2).says(&["none has `nope` in its name"]);
 }
 
 #[test]

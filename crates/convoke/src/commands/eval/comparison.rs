@@ -1,53 +1,15 @@
-//! `eval --against`: finds the other version of the cluster, and says which cases it and the current one really differ on.
+//! `eval --against`: says which cases the current version of the cluster and another really differ on.
 
-use super::folder_of;
 use super::report::CaseResult;
-use crate::context::CommandContext;
 use crate::display::format_usage;
-use crate::exit::{CommandError, CommandResult};
+use crate::exit::CommandResult;
 use crate::output::{self, one_line};
 use convoke_analysis::eval::chance::{self, SIGNIFICANCE, Tally};
 use convoke_core::Usage;
-use convoke_skills::git::{GitCache, GitError, GitSource};
-use convoke_spec::{Cluster, LoadOptions};
+use convoke_core::data::text::listed;
 use serde::Serialize;
-use std::path::{Path, PathBuf};
 
-/// The version that the current one is compared with.
-pub(super) struct Baseline {
-    pub(super) name: String,
-    file: PathBuf,
-    /// A checkout has no `.env`, so it gets the current one.
-    dotenv_folder: Option<PathBuf>,
-}
-
-impl Baseline {
-    pub(super) fn find(context: &CommandContext, name: String) -> CommandResult<Baseline> {
-        let file = convoke_spec::locate_cluster_file(Path::new(&name));
-        if file.is_file() {
-            return Ok(Baseline { name, file, dotenv_folder: None });
-        }
-        let folder = folder_of(&context.file);
-        let checkout = check_out(folder, &name).map_err(|why| {
-            CommandError::usage(format!(
-                "`{name}` is no cluster file, and git cannot give that version: {why}"
-            ))
-        })?;
-        let file = checkout.join(context.file.file_name().unwrap_or_default());
-        Ok(Baseline { name, file, dotenv_folder: Some(folder.into()) })
-    }
-
-    pub(super) fn load(&self, options: &LoadOptions) -> CommandResult<Cluster> {
-        let options = LoadOptions { dotenv_folder: self.dotenv_folder.clone(), ..options.clone() };
-        Cluster::load(&self.file, &options).map_err(CommandError::InvalidFile)
-    }
-}
-
-fn check_out(folder: &Path, reference: &str) -> Result<PathBuf, GitError> {
-    let source = GitSource::of_folder(folder)?.at_local_revision(reference)?;
-    let cache = GitCache::open(std::env::var("CONVOKE_CACHE").ok())?;
-    source.folder_in(&cache.checkout(&source, &cache.resolve(&source)?)?)
-}
+const MAX_FILES_NAMED: usize = 10;
 
 #[derive(Clone, Copy, Default, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -57,6 +19,8 @@ pub(super) enum Verdict {
     WithinChance,
     Better,
     Worse,
+    /// A judge gave no verdict on any attempt of one version.
+    NotCompared,
 }
 
 #[derive(Serialize)]
@@ -79,6 +43,8 @@ pub(super) struct Comparison {
     verdict: Verdict,
     /// What the further runs have used. The totals leave it out, so that they stay comparable.
     pub(super) further_usage: Usage,
+    /// What the cluster's folder has and the other version lacks.
+    pub(super) missing_files: Vec<String>,
 }
 
 fn tally(result: &CaseResult) -> Tally {
@@ -136,6 +102,9 @@ impl Comparison {
             case.verdict =
                 if is_real { direction(&[(case.before, case.now)]) } else { Verdict::WithinChance };
         }
+        for case in self.cases.iter_mut().filter(|case| case.before.runs == 0 || case.now.runs == 0) {
+            case.verdict = Verdict::NotCompared;
+        }
         let all: Vec<_> = self.cases.iter().map(|case| (case.before, case.now)).collect();
         if self.has(Verdict::Worse) {
             self.verdict = Verdict::Worse;
@@ -144,18 +113,37 @@ impl Comparison {
         } else if self.has(Verdict::Better) {
             self.verdict = Verdict::Better;
         }
+        if self.verdict != Verdict::Worse && self.has(Verdict::NotCompared) {
+            self.verdict = Verdict::NotCompared;
+        }
     }
 
     fn has(&self, verdict: Verdict) -> bool {
         self.cases.iter().any(|case| case.verdict == verdict)
     }
 
-    pub(super) fn is_worse(&self) -> bool {
-        self.verdict == Verdict::Worse
+    pub(super) fn may_be_worse(&self) -> bool {
+        matches!(self.verdict, Verdict::Worse | Verdict::NotCompared)
     }
 
-    pub(super) fn summary(&self) -> &'static str {
+    pub(super) fn summary(&self) -> String {
+        let sentence = self.verdict_in_words();
+        let has_gain = self.verdict == Verdict::Better || self.has(Verdict::Better);
+        if !has_gain || self.missing_files.is_empty() {
+            return sentence.into();
+        }
+        let files = listed(self.missing_files.iter().take(MAX_FILES_NAMED).map(|path| one_line(path, 120)));
+        let more = if self.missing_files.len() > MAX_FILES_NAMED { " and more" } else { "" };
+        format!(
+            "{sentence} The other version ran without {files}{more}, which that commit lacks. That alone may be the cause."
+        )
+    }
+
+    fn verdict_in_words(&self) -> &'static str {
         match self.verdict {
+            Verdict::NotCompared => {
+                "A judge gave no verdict, so some cases were not compared. They may be worse."
+            }
             Verdict::Same => "No case has changed.",
             Verdict::WithinChance => {
                 "The differences are within chance. A higher `--repeat` can show smaller ones."
@@ -175,22 +163,16 @@ impl Comparison {
                 Verdict::WithinChance => "within chance",
                 Verdict::Better => "better",
                 Verdict::Worse => "WORSE",
+                Verdict::NotCompared => "not compared",
             };
             let model = model.as_ref().map(|model| format!(" [{model}]")).unwrap_or_default();
             let tallies =
                 format!("{}/{} before, {}/{} now", before.passed, before.runs, now.passed, now.runs);
             output::line(&format!("{label}  {suite}: {}{model}  ({tallies})", one_line(case, 120)))?;
         }
-        for case in self.cases.iter().filter(|case| case.before.runs == 0 || case.now.runs == 0) {
-            output::line(&format!(
-                "not compared  {}: {}  (its judge gave no verdict)",
-                case.suite,
-                one_line(&case.case, 120)
-            ))?;
-        }
         if self.further_usage.tokens() > 0 {
             output::note(&format!("The further runs: {}", format_usage(&self.further_usage)));
         }
-        output::line(self.summary())
+        output::line(&self.summary())
     }
 }

@@ -116,7 +116,7 @@ impl Report {
     }
 
     pub(super) fn passes(&self, min_pass_rate: f64) -> bool {
-        !self.comparison.is_worse()
+        !self.comparison.may_be_worse()
             && self.by_variant().into_iter().all(|(variant, results)| {
                 variant.version.is_some() || Totals::of(results).pass_rate >= min_pass_rate
             })

@@ -1,12 +1,13 @@
 //! Runs suites of test cases on one store, and collects their results into one report.
 
-use super::comparison::{Baseline, ComparedCase};
+use super::baseline::Baseline;
+use super::comparison::ComparedCase;
 use super::report::{CaseResult, EvalVariant, Report};
 use crate::arguments::EvalFlags;
 use crate::context::{CALLER, CommandContext};
 use crate::display::Display;
 use crate::exit::{CommandError, CommandResult, ExitCode};
-use crate::{input, output, signals};
+use crate::{input, output, signals, unused_settings};
 use convoke_analysis::eval::chance;
 use convoke_runtime::{EvalSetup, Judges, Runtime};
 use convoke_spec::cases::{self, EvalCase, EvalSuite};
@@ -122,6 +123,7 @@ impl<'a> EvalSession<'a> {
             }
         }
         self.report.comparison.cases.extend(compared);
+        self.report.comparison.missing_files.clone_from(&baseline.missing_files);
         Ok(())
     }
 
@@ -169,14 +171,7 @@ impl<'a> EvalSession<'a> {
         let Batch { suite, cases, repeat, target } = batch;
         let eval_flags = self.eval_flags;
         let setup = self.setup_for(cases)?;
-        if let Some(model) = &variant.model
-            && no_agent_uses_default_model(&cluster)
-        {
-            output::note(&format!(
-                "warning: no agent runs on `--model {model}`: it replaces `default`, and every agent has a \
-                 `model` of its own. Remove that key from the agents to test"
-            ));
-        }
+        unused_settings::warn_of_model(&cluster, variant.model.as_deref());
         // The embedded model answers one request at a time, so more would only queue and distort the timings.
         let parallel = cluster
             .models
@@ -228,10 +223,10 @@ impl<'a> EvalSession<'a> {
             self.store.close().await;
         }
         if self.report.results.is_empty() {
-            return Err(CommandError::usage(format!(
-                "there is no case to run. Cases go in {}",
-                cases::CASES_FILE
-            )));
+            return Err(CommandError::usage(match &self.eval_flags.case {
+                Some(part) => format!("there is no case to run, because none has `{part}` in its name"),
+                None => format!("there is no case to run. Cases go in {}", cases::CASES_FILE),
+            }));
         }
         if let Some(path) = &self.eval_flags.junit {
             self.report
@@ -250,11 +245,4 @@ impl<'a> EvalSession<'a> {
         }
         Ok(if ok { ExitCode::Success } else { ExitCode::Failed })
     }
-}
-
-fn no_agent_uses_default_model(cluster: &Cluster) -> bool {
-    let provider_model = |name: &str| cluster.models.get(name).map(|model| &model.model);
-    let agents = &cluster.definitions.agents;
-    !agents.is_empty()
-        && agents.values().all(|agent| provider_model(&agent.model) != provider_model("default"))
 }
