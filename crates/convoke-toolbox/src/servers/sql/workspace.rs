@@ -11,6 +11,7 @@ mod full_width;
 mod header;
 mod numbers;
 mod spreadsheet;
+mod two_rows;
 
 use crate::environment::RunEnvironment;
 use crate::error::{StartError, ToolError};

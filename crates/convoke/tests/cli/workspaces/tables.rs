@@ -119,7 +119,11 @@ fn a_reading_that_could_change_a_result_is_noted() {
         ("name,count\nA,1 200\nB,30\n", "cells such as `1 200`"),
         ("day,amount\n5/1/26,1\n", "no four-digit year"),
         ("下单日期,amount\n46027,1\n46028.5,2\n", "`下单日期` may hold Excel's numbers for dates"),
-        ("name,amount\nA,5\n-,-\nB,7\n", "only dashes are left out: line 3"),
+        ("name,amount\nA,5\n=====\nB,7\n", "Dividing lines are left out: line 3"),
+        ("region,income,,cost,\nyear,2025,2026,2025,2026\nE,1,2,3,4\n", "Line 2 is read as data. Check"),
+        (",income,income\nmonth,1,2\nregion,,\nE,10,20\n", "Line 2 is read as data. Check"),
+        ("item,amount\nA,10\n\n---,---\nitem,2026\nC,5\n", "A second table seems to start"),
+        ("20260105,Rent,500\n20260106,Fee,20\n", "Line 1 is read as data"),
         ("share\n50%\n0.25\n", "different units"),
         ("sizes,weight\n\"1,2\",1.250\n", "`weight` is text, because nothing shows"),
         ("2026-01-05,Coffee,-4.50\n", "Line 1 is read as data"),
@@ -142,6 +146,7 @@ fn a_header_in_two_rows_gives_each_column_both_its_names() {
         "地区,一季度,,二季度,,备注\n地区,收入,成本,收入,成本,备注",
         "销售报表,,,,,\n地区,一季度,,二季度,,备注\n,收入,成本,收入,成本,",
         "销售报表,,,,,\n,一季度,,二季度,,备注\n地区,收入,成本,收入,成本,",
+        ",一季度,,二季度,,\n地区,收入,成本,收入,成本,备注\n---,---,---,---,---,---",
     ];
     let mut calls = Vec::new();
     for (number, header) in headers.iter().enumerate() {
@@ -158,6 +163,26 @@ fn a_header_in_two_rows_gives_each_column_both_its_names() {
 }
 
 #[test]
+fn a_lower_header_row_of_numbers_is_not_summed() {
+    let project = team("workspace: {seed: start}");
+    let files = [
+        ("name,day,,note\n,1,2,\nA,8,8,\nB,8,0,ill\n", "day_1"),
+        ("item,income,,cost,\n,2025,2026,2025,2026\nRetail,,,,\nGoods,16,20,1,2\n", "income_2025"),
+        ("item,actual,budget\n,2025,2026\nGoods,16,20\n", "actual_2025"),
+        ("item,income,income\nitem,2025,2026\nGoods,16,20\n", "income_2025"),
+        ("项目,收入（单位：元）,,备注\n,2026,2025,\n商品,16,20,\n", "收入（单位：元）_2026"),
+    ];
+    let mut calls = Vec::new();
+    for (number, (file, column)) in files.iter().enumerate() {
+        project.write(&format!("start/file{number}.csv"), file);
+        calls.push(query(&format!("SELECT sum([{column}]) AS sum FROM file{number}")));
+    }
+    for (result, (file, _)) in turn(&project, &[], &calls).iter().zip(files) {
+        assert_eq!(rows(result), json!([{"sum": 16}]), "{file}");
+    }
+}
+
+#[test]
 fn what_only_looks_like_a_second_header_or_a_date_is_kept_as_it_is() {
     let project = team("workspace: {seed: start}");
     let files = [
@@ -169,6 +194,21 @@ fn what_only_looks_like_a_second_header_or_a_date_is_kept_as_it_is() {
                 {"name": "Bob", "score": "3", "column_3": null},
             ]),
         ),
+        (",Sales,,March,\nid,a,b,c,d\n1,2,3,4,5\n", json!([{"id": 1, "a": 2, "b": 3, "c": 4, "d": 5}])),
+        (
+            "name,amount,,note\n,2000,USD,\nA,5,USD,x\n",
+            json!([
+                {"name": null, "amount": 2000, "column_3": "USD", "note": null},
+                {"name": "A", "amount": 5, "column_3": "USD", "note": "x"},
+            ]),
+        ),
+        (
+            "candidate,sales to date\n20260105,20260106\n",
+            json!([{"candidate": 20_260_105, "sales to date": 20_260_106}]),
+        ),
+        ("Account,12345,,\n,a,b,c\nRent,1,2,3\n", json!([{"column_1": "Rent", "a": 1, "b": 2, "c": 3}])),
+        ("q1,q2\n4,5\n-,-\n", json!([{"q1": 4, "q2": 5}, {"q1": null, "q2": null}])),
+        ("date_id\n20260105\n", json!([{"date_id": 20_260_105}])),
         ("order,amount\n20260105,46027\n", json!([{"order": 20_260_105, "amount": 46_027}])),
         ("amount\n5\n-\n", json!([{"amount": 5}, {"amount": null}])),
     ];

@@ -179,7 +179,7 @@ impl ColumnSurvey {
             };
             let has_fraction = self.numbers[usize::from(mark == DecimalMark::Comma)].has_fraction;
             let kind = if has_fraction { ColumnType::Real(mark) } else { ColumnType::Integer(mark) };
-            // Such a column may also hold amounts, as in `sales to date`, so it is not converted.
+            // Such a column may also hold amounts, as in `sales per day`, so it is not converted.
             if self.serials == self.filled && self.unit.is_none() && dates::is_date_name(name) {
                 let note =
                     "may hold Excel's numbers for dates. If so, `date('1899-12-30', N || ' days')` reads one";

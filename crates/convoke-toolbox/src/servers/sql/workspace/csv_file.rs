@@ -31,20 +31,20 @@ pub(super) fn load(connection: &mut Connection, name: &str, bytes: &[u8]) -> Res
 
 /// Reads the text twice: to find each column's type, and to insert the rows.
 pub(super) fn load_text(connection: &mut Connection, name: &str, file: CsvText) -> Result<Table, LoadError> {
-    let Header { names, row: header, rows: skipped, mut notes } =
+    let Header { names, last_row, rows_to_skip, mut notes } =
         header::find(file.sample()).ok_or_else(|| LoadError::Content("it is empty".into()))?;
     let named = names.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1);
-    let max_width = header.cells.len().max(named);
+    let max_width = last_row.cells.len().max(named);
 
-    let mut data = DataRows::new(header.width().max(named));
-    let mut rows = file.rows().skip(skipped).peekable();
+    let mut data = DataRows::new(last_row.width().max(named));
+    let mut rows = file.rows().skip(rows_to_skip).peekable();
     while let Some(row) = rows.next().transpose()? {
         if row.width() > max_width {
             return Err(LoadError::Content(format!(
                 "line {} has {} cells, and the header on line {} has {max_width}. A cell that holds the separator needs quotes",
                 row.line,
                 row.width(),
-                header.line
+                last_row.line
             )));
         }
         let is_last = rows.peek().is_none();
@@ -69,7 +69,7 @@ pub(super) fn load_text(connection: &mut Connection, name: &str, file: CsvText) 
         .map(|(name, kind)| Column { name, sql_type: kind.sql_name().into() })
         .collect();
     let is_data = |row: &csv::Result<Row>| !row.as_ref().is_ok_and(|row| data.left_out.contains(&row.line));
-    insert(connection, name, &columns, &types, file.rows().skip(skipped).filter(is_data))?;
+    insert(connection, name, &columns, &types, file.rows().skip(rows_to_skip).filter(is_data))?;
     Ok(Table { table: name.into(), rows: Some(data.count), columns, notes })
 }
 

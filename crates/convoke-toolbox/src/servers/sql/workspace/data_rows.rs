@@ -110,8 +110,8 @@ pub(super) struct DataRows {
     pub(super) count: usize,
     /// The lines of the rows that are not data.
     pub(super) left_out: BTreeSet<u64>,
-    /// The lines that hold only dashes.
-    dashes: Vec<u64>,
+    /// The lines that only divide other rows.
+    dividers: Vec<u64>,
     all: Sums,
     since_total: Sums,
     /// How many cells the last row of data filled.
@@ -134,10 +134,8 @@ impl DataRows {
     }
 
     pub(super) fn add(&mut self, row: Row, is_last: bool) {
-        // In a table of one column, a dash is a missing value.
-        if self.surveys.len() > 1 && row.filled().all(|cell| cell.chars().all(|c| DASHES.contains(&c))) {
-            self.last_line = row.line;
-            return self.dashes.push(row.line);
+        if self.is_divider(&row) {
+            return self.dividers.push(row.line);
         }
         let follows_gap = self.count > 0 && row.line > self.last_line + 1;
         self.last_line = row.line;
@@ -185,10 +183,10 @@ impl DataRows {
             let headers = lines(std::mem::take(&mut self.later_headers));
             notes.push(format!("A second table seems to start here, with other columns, and its rows are in this one: {headers}."));
         }
-        if !self.dashes.is_empty() {
-            self.left_out.extend(&self.dashes);
-            let dashes = lines(std::mem::take(&mut self.dashes));
-            notes.push(format!("Rows that hold only dashes are left out: {dashes}."));
+        if !self.dividers.is_empty() {
+            self.left_out.extend(&self.dividers);
+            let dividers = lines(std::mem::take(&mut self.dividers));
+            notes.push(format!("Dividing lines are left out: {dividers}."));
         }
         if !self.remarks.is_empty() {
             notes.push(format!("The lines below the table are left out: {}", joined(&self.remarks)));
@@ -245,6 +243,18 @@ impl DataRows {
         row.filled().take(3).filter_map(label_in).max().or(lacks_name.then_some(TotalLabel::Possible))
     }
 
+    /// A line such as `-----`, or one dash by itself among rows with numbers. Other dashes are missing values or signs.
+    fn is_divider(&self, row: &Row) -> bool {
+        let is_line = |cell: &str| cell.chars().count() >= 3;
+        self.surveys.len() > 1
+            && row.filled().all(|cell| cell.chars().all(|c| DASHES.contains(&c)))
+            && (row.filled().any(is_line) || row.filled().count() == 1 && self.has_numeric_column())
+    }
+
+    fn has_numeric_column(&self) -> bool {
+        self.surveys.iter().any(|survey| MARKS.into_iter().any(|mark| survey.is_numeric(mark)))
+    }
+
     /// A remark is much shorter than a row, follows a total, or reads `Source: …`. Only the last kind has numbers.
     fn may_be_remark(&self, row: &Row) -> bool {
         let columns = self.surveys.len();
@@ -255,7 +265,7 @@ impl DataRows {
         let is_value = |cell| numbers::is_number(cell) || dates::is_date(cell);
         self.count > 0
             && (is_short || is_sparse && (follows_total || has_caption))
-            && self.surveys.iter().any(|survey| MARKS.into_iter().any(|mark| survey.is_numeric(mark)))
+            && self.has_numeric_column()
             && (is_short && has_caption || !row.filled().any(is_value))
     }
 

@@ -17,8 +17,8 @@ const MONTHS: [&str; 12] = [
     "december",
 ];
 
-const NAME_PARTS: [&str; 3] = ["日期", "时间", "時間"];
-const NAME_ENDINGS: [&str; 4] = ["date", "day", "time", "datum"];
+const CHINESE_NAME_PARTS: [&str; 7] = ["日期", "时间", "時間", "生日", "交易日", "记账日", "到期日"];
+const NAME_WORDS: [&str; 5] = ["date", "day", "time", "birthday", "datum"];
 
 /// How to read a date such as `05/01/2026`.
 #[derive(Clone, Copy, PartialEq)]
@@ -77,11 +77,16 @@ pub(super) fn may_be_serial(number: f64) -> bool {
 
 /// Whether a column with this name is likely to hold dates.
 pub(super) fn is_date_name(name: &str) -> bool {
-    let name = name.to_lowercase();
-    let mut words = name.split(|c: char| !c.is_ascii_alphabetic());
-    NAME_PARTS.iter().any(|part| name.contains(part))
-        || name.ends_with('日')
-        || words.any(|word| NAME_ENDINGS.iter().any(|ending| word.ends_with(ending)))
+    let name = name.replace("Date", " date").to_lowercase();
+    let words: Vec<_> =
+        name.split(|c: char| !c.is_ascii_alphabetic()).filter(|word| !word.is_empty()).collect();
+    // A column such as `date_id` is joined to numbers in other tables.
+    if words.ends_with(&["to", "date"]) || words.last().is_some_and(|word| ["id", "key", "no"].contains(word))
+    {
+        return false;
+    }
+    CHINESE_NAME_PARTS.iter().any(|part| name.contains(part))
+        || words.iter().any(|word| NAME_WORDS.contains(word))
 }
 
 pub(super) fn is_year(cell: &str) -> bool {

@@ -1,6 +1,6 @@
 //! Finds the header among the first rows of a CSV file.
 
-use super::{dates, numbers};
+use super::{dates, numbers, two_rows};
 use convoke_core::data::text::clip;
 use convoke_documents::Row;
 
@@ -10,9 +10,9 @@ pub(super) struct Header {
     /// The columns' names as they are written. Some may be empty or missing.
     pub(super) names: Vec<String>,
     /// The header's last row, or the first row of data if there is no header.
-    pub(super) row: Row,
+    pub(super) last_row: Row,
     /// How many rows come before the data.
-    pub(super) rows: usize,
+    pub(super) rows_to_skip: usize,
     pub(super) notes: Vec<String>,
 }
 
@@ -21,11 +21,11 @@ pub(super) fn find(mut sample: Vec<Row>) -> Option<Header> {
     let mut start = count_title_rows(&sample);
     // The upper row of a header in two rows has few cells, so it may have been taken for a title.
     let in_two_rows = (start.saturating_sub(1)..=start).find_map(|upper| {
-        let [top, under, data, ..] = sample.get(upper..)? else { return None };
-        Some((upper, grouped_names(top, under, data)?))
+        let [top, under, data @ ..] = sample.get(upper..)? else { return None };
+        Some((upper, two_rows::names(top, under, data, upper < start)?))
     });
     let mut notes = Vec::new();
-    let (names, rows) = match in_two_rows {
+    let (names, rows_to_skip) = match in_two_rows {
         Some((upper, names)) => {
             start = upper;
             let (top, under) = (sample[upper].line, sample[upper + 1].line);
@@ -33,6 +33,14 @@ pub(super) fn find(mut sample: Vec<Row>) -> Option<Header> {
             (names, start + 2)
         }
         None if may_be_header(sample.get(start)?) => {
+            if let [header, next, data @ ..] = &sample[start..]
+                && two_rows::may_be_lower_row(header, next, data)
+            {
+                notes.push(format!(
+                    "Line {} is read as data. Check whether it is part of the header.",
+                    next.line
+                ));
+            }
             (sample[start].cells.iter().map(|cell| cell.trim().to_owned()).collect(), start + 1)
         }
         None => {
@@ -43,45 +51,19 @@ pub(super) fn find(mut sample: Vec<Row>) -> Option<Header> {
     if start > 0 {
         notes.insert(0, format!("The lines above the header are left out: {}", joined(&sample[..start])));
     }
-    Some(Header { names, row: sample.swap_remove(start.max(rows.saturating_sub(1))), rows, notes })
+    let last_row = sample.swap_remove(start.max(rows_to_skip.saturating_sub(1)));
+    Some(Header { names, last_row, rows_to_skip, notes })
 }
 
-/// The names from a header in two rows, in which a cell such as `Q1` is merged over the columns `income` and `cost`.
-/// A merged cell is saved as its text and then empty cells.
-fn grouped_names(top: &Row, under: &Row, data: &Row) -> Option<Vec<String>> {
-    let has_caption = top.filled().any(|cell| cell.contains([':', '：']));
-    let has_value = under.filled().any(|cell| numbers::is_number(cell) && !dates::is_year(cell));
-    if top.filled().count() < 2 || has_caption || has_value {
-        return None;
-    }
-    let mut names = Vec::new();
-    let mut group = None;
-    let mut groups_numbers = false;
-    for position in 0..top.width().max(under.width()) {
-        let (above, below) = (top.cell(position), under.cell(position));
-        if below.is_empty() || below == above {
-            group = None;
-            names.push(above.to_owned());
-            continue;
-        }
-        if !above.is_empty() {
-            let spans_next = top.cell(position + 1).is_empty() && !under.cell(position + 1).is_empty();
-            // The first column names the rows. Text that is merged over it is a title.
-            if position == 0 || !spans_next {
-                return None;
-            }
-            group = Some(above);
-        }
-        groups_numbers |= group.is_some() && numbers::is_number(data.cell(position));
-        names.push(group.map_or_else(|| below.to_owned(), |group| format!("{group}_{below}")));
-    }
-    groups_numbers.then_some(names)
-}
-
-/// A header may have years or dates as names. It does not have only numbers, or a date beside a number.
+/// A header may have years or dates as names. It does not have only numbers, or a date beside a number. Nor does it
+/// start with a number other than a year, and have another.
 fn may_be_header(row: &Row) -> bool {
     let is_all_numbers = (0..row.width()).all(|position| row.cell(position).parse::<f64>().is_ok());
-    !(is_all_numbers || row.filled().any(dates::is_date) && row.filled().any(numbers::is_number))
+    let starts_with_number = numbers::is_number(row.cell(0)) && !dates::is_year(row.cell(0));
+    let is_numbered = starts_with_number && row.filled().skip(1).any(numbers::is_number);
+    !(is_all_numbers
+        || is_numbered
+        || row.filled().any(dates::is_date) && row.filled().any(numbers::is_number))
 }
 
 /// The start of the rows' text, for a note.
