@@ -90,15 +90,21 @@ impl Channel {
         Ok(())
     }
 
-    /// An approver may not be in the run's chat, so each gets the card in their own. The run's chat comes last,
-    /// because its card says whether any of theirs arrived.
+    /// An approver may not be in the run's chat, so each gets the card in their own. If the card in the
+    /// run's chat has no buttons, it comes last, because it says whether any of theirs arrived.
     fn places_for(&self, item: &InboxItem, reply: &Reply) -> Vec<Place> {
         let mut places = Vec::new();
         if is_yes_or_no(&item.ask) && !self.is_chat_of_approver(reply) {
             places.extend(self.settings.approvers.iter().cloned().map(Place::Person));
         }
-        places.push(reply.place.clone());
+        let position = if self.has_buttons_in_chat(item, reply) { 0 } else { places.len() };
+        places.insert(position, reply.place.clone());
         places
+    }
+
+    fn has_buttons_in_chat(&self, item: &InboxItem, reply: &Reply) -> bool {
+        self.is_chat_of_approver(reply)
+            || reply.requester.is_none() && self.may_see(item, reply, &reply.place)
     }
 
     fn is_chat_of_approver(&self, reply: &Reply) -> bool {
@@ -143,7 +149,7 @@ impl Channel {
             };
         } else if !is_yes_or_no(&item.ask) || self.settings.approvers.is_empty() {
             card.markdown.clone_from(&in_console);
-        } else if is_for_approver || self.is_chat_of_approver(reply) || reply.requester.is_none() && may_see {
+        } else if is_for_approver || self.has_buttons_in_chat(item, reply) {
             let approve = say!(language, "Approve", "批准");
             card.buttons = Some(Buttons {
                 item: item.id.to_string(),
@@ -185,6 +191,8 @@ impl Channel {
         if !self.may_see(&item, reply, &card.place) {
             message.literal.clear();
         }
+        // A remote agent's item is also withdrawn when someone approves it there.
+        let is_decided_here = is_yes_or_no(&item.ask) && !matches!(*item.ask, InboxRequest::Remote { .. });
         message.footer = match decided {
             Some((InboxDecision::Approved { args: Some(args), .. }, by)) => {
                 let sent = match &*item.ask {
@@ -207,7 +215,7 @@ impl Channel {
                 say!(language, "Answered by {by}.", "{by} 已回答。")
             }
             Some((InboxDecision::Expired, _)) => say!(language, "Nobody decided in time.", "已过期。"),
-            Some((InboxDecision::Withdrawn, _)) | None if is_yes_or_no(&item.ask) => {
+            Some((InboxDecision::Withdrawn, _)) | None if is_decided_here => {
                 say!(language, "This was withdrawn, and not approved.", "已撤回，未获批准。")
             }
             Some((InboxDecision::Withdrawn, _)) | None => {

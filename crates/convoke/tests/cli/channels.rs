@@ -110,8 +110,8 @@ fn only_an_approver_decides(office: &Office) {
         .control("message", json!({"user": "bob", "chat": "group", "text": "refund it", "mention": true}));
     let cards = || office.platform.with_text("messages", "asks to call shop.refund");
     wait_until("alice and the group have their cards", || cards().len() == 2);
-    contains(&text(&cards()[0]["text"]), &[") wrote: refund it"]);
-    let card = cards().remove(1);
+    contains(&text(&cards()[1]["text"]), &[") wrote: refund it"]);
+    let card = cards().remove(0);
     contains(&text(&card["text"]), &["\"amount\": 100", "<b>破损</b> & *late*"]);
     let click = |user: &str| {
         office.platform.control("click", json!({"user": user, "message": card["id"], "button": "approve"}))
