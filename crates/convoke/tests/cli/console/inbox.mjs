@@ -63,7 +63,10 @@ browserTest("cards that were decided elsewhere or withdrawn stay in place, and s
 });
 
 browserTest("a new card goes last even if its run is older, and keeps what was typed in the others", async (page) => {
-  await startRun("later", {});
+  // `startRun` would wait for its whole minute, since a run that waits for an event needs nobody.
+  const { run } = await api("/runs", { to: "later", input: {} });
+  let state;
+  while (state !== "waiting_event") ({ state } = await api(`/runs/${run}`));
   const small = await askToRefund(5);
   await open(page, "/inbox");
   await page.getByLabel("amount").fill("4");
@@ -98,7 +101,9 @@ browserTest("an error that comes late does not move the button under the pointer
   const place = await pointAt(button(card(page, second), "Approve"));
   await (await held).continue();
   await card(page, first).locator(".error", { hasText: "integer" }).waitFor();
-  assert.deepEqual(await button(card(page, second), "Approve").boundingBox(), place);
+  const now = await button(card(page, second), "Approve").boundingBox();
+  // The page keeps the button in place by scrolling, which goes by whole pixels.
+  assert.ok(now.x === place.x && Math.abs(now.y - place.y) < 1, JSON.stringify([place, now]));
 });
 
 browserTest("after Back, an edit does not turn up in another item", async (page) => {
