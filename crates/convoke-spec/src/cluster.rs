@@ -10,7 +10,6 @@ use convoke_core::{Secrets, Today};
 use convoke_skills::{SkillCatalog, SkillProblem};
 use indexmap::IndexMap;
 use jiff::tz::TimeZone;
-use std::collections::HashSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -54,8 +53,6 @@ pub struct Cluster {
     pub service_error: Option<String>,
     /// The values to mask in everything that is stored or shown.
     pub secrets: Secrets,
-    /// The variables that have a value in `.env`.
-    pub dotenv_names: HashSet<String>,
     /// Every skill that was found, whether or not an agent has it.
     pub skills: SkillCatalog,
     pub skill_problems: Vec<SkillProblem>,

@@ -28,3 +28,4 @@ pub use crate::diagnostic::{Diagnostic, DiagnosticReport, Severity};
 pub use crate::file::{DurationError, parse_duration};
 pub use crate::load::{declared_name, has_sibling_cluster_files, locate_cluster_file, schema};
 pub use crate::options::{LoadOptions, LoadPurpose, SkillUnderTest};
+pub use crate::syntax::dotenv::dotenv_names;

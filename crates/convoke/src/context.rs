@@ -43,6 +43,10 @@ impl CommandContext {
         let file_was_given = file.is_some();
         let file = convoke_spec::locate_cluster_file(file.as_deref().unwrap_or(Path::new(".")));
         let file = file.strip_prefix(".").unwrap_or(&file).to_owned();
+        // With `--store` or `--server`, the user has said where the runs are.
+        if server.is_none() && (store.is_none() || std::env::var_os("CONVOKE_STORE").is_some()) {
+            unused_settings::warn_of_dotenv(&file);
+        }
         let address = Address::new(store.as_deref(), &file);
         let store_flag = match &address.url {
             Some(url) if std::env::var("CONVOKE_STORE").is_ok_and(|set| set.trim() == url) => String::new(),
@@ -88,7 +92,6 @@ impl CommandContext {
     pub(crate) fn load_cluster(&self, model: Option<String>) -> CommandResult<Cluster> {
         let options = LoadOptions { model, ..LoadOptions::default() };
         let cluster = self.load_cluster_with(&options)?;
-        unused_settings::warn_of_dotenv(&cluster);
         unused_settings::warn_of_model(&cluster, options.model.as_deref());
         Ok(cluster)
     }

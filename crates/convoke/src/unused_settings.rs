@@ -2,15 +2,18 @@
 
 use crate::output;
 use convoke_spec::Cluster;
+use std::path::Path;
 
 /// These say where runs are stored and scheduled, which is settled before the cluster file and its `.env` are read.
 const NOT_FROM_DOTENV: [&str; 3] = ["CONVOKE_STORE", "CONVOKE_STORE_KEY", "CONVOKE_TEMPORAL"];
 
-pub(crate) fn warn_of_dotenv(cluster: &Cluster) {
-    for name in NOT_FROM_DOTENV {
-        if cluster.dotenv_names.contains(name) && std::env::var_os(name).is_none() {
+pub(crate) fn warn_of_dotenv(cluster_file: &Path) {
+    for name in convoke_spec::dotenv_names(cluster_file) {
+        if NOT_FROM_DOTENV.contains(&name.as_str())
+            && std::env::var_os(&name).is_none_or(|value| value.is_empty())
+        {
             output::note(&format!(
-                "warning: {name} in `.env` is not used. Set it in the environment of the command"
+                "warning: Convoke does not take {name} from `.env`. Set it in the environment of the command"
             ));
         }
     }

@@ -162,7 +162,6 @@ pub(crate) fn build_cluster(
         workspace,
         skills: checker.skills,
         skill_problems: checker.skill_problems,
-        dotenv_names: checker.environment.dotenv_names(),
         secrets: checker.environment.secrets,
         diagnostics: checker.diagnostics,
     }

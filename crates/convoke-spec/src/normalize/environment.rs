@@ -9,7 +9,7 @@ use crate::syntax::dotenv::read_dotenv;
 use crate::syntax::yaml::{Node, NodeKind, normalize_key};
 use convoke_core::Secrets;
 use serde_json::Value;
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 /// The sections in which variables are expanded, as normalized keys. Each process reads these from the file.
@@ -56,15 +56,6 @@ impl Environment {
         let found =
             [self.overrides.get(name).cloned(), std::env::var(name).ok(), self.dotenv.get(name).cloned()];
         found.into_iter().flatten().map(|value| value.trim().to_owned()).find(|value| !value.is_empty())
-    }
-
-    /// The variables that have a value in `.env`.
-    pub(crate) fn dotenv_names(&self) -> HashSet<String> {
-        self.dotenv
-            .iter()
-            .filter(|(_, value)| !value.trim().is_empty())
-            .map(|(name, _)| name.clone())
-            .collect()
     }
 
     /// Returns a message for the user if anything inside `at` uses a variable that is not set.

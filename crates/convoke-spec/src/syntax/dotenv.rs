@@ -16,6 +16,12 @@ pub(crate) enum DotenvError {
     UnclosedQuote { line: usize },
 }
 
+/// The variables that have a value in the `.env` beside a cluster file. Loading the cluster reports a faulty one.
+pub fn dotenv_names(cluster_file: &Path) -> Vec<String> {
+    let variables = read_dotenv(&cluster_file.with_file_name(".env")).unwrap_or_default();
+    variables.into_iter().filter(|(_, value)| !value.trim().is_empty()).map(|(name, _)| name).collect()
+}
+
 /// Reads the variables in a `.env` file. There are none if the file is missing, or if `path` is a folder, as
 /// a Python virtual environment is.
 pub(crate) fn read_dotenv(path: &Path) -> Result<HashMap<String, String>, DotenvError> {

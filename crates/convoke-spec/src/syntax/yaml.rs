@@ -65,7 +65,9 @@ pub(crate) fn parse_yaml(text: &str) -> Result<Node, SyntaxError> {
 fn restore_huge_numbers(node: &mut Node, text: &str) {
     match &mut node.kind {
         NodeKind::Scalar(value) if *value == ".inf" || *value == "-.inf" => {
-            if let Some(written) = text.get(node.span.clone()).filter(|written| !written.contains(".inf")) {
+            if let Some(written) =
+                text.get(node.span.clone()).filter(|written| written.parse::<f64>().is_ok())
+            {
                 *value = written.into();
             }
         }

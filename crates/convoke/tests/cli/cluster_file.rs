@@ -62,7 +62,7 @@ fn the_schema_takes_a_good_file_and_refuses_a_bad_one() {
 #[test]
 fn a_store_that_only_dotenv_names_gets_a_warning() {
     let project = unscripted("agents: {a: {instructions: A.}}");
-    project.write(".env", project.read(".env") + "CONVOKE_STORE=postgres://user:hidden@127.0.0.1/db\n");
-    let done = project.convoke(&["check"]).exits(0).says(&["CONVOKE_STORE in `.env` is not used"]);
+    project.write(".env", "CONVOKE_STORE=postgres://user:hidden@127.0.0.1/db\n");
+    let done = project.convoke(&["runs"]).exits(0).says(&["does not take CONVOKE_STORE from `.env`"]);
     assert!(!done.stderr.contains("hidden"));
 }

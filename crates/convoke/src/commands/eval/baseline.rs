@@ -51,11 +51,14 @@ fn check_out(folder: &Path, reference: &str) -> Result<PathBuf, GitError> {
     source.folder_in(&cache.checkout(&source, &cache.resolve(&source)?)?)
 }
 
-/// Hidden names are left out, since the store and `.env` are never committed. So is what a missing folder holds.
+/// Hidden names and Python's caches are left out, since they are never committed. So is what a missing folder holds.
 fn missing_from(checkout: &Path, folder: &Path) -> Vec<String> {
     let mut missing = Vec::new();
     let entries = WalkDir::new(folder).min_depth(1).sort_by_file_name().into_iter();
-    let mut entries = entries.filter_entry(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."));
+    let mut entries = entries.filter_entry(|entry| {
+        let name = entry.file_name();
+        !name.as_encoded_bytes().starts_with(b".") && name != "__pycache__"
+    });
     while let Some(entry) = entries.next() {
         let Ok(entry) = entry else { continue };
         let path = entry.path().strip_prefix(folder).unwrap_or(entry.path());

@@ -19,7 +19,7 @@ pub(super) enum Verdict {
     WithinChance,
     Better,
     Worse,
-    /// A judge gave no verdict on any attempt of one version.
+    /// One of the versions has no attempt that its judge decided.
     NotCompared,
 }
 
@@ -123,7 +123,9 @@ impl Comparison {
     }
 
     pub(super) fn may_be_worse(&self) -> bool {
-        matches!(self.verdict, Verdict::Worse | Verdict::NotCompared)
+        let has_passed = |case: &ComparedCase| case.now.runs > 0 && case.now.passed == case.now.runs;
+        self.verdict == Verdict::Worse
+            || self.cases.iter().any(|case| case.verdict == Verdict::NotCompared && !has_passed(case))
     }
 
     pub(super) fn summary(&self) -> String {
@@ -141,9 +143,7 @@ impl Comparison {
 
     fn verdict_in_words(&self) -> &'static str {
         match self.verdict {
-            Verdict::NotCompared => {
-                "A judge gave no verdict, so some cases were not compared. They may be worse."
-            }
+            Verdict::NotCompared => "A judge gave no verdict, so some cases were not compared.",
             Verdict::Same => "No case has changed.",
             Verdict::WithinChance => {
                 "The differences are within chance. A higher `--repeat` can show smaller ones."

@@ -123,7 +123,14 @@ impl<'a> EvalSession<'a> {
             }
         }
         self.report.comparison.cases.extend(compared);
-        self.report.comparison.missing_files.clone_from(&baseline.missing_files);
+        let is_own_output = |path: &&String| {
+            [&self.eval_flags.junit, &self.eval_flags.html]
+                .into_iter()
+                .flatten()
+                .any(|own| own.ends_with(path))
+        };
+        let missing = baseline.missing_files.iter().filter(|path| !is_own_output(path));
+        self.report.comparison.missing_files = missing.cloned().collect();
         Ok(())
     }
 
