@@ -42,6 +42,18 @@ export async function startRun(to, input) {
 }
 
 /**
+ * Starts a run, and returns its id once its step waits for an event. `?wait` would sit out its whole time on such a run.
+ * @param {string} to
+ * @returns {Promise<string>}
+ */
+export async function startRunToEvent(to) {
+  const { run } = await api("/runs", { to, input: {} });
+  const deadline = Date.now() + 20_000;
+  while ((await api(`/runs/${run}`)).state !== "waiting_subagent") assert.ok(Date.now() < deadline, "its step never waits");
+  return run;
+}
+
+/**
  * @param {Page} page
  * @param {string} secret
  */

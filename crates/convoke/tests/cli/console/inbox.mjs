@@ -1,7 +1,7 @@
 // A click decides the item that it was aimed at, and the card shows all that it decides.
 
 import assert from "node:assert/strict";
-import { api, browserTest, button, clickInPlace, open, pointAt, recordPosts, startRun } from "./browser.mjs";
+import { api, browserTest, button, clickInPlace, open, pointAt, recordPosts, startRun, startRunToEvent } from "./browser.mjs";
 
 /** @import { Page } from "playwright-core" */
 
@@ -63,10 +63,7 @@ browserTest("cards that were decided elsewhere or withdrawn stay in place, and s
 });
 
 browserTest("a new card goes last even if its run is older, and keeps what was typed in the others", async (page) => {
-  // `startRun` would wait for its whole minute, since a run that waits for an event needs nobody.
-  const { run } = await api("/runs", { to: "later", input: {} });
-  let state;
-  while (state !== "waiting_event") ({ state } = await api(`/runs/${run}`));
+  await startRunToEvent("later");
   const small = await askToRefund(5);
   await open(page, "/inbox");
   await page.getByLabel("amount").fill("4");

@@ -1,7 +1,7 @@
 // On a run's page, a press does only what the person saw, however the run changes meanwhile.
 
 import assert from "node:assert/strict";
-import { api, browserTest, button, clickInPlace, open, pointAt, recordPosts, startRun } from "./browser.mjs";
+import { api, browserTest, button, clickInPlace, open, pointAt, recordPosts, startRun, startRunToEvent } from "./browser.mjs";
 
 /** @import { Page } from "playwright-core" */
 
@@ -25,7 +25,7 @@ browserTest("two clicks on Approve do not approve the next step", async (page) =
 });
 
 browserTest("a new card does not push away the link under the pointer", async (page) => {
-  const { run } = await startRun("later", {});
+  const run = await startRunToEvent("later");
   await open(page, `/runs/${run}`);
   const row = page.locator("a.row").first();
   const place = await pointAt(row);
