@@ -10,6 +10,7 @@ mod dates;
 mod full_width;
 mod header;
 mod numbers;
+mod pivot;
 mod spreadsheet;
 mod two_rows;
 

@@ -2,6 +2,8 @@
 
 use super::*;
 
+const ALL_ROWS: &str = "SELECT * FROM TABLE";
+
 fn query(sql: &str) -> Value {
     json!(["db__query", {"sql": sql}])
 }
@@ -9,6 +11,19 @@ fn query(sql: &str) -> Value {
 #[track_caller]
 fn rows(result: &str) -> Value {
     serde_json::from_str::<Value>(result).unwrap_or_else(|_| panic!("{result}"))["rows"].take()
+}
+
+/// Saves each text as a CSV file, and returns the result of its query, in which `TABLE` stands for the file.
+fn query_each<'a>(files: impl IntoIterator<Item = (impl AsRef<str>, &'a str)>) -> Vec<String> {
+    let project = team("workspace: {seed: start}");
+    let mut calls = Vec::new();
+    for (number, (text, sql)) in files.into_iter().enumerate() {
+        project.write(&format!("start/file{number}.csv"), text.as_ref());
+        calls.push(query(&sql.replace("TABLE", &format!("file{number}"))));
+    }
+    let results = turn(&project, &[], &calls);
+    assert_eq!(results.len(), calls.len());
+    results
 }
 
 #[test]
@@ -67,7 +82,6 @@ fn what_is_ambiguous_or_broken_is_named() {
 
 #[test]
 fn totals_and_remarks_are_not_counted_as_data() {
-    let project = team("workspace: {seed: start}");
     let data = "name,amount\nA,1200\nB,3401\nC,5600\n";
     let files = [
         format!("{data}Summe,10201\n"),
@@ -93,19 +107,15 @@ fn totals_and_remarks_are_not_counted_as_data() {
         "name,amount\nA,\" $1,200.00 \"\nB,\" $9,001.00 \"\nC,\" $-   \"\n".into(),
         "name,amount\nA,1.2万\nB,1800-\nC,1\n".into(),
     ];
-    let mut calls = Vec::new();
-    for (number, file) in files.iter().enumerate() {
-        project.write(&format!("start/file{number}.csv"), file);
-        calls.push(query(&format!("SELECT count(*) AS count, total(amount) AS sum FROM file{number}")));
-    }
-    for (result, file) in turn(&project, &[], &calls).iter().zip(&files) {
+    let sql = "SELECT count(*) AS count, total(amount) AS sum FROM TABLE";
+    let results = query_each(files.iter().map(|file| (file, sql)));
+    for (result, file) in results.iter().zip(&files) {
         assert_eq!(rows(result), json!([{"count": 3, "sum": 10201.0}]), "{file}");
     }
 }
 
 #[test]
 fn a_reading_that_could_change_a_result_is_noted() {
-    let project = team("workspace: {seed: start}");
     let files = [
         ("name,amount\nShell,5\n\nTotal,7\nBP,1\n", "are kept. Check whether they are data: line 4"),
         ("month,amount\n2026.1,5\n2026.10,7\n", "`2026.1` and `2026.10` may be different codes"),
@@ -121,26 +131,21 @@ fn a_reading_that_could_change_a_result_is_noted() {
         ("下单日期,amount\n46027,1\n46028.5,2\n", "`下单日期` may hold Excel's numbers for dates"),
         ("name,amount\nA,5\n=====\nB,7\n", "Dividing lines are left out: line 3"),
         ("region,income,,cost,\nyear,2025,2026,2025,2026\nE,1,2,3,4\n", "Line 2 is read as data. Check"),
-        (",income,income\nmonth,1,2\nregion,,\nE,10,20\n", "Line 2 is read as data. Check"),
+        (",income,income\nmonth,1,2\nE,10,20\n", "Line 2 is read as data. Check"),
         ("item,amount\nA,10\n\n---,---\nitem,2026\nC,5\n", "A second table seems to start"),
         ("20260105,Rent,500\n20260106,Fee,20\n", "Line 1 is read as data"),
         ("share\n50%\n0.25\n", "different units"),
         ("sizes,weight\n\"1,2\",1.250\n", "`weight` is text, because nothing shows"),
         ("2026-01-05,Coffee,-4.50\n", "Line 1 is read as data"),
     ];
-    let mut calls = Vec::new();
-    for (number, (file, _)) in files.iter().enumerate() {
-        project.write(&format!("start/file{number}.csv"), file);
-        calls.push(query(&format!("SELECT * FROM file{number}")));
-    }
-    for (result, (_, note)) in turn(&project, &[], &calls).iter().zip(files) {
+    let results = query_each(files.map(|(file, _)| (file, ALL_ROWS)));
+    for (result, (_, note)) in results.iter().zip(files) {
         contains(result, &[note]);
     }
 }
 
 #[test]
 fn a_header_in_two_rows_gives_each_column_both_its_names() {
-    let project = team("workspace: {seed: start}");
     let headers = [
         "地区,一季度,,二季度,,备注\n,收入,成本,收入,成本,",
         "地区,一季度,,二季度,,备注\n地区,收入,成本,收入,成本,备注",
@@ -148,15 +153,11 @@ fn a_header_in_two_rows_gives_each_column_both_its_names() {
         "销售报表,,,,,\n,一季度,,二季度,,备注\n地区,收入,成本,收入,成本,",
         ",一季度,,二季度,,\n地区,收入,成本,收入,成本,备注\n---,---,---,---,---,---",
     ];
-    let mut calls = Vec::new();
-    for (number, header) in headers.iter().enumerate() {
-        project.write(&format!("start/file{number}.csv"), format!("{header}\n华东,1,2,3,4,好\n"));
-        calls.push(query(&format!("SELECT * FROM file{number}")));
-    }
+    let results = query_each(headers.map(|header| (format!("{header}\n华东,1,2,3,4,好\n"), ALL_ROWS)));
     let expected = json!([
         {"地区": "华东", "一季度_收入": 1, "一季度_成本": 2, "二季度_收入": 3, "二季度_成本": 4, "备注": "好"},
     ]);
-    for (result, header) in turn(&project, &[], &calls).iter().zip(headers) {
+    for (result, header) in results.iter().zip(headers) {
         assert_eq!(rows(result), expected, "{header}");
         contains(result, &["are read as one header"]);
     }
@@ -164,7 +165,6 @@ fn a_header_in_two_rows_gives_each_column_both_its_names() {
 
 #[test]
 fn a_lower_header_row_of_numbers_is_not_summed() {
-    let project = team("workspace: {seed: start}");
     let files = [
         ("name,day,,note\n,1,2,\nA,8,8,\nB,8,0,ill\n", "day_1"),
         ("item,income,,cost,\n,2025,2026,2025,2026\nRetail,,,,\nGoods,16,20,1,2\n", "income_2025"),
@@ -172,19 +172,52 @@ fn a_lower_header_row_of_numbers_is_not_summed() {
         ("item,income,income\nitem,2025,2026\nGoods,16,20\n", "income_2025"),
         ("项目,收入（单位：元）,,备注\n,2026,2025,\n商品,16,20,\n", "收入（单位：元）_2026"),
     ];
-    let mut calls = Vec::new();
-    for (number, (file, column)) in files.iter().enumerate() {
-        project.write(&format!("start/file{number}.csv"), file);
-        calls.push(query(&format!("SELECT sum([{column}]) AS sum FROM file{number}")));
-    }
-    for (result, (file, _)) in turn(&project, &[], &calls).iter().zip(files) {
+    let queries = files.map(|(_, column)| format!("SELECT sum([{column}]) AS sum FROM TABLE"));
+    let results = query_each(files.iter().zip(&queries).map(|((file, _), sql)| (file, sql.as_str())));
+    for (result, (file, _)) in results.iter().zip(files) {
         assert_eq!(rows(result), json!([{"sum": 16}]), "{file}");
     }
 }
 
 #[test]
+fn a_pivot_table_from_pandas_has_only_its_rows_of_data() {
+    let files = [
+        (",sum,sum\nyear,2025,2026\nregion,,\nE,1,2\n", json!({"region": "E", "sum_2025": 1, "sum_2026": 2})),
+        (",sum,\nmonth,1,2\nregion,,\nE,1,2\n", json!({"region": "E", "sum_1": 1, "sum_2": 2})),
+        (",price,cost\n,max,sum\nregion,,\nE,1,2\n", json!({"region": "E", "price_max": 1, "cost_sum": 2})),
+        (
+            "year,2026,2026,All\nquarter,Q1,Q2,\nregion,,,\nE,1,2,3\n",
+            json!({"region": "E", "2026_Q1": 1, "2026_Q2": 2, "All": 3}),
+        ),
+        (
+            "销售报表,,,,\n,,sum,,max\n,,收入,,收入\n,年,2025,2026,2025\n地区,城市,,,\n华东,上海,1,2,3\n",
+            json!({"地区": "华东", "城市": "上海", "sum_收入_2025": 1, "sum_收入_2026": 2, "max_收入_2025": 3}),
+        ),
+    ];
+    let results = query_each(files.iter().map(|(file, _)| (file, ALL_ROWS)));
+    for (result, (file, row)) in results.iter().zip(files) {
+        assert_eq!(rows(result), json!([row]), "{file}");
+        contains(result, &["are read as one header"]);
+    }
+}
+
+#[test]
+fn a_second_row_with_only_a_name_does_not_make_the_first_a_header() {
+    let files = [
+        ",Q1,Q2\nRevenue,10,20\nCosts,,\nRent,1,2\n",
+        ",Actual,,Budget\nRevenue,100,5%,120\nCosts,,,\nRent,1,2%,3\n",
+        "name,score,score\nAnn,1,2\nBob,,\nCai,3,4\n",
+        "name,score,\nAnn,absent,ill\nBob,,\nCai,3,\n",
+        "name,first,second\nAnn,absent,absent\nBob,,\nCai,3,4\n",
+    ];
+    let results = query_each(files.map(|file| (file, "SELECT count(*) AS count FROM TABLE")));
+    for (result, file) in results.iter().zip(files) {
+        assert_eq!(rows(result), json!([{"count": 3}]), "{file}");
+    }
+}
+
+#[test]
 fn what_only_looks_like_a_second_header_or_a_date_is_kept_as_it_is() {
-    let project = team("workspace: {seed: start}");
     let files = [
         ("Shop,March,,\nid,a,b,c\n1,2,3,4\n", json!([{"id": 1, "a": 2, "b": 3, "c": 4}])),
         (
@@ -212,12 +245,8 @@ fn what_only_looks_like_a_second_header_or_a_date_is_kept_as_it_is() {
         ("order,amount\n20260105,46027\n", json!([{"order": 20_260_105, "amount": 46_027}])),
         ("amount\n5\n-\n", json!([{"amount": 5}, {"amount": null}])),
     ];
-    let mut calls = Vec::new();
-    for (number, (file, _)) in files.iter().enumerate() {
-        project.write(&format!("start/file{number}.csv"), file);
-        calls.push(query(&format!("SELECT * FROM file{number}")));
-    }
-    for (result, (file, expected)) in turn(&project, &[], &calls).iter().zip(files) {
+    let results = query_each(files.iter().map(|(file, _)| (file, ALL_ROWS)));
+    for (result, (file, expected)) in results.iter().zip(files) {
         assert_eq!(rows(result), expected, "{file}");
     }
 }

@@ -45,7 +45,7 @@ pub(super) struct ColumnSurvey {
     depends_on_order: bool,
     /// How many cells could be dates such as `20260105`, and how many could be Excel's numbers for dates.
     dates_in_digits: usize,
-    serials: usize,
+    excel_dates: usize,
     /// The first cell that is no date.
     first_other: Option<String>,
     /// The first cell that is no number, unless it is a code such as `007`.
@@ -107,8 +107,8 @@ impl ColumnSurvey {
         if self.dates_in_digits == self.filled && dates::digits_to_iso(cell).is_some() {
             self.dates_in_digits += 1;
         }
-        self.serials +=
-            usize::from(readings.iter().flatten().any(|number| dates::may_be_serial(number.value)));
+        self.excel_dates +=
+            usize::from(readings.iter().flatten().any(|number| dates::may_be_excel_date(number.value)));
         self.in_brackets += usize::from(cell.starts_with(['(', '（']));
         self.starts_list |= self.filled == 0 && full_width::to_ascii(cell) == "(1)";
         self.filled += 1;
@@ -180,7 +180,7 @@ impl ColumnSurvey {
             let has_fraction = self.numbers[usize::from(mark == DecimalMark::Comma)].has_fraction;
             let kind = if has_fraction { ColumnType::Real(mark) } else { ColumnType::Integer(mark) };
             // Such a column may also hold amounts, as in `sales per day`, so it is not converted.
-            if self.serials == self.filled && self.unit.is_none() && dates::is_date_name(name) {
+            if self.excel_dates == self.filled && self.unit.is_none() && dates::is_date_name(name) {
                 let note =
                     "may hold Excel's numbers for dates. If so, `date('1899-12-30', N || ' days')` reads one";
                 return (kind, Some(note.into()));

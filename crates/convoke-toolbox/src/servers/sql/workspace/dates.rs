@@ -71,7 +71,7 @@ pub(super) fn digits_to_iso(cell: &str) -> Option<String> {
 }
 
 /// Whether Excel would show the number as a date from 1950 to 2099.
-pub(super) fn may_be_serial(number: f64) -> bool {
+pub(super) fn may_be_excel_date(number: f64) -> bool {
     (18_264.0..73_051.0).contains(&number)
 }
 

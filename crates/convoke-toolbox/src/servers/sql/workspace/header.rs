@@ -1,8 +1,9 @@
 //! Finds the header among the first rows of a CSV file.
 
-use super::{dates, numbers, two_rows};
+use super::{dates, numbers, pivot, two_rows};
 use convoke_core::data::text::clip;
 use convoke_documents::Row;
+use std::ops::Range;
 
 const MAX_TITLE_ROWS: usize = 25;
 
@@ -19,18 +20,14 @@ pub(super) struct Header {
 /// Returns `None` if there are no rows.
 pub(super) fn find(mut sample: Vec<Row>) -> Option<Header> {
     let mut start = count_title_rows(&sample);
-    // The upper row of a header in two rows has few cells, so it may have been taken for a title.
-    let in_two_rows = (start.saturating_sub(1)..=start).find_map(|upper| {
-        let [top, under, data @ ..] = sample.get(upper..)? else { return None };
-        Some((upper, two_rows::names(top, under, data, upper < start)?))
-    });
     let mut notes = Vec::new();
-    let (names, rows_to_skip) = match in_two_rows {
-        Some((upper, names)) => {
-            start = upper;
-            let (top, under) = (sample[upper].line, sample[upper + 1].line);
-            notes.push(format!("Lines {top} and {under} are read as one header."));
-            (names, start + 2)
+    let (names, rows_to_skip) = match find_in_several_rows(&sample, start) {
+        Some((names, rows)) => {
+            start = rows.start;
+            let first = sample[rows.start].line;
+            let last = sample[rows.end - 1].line;
+            notes.push(format!("Lines {first} to {last} are read as one header."));
+            (names, rows.end)
         }
         None if may_be_header(sample.get(start)?) => {
             if let [header, next, data @ ..] = &sample[start..]
@@ -55,15 +52,30 @@ pub(super) fn find(mut sample: Vec<Row>) -> Option<Header> {
     Some(Header { names, last_row, rows_to_skip, notes })
 }
 
+/// Returns the names and the positions of the rows. The upper rows of such a header have few cells, so they may be
+/// among those that were taken for titles.
+fn find_in_several_rows(sample: &[Row], title_rows: usize) -> Option<(Vec<String>, Range<usize>)> {
+    let of_pivot = (0..=title_rows).find_map(|start| {
+        let (names, count) = pivot::names(&sample[start..])?;
+        Some((names, start..start + count))
+    });
+    of_pivot.or_else(|| {
+        (title_rows.saturating_sub(1)..=title_rows).find_map(|start| {
+            let [top, under, data @ ..] = &sample[start..] else { return None };
+            let names = two_rows::names(top, under, data, start < title_rows)?;
+            Some((names, start..start + 2))
+        })
+    })
+}
+
 /// A header may have years or dates as names. It does not have only numbers, or a date beside a number. Nor does it
 /// start with a number other than a year, and have another.
 fn may_be_header(row: &Row) -> bool {
     let is_all_numbers = (0..row.width()).all(|position| row.cell(position).parse::<f64>().is_ok());
     let starts_with_number = numbers::is_number(row.cell(0)) && !dates::is_year(row.cell(0));
     let is_numbered = starts_with_number && row.filled().skip(1).any(numbers::is_number);
-    !(is_all_numbers
-        || is_numbered
-        || row.filled().any(dates::is_date) && row.filled().any(numbers::is_number))
+    let has_date_and_number = row.filled().any(dates::is_date) && row.filled().any(numbers::is_number);
+    !is_all_numbers && !is_numbered && !has_date_and_number
 }
 
 /// The start of the rows' text, for a note.

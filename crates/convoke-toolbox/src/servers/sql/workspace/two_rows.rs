@@ -27,9 +27,11 @@ pub(super) fn names(top: &Row, under: &Row, data: &[Row], may_be_title: bool) ->
         let ends_group = |position: &usize| !top.cell(*position).is_empty() || spans_both_rows(*position);
         let group = start..(start + 1..width).find(ends_group).unwrap_or(width);
         // The first column names the rows, so text that is merged over it is a title.
-        if start == 0
-            || !is_over_years && (group.len() < 2 || !are_labels(under, group.clone(), is_merged_down))
-        {
+        if start == 0 {
+            return None;
+        }
+        let is_over_labels = group.len() > 1 && are_labels(under, group.clone(), is_merged_down);
+        if !is_over_labels && !is_over_years {
             return None;
         }
         for position in group.filter(|position| is_merged_down || is_repeated(under.cell(*position))) {
