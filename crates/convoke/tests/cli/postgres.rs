@@ -3,7 +3,7 @@
 use crate::served::*;
 use crate::store::{JOURNAL, finish_released_runs, released};
 use crate::team::*;
-use convoke_testkit::{Project, Reply, new_database, psql};
+use convoke_testkit::{Project, Reply, new_database, psql, wait_until};
 use serde_json::{Value, json};
 use std::io::{Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
@@ -43,6 +43,24 @@ fn a_store_in_a_folder_that_is_named_like_a_connection_string_opens() {
     project.run(3);
     std::fs::rename(project.path(".convoke"), project.path("user=app")).unwrap();
     assert_eq!(list(&project.json(0, &["runs", "--store", "user=app"])).len(), 1);
+}
+
+#[test]
+#[ignore = "needs scripts/with-peers"]
+fn doctor_fails_on_a_machine_whose_key_differs_from_a_front_ends() {
+    const KEY: &str = "the key, which has 32 characters or more";
+    let mut project = unscripted(REFUND);
+    project.store = Some(new_database());
+    let _server = Served::with(&project, &[], &[("CONVOKE_STORE_KEY", KEY)]);
+    let accepts = |key: &str| {
+        let mut doctor = project.command(&["doctor", "--json"]);
+        doctor.env("CONVOKE_STORE_KEY", key);
+        let report: Value = serde_json::from_slice(&doctor.output().unwrap().stdout).unwrap();
+        list(&report["checks"]).iter().find(|check| check["kind"] == "key").unwrap()["ok"] == true
+    };
+    wait_until("the front end has recorded its key", || !accepts("another key, of 32 characters or more"));
+    assert!(!accepts(""));
+    assert!(accepts(KEY));
 }
 
 #[test]
@@ -221,7 +239,7 @@ fn pooled(project: &Project, url: &str, mode: &str) -> (Running, String) {
         .args(["--user", "--map-user=1000", "--map-group=1000", "pgbouncer", "pgbouncer.ini"])
         .current_dir(project.folder());
     let pooler = Running::start(command);
-    convoke_testkit::wait_until("the pooler listens", || TcpStream::connect(("127.0.0.1", port)).is_ok());
+    wait_until("the pooler listens", || TcpStream::connect(("127.0.0.1", port)).is_ok());
     (pooler, format!("postgres://postgres@127.0.0.1:{port}/{database}"))
 }
 

@@ -7,6 +7,7 @@ use crate::exit::{CommandError, CommandResult, ExitCode};
 use crate::output::{self, counted};
 use convoke_runtime::doctor;
 use convoke_spec::Severity;
+use convoke_store::Store;
 use serde_json::json;
 
 pub(crate) async fn check(
@@ -70,11 +71,9 @@ pub(crate) async fn doctor(
     };
     findings.push(doctor::Finding { kind: "store", name: context.store_address.redacted()?, result: store });
     if let Ok(store) = context.store().await
-        && context.store_address.url.is_some()
-        && context.store_address.key.is_some()
+        && store.is_postgres()
     {
-        let result =
-            store.sealing_key().map(|_| "it is long enough".into()).map_err(|error| error.to_string());
+        let result = probe_store_key(store).await;
         findings.push(doctor::Finding { kind: "key", name: "CONVOKE_STORE_KEY".into(), result });
     }
     if let Some(result) = Scheduler::new(context, &temporal)?.probe().await {
@@ -114,6 +113,16 @@ pub(crate) async fn doctor(
         }
     }
     Ok(if ok { ExitCode::Success } else { ExitCode::Failed })
+}
+
+async fn probe_store_key(store: &Store) -> Result<String, String> {
+    let key = store.sealing_key().map_err(|error| error.to_string())?;
+    if store.has_other_sealing_keys(&key).await.map_err(|error| error.to_string())? {
+        return Err("a running front end has another key, so it cannot read this machine's logins and \
+                    sessions. Set the same key on every machine"
+            .into());
+    }
+    Ok("no running front end has another key".into())
 }
 
 pub(crate) fn schema() -> CommandResult<ExitCode> {
