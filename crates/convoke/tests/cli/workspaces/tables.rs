@@ -35,6 +35,8 @@ fn a_file_as_people_save_it_gives_the_same_rows_as_a_clean_one() {
         clean.to_owned(),
         format!("\u{feff}{}", clean.replace('\n', "\r\n")),
         format!("销售报表,,,,\n导出日期,2026-03-01,,,\n,,,,\n{clean},,,,\n合计,,,,1250.5\n"),
+        format!("销售报表,,,,\n编制单位：销售部,,2026年1月,,单位：元\n{clean}"),
+        format!("Sales report,,,,USD\n{clean}"),
         format!("Sales, first quarter\n\n{}", clean.replace(',', "\t")),
         format!(
             "sep=;\n{}",
@@ -168,6 +170,7 @@ fn a_lower_header_row_of_numbers_is_not_summed() {
     let files = [
         ("name,day,,note\n,1,2,\nA,8,8,\nB,8,0,ill\n", "day_1"),
         ("item,income,,cost,\n,2025,2026,2025,2026\nRetail,,,,\nGoods,16,20,1,2\n", "income_2025"),
+        ("item,income,,cost,\nitem,2025,2026,2025,2026\nRetail,,,,\nGoods,16,20,1,2\n", "income_2025"),
         ("item,actual,budget\n,2025,2026\nGoods,16,20\n", "actual_2025"),
         ("item,income,income\nitem,2025,2026\nGoods,16,20\n", "income_2025"),
         ("项目,收入（单位：元）,,备注\n,2026,2025,\n商品,16,20,\n", "收入（单位：元）_2026"),
@@ -176,6 +179,25 @@ fn a_lower_header_row_of_numbers_is_not_summed() {
     let results = query_each(files.iter().zip(&queries).map(|((file, _), sql)| (file, sql.as_str())));
     for (result, (file, _)) in results.iter().zip(files) {
         assert_eq!(rows(result), json!([{"sum": 16}]), "{file}");
+    }
+}
+
+#[test]
+fn a_name_that_is_repeated_in_the_second_row_shows_a_header_in_two_rows() {
+    let files = [
+        ("2026年,,借方\n月,日,借方\n1,5,100\n", json!({"2026年_月": 1, "2026年_日": 5, "借方": 100})),
+        (
+            "姓名,周一,,天数\n姓名,上午,下午,天数\n甲,√,×,1\n",
+            json!({"姓名": "甲", "周一_上午": "√", "周一_下午": "×", "天数": 1}),
+        ),
+        (
+            "项目,本期,,合计\n项目,金额,数量,合计\n收入,,,\n产品,9,1,9\n",
+            json!({"项目": "收入", "本期_金额": null, "本期_数量": null, "合计": null}),
+        ),
+    ];
+    let results = query_each(files.iter().map(|(file, _)| (file, ALL_ROWS)));
+    for (result, (file, first_row)) in results.iter().zip(files) {
+        assert_eq!(rows(result)[0], first_row, "{file}");
     }
 }
 

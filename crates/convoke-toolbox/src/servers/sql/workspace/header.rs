@@ -83,7 +83,19 @@ pub(super) fn joined(rows: &[Row]) -> String {
     clip(&rows.iter().flat_map(Row::filled).collect::<Vec<_>>().join(" "), 200).into()
 }
 
-/// How many rows come before the header. Such a row has few cells, and does not reach the table's last column.
+/// Whether the first of `rows` is a line such as `Prepared by: Sales,,,Unit: yuan`, with a full header under it.
+fn is_line_of_captions(rows: &[Row]) -> bool {
+    let [row, header, data @ ..] = rows else { return false };
+    let filled = row.filled().count();
+    let is_at_both_ends = filled == 2 && !row.cell(0).is_empty() && row.width() > 3;
+    let has_caption = filled < row.width() && row.filled().any(two_rows::is_caption);
+    let is_full_header = header.filled().count() >= row.width() && !header.filled().any(numbers::is_number);
+    (is_at_both_ends || has_caption)
+        && is_full_header
+        && data.iter().flat_map(Row::filled).any(numbers::is_number)
+}
+
+/// How many rows come before the header. Such a row has few cells, and most do not reach the table's last column.
 fn count_title_rows(sample: &[Row]) -> usize {
     let widths: Vec<_> = sample.iter().map(Row::width).collect();
     let cells_at = |width: &usize| width * widths.iter().filter(|other| *other == width).count();
@@ -98,7 +110,7 @@ fn count_title_rows(sample: &[Row]) -> usize {
             && widths[..*index].iter().all(|width| *width < widest)
             && sample[0].cells.len() < widest
     };
-    let is_title = |row: &&Row| match row.filled().count() {
+    let is_short = |row: &Row| match row.filled().count() {
         1 => row.width() < widest,
         filled => {
             row.width() < usual
@@ -106,7 +118,7 @@ fn count_title_rows(sample: &[Row]) -> usize {
                 && usual - row.width() > usize::from(row.cells.len() < usual)
         }
     };
-    (1..sample.len().min(MAX_TITLE_ROWS))
-        .find(starts_wider_table)
-        .unwrap_or_else(|| sample.iter().take(MAX_TITLE_ROWS).take_while(is_title).count())
+    let is_title = |index: &usize| is_short(&sample[*index]) || is_line_of_captions(&sample[*index..]);
+    let end = sample.len().min(MAX_TITLE_ROWS);
+    (1..end).find(starts_wider_table).unwrap_or_else(|| (0..end).take_while(is_title).count())
 }

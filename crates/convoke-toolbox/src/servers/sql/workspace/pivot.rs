@@ -50,13 +50,16 @@ impl PivotHeader<'_> {
             !numbers::is_number(cell) || dates::is_year(cell) || (is_small && !is_named(top))
         };
         let has_labels = |level: &Row| values.clone().all(|position| is_label(level.cell(position)));
-        self.levels[1..].iter().all(has_labels)
-            && match (is_named(top), is_named(&self.levels[1])) {
-                (false, false) => true,
-                (_, true) => has_groups,
-                // The top row names the first column, so the third row is a heading among the data.
-                (true, false) => false,
-            }
+        if !self.levels[1..].iter().all(has_labels) {
+            return false;
+        }
+        // A name that covers both rows is the first column's. The row under it is then a heading among the data.
+        let second = &self.levels[1];
+        let is_merged_down = |position: usize| ["", top.cell(position)].contains(&second.cell(position));
+        if is_named(top) && (0..first_value).all(is_merged_down) {
+            return false;
+        }
+        has_groups || !is_named(second)
     }
 
     fn names(&self) -> Vec<String> {

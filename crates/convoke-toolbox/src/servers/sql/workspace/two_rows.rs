@@ -22,12 +22,14 @@ pub(super) fn names(top: &Row, under: &Row, data: &[Row], may_be_title: bool) ->
     let is_merged_down =
         !may_be_title && (0..width).any(|position| spans_both_rows(position) && !names[position].is_empty());
     let is_repeated = |name: &str| under.filled().filter(|other| *other == name).count() > 1;
-    let mut has_amounts = false;
+    // A workbook repeats the text of a cell that is merged downwards. A row of data would hardly repeat its header.
+    let repeats_header = !may_be_title && (0..width).any(|position| has_same_text(top, under, position));
+    let mut is_header = false;
     for start in (0..width).filter(|start| !top.cell(*start).is_empty() && !spans_both_rows(*start)) {
         let ends_group = |position: &usize| !top.cell(*position).is_empty() || spans_both_rows(*position);
         let group = start..(start + 1..width).find(ends_group).unwrap_or(width);
         // The first column names the rows, so text that is merged over it is a title.
-        if start == 0 {
+        if start == 0 && !repeats_header {
             return None;
         }
         let is_over_labels = group.len() > 1 && are_labels(under, group.clone(), is_merged_down);
@@ -35,11 +37,16 @@ pub(super) fn names(top: &Row, under: &Row, data: &[Row], may_be_title: bool) ->
             return None;
         }
         for position in group.filter(|position| is_merged_down || is_repeated(under.cell(*position))) {
-            has_amounts |= data.iter().any(|row| numbers::is_number(row.cell(position)));
+            let has_amounts = data.iter().any(|row| numbers::is_number(row.cell(position)));
+            is_header |= has_amounts || repeats_header;
             names[position] = format!("{}_{}", top.cell(start), under.cell(position));
         }
     }
-    has_amounts.then_some(names)
+    is_header.then_some(names)
+}
+
+fn has_same_text(top: &Row, under: &Row, position: usize) -> bool {
+    !top.cell(position).is_empty() && top.cell(position) == under.cell(position)
 }
 
 /// Whether a row that is read as data could be the lower row of the header, and would then spoil the sums.
@@ -71,6 +78,6 @@ fn are_labels(under: &Row, group: Range<usize>, is_merged_down: bool) -> bool {
 }
 
 /// `Unit: yuan` is one, and `Income (unit: yuan)` is not.
-fn is_caption(cell: &str) -> bool {
+pub(super) fn is_caption(cell: &str) -> bool {
     cell.split(['(', '（']).next().is_some_and(|start| start.contains([':', '：']))
 }
