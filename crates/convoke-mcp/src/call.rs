@@ -123,7 +123,7 @@ pub(crate) async fn attempt(
         Ok(Err(ServiceError::McpError(error))) => classify_error_reply(connection, error),
         Ok(Err(error)) => {
             let error = TransportError::from_request(&error);
-            let reason = connection.explain(&error).await;
+            let reason = connection.explain(&error, &request.owner.caller).await;
             if error.is_refusal() {
                 return Attempt::Undelivered {
                     reason,

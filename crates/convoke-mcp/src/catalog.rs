@@ -21,6 +21,7 @@ const MAX_PAGES: usize = 100;
 /// Lists the tools, or returns `None` if they have not changed since they were last listed.
 pub(crate) async fn list_if_changed(
     connection: &Connection,
+    caller: &str,
     settings: &Server,
     shared: &SharedSettings,
 ) -> Result<Option<Arc<[Tool]>>, ConnectError> {
@@ -42,7 +43,7 @@ pub(crate) async fn list_if_changed(
         Err(_) => TransportError::Other("it said nothing".into()),
     };
     connection.handler().set_tools_changed(true);
-    let explanation = connection.explain(&error).await;
+    let explanation = connection.explain(&error, caller).await;
     if error.is_refusal() {
         return Err(ConnectError::new(explanation));
     }

@@ -8,6 +8,7 @@ use crate::transport::stdio::{self, ServerProcess};
 use crate::transport::{Handshake, HandshakeMode, Service, TransportKind, handshake, remote};
 use convoke_core::Millis;
 use convoke_core::config::settings::{Builtin, Server, Transport};
+use convoke_core::config::tool::Tool;
 use convoke_toolbox::{RunEnvironment, ServerSetup};
 use rmcp::model::{ClientRequest, ProtocolVersion, SubscriptionFilter};
 use rmcp::{Peer, RoleClient};
@@ -26,10 +27,14 @@ pub(crate) struct Connection {
     /// The server's name in the cluster file.
     pub(crate) name: String,
     pub(crate) transport: TransportKind,
+    /// Whether it has neither a session nor an OAuth token, so that the server cannot tell whose it is.
+    pub(crate) is_anonymous: bool,
     /// rmcp's handle for sending requests.
     pub(crate) peer: Peer<RoleClient>,
     /// How long to wait for the reply to a call.
     pub(crate) timeout: Millis,
+    /// Empty until they have been listed. A server may offer each login its own.
+    pub(crate) tools: Mutex<Arc<[Tool]>>,
     /// The names of the tools that the client has added for reading the server's resources and prompts.
     pub(crate) added_tools: Mutex<HashSet<&'static str>>,
     /// The MCP revision that was agreed on.
@@ -39,7 +44,7 @@ pub(crate) struct Connection {
     service: Mutex<Option<Service>>,
     /// Only a stdio server has one.
     process: Option<ServerProcess>,
-    /// Only a server at a URL has one.
+    /// That of the caller who opened it. Only a server at a URL has one.
     account: Option<Account>,
     is_retired: AtomicBool,
     /// The server may be working in its folders.
@@ -62,7 +67,7 @@ fn call_timeout(settings: &Server) -> Millis {
 async fn connect_builtin(builtin: &Builtin, setup: ServerSetup) -> Result<Handshake, ConnectError> {
     let pipe = convoke_toolbox::start_in_process(builtin, setup).await.map_err(ConnectError::new)?;
     let result = handshake(pipe, HandshakeMode::Negotiate).await;
-    Ok(Handshake { transport: TransportKind::Builtin, result })
+    Ok(Handshake::new(TransportKind::Builtin, result))
 }
 
 impl Connection {
@@ -99,7 +104,7 @@ impl Connection {
             ));
             return Err(ConnectError::new(explain(process.as_ref(), None, &silence).await));
         };
-        let Handshake { transport, result } = connected?;
+        let Handshake { transport, is_anonymous, result } = connected?;
         let service = match result {
             Ok(service) => service,
             Err(error) => {
@@ -110,8 +115,10 @@ impl Connection {
         let connection = Connection {
             name: name.into(),
             transport,
+            is_anonymous,
             peer: service.peer().clone(),
             timeout: call_timeout(settings),
+            tools: Mutex::default(),
             added_tools: Mutex::default(),
             revision,
             handler: service.service().clone(),
@@ -162,6 +169,11 @@ impl Connection {
             && !self.process.as_ref().is_some_and(ServerProcess::has_exited)
     }
 
+    /// Whether the caller has logged in to this connection's server.
+    pub(crate) fn has_login_for(&self, caller: &str) -> bool {
+        self.account.as_ref().is_some_and(|account| account.for_caller(caller).has_login())
+    }
+
     /// Makes later calls open a new connection. Calls in flight keep this one.
     pub(crate) fn retire(&self) {
         self.is_retired.store(true, Ordering::SeqCst);
@@ -188,14 +200,15 @@ impl Connection {
         }
     }
 
-    /// Words an error, to continue a sentence that begins "the server `x`". An authorization error also retires the
-    /// connection.
-    pub(crate) async fn explain(&self, error: &TransportError) -> String {
+    /// Words an error for `caller`, to continue a sentence that begins "the server `x`". An authorization error also
+    /// retires the connection.
+    pub(crate) async fn explain(&self, error: &TransportError, caller: &str) -> String {
         // The next call then opens a new connection, which picks up a new login.
         if matches!(error, TransportError::Unauthorized(_) | TransportError::NeedsScope(_)) {
             self.retire();
         }
-        explain(self.process.as_ref(), self.account.as_ref(), error).await
+        let account = self.account.as_ref().map(|account| account.for_caller(caller));
+        explain(self.process.as_ref(), account.as_ref(), error).await
     }
 
     pub(crate) async fn close(&self) {

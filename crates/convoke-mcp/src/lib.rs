@@ -12,6 +12,7 @@ mod handler;
 mod oauth;
 mod outcome;
 mod request;
+mod server_state;
 mod servers;
 mod settings;
 mod transport;

@@ -45,10 +45,19 @@ impl Account {
         }
     }
 
+    /// That caller's account with the same server.
+    pub(crate) fn for_caller(&self, caller: &str) -> Account {
+        Account::new(&self.server, &self.remote, caller, &self.tokens.shared)
+    }
+
+    pub(crate) fn has_login(&self) -> bool {
+        self.tokens.read().credentials.is_some()
+    }
+
     /// Whether a new connection would get a new token without a person's help.
     pub(crate) fn can_renew_token_on_connect(&self) -> bool {
         self.remote.oauth.client_credentials
-            || (self.refreshes_on_connect.load(Ordering::SeqCst) && self.tokens.read().credentials.is_some())
+            || (self.refreshes_on_connect.load(Ordering::SeqCst) && self.has_login())
     }
 
     /// Returns rmcp's manager of this account's token, or `None` if no token can be had. The server is then tried

@@ -3,9 +3,10 @@
 use crate::call::{self, Attempt, PausedCalls};
 use crate::connection::Connection;
 use crate::error::{ConnectError, ServerError};
-use crate::oauth::{self, Login};
+use crate::oauth::Login;
 use crate::outcome::ToolOutcome;
 use crate::request::{CallOwner, ToolRequest};
+use crate::server_state::{ConnectionSlot, ServerState};
 use crate::settings::{ClientSettings, SharedSettings};
 use crate::{catalog, lock};
 use convoke_core::config::settings::{Scope, Server, Transport};
@@ -33,60 +34,14 @@ pub struct Servers {
     environments: Mutex<HashMap<RunId, Arc<RunEnvironment>>>,
 }
 
-/// One server's settings, tools and connections.
-struct ServerState {
-    settings: Server,
-    /// `None` until the tools have been listed.
-    tools: Mutex<Option<Arc<[Tool]>>>,
-    /// Keyed by [`ServerState::connection_key`].
-    connections: Mutex<HashMap<CallOwner, Arc<ConnectionSlot>>>,
-}
-
-/// It stays locked while its connection opens, so that two concurrent calls do not start two servers.
-type ConnectionSlot = tokio::sync::Mutex<Option<Arc<Connection>>>;
-
-impl ServerState {
-    /// Keeps only those parts of `owner` that need a separate connection, given the server's `scope` and its login.
-    fn connection_key(&self, owner: &CallOwner) -> CallOwner {
-        let scope = self.settings.scope;
-        let is_personal =
-            matches!(&self.settings.transport, Transport::Remote(remote) if oauth::is_personal(remote));
-        CallOwner {
-            caller: if is_personal { owner.caller.clone() } else { String::new() },
-            run: if scope == Scope::Shared { None } else { owner.run.clone() },
-            task: if scope == Scope::Task { owner.task.clone() } else { None },
-        }
-    }
-
-    fn slot_for(&self, owner: &CallOwner) -> Arc<ConnectionSlot> {
-        let key = self.connection_key(owner);
-        let mut slots = lock(&self.connections);
-        if let Some(slot) = slots.get(&key) {
-            return slot.clone();
-        }
-        // A connection that was opened only to list the tools is handed to the first run that needs one, unless
-        // it would have to be opened in that run's environment.
-        let listing_key = CallOwner::outside_runs(&key.caller);
-        let slot = if self.settings.belongs_to_run() {
-            Arc::default()
-        } else {
-            slots.remove(&listing_key).unwrap_or_default()
-        };
-        slots.insert(key, slot.clone());
-        slot
-    }
-}
-
 impl Servers {
     /// Connects to nothing yet.
     pub fn new(servers: &IndexMap<String, Server>, settings: ClientSettings) -> Servers {
-        let new_state = |server: &Server| ServerState {
-            settings: server.clone(),
-            tools: Mutex::default(),
-            connections: Mutex::default(),
-        };
         Servers {
-            servers: servers.iter().map(|(name, server)| (name.clone(), new_state(server))).collect(),
+            servers: servers
+                .iter()
+                .map(|(name, server)| (name.clone(), ServerState::new(server.clone())))
+                .collect(),
             shared: SharedSettings::new(settings),
             paused: PausedCalls::default(),
             environments: Mutex::default(),
@@ -145,10 +100,11 @@ impl Servers {
     async fn connect(&self, name: &str, owner: &CallOwner) -> Result<Arc<Connection>, ServerError> {
         let server = self.usable_server(name)?;
         let slot = server.slot_for(owner);
-        let mut slot = slot.lock().await;
+        let mut current = slot.connection.lock().await;
         let with_name =
             |error: ConnectError| ServerError::new(self.shared.mask(format!("the server `{name}` {error}")));
-        let connection = match slot.clone().filter(|connection| connection.is_alive()) {
+        let own = current.clone().filter(|connection| connection.is_alive());
+        let connection = match own.or_else(|| server.anonymous_connection_for(&owner.caller)) {
             Some(connection) => connection,
             None => {
                 let environment = self.environment_for(&server.settings, owner).map_err(with_name)?;
@@ -157,11 +113,15 @@ impl Servers {
                 Arc::new(opened.map_err(with_name)?)
             }
         };
-        *slot = Some(connection.clone());
-        let listed = catalog::list_if_changed(&connection, &server.settings, &self.shared).await;
+        *current = Some(connection.clone());
+        let listed =
+            catalog::list_if_changed(&connection, &owner.caller, &server.settings, &self.shared).await;
         if let Some(tools) = listed.map_err(with_name)? {
-            *lock(&server.tools) = Some(tools);
+            *lock(&connection.tools) = server.record_tools(tools);
+            // It is shared only now, since those who join it do not wait for its first list of tools.
+            server.share_if_anonymous(&connection);
         }
+        *lock(&slot.tools) = Some(lock(&connection.tools).clone());
         Ok(connection)
     }
 
@@ -173,10 +133,8 @@ impl Servers {
     ) -> BoxFuture<'a, Result<ServerDetails, ServerError>> {
         Box::pin(async move {
             let connection = self.connect(name, &CallOwner::outside_runs(caller)).await?;
-            Ok(ServerDetails {
-                protocol: connection.describe_protocol(),
-                tools: self.known_tools(name).unwrap_or_default(),
-            })
+            let tools = lock(&connection.tools).clone();
+            Ok(ServerDetails { protocol: connection.describe_protocol(), tools })
         })
     }
 
@@ -203,9 +161,14 @@ impl Servers {
         })
     }
 
-    /// The server's tools as they were last listed, or `None` if they never were.
+    /// The server's tools as they were last listed for anyone, or `None` if they never were.
     pub fn known_tools(&self, name: &str) -> Option<Arc<[Tool]>> {
-        lock(&self.servers.get(name)?.tools).clone()
+        self.servers.get(name)?.latest_tools()
+    }
+
+    /// The tools of the connection that this owner's calls use, if it is open.
+    pub fn tools_for(&self, name: &str, owner: &CallOwner) -> Option<Arc<[Tool]>> {
+        self.servers.get(name)?.tools_for(owner)
     }
 
     /// Calls a tool. Dropping the future tells the server to cancel the call.
@@ -262,7 +225,7 @@ impl Servers {
             environment.kill_processes();
         }
         for server in self.servers.values().filter(|server| server.settings.scope != Scope::Shared) {
-            lock(&server.connections).retain(|owner, _| !has_ended(owner));
+            server.drop_connections(has_ended);
         }
     }
 
@@ -275,18 +238,13 @@ impl Servers {
             || self
                 .existing_environment(run)
                 .is_some_and(|environment| !environment.process_names().is_empty())
-            || self
-                .servers
-                .values()
-                .filter(has_state)
-                .any(|server| lock(&server.connections).keys().any(is_of_run))
+            || self.servers.values().filter(has_state).any(|server| server.has_connection(is_of_run))
     }
 
     /// Closes one run's or one task's connection to a server, so that its next call opens a new one.
     pub fn disconnect(&self, name: &str, run: &RunId, task: Option<&TaskId>) {
         if let Some(server) = self.servers.get(name) {
-            lock(&server.connections)
-                .retain(|owner, _| owner.run.as_ref() != Some(run) || owner.task.as_ref() != task);
+            server.drop_connections(|owner| owner.run.as_ref() == Some(run) && owner.task.as_ref() == task);
         }
     }
 
@@ -319,13 +277,9 @@ impl Servers {
             for (_, environment) in lock(&self.environments).drain() {
                 environment.kill_processes();
             }
-            let slots: Vec<_> = self
-                .servers
-                .values()
-                .flat_map(|server| std::mem::take(&mut *lock(&server.connections)).into_values())
-                .collect();
+            let slots: Vec<_> = self.servers.values().flat_map(ServerState::take_slots).collect();
             let close = |slot: Arc<ConnectionSlot>| async move {
-                if let Some(connection) = slot.lock().await.take() {
+                if let Some(connection) = slot.connection.lock().await.take() {
                     connection.close().await;
                 }
             };

@@ -1,11 +1,13 @@
 //! The client's settings that are common to all servers.
 
+mod login_secrets;
 mod token_store;
 
 pub use token_store::TokenStore;
 
 use convoke_core::Secrets;
 use convoke_toolbox::{ProtectedPaths, RunEnvironment, ServerSetup};
+use login_secrets::LoginSecrets;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
@@ -51,11 +53,22 @@ impl ClientSettings {
 #[derive(Clone)]
 pub(crate) struct SharedSettings {
     settings: Arc<Mutex<ClientSettings>>,
+    logins: Arc<Mutex<LoginSecrets>>,
 }
 
 impl SharedSettings {
     pub(crate) fn new(settings: ClientSettings) -> SharedSettings {
-        SharedSettings { settings: Arc::new(Mutex::new(settings)) }
+        let logins = Arc::new(Mutex::new(LoginSecrets::new(settings.secrets.clone())));
+        SharedSettings { settings: Arc::new(Mutex::new(settings)), logins }
+    }
+
+    /// Makes sure that the tokens which an account has now are masked.
+    pub(crate) fn mask_login(&self, account: &str, secrets: &[&str]) {
+        // This lock is held to the end, so that an older set cannot replace a newer one.
+        let mut logins = crate::lock(&self.logins);
+        if let Some(all) = logins.record(account, secrets) {
+            self.lock().secrets = all;
+        }
     }
 
     pub(crate) fn lock(&self) -> MutexGuard<'_, ClientSettings> {

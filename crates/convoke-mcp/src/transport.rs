@@ -45,7 +45,16 @@ impl TransportKind {
 /// can add what it knows of the server's process or login.
 pub(crate) struct Handshake {
     pub(crate) transport: TransportKind,
+    /// Whether no OAuth token was sent and no session was begun.
+    pub(crate) is_anonymous: bool,
     pub(crate) result: Result<Service, TransportError>,
+}
+
+impl Handshake {
+    /// For a transport on which the connection itself is the session.
+    pub(crate) fn new(transport: TransportKind, result: Result<Service, TransportError>) -> Handshake {
+        Handshake { transport, is_anonymous: false, result }
+    }
 }
 
 /// How the client opens the conversation.

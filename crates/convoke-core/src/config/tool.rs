@@ -112,7 +112,7 @@ impl Rules {
 }
 
 /// A tool that a server has listed. A run stores the tools that it began with, for `replay`.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Tool {
     pub name: ToolName,
     /// The name by which a model calls it.

@@ -9,6 +9,7 @@ use serde_json::Value;
 use std::collections::BTreeSet;
 use std::fmt;
 use std::ops::Bound;
+use std::sync::Arc;
 
 pub(crate) const MASK: &str = "[secret]";
 /// Masking a shorter value, such as `1` or `true`, would garble every result that happens to hold it.
@@ -17,17 +18,33 @@ const MIN_SECRET_CHARS: usize = 6;
 const MIN_FRAGMENT_BYTES: usize = 12;
 const RESERVED_IN_URLS: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
 
-/// The set of secret values, with the means to mask them in text, bytes and JSON.
+/// The set of secret values, with the means to mask them in text, bytes and JSON. It is cheap to clone.
 #[derive(Clone, Default)]
 pub struct Secrets {
     /// Every form in which a secret may appear: plain, escaped, encoded or truncated.
-    forms: BTreeSet<String>,
+    forms: Arc<BTreeSet<String>>,
     /// Finds any of `forms`. `None` while there are none.
     finder: Option<AhoCorasick>,
 }
 
 impl Secrets {
     pub fn add(&mut self, secret: &str) {
+        self.add_all([secret]);
+    }
+
+    pub fn add_all<'a>(&mut self, secrets: impl IntoIterator<Item = &'a str>) {
+        let known = self.forms.len();
+        for secret in secrets {
+            self.add_forms(secret);
+        }
+        if self.forms.len() > known {
+            // One pass, longest first: a secret that contains another is masked whole, and no mask is masked again.
+            self.finder =
+                AhoCorasick::builder().match_kind(MatchKind::LeftmostLongest).build(&*self.forms).ok();
+        }
+    }
+
+    fn add_forms(&mut self, secret: &str) {
         let secret = secret.trim();
         if secret.chars().count() < MIN_SECRET_CHARS || self.forms.contains(secret) {
             return;
@@ -41,14 +58,13 @@ impl Secrets {
         let starts = start_lengths.map(|end| &secret[..end]);
         let quoted = &quoted[1..quoted.len() - 1];
         let in_url = utf8_percent_encode(secret, RESERVED_IN_URLS).to_string();
-        self.forms.extend([secret, quoted].into_iter().chain(starts).map(Into::into));
-        self.forms.extend([quoted.replace('/', "\\/"), in_url].into_iter().chain(in_base64(secret)));
+        let forms = Arc::make_mut(&mut self.forms);
+        forms.extend([secret, quoted].into_iter().chain(starts).map(Into::into));
+        forms.extend([quoted.replace('/', "\\/"), in_url].into_iter().chain(in_base64(secret)));
         // The text of a page or a document has Markdown's escapes, and each converter escapes other characters.
         for special in ["*_[]`<>\\", "*[]`<>\\", "*_", "*"] {
-            self.forms.insert(escape_with_backslash(secret, special));
+            forms.insert(escape_with_backslash(secret, special));
         }
-        // One pass, longest first: a secret that contains another is masked whole, and no mask is masked again.
-        self.finder = AhoCorasick::builder().match_kind(MatchKind::LeftmostLongest).build(&self.forms).ok();
     }
 
     /// Whether some text in `value` has been masked.

@@ -26,7 +26,7 @@ pub(super) struct Tokens {
     store: Arc<dyn TokenStore>,
     /// The entry's name, a hash of whatever identifies the account.
     name: String,
-    shared: SharedSettings,
+    pub(super) shared: SharedSettings,
 }
 
 impl Tokens {
@@ -75,9 +75,8 @@ impl Tokens {
         let response =
             serde_json::json!(stored.credentials.as_ref().map(|credentials| &credentials.token_response));
         let tokens = ["access_token", "refresh_token"].into_iter().filter_map(|key| response[key].as_str());
-        for secret in tokens.chain(stored.client_secret.as_deref()) {
-            self.shared.lock().secrets.add(secret);
-        }
+        let secrets: Vec<_> = tokens.chain(stored.client_secret.as_deref()).collect();
+        self.shared.mask_login(&self.name, &secrets);
     }
 }
 

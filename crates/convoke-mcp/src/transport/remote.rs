@@ -8,6 +8,7 @@ use super::{Handshake, HandshakeMode, MAX_MESSAGE_BYTES, Service, TransportKind,
 use crate::error::{ConnectError, TransportError};
 use crate::oauth::Account;
 use convoke_core::config::settings::{Protocol, RemoteServer};
+use http::RepairingClient;
 use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderName, HeaderValue};
 use reqwest::{Client, Url, redirect};
 use rmcp::transport::auth::AuthorizationManager;
@@ -22,11 +23,13 @@ pub(crate) async fn connect(settings: &RemoteServer, account: &Account) -> Resul
     let mut headers = configured_headers(settings)?;
     let authorization = account.sign_in().await?;
     if settings.protocol.is_none_or(|protocol| protocol == Protocol::Http) {
-        let client = http_client(&url, headers.clone())?;
-        let result = connect_streamable_http(&settings.url, client, authorization).await;
+        let has_token = authorization.is_some();
+        let client = RepairingClient::new(http_client(&url, headers.clone())?);
+        let result = connect_streamable_http(&settings.url, &client, authorization).await;
         // A server that speaks only SSE answers a POST with one of these.
         if !matches!(result, Err(TransportError::Status(400 | 404 | 405))) {
-            return Ok(Handshake { transport: TransportKind::StreamableHttp, result });
+            let is_anonymous = !has_token && !client.has_session();
+            return Ok(Handshake { transport: TransportKind::StreamableHttp, is_anonymous, result });
         }
     }
     // SSE and WebSocket use one token for the whole connection. When it is refused, a new connection is opened.
@@ -38,7 +41,7 @@ pub(crate) async fn connect(settings: &RemoteServer, account: &Account) -> Resul
     if settings.protocol == Some(Protocol::WebSocket) {
         let result =
             with_handshake_fallback(|mode| websocket::connect(url.clone(), headers.clone(), mode)).await;
-        return Ok(Handshake { transport: TransportKind::WebSocket, result });
+        return Ok(Handshake::new(TransportKind::WebSocket, result));
     }
     let client = http_client(&url, headers)?;
     match (settings.protocol, sse::connect(client, url).await) {
@@ -55,7 +58,7 @@ pub(crate) async fn connect(settings: &RemoteServer, account: &Account) -> Resul
         (_, Err(error @ TransportError::Status(400..500))) => Err(ConnectError::new(format!(
             "{error} to both HTTP transports. Check its `url`: most end in /mcp or /sse"
         ))),
-        (_, result) => Ok(Handshake { transport: TransportKind::Sse, result }),
+        (_, result) => Ok(Handshake::new(TransportKind::Sse, result)),
     }
 }
 
@@ -75,7 +78,7 @@ fn configured_headers(settings: &RemoteServer) -> Result<HeaderMap, ConnectError
 
 async fn connect_streamable_http(
     url: &str,
-    client: Client,
+    client: &RepairingClient,
     authorization: Option<AuthorizationManager>,
 ) -> Result<Service, TransportError> {
     let mut config = StreamableHttpClientTransportConfig::with_uri(url);
@@ -83,7 +86,6 @@ async fn connect_streamable_http(
     config.max_json_response_size = MAX_MESSAGE_BYTES;
     // A run's `parallel` limit already bounds the calls. This is high so that calls that hang do not block the rest.
     config.max_concurrent_requests = 4_096;
-    let client = http::RepairingClient { inner: client };
     let authorized = authorization.map(|manager| AuthClient::new(client.clone(), manager));
     with_handshake_fallback(|mode| {
         let authorized = authorized.clone();

@@ -56,7 +56,7 @@ pub(crate) async fn connect(
         // Some older servers exit, or send garbage, when the first message is not `initialize`.
         result = start_and_handshake(command, environment, process, HandshakeMode::InitializeOnly).await?;
     }
-    Ok(Handshake { transport: TransportKind::Stdio, result })
+    Ok(Handshake::new(TransportKind::Stdio, result))
 }
 
 /// The outer error means that the process did not start, and the inner one that the handshake failed.

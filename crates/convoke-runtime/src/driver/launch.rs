@@ -48,11 +48,7 @@ impl Driver<'_> {
                 }
             }
             Effect::Tool { call, tool, args, is_write, resume, bounds } => {
-                let party = CallOwner {
-                    caller: self.request.account(),
-                    run: Some(self.lease.run().clone()),
-                    task: Some(task.clone()),
-                };
+                let party = self.call_owner(task);
                 let hops = self.tasks.get(task).map_or(0, |task| task.assignment().hops) + 1;
                 let traceparent = self.request.traceparent(self.lease.run(), task);
                 self.launch_tool_call(
@@ -202,7 +198,7 @@ impl Driver<'_> {
                     self.record(&task, warning);
                 }
                 // The call may have changed the server's tools.
-                if let Some(tools) = self.runtime.shared.servers.known_tools(&server) {
+                if let Some(tools) = self.runtime.shared.servers.tools_for(&server, &self.call_owner(&task)) {
                     self.catalog.servers.insert(server, tools);
                 }
                 self.uncommitted.blobs.extend(blobs);
@@ -215,6 +211,14 @@ impl Driver<'_> {
             CallOutcome::StoreFailed(error) => return Err(error.into()),
         }
         Ok(())
+    }
+
+    fn call_owner(&self, task: &TaskId) -> CallOwner {
+        CallOwner {
+            caller: self.request.account(),
+            run: Some(self.lease.run().clone()),
+            task: Some(task.clone()),
+        }
     }
 
     /// Records `first` and every other call that has already finished, so that they share one commit.

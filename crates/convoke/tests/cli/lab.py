@@ -97,7 +97,8 @@ def answer(request, token=None):
         result = {"protocolVersion": "2025-11-25", "capabilities": capabilities, "serverInfo": {"name": "lab", "version": "1"}}
     elif method == "tools/list":
         about = {"description": os.environ.get("ABOUT", ""), "inputSchema": {"type": "object"}, "annotations": {"readOnlyHint": True}}
-        result = {"tools": [{"name": name, **about} for name in TOOLS if "EMPTY" not in os.environ], **cache}
+        names = [*TOOLS, "private"] if token else TOOLS
+        result = {"tools": [{"name": name, **about} for name in names if "EMPTY" not in os.environ], **cache}
     elif method == "tools/call" and params["name"] != "fault":
         result = call(params["name"], params, token)
     elif method.startswith("tasks/"):
@@ -159,7 +160,8 @@ class Http(BaseHTTPRequestHandler):
         if self.path != "/mcp":
             return self.reply(404)
         revoked = Path("revoked").read_text().split() if Path("revoked").exists() else []
-        if "OAUTH" in os.environ and (not token.startswith("Bearer access-token-") or token[7:] in revoked):
+        needs_login = "OAUTH" in os.environ or Path("needs-login").exists()
+        if needs_login and (not token.startswith("Bearer access-token-") or token[7:] in revoked):
             metadata = f"http://{self.headers['host']}/.well-known/oauth-protected-resource/mcp"
             return self.reply(401, www_authenticate=f'Bearer resource_metadata="{metadata}"')
         session = Path("session").read_text() if Path("session").exists() else "first"

@@ -29,6 +29,12 @@ pub(crate) fn lab(keys: &str, steps: &str) -> Project {
 /// The same over HTTP, beside the `shop`. `mode` is a variable for the server to start with.
 pub(crate) fn lab_at_url(mode: &str, keys: &str, steps: &str) -> (Project, Running) {
     let project = lab("", steps);
+    let server = serve_lab(&project, mode, keys);
+    (project, server)
+}
+
+/// Moves a project's lab from stdio to HTTP.
+pub(crate) fn serve_lab(project: &Project, mode: &str, keys: &str) -> Running {
     let mut server = std::process::Command::new(python());
     server.args(["-IS", "lab.py", "http"]).env(mode, "1").current_dir(project.folder());
     let server = Running::start(server);
@@ -38,7 +44,7 @@ pub(crate) fn lab_at_url(mode: &str, keys: &str, steps: &str) -> (Project, Runni
         "lab: {command: '${PYTHON}', args: [-IS, lab.py], ",
         &format!("shop: {{command: '${{PYTHON}}', args: [-IS, shop.py]}}, lab: {{url: '{url}', {keys}"),
     );
-    (project, server)
+    server
 }
 
 /// How often the server has logged this line.

@@ -13,6 +13,7 @@ use serde_json::json;
 use sse_stream::Sse;
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 type Events = BoxStream<'static, Result<Sse, SseError>>;
 type Headers = HashMap<HeaderName, HeaderValue>;
@@ -20,7 +21,25 @@ type HttpResult<T> = Result<T, StreamableHttpError<reqwest::Error>>;
 
 #[derive(Clone)]
 pub(super) struct RepairingClient {
-    pub(super) inner: reqwest::Client,
+    inner: reqwest::Client,
+    /// rmcp does not say whether the server has begun a session, so that is noted here.
+    has_session: Arc<AtomicBool>,
+}
+
+impl RepairingClient {
+    pub(super) fn new(inner: reqwest::Client) -> RepairingClient {
+        RepairingClient { inner, has_session: Arc::default() }
+    }
+
+    pub(super) fn has_session(&self) -> bool {
+        self.has_session.load(Ordering::SeqCst)
+    }
+
+    fn note_session(&self, response: &Response) {
+        if let Response::Json(_, Some(_)) | Response::Sse(_, Some(_)) = response {
+            self.has_session.store(true, Ordering::SeqCst);
+        }
+    }
 }
 
 fn repair_events(events: Events) -> Events {
@@ -68,6 +87,7 @@ impl StreamableHttpClient for RepairingClient {
     ) -> HttpResult<Response> {
         check_response(id_to_check(&message), self.inner.post_message(uri, message, session, token, headers))
             .await
+            .inspect(|response| self.note_session(response))
     }
 
     async fn post_message_with_response_limits(
@@ -85,6 +105,7 @@ impl StreamableHttpClient for RepairingClient {
             self.inner.post_message_with_response_limits(uri, message, session, token, headers, limits),
         )
         .await
+        .inspect(|response| self.note_session(response))
     }
 
     async fn delete_session(

@@ -1,0 +1,142 @@
+//! Keeps one server's connections, and decides which calls share one.
+
+use crate::connection::Connection;
+use crate::request::CallOwner;
+use crate::{lock, oauth};
+use convoke_core::account_parts;
+use convoke_core::config::settings::{Scope, Server, Transport};
+use convoke_core::config::tool::Tool;
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, Weak};
+use std::time::Instant;
+
+/// How many users keep a connection to one server between their runs. Each takes over 100 kB, and may hold a socket.
+const MAX_USERS: usize = 256;
+
+#[derive(Default)]
+pub(crate) struct ConnectionSlot {
+    /// It stays locked while the connection opens, so that two concurrent calls do not start two servers.
+    pub(crate) connection: tokio::sync::Mutex<Option<Arc<Connection>>>,
+    /// That connection's tools, which can be read here without waiting for it.
+    pub(crate) tools: Mutex<Option<Arc<[Tool]>>>,
+}
+
+/// One server's settings, tools and connections.
+pub(crate) struct ServerState {
+    pub(crate) settings: Server,
+    /// The tools as any connection last listed them.
+    latest_tools: Mutex<Option<Arc<[Tool]>>>,
+    /// Keyed by [`ServerState::connection_key`].
+    slots: Mutex<HashMap<CallOwner, UsedSlot>>,
+    /// The connection that everyone without a login shares, if the server cannot tell them apart anyway.
+    anonymous: Mutex<Weak<Connection>>,
+}
+
+struct UsedSlot {
+    slot: Arc<ConnectionSlot>,
+    last_used: Instant,
+}
+
+impl ServerState {
+    pub(crate) fn new(settings: Server) -> ServerState {
+        ServerState {
+            settings,
+            latest_tools: Mutex::default(),
+            slots: Mutex::default(),
+            anonymous: Mutex::default(),
+        }
+    }
+
+    /// Keeps only those parts of `owner` that need a separate connection, given the server's `scope` and its login.
+    fn connection_key(&self, owner: &CallOwner) -> CallOwner {
+        let scope = self.settings.scope;
+        let is_personal =
+            matches!(&self.settings.transport, Transport::Remote(remote) if oauth::is_personal(remote));
+        CallOwner {
+            caller: if is_personal { owner.caller.clone() } else { String::new() },
+            run: if scope == Scope::Shared { None } else { owner.run.clone() },
+            task: if scope == Scope::Task { owner.task.clone() } else { None },
+        }
+    }
+
+    pub(crate) fn slot_for(&self, owner: &CallOwner) -> Arc<ConnectionSlot> {
+        let key = self.connection_key(owner);
+        let mut slots = lock(&self.slots);
+        if let Some(used) = slots.get_mut(&key) {
+            used.last_used = Instant::now();
+            return used.slot.clone();
+        }
+        if is_of_user_between_runs(&key) {
+            make_room_for_user(&mut slots);
+        }
+        // A connection that was opened only to list the tools is handed to the first run that needs one, unless
+        // it would have to be opened in that run's environment.
+        let listing_key = CallOwner::outside_runs(&key.caller);
+        let slot = if self.settings.belongs_to_run() {
+            Arc::default()
+        } else {
+            slots.remove(&listing_key).map(|used| used.slot).unwrap_or_default()
+        };
+        slots.insert(key, UsedSlot { slot: slot.clone(), last_used: Instant::now() });
+        slot
+    }
+
+    pub(crate) fn latest_tools(&self) -> Option<Arc<[Tool]>> {
+        lock(&self.latest_tools).clone()
+    }
+
+    /// Returns the list to keep. Most connections get the same one, and they then share a copy.
+    pub(crate) fn record_tools(&self, listed: Arc<[Tool]>) -> Arc<[Tool]> {
+        let mut latest = lock(&self.latest_tools);
+        match &*latest {
+            Some(same) if *same == listed => same.clone(),
+            _ => latest.insert(listed).clone(),
+        }
+    }
+
+    pub(crate) fn tools_for(&self, owner: &CallOwner) -> Option<Arc<[Tool]>> {
+        let slot = lock(&self.slots).get(&self.connection_key(owner))?.slot.clone();
+        lock(&slot.tools).clone()
+    }
+
+    /// Another person's connection that this caller can use too.
+    pub(crate) fn anonymous_connection_for(&self, caller: &str) -> Option<Arc<Connection>> {
+        let connection = lock(&self.anonymous).upgrade()?;
+        (connection.is_alive() && !connection.has_login_for(caller)).then_some(connection)
+    }
+
+    pub(crate) fn share_if_anonymous(&self, connection: &Arc<Connection>) {
+        if connection.is_anonymous && self.settings.scope == Scope::Shared {
+            *lock(&self.anonymous) = Arc::downgrade(connection);
+        }
+    }
+
+    pub(crate) fn has_connection(&self, is_owner: impl Fn(&CallOwner) -> bool) -> bool {
+        lock(&self.slots).keys().any(is_owner)
+    }
+
+    /// Each of these connections closes once its calls have ended.
+    pub(crate) fn drop_connections(&self, is_owner: impl Fn(&CallOwner) -> bool) {
+        lock(&self.slots).retain(|owner, _| !is_owner(owner));
+    }
+
+    pub(crate) fn take_slots(&self) -> Vec<Arc<ConnectionSlot>> {
+        lock(&self.slots).drain().map(|(_, used)| used.slot).collect()
+    }
+}
+
+/// No run's end closes such a connection, and a token may name any number of users.
+fn is_of_user_between_runs(owner: &CallOwner) -> bool {
+    let (_, user) = account_parts(&owner.caller);
+    user.is_some() && owner.run.is_none()
+}
+
+/// At the limit, drops the connection that has gone unused for longest.
+fn make_room_for_user(slots: &mut HashMap<CallOwner, UsedSlot>) {
+    let of_users: Vec<_> = slots.iter().filter(|(owner, _)| is_of_user_between_runs(owner)).collect();
+    if of_users.len() >= MAX_USERS
+        && let Some((oldest, _)) = of_users.into_iter().min_by_key(|(_, used)| used.last_used)
+    {
+        slots.remove(&oldest.clone());
+    }
+}
