@@ -138,10 +138,13 @@ impl Request {
 
     /// The earlier turns that come after the thread's summary, oldest first.
     pub(crate) fn past_turns(&self) -> Arc<Vec<PastTurn>> {
+        let stored = self.history.as_ref().map(|history| history.turns.clone()).unwrap_or_default();
+        if self.earlier.is_empty() {
+            return stored;
+        }
         self.past_turns.get(&(), || {
             let brought = TurnRecord::of_imported(&self.earlier);
-            let stored = self.history.iter().flat_map(|history| history.turns.iter().cloned());
-            brought.iter().map(TurnRecord::to_past_turn).chain(stored).collect()
+            brought.iter().map(TurnRecord::to_past_turn).chain(stored.iter().cloned()).collect()
         })
     }
 

@@ -35,7 +35,7 @@ pub struct History {
     pub runs: Vec<(RunId, i64)>,
     /// The turns of those runs, which the store fills in when it reads the event.
     #[serde(skip)]
-    pub turns: Arc<[PastTurn]>,
+    pub turns: Arc<Vec<PastTurn>>,
 }
 
 /// Notes that stand for the start of a thread.
