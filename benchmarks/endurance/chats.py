@@ -28,6 +28,7 @@ SAMPLES_PER_MINUTE = 30
 ALLOWED_GROWTH = 0.1
 # Each resource, how to read it from a sample, and the growth that is always allowed.
 RESOURCES: list[tuple[str, Callable[[Resources], float], float]] = [
+    ("Allocated MiB", lambda sample: sample.allocated_mib, 0),
     ("Resident MiB", lambda sample: sample.resident_mib, 0),
     ("Open files", lambda sample: sample.open_files, 10),
     ("Threads", lambda sample: sample.threads, 4),
@@ -58,7 +59,7 @@ async def watch(server: ServeProcess, tally: Tally, minutes: int) -> list[Resour
             samples.append(server.resources())
         print_row(
             minute,
-            *(f"{median(map(read, samples[-SAMPLES_PER_MINUTE:])):.0f}" for _, read, _ in RESOURCES),
+            *(f"{median(map(read, samples[-SAMPLES_PER_MINUTE:])):.1f}" for _, read, _ in RESOURCES),
             f"{(samples[-1].cpu_s - cpu_before_s) / 60 * 100:.1f}",
             tally.counts["turns"],
             len(tally.failures),
@@ -94,11 +95,11 @@ def print_totals(tally: Tally) -> None:
     )
 
 
-async def main(binary: Path, chats: int, minutes: int, pause_s: float) -> int:
+async def main(binary: Path, chats: int, minutes: int, pause_s: float, sessions: bool) -> int:
     tally = Tally()
     variables = {
         "OPENAI_BASE_URL": await serve_model(reply_to, tally.failures),
-        "TOOLS_URL": await serve_tools([Tool("look_up", True, look_up)]),
+        "TOOLS_URL": await serve_tools([Tool("look_up", True, look_up)], sessions),
     }
     server = ServeProcess(binary, "chats", variables)
     not_flat: list[str] = []
@@ -127,5 +128,6 @@ if __name__ == "__main__":
     parser.add_argument("--chats", type=int, default=200)
     parser.add_argument("--minutes", type=int, default=20)
     parser.add_argument("--pause", type=float, default=30, help="the mean seconds between a reply and the next message")
+    parser.add_argument("--sessions", action="store_true", help="the MCP server begins a session for each person")
     options = parser.parse_args()
-    sys.exit(asyncio.run(main(options.binary, options.chats, options.minutes, options.pause)))
+    sys.exit(asyncio.run(main(options.binary, options.chats, options.minutes, options.pause, options.sessions)))

@@ -41,11 +41,11 @@ class Exchange:
     body: bytes
     writer: asyncio.StreamWriter
 
-    def reply(self, status: int, value: Json | None = None) -> None:
+    def reply(self, status: int, value: Json | None = None, headers: dict[str, str] | None = None) -> None:
         body = "" if value is None else json.dumps(value)
-        self._write(
-            f"HTTP/1.1 {status} \r\ncontent-type: application/json\r\ncontent-length: {len(body)}\r\n\r\n{body}"
-        )
+        fields = {"content-type": "application/json", "content-length": str(len(body))} | (headers or {})
+        head = "".join(f"{name}: {text}\r\n" for name, text in fields.items())
+        self._write(f"HTTP/1.1 {status} \r\n{head}\r\n{body}")
 
     def start_events(self) -> None:
         self._write("HTTP/1.1 200 \r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n")

@@ -20,6 +20,8 @@ class ServerFailed(Exception):
 
 @dataclass(frozen=True)
 class Resources:
+    allocated_mib: float
+    """The resident memory that no file backs. Linux drops and reloads the pages of files, which would hide a leak."""
     resident_mib: float
     open_files: int
     threads: int
@@ -109,6 +111,7 @@ class ServeProcess:
         process = Path(f"/proc/{self.child.pid}")
         status = dict(line.split(":", 1) for line in (process / "status").read_text().splitlines())
         return Resources(
+            allocated_mib=int(status["RssAnon"].split()[0]) / 1024,
             resident_mib=int(status["VmRSS"].split()[0]) / 1024,
             open_files=len(os.listdir(process / "fd")),
             threads=int(status["Threads"]),

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
+from uuid import uuid4
 
 from loopback_http import Exchange, Json, listen
 
@@ -24,7 +25,7 @@ class Tool:
         }
 
 
-async def serve_tools(tools: list[Tool]) -> str:
+async def serve_tools(tools: list[Tool], begins_sessions: bool = False) -> str:
     """Returns the server's URL."""
     by_name = {tool.name: tool for tool in tools}
 
@@ -52,6 +53,7 @@ async def serve_tools(tools: list[Tool]) -> str:
             exchange.reply(202)
             return
         answer = await outcome(request["method"], request.get("params") or {})
-        exchange.reply(200, {"jsonrpc": "2.0", "id": request["id"]} | answer)
+        headers = {"mcp-session-id": uuid4().hex} if begins_sessions and request["method"] == "initialize" else {}
+        exchange.reply(200, {"jsonrpc": "2.0", "id": request["id"]} | answer, headers)
 
     return await listen(handle) + "/mcp"
