@@ -36,7 +36,7 @@ fn a_file_as_people_save_it_gives_the_same_rows_as_a_clean_one() {
         format!("\u{feff}{}", clean.replace('\n', "\r\n")),
         format!("销售报表,,,,\n导出日期,2026-03-01,,,\n,,,,\n{clean},,,,\n合计,,,,1250.5\n"),
         format!("销售报表,,,,\n编制单位：销售部,,2026年1月,,单位：元\n{clean}"),
-        format!("Sales report,,,,USD\n{clean}"),
+        format!("资产负债表,,,,\n,,,,会企01表\n编制单位：销售部,,,,日期：2026-01-05\n{clean}"),
         format!("Sales, first quarter\n\n{}", clean.replace(',', "\t")),
         format!(
             "sep=;\n{}",
@@ -206,6 +206,7 @@ fn a_pivot_table_from_pandas_has_only_its_rows_of_data() {
     let files = [
         (",sum,sum\nyear,2025,2026\nregion,,\nE,1,2\n", json!({"region": "E", "sum_2025": 1, "sum_2026": 2})),
         (",sum,\nmonth,1,2\nregion,,\nE,1,2\n", json!({"region": "E", "sum_1": 1, "sum_2": 2})),
+        ("年,2025,2026\n月,1,2\n地区,,\n东,6,7\n", json!({"地区": "东", "2025_1": 6, "2026_2": 7})),
         (",price,cost\n,max,sum\nregion,,\nE,1,2\n", json!({"region": "E", "price_max": 1, "cost_sum": 2})),
         (
             "year,2026,2026,All\nquarter,Q1,Q2,\nregion,,,\nE,1,2,3\n",
@@ -224,10 +225,21 @@ fn a_pivot_table_from_pandas_has_only_its_rows_of_data() {
 }
 
 #[test]
-fn a_second_row_with_only_a_name_does_not_make_the_first_a_header() {
+fn a_blank_row_or_a_colon_does_not_make_a_row_of_data_the_header() {
     let files = [
         ",Q1,Q2\nRevenue,10,20\nCosts,,\nRent,1,2\n",
         ",Actual,,Budget\nRevenue,100,5%,120\nCosts,,,\nRent,1,2%,3\n",
+        "name,amount,amount\nAnn,2000,2050\nBob,,\nCai,3000,4100\n",
+        ",Jan,Feb\n,10,20\nBob,,\nCai,30,41\n",
+        "编制单位：销售部,2026年1月,,\n项目,本月,上月,累计\n流动资产,,,\n现金,1,2,3\n存货,1,2,3\n",
+        "Exported,2026-03-01,,\nmonth,a,b,c\nEast,,,\nJan,1,2,3\nFeb,1,2,3\n",
+        ",Q1,,Q2,\nItem,Rev,Cost,Rev,Cost\nNorth,,,,\nA,1,2,3,4\nSouth,,,,\n",
+        ",08:00,09:00,10:00\nMon,closed,closed,closed\nTue,3,4,5\nWed,3,4,5\n",
+        ",Team: name,Rating: text,Hours: number\nAnn,Sales,Good,n/a\nBob,Ops,Bad,5\nCai,Ops,Good,7\n",
+        "name,,,score\nAnn,Lee,Sales,absent\nBob,Wu,Ops,80\nCai,Li,Ops,70\n",
+        "编制单位：甲公司,2026年12月,单位：元\n姓名,部门,职务\n甲,a,b\n乙,a,b\n丙,a,b\n",
+        "Name:,Team:,,Amount:\nAnn,Sales,x,unknown\nBob,Ops,,5\nCai,Ops,,7\n",
+        "姓名,成绩,成绩\n张三,缺考,缺考\n李四,,\n王五,70,80\n",
         "name,score,score\nAnn,1,2\nBob,,\nCai,3,4\n",
         "name,score,\nAnn,absent,ill\nBob,,\nCai,3,\n",
         "name,first,second\nAnn,absent,absent\nBob,,\nCai,3,4\n",

@@ -6,6 +6,7 @@ use convoke_documents::Row;
 use std::ops::Range;
 
 const MAX_TITLE_ROWS: usize = 25;
+const UNIT_CAPTIONS: [&str; 6] = ["单位：", "单位:", "金额单位：", "金额单位:", "單位：", "Unit:"];
 
 pub(super) struct Header {
     /// The columns' names as they are written. Some may be empty or missing.
@@ -83,16 +84,16 @@ pub(super) fn joined(rows: &[Row]) -> String {
     clip(&rows.iter().flat_map(Row::filled).collect::<Vec<_>>().join(" "), 200).into()
 }
 
-/// Whether the first of `rows` is a line such as `Prepared by: Sales,,,Unit: yuan`, with a full header under it.
-fn is_line_of_captions(rows: &[Row]) -> bool {
-    let [row, header, data @ ..] = rows else { return false };
-    let filled = row.filled().count();
-    let is_at_both_ends = filled == 2 && !row.cell(0).is_empty() && row.width() > 3;
-    let has_caption = filled < row.width() && row.filled().any(two_rows::is_caption);
-    let is_full_header = header.filled().count() >= row.width() && !header.filled().any(numbers::is_number);
-    (is_at_both_ends || has_caption)
-        && is_full_header
-        && data.iter().flat_map(Row::filled).any(numbers::is_number)
+/// Whether the row is a line such as `Department: Sales,,,Unit: yuan`. A header may have a colon in its names, but it
+/// does not start with a caption and then leave a gap.
+fn is_line_of_captions(row: &Row) -> bool {
+    if row.filled().all(|cell| cell.ends_with([':', '：'])) {
+        return false;
+    }
+    let has_gap = row.filled().count() < row.width();
+    let names_unit = |cell: &str| UNIT_CAPTIONS.iter().any(|caption| cell.starts_with(caption));
+    let has_unit = row.filled().any(names_unit);
+    if two_rows::is_caption(row.cell(0)) { has_gap || has_unit } else { has_gap && has_unit }
 }
 
 /// How many rows come before the header. Such a row has few cells, and most do not reach the table's last column.
@@ -118,7 +119,12 @@ fn count_title_rows(sample: &[Row]) -> usize {
                 && usual - row.width() > usize::from(row.cells.len() < usual)
         }
     };
-    let is_title = |index: &usize| is_short(&sample[*index]) || is_line_of_captions(&sample[*index..]);
+    let is_title = |index: &usize| {
+        let row = &sample[*index];
+        let Some(next) = sample.get(index + 1) else { return is_short(row) };
+        let is_above_captions = row.filled().count() == 1 && is_line_of_captions(next);
+        is_short(row) || is_above_captions || (is_line_of_captions(row) && may_be_header(next))
+    };
     let end = sample.len().min(MAX_TITLE_ROWS);
     (1..end).find(starts_wider_table).unwrap_or_else(|| (0..end).take_while(is_title).count())
 }

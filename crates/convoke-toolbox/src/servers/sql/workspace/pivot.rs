@@ -1,11 +1,17 @@
 //! Reads the header that pandas writes for a pivot table. It has a row for each level of the columns' names, and then
 //! a row that names only the first columns, which are the index.
 
-use super::{dates, numbers};
+use super::{dates, numbers, two_rows};
 use convoke_documents::Row;
+use std::collections::HashSet;
+use std::ops::Range;
 
 const MAX_LEVELS: usize = 4;
-/// Months, days and weeks are labels. A larger number is more likely an amount.
+/// A row with one of these names holds labels, even if they are numbers.
+const PERIODS: [&str; 14] = [
+    "year", "quarter", "month", "week", "day", "hour", "年", "年份", "年度", "季度", "月", "月份", "周", "日",
+];
+/// Apart from a year, a larger number is more likely an amount.
 const MAX_NUMBER_AS_LABEL: u8 = 53;
 
 /// If `rows` start with such a header, returns the columns' names and how many rows it has.
@@ -15,7 +21,12 @@ pub(super) fn names(rows: &[Row]) -> Option<(Vec<String>, usize)> {
         let (index, data) = rest.split_first()?;
         let width = levels.iter().map(Row::width).max()?;
         let header = PivotHeader { levels, index, width };
-        header.fits(data).then(|| (header.names(), count + 1))
+        if !header.has_shape(data) || !header.has_levels() {
+            return None;
+        }
+        let names = header.names();
+        let are_distinct = HashSet::<_>::from_iter(&names).len() == names.len();
+        are_distinct.then_some((names, count + 1))
     })
 }
 
@@ -25,41 +36,64 @@ struct PivotHeader<'a> {
     width: usize,
 }
 
-impl PivotHeader<'_> {
-    /// A table whose second row of data has only a name looks much the same, so each part is checked.
-    fn fits(&self, data: &[Row]) -> bool {
-        let first_value = self.index.width();
-        let values = first_value..self.width;
-        let names_index =
-            self.index.filled().count() == first_value && !self.index.filled().any(numbers::is_number);
-        let has_numbers = |position| data.iter().any(|row| numbers::is_number(row.cell(position)));
-        if !names_index || values.is_empty() || !values.clone().all(has_numbers) {
-            return false;
-        }
-        if self.levels.iter().any(|level| level.cell(first_value).is_empty()) {
+impl<'a> PivotHeader<'a> {
+    /// The positions of the columns that are not the index.
+    fn values(&self) -> Range<usize> {
+        self.index.width()..self.width
+    }
+
+    /// A level may have a name of its own, which stands over the index.
+    fn name_of<'r>(&self, level: &'r Row) -> Option<&'r str> {
+        (0..self.index.width()).map(|position| level.cell(position)).find(|cell| !cell.is_empty())
+    }
+
+    fn has_shape(&self, data: &[Row]) -> bool {
+        let values = self.values();
+        let is_like_index = |row: &Row| row.width() == values.start && row.filled().count() == values.start;
+        let has_numbers =
+            data.iter().any(|row| values.clone().any(|position| numbers::is_number(row.cell(position))));
+        let starts_with_label = |level: &Row| !level.cell(values.start).is_empty();
+        is_like_index(self.index)
+            && !self.index.filled().any(numbers::is_number)
+            // Several such rows are the headings of sections.
+            && !data.iter().any(is_like_index)
+            && has_numbers
+            && self.levels.iter().all(starts_with_label)
+    }
+
+    /// A title, a header and the heading of a section have the same shape. So do a header, a row of data and a row
+    /// with only a name. This therefore looks for something that only levels have.
+    fn has_levels(&self) -> bool {
+        let [top, lower @ ..] = self.levels else { return false };
+        let cells = |level: &'a Row| self.values().map(|position| level.cell(position));
+        let repeats = |level: &'a Row| {
+            let mut seen = HashSet::new();
+            cells(level).any(|cell| !cell.is_empty() && !seen.insert(cell))
+        };
+        let is_period =
+            |level: &Row| self.name_of(level).is_some_and(|name| PERIODS.contains(&&*name.to_lowercase()));
+        let top_name = self.name_of(top);
+        let second_name = self.name_of(&lower[0]);
+        // A name that covers both rows is the first column's.
+        let is_merged_down = top_name.is_some() && second_name.is_none_or(|name| Some(name) == top_name);
+        if is_merged_down || top.filled().any(two_rows::is_caption) {
             return false;
         }
 
-        // A level may have a name of its own, which stands over the index.
-        let is_named = |level: &Row| (0..first_value).any(|position| !level.cell(position).is_empty());
-        let top = &self.levels[0];
-        let continues_group = |position: usize| ["", top.cell(position - 1)].contains(&top.cell(position));
-        let has_groups = values.clone().skip(1).any(continues_group);
-        let is_label = |cell: &str| {
-            let is_small = cell.parse().is_ok_and(|number: u8| number <= MAX_NUMBER_AS_LABEL);
-            !numbers::is_number(cell) || dates::is_year(cell) || (is_small && !is_named(top))
+        let has_gaps = cells(top).any(str::is_empty);
+        let has_groups = repeats(top) || (has_gaps && lower.iter().any(repeats));
+        let are_labels = |level: &'a Row| {
+            let may_have_numbers = is_period(level) || (has_groups && top_name.is_none());
+            let is_label = |cell: &str| {
+                let is_small = cell.parse().is_ok_and(|number: u8| number <= MAX_NUMBER_AS_LABEL);
+                !numbers::is_number(cell) || (may_have_numbers && (is_small || dates::is_year(cell)))
+            };
+            cells(level).all(is_label)
         };
-        let has_labels = |level: &Row| values.clone().all(|position| is_label(level.cell(position)));
-        if !self.levels[1..].iter().all(has_labels) {
-            return false;
-        }
-        // A name that covers both rows is the first column's. The row under it is then a heading among the data.
-        let second = &self.levels[1];
-        let is_merged_down = |position: usize| ["", top.cell(position)].contains(&second.cell(position));
-        if is_named(top) && (0..first_value).all(is_merged_down) {
-            return false;
-        }
-        has_groups || !is_named(second)
+        let may_be_title = top_name.is_some() && !is_period(top) && has_gaps;
+        let has_period = !may_be_title && lower.iter().any(is_period);
+        let has_no_names = top_name.is_none() && second_name.is_none();
+        lower.iter().all(are_labels) && (has_groups || has_period || has_no_names)
     }
 
     fn names(&self) -> Vec<String> {

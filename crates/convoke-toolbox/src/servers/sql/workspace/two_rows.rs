@@ -77,7 +77,8 @@ fn are_labels(under: &Row, group: Range<usize>, is_merged_down: bool) -> bool {
         || is_merged_down && whole.is_some_and(|whole| whole.is_sorted_by(|one, next| one < next))
 }
 
-/// `Unit: yuan` is one, and `Income (unit: yuan)` is not.
+/// `Unit: yuan` is one. `Income (unit: yuan)` and `08:00` are not.
 pub(super) fn is_caption(cell: &str) -> bool {
-    cell.split(['(', '（']).next().is_some_and(|start| start.contains([':', '：']))
+    let Some((label, _)) = cell.split_once([':', '：']) else { return false };
+    !label.contains(['(', '（']) && !label.ends_with(|last: char| last.is_ascii_digit())
 }
