@@ -54,9 +54,21 @@ impl Record {
 }
 
 impl Store {
-    /// The run's events after `seq`.
+    /// The run's events after `seq`. Only here does its request come with the thread's earlier turns. They are needed
+    /// to resume or replay a run, and not to follow one.
     pub async fn events(&self, run: &RunId, seq: i64) -> Result<Vec<Record>> {
-        self.events_page(run, seq, u32::MAX).await
+        let run = run.clone();
+        self.read(move |db| {
+            let sql = "SELECT * FROM events WHERE run = $1 AND seq > $2 ORDER BY seq";
+            let mut records = read_records(db, sql, (run.as_str(), seq))?;
+            if let Some(Record { event: Event::RunStarted { request }, .. }) = records.first_mut()
+                && let Some(history) = &mut Arc::make_mut(request).history
+            {
+                history::load_turns(db, history)?;
+            }
+            Ok(records)
+        })
+        .await
     }
 
     /// At most `limit` of the run's events after `seq`.
@@ -83,7 +95,7 @@ impl Store {
         .await
     }
 
-    /// The run's events of these types. A request comes without its history, and an item without its `needs`.
+    /// The run's events of these types. An item comes without its `needs`.
     pub async fn events_of_types(&self, run: &RunId, types: &'static [EventType]) -> Result<Vec<Record>> {
         let run = run.to_string();
         self.read(move |db| {
@@ -153,17 +165,11 @@ impl Store {
     }
 }
 
-/// Runs a query on `events`. The `needs` of a `for_each` item are stored apart from its event, and so are a
-/// thread's earlier turns. Both are put back here.
+/// Runs a query on `events`. The `needs` of a `for_each` item are stored apart from its event, and are put back here.
 pub(crate) fn read_records(db: &Db, sql: &str, params: impl Params) -> Result<Vec<Record>> {
     let mut needs_by_hash = HashMap::new();
     db.map_rows(sql, params, |row| {
         let mut record = Record::read(row)?;
-        if let Event::RunStarted { request } = &mut record.event
-            && let Some(history) = &mut Arc::make_mut(request).history
-        {
-            history::load_turns(db, history)?;
-        }
         if let Some((assignment, hash)) =
             assignment_mut(&mut record.event).zip(row.get::<_, Option<String>>(7)?)
         {

@@ -33,7 +33,7 @@ pub struct History {
     /// Each run after the summary, oldest first, with the length that its journal had.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub runs: Vec<(RunId, i64)>,
-    /// The turns of those runs, which the store fills in when it reads the event.
+    /// The turns of those runs, which the store fills in for whoever resumes or replays the run.
     #[serde(skip)]
     pub turns: Arc<Vec<PastTurn>>,
 }

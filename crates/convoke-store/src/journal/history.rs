@@ -70,7 +70,7 @@ impl ThreadKey {
     }
 }
 
-/// The history for the thread's next run. Its `turn` is the first number that is free.
+/// The history for the thread's next run. Its `turn` is the first number that is free, and its turns are not loaded.
 pub(crate) fn for_next_turn(db: &Db, cluster: &str, thread: &ThreadKey) -> Result<History> {
     let ThreadKey { caller, name, .. } = thread;
     let user = thread.user_name();
@@ -110,13 +110,11 @@ pub(crate) fn for_next_turn(db: &Db, cluster: &str, thread: &ThreadKey) -> Resul
         runs.push((RunId::new(run), seq));
     }
     let summary = summary.map(|(through, notes)| ThreadSummary { through: through.unsigned_abs(), notes });
-    let mut history = History { turn: latest.unsigned_abs() + 1, summary, runs, ..History::default() };
-    load_turns(db, &mut history)?;
-    Ok(history)
+    Ok(History { turn: latest.unsigned_abs() + 1, summary, runs, ..History::default() })
 }
 
 /// Fills in the turns that the history refers to. A run that has been pruned since is left out.
-pub(super) fn load_turns(db: &Db, history: &mut History) -> Result<()> {
+pub(crate) fn load_turns(db: &Db, history: &mut History) -> Result<()> {
     if history.runs.is_empty() {
         return Ok(());
     }

@@ -202,6 +202,10 @@ impl RunRow<'_> {
         if !db.changes(sql, row)? {
             return Ok(None);
         }
+        // A run with no owner is read again by whoever claims it.
+        if owner.is_some() {
+            history::load_turns(db, &mut history)?;
+        }
         request.history = Some(history);
         let mut appender = Appender::for_new_run(db, &id, &request.to);
         let journal = vec![
