@@ -4,6 +4,7 @@
 use crate::connection::{Connection, startup_timeout};
 use crate::error::{ConnectError, TransportError};
 use crate::lock;
+use crate::server_state::ServerState;
 use crate::settings::SharedSettings;
 use convoke_core::Secrets;
 use convoke_core::config::settings::{Server, Transport};
@@ -18,31 +19,38 @@ pub(crate) const READ_RESOURCE: &str = "read_resource";
 pub(crate) const GET_PROMPT: &str = "get_prompt";
 const MAX_PAGES: usize = 100;
 
-/// Lists the tools, or returns `None` if they have not changed since they were last listed.
-pub(crate) async fn list_if_changed(
+pub(crate) struct ListedTools {
+    tools: Arc<[Tool]>,
+    /// How many changes the server had announced when the listing began.
+    changes: u64,
+}
+
+/// Returns the connection's tools. They are listed unless the last list is still current.
+pub(crate) async fn current_tools(
     connection: &Connection,
     caller: &str,
-    settings: &Server,
+    server: &ServerState,
     shared: &SharedSettings,
-) -> Result<Option<Arc<[Tool]>>, ConnectError> {
-    if !connection.handler().tools_changed() {
-        return Ok(None);
+) -> Result<Arc<[Tool]>, ConnectError> {
+    let mut listed = connection.tools.lock().await;
+    let changes = connection.handler().tool_changes();
+    if let Some(listed) = &*listed
+        && listed.changes == changes
+    {
+        return Ok(listed.tools.clone());
     }
-    connection.handler().set_tools_changed(false);
+    let settings = &server.settings;
     let error = match tokio::time::timeout(startup_timeout(settings), list_tools(connection)).await {
         Ok(Ok(tools)) => {
-            let secrets = &shared.lock().secrets;
-            return Ok(Some(
-                tools
-                    .into_iter()
-                    .map(|tool| convert_tool(&connection.name, settings, tool, secrets))
-                    .collect(),
-            ));
+            let secrets = shared.lock().secrets.clone();
+            let convert = |tool| convert_tool(&connection.name, settings, tool, &secrets);
+            let tools = server.record_tools(tools.into_iter().map(convert).collect());
+            *listed = Some(ListedTools { tools: tools.clone(), changes });
+            return Ok(tools);
         }
         Ok(Err(error)) => TransportError::from_request(&error),
         Err(_) => TransportError::Other("it said nothing".into()),
     };
-    connection.handler().set_tools_changed(true);
     let explanation = connection.explain(&error, caller).await;
     if error.is_refusal() {
         return Err(ConnectError::new(explanation));

@@ -1,5 +1,6 @@
 //! One open connection to a server: opening it, telling whether it is still usable, and closing it.
 
+use crate::catalog::ListedTools;
 use crate::error::{ConnectError, TransportError};
 use crate::handler::Handler;
 use crate::oauth::Account;
@@ -8,7 +9,6 @@ use crate::transport::stdio::{self, ServerProcess};
 use crate::transport::{Handshake, HandshakeMode, Service, TransportKind, handshake, remote};
 use convoke_core::Millis;
 use convoke_core::config::settings::{Builtin, Server, Transport};
-use convoke_core::config::tool::Tool;
 use convoke_toolbox::{RunEnvironment, ServerSetup};
 use rmcp::model::{ClientRequest, ProtocolVersion, SubscriptionFilter};
 use rmcp::{Peer, RoleClient};
@@ -33,8 +33,10 @@ pub(crate) struct Connection {
     pub(crate) peer: Peer<RoleClient>,
     /// How long to wait for the reply to a call.
     pub(crate) timeout: Millis,
-    /// Empty until they have been listed. A server may offer each login its own.
-    pub(crate) tools: Mutex<Arc<[Tool]>>,
+    /// A server may offer each login its own. It stays locked while they are listed.
+    pub(crate) tools: tokio::sync::Mutex<Option<ListedTools>>,
+    /// Whether a call has reached the server, and so may have left something there.
+    pub(crate) has_made_call: AtomicBool,
     /// The names of the tools that the client has added for reading the server's resources and prompts.
     pub(crate) added_tools: Mutex<HashSet<&'static str>>,
     /// The MCP revision that was agreed on.
@@ -92,7 +94,7 @@ impl Connection {
                 }
                 Transport::Remote(server) => {
                     let account = account.insert(Account::new(name, server, caller, shared));
-                    Box::pin(remote::connect(server, account)).await
+                    Box::pin(remote::connect(server, settings.scope, account)).await
                 }
             }
         };
@@ -118,7 +120,8 @@ impl Connection {
             is_anonymous,
             peer: service.peer().clone(),
             timeout: call_timeout(settings),
-            tools: Mutex::default(),
+            tools: tokio::sync::Mutex::default(),
+            has_made_call: AtomicBool::new(false),
             added_tools: Mutex::default(),
             revision,
             handler: service.service().clone(),
@@ -153,7 +156,7 @@ impl Connection {
             let handler = self.handler.clone();
             tokio::spawn(async move {
                 while let Ok(Some(_)) = changes.next().await {
-                    handler.set_tools_changed(true);
+                    handler.count_tool_change();
                 }
             });
         }
@@ -164,9 +167,17 @@ impl Connection {
     }
 
     pub(crate) fn is_alive(&self) -> bool {
-        !self.is_retired.load(Ordering::SeqCst)
-            && !self.peer.is_transport_closed()
-            && !self.process.as_ref().is_some_and(ServerProcess::has_exited)
+        !self.is_retired.load(Ordering::SeqCst) && !self.is_closed()
+    }
+
+    /// Unlike a connection that is only retired, a closed one cannot finish the calls that it has begun.
+    pub(crate) fn is_closed(&self) -> bool {
+        self.peer.is_transport_closed() || self.process.as_ref().is_some_and(ServerProcess::has_exited)
+    }
+
+    /// Whether the server may hold something for this connection that a new one would lack.
+    pub(crate) fn may_hold_state(&self) -> bool {
+        !self.is_anonymous && self.has_made_call.load(Ordering::SeqCst)
     }
 
     /// Whether the caller has logged in to this connection's server.

@@ -13,7 +13,7 @@ use rmcp::service::{InboundStreamOrigin, NotificationContext, RequestContext};
 use rmcp::{ClientHandler, ErrorData, RoleClient};
 use serde_json::{Value, json};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicU64, Ordering};
 use tokio::sync::oneshot;
 
 /// How many unread messages a request can have. Further progress notifications are dropped.
@@ -36,18 +36,18 @@ pub(crate) struct Handler {
 
 #[derive(Default)]
 struct HandlerState {
-    /// It starts as false, so that the tools of a new connection get listed.
-    is_tool_list_current: AtomicBool,
+    tool_changes: AtomicU64,
     pending: PendingRequests,
 }
 
 impl Handler {
-    pub(crate) fn tools_changed(&self) -> bool {
-        !self.state.is_tool_list_current.load(Ordering::SeqCst)
+    /// How often the server has said that its tools have changed.
+    pub(crate) fn tool_changes(&self) -> u64 {
+        self.state.tool_changes.load(Ordering::SeqCst)
     }
 
-    pub(crate) fn set_tools_changed(&self, changed: bool) {
-        self.state.is_tool_list_current.store(!changed, Ordering::SeqCst);
+    pub(crate) fn count_tool_change(&self) {
+        self.state.tool_changes.fetch_add(1, Ordering::SeqCst);
     }
 
     pub(crate) fn pending(&self) -> &PendingRequests {
@@ -68,7 +68,7 @@ impl ClientHandler for Handler {
     }
 
     async fn on_tool_list_changed(&self, _: NotificationContext<RoleClient>) {
-        self.set_tools_changed(true);
+        self.count_tool_change();
     }
 
     async fn on_progress(&self, notice: ProgressNotificationParam, _: NotificationContext<RoleClient>) {

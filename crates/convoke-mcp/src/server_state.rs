@@ -3,15 +3,17 @@
 use crate::connection::Connection;
 use crate::request::CallOwner;
 use crate::{lock, oauth};
-use convoke_core::account_parts;
 use convoke_core::config::settings::{Scope, Server, Transport};
 use convoke_core::config::tool::Tool;
-use std::collections::HashMap;
+use convoke_core::{RunId, account_parts};
+use std::cmp::Reverse;
+use std::collections::{HashMap, HashSet};
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Instant;
 
 /// How many users keep a connection to one server between their runs. Each takes over 100 kB, and may hold a socket.
-const MAX_USERS: usize = 256;
+const MAX_IDLE_USERS: usize = 256;
 
 #[derive(Default)]
 pub(crate) struct ConnectionSlot {
@@ -19,6 +21,8 @@ pub(crate) struct ConnectionSlot {
     pub(crate) connection: tokio::sync::Mutex<Option<Arc<Connection>>>,
     /// That connection's tools, which can be read here without waiting for it.
     pub(crate) tools: Mutex<Option<Arc<[Tool]>>>,
+    /// Set when a connection that may have held state is replaced.
+    pub(crate) has_lost_state: AtomicBool,
 }
 
 /// One server's settings, tools and connections.
@@ -35,6 +39,8 @@ pub(crate) struct ServerState {
 struct UsedSlot {
     slot: Arc<ConnectionSlot>,
     last_used: Instant,
+    /// For a user's own connection, the unfinished runs that have made a call on it.
+    runs: HashSet<RunId>,
 }
 
 impl ServerState {
@@ -66,7 +72,7 @@ impl ServerState {
             used.last_used = Instant::now();
             return used.slot.clone();
         }
-        if is_of_user_between_runs(&key) {
+        if belongs_to_user(&key) {
             make_room_for_user(&mut slots);
         }
         // A connection that was opened only to list the tools is handed to the first run that needs one, unless
@@ -77,7 +83,7 @@ impl ServerState {
         } else {
             slots.remove(&listing_key).map(|used| used.slot).unwrap_or_default()
         };
-        slots.insert(key, UsedSlot { slot: slot.clone(), last_used: Instant::now() });
+        slots.insert(key, UsedSlot { slot: slot.clone(), last_used: Instant::now(), runs: HashSet::new() });
         slot
     }
 
@@ -94,9 +100,28 @@ impl ServerState {
         }
     }
 
-    pub(crate) fn tools_for(&self, owner: &CallOwner) -> Option<Arc<[Tool]>> {
-        let slot = lock(&self.slots).get(&self.connection_key(owner))?.slot.clone();
-        lock(&slot.tools).clone()
+    pub(crate) fn existing_slot(&self, owner: &CallOwner) -> Option<Arc<ConnectionSlot>> {
+        lock(&self.slots).get(&self.connection_key(owner)).map(|used| used.slot.clone())
+    }
+
+    /// Until the run is forgotten, its user's connection does not make way for another user's.
+    pub(crate) fn keep_open_for(&self, run: &RunId, owner: &CallOwner) {
+        let key = self.connection_key(owner);
+        if belongs_to_user(&key)
+            && let Some(used) = lock(&self.slots).get_mut(&key)
+        {
+            used.runs.insert(run.clone());
+        }
+    }
+
+    pub(crate) fn forget_run(&self, run: &RunId) {
+        for used in lock(&self.slots).values_mut() {
+            used.runs.remove(run);
+        }
+    }
+
+    pub(crate) fn runs_of_users(&self) -> Vec<RunId> {
+        lock(&self.slots).values().flat_map(|used| used.runs.iter().cloned()).collect()
     }
 
     /// Another person's connection that this caller can use too.
@@ -126,17 +151,18 @@ impl ServerState {
 }
 
 /// No run's end closes such a connection, and a token may name any number of users.
-fn is_of_user_between_runs(owner: &CallOwner) -> bool {
-    let (_, user) = account_parts(&owner.caller);
-    user.is_some() && owner.run.is_none()
+fn belongs_to_user(key: &CallOwner) -> bool {
+    let (_, user) = account_parts(&key.caller);
+    user.is_some() && key.run.is_none()
 }
 
-/// At the limit, drops the connection that has gone unused for longest.
+/// At the limit, drops the idle connections that have gone unused for longest.
 fn make_room_for_user(slots: &mut HashMap<CallOwner, UsedSlot>) {
-    let of_users: Vec<_> = slots.iter().filter(|(owner, _)| is_of_user_between_runs(owner)).collect();
-    if of_users.len() >= MAX_USERS
-        && let Some((oldest, _)) = of_users.into_iter().min_by_key(|(_, used)| used.last_used)
-    {
-        slots.remove(&oldest.clone());
+    let mut idle: Vec<_> =
+        slots.iter().filter(|(key, used)| belongs_to_user(key) && used.runs.is_empty()).collect();
+    idle.sort_by_key(|(_, used)| Reverse(used.last_used));
+    let oldest: Vec<_> = idle.into_iter().skip(MAX_IDLE_USERS - 1).map(|(key, _)| key.clone()).collect();
+    for key in oldest {
+        slots.remove(&key);
     }
 }

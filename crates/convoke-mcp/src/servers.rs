@@ -16,6 +16,7 @@ use convoke_toolbox::RunEnvironment;
 use futures::future::BoxFuture;
 use indexmap::IndexMap;
 use std::collections::HashMap;
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex};
 
 /// What a connected server speaks and offers.
@@ -58,8 +59,11 @@ impl Servers {
         lock(&self.environments).get(run).cloned()
     }
 
-    pub fn runs_with_environment(&self) -> Vec<RunId> {
-        lock(&self.environments).keys().cloned().collect()
+    /// The runs that have an environment here, or that keep a user's connection open.
+    pub fn unreleased_runs(&self) -> Vec<RunId> {
+        let mut runs: Vec<_> = lock(&self.environments).keys().cloned().collect();
+        runs.extend(self.servers.values().flat_map(ServerState::runs_of_users));
+        runs
     }
 
     fn environment_for(
@@ -96,8 +100,12 @@ impl Servers {
         Ok(server)
     }
 
-    /// Returns a live connection, opening one if necessary, and brings the list of the server's tools up to date.
-    async fn connect(&self, name: &str, owner: &CallOwner) -> Result<Arc<Connection>, ServerError> {
+    /// Returns a live connection, opening one if necessary, and its current tools.
+    async fn connect(
+        &self,
+        name: &str,
+        owner: &CallOwner,
+    ) -> Result<(Arc<Connection>, Arc<[Tool]>), ServerError> {
         let server = self.usable_server(name)?;
         let slot = server.slot_for(owner);
         let mut current = slot.connection.lock().await;
@@ -110,19 +118,25 @@ impl Servers {
                 let environment = self.environment_for(&server.settings, owner).map_err(with_name)?;
                 let opened =
                     Connection::open(name, &server.settings, &owner.caller, environment, &self.shared).await;
-                Arc::new(opened.map_err(with_name)?)
+                let opened = Arc::new(opened.map_err(with_name)?);
+                server.share_if_anonymous(&opened);
+                if current.as_ref().is_some_and(|dead| dead.may_hold_state()) {
+                    slot.has_lost_state.store(true, Ordering::SeqCst);
+                }
+                opened
             }
         };
         *current = Some(connection.clone());
-        let listed =
-            catalog::list_if_changed(&connection, &owner.caller, &server.settings, &self.shared).await;
-        if let Some(tools) = listed.map_err(with_name)? {
-            *lock(&connection.tools) = server.record_tools(tools);
-            // It is shared only now, since those who join it do not wait for its first list of tools.
-            server.share_if_anonymous(&connection);
+        if let Some(run) = &owner.run
+            && !connection.is_anonymous
+        {
+            server.keep_open_for(run, owner);
         }
-        *lock(&slot.tools) = Some(lock(&connection.tools).clone());
-        Ok(connection)
+        let tools = catalog::current_tools(&connection, &owner.caller, server, &self.shared)
+            .await
+            .map_err(with_name)?;
+        *lock(&slot.tools) = Some(tools.clone());
+        Ok((connection, tools))
     }
 
     /// Returns the server's protocol and tools, connecting if necessary.
@@ -132,8 +146,7 @@ impl Servers {
         caller: &'a str,
     ) -> BoxFuture<'a, Result<ServerDetails, ServerError>> {
         Box::pin(async move {
-            let connection = self.connect(name, &CallOwner::outside_runs(caller)).await?;
-            let tools = lock(&connection.tools).clone();
+            let (connection, tools) = self.connect(name, &CallOwner::outside_runs(caller)).await?;
             Ok(ServerDetails { protocol: connection.describe_protocol(), tools })
         })
     }
@@ -145,7 +158,7 @@ impl Servers {
         caller: &'a str,
     ) -> BoxFuture<'a, Result<ServerDetails, ServerError>> {
         Box::pin(async move {
-            let connection = self.connect(name, &CallOwner::outside_runs(caller)).await?;
+            let (connection, _) = self.connect(name, &CallOwner::outside_runs(caller)).await?;
             match tokio::time::timeout(connection.timeout.into(), connection.peer.list_tools(None)).await {
                 // A server that is only slow may be in the middle of a write, so its connection is left open.
                 Err(_) => {
@@ -168,7 +181,13 @@ impl Servers {
 
     /// The tools of the connection that this owner's calls use, if it is open.
     pub fn tools_for(&self, name: &str, owner: &CallOwner) -> Option<Arc<[Tool]>> {
-        self.servers.get(name)?.tools_for(owner)
+        lock(&self.servers.get(name)?.existing_slot(owner)?.tools).clone()
+    }
+
+    /// Whether this owner's connection has died after a call and been replaced, since this was last asked.
+    pub fn take_lost_state(&self, name: &str, owner: &CallOwner) -> bool {
+        let slot = self.servers.get(name).and_then(|server| server.existing_slot(owner));
+        slot.is_some_and(|slot| slot.has_lost_state.swap(false, Ordering::SeqCst))
     }
 
     /// Calls a tool. Dropping the future tells the server to cancel the call.
@@ -184,7 +203,7 @@ impl Servers {
         let mut may_retry = true;
         loop {
             let connection = match self.connect(name, request.owner).await {
-                Ok(connection) => connection,
+                Ok((connection, _)) => connection,
                 Err(error) => return call::undelivered(request, error.to_string()),
             };
             match call::attempt(&connection, request, &self.paused).await {
@@ -197,10 +216,11 @@ impl Servers {
                     return call::undelivered(request, format!("the server `{name}` {reason}"));
                 }
                 Attempt::Finished(outcome) => {
+                    connection.has_made_call.store(true, Ordering::SeqCst);
                     // A notification that the tools have changed comes just before the reply, but is handled on
                     // another task. Yielding lets that task run first.
                     tokio::task::yield_now().await;
-                    if connection.handler().tools_changed()
+                    if connection.handler().tool_changes() > 0
                         && connection.is_alive()
                         && let Err(error) = self.connect(name, request.owner).await
                     {
@@ -224,8 +244,12 @@ impl Servers {
         {
             environment.kill_processes();
         }
-        for server in self.servers.values().filter(|server| server.settings.scope != Scope::Shared) {
-            server.drop_connections(has_ended);
+        for server in self.servers.values() {
+            if server.settings.scope != Scope::Shared {
+                server.drop_connections(has_ended);
+            } else if task.is_root() {
+                server.forget_run(run);
+            }
         }
     }
 

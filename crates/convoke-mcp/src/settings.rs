@@ -10,7 +10,7 @@ use convoke_toolbox::{ProtectedPaths, RunEnvironment, ServerSetup};
 use login_secrets::LoginSecrets;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use token_store::FolderTokenStore;
 
 /// What the client must know of the deployment: its secrets, where its OAuth tokens are, and which files to protect.
@@ -62,11 +62,11 @@ impl SharedSettings {
         SharedSettings { settings: Arc::new(Mutex::new(settings)), logins }
     }
 
-    /// Makes sure that the tokens which an account has now are masked.
-    pub(crate) fn mask_login(&self, account: &str, secrets: &[&str]) {
+    /// Makes sure that a login's secrets are masked for at least the `lifetime` of its access token.
+    pub(crate) fn mask_login(&self, secrets: &[&str], lifetime: Option<Duration>) {
         // This lock is held to the end, so that an older set cannot replace a newer one.
         let mut logins = crate::lock(&self.logins);
-        if let Some(all) = logins.record(account, secrets) {
+        if let Some(all) = logins.record(secrets, lifetime, Instant::now()) {
             self.lock().secrets = all;
         }
     }

@@ -1,4 +1,4 @@
-//! Detects that an MCP connection with `scope: run` or `scope: task` was lost with the process that held it.
+//! Detects that an MCP connection with `scope: run` or `scope: task` was lost, by itself or with the process that held it.
 //!
 //! The journal records every call over such a connection. If this process did not make all of those calls, it lacks
 //! the state that they built up, such as open pages or a login, and the task must be told.
@@ -7,6 +7,7 @@ use crate::Runtime;
 use crate::calls::outcome::add_note;
 use convoke_core::config::settings::{Scope, Transport};
 use convoke_core::{Event, RunId, TaskId};
+use convoke_mcp::CallOwner;
 use convoke_store::Record;
 use std::collections::{HashMap, HashSet};
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -94,24 +95,28 @@ impl Runtime {
     /// returns a warning for people.
     pub(crate) fn report_lost_connection(
         &self,
-        run: &RunId,
-        task: &TaskId,
+        owner: &CallOwner,
         server: &str,
         event: &mut Event,
     ) -> Option<Event> {
         let Event::CallEnded { .. } = event else { return None };
+        let (run, task) = owner.run.as_ref().zip(owner.task.as_ref())?;
         let key = self.connection_key(server, task)?;
         let must_warn = {
             let mut connections = self.lock_connections();
             let connection = connections.get_mut(run)?.get_mut(&key)?;
+            if self.shared.servers.take_lost_state(server, owner) {
+                connection.was_lost = true;
+                connection.warned_tasks.clear();
+            }
             connection.was_lost && connection.warned_tasks.insert(task.clone())
         };
         if !must_warn {
             return None;
         }
         let message = format!(
-            "The connection to `{server}` was lost with the process that held it, and this call went over a \
-             new one. What earlier calls left there, such as open pages or a login, is gone"
+            "The connection to `{server}` was lost, and this call went over a new one. \
+             What earlier calls left there, such as open pages or a login, is gone"
         );
         add_note(event, &message);
         Some(Event::Warned { message })
@@ -131,7 +136,7 @@ impl Runtime {
     /// Closes the connections of runs that another process has ended or deleted.
     pub async fn close_connections_of_ended_runs(&self) {
         let mut runs: HashSet<_> = self.lock_connections().keys().cloned().collect();
-        runs.extend(self.shared.servers.runs_with_environment());
+        runs.extend(self.shared.servers.unreleased_runs());
         for run in runs {
             match self.shared.store.summary(run.as_str()).await {
                 Ok(Some(head)) if !head.state.is_final() => {}

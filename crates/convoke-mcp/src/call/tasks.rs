@@ -65,7 +65,7 @@ pub(super) async fn poll(
             Err(ServiceError::McpError(error)) => {
                 break ToolOutcome::Lost(format!("the server no longer knows its task: {}", error.message));
             }
-            Err(error) if failed_polls == MAX_FAILED_POLLS || !connection.is_alive() => return Err(error),
+            Err(error) if failed_polls == MAX_FAILED_POLLS || connection.is_closed() => return Err(error),
             Err(_) => {
                 failed_polls += 1;
                 tokio::time::sleep(Duration::from_millis(250 << failed_polls)).await;

@@ -6,6 +6,7 @@ use rmcp::transport::auth::{AuthError, CredentialRefreshGuard, CredentialStore, 
 use serde::{Deserialize, Serialize};
 use std::io;
 use std::sync::Arc;
+use std::time::Duration;
 
 /// An account's entry in the token store. The field names are stored, so they must not change.
 #[derive(Default, Serialize, Deserialize)]
@@ -76,7 +77,7 @@ impl Tokens {
             serde_json::json!(stored.credentials.as_ref().map(|credentials| &credentials.token_response));
         let tokens = ["access_token", "refresh_token"].into_iter().filter_map(|key| response[key].as_str());
         let secrets: Vec<_> = tokens.chain(stored.client_secret.as_deref()).collect();
-        self.shared.mask_login(&self.name, &secrets);
+        self.shared.mask_login(&secrets, response["expires_in"].as_u64().map(Duration::from_secs));
     }
 }
 

@@ -7,7 +7,7 @@ mod websocket;
 use super::{Handshake, HandshakeMode, MAX_MESSAGE_BYTES, Service, TransportKind, handshake};
 use crate::error::{ConnectError, TransportError};
 use crate::oauth::Account;
-use convoke_core::config::settings::{Protocol, RemoteServer};
+use convoke_core::config::settings::{Protocol, RemoteServer, Scope};
 use http::RepairingClient;
 use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderName, HeaderValue};
 use reqwest::{Client, Url, redirect};
@@ -17,7 +17,11 @@ use rmcp::transport::{AuthClient, StreamableHttpClientTransport};
 use std::time::Duration;
 
 /// Unless the settings choose SSE or WebSocket, this tries Streamable HTTP and then falls back to SSE.
-pub(crate) async fn connect(settings: &RemoteServer, account: &Account) -> Result<Handshake, ConnectError> {
+pub(crate) async fn connect(
+    settings: &RemoteServer,
+    scope: Scope,
+    account: &Account,
+) -> Result<Handshake, ConnectError> {
     let url = Url::parse(&settings.url)
         .map_err(|error| ConnectError::new(format!("has a `url` that is wrong: {error}")))?;
     let mut headers = configured_headers(settings)?;
@@ -25,7 +29,7 @@ pub(crate) async fn connect(settings: &RemoteServer, account: &Account) -> Resul
     if settings.protocol.is_none_or(|protocol| protocol == Protocol::Http) {
         let has_token = authorization.is_some();
         let client = RepairingClient::new(http_client(&url, headers.clone())?);
-        let result = connect_streamable_http(&settings.url, &client, authorization).await;
+        let result = connect_streamable_http(&settings.url, scope, &client, authorization).await;
         // A server that speaks only SSE answers a POST with one of these.
         if !matches!(result, Err(TransportError::Status(400 | 404 | 405))) {
             let is_anonymous = !has_token && !client.has_session();
@@ -78,6 +82,7 @@ fn configured_headers(settings: &RemoteServer) -> Result<HeaderMap, ConnectError
 
 async fn connect_streamable_http(
     url: &str,
+    scope: Scope,
     client: &RepairingClient,
     authorization: Option<AuthorizationManager>,
 ) -> Result<Service, TransportError> {
@@ -86,8 +91,10 @@ async fn connect_streamable_http(
     config.max_json_response_size = MAX_MESSAGE_BYTES;
     // A run's `parallel` limit already bounds the calls. This is high so that calls that hang do not block the rest.
     config.max_concurrent_requests = 4_096;
+    // A new session has lost its state and may have other tools, so it is opened as a new connection.
+    config.reinit_on_expired_session = false;
     let authorized = authorization.map(|manager| AuthClient::new(client.clone(), manager));
-    with_handshake_fallback(|mode| {
+    let connect = |mode| {
         let authorized = authorized.clone();
         let client = client.clone();
         let config = config.clone();
@@ -99,8 +106,16 @@ async fn connect_streamable_http(
                 None => handshake(StreamableHttpClientTransport::with_client(client, config), mode).await,
             }
         }
-    })
-    .await
+    };
+    // Such a scope is for a server with state. One that speaks several revisions keeps state only in a session, which
+    // the 2026-07-28 revision does not have.
+    if scope != Scope::Shared
+        && let Ok(service) = connect(HandshakeMode::InitializeOnly).await
+        && client.has_session()
+    {
+        return Ok(service);
+    }
+    with_handshake_fallback(connect).await
 }
 
 /// Connects again with only `initialize` if negotiation fails. Some older servers answer a method that they do not

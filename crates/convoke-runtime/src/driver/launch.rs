@@ -192,13 +192,13 @@ impl Driver<'_> {
             }
             CallOutcome::ModelAvailable { call, permit } => self.launch_model_call(&task, call, permit),
             CallOutcome::ToolReturned { mut event, tool: ToolName { server, .. }, blobs, .. } => {
-                let warning =
-                    self.runtime.report_lost_connection(self.lease.run(), &task, &server, &mut event);
+                let owner = self.call_owner(&task);
+                let warning = self.runtime.report_lost_connection(&owner, &server, &mut event);
                 if let Some(warning) = warning {
                     self.record(&task, warning);
                 }
                 // The call may have changed the server's tools.
-                if let Some(tools) = self.runtime.shared.servers.tools_for(&server, &self.call_owner(&task)) {
+                if let Some(tools) = self.runtime.shared.servers.tools_for(&server, &owner) {
                     self.catalog.servers.insert(server, tools);
                 }
                 self.uncommitted.blobs.extend(blobs);

@@ -96,6 +96,8 @@ def answer(request, token=None):
     elif method == "initialize":
         result = {"protocolVersion": "2025-11-25", "capabilities": capabilities, "serverInfo": {"name": "lab", "version": "1"}}
     elif method == "tools/list":
+        while Path("hold-list").exists():
+            time.sleep(0.01)
         about = {"description": os.environ.get("ABOUT", ""), "inputSchema": {"type": "object"}, "annotations": {"readOnlyHint": True}}
         names = [*TOOLS, "private"] if token else TOOLS
         result = {"tools": [{"name": name, **about} for name in names if "EMPTY" not in os.environ], **cache}
@@ -160,7 +162,8 @@ class Http(BaseHTTPRequestHandler):
         if self.path != "/mcp":
             return self.reply(404)
         revoked = Path("revoked").read_text().split() if Path("revoked").exists() else []
-        needs_login = "OAUTH" in os.environ or Path("needs-login").exists()
+        is_guarded_call = request["method"] == "tools/call" and Path("calls-need-login").exists()
+        needs_login = "OAUTH" in os.environ or Path("needs-login").exists() or is_guarded_call
         if needs_login and (not token.startswith("Bearer access-token-") or token[7:] in revoked):
             metadata = f"http://{self.headers['host']}/.well-known/oauth-protected-resource/mcp"
             return self.reply(401, www_authenticate=f'Bearer resource_metadata="{metadata}"')
@@ -169,7 +172,11 @@ class Http(BaseHTTPRequestHandler):
             return self.reply(404)
         if "id" not in request:
             return self.reply(202)
-        return self.reply(200, {"jsonrpc": "2.0", **answer(request, token)}, **({} if MODERN else {"mcp_session_id": session}))
+        if Path("down").exists() and request["method"] == "tasks/get":
+            log("refused a poll")
+            return self.reply(502)
+        has_session = not MODERN or (request["method"] == "initialize" and Path("has-sessions").exists())
+        return self.reply(200, {"jsonrpc": "2.0", **answer(request, token)}, **({"mcp_session_id": session} if has_session else {}))
 
 
 if sys.argv[1:] == ["http"]:

@@ -3,7 +3,7 @@
 use crate::lab::*;
 use crate::served::Served;
 use crate::team::*;
-use convoke_testkit::{Project, Reply, python};
+use convoke_testkit::{Project, Reply, python, wait_until};
 use serde_json::{Value, json};
 use std::os::unix::fs::PermissionsExt;
 
@@ -117,9 +117,26 @@ fn users_without_a_login_share_a_connection_that_has_no_session() {
 }
 
 #[test]
-fn each_user_has_a_session_and_only_the_latest_are_kept() {
-    let (project, _lab) = lab_at_url("SESSIONS", "", "a: {tool: lab.pid}");
+fn one_users_refusal_does_not_end_the_task_of_another_on_their_shared_connection() {
+    let (project, _lab) = lab_at_url("MODERN", "rules: {task: write}", "a: {tool: lab.task}");
     let server = Served::start(&project, &[]);
+    let run = server.submit(json!({"input": "Go.", "user": "张三"}));
+    wait_until("the task is polled", || logged(&project, "tasks/get") > 0);
+    project.write("calls-need-login", "");
+    run_for(&server, "李四", "failed");
+    project.write("down", "");
+    wait_until("a poll fails", || logged(&project, "refused a poll") > 0);
+    project.write("task", "completed");
+    std::fs::remove_file(project.path("down")).unwrap();
+    server.rests(&run, "completed");
+}
+
+#[test]
+fn each_user_has_a_session_and_only_the_latest_and_the_unfinished_are_kept() {
+    let steps = "a: {tool: lab.pid}, b: {needs: a, when: \"input == 'Wait.'\", tool: lab.pid, approve: true}";
+    let (project, _lab) = lab_at_url("SESSIONS", "", steps);
+    let server = Served::start(&project, &[]);
+    server.rests(&server.submit(json!({"input": "Wait.", "user": "waiting"})), "input_required");
     let opens_session = |user: &str| {
         let before = logged(&project, "initialize");
         run_for(&server, user, "completed");
@@ -131,7 +148,7 @@ fn each_user_has_a_session_and_only_the_latest_are_kept() {
     }
     assert!(!opens_session("regular"));
     assert!(opens_session("256"));
-    assert_eq!(["regular", "2", "1"].map(opens_session), [false, false, true]);
+    assert_eq!(["regular", "2", "1", "waiting"].map(opens_session), [false, false, true, false]);
 }
 
 #[test]
