@@ -158,8 +158,9 @@ fn belongs_to_user(key: &CallOwner) -> bool {
 
 /// At the limit, drops the idle connections that have gone unused for longest.
 fn make_room_for_user(slots: &mut HashMap<CallOwner, UsedSlot>) {
-    let mut idle: Vec<_> =
-        slots.iter().filter(|(key, used)| belongs_to_user(key) && used.runs.is_empty()).collect();
+    // Whoever else holds a slot is opening its connection, and has not yet said which run needs it.
+    let is_idle = |used: &UsedSlot| used.runs.is_empty() && Arc::strong_count(&used.slot) == 1;
+    let mut idle: Vec<_> = slots.iter().filter(|(key, used)| belongs_to_user(key) && is_idle(used)).collect();
     idle.sort_by_key(|(_, used)| Reverse(used.last_used));
     let oldest: Vec<_> = idle.into_iter().skip(MAX_IDLE_USERS - 1).map(|(key, _)| key.clone()).collect();
     for key in oldest {
