@@ -2,6 +2,10 @@
 
     python3 benchmarks/endurance/chats.py BINARY [--chats 200] [--minutes 20]
 
+A run in flight holds its thread's turns since the last summary, which are between 50 and 100 in a long thread. So each
+thread first gets a number of turns in that range, and the server is then restarted. The load stays level from there on,
+and whatever grows is a leak. With `--new-threads`, they start empty, and memory grows with them until their first summary.
+
 Resources are sampled every 2 seconds, and each minute's medians are printed. A resource is flat if its median over
 the last quarter of the time is at most 10% above its median over the second quarter. In 20 minutes, those are minutes
 15 to 20 and 5 to 10. Open files and threads vary with the turns under way, so they may instead grow by 10 and by 4.
@@ -18,12 +22,13 @@ from pathlib import Path
 from statistics import median
 
 from api_client import ApiClient
-from chats_person import Person, Tally
-from chats_script import FIRST_TEXT_DELAY_S, Need, look_up, reply_to
+from chats_person import Person, Tally, WrongReply
+from chats_script import FIRST_TEXT_DELAY_S, Need, look_up, reply_at_once, reply_to
 from serve_process import Resources, ServeProcess, ServerFailed
 from streaming_model import serve_model
 from tool_server import Tool, serve_tools
 
+EARLIER_TURNS = (51, 100)
 SAMPLES_PER_MINUTE = 30
 ALLOWED_GROWTH = 0.1
 # Each resource, how to read it from a sample, and the growth that is always allowed.
@@ -95,26 +100,35 @@ def print_totals(tally: Tally) -> None:
     )
 
 
-async def main(binary: Path, chats: int, minutes: int, pause_s: float, sessions: bool) -> int:
+async def fill_threads(server: ServeProcess, earlier_turns: list[tuple[Person, int]], tally: Tally) -> None:
+    server.environment["OPENAI_BASE_URL"] = await serve_model(reply_at_once, tally.failures)
+    await server.start()
+    await asyncio.gather(*(person.fill_thread(turns) for person, turns in earlier_turns))
+    await server.stop()
+
+
+async def main(options: argparse.Namespace) -> int:
     tally = Tally()
-    variables = {
-        "OPENAI_BASE_URL": await serve_model(reply_to, tally.failures),
-        "TOOLS_URL": await serve_tools([Tool("look_up", True, look_up)], sessions),
-    }
-    server = ServeProcess(binary, "chats", variables)
+    tools_url = await serve_tools([Tool("look_up", True, look_up)], options.sessions)
+    server = ServeProcess(options.binary, "chats", {"TOOLS_URL": tools_url})
+    earlier_turns = []
+    for number in range(1, options.chats + 1):
+        name = f"person{number}"
+        person = Person(name, ApiClient(server, name), tally, random.Random(number))
+        earlier_turns.append((person, 0 if options.new_threads else person.choices.randint(*EARLIER_TURNS)))
     not_flat: list[str] = []
     try:
+        await fill_threads(server, earlier_turns, tally)
+        server.environment["OPENAI_BASE_URL"] = await serve_model(reply_to, tally.failures)
         await server.start()
-        until = time.monotonic() + minutes * 60
+        until = time.monotonic() + options.minutes * 60
         async with asyncio.TaskGroup() as tasks:
-            for number in range(1, chats + 1):
-                name = f"person{number}"
-                person = Person(name, ApiClient(server, name), tally, random.Random(number))
-                tasks.create_task(person.chat(until, pause_s))
-            samples = await watch(server, tally, minutes)
+            for person, turns in earlier_turns:
+                tasks.create_task(person.chat(turns, until, options.pause))
+            samples = await watch(server, tally, options.minutes)
         not_flat = judge_flatness(samples)
         await server.stop()
-    except* ServerFailed as errors:
+    except* (ServerFailed, WrongReply) as errors:
         tally.failures.extend(map(str, errors.exceptions))
     finally:
         await server.kill()
@@ -129,5 +143,5 @@ if __name__ == "__main__":
     parser.add_argument("--minutes", type=int, default=20)
     parser.add_argument("--pause", type=float, default=30, help="the mean seconds between a reply and the next message")
     parser.add_argument("--sessions", action="store_true", help="the MCP server begins a session for each person")
-    options = parser.parse_args()
-    sys.exit(asyncio.run(main(options.binary, options.chats, options.minutes, options.pause, options.sessions)))
+    parser.add_argument("--new-threads", action="store_true", help="the threads start with no earlier turns")
+    sys.exit(asyncio.run(main(parser.parse_args())))

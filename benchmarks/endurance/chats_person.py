@@ -75,9 +75,16 @@ class Person:
     tally: Tally
     choices: random.Random
 
-    async def chat(self, until: float, mean_pause_s: float) -> None:
+    async def fill_thread(self, turns: int) -> None:
+        """Takes the turns that come before the measurement, with no pause and no live text."""
+        for number in range(1, turns + 1):
+            turn = Turn(self.name, number)
+            run = await self.api.json(f"/v1/runs/{await self.send(turn)}?wait={TURN_TIMEOUT_S}")
+            require(run["output"] == turn.answer, f"The earlier turn {turn.name} is {run['state']}.")
+
+    async def chat(self, earlier_turns: int, until: float, mean_pause_s: float) -> None:
         """Leaves after a failure, since the thread's history is then no longer the expected one."""
-        turn = Turn(self.name, 1)
+        turn = Turn(self.name, earlier_turns + 1)
         pause_s = self.choices.uniform(0, mean_pause_s)
         while time.monotonic() + pause_s < until:
             await asyncio.sleep(pause_s)
@@ -89,14 +96,18 @@ class Person:
             turn = Turn(self.name, turn.number + 1)
             pause_s = mean_pause_s * self.choices.uniform(0.5, 1.5)
 
-    async def take_turn(self, turn: Turn) -> None:
+    async def send(self, turn: Turn) -> str:
+        """Returns the id of the turn's run."""
         body: Json = {"input": turn.request}
         if turn.need == Need.FILE:
             content = base64.b64encode(turn.attachment.encode()).decode()
             body["attachments"] = [{"name": f"notes-{turn.number}.txt", "base64": content}]
-        sent_at = time.monotonic()
         # Everyone uses the same name for their thread, so only the user keeps them apart.
-        reader = Reader(self.api, (await self.api.json("/v1/threads/chat/messages", body, turn.name))["run"])
+        return str((await self.api.json("/v1/threads/chat/messages", body, turn.name))["run"])
+
+    async def take_turn(self, turn: Turn) -> None:
+        sent_at = time.monotonic()
+        reader = Reader(self.api, await self.send(turn))
         await self.read_reply(reader, turn.answer)
 
         run = await self.api.json(f"/v1/runs/{reader.run}")

@@ -103,3 +103,8 @@ def reply_to(request: Json) -> ModelReply:
         tool, arguments, _ = steps[len(results)]
         return ModelReply(calls=[(tool, arguments)], delay_s=FIRST_TEXT_DELAY_S)
     return ModelReply(turn.answer, delay_s=FIRST_TEXT_DELAY_S, piece_size=20, piece_gap_s=0.1)
+
+
+def reply_at_once(request: Json) -> ModelReply:
+    reply = reply_to(request)
+    return ModelReply(reply.text, calls=reply.calls)
