@@ -17,7 +17,6 @@ use crate::handler::{InterimMessage, MAX_UNREAD_MESSAGES, PendingRequest};
 use crate::lock;
 use crate::outcome::ToolOutcome;
 use crate::request::{HOPS_META_KEY, ToolRequest};
-use crate::transport::TransportKind;
 use convoke_core::journal::pause::{PauseKind, Resume};
 use convoke_toolbox::BOUNDS_META_KEY;
 use futures::FutureExt;
@@ -137,12 +136,8 @@ pub(crate) async fn attempt(
 
 /// Decides from a JSON-RPC error whether the tool may have run.
 fn classify_error_reply(connection: &Connection, error: ErrorData) -> Attempt {
+    let is_expired_session = connection.says_session_expired(&error);
     let message = error.message.into_owned();
-    // The specification asks for HTTP 404 when a session has expired. Servers built on the TypeScript SDK's examples
-    // send this instead. Its code is a generic one, so only its text identifies it.
-    let is_expired_session = connection.transport == TransportKind::StreamableHttp
-        && error.code == ErrorCode(-32000)
-        && message == "Bad Request: No valid session ID provided";
     if is_expired_session {
         return Attempt::Undelivered { reason: format!("said: {message}"), reconnect_may_help: true };
     }

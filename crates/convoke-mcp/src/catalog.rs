@@ -1,7 +1,7 @@
 //! Lists a server's tools. Its resources and its prompts are offered as two extra tools, so that they are read only on
 //! demand and pass the same rules as any other call.
 
-use crate::connection::{Connection, startup_timeout};
+use crate::connection::{Connection, ListedTools, startup_timeout};
 use crate::error::{ConnectError, TransportError};
 use crate::lock;
 use crate::server_state::ServerState;
@@ -19,12 +19,6 @@ pub(crate) const READ_RESOURCE: &str = "read_resource";
 pub(crate) const GET_PROMPT: &str = "get_prompt";
 const MAX_PAGES: usize = 100;
 
-pub(crate) struct ListedTools {
-    tools: Arc<[Tool]>,
-    /// How many changes the server had announced when the listing began.
-    changes: u64,
-}
-
 /// Returns the connection's tools. They are listed unless the last list is still current.
 pub(crate) async fn current_tools(
     connection: &Connection,
@@ -32,23 +26,30 @@ pub(crate) async fn current_tools(
     server: &ServerState,
     shared: &SharedSettings,
 ) -> Result<Arc<[Tool]>, ConnectError> {
-    let mut listed = connection.tools.lock().await;
-    let changes = connection.handler().tool_changes();
-    if let Some(listed) = &*listed
-        && listed.changes == changes
-    {
-        return Ok(listed.tools.clone());
-    }
-    let settings = &server.settings;
-    let error = match tokio::time::timeout(startup_timeout(settings), list_tools(connection)).await {
-        Ok(Ok(tools)) => {
-            let secrets = shared.lock().secrets.clone();
-            let convert = |tool| convert_tool(&connection.name, settings, tool, &secrets);
-            let tools = server.record_tools(tools.into_iter().map(convert).collect());
-            *listed = Some(ListedTools { tools: tools.clone(), changes });
-            return Ok(tools);
+    let listing = async {
+        let mut listed = connection.tools.lock().await;
+        let changes = connection.handler().tool_changes();
+        if let Some(listed) = &*listed
+            && listed.changes == changes
+        {
+            return Ok(listed.tools.clone());
         }
-        Ok(Err(error)) => TransportError::from_request(&error),
+        let tools = list_tools(connection).await?;
+        let secrets = shared.lock().secrets.clone();
+        let convert = |tool| convert_tool(&connection.name, &server.settings, tool, &secrets);
+        let tools = server.record_tools(tools.into_iter().map(convert).collect());
+        *listed = Some(ListedTools { tools: tools.clone(), changes });
+        Ok(tools)
+    };
+    // The wait for another user's listing counts towards the time-out.
+    let error = match tokio::time::timeout(startup_timeout(&server.settings), listing).await {
+        Ok(Ok(tools)) => return Ok(tools),
+        Ok(Err(error)) => {
+            if connection.has_lost_session(&error) {
+                connection.retire();
+            }
+            TransportError::from_request(&error)
+        }
         Err(_) => TransportError::Other("it said nothing".into()),
     };
     let explanation = connection.explain(&error, caller).await;

@@ -1,6 +1,5 @@
 //! One open connection to a server: opening it, telling whether it is still usable, and closing it.
 
-use crate::catalog::ListedTools;
 use crate::error::{ConnectError, TransportError};
 use crate::handler::Handler;
 use crate::oauth::Account;
@@ -9,9 +8,10 @@ use crate::transport::stdio::{self, ServerProcess};
 use crate::transport::{Handshake, HandshakeMode, Service, TransportKind, handshake, remote};
 use convoke_core::Millis;
 use convoke_core::config::settings::{Builtin, Server, Transport};
+use convoke_core::config::tool::Tool;
 use convoke_toolbox::{RunEnvironment, ServerSetup};
-use rmcp::model::{ClientRequest, ProtocolVersion, SubscriptionFilter};
-use rmcp::{Peer, RoleClient};
+use rmcp::model::{ClientRequest, ErrorCode, ProtocolVersion, SubscriptionFilter};
+use rmcp::{ErrorData, Peer, RoleClient, ServiceError};
 use std::collections::HashSet;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
@@ -51,6 +51,12 @@ pub(crate) struct Connection {
     is_retired: AtomicBool,
     /// The server may be working in its folders.
     _environment: Arc<RunEnvironment>,
+}
+
+pub(crate) struct ListedTools {
+    pub(crate) tools: Arc<[Tool]>,
+    /// How many changes the server had announced when the listing began.
+    pub(crate) changes: u64,
 }
 
 /// How long a server may take to start, or to list its tools. `npx` and `uvx` may have to download it first.
@@ -197,6 +203,22 @@ impl Connection {
         if self.process.is_some() && timeout(Duration::from_secs(2), ping).await.is_err() {
             self.retire();
         }
+    }
+
+    /// Whether the server no longer knows this connection's session, so that no request on it can succeed.
+    pub(crate) fn has_lost_session(&self, error: &ServiceError) -> bool {
+        match error {
+            ServiceError::McpError(reply) => self.says_session_expired(reply),
+            _ => matches!(TransportError::from_request(error), TransportError::Status(400 | 404 | 410)),
+        }
+    }
+
+    /// The specification asks for HTTP 404 when a session has expired. Servers built on the TypeScript SDK's examples
+    /// send this instead. Its code is a generic one, so only its text identifies it.
+    pub(crate) fn says_session_expired(&self, reply: &ErrorData) -> bool {
+        self.transport == TransportKind::StreamableHttp
+            && reply.code == ErrorCode(-32000)
+            && reply.message == "Bad Request: No valid session ID provided"
     }
 
     /// Whether a new connection could succeed where this one was refused. On Streamable HTTP, rmcp has already tried

@@ -58,6 +58,8 @@ impl Handler {
 impl ClientHandler for Handler {
     fn get_info(&self) -> ClientConfig {
         let mut config = ClientConfig::default();
+        // This is the revision to ask for in `initialize`, which later ones do not have.
+        config.protocol_version = rmcp::model::ProtocolVersion::V_2025_11_25;
         config.client_info = Implementation::new("convoke", env!("CARGO_PKG_VERSION"));
         let capabilities = json!({
             "elicitation": {"form": {}, "url": {}},

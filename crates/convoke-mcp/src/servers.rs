@@ -112,31 +112,49 @@ impl Servers {
         let with_name =
             |error: ConnectError| ServerError::new(self.shared.mask(format!("the server `{name}` {error}")));
         let own = current.clone().filter(|connection| connection.is_alive());
-        let connection = match own.or_else(|| server.anonymous_connection_for(&owner.caller)) {
-            Some(connection) => connection,
-            None => {
-                let environment = self.environment_for(&server.settings, owner).map_err(with_name)?;
-                let opened =
-                    Connection::open(name, &server.settings, &owner.caller, environment, &self.shared).await;
-                let opened = Arc::new(opened.map_err(with_name)?);
-                server.share_if_anonymous(&opened);
-                if current.as_ref().is_some_and(|dead| dead.may_hold_state()) {
-                    slot.has_lost_state.store(true, Ordering::SeqCst);
+        let mut reused = own.or_else(|| server.anonymous_connection_for(&owner.caller));
+        loop {
+            let is_reused = reused.is_some();
+            let connection = match reused.take() {
+                Some(connection) => connection,
+                None => {
+                    let opened = self.open(name, server, owner).await.map_err(with_name)?;
+                    if current.as_ref().is_some_and(|dead| dead.may_hold_state()) {
+                        slot.has_lost_state.store(true, Ordering::SeqCst);
+                    }
+                    opened
                 }
-                opened
+            };
+            *current = Some(connection.clone());
+            if let Some(run) = &owner.run
+                && !connection.is_anonymous
+            {
+                server.keep_open_for(run, owner);
             }
-        };
-        *current = Some(connection.clone());
-        if let Some(run) = &owner.run
-            && !connection.is_anonymous
-        {
-            server.keep_open_for(run, owner);
+            match catalog::current_tools(&connection, &owner.caller, server, &self.shared).await {
+                Ok(tools) => {
+                    *lock(&slot.tools) = Some(tools.clone());
+                    return Ok((connection, tools));
+                }
+                // The listing has shown that an old connection is dead, so a new one is tried.
+                Err(_) if is_reused && !connection.is_alive() => {}
+                Err(error) => return Err(with_name(error)),
+            }
         }
-        let tools = catalog::current_tools(&connection, &owner.caller, server, &self.shared)
-            .await
-            .map_err(with_name)?;
-        *lock(&slot.tools) = Some(tools.clone());
-        Ok((connection, tools))
+    }
+
+    async fn open(
+        &self,
+        name: &str,
+        server: &ServerState,
+        owner: &CallOwner,
+    ) -> Result<Arc<Connection>, ConnectError> {
+        let environment = self.environment_for(&server.settings, owner)?;
+        let opened =
+            Connection::open(name, &server.settings, &owner.caller, environment, &self.shared).await?;
+        let opened = Arc::new(opened);
+        server.share_if_anonymous(&opened);
+        Ok(opened)
     }
 
     /// Returns the server's protocol and tools, connecting if necessary.

@@ -62,6 +62,7 @@ pub(super) async fn poll(
             tokio::time::timeout(timeout, one_poll).await.unwrap_or(Err(ServiceError::Timeout { timeout }));
         let task = match polled {
             Ok(polled) => polled.task,
+            Err(error) if connection.has_lost_session(&error) => return Err(error),
             Err(ServiceError::McpError(error)) => {
                 break ToolOutcome::Lost(format!("the server no longer knows its task: {}", error.message));
             }

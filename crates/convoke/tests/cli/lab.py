@@ -169,6 +169,7 @@ class Http(BaseHTTPRequestHandler):
             return self.reply(401, www_authenticate=f'Bearer resource_metadata="{metadata}"')
         session = Path("session").read_text() if Path("session").exists() else "first"
         if self.headers.get("mcp-session-id", session) != session:
+            log(f"unknown session {request['method']}")
             return self.reply(404)
         if "id" not in request:
             return self.reply(202)

@@ -50,6 +50,7 @@ mod sdks;
 mod served;
 mod servers;
 mod service;
+mod sessions;
 mod skill_commands;
 mod skill_sources;
 mod skills;

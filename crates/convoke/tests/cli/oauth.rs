@@ -1,13 +1,11 @@
 //! Logins, refreshes, and whose token is used.
 
 use crate::lab::*;
-use crate::served::Served;
 use crate::team::*;
-use convoke_testkit::{Project, Reply, python, wait_until};
-use serde_json::{Value, json};
+use convoke_testkit::{Project, python};
 use std::os::unix::fs::PermissionsExt;
 
-fn login(project: &Project, more: &[&str]) {
+pub(crate) fn login(project: &Project, more: &[&str]) {
     project.write(
         "browser.py",
         "import sys, urllib.request as r\nr.build_opener(r.ProxyHandler({})).open(sys.argv[1])",
@@ -88,86 +86,6 @@ fn a_users_login_serves_no_other_user_of_the_same_caller() {
     project.json(0, &["run", "--user", "张三"]);
     project.convoke(&["run", "--user", "李四"]).exits(1).says(&["needs a login", "`--user` 李四"]);
     project.convoke(&["run"]).exits(1).says(&["needs a login"]);
-}
-
-/// Runs the only workflow for this user, and returns the run, which must end in `state`.
-#[track_caller]
-fn run_for(server: &Served, user: &str, state: &str) -> Value {
-    server.rests(&server.submit(json!({"input": "Go.", "user": user})), state)
-}
-
-#[test]
-fn users_without_a_login_share_a_connection_that_has_no_session() {
-    let (project, _lab) = lab_at_url("MODERN", "", "a: {tool: lab.token}");
-    let server = Served::start(&project, &[]);
-    run_for(&server, "张三", "completed");
-    let opened = logged(&project, "server/discover");
-    run_for(&server, "李四", "completed");
-    run_for(&server, "王五", "completed");
-    assert_eq!(logged(&project, "server/discover"), opened);
-
-    project.write("needs-login", "");
-    let refused = run_for(&server, "李四", "failed").to_string();
-    contains(&refused, &["needs a login", "`--user` 李四"]);
-    login(&project, &["--user", "李四"]);
-    std::fs::remove_file(project.path("needs-login")).unwrap();
-    for (user, sent) in [("张三", "got "), ("李四", "got Bearer [secret]"), ("王五", "got ")] {
-        assert_eq!(run_for(&server, user, "completed")["output"]["a"], sent, "{user}");
-    }
-}
-
-#[test]
-fn one_users_refusal_does_not_end_the_task_of_another_on_their_shared_connection() {
-    let (project, _lab) = lab_at_url("MODERN", "rules: {task: write}", "a: {tool: lab.task}");
-    let server = Served::start(&project, &[]);
-    let run = server.submit(json!({"input": "Go.", "user": "张三"}));
-    wait_until("the task is polled", || logged(&project, "tasks/get") > 0);
-    project.write("calls-need-login", "");
-    run_for(&server, "李四", "failed");
-    project.write("down", "");
-    wait_until("a poll fails", || logged(&project, "refused a poll") > 0);
-    project.write("task", "completed");
-    std::fs::remove_file(project.path("down")).unwrap();
-    server.rests(&run, "completed");
-}
-
-#[test]
-fn each_user_has_a_session_and_only_the_latest_and_the_unfinished_are_kept() {
-    let steps = "a: {tool: lab.pid}, b: {needs: a, when: \"input == 'Wait.'\", tool: lab.pid, approve: true}";
-    let (project, _lab) = lab_at_url("SESSIONS", "", steps);
-    let server = Served::start(&project, &[]);
-    server.rests(&server.submit(json!({"input": "Wait.", "user": "waiting"})), "input_required");
-    let opens_session = |user: &str| {
-        let before = logged(&project, "initialize");
-        run_for(&server, user, "completed");
-        logged(&project, "initialize") > before
-    };
-    assert!(opens_session("regular"));
-    for number in 1..256 {
-        assert!(opens_session(&number.to_string()));
-    }
-    assert!(!opens_session("regular"));
-    assert!(opens_session("256"));
-    assert_eq!(["regular", "2", "1", "waiting"].map(opens_session), [false, false, true, false]);
-}
-
-#[test]
-fn each_user_is_offered_the_tools_of_their_own_login() {
-    let project = scripted_lab("", "agents: {a: {instructions: A., tools: [lab]}}", |request| {
-        if request.results.is_empty() {
-            Reply::call("lab__pid", json!({}))
-        } else {
-            Reply::text(request.tools.iter().any(|tool| tool == "lab__private").to_string())
-        }
-    });
-    let _lab = serve_lab(&project, "SESSIONS", "");
-    project.write("needs-login", "");
-    login(&project, &["--user", "李四"]);
-    std::fs::remove_file(project.path("needs-login")).unwrap();
-    let server = Served::start(&project, &[]);
-    let offered =
-        ["张三", "李四", "张三", "李四"].map(|user| run_for(&server, user, "completed")["output"].take());
-    assert_eq!(offered, ["false", "true", "false", "true"]);
 }
 
 #[test]

@@ -1,7 +1,6 @@
 //! The MCP client: transports, connections, pauses and misbehaviour.
 
 use crate::lab::*;
-use crate::served::Served;
 use crate::team::*;
 use convoke_testkit::{Project, Reply, python, wait_until};
 use futures::{SinkExt, StreamExt};
@@ -69,50 +68,6 @@ fn scope_decides_who_shares_a_connection() {
             "{scope}"
         );
     }
-}
-
-#[test]
-fn after_a_restart_and_a_404_a_write_succeeds_once() {
-    let (project, _server) = lab_at_url("PLAIN", "rules: {token: write}", BEFORE_AND_AFTER);
-    run_with_change(&project, "session", "second").exits(0);
-    assert_eq!((logged(&project, "initialize"), logged(&project, "tools/call token")), (2, 2));
-}
-
-#[test]
-fn a_run_is_told_when_the_server_has_ended_its_own_session() {
-    let (project, _server) = lab_at_url("PLAIN", "scope: run", BEFORE_AND_AFTER);
-    let quiet = run_with_change(&project, "other", "").exits(0).json();
-    assert_eq!(quiet.get("warnings"), None);
-    let run = run_with_change(&project, "session", "second").exits(0).json();
-    assert_eq!(run["warnings"], 1);
-    contains(&json!(project.events()).to_string(), &["`lab` was lost"]);
-}
-
-#[test]
-fn a_runs_own_connection_has_a_session_if_the_server_offers_one() {
-    let (project, _server) = lab_at_url("MODERN", "scope: run", "a: {tool: lab.pid}");
-    project.convoke(&["doctor"]).says(&["2026-07-28"]);
-    project.write("has-sessions", "");
-    project.convoke(&["doctor"]).says(&["2025-11-25"]);
-    project.edit("scope: run", "scope: shared");
-    project.convoke(&["doctor"]).says(&["2026-07-28"]);
-}
-
-#[test]
-fn a_run_that_is_canceled_while_tools_are_listed_leaves_the_connection_usable() {
-    let (project, _lab) = lab_at_url("PLAIN", "", BEFORE_AND_AFTER);
-    let server = Served::start(&project, &[]);
-    let run = server.submit(json!({"input": "Go.", "user": "张三"}));
-    project.wait_for_calls("echo", 1);
-    let listed = logged(&project, "tools/list");
-    for file in ["session", "hold-list", "go"] {
-        project.write(file, "second");
-    }
-    wait_until("the new connection lists its tools", || logged(&project, "tools/list") > listed);
-    server.call(&server.token, &format!("POST /v1/runs/{run}/cancel"), json!({}));
-    server.rests(&run, "canceled");
-    std::fs::remove_file(project.path("hold-list")).unwrap();
-    server.rests(&server.submit(json!({"input": "Go.", "user": "张三"})), "completed");
 }
 
 #[test]

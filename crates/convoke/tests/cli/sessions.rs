@@ -1,0 +1,156 @@
+//! Sessions with an MCP server at a URL: who shares one, and what happens when it ends.
+
+use crate::lab::*;
+use crate::oauth::login;
+use crate::served::Served;
+use crate::team::*;
+use convoke_testkit::{Reply, wait_until};
+use serde_json::{Value, json};
+
+#[test]
+fn after_a_restart_and_a_404_a_write_succeeds_once() {
+    let (project, _server) = lab_at_url("PLAIN", "rules: {token: write}", BEFORE_AND_AFTER);
+    run_with_change(&project, "session", "second").exits(0);
+    assert_eq!((logged(&project, "initialize"), logged(&project, "tools/call token")), (2, 2));
+}
+
+#[test]
+fn a_run_is_told_when_the_server_has_ended_its_own_session() {
+    let (project, _server) = lab_at_url("PLAIN", "scope: run", BEFORE_AND_AFTER);
+    let quiet = run_with_change(&project, "other", "").exits(0).json();
+    assert_eq!(quiet.get("warnings"), None);
+    let run = run_with_change(&project, "session", "second").exits(0).json();
+    assert_eq!(run["warnings"], 1);
+    contains(&json!(project.events()).to_string(), &["`lab` was lost"]);
+}
+
+#[test]
+fn a_runs_own_connection_has_a_session_if_the_server_offers_one() {
+    let (project, _server) = lab_at_url("MODERN", "scope: run", "a: {tool: lab.pid}");
+    project.convoke(&["doctor"]).says(&["2026-07-28"]);
+    project.write("has-sessions", "");
+    project.convoke(&["doctor"]).says(&["2025-11-25"]);
+    project.edit("scope: run", "scope: shared");
+    project.convoke(&["doctor"]).says(&["2026-07-28"]);
+}
+
+fn cancel_a_listing_and_run_again(ends_session: bool) {
+    let (project, _lab) = lab_at_url("PLAIN", "", BEFORE_AND_AFTER);
+    let server = Served::start(&project, &[]);
+    let run = server.submit(json!({"input": "Go.", "user": "张三"}));
+    project.wait_for_calls("echo", 1);
+    let listed = logged(&project, "tools/list");
+    for file in ["session", "hold-list", "go"] {
+        project.write(file, "second");
+    }
+    wait_until("the new connection lists its tools", || logged(&project, "tools/list") > listed);
+    server.call(&server.token, &format!("POST /v1/runs/{run}/cancel"), json!({}));
+    server.rests(&run, "canceled");
+    std::fs::remove_file(project.path("hold-list")).expect("the file was written");
+    if ends_session {
+        project.write("session", "third");
+    }
+    server.rests(&server.submit(json!({"input": "Go.", "user": "张三"})), "completed");
+}
+
+#[test]
+fn a_run_that_is_canceled_while_tools_are_listed_leaves_the_connection_usable() {
+    cancel_a_listing_and_run_again(false);
+}
+
+#[test]
+fn a_listing_that_finds_its_session_ended_reconnects() {
+    cancel_a_listing_and_run_again(true);
+}
+
+#[test]
+fn a_poll_that_finds_its_session_ended_reconnects_at_once() {
+    let (project, _lab) = lab_at_url("PLAIN", "", "a: {tool: lab.task}");
+    let running = project.spawn(&["run"]);
+    wait_until("the task is polled", || logged(&project, "tasks/get") > 0);
+    project.write("session", "second");
+    wait_until("a new session begins", || logged(&project, "initialize") > 1);
+    project.write("task", "completed");
+    running.wait().exits(0);
+    assert_eq!((logged(&project, "unknown session tasks/get"), logged(&project, "tools/call task")), (1, 1));
+}
+
+/// Runs the only workflow for this user, and returns the run, which must end in `state`.
+#[track_caller]
+fn run_for(server: &Served, user: &str, state: &str) -> Value {
+    server.rests(&server.submit(json!({"input": "Go.", "user": user})), state)
+}
+
+#[test]
+fn users_without_a_login_share_a_connection_that_has_no_session() {
+    let (project, _lab) = lab_at_url("MODERN", "", "a: {tool: lab.token}");
+    let server = Served::start(&project, &[]);
+    run_for(&server, "张三", "completed");
+    let opened = logged(&project, "server/discover");
+    run_for(&server, "李四", "completed");
+    run_for(&server, "王五", "completed");
+    assert_eq!(logged(&project, "server/discover"), opened);
+
+    project.write("needs-login", "");
+    let refused = run_for(&server, "李四", "failed").to_string();
+    contains(&refused, &["needs a login", "`--user` 李四"]);
+    login(&project, &["--user", "李四"]);
+    std::fs::remove_file(project.path("needs-login")).unwrap();
+    for (user, sent) in [("张三", "got "), ("李四", "got Bearer [secret]"), ("王五", "got ")] {
+        assert_eq!(run_for(&server, user, "completed")["output"]["a"], sent, "{user}");
+    }
+}
+
+#[test]
+fn one_users_refusal_does_not_end_the_task_of_another_on_their_shared_connection() {
+    let (project, _lab) = lab_at_url("MODERN", "rules: {task: write}", "a: {tool: lab.task}");
+    let server = Served::start(&project, &[]);
+    let run = server.submit(json!({"input": "Go.", "user": "张三"}));
+    wait_until("the task is polled", || logged(&project, "tasks/get") > 0);
+    project.write("calls-need-login", "");
+    run_for(&server, "李四", "failed");
+    project.write("down", "");
+    wait_until("a poll fails", || logged(&project, "refused a poll") > 0);
+    project.write("task", "completed");
+    std::fs::remove_file(project.path("down")).unwrap();
+    server.rests(&run, "completed");
+}
+
+#[test]
+fn each_user_has_a_session_and_only_the_latest_and_the_unfinished_are_kept() {
+    let steps = "a: {tool: lab.pid}, b: {needs: a, when: \"input == 'Wait.'\", tool: lab.pid, approve: true}";
+    let (project, _lab) = lab_at_url("PLAIN", "", steps);
+    let server = Served::start(&project, &[]);
+    server.rests(&server.submit(json!({"input": "Wait.", "user": "waiting"})), "input_required");
+    let opens_session = |user: &str| {
+        let before = logged(&project, "initialize");
+        run_for(&server, user, "completed");
+        logged(&project, "initialize") > before
+    };
+    assert!(opens_session("regular"));
+    for number in 1..256 {
+        assert!(opens_session(&number.to_string()));
+    }
+    assert!(!opens_session("regular"));
+    assert!(opens_session("256"));
+    assert_eq!(["regular", "2", "1", "waiting"].map(opens_session), [false, false, true, false]);
+}
+
+#[test]
+fn each_user_is_offered_the_tools_of_their_own_login() {
+    let project = scripted_lab("", "agents: {a: {instructions: A., tools: [lab]}}", |request| {
+        if request.results.is_empty() {
+            Reply::call("lab__pid", json!({}))
+        } else {
+            Reply::text(request.tools.iter().any(|tool| tool == "lab__private").to_string())
+        }
+    });
+    let _lab = serve_lab(&project, "PLAIN", "");
+    project.write("needs-login", "");
+    login(&project, &["--user", "李四"]);
+    std::fs::remove_file(project.path("needs-login")).unwrap();
+    let server = Served::start(&project, &[]);
+    let offered =
+        ["张三", "李四", "张三", "李四"].map(|user| run_for(&server, user, "completed")["output"].take());
+    assert_eq!(offered, ["false", "true", "false", "true"]);
+}
