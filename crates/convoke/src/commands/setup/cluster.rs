@@ -74,7 +74,10 @@ pub(crate) async fn doctor(
         && store.is_postgres()
     {
         let result = probe_store_key(store).await;
-        findings.push(doctor::Finding { kind: "key", name: "CONVOKE_STORE_KEY".into(), result });
+        // A single machine does not need the variable, so it is not listed there.
+        if result.is_err() || context.store_address.key.is_some() {
+            findings.push(doctor::Finding { kind: "key", name: "CONVOKE_STORE_KEY".into(), result });
+        }
     }
     if let Some(result) = Scheduler::new(context, &temporal)?.probe().await {
         findings.push(doctor::Finding {
