@@ -3,8 +3,8 @@
     python3 benchmarks/endurance/chats.py BINARY [--chats 200] [--minutes 20]
 
 A run in flight holds its thread's turns since the last summary, which are between 50 and 100 in a long thread. So each
-thread first gets a number of turns in that range, and the server is then restarted. The load stays level from there on,
-and whatever grows is a leak. With `--new-threads`, they start empty, and memory grows with them until their first summary.
+thread first gets a number of turns in that range, and the server is then restarted. The load stays level from there on.
+With `--new-threads`, they start empty, and memory grows with them until their first summary.
 
 Resources are sampled every 2 seconds, and each minute's medians are printed. A resource is flat if its median over
 the last quarter of the time is at most 10% above its median over the second quarter. In 20 minutes, those are minutes

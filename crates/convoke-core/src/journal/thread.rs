@@ -47,13 +47,15 @@ pub struct ThreadSummary {
 }
 
 /// An earlier turn, as later turns are shown it. The store keeps it in this form.
+///
+/// Each run in flight holds up to a hundred of these, so their lists have no spare capacity.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct PastTurn {
     pub number: u64,
-    pub messages: Vec<PastMessage>,
+    pub messages: Box<[PastMessage]>,
     /// One line for each of its tool calls and artifacts, with the handle that reads it.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub work: Vec<String>,
+    #[serde(default, skip_serializing_if = "<[_]>::is_empty")]
+    pub work: Box<[String]>,
     /// A provider refused a request of this turn. Its images may be why, so they are not sent again.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub was_refused: bool,
@@ -72,8 +74,8 @@ pub struct PastMessage {
     /// Whether `text`, or an attachment's, is only a preview.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_preview: bool,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub attachments: Vec<Attachment>,
+    #[serde(default, skip_serializing_if = "<[_]>::is_empty")]
+    pub attachments: Box<[Attachment]>,
 }
 
 /// A side of the conversation.

@@ -242,7 +242,7 @@ impl TurnRecord {
             let is_too_long = said.text.chars().nth(MAX_MESSAGE_CHARS).is_some();
             let preview = if is_too_long { text::preview_for_history(&said.text, &handle) } else { None };
             let mut has_preview = preview.is_some();
-            let mut attachments = said.attachments.clone();
+            let mut attachments: Box<[_]> = said.attachments.as_slice().into();
             for attachment in &mut attachments {
                 files_before += 1;
                 let handle = self.handle(TurnPart::File(files_before));
@@ -269,7 +269,7 @@ impl TurnRecord {
             number: self.number,
             was_refused: self.was_refused,
             passages: self.passages.clone(),
-            messages,
+            messages: messages.into(),
             work: lines.into_iter().map(|(_, line)| line).collect(),
         }
     }
