@@ -3,6 +3,7 @@
 use crate::error::{ConnectError, TransportError};
 use crate::handler::Handler;
 use crate::oauth::Account;
+use crate::outcome::ConnectionId;
 use crate::settings::SharedSettings;
 use crate::transport::stdio::{self, ServerProcess};
 use crate::transport::{Handshake, HandshakeMode, Service, TransportKind, handshake, remote};
@@ -26,7 +27,10 @@ const BUILTIN_TIMEOUT_MARGIN_MS: u64 = 5_000;
 pub(crate) struct Connection {
     /// The server's name in the cluster file.
     pub(crate) name: String,
+    pub(crate) id: ConnectionId,
     pub(crate) transport: TransportKind,
+    /// Whether the server can keep something for this connection that a new one would lack.
+    pub(crate) has_session: bool,
     /// Whether it has neither a session nor an OAuth token, so that the server cannot tell whose it is.
     pub(crate) is_anonymous: bool,
     /// rmcp's handle for sending requests.
@@ -35,8 +39,6 @@ pub(crate) struct Connection {
     pub(crate) timeout: Millis,
     /// A server may offer each login its own. It stays locked while they are listed.
     pub(crate) tools: tokio::sync::Mutex<Option<ListedTools>>,
-    /// Whether a call has reached the server, and so may have left something there.
-    pub(crate) has_made_call: AtomicBool,
     /// The names of the tools that the client has added for reading the server's resources and prompts.
     pub(crate) added_tools: Mutex<HashSet<&'static str>>,
     /// The MCP revision that was agreed on.
@@ -75,7 +77,8 @@ fn call_timeout(settings: &Server) -> Millis {
 async fn connect_builtin(builtin: &Builtin, setup: ServerSetup) -> Result<Handshake, ConnectError> {
     let pipe = convoke_toolbox::start_in_process(builtin, setup).await.map_err(ConnectError::new)?;
     let result = handshake(pipe, HandshakeMode::Negotiate).await;
-    Ok(Handshake::new(TransportKind::Builtin, result))
+    // What a built-in server keeps is in the run's environment, which outlasts the connection.
+    Ok(Handshake { has_session: false, ..Handshake::new(TransportKind::Builtin, result) })
 }
 
 impl Connection {
@@ -112,7 +115,7 @@ impl Connection {
             ));
             return Err(ConnectError::new(explain(process.as_ref(), None, &silence).await));
         };
-        let Handshake { transport, is_anonymous, result } = connected?;
+        let Handshake { transport, has_session, is_anonymous, result } = connected?;
         let service = match result {
             Ok(service) => service,
             Err(error) => {
@@ -122,12 +125,13 @@ impl Connection {
         let revision = service.peer_info().map(|info| info.protocol_version.to_string()).unwrap_or_default();
         let connection = Connection {
             name: name.into(),
+            id: ConnectionId::next(),
             transport,
+            has_session,
             is_anonymous,
             peer: service.peer().clone(),
             timeout: call_timeout(settings),
             tools: tokio::sync::Mutex::default(),
-            has_made_call: AtomicBool::new(false),
             added_tools: Mutex::default(),
             revision,
             handler: service.service().clone(),
@@ -181,14 +185,18 @@ impl Connection {
         self.peer.is_transport_closed() || self.process.as_ref().is_some_and(ServerProcess::has_exited)
     }
 
-    /// Whether the server may hold something for this connection that a new one would lack.
-    pub(crate) fn may_hold_state(&self) -> bool {
-        !self.is_anonymous && self.has_made_call.load(Ordering::SeqCst)
-    }
-
     /// Whether the caller has logged in to this connection's server.
     pub(crate) fn has_login_for(&self, caller: &str) -> bool {
         self.account.as_ref().is_some_and(|account| account.for_caller(caller).has_login())
+    }
+
+    /// Only Streamable HTTP can change its token while the connection stays open.
+    pub(crate) async fn renew_token(&self) {
+        if self.transport == TransportKind::StreamableHttp
+            && let Some(account) = &self.account
+        {
+            account.renew_client_token().await;
+        }
     }
 
     /// Makes later calls open a new connection. Calls in flight keep this one.
@@ -209,7 +217,7 @@ impl Connection {
     pub(crate) fn has_lost_session(&self, error: &ServiceError) -> bool {
         match error {
             ServiceError::McpError(reply) => self.says_session_expired(reply),
-            _ => matches!(TransportError::from_request(error), TransportError::Status(400 | 404 | 410)),
+            _ => TransportError::from_request(error).may_mean_unknown_session(),
         }
     }
 
@@ -228,8 +236,8 @@ impl Connection {
             TransportError::Unauthorized(_) => {
                 self.account.as_ref().is_some_and(Account::can_renew_token_on_connect)
             }
-            TransportError::Unreachable(_) | TransportError::Status(400 | 404 | 410) => true,
-            _ => false,
+            TransportError::Unreachable(_) => true,
+            _ => error.may_mean_unknown_session(),
         }
     }
 

@@ -20,7 +20,7 @@ mod transport;
 pub use convoke_toolbox::{RunEnvironment, WorkspacePaths};
 pub use error::ServerError;
 pub use oauth::Login;
-pub use outcome::ToolOutcome;
+pub use outcome::{CallReport, ConnectionId, ToolOutcome, UsedConnection};
 pub use request::{CallOwner, HOPS_META_KEY, ToolRequest};
 pub use servers::{ServerDetails, Servers};
 pub use settings::{ClientSettings, TokenStore};

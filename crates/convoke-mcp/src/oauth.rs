@@ -6,11 +6,15 @@ mod tokens;
 pub use login::Login;
 
 use crate::error::{ConnectError, TransportError};
-use crate::settings::SharedSettings;
+use crate::settings::{ClientToken, SharedSettings};
 use convoke_core::config::settings::{Protocol, RemoteServer};
 use rmcp::transport::auth::{AuthError, AuthorizationManager, ClientCredentialsConfig, OAuthClientConfig};
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 use tokens::{StoredLogin, Tokens};
+
+/// The longest that a call waits for a new token while the old one is still valid.
+const RENEWAL_TIMEOUT: Duration = Duration::from_secs(10);
 
 fn has_authorization_header(remote: &RemoteServer) -> bool {
     remote.headers.keys().any(|name| name.eq_ignore_ascii_case("authorization"))
@@ -73,7 +77,25 @@ impl Account {
             .map_err(|error| ConnectError::new(format!("cannot be signed in to: {error}. Check its `oauth`")))
     }
 
-    /// Gets a token with the client credentials, or loads the one from a person's login.
+    /// Whether a new connection would use a token that the client got earlier, and that may since have been revoked.
+    pub(crate) async fn has_fresh_client_token(&self) -> bool {
+        self.remote.oauth.client_credentials && self.tokens.client_token().lock().await.is_fresh()
+    }
+
+    /// Replaces the client's token if it is due. rmcp reads the store for each request, so open connections go on with
+    /// the new one.
+    pub(crate) async fn renew_client_token(&self) {
+        if !self.remote.oauth.client_credentials || self.has_fresh_client_token().await {
+            return;
+        }
+        // The old token may still work. The error is left out of the log, since it may quote a secret.
+        if !matches!(tokio::time::timeout(RENEWAL_TIMEOUT, self.sign_in()).await, Ok(Ok(_))) {
+            self.tokens.client_token().lock().await.postpone_renewal();
+            tracing::debug!(server = self.server.as_str(), "cannot renew the client's token");
+        }
+    }
+
+    /// Gets a token with the client credentials unless it has a fresh one, or loads the one from a person's login.
     async fn authorize(&self, stored: StoredLogin) -> Result<Option<AuthorizationManager>, AuthError> {
         let oauth = &self.remote.oauth;
         let mut manager = discover(&self.remote, stored.challenge.as_deref(), &self.tokens).await?;
@@ -85,7 +107,13 @@ impl Account {
                 resource: Some(resource_url(&self.remote)),
             };
             manager.configure_client_credentials(&config)?;
-            manager.exchange_client_credentials(&config).await?;
+            let token = self.tokens.client_token();
+            let mut token = token.lock().await;
+            let current = self.tokens.read();
+            if !token.is_fresh() || current.was_refused || current.credentials.is_none() {
+                manager.exchange_client_credentials(&config).await?;
+                *token = ClientToken::received(self.tokens.read().lifetime());
+            }
             return Ok(Some(manager));
         }
         if !manager.initialize_from_store().await? {

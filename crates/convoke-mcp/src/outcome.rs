@@ -1,10 +1,40 @@
 //! The ways in which a tool call can end. They differ in whether the tool may have done its work, which decides
 //! whether a write can safely be retried.
 
+use convoke_core::config::tool::Tool;
 use convoke_core::data::schema::Schema;
 use convoke_core::journal::pause::{Pause, Question};
 use convoke_core::{FileVersion, Secrets};
 use serde_json::Value;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+/// How a tool call ended, and where it went.
+pub struct CallReport {
+    pub outcome: ToolOutcome,
+    /// `None` if the call did not reach the server.
+    pub connection: Option<UsedConnection>,
+}
+
+/// The connection that a call went over.
+pub struct UsedConnection {
+    pub id: ConnectionId,
+    /// Whether the server can keep something for this connection that a new one would lack.
+    pub has_session: bool,
+    /// Its tools after the call, which may have changed them.
+    pub tools: Arc<[Tool]>,
+}
+
+/// Identifies a connection within this process. One that was opened later has a greater id.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct ConnectionId(u64);
+
+impl ConnectionId {
+    pub(crate) fn next() -> ConnectionId {
+        static NEXT: AtomicU64 = AtomicU64::new(0);
+        ConnectionId(NEXT.fetch_add(1, Ordering::Relaxed))
+    }
+}
 
 /// How a tool call ended. Secrets are masked before it leaves this crate.
 #[derive(Debug)]

@@ -8,22 +8,14 @@ use convoke_core::config::tool::Tool;
 use convoke_core::{RunId, account_parts};
 use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet};
-use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Instant;
 
 /// How many users keep a connection to one server between their runs. Each takes over 100 kB, and may hold a socket.
 const MAX_IDLE_USERS: usize = 256;
 
-#[derive(Default)]
-pub(crate) struct ConnectionSlot {
-    /// It stays locked while the connection opens, so that two concurrent calls do not start two servers.
-    pub(crate) connection: tokio::sync::Mutex<Option<Arc<Connection>>>,
-    /// That connection's tools, which can be read here without waiting for it.
-    pub(crate) tools: Mutex<Option<Arc<[Tool]>>>,
-    /// Set when a connection that may have held state is replaced.
-    pub(crate) has_lost_state: AtomicBool,
-}
+/// It stays locked while the connection opens, so that two concurrent calls do not start two servers.
+pub(crate) type ConnectionSlot = tokio::sync::Mutex<Option<Arc<Connection>>>;
 
 /// One server's settings, tools and connections.
 pub(crate) struct ServerState {
@@ -98,10 +90,6 @@ impl ServerState {
             Some(same) if *same == listed => same.clone(),
             _ => latest.insert(listed).clone(),
         }
-    }
-
-    pub(crate) fn existing_slot(&self, owner: &CallOwner) -> Option<Arc<ConnectionSlot>> {
-        lock(&self.slots).get(&self.connection_key(owner)).map(|used| used.slot.clone())
     }
 
     /// Until the run is forgotten, its user's connection does not make way for another user's.

@@ -4,7 +4,7 @@ use crate::call::{self, Attempt, PausedCalls};
 use crate::connection::Connection;
 use crate::error::{ConnectError, ServerError};
 use crate::oauth::Login;
-use crate::outcome::ToolOutcome;
+use crate::outcome::{CallReport, UsedConnection};
 use crate::request::{CallOwner, ToolRequest};
 use crate::server_state::{ConnectionSlot, ServerState};
 use crate::settings::{ClientSettings, SharedSettings};
@@ -16,7 +16,6 @@ use convoke_toolbox::RunEnvironment;
 use futures::future::BoxFuture;
 use indexmap::IndexMap;
 use std::collections::HashMap;
-use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex};
 
 /// What a connected server speaks and offers.
@@ -108,7 +107,7 @@ impl Servers {
     ) -> Result<(Arc<Connection>, Arc<[Tool]>), ServerError> {
         let server = self.usable_server(name)?;
         let slot = server.slot_for(owner);
-        let mut current = slot.connection.lock().await;
+        let mut current = slot.lock().await;
         let with_name =
             |error: ConnectError| ServerError::new(self.shared.mask(format!("the server `{name}` {error}")));
         let own = current.clone().filter(|connection| connection.is_alive());
@@ -116,14 +115,11 @@ impl Servers {
         loop {
             let is_reused = reused.is_some();
             let connection = match reused.take() {
-                Some(connection) => connection,
-                None => {
-                    let opened = self.open(name, server, owner).await.map_err(with_name)?;
-                    if current.as_ref().is_some_and(|dead| dead.may_hold_state()) {
-                        slot.has_lost_state.store(true, Ordering::SeqCst);
-                    }
-                    opened
+                Some(connection) => {
+                    connection.renew_token().await;
+                    connection
                 }
+                None => self.open(name, server, owner).await.map_err(with_name)?,
             };
             *current = Some(connection.clone());
             if let Some(run) = &owner.run
@@ -132,10 +128,7 @@ impl Servers {
                 server.keep_open_for(run, owner);
             }
             match catalog::current_tools(&connection, &owner.caller, server, &self.shared).await {
-                Ok(tools) => {
-                    *lock(&slot.tools) = Some(tools.clone());
-                    return Ok((connection, tools));
-                }
+                Ok(tools) => return Ok((connection, tools)),
                 // The listing has shown that an old connection is dead, so a new one is tried.
                 Err(_) if is_reused && !connection.is_alive() => {}
                 Err(error) => return Err(with_name(error)),
@@ -197,32 +190,23 @@ impl Servers {
         self.servers.get(name)?.latest_tools()
     }
 
-    /// The tools of the connection that this owner's calls use, if it is open.
-    pub fn tools_for(&self, name: &str, owner: &CallOwner) -> Option<Arc<[Tool]>> {
-        lock(&self.servers.get(name)?.existing_slot(owner)?.tools).clone()
-    }
-
-    /// Whether this owner's connection has died after a call and been replaced, since this was last asked.
-    pub fn take_lost_state(&self, name: &str, owner: &CallOwner) -> bool {
-        let slot = self.servers.get(name).and_then(|server| server.existing_slot(owner));
-        slot.is_some_and(|slot| slot.has_lost_state.swap(false, Ordering::SeqCst))
-    }
-
     /// Calls a tool. Dropping the future tells the server to cancel the call.
-    pub fn call<'a>(&'a self, request: ToolRequest<'a>) -> BoxFuture<'a, ToolOutcome> {
+    pub fn call<'a>(&'a self, request: ToolRequest<'a>) -> BoxFuture<'a, CallReport> {
         Box::pin(async move {
-            let outcome = self.call_with_one_retry(&request).await;
-            outcome.mask_secrets(&self.shared.lock().secrets)
+            let CallReport { outcome, connection } = self.call_with_one_retry(&request).await;
+            CallReport { outcome: outcome.mask_secrets(&self.shared.lock().secrets), connection }
         })
     }
 
-    async fn call_with_one_retry(&self, request: &ToolRequest<'_>) -> ToolOutcome {
+    async fn call_with_one_retry(&self, request: &ToolRequest<'_>) -> CallReport {
         let name = &request.tool.server;
+        let undelivered =
+            |reason| CallReport { outcome: call::undelivered(request, reason), connection: None };
         let mut may_retry = true;
         loop {
-            let connection = match self.connect(name, request.owner).await {
-                Ok((connection, _)) => connection,
-                Err(error) => return call::undelivered(request, error.to_string()),
+            let (connection, tools) = match self.connect(name, request.owner).await {
+                Ok(connected) => connected,
+                Err(error) => return undelivered(error.to_string()),
             };
             match call::attempt(&connection, request, &self.paused).await {
                 // The tool did not run, so even a write can be sent again on a new connection.
@@ -231,23 +215,34 @@ impl Servers {
                     connection.retire();
                 }
                 Attempt::Undelivered { reason, .. } => {
-                    return call::undelivered(request, format!("the server `{name}` {reason}"));
+                    return undelivered(format!("the server `{name}` {reason}"));
                 }
                 Attempt::Finished(outcome) => {
-                    connection.has_made_call.store(true, Ordering::SeqCst);
-                    // A notification that the tools have changed comes just before the reply, but is handled on
-                    // another task. Yielding lets that task run first.
-                    tokio::task::yield_now().await;
-                    if connection.handler().tool_changes() > 0
-                        && connection.is_alive()
-                        && let Err(error) = self.connect(name, request.owner).await
-                    {
-                        tracing::debug!(%error, "cannot list a server's changed tools until its next call");
-                    }
-                    return outcome;
+                    let tools =
+                        self.tools_after_call(&connection, &request.owner.caller).await.unwrap_or(tools);
+                    let used =
+                        UsedConnection { id: connection.id, has_session: connection.has_session, tools };
+                    return CallReport { outcome, connection: Some(used) };
                 }
             }
         }
+    }
+
+    /// Lists the connection's tools again if the server has announced a change. Returns `None` if that cannot be done.
+    async fn tools_after_call(&self, connection: &Connection, caller: &str) -> Option<Arc<[Tool]>> {
+        // A notification that the tools have changed comes just before the reply, but is handled on another task.
+        // Yielding lets that task run first.
+        tokio::task::yield_now().await;
+        if !connection.is_alive() {
+            return None;
+        }
+        let server = self.servers.get(&connection.name)?;
+        let tools = catalog::current_tools(connection, caller, server, &self.shared).await;
+        let log = |error: &ConnectError| {
+            let error = self.shared.mask(error.to_string());
+            tracing::debug!(server = connection.name, error, "cannot list changed tools until the next call");
+        };
+        tools.inspect_err(log).ok()
     }
 
     /// Closes the connections of a task that has ended, and cancels its paused calls. For the root task, it does so
@@ -321,7 +316,7 @@ impl Servers {
             }
             let slots: Vec<_> = self.servers.values().flat_map(ServerState::take_slots).collect();
             let close = |slot: Arc<ConnectionSlot>| async move {
-                if let Some(connection) = slot.connection.lock().await.take() {
+                if let Some(connection) = slot.lock().await.take() {
                     connection.close().await;
                 }
             };

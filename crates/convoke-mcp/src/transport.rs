@@ -45,6 +45,8 @@ impl TransportKind {
 /// can add what it knows of the server's process or login.
 pub(crate) struct Handshake {
     pub(crate) transport: TransportKind,
+    /// Whether the server can keep something for this connection between its calls.
+    pub(crate) has_session: bool,
     /// Whether no OAuth token was sent and no session was begun.
     pub(crate) is_anonymous: bool,
     pub(crate) result: Result<Service, TransportError>,
@@ -53,7 +55,7 @@ pub(crate) struct Handshake {
 impl Handshake {
     /// For a transport on which the connection itself is the session.
     pub(crate) fn new(transport: TransportKind, result: Result<Service, TransportError>) -> Handshake {
-        Handshake { transport, is_anonymous: false, result }
+        Handshake { transport, has_session: true, is_anonymous: false, result }
     }
 }
 

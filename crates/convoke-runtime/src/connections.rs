@@ -1,16 +1,30 @@
-//! Detects that an MCP connection with `scope: run` or `scope: task` was lost, by itself or with the process that held it.
+//! Detects that an MCP connection was lost, along with the state that calls built up there, such as open pages or a login.
 //!
-//! The journal records every call over such a connection. If this process did not make all of those calls, it lacks
-//! the state that they built up, such as open pages or a login, and the task must be told.
+//! Within a process, a call that goes over a newer connection than the one before it shows the loss. A connection with
+//! `scope: run` or `scope: task` is also lost if the journal has calls over it that this process did not make.
 
 use crate::Runtime;
 use crate::calls::outcome::add_note;
 use convoke_core::config::settings::{Scope, Transport};
-use convoke_core::{Event, RunId, TaskId};
-use convoke_mcp::CallOwner;
-use convoke_store::Record;
+use convoke_core::{Event, Request, RunId, TaskId};
+use convoke_mcp::{ConnectionId, UsedConnection};
+use convoke_store::{Record, ThreadKey};
+use hashlink::LruCache;
 use std::collections::{HashMap, HashSet};
+use std::hash::{BuildHasher, RandomState};
 use std::sync::{Mutex, MutexGuard, PoisonError};
+
+/// How many pairs of a thread and a shared server are remembered. Each takes about 70 bytes.
+const MAX_THREAD_SESSIONS: usize = 100_000;
+
+/// A tool call that has reached its server.
+pub(crate) struct ReturnedCall<'a> {
+    pub(crate) run: &'a RunId,
+    pub(crate) request: &'a Request,
+    pub(crate) task: &'a TaskId,
+    pub(crate) server: &'a str,
+    pub(crate) connection: &'a UsedConnection,
+}
 
 /// Identifies a connection within a run.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -24,17 +38,55 @@ struct ConnectionKey {
 struct Connection {
     /// How many of the journal's calls over this connection are accounted for in this process.
     calls: usize,
-    was_lost: bool,
-    /// The tasks that have been told of the loss.
-    warned_tasks: HashSet<TaskId>,
+    /// The newest connection with a session that one of those calls went over.
+    session: Option<ConnectionId>,
+    /// The tasks that have been told of its loss, or `None` if it was never lost.
+    told_tasks: Option<HashSet<TaskId>>,
+}
+
+/// Moves `session` on to the connection that a call has used. Returns whether that replaces an earlier session.
+fn advance_session(session: &mut Option<ConnectionId>, used: &UsedConnection) -> bool {
+    // A call on a replaced connection may end after one on its replacement.
+    if session.is_some_and(|session| used.id <= session) {
+        return false;
+    }
+    std::mem::replace(session, used.has_session.then_some(used.id)).is_some()
 }
 
 type ConnectionsByRun = HashMap<RunId, HashMap<ConnectionKey, Connection>>;
 
-/// What this process knows of each run's own connections.
-#[derive(Default)]
+/// What this process knows of the connections that its runs have used.
 pub(crate) struct ConnectionTracker {
+    /// Each run's own connections, and the shared ones that it has found lost.
     runs: Mutex<ConnectionsByRun>,
+    /// The session of a thread's latest call to a shared server, by the hash of the two.
+    thread_sessions: Mutex<LruCache<u64, ConnectionId>>,
+    hasher: RandomState,
+}
+
+impl Default for ConnectionTracker {
+    fn default() -> ConnectionTracker {
+        ConnectionTracker {
+            runs: Mutex::default(),
+            thread_sessions: Mutex::new(LruCache::new(MAX_THREAD_SESSIONS)),
+            hasher: RandomState::new(),
+        }
+    }
+}
+
+impl ConnectionTracker {
+    /// Records a call to a shared server. Returns whether its thread's earlier calls were in another session.
+    fn advance_thread_session(&self, call: &ReturnedCall) -> bool {
+        let thread = ThreadKey::of(call.run, call.request);
+        let key = self.hasher.hash_one((call.server, thread.caller, thread.user, thread.name));
+        let mut sessions = self.thread_sessions.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut session = sessions.remove(&key);
+        let is_replaced = advance_session(&mut session, call.connection);
+        if let Some(session) = session {
+            sessions.insert(key, session);
+        }
+        is_replaced
+    }
 }
 
 impl Runtime {
@@ -71,7 +123,7 @@ impl Runtime {
             let mut connections = self.lock_connections();
             let connection = connections.entry(run.clone()).or_default().entry(key.clone()).or_default();
             if connection.calls != calls {
-                *connection = Connection { calls, was_lost: true, warned_tasks: HashSet::new() };
+                *connection = Connection { calls, session: None, told_tasks: Some(HashSet::new()) };
                 self.shared.servers.disconnect(&key.server, run, key.task.as_ref());
             }
         }
@@ -91,27 +143,25 @@ impl Runtime {
         }
     }
 
-    /// If `event` is a task's first result since its connection was lost, this adds a note for the model, and
-    /// returns a warning for people.
-    pub(crate) fn report_lost_connection(
-        &self,
-        owner: &CallOwner,
-        server: &str,
-        event: &mut Event,
-    ) -> Option<Event> {
-        let Event::CallEnded { .. } = event else { return None };
-        let (run, task) = owner.run.as_ref().zip(owner.task.as_ref())?;
-        let key = self.connection_key(server, task)?;
-        let must_warn = {
-            let mut connections = self.lock_connections();
-            let connection = connections.get_mut(run)?.get_mut(&key)?;
-            if self.shared.servers.take_lost_state(server, owner) {
-                connection.was_lost = true;
-                connection.warned_tasks.clear();
+    /// If `event` is a task's first result since its connection was lost, this adds a note for the model. For the first
+    /// such task, it also returns a warning for people.
+    pub(crate) fn report_lost_connection(&self, call: &ReturnedCall, event: &mut Event) -> Option<Event> {
+        let ReturnedCall { run, task, server, .. } = *call;
+        let own_key = self.connection_key(server, task);
+        let mut connections = self.lock_connections();
+        let is_replaced = match &own_key {
+            Some(key) => {
+                advance_session(&mut connections.get_mut(run)?.get_mut(key)?.session, call.connection)
             }
-            connection.was_lost && connection.warned_tasks.insert(task.clone())
+            None => self.shared.connections.advance_thread_session(call),
         };
-        if !must_warn {
+        let key = own_key.unwrap_or_else(|| ConnectionKey { server: server.into(), task: None });
+        if is_replaced {
+            let connection = connections.entry(run.clone()).or_default().entry(key.clone()).or_default();
+            connection.told_tasks = Some(HashSet::new());
+        }
+        let told_tasks = connections.get_mut(run)?.get_mut(&key)?.told_tasks.as_mut()?;
+        if !matches!(event, Event::CallEnded { .. }) || !told_tasks.insert(task.clone()) {
             return None;
         }
         let message = format!(
@@ -119,7 +169,7 @@ impl Runtime {
              What earlier calls left there, such as open pages or a login, is gone"
         );
         add_note(event, &message);
-        Some(Event::Warned { message })
+        (told_tasks.len() == 1).then_some(Event::Warned { message })
     }
 
     /// Closes the connections of a task that has ended. For the root task, those are all of the run's, and its

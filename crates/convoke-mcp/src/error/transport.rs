@@ -103,6 +103,11 @@ impl TransportError {
         }
     }
 
+    /// The specification asks for 404, and some servers send one of the others.
+    pub(crate) fn may_mean_unknown_session(&self) -> bool {
+        matches!(self, TransportError::Status(400 | 404 | 410))
+    }
+
     /// Whether the request certainly failed before any tool could run.
     pub(crate) fn is_refusal(&self) -> bool {
         !matches!(self, TransportError::Other(_) | TransportError::Status(408 | 500..))

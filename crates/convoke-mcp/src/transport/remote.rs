@@ -16,8 +16,23 @@ use rmcp::transport::streamable_http_client::StreamableHttpClientTransportConfig
 use rmcp::transport::{AuthClient, StreamableHttpClientTransport};
 use std::time::Duration;
 
-/// Unless the settings choose SSE or WebSocket, this tries Streamable HTTP and then falls back to SSE.
+/// Connects, and tries again with a new token if the server refuses one that the client got earlier.
 pub(crate) async fn connect(
+    settings: &RemoteServer,
+    scope: Scope,
+    account: &Account,
+) -> Result<Handshake, ConnectError> {
+    let reuses_token = account.has_fresh_client_token().await;
+    let handshake = connect_once(settings, scope, account).await?;
+    if reuses_token && let Err(error @ TransportError::Unauthorized(_)) = &handshake.result {
+        account.handle_refusal(error);
+        return connect_once(settings, scope, account).await;
+    }
+    Ok(handshake)
+}
+
+/// Unless the settings choose SSE or WebSocket, this tries Streamable HTTP and then falls back to SSE.
+async fn connect_once(
     settings: &RemoteServer,
     scope: Scope,
     account: &Account,
@@ -32,8 +47,14 @@ pub(crate) async fn connect(
         let result = connect_streamable_http(&settings.url, scope, &client, authorization).await;
         // A server that speaks only SSE answers a POST with one of these.
         if !matches!(result, Err(TransportError::Status(400 | 404 | 405))) {
-            let is_anonymous = !has_token && !client.has_session();
-            return Ok(Handshake { transport: TransportKind::StreamableHttp, is_anonymous, result });
+            let has_session = client.has_session();
+            let is_anonymous = !has_token && !has_session;
+            return Ok(Handshake {
+                transport: TransportKind::StreamableHttp,
+                has_session,
+                is_anonymous,
+                result,
+            });
         }
     }
     // SSE and WebSocket use one token for the whole connection. When it is refused, a new connection is opened.

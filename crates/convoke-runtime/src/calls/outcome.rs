@@ -5,6 +5,7 @@ use convoke_core::config::tool::ToolName;
 use convoke_core::data::value;
 use convoke_core::prompt::Prompt;
 use convoke_core::{Event, Failure, Millis, SummarySubject};
+use convoke_mcp::UsedConnection;
 use convoke_models::RequestPermit;
 use std::time::{Duration, Instant};
 
@@ -16,31 +17,20 @@ pub(crate) enum CallOutcome {
     /// There is nothing to do but record these events.
     Events(Vec<Event>),
     /// The call's permit is held until its events are counted, so that the next call sees the current budget.
-    ModelReplied {
-        events: Vec<Event>,
-        permit: RequestPermit,
-    },
+    ModelReplied { events: Vec<Event>, permit: RequestPermit },
     /// A model call that had to queue may now be sent.
-    ModelAvailable {
-        call: ModelCall,
-        permit: RequestPermit,
-    },
+    ModelAvailable { call: ModelCall, permit: RequestPermit },
     ToolReturned {
         event: Event,
         tool: ToolName,
+        connection: Option<UsedConnection>,
         started: Instant,
         blobs: Blobs,
     },
     /// These events refer to files, which are stored with them.
-    WithFiles {
-        events: Vec<Event>,
-        blobs: Blobs,
-    },
+    WithFiles { events: Vec<Event>, blobs: Blobs },
     /// The same, after a change to the workspace that must be saved with them.
-    WroteInWorkspace {
-        events: Vec<Event>,
-        blobs: Blobs,
-    },
+    WroteInWorkspace { events: Vec<Event>, blobs: Blobs },
     /// The store failed during the call, so the driver must give the run up.
     StoreFailed(convoke_store::Error),
 }

@@ -9,7 +9,7 @@ use convoke_core::config::tool::ToolName;
 use convoke_core::journal::pause::Resume;
 use convoke_core::journal::thread::ThreadHandle;
 use convoke_core::{CallId, Event, Millis, RunId};
-use convoke_mcp::{CallOwner, ToolOutcome, ToolRequest};
+use convoke_mcp::{CallOwner, CallReport, ToolOutcome, ToolRequest};
 use convoke_store::ThreadKey;
 use serde_json::Value;
 use std::io;
@@ -83,22 +83,22 @@ impl Runtime {
             origin: Some((hops, &traceparent)),
             on_progress: &on_progress,
         };
+        let without_reply = |outcome| CallReport { outcome, connection: None };
         let response = async {
             for skill in bounds.iter().flat_map(|bounds| &bounds.skills) {
                 if let Some(run) = &party.run
                     && let Err(error) = self.write_out_skill(run, skill, &definitions).await
                 {
-                    return ToolOutcome::Error(format!(
-                        "the skill `{skill}` cannot be copied for the shell: {error}"
-                    ));
+                    let message = format!("the skill `{skill}` cannot be copied for the shell: {error}");
+                    return without_reply(ToolOutcome::Error(message));
                 }
             }
             self.shared.servers.call(request).await
         };
-        let outcome = match limit {
+        let CallReport { outcome, connection } = match limit {
             Some(limit) => tokio::time::timeout(limit.timeout(), response)
                 .await
-                .unwrap_or(ToolOutcome::Lost(limit.failure.message)),
+                .unwrap_or(without_reply(ToolOutcome::Lost(limit.failure.message))),
             None => response.await,
         };
         let ms = started.elapsed().into();
@@ -132,7 +132,7 @@ impl Runtime {
             },
             ToolOutcome::Paused(pause) => Event::CallPaused { call, pause: pause.into(), ms },
         };
-        CallOutcome::ToolReturned { event, tool, started, blobs }
+        CallOutcome::ToolReturned { event, tool, connection, started, blobs }
     }
 
     /// Gives the run's commands a copy of the skill's folder, as it was when the run began.

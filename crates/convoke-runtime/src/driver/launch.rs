@@ -6,6 +6,7 @@ use crate::calls::in_flight::{CallKind, FinishedCall};
 use crate::calls::outcome::{CallOutcome, ModelCall, TimeLimit};
 use crate::calls::remote::RemoteCall;
 use crate::calls::tool::PreparedToolCall;
+use crate::connections::ReturnedCall;
 use convoke_core::config::tool::ToolName;
 use convoke_core::data::citations::Passages;
 use convoke_core::data::value;
@@ -191,15 +192,21 @@ impl Driver<'_> {
                 self.record_all(&task, events)
             }
             CallOutcome::ModelAvailable { call, permit } => self.launch_model_call(&task, call, permit),
-            CallOutcome::ToolReturned { mut event, tool: ToolName { server, .. }, blobs, .. } => {
-                let owner = self.call_owner(&task);
-                let warning = self.runtime.report_lost_connection(&owner, &server, &mut event);
-                if let Some(warning) = warning {
-                    self.record(&task, warning);
-                }
-                // The call may have changed the server's tools.
-                if let Some(tools) = self.runtime.shared.servers.tools_for(&server, &owner) {
-                    self.catalog.servers.insert(server, tools);
+            CallOutcome::ToolReturned {
+                mut event, tool: ToolName { server, .. }, connection, blobs, ..
+            } => {
+                if let Some(connection) = connection {
+                    let call = ReturnedCall {
+                        run: self.lease.run(),
+                        request: &self.request,
+                        task: &task,
+                        server: &server,
+                        connection: &connection,
+                    };
+                    if let Some(warning) = self.runtime.report_lost_connection(&call, &mut event) {
+                        self.record(&task, warning);
+                    }
+                    self.catalog.servers.insert(server, connection.tools);
                 }
                 self.uncommitted.blobs.extend(blobs);
                 self.record(&task, event);

@@ -56,7 +56,7 @@ async fn call(servers: &Servers, name: &str, args: Value) -> Result<Value, CallE
         origin: None,
         on_progress: &|_| (),
     };
-    match servers.call(request).await {
+    match servers.call(request).await.outcome {
         ToolOutcome::Value { value, .. } => Ok(value),
         ToolOutcome::Error(message) => Err(CallError { message }),
         other => panic!("{other:?}"),

@@ -145,7 +145,7 @@ async fn call(
             origin: None,
             on_progress: &on_progress,
         };
-        let outcome = servers.call(tool_call).await;
+        let outcome = servers.call(tool_call).await.outcome;
         match outcome {
             ToolOutcome::Value { value, blobs, .. } => break (value, blobs),
             ToolOutcome::Paused(pause) => {

@@ -150,7 +150,8 @@ class Http(BaseHTTPRequestHandler):
             return self.reply(400, {"error": "invalid_client"})
         Http.issued += 1
         refresh = {} if Path("no-refresh").exists() or form["grant_type"] == "client_credentials" else {"refresh_token": "refresh-token"}
-        return self.reply(200, {"access_token": f"access-token-{Http.issued}", "token_type": "Bearer", **refresh})
+        lifetime = {"expires_in": int(Path("lifetime").read_text())} if Path("lifetime").exists() else {}
+        return self.reply(200, {"access_token": f"access-token-{Http.issued}", "token_type": "Bearer", **refresh, **lifetime})
 
     def do_POST(self):
         body = self.rfile.read(int(self.headers["content-length"])).decode()
@@ -173,6 +174,9 @@ class Http(BaseHTTPRequestHandler):
             return self.reply(404)
         if "id" not in request:
             return self.reply(202)
+        if Path("refuse-once").exists() and request["method"] == "tools/call":
+            Path("refuse-once").unlink()
+            return self.reply(404)
         if Path("down").exists() and request["method"] == "tasks/get":
             log("refused a poll")
             return self.reply(502)

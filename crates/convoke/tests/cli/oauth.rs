@@ -1,9 +1,12 @@
 //! Logins, refreshes, and whose token is used.
 
 use crate::lab::*;
+use crate::served::Served;
 use crate::team::*;
-use convoke_testkit::{Project, python};
+use convoke_testkit::{Project, python, wait_until};
+use serde_json::json;
 use std::os::unix::fs::PermissionsExt;
+use std::time::{Duration, Instant};
 
 pub(crate) fn login(project: &Project, more: &[&str]) {
     project.write(
@@ -88,13 +91,39 @@ fn a_users_login_serves_no_other_user_of_the_same_caller() {
     project.convoke(&["run"]).exits(1).says(&["needs a login"]);
 }
 
+const CLIENT: &str = "oauth: {grant: client_credentials, client_id: client, client_secret: client-secret}";
+
+#[test]
+fn the_connections_of_runs_share_a_clients_token_until_it_is_revoked() {
+    let (project, _lab) = lab_at_url("OAUTH", &format!("scope: run, {CLIENT}"), "a: {tool: lab.token}");
+    let server = Served::start(&project, &[]);
+    let grants_after_a_run = || {
+        server.rests(&server.submit(json!({"input": "Go."})), "completed");
+        logged(&project, "grant client_credentials")
+    };
+    assert_eq!([grants_after_a_run(), grants_after_a_run()], [1, 1]);
+    project.write("revoked", "access-token-1");
+    assert_eq!([grants_after_a_run(), grants_after_a_run()], [2, 2]);
+}
+
+#[test]
+fn a_session_outlasts_a_clients_token() {
+    let (project, _lab) = lab_at_url("OAUTH", CLIENT, BEFORE_AND_AFTER);
+    project.write("lifetime", "8");
+    let running = project.spawn(&["run", "--json"]);
+    project.wait_for_calls("echo", 1);
+    // rmcp stops sending a token of 8 seconds after 5.
+    let expiry = Instant::now() + Duration::from_secs(5);
+    project.write("lifetime", "3600");
+    wait_until("the first token has expired", || Instant::now() > expiry);
+    project.write("go", "");
+    assert_eq!(running.wait().exits(0).json().get("warnings"), None);
+    assert_eq!((logged(&project, "grant client_credentials"), logged(&project, "initialize")), (2, 1));
+}
+
 #[test]
 fn client_credentials_need_no_person_even_when_the_token_is_revoked() {
-    let (project, _server) = lab_at_url(
-        "OAUTH",
-        "oauth: {grant: client_credentials, client_id: client, client_secret: client-secret}",
-        BEFORE_AND_AFTER,
-    );
+    let (project, _server) = lab_at_url("OAUTH", CLIENT, BEFORE_AND_AFTER);
     run_with_change(&project, "revoked", "access-token-1").exits(0);
     assert_eq!(logged(&project, "grant client_credentials"), 2);
     project.edit("client-secret", "wrong-secret");

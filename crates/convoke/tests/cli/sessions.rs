@@ -4,7 +4,7 @@ use crate::lab::*;
 use crate::oauth::login;
 use crate::served::Served;
 use crate::team::*;
-use convoke_testkit::{Reply, wait_until};
+use convoke_testkit::{Project, Reply, wait_until};
 use serde_json::{Value, json};
 
 #[test]
@@ -15,13 +15,61 @@ fn after_a_restart_and_a_404_a_write_succeeds_once() {
 }
 
 #[test]
-fn a_run_is_told_when_the_server_has_ended_its_own_session() {
-    let (project, _server) = lab_at_url("PLAIN", "scope: run", BEFORE_AND_AFTER);
-    let quiet = run_with_change(&project, "other", "").exits(0).json();
-    assert_eq!(quiet.get("warnings"), None);
-    let run = run_with_change(&project, "session", "second").exits(0).json();
-    assert_eq!(run["warnings"], 1);
-    contains(&json!(project.events()).to_string(), &["`lab` was lost"]);
+fn a_run_is_told_when_the_server_has_ended_its_session() {
+    for scope in ["scope: run", ""] {
+        let (project, _server) = lab_at_url("PLAIN", scope, BEFORE_AND_AFTER);
+        let quiet = run_with_change(&project, "other", "").exits(0).json();
+        assert_eq!(quiet.get("warnings"), None, "{scope}");
+        let run = run_with_change(&project, "session", "second").exits(0).json();
+        assert_eq!(run["warnings"], 1, "{scope}");
+        contains(&json!(project.events()).to_string(), &["`lab` was lost"]);
+    }
+}
+
+/// An agent that calls the lab once in each turn, and answers with the result.
+fn agent_that_repeats_a_result() -> Project {
+    scripted_lab("", "agents: {a: {instructions: A., tools: [lab]}}", |request| {
+        match request.results.last() {
+            None => Reply::call("lab__token", json!({})),
+            Some(result) => Reply::text(result),
+        }
+    })
+}
+
+/// Takes a turn in the thread, and returns whether the model and the person were told of a loss.
+#[track_caller]
+fn is_told_of_loss(server: &Served, user: &str, thread: &str) -> bool {
+    let run = server.submit(json!({"input": "Go.", "user": user, "thread": thread}));
+    let run = server.rests(&run, "completed");
+    let has_note = run["output"].to_string().contains("`lab` was lost");
+    assert_eq!(run.get("warnings").is_some(), has_note, "{run}");
+    has_note
+}
+
+#[test]
+fn each_thread_that_used_an_ended_session_is_told_once() {
+    let project = agent_that_repeats_a_result();
+    let _lab = serve_lab(&project, "PLAIN", "");
+    let server = Served::start(&project, &[]);
+    let is_told = |thread| is_told_of_loss(&server, "张三", thread);
+    assert_eq!(["first", "second", "first"].map(is_told), [false; 3]);
+    project.write("session", "second");
+    assert_eq!(["new", "first", "first", "second"].map(is_told), [false, true, false, true]);
+    assert!(!is_told_of_loss(&server, "李四", "first"));
+}
+
+#[test]
+fn a_new_connection_that_has_no_session_is_no_loss() {
+    let project = agent_that_repeats_a_result();
+    let _lab = serve_lab(&project, "MODERN", "");
+    project.write("needs-login", "");
+    login(&project, &["--user", "张三"]);
+    let server = Served::start(&project, &[]);
+    assert!(!is_told_of_loss(&server, "张三", "first"));
+    let opened = logged(&project, "server/discover");
+    project.write("refuse-once", "");
+    assert!(!is_told_of_loss(&server, "张三", "first"));
+    assert!(logged(&project, "server/discover") > opened);
 }
 
 #[test]
@@ -122,18 +170,20 @@ fn each_user_has_a_session_and_only_the_latest_and_the_unfinished_are_kept() {
     let (project, _lab) = lab_at_url("PLAIN", "", steps);
     let server = Served::start(&project, &[]);
     server.rests(&server.submit(json!({"input": "Wait.", "user": "waiting"})), "input_required");
-    let opens_session = |user: &str| {
+    let opens_and_warns = |user: &str| {
         let before = logged(&project, "initialize");
-        run_for(&server, user, "completed");
-        logged(&project, "initialize") > before
+        let run = server.submit(json!({"input": "Go.", "user": user, "thread": "chat"}));
+        let has_warning = server.rests(&run, "completed").get("warnings").is_some();
+        (logged(&project, "initialize") > before, has_warning)
     };
-    assert!(opens_session("regular"));
+    let (first, kept, replaced) = ((true, false), (false, false), (true, true));
+    assert_eq!(opens_and_warns("regular"), first);
     for number in 1..256 {
-        assert!(opens_session(&number.to_string()));
+        assert_eq!(opens_and_warns(&number.to_string()), first);
     }
-    assert!(!opens_session("regular"));
-    assert!(opens_session("256"));
-    assert_eq!(["regular", "2", "1", "waiting"].map(opens_session), [false, false, true, false]);
+    assert_eq!(opens_and_warns("regular"), kept);
+    assert_eq!(opens_and_warns("256"), first);
+    assert_eq!(["regular", "2", "1", "waiting"].map(opens_and_warns), [kept, kept, replaced, kept]);
 }
 
 #[test]
