@@ -48,7 +48,7 @@ pub(crate) enum Attempt {
     Undelivered {
         /// It continues a sentence that begins "the server `x`".
         reason: String,
-        reconnect_may_help: bool,
+        retry_may_help: bool,
     },
 }
 
@@ -124,10 +124,7 @@ pub(crate) async fn attempt(
             let error = TransportError::from_request(&error);
             let reason = connection.explain(&error, &request.owner.caller).await;
             if error.is_refusal() {
-                return Attempt::Undelivered {
-                    reason,
-                    reconnect_may_help: connection.reconnect_may_help(&error),
-                };
+                return Attempt::Undelivered { reason, retry_may_help: connection.prepare_retry(&error) };
             }
             Attempt::Finished(ToolOutcome::Lost(format!("the server {reason}")))
         }
@@ -139,7 +136,8 @@ fn classify_error_reply(connection: &Connection, error: ErrorData) -> Attempt {
     let is_expired_session = connection.says_session_expired(&error);
     let message = error.message.into_owned();
     if is_expired_session {
-        return Attempt::Undelivered { reason: format!("said: {message}"), reconnect_may_help: true };
+        connection.retire();
+        return Attempt::Undelivered { reason: format!("said: {message}"), retry_may_help: true };
     }
     if REJECTION_CODES.contains(&error.code) {
         Attempt::Finished(ToolOutcome::Error(message))

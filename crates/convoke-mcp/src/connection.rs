@@ -2,7 +2,7 @@
 
 use crate::error::{ConnectError, TransportError};
 use crate::handler::Handler;
-use crate::oauth::Account;
+use crate::oauth::{Account, ClientToken};
 use crate::outcome::ConnectionId;
 use crate::settings::SharedSettings;
 use crate::transport::stdio::{self, ServerProcess};
@@ -86,6 +86,7 @@ impl Connection {
     pub(crate) async fn open(
         name: &str,
         settings: &Server,
+        client_token: Option<&Arc<ClientToken>>,
         caller: &str,
         environment: Arc<RunEnvironment>,
         shared: &SharedSettings,
@@ -103,7 +104,7 @@ impl Connection {
                 }
                 Transport::Remote(server) => {
                     let account = account.insert(Account::new(name, server, caller, shared));
-                    Box::pin(remote::connect(server, settings.scope, account)).await
+                    Box::pin(remote::connect(server, settings.scope, account, client_token)).await
                 }
             }
         };
@@ -190,15 +191,6 @@ impl Connection {
         self.account.as_ref().is_some_and(|account| account.for_caller(caller).has_login())
     }
 
-    /// Only Streamable HTTP can change its token while the connection stays open.
-    pub(crate) async fn renew_token(&self) {
-        if self.transport == TransportKind::StreamableHttp
-            && let Some(account) = &self.account
-        {
-            account.renew_client_token().await;
-        }
-    }
-
     /// Makes later calls open a new connection. Calls in flight keep this one.
     pub(crate) fn retire(&self) {
         self.is_retired.store(true, Ordering::SeqCst);
@@ -229,16 +221,26 @@ impl Connection {
             && reply.message == "Bad Request: No valid session ID provided"
     }
 
-    /// Whether a new connection could succeed where this one was refused. On Streamable HTTP, rmcp has already tried
-    /// to refresh a person's token.
-    pub(crate) fn reconnect_may_help(&self, error: &TransportError) -> bool {
-        match error {
+    /// Whether it has a session that the server may still hold after this error.
+    pub(crate) fn session_may_outlast(&self, error: &TransportError) -> bool {
+        self.transport == TransportKind::StreamableHttp && self.has_session && error.is_outage()
+    }
+
+    /// Whether a request that was refused could succeed if it were sent again. The connection is retired if that takes a
+    /// new one. On Streamable HTTP, a refused token has already been replaced where that is possible.
+    pub(crate) fn prepare_retry(&self, error: &TransportError) -> bool {
+        let needs_new_connection = match error {
+            TransportError::Unreachable(_) if self.session_may_outlast(error) => return true,
+            TransportError::Unreachable(_) => true,
             TransportError::Unauthorized(_) => {
                 self.account.as_ref().is_some_and(Account::can_renew_token_on_connect)
             }
-            TransportError::Unreachable(_) => true,
             _ => error.may_mean_unknown_session(),
+        };
+        if needs_new_connection {
+            self.retire();
         }
+        needs_new_connection
     }
 
     /// Words an error for `caller`, to continue a sentence that begins "the server `x`". An authorization error also

@@ -1,20 +1,18 @@
 //! OAuth for servers at a URL. rmcp implements the protocol. This module decides whose token is used, and stores it.
 
+mod client_token;
 mod login;
 mod tokens;
 
+pub(crate) use client_token::ClientToken;
 pub use login::Login;
 
 use crate::error::{ConnectError, TransportError};
-use crate::settings::{ClientToken, SharedSettings};
+use crate::settings::SharedSettings;
 use convoke_core::config::settings::{Protocol, RemoteServer};
-use rmcp::transport::auth::{AuthError, AuthorizationManager, ClientCredentialsConfig, OAuthClientConfig};
+use rmcp::transport::auth::{AuthError, AuthorizationManager, OAuthClientConfig};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
 use tokens::{StoredLogin, Tokens};
-
-/// The longest that a call waits for a new token while the old one is still valid.
-const RENEWAL_TIMEOUT: Duration = Duration::from_secs(10);
 
 fn has_authorization_header(remote: &RemoteServer) -> bool {
     remote.headers.keys().any(|name| name.eq_ignore_ascii_case("authorization"))
@@ -60,62 +58,22 @@ impl Account {
 
     /// Whether a new connection would get a new token without a person's help.
     pub(crate) fn can_renew_token_on_connect(&self) -> bool {
-        self.remote.oauth.client_credentials
-            || (self.refreshes_on_connect.load(Ordering::SeqCst) && self.has_login())
+        self.refreshes_on_connect.load(Ordering::SeqCst) && self.has_login()
     }
 
-    /// Returns rmcp's manager of this account's token, or `None` if no token can be had. The server is then tried
+    /// Returns rmcp's manager of the token from a person's login, or `None` if there is none. The server is then tried
     /// without one.
     pub(crate) async fn sign_in(&self) -> Result<Option<AuthorizationManager>, ConnectError> {
         let stored = self.tokens.read();
-        let has_credentials = self.remote.oauth.client_credentials || stored.credentials.is_some();
-        if has_authorization_header(&self.remote) || !has_credentials {
+        if has_authorization_header(&self.remote) || stored.credentials.is_none() {
             return Ok(None);
         }
-        Box::pin(self.authorize(stored))
-            .await
-            .map_err(|error| ConnectError::new(format!("cannot be signed in to: {error}. Check its `oauth`")))
+        Box::pin(self.load_login(stored)).await.map_err(sign_in_error)
     }
 
-    /// Whether a new connection would use a token that the client got earlier, and that may since have been revoked.
-    pub(crate) async fn has_fresh_client_token(&self) -> bool {
-        self.remote.oauth.client_credentials && self.tokens.client_token().lock().await.is_fresh()
-    }
-
-    /// Replaces the client's token if it is due. rmcp reads the store for each request, so open connections go on with
-    /// the new one.
-    pub(crate) async fn renew_client_token(&self) {
-        if !self.remote.oauth.client_credentials || self.has_fresh_client_token().await {
-            return;
-        }
-        // The old token may still work. The error is left out of the log, since it may quote a secret.
-        if !matches!(tokio::time::timeout(RENEWAL_TIMEOUT, self.sign_in()).await, Ok(Ok(_))) {
-            self.tokens.client_token().lock().await.postpone_renewal();
-            tracing::debug!(server = self.server.as_str(), "cannot renew the client's token");
-        }
-    }
-
-    /// Gets a token with the client credentials unless it has a fresh one, or loads the one from a person's login.
-    async fn authorize(&self, stored: StoredLogin) -> Result<Option<AuthorizationManager>, AuthError> {
+    async fn load_login(&self, stored: StoredLogin) -> Result<Option<AuthorizationManager>, AuthError> {
         let oauth = &self.remote.oauth;
         let mut manager = discover(&self.remote, stored.challenge.as_deref(), &self.tokens).await?;
-        if oauth.client_credentials {
-            let config = ClientCredentialsConfig::ClientSecret {
-                client_id: oauth.client_id.clone().unwrap_or_default(),
-                client_secret: oauth.client_secret.clone().unwrap_or_default(),
-                scopes: oauth.scopes.clone(),
-                resource: Some(resource_url(&self.remote)),
-            };
-            manager.configure_client_credentials(&config)?;
-            let token = self.tokens.client_token();
-            let mut token = token.lock().await;
-            let current = self.tokens.read();
-            if !token.is_fresh() || current.was_refused || current.credentials.is_none() {
-                manager.exchange_client_credentials(&config).await?;
-                *token = ClientToken::received(self.tokens.read().lifetime());
-            }
-            return Ok(Some(manager));
-        }
         if !manager.initialize_from_store().await? {
             // The server has moved to another authorization server, which must not see the old tokens.
             return Ok(None);
@@ -131,8 +89,14 @@ impl Account {
 
     /// The token for a transport that uses one token for the whole connection. It is refreshed first if the server has
     /// refused it.
-    pub(crate) async fn access_token(&self) -> Result<Option<String>, ConnectError> {
+    pub(crate) async fn access_token(
+        &self,
+        client_token: Option<&ClientToken>,
+    ) -> Result<Option<String>, ConnectError> {
         self.refreshes_on_connect.store(true, Ordering::SeqCst);
+        if let Some(client_token) = client_token {
+            return client_token.get_new().await.map(Some).map_err(sign_in_error);
+        }
         let Some(manager) = self.sign_in().await? else { return Ok(None) };
         // If either step fails, the server refuses the connection and the person is asked to log in again. The errors
         // are left out of the log, since they may quote a secret.
@@ -181,6 +145,10 @@ impl Account {
             ),
         })
     }
+}
+
+pub(crate) fn sign_in_error(error: AuthError) -> ConnectError {
+    ConnectError::new(format!("cannot be signed in to: {error}. Check its `oauth`"))
 }
 
 /// The server's URL as its authorization server knows it, with `ws` and `wss` written as `http` and `https`.

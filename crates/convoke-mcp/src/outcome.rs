@@ -21,8 +21,8 @@ pub struct UsedConnection {
     pub id: ConnectionId,
     /// Whether the server can keep something for this connection that a new one would lack.
     pub has_session: bool,
-    /// Its tools after the call, which may have changed them.
-    pub tools: Arc<[Tool]>,
+    /// Its tools after the call, which may have changed them. `None` if they could not be listed.
+    pub tools: Option<Arc<[Tool]>>,
 }
 
 /// Identifies a connection within this process. One that was opened later has a greater id.

@@ -1,7 +1,9 @@
 //! Keeps one server's connections, and decides which calls share one.
 
 use crate::connection::Connection;
+use crate::oauth::ClientToken;
 use crate::request::CallOwner;
+use crate::settings::SharedSettings;
 use crate::{lock, oauth};
 use convoke_core::config::settings::{Scope, Server, Transport};
 use convoke_core::config::tool::Tool;
@@ -20,6 +22,7 @@ pub(crate) type ConnectionSlot = tokio::sync::Mutex<Option<Arc<Connection>>>;
 /// One server's settings, tools and connections.
 pub(crate) struct ServerState {
     pub(crate) settings: Server,
+    pub(crate) client_token: Option<Arc<ClientToken>>,
     /// The tools as any connection last listed them.
     latest_tools: Mutex<Option<Arc<[Tool]>>>,
     /// Keyed by [`ServerState::connection_key`].
@@ -36,9 +39,14 @@ struct UsedSlot {
 }
 
 impl ServerState {
-    pub(crate) fn new(settings: Server) -> ServerState {
+    pub(crate) fn new(settings: Server, shared: &SharedSettings) -> ServerState {
+        let client_token = match &settings.transport {
+            Transport::Remote(remote) => ClientToken::new(remote, shared).map(Arc::new),
+            _ => None,
+        };
         ServerState {
             settings,
+            client_token,
             latest_tools: Mutex::default(),
             slots: Mutex::default(),
             anonymous: Mutex::default(),

@@ -2,7 +2,7 @@
 
 use crate::call::{self, Attempt, PausedCalls};
 use crate::connection::Connection;
-use crate::error::{ConnectError, ServerError};
+use crate::error::{ConnectError, ServerError, TransportError};
 use crate::oauth::Login;
 use crate::outcome::{CallReport, UsedConnection};
 use crate::request::{CallOwner, ToolRequest};
@@ -37,12 +37,13 @@ pub struct Servers {
 impl Servers {
     /// Connects to nothing yet.
     pub fn new(servers: &IndexMap<String, Server>, settings: ClientSettings) -> Servers {
+        let shared = SharedSettings::new(settings);
         Servers {
             servers: servers
                 .iter()
-                .map(|(name, server)| (name.clone(), ServerState::new(server.clone())))
+                .map(|(name, server)| (name.clone(), ServerState::new(server.clone(), &shared)))
                 .collect(),
-            shared: SharedSettings::new(settings),
+            shared,
             paused: PausedCalls::default(),
             environments: Mutex::default(),
         }
@@ -115,10 +116,7 @@ impl Servers {
         loop {
             let is_reused = reused.is_some();
             let connection = match reused.take() {
-                Some(connection) => {
-                    connection.renew_token().await;
-                    connection
-                }
+                Some(connection) => connection,
                 None => self.open(name, server, owner).await.map_err(with_name)?,
             };
             *current = Some(connection.clone());
@@ -143,8 +141,15 @@ impl Servers {
         owner: &CallOwner,
     ) -> Result<Arc<Connection>, ConnectError> {
         let environment = self.environment_for(&server.settings, owner)?;
-        let opened =
-            Connection::open(name, &server.settings, &owner.caller, environment, &self.shared).await?;
+        let opened = Connection::open(
+            name,
+            &server.settings,
+            server.client_token.as_ref(),
+            &owner.caller,
+            environment,
+            &self.shared,
+        )
+        .await?;
         let opened = Arc::new(opened);
         server.share_if_anonymous(&opened);
         Ok(opened)
@@ -179,7 +184,15 @@ impl Servers {
                     )));
                 }
                 Ok(Ok(_) | Err(rmcp::ServiceError::McpError(_))) => {}
-                Ok(Err(_)) => connection.retire(),
+                Ok(Err(error)) => {
+                    let error = TransportError::from_request(&error);
+                    if connection.session_may_outlast(&error) {
+                        return Err(ServerError::new(
+                            self.shared.mask(format!("the server `{name}` {error}")),
+                        ));
+                    }
+                    connection.retire();
+                }
             }
             self.describe(name, caller).await
         })
@@ -204,22 +217,18 @@ impl Servers {
             |reason| CallReport { outcome: call::undelivered(request, reason), connection: None };
         let mut may_retry = true;
         loop {
-            let (connection, tools) = match self.connect(name, request.owner).await {
-                Ok(connected) => connected,
+            let connection = match self.connect(name, request.owner).await {
+                Ok((connection, _)) => connection,
                 Err(error) => return undelivered(error.to_string()),
             };
             match call::attempt(&connection, request, &self.paused).await {
-                // The tool did not run, so even a write can be sent again on a new connection.
-                Attempt::Undelivered { reconnect_may_help: true, .. } if may_retry => {
-                    may_retry = false;
-                    connection.retire();
-                }
+                // The tool did not run, so even a write can be sent again.
+                Attempt::Undelivered { retry_may_help: true, .. } if may_retry => may_retry = false,
                 Attempt::Undelivered { reason, .. } => {
                     return undelivered(format!("the server `{name}` {reason}"));
                 }
                 Attempt::Finished(outcome) => {
-                    let tools =
-                        self.tools_after_call(&connection, &request.owner.caller).await.unwrap_or(tools);
+                    let tools = self.tools_after_call(&connection, &request.owner.caller).await;
                     let used =
                         UsedConnection { id: connection.id, has_session: connection.has_session, tools };
                     return CallReport { outcome, connection: Some(used) };

@@ -1,16 +1,13 @@
 //! The client's settings that are common to all servers.
 
-mod client_token;
 mod login_secrets;
 mod token_store;
 
-pub(crate) use client_token::ClientToken;
 pub use token_store::TokenStore;
 
 use convoke_core::Secrets;
 use convoke_toolbox::{ProtectedPaths, RunEnvironment, ServerSetup};
 use login_secrets::LoginSecrets;
-use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
@@ -51,23 +48,18 @@ impl ClientSettings {
     }
 }
 
-/// It stays locked while a new token is requested, so that concurrent calls ask only once.
-pub(crate) type SharedClientToken = Arc<tokio::sync::Mutex<ClientToken>>;
-
 /// The settings, shared by all connections. They are mutable because each OAuth token that is read or refreshed is
 /// added to the secrets.
 #[derive(Clone)]
 pub(crate) struct SharedSettings {
     settings: Arc<Mutex<ClientSettings>>,
     logins: Arc<Mutex<LoginSecrets>>,
-    /// Keyed by the name of the token's entry in the store.
-    client_tokens: Arc<Mutex<HashMap<String, SharedClientToken>>>,
 }
 
 impl SharedSettings {
     pub(crate) fn new(settings: ClientSettings) -> SharedSettings {
         let logins = Arc::new(Mutex::new(LoginSecrets::new(settings.secrets.clone())));
-        SharedSettings { settings: Arc::new(Mutex::new(settings)), logins, client_tokens: Arc::default() }
+        SharedSettings { settings: Arc::new(Mutex::new(settings)), logins }
     }
 
     /// Makes sure that a login's secrets are masked for at least the `lifetime` of its access token.
@@ -77,10 +69,6 @@ impl SharedSettings {
         if let Some(all) = logins.record(secrets, lifetime, Instant::now()) {
             self.lock().secrets = all;
         }
-    }
-
-    pub(crate) fn client_token(&self, name: &str) -> SharedClientToken {
-        crate::lock(&self.client_tokens).entry(name.into()).or_default().clone()
     }
 
     pub(crate) fn lock(&self) -> MutexGuard<'_, ClientSettings> {

@@ -3,28 +3,20 @@
 //! Within a process, a call that goes over a newer connection than the one before it shows the loss. A connection with
 //! `scope: run` or `scope: task` is also lost if the journal has calls over it that this process did not make.
 
+mod sessions;
+
+pub(crate) use sessions::ReturnedCall;
+pub use sessions::ThreadSessions;
+
 use crate::Runtime;
 use crate::calls::outcome::add_note;
 use convoke_core::config::settings::{Scope, Transport};
-use convoke_core::{Event, Request, RunId, TaskId};
-use convoke_mcp::{ConnectionId, UsedConnection};
-use convoke_store::{Record, ThreadKey};
-use hashlink::LruCache;
+use convoke_core::{Event, RunId, TaskId};
+use convoke_mcp::ConnectionId;
+use convoke_store::Record;
+use sessions::{SessionChange, compare_session};
 use std::collections::{HashMap, HashSet};
-use std::hash::{BuildHasher, RandomState};
 use std::sync::{Mutex, MutexGuard, PoisonError};
-
-/// How many pairs of a thread and a shared server are remembered. Each takes about 70 bytes.
-const MAX_THREAD_SESSIONS: usize = 100_000;
-
-/// A tool call that has reached its server.
-pub(crate) struct ReturnedCall<'a> {
-    pub(crate) run: &'a RunId,
-    pub(crate) request: &'a Request,
-    pub(crate) task: &'a TaskId,
-    pub(crate) server: &'a str,
-    pub(crate) connection: &'a UsedConnection,
-}
 
 /// Identifies a connection within a run.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -44,49 +36,12 @@ struct Connection {
     told_tasks: Option<HashSet<TaskId>>,
 }
 
-/// Moves `session` on to the connection that a call has used. Returns whether that replaces an earlier session.
-fn advance_session(session: &mut Option<ConnectionId>, used: &UsedConnection) -> bool {
-    // A call on a replaced connection may end after one on its replacement.
-    if session.is_some_and(|session| used.id <= session) {
-        return false;
-    }
-    std::mem::replace(session, used.has_session.then_some(used.id)).is_some()
-}
-
 type ConnectionsByRun = HashMap<RunId, HashMap<ConnectionKey, Connection>>;
 
-/// What this process knows of the connections that its runs have used.
+/// What this process knows of each run's own connections, and of the shared ones that it has found lost.
+#[derive(Default)]
 pub(crate) struct ConnectionTracker {
-    /// Each run's own connections, and the shared ones that it has found lost.
     runs: Mutex<ConnectionsByRun>,
-    /// The session of a thread's latest call to a shared server, by the hash of the two.
-    thread_sessions: Mutex<LruCache<u64, ConnectionId>>,
-    hasher: RandomState,
-}
-
-impl Default for ConnectionTracker {
-    fn default() -> ConnectionTracker {
-        ConnectionTracker {
-            runs: Mutex::default(),
-            thread_sessions: Mutex::new(LruCache::new(MAX_THREAD_SESSIONS)),
-            hasher: RandomState::new(),
-        }
-    }
-}
-
-impl ConnectionTracker {
-    /// Records a call to a shared server. Returns whether its thread's earlier calls were in another session.
-    fn advance_thread_session(&self, call: &ReturnedCall) -> bool {
-        let thread = ThreadKey::of(call.run, call.request);
-        let key = self.hasher.hash_one((call.server, thread.caller, thread.user, thread.name));
-        let mut sessions = self.thread_sessions.lock().unwrap_or_else(PoisonError::into_inner);
-        let mut session = sessions.remove(&key);
-        let is_replaced = advance_session(&mut session, call.connection);
-        if let Some(session) = session {
-            sessions.insert(key, session);
-        }
-        is_replaced
-    }
 }
 
 impl Runtime {
@@ -149,19 +104,23 @@ impl Runtime {
         let ReturnedCall { run, task, server, .. } = *call;
         let own_key = self.connection_key(server, task);
         let mut connections = self.lock_connections();
-        let is_replaced = match &own_key {
-            Some(key) => {
-                advance_session(&mut connections.get_mut(run)?.get_mut(key)?.session, call.connection)
-            }
-            None => self.shared.connections.advance_thread_session(call),
+        let change = match &own_key {
+            Some(key) => compare_session(&mut connections.get_mut(run)?.get_mut(key)?.session, call),
+            None => self.shared.options.thread_sessions.compare(call),
         };
-        let key = own_key.unwrap_or_else(|| ConnectionKey { server: server.into(), task: None });
-        if is_replaced {
-            let connection = connections.entry(run.clone()).or_default().entry(key.clone()).or_default();
-            connection.told_tasks = Some(HashSet::new());
+        if !call.has_result {
+            return None;
         }
-        let told_tasks = connections.get_mut(run)?.get_mut(&key)?.told_tasks.as_mut()?;
-        if !matches!(event, Event::CallEnded { .. }) || !told_tasks.insert(task.clone()) {
+        let key = own_key.unwrap_or_else(|| ConnectionKey { server: server.into(), task: None });
+        let told_tasks = match change {
+            SessionChange::Outdated => return None,
+            SessionChange::Unchanged => connections.get_mut(run)?.get_mut(&key)?.told_tasks.as_mut()?,
+            SessionChange::Replaced => {
+                let connection = connections.entry(run.clone()).or_default().entry(key).or_default();
+                connection.told_tasks.insert(HashSet::new())
+            }
+        };
+        if !told_tasks.insert(task.clone()) {
             return None;
         }
         let message = format!(

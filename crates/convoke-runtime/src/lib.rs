@@ -19,6 +19,7 @@ mod workspace;
 pub use crate::calls::live_text::{LiveText, TextChange};
 pub use crate::calls::outcome::Blobs;
 pub use crate::calls::remote_reply::read_remote_task;
+pub use crate::connections::ThreadSessions;
 pub use crate::preflight::list_tools;
 pub use crate::role::ProcessRole;
 pub use crate::runs::message::{Delivery, MessageRequest, SentMessage};
@@ -114,6 +115,8 @@ pub struct Options {
     /// Canceling this has the same effect as [`Runtime::stop`]. Several runtimes may share one token.
     pub stop: CancellationToken,
     pub role: ProcessRole,
+    /// A runtime that replaces another shares these with it, so that threads are told that their sessions have ended.
+    pub thread_sessions: Arc<ThreadSessions>,
 }
 
 /// Executes the runs of one cluster against a store. Clones share their models and MCP servers.

@@ -22,7 +22,7 @@ use crate::service::pool::Pool;
 use crate::service::subscriptions::Subscriptions;
 use crate::service::tls::{TlsError, tls_acceptor};
 use crate::service::triggers::TriggerProgress;
-use convoke_runtime::{Observer, Options, ProcessRole, Runtime};
+use convoke_runtime::{Observer, Options, ProcessRole, Runtime, ThreadSessions};
 use convoke_spec::Cluster;
 use convoke_spec::service::ServiceSettings;
 use convoke_store::{SealingKey, Store, WorkerAgents};
@@ -89,6 +89,7 @@ struct RuntimeInputs {
     /// Canceling this stops each run as soon as its writes in flight have returned.
     stop: CancellationToken,
     role: ProcessRole,
+    thread_sessions: Arc<ThreadSessions>,
 }
 
 /// One version of the cluster file, and what is built from it. An active run keeps its version until it ends
@@ -163,6 +164,7 @@ impl Service {
                 config.observer,
             )),
             stop: CancellationToken::new(),
+            thread_sessions: Arc::default(),
         };
         let loaded = LoadedCluster::new(config.cluster, &runtime_inputs)
             .map_err(|error| Error::Usage(error.to_string()))?;
@@ -251,6 +253,7 @@ impl LoadedCluster {
             stop: inputs.stop.clone(),
             approve_as: None,
             role: inputs.role.clone(),
+            thread_sessions: inputs.thread_sessions.clone(),
         };
         Ok(Arc::new(LoadedCluster {
             rate_limiter: RateLimiter::keyed(quota.allow_burst(count)),

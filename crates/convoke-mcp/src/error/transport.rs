@@ -108,6 +108,11 @@ impl TransportError {
         matches!(self, TransportError::Status(400 | 404 | 410))
     }
 
+    /// Whether the server could not be reached or was too busy, which says nothing of its sessions.
+    pub(crate) fn is_outage(&self) -> bool {
+        matches!(self, TransportError::Unreachable(_) | TransportError::Status(408 | 429 | 502..=504))
+    }
+
     /// Whether the request certainly failed before any tool could run.
     pub(crate) fn is_refusal(&self) -> bool {
         !matches!(self, TransportError::Other(_) | TransportError::Status(408 | 500..))

@@ -1,6 +1,6 @@
 //! Reads and writes one account's entry in the token store, and adds its tokens to the secrets that are masked.
 
-use crate::settings::{SharedClientToken, SharedSettings, TokenStore};
+use crate::settings::{SharedSettings, TokenStore};
 use convoke_core::config::settings::RemoteServer;
 use rmcp::transport::auth::{AuthError, CredentialRefreshGuard, CredentialStore, StoredCredentials};
 use serde::{Deserialize, Serialize};
@@ -19,17 +19,6 @@ pub(super) struct StoredLogin {
     pub(super) challenge: Option<String>,
     /// Whether the server has refused the current token.
     pub(super) was_refused: bool,
-}
-
-impl StoredLogin {
-    fn token_response(&self) -> serde_json::Value {
-        serde_json::json!(self.credentials.as_ref().map(|credentials| &credentials.token_response))
-    }
-
-    /// How long the access token was to last, if the authorization server said.
-    pub(super) fn lifetime(&self) -> Option<Duration> {
-        self.token_response()["expires_in"].as_u64().map(Duration::from_secs)
-    }
 }
 
 /// A handle on one account's entry. rmcp uses it as its credential store.
@@ -53,10 +42,6 @@ impl Tokens {
             name: convoke_core::data::value::fingerprint(identity)[..32].into(),
             shared: shared.clone(),
         }
-    }
-
-    pub(super) fn client_token(&self) -> SharedClientToken {
-        self.shared.client_token(&self.name)
     }
 
     /// Treats a store that cannot be read as having no login.
@@ -86,10 +71,11 @@ impl Tokens {
     }
 
     fn add_secrets(&self, stored: &StoredLogin) {
-        let response = stored.token_response();
+        let response =
+            serde_json::json!(stored.credentials.as_ref().map(|credentials| &credentials.token_response));
         let tokens = ["access_token", "refresh_token"].into_iter().filter_map(|key| response[key].as_str());
         let secrets: Vec<_> = tokens.chain(stored.client_secret.as_deref()).collect();
-        self.shared.mask_login(&secrets, stored.lifetime());
+        self.shared.mask_login(&secrets, response["expires_in"].as_u64().map(Duration::from_secs));
     }
 }
 

@@ -1,54 +1,85 @@
 //! Connects to a server at a URL, over Streamable HTTP, the legacy HTTP+SSE transport, or WebSocket.
 
 mod http;
+mod signed_in;
 mod sse;
 mod websocket;
 
 use super::{Handshake, HandshakeMode, MAX_MESSAGE_BYTES, Service, TransportKind, handshake};
 use crate::error::{ConnectError, TransportError};
-use crate::oauth::Account;
+use crate::oauth::{Account, ClientToken, sign_in_error};
 use convoke_core::config::settings::{Protocol, RemoteServer, Scope};
 use http::RepairingClient;
 use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderName, HeaderValue};
 use reqwest::{Client, Url, redirect};
-use rmcp::transport::auth::AuthorizationManager;
 use rmcp::transport::streamable_http_client::StreamableHttpClientTransportConfig;
 use rmcp::transport::{AuthClient, StreamableHttpClientTransport};
+use signed_in::SignedInClient;
+use std::sync::Arc;
 use std::time::Duration;
 
-/// Connects, and tries again with a new token if the server refuses one that the client got earlier.
+/// Where the token for each request over Streamable HTTP comes from.
+#[derive(Clone)]
+enum HttpClient {
+    WithoutToken(RepairingClient),
+    Person(AuthClient<RepairingClient>),
+    Client(SignedInClient),
+}
+
+impl HttpClient {
+    async fn sign_in(
+        inner: RepairingClient,
+        account: &Account,
+        client_token: Option<&Arc<ClientToken>>,
+    ) -> Result<HttpClient, ConnectError> {
+        if let Some(token) = client_token {
+            // Wrong credentials are easier to explain here than as a failed handshake.
+            token.get(None).await.map_err(sign_in_error)?;
+            return Ok(HttpClient::Client(SignedInClient { inner, token: token.clone() }));
+        }
+        Ok(match account.sign_in().await? {
+            Some(manager) => HttpClient::Person(AuthClient::new(inner, manager)),
+            None => HttpClient::WithoutToken(inner),
+        })
+    }
+
+    async fn handshake(
+        self,
+        config: StreamableHttpClientTransportConfig,
+        mode: HandshakeMode,
+    ) -> Result<Service, TransportError> {
+        match self {
+            HttpClient::WithoutToken(client) => {
+                handshake(StreamableHttpClientTransport::with_client(client, config), mode).await
+            }
+            HttpClient::Person(client) => {
+                handshake(StreamableHttpClientTransport::with_client(client, config), mode).await
+            }
+            HttpClient::Client(client) => {
+                handshake(StreamableHttpClientTransport::with_client(client, config), mode).await
+            }
+        }
+    }
+}
+
+/// Unless the settings choose SSE or WebSocket, this tries Streamable HTTP and then falls back to SSE.
 pub(crate) async fn connect(
     settings: &RemoteServer,
     scope: Scope,
     account: &Account,
-) -> Result<Handshake, ConnectError> {
-    let reuses_token = account.has_fresh_client_token().await;
-    let handshake = connect_once(settings, scope, account).await?;
-    if reuses_token && let Err(error @ TransportError::Unauthorized(_)) = &handshake.result {
-        account.handle_refusal(error);
-        return connect_once(settings, scope, account).await;
-    }
-    Ok(handshake)
-}
-
-/// Unless the settings choose SSE or WebSocket, this tries Streamable HTTP and then falls back to SSE.
-async fn connect_once(
-    settings: &RemoteServer,
-    scope: Scope,
-    account: &Account,
+    client_token: Option<&Arc<ClientToken>>,
 ) -> Result<Handshake, ConnectError> {
     let url = Url::parse(&settings.url)
         .map_err(|error| ConnectError::new(format!("has a `url` that is wrong: {error}")))?;
     let mut headers = configured_headers(settings)?;
-    let authorization = account.sign_in().await?;
     if settings.protocol.is_none_or(|protocol| protocol == Protocol::Http) {
-        let has_token = authorization.is_some();
         let client = RepairingClient::new(http_client(&url, headers.clone())?);
-        let result = connect_streamable_http(&settings.url, scope, &client, authorization).await;
+        let signed_in = HttpClient::sign_in(client.clone(), account, client_token).await?;
+        let result = connect_streamable_http(&settings.url, scope, &client, &signed_in).await;
         // A server that speaks only SSE answers a POST with one of these.
         if !matches!(result, Err(TransportError::Status(400 | 404 | 405))) {
             let has_session = client.has_session();
-            let is_anonymous = !has_token && !has_session;
+            let is_anonymous = matches!(signed_in, HttpClient::WithoutToken(_)) && !has_session;
             return Ok(Handshake {
                 transport: TransportKind::StreamableHttp,
                 has_session,
@@ -58,7 +89,7 @@ async fn connect_once(
         }
     }
     // SSE and WebSocket use one token for the whole connection. When it is refused, a new connection is opened.
-    if let Some(token) = account.access_token().await?
+    if let Some(token) = account.access_token(client_token.map(Arc::as_ref)).await?
         && let Ok(value) = HeaderValue::try_from(format!("Bearer {token}"))
     {
         headers.insert(AUTHORIZATION, value);
@@ -105,7 +136,7 @@ async fn connect_streamable_http(
     url: &str,
     scope: Scope,
     client: &RepairingClient,
-    authorization: Option<AuthorizationManager>,
+    signed_in: &HttpClient,
 ) -> Result<Service, TransportError> {
     let mut config = StreamableHttpClientTransportConfig::with_uri(url);
     config.max_sse_event_size = MAX_MESSAGE_BYTES;
@@ -114,20 +145,7 @@ async fn connect_streamable_http(
     config.max_concurrent_requests = 4_096;
     // A new session has lost its state and may have other tools, so it is opened as a new connection.
     config.reinit_on_expired_session = false;
-    let authorized = authorization.map(|manager| AuthClient::new(client.clone(), manager));
-    let connect = |mode| {
-        let authorized = authorized.clone();
-        let client = client.clone();
-        let config = config.clone();
-        async move {
-            match authorized {
-                Some(client) => {
-                    handshake(StreamableHttpClientTransport::with_client(client, config), mode).await
-                }
-                None => handshake(StreamableHttpClientTransport::with_client(client, config), mode).await,
-            }
-        }
-    };
+    let connect = |mode| signed_in.clone().handshake(config.clone(), mode);
     // Such a scope is for a server with state. One that speaks several revisions keeps state only in a session, which
     // the 2026-07-28 revision does not have.
     if scope != Scope::Shared

@@ -202,11 +202,14 @@ impl Driver<'_> {
                         task: &task,
                         server: &server,
                         connection: &connection,
+                        has_result: matches!(event, Event::CallEnded { .. }),
                     };
                     if let Some(warning) = self.runtime.report_lost_connection(&call, &mut event) {
                         self.record(&task, warning);
                     }
-                    self.catalog.servers.insert(server, connection.tools);
+                    if let Some(tools) = connection.tools {
+                        self.catalog.servers.insert(server, tools);
+                    }
                 }
                 self.uncommitted.blobs.extend(blobs);
                 self.record(&task, event);

@@ -53,6 +53,8 @@ def call(name, params, token):
     progress = {"progressToken": params.get("_meta", {}).get("progressToken"), "progress": 1, "total": 2}
     if name == "hang":
         time.sleep(600)
+    if name == "token":
+        log(f"sent {token}")
     if name == "junk":
         with LOCK:
             os.write(1, b'Starting up...\n\xff\xfe\n{"not": "rpc"}\n[1, 2\n')
@@ -174,9 +176,11 @@ class Http(BaseHTTPRequestHandler):
             return self.reply(404)
         if "id" not in request:
             return self.reply(202)
-        if Path("refuse-once").exists() and request["method"] == "tools/call":
-            Path("refuse-once").unlink()
-            return self.reply(404)
+        refusal = Path("refuse-" + request["method"].replace("/", "-"))
+        if refusal.exists() and refusal.read_text():
+            status = int(refusal.read_text())
+            refusal.unlink()
+            return self.reply(status)
         if Path("down").exists() and request["method"] == "tasks/get":
             log("refused a poll")
             return self.reply(502)

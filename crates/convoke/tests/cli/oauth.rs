@@ -6,7 +6,6 @@ use crate::team::*;
 use convoke_testkit::{Project, python, wait_until};
 use serde_json::json;
 use std::os::unix::fs::PermissionsExt;
-use std::time::{Duration, Instant};
 
 pub(crate) fn login(project: &Project, more: &[&str]) {
     project.write(
@@ -107,25 +106,34 @@ fn the_connections_of_runs_share_a_clients_token_until_it_is_revoked() {
 }
 
 #[test]
-fn a_session_outlasts_a_clients_token() {
-    let (project, _lab) = lab_at_url("OAUTH", CLIENT, BEFORE_AND_AFTER);
-    project.write("lifetime", "8");
-    let running = project.spawn(&["run", "--json"]);
-    project.wait_for_calls("echo", 1);
-    // rmcp stops sending a token of 8 seconds after 5.
-    let expiry = Instant::now() + Duration::from_secs(5);
-    project.write("lifetime", "3600");
-    wait_until("the first token has expired", || Instant::now() > expiry);
-    project.write("go", "");
-    assert_eq!(running.wait().exits(0).json().get("warnings"), None);
-    assert_eq!((logged(&project, "grant client_credentials"), logged(&project, "initialize")), (2, 1));
+fn a_task_is_polled_in_its_session_when_the_clients_token_expires() {
+    let (project, _lab) = lab_at_url("OAUTH", CLIENT, "a: {tool: lab.task}");
+    project.write("lifetime", "4");
+    let running = project.spawn(&["run"]);
+    wait_until("the task is polled", || logged(&project, "tasks/get") > 0);
+    let grants = logged(&project, "grant client_credentials");
+    wait_until("a new token is requested", || logged(&project, "grant client_credentials") > grants);
+    project.write("task", "completed");
+    running.wait().exits(0);
+    assert_eq!((logged(&project, "initialize"), logged(&project, "tools/call task")), (1, 1));
+}
+
+#[test]
+fn servers_that_ask_for_different_scopes_keep_their_own_tokens() {
+    let steps = "a: {tool: lab.token}, b: {tool: other.token}";
+    let (project, _lab) = lab_at_url("OAUTH", CLIENT, steps);
+    let url = format!("http://127.0.0.1:{}/mcp", project.read("port").trim());
+    let oauth = CLIENT.replace("grant:", "scopes: [read], grant:");
+    project.edit("lab: {url", &format!("other: {{url: '{url}', {oauth}}}, lab: {{url"));
+    project.run(0);
+    assert_eq!([1, 2].map(|number| logged(&project, &format!("sent Bearer access-token-{number}"))), [1, 1]);
 }
 
 #[test]
 fn client_credentials_need_no_person_even_when_the_token_is_revoked() {
     let (project, _server) = lab_at_url("OAUTH", CLIENT, BEFORE_AND_AFTER);
     run_with_change(&project, "revoked", "access-token-1").exits(0);
-    assert_eq!(logged(&project, "grant client_credentials"), 2);
+    assert_eq!((logged(&project, "grant client_credentials"), logged(&project, "initialize")), (2, 1));
     project.edit("client-secret", "wrong-secret");
     project.convoke(&["run"]).exits(1).says(&["cannot be signed in to", "invalid_client"]);
 }

@@ -59,6 +59,53 @@ fn each_thread_that_used_an_ended_session_is_told_once() {
 }
 
 #[test]
+fn a_thread_is_told_that_a_reload_has_restarted_its_server() {
+    let project = agent_that_repeats_a_result();
+    let server = Served::start(&project, &[]);
+    assert!(!is_told_of_loss(&server, "张三", "first"));
+    project.edit("instructions: A.", "instructions: B.");
+    wait_until("the file is reloaded", || server.log().contains("reloaded"));
+    assert!(is_told_of_loss(&server, "张三", "first"));
+}
+
+#[test]
+fn a_call_that_gets_no_result_leaves_the_loss_to_be_told_by_the_next() {
+    let project = agent_that_repeats_a_result();
+    project.edit("agents:", "entry: a\nworkflows: {w: {steps: {s: {tool: lab.task}}}}\nagents:");
+    let _lab = serve_lab(&project, "PLAIN", "");
+    let server = Served::start(&project, &[]);
+    assert!(!is_told_of_loss(&server, "张三", "first"));
+    project.write("session", "second");
+    let run = server.submit(json!({"to": "w", "input": "Go.", "user": "张三", "thread": "first"}));
+    wait_until("the task is polled", || logged(&project, "tasks/get") > 0);
+    server.call(&server.token, &format!("POST /v1/runs/{run}/cancel"), json!({}));
+    server.rests(&run, "canceled");
+    assert!(is_told_of_loss(&server, "张三", "first"));
+}
+
+#[test]
+fn a_loss_that_several_steps_meet_gives_one_warning() {
+    let steps = format!("{BEFORE_AND_AFTER}, c: {{needs: b, tool: lab.token}}");
+    let (project, _lab) = lab_at_url("PLAIN", "", &steps);
+    assert_eq!(run_with_change(&project, "session", "second").exits(0).json()["warnings"], 1);
+}
+
+#[test]
+fn a_probe_that_fails_at_a_proxy_leaves_the_session_open() {
+    let project = agent_that_repeats_a_result();
+    project.edit("agents:", "server: {probe: 1s}\nagents:");
+    let _lab = serve_lab(&project, "PLAIN", "headers: {Authorization: Bearer everyone}");
+    let server = Served::start(&project, &[]);
+    assert!(!is_told_of_loss(&server, "张三", "first"));
+    let listed = logged(&project, "tools/list");
+    project.write("refuse-tools-list", "502");
+    wait_until("a later probe is answered", || {
+        !project.path("refuse-tools-list").exists() && logged(&project, "tools/list") > listed
+    });
+    assert!(!is_told_of_loss(&server, "张三", "first"));
+}
+
+#[test]
 fn a_new_connection_that_has_no_session_is_no_loss() {
     let project = agent_that_repeats_a_result();
     let _lab = serve_lab(&project, "MODERN", "");
@@ -67,7 +114,7 @@ fn a_new_connection_that_has_no_session_is_no_loss() {
     let server = Served::start(&project, &[]);
     assert!(!is_told_of_loss(&server, "张三", "first"));
     let opened = logged(&project, "server/discover");
-    project.write("refuse-once", "");
+    project.write("refuse-tools-call", "404");
     assert!(!is_told_of_loss(&server, "张三", "first"));
     assert!(logged(&project, "server/discover") > opened);
 }
