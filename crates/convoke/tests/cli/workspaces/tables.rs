@@ -209,6 +209,10 @@ fn a_pivot_table_from_pandas_has_only_its_rows_of_data() {
         ("年,2025,2026\n月,1,2\n地区,,\n东,6,7\n", json!({"地区": "东", "2025_1": 6, "2026_2": 7})),
         (",price,cost\n,max,sum\nregion,,\nE,1,2\n", json!({"region": "E", "price_max": 1, "cost_sum": 2})),
         (
+            ",x,x,x,x\n,count,mean,std,25%\nregion,,,,\nE,1,2,3,4\n",
+            json!({"region": "E", "x_count": 1, "x_mean": 2, "x_std": 3, "x_25%": 4}),
+        ),
+        (
             "year,2026,2026,All\nquarter,Q1,Q2,\nregion,,,\nE,1,2,3\n",
             json!({"region": "E", "2026_Q1": 1, "2026_Q2": 2, "All": 3}),
         ),
@@ -222,6 +226,14 @@ fn a_pivot_table_from_pandas_has_only_its_rows_of_data() {
         assert_eq!(rows(result), json!([row]), "{file}");
         contains(result, &["are read as one header"]);
     }
+}
+
+#[test]
+fn a_row_that_may_name_a_pivot_tables_index_gets_a_note() {
+    let files = [",sum,\nsize,100,200\nregion,,\nE,1,2\n", "Company:,Acme,\nitem,Q1,Q2\nSales,,\nE,1,2\n"];
+    let results = query_each(files.map(|file| (file, ALL_ROWS)));
+    let has_note = |result: &String| result.contains("Line 3 is read as data");
+    assert_eq!(results.iter().map(has_note).collect::<Vec<_>>(), [true, false]);
 }
 
 #[test]

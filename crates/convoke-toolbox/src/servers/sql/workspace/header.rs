@@ -31,12 +31,10 @@ pub(super) fn find(mut sample: Vec<Row>) -> Option<Header> {
             (names, rows.end)
         }
         None if may_be_header(sample.get(start)?) => {
-            if let [header, next, data @ ..] = &sample[start..]
-                && two_rows::may_be_lower_row(header, next, data)
-            {
+            if let Some(row) = doubtful_row(&sample, start) {
                 notes.push(format!(
                     "Line {} is read as data. Check whether it is part of the header.",
-                    next.line
+                    row.line
                 ));
             }
             (sample[start].cells.iter().map(|cell| cell.trim().to_owned()).collect(), start + 1)
@@ -67,6 +65,17 @@ fn find_in_several_rows(sample: &[Row], title_rows: usize) -> Option<(Vec<String
             Some((names, start..start + 2))
         })
     })
+}
+
+/// A row below the header at `start` that may be part of it.
+fn doubtful_row(sample: &[Row], start: usize) -> Option<&Row> {
+    let [header, next, data @ ..] = &sample[start..] else { return None };
+    if two_rows::may_be_lower_row(header, next, data) {
+        return Some(next);
+    }
+    (0..start)
+        .filter_map(|title| pivot::possible_index_row(&sample[title..]))
+        .find(|row| row.line > header.line)
 }
 
 /// A header may have years or dates as names. It does not have only numbers, or a date beside a number. Nor does it
