@@ -119,7 +119,7 @@ pub(crate) async fn attempt(
             "no reply came within {}, the server's `timeout`",
             connection.timeout
         ))),
-        Ok(Err(ServiceError::McpError(error))) => classify_error_reply(connection, error),
+        Ok(Err(ServiceError::McpError(error))) => Attempt::Finished(classify_error_reply(error)),
         Ok(Err(error)) => {
             let error = TransportError::from_request(&error);
             let reason = connection.explain(&error, &request.owner.caller).await;
@@ -132,17 +132,12 @@ pub(crate) async fn attempt(
 }
 
 /// Decides from a JSON-RPC error whether the tool may have run.
-fn classify_error_reply(connection: &Connection, error: ErrorData) -> Attempt {
-    let is_expired_session = connection.says_session_expired(&error);
+fn classify_error_reply(error: ErrorData) -> ToolOutcome {
     let message = error.message.into_owned();
-    if is_expired_session {
-        connection.retire();
-        return Attempt::Undelivered { reason: format!("said: {message}"), retry_may_help: true };
-    }
     if REJECTION_CODES.contains(&error.code) {
-        Attempt::Finished(ToolOutcome::Error(message))
+        ToolOutcome::Error(message)
     } else {
-        Attempt::Finished(ToolOutcome::ServerFault(message))
+        ToolOutcome::ServerFault(message)
     }
 }
 

@@ -45,10 +45,11 @@ pub(crate) async fn current_tools(
     let error = match tokio::time::timeout(startup_timeout(&server.settings), listing).await {
         Ok(Ok(tools)) => return Ok(tools),
         Ok(Err(error)) => {
-            if connection.has_lost_session(&error) {
+            let error = TransportError::from_request(&error);
+            if error.may_mean_unknown_session() {
                 connection.retire();
             }
-            TransportError::from_request(&error)
+            error
         }
         Err(_) => TransportError::Other("it said nothing".into()),
     };

@@ -2,7 +2,7 @@
 
 use crate::error::{ConnectError, TransportError};
 use crate::handler::Handler;
-use crate::oauth::{Account, ClientToken};
+use crate::oauth::{Account, ClientToken, sign_in_error};
 use crate::outcome::ConnectionId;
 use crate::settings::SharedSettings;
 use crate::transport::stdio::{self, ServerProcess};
@@ -11,8 +11,8 @@ use convoke_core::Millis;
 use convoke_core::config::settings::{Builtin, Server, Transport};
 use convoke_core::config::tool::Tool;
 use convoke_toolbox::{RunEnvironment, ServerSetup};
-use rmcp::model::{ClientRequest, ErrorCode, ProtocolVersion, SubscriptionFilter};
-use rmcp::{ErrorData, Peer, RoleClient, ServiceError};
+use rmcp::model::{ClientRequest, ProtocolVersion, SubscriptionFilter};
+use rmcp::{Peer, RoleClient};
 use std::collections::HashSet;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
@@ -50,6 +50,9 @@ pub(crate) struct Connection {
     process: Option<ServerProcess>,
     /// That of the caller who opened it. Only a server at a URL has one.
     account: Option<Account>,
+    /// The token that its requests are sent with, if they can change it. That is so only on Streamable HTTP.
+    client_token: Option<Arc<ClientToken>>,
+    is_session_in_doubt: AtomicBool,
     is_retired: AtomicBool,
     /// The server may be working in its folders.
     _environment: Arc<RunEnvironment>,
@@ -139,6 +142,8 @@ impl Connection {
             service: Mutex::new(Some(service)),
             process,
             account,
+            client_token: client_token.filter(|_| transport == TransportKind::StreamableHttp).cloned(),
+            is_session_in_doubt: AtomicBool::new(false),
             is_retired: AtomicBool::new(false),
             _environment: environment,
         };
@@ -205,32 +210,50 @@ impl Connection {
         }
     }
 
-    /// Whether the server no longer knows this connection's session, so that no request on it can succeed.
-    pub(crate) fn has_lost_session(&self, error: &ServiceError) -> bool {
-        match error {
-            ServiceError::McpError(reply) => self.says_session_expired(reply),
-            _ => TransportError::from_request(error).may_mean_unknown_session(),
+    /// Whether it has a session that the server may still hold after this error. If so, that is
+    /// [checked](Connection::check_session) before the next call.
+    pub(crate) fn keep_session_after(&self, error: &TransportError) -> bool {
+        let may_recover = match error {
+            TransportError::Unauthorized(_) => self.client_token.is_some(),
+            _ => error.is_outage(),
+        };
+        let is_kept = may_recover && self.transport == TransportKind::StreamableHttp && self.has_session;
+        self.is_session_in_doubt.fetch_or(is_kept, Ordering::SeqCst);
+        is_kept
+    }
+
+    /// Retires the connection if its session was in doubt, and no longer works. A server that has restarted may answer
+    /// an unknown session in any way, so a request with no effect goes first.
+    pub(crate) async fn check_session(&self) {
+        if !self.is_session_in_doubt.load(Ordering::SeqCst) {
+            return;
+        }
+        match timeout(self.timeout.into(), self.peer.list_tools(None)).await {
+            Ok(Ok(_)) => self.is_session_in_doubt.store(false, Ordering::SeqCst),
+            Ok(Err(error)) if TransportError::from_request(&error).is_outage() => {}
+            _ => self.retire(),
         }
     }
 
-    /// The specification asks for HTTP 404 when a session has expired. Servers built on the TypeScript SDK's examples
-    /// send this instead. Its code is a generic one, so only its text identifies it.
-    pub(crate) fn says_session_expired(&self, reply: &ErrorData) -> bool {
-        self.transport == TransportKind::StreamableHttp
-            && reply.code == ErrorCode(-32000)
-            && reply.message == "Bad Request: No valid session ID provided"
-    }
-
-    /// Whether it has a session that the server may still hold after this error.
-    pub(crate) fn session_may_outlast(&self, error: &TransportError) -> bool {
-        self.transport == TransportKind::StreamableHttp && self.has_session && error.is_outage()
+    /// Replaces the client's token if it is about to expire. Doing so within a call would count towards the call's
+    /// time-out, and a write that was never sent could become uncertain.
+    pub(crate) async fn refresh_client_token(&self, limit: Duration) -> Result<(), ConnectError> {
+        let Some(token) = &self.client_token else { return Ok(()) };
+        match timeout(limit, token.get(None)).await {
+            Ok(result) => result.map(drop).map_err(sign_in_error),
+            Err(_) => Err(sign_in_error(format!("no token came within {}", Millis::from(limit)))),
+        }
     }
 
     /// Whether a request that was refused could succeed if it were sent again. The connection is retired if that takes a
     /// new one. On Streamable HTTP, a refused token has already been replaced where that is possible.
     pub(crate) fn prepare_retry(&self, error: &TransportError) -> bool {
         let needs_new_connection = match error {
-            TransportError::Unreachable(_) if self.session_may_outlast(error) => return true,
+            TransportError::Unreachable(_) | TransportError::Unauthorized(_)
+                if self.keep_session_after(error) =>
+            {
+                return true;
+            }
             TransportError::Unreachable(_) => true,
             TransportError::Unauthorized(_) => {
                 self.account.as_ref().is_some_and(Account::can_renew_token_on_connect)
@@ -244,10 +267,12 @@ impl Connection {
     }
 
     /// Words an error for `caller`, to continue a sentence that begins "the server `x`". An authorization error also
-    /// retires the connection.
+    /// retires the connection, unless its session can go on with another token.
     pub(crate) async fn explain(&self, error: &TransportError, caller: &str) -> String {
         // The next call then opens a new connection, which picks up a new login.
-        if matches!(error, TransportError::Unauthorized(_) | TransportError::NeedsScope(_)) {
+        if matches!(error, TransportError::Unauthorized(_) | TransportError::NeedsScope(_))
+            && !self.keep_session_after(error)
+        {
             self.retire();
         }
         let account = self.account.as_ref().map(|account| account.for_caller(caller));

@@ -147,7 +147,7 @@ impl Account {
     }
 }
 
-pub(crate) fn sign_in_error(error: AuthError) -> ConnectError {
+pub(crate) fn sign_in_error(error: impl std::fmt::Display) -> ConnectError {
     ConnectError::new(format!("cannot be signed in to: {error}. Check its `oauth`"))
 }
 

@@ -1,7 +1,7 @@
 //! The client's entry point. It keeps the connections to a cluster's servers, and routes each call to one of them.
 
 use crate::call::{self, Attempt, PausedCalls};
-use crate::connection::Connection;
+use crate::connection::{Connection, startup_timeout};
 use crate::error::{ConnectError, ServerError, TransportError};
 use crate::oauth::Login;
 use crate::outcome::{CallReport, UsedConnection};
@@ -111,6 +111,10 @@ impl Servers {
         let mut current = slot.lock().await;
         let with_name =
             |error: ConnectError| ServerError::new(self.shared.mask(format!("the server `{name}` {error}")));
+        if let Some(connection) = current.as_ref().filter(|connection| connection.is_alive()) {
+            connection.refresh_client_token(startup_timeout(&server.settings)).await.map_err(with_name)?;
+            connection.check_session().await;
+        }
         let own = current.clone().filter(|connection| connection.is_alive());
         let mut reused = own.or_else(|| server.anonymous_connection_for(&owner.caller));
         loop {
@@ -186,7 +190,7 @@ impl Servers {
                 Ok(Ok(_) | Err(rmcp::ServiceError::McpError(_))) => {}
                 Ok(Err(error)) => {
                     let error = TransportError::from_request(&error);
-                    if connection.session_may_outlast(&error) {
+                    if connection.keep_session_after(&error) {
                         return Err(ServerError::new(
                             self.shared.mask(format!("the server `{name}` {error}")),
                         ));

@@ -3,6 +3,7 @@
 
 use super::{PausedCalls, questions, results};
 use crate::connection::Connection;
+use crate::error::TransportError;
 use crate::outcome::ToolOutcome;
 use crate::request::ToolRequest;
 use convoke_core::journal::pause::{PauseKind, Resume};
@@ -62,7 +63,9 @@ pub(super) async fn poll(
             tokio::time::timeout(timeout, one_poll).await.unwrap_or(Err(ServiceError::Timeout { timeout }));
         let task = match polled {
             Ok(polled) => polled.task,
-            Err(error) if connection.has_lost_session(&error) => return Err(error),
+            Err(error) if TransportError::from_request(&error).may_mean_unknown_session() => {
+                return Err(error);
+            }
             Err(ServiceError::McpError(error)) => {
                 break ToolOutcome::Lost(format!("the server no longer knows its task: {}", error.message));
             }

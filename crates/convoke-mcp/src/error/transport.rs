@@ -103,7 +103,7 @@ impl TransportError {
         }
     }
 
-    /// The specification asks for 404, and some servers send one of the others.
+    /// The specification asks for 404, and some servers send 400 or 410.
     pub(crate) fn may_mean_unknown_session(&self) -> bool {
         matches!(self, TransportError::Status(400 | 404 | 410))
     }

@@ -173,7 +173,7 @@ class Http(BaseHTTPRequestHandler):
         session = Path("session").read_text() if Path("session").exists() else "first"
         if self.headers.get("mcp-session-id", session) != session:
             log(f"unknown session {request['method']}")
-            return self.reply(404)
+            return self.reply(*json.loads(Path("unknown").read_text())) if Path("unknown").exists() else self.reply(404)
         if "id" not in request:
             return self.reply(202)
         refusal = Path("refuse-" + request["method"].replace("/", "-"))

@@ -15,6 +15,35 @@ fn after_a_restart_and_a_404_a_write_succeeds_once() {
 }
 
 #[test]
+fn an_unknown_session_that_is_reported_with_400_and_another_id_is_replaced() {
+    let replies = [
+        (Value::Null, -32000, "Bad Request: No valid session ID provided"),
+        (Value::Null, -32000, "Bad Request: Server not initialized"),
+        (json!("server-error"), -32600, "Bad Request: Missing session ID"),
+    ];
+    for (id, code, message) in replies {
+        let (project, _lab) = lab_at_url("PLAIN", "rules: {token: write}", BEFORE_AND_AFTER);
+        let reply = json!({"jsonrpc": "2.0", "id": id, "error": {"code": code, "message": message}});
+        project.write("unknown", json!([400, reply]).to_string());
+        run_with_change(&project, "session", "second").exits(0);
+        assert_eq!(
+            (logged(&project, "initialize"), logged(&project, "tools/call token")),
+            (2, 2),
+            "{message}"
+        );
+    }
+}
+
+#[test]
+fn a_fault_with_no_id_makes_a_write_uncertain_and_says_what_the_server_said() {
+    let (project, _lab) = lab_at_url("PLAIN", "rules: {token: write}", BEFORE_AND_AFTER);
+    let reply = json!({"jsonrpc": "2.0", "id": null, "error": {"code": -32603, "message": "Internal fault"}});
+    project.write("unknown", json!([500, reply]).to_string());
+    run_with_change(&project, "session", "second").exits(3).says(&["uncertain", "Internal fault"]);
+    assert_eq!(logged(&project, "unknown session tools/call"), 1);
+}
+
+#[test]
 fn a_run_is_told_when_the_server_has_ended_its_session() {
     for scope in ["scope: run", ""] {
         let (project, _server) = lab_at_url("PLAIN", scope, BEFORE_AND_AFTER);
@@ -91,7 +120,7 @@ fn a_loss_that_several_steps_meet_gives_one_warning() {
 }
 
 #[test]
-fn a_probe_that_fails_at_a_proxy_leaves_the_session_open() {
+fn after_an_outage_a_session_is_kept_only_if_it_still_works() {
     let project = agent_that_repeats_a_result();
     project.edit("agents:", "server: {probe: 1s}\nagents:");
     let _lab = serve_lab(&project, "PLAIN", "headers: {Authorization: Bearer everyone}");
@@ -103,6 +132,13 @@ fn a_probe_that_fails_at_a_proxy_leaves_the_session_open() {
         !project.path("refuse-tools-list").exists() && logged(&project, "tools/list") > listed
     });
     assert!(!is_told_of_loss(&server, "张三", "first"));
+
+    project.write("unknown", "[502]");
+    project.write("session", "second");
+    wait_until("a probe fails", || logged(&project, "unknown session tools/list") > 0);
+    project.write("unknown", "[500]");
+    assert!(is_told_of_loss(&server, "张三", "first"));
+    assert_eq!(logged(&project, "unknown session tools/call"), 0);
 }
 
 #[test]

@@ -4,7 +4,7 @@ use crate::transport::MAX_MESSAGE_BYTES;
 use crate::transport::malformed::{repair, unreadable_reply};
 use futures::stream::{BoxStream, StreamExt, TryStreamExt};
 use reqwest::header::{HeaderName, HeaderValue};
-use rmcp::model::{ClientJsonRpcMessage, JsonRpcMessage};
+use rmcp::model::{ClientJsonRpcMessage, JsonRpcError, JsonRpcMessage, RequestId};
 use rmcp::transport::streamable_http_client::{
     SseError, StreamableHttpClient, StreamableHttpError, StreamableHttpPostResponse as Response,
     StreamableHttpResponseLimits,
@@ -53,25 +53,50 @@ fn repair_events(events: Events) -> Events {
 ///
 /// rmcp parses a plain JSON body itself. By then an overlong whole number looks like any large float, so both pass.
 async fn check_response(
-    id: Option<serde_json::Value>,
+    id: Option<RequestId>,
     post: impl Future<Output = HttpResult<Response>>,
 ) -> HttpResult<Response> {
     Ok(match (post.await?, id) {
         (Response::Sse(events, session), _) => Response::Sse(repair_events(events), session),
+        (Response::Json(JsonRpcMessage::Error(mut reply), session), Some(id)) => {
+            if rejects_request(&reply, &id) {
+                // rmcp has dropped the status, and this is how it reports one that comes with any other body.
+                return Err(StreamableHttpError::UnexpectedServerResponse("HTTP 400".into()));
+            }
+            // Under another id, rmcp would drop the error, and the request would wait for its time-out.
+            reply.id = Some(id);
+            Response::Json(JsonRpcMessage::Error(reply), session)
+        }
         (Response::Accepted, Some(id)) => {
             let reason = "the body is empty or malformed, as with half of an emoji or NaN";
-            Response::Json(serde_json::from_value(unreadable_reply(&id, reason))?, None)
+            Response::Json(serde_json::from_value(unreadable_reply(&json!(id), reason))?, None)
         }
         (response, _) => response,
     })
 }
 
+/// Whether the server turned the request away before it reached a tool. The specification asks for HTTP 404 when a
+/// session is unknown, but the SDKs and their examples send such a reply with 400. Only its text identifies it.
+fn rejects_request(reply: &JsonRpcError, id: &RequestId) -> bool {
+    let message = &reply.error.message;
+    message == "Bad Request: No valid session ID provided"
+        || (reply.id.as_ref() != Some(id) && message.starts_with("Bad Request"))
+}
+
 /// The id of a request whose response must be checked. Other requests already cope with getting no answer.
-fn id_to_check(message: &ClientJsonRpcMessage) -> Option<serde_json::Value> {
+fn id_to_check(message: &ClientJsonRpcMessage) -> Option<RequestId> {
     let JsonRpcMessage::Request(request) = message else { return None };
-    let is_checked =
-        matches!(request.request.method(), "tools/call" | "tools/list" | "resources/read" | "prompts/get");
-    if is_checked { Some(json!(request.id)) } else { None }
+    let is_checked = matches!(
+        request.request.method(),
+        "tools/call"
+            | "tools/list"
+            | "resources/read"
+            | "resources/list"
+            | "prompts/get"
+            | "prompts/list"
+            | "tasks/get"
+    );
+    is_checked.then(|| request.id.clone())
 }
 
 impl StreamableHttpClient for RepairingClient {
@@ -153,7 +178,8 @@ mod tests {
     async fn a_large_float_in_a_plain_reply_is_passed_on() {
         let result = json!({"content": [], "structuredContent": {"kg": 5.972e24}});
         let reply = serde_json::from_value(json!({"jsonrpc": "2.0", "id": 1, "result": result})).unwrap();
-        let checked = check_response(Some(json!(1)), async { Ok(Response::Json(reply, None)) }).await;
+        let checked =
+            check_response(Some(RequestId::Number(1)), async { Ok(Response::Json(reply, None)) }).await;
         let Ok(Response::Json(message, _)) = checked else { panic!("the reply was lost") };
         assert_eq!(json!(message)["result"]["structuredContent"], json!({"kg": 5.972e24}));
     }
