@@ -126,6 +126,7 @@ pub(crate) async fn attempt(
             if error.is_refusal() {
                 return Attempt::Undelivered { reason, retry_may_help: connection.prepare_retry(&error) };
             }
+            connection.doubt_session();
             Attempt::Finished(ToolOutcome::Lost(format!("the server {reason}")))
         }
     }

@@ -1,8 +1,10 @@
 //! One open connection to a server: opening it, telling whether it is still usable, and closing it.
 
+mod recovery;
+
 use crate::error::{ConnectError, TransportError};
 use crate::handler::Handler;
-use crate::oauth::{Account, ClientToken, sign_in_error};
+use crate::oauth::{Account, ClientToken};
 use crate::outcome::ConnectionId;
 use crate::settings::SharedSettings;
 use crate::transport::stdio::{self, ServerProcess};
@@ -11,7 +13,7 @@ use convoke_core::Millis;
 use convoke_core::config::settings::{Builtin, Server, Transport};
 use convoke_core::config::tool::Tool;
 use convoke_toolbox::{RunEnvironment, ServerSetup};
-use rmcp::model::{ClientRequest, ProtocolVersion, SubscriptionFilter};
+use rmcp::model::{ProtocolVersion, SubscriptionFilter};
 use rmcp::{Peer, RoleClient};
 use std::collections::HashSet;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -199,71 +201,6 @@ impl Connection {
     /// Makes later calls open a new connection. Calls in flight keep this one.
     pub(crate) fn retire(&self) {
         self.is_retired.store(true, Ordering::SeqCst);
-    }
-
-    /// Retires a stdio server that does not answer a ping. If it handles one request at a time and has hung, every
-    /// later call would hang too. Any reply, even "no such method", shows that it has not hung.
-    pub(crate) async fn retire_if_stuck(&self) {
-        let ping = self.peer.send_request(ClientRequest::PingRequest(Default::default()));
-        if self.process.is_some() && timeout(Duration::from_secs(2), ping).await.is_err() {
-            self.retire();
-        }
-    }
-
-    /// Whether it has a session that the server may still hold after this error. If so, that is
-    /// [checked](Connection::check_session) before the next call.
-    pub(crate) fn keep_session_after(&self, error: &TransportError) -> bool {
-        let may_recover = match error {
-            TransportError::Unauthorized(_) => self.client_token.is_some(),
-            _ => error.is_outage(),
-        };
-        let is_kept = may_recover && self.transport == TransportKind::StreamableHttp && self.has_session;
-        self.is_session_in_doubt.fetch_or(is_kept, Ordering::SeqCst);
-        is_kept
-    }
-
-    /// Retires the connection if its session was in doubt, and no longer works. A server that has restarted may answer
-    /// an unknown session in any way, so a request with no effect goes first.
-    pub(crate) async fn check_session(&self) {
-        if !self.is_session_in_doubt.load(Ordering::SeqCst) {
-            return;
-        }
-        match timeout(self.timeout.into(), self.peer.list_tools(None)).await {
-            Ok(Ok(_)) => self.is_session_in_doubt.store(false, Ordering::SeqCst),
-            Ok(Err(error)) if TransportError::from_request(&error).is_outage() => {}
-            _ => self.retire(),
-        }
-    }
-
-    /// Replaces the client's token if it is about to expire. Doing so within a call would count towards the call's
-    /// time-out, and a write that was never sent could become uncertain.
-    pub(crate) async fn refresh_client_token(&self, limit: Duration) -> Result<(), ConnectError> {
-        let Some(token) = &self.client_token else { return Ok(()) };
-        match timeout(limit, token.get(None)).await {
-            Ok(result) => result.map(drop).map_err(sign_in_error),
-            Err(_) => Err(sign_in_error(format!("no token came within {}", Millis::from(limit)))),
-        }
-    }
-
-    /// Whether a request that was refused could succeed if it were sent again. The connection is retired if that takes a
-    /// new one. On Streamable HTTP, a refused token has already been replaced where that is possible.
-    pub(crate) fn prepare_retry(&self, error: &TransportError) -> bool {
-        let needs_new_connection = match error {
-            TransportError::Unreachable(_) | TransportError::Unauthorized(_)
-                if self.keep_session_after(error) =>
-            {
-                return true;
-            }
-            TransportError::Unreachable(_) => true,
-            TransportError::Unauthorized(_) => {
-                self.account.as_ref().is_some_and(Account::can_renew_token_on_connect)
-            }
-            _ => error.may_mean_unknown_session(),
-        };
-        if needs_new_connection {
-            self.retire();
-        }
-        needs_new_connection
     }
 
     /// Words an error for `caller`, to continue a sentence that begins "the server `x`". An authorization error also

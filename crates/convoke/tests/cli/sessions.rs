@@ -35,6 +35,13 @@ fn an_unknown_session_that_is_reported_with_400_and_another_id_is_replaced() {
 }
 
 #[test]
+fn a_read_that_an_unknown_session_fails_with_500_is_resent_in_a_new_one() {
+    let (project, _lab) = lab_at_url("PLAIN", "", BEFORE_AND_AFTER);
+    project.write("unknown", "[500]");
+    assert_eq!(run_with_change(&project, "session", "second").exits(0).json()["warnings"], 1);
+}
+
+#[test]
 fn a_fault_with_no_id_makes_a_write_uncertain_and_says_what_the_server_said() {
     let (project, _lab) = lab_at_url("PLAIN", "rules: {token: write}", BEFORE_AND_AFTER);
     let reply = json!({"jsonrpc": "2.0", "id": null, "error": {"code": -32603, "message": "Internal fault"}});
