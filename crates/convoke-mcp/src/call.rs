@@ -119,7 +119,10 @@ pub(crate) async fn attempt(
             "no reply came within {}, the server's `timeout`",
             connection.timeout
         ))),
-        Ok(Err(ServiceError::McpError(error))) => Attempt::Finished(classify_error_reply(error)),
+        Ok(Err(ServiceError::McpError(error))) => {
+            connection.doubt_session();
+            Attempt::Finished(classify_error_reply(error))
+        }
         Ok(Err(error)) => {
             let error = TransportError::from_request(&error);
             let reason = connection.explain(&error, &request.owner.caller).await;

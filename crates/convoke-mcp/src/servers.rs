@@ -113,7 +113,9 @@ impl Servers {
             |error: ConnectError| ServerError::new(self.shared.mask(format!("the server `{name}` {error}")));
         if let Some(connection) = current.as_ref().filter(|connection| connection.is_alive()) {
             connection.refresh_client_token(startup_timeout(&server.settings)).await.map_err(with_name)?;
-            connection.check_session().await;
+            if let Some(replacement) = self.replacement_for(connection, server, owner).await {
+                *current = Some(replacement);
+            }
         }
         let own = current.clone().filter(|connection| connection.is_alive());
         let mut reused = own.or_else(|| server.anonymous_connection_for(&owner.caller));
@@ -136,6 +138,23 @@ impl Servers {
                 Err(error) => return Err(with_name(error)),
             }
         }
+    }
+
+    /// Opens a new connection if this one's session has ended. A server that has restarted may answer an unknown session
+    /// in any way, so it counts as ended only if it still fails once a new one works.
+    async fn replacement_for(
+        &self,
+        old: &Connection,
+        server: &ServerState,
+        owner: &CallOwner,
+    ) -> Option<Arc<Connection>> {
+        let limit = startup_timeout(&server.settings);
+        if !old.fails_session_check(limit).await {
+            return None;
+        }
+        let new = Box::pin(self.open(&old.name, server, owner)).await.ok()?;
+        catalog::current_tools(&new, &owner.caller, server, &self.shared).await.ok()?;
+        old.fails_session_check(limit).await.then_some(new)
     }
 
     async fn open(
@@ -179,7 +198,7 @@ impl Servers {
     ) -> BoxFuture<'a, Result<ServerDetails, ServerError>> {
         Box::pin(async move {
             let (connection, _) = self.connect(name, &CallOwner::outside_runs(caller)).await?;
-            match tokio::time::timeout(connection.timeout.into(), connection.peer.list_tools(None)).await {
+            match tokio::time::timeout(connection.timeout.into(), connection.request_first_tools()).await {
                 // A server that is only slow may be in the middle of a write, so its connection is left open.
                 Err(_) => {
                     return Err(ServerError::new(format!(
@@ -187,7 +206,7 @@ impl Servers {
                         connection.timeout
                     )));
                 }
-                Ok(Ok(_) | Err(rmcp::ServiceError::McpError(_))) => {}
+                Ok(Ok(()) | Err(rmcp::ServiceError::McpError(_))) => {}
                 Ok(Err(error)) => {
                     let error = TransportError::from_request(&error);
                     if connection.keep_session_after(&error) {

@@ -5,7 +5,8 @@ use crate::error::{ConnectError, TransportError};
 use crate::oauth::{Account, sign_in_error};
 use crate::transport::TransportKind;
 use convoke_core::Millis;
-use rmcp::model::ClientRequest;
+use rmcp::ServiceError;
+use rmcp::model::{ClientRequest, ErrorCode};
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 use tokio::time::timeout;
@@ -20,7 +21,7 @@ impl Connection {
         }
     }
 
-    /// Has its session on Streamable HTTP [checked](Connection::check_session) before the next call. Returns `false` if
+    /// Has its session on Streamable HTTP [checked](Connection::fails_session_check) before the next call. Returns `false` if
     /// it has none.
     pub(crate) fn doubt_session(&self) -> bool {
         let has_http_session = self.transport == TransportKind::StreamableHttp && self.has_session;
@@ -37,16 +38,28 @@ impl Connection {
         may_recover && self.doubt_session()
     }
 
-    /// Retires the connection if its session was in doubt, and no longer works. A server that has restarted may answer
-    /// an unknown session in any way, so a request with no effect goes first.
-    pub(crate) async fn check_session(&self) {
+    /// Whether its session is in doubt, and fails a request that has no effect. An outage does not count.
+    pub(crate) async fn fails_session_check(&self, limit: Duration) -> bool {
         if !self.is_session_in_doubt.load(Ordering::SeqCst) {
-            return;
+            return false;
         }
-        match timeout(self.timeout.into(), self.peer.list_tools(None)).await {
-            Ok(Ok(_)) => self.is_session_in_doubt.store(false, Ordering::SeqCst),
-            Ok(Err(error)) if TransportError::from_request(&error).is_outage() => {}
-            _ => self.retire(),
+        match timeout(limit, self.request_first_tools()).await {
+            Ok(Ok(())) => {
+                self.is_session_in_doubt.store(false, Ordering::SeqCst);
+                false
+            }
+            Ok(Err(error)) => !TransportError::from_request(&error).is_outage(),
+            Err(_) => true,
+        }
+    }
+
+    /// Shows whether the server answers. rmcp's own method may reply from its cache.
+    pub(crate) async fn request_first_tools(&self) -> Result<(), ServiceError> {
+        match self.peer.send_request(ClientRequest::ListToolsRequest(Default::default())).await {
+            Ok(_) => Ok(()),
+            // A server may have only resources or prompts.
+            Err(ServiceError::McpError(error)) if error.code == ErrorCode::METHOD_NOT_FOUND => Ok(()),
+            Err(error) => Err(error),
         }
     }
 

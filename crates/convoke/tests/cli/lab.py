@@ -176,6 +176,8 @@ class Http(BaseHTTPRequestHandler):
             return self.reply(*json.loads(Path("unknown").read_text())) if Path("unknown").exists() else self.reply(404)
         if "id" not in request:
             return self.reply(202)
+        if Path("failing").exists() and request["method"].startswith("tools/"):
+            return self.reply(500)
         refusal = Path("refuse-" + request["method"].replace("/", "-"))
         if refusal.exists() and refusal.read_text():
             status = int(refusal.read_text())

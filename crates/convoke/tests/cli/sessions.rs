@@ -19,7 +19,7 @@ fn an_unknown_session_that_is_reported_with_400_and_another_id_is_replaced() {
     let replies = [
         (Value::Null, -32000, "Bad Request: No valid session ID provided"),
         (Value::Null, -32000, "Bad Request: Server not initialized"),
-        (json!("server-error"), -32600, "Bad Request: Missing session ID"),
+        (json!("server-error"), -32600, "Bad Request: No valid session ID provided"),
     ];
     for (id, code, message) in replies {
         let (project, _lab) = lab_at_url("PLAIN", "rules: {token: write}", BEFORE_AND_AFTER);
@@ -42,12 +42,36 @@ fn a_read_that_an_unknown_session_fails_with_500_is_resent_in_a_new_one() {
 }
 
 #[test]
-fn a_fault_with_no_id_makes_a_write_uncertain_and_says_what_the_server_said() {
-    let (project, _lab) = lab_at_url("PLAIN", "rules: {token: write}", BEFORE_AND_AFTER);
-    let reply = json!({"jsonrpc": "2.0", "id": null, "error": {"code": -32603, "message": "Internal fault"}});
-    project.write("unknown", json!([500, reply]).to_string());
-    run_with_change(&project, "session", "second").exits(3).says(&["uncertain", "Internal fault"]);
-    assert_eq!(logged(&project, "unknown session tools/call"), 1);
+fn any_other_error_with_no_id_makes_a_write_uncertain_and_is_quoted() {
+    for (code, message) in
+        [(-32603, "Bad Request from a backend"), (-32600, "Invalid response from upstream")]
+    {
+        let (project, _lab) = lab_at_url("PLAIN", "rules: {token: write}", BEFORE_AND_AFTER);
+        let reply = json!({"jsonrpc": "2.0", "id": null, "error": {"code": code, "message": message}});
+        project.write("unknown", json!([502, reply]).to_string());
+        run_with_change(&project, "session", "second").exits(3).says(&["uncertain", message]);
+        assert_eq!(logged(&project, "unknown session tools/call"), 1);
+    }
+}
+
+#[test]
+fn a_session_is_replaced_only_if_it_fails_where_a_new_one_works() {
+    let (project, _lab) = lab_at_url("PLAIN", "", "a: {tool: lab.token}");
+    let server = Served::start(&project, &[]);
+    let warnings = |state| {
+        let run = server.submit(json!({"input": "Go.", "thread": "chat"}));
+        server.rests(&run, state)["warnings"].as_u64().unwrap_or(0)
+    };
+    assert_eq!(warnings("completed"), 0);
+    project.write("failing", "");
+    assert_eq!(warnings("failed"), 0);
+    std::fs::remove_file(project.path("failing")).unwrap();
+    assert_eq!(warnings("completed"), 0);
+
+    let reply = json!({"jsonrpc": "2.0", "id": null, "error": {"code": -32000, "message": "Who are you?"}});
+    project.write("unknown", json!([400, reply]).to_string());
+    project.write("session", "second");
+    assert_eq!([warnings("failed"), warnings("completed")], [0, 1]);
 }
 
 #[test]

@@ -4,7 +4,7 @@ use crate::transport::MAX_MESSAGE_BYTES;
 use crate::transport::malformed::{repair, unreadable_reply};
 use futures::stream::{BoxStream, StreamExt, TryStreamExt};
 use reqwest::header::{HeaderName, HeaderValue};
-use rmcp::model::{ClientJsonRpcMessage, JsonRpcError, JsonRpcMessage, RequestId};
+use rmcp::model::{ClientJsonRpcMessage, ErrorCode, JsonRpcMessage, RequestId};
 use rmcp::transport::streamable_http_client::{
     SseError, StreamableHttpClient, StreamableHttpError, StreamableHttpPostResponse as Response,
     StreamableHttpResponseLimits,
@@ -14,6 +14,11 @@ use sse_stream::Sse;
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+
+/// The specification asks for HTTP 404 when a session is unknown. The SDKs and their examples send these with 400
+/// instead, under generic codes.
+const UNKNOWN_SESSION_MESSAGES: [&str; 2] =
+    ["Bad Request: No valid session ID provided", "Bad Request: Server not initialized"];
 
 pub(super) type Events = BoxStream<'static, Result<Sse, SseError>>;
 pub(super) type Headers = HashMap<HeaderName, HeaderValue>;
@@ -59,12 +64,16 @@ async fn check_response(
     Ok(match (post.await?, id) {
         (Response::Sse(events, session), _) => Response::Sse(repair_events(events), session),
         (Response::Json(JsonRpcMessage::Error(mut reply), session), Some(id)) => {
-            if rejects_request(&reply, &id) {
+            if UNKNOWN_SESSION_MESSAGES.contains(&&*reply.error.message) {
                 // rmcp has dropped the status, and this is how it reports one that comes with any other body.
                 return Err(StreamableHttpError::UnexpectedServerResponse("HTTP 400".into()));
             }
-            // Under another id, rmcp would drop the error, and the request would wait for its time-out.
-            reply.id = Some(id);
+            // Under another id, rmcp would drop the error, and the request would wait for its time-out. Such an error
+            // may be a proxy's, so its code does not show that the tool has not run.
+            if reply.id.as_ref() != Some(&id) {
+                reply.id = Some(id);
+                reply.error.code = ErrorCode::INTERNAL_ERROR;
+            }
             Response::Json(JsonRpcMessage::Error(reply), session)
         }
         (Response::Accepted, Some(id)) => {
@@ -73,14 +82,6 @@ async fn check_response(
         }
         (response, _) => response,
     })
-}
-
-/// Whether the server turned the request away before it reached a tool. The specification asks for HTTP 404 when a
-/// session is unknown, but the SDKs and their examples send such a reply with 400. Only its text identifies it.
-fn rejects_request(reply: &JsonRpcError, id: &RequestId) -> bool {
-    let message = &reply.error.message;
-    message == "Bad Request: No valid session ID provided"
-        || (reply.id.as_ref() != Some(id) && message.starts_with("Bad Request"))
 }
 
 /// The id of a request whose response must be checked. Other requests already cope with getting no answer.

@@ -67,15 +67,13 @@ fn find_in_several_rows(sample: &[Row], title_rows: usize) -> Option<(Vec<String
     })
 }
 
-/// A row below the header at `start` that may be part of it.
+/// The row below the header at `start`, if that may be part of it.
 fn doubtful_row(sample: &[Row], start: usize) -> Option<&Row> {
     let [header, next, data @ ..] = &sample[start..] else { return None };
-    if two_rows::may_be_lower_row(header, next, data) {
-        return Some(next);
-    }
-    (0..start)
-        .filter_map(|title| pivot::possible_index_row(&sample[title..]))
-        .find(|row| row.line > header.line)
+    let mut index_rows = (0..start).filter_map(|title| pivot::possible_index_row(&sample[title..]));
+    let is_doubtful =
+        two_rows::may_be_lower_row(header, next, data) || index_rows.any(|row| row.line == next.line);
+    is_doubtful.then_some(next)
 }
 
 /// A header may have years or dates as names. It does not have only numbers, or a date beside a number. Nor does it
