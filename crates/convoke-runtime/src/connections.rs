@@ -1,7 +1,7 @@
 //! Detects that an MCP connection was lost, along with the state that calls built up there, such as open pages or a login.
 //!
-//! Within a process, a call that goes over a newer connection than the one before it shows the loss. A connection with
-//! `scope: run` or `scope: task` is also lost if the journal has calls over it that this process did not make.
+//! Within a process, a call that goes over a newer connection than the one before it shows the loss. A connection is
+//! also lost if the journal has calls over it that this process did not make.
 
 mod sessions;
 
@@ -32,8 +32,17 @@ struct Connection {
     calls: usize,
     /// The newest connection with a session that one of those calls went over.
     session: Option<ConnectionId>,
-    /// The tasks that have been told of its loss, or `None` if it was never lost.
-    told_tasks: Option<HashSet<TaskId>>,
+    /// Its latest loss.
+    loss: Option<Loss>,
+}
+
+#[derive(Default)]
+struct Loss {
+    told_tasks: HashSet<TaskId>,
+    has_warned: bool,
+    /// A shared connection is left behind whenever another process resumes a run, and most servers keep nothing in
+    /// it. So people are warned of that only if no model is told.
+    is_routine: bool,
 }
 
 type ConnectionsByRun = HashMap<RunId, HashMap<ConnectionKey, Connection>>;
@@ -42,6 +51,24 @@ type ConnectionsByRun = HashMap<RunId, HashMap<ConnectionKey, Connection>>;
 #[derive(Default)]
 pub(crate) struct ConnectionTracker {
     runs: Mutex<ConnectionsByRun>,
+}
+
+/// The servers that have given a result in this journal. A failed call may never have reached its server.
+pub(crate) fn servers_with_results(journal: &[Record]) -> Box<[String]> {
+    let mut server_by_call = HashMap::new();
+    let mut servers: HashSet<&str> = HashSet::new();
+    for Record { task, event, .. } in journal {
+        match event {
+            Event::CallStarted { call, tool, .. } => {
+                server_by_call.insert((task, call), tool.server.as_str());
+            }
+            Event::CallEnded { call, error: None, .. } => {
+                servers.extend(server_by_call.remove(&(task, call)))
+            }
+            _ => {}
+        }
+    }
+    servers.into_iter().map(String::from).collect()
 }
 
 impl Runtime {
@@ -78,7 +105,7 @@ impl Runtime {
             let mut connections = self.lock_connections();
             let connection = connections.entry(run.clone()).or_default().entry(key.clone()).or_default();
             if connection.calls != calls {
-                *connection = Connection { calls, session: None, told_tasks: Some(HashSet::new()) };
+                *connection = Connection { calls, session: None, loss: Some(Loss::default()) };
                 self.shared.servers.disconnect(&key.server, run, key.task.as_ref());
             }
         }
@@ -98,8 +125,8 @@ impl Runtime {
         }
     }
 
-    /// If `event` is a task's first result since its connection was lost, this adds a note for the model. For the first
-    /// such task, it also returns a warning for people.
+    /// If `event` is a task's first result since its connection was lost, this adds a note for the model. It also
+    /// returns a warning for people, at most once for each loss.
     pub(crate) fn report_lost_connection(&self, call: &ReturnedCall, event: &mut Event) -> Option<Event> {
         let ReturnedCall { run, task, server, .. } = *call;
         let own_key = self.connection_key(server, task);
@@ -112,23 +139,28 @@ impl Runtime {
             return None;
         }
         let key = own_key.unwrap_or_else(|| ConnectionKey { server: server.into(), task: None });
-        let told_tasks = match change {
+        let loss = match change {
             SessionChange::Outdated => return None,
-            SessionChange::Unchanged => connections.get_mut(run)?.get_mut(&key)?.told_tasks.as_mut()?,
-            SessionChange::Replaced => {
+            SessionChange::Unchanged => connections.get_mut(run)?.get_mut(&key)?.loss.as_mut()?,
+            SessionChange::Replaced | SessionChange::OtherProcess => {
+                let is_routine = change == SessionChange::OtherProcess;
                 let connection = connections.entry(run.clone()).or_default().entry(key).or_default();
-                connection.told_tasks.insert(HashSet::new())
+                connection.loss.insert(Loss { is_routine, ..Loss::default() })
             }
         };
-        if !told_tasks.insert(task.clone()) {
+        if !loss.told_tasks.insert(task.clone()) {
             return None;
         }
         let message = format!(
-            "The connection to `{server}` was lost, and this call went over a new one. \
-             What earlier calls left there, such as open pages or a login, is gone"
+            "The connection to `{server}` was lost, and this call went over a new one. If the server kept state for \
+             the old one, such as open pages or a login, that is gone. Data that it saved is not affected"
         );
         add_note(event, &message);
-        (told_tasks.len() == 1).then_some(Event::Warned { message })
+        if loss.has_warned || (loss.is_routine && !call.is_step) {
+            return None;
+        }
+        loss.has_warned = true;
+        Some(Event::Warned { message })
     }
 
     /// Closes the connections of a task that has ended. For the root task, those are all of the run's, and its

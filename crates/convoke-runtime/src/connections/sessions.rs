@@ -7,7 +7,7 @@ use hashlink::LruCache;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::{Mutex, PoisonError};
 
-/// How many pairs of a thread and a shared server are remembered. Each takes about 70 bytes.
+/// How many pairs of a thread and a shared server are remembered. Each takes about 80 bytes.
 const MAX_THREAD_SESSIONS: usize = 100_000;
 
 /// A tool call that has reached its server.
@@ -19,6 +19,10 @@ pub(crate) struct ReturnedCall<'a> {
     pub(crate) connection: &'a UsedConnection,
     /// It is false if the call has paused, or got no reply.
     pub(crate) has_result: bool,
+    /// Whether the server had given the run a result before the run was last resumed.
+    pub(crate) has_result_before_resume: bool,
+    /// Whether it is a workflow's step, whose result no model is shown.
+    pub(crate) is_step: bool,
 }
 
 /// Which session a call was in, as seen from the calls before it.
@@ -27,6 +31,8 @@ pub(super) enum SessionChange {
     /// The same one, or there was none to lose.
     Unchanged,
     Replaced,
+    /// The run's earlier calls were made by another process, so their session is not this one.
+    OtherProcess,
     /// One that had already been replaced when the call ended.
     Outdated,
 }
@@ -49,8 +55,14 @@ pub(super) fn compare_session(known: &mut Option<ConnectionId>, call: &ReturnedC
 /// The session of each thread's latest call to each shared server.
 pub struct ThreadSessions {
     /// Keyed by the hash of the server and the thread.
-    sessions: Mutex<LruCache<u64, ConnectionId>>,
+    sessions: Mutex<LruCache<u64, LatestCall>>,
     hasher: RandomState,
+}
+
+#[derive(Clone, Copy)]
+struct LatestCall {
+    session: ConnectionId,
+    run_hash: u64,
 }
 
 impl Default for ThreadSessions {
@@ -66,11 +78,23 @@ impl ThreadSessions {
     pub(super) fn compare(&self, call: &ReturnedCall) -> SessionChange {
         let thread = ThreadKey::of(call.run, call.request);
         let key = self.hasher.hash_one((call.server, thread.caller, thread.user, thread.name));
+        let run_hash = self.hasher.hash_one(call.run);
         let mut sessions = self.sessions.lock().unwrap_or_else(PoisonError::into_inner);
-        let mut known = sessions.remove(&key);
+        let latest = sessions.get(&key).copied();
+        let mut known = latest.map(|latest| latest.session);
         let change = compare_session(&mut known, call);
-        if let Some(known) = known {
-            sessions.insert(key, known);
+
+        let has_called_here = latest.is_some_and(|latest| latest.run_hash == run_hash);
+        let has_moved = call.has_result_before_resume && call.connection.has_session && !has_called_here;
+        if has_moved && !call.has_result {
+            return SessionChange::OtherProcess;
+        }
+        match known {
+            Some(session) => sessions.insert(key, LatestCall { session, run_hash }),
+            None => sessions.remove(&key),
+        };
+        if has_moved && change == SessionChange::Unchanged {
+            return SessionChange::OtherProcess;
         }
         change
     }

@@ -74,7 +74,8 @@ fn a_summary_never_parts_a_call_that_awaits_approval_from_its_result() {
     project.run(3);
     project.edit("retries: 0", "context: 2000");
     project.resume(3);
-    assert_eq!(project.json(0, &["resume", "last", "--yes"])["output"], r#"{"done":5}"#);
+    let output = text(&project.json(0, &["resume", "last", "--yes"])["output"]);
+    assert_eq!(output.lines().last(), Some(r#"{"done":5}"#));
     let seen = project.model.requests();
     assert!(
         is_summary(&seen[seen.len() - 2])

@@ -128,6 +128,52 @@ fn a_thread_is_told_that_a_reload_has_restarted_its_server() {
     assert!(is_told_of_loss(&server, "张三", "first"));
 }
 
+/// An agent that calls the lab, calls it again once that is approved, and answers with the second result.
+fn agent_that_waits_between_calls() -> Project {
+    let agents = "agents: {a: {instructions: A., tools: [lab], rules: {lab.token: ask}}}";
+    scripted_lab("", agents, |request| match request.results.as_slice() {
+        [] => Reply::call("lab__pid", json!({})),
+        [_] => Reply::call("lab__token", json!({})),
+        [.., result] => Reply::text(result),
+    })
+}
+
+#[test]
+fn a_model_is_told_when_another_process_resumes_its_run_in_a_new_session() {
+    for (mode, is_told) in [(None, true), (Some("PLAIN"), true), (Some("MODERN"), false)] {
+        let project = agent_that_waits_between_calls();
+        let _lab = mode.map(|mode| serve_lab(&project, mode, ""));
+        project.run(3);
+        let run = project.json(0, &["resume", "last", "--yes"]);
+        assert_eq!(text(&run["output"]).contains("`lab` was lost"), is_told, "{mode:?}: {run}");
+        assert_eq!(run.get("warnings"), None, "{mode:?}");
+    }
+}
+
+#[test]
+fn a_run_that_is_resumed_by_the_process_that_began_it_is_told_nothing() {
+    let project = agent_that_waits_between_calls();
+    let server = Served::start(&project, &[]);
+    let approve = |run: &str| {
+        let item = text(&server.rests(run, "input_required")["inbox"][0]["id"]);
+        server.call(&server.token, &format!("POST /v1/inbox/{item}/approve"), json!({})).is(200);
+        text(&server.rests(run, "completed")["output"])
+    };
+    let output = approve(&server.submit(json!({"input": "Go."})));
+    assert!(!output.contains("was lost"), "{output}");
+    contains(&approve(&text(&project.run(3)["run"])), &["`lab` was lost"]);
+}
+
+#[test]
+fn a_workflow_that_another_process_resumes_gets_one_warning_if_it_had_used_the_server() {
+    let later = "b: {needs: a, tool: lab.pid, approve: true}, c: {needs: b, tool: lab.pid}";
+    for (first, warnings) in [("lab.pid", json!(1)), ("shop.echo", Value::Null)] {
+        let (project, _lab) = lab_at_url("PLAIN", "", &format!("a: {{tool: {first}}}, {later}"));
+        project.run(3);
+        assert_eq!(project.json(0, &["resume", "last", "--yes"])["warnings"], warnings, "{first}");
+    }
+}
+
 #[test]
 fn a_call_that_gets_no_result_leaves_the_loss_to_be_told_by_the_next() {
     let project = agent_that_repeats_a_result();

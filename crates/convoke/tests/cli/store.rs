@@ -36,7 +36,11 @@ pub(crate) fn released(file: &str) -> Vec<(Project, PathBuf)> {
     let paths = folders.flatten().map(|entry| entry.path().join(file)).filter(|path| path.exists());
     let with_project = |path: PathBuf| {
         let cluster = fs::read_to_string(path.with_file_name("cluster.yaml")).expect("each has one");
-        let project = Project::new(&cluster, |seen| Reply::text(seen.results.join(" ")));
+        let project = Project::new(&cluster, |seen| {
+            // A result's first line may be the note that its server was restarted.
+            let results: Vec<_> = seen.results.iter().filter_map(|result| result.lines().last()).collect();
+            Reply::text(results.join(" "))
+        });
         project.write("receipt.j2", "Runs keep the template that they began with, so this one is not used.");
         (project, path)
     };
