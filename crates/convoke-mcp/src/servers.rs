@@ -113,7 +113,9 @@ impl Servers {
             |error: ConnectError| ServerError::new(self.shared.mask(format!("the server `{name}` {error}")));
         if let Some(connection) = current.as_ref().filter(|connection| connection.is_alive()) {
             connection.refresh_client_token(startup_timeout(&server.settings)).await.map_err(with_name)?;
-            if let Some(replacement) = self.replacement_for(connection, server, owner).await {
+            if let Some(replacement) =
+                self.replacement_for(connection, server, owner).await.map_err(with_name)?
+            {
                 *current = Some(replacement);
             }
         }
@@ -141,20 +143,21 @@ impl Servers {
     }
 
     /// Opens a new connection if this one's session has ended. A server that has restarted may answer an unknown session
-    /// in any way, so it counts as ended only if it still fails once a new one works.
+    /// in any way, so it counts as ended only if it still fails once a new one works. If the new one fails too,
+    /// the old one is kept, and the error stops a call from being sent to a server that is down.
     async fn replacement_for(
         &self,
         old: &Connection,
         server: &ServerState,
         owner: &CallOwner,
-    ) -> Option<Arc<Connection>> {
+    ) -> Result<Option<Arc<Connection>>, ConnectError> {
         let limit = startup_timeout(&server.settings);
         if !old.fails_session_check(limit).await {
-            return None;
+            return Ok(None);
         }
-        let new = Box::pin(self.open(&old.name, server, owner)).await.ok()?;
-        catalog::current_tools(&new, &owner.caller, server, &self.shared).await.ok()?;
-        old.fails_session_check(limit).await.then_some(new)
+        let new = Box::pin(self.open(&old.name, server, owner)).await?;
+        catalog::current_tools(&new, &owner.caller, server, &self.shared).await?;
+        Ok(old.fails_session_check(limit).await.then_some(new))
     }
 
     async fn open(

@@ -6,11 +6,12 @@
 mod sessions;
 
 pub(crate) use sessions::ReturnedCall;
-pub use sessions::ThreadSessions;
+pub use sessions::SharedSessions;
 
 use crate::Runtime;
 use crate::calls::outcome::add_note;
 use convoke_core::config::settings::{Scope, Transport};
+use convoke_core::config::tool::Rule;
 use convoke_core::{Event, RunId, TaskId};
 use convoke_mcp::ConnectionId;
 use convoke_store::Record;
@@ -36,13 +37,25 @@ struct Connection {
     loss: Option<Loss>,
 }
 
-#[derive(Default)]
 struct Loss {
+    /// The tasks whose models have been told.
     told_tasks: HashSet<TaskId>,
-    has_warned: bool,
-    /// A shared connection is left behind whenever another process resumes a run, and most servers keep nothing in
-    /// it. So people are warned of that only if no model is told.
-    is_routine: bool,
+    /// Whether people have yet to be warned.
+    needs_warning: bool,
+    /// The old connection was another process's shared one. It is taken to have had a session if the new one has.
+    is_only_with_session: bool,
+}
+
+impl Loss {
+    fn certain() -> Loss {
+        Loss { told_tasks: HashSet::new(), needs_warning: true, is_only_with_session: false }
+    }
+
+    /// This happens whenever another process resumes a run, and most shared servers keep no state. So people are
+    /// warned only if the run has made a write there.
+    fn of_shared_connection_elsewhere(has_write: bool) -> Loss {
+        Loss { told_tasks: HashSet::new(), needs_warning: has_write, is_only_with_session: true }
+    }
 }
 
 type ConnectionsByRun = HashMap<RunId, HashMap<ConnectionKey, Connection>>;
@@ -51,24 +64,6 @@ type ConnectionsByRun = HashMap<RunId, HashMap<ConnectionKey, Connection>>;
 #[derive(Default)]
 pub(crate) struct ConnectionTracker {
     runs: Mutex<ConnectionsByRun>,
-}
-
-/// The servers that have given a result in this journal. A failed call may never have reached its server.
-pub(crate) fn servers_with_results(journal: &[Record]) -> Box<[String]> {
-    let mut server_by_call = HashMap::new();
-    let mut servers: HashSet<&str> = HashSet::new();
-    for Record { task, event, .. } in journal {
-        match event {
-            Event::CallStarted { call, tool, .. } => {
-                server_by_call.insert((task, call), tool.server.as_str());
-            }
-            Event::CallEnded { call, error: None, .. } => {
-                servers.extend(server_by_call.remove(&(task, call)))
-            }
-            _ => {}
-        }
-    }
-    servers.into_iter().map(String::from).collect()
 }
 
 impl Runtime {
@@ -105,13 +100,53 @@ impl Runtime {
             let mut connections = self.lock_connections();
             let connection = connections.entry(run.clone()).or_default().entry(key.clone()).or_default();
             if connection.calls != calls {
-                *connection = Connection { calls, session: None, loss: Some(Loss::default()) };
+                *connection = Connection { calls, session: None, loss: Some(Loss::certain()) };
                 self.shared.servers.disconnect(&key.server, run, key.task.as_ref());
             }
         }
+        for (server, has_write) in self.shared_servers_called_elsewhere(journal) {
+            let key = ConnectionKey { server: server.into(), task: None };
+            let mut connections = self.lock_connections();
+            let connection = connections.entry(run.clone()).or_default().entry(key).or_default();
+            connection.loss = Some(Loss::of_shared_connection_elsewhere(has_write));
+        }
     }
 
-    /// Counts the calls in records that this process has just committed.
+    /// The server to which this record starts a call, if its connection is shared between runs.
+    fn shared_server_called_by<'a>(&self, record: &'a Record) -> Option<&'a str> {
+        let Event::CallStarted { tool, .. } = &record.event else { return None };
+        let settings = self.shared.cluster.servers.get(&tool.server)?;
+        let is_shared =
+            settings.scope == Scope::Shared && !matches!(settings.transport, Transport::Builtin(_));
+        is_shared.then_some(tool.server.as_str())
+    }
+
+    /// The shared servers whose latest ended calls in this journal were another process's, each with whether any of
+    /// those calls was a write.
+    fn shared_servers_called_elsewhere<'a>(&self, journal: &'a [Record]) -> HashMap<&'a str, bool> {
+        let mut open_calls = HashMap::new();
+        let mut servers = HashMap::new();
+        for record in journal {
+            match &record.event {
+                Event::CallStarted { call, rule, .. } => {
+                    if let Some(server) = self.shared_server_called_by(record)
+                        && self.shared.options.shared_sessions.is_from_other_process(server, record)
+                    {
+                        open_calls.insert((&record.task, call), (server, *rule > Rule::Read));
+                    }
+                }
+                Event::CallEnded { call, .. } => {
+                    if let Some((server, is_write)) = open_calls.remove(&(&record.task, call)) {
+                        *servers.entry(server).or_default() |= is_write;
+                    }
+                }
+                _ => {}
+            }
+        }
+        servers
+    }
+
+    /// Keeps track of the calls in records that this process has just committed.
     pub(crate) fn count_connection_calls(&self, records: &[Record]) {
         for record in records {
             if let Some(key) = self.connection_used_by(record) {
@@ -121,19 +156,21 @@ impl Runtime {
                     .entry(key)
                     .or_default()
                     .calls += 1;
+            } else if let Some(server) = self.shared_server_called_by(record) {
+                self.shared.options.shared_sessions.remember_call(server, record);
             }
         }
     }
 
-    /// If `event` is a task's first result since its connection was lost, this adds a note for the model. It also
-    /// returns a warning for people, at most once for each loss.
+    /// If `event` is a model's first result since its connection was lost, this adds a note to it. For the run's first
+    /// result of any kind, it returns a warning for people.
     pub(crate) fn report_lost_connection(&self, call: &ReturnedCall, event: &mut Event) -> Option<Event> {
         let ReturnedCall { run, task, server, .. } = *call;
         let own_key = self.connection_key(server, task);
         let mut connections = self.lock_connections();
         let change = match &own_key {
             Some(key) => compare_session(&mut connections.get_mut(run)?.get_mut(key)?.session, call),
-            None => self.shared.options.thread_sessions.compare(call),
+            None => self.shared.options.shared_sessions.compare(call),
         };
         if !call.has_result {
             return None;
@@ -142,25 +179,23 @@ impl Runtime {
         let loss = match change {
             SessionChange::Outdated => return None,
             SessionChange::Unchanged => connections.get_mut(run)?.get_mut(&key)?.loss.as_mut()?,
-            SessionChange::Replaced | SessionChange::OtherProcess => {
-                let is_routine = change == SessionChange::OtherProcess;
+            SessionChange::Replaced => {
                 let connection = connections.entry(run.clone()).or_default().entry(key).or_default();
-                connection.loss.insert(Loss { is_routine, ..Loss::default() })
+                connection.loss.insert(Loss::certain())
             }
         };
-        if !loss.told_tasks.insert(task.clone()) {
+        if loss.is_only_with_session && !call.connection.has_session {
             return None;
         }
         let message = format!(
-            "The connection to `{server}` was lost, and this call went over a new one. If the server kept state for \
-             the old one, such as open pages or a login, that is gone. Data that it saved is not affected"
+            "The connection to `{server}` was lost, and this call went over a new one. If the server kept state \
+             in memory, such as open pages or a cart, that is gone. Anything that it stored elsewhere remains"
         );
-        add_note(event, &message);
-        if loss.has_warned || (loss.is_routine && !call.is_step) {
-            return None;
+        let is_for_model = matches!(event, Event::CallEnded { call, .. } if call.is_from_model());
+        if is_for_model && loss.told_tasks.insert(task.clone()) {
+            add_note(event, &message);
         }
-        loss.has_warned = true;
-        Some(Event::Warned { message })
+        std::mem::take(&mut loss.needs_warning).then_some(Event::Warned { message })
     }
 
     /// Closes the connections of a task that has ended. For the root task, those are all of the run's, and its

@@ -10,7 +10,6 @@ mod lost_processes;
 mod workspace;
 
 use crate::calls::in_flight::InFlightCalls;
-use crate::connections::servers_with_results;
 use crate::role::AssignedAgents;
 use crate::{DriveOutcome, Error, Notice, Runtime};
 use convoke_core::config::definition::Definitions;
@@ -63,8 +62,6 @@ pub(crate) struct Driver<'a> {
     pending_effects: Vec<(TaskId, Effect)>,
     in_flight: InFlightCalls,
     workspace: WorkspaceState,
-    /// The servers that had given the run a result when this driver loaded it.
-    servers_used_before: Box<[String]>,
 }
 
 impl<'a> Driver<'a> {
@@ -144,7 +141,6 @@ impl<'a> Driver<'a> {
             pending_effects: Vec::new(),
             in_flight: InFlightCalls::default(),
             workspace,
-            servers_used_before: servers_with_results(&journal),
         };
         for record in &journal {
             driver.mark_ready(&record.task);

@@ -19,7 +19,7 @@ mod workspace;
 pub use crate::calls::live_text::{LiveText, TextChange};
 pub use crate::calls::outcome::Blobs;
 pub use crate::calls::remote_reply::read_remote_task;
-pub use crate::connections::ThreadSessions;
+pub use crate::connections::SharedSessions;
 pub use crate::preflight::list_tools;
 pub use crate::role::ProcessRole;
 pub use crate::runs::message::{Delivery, MessageRequest, SentMessage};
@@ -116,7 +116,7 @@ pub struct Options {
     pub stop: CancellationToken,
     pub role: ProcessRole,
     /// A runtime that replaces another shares these with it, so that threads are told that their sessions have ended.
-    pub thread_sessions: Arc<ThreadSessions>,
+    pub shared_sessions: Arc<SharedSessions>,
 }
 
 /// Executes the runs of one cluster against a store. Clones share their models and MCP servers.

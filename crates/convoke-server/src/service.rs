@@ -22,7 +22,7 @@ use crate::service::pool::Pool;
 use crate::service::subscriptions::Subscriptions;
 use crate::service::tls::{TlsError, tls_acceptor};
 use crate::service::triggers::TriggerProgress;
-use convoke_runtime::{Observer, Options, ProcessRole, Runtime, ThreadSessions};
+use convoke_runtime::{Observer, Options, ProcessRole, Runtime, SharedSessions};
 use convoke_spec::Cluster;
 use convoke_spec::service::ServiceSettings;
 use convoke_store::{SealingKey, Store, WorkerAgents};
@@ -89,7 +89,7 @@ struct RuntimeInputs {
     /// Canceling this stops each run as soon as its writes in flight have returned.
     stop: CancellationToken,
     role: ProcessRole,
-    thread_sessions: Arc<ThreadSessions>,
+    shared_sessions: Arc<SharedSessions>,
 }
 
 /// One version of the cluster file, and what is built from it. An active run keeps its version until it ends
@@ -164,7 +164,7 @@ impl Service {
                 config.observer,
             )),
             stop: CancellationToken::new(),
-            thread_sessions: Arc::default(),
+            shared_sessions: Arc::default(),
         };
         let loaded = LoadedCluster::new(config.cluster, &runtime_inputs)
             .map_err(|error| Error::Usage(error.to_string()))?;
@@ -253,7 +253,7 @@ impl LoadedCluster {
             stop: inputs.stop.clone(),
             approve_as: None,
             role: inputs.role.clone(),
-            thread_sessions: inputs.thread_sessions.clone(),
+            shared_sessions: inputs.shared_sessions.clone(),
         };
         Ok(Arc::new(LoadedCluster {
             rate_limiter: RateLimiter::keyed(quota.allow_burst(count)),

@@ -21,8 +21,8 @@ impl Connection {
         }
     }
 
-    /// Has its session on Streamable HTTP [checked](Connection::fails_session_check) before the next call. Returns `false` if
-    /// it has none.
+    /// Has its session on Streamable HTTP [checked](Connection::fails_session_check) before the next call. Returns
+    /// `false` if it has none.
     pub(crate) fn doubt_session(&self) -> bool {
         let has_http_session = self.transport == TransportKind::StreamableHttp && self.has_session;
         self.is_session_in_doubt.store(has_http_session, Ordering::SeqCst);
@@ -38,7 +38,7 @@ impl Connection {
         may_recover && self.doubt_session()
     }
 
-    /// Whether its session is in doubt, and fails a request that has no effect. An outage does not count.
+    /// Whether its session is in doubt, and fails a request that has no effect. A rate limit does not count.
     pub(crate) async fn fails_session_check(&self, limit: Duration) -> bool {
         if !self.is_session_in_doubt.load(Ordering::SeqCst) {
             return false;
@@ -48,7 +48,7 @@ impl Connection {
                 self.is_session_in_doubt.store(false, Ordering::SeqCst);
                 false
             }
-            Ok(Err(error)) => !TransportError::from_request(&error).is_outage(),
+            Ok(Err(error)) => !matches!(TransportError::from_request(&error), TransportError::Status(429)),
             Err(_) => true,
         }
     }

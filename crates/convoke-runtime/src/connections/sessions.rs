@@ -2,13 +2,13 @@
 
 use convoke_core::{Request, RunId, TaskId};
 use convoke_mcp::{ConnectionId, UsedConnection};
-use convoke_store::ThreadKey;
+use convoke_store::{Record, ThreadKey};
 use hashlink::LruCache;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::{Mutex, PoisonError};
 
-/// How many pairs of a thread and a shared server are remembered. Each takes about 80 bytes.
-const MAX_THREAD_SESSIONS: usize = 100_000;
+/// How many pairs of a shared server and a thread are remembered, and as many for runs. Each takes about 70 bytes.
+const MAX_PAIRS: usize = 100_000;
 
 /// A tool call that has reached its server.
 pub(crate) struct ReturnedCall<'a> {
@@ -19,10 +19,6 @@ pub(crate) struct ReturnedCall<'a> {
     pub(crate) connection: &'a UsedConnection,
     /// It is false if the call has paused, or got no reply.
     pub(crate) has_result: bool,
-    /// Whether the server had given the run a result before the run was last resumed.
-    pub(crate) has_result_before_resume: bool,
-    /// Whether it is a workflow's step, whose result no model is shown.
-    pub(crate) is_step: bool,
 }
 
 /// Which session a call was in, as seen from the calls before it.
@@ -31,8 +27,6 @@ pub(super) enum SessionChange {
     /// The same one, or there was none to lose.
     Unchanged,
     Replaced,
-    /// The run's earlier calls were made by another process, so their session is not this one.
-    OtherProcess,
     /// One that had already been replaced when the call ended.
     Outdated,
 }
@@ -52,49 +46,47 @@ pub(super) fn compare_session(known: &mut Option<ConnectionId>, call: &ReturnedC
     change
 }
 
-/// The session of each thread's latest call to each shared server.
-pub struct ThreadSessions {
-    /// Keyed by the hash of the server and the thread.
-    sessions: Mutex<LruCache<u64, LatestCall>>,
+/// What this process remembers of its calls to shared servers.
+pub struct SharedSessions {
+    /// The session of a thread's latest call, by the hash of the server and the thread.
+    sessions: Mutex<LruCache<u64, ConnectionId>>,
+    /// The sequence number of the record that started a run's latest call, by the hash of the server and the run.
+    latest_calls: Mutex<LruCache<u64, i64>>,
     hasher: RandomState,
 }
 
-#[derive(Clone, Copy)]
-struct LatestCall {
-    session: ConnectionId,
-    run_hash: u64,
-}
-
-impl Default for ThreadSessions {
-    fn default() -> ThreadSessions {
-        ThreadSessions {
-            sessions: Mutex::new(LruCache::new(MAX_THREAD_SESSIONS)),
+impl Default for SharedSessions {
+    fn default() -> SharedSessions {
+        SharedSessions {
+            sessions: Mutex::new(LruCache::new(MAX_PAIRS)),
+            latest_calls: Mutex::new(LruCache::new(MAX_PAIRS)),
             hasher: RandomState::new(),
         }
     }
 }
 
-impl ThreadSessions {
+impl SharedSessions {
+    /// Remembers that this process starts the call in `record`.
+    pub(super) fn remember_call(&self, server: &str, record: &Record) {
+        let key = self.hasher.hash_one((server, &record.run));
+        self.latest_calls.lock().unwrap_or_else(PoisonError::into_inner).insert(key, record.seq);
+    }
+
+    /// Whether the call in `record` is later than every call that this process made to the server for that run.
+    pub(super) fn is_from_other_process(&self, server: &str, record: &Record) -> bool {
+        let key = self.hasher.hash_one((server, &record.run));
+        let latest_calls = self.latest_calls.lock().unwrap_or_else(PoisonError::into_inner);
+        latest_calls.peek(&key).is_none_or(|latest| record.seq > *latest)
+    }
+
     pub(super) fn compare(&self, call: &ReturnedCall) -> SessionChange {
         let thread = ThreadKey::of(call.run, call.request);
         let key = self.hasher.hash_one((call.server, thread.caller, thread.user, thread.name));
-        let run_hash = self.hasher.hash_one(call.run);
         let mut sessions = self.sessions.lock().unwrap_or_else(PoisonError::into_inner);
-        let latest = sessions.get(&key).copied();
-        let mut known = latest.map(|latest| latest.session);
+        let mut known = sessions.remove(&key);
         let change = compare_session(&mut known, call);
-
-        let has_called_here = latest.is_some_and(|latest| latest.run_hash == run_hash);
-        let has_moved = call.has_result_before_resume && call.connection.has_session && !has_called_here;
-        if has_moved && !call.has_result {
-            return SessionChange::OtherProcess;
-        }
-        match known {
-            Some(session) => sessions.insert(key, LatestCall { session, run_hash }),
-            None => sessions.remove(&key),
-        };
-        if has_moved && change == SessionChange::Unchanged {
-            return SessionChange::OtherProcess;
+        if let Some(known) = known {
+            sessions.insert(key, known);
         }
         change
     }

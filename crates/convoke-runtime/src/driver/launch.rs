@@ -196,7 +196,6 @@ impl Driver<'_> {
                 mut event, tool: ToolName { server, .. }, connection, blobs, ..
             } => {
                 if let Some(connection) = connection {
-                    let work = self.tasks.get(&task).map(|task| &task.assignment().work);
                     let call = ReturnedCall {
                         run: self.lease.run(),
                         request: &self.request,
@@ -204,8 +203,6 @@ impl Driver<'_> {
                         server: &server,
                         connection: &connection,
                         has_result: matches!(event, Event::CallEnded { .. }),
-                        has_result_before_resume: self.servers_used_before.contains(&server),
-                        is_step: matches!(work, Some(Work::Tool(_))),
                     };
                     if let Some(warning) = self.runtime.report_lost_connection(&call, &mut event) {
                         self.record(&task, warning);

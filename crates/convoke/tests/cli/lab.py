@@ -173,7 +173,8 @@ class Http(BaseHTTPRequestHandler):
         session = Path("session").read_text() if Path("session").exists() else "first"
         if self.headers.get("mcp-session-id", session) != session:
             log(f"unknown session {request['method']}")
-            return self.reply(*json.loads(Path("unknown").read_text())) if Path("unknown").exists() else self.reply(404)
+            status, *body = json.loads(Path("unknown").read_text()) if Path("unknown").exists() else [404]
+            return self.reply(status, *({"id": request.get("id"), **fields} for fields in body))
         if "id" not in request:
             return self.reply(202)
         if Path("failing").exists() and request["method"].startswith("tools/"):

@@ -35,10 +35,37 @@ fn an_unknown_session_that_is_reported_with_400_and_another_id_is_replaced() {
 }
 
 #[test]
-fn a_read_that_an_unknown_session_fails_with_500_is_resent_in_a_new_one() {
-    let (project, _lab) = lab_at_url("PLAIN", "", BEFORE_AND_AFTER);
-    project.write("unknown", "[500]");
-    assert_eq!(run_with_change(&project, "session", "second").exits(0).json()["warnings"], 1);
+fn a_read_that_only_an_unknown_session_fails_is_resent_in_a_new_one() {
+    for reply in [json!([500]), json!([503]), json!([400, unknown_session_under_own_id()])] {
+        let (project, _lab) = lab_at_url("PLAIN", "", BEFORE_AND_AFTER);
+        project.write("unknown", reply.to_string());
+        assert_eq!(run_with_change(&project, "session", "second").exits(0).json()["warnings"], 1, "{reply}");
+    }
+}
+
+/// The lab fills the id in.
+fn unknown_session_under_own_id() -> Value {
+    json!({"jsonrpc": "2.0", "error": {"code": -32000, "message": "Bad Request: No valid session ID provided"}})
+}
+
+#[test]
+fn a_write_is_not_resent_after_an_error_under_its_own_id() {
+    let (project, _lab) = lab_at_url("PLAIN", "rules: {token: write}", BEFORE_AND_AFTER);
+    project.write("unknown", json!([200, unknown_session_under_own_id()]).to_string());
+    run_with_change(&project, "session", "second").exits(3).says(&["uncertain", "No valid session ID"]);
+    assert_eq!(logged(&project, "tools/call token"), 1);
+}
+
+#[test]
+fn no_write_is_sent_while_old_and_new_sessions_both_fail() {
+    let (project, _lab) = lab_at_url("PLAIN", "rules: {token: write}", "a: {tool: lab.token}");
+    let server = Served::start(&project, &[]);
+    run_for(&server, "张三", "completed");
+    project.write("failing", "");
+    run_for(&server, "张三", "input_required");
+    server.call(&server.token, "POST /v1/runs", json!({"input": "Go.", "user": "张三"})).is(503);
+    std::fs::remove_file(project.path("failing")).unwrap();
+    run_for(&server, "张三", "completed");
 }
 
 #[test]
@@ -154,23 +181,54 @@ fn a_model_is_told_when_another_process_resumes_its_run_in_a_new_session() {
 fn a_run_that_is_resumed_by_the_process_that_began_it_is_told_nothing() {
     let project = agent_that_waits_between_calls();
     let server = Served::start(&project, &[]);
-    let approve = |run: &str| {
-        let item = text(&server.rests(run, "input_required")["inbox"][0]["id"]);
+    let approve = |run: String| {
+        let item = text(&server.rests(&run, "input_required")["inbox"][0]["id"]);
         server.call(&server.token, &format!("POST /v1/inbox/{item}/approve"), json!({})).is(200);
-        text(&server.rests(run, "completed")["output"])
+        text(&server.rests(&run, "completed")["output"])
     };
-    let output = approve(&server.submit(json!({"input": "Go."})));
-    assert!(!output.contains("was lost"), "{output}");
-    contains(&approve(&text(&project.run(3)["run"])), &["`lab` was lost"]);
+    assert_eq!(approve(server.submit(json!({"input": "Go."}))), "got None");
+    contains(&approve(text(&project.run(3)["run"])), &["`lab` was lost"]);
 }
 
 #[test]
-fn a_workflow_that_another_process_resumes_gets_one_warning_if_it_had_used_the_server() {
+fn a_run_that_another_process_resumes_gets_one_warning_if_it_had_written_to_the_server() {
     let later = "b: {needs: a, tool: lab.pid, approve: true}, c: {needs: b, tool: lab.pid}";
-    for (first, warnings) in [("lab.pid", json!(1)), ("shop.echo", Value::Null)] {
-        let (project, _lab) = lab_at_url("PLAIN", "", &format!("a: {{tool: {first}}}, {later}"));
+    for (first, warnings) in [("lab.token", json!(1)), ("lab.pid", Value::Null), ("shop.echo", Value::Null)] {
+        let steps = format!("a: {{tool: {first}}}, {later}");
+        let (project, _lab) = lab_at_url("PLAIN", "rules: {token: write}", &steps);
         project.run(3);
         assert_eq!(project.json(0, &["resume", "last", "--yes"])["warnings"], warnings, "{first}");
+    }
+}
+
+#[test]
+fn a_run_that_returns_to_its_first_process_is_warned_again() {
+    let steps = "a: {tool: lab.token}, b: {needs: a, tool: lab.token, approve: true}, \
+                 wait: {needs: b, wait_for: {event: go}}, c: {needs: wait, tool: lab.token}";
+    let (project, _lab) = lab_at_url("PLAIN", "rules: {token: write}", steps);
+    let server = Served::start(&project, &[]);
+    let run = server.submit(json!({"input": "Go."}));
+    server.rests(&run, "input_required");
+    let resumed = project.once_free(&["resume", &run, "--yes", "--no-wait", "--json"]).exits(3).json();
+    assert_eq!(resumed["warnings"], 1);
+    project.convoke(&["emit", "go"]).exits(0);
+    assert_eq!(server.rests(&run, "completed")["warnings"], 2);
+}
+
+#[test]
+fn the_note_does_not_make_a_repeated_read_differ() {
+    let agents = "agents: {a: {instructions: A., tools: [lab]}}";
+    for scope in ["", "scope: run, "] {
+        let keys = format!("{scope}rules: {{token: write}}");
+        let project = scripted_lab(&keys, agents, |request| match request.results.len() {
+            0 => Reply::call("lab__fault", json!({})),
+            1 => Reply::call("lab__token", json!({})),
+            _ => Reply::text("Done."),
+        });
+        let run = project.json(3, &["run", "--dry-run", "Go."]);
+        project.json(0, &["approve", &text(&run["inbox"][0]["id"])]);
+        project.json(0, &["resume", "last"]);
+        assert_eq!((logged(&project, "tools/call fault"), logged(&project, "tools/call token")), (2, 1));
     }
 }
 

@@ -64,13 +64,16 @@ async fn check_response(
     Ok(match (post.await?, id) {
         (Response::Sse(events, session), _) => Response::Sse(repair_events(events), session),
         (Response::Json(JsonRpcMessage::Error(mut reply), session), Some(id)) => {
+            let has_own_id = reply.id.as_ref() == Some(&id);
             if UNKNOWN_SESSION_MESSAGES.contains(&&*reply.error.message) {
-                // rmcp has dropped the status, and this is how it reports one that comes with any other body.
-                return Err(StreamableHttpError::UnexpectedServerResponse("HTTP 400".into()));
+                // rmcp has dropped the status, and "HTTP 400" is how it reports one that comes with any other body.
+                // Under the request's id, a gateway may be passing the error on after part of its work is done.
+                let why = if has_own_id { reply.error.message } else { "HTTP 400".into() };
+                return Err(StreamableHttpError::UnexpectedServerResponse(why));
             }
             // Under another id, rmcp would drop the error, and the request would wait for its time-out. Such an error
             // may be a proxy's, so its code does not show that the tool has not run.
-            if reply.id.as_ref() != Some(&id) {
+            if !has_own_id {
                 reply.id = Some(id);
                 reply.error.code = ErrorCode::INTERNAL_ERROR;
             }
