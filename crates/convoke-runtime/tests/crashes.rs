@@ -62,9 +62,14 @@ workflows:
     result: ['{{ steps.draft }}', '{{ steps.ship }}', '{{ steps.lost }}']
 ";
 
+/// The shop's process ends in a crash. This is the only difference that a model may see afterwards.
+const LOST_CONNECTION_NOTE: &str = "[The connection to `shop` was lost, and this call went over a new one. If the \
+    server kept state in memory, such as open pages or a cart, that is gone. Anything that it stored elsewhere \
+    remains.]\n";
+
 /// The scripted model. Its replies depend only on the request, so they are the same after a crash. Every write has a
 /// distinct amount, so a repeated one can be detected.
-fn script(seed: u64) -> impl Fn(&ReceivedRequest) -> Reply {
+fn script(seed: u64, may_crash: bool) -> impl Fn(&ReceivedRequest) -> Reply {
     move |seen| {
         let amount = || seen.task.lines().next().and_then(|line| line.parse::<i64>().ok());
         match (seen.system.split('.').next().unwrap_or_default(), seen.turn) {
@@ -117,6 +122,7 @@ fn script(seed: u64) -> impl Fn(&ReceivedRequest) -> Reply {
             }
             ("Doubt", _) => Reply::call("finish", json!({"approved": true})),
             ("Break", _) => Reply::error(400, "broken"),
+            _ if may_crash => Reply::text(seen.results.join(" ").replace(LOST_CONNECTION_NOTE, "")),
             _ => Reply::text(seen.results.join(" ")),
         }
     }
@@ -195,9 +201,11 @@ struct Outcome {
     artifacts: Vec<String>,
 }
 
+const NO_CRASH: i64 = i64::MAX;
+
 /// Runs `to` with a crash after this many commits. It also returns whether the crash came before the run's end.
 fn crashed_after(to: &'static str, seed: u64, commits: i64) -> TestResult<(Outcome, bool)> {
-    let project = Arc::new(Project::new(AGENTS, script(seed)));
+    let project = Arc::new(Project::new(AGENTS, script(seed, commits != NO_CRASH)));
     project.write("report.j2", "{{ output }} ![](chart.png)");
     project.write("chart.j2", r#"{"type": "bar", "rows": {"a": 1}}"#);
     let commits_left = Arc::new(AtomicI64::new(commits));
@@ -249,7 +257,7 @@ fn crashed_after(to: &'static str, seed: u64, commits: i64) -> TestResult<(Outco
 }
 
 fn survives_every_crash(to: &'static str, seed: u64, state: State, paid: &[&str]) -> TestResult<()> {
-    let (uninterrupted, _) = crashed_after(to, seed, i64::MAX)?;
+    let (uninterrupted, _) = crashed_after(to, seed, NO_CRASH)?;
     assert_eq!(
         (uninterrupted.state, uninterrupted.paid.iter().map(String::as_str).collect::<Vec<_>>()),
         (state, paid.to_vec()),
