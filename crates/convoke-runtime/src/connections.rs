@@ -121,8 +121,8 @@ impl Runtime {
         is_shared.then_some(tool.server.as_str())
     }
 
-    /// The shared servers whose latest ended calls in this journal were another process's, each with whether any of
-    /// those calls was a write.
+    /// The shared servers whose latest calls in this journal were another process's, each with whether any of those
+    /// calls was a write. A read with no result does not count, since it is repeated.
     fn shared_servers_called_elsewhere<'a>(&self, journal: &'a [Record]) -> HashMap<&'a str, bool> {
         let mut open_calls = HashMap::new();
         let mut servers = HashMap::new();
@@ -140,9 +140,13 @@ impl Runtime {
                         *servers.entry(server).or_default() |= is_write;
                     }
                 }
+                Event::CallTakenBack { call } => {
+                    open_calls.remove(&(&record.task, call));
+                }
                 _ => {}
             }
         }
+        servers.extend(open_calls.into_values().filter(|(_, is_write)| *is_write));
         servers
     }
 
@@ -191,8 +195,15 @@ impl Runtime {
             "The connection to `{server}` was lost, and this call went over a new one. If the server kept state \
              in memory, such as open pages or a cart, that is gone. Anything that it stored elsewhere remains"
         );
-        let is_for_model = matches!(event, Event::CallEnded { call, .. } if call.is_from_model());
-        if is_for_model && loss.told_tasks.insert(task.clone()) {
+        let needs_note = match &*event {
+            Event::CallEnded { call, .. } if call.is_from_model() => loss.told_tasks.insert(task.clone()),
+            // A model is told why a held write failed, and the loss may be the cause.
+            Event::CallEnded { call, error: Some(_), .. } if call.is_for_changes() => {
+                !loss.told_tasks.contains(task)
+            }
+            _ => false,
+        };
+        if needs_note {
             add_note(event, &message);
         }
         std::mem::take(&mut loss.needs_warning).then_some(Event::Warned { message })

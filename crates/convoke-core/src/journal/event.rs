@@ -114,7 +114,8 @@ pub enum Event {
         call: CallId,
         #[serde(default, skip_serializing_if = "Value::is_null")]
         value: Arc<Value>,
-        /// The result as it was sent, where `value` would not read the same. A model is shown this.
+        /// What a model is shown, where `value` or `error` would not read the same. That is the result as it was sent,
+        /// after any notes.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         verbatim: Option<String>,
         #[serde(default, skip_serializing_if = "Option::is_none")]

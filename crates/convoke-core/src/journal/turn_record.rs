@@ -156,9 +156,9 @@ impl TurnRecord {
                 Event::CallEnded { call, value, verbatim, error, .. } => {
                     if let Some(used) = calls.get_mut(&(task, Some(call))) {
                         used.has_failed = error.is_some();
-                        used.result = error
+                        used.result = verbatim
                             .clone()
-                            .or_else(|| verbatim.clone())
+                            .or_else(|| error.clone())
                             .or_else(|| Some(to_text(value).into()));
                     }
                 }

@@ -334,11 +334,14 @@ impl Holds {
             }
             Event::CallStarted { call, .. } => (call, WriteState::Sending),
             Event::CallTakenBack { call } => (call, WriteState::Held),
-            Event::CallEnded { call, value, error, .. } => {
+            Event::CallEnded { call, value, verbatim, error, .. } => {
                 let result =
                     error.as_ref().map_or_else(|| value.clone(), |error| json!({"error": error}).into());
                 self.add_read(task, holder, call, result);
-                (call, error.clone().map_or_else(|| WriteState::Sent(value.clone()), WriteState::Failed))
+                match error {
+                    Some(error) => (call, WriteState::Failed(verbatim.as_ref().unwrap_or(error).clone())),
+                    None => (call, WriteState::Sent(value.clone())),
+                }
             }
             Event::CallRefused { call, message, .. } => (call, WriteState::Failed(message.clone())),
             Event::Emitted { .. } => (&emit, WriteState::Sent(Arc::default())),

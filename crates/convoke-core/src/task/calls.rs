@@ -48,7 +48,7 @@ pub(crate) struct CallRecord {
     /// How often the call has been paused since it was last sent from the start.
     pub(crate) pauses: u32,
     pub(crate) result: Option<CallResult>,
-    /// The result as the server sent it, where its value would not read the same.
+    /// What a model is shown, where the value or the error would not read the same.
     pub(super) verbatim: Option<String>,
 }
 
@@ -80,16 +80,19 @@ impl CallRecord {
         self.is_write() && self.result.is_none() && self.paused.is_none()
     }
 
-    fn value_text(&self, value: &Value) -> String {
-        self.verbatim.clone().unwrap_or_else(|| value::to_text(value).into_owned())
+    fn text_of(&self, result: &CallResult) -> String {
+        match result {
+            CallResult::Value(value) => {
+                self.verbatim.clone().unwrap_or_else(|| value::to_text(value).into_owned())
+            }
+            CallResult::Error(message) => self.verbatim.as_ref().unwrap_or(message).clone(),
+            CallResult::Refused(_, message) => message.clone(),
+        }
     }
 
     /// The full text of its result or error.
     pub(crate) fn text(&self) -> Option<String> {
-        Some(match self.result.as_ref()? {
-            CallResult::Value(value) => self.value_text(value),
-            CallResult::Error(message) | CallResult::Refused(_, message) => message.clone(),
-        })
+        self.result.as_ref().map(|result| self.text_of(result))
     }
 
     pub(crate) fn value(&self) -> Option<&Arc<Value>> {
@@ -136,9 +139,10 @@ impl Task {
         let call = self.calls.entry(id.clone()).or_default();
         let transcript = &mut self.agent.transcript;
         if let Some(arguments) = transcript.open_call(id).map(|(_, tool_call)| tool_call.arguments.clone()) {
-            let (mut text, files) = match &result {
-                CallResult::Value(value) => (call.value_text(value), FileRef::within(value)),
-                CallResult::Error(message) | CallResult::Refused(_, message) => (message.clone(), Vec::new()),
+            let mut text = call.text_of(&result);
+            let files = match &result {
+                CallResult::Value(value) => FileRef::within(value),
+                CallResult::Error(_) | CallResult::Refused(..) => Vec::new(),
             };
             if let Some(sent) = &call.sent
                 && sent.approved_by.is_some()

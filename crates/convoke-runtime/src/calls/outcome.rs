@@ -35,14 +35,11 @@ pub(crate) enum CallOutcome {
     StoreFailed(convoke_store::Error),
 }
 
-/// Puts a note before the text that a model will see of a call's result. The value that workflows and checks read is
-/// not changed.
+/// Puts a note before the text that a model will see of a call's result. The value and the error, which workflows,
+/// checks and test cases read, are not changed.
 pub(crate) fn add_note(event: &mut Event, note: &str) {
     let Event::CallEnded { value, verbatim, error, .. } = event else { return };
-    let text = match error {
-        Some(error) => error,
-        None => verbatim.get_or_insert_with(|| value::to_text(value).into()),
-    };
+    let text = verbatim.get_or_insert_with(|| error.clone().unwrap_or_else(|| value::to_text(value).into()));
     *text = format!("[{note}.]\n{text}");
 }
 

@@ -8,7 +8,6 @@ use crate::store_location::StoreLocation;
 use crate::workspace::{OpenWorkspace, SaveOutcome, WorkspaceError};
 use crate::{Error, Runtime};
 use convoke_core::config::tool::ToolName;
-use convoke_core::data::value;
 use convoke_core::{CallId, Effect, Event, FailureKind, FileRef, Millis, Request, RunId, Task, TaskId};
 use convoke_store::Record;
 use std::sync::{Arc, Mutex, PoisonError};
@@ -288,14 +287,12 @@ impl Driver<'_> {
             else {
                 continue;
             };
-            if !only_reads
-                && let Event::CallEnded { value, verbatim, version, error: error @ None, .. } = event
-            {
-                *error = Some(verbatim.take().unwrap_or_else(|| value::to_text(value).into()));
+            add_note(event, message);
+            if !only_reads && let Event::CallEnded { value, verbatim, version, error, .. } = event {
+                *error = verbatim.take();
                 *value = Arc::default();
                 *version = None;
             }
-            add_note(event, message);
         }
         Ok(())
     }

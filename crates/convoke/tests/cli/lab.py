@@ -67,6 +67,8 @@ def call(name, params, token):
         time.sleep(0.2)
     if name == "huge":
         return text("x" * (17 << 20))
+    if name == "refuse":
+        return {**text("the cart is empty"), "isError": True}
     if name == "die":
         os._exit(9)
     if name == "ask" and MODERN:

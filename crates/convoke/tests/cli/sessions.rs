@@ -232,6 +232,66 @@ fn the_note_does_not_make_a_repeated_read_differ() {
     }
 }
 
+/// An agent that makes these calls, one a turn, and answers with the last result.
+fn agent_that_calls(rules: &str, tools: &'static [&str]) -> Project {
+    let keys = format!("env: {{MORE_TOOLS: refuse}}, rules: {{{rules}}}");
+    scripted_lab(&keys, "agents: {a: {instructions: A., tools: [lab]}}", |request| {
+        match tools.get(request.results.len()) {
+            Some(tool) => Reply::call(tool, json!({})),
+            None => Reply::text(request.results.last().expect("it has made a call")),
+        }
+    })
+}
+
+/// Approves the open inbox item, and resumes the run in a new process.
+fn approve_and_resume(project: &Project, exit_code: i32) -> Value {
+    project.json(0, &["approve", &text(&project.inbox()[0]["id"])]);
+    project.resume(exit_code)
+}
+
+#[test]
+fn the_note_on_a_failed_read_does_not_make_its_repeat_differ() {
+    let calls = &["lab__fault", "lab__pid", "await_changes", "lab__refuse", "lab__token"];
+    let project = agent_that_calls("pid: write, token: write", calls);
+    project.json(3, &["run", "--dry-run", "Go."]);
+    approve_and_resume(&project, 3);
+    contains(&project.model.requests().last().unwrap().results[3], &["`lab` was lost", "the cart is empty"]);
+    approve_and_resume(&project, 0);
+    assert_eq!((logged(&project, "tools/call refuse"), logged(&project, "tools/call token")), (2, 1));
+}
+
+#[test]
+fn the_note_is_not_saved_in_a_test_case() {
+    let project = agent_that_calls("refuse: ask", &["lab__pid", "lab__refuse"]);
+    project.run(3);
+    contains(&text(&approve_and_resume(&project, 0)["output"]), &["`lab` was lost"]);
+    project.convoke(&["eval", "add", "last"]).exits(0);
+    contains(&project.read("tests/test_cases.yaml"), &[r#""error":"the cart is empty""#]);
+}
+
+#[test]
+fn a_model_is_told_of_the_loss_when_its_held_write_fails() {
+    let calls = &["lab__token", "await_changes", "lab__refuse", "await_changes"];
+    let project = agent_that_calls("token: write, refuse: write", calls);
+    project.json(3, &["run", "--dry-run", "Go."]);
+    approve_and_resume(&project, 3);
+    let report = text(&approve_and_resume(&project, 0)["output"]);
+    contains(&report, &["not_done", "`lab` was lost", "the cart is empty"]);
+}
+
+#[test]
+fn a_write_that_was_in_flight_in_a_crash_counts_as_made_in_the_lost_session() {
+    let project = agent_that_calls("hang: write", &["lab__hang", "lab__pid"]);
+    let running = project.spawn(&["run", "Go."]);
+    wait_until("the write has been sent", || logged(&project, "tools/call hang") == 1);
+    running.kill();
+    project.resume(3);
+    project.json(0, &["answer", &project.item("uncertain"), "added"]);
+    let run = project.resume(0);
+    contains(&text(&run["output"]), &["`lab` was lost"]);
+    assert_eq!(run["warnings"], 1);
+}
+
 #[test]
 fn a_call_that_gets_no_result_leaves_the_loss_to_be_told_by_the_next() {
     let project = agent_that_repeats_a_result();
