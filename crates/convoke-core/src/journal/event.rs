@@ -114,8 +114,8 @@ pub enum Event {
         call: CallId,
         #[serde(default, skip_serializing_if = "Value::is_null")]
         value: Arc<Value>,
-        /// What a model is shown, where `value` or `error` would not read the same. That is the result as it was sent,
-        /// after any notes.
+        /// What a model is shown, where `value` or `error` would not read the same. It has Convoke's notes, and then
+        /// the result as it was sent.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         verbatim: Option<String>,
         #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -462,6 +462,13 @@ impl Event {
             | RemoteMoved { ms, .. } => Some(*ms),
             _ => None,
         }
+    }
+
+    /// The text that a model is shown for the call that this event ends, if it ends one.
+    pub fn result_text(&self) -> Option<String> {
+        let Event::CallEnded { value, verbatim, error, .. } = self else { return None };
+        let text = verbatim.as_ref().or(error.as_ref());
+        Some(text.cloned().unwrap_or_else(|| value::to_text(value).into()))
     }
 
     /// Whether another task or process appends this event, and not the task itself.

@@ -153,13 +153,10 @@ impl TurnRecord {
                 Event::CallTakenBack { call } => {
                     calls.shift_remove(&(task, Some(call)));
                 }
-                Event::CallEnded { call, value, verbatim, error, .. } => {
+                Event::CallEnded { call, error, .. } => {
                     if let Some(used) = calls.get_mut(&(task, Some(call))) {
                         used.has_failed = error.is_some();
-                        used.result = verbatim
-                            .clone()
-                            .or_else(|| error.clone())
-                            .or_else(|| Some(to_text(value).into()));
+                        used.result = event.result_text();
                     }
                 }
                 Event::TaskCreated { assignment } if task.parent().is_some_and(|parent| parent.is_root()) => {

@@ -2,7 +2,6 @@
 //! secrets are already masked in an outcome's events.
 
 use convoke_core::config::tool::ToolName;
-use convoke_core::data::value;
 use convoke_core::prompt::Prompt;
 use convoke_core::{Event, Failure, Millis, SummarySubject};
 use convoke_mcp::UsedConnection;
@@ -38,9 +37,11 @@ pub(crate) enum CallOutcome {
 /// Puts a note before the text that a model will see of a call's result. The value and the error, which workflows,
 /// checks and test cases read, are not changed.
 pub(crate) fn add_note(event: &mut Event, note: &str) {
-    let Event::CallEnded { value, verbatim, error, .. } = event else { return };
-    let text = verbatim.get_or_insert_with(|| error.clone().unwrap_or_else(|| value::to_text(value).into()));
-    *text = format!("[{note}.]\n{text}");
+    if let Some(text) = event.result_text()
+        && let Event::CallEnded { verbatim, .. } = event
+    {
+        *verbatim = Some(format!("[{note}.]\n{text}"));
+    }
 }
 
 /// A request to a model.
