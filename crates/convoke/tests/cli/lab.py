@@ -152,10 +152,12 @@ class Http(BaseHTTPRequestHandler):
         secret = form.get("client_secret") or base64.b64decode(self.headers.get("authorization", "")[6:]).decode().split(":")[-1]
         if secret != "client-secret" or (form["grant_type"] == "authorization_code" and proof != Http.challenge):
             return self.reply(400, {"error": "invalid_client"})
-        Http.issued += 1
+        with LOCK:
+            Http.issued += 1
+            token = f"access-token-{Http.issued}"
         refresh = {} if Path("no-refresh").exists() or form["grant_type"] == "client_credentials" else {"refresh_token": "refresh-token"}
         lifetime = {"expires_in": int(Path("lifetime").read_text())} if Path("lifetime").exists() else {}
-        return self.reply(200, {"access_token": f"access-token-{Http.issued}", "token_type": "Bearer", **refresh, **lifetime})
+        return self.reply(200, {"access_token": token, "token_type": "Bearer", **refresh, **lifetime})
 
     def do_POST(self):
         body = self.rfile.read(int(self.headers["content-length"])).decode()
