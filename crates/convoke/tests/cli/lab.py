@@ -33,6 +33,14 @@ def log(line):
         file.write(line + "\n")
 
 
+def setting(name, default):
+    """A file is empty for a moment while a test writes it, and a test may remove it at any time."""
+    try:
+        return Path(name).read_text() or default
+    except FileNotFoundError:
+        return default
+
+
 def send(message):
     with LOCK:
         print(json.dumps({"jsonrpc": "2.0", **message}), flush=True)
@@ -43,10 +51,10 @@ def text(value):
 
 
 def task(**more):
-    status = Path("task").read_text() if Path("task").exists() else "working"
+    status = setting("task", "working")
     times = {"createdAt": "2026-01-01T00:00:00Z", "lastUpdatedAt": "2026-01-01T00:00:00Z", "ttlMs": None}
     payload = {"input_required": {"inputRequests": ASKING}, "completed": {"result": text("built")}}.get(status, {})
-    return {"taskId": "t1", "status": status or "working", "pollIntervalMs": 20, **times, **payload, **more}
+    return {"taskId": "t1", "status": status, "pollIntervalMs": 20, **times, **payload, **more}
 
 
 def call(name, params, token):
@@ -64,6 +72,9 @@ def call(name, params, token):
     for _ in range(2_000 * (name == "nag")):
         send({"id": 0, "method": "ping"})
     if name == "progress":
+        # A client that reads the progress and the result at once need not show the progress.
+        send({"id": "p", "method": "ping"})
+        ANSWERS.get()
         time.sleep(0.2)
     if name == "huge":
         return text("x" * (17 << 20))
@@ -168,16 +179,16 @@ class Http(BaseHTTPRequestHandler):
             return self.reply(201, {**request, "client_id": "client", "client_secret": "client-secret"})
         if self.path != "/mcp":
             return self.reply(404)
-        revoked = Path("revoked").read_text().split() if Path("revoked").exists() else []
+        revoked = setting("revoked", "").split()
         is_guarded_call = request["method"] == "tools/call" and Path("calls-need-login").exists()
         needs_login = "OAUTH" in os.environ or Path("needs-login").exists() or is_guarded_call
         if needs_login and (not token.startswith("Bearer access-token-") or token[7:] in revoked):
             metadata = f"http://{self.headers['host']}/.well-known/oauth-protected-resource/mcp"
             return self.reply(401, www_authenticate=f'Bearer resource_metadata="{metadata}"')
-        session = Path("session").read_text() if Path("session").exists() else "first"
+        session = setting("session", "first")
         if self.headers.get("mcp-session-id", session) != session:
             log(f"unknown session {request['method']}")
-            status, *body = json.loads(Path("unknown").read_text()) if Path("unknown").exists() else [404]
+            status, *body = json.loads(setting("unknown", "[404]"))
             return self.reply(status, *({"id": request.get("id"), **fields} for fields in body))
         if "id" not in request:
             return self.reply(202)

@@ -108,7 +108,7 @@ fn the_connections_of_runs_share_a_clients_token_until_it_is_revoked() {
 #[test]
 fn a_task_is_polled_in_its_session_when_the_clients_token_expires() {
     let (project, _lab) = lab_at_url("OAUTH", CLIENT, "a: {tool: lab.task}");
-    project.write("lifetime", "4");
+    project.write("lifetime", "10");
     let running = project.spawn(&["run"]);
     wait_until("the task is polled", || logged(&project, "tasks/get") > 0);
     let grants = logged(&project, "grant client_credentials");

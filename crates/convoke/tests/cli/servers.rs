@@ -31,10 +31,7 @@ fn a_server_that_hangs_floods_prints_junk_or_dies_costs_that_call_only() {
     });
     let project = lab(
         "repeats: 0",
-        &steps
-            .collect::<Vec<_>>()
-            .join(", ")
-            .replace("tool: lab.hang", "tool: lab.hang, limits: {time: 300ms}"),
+        &steps.collect::<Vec<_>>().join(", ").replace("tool: lab.hang", "tool: lab.hang, limits: {time: 3s}"),
     );
     let output = &project.json(0, &["run", "--quiet"])["output"];
     assert_eq!(

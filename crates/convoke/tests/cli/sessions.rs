@@ -86,7 +86,8 @@ fn a_session_is_replaced_only_if_it_fails_where_a_new_one_works() {
     let (project, _lab) = lab_at_url("PLAIN", "", "a: {tool: lab.token}");
     let server = Served::start(&project, &[]);
     let warnings = |state| {
-        let run = server.submit(json!({"input": "Go.", "thread": "chat"}));
+        // A user's connection is not the one that the server probes.
+        let run = server.submit(json!({"input": "Go.", "user": "张三", "thread": "chat"}));
         server.rests(&run, state)["warnings"].as_u64().unwrap_or(0)
     };
     assert_eq!(warnings("completed"), 0);
@@ -206,11 +207,17 @@ fn a_run_that_returns_to_its_first_process_is_warned_again() {
     let steps = "a: {tool: lab.token}, b: {needs: a, tool: lab.token, approve: true}, \
                  wait: {needs: b, wait_for: {event: go}}, c: {needs: wait, tool: lab.token}";
     let (project, _lab) = lab_at_url("PLAIN", "rules: {token: write}", steps);
-    let server = Served::start(&project, &[]);
+    let busy = "busy: {steps: {hold: {tool: shop.echo, args: {hold: go}}}}";
+    project.edit("workflows: {", &format!("entry: w\nworkflows: {{{busy}, "));
+    let server = Served::start(&project, &["--workers", "1"]);
     let run = server.submit(json!({"input": "Go."}));
     server.rests(&run, "input_required");
+    // An idle server could take the run as soon as it is approved.
+    server.submit(json!({"to": "busy", "input": "Go."}));
+    project.wait_for_calls("echo", 1);
     let resumed = project.once_free(&["resume", &run, "--yes", "--no-wait", "--json"]).exits(3).json();
     assert_eq!(resumed["warnings"], 1);
+    project.write("go", "");
     project.convoke(&["emit", "go"]).exits(0);
     assert_eq!(server.rests(&run, "completed")["warnings"], 2);
 }
@@ -321,16 +328,22 @@ fn after_an_outage_a_session_is_kept_only_if_it_still_works() {
     let _lab = serve_lab(&project, "PLAIN", "headers: {Authorization: Bearer everyone}");
     let server = Served::start(&project, &[]);
     assert!(!is_told_of_loss(&server, "张三", "first"));
+    let health_is = |ok: bool| {
+        let checks = list(&server.call("", "GET /readyz", Value::Null).json()["checks"]);
+        checks.iter().any(|check| check["name"] == "lab" && check["ok"] == ok)
+    };
     let listed = logged(&project, "tools/list");
     project.write("refuse-tools-list", "502");
     wait_until("a later probe is answered", || {
-        !project.path("refuse-tools-list").exists() && logged(&project, "tools/list") > listed
+        !project.path("refuse-tools-list").exists()
+            && logged(&project, "tools/list") > listed
+            && health_is(true)
     });
     assert!(!is_told_of_loss(&server, "张三", "first"));
 
     project.write("unknown", "[502]");
     project.write("session", "second");
-    wait_until("a probe fails", || logged(&project, "unknown session tools/list") > 0);
+    wait_until("a probe fails", || health_is(false));
     project.write("unknown", "[500]");
     assert!(is_told_of_loss(&server, "张三", "first"));
     assert_eq!(logged(&project, "unknown session tools/call"), 0);
@@ -459,7 +472,8 @@ fn each_user_has_a_session_and_only_the_latest_and_the_unfinished_are_kept() {
     for number in 1..256 {
         assert_eq!(opens_and_warns(&number.to_string()), first);
     }
-    assert_eq!(opens_and_warns("regular"), kept);
+    // A run ends just before it releases its connection, so the last one here is of a user who is never idle.
+    assert_eq!(["regular", "waiting"].map(opens_and_warns), [kept, kept]);
     assert_eq!(opens_and_warns("256"), first);
     assert_eq!(["regular", "2", "1", "waiting"].map(opens_and_warns), [kept, kept, replaced, kept]);
 }
