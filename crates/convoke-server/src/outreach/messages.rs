@@ -110,18 +110,20 @@ impl Channel {
             }
         }
         let language = self.settings.language;
+        let may_wait = !is_retry || age(&stored) < PATIENCE;
         let answer = match self.pass_on(&stored.value).await {
             Ok(answer) => answer,
-            Err(error @ (Error::Temporary { .. } | Error::Setup(_)))
-                if !is_retry || age(&stored) < PATIENCE =>
-            {
-                return Err(error);
-            }
+            Err(error @ Error::Temporary { .. }) if may_wait => return Err(error),
             Err(error) => {
                 self.log(&error);
                 let why = match error {
                     Error::Refused(why) => self.service.current().cluster().secrets.mask(why),
-                    _ => say!(
+                    Error::Setup(_) => say!(
+                        language,
+                        "the bot lacks a permission or has a wrong setting. Tell its administrator.",
+                        "机器人缺少权限或配置有误，请联系管理员。"
+                    ),
+                    Error::Temporary { .. } => say!(
                         language,
                         "the bot is out of order. Try again later.",
                         "机器人暂时不可用，请稍后再试。"
@@ -135,6 +137,8 @@ impl Channel {
             let may_exist = self.note_attempt(&stored.id).await?;
             match self.platform.post(&stored.value.place, &stored.id, &message, may_exist).await {
                 Err(error @ Error::Temporary { .. }) => return Err(error),
+                // The sender cannot be told, so the message waits for the settings to be fixed.
+                Err(error @ Error::Setup(_)) if may_wait => return Err(error),
                 Err(error) => self.log(&error),
                 Ok(_) => {}
             }

@@ -284,6 +284,23 @@ fn a_requester_is_told_when_no_approver_can_be_reached() {
 
 #[test]
 #[ignore = "needs scripts/with-peers"]
+fn a_sender_is_told_of_a_missing_permission_and_their_next_message_is_read() {
+    let office = Office::new("slack");
+    let server = office.serve();
+    office.platform.control("configure", json!({"missing_scopes": ["files:read"]}));
+    let file = json!({"name": "a.csv", "base64": BASE64_STANDARD.encode("sku\nX1\n")});
+    office
+        .platform
+        .control("message", json!({"user": "bob", "chat": "direct", "text": "copy", "file": file}));
+    office.shows("the bot lacks a permission");
+    contains(&server.log(), &["lacks the scope files:read"]);
+    office.write("bob", "hello");
+    office.shows("Heard: hello");
+    assert_eq!(office.runs().len(), 1);
+}
+
+#[test]
+#[ignore = "needs scripts/with-peers"]
 fn doctor_tells_swapped_slack_tokens_from_missing_scopes() {
     let office = Office::new("slack");
     for (from, to) in [("app_token", "swapped"), ("bot_token", "app_token"), ("swapped", "bot_token")] {
