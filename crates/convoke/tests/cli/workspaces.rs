@@ -5,6 +5,7 @@ mod documents;
 mod durability;
 mod processes;
 mod skills;
+mod table_headers;
 mod tables;
 mod writing;
 

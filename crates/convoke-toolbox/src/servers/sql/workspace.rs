@@ -3,6 +3,7 @@
 //! CSV files and sheets are loaded into one database, and SQLite files are copied and attached to it. So SQLite never opens a path
 //! that a command could have turned into a link. A file is read again only when it has changed.
 
+mod aggregates;
 mod column;
 mod csv_file;
 mod data_rows;

@@ -1,6 +1,6 @@
 //! Finds the header among the first rows of a CSV file.
 
-use super::{dates, numbers, pivot, two_rows};
+use super::{aggregates, dates, numbers, pivot, two_rows};
 use convoke_core::data::text::clip;
 use convoke_documents::Row;
 use std::ops::Range;
@@ -61,7 +61,8 @@ fn find_in_several_rows(sample: &[Row], title_rows: usize) -> Option<(Vec<String
     of_pivot.or_else(|| {
         (title_rows.saturating_sub(1)..=title_rows).find_map(|start| {
             let [top, under, data @ ..] = &sample[start..] else { return None };
-            let names = two_rows::names(top, under, data, start < title_rows)?;
+            let names = aggregates::names(top, under, data)
+                .or_else(|| two_rows::names(top, under, data, start < title_rows))?;
             Some((names, start..start + 2))
         })
     })
