@@ -332,13 +332,10 @@ fn after_an_outage_a_session_is_kept_only_if_it_still_works() {
         let checks = list(&server.call("", "GET /readyz", Value::Null).json()["checks"]);
         checks.iter().any(|check| check["name"] == "lab" && check["ok"] == ok)
     };
-    let listed = logged(&project, "tools/list");
     project.write("refuse-tools-list", "502");
-    wait_until("a later probe is answered", || {
-        !project.path("refuse-tools-list").exists()
-            && logged(&project, "tools/list") > listed
-            && health_is(true)
-    });
+    wait_until("a probe is refused", || !project.path("refuse-tools-list").exists());
+    let listed = logged(&project, "tools/list");
+    wait_until("a later probe is answered", || logged(&project, "tools/list") > listed && health_is(true));
     assert!(!is_told_of_loss(&server, "张三", "first"));
 
     project.write("unknown", "[502]");
