@@ -26,8 +26,9 @@ const SCOPES: [&[&str]; 6] = [
 ];
 const STALE_TOKEN: [i64; 5] = [99991663, 99991664, 99991665, 99991666, 99991668];
 const BUSY: [i64; 3] = [230020, 230049, 99991400];
-/// A missing permission, a bot that is not enabled, and a spent monthly quota.
-const NOT_SET_UP: [i64; 4] = [99991672, 230006, 234007, 99991403];
+const MISSING_PERMISSION: i64 = 99991672;
+/// A bot that is not enabled, and a spent monthly quota.
+const NOT_SET_UP: [i64; 3] = [230006, 234007, 99991403];
 const BAD_CARD: i64 = 230099;
 const TOKEN_MARGIN: Duration = Duration::from_secs(600);
 const MAX_FILE_BYTES: usize = 30_000_000;
@@ -50,6 +51,7 @@ fn checked(reply: Value) -> Result<Value> {
     match reply["code"].as_i64() {
         Some(0) => Ok(reply),
         Some(code) if BUSY.contains(&code) || STALE_TOKEN.contains(&code) => Err(Error::temporary(why)),
+        Some(MISSING_PERMISSION) => Err(Error::Permission(why)),
         Some(code) if NOT_SET_UP.contains(&code) => Err(Error::Setup(why)),
         _ => Err(Error::Refused(why)),
     }
@@ -165,7 +167,7 @@ impl Platform for Feishu {
                 self.app_id,
                 missing.join(",")
             );
-            return Err(Error::Setup(format!(
+            return Err(Error::Permission(format!(
                 "the app lacks the permissions {}. Grant them at {link}, and publish a new version",
                 listed(missing)
             )));

@@ -23,9 +23,12 @@ pub enum Error {
     /// The same request may succeed later. It may also have taken effect.
     #[error("{why}")]
     Temporary { why: String, wait: Option<Duration> },
-    /// An operator must fix the app's credentials or permissions.
+    /// An operator must probably fix the app's credentials or address.
     #[error("{0}")]
     Setup(String),
+    /// An operator must give the app a permission.
+    #[error("{0}")]
+    Permission(String),
     /// The platform will not take this request.
     #[error("{0}")]
     Refused(String),

@@ -62,7 +62,7 @@ fn checked(reply: Value) -> Result<Value> {
     let why = format!("Slack answered `{error}`");
     match error.as_str() {
         _ if reply["ok"] == true => Ok(reply),
-        "missing_scope" => Err(Error::Setup(format!(
+        "missing_scope" => Err(Error::Permission(format!(
             "the app lacks the scope {}. Add it, and install the app again",
             text(&reply["needed"])
         ))),
@@ -190,7 +190,7 @@ impl Platform for Slack {
             SCOPES.iter().filter(|scope| !granted.split(',').any(|own| own.trim() == **scope)).collect();
         let identity = checked(read_json(response).await?)?;
         if !missing.is_empty() {
-            return Err(Error::Setup(format!(
+            return Err(Error::Permission(format!(
                 "the app lacks the scopes {}. Add them, and install the app again",
                 listed(missing)
             )));

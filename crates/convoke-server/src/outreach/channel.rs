@@ -221,7 +221,7 @@ impl Channel {
 
     /// A problem that an operator must fix also shows in the server's health.
     pub(super) fn log(&self, error: &Error) {
-        if let Error::Setup(why) = error {
+        if let Error::Setup(why) | Error::Permission(why) = error {
             return self.service.report_health(KIND, &self.name, Err(why.clone()));
         }
         let error = self.service.current().cluster().secrets.mask(error.to_string());

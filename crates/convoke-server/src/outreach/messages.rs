@@ -110,20 +110,23 @@ impl Channel {
             }
         }
         let language = self.settings.language;
-        let may_wait = !is_retry || age(&stored) < PATIENCE;
         let answer = match self.pass_on(&stored.value).await {
             Ok(answer) => answer,
-            Err(error @ Error::Temporary { .. }) if may_wait => return Err(error),
+            Err(error @ (Error::Temporary { .. } | Error::Setup(_)))
+                if !is_retry || age(&stored) < PATIENCE =>
+            {
+                return Err(error);
+            }
             Err(error) => {
                 self.log(&error);
                 let why = match error {
                     Error::Refused(why) => self.service.current().cluster().secrets.mask(why),
-                    Error::Setup(_) => say!(
+                    Error::Permission(_) => say!(
                         language,
-                        "the bot lacks a permission or has a wrong setting. Tell its administrator.",
-                        "机器人缺少权限或配置有误，请联系管理员。"
+                        "the bot lacks a permission. Tell its administrator.",
+                        "机器人缺少权限，请联系管理员。"
                     ),
-                    Error::Temporary { .. } => say!(
+                    _ => say!(
                         language,
                         "the bot is out of order. Try again later.",
                         "机器人暂时不可用，请稍后再试。"
@@ -137,8 +140,6 @@ impl Channel {
             let may_exist = self.note_attempt(&stored.id).await?;
             match self.platform.post(&stored.value.place, &stored.id, &message, may_exist).await {
                 Err(error @ Error::Temporary { .. }) => return Err(error),
-                // The sender cannot be told, so the message waits for the settings to be fixed.
-                Err(error @ Error::Setup(_)) if may_wait => return Err(error),
                 Err(error) => self.log(&error),
                 Ok(_) => {}
             }
