@@ -97,6 +97,23 @@ fn the_functions_of_a_grouped_table_from_pandas_are_part_of_its_header() {
             ",region,price,\n,,sum,p90\n,,,\n0,E,3,2\n",
             json!({"column_1": 0, "region": "E", "price_sum": 3, "price_p90": 2}),
         ),
+        ("region,sum,mean\n,price,price\nE,3,2\n", json!({"region": "E", "sum_price": 3, "mean_price": 2})),
+        (
+            "region,name,name\n,first,last\nE,a,b\n",
+            json!({"region": "E", "name_first": "a", "name_last": "b"}),
+        ),
+        (
+            "region,x,x,x,x\n,count,mean,std,25%\nE,1,2,3,4\n",
+            json!({"region": "E", "x_count": 1, "x_mean": 2, "x_std": 3, "x_25%": 4}),
+        ),
+        (
+            "region,x,x,y,y\n,101,102,101,102\nE,1,2,3,4\n",
+            json!({"region": "E", "x_101": 1, "x_102": 2, "y_101": 3, "y_102": 4}),
+        ),
+        (
+            ",region,x,x\nkind,,a,All\n0,E,3,5\n1,All,3,5\n",
+            json!({"column_1": 0, "region": "E", "x_a": 3, "x_All": 5}),
+        ),
         ("地区,金额,金额\n,总额,最高\n东,3,2\n", json!({"地区": "东", "金额_总额": 3, "金额_最高": 2})),
         (
             ",region,price,\nyear,,2025,2026\n0,E,3,2\n",
@@ -116,12 +133,35 @@ fn a_first_row_with_no_name_or_with_a_functions_name_is_data() {
         "name,score,score\n,absent,absent\nBob,1,2\n",
         "name,function,value\n,max,5\nBob,min,2\n",
         "name,function,note\n,max,none\nBob,min,late\n",
+        "id,name,place\n,Ann,first\n2,Bob,2\n",
+        "day,item,amount,amount\n,Opening balance,,2000\n2026-01-02,Rent,500,1500\n",
+        "id,name,year,year\n,Ann,2019,2023\n2,Bob,2018,2022\n",
+        "ticket,seats,price\n,max,2000\nT2,5,100\n",
+        ",Mon,Tue,Wed\nbaseline,,none,n/a\n0,1,7,5\n",
         "name,limit,used\nAnn,max,max\nBob,1,2\n",
     ];
     let results = query_each(files.map(|file| (file, "SELECT count(*) AS count FROM TABLE")));
     for (result, file) in results.iter().zip(files) {
         assert_eq!(rows(result), json!([{"count": 2}]), "{file}");
     }
+}
+
+#[test]
+fn a_title_is_not_joined_to_a_name_that_is_also_a_function() {
+    let files = [
+        ",Stock,,,\n,item,size,price,qty\n,shoe,42,3,5\n",
+        "Report,May,,,\n,size,mean,std,max\nA,42,2,3,4\n",
+    ];
+    let results = query_each(files.map(|file| (file, "SELECT size FROM TABLE")));
+    for (result, file) in results.iter().zip(files) {
+        assert_eq!(rows(result), json!([{"size": 42}]), "{file}");
+    }
+}
+
+#[test]
+fn a_third_row_of_a_grouped_tables_header_is_not_summed_without_a_note() {
+    let results = query_each([("region,sum,max\n,price,price\n,2025,2025\nE,1,2\n", ALL_ROWS)]);
+    contains(&results[0], &["`sum` is text"]);
 }
 
 #[test]

@@ -1,6 +1,7 @@
-//! Reads the header that pandas writes after `groupby().agg().reset_index()`. Its upper row names the columns. Its lower
-//! row names the functions, and is empty under the columns that were grouped by.
+//! Reads the header that pandas writes after `reset_index()` on a grouped or pivot table. The first columns are those
+//! that it was grouped by, and have a name in the upper row only. The next ones have a name in both rows.
 
+use super::pivot::DESCRIBE_LABELS;
 use super::{dates, numbers, two_rows};
 use convoke_documents::Row;
 use std::collections::HashSet;
@@ -10,44 +11,83 @@ const FUNCTIONS: [&str; 14] = [
     "last",
 ];
 
+/// Adjacent columns that have the same name in the upper row.
+struct Group<'a> {
+    name: &'a str,
+    labels: Vec<&'a str>,
+}
+
+impl Group<'_> {
+    /// Whether its lower cells could hardly be data.
+    fn is_in_header(&self) -> bool {
+        self.labels.len() > 1 || self.names_function()
+    }
+
+    fn names_function(&self) -> bool {
+        FUNCTIONS.contains(&self.name) || self.labels.iter().any(|label| FUNCTIONS.contains(label))
+    }
+
+    fn has_amount(&self, may_have_years: bool) -> bool {
+        let is_amount =
+            |label: &&str| numbers::is_number(label) && !(may_have_years && dates::is_year(label));
+        self.labels.iter().any(is_amount) && !self.labels.starts_with(&DESCRIBE_LABELS)
+    }
+}
+
 /// The columns' names, if `top` and `under` are such a header. `data` are the rows that follow.
-pub(super) fn names(top: &Row, under: &Row, data: &[Row]) -> Option<Vec<String>> {
-    let first_row = data.first()?;
-    // The lower row may have a name of its own. It then stands over the rows' numbers, and beside a grouped column.
-    let has_row_numbers = top.cell(0).is_empty() && first_row.cell(0) == "0";
-    let has_own_name = has_row_numbers && !under.cell(0).is_empty() && under.cell(1).is_empty();
-    if !(under.cell(0).is_empty() || has_own_name) || top.filled().any(two_rows::is_caption) {
+pub(super) fn names(top: &Row, under: &Row, data: &[Row], may_be_title: bool) -> Option<Vec<String>> {
+    let start = (1..under.width()).find(|position| !under.cell(*position).is_empty())?;
+    let values = start..under.width();
+    // A workbook from pandas starts with the rows' numbers, so its upper row never starts with a name.
+    let is_title = may_be_title && !top.cell(0).is_empty() || top.filled().any(two_rows::is_caption);
+    // The lower row may have a name of its own, which stands over the rows' numbers.
+    let has_own_name = !under.cell(0).is_empty();
+    let has_row_numbers = start > 1 && data.iter().all(|row| row.cell(0).parse::<u64>().is_ok());
+    if is_title || top.cell(start - 1).is_empty() || (has_own_name && !has_row_numbers) {
         return None;
     }
-    let labelled: Vec<_> = (1..under.width()).filter(|position| !under.cell(*position).is_empty()).collect();
-    if top.cell(*labelled.first()?).is_empty() {
-        return None;
-    }
-
-    let is_label = |cell: &str| !numbers::is_number(cell) || dates::is_year(cell);
-    let has_amounts = |position: usize| data.iter().any(|row| numbers::is_number(row.cell(position)));
-    let shows_header = |position: usize| {
-        let repeats_name = !top.cell(position).is_empty() && top.cell(position) == top.cell(position - 1);
-        has_amounts(position) && (has_own_name || repeats_name || FUNCTIONS.contains(&under.cell(position)))
-    };
-    let is_header = under.filled().all(is_label)
-        && labelled.iter().any(|position| shows_header(*position))
-        // Otherwise the next row may name a pivot table's index.
-        && labelled.iter().any(|position| !first_row.cell(*position).is_empty());
-    if !is_header {
+    // The header may go on in a next row that has no values, or that names no group.
+    let next = data.first()?;
+    let is_next_data = next.width() > start && !next.cell(start - 1).is_empty();
+    if !is_next_data || values.clone().any(|position| under.cell(position).is_empty()) {
         return None;
     }
 
-    let mut names: Vec<_> =
-        (0..top.width().max(under.width())).map(|position| top.cell(position).to_owned()).collect();
-    let mut column = "";
-    for position in &labelled {
-        // A workbook merges equal names, and a CSV file repeats them.
-        if !top.cell(*position).is_empty() {
-            column = top.cell(*position);
+    let mut groups: Vec<Group> = Vec::new();
+    for position in values.clone() {
+        let name = top.cell(position);
+        let label = under.cell(position);
+        match groups.last_mut() {
+            // A workbook merges equal names, and a CSV file repeats them.
+            Some(group) if name.is_empty() || name == group.name => group.labels.push(label),
+            None if name.is_empty() => return None,
+            _ => groups.push(Group { name, labels: vec![label] }),
         }
-        names[*position] = format!("{column}_{}", under.cell(*position));
     }
-    let distinct: HashSet<_> = labelled.iter().map(|position| &names[*position]).collect();
-    (distinct.len() == labelled.len()).then_some(names)
+    let has_numbers =
+        data.iter().any(|row| values.clone().any(|position| numbers::is_number(row.cell(position))));
+    if !are_header(&groups, has_own_name, has_numbers) {
+        return None;
+    }
+
+    let mut names: Vec<_> = (0..start).map(|position| top.cell(position).to_owned()).collect();
+    if has_own_name {
+        names[0].clear();
+    }
+    for group in &groups {
+        names.extend(group.labels.iter().map(|label| format!("{}_{label}", group.name)));
+    }
+    names.extend((values.end..top.width()).map(|position| top.cell(position).to_owned()));
+    let distinct: HashSet<_> = names[values.clone()].iter().collect();
+    (distinct.len() == values.len()).then_some(names)
+}
+
+/// A first row of data may also lack its first cell, so every group must look like part of a header.
+fn are_header(groups: &[Group], may_have_years: bool, is_over_numbers: bool) -> bool {
+    let repeats_labels = groups.len() > 1
+        && groups.iter().all(|group| group.labels.len() > 1 && group.labels == groups[0].labels);
+    let has_several_functions = groups.iter().any(|group| group.labels.len() > 1 && group.names_function());
+    groups.iter().all(Group::is_in_header)
+        && (repeats_labels || !groups.iter().any(|group| group.has_amount(may_have_years)))
+        && (is_over_numbers || has_several_functions)
 }

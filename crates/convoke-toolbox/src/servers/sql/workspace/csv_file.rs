@@ -36,7 +36,7 @@ pub(super) fn load_text(connection: &mut Connection, name: &str, file: CsvText) 
     let named = names.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1);
     let max_width = last_row.cells.len().max(named);
 
-    let mut data = DataRows::new(last_row.width().max(named));
+    let mut data = DataRows::new(last_row.width().max(named), &names);
     let mut rows = file.rows().skip(rows_to_skip).peekable();
     while let Some(row) = rows.next().transpose()? {
         if row.width() > max_width {

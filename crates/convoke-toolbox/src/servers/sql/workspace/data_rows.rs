@@ -87,8 +87,9 @@ impl Sums {
         self.columns[position] = [0, 1].map(|mark| self.columns[position][mark] + values[mark]);
     }
 
-    /// For each number in the row, whether it is its column's sum. `rounded` allows for rows that were rounded.
-    fn compare(&self, row: &Row, rounded: bool) -> Vec<bool> {
+    /// For each number from the column `first` on, whether it is its column's sum. `rounded` allows for rows that were
+    /// rounded.
+    fn compare(&self, row: &Row, first: usize, rounded: bool) -> Vec<bool> {
         let compare = |(position, sums): (usize, &[f64; 2])| {
             let readings = MARKS.into_iter().zip(*sums).filter_map(|(mark, sum)| {
                 let number = numbers::parse(row.cell(position), mark)?;
@@ -99,7 +100,7 @@ impl Sums {
             });
             readings.reduce(|one, other| one || other)
         };
-        self.columns.iter().enumerate().filter_map(compare).collect()
+        self.columns.iter().enumerate().skip(first).filter_map(compare).collect()
     }
 }
 
@@ -110,6 +111,8 @@ pub(super) struct DataRows {
     pub(super) count: usize,
     /// The lines of the rows that are not data.
     pub(super) left_out: BTreeSet<u64>,
+    /// Whether the first column has no name. pandas writes each row's number there, even a total's.
+    has_index: bool,
     /// The lines that only divide other rows.
     dividers: Vec<u64>,
     all: Sums,
@@ -128,9 +131,10 @@ pub(super) struct DataRows {
 }
 
 impl DataRows {
-    pub(super) fn new(columns: usize) -> DataRows {
+    pub(super) fn new(columns: usize, names: &[String]) -> DataRows {
         let surveys = std::iter::repeat_with(ColumnSurvey::default).take(columns).collect();
-        DataRows { surveys, ..DataRows::default() }
+        let has_index = names.first().is_some_and(String::is_empty);
+        DataRows { surveys, has_index, ..DataRows::default() }
     }
 
     pub(super) fn add(&mut self, row: Row, is_last: bool) {
@@ -147,6 +151,10 @@ impl DataRows {
         }
         for row in std::mem::take(&mut self.remarks) {
             self.keep(&row);
+        }
+        // pandas ends a pivot table with this row, which may have averages beside its sums.
+        if is_last && row.cell(usize::from(self.has_index)) == "All" {
+            return self.keep_unless_total(&row, TotalLabel::Plain, is_last);
         }
         match self.label_of(&row) {
             Some(TotalLabel::Plain) if self.count == 0 && self.first_total.is_none() => {
@@ -214,7 +222,7 @@ impl DataRows {
         let is_plain = label >= TotalLabel::Plain;
         let is_set_apart = is_plain && (is_last || row.filled().count() < self.last_filled);
         let is_total = [&self.since_total, &self.all].into_iter().any(|sums| {
-            let matches = sums.compare(row, is_plain);
+            let matches = sums.compare(row, usize::from(self.has_index), is_plain);
             matches.contains(&true) && (is_set_apart || !matches.contains(&false))
         });
         // A ledger gives the month's total, and then the year's.

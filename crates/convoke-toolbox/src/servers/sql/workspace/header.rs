@@ -61,8 +61,9 @@ fn find_in_several_rows(sample: &[Row], title_rows: usize) -> Option<(Vec<String
     of_pivot.or_else(|| {
         (title_rows.saturating_sub(1)..=title_rows).find_map(|start| {
             let [top, under, data @ ..] = &sample[start..] else { return None };
-            let names = aggregates::names(top, under, data)
-                .or_else(|| two_rows::names(top, under, data, start < title_rows))?;
+            let may_be_title = start < title_rows;
+            let names = aggregates::names(top, under, data, may_be_title)
+                .or_else(|| two_rows::names(top, under, data, may_be_title))?;
             Some((names, start..start + 2))
         })
     })

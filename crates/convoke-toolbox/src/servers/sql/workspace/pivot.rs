@@ -14,7 +14,7 @@ const PERIODS: [&str; 14] = [
 /// Apart from a year, a larger number is more likely an amount.
 const MAX_NUMBER_AS_LABEL: u8 = 53;
 /// The first labels of `describe()`, whose later ones are percentages.
-const DESCRIBE_LABELS: [&str; 3] = ["count", "mean", "std"];
+pub(super) const DESCRIBE_LABELS: [&str; 3] = ["count", "mean", "std"];
 
 /// If `rows` start with such a header, returns the columns' names and how many rows it has.
 pub(super) fn names(rows: &[Row]) -> Option<(Vec<String>, usize)> {
