@@ -23,7 +23,7 @@ pub enum Error {
     /// The same request may succeed later. It may also have taken effect.
     #[error("{why}")]
     Temporary { why: String, wait: Option<Duration> },
-    /// An operator must probably fix the app's credentials or address.
+    /// The app's credentials or address seem to be wrong, which an operator must fix.
     #[error("{0}")]
     Setup(String),
     /// An operator must give the app a permission.

@@ -34,7 +34,7 @@ def log(line):
 
 
 def setting(name, default):
-    """A file is empty for a moment while a test writes it, and a test may remove it at any time."""
+    """Returns the text of a test's file. It is empty for a moment while a test writes it, and a test may remove it at any time."""
     try:
         return Path(name).read_text() or default
     except FileNotFoundError:
@@ -72,7 +72,7 @@ def call(name, params, token):
     for _ in range(2_000 * (name == "nag")):
         send({"id": 0, "method": "ping"})
     if name == "progress":
-        # A client that reads the progress and the result at once need not show the progress.
+        # The answer to a ping shows that the client has read the progress. It may skip progress that comes with the result.
         send({"id": "p", "method": "ping"})
         ANSWERS.get()
         time.sleep(0.2)
@@ -167,7 +167,8 @@ class Http(BaseHTTPRequestHandler):
             Http.issued += 1
             token = f"access-token-{Http.issued}"
         refresh = {} if Path("no-refresh").exists() or form["grant_type"] == "client_credentials" else {"refresh_token": "refresh-token"}
-        lifetime = {"expires_in": int(Path("lifetime").read_text())} if Path("lifetime").exists() else {}
+        seconds = setting("lifetime", None)
+        lifetime = {"expires_in": int(seconds)} if seconds else {}
         return self.reply(200, {"access_token": token, "token_type": "Bearer", **refresh, **lifetime})
 
     def do_POST(self):

@@ -20,9 +20,7 @@ fn notifying(receiver: &Platform, entries: &[(&str, &str)], more: &str) -> Proje
 }
 
 fn is_healthy(server: &Served) -> bool {
-    list(&server.get("/readyz")["checks"])
-        .iter()
-        .any(|check| check["kind"] == "notify" && check["ok"] == true)
+    server.health_checks().iter().any(|check| check["kind"] == "notify" && check["ok"] == true)
 }
 
 #[test]

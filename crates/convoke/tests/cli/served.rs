@@ -118,6 +118,10 @@ impl Served {
         self.child.id()
     }
 
+    pub(crate) fn health_checks(&self) -> Vec<Value> {
+        list(&self.get("/readyz")["checks"])
+    }
+
     pub(crate) fn log(&self) -> String {
         std::fs::read_to_string(&self.log).unwrap_or_default()
     }

@@ -328,10 +328,8 @@ fn after_an_outage_a_session_is_kept_only_if_it_still_works() {
     let _lab = serve_lab(&project, "PLAIN", "headers: {Authorization: Bearer everyone}");
     let server = Served::start(&project, &[]);
     assert!(!is_told_of_loss(&server, "张三", "first"));
-    let health_is = |ok: bool| {
-        let checks = list(&server.call("", "GET /readyz", Value::Null).json()["checks"]);
-        checks.iter().any(|check| check["name"] == "lab" && check["ok"] == ok)
-    };
+    let health_is =
+        |ok: bool| server.health_checks().iter().any(|check| check["name"] == "lab" && check["ok"] == ok);
     project.write("refuse-tools-list", "502");
     wait_until("a probe is refused", || !project.path("refuse-tools-list").exists());
     let listed = logged(&project, "tools/list");
@@ -469,7 +467,7 @@ fn each_user_has_a_session_and_only_the_latest_and_the_unfinished_are_kept() {
     for number in 1..256 {
         assert_eq!(opens_and_warns(&number.to_string()), first);
     }
-    // A run ends just before it releases its connection, so the last one here is of a user who is never idle.
+    // A connection becomes idle just after its run ends. The run of `waiting` leaves time for that, and adds no idle one.
     assert_eq!(["regular", "waiting"].map(opens_and_warns), [kept, kept]);
     assert_eq!(opens_and_warns("256"), first);
     assert_eq!(["regular", "2", "1", "waiting"].map(opens_and_warns), [kept, kept, replaced, kept]);

@@ -3,6 +3,16 @@
 use super::tables::{ALL_ROWS, query_each, rows};
 use super::*;
 
+const COUNT_ROWS: &str = "SELECT count(*) AS count FROM TABLE";
+
+#[track_caller]
+fn assert_each_gives(files: &[&str], sql: &str, expected: &Value) {
+    let results = query_each(files.iter().map(|file| (file, sql)));
+    for (result, file) in results.iter().zip(files) {
+        assert_eq!(&rows(result), expected, "{file}");
+    }
+}
+
 #[test]
 fn a_header_in_two_rows_gives_each_column_both_its_names() {
     let headers = [
@@ -140,10 +150,7 @@ fn a_first_row_with_no_name_or_with_a_functions_name_is_data() {
         ",Mon,Tue,Wed\nbaseline,,none,n/a\n0,1,7,5\n",
         "name,limit,used\nAnn,max,max\nBob,1,2\n",
     ];
-    let results = query_each(files.map(|file| (file, "SELECT count(*) AS count FROM TABLE")));
-    for (result, file) in results.iter().zip(files) {
-        assert_eq!(rows(result), json!([{"count": 2}]), "{file}");
-    }
+    assert_each_gives(&files, COUNT_ROWS, &json!([{"count": 2}]));
 }
 
 #[test]
@@ -152,10 +159,7 @@ fn a_title_is_not_joined_to_a_name_that_is_also_a_function() {
         ",Stock,,,\n,item,size,price,qty\n,shoe,42,3,5\n",
         "Report,May,,,\n,size,mean,std,max\nA,42,2,3,4\n",
     ];
-    let results = query_each(files.map(|file| (file, "SELECT size FROM TABLE")));
-    for (result, file) in results.iter().zip(files) {
-        assert_eq!(rows(result), json!([{"size": 42}]), "{file}");
-    }
+    assert_each_gives(&files, "SELECT size FROM TABLE", &json!([{"size": 42}]));
 }
 
 #[test]
@@ -192,8 +196,5 @@ fn a_blank_row_or_a_colon_does_not_make_a_row_of_data_the_header() {
         "name,score,\nAnn,absent,ill\nBob,,\nCai,3,\n",
         "name,first,second\nAnn,absent,absent\nBob,,\nCai,3,4\n",
     ];
-    let results = query_each(files.map(|file| (file, "SELECT count(*) AS count FROM TABLE")));
-    for (result, file) in results.iter().zip(files) {
-        assert_eq!(rows(result), json!([{"count": 3}]), "{file}");
-    }
+    assert_each_gives(&files, COUNT_ROWS, &json!([{"count": 3}]));
 }

@@ -18,8 +18,8 @@ struct Group<'a> {
 }
 
 impl Group<'_> {
-    /// Whether its lower cells could hardly be data.
-    fn is_in_header(&self) -> bool {
+    /// Whether it spans several columns or names a function, as ordinary columns seldom do.
+    fn looks_like_header(&self) -> bool {
         self.labels.len() > 1 || self.names_function()
     }
 
@@ -40,10 +40,10 @@ pub(super) fn names(top: &Row, under: &Row, data: &[Row], may_be_title: bool) ->
     let values = start..under.width();
     // A workbook from pandas starts with the rows' numbers, so its upper row never starts with a name.
     let is_title = may_be_title && !top.cell(0).is_empty() || top.filled().any(two_rows::is_caption);
-    // The lower row may have a name of its own, which stands over the rows' numbers.
-    let has_own_name = !under.cell(0).is_empty();
+    // A pivot table's lower row may start with what it lists, such as `year`. That cell is above the rows' numbers.
+    let has_level_name = !under.cell(0).is_empty();
     let has_row_numbers = start > 1 && data.iter().all(|row| row.cell(0).parse::<u64>().is_ok());
-    if is_title || top.cell(start - 1).is_empty() || (has_own_name && !has_row_numbers) {
+    if is_title || top.cell(start - 1).is_empty() || (has_level_name && !has_row_numbers) {
         return None;
     }
     // The header may go on in a next row that has no values, or that names no group.
@@ -66,12 +66,12 @@ pub(super) fn names(top: &Row, under: &Row, data: &[Row], may_be_title: bool) ->
     }
     let has_numbers =
         data.iter().any(|row| values.clone().any(|position| numbers::is_number(row.cell(position))));
-    if !are_header(&groups, has_own_name, has_numbers) {
+    if !form_header(&groups, has_level_name, has_numbers) {
         return None;
     }
 
     let mut names: Vec<_> = (0..start).map(|position| top.cell(position).to_owned()).collect();
-    if has_own_name {
+    if has_level_name {
         names[0].clear();
     }
     for group in &groups {
@@ -83,11 +83,12 @@ pub(super) fn names(top: &Row, under: &Row, data: &[Row], may_be_title: bool) ->
 }
 
 /// A first row of data may also lack its first cell, so every group must look like part of a header.
-fn are_header(groups: &[Group], may_have_years: bool, is_over_numbers: bool) -> bool {
+fn form_header(groups: &[Group], may_have_years: bool, is_over_numbers: bool) -> bool {
     let repeats_labels = groups.len() > 1
         && groups.iter().all(|group| group.labels.len() > 1 && group.labels == groups[0].labels);
-    let has_several_functions = groups.iter().any(|group| group.labels.len() > 1 && group.names_function());
-    groups.iter().all(Group::is_in_header)
+    let has_function_among_several =
+        groups.iter().any(|group| group.labels.len() > 1 && group.names_function());
+    groups.iter().all(Group::looks_like_header)
         && (repeats_labels || !groups.iter().any(|group| group.has_amount(may_have_years)))
-        && (is_over_numbers || has_several_functions)
+        && (is_over_numbers || has_function_among_several)
 }
