@@ -122,7 +122,10 @@ fn commit_batch(db: &Db, wakeups: &Wakeups, first: Job, rest: impl Iterator<Item
         callers.push(job.on_failure);
         job.work
     }));
-    match db.transaction(|| batch.by_ref().map(|work| work(db)).collect::<Result<Vec<_>>>()) {
+    let result = db.transaction(|| batch.by_ref().map(|work| work(db)).collect::<Result<Vec<_>>>());
+    // This comes first, so that a run knows of a message by the time its sender is told that it has arrived.
+    wakeups.wake(db.runs_to_wake.take());
+    match result {
         Ok(acknowledgements) => {
             for acknowledge in acknowledgements {
                 acknowledge();
@@ -137,5 +140,28 @@ fn commit_batch(db: &Db, wakeups: &Wakeups, first: Job, rest: impl Iterator<Item
             }
         }
     }
-    wakeups.wake(db.runs_to_wake.take());
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use convoke_core::RunId;
+
+    #[test]
+    fn a_run_is_woken_before_the_write_that_concerns_it_is_acknowledged() {
+        let folder = tempfile::tempdir().unwrap();
+        let db = Db::for_writing(&folder.path().join("journal")).unwrap();
+        let wakeups = Wakeups::default();
+        let run = RunId::new("run");
+        let wakeup = wakeups.register(&run);
+        let (report, was_woken) = mpsc::channel();
+        let acknowledge: Acknowledge =
+            Box::new(move || report.send(std::pin::pin!(wakeup.notify.notified()).enable()).unwrap());
+        let work: Work = Box::new(|db| {
+            db.runs_to_wake.borrow_mut().push(run);
+            Ok(acknowledge)
+        });
+        commit_batch(&db, &wakeups, Job { work, on_failure: oneshot::channel().0 }, std::iter::empty());
+        assert_eq!(was_woken.try_recv(), Ok(true));
+    }
 }
